@@ -1,0 +1,113 @@
+"""Between arrays and BlobProto, and the mean files made of either."""
+
+import io
+import math
+from pathlib import Path
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from numpy.typing import ArrayLike
+
+from caffedb._arrays import NPY_MAGIC, Array, as_numbers, layout_doubt, value_doubt, view_npy
+from caffedb._files import StrPath, map_file
+from caffedb._messages import located, shape_text, warn
+from caffedb._staging import check_file_target, staged
+from caffedb._wire import MAX_RECORD_BYTES
+from caffedb.errors import DataError
+from caffedb.proto.blob_pb2 import BlobProto
+
+__all__ = ["array_to_blob", "blob_to_array", "load_mean", "save_mean"]
+
+_LEGACY_DIMENSIONS = ("num", "channels", "height", "width")
+_MAX_DIMENSIONS = 32  # Caffe's limit, and that of NumPy 1.
+
+
+def array_to_blob(array: ArrayLike) -> BlobProto:
+    """A BlobProto with all of the array's dimensions. float64 goes to `double_data`."""
+    values = as_numbers(array, "a blob")
+    blob = BlobProto()
+    blob.shape.SetInParent()
+    blob.shape.dim.extend(values.shape)
+    if values.dtype.kind == "f" and values.itemsize == 8:
+        blob.double_data.extend(values.ravel().tolist())
+        return blob
+    if doubt := value_doubt(values):
+        warn(doubt)
+    blob.data.extend(values.astype(np.float32).ravel().tolist())
+    return blob
+
+
+def blob_to_array(blob: BlobProto) -> Array:
+    """A blob's values with all its dimensions: float64 from `double_data`, else float32."""
+    if any(blob.HasField(name) for name in _LEGACY_DIMENSIONS):
+        shape = [getattr(blob, name) for name in _LEGACY_DIMENSIONS]
+        if not blob.HasField("num"):
+            shape[0] = 1
+    else:
+        shape = list(blob.shape.dim)
+    values = np.array(blob.double_data or blob.data, np.float64 if blob.double_data else np.float32)
+    fits = len(shape) <= _MAX_DIMENSIONS and min(shape, default=0) >= 0
+    if not fits or math.prod(shape) != values.size or math.prod(filter(None, shape)) >= 2**31:
+        raise DataError(
+            f"the blob's shape is {shape_text(shape[:_MAX_DIMENSIONS])}, but it holds "
+            f"{values.size:,} values; it is damaged, or from a fork that renumbers BlobProto"
+        )
+    return values.reshape(shape)
+
+
+def save_mean(path: StrPath, mean: ArrayLike, *, overwrite: bool = False) -> None:
+    """Write a CHW or HW mean as `compute_image_mean` does, or as .npy by that suffix.
+
+    The file appears whole or not at all.
+    """
+    target = Path(path)
+    with located(target):
+        content = mean_file_bytes(target, as_mean(mean))
+    check_file_target(target, overwrite=overwrite)
+    with staged(target) as new:
+        new.write_bytes(content)
+
+
+def load_mean(path: StrPath) -> Array:
+    """A mean file, BlobProto or .npy by its content, as a CHW float32 array."""
+    buffer = map_file(Path(path))
+    with located(path):
+        if buffer[: len(NPY_MAGIC)] == NPY_MAGIC:
+            return as_mean(view_npy(buffer))
+        try:
+            blob = BlobProto.FromString(buffer[:] if len(buffer) <= MAX_RECORD_BYTES else b"")
+        except DecodeError:
+            blob = BlobProto()
+        if not (blob.data or blob.double_data):
+            raise DataError(
+                "this is not a mean file (BlobProto or .npy), or it is cut short; "
+                "make one with `caffedb mean`"
+            )
+        return as_mean(blob_to_array(blob))
+
+
+def as_mean(mean: ArrayLike) -> Array:
+    """A new CHW float32 array, from 1CHW, CHW, HW, or one value for each channel."""
+    values = as_numbers(mean, "a mean")
+    if values.ndim == 1:
+        values = values[:, None, None]
+    if values.ndim < 2 or not values.size or math.prod(values.shape[:-3]) != 1:
+        raise DataError(f"a mean must be one CHW image, but this is {shape_text(values.shape)}")
+    with np.errstate(all="ignore"):
+        chw = np.array(values, np.float32, order="C").reshape(-1, *values.shape[-2:])
+    if not np.isfinite(chw).all():
+        raise DataError("the mean has values that are NaN, infinite or beyond float32")
+    if doubt := layout_doubt(chw.shape):
+        warn(f"the mean: {doubt}")
+    return chw
+
+
+def mean_file_bytes(path: Path, mean: Array) -> bytes:
+    if path.suffix.lower() == ".npy":
+        stream = io.BytesIO()
+        np.save(stream, mean)
+        return stream.getvalue()
+    channels, height, width = mean.shape
+    blob = BlobProto(num=1, channels=channels, height=height, width=width)
+    blob.data.extend(mean.ravel().tolist())
+    return bytes(blob.SerializeToString())

@@ -1,0 +1,95 @@
+"""Between arrays and the compiled Datum message, which defines the format."""
+
+import math
+from contextlib import suppress
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
+from numpy.typing import ArrayLike
+
+from caffedb import _foreign
+from caffedb._arrays import Array, as_chw, as_label, doubts_about
+from caffedb._messages import shape_text, warn
+from caffedb._rows import Layout
+from caffedb._wire import Shape
+from caffedb.errors import DataError
+from caffedb.proto.datum_pb2 import Datum
+
+__all__ = ["array_to_datum", "datum_to_array"]
+
+
+def array_to_datum(image: ArrayLike, label: int = 0) -> Datum:
+    """The Datum for a CHW or HW image: uint8 goes to `data`, other numbers to `float_data`."""
+    array = as_chw(image)
+    for doubt in doubts_about(array).values():
+        warn(doubt)
+    channels, height, width = array.shape
+    datum = Datum(channels=channels, height=height, width=width, label=as_label(label))
+    if array.dtype == np.uint8:
+        datum.data = array.tobytes()
+    else:
+        datum.float_data.extend(array.astype(np.float32).ravel().tolist())
+    return datum
+
+
+def datum_to_array(datum: Datum) -> Array:
+    """The image of a Datum, ours or a `caffe_pb2` one, as a new CHW uint8 or float32 array."""
+    data = datum.data
+    shape = _checked_shape(datum, len(data))
+    if data:
+        return np.frombuffer(data, np.uint8).reshape(shape).copy()
+    return np.array(datum.float_data, np.float32).reshape(shape)
+
+
+def parse_datum(value: bytes) -> Datum:
+    """The Datum in a database's value. Parsing alone proves little, so its content is checked."""
+    datum = _parse_if_datum(value)
+    if datum is None:
+        return _unwrap(value)
+    is_unusual = len(UnknownFieldSet(datum)) or datum.ByteSize() != len(value)
+    if is_unusual and _foreign.has_fork_label(value):
+        raise DataError(
+            "the label field is that of a fork of Caffe (several labels, a float, or a field of "
+            "its own); read it with that fork's caffe_pb2 and write it again with Writer"
+        )
+    if not datum.encoded:
+        _checked_shape(datum, len(datum.data))
+    return datum
+
+
+def layout_of(datum: Datum) -> Layout | None:
+    """The layout of a checked Datum; None if it is encoded."""
+    if datum.encoded:
+        return None
+    return Layout((datum.channels, datum.height, datum.width), is_float=not datum.data)
+
+
+def _parse_if_datum(value: bytes) -> Datum | None:
+    try:
+        datum = Datum.FromString(value)
+    except DecodeError:
+        return None
+    has_shape = datum.channels and datum.height and datum.width
+    return datum if has_shape or datum.data or datum.float_data else None
+
+
+def _unwrap(value: bytes) -> Datum:
+    """The Datum inside SSD's AnnotatedDatum."""
+    wrapped = _foreign.wrapped_messages(value)
+    if len(wrapped) == 1 and _parse_if_datum(wrapped[0]) is not None:
+        with suppress(DataError):
+            return parse_datum(wrapped[0])
+    raise DataError(f"the value is not a Caffe Datum: it is {_foreign.describe(value)}")
+
+
+def _checked_shape(datum: Datum, data_size: int) -> Shape:
+    shape = (datum.channels, datum.height, datum.width)
+    # Like Caffe, take `data` where a record has both.
+    size, unit = (data_size, "bytes") if data_size else (len(datum.float_data), "floats")
+    if min(shape) < 1 or size != math.prod(shape):
+        raise DataError(
+            f"the Datum's shape is {shape_text(shape)} (C x H x W = {math.prod(shape):,}), but "
+            f"it holds {size:,} {unit}; it is damaged or was written wrongly, so build it again"
+        )
+    return shape
