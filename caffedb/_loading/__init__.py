@@ -1,0 +1,1 @@
+"""Order, batches and transforms, over any records that can be read by position."""

@@ -1,0 +1,1 @@
+"""Databases on disk. Only this package knows LMDB and LevelDB."""

@@ -1,0 +1,68 @@
+"""caffedb.json: what a database's records cannot say of themselves."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from caffedb._files import reading
+from caffedb._options import CHANNEL_ORDERS
+from caffedb._staging import flush
+from caffedb._store.checksums import BLOCK_RECORDS
+from caffedb.errors import DataError
+
+SIDECAR_NAME = "caffedb.json"
+FORMAT_VERSION = 1
+_MAX_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Sidecar:
+    count: int = 0
+    class_names: tuple[str, ...] | None = None
+    channel_order: str | None = None
+    checksums: tuple[str, ...] = ()
+
+
+def write_sidecar(directory: Path, sidecar: Sidecar) -> None:
+    path = directory / SIDECAR_NAME
+    fields = {"format_version": FORMAT_VERSION, **vars(sidecar)}
+    path.write_text(json.dumps(fields, indent=1) + "\n", encoding="ascii")
+    flush(path)
+
+
+def read_sidecar(directory: Path) -> Sidecar | None:
+    """The sidecar, or None if there is none. Raises `DataError` if it cannot be used."""
+    path = directory / SIDECAR_NAME
+    with reading(path):
+        if not path.is_file():
+            return None
+        content = path.read_bytes() if path.stat().st_size <= _MAX_BYTES else b""
+    try:
+        fields = json.loads(content)
+        version = fields["format_version"]
+        sidecar = _from_fields(fields) if version == FORMAT_VERSION else None
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise DataError(f"{path} is damaged ({cause})") from None
+    if sidecar is None:
+        raise DataError(f"{path} has format version {version!r:.20}, which needs a newer caffedb")
+    return sidecar
+
+
+def _from_fields(fields: dict[str, Any]) -> Sidecar:
+    count, checksums = fields["count"], _tuple_of(str, fields, "checksums")
+    if type(count) is not int or checksums is None or len(checksums) != -(-count // BLOCK_RECORDS):
+        raise ValueError("its count and its checksums disagree")
+    if fields["channel_order"] not in CHANNEL_ORDERS:
+        raise ValueError('channel_order must be "rgb", "bgr" or null')
+    return Sidecar(count, _tuple_of(str, fields, "class_names"), fields["channel_order"], checksums)
+
+
+def _tuple_of(kind: type, fields: dict[str, Any], name: str) -> tuple[Any, ...] | None:
+    items = fields[name]
+    if items is None:
+        return None
+    if type(items) is not list or any(type(item) is not kind for item in items):
+        raise ValueError(f"{name} must be a list of {kind.__name__}")
+    return tuple(items)

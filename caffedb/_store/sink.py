@@ -1,0 +1,85 @@
+"""One database being written: buffering, checksums and the sidecar."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from caffedb._files import writing
+from caffedb._staging import flush
+from caffedb._store.checksums import Checksums
+from caffedb._store.lmdb_writer import LmdbWriter
+from caffedb._store.sidecar import Sidecar, write_sidecar
+
+KEY_DIGITS = 8
+MAX_KEY_BYTES = 511
+_COMMIT_BYTES = 4 << 20
+_RECORD_OVERHEAD = 128  # What a record costs in memory and on a page, beside its value.
+
+
+def numbered_keys(numbers: Iterable[int], digits: int) -> list[bytes]:
+    pattern = b"%%0%dd" % digits
+    return [pattern % number for number in numbers]
+
+
+class Sink:
+    """Writes records into `directory`. Errors name `target`, the path that the user gave."""
+
+    def __init__(self, directory: Path, target: Path) -> None:
+        self.count = 0
+        self.last_key = b""
+        self._directory, self._target = directory, target
+        self._checksums: Checksums | None = Checksums()  # None once a key came out of order.
+        self._keys: list[bytes] = []
+        self._values: list[bytes] = []
+        self._size = 0
+        self._searchable: set[bytes] = set()
+        with writing(target):
+            directory.mkdir(parents=True, exist_ok=True)
+            self._backend = LmdbWriter(directory)
+
+    def add(self, keys: list[bytes], values: list[bytes], *, ascending: bool = True) -> None:
+        """Add keys that are new. `ascending` promises that they go upwards from `last_key`."""
+        if not keys:
+            return
+        self.last_key = keys[-1] if ascending else max(self.last_key, *keys)
+        if not ascending:
+            self._checksums = None
+        self._keys += keys
+        self._values += values
+        self._size += sum(map(len, values)) + _RECORD_OVERHEAD * len(keys)
+        self.count += len(keys)
+        if self._size >= _COMMIT_BYTES:
+            self._commit()
+
+    def __contains__(self, key: bytes) -> bool:
+        if key > self.last_key:
+            return False
+        self._searchable.update(self._keys[len(self._searchable) :])
+        with writing(self._target):
+            return key in self._searchable or key in self._backend
+
+    def finish(self, description: Sidecar) -> None:
+        """Flush everything to disk, with `description` completed as the sidecar, and close."""
+        self._commit()
+        with writing(self._target):
+            self._backend.sync()
+            if self._checksums is None:
+                self._checksums = Checksums()
+                self._checksums.add_items(self._backend.items())
+            self.close()
+            sidecar = replace(description, count=self.count, checksums=self._checksums.digests())
+            write_sidecar(self._directory, sidecar)
+            flush(self._directory)
+
+    def close(self) -> None:
+        self._backend.close()
+
+    def _commit(self) -> None:
+        if not self._keys:
+            return
+        in_order = self._checksums is not None
+        with writing(self._target):
+            self._backend.put(self._keys, self._values, self._size, append=in_order)
+        if self._checksums is not None:
+            self._checksums.add(self._keys, self._values)
+        self._keys, self._values, self._size, self._searchable = [], [], 0, set()

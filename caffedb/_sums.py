@@ -1,0 +1,107 @@
+"""Running sums of images, which can be made in pieces and merged."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from caffedb._arrays import Array
+from caffedb._messages import shape_text
+from caffedb._wire import Shape
+from caffedb.errors import DataError
+
+# The sum of this many bytes fits in uint16, and that of their squares is exact in float32.
+EXACT_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Moments:
+    """For each channel: the mean of `count` values, and the sum of their squared deviations."""
+
+    count: int
+    mean: Array
+    squares: Array
+
+    def merged(self, other: "Moments") -> "Moments":
+        # Chan's update, which stays accurate where the spread is tiny beside the mean.
+        count, gap = self.count + other.count, other.mean - self.mean
+        share = other.count / count
+        squares = self.squares + other.squares + gap * gap * (self.count * share)
+        return Moments(count, self.mean + gap * share, squares)
+
+
+class Sums:
+    """The sum image, which needs records of one shape, and the moments, which do not.
+
+    float64 holds the sum of bytes exactly up to 35 trillion images.
+    """
+
+    def __init__(self, *, image: bool, moments: bool = False) -> None:
+        self._wants_image, self._wants_moments = image, moments
+        self.count = 0
+        self.moments: Moments | None = None
+        self._total: Array | None = None
+        self._first: tuple[Shape, str] | None = None
+
+    def mean(self) -> Array:
+        assert self._total is not None
+        # Dividing, not multiplying by the reciprocal, gives Caffe's bits.
+        return (self._total / self.count).astype(np.float32)
+
+    def add(self, images: Array | list[Array], name: Callable[[int], str]) -> None:
+        """Add NCHW images or a list of CHW ones. `name(i)` names these sums' image `i`."""
+        step = 1 if isinstance(images, list) else EXACT_ROWS
+        for first in range(0, len(images), step):
+            rows = images[first][None] if isinstance(images, list) else images[first : first + step]
+            if self._first is None or self._first[0] != rows.shape[1:]:
+                self._admit(rows.shape[1:], name(self.count))
+            if rows.dtype == np.uint8:
+                total = np.add.reduce(rows, dtype=np.uint16)
+            elif np.isfinite(rows).all():
+                total = np.add.reduce(rows, dtype=np.float64)
+            else:
+                faulty = self.count + int(np.isfinite(rows).all(axis=(1, 2, 3)).argmin())
+                raise DataError(f"{name(faulty)}: a value is NaN or infinite, so there is no mean")
+            self._include(len(rows), total, _moments(rows, total) if self._wants_moments else None)
+
+    def merge(self, later: "Sums") -> None:
+        if later._first is not None:
+            self._admit(*later._first)
+            self._include(later.count, later._total, later.moments)
+
+    def _include(self, count: int, total: Array | None, moments: Moments | None) -> None:
+        self.count += count
+        if self._wants_image and total is not None:
+            if self._total is None:
+                self._total = np.zeros(total.shape)
+            self._total += total
+        if moments is not None:
+            self.moments = moments if self.moments is None else self.moments.merged(moments)
+
+    def _admit(self, shape: Shape, name: str) -> None:
+        if self._first is None:
+            self._first = shape, name
+        expected, first_name = self._first
+        if shape[0] != expected[0]:
+            need, remedy = "number of channels", 'read with decode="color", or build again'
+        elif shape != expected and self._wants_image:
+            need, remedy = "shape", "build with --height and --width, or use channel means"
+        else:
+            return
+        raise DataError(
+            f"{name} is {shape_text(shape)}, but {first_name} is {shape_text(expected)}, "
+            f"and a mean needs one {need}; {remedy}"
+        )
+
+
+def _moments(rows: Array, total: Array) -> Moments:
+    channels = rows.shape[1]
+    count = rows.size // channels
+    sums = total.reshape(channels, -1).sum(axis=1, dtype=np.float64)
+    mean = sums / count
+    if rows.dtype != np.uint8:
+        deviations = rows.reshape(len(rows), channels, -1) - mean[:, None]
+        return Moments(count, mean, np.einsum("ncp,ncp->c", deviations, deviations))
+    flat = rows.reshape(len(rows), -1).astype(np.float32)
+    squares = np.einsum("np,np->p", flat, flat).reshape(channels, -1).sum(axis=1, dtype=np.float64)
+    return Moments(count, mean, np.maximum(squares - sums * mean, 0))

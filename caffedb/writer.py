@@ -1,0 +1,173 @@
+"""Writing a database record by record."""
+
+import os
+import weakref
+from collections.abc import Iterable
+from itertools import pairwise
+from pathlib import Path
+from types import TracebackType
+
+from numpy.typing import ArrayLike
+
+from caffedb._arrays import Array, as_chw, as_label, as_labels, as_nchw, doubts_about
+from caffedb._files import StrPath
+from caffedb._messages import located, quoted, warn
+from caffedb._options import CHANNEL_ORDERS, check_choice, check_class_names, check_key
+from caffedb._rows import encode_block
+from caffedb._staging import Stage
+from caffedb._store.directory import check_database_target
+from caffedb._store.sidecar import Sidecar
+from caffedb._store.sink import KEY_DIGITS, MAX_KEY_BYTES, Sink, numbered_keys
+from caffedb.errors import DataError, UsageError
+
+__all__ = ["Writer"]
+
+_VALUES_AT_ONCE = 1 << 19
+
+
+class Writer:
+    """Writes a new database, which appears at `path` whole when the Writer closes.
+
+    If the `with` block raises, nothing appears and what was at `path` is untouched. A call that
+    is refused for its arguments adds nothing, and the Writer can go on. Records without a key
+    are numbered with eight digits. Use a Writer from one thread at a time.
+    """
+
+    def __init__(
+        self,
+        path: StrPath,
+        *,
+        overwrite: bool = False,
+        class_names: Iterable[str] | None = None,
+        channel_order: str | None = None,
+    ) -> None:
+        check_choice("channel_order", channel_order, CHANNEL_ORDERS)
+        self._sidecar = Sidecar(0, check_class_names(class_names), channel_order)
+        self._path, self._overwrite = Path(path), overwrite
+        self._doubts: set[str] = set()
+        self._published = False
+        self._stage = Stage(self._path)
+        try:
+            check_database_target(self._path, overwrite=overwrite)
+            self._stage.clear()
+            self._sink = Sink(self._stage.new, self._path)
+        except BaseException:
+            self._stage.release()
+            raise
+        self._unfinished = weakref.finalize(self, _abandon, self._stage, self._sink, os.getpid())
+
+    def write(self, image: ArrayLike, label: int = 0, *, key: str | bytes | None = None) -> None:
+        """Add a CHW or HW image. uint8 is stored as bytes, any other numbers as float32."""
+        with located(self._next_record(key)):
+            images, labels = as_chw(image)[None], [as_label(label)]
+            self._check(images)
+        self._add(self._new_keys(None if key is None else [key], 1), encode_block(images, labels))
+
+    def write_batch(
+        self,
+        images: ArrayLike,
+        labels: ArrayLike | None = None,
+        *,
+        keys: Iterable[str | bytes] | None = None,
+    ) -> None:
+        """Add NCHW or NHW images. A memory-mapped array is read a piece at a time."""
+        with located(f"{self._path}, batch from record {self._sink.count}"):
+            batch = as_nchw(images)
+            numbers = [0] * len(batch) if labels is None else as_labels(labels, len(batch)).tolist()
+            step = max(1, _VALUES_AT_ONCE // batch[:1].size) if len(batch) else 1
+            pieces = [slice(first, first + step) for first in range(0, len(batch), step)]
+            for piece in pieces:
+                self._check(batch[piece])
+        new_keys = self._new_keys(keys, len(batch))
+        for piece in pieces:
+            self._add(new_keys[piece], encode_block(batch[piece], numbers[piece]))
+
+    def close(self) -> None:
+        """Flush the database to disk and publish it. Closing again does nothing."""
+        if self._published:
+            return
+        self._check_open()
+        try:
+            if not self._sink.count:
+                raise DataError(f"{self._path}: no records were written, so it was not made")
+            self._sink.finish(self._sidecar)
+            check_database_target(self._stage.place, overwrite=self._overwrite)
+            self._stage.publish()
+            self._published = True
+        finally:
+            self._release()
+
+    def __enter__(self) -> "Writer":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if kind is None:
+            self.close()
+        else:
+            self._release()
+
+    def _next_record(self, key: str | bytes | None) -> str:
+        which = f"record {self._sink.count}" if key is None else f"key {quoted(check_key(key))}"
+        return f"{self._path}, {which}"
+
+    def _check(self, images: Array) -> None:
+        for kind, doubt in doubts_about(images).items():
+            if kind not in self._doubts:
+                warn(f"{self._next_record(None)}: {doubt}")
+                self._doubts.add(kind)
+
+    def _new_keys(self, given: Iterable[str | bytes] | None, count: int) -> list[bytes]:
+        self._check_open()
+        if given is None:
+            if self._sink.count + count > 10**KEY_DIGITS:
+                raise DataError(f"{self._path}: eight digits are used up; pass longer keys")
+            keys = numbered_keys(range(self._sink.count, self._sink.count + count), KEY_DIGITS)
+            if not keys or keys[0] > self._sink.last_key:
+                return keys
+        else:
+            keys = [check_key(key) for key in given]
+        if len(keys) != count:
+            raise DataError(f"{self._path}: {count:,} images came with {len(keys):,} keys")
+        seen: set[bytes] = set()
+        for key in keys:
+            if not 1 <= len(key) <= MAX_KEY_BYTES:
+                raise DataError(
+                    f"{self._path}: the key {quoted(key[:40])} has {len(key)} bytes, "
+                    f"but LMDB takes 1 to {MAX_KEY_BYTES}"
+                )
+            if key in seen or key in self._sink:
+                raise DataError(
+                    f"{self._path}: the key {quoted(key)} is repeated; each record needs its own"
+                )
+            seen.add(key)
+        return keys
+
+    def _add(self, keys: list[bytes], values: list[bytes]) -> None:
+        ascending = all(low < high for low, high in pairwise([self._sink.last_key, *keys]))
+        try:
+            self._sink.add(keys, values, ascending=ascending)
+        except BaseException:
+            self._release()  # Part of a call may be stored, so this must never be published.
+            raise
+
+    def _check_open(self) -> None:
+        if not self._unfinished.alive:
+            state = "is closed" if self._published else "has failed, and wrote nothing"
+            raise UsageError(f"{self._path}: this Writer {state}")
+
+    def _release(self) -> None:
+        if self._unfinished.detach():
+            self._sink.close()
+            self._stage.release()
+
+
+def _abandon(stage: Stage, sink: Sink, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child must leave its parent's work alone.
+        sink.close()
+        stage.release()
+        warn(f"{stage.target} was not made, because its Writer was never closed; use `with`")
