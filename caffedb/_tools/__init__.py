@@ -1,0 +1,1 @@
+"""The jobs on whole databases that the command line offers."""

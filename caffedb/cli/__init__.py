@@ -1,0 +1,32 @@
+"""The command line. Each command imports what it needs only when it runs."""
+
+import os
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from caffedb import __version__
+from caffedb.cli import _build, _inspect
+from caffedb.cli._console import run_reporting
+
+
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    commands=[_build.build, _inspect.mean, _inspect.info, _inspect.show],
+)
+@click.version_option(__version__, prog_name="caffedb")
+def caffedb() -> None:
+    """Build, inspect and convert Caffe's databases.
+
+    \b
+    Example:
+      caffedb build mnist downloads train_lmdb --mean-out mean.binaryproto
+      caffedb show train_lmdb
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    # Nothing here multiplies matrices, and starting BLAS's threads delays every command.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    raise SystemExit(run_reporting(caffedb, arguments))

@@ -1,0 +1,68 @@
+"""The commands that look at databases."""
+
+from pathlib import Path
+
+import click
+
+from caffedb.cli import _parameters
+from caffedb.cli._console import progress_bar, say
+from caffedb.cli._parameters import PATH, POSITIVE
+
+
+@click.command()
+@click.argument("db", type=PATH)
+@click.argument("out", type=PATH, required=False)
+@_parameters.overwrite
+def mean(db: Path, out: Path | None, overwrite: bool) -> None:
+    """Print each channel's mean and std, and write the mean image.
+
+    OUT is a BlobProto, or a NumPy array if it ends in .npy. Without OUT, sizes may vary.
+
+    \b
+    Example:
+      caffedb mean train_lmdb mean.binaryproto
+    """
+    from caffedb._statistics import summarise
+
+    with progress_bar() as progress:
+        stats = summarise(db, out, overwrite=overwrite, progress=progress)
+    for channel, (average, spread) in enumerate(zip(*stats, strict=True)):
+        say(f"channel {channel}: mean {average:.6g}, std {spread:.6g}")
+    if out:
+        say(f"Wrote the mean image to {out}")
+
+
+@click.command()
+@click.argument("path", type=PATH)
+@_parameters.as_json
+def info(path: Path, as_json: bool) -> None:
+    """Describe a database or a mean file.
+
+    \b
+    Example:
+      caffedb info train_lmdb
+    """
+    from caffedb._tools import info as tool
+    from caffedb.cli._info import info_json, info_text
+
+    with progress_bar() as progress:
+        found = tool.info(path, progress)
+    say(info_json(found) if as_json else info_text(found))
+
+
+@click.command()
+@click.argument("path", type=PATH)
+@click.option("-o", "--output", type=PATH, default="grid.png", help="The picture [grid.png].")
+@click.option("--limit", type=POSITIVE, default=40, metavar="N", help="How many records [40].")
+@_parameters.channel_order
+def show(path: Path, output: Path, limit: int, channel_order: str | None) -> None:
+    """Draw a labelled grid of the first records, or a mean image.
+
+    \b
+    Example:
+      caffedb show train_lmdb -o grid.png
+    """
+    from caffedb._tools import grid
+
+    grid.show(path, output, limit=limit, channel_order=channel_order)
+    say(f"Wrote {output}")

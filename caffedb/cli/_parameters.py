@@ -1,0 +1,38 @@
+"""Parameters that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# Whether a path can be read is the library's to say, with status 1 and a remedy.
+PATH = click.Path(path_type=Path, readable=False)
+POSITIVE = click.IntRange(min=1)
+
+overwrite = click.option("--overwrite", is_flag=True, help="Replace outputs that already exist.")
+seed = click.option(
+    "--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seed of the shuffle [0]."
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+channel_order = click.option(
+    "--channel-order",
+    type=click.Choice(["rgb", "bgr"]),
+    help="How colours are stored, where the file does not say.",
+)
+
+_BUILD_OPTIONS = (
+    click.option("--shuffle", is_flag=True, help="Store the records in random order."),
+    seed,
+    click.option("--limit", type=POSITIVE, metavar="N", help="Take N records, after any shuffle."),
+    click.option("--mean-out", type=PATH, metavar="FILE", help="Also write the mean image."),
+    overwrite,
+)
+
+
+def build_options(command: _Function) -> _Function:
+    for option in reversed(_BUILD_OPTIONS):
+        command = option(command)
+    return command
