@@ -1,0 +1,84 @@
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from caffedb.cli import main
+
+pytest.register_assert_rewrite("support")
+from support import require, snapshot  # noqa: E402
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("CAFFEDB_EXAMPLES", "100")),
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+
+class CommandLine:
+    def __init__(self, capture, folder):
+        self._capture, self._folder = capture, folder
+
+    def run(self, *arguments):
+        self._capture.readouterr()
+        with pytest.raises(SystemExit) as exit:
+            main([str(argument) for argument in arguments])
+        return Outcome(exit.value.code, *self._capture.readouterr())
+
+    def __call__(self, *arguments):
+        outcome = self.run(*arguments)
+        assert outcome.status == 0, outcome.err
+        return outcome
+
+    def refuses(self, *arguments, saying, status=1):
+        """One message with all these words, and nothing made or changed."""
+        before = snapshot(self._folder)
+        outcome = self.run(*arguments)
+        assert (outcome.status, outcome.out, outcome.err.count("Error:")) == (status, "", 1), (
+            outcome
+        )
+        for words in saying:
+            assert words in outcome.err
+        assert snapshot(self._folder) == before
+        return outcome
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    """Each test runs in an empty folder, which goes afterwards because some are large."""
+    monkeypatch.chdir(tmp_path)
+    yield tmp_path
+    shutil.rmtree(tmp_path, ignore_errors=True)
+
+
+@pytest.fixture
+def cli(capfd, here):
+    return CommandLine(capfd, here)
+
+
+@pytest.fixture(scope="session")
+def fashion():
+    folder = Path(os.environ.get("CAFFEDB_FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+    require(folder.is_dir(), "Fashion-MNIST (Debian's dataset-fashion-mnist)")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def samples():
+    if "CAFFEDB_SAMPLES" not in os.environ:
+        pytest.skip("needs CAFFEDB_SAMPLES")
+    return Path(os.environ["CAFFEDB_SAMPLES"])

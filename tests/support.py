@@ -1,0 +1,105 @@
+"""Making inputs and looking at outputs without caffedb."""
+
+import gzip
+import importlib
+import os
+import struct
+from pathlib import Path
+
+import lmdb
+import numpy as np
+import pytest
+
+from caffedb.proto.datum_pb2 import Datum
+
+ROOT = Path(__file__).parent.parent
+FULL = bool(os.environ.get("CAFFEDB_FULL"))
+IDX_TYPES = {"u1": 0x08, "i1": 0x09, "i2": 0x0B, "i4": 0x0C, "f4": 0x0D, "f8": 0x0E}
+
+
+def require(present, what):
+    """Skip for want of something, except in a full run, where everything must be there."""
+    if not present and FULL:
+        pytest.fail(f"a full run needs {what}")
+    if not present:
+        pytest.skip(f"needs {what}", allow_module_level=True)
+
+
+def require_module(name):
+    require(importlib.util.find_spec(name), name)
+    return importlib.import_module(name)
+
+
+def pixels(*shape, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, shape, dtype=np.uint8)
+
+
+def idx_bytes(array):
+    kind = array.dtype.str[1:]
+    header = struct.pack(f">2xBB{array.ndim}I", IDX_TYPES[kind], array.ndim, *array.shape)
+    return header + array.astype(f">{kind}").tobytes()
+
+
+def write_mnist(folder, count=30, *, prefix="train", zipped=False, shape=(28, 28), seed=0):
+    images, labels = pixels(count, *shape, seed=seed), pixels(count, seed=seed + 1) % 10
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, array in (("images-idx3", images), ("labels-idx1", labels)):
+        content = gzip.compress(idx_bytes(array)) if zipped else idx_bytes(array)
+        (folder / f"{prefix}-{name}-ubyte{'.gz' * zipped}").write_bytes(content)
+    return images[:, None], labels
+
+
+def write_cifar10(folder, rows=4):
+    """Returns the images and labels of the five training batches, then the test batch's."""
+    folder.mkdir(parents=True, exist_ok=True)
+    table = pixels(6 * rows, 3073)
+    table[:, 0] %= 10
+    names = [*(f"data_batch_{n}.bin" for n in range(1, 6)), "test_batch.bin"]
+    for name, batch in zip(names, np.split(table, 6), strict=True):
+        (folder / name).write_bytes(batch.tobytes())
+    (folder / "batches.meta.txt").write_text("\n".join("abcdefghij") + "\n\n")
+    return table[:, 1:].reshape(-1, 3, 32, 32), table[:, 0]
+
+
+def datum_bytes(image, label=None, **fields):
+    channels, height, width = image.shape
+    datum = Datum(channels=channels, height=height, width=width, label=label, **fields)
+    if image.dtype == np.uint8:
+        datum.data = image.tobytes()
+    else:
+        datum.float_data.extend(image.astype(np.float32).ravel().tolist())
+    return datum.SerializeToString()
+
+
+def numbered(values, digits=8):
+    return [(b"%0*d" % (digits, i), value) for i, value in enumerate(values)]
+
+
+def write_lmdb(path, items, **options):
+    options = {"map_size": 1 << 28, "lib_version": 0, **options}
+    with lmdb.open(str(path), **options) as env, env.begin(write=True) as txn:
+        for key, value in items:
+            txn.put(key, value)
+    return path
+
+
+def write_images(path, images, labels):
+    return write_lmdb(path, numbered(map(datum_bytes, images, map(int, labels))))
+
+
+def lmdb_items(path):
+    with lmdb.open(os.fsencode(path), readonly=True, lock=False) as env, env.begin() as txn:
+        return list(txn.cursor())
+
+
+def assert_holds(path, images, labels, digits=8):
+    """The database has exactly the keys and values that the compiled message gives."""
+    assert lmdb_items(path) == numbered(map(datum_bytes, images, map(int, labels)), digits)
+
+
+def snapshot(folder):
+    return {p.relative_to(folder): p.is_file() and p.read_bytes() for p in folder.rglob("*")}
+
+
+def assert_same(actual, expected):
+    np.testing.assert_array_equal(actual, expected, strict=True)

@@ -1,0 +1,75 @@
+"""Other people's real files."""
+
+import numpy as np
+import pytest
+
+import caffedb
+
+from support import assert_same
+
+
+def labels_of(path):
+    return [record.label for record in caffedb.Reader(path)]
+
+
+def test_mnist(samples, cli):
+    cli("build", "mnist", samples / "mnist", "db", "--split", "test")
+    images, labels = caffedb.Reader("db").read(range(10000))
+    assert (len(caffedb.Reader("db")), images.shape) == (10000, (10000, 1, 28, 28))
+    assert labels[:8].tolist() == [7, 2, 1, 0, 4, 1, 4, 9]
+
+
+def test_qmnist_labels(samples):
+    labels = caffedb.sources.read_idx(samples / "qmnist/qmnist-test-labels-idx2-int.gz")
+    assert (labels.shape, labels.dtype) == ((60000, 8), np.int32)
+    assert labels[:4, 0].tolist() == [7, 2, 1, 0]
+
+
+def test_cifar(samples, cli):
+    assert "data_batch_2.bin" in cli("build", "cifar", samples / "cifar10", "ten").err
+    assert labels_of("ten") == [6, 9, 9, 4, 1, 1, 2, 7, 8, 3]
+    assert caffedb.Reader("ten").class_names[6] == "frog"
+    cli("build", "cifar", samples / "cifar100", "hundred", "--coarse")
+    assert labels_of("hundred") == [11, 15, 4, 14, 1, 5, 18, 3, 10, 11]
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "means"),
+    [
+        ("ilsvrc_2012_mean.binaryproto", (3, 256, 256), [104.01, 116.67, 122.68]),
+        ("cifar10.binaryproto", (3, 32, 32), [125.31, 122.95, 113.87]),
+    ],
+)
+def test_means(samples, name, shape, means):
+    mean = caffedb.load_mean(samples / "means" / name)
+    assert mean.shape == shape
+    assert mean.mean(axis=(1, 2), dtype=float) == pytest.approx(means, abs=0.005)
+
+
+def test_other_forms_of_mean(samples):
+    names = ("ilsvrc_2012_mean.npy", "ilsvrc_2012_mean.binaryproto")
+    assert_same(*(caffedb.load_mean(samples / "means" / name) for name in names))
+    assert caffedb.load_mean(samples / "means/shape-only.binaryproto").shape == (3, 32, 32)
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "shape"), [("padded", 380, (3, 32, 32)), ("terabyte-map", 17, (3, 28, 28))]
+)
+def test_sound_databases(samples, name, count, shape):
+    db = caffedb.Reader(samples / "databases" / name)
+    assert [record.image.shape for record in db] == [shape] * count
+
+
+def test_mean_of_a_database(samples):
+    mean = caffedb.compute_mean(samples / "databases/padded")
+    assert_same(mean, caffedb.load_mean(samples / "means/padded.binaryproto"))
+
+
+def test_empty_database(samples, cli):
+    assert list(caffedb.Reader(samples / "databases/empty")) == []
+    cli.refuses("mean", samples / "databases/empty", "mean.binaryproto", saying=["no records"])
+
+
+def test_foreign_databases(samples, cli):
+    cli.refuses("info", samples / "databases/caffe2", saying=["Caffe2's TensorProtos"])
+    cli.refuses("info", samples / "databases/not-datum", saying=["not a Caffe Datum"])
