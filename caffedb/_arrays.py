@@ -54,6 +54,19 @@ def as_nchw(images: ArrayLike) -> Array:
     return array
 
 
+def channels_first(images: Array, layout: str | None) -> Array:
+    """One image or many, with the last three axes as CHW. An unstated layout must be evident."""
+    if layout is None:
+        is_chw, is_hwc = (images.shape[axis] in CHANNEL_COUNTS for axis in (-3, -1))
+        if is_chw == is_hwc:
+            raise DataError(
+                f"images of {shape_text(images.shape[-3:])} could be CHW or HWC; "
+                "say which with --layout chw or --layout hwc"
+            )
+        layout = "chw" if is_chw else "hwc"
+    return images if layout == "chw" else np.moveaxis(images, -1, -3)
+
+
 def doubts_about(images: Array) -> dict[str, str]:
     """Check CHW or NCHW images. Warnings come by their kind, so that each can be given once."""
     layout, values = layout_doubt(images.shape[-3:]), value_doubt(images)

@@ -6,7 +6,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from caffedb.errors import DataError, Error, NotFoundError, StorageError
@@ -52,6 +52,13 @@ def writing(path: StrPath) -> Iterator[None]:
         else:
             cause = f"cannot write it: {error.strerror or error}"
         raise _storage_error(f"{path}: {cause}", error) from None
+
+
+def scratch_space() -> AbstractContextManager[None]:
+    """`writing`, for temporary files."""
+    import tempfile
+
+    return writing(f"the scratch folder {tempfile.gettempdir()} (set TMPDIR to use another)")
 
 
 def _storage_error(message: str, cause: OSError) -> StorageError:
@@ -108,16 +115,18 @@ _SYSTEM_NAMES = frozenset(
 )
 
 
-def visible_files(folder: Path, depth: int) -> list[Path]:
-    """The files in `folder` and `depth` levels below it, sorted, without hidden ones."""
-    found = []
+def visible_entries(folder: StrPath) -> list[tuple[str, bool]]:
+    """The names in a folder, sorted and without hidden ones, and whether each is a folder."""
     with reading(folder), os.scandir(folder) as scan:
-        entries = sorted((entry.name, entry.is_dir()) for entry in scan)
-    for name, is_folder in entries:
-        if is_hidden(name):
-            continue
+        return sorted((entry.name, entry.is_dir()) for entry in scan if not is_hidden(entry.name))
+
+
+def visible_files(folder: Path, depth: int) -> list[Path]:
+    """The files in `folder` and up to `depth` levels below it."""
+    found = []
+    for name, is_folder in visible_entries(folder):
         if not is_folder:
             found.append(folder / name)
-        elif depth:
+        elif depth and os.access(folder / name, os.R_OK | os.X_OK):
             found += visible_files(folder / name, depth - 1)
     return found

@@ -9,6 +9,10 @@ Progress = Callable[[int, int], object]
 """Called with how much is done, and the total."""
 
 CHANNEL_ORDERS = (None, "rgb", "bgr")
+BACKENDS = ("lmdb", "leveldb")
+DECODE_MODES = ("native", "color", "gray")
+LAYOUTS = (None, "chw", "hwc")
+MAX_PIXELS = 250_000_000
 MAX_SEED = 2**64 - 1
 
 

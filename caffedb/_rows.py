@@ -16,7 +16,7 @@ from caffedb import _wire
 from caffedb._arrays import Array, Indices
 
 _TAGGED_FLOAT = np.dtype([("tag", "u1"), ("value", "<f4")])
-_NOT_ENCODED = 0x0038  # Field 7 set to false, as convert_imageset ends its records.
+_NOT_ENCODED = int.from_bytes(_wire.NOT_ENCODED, "little")
 
 # A label field of up to four bytes, as one little-endian word: under this mask, the tag and the
 # varint's continuation bits must be what its size, the index, calls for. No word matches -1.

@@ -61,7 +61,7 @@ def sum_table(
 
     def sum_chunk(positions: Indices) -> Sums:
         sums = Sums(image=image, moments=moments)
-        for images, _ in table.blocks(positions, EXACT_ROWS):
+        for images, _ in table.blocks(positions, EXACT_ROWS if table.layout else 1):
             sums.add(images, lambda row: table.place(positions[row]))
         return sums
 

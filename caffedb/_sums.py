@@ -83,7 +83,7 @@ class Sums:
             self._first = shape, name
         expected, first_name = self._first
         if shape[0] != expected[0]:
-            need, remedy = "number of channels", 'read with decode="color", or build again'
+            need, remedy = "number of channels", "for encoded records, use --decode color"
         elif shape != expected and self._wants_image:
             need, remedy = "shape", "build with --height and --width, or use channel means"
         else:

@@ -15,6 +15,8 @@ from caffedb.errors import DataError
 Shape = tuple[int, ...]
 
 FLOAT_TAG = 0x35
+NOT_ENCODED = b"\x38\x00"
+"""`encoded: false`, with which convert_imageset ends its raw records."""
 MAX_RECORD_BYTES = 1 << 30
 
 
@@ -64,3 +66,11 @@ def plain_values(
     start, fields = repeat(head(shape, is_float=is_float)), map(label_field, labels)
     in_order = (start, fields, payloads) if is_float else (start, payloads, fields)
     return list(map(b"".join, zip(*in_order, strict=False)))
+
+
+def encoded_value(image_file: bytes, label: int) -> bytes:
+    if len(image_file) > MAX_RECORD_BYTES:
+        raise DataError(
+            f"an image file of {size_text(len(image_file))} is above the limit of 1 GiB"
+        )
+    return b"\x22%b%b%b\x38\x01" % (_varint(len(image_file)), image_file, label_field(label))

@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike
 
 from caffedb import _foreign
 from caffedb._arrays import Array, as_chw, as_label, doubts_about
+from caffedb._image.codec import decode_record
 from caffedb._messages import shape_text, warn
+from caffedb._options import DECODE_MODES, check_choice
 from caffedb._rows import Layout
 from caffedb._wire import Shape
 from caffedb.errors import DataError
@@ -33,9 +35,15 @@ def array_to_datum(image: ArrayLike, label: int = 0) -> Datum:
     return datum
 
 
-def datum_to_array(datum: Datum) -> Array:
-    """The image of a Datum, ours or a `caffe_pb2` one, as a new CHW uint8 or float32 array."""
+def datum_to_array(datum: Datum, *, decode: str = "native") -> Array:
+    """The image of a Datum, ours or a `caffe_pb2` one, as a new CHW uint8 or float32 array.
+
+    An encoded image is decoded to BGR: as it is ("native"), or forced to "color" or "gray".
+    """
+    check_choice("decode", decode, DECODE_MODES)
     data = datum.data
+    if getattr(datum, "encoded", False):  # Caffe's earliest Datum has no such field.
+        return decode_record(data, decode)
     shape = _checked_shape(datum, len(data))
     if data:
         return np.frombuffer(data, np.uint8).reshape(shape).copy()

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from caffedb._arrays import Array, Indices
 from caffedb._files import StrPath
 from caffedb._loading.batches import Batch, Batches, stack
-from caffedb._options import CHANNEL_ORDERS, check_choice, check_key, check_whole
+from caffedb._options import CHANNEL_ORDERS, DECODE_MODES, check_choice, check_key, check_whole
 from caffedb._store.table import Table
 from caffedb.errors import DataError, UsageError
 from caffedb.proto.datum_pb2 import Datum
@@ -37,17 +37,23 @@ class Reader:
     A Reader writes nothing and holds no lock. It may be shared among threads, carried through
     fork and pickled. Its arrays are writable, C-contiguous, and stay valid after it closes.
 
+    Encoded records are decoded as they are, or as `decode` ("color" or "gray") says.
     `channel_order` ("rgb" or "bgr") converts three-channel records; None gives what is stored.
     """
 
     def __init__(
-        self, path: StrPath | Iterable[StrPath], *, channel_order: str | None = None
+        self,
+        path: StrPath | Iterable[StrPath],
+        *,
+        decode: str = "native",
+        channel_order: str | None = None,
     ) -> None:
+        check_choice("decode", decode, DECODE_MODES)
         check_choice("channel_order", channel_order, CHANNEL_ORDERS)
         paths = [path] if isinstance(path, str | os.PathLike) else list(path)
         if not paths:
             raise UsageError("a Reader needs the path of a database, but the list is empty")
-        table = Table.open([Path(each) for each in paths])
+        table = replace(Table.open([Path(each) for each in paths]), decode=decode)
         table.warn_of_oddities()
         self._open_table: Table | None = (
             table.in_channel_order(channel_order) if channel_order else table

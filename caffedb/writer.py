@@ -11,13 +11,16 @@ from numpy.typing import ArrayLike
 
 from caffedb._arrays import Array, as_chw, as_label, as_labels, as_nchw, doubts_about
 from caffedb._files import StrPath
+from caffedb._image.header import read_header
 from caffedb._messages import located, quoted, warn
 from caffedb._options import CHANNEL_ORDERS, check_choice, check_class_names, check_key
 from caffedb._rows import encode_block
 from caffedb._staging import Stage
 from caffedb._store.directory import check_database_target
+from caffedb._store.keys import KEY_DIGITS, MAX_KEY_BYTES, numbered_keys
 from caffedb._store.sidecar import Sidecar
-from caffedb._store.sink import KEY_DIGITS, MAX_KEY_BYTES, Sink, numbered_keys
+from caffedb._store.sink import Sink
+from caffedb._wire import encoded_value
 from caffedb.errors import DataError, UsageError
 
 __all__ = ["Writer"]
@@ -81,6 +84,16 @@ class Writer:
         new_keys = self._new_keys(keys, len(batch))
         for piece in pieces:
             self._add(new_keys[piece], encode_block(batch[piece], numbers[piece]))
+
+    def write_encoded(self, data: bytes, label: int = 0, *, key: str | bytes | None = None) -> None:
+        """Add the bytes of an image file as they are. Caffe and `Reader` decode them to BGR."""
+        if self._sidecar.channel_order == "rgb":
+            raise UsageError(f'{self._path}: encoded records decode to BGR, so it cannot be "rgb"')
+        with located(self._next_record(key)):
+            content = bytes(memoryview(data))
+            read_header(content)
+            value = encoded_value(content, as_label(label))
+        self._add(self._new_keys(None if key is None else [key], 1), [value])
 
     def close(self) -> None:
         """Flush the database to disk and publish it. Closing again does nothing."""

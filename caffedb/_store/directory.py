@@ -12,17 +12,32 @@ from caffedb.errors import ExistsError
 
 DATA_NAME = "data.mdb"
 
-_OWN_FILE = re.compile(r"data\.mdb|lock\.mdb|caffedb\.json")
+LEVELDB_FILE = re.compile(r"CURRENT|LOCK|LOG|LOG\.old|MANIFEST-\d+|\d{6,}\.(log|ldb|sst|dbtmp)")
+
+_LMDB_FILES = (DATA_NAME, "lock.mdb")
 _USUAL_MEAN = "mean.binaryproto"
 
 
 def is_database_file(name: str) -> bool:
-    return bool(_OWN_FILE.fullmatch(name))
+    return name in (*_LMDB_FILES, SIDECAR_NAME) or bool(LEVELDB_FILE.fullmatch(name))
+
+
+def holds_lmdb(directory: Path) -> bool:
+    return os.path.exists(directory / DATA_NAME)
+
+
+def holds_leveldb(directory: Path) -> bool:
+    return os.path.isfile(directory / "CURRENT") and any(directory.glob("MANIFEST-*"))
+
+
+def holds_database(directory: Path) -> bool:
+    return holds_lmdb(directory) or holds_leveldb(directory)
 
 
 def database_files(directory: Path) -> list[Path]:
-    """The files that make up the database, present or not. A mean is not among them."""
-    return [directory / name for name in (DATA_NAME, "lock.mdb", SIDECAR_NAME)]
+    """The files that make up a database, or would. A mean is not among them."""
+    names = {*_LMDB_FILES, SIDECAR_NAME, *filter(is_database_file, os.listdir(directory))}
+    return [directory / name for name in sorted(names)]
 
 
 def check_database_target(target: Path, *, overwrite: bool, mean_name: str | None = None) -> None:
@@ -49,9 +64,14 @@ def check_database_target(target: Path, *, overwrite: bool, mean_name: str | Non
 
 
 def _strangers(directory: Path, means: set[str | None]) -> list[str]:
-    return [
-        printable(entry.name)
-        for entry in sorted(directory.iterdir())
-        if not entry.name.endswith(STAGING_SUFFIX)
-        and (entry.is_dir() or not (is_database_file(entry.name) or entry.name in means))
-    ]
+    # A name such as LOG, or a lone mean, is a database's own only beside a database.
+    is_database = holds_database(directory)
+
+    def is_own(entry: Path) -> bool:
+        if entry.is_dir():
+            return entry.name.endswith(STAGING_SUFFIX)
+        if is_database:
+            return is_database_file(entry.name) or entry.name in means
+        return entry.name in (*_LMDB_FILES, SIDECAR_NAME)
+
+    return [printable(entry.name) for entry in sorted(directory.iterdir()) if not is_own(entry)]

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from caffedb._arrays import Indices
-from caffedb._files import file_stamp, map_file, reading
+from caffedb._files import map_file, reading
 from caffedb._messages import located
 from caffedb._rows import Spans
 from caffedb._store.lmdb_pages import Tree, damaged
@@ -29,7 +29,6 @@ class LmdbFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.stamp = file_stamp(path)
         buffer = map_file(path)
         with located(path):
             self._tree = tree = Tree.read(buffer)
@@ -67,6 +66,11 @@ class LmdbFile:
         keys = self._tree.keys(self._nodes[positions])
         self.check_unchanged()
         return keys
+
+    def values(self, positions: Indices) -> list[bytes]:
+        values = list(self.spans(positions))
+        self.check_unchanged()
+        return values
 
     def key(self, position: int) -> bytes:
         self.index_to(position + 1)

@@ -1,13 +1,20 @@
 """Finding the LMDB files behind a path."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from caffedb._files import reading, visible_files
+from caffedb._files import file_stamp, reading, visible_entries
 from caffedb._messages import quoted, some_of
 from caffedb._rows import Layout
-from caffedb._store.directory import DATA_NAME
+from caffedb._store.directory import (
+    DATA_NAME,
+    LEVELDB_FILE,
+    database_files,
+    holds_database,
+    holds_lmdb,
+)
 from caffedb._store.lmdb_pages import LMDB_MAGIC
 from caffedb._store.lmdb_reader import LmdbFile
 from caffedb._store.sidecar import SIDECAR_NAME, Sidecar, read_sidecar
@@ -21,15 +28,14 @@ class Part:
     """One plain Caffe database."""
 
     path: Path
+    files: list[Path]
+    """What no output may replace."""
+    stamp: tuple[int, int]
+    """The size in bytes and the time of the last change."""
     file: LmdbFile
-    sidecar: Sidecar | None
-    sidecar_fault: str | None
+    sidecar: Sidecar | None = None
+    sidecar_fault: str | None = None
     """Why the sidecar that is there cannot be used."""
-
-    @property
-    def size(self) -> int:
-        """In bytes, on disk."""
-        return self.file.stamp[0]
 
     def place(self, position: int) -> str:
         return f"{self.path}, key {quoted(self.file.key(position))}"
@@ -67,25 +73,35 @@ def is_database(path: Path) -> bool:
 def open_parts(path: Path) -> list[Part]:
     with reading(path):
         path.stat()
-        if not path.is_dir():
-            return [_open_part(path, path, path.parent if path.name == DATA_NAME else None)]
-        if (path / DATA_NAME).exists():
-            return [_open_part(path, path / DATA_NAME, path)]
-        nearby = [file.parent for file in visible_files(path, 1) if file.name == DATA_NAME]
+        if not path.is_dir() and path.name != DATA_NAME:
+            return [Part(path, [path], file_stamp(path), LmdbFile(path))]
+        directory = path if path.is_dir() else path.parent
+        os.listdir(directory)  # So that a lack of permission is reported as that.
+        if holds_database(directory):
+            return [_open_part(path, directory)]
+        nearby = [path / name for name, _ in visible_entries(path) if holds_database(path / name)]
     hint = f"did you mean {some_of(nearby, 3, ' or ')}?" if nearby else "`caffedb build` makes one"
     raise NotFoundError(f"{path}: this folder is not a database, as it has no {DATA_NAME}; {hint}")
 
 
-def _open_part(path: Path, data: Path, directory: Path | None) -> Part:
-    file = LmdbFile(data)
+def _open_part(path: Path, directory: Path) -> Part:
+    files = database_files(directory)
+    if holds_lmdb(directory):
+        part = Part(path, files, file_stamp(directory / DATA_NAME), LmdbFile(directory / DATA_NAME))
+    else:
+        from caffedb._store.leveldb import import_leveldb
+
+        stamps = [file_stamp(file) for file in files if LEVELDB_FILE.fullmatch(file.name)]
+        stamp = sum(size for size, _ in stamps), max(time for _, time in stamps)
+        part = Part(path, files, stamp, import_leveldb(directory))
     try:
-        sidecar = None if directory is None else read_sidecar(directory)
+        sidecar = read_sidecar(directory)
     except DataError as error:
-        return Part(path, file, None, str(error))
-    if sidecar is not None and sidecar.count != file.count:
+        return replace(part, sidecar_fault=str(error))
+    if sidecar is not None and sidecar.count != part.file.count:
         fault = (
             f"{path}: {SIDECAR_NAME} counts {sidecar.count:,} records, "
-            f"but the database has {file.count:,}"
+            f"but the database has {part.file.count:,}"
         )
-        return Part(path, file, None, fault)
-    return Part(path, file, sidecar, None)
+        return replace(part, sidecar_fault=fault)
+    return replace(part, sidecar=sidecar)

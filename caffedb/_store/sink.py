@@ -1,8 +1,8 @@
 """One database being written: buffering, checksums and the sidecar."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from caffedb._files import writing
 from caffedb._staging import flush
@@ -10,21 +10,17 @@ from caffedb._store.checksums import Checksums
 from caffedb._store.lmdb_writer import LmdbWriter
 from caffedb._store.sidecar import Sidecar, write_sidecar
 
-KEY_DIGITS = 8
-MAX_KEY_BYTES = 511
+if TYPE_CHECKING:
+    from caffedb._store.leveldb import LevelDbWriter
+
 _COMMIT_BYTES = 4 << 20
 _RECORD_OVERHEAD = 128  # What a record costs in memory and on a page, beside its value.
-
-
-def numbered_keys(numbers: Iterable[int], digits: int) -> list[bytes]:
-    pattern = b"%%0%dd" % digits
-    return [pattern % number for number in numbers]
 
 
 class Sink:
     """Writes records into `directory`. Errors name `target`, the path that the user gave."""
 
-    def __init__(self, directory: Path, target: Path) -> None:
+    def __init__(self, directory: Path, target: Path, backend: str = "lmdb") -> None:
         self.count = 0
         self.last_key = b""
         self._directory, self._target = directory, target
@@ -35,7 +31,7 @@ class Sink:
         self._searchable: set[bytes] = set()
         with writing(target):
             directory.mkdir(parents=True, exist_ok=True)
-            self._backend = LmdbWriter(directory)
+            self._backend = _open_backend(directory, backend)
 
     def add(self, keys: list[bytes], values: list[bytes], *, ascending: bool = True) -> None:
         """Add keys that are new. `ascending` promises that they go upwards from `last_key`."""
@@ -83,3 +79,11 @@ class Sink:
         if self._checksums is not None:
             self._checksums.add(self._keys, self._values)
         self._keys, self._values, self._size, self._searchable = [], [], 0, set()
+
+
+def _open_backend(directory: Path, backend: str) -> "LmdbWriter | LevelDbWriter":
+    if backend == "lmdb":
+        return LmdbWriter(directory)
+    from caffedb._store.leveldb import LevelDbWriter
+
+    return LevelDbWriter(directory)

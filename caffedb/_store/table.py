@@ -14,7 +14,6 @@ from caffedb._arrays import Array, Indices
 from caffedb._messages import quoted, some_of, warn
 from caffedb._rows import Layout, decode_blocks
 from caffedb._store.checksums import digest_of
-from caffedb._store.directory import database_files
 from caffedb._store.joining import (
     Colours,
     joined_class_names,
@@ -44,6 +43,7 @@ class Table:
     channel_order: str | None
     """The order in which channels are served, if it is known or was asked for."""
     flips_channels: bool = False
+    decode: str = "native"
 
     @classmethod
     def open(cls, paths: Sequence[Path]) -> "Table":
@@ -75,7 +75,10 @@ class Table:
         return len(self.rows)
 
     def __reduce__(self) -> tuple[object, ...]:
-        view = {name: getattr(self, name) for name in ("rows", "channel_order", "flips_channels")}
+        view = {
+            name: getattr(self, name)
+            for name in ("rows", "channel_order", "flips_channels", "decode")
+        }
         return _reopen, (self.paths, self.stamp, view)
 
     @property
@@ -85,14 +88,12 @@ class Table:
     @property
     def files(self) -> list[Path]:
         """The files that no output may replace."""
-        return [
-            file for part in self.parts for file in (part.file.path, *database_files(part.path))
-        ]
+        return [file for part in self.parts for file in part.files]
 
     @cached_property
     def stamp(self) -> str:
         """Changes when any of the files is written to or replaced."""
-        return digest_of([(p.file.stamp, p.sidecar and p.sidecar.checksums) for p in self.parts])
+        return digest_of([(p.stamp, p.sidecar and p.sidecar.checksums) for p in self.parts])
 
     @cached_property
     def layout(self) -> Layout | None:
@@ -126,14 +127,23 @@ class Table:
 
     def keys(self, positions: Indices) -> list[bytes]:
         runs = list(self.by_part(positions))
-        return _in_order(runs, [part.file.keys(within) for part, _, within in runs])
+        return in_order(runs, [part.file.keys(within) for part, _, within in runs])
+
+    def values(self, positions: Indices) -> list[bytes]:
+        runs = list(self.by_part(positions))
+        return in_order(runs, [part.file.values(within) for part, _, within in runs])
 
     def image(self, part: Part, within: int) -> tuple[Array, int]:
         """One record through the compiled message."""
         datum = part.datum(within)
-        image = datum_to_array(datum)
+        try:
+            image = datum_to_array(datum, decode=self.decode)
+        except DataError as error:
+            raise DataError(f"{part.place(within)}: {error}") from None
         if self.flips_channels and len(image) == 3:
             image = image[::-1].copy()
+        elif self.flips_channels and len(image) == 4 and datum.encoded:
+            image = image[[2, 1, 0, 3]]
         return image, datum.label
 
     def block(self, positions: Indices) -> _Block:
@@ -189,11 +199,11 @@ class Table:
         blocks = [next(self._part_blocks(part, within, len(within))) for part, _, within in runs]
         if len(blocks) == 1:
             return blocks[0]
-        labels = np.array(_in_order(runs, [labels.tolist() for _, labels in blocks]), np.int64)
-        return _in_order(runs, [list(images) for images, _ in blocks]), labels
+        labels = np.array(in_order(runs, [labels.tolist() for _, labels in blocks]), np.int64)
+        return in_order(runs, [list(images) for images, _ in blocks]), labels
 
 
-def _in_order(
+def in_order(
     runs: list[tuple[Part, Indices | None, Indices]], results: list[list[_Item]]
 ) -> list[_Item]:
     """What was read part by part, back in the order in which it was asked for."""

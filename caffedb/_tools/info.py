@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from caffedb._options import Progress
-from caffedb._store.census import Census
+from caffedb._store.census import SURVEY_BYTES, Census
 from caffedb._store.parts import is_database
 from caffedb._wire import Shape
 from caffedb.blob import load_mean
@@ -38,7 +38,7 @@ def info(path: Path, progress: Progress | None = None) -> DatabaseInfo | MeanInf
         return MeanInfo(mean.shape, mean.mean(axis=(1, 2), dtype=float).tolist())
     table = table_of(path)
     census = Census()
-    for positions in table.chunks(4 << 20):
+    for positions in table.chunks(SURVEY_BYTES):
         census.add(table, positions)
         if progress:
             progress(census.count, len(table))
@@ -50,7 +50,7 @@ def info(path: Path, progress: Progress | None = None) -> DatabaseInfo | MeanInf
         labels=census.labels,
         first_key=ends[0] if ends else None,
         last_key=ends[1] if ends else None,
-        size=sum(part.size for part in table.parts),
+        size=sum(part.stamp[0] for part in table.parts),
         class_names=table.class_names,
         channel_order=table.channel_order,
         guessed_order=table.colours.order if table.colours and not table.channel_order else None,

@@ -19,13 +19,18 @@ def build(
     seed: int = 0,
     limit: int | None = None,
     mean_out: StrPath | None = None,
+    labels_out: StrPath | None = None,
     overwrite: bool = False,
+    workers: int | None = None,
+    backend: str = "lmdb",
     progress: Progress | None = None,
 ) -> Report:
     """Make a database at `path` from one of `caffedb.sources`.
 
     The outputs appear whole or not at all. `limit` applies after `shuffle`, whose order depends
-    on `seed` and the source's length alone. `mean_out` is computed in the same pass.
+    on `seed` and the source's length alone. `mean_out` is computed in the same pass. `labels_out`
+    gets an image source's labels as float records under the same keys. The records are the same
+    for any number of `workers`; by default, images are decoded on all cores.
     """
     job = Job(
         source,
@@ -34,6 +39,9 @@ def build(
         seed=seed,
         limit=limit,
         mean_out=None if mean_out is None else Path(mean_out),
+        labels_out=None if labels_out is None else Path(labels_out),
         overwrite=overwrite,
+        workers=workers,
+        backend=backend,
     )
     return run([job], progress)[0]

@@ -4,7 +4,8 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from caffedb._options import MAX_SEED, check_whole
+from caffedb._options import BACKENDS, MAX_SEED, check_choice, check_whole
+from caffedb._parallel import usable_cores
 from caffedb._staging import real_path
 from caffedb.errors import DataError
 from caffedb.sources._source import Source
@@ -22,7 +23,12 @@ class Job:
     seed: int = 0
     limit: int | None = None
     mean_out: Path | None = None
+    labels_out: Path | None = None
     overwrite: bool = False
+    workers: int | None = None
+    backend: str = "lmdb"
+    check_size: bool = False
+    """convert_imageset's flag: records of different shapes are an error."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.source, Source):
@@ -30,8 +36,23 @@ class Job:
         check_whole("seed", self.seed, most=MAX_SEED)
         if self.limit is not None:
             check_whole("limit", self.limit, least=1)
+        if self.workers is not None:
+            check_whole("workers", self.workers)
+        check_choice("backend", self.backend, BACKENDS)
         if not len(self.source):
             raise DataError(f"{self.source.about.name} has no images, so there is nothing to build")
+        self.source.check_labels(has_labels_out=self.labels_out is not None)
+
+    @property
+    def databases(self) -> list[Path]:
+        return [self.path] if self.labels_out is None else [self.path, self.labels_out]
+
+    @property
+    def threads(self) -> int:
+        """How many make records beside the one that stores them."""
+        if self.workers is None:
+            return usable_cores() if self.source.about.uses_all_cores else 0
+        return 0 if self.workers == 1 else self.workers
 
     @property
     def count(self) -> int:

@@ -1,46 +1,37 @@
-"""Writing a job's records into one plain database."""
+"""Writing a job's records into one plain database, and its labels into another."""
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from caffedb._messages import warn
+from caffedb._parallel import ordered_map
 from caffedb._store.sidecar import Sidecar
-from caffedb._store.sink import Sink, numbered_keys
+from caffedb._store.sink import Sink
+from caffedb.builder._blocks import make_block
 from caffedb.builder._job import Job
-
-if TYPE_CHECKING:
-    from caffedb._sums import Sums
+from caffedb.builder._tally import Tally
 
 
-def write_part(job: Job, directory: Path, advance: Callable[[int], None]) -> "Sums | None":
-    source, order = job.source, job.order()
-    sums = None
-    doubts: set[str] = set()
-    with closing(Sink(directory, job.path)) as sink:
-        for first in range(0, job.count, source.about.block_size):
-            numbers = range(job.count)[first : first + source.about.block_size]
-            chosen = order[numbers.start : numbers.stop]
-            positions = chosen if isinstance(chosen, range) else chosen.tolist()
-            block = source.records(positions)
-            for kind in block.doubts.keys() - doubts:
-                warn(block.doubts[kind])
-                doubts.add(kind)
-            if job.mean_out:
-                from caffedb.builder._mean import sum_values
-
-                more = sum_values(block.values, partial(_place, job, positions))
-                if sums is None:
-                    sums = more
-                else:
-                    sums.merge(more)
-            sink.add(numbered_keys(numbers, job.key_digits), block.values)
-            advance(len(numbers))
-        sink.finish(Sidecar(0, source.about.class_names, source.about.channel_order))
-    return sums
-
-
-def _place(job: Job, positions: range | list[int], row: int) -> str:
-    return job.source.place(positions[row])
+def write_part(job: Job, directories: list[Path], advance: Callable[[int], None]) -> Tally:
+    about, tally = job.source.about, Tally(job)
+    spans = (
+        range(job.count)[i : i + about.block_size] for i in range(0, job.count, about.block_size)
+    )
+    with ExitStack() as stack:
+        sinks = [
+            stack.enter_context(closing(Sink(directory, target, job.backend)))
+            for directory, target in zip(directories, job.databases, strict=True)
+        ]
+        blocks = ordered_map(partial(make_block, job, job.order()), spans, job.threads)
+        for keyed in stack.enter_context(closing(blocks)):
+            tally.add(keyed)
+            for sink, values in zip(
+                sinks, (keyed.block.values, keyed.block.label_values), strict=False
+            ):
+                sink.add(keyed.keys, values or [])
+            advance(len(keyed.numbers))
+        sidecars = (Sidecar(0, about.class_names, about.channel_order), Sidecar())
+        for sink, sidecar in zip(sinks, sidecars, strict=False):
+            sink.finish(sidecar)
+    return tally

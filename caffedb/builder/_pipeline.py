@@ -10,7 +10,8 @@ from caffedb._staging import Stage, check_apart, check_file_target, check_spares
 from caffedb._store.directory import check_database_target, is_database_file
 from caffedb.builder._job import Job
 from caffedb.builder._part import write_part
-from caffedb.errors import UsageError
+from caffedb.errors import DataError, UsageError
+from caffedb.sources._source import Skipped
 
 if TYPE_CHECKING:
     from caffedb._arrays import Array
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 class Report:
     count: int
     """How many records were written."""
-    skipped: tuple[object, ...]
+    skipped: tuple[Skipped, ...]
+    """The `path` and `reason` of each file that `skip_bad` left out."""
     mean: "Array | None"
     """CHW float32, if `mean_out` was given."""
 
@@ -34,36 +36,42 @@ def run(jobs: Sequence[Job], progress: Progress | None) -> list[Report]:
         if progress:
             progress(done, total)
 
+    outputs = [path for job in jobs for path in job.databases]
+    check_apart(outputs + [job.mean_out for job in jobs if job.mean_out and not job.inner_mean])
     with ExitStack() as stack:
-        stages = []
+        stages = {}
+        for path in outputs:
+            stages[path] = Stage(path)
+            stack.callback(stages[path].release)
+            stages[path].clear()
         for job in jobs:
-            stages.append(Stage(job.path))
-            stack.callback(stages[-1].release)
             _check_targets(job)
-            stages[-1].clear()
-        sums = [
-            write_part(job, stage.new, advance) for job, stage in zip(jobs, stages, strict=True)
-        ]
+        tallies = [write_part(job, [stages[p].new for p in job.databases], advance) for job in jobs]
         reports = []
-        for job, stage, own in zip(jobs, stages, sums, strict=True):
+        for job, tally in zip(jobs, tallies, strict=True):
+            if not tally.count:
+                raise DataError(
+                    f"{job.source.about.name}: every file was skipped, so {job.path} was not made"
+                )
             _check_targets(job)
-            mean = None if own is None else own.mean()
+            mean = None if tally.sums is None else tally.sums.mean()
             if job.mean_out and mean is not None:
                 from caffedb.blob import save_mean
 
-                place = stage.new / job.inner_mean if job.inner_mean else job.mean_out
+                place = stages[job.path].new / job.inner_mean if job.inner_mean else job.mean_out
                 save_mean(place, mean, overwrite=job.overwrite)
+            reports.append(Report(tally.count, tuple(tally.skipped), mean))
+        for stage in reversed(stages.values()):
             stage.publish()
-            reports.append(Report(job.count, (), mean))
     return reports
 
 
 def _check_targets(job: Job) -> None:
-    check_spares_inputs(job.path, job.source.about.inputs)
-    check_database_target(job.path, overwrite=job.overwrite, mean_name=job.inner_mean)
+    for path in job.databases:
+        check_spares_inputs(path, job.source.inputs_near(path))
+        check_database_target(path, overwrite=job.overwrite, mean_name=job.inner_mean)
     if job.inner_mean and is_database_file(job.inner_mean):
         raise UsageError(f"{job.mean_out} is one of the database's own files; name another")
     if job.mean_out and not job.inner_mean:
-        check_apart([job.path, job.mean_out])
-        check_spares_inputs(job.mean_out, job.source.about.inputs)
+        check_spares_inputs(job.mean_out, job.source.inputs_near(job.mean_out))
         check_file_target(job.mean_out, overwrite=job.overwrite)

@@ -7,13 +7,21 @@ from typing import NoReturn
 import click
 
 from caffedb import __version__
-from caffedb.cli import _build, _inspect
+from caffedb.cli import _build, _caffe, _inspect
 from caffedb.cli._console import run_reporting
 
 
 @click.group(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    commands=[_build.build, _inspect.mean, _inspect.info, _inspect.show],
+    commands=[
+        _build.build,
+        _build.copy,
+        _build.split,
+        _caffe.caffe,
+        _inspect.mean,
+        _inspect.info,
+        _inspect.show,
+    ],
 )
 @click.version_option(__version__, prog_name="caffedb")
 def caffedb() -> None:
@@ -29,4 +37,5 @@ def caffedb() -> None:
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     # Nothing here multiplies matrices, and starting BLAS's threads delays every command.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # Our own errors name the file.
     raise SystemExit(run_reporting(caffedb, arguments))

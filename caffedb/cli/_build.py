@@ -7,10 +7,13 @@ import click
 
 import caffedb
 from caffedb._messages import counted
+from caffedb._options import MAX_PIXELS
+from caffedb.cli import _parameters
 from caffedb.cli._console import progress_bar, say
-from caffedb.cli._parameters import PATH, build_options
+from caffedb.cli._parameters import PATH, POSITIVE, build_options
 
 if TYPE_CHECKING:
+    from caffedb.builder import Report
     from caffedb.sources._source import Source
 
 _split = click.option(
@@ -69,10 +72,136 @@ def cifar(src: Path, db: Path, split: str | None, coarse: bool, **options: Any) 
     build_and_report(caffedb.sources.cifar(src, split=split, coarse=coarse), db, options)
 
 
+@build.command()
+@click.argument("root", type=PATH)
+@click.argument("db", type=PATH)
+@click.option("--list", "list_file", type=PATH, metavar="FILE", help="Lines of a path and labels.")
+@click.option("--list-encoding", metavar="NAME", help="The list's encoding, if not Unicode.")
+@click.option("--classes", type=PATH, metavar="FILE", help="Class names, in the labels' order.")
+@click.option("--labels-out", type=PATH, metavar="DB", help="Also store the labels as floats.")
+@click.option("--height", type=POSITIVE, metavar="H", help="Resize to this height.")
+@click.option("--width", type=POSITIVE, metavar="W", help="Resize to this width.")
+@click.option(
+    "--resize-mode",
+    type=click.Choice(["squash", "crop", "pad"]),
+    default="squash",
+    help="What to do about the aspect ratio [squash].",
+)
+@click.option("--gray", is_flag=True, help="Store one channel.")
+@click.option("--float", is_flag=True, help="Store float32, keeping 16-bit values.")
+@click.option(
+    "--encode", type=click.Choice(["keep", "jpg", "png"]), help="Store files, not pixels."
+)
+@click.option("--quality", type=click.IntRange(1, 100), metavar="N", help="JPEG quality [95].")
+@click.option(
+    "--max-pixels",
+    type=POSITIVE,
+    default=MAX_PIXELS,
+    metavar="N",
+    help=f"Refuse larger images [{MAX_PIXELS}].",
+)
+@click.option("--skip-bad", is_flag=True, help="Go on past missing and damaged files.")
+@build_options
+def images(
+    root: Path, db: Path, list_file: Path | None, list_encoding: str | None, **options: Any
+) -> None:
+    """From your own image files.
+
+    ROOT has a subfolder for each class, or is the folder that the paths of --list start from.
+
+    \b
+    Example:
+      caffedb build images photos train_lmdb --height 256 --width 256 --shuffle
+      caffedb build images photos val_lmdb --list val.txt --classes classes.txt --encode keep
+    """
+    own = _take(
+        options, "classes height width resize_mode gray float encode quality max_pixels skip_bad"
+    )
+    if list_file is not None:
+        source = caffedb.sources.image_list(root, list_file, list_encoding=list_encoding, **own)
+    elif list_encoding is None:
+        source = caffedb.sources.image_folder(root, **own)
+    else:
+        raise click.UsageError("--list-encoding needs --list")
+    build_and_report(source, db, options)
+
+
+@build.command()
+@click.argument("file", type=PATH)
+@click.argument("db", type=PATH)
+@click.option("--labels", type=PATH, metavar="FILE", help="The labels, as .npy or .npz.")
+@click.option("--images-key", metavar="K", help="The images' name in a .npz.")
+@click.option("--labels-key", metavar="K", help="The labels' name in a .npz.")
+@click.option("--layout", type=click.Choice(["chw", "hwc"]), help="Where the channels are.")
+@_parameters.channel_order
+@build_options
+def arrays(file: Path, db: Path, **options: Any) -> None:
+    """From NumPy arrays in a .npy or .npz file.
+
+    \b
+    Example:
+      caffedb build arrays mnist.npz train_lmdb --images-key x_train
+    """
+    own = _take(options, "labels images_key labels_key layout channel_order")
+    build_and_report(caffedb.sources.arrays(file, **own), db, options)
+
+
+@click.command()
+@click.argument("databases", metavar="DB...", type=PATH, nargs=-1, required=True)
+@click.argument("out", type=PATH)
+@build_options
+def copy(databases: tuple[Path, ...], out: Path, **options: Any) -> None:
+    """Merge, shuffle or subset databases, or change their backend.
+
+    Records are not decoded. Keys are numbered afresh only to shuffle or merge.
+
+    \b
+    Example:
+      caffedb copy day1_lmdb day2_lmdb all_lmdb --shuffle
+    """
+    build_and_report(caffedb.sources.database(databases), out, options)
+
+
+@click.command()
+@click.argument("db", type=PATH)
+@click.argument("train", type=PATH)
+@click.argument("val", type=PATH)
+@click.option("--val-fraction", type=float, default=0.1, metavar="F", help="VAL's share [0.1].")
+@_parameters.seed
+@_parameters.overwrite
+def split(db: Path, train: Path, val: Path, **options: Any) -> None:
+    """Divide a database in two, keeping each label's share.
+
+    \b
+    Example:
+      caffedb split all_lmdb train_lmdb val_lmdb --val-fraction 0.1
+    """
+    from caffedb._tools import split as tool
+
+    with progress_bar() as progress:
+        reports = tool.split(db, train, val, progress=progress, **options)
+    for report, path in zip(reports, (train, val), strict=True):
+        say_built(report, path)
+
+
+def _take(options: dict[str, Any], names: str) -> dict[str, Any]:
+    return {name: options.pop(name) for name in names.split()}
+
+
 def build_and_report(source: "Source", db: Path, options: dict[str, Any]) -> None:
     with progress_bar() as progress:
         report = caffedb.build(source, db, progress=progress, **options)
+    say_built(report, db, options.get("labels_out"), options["mean_out"])
+
+
+def say_built(
+    report: "Report", db: Path, labels_out: Path | None = None, mean_out: Path | None = None
+) -> None:
     summary = f"Wrote {counted(report.count, 'record')} to {db}"
-    if options.get("mean_out"):
-        summary += f", their mean to {options['mean_out']}"
+    if labels_out:
+        summary += f", their labels to {labels_out}"
+    if mean_out:
+        summary += f", their mean to {mean_out}"
+    if report.skipped:
+        summary += f"; skipped {counted(len(report.skipped), 'file')}"
     say(summary)

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+import caffedb
+from caffedb._options import DECODE_MODES
 from caffedb.cli import _parameters
 from caffedb.cli._console import progress_bar, say
 from caffedb.cli._parameters import PATH, POSITIVE
@@ -12,8 +14,14 @@ from caffedb.cli._parameters import PATH, POSITIVE
 @click.command()
 @click.argument("db", type=PATH)
 @click.argument("out", type=PATH, required=False)
+@click.option(
+    "--decode",
+    type=click.Choice(DECODE_MODES),
+    default="native",
+    help="How encoded records are decoded [native].",
+)
 @_parameters.overwrite
-def mean(db: Path, out: Path | None, overwrite: bool) -> None:
+def mean(db: Path, out: Path | None, decode: str, overwrite: bool) -> None:
     """Print each channel's mean and std, and write the mean image.
 
     OUT is a BlobProto, or a NumPy array if it ends in .npy. Without OUT, sizes may vary.
@@ -25,7 +33,9 @@ def mean(db: Path, out: Path | None, overwrite: bool) -> None:
     from caffedb._statistics import summarise
 
     with progress_bar() as progress:
-        stats = summarise(db, out, overwrite=overwrite, progress=progress)
+        stats = summarise(
+            caffedb.Reader(db, decode=decode), out, overwrite=overwrite, progress=progress
+        )
     for channel, (average, spread) in enumerate(zip(*stats, strict=True)):
         say(f"channel {channel}: mean {average:.6g}, std {spread:.6g}")
     if out:

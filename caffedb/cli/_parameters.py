@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 import click
 
+from caffedb._options import BACKENDS
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Whether a path can be read is the library's to say, with status 1 and a remedy.
@@ -29,6 +31,10 @@ _BUILD_OPTIONS = (
     click.option("--limit", type=POSITIVE, metavar="N", help="Take N records, after any shuffle."),
     click.option("--mean-out", type=PATH, metavar="FILE", help="Also write the mean image."),
     overwrite,
+    click.option("--workers", type=POSITIVE, metavar="N", help="Threads [all cores, for images]."),
+    click.option(
+        "--backend", type=click.Choice(BACKENDS), default="lmdb", help="The store [lmdb]."
+    ),
 )
 
 

@@ -4,8 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from caffedb._store.sink import KEY_DIGITS
+from caffedb._store.keys import KEY_DIGITS
+from caffedb._wire import Shape
+from caffedb.errors import UsageError
 
 Positions = range | list[int]
 
@@ -13,11 +16,26 @@ BLOCK_BYTES = 256 << 10
 """Small enough to stay in the processor's cache from the source to the store."""
 
 
+class Skipped(NamedTuple):
+    path: str
+    reason: str
+
+
 @dataclass(frozen=True)
 class Block:
-    """The records at some positions."""
+    """The records at some positions. The lists leave out those that were skipped."""
 
     values: list[bytes]
+    names: list[bytes] | None = None
+    """What follows the number in each key."""
+    keys: list[bytes] | None = None
+    """Keys that ascend with the position, and are kept unless the build shuffles."""
+    label_values: list[bytes] | None = None
+    """The records of the label database."""
+    skipped: Mapping[int, Skipped] = field(default_factory=dict)
+    """By position."""
+    shapes: Mapping[Shape, str] = field(default_factory=dict)
+    """Where each shape first occurs, if the source's shapes can vary."""
     doubts: Mapping[str, str] = field(default_factory=dict)
     """Warnings by their kind. A build gives each kind once."""
 
@@ -34,6 +52,9 @@ class About:
     class_names: tuple[str, ...] | None = None
     channel_order: str | None = None
     key_digits: int = KEY_DIGITS
+    is_encoded: bool = False
+    uses_all_cores: bool = False
+    """Whether making records is slow and leaves the interpreter free, so that threads pay."""
 
 
 class Source(ABC):
@@ -52,6 +73,15 @@ class Source(ABC):
 
     def place(self, position: int) -> str:
         return f"{self.about.name}, item {position}"
+
+    def inputs_near(self, output: Path) -> list[Path]:
+        """The inputs that `output` could replace."""
+        return list(self.about.inputs)
+
+    def check_labels(self, *, has_labels_out: bool) -> None:
+        """Raise unless the labels can be stored with, or without, a label database."""
+        if has_labels_out:
+            raise UsageError("labels_out is for image_list and image_folder")
 
 
 def block_size_for(record_bytes: int) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-from caffedb._files import writing
+from caffedb._files import scratch_space
 from caffedb.errors import DataError
 
 GZIP_MAGIC = b"\x1f\x8b"
@@ -36,13 +36,12 @@ def unpack(stream: Stream, most: int) -> bytes | mmap.mmap:
     """Up to `most` bytes of the stream. The scratch file has no name and goes with the map."""
     import tempfile
 
-    place = f"the scratch folder {tempfile.gettempdir()} (set TMPDIR to use another)"
-    with writing(place):
+    with scratch_space():
         scratch = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
     with scratch:
         while chunk := stream.read(min(CHUNK_BYTES, most - scratch.tell())):
             rest = memoryview(chunk)
-            with writing(place):
+            with scratch_space():
                 while rest:
                     rest = rest[scratch.write(rest) :]
         if not scratch.tell():

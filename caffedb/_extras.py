@@ -1,0 +1,22 @@
+"""Importing optional packages."""
+
+from importlib import import_module
+from typing import Any
+
+from caffedb.errors import MissingExtraError
+
+_EXTRAS = {
+    "cv2": ("Decoding images", "opencv-python-headless", "images"),
+    "plyvel": ("LevelDB", "plyvel", "leveldb"),
+}
+
+
+def require(module: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        purpose, package, extra = _EXTRAS[module]
+        cause = "" if error.name == module else f" ({error})"
+        raise MissingExtraError(
+            f"{purpose} needs the {extra} extra{cause}: pip install {package}"
+        ) from None

@@ -1,0 +1,1 @@
+"""Image files to pixels and back. OpenCV decodes, because it gives Caffe's pixels."""

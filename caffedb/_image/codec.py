@@ -1,0 +1,67 @@
+"""Decoding and encoding. Pixels here are OpenCV's: HW, or HWC in BGR order."""
+
+import numpy as np
+
+from caffedb._arrays import Array
+from caffedb._extras import require
+from caffedb._image.header import format_of
+from caffedb.errors import DataError
+
+
+def decode(data: bytes, mode: str) -> Array:
+    """At the file's own depth. "color" and "gray" apply EXIF rotation and drop alpha."""
+    cv2 = require("cv2")
+    flags = {
+        "native": cv2.IMREAD_UNCHANGED,
+        "color": cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH,
+        # Converting a colour decode to gray would differ from Caffe in half the pixels.
+        "gray": cv2.IMREAD_GRAYSCALE | cv2.IMREAD_ANYDEPTH,
+    }
+    try:
+        pixels: Array | None = cv2.imdecode(np.frombuffer(data, np.uint8), flags[mode])
+    except cv2.error:
+        pixels = None
+    if pixels is None and mode == "color" and format_of(data) == "TIFF":
+        # OpenCV does not spread a gray float TIFF over three channels itself.
+        pixels = decode(data, "native")
+        pixels = np.dstack([pixels] * 3) if pixels.ndim == 2 else None
+    if pixels is None:
+        kind = format_of(data)
+        raise DataError(
+            f"the {kind} image cannot be decoded: it is cut short, damaged or too large"
+            if kind
+            else f"the data is not an image (it starts with {data[:12]!r})"
+        )
+    return pixels
+
+
+def decode_record(data: bytes, mode: str) -> Array:
+    """CHW, as uint8, or as float32 where a native decode finds deeper values."""
+    pixels = decode(data, mode)
+    if pixels.dtype != np.uint8:
+        pixels = pixels.astype(np.float32) if mode == "native" else to_eight_bits(pixels)
+    return to_chw(pixels)
+
+
+def encode(pixels: Array, suffix: str, quality: int = 95) -> bytes:
+    cv2 = require("cv2")
+    settings = [cv2.IMWRITE_JPEG_QUALITY, quality] if suffix == ".jpg" else []
+    try:
+        encoded, data = cv2.imencode(suffix, pixels, settings)
+    except cv2.error:
+        encoded = False
+    if not encoded:
+        raise DataError(
+            f"an image of {pixels.shape[0]}x{pixels.shape[1]} is too large for {suffix}"
+        )
+    return bytes(data)
+
+
+def to_eight_bits(pixels: Array) -> Array:
+    if pixels.dtype != np.uint16:
+        raise DataError(f"the image holds {pixels.dtype} values, which only --float can keep")
+    return (pixels >> 8).astype(np.uint8)
+
+
+def to_chw(pixels: Array) -> Array:
+    return pixels[None] if pixels.ndim == 2 else np.ascontiguousarray(pixels.transpose(2, 0, 1))

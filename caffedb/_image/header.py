@@ -1,0 +1,59 @@
+"""What an image file is, found without decoding it."""
+
+import io
+import re
+from dataclasses import dataclass
+from importlib import import_module
+
+from caffedb._files import refuse_impostor
+from caffedb.errors import DataError
+
+# The formats that OpenCV reads: the signature, and Pillow's module and class.
+_FORMATS = {
+    "JPEG": (rb"\xff\xd8\xff", "Jpeg"),
+    "PNG": (rb"\x89PNG\r\n\x1a\n", "Png"),
+    "BMP": (rb"BM", "Bmp"),
+    "TIFF": (rb"II[*+]\0|MM\0[*+]", "Tiff"),
+    "WebP": (rb"RIFF....WEBP", "WebP"),
+    "PNM": (rb"P[1-6]\s", "Ppm"),
+    "GIF": (rb"GIF8[79]a", "Gif"),
+    "JPEG 2000": (rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51", "Jpeg2K"),
+    "AVIF": (rb"....ftypavi[fs]", "Avif"),
+}
+
+
+@dataclass(frozen=True)
+class Header:
+    format: str
+    height: int
+    width: int
+    mode: str
+    """Pillow's name for the kind of pixel."""
+
+
+def format_of(data: bytes) -> str | None:
+    return next(
+        (name for name, (sign, _) in _FORMATS.items() if re.match(sign, data, re.DOTALL)), None
+    )
+
+
+def read_header(data: bytes) -> Header:
+    """Raises `DataError` for what is not an image, and for a JPEG or PNG that is cut short."""
+    kind = format_of(data)
+    if kind is None:
+        refuse_impostor(data[:256])
+        raise DataError(f"this is not an image that can be read (it starts with {data[:12]!r})")
+    name = _FORMATS[kind][1]
+    stream = io.BytesIO(data)
+    try:
+        # Not Image.open, whose limit on pixels is a global that the user may rely on.
+        image = getattr(import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")(stream)
+        header = Header(kind, image.height, image.width, image.mode)
+        if kind == "PNG":
+            image.verify()
+    except Exception as error:  # Pillow's parsers raise many kinds.
+        raise DataError(f"the {kind} file is cut short, damaged or unusual ({error})") from None
+    # Some builds of OpenCV give a cut JPEG a gray tail. The stream stands at the first scan.
+    if kind == "JPEG" and data.find(b"\xff\xd9", stream.tell()) < 0:
+        raise DataError("the JPEG file is cut short")
+    return header

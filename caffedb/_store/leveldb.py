@@ -1,0 +1,115 @@
+"""LevelDB, Caffe's other backend."""
+
+import errno
+import os
+import re
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from caffedb._extras import require
+from caffedb._files import reading, scratch_space
+from caffedb._store.directory import DATA_NAME, LEVELDB_FILE
+from caffedb._store.keys import MAX_KEY_BYTES
+from caffedb._store.lmdb_writer import LmdbWriter
+from caffedb.errors import DataError
+
+if TYPE_CHECKING:
+    from caffedb._store.lmdb_reader import LmdbFile
+
+_IMPORT_BYTES = 8 << 20
+
+
+class LevelDbWriter:
+    def __init__(self, directory: Path) -> None:
+        with self._translating():
+            # Caffe's LevelDB may lack Snappy, and then cannot read compressed tables.
+            self._db = require("plyvel").DB(
+                os.fsencode(directory), create_if_missing=True, compression=None
+            )
+
+    def put(self, keys: list[bytes], values: list[bytes], size: int, *, append: bool) -> None:
+        with self._translating(), self._db.write_batch(transaction=True, sync=True) as batch:
+            for key, value in zip(keys, values, strict=True):
+                batch.put(key, value)
+
+    def __contains__(self, key: bytes) -> bool:
+        with self._translating():
+            return self._db.get(key) is not None
+
+    def items(self) -> Iterator[tuple[bytes, bytes]]:
+        with self._translating(), self._db.iterator(verify_checksums=True) as iterator:
+            yield from iterator
+
+    def sync(self) -> None:
+        """Nothing to do: every write is flushed."""
+
+    def close(self) -> None:
+        self._db.close()
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except require("plyvel").Error as error:
+            # LevelDB gives the system's error as text only.
+            codes = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+            code = next((code for code in codes if os.strerror(code) in str(error)), None)
+            raise OSError(code or errno.EIO, os.strerror(code) if code else str(error)) from error
+
+
+def import_leveldb(directory: Path) -> "LmdbFile":
+    """The same records as a scratch LMDB, which goes when the last reader does."""
+    from caffedb._store.lmdb_reader import LmdbFile
+
+    plyvel = require("plyvel")
+    with scratch_space():
+        scratch = Path(tempfile.mkdtemp(prefix="caffedb-"))
+    try:
+        _copy(directory, scratch / "copy")  # Merely opening a LevelDB rewrites its directory.
+        with (
+            scratch_space(),
+            closing(LmdbWriter(scratch)) as writer,
+            plyvel.DB(os.fsencode(scratch / "copy"), paranoid_checks=True) as db,
+        ):
+            _pour(db.iterator(verify_checksums=True, fill_cache=False), writer, directory)
+        file = LmdbFile(scratch / DATA_NAME)
+    except plyvel.Error as error:
+        cause = re.sub(r"\S*/copy/", "", str(error))
+        if os.strerror(errno.ENOSPC) in cause:
+            with scratch_space():
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
+        raise DataError(f"{directory}: the LevelDB is damaged ({cause}); copy it again") from None
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    if scratch.exists():  # Windows keeps a file for as long as it is mapped.
+        weakref.finalize(file, shutil.rmtree, scratch, ignore_errors=True)
+    return file
+
+
+def _copy(directory: Path, copy: Path) -> None:
+    with reading(directory):
+        files = [file for file in directory.iterdir() if LEVELDB_FILE.fullmatch(file.name)]
+    for file in files:
+        with reading(file), file.open("rb") as original, scratch_space():
+            copy.mkdir(exist_ok=True)
+            with (copy / file.name).open("wb") as duplicate:
+                shutil.copyfileobj(original, duplicate)
+
+
+def _pour(items: Iterator[tuple[bytes, bytes]], writer: LmdbWriter, directory: Path) -> None:
+    keys, values, size = [], [], 0
+    for key, value in items:
+        if not 1 <= len(key) <= MAX_KEY_BYTES:
+            raise DataError(f"{directory}: a key of {len(key)} bytes is not within 1 to 511")
+        keys.append(key)
+        values.append(value)
+        size += len(key) + len(value) + 128
+        if size >= _IMPORT_BYTES:
+            writer.put(keys, values, size, append=True)
+            keys, values, size = [], [], 0
+    writer.put(keys, values, size, append=True)

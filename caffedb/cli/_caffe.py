@@ -1,0 +1,130 @@
+"""Caffe's four tools, with their own arguments."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from caffedb._options import BACKENDS, check_choice
+from caffedb.cli._build import say_built
+from caffedb.cli._console import progress_bar, say
+from caffedb.cli._gflags import parse_gflags
+from caffedb.errors import UsageError
+
+if TYPE_CHECKING:
+    from caffedb.builder._job import Job
+
+
+@click.group()
+def caffe() -> None:
+    """Stand in for Caffe's tools, with their own arguments.
+
+    \b
+    Example:
+      caffedb caffe convert_imageset --resize_height=256 --resize_width=256 photos/ train.txt db
+    """
+
+
+class _Tool(click.Command):
+    """Takes gflags' spellings, which click cannot parse."""
+
+    def __init__(self, run: Callable[..., None], arguments: str, flags: dict[str, Any]) -> None:
+        listed = "".join(f"\n  --{name}={str(value).lower()}" for name, value in flags.items())
+        epilog = f"\b\nFlags, with their defaults:{listed}" if flags else None
+        super().__init__(
+            run.__name__, help=run.__doc__, epilog=epilog, options_metavar=f"[FLAGS] {arguments}"
+        )
+        self._run, self._arguments, self._flags = run, arguments, flags
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if {"-h", "-help", "--help", "--helpshort"} & set(args):
+            return super().parse_args(ctx, ["--help"])
+        ctx.args = args
+        return args
+
+    def invoke(self, ctx: click.Context) -> None:
+        positional, flags = parse_gflags(ctx.args, self._flags)
+        names = self._arguments.split()
+        if not len(names) - self._arguments.count("[") <= len(positional) <= len(names):
+            raise UsageError(f"{self.name} takes {self._arguments}, but got {positional}")
+        self._run(*positional, **flags)
+
+
+def _tool(arguments: str, **flags: bool | int | str) -> Callable[[Callable[..., None]], None]:
+    return lambda run: caffe.add_command(_Tool(run, arguments, flags))
+
+
+@_tool("IMAGES LABELS DB", backend="lmdb")
+def convert_mnist_data(*arguments: str, **flags: Any) -> None:
+    """IDX images and labels to a database.
+
+    \b
+    Example:
+      caffedb caffe convert_mnist_data train-images-idx3-ubyte train-labels-idx1-ubyte db
+    """
+    from caffedb._tools import caffe_tools
+
+    _run(caffe_tools.convert_mnist_data(*arguments, **flags))
+
+
+@_tool("IN_DIR OUT_DIR BACKEND")
+def convert_cifar_data(*arguments: str) -> None:
+    """CIFAR-10 to cifar10_train_BACKEND and cifar10_test_BACKEND.
+
+    \b
+    Example:
+      caffedb caffe convert_cifar_data cifar-10-batches-bin out lmdb
+    """
+    from caffedb._tools import caffe_tools
+
+    _run(caffe_tools.convert_cifar_data(*arguments))
+
+
+@_tool(
+    "ROOT LIST DB",
+    gray=False,
+    shuffle=False,
+    backend="lmdb",
+    resize_width=0,
+    resize_height=0,
+    check_size=False,
+    encoded=False,
+    encode_type="",
+)
+def convert_imageset(*arguments: str, **flags: Any) -> None:
+    """The images of a list file to a database.
+
+    \b
+    Example:
+      caffedb caffe convert_imageset --shuffle photos/ train.txt db
+    """
+    from caffedb._tools import caffe_tools
+
+    _run(caffe_tools.convert_imageset(*arguments, **flags))
+
+
+@_tool("DB [OUT]", backend="lmdb")
+def compute_image_mean(db: str, out: str | None = None, *, backend: str) -> None:
+    """The mean image of a database. An existing OUT is replaced.
+
+    \b
+    Example:
+      caffedb caffe compute_image_mean db mean.binaryproto
+    """
+    from caffedb._statistics import summarise
+
+    check_choice("--backend", backend, BACKENDS)  # Which one it is shows in its content.
+    with progress_bar() as progress:
+        stats = summarise(Path(db), Path(out) if out else None, overwrite=True, progress=progress)
+    for channel, mean in enumerate(stats.mean):
+        say(f"mean_value channel [{channel}]: {mean:.6g}")
+
+
+def _run(jobs: "Sequence[Job]") -> None:
+    from caffedb.builder._pipeline import run
+
+    with progress_bar() as progress:
+        reports = run(jobs, progress)
+    for job, report in zip(jobs, reports, strict=True):
+        say_built(report, job.path)

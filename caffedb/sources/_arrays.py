@@ -1,0 +1,118 @@
+"""NumPy arrays: in memory, in a .npy file, or in a .npz file."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from caffedb._arrays import as_labels, as_nchw, as_numbers, channels_first, map_npy
+from caffedb._files import StrPath, map_file
+from caffedb._messages import located, quoted, shape_text, some_of, warn
+from caffedb._options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_class_names
+from caffedb._wire import Shape
+from caffedb.errors import DataError, UsageError
+from caffedb.sources._npz import ZIP_MAGIC, map_npz_array, npz_shapes
+from caffedb.sources._source import About, Source, block_size_for
+from caffedb.sources._stacked import StackedSource
+
+
+def arrays(
+    images: StrPath | ArrayLike,
+    labels: StrPath | ArrayLike | None = None,
+    *,
+    images_key: str | None = None,
+    labels_key: str | None = None,
+    layout: str | None = None,
+    class_names: Iterable[str] | None = None,
+    channel_order: str | None = None,
+) -> Source:
+    """N images and N labels, each an array or a .npy (memory-mapped) or .npz file.
+
+    `layout` ("chw" or "hwc") and the keys of a .npz are needed only where they are ambiguous.
+    Channels are stored in the order given, which `channel_order` records.
+    """
+    check_choice("layout", layout, LAYOUTS)
+    check_choice("channel_order", channel_order, CHANNEL_ORDERS)
+    images_file, labels_file = _as_path(images), _as_path(labels)
+    name = str(images_file or "the array")
+    if labels is None and images_file and _is_npz(images_file):
+        labels_file = images_file
+
+    if images_file and _is_npz(images_file):
+        images_key = _choose_images(images_file, images_key)
+        images = map_npz_array(images_file, images_key)
+    else:
+        images = _plain(images, images_file, "images", images_key)
+    with located(name):
+        array = as_numbers(images, "the images")
+        array = as_nchw(channels_first(array, layout) if array.ndim == 4 else array)
+
+    if labels_file and _is_npz(labels_file):
+        labels_key = _choose_labels(labels_file, labels_key, images_key, len(array))
+        labels = None if labels_key is None else map_npz_array(labels_file, labels_key)
+    else:
+        labels = _plain(labels, labels_file, "labels", labels_key)
+    if labels is None:
+        warn(f"{name}: no labels were given, so every label is 0; --labels gives them")
+        labels = np.zeros(len(array), np.int64)
+    with located(labels_file or name):
+        numbers = as_labels(labels, len(array))
+
+    about = About(
+        name=name,
+        count=len(array),
+        block_size=block_size_for(array[:1].nbytes or 1),
+        inputs=tuple(filter(None, (images_file, labels_file))),
+        class_names=check_class_names(class_names),
+        channel_order=channel_order,
+    )
+    return StackedSource(array, numbers, about)
+
+
+def _as_path(given: object) -> Path | None:
+    return Path(given) if isinstance(given, str | os.PathLike) else None
+
+
+def _is_npz(path: Path) -> bool:
+    return map_file(path)[:2] == ZIP_MAGIC
+
+
+def _plain(given: Any, file: Path | None, role: str, key: str | None) -> Any:
+    if key is not None:
+        raise UsageError(f"--{role}-key chooses an array of a .npz file, and there is none")
+    return given if file is None else map_npy(file)
+
+
+def _choose_images(path: Path, key: str | None) -> str:
+    shapes = npz_shapes(path)
+    fitting = [name for name, shape in shapes.items() if len(shape) >= 3] or list(shapes)
+    return _choose(path, shapes, "images", fitting if key is None else [key])
+
+
+def _choose_labels(path: Path, key: str | None, images_key: str | None, count: int) -> str | None:
+    shapes = npz_shapes(path)
+    others = [name for name in shapes if name != images_key]
+    if key is None and not others:
+        return None
+    # x_train goes with y_train, and train_images with train_labels.
+    stem = _without(r"x|images?|imgs?|data", images_key or "")
+    paired = [name for name in others if _without(r"y|labels?|targets?", name) == stem]
+    fitting = paired or [name for name in others if shapes[name] in ((count,), (count, 1))]
+    return _choose(path, shapes, "labels", fitting if key is None else [key])
+
+
+def _without(words: str, key: str) -> str:
+    return re.sub(rf"(?<![a-z])({words})(?![a-z])", "*", key.lower())
+
+
+def _choose(path: Path, shapes: dict[str, Shape], role: str, candidates: list[str]) -> str:
+    if len(candidates) == 1 and candidates[0] in shapes:
+        return candidates[0]
+    held = some_of([f"{quoted(name)} ({shape_text(shape)})" for name, shape in shapes.items()], 12)
+    raise DataError(
+        f"{path} holds {held or 'no arrays of numbers'}; say which are the {role} with --{role}-key"
+    )

@@ -1,0 +1,74 @@
+"""An existing database, whose records are passed on as they are."""
+
+import re
+from copy import copy
+from dataclasses import replace
+
+from caffedb._arrays import Indices
+from caffedb._loading.order import as_indices
+from caffedb._store.census import survey
+from caffedb._store.table import Table
+from caffedb._wire import Shape
+from caffedb.errors import UsageError
+from caffedb.reader import Database, table_of
+from caffedb.sources._source import BLOCK_BYTES, About, Block, Positions, Source
+
+_NUMBER_IN_KEY = re.compile(rb"\A(\d+\Z|\d{8,}_)")
+
+
+def database(path: Database) -> Source:
+    """The records of a database, of several, or of a Reader or its slice, without decoding.
+
+    Keys are kept. If the build shuffles or there are several databases, they are numbered
+    afresh, and each keeps the file name or other text that it had.
+    """
+    return DatabaseSource(table_of(path))
+
+
+class DatabaseSource(Source):
+    def __init__(self, table: Table) -> None:
+        if table.flips_channels:
+            raise UsageError(
+                "records are copied as stored, so open the Reader without channel_order"
+            )
+        self._table = table
+        self._chosen: Indices | None = None
+        self._keeps_keys = len(table.paths) == 1 and table.rows.step > 0
+        order = table.channel_order
+        if order is None and table.colours and table.colours.order == "rgb":
+            order = table.colours.rely_on()  # New keys would hide what the guess rests on.
+        self.about = About(
+            name=table.name,
+            count=len(table),
+            block_size=min(4096, table.records_in(4 * BLOCK_BYTES)),
+            inputs=tuple(table.files),
+            class_names=table.class_names,
+            channel_order=order,
+        )
+
+    def subset(self, positions: Indices) -> "DatabaseSource":
+        """The records at these ascending positions."""
+        chosen = copy(self)
+        chosen._chosen, chosen.about = positions, replace(self.about, count=len(positions))
+        return chosen
+
+    def place(self, position: int) -> str:
+        return self._table.place(int(self._rows([position])[0]))
+
+    def records(self, positions: Positions) -> Block:
+        rows = self._rows(positions)
+        _, layouts = survey(self._table, rows)
+        shapes: dict[Shape, str] = {}
+        for layout in filter(None, dict.fromkeys(layouts)):
+            shapes.setdefault(layout.shape, self._table.place(rows[layouts.index(layout)]))
+        keys = self._table.keys(rows)
+        return Block(
+            self._table.values(rows),
+            names=[_NUMBER_IN_KEY.sub(b"", key) for key in keys],
+            keys=keys if self._keeps_keys else None,
+            shapes=shapes,
+        )
+
+    def _rows(self, positions: Positions) -> Indices:
+        rows = as_indices(positions)
+        return rows if self._chosen is None else self._chosen[rows]

@@ -1,0 +1,133 @@
+"""Records from a listing of image files."""
+
+import os
+import stat
+from pathlib import Path
+
+import numpy as np
+
+from caffedb import _wire
+from caffedb._arrays import Array, value_doubt
+from caffedb._extras import require
+from caffedb._image.recipe import Prepared, Recipe
+from caffedb._messages import located
+from caffedb._rows import encode_block
+from caffedb.errors import DataError
+from caffedb.sources._listing import Listing
+from caffedb.sources._source import About, Block, Positions, Skipped, Source
+
+_BLOCK_BYTES = 1 << 20
+
+
+class ImageFilesSource(Source):
+    def __init__(
+        self, listing: Listing, recipe: Recipe, skip_bad: bool, inputs: tuple[Path, ...]
+    ) -> None:
+        require("cv2")
+        self._listing, self._recipe, self._skip_bad = listing, recipe, skip_bad
+        self._labels = np.array(listing.labels).reshape(len(listing), -1 if listing else 1)
+        self._is_whole = (self._labels == np.trunc(self._labels)) & (self._labels >= -(2**31))
+        self._is_whole &= self._labels < 2**31
+        self._has_plain_labels = self._labels.shape[1] == 1 and bool(self._is_whole.all())
+        size = 3 * recipe.height * recipe.width if recipe.height and recipe.width else _BLOCK_BYTES
+        self.about = About(
+            name=listing.list_file or listing.root,
+            count=len(listing),
+            block_size=min(16, max(2, _BLOCK_BYTES // size)),
+            inputs=inputs,
+            class_names=listing.class_names,
+            channel_order=None if recipe.gray else "bgr",
+            is_encoded=bool(recipe.encode),
+            uses_all_cores=True,
+        )
+
+    def place(self, position: int) -> str:
+        return self._listing.place(position)
+
+    def inputs_near(self, output: Path) -> list[Path]:
+        name = os.fsencode(output.name)
+        suspects = range(len(self) if os.path.isfile(output) else 0)
+        images = [self._listing.path(i) for i in suspects if self._listing.name(i).endswith(name)]
+        return [*self.about.inputs, *map(Path, images)]
+
+    def check_labels(self, *, has_labels_out: bool) -> None:
+        if has_labels_out:
+            with np.errstate(over="ignore"):
+                narrow = self._labels.astype(np.float32)
+            is_whole = self._labels == np.trunc(self._labels)
+            wrong = ~np.isfinite(narrow) | (is_whole & (narrow != self._labels))
+            fault = "float32, which the label database stores, cannot hold the label {}; scale it"
+        else:
+            wrong = ~self._is_whole | (self._labels.shape[1] > 1)
+            what = (
+                "the label {} is not an int32" if self._labels.shape[1] == 1 else "several labels"
+            )
+            fault = f"{what}, which a Datum cannot hold; --labels-out DB stores them as floats"
+        if wrong.any():
+            position = int(wrong.any(axis=1).argmax())
+            raise DataError(f"{self.place(position)}: {fault.format(self._labels[wrong][0])}")
+
+    def records(self, positions: Positions) -> Block:
+        kept, values, skipped = [], [], {}
+        shapes: dict[_wire.Shape, str] = {}
+        doubts: dict[str, str] = {}
+        for position in positions:
+            place = self.place(position)
+            try:
+                prepared = self._recipe.prepare(_read(self._listing.path(position)))
+            except DataError as error:
+                if not self._skip_bad:
+                    remedy = "mend it, or go on without it with --skip-bad"
+                    raise DataError(f"{place}: {error}; {remedy}") from None
+                skipped[position] = Skipped(self._listing.path(position), str(error))
+                continue
+            kept.append(position)
+            values.append(_value(prepared.content, self._label(position)))
+            shapes.setdefault(prepared.shape, place)
+            doubts = _doubts(prepared, place) | doubts
+        with np.errstate(over="ignore"):  # Refused by check_labels if they are to be stored.
+            vectors = self._labels[kept, :, None, None].astype(np.float32)
+        return Block(
+            values,
+            names=[self._listing.name(position) for position in kept],
+            label_values=encode_block(vectors, map(self._label, kept)) if kept else [],
+            skipped=skipped,
+            shapes=shapes,
+            doubts=doubts,
+        )
+
+    def _label(self, position: int) -> int:
+        """Both databases of a pair have it, so that `split` divides them alike."""
+        return int(self._labels[position, 0]) if self._has_plain_labels else 0
+
+
+def _read(path: str) -> bytes:
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            raise DataError("this is not a file")
+        if status.st_size > _wire.MAX_RECORD_BYTES:
+            raise DataError("the file is above the limit of 1 GiB")
+        with open(path, "rb") as file:
+            return file.read()
+    except FileNotFoundError:
+        raise DataError("the file is missing") from None
+    except OSError as error:
+        raise DataError(f"the file cannot be read ({error.strerror})") from None
+
+
+def _value(content: Array | bytes, label: int) -> bytes:
+    if isinstance(content, bytes):
+        return _wire.encoded_value(content, label)
+    return encode_block(content[None], [label])[0] + _wire.NOT_ENCODED
+
+
+def _doubts(prepared: Prepared, place: str) -> dict[str, str]:
+    if prepared.lost_depth:
+        return {
+            "depth": f"{place}: this 16-bit image, and any later one, is reduced to its top "
+            "8 bits; --float keeps the values"
+        }
+    with located(place):
+        doubt = None if isinstance(prepared.content, bytes) else value_doubt(prepared.content)
+    return {doubt: f"{place}: {doubt}"} if doubt else {}

@@ -1,0 +1,133 @@
+"""A Caffe list file, as people really save one."""
+
+import re
+from array import array
+from collections.abc import Iterator
+from pathlib import Path
+
+from caffedb._messages import counted, located, quoted, some_of, warn
+from caffedb.errors import DataError, NotFoundError
+from caffedb.sources._class_names import number_classes
+from caffedb.sources._list_lines import Line, parse_labels, split_line
+from caffedb.sources._listing import IMAGE_SUFFIX, Listing
+from caffedb.sources._text import is_misdecoded, numbered_lines
+
+_MOST_HEADER_LINES = 10
+_MOST_NAMED = 50
+
+
+def read_list(
+    root: str, file: Path, encoding: str | None, classes: tuple[str, ...] | None, skip_bad: bool
+) -> Listing:
+    listing = Listing(root, str(file))
+    labels = _Labels(listing)
+    missing = array("q")
+    for number, line in _record_lines(root, file, encoding):
+        with located(f"{file}, line {number}"):
+            if is_misdecoded(line.rest) or (line.path is None and is_misdecoded(line.name)):
+                raise DataError(
+                    f"{quoted(line.name + line.rest)} is not {encoding or 'UTF-8'}; name the "
+                    "list's encoding with --list-encoding, such as cp1252, gbk or shift_jis"
+                )
+            row = labels.take(parse_labels(line.rest), number)
+        if line.path is None:
+            missing.append(len(listing))
+        listing.append(line.name, line.path or line.name.lstrip("/"), row, number)
+    if missing and not skip_bad:
+        raise NotFoundError(_missing_message(listing, missing))
+    labels.settle(classes)
+    return listing
+
+
+def _record_lines(root: str, file: Path, encoding: str | None) -> Iterator[tuple[int, Line]]:
+    """The lines that are not comments, empty rows of a table, or a header."""
+    headers: list[int] | None = []
+    for number, text in numbered_lines(file, encoding):
+        text = re.sub(r"""\A(?:[\s,;]|""(?=[,;\t]|\Z))+""", "", text)
+        if not text:
+            continue
+        line = split_line(text, root)
+        is_comment = text.startswith(("#", '"#', "// "))
+        if is_comment and line.path is None:
+            continue
+        if headers is not None:
+            names_image = IMAGE_SUFFIX.search(line.name)
+            is_header = not (line.path or names_image or line.ends_in_a_number)
+            if is_header and len(headers) < _MOST_HEADER_LINES:
+                headers.append(number)
+                continue
+            if headers and not (names_image or line.ends_in_a_number):
+                # Nothing tells a header from a missing file in such a list.
+                warn(f"{file}: line {some_of(headers)} names no file, and is taken as a header")
+            headers = None
+        yield number, line
+
+
+class _Labels:
+    """Holds the lines to one kind of label. Words get numbers once all are known."""
+
+    def __init__(self, listing: Listing) -> None:
+        self._listing = listing
+        self._width = 0
+        self._words: dict[str, int] = {}
+        self._word_lines: dict[str, int] = {}
+        self._is_word = bytearray()
+
+    def take(self, labels: list[float] | str, line: int) -> list[float]:
+        self._is_word.append(isinstance(labels, str))
+        if isinstance(labels, str):
+            self._word_lines.setdefault(labels, line)
+            labels = [self._words.setdefault(labels, len(self._words))]
+        self._width = self._width or len(labels)
+        if len(labels) != self._width:
+            raise DataError(
+                f"it has {counted(len(labels), 'label')}, but line {self._listing.line(0)} has "
+                f"{self._width}; give every line as many"
+            )
+        return labels
+
+    def settle(self, classes: tuple[str, ...] | None) -> None:
+        listing = self._listing
+        listing.class_names = classes
+        if self._words:
+            self._number_words(classes)
+        elif classes and self._width == 1:
+            for position, label in enumerate(listing.labels):
+                if label >= len(classes):
+                    raise DataError(
+                        f"{listing.place(position)}: the label {label:g} has no name among the "
+                        f"{len(classes)} of --classes, which count from 0"
+                    )
+
+    def _number_words(self, classes: tuple[str, ...] | None) -> None:
+        listing, words = self._listing, list(self._words)
+        lines = dict(self._word_lines)
+        for position, label in enumerate(listing.labels):
+            if not self._is_word[position]:
+                # Among words, a number is a class name too if --classes says so: "a", "b", "1".
+                name = f"{label:g}"
+                if not classes or name not in classes:
+                    raise DataError(
+                        f"{listing.list_file}, line {lines[words[0]]} has the word "
+                        f"{quoted(words[0])} as its label, but line {listing.line(position)} has "
+                        "a number; use only numbers or only words, or name all in --classes"
+                    )
+                lines.setdefault(name, listing.line(position))
+                listing.labels[position] = self._words.setdefault(name, len(self._words))
+        places = {word: f"{listing.list_file}, line {line}" for word, line in lines.items()}
+        listing.class_names, numbers = number_classes(places, classes)
+        renumbered = [numbers[word] for word in self._words]
+        listing.labels = array("d", (renumbered[int(label)] for label in listing.labels))
+
+
+def _missing_message(listing: Listing, missing: "array[int]") -> str:
+    lines = [f"line {listing.line(i)}: {listing.path(i)}" for i in missing[:_MOST_NAMED]]
+    if len(missing) > _MOST_NAMED:
+        lines.append(f"and {len(missing) - _MOST_NAMED:,} more")
+    remedy = "mend the list, or go on without them with --skip-bad"
+    if len(missing) == len(listing):
+        remedy = f"check that {listing.root} is the folder that the paths start from"
+    elif missing[0] == 0 and not IMAGE_SUFFIX.search(listing.path(0)):
+        remedy = f"if line {listing.line(0)} is a title, start it with #; otherwise {remedy}"
+    count = f"{len(missing):,} of {counted(len(listing), 'file')}"
+    return "\n  ".join([f"{listing.list_file}: cannot find {count}; {remedy}", *lines])
