@@ -9,6 +9,7 @@ from pathlib import Path
 import lmdb
 import numpy as np
 import pytest
+from PIL import Image
 
 from caffedb.proto.datum_pb2 import Datum
 
@@ -103,3 +104,32 @@ def snapshot(folder):
 
 def assert_same(actual, expected):
     np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def photo(height=24, width=32, seed=0):
+    """Smooth HWC RGB pixels, which JPEG treats as it would a photograph."""
+    coarse = Image.fromarray(pixels(3, 4, 3, seed=seed))
+    return np.array(coarse.resize((width, height), Image.Resampling.BICUBIC))
+
+
+def save_image(path, image, **options):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(path, **options)
+    return Path(path)
+
+
+def bgr(rgb):
+    """HWC RGB pixels as a record holds them."""
+    return np.ascontiguousarray(rgb.transpose(2, 0, 1)[::-1])
+
+
+def write_listed(count=6, suffix="png", size=(24, 32)):
+    """Images under root/ and their list.txt, with the labels 0, 1, 2, 0, ..."""
+    photos = [photo(*size, seed=i) for i in range(count)]
+    for i, rgb in enumerate(photos):
+        save_image(f"root/{i}.{suffix}", rgb)
+    Path("list.txt").write_text("".join(f"{i}.{suffix} {i % 3}\n" for i in range(count)))
+    return np.stack([bgr(rgb) for rgb in photos]), np.arange(count) % 3
+
+
+LISTED = ("build", "images", "root", "--list", "list.txt")

@@ -1,0 +1,43 @@
+import os
+import pickle
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import caffedb
+
+from support import assert_holds, lmdb_items, require_module, snapshot, write_mnist
+
+plyvel = require_module("plyvel")
+
+
+@pytest.fixture
+def digits(cli, here, monkeypatch):
+    os.mkdir("scratch")
+    monkeypatch.setattr(tempfile, "tempdir", str(here / "scratch"))
+    digits = write_mnist(here / "in", 12000)
+    cli("build", "mnist", "in", "db", "--backend", "leveldb")
+    return digits
+
+
+def test_every_command_reads_it_and_leaves_it_as_it_was(cli, digits):
+    before = snapshot(Path("db"))
+    cli("copy", "db", "copy")
+    assert_holds("copy", *digits)
+    cli("info", "db"), cli("mean", "db"), cli("show", "db"), cli("split", "db", "a", "b")
+    assert pickle.loads(pickle.dumps(caffedb.Reader("db")))[-1].label == digits[1][-1]
+    assert (snapshot(Path("db")), os.listdir("scratch")) == (before, [])
+    with plyvel.DB("db") as db:
+        assert list(db) == lmdb_items("copy")
+    cli("build", "mnist", "in", "db", "--overwrite")
+    assert sorted(os.listdir("db")) == ["caffedb.json", "data.mdb"]
+
+
+@pytest.mark.usefixtures("digits")
+def test_damage_is_reported(cli):
+    table = min(Path("db").glob("*.ldb"))  # The last may be an unused copy of the log.
+    content = bytearray(table.read_bytes())
+    content[len(content) // 2] ^= 1
+    table.write_bytes(content)
+    cli.refuses("info", "db", saying=["db: the LevelDB is damaged"])
