@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from caffedb._files import StrPath
-from caffedb._messages import quoted
+from caffedb._messages import quoted, warn
 from caffedb._options import check_class_names
 from caffedb.errors import DataError
 from caffedb.sources._text import is_misdecoded, numbered_lines
@@ -38,6 +38,8 @@ def number_classes(
 ) -> tuple[tuple[str, ...], dict[str, int]]:
     """The class names, and the label of each name found. `found` says where each was met."""
     names = classes or tuple(sorted({_composed(name) for name in found}))
+    if classes is None:
+        _warn_of_lookalikes(found)
     exact, by_first_word = defaultdict(list), defaultdict(list)
     for label, name in enumerate(map(_composed, names)):
         exact[name].append(label)
@@ -55,6 +57,19 @@ def number_classes(
             raise DataError(f"{place}: the class {quoted(name)} is {fault} in --classes; {remedy}")
         numbers[name] = labels[0]
     return names, numbers
+
+
+def _warn_of_lookalikes(found: Mapping[str, str]) -> None:
+    seen: dict[str, str] = {}
+    for name, place in found.items():
+        folded = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        twin = seen.setdefault(folded, name)
+        # Single characters are left alone: "a" and "A" are often meant to differ.
+        if len(folded) > 1 and _composed(twin) != _composed(name):
+            warn(
+                f"{place}: {quoted(name)} and {quoted(twin)} become two classes; "
+                "spell them alike, or confirm them with --classes"
+            )
 
 
 def _composed(name: str) -> str:

@@ -112,6 +112,8 @@ def _read(path: str) -> bytes:
             return file.read()
     except FileNotFoundError:
         raise DataError("the file is missing") from None
+    except UnicodeError:
+        raise DataError("the file is missing, or this locale cannot spell its name") from None
     except OSError as error:
         raise DataError(f"the file cannot be read ({error.strerror})") from None
 

@@ -68,6 +68,8 @@ def _places(name: str) -> Iterator[str]:
         yield path
         if not path.isascii():
             yield from (unicodedata.normalize(form, path) for form in ("NFC", "NFD"))
+            # Under a locale that is not UTF-8, the names on disk mostly still are.
+            yield os.fsdecode(path.encode(errors="surrogateescape"))
 
 
 def parse_labels(rest: str) -> list[float] | str:
@@ -75,7 +77,7 @@ def parse_labels(rest: str) -> list[float] | str:
     gap = _SEPARATOR.match(rest)
     text = re.split(r"\s#\s", rest)[0][gap.end() if gap else 0 :].rstrip(" \t,;")
     if not gap or not text:
-        raise DataError("there is no label after the path; add one, such as 0")
+        raise DataError("there is no label after the path; write the path first, then its label")
     if is_number(text):
         return [float(text)]
     delimiter = next((mark for mark in ";,\t" if mark in gap[0]), " ")

@@ -27,16 +27,19 @@ class Listing:
 
     def append(self, name: str, path: str, labels: Sequence[float], line: int = 0) -> None:
         """`name` goes in the key. `path` is under the root, or absolute."""
-        self._text += os.fsencode(name if path == name else f"{name}\0{path}")
+        self._text += (name if path == name else f"{name}\0{path}").encode(errors="surrogatepass")
         self._ends.append(len(self._text))
         self._lines.append(line)
         self.labels.extend(labels)
 
     def name(self, position: int) -> bytes:
-        return self._entry(position).partition(b"\0")[0]
+        name = self._entry(position).partition(b"\0")[0]
+        return name.decode(errors="surrogatepass").encode(errors="surrogateescape")
 
     def path(self, position: int) -> str:
-        return os.path.join(self.root, os.fsdecode(self._entry(position).rpartition(b"\0")[2]))
+        return os.path.join(
+            self.root, self._entry(position).rpartition(b"\0")[2].decode(errors="surrogatepass")
+        )
 
     def line(self, position: int) -> int:
         return self._lines[position]

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import unicodedata
 from pathlib import Path
 
@@ -184,3 +186,15 @@ def test_missing_files_are_found_before_any_decoding(cli):
 
 def test_a_missing_list(cli):
     cli.refuses(*LISTED, "db", saying=["list.txt: no such file"])
+
+
+def test_class_names_that_differ_only_in_spelling_warn(cli):
+    write_list(listed(labels=["cat", "dog", "Cat."]))
+    assert "line 3: 'Cat.' and 'cat' become two classes" in cli(*LISTED, "db").err
+
+
+def test_under_an_ascii_locale():
+    write_list(listed())
+    environment = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    subprocess.run([sys.executable, "-m", "caffedb", *LISTED, "db"], env=environment, check=True)
+    assert assert_built().keys()[2].decode() == "00000002_café/猫.png"
