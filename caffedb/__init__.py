@@ -16,7 +16,9 @@ from caffedb.errors import (
 
 if TYPE_CHECKING:
     from caffedb import sources
+    from caffedb import torch as torch
     from caffedb._loading.batches import Batch
+    from caffedb._loading.transform import Transform
     from caffedb._statistics import channel_stats, compute_mean
     from caffedb._tools.grid import grid
     from caffedb.blob import array_to_blob, blob_to_array, load_mean, save_mean
@@ -29,6 +31,7 @@ else:
         __name__,
         {
             "_loading.batches": "Batch",
+            "_loading.transform": "Transform",
             "_statistics": "channel_stats compute_mean",
             "_tools.grid": "grid",
             "blob": "array_to_blob blob_to_array load_mean save_mean",
@@ -36,6 +39,7 @@ else:
             "datum": "array_to_datum datum_to_array",
             "reader": "Reader Record",
             "sources": "",
+            "torch": "",
             "writer": "Writer",
         },
     )
@@ -53,6 +57,7 @@ __all__ = [
     "Reader",
     "Record",
     "StorageError",
+    "Transform",
     "UsageError",
     "Writer",
     "array_to_blob",

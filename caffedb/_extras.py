@@ -8,6 +8,7 @@ from caffedb.errors import MissingExtraError
 _EXTRAS = {
     "cv2": ("Decoding images", "opencv-python-headless", "images"),
     "plyvel": ("LevelDB", "plyvel", "leveldb"),
+    "torch": ("caffedb.torch", "torch", "torch"),
 }
 
 

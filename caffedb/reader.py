@@ -14,7 +14,9 @@ from numpy.typing import ArrayLike
 from caffedb._arrays import Array, Indices
 from caffedb._files import StrPath
 from caffedb._loading.batches import Batch, Batches, stack
-from caffedb._options import CHANNEL_ORDERS, DECODE_MODES, check_choice, check_key, check_whole
+from caffedb._loading.order import Schedule
+from caffedb._loading.transform import Transform
+from caffedb._options import CHANNEL_ORDERS, DECODE_MODES, check_choice, check_key
 from caffedb._store.table import Table
 from caffedb.errors import DataError, UsageError
 from caffedb.proto.datum_pb2 import Datum
@@ -105,7 +107,7 @@ class Reader:
         """The record at a position, or a Reader of a slice, which outlives this one."""
         table = self._table
         if not isinstance(index, slice):
-            return _record(table, self._position(index))
+            return _record(table, _position(self._table, index))
         view = object.__new__(Reader)
         view._open_table = replace(table, rows=table.rows[index])
         return view
@@ -123,26 +125,52 @@ class Reader:
 
     def datum(self, index: int) -> Datum:
         """The compiled message at a position, as it is stored."""
-        part, within = self._table.locate(self._position(index))
+        part, within = self._table.locate(_position(self._table, index))
         return part.datum(within)
 
     def read(self, indices: ArrayLike) -> Batch:
         """The records at these positions, in this order. They must have one shape."""
-        table, asked = self._table, np.asarray(indices)
-        if asked.ndim != 1 or (asked.size and asked.dtype.kind not in "iu"):
-            raise TypeError("read takes a list of positions; for a key, use get")
-        if not asked.size:
+        table = self._table
+        positions = positions_in(table, indices)
+        if not len(positions):
             like = self[0].image if table else np.empty((0, 0, 0), np.uint8)
-            return Batch(np.empty((0, *like.shape), like.dtype), np.empty(0, np.int64))
-        for extreme in (asked.min(), asked.max()):
-            self._position(extreme)
-        positions = asked.astype(np.int64) % len(table)
+            return Batch(np.empty((0, *like.shape), like.dtype), positions)
         images, labels = table.block(positions)
         return Batch(stack(table, positions, images), labels)
 
-    def batches(self, batch_size: int, *, drop_last: bool = False) -> Batches:
-        """One epoch of batches. The last may be smaller, unless `drop_last`."""
-        return Batches(self._table, check_whole("batch_size", batch_size, least=1), drop_last)
+    def batches(
+        self,
+        batch_size: int,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        epoch: int = 0,
+        transform: Transform | None = None,
+        workers: int | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+        even: str | None = None,
+        drop_last: bool = False,
+    ) -> Batches:
+        """One epoch of batches. The last may be smaller, unless `drop_last`.
+
+        The shuffle covers all records. It and the transform's random choices depend on `seed`,
+        `epoch` and the position alone. Together the `world_size` ranks see each record once;
+        `even` gives them equally many batches, by repeating ("pad") or leaving out ("drop")
+        fewer than `world_size` records. `workers` threads work ahead of the loop: by default up
+        to eight where there is decoding or a transform to do. With 0 there are none.
+        """
+        schedule = Schedule.checked(
+            batch_size,
+            shuffle=shuffle,
+            seed=seed,
+            epoch=epoch,
+            rank=rank,
+            world_size=world_size,
+            even=even,
+            drop_last=drop_last,
+        )
+        return Batches(self._table, schedule, transform, workers)
 
     def close(self) -> None:
         """Let go of the files. Slices, cursors and batches already made hold them until done."""
@@ -159,14 +187,6 @@ class Reader:
         what = "closed" if table is None else f"of {len(table):,} records from {table.name}"
         return f"<caffedb.Reader {what}>"
 
-    def _position(self, index: int) -> int:
-        if isinstance(index, str | bytes):
-            raise TypeError(f"a Reader is indexed by position; for a key, use get({index!r})")
-        position, count = operator.index(index), len(self._table)
-        if not -count <= position < count:
-            raise IndexError(f"position {position} is outside the {count:,} records")
-        return position % count
-
 
 Database = StrPath | Iterable[StrPath] | Reader
 """What the functions that read a database take."""
@@ -174,6 +194,27 @@ Database = StrPath | Iterable[StrPath] | Reader
 
 def table_of(database: Database) -> Table:
     return (database if isinstance(database, Reader) else Reader(database))._table
+
+
+def positions_in(table: Table, indices: ArrayLike) -> Indices:
+    """Users' indices, checked, and with negative ones counted from the end."""
+    asked = np.asarray(indices)
+    if asked.ndim != 1 or (asked.size and asked.dtype.kind not in "iu"):
+        raise TypeError("expected a list of positions; for a key, use get")
+    if not asked.size:
+        return np.empty(0, np.int64)
+    for extreme in (asked.min(), asked.max()):
+        _position(table, extreme)
+    return asked.astype(np.int64) % len(table)
+
+
+def _position(table: Table, index: int) -> int:
+    if isinstance(index, str | bytes):
+        raise TypeError(f"a Reader is indexed by position; for a key, use get({index!r})")
+    position, count = operator.index(index), len(table)
+    if not -count <= position < count:
+        raise IndexError(f"position {position} is outside the {count:,} records")
+    return position % count
 
 
 def _record(table: Table, position: int) -> Record:

@@ -1,17 +1,26 @@
 """One epoch's batches."""
 
-from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
+from dataclasses import asdict
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from caffedb._arrays import Array, Indices
-from caffedb._loading.order import as_indices
+from caffedb._digest import digest_of
+from caffedb._loading.order import Schedule
+from caffedb._loading.transform import DRAWS, Transform
 from caffedb._messages import shape_text
+from caffedb._options import check_whole
+from caffedb._parallel import ordered_map, usable_cores
 from caffedb.errors import DataError
 
 Images = Array | list[Array]
 """NCHW if the records were read as one block, else a CHW array for each."""
+
+_STATE_VERSION = 1
+_MOST_THREADS = 8  # Each holds two batches.
 
 
 class Batch(NamedTuple):
@@ -21,6 +30,12 @@ class Batch(NamedTuple):
 
 
 class Records(Protocol):
+    @property
+    def is_encoded(self) -> bool: ...
+
+    @property
+    def fingerprint(self) -> str: ...
+
     def __len__(self) -> int: ...
 
     def blocks(self, positions: Indices, size: int) -> Iterator[tuple[Images, Indices]]: ...
@@ -33,26 +48,116 @@ def stack(records: Records, positions: Indices, images: Images) -> Array:
         return images
     for position, image in zip(positions, images, strict=True):
         if image.shape != images[0].shape:
+            remedy = "crop them with Transform(crop_size=...), or build with --height and --width"
+            if len(image) != len(images[0]):
+                remedy = 'encoded ones can be read with Reader(decode="color")'
             raise DataError(
                 f"records of different shapes cannot be batched: {records.place(positions[0])} is "
                 f"{shape_text(images[0].shape)}, and {records.place(position)} is "
-                f"{shape_text(image.shape)}"
+                f"{shape_text(image.shape)}; {remedy}"
             )
     return np.stack(images)
 
 
 class Batches:
-    """The batches of one epoch, made by `Reader.batches`."""
+    """The batches of one epoch, made by `Reader.batches`.
 
-    def __init__(self, records: Records, batch_size: int, drop_last: bool) -> None:
-        self._records, self._size = records, batch_size
-        self._count = len(records) - (len(records) % batch_size if drop_last else 0)
+    Each loop over it starts at the first batch, except the next after `load_state_dict`.
+    """
+
+    def __init__(
+        self, records: Records, schedule: Schedule, transform: Transform | None, workers: int | None
+    ) -> None:
+        if transform is not None and not isinstance(transform, Transform):
+            raise TypeError("transform must be a caffedb.Transform; apply others to each batch")
+        self._records, self._schedule, self._transform = records, schedule, transform
+        if workers is None:
+            is_slow = records.is_encoded or transform is not None
+            self._threads = min(usable_cores(), _MOST_THREADS) if is_slow else 0
+        else:
+            self._threads = check_whole("workers", workers)
+        self._slots = schedule.slots(len(records))
+        self._step = self._resume_at = 0
 
     def __len__(self) -> int:
-        return -(-self._count // self._size)
+        """The whole epoch's batches, also after `load_state_dict`."""
+        return -(-len(self._slots) // self._schedule.batch_size)
 
-    def __iter__(self) -> Iterator[Batch]:
-        positions = as_indices(range(self._count))
-        for step, (images, labels) in enumerate(self._records.blocks(positions, self._size)):
-            chosen = positions[step * self._size :][: self._size]
-            yield Batch(stack(self._records, chosen, images), labels)
+    def __iter__(self) -> Generator[Batch, None, None]:
+        self._step, self._resume_at = self._resume_at, 0
+        return self._counted(self._step)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain JSON that says how many batches the loop has been given, and of what."""
+        return {**self._settings(), "step": self._step}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next loop give just the batches that remained, without reading the others.
+
+        Raises `DataError` if the database or a setting other than `workers` differs.
+        """
+        step = state.get("step") if isinstance(state, Mapping) else None
+        if type(step) is not int:
+            raise DataError("this is not a state from Batches.state_dict(): it has no step")
+        for name, value in self._settings().items():
+            if state.get(name) != value:
+                values = f" ({state.get(name)!r}, not {value!r})"
+                raise DataError(
+                    f"the state was saved with a different {name}"
+                    f"{'' if name in ('database', 'transform') else values}; "
+                    "make the batches as they were made then, or start the epoch afresh"
+                )
+        if not 0 <= step <= len(self):
+            raise DataError(f"the state is at step {step}, but the epoch has {len(self)} batches")
+        self._step = self._resume_at = step
+
+    def _settings(self) -> dict[str, Any]:
+        return {
+            "version": _STATE_VERSION,
+            "database": self._records.fingerprint,
+            "transform": self._transform and digest_of(self._transform._description),
+            **asdict(self._schedule),
+        }
+
+    def _counted(self, start: int) -> Generator[Batch, None, None]:
+        with closing(self._from(start)) as batches:
+            for step, batch in enumerate(batches, start + 1):
+                self._step = step
+                yield batch
+
+    def _from(self, start: int) -> Generator[Batch, None, None]:
+        records, size = self._records, self._schedule.batch_size
+        slots = self._slots[start * size :]
+        positions = self._schedule.positions(len(records), slots)
+        pieces = (slice(first, first + size) for first in range(0, len(slots), size))
+
+        def finish(piece: slice, block: tuple[Images, Indices]) -> Batch:
+            images = block[0]
+            if self._transform is not None:
+                images = self._transformed(self._transform, images, positions[piece], slots[piece])
+            return Batch(stack(records, positions[piece], images), block[1])
+
+        def load(piece: slice) -> Batch:
+            return finish(piece, next(records.blocks(positions[piece], size)))
+
+        if self._threads:
+            yield from ordered_map(load, pieces, self._threads)
+        else:
+            yield from map(finish, pieces, records.blocks(positions, size))
+
+    def _transformed(
+        self, transform: Transform, images: Images, positions: Indices, slots: range
+    ) -> Images:
+        draws = self._schedule.draws(slots, DRAWS)
+
+        def apply(row: int, block: Array) -> Array:
+            try:
+                return transform._apply(block, draws[row : row + len(block)])
+            except DataError as error:
+                raise DataError(f"{self._records.place(positions[row])}: {error}") from None
+
+        if not isinstance(images, list):
+            return apply(0, images)
+        if all(image.shape == images[0].shape for image in images):
+            return apply(0, np.stack(images))
+        return [apply(row, image[None])[0] for row, image in enumerate(images)]

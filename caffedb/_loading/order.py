@@ -1,8 +1,13 @@
-"""Which record comes when."""
+"""Which record comes when, and with which random numbers."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from caffedb._arrays import Indices
+from caffedb._arrays import Array, Indices
+from caffedb._options import MAX_SEED, check_choice, check_whole
+
+_GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 
 
 def permutation(count: int, seed: int, epoch: int = 0) -> Indices:
@@ -16,3 +21,76 @@ def as_indices(positions: "range | list[int] | Indices") -> Indices:
     if isinstance(positions, range):
         return np.arange(positions.start, positions.stop, positions.step, dtype=np.int64)
     return np.asarray(positions, np.int64)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One rank's share of an epoch. The epoch is a row of slots, dealt to the ranks in turn."""
+
+    batch_size: int
+    shuffle: bool
+    seed: int
+    epoch: int
+    rank: int
+    world_size: int
+    even: str | None
+    drop_last: bool
+
+    @classmethod
+    def checked(
+        cls,
+        batch_size: int,
+        *,
+        shuffle: bool,
+        seed: int,
+        epoch: int,
+        rank: int,
+        world_size: int,
+        even: str | None,
+        drop_last: bool,
+    ) -> "Schedule":
+        """With plain Python values, fit for JSON."""
+        check_choice("even", even, (None, "pad", "drop"))
+        world_size = check_whole("world_size", world_size, least=1)
+        return cls(
+            batch_size=check_whole("batch_size", batch_size, least=1),
+            shuffle=bool(shuffle),
+            seed=check_whole("seed", seed, most=MAX_SEED),
+            epoch=check_whole("epoch", epoch, most=MAX_SEED),
+            rank=check_whole("rank", rank, most=world_size - 1),
+            world_size=world_size,
+            even=even,
+            drop_last=bool(drop_last),
+        )
+
+    def slots(self, count: int) -> range:
+        if self.even == "pad":
+            count += -count % self.world_size
+        elif self.even == "drop":
+            count -= count % self.world_size
+        own = range(self.rank, count, self.world_size)
+        return own[: len(own) - len(own) % self.batch_size] if self.drop_last else own
+
+    def positions(self, count: int, slots: range) -> Indices:
+        """The record in each slot. Padding starts the order again."""
+        wrapped = as_indices(slots)
+        if slots and slots[-1] >= count:
+            wrapped %= count
+        return permutation(count, self.seed, self.epoch)[wrapped] if self.shuffle else wrapped
+
+    def draws(self, slots: range, each: int) -> Array:
+        """Uniform numbers that depend on the seed, the epoch and the slot alone."""
+        stream = _mix(
+            _mix(np.array([self.seed], np.uint64) + _GOLDEN_GAMMA) ^ np.uint64(self.epoch)
+        )
+        counters = as_indices(slots)[:, None] * each + np.arange(1, each + 1)
+        bits = _mix(stream + counters.astype(np.uint64) * _GOLDEN_GAMMA)
+        return (bits >> np.uint64(11)) / 2.0**53
+
+
+def _mix(words: Array) -> Array:
+    """SplitMix64's output function, which lets any slot's numbers be made without the others."""
+    words = (words ^ words >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    words = (words ^ words >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    words ^= words >> np.uint64(31)
+    return words

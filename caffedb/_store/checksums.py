@@ -40,8 +40,3 @@ class Checksums:
 
     def _open_block(self) -> str:
         return xxh3_64(b"".join(stream.digest() for stream in self._streams)).hexdigest()
-
-
-def digest_of(description: object) -> str:
-    """A short name for plain data: numbers, strings, and tuples, lists and dicts of them."""
-    return xxh3_64(ascii(description).encode()).hexdigest()

@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from caffedb._digest import digest_of
 from caffedb._files import file_stamp, reading, visible_entries
 from caffedb._messages import quoted, some_of
 from caffedb._rows import Layout
+from caffedb._store.checksums import Checksums
 from caffedb._store.directory import (
     DATA_NAME,
     LEVELDB_FILE,
@@ -21,6 +23,8 @@ from caffedb._store.sidecar import SIDECAR_NAME, Sidecar, read_sidecar
 from caffedb.datum import layout_of, parse_datum
 from caffedb.errors import DataError, NotFoundError
 from caffedb.proto.datum_pb2 import Datum
+
+_SAMPLED = 64
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,17 @@ class Part:
             return self.datum(0) if self.file.count else None
         except DataError:
             return None
+
+    @property
+    def fingerprint(self) -> str:
+        """From the checksums, or without them from records spread over the database."""
+        if self.sidecar:
+            return digest_of(self.sidecar.checksums)
+        file = self.file
+        sample = {*range(0, file.count, file.count // _SAMPLED + 1), *range(file.count)[-1:]}
+        checksums = Checksums()
+        checksums.add_items((file.key(i), file.value(i)) for i in sorted(sample))
+        return digest_of((file.count, checksums.digests()))
 
     @cached_property
     def layout(self) -> Layout | None:

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from caffedb._arrays import Array, Indices
+from caffedb._digest import digest_of
 from caffedb._messages import quoted, some_of, warn
 from caffedb._rows import Layout, decode_blocks
-from caffedb._store.checksums import digest_of
 from caffedb._store.joining import (
     Colours,
     joined_class_names,
@@ -94,6 +94,16 @@ class Table:
     def stamp(self) -> str:
         """Changes when any of the files is written to or replaced."""
         return digest_of([(p.stamp, p.sidecar and p.sidecar.checksums) for p in self.parts])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Tells what is served from other data, wherever the files have been copied or moved."""
+        contents = [part.fingerprint for part in self.parts]
+        return digest_of((contents, self.rows, self.decode, self.flips_channels))
+
+    @property
+    def is_encoded(self) -> bool:
+        return self.layout is None
 
     @cached_property
     def layout(self) -> Layout | None:

@@ -1,0 +1,65 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import caffedb
+
+from support import assert_same, pixels
+
+IMAGES = pixels(4, 3, 6, 7)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4", "f8"])
+def test_arithmetic_on_a_batch_or_one_image(dtype):
+    images, mean, std = IMAGES.astype(dtype), np.float32([1.5, 2, 3]), np.float32([7, 8, 9.1])
+    expected = ((IMAGES - mean[:, None, None]) / std[:, None, None])[..., 1:5, 1:5]
+    transform = caffedb.Transform(train=False, mean=mean, std=std, crop_size=4, mirror=True)
+    assert_same(transform(images), expected), assert_same(transform(images[2]), expected[2])
+    assert transform(images).flags.c_contiguous
+    assert_same(
+        caffedb.Transform(train=True, mean=2, scale=0.5)(images), (IMAGES - np.float32(2)) / 2
+    )
+    assert_same(images, IMAGES.astype(dtype))
+
+
+@pytest.mark.parametrize("through", ["call", "batches"])
+def test_every_crop_and_mirror_is_equally_likely(through):
+    images = np.broadcast_to(np.arange(20, dtype="u1").reshape(1, 4, 5), (12000, 1, 4, 5))
+    transform = caffedb.Transform(train=True, crop_size=3, mirror=True)
+    if through == "call":
+        out = transform(images, rng=np.random.default_rng(0))
+        assert_same(transform(images, rng=0), out)
+    else:
+        caffedb.build(caffedb.sources.arrays(images, np.zeros(12000)), "db")
+        [(out, _)] = caffedb.Reader("db").batches(12000, transform=transform)
+    counts = Counter(image.tobytes() for image in out)
+    assert len(counts) == 2 * 3 * 2
+    assert all(abs(count - 1000) < 130 for count in counts.values())  # Over four sigma.
+
+
+def test_mirror_without_a_crop_leaves_the_input_alone():
+    images = np.repeat(IMAGES[:1], 20, axis=0)
+    out = caffedb.Transform(train=True, mirror=True)(images, rng=1)
+    assert {x.astype("u1").tobytes() for x in out} == {
+        IMAGES[0].tobytes(),
+        IMAGES[0, ..., ::-1].tobytes(),
+    }
+    assert (images == IMAGES[0]).all()
+
+
+@pytest.mark.parametrize(
+    ("mean", "shape"),
+    [(np.zeros((3, 4, 4)), "3x4x4"), ([1, 2], "2x1x1"), (np.zeros((6, 7)), "1x6x7")],
+)
+def test_a_mean_that_does_not_fit_names_both_shapes(mean, shape):
+    with pytest.raises(caffedb.DataError, match=f"mean is {shape}, but the image is 3x6x7"):
+        caffedb.Transform(train=False, mean=mean, crop_size=4)(IMAGES)
+
+
+@pytest.mark.parametrize(
+    "options", [{"scale": 1, "std": 1}, {"std": 0}, {"crop_size": -1}, {"scale": np.inf}]
+)
+def test_wrong_options(options):
+    with pytest.raises(caffedb.UsageError):
+        caffedb.Transform(train=True, **options)
