@@ -1,5 +1,6 @@
 """Checks of the images and labels that users hand over. Nothing is converted quietly."""
 
+import math
 import mmap
 import operator
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from caffedb._files import map_file
-from caffedb._messages import located, shape_text
+from caffedb._messages import located, shape_text, warn
 from caffedb._wire import Shape, check_record_shape
 from caffedb.errors import DataError
 
@@ -48,6 +49,11 @@ def as_nchw(images: ArrayLike) -> Array:
         raise DataError(
             f"images must be NCHW or NHW, but these are {shape_text(array.shape)}; "
             "flattened images need a reshape, such as images.reshape(-1, 28, 28)"
+        )
+    if array.ndim == 3 and array.shape[2] in (3, 4) and min(array.shape[:2]) > 4:
+        warn(
+            f"{shape_text(array.shape)} looks like one HWC image, but is taken as {len(array)} "
+            "gray ones; if that is meant, pass images[:, None]"
         )
     array = array[:, None] if array.ndim == 3 else array
     check_record_shape(array.shape[1:], is_float=array.dtype != np.uint8)
@@ -162,13 +168,19 @@ def read_npy_header(stream: Any) -> tuple[Shape, bool, np.dtype[Any]]:
         shape, is_fortran, dtype = read(stream)
     except Exception as error:  # NumPy's parser raises half a dozen kinds.
         raise DataError(f"this is not a sound .npy array ({error}); save it again") from None
-    if dtype.kind not in "biufUS" or not dtype.itemsize or min(shape, default=0) < 0:
-        raise DataError(f"the array holds {dtype.name}, not plain numbers; save it as numbers")
+    if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**56 or len(shape) > 32:
+        raise DataError("the array's header is damaged; save it again")
     return shape, is_fortran, dtype
+
+
+def check_plain_numbers(dtype: np.dtype[Any]) -> None:
+    if dtype.kind not in "biuf":
+        raise DataError(f"the array holds {dtype.name}, not plain numbers; save it as numbers")
 
 
 def view_npy(buffer: mmap.mmap) -> Array:
     shape, is_fortran, dtype = read_npy_header(buffer)
+    check_plain_numbers(dtype)
     try:
         return np.ndarray(shape, dtype, buffer, buffer.tell(), order="F" if is_fortran else "C")
     except (TypeError, ValueError, OverflowError):

@@ -128,6 +128,8 @@ def check_file_target(target: Path, *, overwrite: bool) -> None:
     with writing(target):
         if target.exists() and not target.is_file():
             raise ExistsError(f"{target} is a folder or a device; give the name of a file")
+        if target.exists() and target.suffix == ".mdb":
+            raise ExistsError(f"{target} is a database's file; choose another name")
         if target.exists() and not overwrite:
             raise ExistsError(already_exists(target))
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from caffedb._arrays import Array, as_chw, as_label, as_labels, as_nchw, doubts_about
 from caffedb._files import StrPath
-from caffedb._image.header import read_header
+from caffedb._image.codec import check_encoded
 from caffedb._messages import located, quoted, warn
 from caffedb._options import CHANNEL_ORDERS, check_choice, check_class_names, check_key
 from caffedb._rows import encode_block
@@ -91,7 +91,7 @@ class Writer:
             raise UsageError(f'{self._path}: encoded records decode to BGR, so it cannot be "rgb"')
         with located(self._next_record(key)):
             content = bytes(memoryview(data))
-            read_header(content)
+            check_encoded(content)
             value = encoded_value(content, as_label(label))
         self._add(self._new_keys(None if key is None else [key], 1), [value])
 

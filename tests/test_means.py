@@ -61,6 +61,8 @@ def test_mean_command_keeps_what_exists(cli):
     cli.refuses("mean", "db", "db/mean.binaryproto", saying=["--overwrite"])
     cli("mean", "db", "db/mean.binaryproto", "--overwrite")
     cli.refuses("mean", "db", "db/data.mdb", "--overwrite", saying=["overwrite the input"])
+    write_images("other", [MEAN], [0])
+    cli.refuses("mean", "db", "other/data.mdb", "--overwrite", saying=["a database's file"])
     cli.refuses("mean", "db", "db/caffedb.json", saying=["overwrite the input"])
 
 

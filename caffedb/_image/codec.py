@@ -1,16 +1,29 @@
 """Decoding and encoding. Pixels here are OpenCV's: HW, or HWC in BGR order."""
 
+import os
+from functools import cache
+from typing import Any
+
 import numpy as np
 
 from caffedb._arrays import Array
 from caffedb._extras import require
-from caffedb._image.header import format_of
+from caffedb._image.header import CAFFE_FORMATS, format_of, read_header
 from caffedb.errors import DataError
+
+
+@cache
+def opencv() -> Any:
+    cv2 = require("cv2")
+    if "OPENCV_LOG_LEVEL" not in os.environ:
+        # It would print its own complaint, without the file's name, before each of our errors.
+        getattr(cv2.utils, "logging", cv2).setLogLevel(0)
+    return cv2
 
 
 def decode(data: bytes, mode: str) -> Array:
     """At the file's own depth. "color" and "gray" apply EXIF rotation and drop alpha."""
-    cv2 = require("cv2")
+    cv2 = opencv()
     flags = {
         "native": cv2.IMREAD_UNCHANGED,
         "color": cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH,
@@ -43,8 +56,17 @@ def decode_record(data: bytes, mode: str) -> Array:
     return to_chw(pixels)
 
 
+def check_encoded(data: bytes) -> None:
+    """Raise unless this is a whole image that Caffe can decode. JPEG and PNG need no OpenCV."""
+    kind = read_header(data).format
+    if kind not in CAFFE_FORMATS:
+        raise DataError(f"Caffe cannot decode {kind}; convert the image to PNG or JPEG")
+    if kind not in ("JPEG", "PNG"):
+        decode(data, "native")
+
+
 def encode(pixels: Array, suffix: str, quality: int = 95) -> bytes:
-    cv2 = require("cv2")
+    cv2 = opencv()
     settings = [cv2.IMWRITE_JPEG_QUALITY, quality] if suffix == ".jpg" else []
     try:
         encoded, data = cv2.imencode(suffix, pixels, settings)

@@ -4,6 +4,7 @@ import io
 import re
 from dataclasses import dataclass
 from importlib import import_module
+from typing import Any
 
 from caffedb._files import refuse_impostor
 from caffedb.errors import DataError
@@ -20,6 +21,7 @@ _FORMATS = {
     "JPEG 2000": (rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51", "Jpeg2K"),
     "AVIF": (rb"....ftypavi[fs]", "Avif"),
 }
+CAFFE_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WebP", "PNM")
 
 
 @dataclass(frozen=True)
@@ -43,17 +45,46 @@ def read_header(data: bytes) -> Header:
     if kind is None:
         refuse_impostor(data[:256])
         raise DataError(f"this is not an image that can be read (it starts with {data[:12]!r})")
-    name = _FORMATS[kind][1]
     stream = io.BytesIO(data)
     try:
-        # Not Image.open, whose limit on pixels is a global that the user may rely on.
-        image = getattr(import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")(stream)
+        image = _open(kind, stream)
         header = Header(kind, image.height, image.width, image.mode)
         if kind == "PNG":
             image.verify()
     except Exception as error:  # Pillow's parsers raise many kinds.
+        if kind == "TIFF" and "pixel mode" in str(error):
+            return _tiff_header(data)
         raise DataError(f"the {kind} file is cut short, damaged or unusual ({error})") from None
     # Some builds of OpenCV give a cut JPEG a gray tail. The stream stands at the first scan.
     if kind == "JPEG" and data.find(b"\xff\xd9", stream.tell()) < 0:
         raise DataError("the JPEG file is cut short")
     return header
+
+
+def without_alpha(tiff: bytes) -> bytes:
+    """The TIFF as a PNG with its alpha dropped. OpenCV would blend it onto black."""
+    from PIL import ImageOps
+
+    png = io.BytesIO()
+    try:
+        image: Any = ImageOps.exif_transpose(_open("TIFF", io.BytesIO(tiff)))
+        image.convert("RGB").save(png, "PNG", compress_level=0)
+    except Exception as error:
+        raise DataError(f"the TIFF file is cut short, damaged or unusual ({error})") from None
+    return png.getvalue()
+
+
+def _open(kind: str, stream: io.BytesIO) -> Any:
+    # Not Image.open, whose limit on pixels is a global that the user may rely on.
+    name = _FORMATS[kind][1]
+    return getattr(import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")(stream)
+
+
+def _tiff_header(data: bytes) -> Header:
+    """For pixels that only OpenCV knows, such as three floats."""
+    from PIL.TiffImagePlugin import IMAGELENGTH, IMAGEWIDTH, ImageFileDirectory_v2
+
+    tags, stream = ImageFileDirectory_v2(data[: 16 if data[2] == 43 else 8]), io.BytesIO(data)
+    stream.seek(tags.next)
+    tags.load(stream)
+    return Header("TIFF", tags[IMAGELENGTH], tags[IMAGEWIDTH], "")

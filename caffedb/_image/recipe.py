@@ -5,16 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from caffedb._arrays import Array
-from caffedb._extras import require
 from caffedb._image import codec
-from caffedb._image.header import Header, read_header
+from caffedb._image.header import CAFFE_FORMATS, Header, read_header, without_alpha
 from caffedb._options import MAX_PIXELS, check_choice, check_whole
 from caffedb._wire import Shape, check_record_shape
 from caffedb.errors import DataError, UsageError
 
-# For each way to encode, the formats whose files may be stored as they are. Caffe reads them all.
+# For each way to encode, the formats whose files may be stored as they are.
 _KEPT_FORMATS = {
-    "keep": ("JPEG", "PNG", "BMP", "TIFF", "WebP", "PNM"),
+    "keep": CAFFE_FORMATS,
     "jpg": ("JPEG",),
     "png": ("PNG",),
 }
@@ -65,7 +64,10 @@ class Recipe:
                 f"the image is {header.width:,} wide and {header.height:,} high, above the limit "
                 f"of {self.max_pixels:,} pixels; if that is meant, raise --max-pixels"
             )
-        pixels = codec.decode(data, "gray" if self.gray else "color")
+        mode = "gray" if self.gray else "color"
+        pixels = codec.decode(data, mode)
+        if header.format == "TIFF" and header.mode in ("RGBA", "LA") and pixels.dtype == np.uint8:
+            pixels = codec.decode(without_alpha(data), mode)
         lost_depth = pixels.dtype != np.uint8 and not self.as_float
         if self.as_float:
             pixels = pixels.astype(np.float32)
@@ -106,7 +108,7 @@ class Recipe:
     def _resized(self, pixels: Array) -> Array:
         assert self.height is not None
         assert self.width is not None
-        resize, target = require("cv2").resize, (self.height, self.width)
+        resize, target = codec.opencv().resize, (self.height, self.width)
         if self.resize_mode == "crop":
             pixels = _centre(pixels, _largest_within(pixels.shape[:2], like=target))
         size = (

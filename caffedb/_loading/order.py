@@ -92,5 +92,5 @@ def _mix(words: Array) -> Array:
     """SplitMix64's output function, which lets any slot's numbers be made without the others."""
     words = (words ^ words >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     words = (words ^ words >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    words ^= words >> np.uint64(31)
-    return words
+    mixed: Array = words ^ words >> np.uint64(31)
+    return mixed

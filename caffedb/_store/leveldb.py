@@ -4,12 +4,13 @@ import errno
 import os
 import re
 import shutil
+import struct
 import tempfile
 import weakref
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from caffedb._extras import require
 from caffedb._files import reading, scratch_space
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from caffedb._store.lmdb_reader import LmdbFile
 
 _IMPORT_BYTES = 8 << 20
+_LOG_BLOCK, _LOG_HEADER = 1 << 15, struct.Struct("<4xHB")
+_FULL, _FIRST, _MIDDLE = 1, 2, 3  # Which piece of a write an entry of the log is.
 
 
 class LevelDbWriter:
@@ -99,6 +102,20 @@ def _copy(directory: Path, copy: Path) -> None:
             copy.mkdir(exist_ok=True)
             with (copy / file.name).open("wb") as duplicate:
                 shutil.copyfileobj(original, duplicate)
+            if file.suffix == ".log" and not _is_whole_log(original):
+                raise DataError(f"{file}: the LevelDB's log is cut short; copy or build it again")
+
+
+def _is_whole_log(log: BinaryIO) -> bool:
+    """LevelDB takes a cut log for a crash, and drops its last write without a word."""
+    size = log.seek(0, os.SEEK_END)
+    log.seek(max(0, size - 1) // _LOG_BLOCK * _LOG_BLOCK)
+    block, offset, kind = log.read(), 0, _FULL
+    while offset + _LOG_HEADER.size <= len(block):
+        length, kind = _LOG_HEADER.unpack_from(block, offset)
+        offset += _LOG_HEADER.size + length
+    is_padded = offset < len(block) == _LOG_BLOCK
+    return (offset == len(block) or is_padded) and kind not in (_FIRST, _MIDDLE)
 
 
 def _pour(items: Iterator[tuple[bytes, bytes]], writer: LmdbWriter, directory: Path) -> None:

@@ -116,7 +116,7 @@ def _open_part(path: Path, directory: Path) -> Part:
     if sidecar is not None and sidecar.count != part.file.count:
         fault = (
             f"{path}: {SIDECAR_NAME} counts {sidecar.count:,} records, "
-            f"but the database has {part.file.count:,}"
+            f"but the database has {part.file.count:,}, so some were lost or added"
         )
         return replace(part, sidecar_fault=fault)
     return replace(part, sidecar=sidecar)

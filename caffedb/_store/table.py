@@ -60,7 +60,7 @@ class Table:
     def warn_of_oddities(self) -> None:
         for part in self.parts:
             if part.sidecar_fault:
-                warn(f"{part.sidecar_fault}; its class names and channel order are not used")
+                warn(f"{part.sidecar_fault}; going on without that file")
             if keys := part.file.bookkeeping_keys:
                 warn(
                     f"{part.path}: passing over {some_of([quoted(key) for key in keys])}: not "

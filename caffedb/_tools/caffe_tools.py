@@ -2,14 +2,15 @@
 
 from pathlib import Path
 
+from caffedb._store.directory import holds_database
 from caffedb.builder._job import Job
-from caffedb.errors import NotFoundError, UsageError
+from caffedb.errors import ExistsError, NotFoundError, UsageError
 
 
 def convert_mnist_data(images: str, labels: str, db: str, *, backend: str) -> list[Job]:
     from caffedb.sources._mnist import mnist
 
-    return [Job(mnist(images, labels=labels), Path(db), backend=backend)]
+    return [Job(mnist(images, labels=labels), _new(db), backend=backend)]
 
 
 def convert_cifar_data(in_dir: str, out_dir: str, backend: str) -> list[Job]:
@@ -21,7 +22,7 @@ def convert_cifar_data(in_dir: str, out_dir: str, backend: str) -> list[Job]:
     return [
         Job(
             open_cifar(Path(in_dir), split, coarse=False, on_missing=refuse),
-            Path(out_dir, f"cifar10_{split}_{backend}"),
+            _new(out_dir, f"cifar10_{split}_{backend}"),
             backend=backend,
         )
         for split in ("train", "test")
@@ -53,4 +54,10 @@ def convert_imageset(
     if encode_type and encode not in ("jpg", "png"):
         raise UsageError(f"--encode_type must be jpg or png, not {encode_type!r}")
     source = image_list(root, list_file, height=height, width=width, gray=gray, encode=encode)
-    return [Job(source, Path(db), shuffle=shuffle, backend=backend, check_size=check_size)]
+    return [Job(source, _new(db), shuffle=shuffle, backend=backend, check_size=check_size)]
+
+
+def _new(*names: str) -> Path:
+    if holds_database(path := Path(*names)):  # These tools have no --overwrite to suggest.
+        raise ExistsError(f"{path} already exists; remove it first")
+    return path

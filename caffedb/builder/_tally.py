@@ -41,7 +41,7 @@ class Tally:
         if shape == first:
             return
         finding = f"{place} is {shape_text(shape)}, but {first_place} is {shape_text(first)}"
-        remedy = "resize with --height and --width (and --resize-mode)"
+        remedy = "`caffedb build images` resizes with --height and --width (and --resize-mode)"
         if self._job.mean_out:
             raise DataError(f"{finding}, and a mean needs one shape; {remedy}")
         if self._job.check_size:

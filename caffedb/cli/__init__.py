@@ -37,5 +37,4 @@ def caffedb() -> None:
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     # Nothing here multiplies matrices, and starting BLAS's threads delays every command.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # Our own errors name the file.
     raise SystemExit(run_reporting(caffedb, arguments))

@@ -62,7 +62,13 @@ def info(path: Path, as_json: bool) -> None:
 
 @click.command()
 @click.argument("path", type=PATH)
-@click.option("-o", "--output", type=PATH, default="grid.png", help="The picture [grid.png].")
+@click.option(
+    "-o",
+    "--output",
+    type=PATH,
+    default="grid.png",
+    help="The picture to write or replace [grid.png].",
+)
 @click.option("--limit", type=POSITIVE, default=40, metavar="N", help="How many records [40].")
 @_parameters.channel_order
 def show(path: Path, output: Path, limit: int, channel_order: str | None) -> None:

@@ -100,8 +100,11 @@ def _choose_labels(path: Path, key: str | None, images_key: str | None, count: i
         return None
     # x_train goes with y_train, and train_images with train_labels.
     stem = _without(r"x|images?|imgs?|data", images_key or "")
-    paired = [name for name in others if _without(r"y|labels?|targets?", name) == stem]
-    fitting = paired or [name for name in others if shapes[name] in ((count,), (count, 1))]
+    stems = {name: _without(r"y|labels?|targets?", name) for name in others}
+    if named := [name for name in others if "*" in stems[name]]:
+        fitting = [name for name in named if stems[name] in (stem, "*") or "*" not in stem]
+    else:
+        fitting = [name for name in others if shapes[name] in ((count,), (count, 1))]
     return _choose(path, shapes, "labels", fitting if key is None else [key])
 
 
@@ -114,5 +117,5 @@ def _choose(path: Path, shapes: dict[str, Shape], role: str, candidates: list[st
         return candidates[0]
     held = some_of([f"{quoted(name)} ({shape_text(shape)})" for name, shape in shapes.items()], 12)
     raise DataError(
-        f"{path} holds {held or 'no arrays of numbers'}; say which are the {role} with --{role}-key"
+        f"{path} holds {held or 'no arrays'}; say which are the {role} with --{role}-key"
     )

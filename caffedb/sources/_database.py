@@ -20,7 +20,7 @@ def database(path: Database) -> Source:
     """The records of a database, of several, or of a Reader or its slice, without decoding.
 
     Keys are kept. If the build shuffles or there are several databases, they are numbered
-    afresh, and each keeps the file name or other text that it had.
+    afresh, and each keeps the file name that followed its number.
     """
     return DatabaseSource(table_of(path))
 

@@ -12,7 +12,7 @@ from caffedb._messages import located
 from caffedb._options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_class_names
 from caffedb._rows import encode_block
 from caffedb._wire import Shape
-from caffedb.errors import DataError
+from caffedb.errors import DataError, UsageError
 from caffedb.sources._source import About, Block, Positions, Source, block_size_for
 
 _IMAGE_KEYS = ("image", "img", "pixel_values")
@@ -51,6 +51,8 @@ def dataset(
         if _is_picture(image):
             gray = _is_gray(image) if is_guess else gray
             channel_order = None if gray else channel_order or "bgr"
+        elif gray:
+            raise UsageError("gray is for PIL images; arrays and tensors are stored as they are")
         reading = _Reading(keys, layout, bool(gray), is_guess, channel_order)
         size = reading.pair(first)[0].nbytes
     about = About(
@@ -74,9 +76,12 @@ class _Reading:
     channel_order: str | None
 
     def pair(self, item: Any) -> tuple[Array, int]:
-        image, label = (_from_tensor(item[key]) for key in self.keys)
-        if _is_picture(image):
-            return as_chw(self._from_picture(image)), as_label(label)
+        try:
+            image, label = (_from_tensor(item[key]) for key in self.keys)
+            if _is_picture(image):
+                return as_chw(self._from_picture(image)), as_label(label)
+        except (LookupError, TypeError, OSError) as error:
+            raise DataError(f"it does not give an image and a label ({error!r})") from error
         array = as_numbers(image, "an image")
         array = channels_first(array, self.layout) if array.ndim == 3 else array
         return as_chw(array), as_label(label)

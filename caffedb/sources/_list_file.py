@@ -89,7 +89,7 @@ class _Labels:
     def settle(self, classes: tuple[str, ...] | None) -> None:
         listing = self._listing
         listing.class_names = classes
-        if self._words:
+        if self._words or (classes and self._are_names(classes)):
             self._number_words(classes)
         elif classes and self._width == 1:
             for position, label in enumerate(listing.labels):
@@ -99,13 +99,22 @@ class _Labels:
                         f"{len(classes)} of --classes, which count from 0"
                     )
 
+    def _are_names(self, classes: tuple[str, ...]) -> bool:
+        """Whether numbers are names, as those of class subfolders are, rather than labels."""
+        names = {f"{label:.15g}": label for label in set(self._listing.labels)}
+        if self._width != 1 or not names.keys() <= set(classes):
+            return False
+        if any(classes.index(name) != label for name, label in names.items()):
+            warn(f"{self._listing.list_file}: the labels are names in --classes, numbered by it")
+        return True
+
     def _number_words(self, classes: tuple[str, ...] | None) -> None:
         listing, words = self._listing, list(self._words)
         lines = dict(self._word_lines)
         for position, label in enumerate(listing.labels):
             if not self._is_word[position]:
                 # Among words, a number is a class name too if --classes says so: "a", "b", "1".
-                name = f"{label:g}"
+                name = f"{label:.15g}"
                 if not classes or name not in classes:
                     raise DataError(
                         f"{listing.list_file}, line {lines[words[0]]} has the word "
@@ -126,7 +135,7 @@ def _missing_message(listing: Listing, missing: "array[int]") -> str:
         lines.append(f"and {len(missing) - _MOST_NAMED:,} more")
     remedy = "mend the list, or go on without them with --skip-bad"
     if len(missing) == len(listing):
-        remedy = f"check that {listing.root} is the folder that the paths start from"
+        remedy = f"check that {listing.root} is where the paths start, and that they come first"
     elif missing[0] == 0 and not IMAGE_SUFFIX.search(listing.path(0)):
         remedy = f"if line {listing.line(0)} is a title, start it with #; otherwise {remedy}"
     count = f"{len(missing):,} of {counted(len(listing), 'file')}"

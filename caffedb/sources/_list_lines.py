@@ -75,16 +75,18 @@ def _places(name: str) -> Iterator[str]:
 def parse_labels(rest: str) -> list[float] | str:
     """The numbers, or the class name, that follow a path."""
     gap = _SEPARATOR.match(rest)
-    text = re.split(r"\s#\s", rest)[0][gap.end() if gap else 0 :].rstrip(" \t,;")
+    text = re.split(r"\s#\s|(?<=\d)\s+#", rest)[0][gap.end() if gap else 0 :].rstrip(" \t,;")
     if not gap or not text:
         raise DataError("there is no label after the path; write the path first, then its label")
+    if vector := re.fullmatch(r'"?[\[(]([-+\d.eE\s,]+)[\])]"?', text):  # As pandas saves lists.
+        text, gap = vector[1].replace(",", " ").strip() or text, _SEPARATOR.match(" ") or gap
     if is_number(text):
         return [float(text)]
     delimiter = next((mark for mark in ";,\t" if mark in gap[0]), " ")
     fields = _fields(text, delimiter)
     tokens = [token for field in fields for token in _tokens(field, delimiter)]
     if tokens and all(map(is_number, tokens)):
-        if "" in fields or gap[0].count(",") + gap[0].count(";") > 1:
+        if "" in fields or (len(fields) > 1 and gap[0].count(delimiter) > 1):
             raise DataError("a label is empty; fill it in")
         return [float(token) for token in tokens]
     is_quoted = text[0] == text[-1] and text[0] in "\"'"
@@ -97,6 +99,8 @@ def parse_labels(rest: str) -> list[float] | str:
             f"the labels {quoted(text[:60])} are neither all numbers nor one class name; "
             "remove the extra columns, or quote the name"
         )
+    if re.fullmatch(r"(?i)[-+\u2212]?(nan|inf|infinity|[\d.]+)", fields[0]):
+        raise DataError(f"the label {quoted(fields[0])} is not a plain, finite number")
     return fields[0]
 
 
@@ -108,8 +112,7 @@ def _fields(text: str, delimiter: str) -> list[str]:
         fields = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
     except csv.Error as error:
         raise DataError(f"the labels cannot be read ({error})") from None
-    fields = [re.sub(r"\A'(.*)'\Z", r"\1", field.strip()) for field in fields]
-    return [field for field in fields if field or delimiter != "\t"]
+    return [re.sub(r"\A'(.*)'\Z", r"\1", field.strip()) for field in fields]
 
 
 def _tokens(field: str, delimiter: str) -> list[str]:

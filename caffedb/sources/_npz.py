@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from caffedb._arrays import Array, read_npy_header
+from caffedb._arrays import Array, check_plain_numbers, read_npy_header
 from caffedb._files import reading
 from caffedb._messages import located, quoted, shape_text
 from caffedb._wire import Shape
@@ -30,24 +30,21 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
 
 
 def npz_shapes(path: Path) -> dict[str, Shape]:
-    """The shape of each array of numbers, by its key."""
+    """The shape of each array, by its key."""
     shapes = {}
     with _opened(path) as archive:
         for name in archive.namelist():
-            with archive.open(name) as member:
-                try:
-                    shape, _, dtype = read_npy_header(member)
-                except DataError:
-                    continue  # Such as a pickled object, which is never loaded.
-            if dtype.kind in "biuf":
-                shapes[name.removesuffix(".npy")] = shape
+            if name.endswith(".npy"):
+                with archive.open(name) as member, located(quoted(name)):
+                    shapes[name.removesuffix(".npy")] = read_npy_header(member)[0]
     return shapes
 
 
 def map_npz_array(path: Path, key: str) -> Array:
     with _opened(path) as archive:
-        with archive.open(key if key in archive.namelist() else f"{key}.npy") as member:
+        with archive.open(f"{key}.npy") as member, located(quoted(key)):
             shape, is_fortran, dtype = read_npy_header(member)
+            check_plain_numbers(dtype)
             size = math.prod(shape) * dtype.itemsize
             content = unpack(member, size + 1)  # The byte too many reaches the checksum.
         if len(content) != size:

@@ -35,24 +35,26 @@ def numbered_lines(path: Path, encoding: str | None = None) -> Iterator[tuple[in
 def stream_lines(
     file: BinaryIO, head: bytes, name: str, encoding: str | None = None
 ) -> Iterator[tuple[int, str]]:
-    number = 0
     try:
         if head:
             refuse_impostor(head)
-        text = io.TextIOWrapper(file, _encoding(head, encoding), errors="surrogateescape")
-        while line := text.readline(MAX_LINE_CHARACTERS + 1):
-            number += 1
-            if len(line.rstrip("\n")) > MAX_LINE_CHARACTERS:
-                raise DataError(f"line {number} is longer than {MAX_LINE_CHARACTERS:,} characters")
-            if "\0" in line:
-                raise DataError(f"line {number} has a zero byte, so this is not a text file")
-            # Joining files leaves a mark at the start of each; DOS ends a file with Ctrl-Z.
-            if line := line.strip("\ufeff\x1a").strip():
-                yield number, line
+        with io.TextIOWrapper(file, _encoding(head, encoding), errors="surrogateescape") as text:
+            yield from _checked_lines(text)
     except UnicodeError as error:
         raise DataError(f"{name}: the text is cut or damaged ({error}); save it as UTF-8") from None
     except DataError as error:
         raise DataError(f"{name}: {error}") from None
+
+
+def _checked_lines(text: io.TextIOWrapper) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
+        if len(line.rstrip("\n")) > MAX_LINE_CHARACTERS:
+            raise DataError(f"line {number} is longer than {MAX_LINE_CHARACTERS:,} characters")
+        if "\0" in line:
+            raise DataError(f"line {number} has a zero byte, so this is not a text file")
+        # Joining files leaves a mark at the start of each; DOS ends a file with Ctrl-Z.
+        if content := line.strip("\ufeff\x1a").strip():
+            yield number, content
 
 
 def is_misdecoded(text: str) -> bool:

@@ -111,3 +111,15 @@ def test_a_dataset_of_dicts():
     assert caffedb.Reader("db").class_names == ["x", "y"]
     with pytest.raises(caffedb.DataError, match="labels_key"):
         caffedb.sources.dataset([{"image": IMAGES[0], "kind": 1}])
+
+
+def test_labels_are_never_taken_from_another_array(cli):
+    np.savez("x.npz", images=IMAGES, ids=np.arange(6), labels=np.array(list("ababab")))
+    cli.refuses("build", "arrays", "x.npz", "db", saying=["'labels'", "not plain numbers"])
+    np.savez("x.npz", x_train=IMAGES, y_train=LABELS, x_test=IMAGES)
+    cli.refuses("build", "arrays", "x.npz", "db", "--images-key", "x_test", saying=["--labels-key"])
+
+
+def test_one_hwc_image_is_not_quietly_a_batch():
+    with pytest.warns(caffedb.DataWarning, match="one HWC image"):
+        caffedb.sources.arrays(photo(), np.zeros(24))

@@ -5,6 +5,7 @@ import sys
 import zlib
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -98,6 +99,7 @@ KINDS = {
         np.array(PALETTE.convert("RGB")),
         0,
     ),
+    "alpha tiff": (lambda: save_image("root/c/x.tif", np.dstack([RGB, GRAY])), RGB, 0),
     "gif": (lambda: save_image("root/c/x.gif", PALETTE), np.array(PALETTE.convert("RGB")), 0),
     "cmyk": (
         lambda: save_image("root/c/x.jpg", Image.fromarray(RGB).convert("CMYK"), quality=98),
@@ -300,7 +302,7 @@ def test_encoded_records_are_decoded_everywhere(cli):
     with caffedb.Writer("db") as out:
         out.write_encoded(save_image("a.png", RGB).read_bytes(), label=3)
         out.write_encoded(save_image("b.jpg", GRAY).read_bytes(), label=300, key="gray")
-        for content in (cut("jpg"), b"junk"):
+        for content in (cut("jpg"), cut("bmp"), save_image("x.gif", RGB).read_bytes(), b"junk"):
             with pytest.raises(caffedb.DataError, match="record 2"):
                 out.write_encoded(content)
     assert [record.image.shape for record in caffedb.Reader("db")] == [(3, 24, 32), (1, 24, 32)]
@@ -325,3 +327,10 @@ def test_a_missing_extra_is_one_line():
     )
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert "pip install opencv-python-headless" in done.stderr
+
+
+def test_a_colour_float_tiff(cli):
+    Path("root/c").mkdir(parents=True)
+    cv2.imwrite("root/c/x.tif", RGB / np.float32(7))
+    cli(*FOLDERS, "db", "--float")
+    assert_same(caffedb.Reader("db")[0].image, RGB.transpose(2, 0, 1) / np.float32(7))

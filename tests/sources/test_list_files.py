@@ -60,6 +60,7 @@ FORMS = {
     "header": "filename label\n" + listed(),
     "title and header": "Training images, exported 2024-01-05\n\nfile,class\n" + listed("{},{}"),
     "comments": "# version 2\n#a/0.png 1\n" + listed("{} {}  # checked 1\n# gone.png 4"),
+    "tight comments": listed("{},{} #cat"),
     "backslashes": listed().replace("/", "\\"),
     "leading slash": listed("/{} {}"),
     "leading dot": listed("./{} {}"),
@@ -158,6 +159,9 @@ FAULTS = {
     "words among numbers": (listed(labels=[1, "cat", 2]), ["line 2", "'cat'", "line 1"]),
     "word beside a number": (listed("{} {} cat"), ["line 1", "neither all numbers"]),
     "uneven": (listed(labels=["1 2", "1 2", "1"]), ["line 3", "1 label, but line 1 has 2"]),
+    "empty cell between tabs": (listed("{}\t1\t\t{}"), ["line 1", "empty"]),
+    "not finite": (listed("{} nan"), ["line 1", "finite"]),
+    "bracketed": (listed('{},"[{}, 1]"'), ["line 1", "several labels"]),
     "empty cell": (listed("{},1,,{}"), ["line 1", "empty"]),
     "comma": (listed("{} {},5"), ["line 1", "one number or two"]),
     "fraction": (listed(labels=[1, 2.7, 3]), ["line 2", "2.7", "--labels-out"]),
@@ -198,3 +202,10 @@ def test_under_an_ascii_locale():
     environment = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     subprocess.run([sys.executable, "-m", "caffedb", *LISTED, "db"], env=environment, check=True)
     assert assert_built().keys()[2].decode() == "00000002_café/猫.png"
+
+
+def test_classes_that_are_numbers_mean_what_they_do_for_folders(cli):
+    write_list(listed(labels=[1, 10, 2]))
+    Path("classes").write_text("1\n2\n10\n")
+    assert "numbered by it" in cli(*LISTED, "db", "--classes", "classes").err
+    assert_built([0, 2, 1])

@@ -41,3 +41,11 @@ def test_damage_is_reported(cli):
     content[len(content) // 2] ^= 1
     table.write_bytes(content)
     cli.refuses("info", "db", saying=["db: the LevelDB is damaged"])
+
+
+@pytest.mark.usefixtures("digits")
+@pytest.mark.parametrize("size", [300_000, 1 << 16])
+def test_a_cut_log_is_reported(cli, size):
+    os.remove("db/caffedb.json")
+    os.truncate(max(Path("db").glob("*.log")), size)
+    cli.refuses("copy", "db", "out", saying=["log is cut short"])
