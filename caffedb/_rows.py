@@ -71,9 +71,11 @@ def at_every_byte(buffer: bytes | mmap.mmap, dtype: str) -> Array:
 def encode_block(images: Array, labels: Iterable[int]) -> list[bytes]:
     """Serialised Datums for NCHW images whose values and labels have been checked."""
     is_float = images.dtype != np.uint8
+    rows: Array
     if is_float:
-        rows = np.empty(images.shape, _TAGGED_FLOAT)
-        rows["tag"] = _wire.FLOAT_TAG
+        # Filling every byte with the tag is quicker than filling every fifth.
+        rows = np.full(images.size * 5, _wire.FLOAT_TAG, np.uint8).view(_TAGGED_FLOAT)
+        rows = rows.reshape(images.shape)
         rows["value"] = images
     else:
         rows = np.ascontiguousarray(images)

@@ -11,7 +11,7 @@ from caffedb._options import Progress
 from caffedb._parallel import ordered_map, usable_cores
 from caffedb._staging import check_file_target, check_spares_inputs
 from caffedb._store.table import Table
-from caffedb._sums import EXACT_ROWS, Sums
+from caffedb._sums import Sums
 from caffedb.blob import save_mean
 from caffedb.errors import DataError
 from caffedb.reader import Database, table_of
@@ -36,21 +36,26 @@ def compute_mean(database: Database, *, progress: Progress | None = None) -> Arr
 
 def channel_stats(database: Database, *, progress: Progress | None = None) -> ChannelStats:
     """Each channel's mean and standard deviation, in float64. Sizes may vary."""
-    return _stats(sum_table(table_of(database), image=False, moments=True, progress=progress))
+    return stats_of(sum_table(table_of(database), image=False, moments=True, progress=progress))
 
 
 def summarise(
-    database: Database, mean_out: Path | None, *, overwrite: bool, progress: Progress | None
-) -> ChannelStats:
-    """`channel_stats`, and in the same pass the mean file if one is named."""
+    database: Database,
+    mean_out: Path | None,
+    *,
+    overwrite: bool,
+    moments: bool,
+    progress: Progress | None,
+) -> Sums:
+    """One pass for the moments, if they are wanted, and for the mean file, if one is named."""
     table = table_of(database)
     if mean_out is not None:
         check_spares_inputs(mean_out, table.files)
         check_file_target(mean_out, overwrite=overwrite)
-    sums = sum_table(table, image=mean_out is not None, moments=True, progress=progress)
+    sums = sum_table(table, image=bool(mean_out) or not moments, moments=moments, progress=progress)
     if mean_out is not None:
         save_mean(mean_out, sums.mean(), overwrite=overwrite)
-    return _stats(sums)
+    return sums
 
 
 def sum_table(
@@ -61,7 +66,7 @@ def sum_table(
 
     def sum_chunk(positions: Indices) -> Sums:
         sums = Sums(image=image, moments=moments)
-        for images, _ in table.blocks(positions, EXACT_ROWS if table.layout else 1):
+        for images, _ in table.blocks(positions, 1 if table.is_encoded else len(positions)):
             sums.add(images, lambda row: table.place(positions[row]))
         return sums
 
@@ -75,6 +80,6 @@ def sum_table(
     return total
 
 
-def _stats(sums: Sums) -> ChannelStats:
+def stats_of(sums: Sums) -> ChannelStats:
     assert sums.moments is not None
     return ChannelStats(sums.moments.mean, np.sqrt(sums.moments.squares / sums.moments.count))

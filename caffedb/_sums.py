@@ -11,7 +11,7 @@ from caffedb._wire import Shape
 from caffedb.errors import DataError
 
 # The sum of this many bytes fits in uint16, and that of their squares is exact in float32.
-EXACT_ROWS = 256
+_EXACT_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -50,13 +50,11 @@ class Sums:
 
     def add(self, images: Array | list[Array], name: Callable[[int], str]) -> None:
         """Add NCHW images or a list of CHW ones. `name(i)` names these sums' image `i`."""
-        step = 1 if isinstance(images, list) else EXACT_ROWS
-        for first in range(0, len(images), step):
-            rows = images[first][None] if isinstance(images, list) else images[first : first + step]
+        for rows in [image[None] for image in images] if isinstance(images, list) else [images]:
             if self._first is None or self._first[0] != rows.shape[1:]:
                 self._admit(rows.shape[1:], name(self.count))
             if rows.dtype == np.uint8:
-                total = np.add.reduce(rows, dtype=np.uint16)
+                total = _sum_bytes(rows)
             elif np.isfinite(rows).all():
                 total = np.add.reduce(rows, dtype=np.float64)
             else:
@@ -102,6 +100,24 @@ def _moments(rows: Array, total: Array) -> Moments:
     if rows.dtype != np.uint8:
         deviations = rows.reshape(len(rows), channels, -1) - mean[:, None]
         return Moments(count, mean, np.einsum("ncp,ncp->c", deviations, deviations))
-    flat = rows.reshape(len(rows), -1).astype(np.float32)
-    squares = np.einsum("np,np->p", flat, flat).reshape(channels, -1).sum(axis=1, dtype=np.float64)
+    squares = np.zeros(channels)
+    for groups in _exact_groups(rows):
+        for floats in (group.astype(np.float32) for group in groups):  # Each fits the cache.
+            by_pixel = np.einsum("np,np->p", floats, floats)
+            squares += by_pixel.reshape(channels, -1).sum(axis=1, dtype=np.float64)
     return Moments(count, mean, np.maximum(squares - sums * mean, 0))
+
+
+def _sum_bytes(rows: Array) -> Array:
+    # Narrow sums are several times faster than summing straight into float64.
+    narrow = [np.add.reduce(groups, axis=1, dtype=np.uint16) for groups in _exact_groups(rows)]
+    total: Array = np.concatenate(narrow).sum(axis=0, dtype=np.uint32)
+    return total.reshape(rows.shape[1:])
+
+
+def _exact_groups(rows: Array) -> list[Array]:
+    """The flattened images in groups of `_EXACT_ROWS`, and then the rest as one group."""
+    flat = rows.reshape(len(rows), -1)
+    whole = len(flat) - len(flat) % _EXACT_ROWS
+    groups = [flat[:whole].reshape(-1, _EXACT_ROWS, flat.shape[1]), flat[None, whole:]]
+    return [group for group in groups if group.size]

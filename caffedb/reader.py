@@ -158,7 +158,7 @@ class Reader:
         `epoch` and the position alone. Together the `world_size` ranks see each record once;
         `even` gives them equally many batches, by repeating ("pad") or leaving out ("drop")
         fewer than `world_size` records. `workers` threads work ahead of the loop: by default up
-        to eight where there is decoding or a transform to do. With 0 there are none.
+        to eight where there is decoding, or a large batch to transform. 0 means none.
         """
         schedule = Schedule.checked(
             batch_size,

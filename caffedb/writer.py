@@ -25,7 +25,7 @@ from caffedb.errors import DataError, UsageError
 
 __all__ = ["Writer"]
 
-_VALUES_AT_ONCE = 1 << 19
+_VALUES_AT_ONCE = 1 << 17
 
 
 class Writer:

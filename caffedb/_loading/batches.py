@@ -20,6 +20,7 @@ Images = Array | list[Array]
 """NCHW if the records were read as one block, else a CHW array for each."""
 
 _STATE_VERSION = 1
+_LARGE_BATCH_BYTES = 4 << 20
 _MOST_THREADS = 8  # Each holds two batches.
 
 
@@ -37,6 +38,8 @@ class Records(Protocol):
     def fingerprint(self) -> str: ...
 
     def __len__(self) -> int: ...
+
+    def records_in(self, size: int) -> int: ...
 
     def blocks(self, positions: Indices, size: int) -> Iterator[tuple[Images, Indices]]: ...
 
@@ -72,7 +75,9 @@ class Batches:
             raise TypeError("transform must be a caffedb.Transform; apply others to each batch")
         self._records, self._schedule, self._transform = records, schedule, transform
         if workers is None:
-            is_slow = records.is_encoded or transform is not None
+            # On batches that fit the cache, threads lose more than they gain.
+            is_large = schedule.batch_size > records.records_in(_LARGE_BATCH_BYTES)
+            is_slow = records.is_encoded or (transform is not None and is_large)
             self._threads = min(usable_cores(), _MOST_THREADS) if is_slow else 0
         else:
             self._threads = check_whole("workers", workers)

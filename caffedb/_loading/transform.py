@@ -5,7 +5,6 @@ import sys
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from caffedb._arrays import Array, as_numbers
@@ -111,10 +110,7 @@ class Transform:
         size = (self._crop, self._crop) if self._crop else images.shape[2:]
         room = np.subtract(images.shape[2:], size)
         corners = (draws[:, :2] * (room + 1)).astype(np.intp) if self._train else room[None] // 2
-        windows = sliding_window_view(images, size, axis=(2, 3))
-        result: Array = np.ascontiguousarray(
-            windows[np.arange(len(images)), :, corners[:, 0], corners[:, 1]]
-        )
+        result = _crops(np.ascontiguousarray(images), size, corners)
         if self._mirror:
             mirrored = np.flatnonzero(draws[:, 2] < 0.5)
             result[mirrored] = result[mirrored, :, :, ::-1]
@@ -132,6 +128,22 @@ class Transform:
             raise DataError(
                 f"a crop_size of {self._crop} is larger than the image, {shape_text(shape)}"
             )
+
+
+def _crops(images: Array, size: Shape, corners: Array) -> Array:
+    """One window of each image. Moving a row of pixels as one item halves the time."""
+    count, channels, height, width = images.shape
+    rows: Array = np.ndarray(
+        (count, channels, height - size[0] + 1, width - size[1] + 1, size[0]),
+        f"V{size[1] * images.itemsize}",
+        images,
+        strides=tuple(
+            images.itemsize * n
+            for n in (channels * height * width, height * width, width, 1, width)
+        ),
+    )
+    chosen = np.ascontiguousarray(rows[np.arange(count), :, corners[:, 0], corners[:, 1]])
+    return np.ndarray((count, channels, *size), images.dtype, chosen)
 
 
 def _per_channel(name: str, values: ArrayLike) -> Array:

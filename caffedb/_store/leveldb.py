@@ -130,3 +130,4 @@ def _pour(items: Iterator[tuple[bytes, bytes]], writer: LmdbWriter, directory: P
             writer.put(keys, values, size, append=True)
             keys, values, size = [], [], 0
     writer.put(keys, values, size, append=True)
+    writer.sync()

@@ -2,18 +2,44 @@
 
 import errno
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import lmdb
 
 _SLACK = 1 << 20
 
 
+class _Put(NamedTuple):
+    keys: list[bytes]
+    values: list[bytes]
+    room: int
+    append: bool
+
+
+class _Commit(threading.Thread):
+    """A commit under way. It only writes and flushes, which leaves the interpreter free."""
+
+    def __init__(self, transaction: "lmdb.Transaction[bytes]", put: _Put) -> None:
+        super().__init__(name="caffedb-commit")
+        self._transaction, self.put = transaction, put
+        self.error: Exception | None = None
+        self.start()
+
+    def run(self) -> None:
+        try:
+            self._transaction.commit()
+        except Exception as error:
+            self.error = error
+
+
 class LmdbWriter:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
+        self._commit: _Commit | None = None
         with self._translating():
             self._environment = lmdb.open(
                 os.fsencode(directory),
@@ -22,47 +48,69 @@ class LmdbWriter:
                 # The environment can make LMDB 1.0's format the default, which Caffe cannot open.
                 lib_version=0,
                 mode=0o666,
-                sync=False,
+                # One flush for each commit: a power cut can undo the last, but damages none.
+                metasync=False,
                 lock=False,  # The staging directory is ours alone.
             )
 
     def put(self, keys: list[bytes], values: list[bytes], size: int, *, append: bool) -> None:
-        """Commit new keys. `append` promises that they ascend from the last key stored."""
-        room = 2 * size + _SLACK
-        with self._translating():
-            while not self._try_put(keys, values, room, append=append):
-                room *= 2
+        """Store new keys. `append` promises that they ascend from the last key stored.
 
-    def _try_put(self, keys: list[bytes], values: list[bytes], room: int, *, append: bool) -> bool:
-        environment = self._environment
-        info = environment.info()
-        needed = (info["last_pgno"] + 1) * environment.stat()["psize"] + room
-        if needed > info["map_size"]:
-            environment.set_mapsize((needed + needed // 4) // _SLACK * _SLACK + _SLACK)
-        try:
-            with environment.begin(write=True) as transaction:
-                pairs = zip(keys, values, strict=True)
-                _, added = transaction.cursor().putmulti(pairs, overwrite=False, append=append)
-                if added != len(keys):  # LMDB drops such keys without a word.
-                    raise OSError(errno.EINVAL, "some keys were repeated or out of order")
-        except lmdb.MapFullError:
-            return False
-        return True
+        The commit runs on a thread while the caller makes more records, so its failure is
+        raised by the next call.
+        """
+        with self._settled():
+            self._start(_Put(keys, values, 2 * size + _SLACK, append))
 
     def __contains__(self, key: bytes) -> bool:
-        with self._translating(), self._environment.begin(buffers=True) as transaction:
+        with self._settled(), self._environment.begin(buffers=True) as transaction:
             return transaction.get(key) is not None
 
     def items(self) -> Iterator[tuple[bytes, bytes]]:
-        with self._translating(), self._environment.begin() as transaction:
+        with self._settled(), self._environment.begin() as transaction:
             yield from transaction.cursor()
 
     def sync(self) -> None:
-        with self._translating():
+        with self._settled():
             self._environment.sync(True)
 
     def close(self) -> None:
+        if self._commit:
+            self._commit.join()
         self._environment.close()
+
+    def _start(self, put: _Put) -> None:
+        environment = self._environment
+        info = environment.info()
+        needed = (info["last_pgno"] + 1) * environment.stat()["psize"] + put.room
+        if needed > info["map_size"]:
+            environment.set_mapsize((needed + needed // 4) // _SLACK * _SLACK + _SLACK)
+        transaction = environment.begin(write=True)
+        try:
+            pairs = zip(put.keys, put.values, strict=True)
+            _, added = transaction.cursor().putmulti(pairs, overwrite=False, append=put.append)
+            if added != len(put.keys):  # LMDB drops such keys without a word.
+                raise OSError(errno.EINVAL, "some keys were repeated or out of order")
+        except lmdb.MapFullError:
+            transaction.abort()
+            self._start(put._replace(room=2 * put.room))
+        except BaseException:
+            transaction.abort()
+            raise
+        else:
+            self._commit = _Commit(transaction, put)
+
+    @contextmanager
+    def _settled(self) -> Iterator[None]:
+        with self._translating():
+            while commit := self._commit:
+                commit.join()
+                if commit.error and not isinstance(commit.error, lmdb.MapFullError):
+                    raise commit.error  # It stays, so that nothing is stored after the gap.
+                self._commit = None
+                if commit.error:
+                    self._start(commit.put._replace(room=2 * commit.put.room))
+            yield
 
     @contextmanager
     def _translating(self) -> Iterator[None]:

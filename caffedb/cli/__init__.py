@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs only when it runs."""
 
+import gc
 import os
 from collections.abc import Sequence
 from typing import NoReturn
@@ -37,4 +38,7 @@ def caffedb() -> None:
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     # Nothing here multiplies matrices, and starting BLAS's threads delays every command.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    raise SystemExit(run_reporting(caffedb, arguments))
+    status = run_reporting(caffedb, arguments)
+    if arguments is None:
+        gc.freeze()  # The process is ending, and a last search for garbage would only delay that.
+    raise SystemExit(status)

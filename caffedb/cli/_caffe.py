@@ -116,8 +116,10 @@ def compute_image_mean(db: str, out: str | None = None, *, backend: str) -> None
 
     check_choice("--backend", backend, BACKENDS)  # Which one it is shows in its content.
     with progress_bar() as progress:
-        stats = summarise(Path(db), Path(out) if out else None, overwrite=True, progress=progress)
-    for channel, mean in enumerate(stats.mean):
+        sums = summarise(
+            Path(db), Path(out) if out else None, overwrite=True, moments=False, progress=progress
+        )
+    for channel, mean in enumerate(sums.mean().mean(axis=(1, 2), dtype=float)):
         say(f"mean_value channel [{channel}]: {mean:.6g}")
 
 

@@ -30,13 +30,17 @@ def mean(db: Path, out: Path | None, decode: str, overwrite: bool) -> None:
     Example:
       caffedb mean train_lmdb mean.binaryproto
     """
-    from caffedb._statistics import summarise
+    from caffedb._statistics import stats_of, summarise
 
     with progress_bar() as progress:
-        stats = summarise(
-            caffedb.Reader(db, decode=decode), out, overwrite=overwrite, progress=progress
+        sums = summarise(
+            caffedb.Reader(db, decode=decode),
+            out,
+            overwrite=overwrite,
+            moments=True,
+            progress=progress,
         )
-    for channel, (average, spread) in enumerate(zip(*stats, strict=True)):
+    for channel, (average, spread) in enumerate(zip(*stats_of(sums), strict=True)):
         say(f"channel {channel}: mean {average:.6g}, std {spread:.6g}")
     if out:
         say(f"Wrote the mean image to {out}")

@@ -2,11 +2,11 @@
 
 import math
 import mmap
+import struct
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import accumulate, groupby
+from itertools import accumulate
 
 from caffedb._wire import Shape, plain_values
 from caffedb.sources._source import About, Block, Positions, Source
@@ -29,12 +29,34 @@ class PackedSource(Source):
         self._firsts = list(accumulate((len(rows.labels) for rows in files), initial=0))
 
     def records(self, positions: Positions) -> Block:
+        cut = self._cut_run if isinstance(positions, range) else self._cut_each
+        return Block(plain_values(self._shape, *cut(positions)))
+
+    def _cut_run(self, positions: Positions) -> tuple[list[bytes], list[int]]:
+        """Neighbouring rows, which one call cuts out of each file."""
+        size = math.prod(self._shape)
+        payloads: list[bytes] = []
+        labels: list[int] = []
+        for rows, first in zip(self._files, self._firsts, strict=False):
+            start, stop = (
+                max(positions[0] - first, 0),
+                min(positions[-1] + 1 - first, len(rows.labels)),
+            )
+            if start < stop:
+                pattern = f"{size}s" + f"{rows.stride - size}x{size}s" * (stop - start - 1)
+                payloads += struct.unpack_from(
+                    pattern, rows.buffer, rows.offset + start * rows.stride
+                )
+                labels += rows.labels[start:stop]
+        return payloads, labels
+
+    def _cut_each(self, positions: Positions) -> tuple[list[bytes], list[int]]:
         size = math.prod(self._shape)
         payloads, labels = [], []
-        for after, run in groupby(positions, partial(bisect_right, self._firsts)):
-            rows, first = self._files[after - 1], self._firsts[after - 1]
-            for position in run:
-                start = rows.offset + (position - first) * rows.stride
-                payloads.append(rows.buffer[start : start + size])
-                labels.append(rows.labels[position - first])
-        return Block(plain_values(self._shape, payloads, labels))
+        for position in positions:
+            number = bisect_right(self._firsts, position) - 1
+            rows, row = self._files[number], position - self._firsts[number]
+            start = rows.offset + row * rows.stride
+            payloads.append(rows.buffer[start : start + size])
+            labels.append(rows.labels[row])
+        return payloads, labels

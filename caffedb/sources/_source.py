@@ -11,6 +11,7 @@ from caffedb._wire import Shape
 from caffedb.errors import UsageError
 
 Positions = range | list[int]
+"""A range has a step of 1."""
 
 BLOCK_BYTES = 256 << 10
 """Small enough to stay in the processor's cache from the source to the store."""

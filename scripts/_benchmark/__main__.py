@@ -4,11 +4,13 @@ Peers: CAFFEDB_CAFFE is the folder of Caffe's tools, and CAFFEDB_DALI a Python t
 """
 
 import argparse
+import compileall
 import os
 import platform
 import sys
 import tempfile
 
+import caffedb
 from _benchmark import builds, growth, inputs, reads
 from _benchmark.contest import HEADING, Contests
 
@@ -24,6 +26,8 @@ def main() -> None:
     arguments = parser.parse_args()
     parts, contests = arguments.part or PARTS, Contests(arguments.rounds, arguments.only)
 
+    # As pip does on installing. An editable install may have no bytecode to start from.
+    compileall.compile_dir(os.path.dirname(caffedb.__file__), quiet=1)
     print(f"{platform.system()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     if not inputs.FASHION.is_dir():
         print("Fashion-MNIST is absent, so noise of its size stands in for it")

@@ -119,5 +119,6 @@ def _mean(contests: Contests, job: str) -> None:
     call(CAFFEDB, "build", "mnist", inputs.idx_files(10)[0], "many", "--overwrite")
     program = inputs.caffe_tool("compute_image_mean")
     peer = runner("theirs.mean", program) if program else None
-    ours = runner("ours.mean", CAFFEDB, "mean", "--overwrite")
-    contests.hold(job, ours, "compute_image_mean", peer, 2, agree=close)
+    for what, words in (("", "caffe compute_image_mean"), (", with the std", "mean --overwrite")):
+        ours = runner("ours.mean", CAFFEDB, *words.split())
+        contests.hold(job + what, ours, "compute_image_mean", peer, 2, agree=close)

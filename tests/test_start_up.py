@@ -1,0 +1,41 @@
+"""A job loads only what it uses."""
+
+import subprocess
+import sys
+
+import pytest
+
+from support import write_mnist
+
+HEAVY = {
+    "click",
+    "cv2",
+    "google",
+    "lmdb",
+    "numpy",
+    "PIL",
+    "plyvel",
+    "pooch",
+    "ray",
+    "torch",
+    "tqdm",
+}
+RUN = "from caffedb.cli import main\ntry: main({!r}.split())\nexcept SystemExit as e: assert not e.code"
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("import caffedb", set()),
+        (RUN.format("--help"), {"click"}),
+        (RUN.format("build mnist in other"), {"click", "lmdb"}),
+        (RUN.format("mean db out"), {"click", "google", "numpy"}),
+        ("import caffedb; list(caffedb.Reader('db').batches(8))", {"google", "numpy"}),
+    ],
+)
+def test_what_is_imported(cli, here, code, expected):
+    write_mnist(here / "in")
+    cli("build", "mnist", "in", "db")
+    script = f"import sys; before = set(sys.modules)\n{code}\nprint(*set(sys.modules) - before)"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1]
+    assert {name.partition(".")[0] for name in modules.split()} & HEAVY == expected
