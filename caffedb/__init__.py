@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from caffedb._loading.transform import Transform
     from caffedb._statistics import channel_stats, compute_mean
     from caffedb._tools.grid import grid
+    from caffedb._tools.verify import verify
     from caffedb.blob import array_to_blob, blob_to_array, load_mean, save_mean
     from caffedb.builder import build
     from caffedb.datum import array_to_datum, datum_to_array
@@ -34,6 +35,7 @@ else:
             "_loading.transform": "Transform",
             "_statistics": "channel_stats compute_mean",
             "_tools.grid": "grid",
+            "_tools.verify": "verify",
             "blob": "array_to_blob blob_to_array load_mean save_mean",
             "builder": "build",
             "datum": "array_to_datum datum_to_array",
@@ -71,4 +73,5 @@ __all__ = [
     "load_mean",
     "save_mean",
     "sources",
+    "verify",
 ]

@@ -43,7 +43,11 @@ class Stage:
         self.place = real_path(target)
         with writing(target):
             self._made = list(takewhile(lambda folder: not folder.exists(), self.place.parents))
-            self._lock = self._acquire()
+            try:
+                self._lock = self._acquire()
+            except OSError:
+                self._remove_if_empty()
+                raise
             if self._old.exists() and not self.place.exists():
                 # An earlier job died between the two renames of `_replace_directory`.
                 self._old.rename(self.place)
@@ -104,10 +108,14 @@ class Stage:
         with suppress(OSError):  # Windows cannot remove an open file.
             (self.directory / "lock").unlink()
         os.close(self._lock)
-        with suppress(OSError):
-            if sys.platform == "win32":
+        if sys.platform == "win32":
+            with suppress(OSError):
                 (self.directory / "lock").unlink()
-            for folder in (self.directory, *self._made):
+        self._remove_if_empty()
+
+    def _remove_if_empty(self) -> None:
+        for folder in (self.directory, *self._made):
+            with suppress(OSError):
                 folder.rmdir()
 
 
@@ -119,6 +127,8 @@ def staged(target: Path) -> Iterator[Path]:
         stage.clear()
         with writing(target):
             yield stage.new
+            for path in stage.new.rglob("*") if stage.new.is_dir() else ():
+                flush(path)
         stage.publish()
     finally:
         stage.release()
@@ -132,6 +142,22 @@ def check_file_target(target: Path, *, overwrite: bool) -> None:
             raise ExistsError(f"{target} is a database's file; choose another name")
         if target.exists() and not overwrite:
             raise ExistsError(already_exists(target))
+
+
+def check_folder_target(target: Path) -> None:
+    with writing(target):
+        if target.exists() and not (target.is_dir() and not any(target.iterdir())):
+            raise ExistsError(f"{target} already exists; name a new or empty folder")
+        check_movable(target)
+
+
+def check_movable(target: Path) -> None:
+    place = real_path(target)
+    if os.path.ismount(place) or place == Path.cwd():
+        raise ExistsError(
+            f"{target} is a mount point or the current folder, which finished work cannot be "
+            "moved onto; name a folder inside it"
+        )
 
 
 def already_exists(target: Path) -> str:

@@ -16,6 +16,7 @@ from caffedb._files import StrPath
 from caffedb._loading.batches import Batch, Batches, stack
 from caffedb._loading.order import Schedule
 from caffedb._loading.transform import Transform
+from caffedb._messages import some_of, warn
 from caffedb._options import CHANNEL_ORDERS, DECODE_MODES, check_choice, check_key
 from caffedb._store.table import Table
 from caffedb.errors import DataError, UsageError
@@ -41,6 +42,8 @@ class Reader:
 
     Encoded records are decoded as they are, or as `decode` ("color" or "gray") says.
     `channel_order` ("rgb" or "bgr") converts three-channel records; None gives what is stored.
+    Reading checks each record's structure. `verify` first does all that `caffedb.verify` does,
+    checksums included, and raises `DataError` at any damage.
     """
 
     def __init__(
@@ -49,13 +52,13 @@ class Reader:
         *,
         decode: str = "native",
         channel_order: str | None = None,
+        verify: bool = False,
     ) -> None:
         check_choice("decode", decode, DECODE_MODES)
         check_choice("channel_order", channel_order, CHANNEL_ORDERS)
-        paths = [path] if isinstance(path, str | os.PathLike) else list(path)
-        if not paths:
-            raise UsageError("a Reader needs the path of a database, but the list is empty")
-        table = replace(Table.open([Path(each) for each in paths]), decode=decode)
+        table = replace(Table.open(paths_of(path)), decode=decode)
+        if verify:
+            _verify(table)
         table.warn_of_oddities()
         self._open_table: Table | None = (
             table.in_channel_order(channel_order) if channel_order else table
@@ -194,6 +197,23 @@ Database = StrPath | Iterable[StrPath] | Reader
 
 def table_of(database: Database) -> Table:
     return (database if isinstance(database, Reader) else Reader(database))._table
+
+
+def paths_of(given: StrPath | Iterable[StrPath]) -> list[Path]:
+    paths = [given] if isinstance(given, str | os.PathLike) else list(given)
+    if not paths:
+        raise UsageError("expected the path of a database, but the list is empty")
+    return [Path(path) for path in paths]
+
+
+def _verify(table: Table) -> None:
+    from caffedb._store.integrity import find_damage
+
+    findings = find_damage(table)
+    if findings.errors:
+        raise DataError(some_of(findings.errors, 5, "\n"))
+    for unchecked in findings.unchecked:
+        warn(unchecked)
 
 
 def positions_in(table: Table, indices: ArrayLike) -> Indices:

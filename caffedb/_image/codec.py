@@ -67,7 +67,12 @@ def check_encoded(data: bytes) -> None:
 
 def encode(pixels: Array, suffix: str, quality: int = 95) -> bytes:
     cv2 = opencv()
-    settings = [cv2.IMWRITE_JPEG_QUALITY, quality] if suffix == ".jpg" else []
+    # Left to itself, OpenCV compresses three floats with a loss.
+    by_suffix = {
+        ".jpg": [cv2.IMWRITE_JPEG_QUALITY, quality],
+        ".tif": [cv2.IMWRITE_TIFF_COMPRESSION, 1],
+    }
+    settings = by_suffix.get(suffix, [])
     try:
         encoded, data = cv2.imencode(suffix, pixels, settings)
     except cv2.error:

@@ -7,7 +7,7 @@ import numpy as np
 from caffedb._arrays import Array
 from caffedb._image import codec
 from caffedb._image.header import CAFFE_FORMATS, Header, read_header, without_alpha
-from caffedb._options import MAX_PIXELS, check_choice, check_whole
+from caffedb._options import CHANNEL_ORDERS, MAX_PIXELS, check_choice, check_whole
 from caffedb._wire import Shape, check_record_shape
 from caffedb.errors import DataError, UsageError
 
@@ -33,6 +33,7 @@ class Recipe:
     width: int | None = None
     resize_mode: str = "squash"
     gray: bool = False
+    channel_order: str | None = None
     as_float: bool = False
     encode: str | None = None
     quality: int | None = None
@@ -52,6 +53,9 @@ class Recipe:
             raise UsageError("resizing needs both --height and --width")
         if self.as_float and self.encode:
             raise UsageError("--float and --encode exclude each other: Caffe decodes only to bytes")
+        check_choice("channel_order", self.channel_order, CHANNEL_ORDERS)
+        if self.channel_order == "rgb" and self.encode:
+            raise UsageError("encoded records decode to BGR, so --channel-order cannot be rgb")
         if self.quality is not None:
             check_whole("quality", self.quality, least=1, most=100)
             if self.encode not in ("jpg", "keep"):
@@ -80,7 +84,9 @@ class Recipe:
         shape = (1 if self.gray else 3, *pixels.shape[:2])
         if not self.encode:
             check_record_shape(shape, is_float=self.as_float)
-            return Prepared(codec.to_chw(pixels), shape, lost_depth)
+            return Prepared(
+                codec.to_chw(pixels)[:: -1 if self.channel_order == "rgb" else 1], shape, lost_depth
+            )
         if not is_resized and self._may_keep(data, header, pixels):
             return Prepared(data, shape, lost_depth)
         # "keep" loses nothing that a resize has not lost already.

@@ -38,5 +38,9 @@ class Checksums:
         last = [self._open_block()] if self.count % BLOCK_RECORDS else []
         return (*self._finished, *last)
 
+    def summary(self) -> str:
+        """One digest of all the records so far."""
+        return xxh3_64("".join(self.digests()).encode()).hexdigest()
+
     def _open_block(self) -> str:
         return xxh3_64(b"".join(stream.digest() for stream in self._streams)).hexdigest()

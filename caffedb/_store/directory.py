@@ -6,7 +6,7 @@ from pathlib import Path
 
 from caffedb._files import writing
 from caffedb._messages import printable, some_of
-from caffedb._staging import STAGING_SUFFIX, already_exists, real_path
+from caffedb._staging import STAGING_SUFFIX, already_exists, check_movable
 from caffedb._store.sidecar import SIDECAR_NAME
 from caffedb.errors import ExistsError
 
@@ -55,12 +55,7 @@ def check_database_target(target: Path, *, overwrite: bool, mean_name: str | Non
             )
         if not overwrite and any(target.iterdir()):
             raise ExistsError(already_exists(target))
-        place = real_path(target)
-        if os.path.ismount(place) or place == Path.cwd():
-            raise ExistsError(
-                f"{target} is a mount point or the current folder, which a finished database "
-                "cannot be moved onto; name a folder inside it"
-            )
+        check_movable(target)
 
 
 def _strangers(directory: Path, means: set[str | None]) -> list[str]:

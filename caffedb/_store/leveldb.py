@@ -9,6 +9,7 @@ import tempfile
 import weakref
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -47,6 +48,11 @@ class LevelDbWriter:
     def items(self) -> Iterator[tuple[bytes, bytes]]:
         with self._translating(), self._db.iterator(verify_checksums=True) as iterator:
             yield from iterator
+
+    def truncate(self, count: int) -> None:
+        with self._translating(), self._db.write_batch(sync=True) as batch:
+            for key in islice(self._db.iterator(include_value=False), count, None):
+                batch.delete(key)
 
     def sync(self) -> None:
         """Nothing to do: every write is flushed."""

@@ -70,6 +70,18 @@ class LmdbWriter:
         with self._settled(), self._environment.begin() as transaction:
             yield from transaction.cursor()
 
+    def truncate(self, count: int) -> None:
+        """Delete all records after the first `count`."""
+        environment = self._environment
+        with self._settled():
+            environment.set_mapsize(self._used() + 64 * _SLACK)
+            while surplus := max(0, environment.stat()["entries"] - count):
+                with environment.begin(write=True, buffers=True) as transaction:
+                    cursor = transaction.cursor()
+                    for _ in range(min(surplus, 4096)):
+                        cursor.last()
+                        cursor.delete()
+
     def sync(self) -> None:
         with self._settled():
             self._environment.sync(True)
@@ -79,11 +91,13 @@ class LmdbWriter:
             self._commit.join()
         self._environment.close()
 
+    def _used(self) -> int:
+        return (self._environment.info()["last_pgno"] + 1) * self._environment.stat()["psize"]
+
     def _start(self, put: _Put) -> None:
         environment = self._environment
-        info = environment.info()
-        needed = (info["last_pgno"] + 1) * environment.stat()["psize"] + put.room
-        if needed > info["map_size"]:
+        needed = self._used() + put.room
+        if needed > environment.info()["map_size"]:
             environment.set_mapsize((needed + needed // 4) // _SLACK * _SLACK + _SLACK)
         transaction = environment.begin(write=True)
         try:

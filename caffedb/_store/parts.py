@@ -41,6 +41,15 @@ class Part:
     sidecar_fault: str | None = None
     """Why the sidecar that is there cannot be used."""
 
+    @property
+    def bookkeeping_warning(self) -> str | None:
+        if not (keys := self.file.bookkeeping_keys):
+            return None
+        return (
+            f"{self.path}: passing over {some_of([quoted(key) for key in keys])}: not records, "
+            "so Caffe would abort on these foreign keys; `caffedb copy` leaves them out"
+        )
+
     def place(self, position: int) -> str:
         return f"{self.path}, key {quoted(self.file.key(position))}"
 

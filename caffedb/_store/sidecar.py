@@ -13,6 +13,7 @@ from caffedb.errors import DataError
 
 SIDECAR_NAME = "caffedb.json"
 FORMAT_VERSION = 1
+_OPTIONAL = ("build",)
 _MAX_BYTES = 64 << 20
 
 
@@ -22,11 +23,14 @@ class Sidecar:
     class_names: tuple[str, ...] | None = None
     channel_order: str | None = None
     checksums: tuple[str, ...] = ()
+    build: str | None = None
+    """Names the job that made it. `Writer` has none."""
 
 
 def write_sidecar(directory: Path, sidecar: Sidecar) -> None:
     path = directory / SIDECAR_NAME
     fields = {"format_version": FORMAT_VERSION, **vars(sidecar)}
+    fields = {name: value for name, value in fields.items() if value or name not in _OPTIONAL}
     path.write_text(json.dumps(fields, indent=1) + "\n", encoding="ascii")
     flush(path)
 
@@ -56,7 +60,10 @@ def _from_fields(fields: dict[str, Any]) -> Sidecar:
         raise ValueError("its count and its checksums disagree")
     if fields["channel_order"] not in CHANNEL_ORDERS:
         raise ValueError('channel_order must be "rgb", "bgr" or null')
-    return Sidecar(count, _tuple_of(str, fields, "class_names"), fields["channel_order"], checksums)
+    if not isinstance(fields.get("build", ""), str):
+        raise ValueError("build must be a string")
+    names = _tuple_of(str, fields, "class_names")
+    return Sidecar(count, names, fields["channel_order"], checksums, fields.get("build"))
 
 
 def _tuple_of(kind: type, fields: dict[str, Any], name: str) -> tuple[Any, ...] | None:

@@ -1,5 +1,6 @@
 """One database being written: buffering, checksums and the sidecar."""
 
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -7,8 +8,10 @@ from typing import TYPE_CHECKING
 from caffedb._files import writing
 from caffedb._staging import flush
 from caffedb._store.checksums import Checksums
+from caffedb._store.directory import DATA_NAME
 from caffedb._store.lmdb_writer import LmdbWriter
-from caffedb._store.sidecar import Sidecar, write_sidecar
+from caffedb._store.sidecar import SIDECAR_NAME, Sidecar, write_sidecar
+from caffedb.errors import DataError
 
 if TYPE_CHECKING:
     from caffedb._store.leveldb import LevelDbWriter
@@ -18,13 +21,20 @@ _RECORD_OVERHEAD = 128  # What a record costs in memory and on a page, beside it
 
 
 class Sink:
-    """Writes records into `directory`. Errors name `target`, the path that the user gave."""
+    """Writes records into `directory`. Errors name `target`, the path that the user gave.
 
-    def __init__(self, directory: Path, target: Path, backend: str = "lmdb") -> None:
-        self.count = 0
+    `held` covers the records that the directory already has.
+    """
+
+    def __init__(
+        self, directory: Path, target: Path, backend: str = "lmdb", held: Checksums | None = None
+    ) -> None:
+        self.count = held.count if held else 0
         self.last_key = b""
         self._directory, self._target = directory, target
-        self._checksums: Checksums | None = Checksums()  # None once a key came out of order.
+        self._checksums: Checksums | None = (
+            held or Checksums()
+        )  # None once a key came out of order.
         self._keys: list[bytes] = []
         self._values: list[bytes] = []
         self._size = 0
@@ -54,18 +64,30 @@ class Sink:
         with writing(self._target):
             return key in self._searchable or key in self._backend
 
-    def finish(self, description: Sidecar) -> None:
-        """Flush everything to disk, with `description` completed as the sidecar, and close."""
+    def make_durable(self) -> str:
+        """Flush everything so far to disk. Returns the summary of its checksums."""
+        return self._flush().summary()
+
+    def finish(self, description: Sidecar) -> str:
+        """`make_durable`, then close, with `description` completed as the sidecar."""
+        checksums = self._flush()
+        with writing(self._target):
+            self.close()
+            sidecar = replace(description, count=self.count, checksums=checksums.digests())
+            write_sidecar(self._directory, sidecar)
+            flush(self._directory)
+        return checksums.summary()
+
+    def _flush(self) -> Checksums:
         self._commit()
         with writing(self._target):
             self._backend.sync()
-            if self._checksums is None:
-                self._checksums = Checksums()
-                self._checksums.add_items(self._backend.items())
-            self.close()
-            sidecar = replace(description, count=self.count, checksums=self._checksums.digests())
-            write_sidecar(self._directory, sidecar)
             flush(self._directory)
+            if self._checksums is not None:
+                return self._checksums
+            checksums = Checksums()
+            checksums.add_items(self._backend.items())
+            return checksums
 
     def close(self) -> None:
         self._backend.close()
@@ -79,6 +101,19 @@ class Sink:
         if self._checksums is not None:
             self._checksums.add(self._keys, self._values)
         self._keys, self._values, self._size, self._searchable = [], [], 0, set()
+
+
+def rewind(directory: Path, target: Path, backend: str, count: int) -> None:
+    """Take an unfinished database back to its first `count` records."""
+    from caffedb._store.lmdb_reader import structure_faults
+
+    if backend == "lmdb" and (faults := structure_faults(directory / DATA_NAME)):
+        raise DataError(f"{directory}: {faults[0]}")  # liblmdb must not be given such a file.
+    with writing(target):
+        directory.mkdir(parents=True, exist_ok=True)
+        (directory / SIDECAR_NAME).unlink(missing_ok=True)
+        with closing(_open_backend(directory, backend)) as writer:
+            writer.truncate(count)
 
 
 def _open_backend(directory: Path, backend: str) -> "LmdbWriter | LevelDbWriter":

@@ -12,7 +12,7 @@ import numpy as np
 
 from caffedb._arrays import Array, Indices
 from caffedb._digest import digest_of
-from caffedb._messages import quoted, some_of, warn
+from caffedb._messages import some_of, warn
 from caffedb._rows import Layout, decode_blocks
 from caffedb._store.joining import (
     Colours,
@@ -61,11 +61,8 @@ class Table:
         for part in self.parts:
             if part.sidecar_fault:
                 warn(f"{part.sidecar_fault}; going on without that file")
-            if keys := part.file.bookkeeping_keys:
-                warn(
-                    f"{part.path}: passing over {some_of([quoted(key) for key in keys])}: not "
-                    "records, so Caffe would abort on them; `caffedb copy` leaves them out"
-                )
+            if part.bookkeeping_warning:
+                warn(part.bookkeeping_warning)
 
     def in_channel_order(self, order: str) -> "Table":
         flips = self.colours is not None and self.colours.rely_on() != order

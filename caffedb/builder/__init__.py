@@ -21,6 +21,7 @@ def build(
     mean_out: StrPath | None = None,
     labels_out: StrPath | None = None,
     overwrite: bool = False,
+    resume: bool = False,
     workers: int | None = None,
     backend: str = "lmdb",
     progress: Progress | None = None,
@@ -31,6 +32,9 @@ def build(
     on `seed` and the source's length alone. `mean_out` is computed in the same pass. `labels_out`
     gets an image source's labels as float records under the same keys. The records are the same
     for any number of `workers`; by default, images are decoded on all cores.
+
+    `resume` goes on from the work that a stopped build kept, if there is any, and gives what an
+    unbroken build would. It raises `DataError` if the source or the options have changed.
     """
     job = Job(
         source,
@@ -41,6 +45,8 @@ def build(
         mean_out=None if mean_out is None else Path(mean_out),
         labels_out=None if labels_out is None else Path(labels_out),
         overwrite=overwrite,
+        resume=resume,
+        offers_resume=True,
         workers=workers,
         backend=backend,
     )

@@ -1,31 +1,25 @@
 """A job's records, block by block, with their keys."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from caffedb._store.keys import MAX_KEY_BYTES, numbered_keys
 from caffedb.builder._job import Job
-from caffedb.sources._source import Block
-
-if TYPE_CHECKING:
-    from caffedb._arrays import Indices
-    from caffedb._sums import Sums
+from caffedb.builder._tally import Tally
 
 
 @dataclass(frozen=True)
 class KeyedBlock:
-    numbers: range
-    """Its place in the job's order, skipped records included."""
     keys: list[bytes]
-    block: Block
-    sums: "Sums | None"
+    columns: tuple[list[bytes], list[bytes]]
+    """The values of the main database, and of the label database."""
+    tally: Tally
 
 
-def make_block(job: Job, order: "range | Indices", numbers: range) -> KeyedBlock:
-    """Safe on any thread: the result depends on the arguments alone."""
-    chosen = order[numbers.start : numbers.stop]
-    positions = chosen if isinstance(chosen, range) else chosen.tolist()
-    block = job.source.records(positions)
+def make_block(job: Job, numbers: range) -> KeyedBlock:
+    """The records at these places in the job's order. Safe on any thread."""
+    source, positions = job.source, job.positions(numbers)
+    stamp = source.stamp(positions)  # First, so that a change during the reading shows later.
+    block = source.records(positions)
 
     kept: range | list[int] = numbers
     if block.skipped:  # As in Caffe, a skipped record leaves a gap in the numbers.
@@ -37,12 +31,24 @@ def make_block(job: Job, order: "range | Indices", numbers: range) -> KeyedBlock
         if block.names is not None:
             keys = list(map(_named_key, keys, block.names))
 
-    sums = None
+    notes = {
+        f"skip {at}": f"skipped {source.place(at)}: {why}" for at, (_, why) in block.skipped.items()
+    }
+    tally = Tally(
+        done=len(numbers),
+        count=len(keys),
+        stamp=stamp,
+        skipped=list(block.skipped.values()),
+        notes=notes | dict(block.doubts),
+        shapes=dict(block.shapes),
+    )
     if job.mean_out and len(block.shapes) <= 1:  # Mixed shapes get a better error in their turn.
         from caffedb.builder._mean import sum_values
 
-        sums = sum_values(block.values, lambda row: job.source.place(int(order[kept[row]])))
-    return KeyedBlock(numbers, keys, block, sums)
+        tally.sums = sum_values(
+            block.values, lambda row: source.place(positions[kept[row] - numbers[0]])
+        )
+    return KeyedBlock(keys, (block.values, block.label_values or []), tally)
 
 
 def _named_key(number: bytes, name: bytes) -> bytes:

@@ -1,14 +1,16 @@
 """What is to be built."""
 
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from caffedb._digest import digest_of
 from caffedb._options import BACKENDS, MAX_SEED, check_choice, check_whole
 from caffedb._parallel import usable_cores
 from caffedb._staging import real_path
 from caffedb.errors import DataError
-from caffedb.sources._source import Source
+from caffedb.sources._source import Positions, Source
 
 if TYPE_CHECKING:
     from caffedb._arrays import Indices
@@ -25,10 +27,13 @@ class Job:
     mean_out: Path | None = None
     labels_out: Path | None = None
     overwrite: bool = False
+    resume: bool = False
     workers: int | None = None
     backend: str = "lmdb"
     check_size: bool = False
     """convert_imageset's flag: records of different shapes are an error."""
+    offers_resume: bool = False
+    """Whether the caller has a way to resume, without which no work is kept."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.source, Source):
@@ -70,10 +75,43 @@ class Job:
             return self.mean_out.name
         return None
 
-    def order(self) -> "range | Indices":
-        """The position in the source of each record to be written."""
-        if not self.shuffle:
-            return range(self.count)
+    @property
+    def spans(self) -> list[range]:
+        """Each part's places in the job's order."""
+        return [range(self.count)]
+
+    def part_directories(self, database: Path) -> list[Path]:
+        return [database]
+
+    def positions(self, numbers: range) -> Positions:
+        """Where the source has the records at these places in the job's order."""
+        return (
+            list(self._shuffled[numbers.start : numbers.stop].tolist()) if self.shuffle else numbers
+        )
+
+    @cached_property
+    def _shuffled(self) -> "Indices":
         from caffedb._loading.order import permutation
 
-        return permutation(len(self.source), self.seed)[: self.count]
+        return permutation(len(self.source), self.seed)
+
+    @property
+    def can_resume(self) -> bool:
+        return self.offers_resume and self.source.about.identity is not None
+
+    @property
+    def plan(self) -> dict[str, object]:
+        """All that decides the outputs, under the names that an error would use."""
+        return {
+            "the source or its options": self.source.about.identity,
+            "--shuffle": bool(self.shuffle),
+            "--seed": int(self.seed) if self.shuffle else None,
+            "--limit": int(self.count),
+            "--backend": self.backend,
+            "--mean-out": self.mean_out is not None,
+            "--labels-out": self.labels_out is not None,
+        }
+
+    def build_name(self, stamp: int) -> str:
+        """What a sidecar records of the plan and of the input files, for `resume` to know it by."""
+        return f"{digest_of(self.plan)}-{digest_of(stamp)}"

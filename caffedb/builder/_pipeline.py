@@ -1,16 +1,20 @@
-"""Running jobs: checking their outputs, staging them, and publishing them together."""
+"""Running jobs from start to finish. Several are published together or not at all."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from caffedb._files import writing
+from caffedb._messages import warn
 from caffedb._options import Progress
-from caffedb._staging import Stage, check_apart, check_file_target, check_spares_inputs
-from caffedb._store.directory import check_database_target, is_database_file
+from caffedb._staging import check_apart
 from caffedb.builder._job import Job
-from caffedb.builder._part import write_part
-from caffedb.errors import DataError, UsageError
+from caffedb.builder._journal import write_journal
+from caffedb.builder._outputs import Outputs, staged_outputs
+from caffedb.builder._part import Listener, PartPlan, Start, fresh_start, write_part
+from caffedb.builder._tally import Tally
+from caffedb.errors import DataError
 from caffedb.sources._source import Skipped
 
 if TYPE_CHECKING:
@@ -28,50 +32,77 @@ class Report:
 
 
 def run(jobs: Sequence[Job], progress: Progress | None) -> list[Report]:
-    done, total = 0, sum(job.count for job in jobs)
-
-    def advance(count: int) -> None:
-        nonlocal done
-        done += count
-        if progress:
-            progress(done, total)
-
-    outputs = [path for job in jobs for path in job.databases]
-    check_apart(outputs + [job.mean_out for job in jobs if job.mean_out and not job.inner_mean])
+    databases = [path for job in jobs for path in job.databases]
+    check_apart(databases + [job.mean_out for job in jobs if job.mean_out and not job.inner_mean])
+    listen = _listener(sum(job.count for job in jobs), progress)
     with ExitStack() as stack:
-        stages = {}
-        for path in outputs:
-            stages[path] = Stage(path)
-            stack.callback(stages[path].release)
-            stages[path].clear()
-        for job in jobs:
-            _check_targets(job)
-        tallies = [write_part(job, [stages[p].new for p in job.databases], advance) for job in jobs]
-        reports = []
-        for job, tally in zip(jobs, tallies, strict=True):
-            if not tally.count:
-                raise DataError(
-                    f"{job.source.about.name}: every file was skipped, so {job.path} was not made"
-                )
-            _check_targets(job)
-            mean = None if tally.sums is None else tally.sums.mean()
-            if job.mean_out and mean is not None:
-                from caffedb.blob import save_mean
-
-                place = stages[job.path].new / job.inner_mean if job.inner_mean else job.mean_out
-                save_mean(place, mean, overwrite=job.overwrite)
-            reports.append(Report(tally.count, tuple(tally.skipped), mean))
-        for stage in reversed(stages.values()):
-            stage.publish()
+        staged = [stack.enter_context(staged_outputs(job)) for job in jobs]
+        tallies = [_write(outputs, listen) for outputs in staged]
+        reports = list(map(_complete, staged, tallies))
+        for outputs in staged:
+            outputs.publish()
     return reports
 
 
-def _check_targets(job: Job) -> None:
-    for path in job.databases:
-        check_spares_inputs(path, job.source.inputs_near(path))
-        check_database_target(path, overwrite=job.overwrite, mean_name=job.inner_mean)
-    if job.inner_mean and is_database_file(job.inner_mean):
-        raise UsageError(f"{job.mean_out} is one of the database's own files; name another")
-    if job.mean_out and not job.inner_mean:
-        check_spares_inputs(job.mean_out, job.source.inputs_near(job.mean_out))
-        check_file_target(job.mean_out, overwrite=job.overwrite)
+def _listener(total: int, progress: Progress | None) -> Listener:
+    done, said = 0, set()
+
+    def listen(more: int, notes: dict[str, str]) -> None:
+        nonlocal done
+        done += more
+        for kind, note in notes.items():
+            if kind not in said:
+                said.add(kind)
+                warn(note)
+        if progress and more:
+            progress(done, total)
+
+    return listen
+
+
+def _write(outputs: Outputs, listen: Listener) -> Tally:
+    job, total = outputs.job, Tally()
+    if all(outputs.published):
+        from caffedb.builder._resuming import tally_of_published
+
+        return tally_of_published(job)
+    with closing(_write_here(outputs, listen)) as tallies:
+        for tally in tallies:
+            listen(0, total.merge(tally, job))
+    return total
+
+
+def _write_here(outputs: Outputs, listen: Listener) -> Generator[Tally, None, None]:
+    for plan in outputs.parts:
+        start = _start(plan, outputs, listen)
+        if not start.is_finished:
+            journal = write_part(plan, start, listen)
+            # A short build that is about to be published has nothing worth recording.
+            if len(plan.job.spans) > 1 or plan.journal.exists():
+                with writing(plan.job.path):
+                    write_journal(plan.journal, journal)
+        yield start.tally
+
+
+def _start(plan: PartPlan, outputs: Outputs, listen: Listener) -> Start:
+    if not plan.job.resume:
+        return fresh_start(plan.job)
+    from caffedb.builder._resuming import find_start
+
+    start = find_start(plan, outputs.published)
+    listen(start.tally.done, start.tally.notes)
+    return start
+
+
+def _complete(outputs: Outputs, tally: Tally) -> Report:
+    job = outputs.job
+    if not tally.count:
+        outputs.clear()
+        raise DataError(
+            f"{job.source.about.name}: every file was skipped, so {job.path} was not made"
+        )
+    outputs.check(mean_may_be_ours=job.resume)  # Hours may have passed since the first check.
+    mean = None if tally.sums is None else tally.sums.mean()
+    if mean is not None:
+        outputs.save_mean(mean)
+    return Report(tally.count, tuple(tally.skipped), mean)

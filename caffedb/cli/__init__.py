@@ -8,7 +8,7 @@ from typing import NoReturn
 import click
 
 from caffedb import __version__
-from caffedb.cli import _build, _caffe, _inspect
+from caffedb.cli import _build, _caffe, _inspect, _transfer
 from caffedb.cli._console import run_reporting
 
 
@@ -22,6 +22,9 @@ from caffedb.cli._console import run_reporting
         _inspect.mean,
         _inspect.info,
         _inspect.show,
+        _inspect.verify,
+        _transfer.export,
+        _transfer.download,
     ],
 )
 @click.version_option(__version__, prog_name="caffedb")

@@ -88,6 +88,7 @@ def cifar(src: Path, db: Path, split: str | None, coarse: bool, **options: Any) 
     help="What to do about the aspect ratio [squash].",
 )
 @click.option("--gray", is_flag=True, help="Store one channel.")
+@click.option("--channel-order", type=click.Choice(["rgb", "bgr"]), help="Of raw records [bgr].")
 @click.option("--float", is_flag=True, help="Store float32, keeping 16-bit values.")
 @click.option(
     "--encode", type=click.Choice(["keep", "jpg", "png"]), help="Store files, not pixels."
@@ -115,7 +116,9 @@ def images(
       caffedb build images photos val_lmdb --list val.txt --classes classes.txt --encode keep
     """
     own = _take(
-        options, "classes height width resize_mode gray float encode quality max_pixels skip_bad"
+        options,
+        "classes height width resize_mode gray channel_order float encode quality max_pixels "
+        "skip_bad",
     )
     if list_file is not None:
         source = caffedb.sources.image_list(root, list_file, list_encoding=list_encoding, **own)

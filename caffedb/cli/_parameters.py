@@ -31,6 +31,7 @@ _BUILD_OPTIONS = (
     click.option("--limit", type=POSITIVE, metavar="N", help="Take N records, after any shuffle."),
     click.option("--mean-out", type=PATH, metavar="FILE", help="Also write the mean image."),
     overwrite,
+    click.option("--resume", is_flag=True, help="Go on from where this command was stopped."),
     click.option("--workers", type=POSITIVE, metavar="N", help="Threads [all cores, for images]."),
     click.option(
         "--backend", type=click.Choice(BACKENDS), default="lmdb", help="The store [lmdb]."

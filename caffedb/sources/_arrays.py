@@ -16,7 +16,7 @@ from caffedb._options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_class_
 from caffedb._wire import Shape
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._npz import ZIP_MAGIC, map_npz_array, npz_shapes
-from caffedb.sources._source import About, Source, block_size_for
+from caffedb.sources._source import About, Source, block_size_for, identity_of
 from caffedb.sources._stacked import StackedSource
 
 
@@ -39,6 +39,7 @@ def arrays(
     check_choice("channel_order", channel_order, CHANNEL_ORDERS)
     images_file, labels_file = _as_path(images), _as_path(labels)
     name = str(images_file or "the array")
+    is_all_in_files = images_file and (labels is None or labels_file)
     if labels is None and images_file and _is_npz(images_file):
         labels_file = images_file
 
@@ -62,12 +63,15 @@ def arrays(
     with located(labels_file or name):
         numbers = as_labels(labels, len(array))
 
+    files, names = tuple(filter(None, (images_file, labels_file))), check_class_names(class_names)
+    options = (images_key, labels_key, layout, names, channel_order)
     about = About(
         name=name,
         count=len(array),
         block_size=block_size_for(array[:1].nbytes or 1),
-        inputs=tuple(filter(None, (images_file, labels_file))),
-        class_names=check_class_names(class_names),
+        inputs=files,
+        identity=identity_of(files, *options) if is_all_in_files else None,
+        class_names=names,
         channel_order=channel_order,
     )
     return StackedSource(array, numbers, about)

@@ -15,7 +15,7 @@ from caffedb.sources._cifar_batch import SHAPE, parse_batch
 from caffedb.sources._class_names import parse_class_names
 from caffedb.sources._packed import PackedSource, Rows
 from caffedb.sources._pickles import as_text, load_dict
-from caffedb.sources._source import About, Source, block_size_for
+from caffedb.sources._source import About, Source, block_size_for, identity_of
 from caffedb.sources._text import stream_lines
 from caffedb.sources._unpacking import GZIP_MAGIC
 
@@ -72,11 +72,13 @@ def open_cifar(
     for path, batch in zip(batches, parsed, strict=True):
         _check_labels(path, batch.rows, len(names) if names else classes)
 
+    inputs = (archive,) if archive else tuple(map(Path, files))
     about = About(
         name=str(src),
         count=sum(len(batch.rows.labels) for batch in parsed),
         block_size=block_size_for(3072),
-        inputs=(archive,) if archive else tuple(map(Path, files)),
+        inputs=inputs,
+        identity=identity_of(inputs, [path.name for path in batches], bool(coarse)),
         class_names=names,
         channel_order="rgb",
         key_digits=5,

@@ -5,6 +5,7 @@ from copy import copy
 from dataclasses import replace
 
 from caffedb._arrays import Indices
+from caffedb._digest import digest_of
 from caffedb._loading.order import as_indices
 from caffedb._store.census import survey
 from caffedb._store.table import Table
@@ -42,6 +43,7 @@ class DatabaseSource(Source):
             count=len(table),
             block_size=min(4096, table.records_in(4 * BLOCK_BYTES)),
             inputs=tuple(table.files),
+            identity=digest_of((table.stamp, table.rows, self._keeps_keys)),
             class_names=table.class_names,
             channel_order=order,
         )
@@ -49,7 +51,10 @@ class DatabaseSource(Source):
     def subset(self, positions: Indices) -> "DatabaseSource":
         """The records at these ascending positions."""
         chosen = copy(self)
-        chosen._chosen, chosen.about = positions, replace(self.about, count=len(positions))
+        chosen._chosen, chosen.about = (
+            positions,
+            replace(self.about, count=len(positions), identity=None),
+        )
         return chosen
 
     def place(self, position: int) -> str:

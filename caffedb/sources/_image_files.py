@@ -2,13 +2,16 @@
 
 import os
 import stat
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from caffedb import _wire
 from caffedb._arrays import Array, value_doubt
+from caffedb._digest import digest_of
 from caffedb._extras import require
+from caffedb._files import file_stamp
 from caffedb._image.recipe import Prepared, Recipe
 from caffedb._messages import located
 from caffedb._rows import encode_block
@@ -35,14 +38,23 @@ class ImageFilesSource(Source):
             count=len(listing),
             block_size=min(16, max(2, _BLOCK_BYTES // size)),
             inputs=inputs,
+            identity=digest_of((listing.digest(), recipe, bool(skip_bad))),
             class_names=listing.class_names,
-            channel_order=None if recipe.gray else "bgr",
+            channel_order=None if recipe.gray else recipe.channel_order or "bgr",
             is_encoded=bool(recipe.encode),
             uses_all_cores=True,
         )
 
     def place(self, position: int) -> str:
         return self._listing.place(position)
+
+    def stamp(self, positions: Positions) -> int:
+        # File by file, so that mending one that is not yet packed does not prevent a resume.
+        total = 0
+        for position in positions:
+            with suppress(OSError, ValueError):
+                total += int(digest_of((position, file_stamp(self._listing.path(position)))), 16)
+        return total
 
     def inputs_near(self, output: Path) -> list[Path]:
         name = os.fsencode(output.name)

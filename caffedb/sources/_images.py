@@ -25,6 +25,7 @@ class _ImageOptions(TypedDict, total=False):
     width: int | None
     resize_mode: str
     gray: bool
+    channel_order: str | None
     float: bool
     encode: str | None
     quality: int | None
@@ -52,6 +53,7 @@ def image_folder(root: StrPath, **options: "Unpack[_ImageOptions]") -> Source:
     classes: a file of class names, or the names; their order fixes the labels.
     height, width, resize_mode: resize by "squash" (the default), "crop" or "pad".
     gray: one channel. float: store float32, keeping 16-bit values.
+    channel_order: "rgb" stores raw records in that order instead.
     encode, quality: store files, not pixels: "keep", "jpg" or "png".
     max_pixels: refuse larger images from their headers.
     skip_bad: go on past missing and damaged files, and report each.
@@ -69,6 +71,7 @@ def _image_source(
     width: int | None = None,
     resize_mode: str = "squash",
     gray: bool = False,
+    channel_order: str | None = None,
     float: bool = False,
     encode: str | None = None,
     quality: int | None = None,
@@ -80,6 +83,7 @@ def _image_source(
         width=width,
         resize_mode=resize_mode,
         gray=gray,
+        channel_order=channel_order,
         as_float=float,
         encode=encode,
         quality=quality,

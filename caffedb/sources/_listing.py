@@ -5,6 +5,10 @@ import re
 from array import array
 from collections.abc import Sequence
 
+from xxhash import xxh3_64
+
+from caffedb._digest import digest_of
+
 IMAGE_SUFFIX = re.compile(
     r"\.(jpe?g|jpe|jfif|png|bmp|dib|tiff?|webp|p[bgpn]m|gif|jp2|avif|heic)\Z", re.IGNORECASE
 )
@@ -48,6 +52,10 @@ class Listing:
         if self.list_file is None:
             return self.path(position)
         return f"{self.list_file}, line {self.line(position)}: {self.path(position)}"
+
+    def digest(self) -> str:
+        packed = xxh3_64(self._text), xxh3_64(self._ends.tobytes()), xxh3_64(self.labels.tobytes())
+        return digest_of(([part.hexdigest() for part in packed], self.class_names))
 
     def _entry(self, position: int) -> bytes:
         return bytes(self._text[self._ends[position] : self._ends[position + 1]])

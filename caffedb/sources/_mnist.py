@@ -13,7 +13,7 @@ from caffedb._wire import check_record_shape
 from caffedb.errors import DataError, NotFoundError, UsageError
 from caffedb.sources._idx import Idx, open_idx
 from caffedb.sources._packed import PackedSource, Rows
-from caffedb.sources._source import About, Source, block_size_for
+from caffedb.sources._source import About, Source, block_size_for, identity_of
 
 _NAME = re.compile(r"(.*)(images|labels)(?:[-._]idx\d(?:[-._][a-z]+)?)?(?:\.gz)?", re.IGNORECASE)
 _SPLIT_WORDS = {"train": "train", "test": "test", "t10k": "test"}
@@ -53,6 +53,7 @@ def mnist(
         count=count,
         block_size=block_size_for(math.prod(shape)),
         inputs=(images_path, labels_path),
+        identity=identity_of((images_path, labels_path), bool(transpose)),
     )
     if images.type == "u1" and not transpose:
         rows = Rows(images.buffer, images.offset, math.prod(shape), numbers)

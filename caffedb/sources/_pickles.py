@@ -18,6 +18,7 @@ from caffedb.errors import DataError
 _Buffer = bytes | mmap.mmap
 
 _MAX_OPCODES = 2_000_000  # CIFAR-100 has 200,000.
+_MAX_CONTAINERS = 10_000  # An opcode of one byte makes a container of hundreds.
 _OPCODES = {ord(opcode.code): opcode for opcode in pickletools.opcodes}
 _LENGTH_BYTES = {
     pickletools.TAKEN_FROM_ARGUMENT1: 1,
@@ -26,6 +27,7 @@ _LENGTH_BYTES = {
     pickletools.TAKEN_FROM_ARGUMENT8U: 8,
 }
 _LONG_BYTES = ("BINSTRING", "BINBYTES", "BINBYTES8", "BYTEARRAY8")
+_CONTAINERS = ("EMPTY_SET", "FROZENSET", "EMPTY_DICT", "DICT", "EMPTY_LIST", "LIST")
 _FORBIDDEN = ("PERSID", "BINPERSID", "EXT1", "EXT2", "EXT4", "NEXT_BUFFER")
 
 
@@ -140,9 +142,12 @@ def load_dict(buffer: _Buffer) -> dict[str, Any]:
 
 def _without_long_strings(buffer: _Buffer) -> bytes:
     """The pickle with each long byte string as a reference, and every size checked."""
-    kept, start = bytearray(), 0
+    kept, start, containers = bytearray(), 0, 0
     for _ in range(_MAX_OPCODES):
         opcode, data, end = _step(buffer, start)
+        containers += opcode.name in _CONTAINERS
+        if containers > _MAX_CONTAINERS:
+            break
         if opcode.name in _FORBIDDEN:
             raise DataError(f"the pickle uses {opcode.name}, which is not allowed")
         if opcode.name in ("PUT", "LONG_BINPUT"):
@@ -158,7 +163,7 @@ def _without_long_strings(buffer: _Buffer) -> bytes:
         if opcode.name == "STOP":
             return bytes(kept)
         start = end
-    raise DataError(f"the pickle has over {_MAX_OPCODES:,} items, far more than a CIFAR batch")
+    raise DataError("the pickle has far more items than a CIFAR batch; use the binary version")
 
 
 def _step(buffer: _Buffer, start: int) -> tuple[pickletools.OpcodeInfo, int, int]:

@@ -1,11 +1,13 @@
 """What the builder needs of an input. This protocol is private."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from caffedb._digest import digest_of
+from caffedb._files import file_stamp
 from caffedb._store.keys import KEY_DIGITS
 from caffedb._wire import Shape
 from caffedb.errors import UsageError
@@ -50,6 +52,8 @@ class About:
     block_size: int
     inputs: tuple[Path, ...] = ()
     """The files that no output may replace."""
+    identity: str | None = None
+    """Changes when the source or its options do; None if it cannot tell."""
     class_names: tuple[str, ...] | None = None
     channel_order: str | None = None
     key_digits: int = KEY_DIGITS
@@ -75,6 +79,10 @@ class Source(ABC):
     def place(self, position: int) -> str:
         return f"{self.about.name}, item {position}"
 
+    def stamp(self, positions: Positions) -> int:
+        """A sum over the positions that changes with their files, where each has its own."""
+        return 0
+
     def inputs_near(self, output: Path) -> list[Path]:
         """The inputs that `output` could replace."""
         return list(self.about.inputs)
@@ -87,3 +95,7 @@ class Source(ABC):
 
 def block_size_for(record_bytes: int) -> int:
     return max(1, min(1024, BLOCK_BYTES // record_bytes))
+
+
+def identity_of(files: Iterable[Path], *options: object) -> str:
+    return digest_of(([(file.name, file_stamp(file)) for file in files], options))

@@ -1,0 +1,115 @@
+"""A job's outputs: checking their places, staging them, and publishing them."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from caffedb._messages import warn
+from caffedb._staging import Stage, check_file_target, check_spares_inputs
+from caffedb._store.directory import check_database_target, is_database_file
+from caffedb.builder._job import Job
+from caffedb.builder._journal import cannot_resume, journal_path, journal_paths, read_journal
+from caffedb.builder._part import PartPlan
+from caffedb.errors import UsageError
+
+if TYPE_CHECKING:
+    from caffedb._arrays import Array
+
+
+@dataclass(frozen=True)
+class Outputs:
+    job: Job
+    stages: list[Stage]
+    published: list[bool]
+    """Which databases an earlier run of this job put in place before it was stopped."""
+
+    @property
+    def parts(self) -> list[PartPlan]:
+        by_part = zip(*(self.job.part_directories(stage.new) for stage in self.stages), strict=True)
+        return [
+            PartPlan(
+                self.job, number, list(directories), journal_path(self.stages[0].directory, number)
+            )
+            for number, directories in enumerate(by_part)
+        ]
+
+    def check(self, *, mean_may_be_ours: bool) -> None:
+        job = self.job
+        for path, is_published in zip(job.databases, self.published, strict=True):
+            check_spares_inputs(path, job.source.inputs_near(path))
+            if not is_published:
+                check_database_target(path, overwrite=job.overwrite, mean_name=job.inner_mean)
+        if job.inner_mean and is_database_file(job.inner_mean):
+            raise UsageError(f"{job.mean_out} is one of the database's own files; name another")
+        if job.mean_out and not job.inner_mean:
+            check_spares_inputs(job.mean_out, job.source.inputs_near(job.mean_out))
+            check_file_target(job.mean_out, overwrite=job.overwrite or mean_may_be_ours)
+
+    def clear(self) -> None:
+        for stage in self.stages:
+            stage.clear()
+
+    def save_mean(self, mean: "Array") -> None:
+        from caffedb.blob import mean_file_bytes, save_mean
+
+        job, path = self.job, self.job.mean_out
+        assert path is not None
+        if job.inner_mean and not self.published[0]:
+            save_mean(self.stages[0].new / job.inner_mean, mean, overwrite=True)
+            return
+        is_saved = (
+            job.resume and path.is_file() and path.read_bytes() == mean_file_bytes(path, mean)
+        )
+        save_mean(path, mean, overwrite=job.overwrite or is_saved)
+
+    def publish(self) -> None:
+        # The main database goes last, so that where it stands, everything does.
+        for stage, is_published in reversed(list(zip(self.stages, self.published, strict=True))):
+            if not is_published:
+                stage.publish()
+
+
+@contextmanager
+def staged_outputs(job: Job) -> Iterator[Outputs]:
+    """Lock and check the outputs. After a failure, work that can be resumed is kept."""
+    stages: list[Stage] = []
+    keep = False
+
+    def release(stage: Stage) -> None:
+        stage.release(keep=keep)
+
+    with ExitStack() as stack:
+        for path in job.databases:
+            stages.append(Stage(path))
+            stack.callback(release, stages[-1])
+            keep = bool(journal_paths(stages[0].directory))  # A refusal must not destroy it.
+        outputs = (
+            _resumed(job, stages) if job.resume else Outputs(job, stages, [False] * len(stages))
+        )
+        outputs.check(
+            mean_may_be_ours=job.resume and (stages[0].new.exists() or any(outputs.published))
+        )
+        if not job.resume:
+            outputs.clear()
+        try:
+            yield outputs
+        except BaseException:
+            keep = job.can_resume and bool(journal_paths(stages[0].directory))
+            if keep:
+                warn(
+                    f"the work so far is kept in {stages[0].directory}; the same command with "
+                    "--resume goes on from there, and without it starts afresh"
+                )
+            raise
+        keep = False
+
+
+def _resumed(job: Job, stages: list[Stage]) -> Outputs:
+    from caffedb.builder._resuming import is_published
+
+    if job.source.about.identity is None:
+        raise cannot_resume(job, f"{job.source.about.name} cannot tell whether it has changed")
+    for path in journal_paths(stages[0].directory):
+        read_journal(path, job)
+    return Outputs(job, stages, [is_published(job, path) for path in job.databases])
