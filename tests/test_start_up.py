@@ -20,7 +20,9 @@ HEAVY = {
     "torch",
     "tqdm",
 }
-RUN = "from caffedb.cli import main\ntry: main({!r}.split())\nexcept SystemExit as e: assert not e.code"
+RUN = """from caffedb.cli import main
+try: main({!r}.split())
+except SystemExit as e: assert not e.code"""
 
 
 @pytest.mark.parametrize(

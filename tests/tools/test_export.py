@@ -1,0 +1,94 @@
+import os
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import caffedb
+
+from support import assert_same, photo, pixels, save_image
+
+KINDS = {
+    "gray": (pixels(4, 1, 5, 6), None),
+    "bgr": (pixels(4, 3, 5, 6), "bgr"),
+    "rgb": (pixels(4, 3, 5, 6), "rgb"),
+    "float gray": (pixels(4, 1, 5, 6) / np.float32(-7), None),
+    "float rgb": (pixels(4, 3, 5, 6) / np.float32(7), "rgb"),
+}
+
+
+def export_and_rebuild(cli):
+    command = cli("export", "db", "my files").out.split("again: ")[1]
+    cli(*shlex.split(command)[1:])
+    before, after = caffedb.Reader("db"), caffedb.Reader("DB")
+    assert [record.label for record in after] == [record.label for record in before]
+    for old, new in zip(before, after, strict=True):
+        assert_same(new.image, old.image)
+    return after
+
+
+@pytest.mark.parametrize("names", [["a", "b", "c"], ["2", "0", "1"]])
+@pytest.mark.parametrize("kind", KINDS)
+def test_images_build_the_same_records_again(cli, kind, names):
+    images, order = KINDS[kind]
+    with caffedb.Writer("db", channel_order=order, class_names=names) as out:
+        out.write_batch(images, [2, 0, 1, 0])
+    again = export_and_rebuild(cli)
+    assert (again.channel_order, again.class_names) == (order, names)
+    if kind in ("rgb", "bgr"):
+        true_colours = images[0, :: 1 if kind == "rgb" else -1].transpose(1, 2, 0)
+        assert_same(np.array(Image.open("my files/images/00000000.png")), true_colours)
+
+
+def test_encoded_records_keep_their_bytes(cli):
+    content = save_image("x.jpg", photo()).read_bytes()
+    with caffedb.Writer("db") as out:
+        out.write_encoded(content, -1, key="00000007_cats/tom.jpeg")
+    assert export_and_rebuild(cli).datum(0).data == content
+    assert os.listdir("my files/images") == ["00000000_cats_tom.jpg"]
+
+
+def test_users_text_stays_in_its_place(cli):
+    keys = [b"../../up", b"/abs", b"A", b"a", b"a\nb 7", b"\x1b[2J", b"\xff" * 500, b"..", b"CON"]
+    names = ["two\nlines", "", "# note", "\x1b[31m", "../x"]
+    with caffedb.Writer("db", class_names=names) as out:
+        out.write_batch(pixels(9, 1, 2, 2), np.arange(9) % 5, keys=keys)
+    assert len(export_and_rebuild(cli).class_names) == 5
+    assert (sorted(os.listdir()), len(os.listdir("my files/images"))) == (
+        ["DB", "db", "my files"],
+        9,
+    )
+    assert (
+        "\x1b"
+        not in Path("my files/classes.txt").read_text() + Path("my files/list.txt").read_text()
+    )
+
+
+def test_npz(cli):
+    images = pixels(4, 2, 5, 6)
+    with caffedb.Writer("db", class_names=["x"]) as out:
+        out.write_batch(images, [5, 6, 7, -1])
+    cli.refuses("export", "db", "folder", saying=["1 or 3 channels", ".npz"])
+    cli("export", "db", "out.npz")
+    with np.load("out.npz") as saved:
+        assert_same(saved["images"], images)
+        assert (saved["labels"].tolist(), saved["keys"][3], saved["class_names"][0]) == (
+            [5, 6, 7, -1],
+            b"00000003",
+            "x",
+        )
+    cli.refuses("export", "db", "out.npz", saying=["--overwrite"])
+    cli.refuses("export", "db", "db", "--overwrite", saying=["overwrite the input"])
+    Path("full").mkdir(), Path("full/mine").touch()
+    cli.refuses("export", "db", "full", "--overwrite", saying=["new or empty"])
+
+
+def test_a_mean(cli):
+    mean = pixels(3, 4, 5) + np.float32(0)
+    caffedb.save_mean("mean", mean)
+    cli("export", "mean", "mean.npy"), cli("export", "mean", "mean.png", "--channel-order", "bgr")
+    assert_same(np.load("mean.npy"), mean)
+    assert_same(np.array(Image.open("mean.png")), mean[::-1].transpose(1, 2, 0).astype("u1"))
+    cli.refuses("export", "mean.npy", "mean.npy", "--overwrite", saying=["overwrite the input"])
