@@ -15,6 +15,7 @@ from caffedb.errors import (
 )
 
 if TYPE_CHECKING:
+    from caffedb import ray as ray
     from caffedb import sources
     from caffedb import torch as torch
     from caffedb._loading.batches import Batch
@@ -39,6 +40,7 @@ else:
             "blob": "array_to_blob blob_to_array load_mean save_mean",
             "builder": "build",
             "datum": "array_to_datum datum_to_array",
+            "ray": "",
             "reader": "Reader Record",
             "sources": "",
             "torch": "",

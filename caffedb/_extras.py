@@ -8,6 +8,8 @@ from caffedb.errors import MissingExtraError
 _EXTRAS = {
     "cv2": ("Decoding images", "opencv-python-headless", "images"),
     "plyvel": ("LevelDB", "plyvel", "leveldb"),
+    "ray": ("Running on Ray", "'ray[data]'", "ray"),
+    "ray.data": ("caffedb.ray", "'ray[data]'", "ray"),
     "torch": ("caffedb.torch", "torch", "torch"),
 }
 
@@ -17,7 +19,7 @@ def require(module: str) -> Any:
         return import_module(module)
     except ImportError as error:
         purpose, package, extra = _EXTRAS[module]
-        cause = "" if error.name == module else f" ({error})"
+        cause = "" if module.startswith(error.name or "?") else f" ({error})"
         raise MissingExtraError(
             f"{purpose} needs the {extra} extra{cause}: pip install {package}"
         ) from None

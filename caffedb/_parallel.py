@@ -1,4 +1,4 @@
-"""Working ahead on threads, with results in order and bounded memory."""
+"""Dividing work, and working ahead on threads with results in order and bounded memory."""
 
 import os
 from collections import deque
@@ -38,3 +38,8 @@ def ordered_map(
             yield ahead.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def even_ranges(count: int, pieces: int) -> list[range]:
+    """`range(count)` in pieces whose lengths differ by one at most."""
+    return [range(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)]

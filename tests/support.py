@@ -3,6 +3,8 @@
 import gzip
 import importlib
 import os
+import re
+import shlex
 import struct
 from pathlib import Path
 
@@ -133,3 +135,20 @@ def write_listed(count=6, suffix="png", size=(24, 32)):
 
 
 LISTED = ("build", "images", "root", "--list", "list.txt")
+
+
+def run_page(cli, page):
+    """Runs the Python and each caffedb command. Returns the Python's variables."""
+    variables, ran = {}, 0
+    for language, code in re.findall(
+        r"```(sh|python)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL
+    ):
+        if language == "python":
+            exec(compile(code, page, "exec"), variables)
+            ran += 1
+        for line in code.splitlines() if language == "sh" else ():
+            if line.startswith("caffedb "):
+                cli(*shlex.split(line, comments=True)[1:])
+                ran += 1
+    assert ran
+    return variables

@@ -1,14 +1,13 @@
 """The manual's examples, run as written."""
 
 import re
-import shlex
 import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from support import ROOT, photo, pixels, require_module, save_image, write_cifar10
+from support import ROOT, photo, pixels, require_module, run_page, save_image, write_cifar10
 
 
 @pytest.fixture(autouse=True)
@@ -22,23 +21,6 @@ def inputs(here, fashion):
     Path("train.txt").write_text(listing[1]), Path("classes.txt").write_text("cats\ndogs\n")
     x, y = pixels(9, 28, 28), np.arange(9)
     np.savez("mnist.npz", x_train=x, y_train=y, x_test=x[:3], y_test=y[:3])
-
-
-def run_page(cli, page):
-    """Runs the Python and each caffedb command. Returns the Python's variables."""
-    variables, ran = {}, 0
-    for language, code in re.findall(
-        r"```(sh|python)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL
-    ):
-        if language == "python":
-            exec(compile(code, page, "exec"), variables)
-            ran += 1
-        for line in code.splitlines() if language == "sh" else ():
-            if line.startswith("caffedb "):
-                cli(*shlex.split(line, comments=True)[1:])
-                ran += 1
-    assert ran
-    return variables
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,11 @@ from pathlib import Path
 from caffedb._files import writing
 from caffedb._messages import printable, some_of
 from caffedb._staging import STAGING_SUFFIX, already_exists, check_movable
-from caffedb._store.sidecar import SIDECAR_NAME
 from caffedb.errors import ExistsError
 
 DATA_NAME = "data.mdb"
+SIDECAR_NAME = "caffedb.json"
+MAX_SHARDS = 100_000
 
 LEVELDB_FILE = re.compile(r"CURRENT|LOCK|LOG|LOG\.old|MANIFEST-\d+|\d{6,}\.(log|ldb|sst|dbtmp)")
 
@@ -30,8 +31,20 @@ def holds_leveldb(directory: Path) -> bool:
     return os.path.isfile(directory / "CURRENT") and any(directory.glob("MANIFEST-*"))
 
 
-def holds_database(directory: Path) -> bool:
+def shard_name(number: int) -> str:
+    return f"part-{number:05d}"
+
+
+def shards_in(directory: Path) -> list[Path]:
+    return sorted(filter(Path.is_dir, directory.glob("part-" + "[0-9]" * 5)))
+
+
+def holds_plain_database(directory: Path) -> bool:
     return holds_lmdb(directory) or holds_leveldb(directory)
+
+
+def holds_database(directory: Path) -> bool:
+    return holds_plain_database(directory) or any(map(holds_plain_database, shards_in(directory)))
 
 
 def database_files(directory: Path) -> list[Path]:
@@ -60,11 +73,12 @@ def check_database_target(target: Path, *, overwrite: bool, mean_name: str | Non
 
 def _strangers(directory: Path, means: set[str | None]) -> list[str]:
     # A name such as LOG, or a lone mean, is a database's own only beside a database.
-    is_database = holds_database(directory)
+    is_database, shards = holds_database(directory), set(shards_in(directory))
 
     def is_own(entry: Path) -> bool:
         if entry.is_dir():
-            return entry.name.endswith(STAGING_SUFFIX)
+            is_shard = entry in shards and not entry.is_symlink() and not _strangers(entry, means)
+            return is_shard or entry.name.endswith(STAGING_SUFFIX)
         if is_database:
             return is_database_file(entry.name) or entry.name in means
         return entry.name in (*_LMDB_FILES, SIDECAR_NAME)

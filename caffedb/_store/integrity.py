@@ -9,9 +9,9 @@ from caffedb._arrays import Array, Indices
 from caffedb._image.header import format_of, read_header
 from caffedb._messages import located, quoted
 from caffedb._store.checksums import BLOCK_RECORDS, Checksums
+from caffedb._store.directory import SIDECAR_NAME
 from caffedb._store.lmdb_reader import structure_faults
 from caffedb._store.parts import Part
-from caffedb._store.sidecar import SIDECAR_NAME
 from caffedb._store.table import Table
 from caffedb._wire import Shape
 from caffedb.errors import DataError, MissingExtraError

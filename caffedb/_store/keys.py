@@ -1,11 +1,13 @@
 """The keys that Caffe's converters give."""
 
+import re
 from collections.abc import Sequence
 
 KEY_DIGITS = 8
 MAX_KEY_BYTES = 511
 
 
+_NUMBER = re.compile(rb"\A(\d+\Z|\d{8,}_)")
 _ENDINGS = [b"%03d" % number for number in range(1000)]
 
 
@@ -20,3 +22,8 @@ def numbered_keys(numbers: Sequence[int], digits: int) -> list[bytes]:
         start = b" %0*d" % (digits - 3, thousand)
         keys += (start + start.join(endings)).split()
     return keys
+
+
+def name_in_key(key: bytes) -> bytes:
+    """What is left of a key without the number that a converter gave it."""
+    return _NUMBER.sub(b"", key)

@@ -13,13 +13,17 @@ from caffedb._store.checksums import Checksums
 from caffedb._store.directory import (
     DATA_NAME,
     LEVELDB_FILE,
+    SIDECAR_NAME,
     database_files,
     holds_database,
     holds_lmdb,
+    holds_plain_database,
+    shards_in,
 )
 from caffedb._store.lmdb_pages import LMDB_MAGIC
 from caffedb._store.lmdb_reader import LmdbFile
-from caffedb._store.sidecar import SIDECAR_NAME, Sidecar, read_sidecar
+from caffedb._store.shards import check_shards
+from caffedb._store.sidecar import Sidecar, read_sidecar
 from caffedb.datum import layout_of, parse_datum
 from caffedb.errors import DataError, NotFoundError
 from caffedb.proto.datum_pb2 import Datum
@@ -101,8 +105,13 @@ def open_parts(path: Path) -> list[Part]:
             return [Part(path, [path], file_stamp(path), LmdbFile(path))]
         directory = path if path.is_dir() else path.parent
         os.listdir(directory)  # So that a lack of permission is reported as that.
-        if holds_database(directory):
+        if holds_plain_database(directory):
             return [_open_part(path, directory)]
+        if found := shards_in(path):
+            shards = [shard for shard in found if holds_plain_database(shard)]
+            parts = [_open_part(shard, shard) for shard in shards]
+            check_shards(path, found, {part.path.name: part.sidecar for part in parts})
+            return parts
         nearby = [path / name for name, _ in visible_entries(path) if holds_database(path / name)]
     hint = f"did you mean {some_of(nearby, 3, ' or ')}?" if nearby else "`caffedb build` makes one"
     raise NotFoundError(f"{path}: this folder is not a database, as it has no {DATA_NAME}; {hint}")

@@ -9,11 +9,11 @@ from caffedb._files import reading
 from caffedb._options import CHANNEL_ORDERS
 from caffedb._staging import flush
 from caffedb._store.checksums import BLOCK_RECORDS
+from caffedb._store.directory import MAX_SHARDS, SIDECAR_NAME
 from caffedb.errors import DataError
 
-SIDECAR_NAME = "caffedb.json"
 FORMAT_VERSION = 1
-_OPTIONAL = ("build",)
+_OPTIONAL = ("build", "shard")
 _MAX_BYTES = 64 << 20
 
 
@@ -25,6 +25,8 @@ class Sidecar:
     checksums: tuple[str, ...] = ()
     build: str | None = None
     """Names the job that made it. `Writer` has none."""
+    shard: tuple[int, ...] | None = None
+    """Its number, and how many there are."""
 
 
 def write_sidecar(directory: Path, sidecar: Sidecar) -> None:
@@ -62,8 +64,11 @@ def _from_fields(fields: dict[str, Any]) -> Sidecar:
         raise ValueError('channel_order must be "rgb", "bgr" or null')
     if not isinstance(fields.get("build", ""), str):
         raise ValueError("build must be a string")
+    shard = _tuple_of(int, fields, "shard") if "shard" in fields else None
+    if shard is not None and not (len(shard) == 2 and 0 <= shard[0] < shard[1] <= MAX_SHARDS):
+        raise ValueError("shard must be its number and the number of shards")
     names = _tuple_of(str, fields, "class_names")
-    return Sidecar(count, names, fields["channel_order"], checksums, fields.get("build"))
+    return Sidecar(count, names, fields["channel_order"], checksums, fields.get("build"), shard)
 
 
 def _tuple_of(kind: type, fields: dict[str, Any], name: str) -> tuple[Any, ...] | None:

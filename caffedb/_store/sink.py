@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from caffedb._files import writing
 from caffedb._staging import flush
 from caffedb._store.checksums import Checksums
-from caffedb._store.directory import DATA_NAME
+from caffedb._store.directory import DATA_NAME, SIDECAR_NAME
 from caffedb._store.lmdb_writer import LmdbWriter
-from caffedb._store.sidecar import SIDECAR_NAME, Sidecar, write_sidecar
+from caffedb._store.sidecar import Sidecar, write_sidecar
 from caffedb.errors import DataError
 
 if TYPE_CHECKING:

@@ -80,7 +80,9 @@ class Table:
 
     @property
     def name(self) -> str:
-        return some_of([str(part.path) for part in self.parts], 3)
+        if len(self.paths) == 1 < len(self.parts):
+            return str(self.parts[0].path.parent)
+        return some_of([part.path for part in self.parts], 3)
 
     @property
     def files(self) -> list[Path]:
@@ -178,8 +180,11 @@ class Table:
             yield self.parts[0], None, rows
             return
         owners = np.searchsorted(self._firsts, rows, side="right") - 1
-        for owner in np.flatnonzero(np.bincount(owners)).tolist():
-            held = np.flatnonzero(owners == owner)
+        by_owner = np.argsort(owners, kind="stable")
+        for held in (
+            np.split(by_owner, np.flatnonzero(np.diff(owners[by_owner])) + 1) if len(rows) else ()
+        ):
+            owner = owners[held[0]]
             yield self.parts[owner], held, rows[held] - self._firsts[owner]
 
     @cached_property

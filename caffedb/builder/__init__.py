@@ -24,6 +24,8 @@ def build(
     resume: bool = False,
     workers: int | None = None,
     backend: str = "lmdb",
+    shards: int | None = None,
+    ray: str | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Make a database at `path` from one of `caffedb.sources`.
@@ -35,6 +37,9 @@ def build(
 
     `resume` goes on from the work that a stopped build kept, if there is any, and gives what an
     unbroken build would. It raises `DataError` if the source or the options have changed.
+
+    `shards` writes that many plain databases under `path`. With `ray`, the address of a cluster,
+    each is written by a task there, and the records are the same.
     """
     job = Job(
         source,
@@ -49,5 +54,7 @@ def build(
         offers_resume=True,
         workers=workers,
         backend=backend,
+        shards=shards,
+        ray=ray,
     )
     return run([job], progress)[0]

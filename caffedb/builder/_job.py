@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 from caffedb._digest import digest_of
 from caffedb._options import BACKENDS, MAX_SEED, check_choice, check_whole
-from caffedb._parallel import usable_cores
+from caffedb._parallel import even_ranges, usable_cores
 from caffedb._staging import real_path
-from caffedb.errors import DataError
+from caffedb._store.directory import MAX_SHARDS, shard_name
+from caffedb.errors import DataError, UsageError
 from caffedb.sources._source import Positions, Source
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ class Job:
     resume: bool = False
     workers: int | None = None
     backend: str = "lmdb"
+    shards: int | None = None
+    ray: str | None = None
     check_size: bool = False
     """convert_imageset's flag: records of different shapes are an error."""
     offers_resume: bool = False
@@ -46,6 +49,12 @@ class Job:
         check_choice("backend", self.backend, BACKENDS)
         if not len(self.source):
             raise DataError(f"{self.source.about.name} has no images, so there is nothing to build")
+        if self.shards is not None:
+            check_whole("shards", self.shards, least=1, most=min(self.count, MAX_SHARDS))
+        if self.ray is not None:
+            self.source.reopener()
+            if self.shards is None:
+                raise UsageError("--ray needs --shards, since each task writes one shard")
         self.source.check_labels(has_labels_out=self.labels_out is not None)
 
     @property
@@ -75,13 +84,15 @@ class Job:
             return self.mean_out.name
         return None
 
-    @property
+    @cached_property
     def spans(self) -> list[range]:
         """Each part's places in the job's order."""
-        return [range(self.count)]
+        return even_ranges(self.count, self.shards or 1)
 
     def part_directories(self, database: Path) -> list[Path]:
-        return [database]
+        if self.shards is None:
+            return [database]
+        return [database / shard_name(number) for number in range(self.shards)]
 
     def positions(self, numbers: range) -> Positions:
         """Where the source has the records at these places in the job's order."""
@@ -108,6 +119,7 @@ class Job:
             "--seed": int(self.seed) if self.shuffle else None,
             "--limit": int(self.count),
             "--backend": self.backend,
+            "--shards": self.shards and int(self.shards),
             "--mean-out": self.mean_out is not None,
             "--labels-out": self.labels_out is not None,
         }

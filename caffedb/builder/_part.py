@@ -100,5 +100,8 @@ def write_part(
 
 def _sidecars(plan: PartPlan, tally: Tally) -> tuple[Sidecar, Sidecar]:
     job, about = plan.job, plan.job.source.about
-    labels = Sidecar(build=job.build_name(tally.stamp))
+    labels = Sidecar(
+        build=job.build_name(tally.stamp),
+        shard=(plan.number, len(job.spans)) if job.shards else None,
+    )
     return replace(labels, class_names=about.class_names, channel_order=about.channel_order), labels

@@ -66,7 +66,12 @@ def _write(outputs: Outputs, listen: Listener) -> Tally:
         from caffedb.builder._resuming import tally_of_published
 
         return tally_of_published(job)
-    with closing(_write_here(outputs, listen)) as tallies:
+    write = _write_here
+    if job.ray is not None:
+        from caffedb.builder._on_ray import write_on_ray
+
+        write = write_on_ray
+    with closing(write(outputs, listen)) as tallies:
         for tally in tallies:
             listen(0, total.merge(tally, job))
     return total
@@ -102,6 +107,7 @@ def _complete(outputs: Outputs, tally: Tally) -> Report:
             f"{job.source.about.name}: every file was skipped, so {job.path} was not made"
         )
     outputs.check(mean_may_be_ours=job.resume)  # Hours may have passed since the first check.
+    outputs.check_whole()
     mean = None if tally.sums is None else tally.sums.mean()
     if mean is not None:
         outputs.save_mean(mean)

@@ -1,5 +1,6 @@
 """What a build has met so far."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -38,7 +39,7 @@ class Tally:
                 if len(self.shapes) == 2:
                     notes |= _mixed_shapes(job, self.shapes)
         if self.sums is None:
-            self.sums = later.sums
+            self.sums = deepcopy(later.sums)  # What arrives from Ray is read-only.
         elif later.sums is not None:
             self.sums.merge(later.sums)
         self.done += later.done

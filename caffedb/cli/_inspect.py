@@ -21,8 +21,9 @@ from caffedb.cli._parameters import PATH, POSITIVE
     default="native",
     help="How encoded records are decoded [native].",
 )
+@_parameters.ray
 @_parameters.overwrite
-def mean(db: Path, out: Path | None, decode: str, overwrite: bool) -> None:
+def mean(db: Path, out: Path | None, decode: str, ray: str | None, overwrite: bool) -> None:
     """Print each channel's mean and std, and write the mean image.
 
     OUT is a BlobProto, or a NumPy array if it ends in .npy. Without OUT, sizes may vary.
@@ -39,6 +40,7 @@ def mean(db: Path, out: Path | None, decode: str, overwrite: bool) -> None:
             out,
             overwrite=overwrite,
             moments=True,
+            ray=ray,
             progress=progress,
         )
     for channel, (average, spread) in enumerate(zip(*stats_of(sums), strict=True)):

@@ -25,6 +25,8 @@ channel_order = click.option(
     help="How colours are stored, where the file does not say.",
 )
 
+ray = click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster, such as auto.")
+
 _BUILD_OPTIONS = (
     click.option("--shuffle", is_flag=True, help="Store the records in random order."),
     seed,
@@ -36,6 +38,8 @@ _BUILD_OPTIONS = (
     click.option(
         "--backend", type=click.Choice(BACKENDS), default="lmdb", help="The store [lmdb]."
     ),
+    click.option("--shards", type=POSITIVE, metavar="N", help="Write N databases under DB."),
+    ray,
 )
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -64,13 +65,21 @@ def arrays(
         numbers = as_labels(labels, len(array))
 
     files, names = tuple(filter(None, (images_file, labels_file))), check_class_names(class_names)
-    options = (images_key, labels_key, layout, names, channel_order)
+    options: dict[str, Any] = {
+        "images_key": images_key,
+        "labels_key": labels_key,
+        "layout": layout,
+        "class_names": names,
+        "channel_order": channel_order,
+    }
+    reopen = partial(arrays, *(file.absolute() for file in files), **options)
     about = About(
         name=name,
         count=len(array),
         block_size=block_size_for(array[:1].nbytes or 1),
         inputs=files,
-        identity=identity_of(files, *options) if is_all_in_files else None,
+        identity=identity_of(files, options) if is_all_in_files else None,
+        reopen=reopen if is_all_in_files else None,
         class_names=names,
         channel_order=channel_order,
     )

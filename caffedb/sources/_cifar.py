@@ -79,6 +79,7 @@ def open_cifar(
         block_size=block_size_for(3072),
         inputs=inputs,
         identity=identity_of(inputs, [path.name for path in batches], bool(coarse)),
+        reopen=partial(cifar, src.absolute(), split=split, coarse=coarse),
         class_names=names,
         channel_order="rgb",
         key_digits=5,

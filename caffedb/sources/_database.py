@@ -1,20 +1,22 @@
 """An existing database, whose records are passed on as they are."""
 
-import re
+import pickle
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 
 from caffedb._arrays import Indices
 from caffedb._digest import digest_of
 from caffedb._loading.order import as_indices
 from caffedb._store.census import survey
+from caffedb._store.keys import name_in_key
 from caffedb._store.table import Table
 from caffedb._wire import Shape
 from caffedb.errors import UsageError
 from caffedb.reader import Database, table_of
 from caffedb.sources._source import BLOCK_BYTES, About, Block, Positions, Source
-
-_NUMBER_IN_KEY = re.compile(rb"\A(\d+\Z|\d{8,}_)")
 
 
 def database(path: Database) -> Source:
@@ -34,7 +36,7 @@ class DatabaseSource(Source):
             )
         self._table = table
         self._chosen: Indices | None = None
-        self._keeps_keys = len(table.paths) == 1 and table.rows.step > 0
+        self._keeps_keys = len(table.paths) == 1 and table.rows.step > 0 and _parts_ascend(table)
         order = table.channel_order
         if order is None and table.colours and table.colours.order == "rgb":
             order = table.colours.rely_on()  # New keys would hide what the guess rests on.
@@ -57,6 +59,9 @@ class DatabaseSource(Source):
         )
         return chosen
 
+    def reopener(self) -> Callable[[], Source]:
+        return partial(pickle.loads, pickle.dumps(self))
+
     def place(self, position: int) -> str:
         return self._table.place(int(self._rows([position])[0]))
 
@@ -69,7 +74,7 @@ class DatabaseSource(Source):
         keys = self._table.keys(rows)
         return Block(
             self._table.values(rows),
-            names=[_NUMBER_IN_KEY.sub(b"", key) for key in keys],
+            names=list(map(name_in_key, keys)),
             keys=keys if self._keeps_keys else None,
             shapes=shapes,
         )
@@ -77,3 +82,9 @@ class DatabaseSource(Source):
     def _rows(self, positions: Positions) -> Indices:
         rows = as_indices(positions)
         return rows if self._chosen is None else self._chosen[rows]
+
+
+def _parts_ascend(table: Table) -> bool:
+    """Our shards do. Databases that someone has put side by side under such names may not."""
+    files = [part.file for part in table.parts if part.file.count]
+    return all(low.key(low.count - 1) < high.key(0) for low, high in pairwise(files))

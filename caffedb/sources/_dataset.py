@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from caffedb._arrays import Array, as_chw, as_label, as_numbers, channels_first, value_doubt
+from caffedb._arrays import Array, as_chw, as_label
 from caffedb._messages import located
 from caffedb._options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_class_names
-from caffedb._rows import encode_block
-from caffedb._wire import Shape
 from caffedb.errors import DataError, UsageError
+from caffedb.sources._pairs import array_pair, block_of_pairs
 from caffedb.sources._source import About, Block, Positions, Source, block_size_for
 
 _IMAGE_KEYS = ("image", "img", "pixel_values")
@@ -82,9 +81,7 @@ class _Reading:
                 return as_chw(self._from_picture(image)), as_label(label)
         except (LookupError, TypeError, OSError) as error:
             raise DataError(f"it does not give an image and a label ({error!r})") from error
-        array = as_numbers(image, "an image")
-        array = channels_first(array, self.layout) if array.ndim == 3 else array
-        return as_chw(array), as_label(label)
+        return array_pair((image, label), self.layout)
 
     def _from_picture(self, picture: Any) -> Array:
         from PIL import ImageOps
@@ -106,18 +103,8 @@ class _DatasetSource(Source):
         self._items, self._reading = items, reading
 
     def records(self, positions: Positions) -> Block:
-        values = []
-        shapes: dict[Shape, str] = {}
-        doubts: dict[str, str] = {}
-        for position in positions:
-            item, place = self._items[position], self.place(position)
-            with located(place):
-                image, label = self._reading.pair(item)
-                if doubt := value_doubt(image):
-                    doubts.setdefault(doubt, f"{place}: {doubt}")
-            shapes.setdefault(image.shape, place)
-            values += encode_block(image[None], [label])
-        return Block(values, shapes=shapes, doubts=doubts)
+        items = (self._items[position] for position in positions)
+        return block_of_pairs(self, positions, items, self._reading.pair)
 
 
 def _keys(item: Any, images: str | None, labels: str | None) -> tuple[str | int, str | int]:

@@ -2,7 +2,10 @@
 
 import os
 import stat
+from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +58,14 @@ class ImageFilesSource(Source):
             with suppress(OSError, ValueError):
                 total += int(digest_of((position, file_stamp(self._listing.path(position)))), 16)
         return total
+
+    def reopener(self) -> Callable[[], Source]:
+        sent = copy(self)
+        sent._listing = listing = copy(self._listing)
+        listing.root = os.path.abspath(listing.root)
+        # Without a file to look for, skip_bad would let a blind worker skip its whole shard.
+        paths = map(listing.path, range(len(listing)))
+        return partial(_if_visible, sent, next(filter(os.path.isfile, paths), listing.root))
 
     def inputs_near(self, output: Path) -> list[Path]:
         name = os.fsencode(output.name)
@@ -111,6 +122,11 @@ class ImageFilesSource(Source):
     def _label(self, position: int) -> int:
         """Both databases of a pair have it, so that `split` divides them alike."""
         return int(self._labels[position, 0]) if self._has_plain_labels else 0
+
+
+def _if_visible(source: Source, path: str) -> Source:
+    file_stamp(path)
+    return source
 
 
 def _read(path: str) -> bytes:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from caffedb._files import StrPath, reading, visible_files
@@ -54,6 +55,9 @@ def mnist(
         block_size=block_size_for(math.prod(shape)),
         inputs=(images_path, labels_path),
         identity=identity_of((images_path, labels_path), bool(transpose)),
+        reopen=partial(
+            mnist, images_path.absolute(), labels=labels_path.absolute(), transpose=transpose
+        ),
     )
     if images.type == "u1" and not transpose:
         rows = Rows(images.buffer, images.offset, math.prod(shape), numbers)

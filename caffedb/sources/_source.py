@@ -1,7 +1,7 @@
 """What the builder needs of an input. This protocol is private."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -54,6 +54,8 @@ class About:
     """The files that no output may replace."""
     identity: str | None = None
     """Changes when the source or its options do; None if it cannot tell."""
+    reopen: "Callable[[], Source] | None" = None
+    """Opens the source's files again, by absolute paths."""
     class_names: tuple[str, ...] | None = None
     channel_order: str | None = None
     key_digits: int = KEY_DIGITS
@@ -82,6 +84,15 @@ class Source(ABC):
     def stamp(self, positions: Positions) -> int:
         """A sum over the positions that changes with their files, where each has its own."""
         return 0
+
+    def reopener(self) -> "Callable[[], Source]":
+        """What to send another machine, so that it can open the source for itself."""
+        if self.about.reopen is None:
+            raise UsageError(
+                f"{self.about.name} lives in this process, so it cannot be sent to Ray workers; "
+                "save it to files on a shared disk, or use caffedb.ray.write"
+            )
+        return self.about.reopen
 
     def inputs_near(self, output: Path) -> list[Path]:
         """The inputs that `output` could replace."""

@@ -1,0 +1,95 @@
+"""Caffe databases as Ray Data datasets, and back. Paths must be on a shared file system."""
+
+import pickle
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from caffedb._cluster import cannot_see
+from caffedb._extras import require
+from caffedb._files import StrPath
+from caffedb._options import check_class_names
+from caffedb._parallel import even_ranges
+from caffedb._store.table import Table
+from caffedb.builder import Report, build
+from caffedb.errors import NotFoundError
+from caffedb.reader import Database, table_of
+from caffedb.sources._ray_blocks import ray_blocks
+
+_data: Any = require("ray.data")
+
+__all__ = ["read", "write"]
+
+_BLOCK_BYTES = 32 << 20
+
+
+def read(database: Database, *, override_num_blocks: int | None = None) -> Any:
+    """A `ray.data.Dataset` of key (bytes), image (CHW) and label, in the database's order.
+
+    Tasks read ranges of records in parallel. Pass a Reader to choose its options or a slice.
+    """
+    source = _Datasource(table_of(database))
+    dataset = _data.read_datasource(source, override_num_blocks=override_num_blocks)
+    dataset.context.execution_options.preserve_order = True
+    return dataset
+
+
+def write(
+    dataset: Any,
+    path: StrPath,
+    *,
+    shards: int | None = None,
+    class_names: Iterable[str] | None = None,
+    channel_order: str | None = None,
+    layout: str = "chw",
+    **options: Any,
+) -> Report:
+    """Write a dataset of image, label and perhaps key as a sharded database, whole or not at all.
+
+    Keys that ascend are kept; others are numbered afresh, as `copy` does. There is a shard for
+    each of the dataset's blocks unless `shards` says otherwise. The other options are `build`'s.
+    """
+    source, blocks = ray_blocks(dataset, layout, check_class_names(class_names), channel_order)
+    count = min(len(source), options.get("limit") or len(source))
+    return build(source, path, shards=shards or max(1, min(blocks, count)), ray="auto", **options)
+
+
+class _Datasource(_data.Datasource):  # type: ignore[misc]
+    def __init__(self, table: Table) -> None:
+        super().__init__()
+        # Bytes, so that a worker that cannot open the table fails inside the task, and says why.
+        self._pickled, self._count = pickle.dumps(table), len(table)
+        self._record_bytes = table.image(*table.locate(0))[0].nbytes + 16 if table else 0
+
+    def get_name(self) -> str:
+        return "CaffeDb"
+
+    def estimate_inmemory_data_size(self) -> int:
+        return self._count * self._record_bytes
+
+    def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[Any]:
+        def task(rows: range) -> Any:
+            size = len(rows) * self._record_bytes
+            about = _data.block.BlockMetadata(
+                num_rows=len(rows), size_bytes=size, input_files=None, exec_stats=None
+            )
+            return _data.ReadTask(partial(_read_rows, self._pickled, rows), about)
+
+        return [task(rows) for rows in even_ranges(self._count, parallelism) if rows]
+
+
+def _read_rows(pickled: bytes, rows: range) -> Iterator[Any]:
+    try:
+        whole: Table = pickle.loads(pickled)
+    except NotFoundError as error:
+        raise cannot_see("the database", error) from None
+    table = replace(whole, rows=whole.rows[rows.start : rows.stop])
+    for positions in table.chunks(_BLOCK_BYTES):
+        images, labels = table.block(positions)
+        if isinstance(images, list) and len({image.shape for image in images}) == 1:
+            images = np.stack(images)
+        batch = {"key": table.keys(positions), "image": images, "label": labels}
+        yield _data.block.BlockAccessor.batch_to_block(batch)

@@ -1,0 +1,28 @@
+"""Runs isolated_cases.py where loopback is the only network, since Ray probes outward."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from support import require, require_module
+
+ISOLATED = ["unshare", "--net", "--map-root-user"]
+
+
+def test_on_a_two_node_cluster():
+    require_module("ray")
+    require(shutil.which("ip") and shutil.which("unshare"), "iproute2 and unshare")
+    require(not subprocess.call([*ISOLATED, "true"]), "network namespaces")
+    cases = Path(__file__).with_name("isolated_cases.py")
+    pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", cases]
+    done = subprocess.run(
+        [*ISOLATED, "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *pytest],
+        env={**os.environ, "RAY_USAGE_STATS_ENABLED": "0"},
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "skipped" not in done.stdout.splitlines()[-1]
