@@ -14,7 +14,7 @@ _Shared = TypeVar("_Shared")
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
-_CANCEL_SECONDS = 30
+_STOP_SECONDS = 30
 
 
 @contextmanager
@@ -41,10 +41,12 @@ def cluster_map(
     reopen: Callable[[], _Shared],
     items: Sequence[_Item],
     cores: int = 1,
+    stop: Callable[[], None] | None = None,
 ) -> Generator[_Result, None, None]:
     """`function(reopen(), item)` for each item, in order. A task may run more than once.
 
-    The first failure is raised as soon as it happens, once the other tasks have been stopped.
+    At the first failure, `stop` is to make the other tasks end early, and they are waited for.
+    (`ray.cancel` can crash the driver when it meets a task that is just finishing.)
     """
     most = max((node["Resources"].get("CPU", 0) for node in ray.nodes()), default=0)
     task, shared = ray.remote(num_cpus=min(cores, most or cores))(_run), ray.put(reopen)
@@ -57,10 +59,9 @@ def cluster_map(
                 finished[running.pop(ready)] = _result(ray, ready)
             yield finished.pop(number)
     finally:
-        for unfinished in running:
-            ray.cancel(unfinished, force=True)
-        if running:
-            ray.wait(list(running), num_returns=len(running), timeout=_CANCEL_SECONDS)
+        if running and stop:
+            stop()
+            ray.wait(list(running), num_returns=len(running), timeout=_STOP_SECONDS)
 
 
 def _result(ray: Any, reference: Any) -> Any:

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from caffedb._cluster import cannot_see, cluster_map, connected
 from caffedb._files import writing
@@ -22,39 +22,43 @@ from caffedb.builder._tally import Tally
 from caffedb.errors import DataError
 from caffedb.sources._source import Source
 
-_Task = tuple[int, list[Path], Path, list[bool]]
+_SENT_OPTIONS = ("shuffle", "seed", "limit", "backend", "shards")
+_SENT_PATHS = ("path", "mean_out", "labels_out")
+
+
+class _Task(NamedTuple):
+    number: int
+    directories: list[Path]
+    journal: Path
+    published: list[bool]
+    permit: Path
+    """A file that exists for as long as the driver wants the work."""
 
 
 def write_on_ray(outputs: Outputs, listen: Listener) -> Generator[Tally, None, None]:
-    job = outputs.job
+    job, tasks = outputs.job, []
     assert job.ray is not None
-    tasks: list[_Task] = []
+    permit = outputs.stages[0].directory / f"permit-{os.urandom(8).hex()}"
     for plan in outputs.parts:
         journal = read_journal(plan.journal, job)
         if not (journal and journal.is_finished):
             discard(plan)  # Here, before any task can race with it.
-        tasks.append((plan.number, plan.directories, plan.journal, outputs.published))
+        tasks.append(_Task(plan.number, plan.directories, plan.journal, outputs.published, permit))
     with writing(job.path):
         for stage in outputs.stages:
             stage.new.mkdir(exist_ok=True)
+        permit.touch()
 
-    options = {
-        name: getattr(job, name) for name in ("shuffle", "seed", "limit", "backend", "shards")
-    }
-    options |= {
-        name: real_path(path)
-        for name in ("path", "mean_out", "labels_out")
-        if (path := getattr(job, name))
-    }
-    options |= {"workers": job.workers or 1}
+    cores = job.workers or 1
+    options = {name: getattr(job, name) for name in _SENT_OPTIONS} | {"workers": cores}
+    options |= {name: real_path(path) for name in _SENT_PATHS if (path := getattr(job, name))}
     reopen = partial(_reopen_job, job.source.reopener(), job.source.about.identity, options)
-    with (
-        connected(job.ray) as ray,
-        closing(cluster_map(ray, _write_shard, reopen, tasks, job.workers or 1)) as tallies,
-    ):
-        for tally in tallies:
-            listen(tally.done, tally.notes)
-            yield tally
+    with connected(job.ray) as ray:
+        tallies = cluster_map(ray, _write_shard, reopen, tasks, cores, stop=permit.unlink)
+        with closing(tallies):
+            for tally in tallies:
+                listen(tally.done, tally.notes)
+                yield tally
 
 
 def _reopen_job(reopen: Callable[[], Source], identity: str | None, options: dict[str, Any]) -> Job:
@@ -69,11 +73,15 @@ def _reopen_job(reopen: Callable[[], Source], identity: str | None, options: dic
 
 def _write_shard(job: Job, task: _Task) -> Tally:
     """Safe to run twice, even at once: each run writes apart, and the first to finish wins."""
-    number, directories, journal_path, published = task
+    number, directories, journal_path, published, permit = task
     plan = PartPlan(job, number, directories, journal_path)
-    for directory in directories:
-        if not directory.parent.is_dir():
-            raise cannot_see("the output's folder", f"{directory.parent} is not there")
+
+    def check_permit(*_: object) -> None:
+        for path in (permit, *(directory.parent for directory in directories)):
+            if not path.exists():
+                raise cannot_see("the output's folder", f"{path} is not there")
+
+    check_permit()
     if journal_path.exists():
         start = find_start(plan, published)
         if start.is_finished:
@@ -83,10 +91,7 @@ def _write_shard(job: Job, task: _Task) -> Tally:
     attempts = [directory.parent.with_name(name) for directory in directories]
     try:
         journal = write_part(
-            replace(plan, directories=attempts),
-            fresh_start(job),
-            lambda *_: None,
-            checkpoints=False,
+            replace(plan, directories=attempts), fresh_start(job), check_permit, checkpoints=False
         )
         with writing(job.path):
             for attempt, directory in zip(attempts, directories, strict=True):

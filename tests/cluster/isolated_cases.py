@@ -124,7 +124,7 @@ def test_a_worker_killed_in_the_middle(cli, here, address):
 def test_doubled_tasks_do_no_harm(cli, address, monkeypatch):
     build, real = write_long_list(), caffedb.builder._on_ray.cluster_map
 
-    def twice(ray, function, reopen, items, cores):
+    def twice(ray, function, reopen, items, cores, stop):
         yield from list(real(ray, function, reopen, [x for x in items for _ in range(2)], cores))[
             ::2
         ]
