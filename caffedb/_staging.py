@@ -147,7 +147,9 @@ def check_file_target(target: Path, *, overwrite: bool) -> None:
 def check_folder_target(target: Path) -> None:
     with writing(target):
         if target.exists() and not (target.is_dir() and not any(target.iterdir())):
-            raise ExistsError(f"{target} already exists; name a new or empty folder")
+            raise ExistsError(
+                f"{target} already exists and is never replaced; name a new or empty folder"
+            )
         check_movable(target)
 
 

@@ -39,14 +39,19 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         return len(self._table)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
-        return self.__getitems__([index])[0]
+        return self._fetch([index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[tuple[Any, Any]]:
+        if type(self).__getitem__ is not Dataset.__getitem__:  # A subclass has its own idea.
+            return [self[index] for index in indices]
+        return self._fetch(indices)
+
+    def _fetch(self, indices: Sequence[int]) -> list[tuple[Any, Any]]:
         if not len(indices):
             return []
         block, labels = self._table.block(positions_in(self._table, indices))
         images: Sequence[Any]
-        if isinstance(self.transform, Transform) and not isinstance(block, list):
+        if type(self.transform) is Transform and not isinstance(block, list):
             images = self.transform(torch.from_numpy(block)).unbind()
         else:
             images = [torch.from_numpy(image) for image in block]

@@ -24,7 +24,13 @@ def inputs(here, fashion):
 
 
 @pytest.mark.parametrize(
-    ("page", "needs"), [("docs/building.md", "plyvel"), ("docs/caffe.md", "cv2"), ("docs/safety.md", "cv2"), ("README.md", "cv2")]
+    ("page", "needs"),
+    [
+        ("docs/building.md", "plyvel"),
+        ("docs/caffe.md", "cv2"),
+        ("docs/safety.md", "cv2"),
+        ("README.md", "cv2"),
+    ],
 )
 def test_page(cli, page, needs):
     require_module(needs)

@@ -1,3 +1,4 @@
+import gc
 import multiprocessing
 import os
 import pickle
@@ -231,3 +232,15 @@ def test_a_sidecar_that_does_not_match_is_set_aside(content):
     with pytest.warns(caffedb.DataWarning, match=r"caffedb\.json"):
         db = caffedb.Reader("db")
     assert (db.class_names, db[0].label) == (None, 0)
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="reads /proc")
+def test_closing_lets_go_of_the_file_at_once(here):
+    gc.disable()
+    try:
+        with caffedb.Reader(write_images("db", IMAGES, LABELS)) as db:
+            list(db), list(db.batches(64)), db.get("00000001")
+            assert str(here) in Path("/proc/self/maps").read_text()
+        assert str(here) not in Path("/proc/self/maps").read_text()
+    finally:
+        gc.enable()

@@ -139,3 +139,12 @@ def test_the_index_does_not_grow_in_a_forked_worker():
         finally:
             os._exit(growth > 5 * count)  # A copy of the index would be 20 bytes a record.
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_loader_goes_through_a_subclasss_own_items():
+    class Shifted(caffedb.torch.Dataset):
+        def __getitem__(self, index):
+            image, label = super().__getitem__(index)
+            return image, label + 100
+
+    assert epoch(data.DataLoader(Shifted("db"), 16))[1].tolist() == list(range(100, 164))

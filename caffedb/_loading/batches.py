@@ -71,7 +71,7 @@ class Batches:
     def __init__(
         self, records: Records, schedule: Schedule, transform: Transform | None, workers: int | None
     ) -> None:
-        if transform is not None and not isinstance(transform, Transform):
+        if transform is not None and type(transform).__call__ is not Transform.__call__:
             raise TypeError("transform must be a caffedb.Transform; apply others to each batch")
         self._records, self._schedule, self._transform = records, schedule, transform
         if workers is None:

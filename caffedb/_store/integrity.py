@@ -75,12 +75,33 @@ def _check_records(table: Table, part: Part, findings: Findings, visit: Visitor)
     expected = part.sidecar.checksums if part.sidecar else ()
     for block, (stored, found) in enumerate(zip(expected, checksums.digests(), strict=False)):
         if stored != found:
-            rows = range(len(table))[block * BLOCK_RECORDS :][:BLOCK_RECORDS]
-            first, last = (quoted(part.file.key(row)) for row in (rows[0], rows[-1]))
-            findings.errors.append(
-                f"{part.path}: the checksum of keys {first} to {last} (records {rows[0]} to "
-                f"{rows[-1]}) does not match, so one of them has changed since the build"
-            )
+            findings.errors.append(_mismatch(part, block))
+
+
+def check_block(part: Part, block: int) -> None:
+    """Raise if these `BLOCK_RECORDS` records are not those that the sidecar describes."""
+    if part.sidecar is None:
+        return
+    checksums, rows = Checksums(), np.array(_rows_of(part, block), np.int64)
+    for piece in np.array_split(
+        rows, min(len(rows), part.file.spans(rows).sizes.sum() // _CHUNK_BYTES + 1)
+    ):
+        checksums.add(part.file.keys(piece), part.file.values(piece))
+    if checksums.digests()[0] != part.sidecar.checksums[block]:
+        raise DataError(f"{_mismatch(part, block)}; if that was meant, remove {SIDECAR_NAME}")
+
+
+def _rows_of(part: Part, block: int) -> range:
+    return range(part.file.count)[block * BLOCK_RECORDS :][:BLOCK_RECORDS]
+
+
+def _mismatch(part: Part, block: int) -> str:
+    rows = _rows_of(part, block)
+    first, last = (quoted(part.file.key(row)) for row in (rows[0], rows[-1]))
+    return (
+        f"{part.path}: the checksum of keys {first} to {last} (records {rows[0]} to {rows[-1]}) "
+        "does not match, so one of them has changed since the build"
+    )
 
 
 def _check_chunk(

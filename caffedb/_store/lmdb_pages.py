@@ -119,22 +119,23 @@ class Tree:
 
     def between(self, low: bytes, high: bytes) -> Iterator[tuple[int, bytes, bytes]]:
         """The node, key and value of each record with `low <= key <= high`."""
-
-        def descend(page: Indices, depth: int) -> Iterator[tuple[int, bytes, bytes]]:
-            if depth == 1:
-                nodes, spans = self.records(page)
-                keys = self.keys(nodes)
-                rows = slice(bisect_left(keys, low), bisect_right(keys, high))
-                yield from zip(nodes[rows].tolist(), keys[rows], spans[rows], strict=True)
-                return
-            nodes = self._nodes(page, _BRANCH)
-            bounds = self.keys(nodes[1:])  # The first child has no lower bound.
-            rows = slice(bisect_right(bounds, low), bisect_right(bounds, high) + 1)
-            for child in self._children(nodes[rows]):
-                yield from descend(child[None], depth - 1)
-
         if self.entries:
-            yield from descend(np.array([self.root], np.int64), self.depth)
+            yield from self._descend(np.array([self.root], np.int64), self.depth, low, high)
+
+    def _descend(
+        self, page: Indices, depth: int, low: bytes, high: bytes
+    ) -> Iterator[tuple[int, bytes, bytes]]:
+        if depth == 1:
+            nodes, spans = self.records(page)
+            keys = self.keys(nodes)
+            rows = slice(bisect_left(keys, low), bisect_right(keys, high))
+            yield from zip(nodes[rows].tolist(), keys[rows], spans[rows], strict=True)
+            return
+        nodes = self._nodes(page, _BRANCH)
+        bounds = self.keys(nodes[1:])  # The first child has no lower bound.
+        rows = slice(bisect_right(bounds, low), bisect_right(bounds, high) + 1)
+        for child in self._children(nodes[rows]):
+            yield from self._descend(child[None], depth - 1, low, high)
 
     def _offsets(self, pages: Indices) -> Indices:
         if ((pages < 2) | (pages >= len(self.buffer) // self.page_size)).any():

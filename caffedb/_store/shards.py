@@ -1,12 +1,26 @@
 """A sharded database: a directory of plain ones, whose sidecars say how many there are."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from caffedb._digest import digest_of
 from caffedb._messages import some_of
 from caffedb._store.directory import shard_name
-from caffedb._store.sidecar import Sidecar
-from caffedb.errors import DataError
+from caffedb._store.sidecar import Sidecar, read_sidecar, write_sidecar
+from caffedb.errors import DataError, NotFoundError
+
+
+def bind_shards(shards: Sequence[Path]) -> None:
+    """Mark finished shards as belonging together. Raises if one has not arrived."""
+    sidecars = []
+    for shard in shards:
+        if (sidecar := read_sidecar(shard)) is None:
+            raise NotFoundError(f"{shard} has vanished; run again with --resume")
+        sidecars.append(sidecar)
+    siblings = digest_of([sidecar.checksums for sidecar in sidecars])
+    for shard, sidecar in zip(shards, sidecars, strict=True):
+        write_sidecar(shard, replace(sidecar, siblings=siblings))
 
 
 def check_shards(
@@ -20,9 +34,9 @@ def check_shards(
             f"{directory} is missing {some_of(missing)} of its {total} shards; copy it again, "
             "or name the shards that you want one by one"
         )
-    plans = [(sidecar.build or "").partition("-")[0] for sidecar in claims.values()]
-    for (name, sidecar), plan in zip(claims.items(), plans, strict=True):
-        if sidecar.shard != (int(name[-5:]), total) or plan != plans[0]:
+    for name, sidecar in claims.items():
+        is_stranger = sidecar.siblings != next(iter(claims.values())).siblings
+        if is_stranger or sidecar.shard != (int(name[-5:]), total):
             raise DataError(
                 f"{directory}: {name} was renamed, or is not from the same build as the other "
                 "shards; copy the database again"

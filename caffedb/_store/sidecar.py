@@ -13,7 +13,7 @@ from caffedb._store.directory import MAX_SHARDS, SIDECAR_NAME
 from caffedb.errors import DataError
 
 FORMAT_VERSION = 1
-_OPTIONAL = ("build", "shard")
+_OPTIONAL = ("build", "shard", "siblings")
 _MAX_BYTES = 64 << 20
 
 
@@ -27,14 +27,19 @@ class Sidecar:
     """Names the job that made it. `Writer` has none."""
     shard: tuple[int, ...] | None = None
     """Its number, and how many there are."""
+    siblings: str | None = None
+    """A digest of the checksums of all its database's shards."""
 
 
 def write_sidecar(directory: Path, sidecar: Sidecar) -> None:
     path = directory / SIDECAR_NAME
     fields = {"format_version": FORMAT_VERSION, **vars(sidecar)}
     fields = {name: value for name, value in fields.items() if value or name not in _OPTIONAL}
-    path.write_text(json.dumps(fields, indent=1) + "\n", encoding="ascii")
-    flush(path)
+    draft = path.with_suffix(".draft")
+    draft.write_text(json.dumps(fields, indent=1) + "\n", encoding="ascii")
+    flush(draft)
+    draft.replace(path)
+    flush(directory)
 
 
 def read_sidecar(directory: Path) -> Sidecar | None:
@@ -62,13 +67,12 @@ def _from_fields(fields: dict[str, Any]) -> Sidecar:
         raise ValueError("its count and its checksums disagree")
     if fields["channel_order"] not in CHANNEL_ORDERS:
         raise ValueError('channel_order must be "rgb", "bgr" or null')
-    if not isinstance(fields.get("build", ""), str):
-        raise ValueError("build must be a string")
+    build, siblings = (str(fields.get(name, "")) or None for name in ("build", "siblings"))
     shard = _tuple_of(int, fields, "shard") if "shard" in fields else None
     if shard is not None and not (len(shard) == 2 and 0 <= shard[0] < shard[1] <= MAX_SHARDS):
         raise ValueError("shard must be its number and the number of shards")
     names = _tuple_of(str, fields, "class_names")
-    return Sidecar(count, names, fields["channel_order"], checksums, fields.get("build"), shard)
+    return Sidecar(count, names, fields["channel_order"], checksums, build, shard, siblings)
 
 
 def _tuple_of(kind: type, fields: dict[str, Any], name: str) -> tuple[Any, ...] | None:

@@ -75,7 +75,6 @@ class Sink:
             self.close()
             sidecar = replace(description, count=self.count, checksums=checksums.digests())
             write_sidecar(self._directory, sidecar)
-            flush(self._directory)
         return checksums.summary()
 
     def _flush(self) -> Checksums:

@@ -22,7 +22,7 @@ from caffedb._store.joining import (
 )
 from caffedb._store.parts import Part, open_parts
 from caffedb.datum import datum_to_array
-from caffedb.errors import DataError
+from caffedb.errors import DataError, UsageError
 
 _Item = TypeVar("_Item")
 _Block = tuple[Array | list[Array], Indices]
@@ -63,6 +63,12 @@ class Table:
                 warn(f"{part.sidecar_fault}; going on without that file")
             if part.bookkeeping_warning:
                 warn(part.bookkeeping_warning)
+
+    def true_order(self, stated: str | None) -> str | None:
+        """The order in which colours are served, given what the user says of it, if anything."""
+        if stated and self.channel_order not in (None, stated):
+            raise UsageError(f"{self.name} records that it is {self.channel_order}, not {stated}")
+        return stated or self.channel_order or (self.colours.rely_on() if self.colours else None)
 
     def in_channel_order(self, order: str) -> "Table":
         flips = self.colours is not None and self.colours.rely_on() != order

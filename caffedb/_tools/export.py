@@ -13,7 +13,13 @@ from caffedb._image import codec
 from caffedb._image.header import format_of
 from caffedb._messages import printable, shape_text, some_of, warn
 from caffedb._options import Progress
-from caffedb._staging import check_file_target, check_folder_target, check_spares_inputs, staged
+from caffedb._staging import (
+    check_file_target,
+    check_folder_target,
+    check_spares_inputs,
+    real_path,
+    staged,
+)
 from caffedb._store.census import SURVEY_BYTES, Census, all_labels
 from caffedb._store.parts import is_database
 from caffedb._store.table import Table
@@ -47,6 +53,8 @@ def export(
         check_file_target(out, overwrite=overwrite)
     elif out.suffix.lower() in (".npy", *PICTURE_FORMATS):
         raise UsageError(f"{out}: a database is exported to a folder or a .npz file")
+    elif out.name.startswith("part-") and real_path(out).parent == real_path(path):
+        raise UsageError(f"{out} would pass for a shard of {path}; choose another name")
     else:
         check_folder_target(out)
     if not table:
@@ -61,7 +69,7 @@ def export(
             return Exported(len(table))
         options = _write_folder(table, census, new, channel_order, advance)
         check_folder_target(out)
-    if table.class_names and max(census.labels) < len(table.class_names):
+    if _names_serve(table, census):
         options += ["--classes", str(out / CLASSES_NAME)]
     return Exported(len(table), ["--list", str(out / LIST_NAME), *options])
 
@@ -90,6 +98,8 @@ def _write_npz(table: Table, census: Census, file: Path, progress: Progress) -> 
     }
     if table.class_names:
         others["class_names"] = np.array(table.class_names)
+    if table.channel_order:
+        others["channel_order"] = np.array(table.channel_order)
     with zipfile.ZipFile(file, "w") as archive:
         with archive.open("images.npy", "w", force_zip64=True) as member:
             np.lib.format.write_array_header_1_0(member, header)
@@ -114,15 +124,15 @@ def _write_folder(
     if kinds != {"encoded"} and not channels <= {1, 3}:
         raise DataError(f"{table.name}: image files need 1 or 3 channels; export to a .npz file")
     if len(kinds) > 1 or channels not in ({1}, {3}):
-        warn(f"{table.name} mixes kinds of record, and building again will make them all alike")
-    order = order or (table.colours.rely_on() if table.colours else None)
+        warn(f"{table.name} mixes kinds of record or has alpha, which building again will not keep")
+    order = table.true_order(order)
 
     (folder / "images").mkdir(parents=True)
     names = [_one_line(name) for name in table.class_names or ()]
     if names:
         (folder / CLASSES_NAME).write_text("".join(f"{name}\n" for name in names), "utf-8")
     # Labels that are all among the names would be read back as names, so give them as such.
-    by_name = all(str(label) in names and 0 <= label < len(names) for label in census.labels)
+    by_name = _names_serve(table, census) and all(str(label) in names for label in census.labels)
     with (folder / LIST_NAME).open("w", encoding="utf-8") as listing:
         for position in range(len(table)):
             name, content, label = _image_file(table, position, order)
@@ -135,6 +145,14 @@ def _write_folder(
         return [*options, "--encode", "keep"]
     options += ["--float"] if "float32" in kinds else []
     return options + (["--channel-order", "rgb"] if order == "rgb" and 3 in channels else [])
+
+
+def _names_serve(table: Table, census: Census) -> bool:
+    """Whether a build that is given the class names would arrive at the same labels."""
+    names = [_one_line(name) for name in table.class_names or ()]
+    if all(str(label) in names for label in census.labels):
+        return len(set(names)) == len(names) > max(census.labels) >= min(census.labels) >= 0
+    return bool(names) and max(census.labels) < len(names)
 
 
 def _image_file(table: Table, position: int, order: str | None) -> tuple[str, bytes, int]:

@@ -47,7 +47,7 @@ def _grid(table: Table, limit: int, order: str | None) -> Image.Image:
     count = min(len(table), check_whole("limit", limit, least=1, most=_MOST_TILES))
     if not count:
         raise DataError(f"{table.name}: the database has no records to show")
-    order = order or table.channel_order or (table.colours.rely_on() if table.colours else None)
+    order = table.true_order(order)
     pictures, labels = [], []
     for position in range(count):
         image, label = table.image(*table.locate(position))

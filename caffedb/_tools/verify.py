@@ -35,7 +35,7 @@ def verify(database: Database, *, progress: Progress | None = None) -> Verdict:
             table_of(database) if isinstance(database, Reader) else Table.open(paths_of(database))
         )
     except DataError as error:
-        return Verdict(0, [str(error)], [])
+        return Verdict(0, [str(error)], ["it could not be opened, so no record was checked"])
     total = sum(part.file.count for part in table.parts)
     habits = _Habits()
 
@@ -46,9 +46,9 @@ def verify(database: Database, *, progress: Progress | None = None) -> Verdict:
 
     findings = find_damage(table, visit)
     warnings = [f"{table.name}: {warning}" for warning in habits.warnings()]
-    if not total:
-        warnings.append(f"{table.name}: there are no records, so Caffe cannot read it")
     for part in table.parts:
+        if not part.file.count:
+            warnings.append(f"{part.path}: there are no records, so Caffe cannot read it")
         warnings += filter(None, [part.bookkeeping_warning])
         if part.file.is_lmdb_1:
             warnings.append(

@@ -5,13 +5,15 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from caffedb._files import writing
 from caffedb._messages import warn
 from caffedb._staging import Stage, check_file_target, check_spares_inputs
-from caffedb._store.directory import SIDECAR_NAME, check_database_target, is_database_file
+from caffedb._store.directory import check_database_target, is_database_file
+from caffedb._store.shards import bind_shards
 from caffedb.builder._job import Job
 from caffedb.builder._journal import cannot_resume, journal_path, journal_paths, read_journal
 from caffedb.builder._part import PartPlan
-from caffedb.errors import NotFoundError, UsageError
+from caffedb.errors import UsageError
 
 if TYPE_CHECKING:
     from caffedb._arrays import Array
@@ -46,12 +48,11 @@ class Outputs:
             check_spares_inputs(job.mean_out, job.source.inputs_near(job.mean_out))
             check_file_target(job.mean_out, overwrite=job.overwrite or mean_may_be_ours)
 
-    def check_whole(self) -> None:
-        """Other machines may have written the parts, so see that each has arrived."""
+    def bind_shards(self) -> None:
         for stage, is_published in zip(self.stages, self.published, strict=True):
-            for directory in () if is_published else self.job.part_directories(stage.new):
-                if not (directory / SIDECAR_NAME).exists():
-                    raise NotFoundError(f"{directory} has vanished; run again with --resume")
+            if self.job.shards and not is_published:
+                with writing(stage.target):
+                    bind_shards(self.job.part_directories(stage.new))
 
     def clear(self) -> None:
         for stage in self.stages:

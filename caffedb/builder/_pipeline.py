@@ -107,7 +107,7 @@ def _complete(outputs: Outputs, tally: Tally) -> Report:
             f"{job.source.about.name}: every file was skipped, so {job.path} was not made"
         )
     outputs.check(mean_may_be_ours=job.resume)  # Hours may have passed since the first check.
-    outputs.check_whole()
+    outputs.bind_shards()
     mean = None if tally.sums is None else tally.sums.mean()
     if mean is not None:
         outputs.save_mean(mean)

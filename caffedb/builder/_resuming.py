@@ -25,7 +25,11 @@ def is_published(job: Job, target: Path) -> bool:
             sidecar = read_sidecar(directory)
             if not sidecar or sidecar.build != job.build_name(_stamp(job, span)):
                 return False
-    except DataError:
+            if sidecar.count < len(span) and not job.source.about.skips_bad:
+                return False
+            if checksums_of(Table.open([directory])).digests() != sidecar.checksums:
+                return False
+    except (DataError, NotFoundError):
         return False
     return True
 
@@ -33,8 +37,8 @@ def is_published(job: Job, target: Path) -> bool:
 def tally_of_published(job: Job) -> Tally:
     table = Table.open([job.path])
     tally = Tally(done=job.count, count=len(table))
-    if tally.count < job.count:
-        warn(f"{job.path} is already whole; its build skipped {job.count - tally.count:,} files")
+    skips = f", which skipped {job.count - tally.count:,} files" if tally.count < job.count else ""
+    warn(f"{job.path} was already finished by an earlier run{skips}")
     tally.sums = sum_table(table, image=True) if job.mean_out else None
     return tally
 
@@ -46,6 +50,8 @@ def find_start(plan: PartPlan, published: list[bool]) -> Start:
     if journal is not None:
         if journal.tally.stamp != _stamp(job, job.spans[plan.number][: journal.tally.done]):
             raise cannot_resume(job, "input files that were already packed have changed")
+        if journal.tally.skipped and not job.source.about.skips_bad:
+            raise cannot_resume(job, "it has skipped files, and --skip-bad is now left out")
         try:
             return _restore(plan, journal, published)
         except (DataError, NotFoundError) as error:

@@ -6,11 +6,14 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 
 from caffedb._arrays import Indices
 from caffedb._digest import digest_of
 from caffedb._loading.order import as_indices
 from caffedb._store.census import survey
+from caffedb._store.checksums import BLOCK_RECORDS
+from caffedb._store.integrity import check_block
 from caffedb._store.keys import name_in_key
 from caffedb._store.table import Table
 from caffedb._wire import Shape
@@ -35,6 +38,8 @@ class DatabaseSource(Source):
                 "records are copied as stored, so open the Reader without channel_order"
             )
         self._table = table
+        self._sound_blocks: set[tuple[Path, int]] = set()
+        self._is_on_a_worker = False
         self._chosen: Indices | None = None
         self._keeps_keys = len(table.paths) == 1 and table.rows.step > 0 and _parts_ascend(table)
         order = table.channel_order
@@ -60,13 +65,18 @@ class DatabaseSource(Source):
         return chosen
 
     def reopener(self) -> Callable[[], Source]:
-        return partial(pickle.loads, pickle.dumps(self))
+        sent = copy(self)
+        sent._is_on_a_worker = True
+        return partial(pickle.loads, pickle.dumps(sent))
 
     def place(self, position: int) -> str:
         return self._table.place(int(self._rows([position])[0]))
 
     def records(self, positions: Positions) -> Block:
         rows = self._rows(positions)
+        # In a shuffle, each of many workers would have to read the whole database for this.
+        if isinstance(positions, range) or not self._is_on_a_worker:
+            self._check_checksums(rows)
         _, layouts = survey(self._table, rows)
         shapes: dict[Shape, str] = {}
         for layout in filter(None, dict.fromkeys(layouts)):
@@ -78,6 +88,14 @@ class DatabaseSource(Source):
             keys=keys if self._keeps_keys else None,
             shapes=shapes,
         )
+
+    def _check_checksums(self, rows: Indices) -> None:
+        """A copy gets fresh checksums, which must not vouch for damaged records."""
+        for part, _, within in self._table.by_part(rows):
+            for block in set((within // BLOCK_RECORDS).tolist()):
+                if (part.path, block) not in self._sound_blocks:
+                    check_block(part, block)
+                    self._sound_blocks.add((part.path, block))
 
     def _rows(self, positions: Positions) -> Indices:
         rows = as_indices(positions)

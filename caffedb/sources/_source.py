@@ -1,5 +1,6 @@
 """What the builder needs of an input. This protocol is private."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -59,6 +60,8 @@ class About:
     class_names: tuple[str, ...] | None = None
     channel_order: str | None = None
     key_digits: int = KEY_DIGITS
+    skips_bad: bool = False
+    """Not part of the identity, so that a build stopped by a bad file can go on past it."""
     is_encoded: bool = False
     uses_all_cores: bool = False
     """Whether making records is slow and leaves the interpreter free, so that threads pay."""
@@ -109,4 +112,4 @@ def block_size_for(record_bytes: int) -> int:
 
 
 def identity_of(files: Iterable[Path], *options: object) -> str:
-    return digest_of(([(file.name, file_stamp(file)) for file in files], options))
+    return digest_of(([(os.path.realpath(file), file_stamp(file)) for file in files], options))

@@ -249,3 +249,25 @@ def test_a_full_disk_at_any_point_loses_nothing(here, backend):
     )
     assert failures >= 50
     assert kept >= 30
+
+
+def test_a_build_stopped_by_a_bad_file_can_go_on_past_it(cli):
+    write_listed(2, size=(4, 4))
+    Path("list.txt").write_text("0.png 0\n" * 1100 + "1.png 1\n0.png 2\n")
+    Path("root/1.png").write_bytes(b"")
+    assert "is kept" in cli.run(*LISTED, "db").err
+    cli(*LISTED, "db", "--resume", "--skip-bad"), cli(*LISTED, "unbroken", "--skip-bad")
+    assert lmdb_items("db") == lmdb_items("unbroken")
+    cli.refuses(*LISTED, "db", "--resume", saying=["already exists"])
+
+
+def test_a_finished_build_is_trusted_only_if_it_is_sound(cli, here):
+    digits = write_mnist(here / "in")
+    build = ("build", "mnist", "in", "db", "--resume", "--overwrite")
+    assert (cli(*build).err, "already finished" in cli(*build).err) == ("", True)
+    data = Path("db/data.mdb")
+    data.write_bytes(data.read_bytes().replace(digits[0][7].tobytes(), bytes(784)))
+    cli(*build)
+    assert_holds("db", *digits)
+    shutil.copytree("in", "twin")
+    cli.refuses("build", "mnist", "twin", "db", "--resume", saying=["already exists"])

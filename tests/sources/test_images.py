@@ -331,6 +331,6 @@ def test_a_missing_extra_is_one_line():
 
 def test_a_colour_float_tiff(cli):
     Path("root/c").mkdir(parents=True)
-    cv2.imwrite("root/c/x.tif", RGB / np.float32(7))
+    cv2.imwrite("root/c/x.tif", RGB / np.float32(7), [cv2.IMWRITE_TIFF_COMPRESSION, 1])
     cli(*FOLDERS, "db", "--float")
     assert_same(caffedb.Reader("db")[0].image, RGB.transpose(2, 0, 1) / np.float32(7))

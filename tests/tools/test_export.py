@@ -92,3 +92,9 @@ def test_a_mean(cli):
     assert_same(np.load("mean.npy"), mean)
     assert_same(np.array(Image.open("mean.png")), mean[::-1].transpose(1, 2, 0).astype("u1"))
     cli.refuses("export", "mean.npy", "mean.npy", "--overwrite", saying=["overwrite the input"])
+
+
+def test_a_recorded_channel_order_is_not_overruled(cli):
+    with caffedb.Writer("db", channel_order="bgr") as out:
+        out.write(pixels(3, 2, 2))
+    cli.refuses("export", "db", "out", "--channel-order", "rgb", saying=["it is bgr"], status=2)

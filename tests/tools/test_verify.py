@@ -33,6 +33,8 @@ def test_a_sound_database_and_a_changed_pixel(cli):
     assert (outcome.status, outcome.out) == (1, "db is damaged: 1 fault\n")
     assert "keys '00001024' to '00002047'" in outcome.err
     assert len(caffedb.Reader("db")) == 3000
+    cli.refuses("copy", "db", "washed", "--shuffle", saying=["'00001024' to '00002047'"])
+    cli.refuses("split", "db", "a", "b", saying=["checksum"])
     with pytest.raises(caffedb.DataError, match="checksum"):
         caffedb.Reader("db", verify=True)
 
