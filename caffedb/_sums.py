@@ -12,6 +12,7 @@ from caffedb.errors import DataError
 
 # The sum of this many bytes fits in uint16, and that of their squares is exact in float32.
 _EXACT_ROWS = 256
+_FLOATS_IN_CACHE = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -100,11 +101,13 @@ def _moments(rows: Array, total: Array) -> Moments:
     if rows.dtype != np.uint8:
         deviations = rows.reshape(len(rows), channels, -1) - mean[:, None]
         return Moments(count, mean, np.einsum("ncp,ncp->c", deviations, deviations))
-    squares = np.zeros(channels)
-    for groups in _exact_groups(rows):
-        for floats in (group.astype(np.float32) for group in groups):  # Each fits the cache.
-            by_pixel = np.einsum("np,np->p", floats, floats)
-            squares += by_pixel.reshape(channels, -1).sum(axis=1, dtype=np.float64)
+    by_pixel = np.zeros(total.size)
+    for group in (group for groups in _exact_groups(rows) for group in groups):
+        step = _FLOATS_IN_CACHE // len(group)
+        for first in range(0, total.size, step):
+            floats = group[:, first : first + step].astype(np.float32)
+            by_pixel[first : first + step] += np.einsum("np,np->p", floats, floats)
+    squares = by_pixel.reshape(channels, -1).sum(axis=1)
     return Moments(count, mean, np.maximum(squares - sums * mean, 0))
 
 

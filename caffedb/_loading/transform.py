@@ -1,5 +1,6 @@
 """Caffe's transform_param."""
 
+import math
 import os
 import sys
 from typing import Any
@@ -14,6 +15,8 @@ from caffedb._options import check_whole
 from caffedb._wire import Shape
 from caffedb.blob import as_mean, load_mean
 from caffedb.errors import DataError, UsageError
+
+_LONG_RUN = 1 << 14
 
 DRAWS = 3
 """Uniform numbers for each image: the crop's top, its left, and whether to mirror."""
@@ -101,7 +104,14 @@ class Transform:
 
     def _subtract_mean(self, images: Array) -> Array:
         floats = images.astype(np.float32, order="C")
-        floats -= self._mean
+        together = _LONG_RUN // self._mean.size
+        tiled = 0
+        if self._mean.shape == floats.shape[1:] and 1 < together <= len(floats):
+            # NumPy is slow to broadcast a short array, so take several images as one.
+            tiled = len(floats) - len(floats) % together
+            groups = floats[:tiled].reshape(-1, together * self._mean.size)
+            groups -= np.tile(self._mean.ravel(), together)
+        floats[tiled:] -= self._mean
         return floats
 
     def _crop_and_mirror(self, images: Array, draws: Array) -> Array:
@@ -112,8 +122,7 @@ class Transform:
         corners = (draws[:, :2] * (room + 1)).astype(np.intp) if self._train else room[None] // 2
         result = _crops(np.ascontiguousarray(images), size, corners)
         if self._mirror:
-            mirrored = np.flatnonzero(draws[:, 2] < 0.5)
-            result[mirrored] = result[mirrored, :, :, ::-1]
+            _mirror(result, np.flatnonzero(draws[:, 2] < 0.5))
         return result
 
     def _check(self, shape: Shape) -> None:
@@ -144,6 +153,13 @@ def _crops(images: Array, size: Shape, corners: Array) -> Array:
     )
     chosen = np.ascontiguousarray(rows[np.arange(count), :, corners[:, 0], corners[:, 1]])
     return np.ndarray((count, channels, *size), images.dtype, chosen)
+
+
+def _mirror(images: Array, chosen: Array) -> None:
+    """In place. Reversing whole images and then the order of their rows beats many short rows."""
+    flat = images.reshape(len(images), math.prod(images.shape[1:]))
+    row = f"V{images.shape[3] * images.itemsize}"
+    flat.view(row)[chosen] = np.ascontiguousarray(flat[chosen, ::-1]).view(row)[:, ::-1]
 
 
 def _per_channel(name: str, values: ArrayLike) -> Array:

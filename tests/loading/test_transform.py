@@ -63,3 +63,11 @@ def test_a_mean_that_does_not_fit_names_both_shapes(mean, shape):
 def test_wrong_options(options):
     with pytest.raises(caffedb.UsageError):
         caffedb.Transform(train=True, **options)
+
+
+@pytest.mark.parametrize("count", [0, 1, 300])
+def test_a_mean_image_on_batches_of_any_length(count):
+    images, mean = pixels(count, 3, 6, 7), pixels(3, 6, 7, seed=1) / np.float32(3)
+    assert_same(caffedb.Transform(train=False, mean=mean)(images), images - mean)
+    augmented = caffedb.Transform(train=True, mean=mean, crop_size=4, mirror=True)(images)
+    assert augmented.shape == (count, 3, 4, 4)
