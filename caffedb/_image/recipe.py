@@ -84,9 +84,8 @@ class Recipe:
         shape = (1 if self.gray else 3, *pixels.shape[:2])
         if not self.encode:
             check_record_shape(shape, is_float=self.as_float)
-            return Prepared(
-                codec.to_chw(pixels)[:: -1 if self.channel_order == "rgb" else 1], shape, lost_depth
-            )
+            bgr = codec.to_chw(pixels)
+            return Prepared(bgr[::-1] if self.channel_order == "rgb" else bgr, shape, lost_depth)
         if not is_resized and self._may_keep(data, header, pixels):
             return Prepared(data, shape, lost_depth)
         # "keep" loses nothing that a resize has not lost already.

@@ -32,9 +32,8 @@ class Sink:
         self.count = held.count if held else 0
         self.last_key = b""
         self._directory, self._target = directory, target
-        self._checksums: Checksums | None = (
-            held or Checksums()
-        )  # None once a key came out of order.
+        # None once a key has come out of order.
+        self._checksums: Checksums | None = held or Checksums()
         self._keys: list[bytes] = []
         self._values: list[bytes] = []
         self._size = 0

@@ -187,9 +187,8 @@ class Table:
             return
         owners = np.searchsorted(self._firsts, rows, side="right") - 1
         by_owner = np.argsort(owners, kind="stable")
-        for held in (
-            np.split(by_owner, np.flatnonzero(np.diff(owners[by_owner])) + 1) if len(rows) else ()
-        ):
+        boundaries = np.flatnonzero(np.diff(owners[by_owner])) + 1
+        for held in np.split(by_owner, boundaries) if len(rows) else ():
             owner = owners[held[0]]
             yield self.parts[owner], held, rows[held] - self._firsts[owner]
 

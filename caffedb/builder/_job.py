@@ -96,9 +96,9 @@ class Job:
 
     def positions(self, numbers: range) -> Positions:
         """Where the source has the records at these places in the job's order."""
-        return (
-            list(self._shuffled[numbers.start : numbers.stop].tolist()) if self.shuffle else numbers
-        )
+        if not self.shuffle:
+            return numbers
+        return list(self._shuffled[numbers.start : numbers.stop].tolist())
 
     @cached_property
     def _shuffled(self) -> "Indices":

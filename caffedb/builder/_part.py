@@ -85,11 +85,8 @@ def write_part(
                 is_consistent = True
                 listen(block.tally.done, notes)
         except BaseException:
-            if (
-                checkpoints
-                and is_consistent
-                and (tally.done >= WORTH_RESUMING or plan.journal.exists())
-            ):
+            is_worth_it = tally.done >= WORTH_RESUMING or plan.journal.exists()
+            if checkpoints and is_consistent and is_worth_it:
                 with suppress(Error):  # The last checkpoint still stands.
                     checkpoint()
             raise

@@ -58,10 +58,8 @@ class DatabaseSource(Source):
     def subset(self, positions: Indices) -> "DatabaseSource":
         """The records at these ascending positions."""
         chosen = copy(self)
-        chosen._chosen, chosen.about = (
-            positions,
-            replace(self.about, count=len(positions), identity=None),
-        )
+        chosen._chosen = positions
+        chosen.about = replace(self.about, count=len(positions), identity=None)
         return chosen
 
     def reopener(self) -> Callable[[], Source]:

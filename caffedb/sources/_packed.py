@@ -38,10 +38,8 @@ class PackedSource(Source):
         payloads: list[bytes] = []
         labels: list[int] = []
         for rows, first in zip(self._files, self._firsts, strict=False):
-            start, stop = (
-                max(positions[0] - first, 0),
-                min(positions[-1] + 1 - first, len(rows.labels)),
-            )
+            start = max(positions[0] - first, 0)
+            stop = min(positions[-1] + 1 - first, len(rows.labels))
             if start < stop:
                 pattern = f"{size}s" + f"{rows.stride - size}x{size}s" * (stop - start - 1)
                 payloads += struct.unpack_from(

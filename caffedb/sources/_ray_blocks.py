@@ -49,19 +49,16 @@ def ray_blocks(
         class_names=class_names,
         channel_order=channel_order,
     )
-    return _BlocksSource([block for block, _ in filled], firsts, keeps_keys, layout, about), len(
-        filled
-    )
+    blocks = [block for block, _ in filled]
+    return _BlocksSource(blocks, firsts, keeps_keys, layout, about), len(blocks)
 
 
 def _summarise(table: Any) -> _Summary:
     keys = list(map(_as_key, table["key"].to_pylist())) if "key" in table.column_names else []
-    is_fit = all(1 <= len(key) <= MAX_KEY_BYTES for key in keys) and all(
-        a < b for a, b in pairwise(keys)
-    )
-    return _Summary(
-        table.num_rows, table.column_names, (keys[0], keys[-1]) if keys and is_fit else None
-    )
+    fit = all(1 <= len(key) <= MAX_KEY_BYTES for key in keys)
+    ascend = all(low < high for low, high in pairwise(keys))
+    key_range = (keys[0], keys[-1]) if keys and fit and ascend else None
+    return _Summary(table.num_rows, table.column_names, key_range)
 
 
 def _as_key(key: object) -> bytes:
@@ -73,12 +70,8 @@ class _BlocksSource(Source):
         self, blocks: list[Any], firsts: list[int], keeps_keys: bool, layout: str, about: About
     ) -> None:
         self.about = about
-        self._blocks, self._firsts, self._keeps_keys, self._layout = (
-            blocks,
-            firsts,
-            keeps_keys,
-            layout,
-        )
+        self._blocks, self._firsts = blocks, firsts
+        self._keeps_keys, self._layout = keeps_keys, layout
 
     def reopener(self) -> Callable[[], Source]:
         return partial(copy, self)

@@ -31,31 +31,21 @@ def _watch(*arguments: str) -> str:
 
 
 def memory() -> None:
-    jobs: dict[str, Callable[[int], list[str]]] = {
-        "build 60,000 MNIST records": lambda n: ["build", "mnist", inputs.idx_files(n)[0], f"m{n}"],
-        "copy them, shuffled, with the mean": lambda n: [
-            "copy",
-            f"m{n}",
-            f"c{n}",
-            "--shuffle",
-            "--mean-out",
-            "m",
-        ],
-        "their mean": lambda n: ["mean", f"m{n}", "m"],
-        "build 2,000 JPEGs": lambda n: [
-            "build",
-            "images",
-            "jpegs",
-            f"j{n}",
-            "--list",
-            inputs.jpeg_list(2000 * n),
-            *RESIZE,
-        ],
-        "the JPEGs' mean": lambda n: ["mean", f"j{n}", "m"],
-    }
+    def commands(times: int) -> dict[str, str]:
+        digits, listed = inputs.idx_files(times)[0], inputs.jpeg_list(2000 * times)
+        return {
+            "build 60,000 MNIST records": f"build mnist {digits} m{times}",
+            "copy them, shuffled, with the mean": f"copy m{times} c{times} --shuffle --mean-out m",
+            "their mean": f"mean m{times} m",
+            "build 2,000 JPEGs": f"build images jpegs j{times} --list {listed} {' '.join(RESIZE)}",
+            "the JPEGs' mean": f"mean j{times} m",
+        }
+
+    small, large = commands(1), commands(10)
     print("\n| Job | Usual size | Ten times |\n|---|--:|--:|")
-    for job, arguments in jobs.items():
-        print(f"| {job} | {_watch(*arguments(1))} | {_watch(*arguments(10))} |", flush=True)
+    for job in small:
+        cells = (_watch(*command.split()) for command in (small[job], large[job]))
+        print(f"| {job} | {' | '.join(cells)} |", flush=True)
 
 
 def cold() -> None:

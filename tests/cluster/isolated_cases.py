@@ -27,9 +27,8 @@ from support import (
     write_mnist,
 )
 
-assert [
-    line.split()[0] for line in subprocess.getoutput("ip -brief link show up").splitlines()
-] == ["lo"]
+LINKS = subprocess.getoutput("ip -brief link show up").splitlines()
+assert [link.split()[0] for link in LINKS] == ["lo"]
 
 import ray  # noqa: E402
 from ray.cluster_utils import Cluster  # noqa: E402
@@ -125,23 +124,12 @@ def test_doubled_tasks_do_no_harm(cli, address, monkeypatch):
     build, real = write_long_list(), caffedb.builder._on_ray.cluster_map
 
     def twice(ray, function, reopen, items, cores, stop):
-        yield from list(real(ray, function, reopen, [x for x in items for _ in range(2)], cores))[
-            ::2
-        ]
+        doubled = [item for item in items for _ in range(2)]
+        yield from list(real(ray, function, reopen, doubled, cores))[::2]
 
     monkeypatch.setattr(caffedb.builder._on_ray, "cluster_map", twice)
-    cli(
-        *build,
-        *outputs("db"),
-        "--limit",
-        600,
-        "--shards",
-        2,
-        "--ray",
-        address,
-        "--labels-out",
-        "labels",
-    )
+    on_ray = ("--shards", 2, "--ray", address)
+    cli(*build, *outputs("db"), "--limit", 600, "--labels-out", "labels", *on_ray)
     cli(*build, *outputs("local"), "--limit", 600)
     assert_same_build()
     assert caffedb.Reader("labels").keys() == caffedb.Reader("db").keys()
