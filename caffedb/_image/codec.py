@@ -11,6 +11,14 @@ from caffedb._extras import require
 from caffedb._image.header import CAFFE_FORMATS, format_of, read_header
 from caffedb.errors import DataError
 
+_OPTIONAL_CODECS = {
+    "TIFF": ".tif",
+    "WebP": ".webp",
+    "GIF": ".gif",
+    "JPEG 2000": ".jp2",
+    "AVIF": ".avif",
+}
+
 
 @cache
 def opencv() -> Any:
@@ -39,13 +47,18 @@ def decode(data: bytes, mode: str) -> Array:
         pixels = decode(data, "native")
         pixels = np.dstack([pixels] * 3) if pixels.ndim == 2 else None
     if pixels is None:
-        kind = format_of(data)
-        raise DataError(
-            f"the {kind} image cannot be decoded: it is cut short, damaged or too large"
-            if kind
-            else f"the data is not an image (it starts with {data[:12]!r})"
-        )
+        raise DataError(_why_undecodable(data))
     return pixels
+
+
+def _why_undecodable(data: bytes) -> str:
+    cv2, kind = opencv(), format_of(data)
+    if kind is None:
+        return f"the data is not an image (it starts with {data[:12]!r})"
+    # A build has a format's reader and writer together, and only the writer can be asked for.
+    if kind in _OPTIONAL_CODECS and not cv2.haveImageWriter(_OPTIONAL_CODECS[kind]):
+        return f"OpenCV {cv2.__version__} was built without {kind}; upgrade it, or convert to PNG"
+    return f"the {kind} image cannot be decoded: it is cut short, damaged or too large"
 
 
 def decode_record(data: bytes, mode: str) -> Array:

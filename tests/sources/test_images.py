@@ -1,4 +1,5 @@
 import io
+import re
 import struct
 import subprocess
 import sys
@@ -121,6 +122,9 @@ KINDS = {
 def test_one_rule_for_raw_and_encoded(cli, kind):
     make, expected, tolerance = KINDS[kind]
     file = make()
+    if kind == "gif" and not re.search(r"GIF:\s+YES", cv2.getBuildInformation()):
+        cli.refuses(*FOLDERS, "raw", saying=["x.gif", "built without GIF", "upgrade"])
+        return
     for colour in ([], ["--gray"]):
         warned = cli(*FOLDERS, "raw", *colour, "--overwrite").err
         assert ("--float" in warned) if kind == "16-bit" else warned == ""
