@@ -3,12 +3,16 @@
 import errno
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import lmdb
+
+from caffedb._staging import flush
+from caffedb._store.directory import DATA_NAME
 
 _SLACK = 1 << 20
 
@@ -20,38 +24,36 @@ class _Put(NamedTuple):
     append: bool
 
 
-class _Commit(threading.Thread):
-    """A commit under way. It only writes and flushes, which leaves the interpreter free."""
+class _Background(threading.Thread):
+    """A commit or a flush under way. Both leave the interpreter free."""
 
-    def __init__(self, transaction: "lmdb.Transaction[bytes]", put: _Put) -> None:
-        super().__init__(name="caffedb-commit")
-        self._transaction, self.put = transaction, put
+    def __init__(self, work: Callable[[], object]) -> None:
+        super().__init__(name="caffedb-disk")
+        self._work = work
         self.error: Exception | None = None
         self.start()
 
     def run(self) -> None:
         try:
-            self._transaction.commit()
+            self._work()
         except Exception as error:
             self.error = error
 
 
 class LmdbWriter:
+    """What was stored at a `sync`, or before opening, survives a power cut.
+
+    Later commits reuse pages, so each must then wait for the disk. Until then there is nothing
+    to protect, and the disk works alongside.
+    """
+
     def __init__(self, directory: Path) -> None:
-        self._directory = directory
-        self._commit: _Commit | None = None
+        self._directory, self._data = directory, directory / DATA_NAME
+        self._commit: tuple[_Background, _Put] | None = None
+        self._flush: _Background | None = None
+        self._has_durable_records = self._data.exists()
         with self._translating():
-            self._environment = lmdb.open(
-                os.fsencode(directory),
-                # The size is stored in the file, and a huge one fails Caffe under a memory limit.
-                map_size=_SLACK,
-                # The environment can make LMDB 1.0's format the default, which Caffe cannot open.
-                lib_version=0,
-                mode=0o666,
-                # One flush for each commit: a power cut can undo the last, but damages none.
-                metasync=False,
-                lock=False,  # The staging directory is ours alone.
-            )
+            self._environment = self._open()
 
     def put(self, keys: list[bytes], values: list[bytes], size: int, *, append: bool) -> None:
         """Store new keys. `append` promises that they ascend from the last key stored.
@@ -60,6 +62,11 @@ class LmdbWriter:
         raised by the next call.
         """
         with self._settled():
+            if not self._has_durable_records:
+                self._flush_alongside()
+            elif not self._environment.flags()["sync"]:
+                self._environment.close()
+                self._environment = self._open()
             self._start(_Put(keys, values, 2 * size + _SLACK, append))
 
     def __contains__(self, key: bytes) -> bool:
@@ -85,11 +92,40 @@ class LmdbWriter:
     def sync(self) -> None:
         with self._settled():
             self._environment.sync(True)
+            self._await_flush()
+            self._has_durable_records = True
 
     def close(self) -> None:
         if self._commit:
-            self._commit.join()
+            self._commit[0].join()
+        if self._flush:
+            self._flush.join()
         self._environment.close()
+
+    def _open(self) -> "lmdb.Environment":
+        return lmdb.open(
+            os.fsencode(self._directory),
+            # The size is stored in the file, and a huge one fails Caffe under a memory limit.
+            map_size=_SLACK,
+            # The environment can make LMDB 1.0's format the default, which Caffe cannot open.
+            lib_version=0,
+            mode=0o666,
+            sync=self._has_durable_records,
+            metasync=False,  # A power cut can then undo the last commit, but damages none.
+            lock=False,  # The staging directory is ours alone.
+        )
+
+    def _flush_alongside(self) -> None:
+        """Keep the disk busy, so that little is left for `sync`."""
+        if not (self._flush and self._flush.is_alive()):
+            self._await_flush()
+            self._flush = _Background(partial(flush, self._data))
+
+    def _await_flush(self) -> None:
+        if self._flush:
+            self._flush.join()
+            if self._flush.error:  # The system may report a failed write only once.
+                raise self._flush.error
 
     def _used(self) -> int:
         return (self._environment.info()["last_pgno"] + 1) * self._environment.stat()["psize"]
@@ -112,18 +148,19 @@ class LmdbWriter:
             transaction.abort()
             raise
         else:
-            self._commit = _Commit(transaction, put)
+            self._commit = _Background(transaction.commit), put
 
     @contextmanager
     def _settled(self) -> Iterator[None]:
         with self._translating():
-            while commit := self._commit:
+            while self._commit:
+                commit, put = self._commit
                 commit.join()
                 if commit.error and not isinstance(commit.error, lmdb.MapFullError):
                     raise commit.error  # It stays, so that nothing is stored after the gap.
                 self._commit = None
                 if commit.error:
-                    self._start(commit.put._replace(room=2 * commit.put.room))
+                    self._start(put._replace(room=2 * put.room))
             yield
 
     @contextmanager
@@ -134,8 +171,7 @@ class LmdbWriter:
             # LMDB reports any short write as an I/O error. Writing once more gives the real cause.
             with (self._directory / "probe").open("wb") as probe:
                 try:
-                    data = self._directory / "data.mdb"
-                    probe.seek(data.stat().st_size if data.exists() else 0)
+                    probe.seek(self._data.stat().st_size if self._data.exists() else 0)
                     probe.write(bytes(_SLACK))
                     probe.flush()
                 finally:
