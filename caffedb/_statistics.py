@@ -1,7 +1,7 @@
 """The mean image of a database, and the mean and spread of its channels."""
 
 import pickle
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from caffedb._arrays import Array, Indices
+from caffedb._memory import keep_freed_memory
 from caffedb._options import Progress
 from caffedb._parallel import even_ranges, ordered_map, usable_cores
 from caffedb._staging import check_file_target, check_spares_inputs
@@ -83,10 +84,11 @@ def sum_table(
 ) -> Sums:
     if not table:
         raise DataError(f"{table.name}: the database has no records, so it has no mean")
+    keep_freed_memory()
     empty = partial(Sums, image=image, moments=moments)
     if ray is None:
         threads = min(usable_cores(), _MOST_THREADS)
-        pieces = ordered_map(partial(_sum_chunk, empty, table), table.chunks(_TASK_BYTES), threads)
+        pieces = ordered_map(partial(_sum_chunk, empty, table), _indexed_chunks(table), threads)
     else:
         pieces = _sums_on_ray(empty, table, ray)
     total = empty()
@@ -96,6 +98,14 @@ def sum_table(
             if progress:
                 progress(total.count, len(table))
     return total
+
+
+def _indexed_chunks(table: Table) -> Iterator[Indices]:
+    """Left to the threads, each would index the same pages."""
+    for positions in table.chunks(_TASK_BYTES):
+        part, within = table.locate(int(positions[-1]))
+        part.file.index_to(within + 1)
+        yield positions
 
 
 def _sum_chunk(empty: Callable[[], Sums], table: Table, positions: Indices) -> Sums:

@@ -10,7 +10,9 @@ import numpy as np
 from caffedb._arrays import Array, Indices
 from caffedb._digest import digest_of
 from caffedb._loading.order import Schedule
-from caffedb._loading.transform import DRAWS, Transform
+from caffedb._loading.transform import Transform
+from caffedb._loading.windows import DRAWS
+from caffedb._memory import keep_freed_memory
 from caffedb._messages import shape_text
 from caffedb._options import check_whole
 from caffedb._parallel import ordered_map, usable_cores
@@ -20,6 +22,7 @@ Images = Array | list[Array]
 """NCHW if the records were read as one block, else a CHW array for each."""
 
 _STATE_VERSION = 1
+_DRAWN_AT_ONCE = 4096
 _LARGE_BATCH_BYTES = 4 << 20
 _MOST_THREADS = 8  # Each holds two batches.
 
@@ -28,6 +31,13 @@ class Batch(NamedTuple):
     images: Array
     """NCHW."""
     labels: Indices
+
+
+class _Order(NamedTuple):
+    """What a batch is made from."""
+
+    positions: Indices
+    draws: Array
 
 
 class Records(Protocol):
@@ -131,35 +141,41 @@ class Batches:
                 yield batch
 
     def _from(self, start: int) -> Generator[Batch, None, None]:
-        records, size = self._records, self._schedule.batch_size
+        keep_freed_memory()
+        size = self._schedule.batch_size
         slots = self._slots[start * size :]
-        positions = self._schedule.positions(len(records), slots)
-        pieces = (slice(first, first + size) for first in range(0, len(slots), size))
-
-        def finish(piece: slice, block: tuple[Images, Indices]) -> Batch:
-            images = block[0]
-            if self._transform is not None:
-                images = self._transformed(self._transform, images, positions[piece], slots[piece])
-            return Batch(stack(records, positions[piece], images), block[1])
-
-        def load(piece: slice) -> Batch:
-            return finish(piece, next(records.blocks(positions[piece], size)))
-
+        positions = self._schedule.positions(len(self._records), slots)
+        orders = self._orders(positions, slots)
         if self._threads:
-            yield from ordered_map(load, pieces, self._threads)
+            yield from ordered_map(self._load, orders, self._threads)
         else:
-            yield from map(finish, pieces, records.blocks(positions, size))
+            yield from map(self._finish, orders, self._records.blocks(positions, size))
 
-    def _transformed(
-        self, transform: Transform, images: Images, positions: Indices, slots: range
-    ) -> Images:
-        draws = self._schedule.draws(slots, DRAWS)
+    def _orders(self, positions: Indices, slots: range) -> Iterator[_Order]:
+        size, each = self._schedule.batch_size, DRAWS if self._transform else 0
+        step = size * max(1, _DRAWN_AT_ONCE // size)
+        for first in range(0, len(slots), step):
+            chosen = positions[first : first + step]
+            draws = self._schedule.draws(slots[first : first + step], each)
+            for row in range(0, len(chosen), size):
+                yield _Order(chosen[row : row + size], draws[row : row + size])
 
+    def _load(self, order: _Order) -> Batch:
+        [block] = self._records.blocks(order.positions, len(order.positions))
+        return self._finish(order, block)
+
+    def _finish(self, order: _Order, block: tuple[Images, Indices]) -> Batch:
+        images, labels = block
+        if self._transform is not None:
+            images = self._transformed(self._transform, images, order)
+        return Batch(stack(self._records, order.positions, images), labels)
+
+    def _transformed(self, transform: Transform, images: Images, order: _Order) -> Images:
         def apply(row: int, block: Array) -> Array:
             try:
-                return transform._apply(block, draws[row : row + len(block)])
+                return transform._apply(block, order.draws[row : row + len(block)])
             except DataError as error:
-                raise DataError(f"{self._records.place(positions[row])}: {error}") from None
+                raise DataError(f"{self._records.place(order.positions[row])}: {error}") from None
 
         if not isinstance(images, list):
             return apply(0, images)

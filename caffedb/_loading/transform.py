@@ -1,8 +1,8 @@
 """Caffe's transform_param."""
 
-import math
 import os
 import sys
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from caffedb._arrays import Array, as_numbers
 from caffedb._files import StrPath
+from caffedb._loading.windows import DRAWS, Windows
 from caffedb._messages import shape_text
 from caffedb._options import check_whole
 from caffedb._wire import Shape
@@ -17,9 +18,7 @@ from caffedb.blob import as_mean, load_mean
 from caffedb.errors import DataError, UsageError
 
 _LONG_RUN = 1 << 14
-
-DRAWS = 3
-"""Uniform numbers for each image: the crop's top, its left, and whether to mirror."""
+_MEAN_WINDOWS_BYTES = 4 << 20
 
 
 class Transform:
@@ -91,16 +90,38 @@ class Transform:
 
     def _apply(self, images: Array, draws: Array) -> Array:
         self._check(images.shape[1:])
+        windows = self._windows(images.shape[1:])
         result: Array
-        if self._mean.shape[1:] == (1, 1):  # Moving bytes is cheaper than moving floats.
-            result = self._subtract_mean(self._crop_and_mirror(images, draws))
+        if windows is None:
+            result = self._subtract_mean(images)
+        elif self._mean.shape[1:] == (1, 1):  # Moving bytes is cheaper than moving floats.
+            result = self._subtract_mean(windows.cut(images, windows.choose(draws)))
+        elif (means := self._mean_windows) is not None:
+            chosen = windows.choose(draws)
+            result = windows.cut(images, chosen).astype(np.float32)
+            result -= means[chosen]
         else:
-            result = self._crop_and_mirror(self._subtract_mean(images), draws)
+            result = windows.cut(self._subtract_mean(images), windows.choose(draws))
         if self._scale is not None:
             result *= self._scale
         if self._std is not None:
             result /= self._std
         return result
+
+    def _windows(self, shape: Shape) -> Windows | None:
+        if not (self._crop or self._mirror):
+            return None
+        size = (self._crop, self._crop) if self._crop else shape[1:]
+        return Windows(shape[1:], size, is_central=not self._train, may_mirror=self._mirror)
+
+    @cached_property
+    def _mean_windows(self) -> Array | None:
+        """The mean image in every window, if that is small."""
+        windows = self._windows(self._mean.shape)
+        if windows is None or len(windows) * self._mean.nbytes > _MEAN_WINDOWS_BYTES:
+            return None
+        copies = np.broadcast_to(self._mean, (len(windows), *self._mean.shape))
+        return windows.cut(copies, np.arange(len(windows)))
 
     def _subtract_mean(self, images: Array) -> Array:
         floats = images.astype(np.float32, order="C")
@@ -114,17 +135,6 @@ class Transform:
         floats[tiled:] -= self._mean
         return floats
 
-    def _crop_and_mirror(self, images: Array, draws: Array) -> Array:
-        if not (self._crop or self._mirror):
-            return images
-        size = (self._crop, self._crop) if self._crop else images.shape[2:]
-        room = np.subtract(images.shape[2:], size)
-        corners = (draws[:, :2] * (room + 1)).astype(np.intp) if self._train else room[None] // 2
-        result = _crops(np.ascontiguousarray(images), size, corners)
-        if self._mirror:
-            _mirror(result, np.flatnonzero(draws[:, 2] < 0.5))
-        return result
-
     def _check(self, shape: Shape) -> None:
         for name, values in (("mean", self._mean), ("scale", self._scale), ("std", self._std)):
             if values is not None and values.shape not in (shape, (shape[0], 1, 1), (1, 1, 1)):
@@ -137,29 +147,6 @@ class Transform:
             raise DataError(
                 f"a crop_size of {self._crop} is larger than the image, {shape_text(shape)}"
             )
-
-
-def _crops(images: Array, size: Shape, corners: Array) -> Array:
-    """One window of each image. Moving a row of pixels as one item halves the time."""
-    count, channels, height, width = images.shape
-    rows: Array = np.ndarray(
-        (count, channels, height - size[0] + 1, width - size[1] + 1, size[0]),
-        f"V{size[1] * images.itemsize}",
-        images,
-        strides=tuple(
-            images.itemsize * n
-            for n in (channels * height * width, height * width, width, 1, width)
-        ),
-    )
-    chosen = np.ascontiguousarray(rows[np.arange(count), :, corners[:, 0], corners[:, 1]])
-    return np.ndarray((count, channels, *size), images.dtype, chosen)
-
-
-def _mirror(images: Array, chosen: Array) -> None:
-    """In place. Reversing whole images and then the order of their rows beats many short rows."""
-    flat = images.reshape(len(images), math.prod(images.shape[1:]))
-    row = f"V{images.shape[3] * images.itemsize}"
-    flat.view(row)[chosen] = np.ascontiguousarray(flat[chosen, ::-1]).view(row)[:, ::-1]
 
 
 def _per_channel(name: str, values: ArrayLike) -> Array:

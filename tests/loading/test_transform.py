@@ -71,3 +71,20 @@ def test_a_mean_image_on_batches_of_any_length(count):
     assert_same(caffedb.Transform(train=False, mean=mean)(images), images - mean)
     augmented = caffedb.Transform(train=True, mean=mean, crop_size=4, mirror=True)(images)
     assert augmented.shape == (count, 3, 4, 4)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4"])
+@pytest.mark.parametrize(
+    ("shape", "crop"),
+    [((1, 5, 7), 3), ((2, 5, 7), 5), ((3, 9, 7), 6), ((3, 9, 8), 4), ((3, 64, 60), 50)],
+)
+def test_the_mean_image_is_cropped_and_mirrored_with_each_image(shape, crop, dtype):
+    images, mean = pixels(40, *shape).astype(dtype), pixels(*shape, seed=1) / np.float32(3)
+    transform = caffedb.Transform(train=True, mean=mean, scale=0.3, crop_size=crop, mirror=True)
+    mirrored = set()
+    for image, out in zip(images, transform(images, rng=0), strict=True):
+        whole = (image.astype("f4") - mean) * np.float32(0.3)
+        crops = np.lib.stride_tricks.sliding_window_view(whole, out.shape)
+        [step] = [s for s in (1, -1) if (crops == out[..., ::s]).all(axis=(3, 4, 5)).any()]
+        mirrored.add(step)
+    assert mirrored == {1, -1}
