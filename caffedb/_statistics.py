@@ -88,7 +88,7 @@ def sum_table(
     empty = partial(Sums, image=image, moments=moments)
     if ray is None:
         threads = min(usable_cores(), _MOST_THREADS)
-        pieces = ordered_map(partial(_sum_chunk, empty, table), _indexed_chunks(table), threads)
+        pieces = ordered_map(partial(_sum_chunk, empty, table), _chunks(table, threads), threads)
     else:
         pieces = _sums_on_ray(empty, table, ray)
     total = empty()
@@ -100,11 +100,13 @@ def sum_table(
     return total
 
 
-def _indexed_chunks(table: Table) -> Iterator[Indices]:
-    """Left to the threads, each would index the same pages."""
-    for positions in table.chunks(_TASK_BYTES):
+def _chunks(table: Table, threads: int) -> Iterator[Indices]:
+    # Large chunks are quicker, but the rounding of floats must not depend on the machine.
+    is_exact = table.layout is not None and not table.layout.is_float
+    share = _MOST_THREADS // max(threads, 2) if is_exact else 1
+    for positions in table.chunks(share * _TASK_BYTES):
         part, within = table.locate(int(positions[-1]))
-        part.file.index_to(within + 1)
+        part.file.index_to(within + 1)  # Left to the threads, each would walk the same pages.
         yield positions
 
 

@@ -114,7 +114,8 @@ def _moments(rows: Array, total: Array) -> Moments:
 def _sum_bytes(rows: Array) -> Array:
     # Narrow sums are several times faster than summing straight into float64.
     narrow = [np.add.reduce(groups, axis=1, dtype=np.uint16) for groups in _exact_groups(rows)]
-    total: Array = np.concatenate(narrow).sum(axis=0, dtype=np.uint32)
+    sums = np.concatenate(narrow)
+    total: Array = sums[0] if len(sums) == 1 else sums.sum(axis=0, dtype=np.uint32)
     return total.reshape(rows.shape[1:])
 
 
