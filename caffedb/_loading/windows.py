@@ -68,7 +68,8 @@ def _mirror(images: Array, chosen: Array) -> None:
     flat = images.reshape(len(images), math.prod(images.shape[1:]))
     if images.itemsize == 1:  # Changing the byte order reverses up to eight pixels at a time.
         word = math.gcd(flat.shape[1], 8)
-        backwards = flat[chosen].view(f">u{word}")[:, ::-1].astype(f"<u{word}", order="C")
+        words = flat[chosen].view(f">u{word}")
+        backwards = words[:, ::-1].astype(f"<u{word}", order="C").view(np.uint8)
     else:
         backwards = np.ascontiguousarray(flat[chosen, ::-1])
     row = f"V{images.shape[3] * images.itemsize}"

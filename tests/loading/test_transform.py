@@ -1,4 +1,5 @@
 from collections import Counter
+from itertools import product
 
 import numpy as np
 import pytest
@@ -88,3 +89,14 @@ def test_the_mean_image_is_cropped_and_mirrored_with_each_image(shape, crop, dty
         [step] = [s for s in (1, -1) if (crops == out[..., ::s]).all(axis=(3, 4, 5)).any()]
         mirrored.add(step)
     assert mirrored == {1, -1}
+
+
+@pytest.mark.parametrize("dtype", ["u1", "?", "i2", ">f4", "f8"])
+def test_mirror_on_every_small_shape(dtype):
+    transform = caffedb.Transform(train=True, mirror=True)
+    for shape in product((1, 2, 3, 8), range(1, 10), range(1, 10)):
+        images = pixels(16, *shape).astype(dtype)
+        out = transform(images, rng=0)
+        same, flipped = ((out == images[..., ::step]).all(axis=(1, 2, 3)) for step in (1, -1))
+        assert (same | flipped).all(), shape
+        assert same.any() & flipped.any(), shape
