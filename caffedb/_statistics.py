@@ -1,7 +1,7 @@
 """The mean image of a database, and the mean and spread of its channels."""
 
 import pickle
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -86,11 +86,7 @@ def sum_table(
         raise DataError(f"{table.name}: the database has no records, so it has no mean")
     keep_freed_memory()
     empty = partial(Sums, image=image, moments=moments)
-    if ray is None:
-        threads = min(usable_cores(), _MOST_THREADS)
-        pieces = ordered_map(partial(_sum_chunk, empty, table), _chunks(table, threads), threads)
-    else:
-        pieces = _sums_on_ray(empty, table, ray)
+    pieces = _sums_here(empty, table) if ray is None else _sums_on_ray(empty, table, ray)
     total = empty()
     with closing(pieces):
         for sums in pieces:
@@ -100,14 +96,20 @@ def sum_table(
     return total
 
 
-def _chunks(table: Table, threads: int) -> Iterator[Indices]:
-    # Large chunks are quicker, but the rounding of floats must not depend on the machine.
-    is_exact = table.layout is not None and not table.layout.is_float
-    share = _MOST_THREADS // max(threads, 2) if is_exact else 1
-    for positions in table.chunks(share * _TASK_BYTES):
+def _sums_here(empty: Callable[[], Sums], table: Table) -> Generator[Sums, None, None]:
+    # Bytes need no wider copy, so fewer and larger tasks fit in the same memory. Their size must
+    # not depend on the machine, or the rounding would.
+    are_bytes = all(layout and not layout.is_float for layout in table.layouts)
+    size = 4 * _TASK_BYTES if are_bytes else _TASK_BYTES
+    threads = min(usable_cores(), _MOST_THREADS // 2 if are_bytes else _MOST_THREADS)
+
+    def indexed(positions: Indices) -> Indices:
+        """Left to the threads, each would walk the same pages."""
         part, within = table.locate(int(positions[-1]))
-        part.file.index_to(within + 1)  # Left to the threads, each would walk the same pages.
-        yield positions
+        part.file.index_to(within + 1)
+        return positions
+
+    return ordered_map(partial(_sum_chunk, empty, table), map(indexed, table.chunks(size)), threads)
 
 
 def _sum_chunk(empty: Callable[[], Sums], table: Table, positions: Indices) -> Sums:

@@ -1,3 +1,4 @@
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -120,3 +121,30 @@ def test_a_blob_keeps_its_dimensions(shape, dtype):
     blob = BlobProto.FromString(caffedb.array_to_blob(array).SerializeToString())
     assert tuple(blob.shape.dim) == shape
     np.testing.assert_array_equal(caffedb.blob_to_array(blob), array, strict=bool(array.size))
+
+
+@pytest.mark.parametrize("apart", [False, True])
+@pytest.mark.parametrize("job", ["stats", "cursor", "copy"])
+def test_a_small_first_record_does_not_make_the_pieces_huge(job, apart):
+    small, large = np.zeros((1, 1, 2, 2), np.uint8), np.zeros((500, 1, 400, 500), np.uint8)
+    paths = ["first", "rest"] if apart else ["all"]
+    for path, batches in zip(paths, [[small], [large]] if apart else [[small, large]], strict=True):
+        with caffedb.Writer(path) as out:
+            for batch in batches:
+                out.write_batch(batch)
+    db, steps = caffedb.Reader(paths), [0]
+
+    def progress(done, total):
+        steps.append(done)
+
+    if job == "stats":
+        caffedb.channel_stats(db, progress=progress)
+    elif job == "copy":
+        with pytest.warns(caffedb.DataWarning, match="only with a crop"):
+            caffedb.build(caffedb.sources.database(db), "copy", progress=progress)
+    else:
+        tracemalloc.start()
+        next(iter(db))
+        steps.append(tracemalloc.get_traced_memory()[1] // large[0].nbytes)
+        tracemalloc.stop()
+    assert np.diff(steps).max() < 100

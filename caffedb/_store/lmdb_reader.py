@@ -40,6 +40,7 @@ class LmdbFile:
                 raise damaged(f"{len(buffer):,} of {whole_size:,} bytes are there")
             self._bookkeeping = dict(self._find_bookkeeping())
         self.count = tree.entries - len(self._bookkeeping)
+        self.bytes_in_use = whole_size
         self._nodes = np.empty(self.count, np.int64)
         self._starts = np.empty(self.count, np.int64)
         self._sizes = np.empty(self.count, np.uint32)

@@ -29,6 +29,7 @@ from caffedb.errors import DataError, NotFoundError
 from caffedb.proto.datum_pb2 import Datum
 
 _SAMPLED = 64
+_DECODED_BYTES = 128 << 10  # A guess, for an encoded record.
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,14 @@ class Part:
     def layout(self) -> Layout | None:
         """The layout that the records are expected to share."""
         return None if self.first is None else layout_of(self.first)
+
+    @property
+    def record_bytes(self) -> int:
+        """About what a record takes once it is read."""
+        expected = self.layout.payload_size + 64 if self.layout else _DECODED_BYTES
+        # Pages waste some room. Far beyond that, the first record is not typical.
+        stored = self.file.bytes_in_use // max(self.file.count, 1)
+        return stored if stored > 4 * expected else expected
 
 
 def is_database(path: Path) -> bool:

@@ -106,17 +106,22 @@ class Table:
         contents = [part.fingerprint for part in self.parts]
         return digest_of((contents, self.rows, self.decode, self.flips_channels))
 
+    @cached_property
+    def layouts(self) -> set[Layout | None]:
+        """Those of the parts' first records."""
+        return {part.layout for part in self.parts if part.file.count}
+
     @property
     def is_encoded(self) -> bool:
-        return self.layout is None
-
-    @cached_property
-    def layout(self) -> Layout | None:
-        return self.locate(0)[0].layout if self.rows else None
+        return None in self.layouts
 
     def records_in(self, size: int) -> int:
         """About how many records take `size` bytes once they are read."""
-        return max(1, size // (self.layout.payload_size + 64 if self.layout else 1 << 17))
+        return max(1, size // self._record_bytes)
+
+    @cached_property
+    def _record_bytes(self) -> int:
+        return max((part.record_bytes for part in self.parts if part.file.count), default=1)
 
     def chunks(self, size: int, start: int = 0) -> Iterator[Indices]:
         """All positions from `start` on, about `size` bytes of records at a time."""
