@@ -25,19 +25,28 @@ class _Put(NamedTuple):
 
 
 class _Background(threading.Thread):
-    """A commit or a flush under way. Both leave the interpreter free."""
+    """A commit or a flush. Both leave the interpreter free."""
 
     def __init__(self, work: Callable[[], object]) -> None:
         super().__init__(name="caffedb-disk")
         self._work = work
+        self._busy, self._is_wanted = threading.Lock(), True
         self.error: Exception | None = None
-        self.start()
 
     def run(self) -> None:
         try:
-            self._work()
+            with self._busy:
+                if self._is_wanted:
+                    self._work()
         except Exception as error:
             self.error = error
+
+    def end(self) -> None:
+        """`join`, also where Ctrl-C cut `start` short: the work is then over, or never begins."""
+        if self.is_alive():
+            self.join()
+        with self._busy:
+            self._is_wanted = False
 
 
 class LmdbWriter:
@@ -97,9 +106,9 @@ class LmdbWriter:
 
     def close(self) -> None:
         if self._commit:
-            self._commit[0].join()
+            self._commit[0].end()
         if self._flush:
-            self._flush.join()
+            self._flush.end()
         self._environment.close()
 
     def _open(self) -> "lmdb.Environment":
@@ -120,6 +129,7 @@ class LmdbWriter:
         if not (self._flush and self._flush.is_alive()):
             self._await_flush()
             self._flush = _Background(partial(flush, self._data))
+            self._flush.start()
 
     def _await_flush(self) -> None:
         if self._flush:
@@ -149,6 +159,7 @@ class LmdbWriter:
             raise
         else:
             self._commit = _Background(transaction.commit), put
+            self._commit[0].start()
 
     @contextmanager
     def _settled(self) -> Iterator[None]:
