@@ -50,7 +50,12 @@ class Job:
         if not len(self.source):
             raise DataError(f"{self.source.about.name} has no images, so there is nothing to build")
         if self.shards is not None:
-            check_whole("shards", self.shards, least=1, most=min(self.count, MAX_SHARDS))
+            check_whole("shards", self.shards, least=1, most=MAX_SHARDS)
+            if self.shards > self.count:
+                raise UsageError(
+                    f"each shard needs a record, so shards must be from 1 to {self.count}, "
+                    f"not {self.shards}"
+                )
         if self.ray is not None:
             self.source.reopener()
             if self.shards is None:

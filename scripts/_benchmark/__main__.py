@@ -22,9 +22,13 @@ def main() -> None:
     parser.add_argument("--part", choices=PARTS, action="append", help="run this part alone")
     parser.add_argument("--only", default="", metavar="TEXT", help="only jobs with this text")
     parser.add_argument("--rounds", type=int, default=7, help="timed rounds for each job [7]")
-    parser.add_argument("--scratch", metavar="DIR", help="a folder on the disk to time (10 GB)")
+    parser.add_argument("--scratch", metavar="DIR", help="a folder on the disk to time (20 GB)")
     arguments = parser.parse_args()
     parts, contests = arguments.part or PARTS, Contests(arguments.rounds, arguments.only)
+
+    for name in {"CAFFEDB_CAFFE", "CAFFEDB_DALI"} & os.environ.keys():
+        if os.sep in os.environ[name]:  # The jobs run in another folder.
+            os.environ[name] = os.path.abspath(os.environ[name])
 
     # As pip does on installing. An editable install may have no bytecode to start from.
     compileall.compile_dir(os.path.dirname(caffedb.__file__), quiet=1)

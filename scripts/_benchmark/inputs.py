@@ -13,6 +13,7 @@ import caffedb
 Pixels = NDArray[np.uint8]
 
 FASHION = Path(os.environ.get("CAFFEDB_FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+FASHION = FASHION.absolute()
 
 
 def caffe_tool(name: str) -> str | None:
