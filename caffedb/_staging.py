@@ -199,6 +199,14 @@ def flush(path: Path) -> None:
         os.close(descriptor)
 
 
+def replace_durably(path: Path, text: str, *, draft: Path) -> None:
+    """Inside a staging directory: `path` holds the old text or the new, even after a power cut."""
+    draft.write_text(text, "ascii")
+    flush(draft)
+    draft.replace(path)
+    flush(path.parent)
+
+
 def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)

@@ -3,7 +3,6 @@
 import pickle
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -132,7 +131,7 @@ def _sums_on_ray(
 
 
 def _sum_range(empty: Callable[[], Sums], table: Table, rows: range) -> Sums:
-    sums, own = empty(), replace(table, rows=table.rows[rows.start : rows.stop])
+    sums, own = empty(), table.sliced(slice(rows.start, rows.stop))
     for positions in own.chunks(_TASK_BYTES):
         sums.merge(_sum_chunk(empty, own, positions))
     return sums

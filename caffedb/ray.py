@@ -2,7 +2,6 @@
 
 import pickle
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -86,7 +85,7 @@ def _read_rows(pickled: bytes, rows: range) -> Iterator[Any]:
         whole: Table = pickle.loads(pickled)
     except NotFoundError as error:
         raise cannot_see("the database", error) from None
-    table = replace(whole, rows=whole.rows[rows.start : rows.stop])
+    table = whole.sliced(slice(rows.start, rows.stop))
     for positions in table.chunks(_BLOCK_BYTES):
         images, labels = table.block(positions)
         if isinstance(images, list) and len({image.shape for image in images}) == 1:

@@ -110,9 +110,9 @@ class Reader:
         """The record at a position, or a Reader of a slice, which outlives this one."""
         table = self._table
         if not isinstance(index, slice):
-            return _record(table, _position(self._table, index))
+            return _record(table, _position(table, index))
         view = object.__new__(Reader)
-        view._open_table = replace(table, rows=table.rows[index])
+        view._open_table = table.sliced(index)
         return view
 
     def get(self, key: str | bytes) -> Record | None:

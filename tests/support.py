@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import caffedb
 from caffedb.proto.datum_pb2 import Datum
 
 ROOT = Path(__file__).parent.parent
@@ -135,6 +136,12 @@ def write_listed(count=6, suffix="png", size=(24, 32)):
 
 
 LISTED = ("build", "images", "root", "--list", "list.txt")
+
+
+def records(path):
+    return [
+        (key, image.tobytes(), label) for key, image, label in caffedb.Reader(path, verify=True)
+    ]
 
 
 def run_page(cli, page):

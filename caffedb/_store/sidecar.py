@@ -7,7 +7,7 @@ from typing import Any
 
 from caffedb._files import reading
 from caffedb._options import CHANNEL_ORDERS
-from caffedb._staging import flush
+from caffedb._staging import replace_durably
 from caffedb._store.checksums import BLOCK_RECORDS
 from caffedb._store.directory import MAX_SHARDS, SIDECAR_NAME
 from caffedb.errors import DataError
@@ -35,11 +35,8 @@ def write_sidecar(directory: Path, sidecar: Sidecar) -> None:
     path = directory / SIDECAR_NAME
     fields = {"format_version": FORMAT_VERSION, **vars(sidecar)}
     fields = {name: value for name, value in fields.items() if value or name not in _OPTIONAL}
-    draft = path.with_suffix(".draft")
-    draft.write_text(json.dumps(fields, indent=1) + "\n", encoding="ascii")
-    flush(draft)
-    draft.replace(path)
-    flush(directory)
+    # A fixed name, so that a resumed build does not publish the draft that a kill left.
+    replace_durably(path, json.dumps(fields, indent=1) + "\n", draft=path.with_suffix(".draft"))
 
 
 def read_sidecar(directory: Path) -> Sidecar | None:

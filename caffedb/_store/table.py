@@ -74,6 +74,9 @@ class Table:
         flips = self.colours is not None and self.colours.rely_on() != order
         return replace(self, channel_order=order, flips_channels=flips)
 
+    def sliced(self, rows: slice) -> "Table":
+        return replace(self, rows=self.rows[rows])
+
     def __len__(self) -> int:
         return len(self.rows)
 

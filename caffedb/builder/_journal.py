@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from caffedb._staging import flush
+from caffedb._staging import replace_durably
 from caffedb.builder._job import Job
 from caffedb.builder._tally import Tally
 from caffedb.errors import DataError
@@ -34,10 +34,7 @@ def journal_paths(staging: Path) -> list[Path]:
 def write_journal(path: Path, journal: Journal) -> None:
     tally = {**vars(journal.tally), "shapes": list(journal.tally.shapes.items()), "sums": None}
     draft = path.with_suffix(f".{os.urandom(4).hex()}")  # Two runs of one task may overlap.
-    draft.write_text(json.dumps({**vars(journal), "tally": tally}), "ascii")
-    flush(draft)
-    draft.replace(path)
-    flush(path.parent)
+    replace_durably(path, json.dumps({**vars(journal), "tally": tally}), draft=draft)
 
 
 def read_journal(path: Path, job: Job) -> Journal | None:

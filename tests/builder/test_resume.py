@@ -18,18 +18,13 @@ from support import (
     assert_same,
     lmdb_items,
     photo,
+    records,
     require,
     require_module,
     save_image,
     write_listed,
     write_mnist,
 )
-
-
-def records(path):
-    return [
-        (key, image.tobytes(), label) for key, image, label in caffedb.Reader(path, verify=True)
-    ]
 
 
 @pytest.fixture

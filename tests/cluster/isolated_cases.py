@@ -20,6 +20,7 @@ from support import (
     assert_same,
     photo,
     pixels,
+    records,
     run_page,
     save_image,
     write_cifar10,
@@ -48,12 +49,6 @@ def address():
     finally:
         ray.shutdown()
         cluster.shutdown()
-
-
-def records(path):
-    return [
-        (key, image.tobytes(), label) for key, image, label in caffedb.Reader(path, verify=True)
-    ]
 
 
 def assert_same_build(a="db", b="local"):
