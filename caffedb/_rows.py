@@ -99,6 +99,15 @@ def decode_blocks(
         yield None if images is None else (images, labels[rows].copy())
 
 
+def block_labels(layout: Layout, spans: Spans) -> Indices | None:
+    """The labels that `decode_blocks` would give for one block. Pixel bytes are not touched."""
+    if layout.is_float:  # Each float's tag is part of the structure.
+        block = next(decode_blocks(layout, spans, len(spans)))
+        return None if block is None else block[1]
+    recognised, _, labels = _match(layout, spans)
+    return labels if recognised.all() else None
+
+
 def _match(layout: Layout, spans: Spans) -> tuple[Array, Indices, Indices]:
     """For each value: whether it has the layout, where its payload starts, and its label."""
     head_size = len(layout.head)

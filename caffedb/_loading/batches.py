@@ -152,11 +152,13 @@ class Batches:
             yield from map(self._finish, orders, self._records.blocks(positions, size))
 
     def _orders(self, positions: Indices, slots: range) -> Iterator[_Order]:
-        size, each = self._schedule.batch_size, DRAWS if self._transform else 0
+        size = self._schedule.batch_size
         step = size * max(1, _DRAWN_AT_ONCE // size)
         for first in range(0, len(slots), step):
             chosen = positions[first : first + step]
-            draws = self._schedule.draws(slots[first : first + step], each)
+            draws = np.empty((len(chosen), 0))
+            if self._transform is not None:
+                draws = self._schedule.draws(slots[first : first + step], DRAWS)
             for row in range(0, len(chosen), size):
                 yield _Order(chosen[row : row + size], draws[row : row + size])
 

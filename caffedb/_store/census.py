@@ -7,7 +7,7 @@ import numpy as np
 from caffedb._arrays import Indices
 from caffedb._image.header import format_of, read_header
 from caffedb._messages import located
-from caffedb._rows import Layout, decode_blocks
+from caffedb._rows import Layout, block_labels
 from caffedb._store.table import Table, in_order
 from caffedb._wire import Shape
 from caffedb.datum import datum_to_array, layout_of
@@ -20,11 +20,9 @@ def survey(table: Table, positions: Indices) -> tuple[list[int], list[Layout | N
     runs = list(table.by_part(positions))
     labels, layouts = [], []
     for part, _, within in runs:
-        block = part.layout and next(
-            decode_blocks(part.layout, part.file.spans(within), len(within))
-        )
-        if block:
-            labels.append(block[1].tolist())
+        plain = block_labels(part.layout, part.file.spans(within)) if part.layout else None
+        if plain is not None:
+            labels.append(plain.tolist())
             layouts.append([part.layout] * len(within))
         else:
             found = [(datum.label, layout_of(datum)) for datum in map(part.datum, within.tolist())]
