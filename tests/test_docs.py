@@ -16,9 +16,11 @@ def inputs(here, fashion):
     write_cifar10(here / "cifar-10-batches-bin")
     with tarfile.open("cifar-10-binary.tar.gz", "w:gz") as archive:
         archive.add("cifar-10-batches-bin")
-    save_image("photos/cats/tom.jpg", photo()), save_image("photos/dogs/old rex.png", photo())
+    save_image("photos/cats/tom.jpg", photo())
+    save_image("photos/dogs/old rex.png", photo())
     listing = re.search(r"```text\n(.*?)```", (ROOT / "docs/building.md").read_text(), re.DOTALL)
-    Path("train.txt").write_text(listing[1]), Path("classes.txt").write_text("cats\ndogs\n")
+    Path("train.txt").write_text(listing[1])
+    Path("classes.txt").write_text("cats\ndogs\n")
     x, y = pixels(9, 28, 28), np.arange(9)
     np.savez("mnist.npz", x_train=x, y_train=y, x_test=x[:3], y_test=y[:3])
 

@@ -90,7 +90,10 @@ def build(source):
 def read_database():
     caffedb.verify("db")
     db = caffedb.Reader("db")
-    list(db), list(db.batches(16)), caffedb.grid(db), caffedb.channel_stats(db)
+    list(db)
+    list(db.batches(16))
+    caffedb.grid(db)
+    caffedb.channel_stats(db)
 
 
 def as_record():
@@ -162,7 +165,8 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_a_result_or_our_error(case):
     write_listed(3, size=(4, 4))
-    Path("images").write_bytes(IDX), Path("labels").write_bytes(idx_bytes(pixels(3)))
+    Path("images").write_bytes(IDX)
+    Path("labels").write_bytes(idx_bytes(pixels(3)))
     caffedb.save_mean("mean", np.ones((3, 2, 2)))
     with caffedb.Writer("db", class_names=["a", "b"], channel_order="rgb") as out:
         out.write_batch(pixels(3, 3, 2, 2), [0, 1, 1])

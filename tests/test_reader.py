@@ -27,7 +27,9 @@ def labels_of(records):
 
 
 def test_iteration_index_and_key(db):
-    assert (len(db), db.class_names, db.channel_order) == (700, None, None)
+    assert len(db) == 700
+    assert db.class_names is None
+    assert db.channel_order is None
     keys, images, labels = zip(*db, strict=True)
     assert list(keys) == db.keys() == [b"%08d" % i for i in range(700)]
     assert_same(np.stack(images), IMAGES)
@@ -41,7 +43,8 @@ def test_iteration_index_and_key(db):
         699,
     ]
     assert [db.get(key) for key in ("5", "", "z" * 600)] == [None] * 3
-    assert ("00000005" in db, b"00000700" in db) == (True, False)
+    assert "00000005" in db
+    assert b"00000700" not in db
     assert db.datum(5).SerializeToString() == datum_bytes(IMAGES[5], 5)
 
 
@@ -90,7 +93,8 @@ def test_read_and_batches(db):
         assert_same(images, IMAGES[rows])
         assert_same(labels, LABELS[rows])
     batches = db.batches(256)
-    assert (len(batches), [len(batch.labels) for batch in batches]) == (3, [256, 256, 188])
+    assert len(batches) == 3
+    assert [len(batch.labels) for batch in batches] == [256, 256, 188]
     assert_same(np.concatenate([images for images, _ in batches]), IMAGES)
     assert len(list(db.batches(256, drop_last=True))) == len(db.batches(256, drop_last=True)) == 2
 
@@ -100,7 +104,8 @@ def test_arrays_are_the_callers_own(db):
     other = caffedb.Reader("db")
     db.close()
     for array in arrays:
-        assert (array.flags.writeable, array.flags.c_contiguous) == (True, True)
+        assert (array.flags.writeable) is True
+        assert (array.flags.c_contiguous) is True
         array[...] = 0
     assert_same(other[0].image, IMAGES[0])
     with pytest.raises(caffedb.UsageError, match="closed"):
@@ -154,7 +159,9 @@ def test_channel_order(db):
 
 def test_reading_writes_nothing(here):
     write_images("db", IMAGES, LABELS)
-    os.remove("db/lock.mdb"), os.chmod("db/data.mdb", 0o444), os.chmod("db", 0o555)
+    os.remove("db/lock.mdb")
+    os.chmod("db/data.mdb", 0o444)
+    os.chmod("db", 0o555)
     before = snapshot(here)
     for path in ("db", here / "db/data.mdb"):
         assert labels_of(caffedb.Reader(path)) == list(range(700))
@@ -231,7 +238,8 @@ def test_a_sidecar_that_does_not_match_is_set_aside(content):
         Path("db/caffedb.json").write_text(content)
     with pytest.warns(caffedb.DataWarning, match=r"caffedb\.json"):
         db = caffedb.Reader("db")
-    assert (db.class_names, db[0].label) == (None, 0)
+    assert db.class_names is None
+    assert db[0].label == 0
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="reads /proc")
@@ -239,7 +247,9 @@ def test_closing_lets_go_of_the_file_at_once(here):
     gc.disable()
     try:
         with caffedb.Reader(write_images("db", IMAGES, LABELS)) as db:
-            list(db), list(db.batches(64)), db.get("00000001")
+            list(db)
+            list(db.batches(64))
+            db.get("00000001")
             assert str(here) in Path("/proc/self/maps").read_text()
         assert str(here) not in Path("/proc/self/maps").read_text()
     finally:

@@ -15,13 +15,15 @@ def labels_of(path):
 def test_mnist(samples, cli):
     cli("build", "mnist", samples / "mnist", "db", "--split", "test")
     images, labels = caffedb.Reader("db").read(range(10000))
-    assert (len(caffedb.Reader("db")), images.shape) == (10000, (10000, 1, 28, 28))
+    assert len(caffedb.Reader("db")) == 10000
+    assert images.shape == (10000, 1, 28, 28)
     assert labels[:8].tolist() == [7, 2, 1, 0, 4, 1, 4, 9]
 
 
 def test_qmnist_labels(samples):
     labels = caffedb.sources.read_idx(samples / "qmnist/qmnist-test-labels-idx2-int.gz")
-    assert (labels.shape, labels.dtype) == ((60000, 8), np.int32)
+    assert labels.shape == (60000, 8)
+    assert labels.dtype == np.int32
     assert labels[:4, 0].tolist() == [7, 2, 1, 0]
 
 

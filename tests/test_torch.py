@@ -32,7 +32,8 @@ def test_items():
     dataset = caffedb.torch.Dataset("db", transform=lambda x: x.flip(0), target_transform=str)
     image, label = dataset[-1]
     assert_same(image.numpy(), IMAGES[-1, ::-1])
-    assert (label, len(list(dataset))) == ("63", 64)
+    assert label == "63"
+    assert len(list(dataset)) == 64
     caffedb.build(caffedb.sources.dataset(caffedb.torch.Dataset("db")), "again")
     assert_holds("again", IMAGES, range(64))
 
@@ -77,7 +78,9 @@ def test_augmentation_follows_torchs_seed_and_never_repeats(options, batch_size)
 def test_tensor_batches_resume():
     first, second = (caffedb.torch.batches("db", 10, shuffle=True) for _ in range(2))
     images, labels = next(iter(first))
-    assert (len(first), images.dtype, labels.dtype) == (7, torch.uint8, torch.int64)
+    assert len(first) == 7
+    assert images.dtype == torch.uint8
+    assert labels.dtype == torch.int64
     second.load_state_dict(first.state_dict())
     rest, rest_labels = epoch(second)
     assert sorted([*labels.tolist(), *rest_labels]) == list(range(64))

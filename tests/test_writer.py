@@ -125,7 +125,8 @@ def test_a_refused_batch_adds_nothing():
 )
 def test_doubtful_images_warn_once_at_the_callers_line(image, words):
     with pytest.warns(caffedb.DataWarning, match=words) as caught, caffedb.Writer("db") as out:
-        out.write(image), out.write_batch([image])
+        out.write(image)
+        out.write_batch([image])
     assert [warning.filename for warning in caught] == [__file__]
 
 
@@ -154,7 +155,8 @@ def test_a_block_that_raises_changes_nothing(here, path):
     write_one("db")
     before = snapshot(here)
     with pytest.raises(ZeroDivisionError), caffedb.Writer(path, overwrite=True) as out:
-        out.write(IMAGE), 1 / 0
+        out.write(IMAGE)
+        1 / 0
     with pytest.raises(caffedb.DataError, match="no records"), caffedb.Writer(path, overwrite=True):
         pass
     assert snapshot(here) == before
@@ -172,7 +174,8 @@ def test_a_forgotten_writer_says_so_and_leaves_nothing():
 def test_a_closed_writer_takes_no_more():
     out = caffedb.Writer("db")
     out.write(IMAGE)
-    out.close(), out.close()
+    out.close()
+    out.close()
     with pytest.raises(caffedb.UsageError, match="closed"):
         out.write(IMAGE)
 
@@ -181,7 +184,8 @@ def test_overwrite_replaces_only_a_database():
     write_one("db")
     with pytest.raises(FileExistsError, match="overwrite"):
         write_one("db", 2)
-    Path("db/lock.mdb").touch(), Path("db/mean.binaryproto").touch()
+    Path("db/lock.mdb").touch()
+    Path("db/mean.binaryproto").touch()
     write_one("db", 3, overwrite=True)
     assert sorted(os.listdir("db")) == ["caffedb.json", "data.mdb"]
     Path("db/notes.txt").touch()

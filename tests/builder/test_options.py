@@ -40,8 +40,11 @@ def test_the_mean_in_the_same_pass(digits, mean_out):
             progress=lambda *call: calls.append(call),
         )
     expected = digits[0][:1200].mean(axis=0).astype(np.float32)
-    assert_same(report.mean, expected), assert_same(caffedb.load_mean(mean_out), expected)
-    assert (report.count, report.skipped, calls[-1]) == (1200, (), (1200, 1200))
+    assert_same(report.mean, expected)
+    assert_same(caffedb.load_mean(mean_out), expected)
+    assert report.count == 1200
+    assert report.skipped == ()
+    assert calls[-1] == (1200, 1200)
     assert os.listdir("out") == ["db"]
 
 

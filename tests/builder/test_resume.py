@@ -63,7 +63,8 @@ def test_a_kill_at_any_step_loses_nothing(cli, stopped_build, options, can_excha
     os.mkdir("old")
     if "--overwrite" in options:
         cli(*build, "--limit", 3)
-        os.rmdir("old"), os.rename("out", "old")
+        os.rmdir("old")
+        os.rename("out", "old")
     old = {name: records(f"old/{name}") for name in ("db", "labels") if os.listdir("old")}
     cli(*build)
     new, mean = (
@@ -72,7 +73,8 @@ def test_a_kill_at_any_step_loses_nothing(cli, stopped_build, options, can_excha
     )
 
     def reset():
-        shutil.rmtree("out"), shutil.copytree("old", "out")
+        shutil.rmtree("out")
+        shutil.copytree("old", "out")
 
     reset()
     steps, kills, resumed = stopped_build(build, None, can_exchange), 0, 0
@@ -89,10 +91,8 @@ def test_a_kill_at_any_step_loses_nothing(cli, stopped_build, options, can_excha
         outcome = cli(*build, "--resume")
         assert "unusable" not in outcome.err
         assert {name: records(f"out/{name}") for name in new} == new, step
-        assert (Path("out/mean").read_bytes(), sorted(os.listdir("out"))) == (
-            mean,
-            ["db", "labels", "mean"],
-        )
+        assert Path("out/mean").read_bytes() == mean
+        assert sorted(os.listdir("out")) == ["db", "labels", "mean"]
     assert kills >= 50
     assert resumed >= 20
 
@@ -132,14 +132,13 @@ def test_a_bad_image_since_mended(cli):
     good = Path("root/1.png").read_bytes()
     Path("root/1.png").write_bytes(good[:40])
     outcome = cli.run(*LISTED, "db")
-    assert (outcome.status, "line 1101" in outcome.err, "--resume" in outcome.err) == (
-        1,
-        True,
-        True,
-    )
+    assert outcome.status == 1
+    assert "line 1101" in outcome.err
+    assert "--resume" in outcome.err
     Path("root/1.png").write_bytes(good)
     shutil.copytree(".db.caffedb-staging", ".other.caffedb-staging")
-    cli(*LISTED, "db", "--resume"), cli(*LISTED, "unbroken")
+    cli(*LISTED, "db", "--resume")
+    cli(*LISTED, "unbroken")
     assert lmdb_items("db") == lmdb_items("unbroken")
     save_image("root/0.png", photo(4, 4, seed=9))
     assert "already packed have changed" in cli.run(*LISTED, "other", "--resume").err
@@ -193,7 +192,9 @@ def test_ctrl_c_and_a_second_build(cli):
         assert "another job" in cli.run(*build, "--resume").err
         first.send_signal(signal.SIGINT)
         said = first.communicate()[1]
-    assert (first.returncode, "--resume" in said, "Traceback" in said) == (130, True, False)
+    assert first.returncode == 130
+    assert "--resume" in said
+    assert "Traceback" not in said
 
 
 FILLING = """
@@ -251,7 +252,8 @@ def test_a_build_stopped_by_a_bad_file_can_go_on_past_it(cli):
     Path("list.txt").write_text("0.png 0\n" * 1100 + "1.png 1\n0.png 2\n")
     Path("root/1.png").write_bytes(b"")
     assert "is kept" in cli.run(*LISTED, "db").err
-    cli(*LISTED, "db", "--resume", "--skip-bad"), cli(*LISTED, "unbroken", "--skip-bad")
+    cli(*LISTED, "db", "--resume", "--skip-bad")
+    cli(*LISTED, "unbroken", "--skip-bad")
     assert lmdb_items("db") == lmdb_items("unbroken")
     cli.refuses(*LISTED, "db", "--resume", saying=["already exists"])
 
@@ -259,7 +261,8 @@ def test_a_build_stopped_by_a_bad_file_can_go_on_past_it(cli):
 def test_a_finished_build_is_trusted_only_if_it_is_sound(cli, here):
     digits = write_mnist(here / "in")
     build = ("build", "mnist", "in", "db", "--resume", "--overwrite")
-    assert (cli(*build).err, "already finished" in cli(*build).err) == ("", True)
+    assert cli(*build).err == ""
+    assert "already finished" in cli(*build).err
     data = Path("db/data.mdb")
     data.write_bytes(data.read_bytes().replace(digits[0][7].tobytes(), bytes(784)))
     cli(*build)

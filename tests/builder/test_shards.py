@@ -35,13 +35,11 @@ def test_shards_are_plain_databases_that_every_command_reads_as_one(cli, digits)
     cli("copy", "db", "joined")
     assert lmdb_items("joined") == lmdb_items("one")
     assert cli("verify", "db").err == ""
-    (
-        cli("info", "db"),
-        cli("show", "db"),
-        cli("mean", "db"),
-        cli("export", "db", "x.npz"),
-        cli("split", "db", "a", "b"),
-    )
+    cli("info", "db")
+    cli("show", "db")
+    cli("mean", "db")
+    cli("export", "db", "x.npz")
+    cli("split", "db", "a", "b")
     assert caffedb.Reader("db").get("00000077").label == caffedb.Reader("one")[77].label
     cli.refuses("copy", "db", "db", "--overwrite", saying=["overwrite the input"])
     Path("db/part-00001/notes").touch()
@@ -75,7 +73,8 @@ def test_shards_appear_together_and_resume_keeps_the_finished_ones(cli):
     good = Path("root/7.png").read_bytes()
     Path("root/7.png").write_bytes(b"")
     build = (*LISTED, "db", "--shards", 3, "--labels-out", "labels", "--mean-out", "mean")
-    assert (cli.run(*build).status, os.path.exists("db")) == (1, False)
+    assert cli.run(*build).status == 1
+    assert (os.path.exists("db")) is False
     kept = os.stat(".db.caffedb-staging/new/part-00001/data.mdb")
     Path("root/7.png").write_bytes(good)
     cli(*build, "--resume")

@@ -65,7 +65,9 @@ def outputs(path):
     ["build mnist in", "build cifar in", "build arrays x.npz", "copy plain", " ".join(LISTED)],
 )
 def test_records_and_mean_equal_one_process(cli, here, address, words):
-    write_mnist(here / "in", 500, zipped=True), write_cifar10(here / "in"), write_listed(20)
+    write_mnist(here / "in", 500, zipped=True)
+    write_cifar10(here / "in")
+    write_listed(20)
     np.savez("x.npz", x=pixels(50, 3, 5, 6) / np.float32(3), y=np.arange(50))
     cli("build", "mnist", "in", "plain")
     cli(*words.split(), *outputs("local"))
@@ -138,13 +140,16 @@ def test_resume_keeps_finished_shards_and_skips_are_reported(cli, address):
     assert "root/39.png: the file is empty" in cli(*LISTED, "skipping", "--skip-bad", *on_ray).err
     build = (*LISTED, "db", "--mean-out", "db/mean.binaryproto", *on_ray)
     outcome = cli.run(*build)
-    assert (outcome.status, "line 40" in outcome.err, "--resume" in outcome.err) == (1, True, True)
+    assert outcome.status == 1
+    assert "line 40" in outcome.err
+    assert "--resume" in outcome.err
     shard = (
         f"part-{sorted(Path('.db.caffedb-staging').glob('journal-*.json'))[0].stem[-5:]}/data.mdb"
     )
     kept = os.stat(f".db.caffedb-staging/new/{shard}").st_mtime_ns
     Path("root/39.png").write_bytes(good)
-    cli(*build, "--resume"), cli(*LISTED, "local", "--mean-out", "local/mean.binaryproto")
+    cli(*build, "--resume")
+    cli(*LISTED, "local", "--mean-out", "local/mean.binaryproto")
     assert os.stat(f"db/{shard}").st_mtime_ns == kept
     assert_same_build()
 
@@ -154,7 +159,9 @@ def test_what_workers_cannot_reach(here, address):
     with pytest.raises(caffedb.UsageError, match="cannot be sent to Ray workers"):
         caffedb.build(source, "db", shards=2, ray=address)
     # Only this process has the folder: it is mounted in a namespace that the workers are not in.
-    write_listed(), os.rename("root", "real"), os.mkdir("root")
+    write_listed()
+    os.rename("root", "real")
+    os.mkdir("root")
     command = ["-m", "caffedb", *LISTED, "db", "--skip-bad", "--shards", "2", "--ray", address]
     private = ["unshare", "--mount", "sh", "-c", 'mount --bind real root && exec "$@"', "sh"]
     done = subprocess.run([*private, sys.executable, *command], capture_output=True, text=True)
@@ -167,7 +174,8 @@ def test_ray_data_there_and_back(cli, here):
     cli("build", "mnist", "in", "db", "--shards", 2)
     dataset = caffedb.ray.read("db", override_num_blocks=5)
     batch = dataset.take_batch(1000)
-    assert_same(batch["image"], images), assert_same(batch["label"], labels.astype("i8"))
+    assert_same(batch["image"], images)
+    assert_same(batch["label"], labels.astype("i8"))
     assert list(batch["key"]) == caffedb.Reader("db").keys()
     assert caffedb.ray.write(dataset, "back").count == 300
     assert records("back") == records("db")
@@ -192,6 +200,8 @@ def test_ray_data_with_different_sizes():
 
 
 def test_the_docs_example(cli, here):
-    write_listed(300), os.rename("root", "photos"), os.rename("list.txt", "train.txt")
+    write_listed(300)
+    os.rename("root", "photos")
+    os.rename("list.txt", "train.txt")
     run_page(cli, "docs/scaling.md")
     assert len(caffedb.Reader("flipped_lmdb")) == 300

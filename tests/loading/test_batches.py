@@ -67,11 +67,9 @@ def test_ranks_partition_the_data(db, count, world_size, shuffle):
 
     assert ranks()[0] == list(range(count))
     padded, lengths = ranks(even="pad")
-    assert (set(padded), len(padded), len(lengths)) == (
-        set(range(count)),
-        count + -count % world_size,
-        1,
-    )
+    assert set(padded) == set(range(count))
+    assert len(padded) == count + -count % world_size
+    assert len(lengths) == 1
     kept, lengths = ranks(even="drop")
     assert (len(set(kept)), len(kept), len(lengths)) == (*[count - count % world_size] * 2, 1)
     for even in ("pad", "drop"):
@@ -105,7 +103,8 @@ def test_resuming_is_exact_at_every_step(db, options):
         assert content(islice(first, step)) == whole[:step]
         saved = json.dumps(first.state_dict())
         second.load_state_dict(json.loads(saved))
-        assert (second.state_dict(), len(saved) < 300) == (first.state_dict(), True)
+        assert second.state_dict() == first.state_dict()
+        assert len(saved) < 300
         assert content(second) == whole[step:]
         assert second.state_dict()["step"] == len(whole)
         assert content(second) == whole
@@ -175,7 +174,8 @@ def test_threads_end_with_the_loop_and_pass_errors_on():
     assert threading.active_count() == before
     with pytest.raises(caffedb.DataError, match=r"'00000030'.*not an image"):
         seen.extend(batches)
-    assert (len(seen), threading.active_count()) == (15, before)
+    assert len(seen) == 15
+    assert threading.active_count() == before
 
 
 @pytest.mark.parametrize(

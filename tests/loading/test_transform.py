@@ -16,7 +16,8 @@ def test_arithmetic_on_a_batch_or_one_image(dtype):
     images, mean, std = IMAGES.astype(dtype), np.float32([1.5, 2, 3]), np.float32([7, 8, 9.1])
     expected = ((IMAGES - mean[:, None, None]) / std[:, None, None])[..., 1:5, 1:5]
     transform = caffedb.Transform(train=False, mean=mean, std=std, crop_size=4, mirror=True)
-    assert_same(transform(images), expected), assert_same(transform(images[2]), expected[2])
+    assert_same(transform(images), expected)
+    assert_same(transform(images[2]), expected[2])
     assert transform(images).flags.c_contiguous
     assert_same(
         caffedb.Transform(train=True, mean=2, scale=0.5)(images), (IMAGES - np.float32(2)) / 2

@@ -24,7 +24,8 @@ HWC = IMAGES.transpose(0, 2, 3, 1)
     ],
 )
 def test_npy_and_npz(cli, saved, expected):
-    np.save("x.npy", saved), np.save("y.npy", LABELS[:, None])
+    np.save("x.npy", saved)
+    np.save("y.npy", LABELS[:, None])
     np.savez_compressed("both.npz", saved, LABELS, notes=np.array([{}]))
     cli("build", "arrays", "x.npy", "a", "--labels", "y.npy")
     cli("build", "arrays", "both.npz", "b")
@@ -59,7 +60,8 @@ def test_ambiguous_labels_and_layout(cli):
 
 
 def test_faults(cli):
-    np.save("x.npy", IMAGES), np.savez("x.npz", x=IMAGES, y=LABELS)
+    np.save("x.npy", IMAGES)
+    np.savez("x.npz", x=IMAGES, y=LABELS)
     assert "every label is 0" in cli("build", "arrays", "x.npy", "unlabelled").err
     for labels, words in (
         (LABELS[:5], "need 6 labels"),
@@ -93,10 +95,8 @@ def test_a_dataset_of_pictures():
     pictures = [Image.fromarray(x) for x in (rgb, np.dstack([rgb, rgb[..., 0]]), rgb[..., 0])]
     caffedb.build(caffedb.sources.dataset(Pictures((x, 1) for x in [*pictures, turned])), "db")
     assert_holds("db", [bgr(rgb), bgr(rgb), bgr(rgb[..., [0, 0, 0]]), bgr(rgb)], [1] * 4)
-    assert (caffedb.Reader("db").class_names, caffedb.Reader("db").channel_order) == (
-        ["a", "b"],
-        "bgr",
-    )
+    assert caffedb.Reader("db").class_names == ["a", "b"]
+    assert caffedb.Reader("db").channel_order == "bgr"
     with pytest.raises(caffedb.DataError, match="item 1: it is in colour"):
         caffedb.build(caffedb.sources.dataset([(x, 0) for x in pictures[::-1]]), "other")
 

@@ -51,17 +51,17 @@ def test_cifar10_binary(cli, here, form):
         src = "got" if form.startswith("folder") else src
     assert cli("build", "cifar", src, "train").err == ""
     cli("build", "cifar", src, "test", "--split", "test")
-    (
-        assert_holds("train", images[:20], labels[:20], 5),
-        assert_holds("test", images[20:], labels[20:], 5),
-    )
+    assert_holds("train", images[:20], labels[:20], 5)
+    assert_holds("test", images[20:], labels[20:], 5)
     db = caffedb.Reader("train")
-    assert (db.class_names, db.channel_order) == (list("abcdefghij"), "rgb")
+    assert db.class_names == list("abcdefghij")
+    assert db.channel_order == "rgb"
 
 
 def test_one_batch_and_missing_batches(cli, here):
     images, labels = write_cifar10(here / "in")
-    os.rename("in/data_batch_2.bin", "in/renamed"), os.remove("in/data_batch_5.bin")
+    os.rename("in/data_batch_2.bin", "in/renamed")
+    os.remove("in/data_batch_5.bin")
     cli("build", "cifar", "in/renamed", "one")
     assert_holds("one", images[4:8], labels[4:8], 5)
     assert caffedb.Reader("one").class_names == list("abcdefghij")

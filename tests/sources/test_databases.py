@@ -15,7 +15,8 @@ NAMED = [(b"%08d_dir/%d_x.png" % (2 * i, i), value) for i, value in enumerate(VA
 def test_a_plain_copy_keeps_keys_and_decodes_nothing(cli):
     items = [*NAMED, (b"zz", b"\x22\x04junk\x28\x01\x38\x01")]
     write_lmdb("db", items)
-    cli("copy", "db", "all"), cli("copy", "db", "few", "--limit", 3)
+    cli("copy", "db", "all")
+    cli("copy", "db", "few", "--limit", 3)
     caffedb.build(caffedb.sources.database(caffedb.Reader("db")[5:20:2]), "slice")
     assert [lmdb_items(path) for path in ("all", "few", "slice")] == [
         items,
@@ -26,7 +27,8 @@ def test_a_plain_copy_keeps_keys_and_decodes_nothing(cli):
 
 
 def test_shuffling_and_merging_number_afresh(cli):
-    write_lmdb("a", NAMED), write_lmdb("b", [(b"00007", VALUES[0]), (b"cat.png", VALUES[1])])
+    write_lmdb("a", NAMED)
+    write_lmdb("b", [(b"00007", VALUES[0]), (b"cat.png", VALUES[1])])
     cli("copy", "b", "a", "merged")
     assert lmdb_items("merged")[:3] == [
         (b"00000000", VALUES[0]),
@@ -44,10 +46,8 @@ def test_a_copy_keeps_names_and_colours(cli):
     with caffedb.Writer("db", class_names=["x"], channel_order="rgb") as out:
         out.write(pixels(3, 2, 2))
     cli("copy", "db", "db", "twice")
-    assert (caffedb.Reader("twice").class_names, caffedb.Reader("twice").channel_order) == (
-        ["x"],
-        "rgb",
-    )
+    assert caffedb.Reader("twice").class_names == ["x"]
+    assert caffedb.Reader("twice").channel_order == "rgb"
     write_lmdb("cifar", numbered([datum_bytes(pixels(3, 32, 32), 0)], 5))
     assert "taken as RGB" in cli("copy", "cifar", "shuffled", "--shuffle").err
     assert caffedb.Reader("shuffled").channel_order == "rgb"
@@ -87,7 +87,8 @@ def test_split(cli, sizes, fraction, expected):
 
 
 def test_split_makes_both_or_neither(cli):
-    write_lmdb("db", NAMED), write_lmdb("val", NAMED)
+    write_lmdb("db", NAMED)
+    write_lmdb("val", NAMED)
     cli.refuses("split", "db", "train", "val", saying=["val already exists"])
     cli.refuses("split", "db", "x", "x", saying=["overlap"], status=2)
     cli.refuses("split", "db", "x", "y", "--val-fraction", 0.001, saying=["empty"])

@@ -38,11 +38,9 @@ def test_class_folders(cli):
         assert cli(*FOLDERS, "root/db", "--overwrite").err == ""
     db = caffedb.Reader("root/db")
     assert db.keys() == [b"00000000_cat/deep/a.png", b"00000001_dog/10.png", b"00000002_dog/2.png"]
-    assert (labels_of("root/db"), db.class_names, db.channel_order) == (
-        [0, 1, 1],
-        ["cat", "dog"],
-        "bgr",
-    )
+    assert labels_of("root/db") == [0, 1, 1]
+    assert db.class_names == ["cat", "dog"]
+    assert db.channel_order == "bgr"
     Path("classes").write_text("dog\nbird\ncat\n")
     cli(*FOLDERS, "fixed", "--classes", "classes")
     assert labels_of("fixed") == [2, 0, 0]
@@ -59,14 +57,13 @@ def test_folders_that_would_lose_images(cli):
     cli.refuses(*FOLDERS, "db", saying=["root: no such folder"])
     save_image("root/loose.png", RGB)
     cli.refuses(*FOLDERS, "db", saying=["no class subfolders", "--list"])
-    save_image("root/b/0.png", RGB), Path("root/a").mkdir()
+    save_image("root/b/0.png", RGB)
+    Path("root/a").mkdir()
     cli.refuses(*FOLDERS, "db", saying=["loose.png", "--skip-bad"])
     warned = cli(*FOLDERS, "db", "--skip-bad").err
-    assert ("loose.png" in warned, "root/a has no files" in warned, labels_of("db")) == (
-        True,
-        True,
-        [1],
-    )
+    assert "loose.png" in warned
+    assert "root/a has no files" in warned
+    assert labels_of("db") == [1]
     Path("root/b/loop").symlink_to("..")
     assert "link to a folder above" in cli.run(*FOLDERS, "other", "--skip-bad").err
 
@@ -145,7 +142,8 @@ def test_one_rule_for_raw_and_encoded(cli, kind):
 
 def test_float_keeps_sixteen_bits(cli):
     deep = GRAY.astype("u2") * 256 + 200
-    save_image("root/c/x.png", deep), save_image("root/c/y.tif", GRAY / np.float32(7))
+    save_image("root/c/x.png", deep)
+    save_image("root/c/y.tif", GRAY / np.float32(7))
     assert "only --float" in cli.run(*FOLDERS, "db").err
     assert cli(*FOLDERS, "db", "--float", "--gray").err == ""
     assert_same(
@@ -164,7 +162,8 @@ def test_original_bytes_are_kept_where_they_are_right(cli, suffix):
     assert stored("--encode", "keep") == stored("--encode", suffix) == original
     assert stored("--encode", "keep", "--height", 24, "--width", 32) == original
     resized = Image.open(io.BytesIO(stored("--encode", "keep", "--height", 8, "--width", 9)))
-    assert (resized.size, resized.format) == ((9, 8), Image.open(f"root/c/x.{suffix}").format)
+    assert resized.size == (9, 8)
+    assert resized.format == Image.open(f"root/c/x.{suffix}").format
     assert len(stored("--encode", "jpg", "--quality", 10)) < len(
         stored("--encode", "jpg", "--quality", 99)
     )
@@ -215,10 +214,12 @@ def test_any_number_of_workers_gives_the_same(cli):
 
 def test_different_sizes(cli):
     write_listed()
-    save_image("root/2.png", photo(10, 10)), save_image("root/3.png", photo(11, 11))
+    save_image("root/2.png", photo(10, 10))
+    save_image("root/3.png", photo(11, 11))
     words = ["line 3: root/2.png is 3x10x10", "root/0.png is 3x24x32", "--height"]
     warned = cli(*LISTED, "db").err
-    assert (warned.count("Warning"), all(word in warned for word in words)) == (1, True)
+    assert warned.count("Warning") == 1
+    assert all(word in warned for word in words)
     assert cli(*LISTED, "encoded", "--encode", "keep").err == ""
     for options in ([], ["--encode", "keep"]):
         cli.refuses(*LISTED, "other", "--mean-out", "mean", *options, saying=words)
@@ -265,7 +266,8 @@ def test_max_pixels(cli):
 def test_label_database_stays_aligned_through_skips_and_copies(cli):
     images, _ = write_listed(20)
     Path("list.txt").write_text("".join(f"{i}.png {i} {i / 4} -1\n" for i in range(20)))
-    Path("root/0.png").unlink(), Path("root/7.png").write_bytes(b"")
+    Path("root/0.png").unlink()
+    Path("root/7.png").write_bytes(b"")
     outcome = cli(*LISTED, "db", "--labels-out", "labels", "--skip-bad", "--shuffle")
     assert outcome.out == "Wrote 18 records to db, their labels to labels; skipped 2 files\n"
     assert "line 1: root/0.png: the file is missing" in outcome.err
@@ -289,7 +291,8 @@ def test_skipping_is_reported_and_cannot_leave_nothing():
     source = caffedb.sources.image_list("root", "list.txt", skip_bad=True)
     with pytest.warns(caffedb.DataWarning, match="skipped"):
         report = caffedb.build(source, "db")
-    assert (report.count, [skipped.path for skipped in report.skipped]) == (1, ["root/0.png"])
+    assert report.count == 1
+    assert [skipped.path for skipped in report.skipped] == ["root/0.png"]
     assert caffedb.Reader("db").keys() == [b"00000001_1.png"]
     with pytest.warns(caffedb.DataWarning), pytest.raises(caffedb.DataError, match="every file"):
         caffedb.build(source, "none", limit=1)
@@ -329,7 +332,8 @@ def test_a_missing_extra_is_one_line():
     done = subprocess.run(
         [sys.executable, "-c", code, *LISTED, "db"], capture_output=True, text=True
     )
-    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert done.returncode == 1
+    assert done.stderr.count("\n") == 1
     assert "pip install opencv-python-headless" in done.stderr
 
 

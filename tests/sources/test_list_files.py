@@ -91,8 +91,10 @@ def test_keys_hold_the_path_as_listed(cli):
     write_list(listed(names=["/a/0.png", "b c\\my 1, 2.png", long]))
     cli(*LISTED, "db")
     first, second, third = assert_built().keys()
-    assert (first, second) == (b"00000000_/a/0.png", b"00000001_b c/my 1, 2.png")
-    assert (third[:9], len(third) in (510, 511)) == (b"00000002_", True)
+    assert first == b"00000000_/a/0.png"
+    assert second == b"00000001_b c/my 1, 2.png"
+    assert third[:9] == b"00000002_"
+    assert len(third) in (510, 511)
     assert long.endswith(third[9:].decode())
 
 

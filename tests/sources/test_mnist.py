@@ -43,8 +43,10 @@ def test_names_as_downloaded(cli, name, split, pack):
 def test_a_folder_with_both_splits_zipped_and_not(cli, here):
     write_mnist(here / "in", zipped=True)
     train, test = write_mnist(here / "in"), write_mnist(here / "in", prefix="t10k", seed=5)
-    cli("build", "mnist", "in", "train"), cli("build", "mnist", "in", "test", "--split", "test")
-    assert_holds("train", *train), assert_holds("test", *test)
+    cli("build", "mnist", "in", "train")
+    cli("build", "mnist", "in", "test", "--split", "test")
+    assert_holds("train", *train)
+    assert_holds("test", *test)
     cli.refuses(
         "build", "mnist", f"in/{NAME}", "x", "--split", "test", saying=["train split"], status=2
     )
@@ -61,7 +63,8 @@ def test_emnist(cli, here):
 
 def test_qmnist_labels_and_float_images(cli):
     table = np.arange(48, dtype=np.int32).reshape(6, 8)
-    put("pictures", idx_bytes(IMAGES / np.float32(7))), put("classes", idx_bytes(table))
+    put("pictures", idx_bytes(IMAGES / np.float32(7)))
+    put("classes", idx_bytes(table))
     cli.refuses("build", "mnist", "pictures", "db", saying=["--labels"])
     cli("build", "mnist", "pictures", "db", "--labels", "classes")
     assert_holds("db", IMAGES[:, None] / np.float32(7), table[:, 0])
@@ -111,7 +114,8 @@ BAD_IMAGES = {
 @pytest.mark.parametrize("fault", BAD_IMAGES)
 def test_bad_images(cli, fault):
     content, words = BAD_IMAGES[fault]
-    put(f"in/{NAME}", content), put("in/train-labels-idx1-ubyte", idx_bytes(LABELS))
+    put(f"in/{NAME}", content)
+    put("in/train-labels-idx1-ubyte", idx_bytes(LABELS))
     cli.refuses("build", "mnist", "in", "out/db", "--mean-out", "out/mean", saying=[NAME, words])
 
 
@@ -119,5 +123,6 @@ def test_bad_images(cli, fault):
     ("labels", "words"), [(IMAGES, "swapped"), (LABELS / np.float32(2), "1.5 (at position 0)")]
 )
 def test_bad_labels(cli, labels, words):
-    put("images", WHOLE), put("numbers", idx_bytes(labels))
+    put("images", WHOLE)
+    put("numbers", idx_bytes(labels))
     cli.refuses("build", "mnist", "images", "db", "--labels", "numbers", saying=["numbers", words])

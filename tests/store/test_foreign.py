@@ -36,7 +36,9 @@ def test_bookkeeping_keys_are_passed_over(cli):
     write_lmdb("db", records + extra)
     with pytest.warns(caffedb.DataWarning, match="'__keys__', '__len__', 'num_samples'"):
         db = caffedb.Reader("db")
-    assert (len(db), db[-2].key, db.get("__len__")) == (503, b"a", None)
+    assert len(db) == 503
+    assert db[-2].key == b"a"
+    assert db.get("__len__") is None
     assert [record.key for record in db] == [key for key, _ in records]
     cli("copy", "db", "clean")
     assert lmdb_items("clean") == records

@@ -25,9 +25,13 @@ def test_every_command_reads_it_and_leaves_it_as_it_was(cli, digits):
     before = snapshot(Path("db"))
     cli("copy", "db", "copy")
     assert_holds("copy", *digits)
-    cli("info", "db"), cli("mean", "db"), cli("show", "db"), cli("split", "db", "a", "b")
+    cli("info", "db")
+    cli("mean", "db")
+    cli("show", "db")
+    cli("split", "db", "a", "b")
     assert pickle.loads(pickle.dumps(caffedb.Reader("db")))[-1].label == digits[1][-1]
-    assert (snapshot(Path("db")), os.listdir("scratch")) == (before, [])
+    assert snapshot(Path("db")) == before
+    assert os.listdir("scratch") == []
     with plyvel.DB("db") as db:
         assert list(db) == lmdb_items("copy")
     cli("build", "mnist", "in", "db", "--overwrite")

@@ -53,7 +53,8 @@ def test_the_next_mirror_and_no_second_download(cli, server):
     assert cli("download", "mnist", "new/dir").out == "Downloaded new/dir/file.gz\n"
     assert cli("download", "mnist", "new/dir").out == "Already have new/dir/file.gz\n"
     assert server.asked == ["/gone/file.gz", "/good/file.gz"]
-    assert (os.listdir("new/dir"), Path("new/dir/file.gz").read_bytes()) == (["file.gz"], CONTENT)
+    assert os.listdir("new/dir") == ["file.gz"]
+    assert Path("new/dir/file.gz").read_bytes() == CONTENT
 
 
 @pytest.mark.parametrize("kind", ["moved", "flaky"])

@@ -36,7 +36,8 @@ def test_images_build_the_same_records_again(cli, kind, names):
     with caffedb.Writer("db", channel_order=order, class_names=names) as out:
         out.write_batch(images, [2, 0, 1, 0])
     again = export_and_rebuild(cli)
-    assert (again.channel_order, again.class_names) == (order, names)
+    assert again.channel_order == order
+    assert again.class_names == names
     if kind in ("rgb", "bgr"):
         true_colours = images[0, :: 1 if kind == "rgb" else -1].transpose(1, 2, 0)
         assert_same(np.array(Image.open("my files/images/00000000.png")), true_colours)
@@ -56,10 +57,8 @@ def test_users_text_stays_in_its_place(cli):
     with caffedb.Writer("db", class_names=names) as out:
         out.write_batch(pixels(9, 1, 2, 2), np.arange(9) % 5, keys=keys)
     assert len(export_and_rebuild(cli).class_names) == 5
-    assert (sorted(os.listdir()), len(os.listdir("my files/images"))) == (
-        ["DB", "db", "my files"],
-        9,
-    )
+    assert sorted(os.listdir()) == ["DB", "db", "my files"]
+    assert len(os.listdir("my files/images")) == 9
     assert (
         "\x1b"
         not in Path("my files/classes.txt").read_text() + Path("my files/list.txt").read_text()
@@ -74,21 +73,21 @@ def test_npz(cli):
     cli("export", "db", "out.npz")
     with np.load("out.npz") as saved:
         assert_same(saved["images"], images)
-        assert (saved["labels"].tolist(), saved["keys"][3], saved["class_names"][0]) == (
-            [5, 6, 7, -1],
-            b"00000003",
-            "x",
-        )
+        assert saved["labels"].tolist() == [5, 6, 7, -1]
+        assert saved["keys"][3] == b"00000003"
+        assert saved["class_names"][0] == "x"
     cli.refuses("export", "db", "out.npz", saying=["--overwrite"])
     cli.refuses("export", "db", "db", "--overwrite", saying=["overwrite the input"])
-    Path("full").mkdir(), Path("full/mine").touch()
+    Path("full").mkdir()
+    Path("full/mine").touch()
     cli.refuses("export", "db", "full", "--overwrite", saying=["new or empty"])
 
 
 def test_a_mean(cli):
     mean = pixels(3, 4, 5) + np.float32(0)
     caffedb.save_mean("mean", mean)
-    cli("export", "mean", "mean.npy"), cli("export", "mean", "mean.png", "--channel-order", "bgr")
+    cli("export", "mean", "mean.npy")
+    cli("export", "mean", "mean.png", "--channel-order", "bgr")
     assert_same(np.load("mean.npy"), mean)
     assert_same(np.array(Image.open("mean.png")), mean[::-1].transpose(1, 2, 0).astype("u1"))
     cli.refuses("export", "mean.npy", "mean.npy", "--overwrite", saying=["overwrite the input"])

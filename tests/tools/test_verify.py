@@ -30,7 +30,8 @@ def test_a_sound_database_and_a_changed_pixel(cli):
     assert cli("verify", "db").out == "db is sound: 3,000 records\n"
     data.write_bytes(data.read_bytes().replace(images[1500].tobytes(), bytes(64)))
     outcome = cli.run("verify", "db")
-    assert (outcome.status, outcome.out) == (1, "db is damaged: 1 fault\n")
+    assert outcome.status == 1
+    assert outcome.out == "db is damaged: 1 fault\n"
     assert "keys '00001024' to '00002047'" in outcome.err
     assert len(caffedb.Reader("db")) == 3000
     cli.refuses("copy", "db", "washed", "--shuffle", saying=["'00001024' to '00002047'"])
@@ -53,10 +54,8 @@ def test_each_bad_record_is_named_without_a_sidecar():
         "00000012",
         "00000020",
     ]
-    assert (verdict.ok, ["no checksums" in warning for warning in verdict.warnings]) == (
-        False,
-        [True],
-    )
+    assert (verdict.ok) is False
+    assert ["no checksums" in warning for warning in verdict.warnings] == [True]
 
 
 def test_a_sidecar_that_does_not_match_is_an_error():
