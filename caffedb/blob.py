@@ -8,11 +8,18 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import ArrayLike
 
-from caffedb._arrays import NPY_MAGIC, Array, as_numbers, layout_doubt, value_doubt, view_npy
-from caffedb._files import StrPath, map_file
-from caffedb._messages import located, shape_text, warn
-from caffedb._staging import check_file_target, staged
-from caffedb._wire import MAX_RECORD_BYTES
+from caffedb._format.arrays import (
+    MAX_RECORD_BYTES,
+    NPY_MAGIC,
+    Array,
+    as_numbers,
+    layout_warning,
+    value_warning,
+    view_npy,
+)
+from caffedb._util.files import StrPath, map_file
+from caffedb._util.staging import check_file_target, staged
+from caffedb._util.wording import located, shape_text, warn
 from caffedb.errors import DataError
 from caffedb.proto.blob_pb2 import BlobProto
 
@@ -31,8 +38,8 @@ def array_to_blob(array: ArrayLike) -> BlobProto:
     if values.dtype.kind == "f" and values.itemsize == 8:
         blob.double_data.extend(values.ravel().tolist())
         return blob
-    if doubt := value_doubt(values):
-        warn(doubt)
+    if warning := value_warning(values):
+        warn(warning)
     blob.data.extend(values.astype(np.float32).ravel().tolist())
     return blob
 
@@ -97,8 +104,8 @@ def as_mean(mean: ArrayLike) -> Array:
         chw = np.array(values, np.float32, order="C").reshape(-1, *values.shape[-2:])
     if not np.isfinite(chw).all():
         raise DataError("the mean has values that are NaN, infinite or beyond float32")
-    if doubt := layout_doubt(chw.shape):
-        warn(f"the mean: {doubt}")
+    if warning := layout_warning(chw.shape):
+        warn(f"the mean: {warning}")
     return chw
 
 

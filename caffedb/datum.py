@@ -8,13 +8,12 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 from numpy.typing import ArrayLike
 
-from caffedb import _foreign
-from caffedb._arrays import Array, as_chw, as_label, doubts_about
+from caffedb._format import foreign
+from caffedb._format.arrays import Array, Shape, as_chw, as_label, warnings_about
+from caffedb._format.encode import RecordKind
 from caffedb._image.codec import decode_record
-from caffedb._messages import shape_text, warn
-from caffedb._options import DECODE_MODES, check_choice
-from caffedb._rows import Layout
-from caffedb._wire import Shape
+from caffedb._util.options import DECODE_MODES, check_choice
+from caffedb._util.wording import shape_text, warn
 from caffedb.errors import DataError
 from caffedb.proto.datum_pb2 import Datum
 
@@ -24,8 +23,8 @@ __all__ = ["array_to_datum", "datum_to_array"]
 def array_to_datum(image: ArrayLike, label: int = 0) -> Datum:
     """The Datum for a CHW or HW image: uint8 goes to `data`, other numbers to `float_data`."""
     array = as_chw(image)
-    for doubt in doubts_about(array).values():
-        warn(doubt)
+    for warning in warnings_about(array).values():
+        warn(warning)
     channels, height, width = array.shape
     datum = Datum(channels=channels, height=height, width=width, label=as_label(label))
     if array.dtype == np.uint8:
@@ -56,7 +55,7 @@ def parse_datum(value: bytes) -> Datum:
     if datum is None:
         return _unwrap(value)
     is_unusual = len(UnknownFieldSet(datum)) or datum.ByteSize() != len(value)
-    if is_unusual and _foreign.has_fork_label(value):
+    if is_unusual and foreign.has_fork_label(value):
         raise DataError(
             "the label field is that of a fork of Caffe (several labels, a float, or a field of "
             "its own); read it with that fork's caffe_pb2 and write it again with Writer"
@@ -66,11 +65,11 @@ def parse_datum(value: bytes) -> Datum:
     return datum
 
 
-def layout_of(datum: Datum) -> Layout | None:
-    """The layout of a checked Datum; None if it is encoded."""
+def kind_of(datum: Datum) -> RecordKind | None:
+    """The kind of a checked Datum; None if it is encoded."""
     if datum.encoded:
         return None
-    return Layout((datum.channels, datum.height, datum.width), is_float=not datum.data)
+    return RecordKind((datum.channels, datum.height, datum.width), is_float=not datum.data)
 
 
 def _parse_if_datum(value: bytes) -> Datum | None:
@@ -84,11 +83,11 @@ def _parse_if_datum(value: bytes) -> Datum | None:
 
 def _unwrap(value: bytes) -> Datum:
     """The Datum inside SSD's AnnotatedDatum."""
-    wrapped = _foreign.wrapped_messages(value)
+    wrapped = foreign.wrapped_messages(value)
     if len(wrapped) == 1 and _parse_if_datum(wrapped[0]) is not None:
         with suppress(DataError):
             return parse_datum(wrapped[0])
-    raise DataError(f"the value is not a Caffe Datum: it is {_foreign.describe(value)}")
+    raise DataError(f"the value is not a Caffe Datum: it is {foreign.describe(value)}")
 
 
 def _checked_shape(datum: Datum, data_size: int) -> Shape:

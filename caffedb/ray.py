@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from caffedb._cluster import cannot_see
-from caffedb._extras import require
-from caffedb._files import StrPath
-from caffedb._options import check_class_names
-from caffedb._parallel import even_ranges
-from caffedb._store.table import Table
+from caffedb._loading.decode import read_each, read_one, records_at
+from caffedb._store.view import View
+from caffedb._util.cluster import cannot_see
+from caffedb._util.extras import require
+from caffedb._util.files import StrPath
+from caffedb._util.options import check_class_names
+from caffedb._util.parallel import even_ranges
 from caffedb.builder import Report, build
 from caffedb.errors import NotFoundError
-from caffedb.reader import Database, table_of
-from caffedb.sources._ray_blocks import ray_blocks
+from caffedb.reader import Database, view_of
+from caffedb.sources._ray import ray_blocks
 
 _data: Any = require("ray.data")
 
@@ -30,7 +31,7 @@ def read(database: Database, *, override_num_blocks: int | None = None) -> Any:
 
     Tasks read ranges of records in parallel. Pass a Reader to choose its options or a slice.
     """
-    source = _Datasource(table_of(database))
+    source = _Datasource(view_of(database))
     dataset = _data.read_datasource(source, override_num_blocks=override_num_blocks)
     dataset.context.execution_options.preserve_order = True
     return dataset
@@ -57,11 +58,11 @@ def write(
 
 
 class _Datasource(_data.Datasource):  # type: ignore[misc]
-    def __init__(self, table: Table) -> None:
+    def __init__(self, view: View) -> None:
         super().__init__()
-        # Bytes, so that a worker that cannot open the table fails inside the task, and says why.
-        self._pickled, self._count = pickle.dumps(table), len(table)
-        self._record_bytes = table.image(*table.locate(0))[0].nbytes + 16 if table else 0
+        # Bytes, so that a worker that cannot open the view fails inside the task, and says why.
+        self._pickled, self._count = pickle.dumps(view), len(view)
+        self._record_bytes = read_one(view, 0)[0].nbytes + 16 if view else 0
 
     def get_name(self) -> str:
         return "CaffeDb"
@@ -70,25 +71,25 @@ class _Datasource(_data.Datasource):  # type: ignore[misc]
         return self._count * self._record_bytes
 
     def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[Any]:
-        def task(rows: range) -> Any:
-            size = len(rows) * self._record_bytes
-            about = _data.block.BlockMetadata(
-                num_rows=len(rows), size_bytes=size, input_files=None, exec_stats=None
+        def task(span: range) -> Any:
+            size = len(span) * self._record_bytes
+            metadata = _data.block.BlockMetadata(
+                num_rows=len(span), size_bytes=size, input_files=None, exec_stats=None
             )
-            return _data.ReadTask(partial(_read_rows, self._pickled, rows), about)
+            return _data.ReadTask(partial(_read_span, self._pickled, span), metadata)
 
-        return [task(rows) for rows in even_ranges(self._count, parallelism) if rows]
+        return [task(span) for span in even_ranges(self._count, parallelism) if span]
 
 
-def _read_rows(pickled: bytes, rows: range) -> Iterator[Any]:
+def _read_span(pickled: bytes, span: range) -> Iterator[Any]:
     try:
-        whole: Table = pickle.loads(pickled)
+        whole: View = pickle.loads(pickled)
     except NotFoundError as error:
         raise cannot_see("the database", error) from None
-    table = whole.sliced(slice(rows.start, rows.stop))
-    for positions in table.chunks(_BLOCK_BYTES):
-        images, labels = table.block(positions)
+    view = whole.subset(slice(span.start, span.stop))
+    for positions in view.chunks(_BLOCK_BYTES):
+        images, labels = read_each(records_at(view, positions))
         if isinstance(images, list) and len({image.shape for image in images}) == 1:
             images = np.stack(images)
-        batch = {"key": table.keys(positions), "image": images, "label": labels}
+        batch = {"key": view.keys(positions), "image": images, "label": labels}
         yield _data.block.BlockAccessor.batch_to_block(batch)

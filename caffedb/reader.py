@@ -11,14 +11,18 @@ from typing import NamedTuple, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from caffedb._arrays import Array, Indices
-from caffedb._files import StrPath
-from caffedb._loading.batches import Batch, Batches, stack
+from caffedb._format.arrays import Array, Indices
+from caffedb._loading.batches import Batch, Batches, fill_batch
+from caffedb._loading.check import check_database
+from caffedb._loading.decode import read_each, read_one, records_at
 from caffedb._loading.order import Schedule
 from caffedb._loading.transform import Transform
-from caffedb._messages import some_of, warn
-from caffedb._options import CHANNEL_ORDERS, DECODE_MODES, check_choice, check_key
-from caffedb._store.table import Table
+from caffedb._store.directory import is_database
+from caffedb._store.view import View
+from caffedb._util.files import StrPath
+from caffedb._util.options import CHANNEL_ORDERS, DECODE_MODES, check_choice, check_key
+from caffedb._util.pickling import StablePickle
+from caffedb._util.wording import some_of, warn
 from caffedb.errors import DataError, UsageError
 from caffedb.proto.datum_pb2 import Datum
 
@@ -34,7 +38,7 @@ class Record(NamedTuple):
     label: int
 
 
-class Reader:
+class Reader(StablePickle):
     """The records of a database, or of several as one, in key order.
 
     A Reader writes nothing and holds no lock. It may be shared among threads, carried through
@@ -46,6 +50,8 @@ class Reader:
     checksums included, and raises `DataError` at any damage.
     """
 
+    _pickled = "_open_table:_open_view"
+
     def __init__(
         self,
         path: StrPath | Iterable[StrPath],
@@ -56,33 +62,33 @@ class Reader:
     ) -> None:
         check_choice("decode", decode, DECODE_MODES)
         check_choice("channel_order", channel_order, CHANNEL_ORDERS)
-        table = replace(Table.open(paths_of(path)), decode=decode)
+        view = replace(View.open(paths_of(path)), decode=decode)
         if verify:
-            _verify(table)
-        table.warn_of_oddities()
-        self._open_table: Table | None = (
-            table.in_channel_order(channel_order) if channel_order else table
+            _verify(view)
+        view.give_warnings()
+        self._open_view: View | None = (
+            view.in_channel_order(channel_order) if channel_order else view
         )
 
     @property
-    def _table(self) -> Table:
-        if self._open_table is None:
+    def _view(self) -> View:
+        if self._open_view is None:
             raise UsageError("this Reader is closed")
-        return self._open_table
+        return self._open_view
 
     @property
     def class_names(self) -> list[str] | None:
         """The name of each label; None when the database does not record them."""
-        names = self._table.class_names
+        names = self._view.class_names
         return None if names is None else list(names)
 
     @property
     def channel_order(self) -> str | None:
         """How colour records are served, "rgb" or "bgr"; None when it is not known."""
-        return self._table.channel_order
+        return self._view.channel_order
 
     def __len__(self) -> int:
-        return len(self._table)
+        return len(self._view)
 
     def __iter__(self) -> Iterator[Record]:
         return self.cursor()
@@ -92,13 +98,13 @@ class Reader:
 
         With `loop`, the first record follows the last for ever, as in Caffe's Data layer.
         """
-        table = self._table
-        if loop and not table:
-            raise DataError(f"{table.name}: there are no records to loop over")
-        first = 0 if start is None else _seek(table, check_key(start))
+        view = self._view
+        if loop and not view:
+            raise DataError(f"{view.name}: there are no records to loop over")
+        first = 0 if start is None else view.seek(check_key(start))
         starts = chain([first], repeat(0)) if loop else iter([first])
-        chunks = (chunk for each in starts for chunk in table.chunks(_CURSOR_BYTES, each))
-        return chain.from_iterable(_records(table, chunk) for chunk in chunks)
+        chunks = (chunk for each in starts for chunk in view.chunks(_CURSOR_BYTES, each))
+        return chain.from_iterable(_records(view, chunk) for chunk in chunks)
 
     @overload
     def __getitem__(self, index: int) -> Record: ...
@@ -108,38 +114,36 @@ class Reader:
 
     def __getitem__(self, index: int | slice) -> "Record | Reader":
         """The record at a position, or a Reader of a slice, which outlives this one."""
-        table = self._table
+        view = self._view
         if not isinstance(index, slice):
-            return _record(table, _position(table, index))
-        view = object.__new__(Reader)
-        view._open_table = table.sliced(index)
-        return view
+            return _record(view, _position(view, index))
+        reader = object.__new__(Reader)
+        reader._open_view = view.subset(index)
+        return reader
 
     def get(self, key: str | bytes) -> Record | None:
         """The record under `key`, or None. Among several databases, the first that has it."""
-        position = self._table.find(check_key(key))
-        return None if position is None else _record(self._table, position)
+        position = self._view.find(check_key(key))
+        return None if position is None else _record(self._view, position)
 
     def __contains__(self, key: str | bytes) -> bool:
-        return self._table.find(check_key(key)) is not None
+        return self._view.find(check_key(key)) is not None
 
     def keys(self) -> list[bytes]:
-        return self._table.keys(np.arange(len(self), dtype=np.int64))
+        return self._view.keys(np.arange(len(self), dtype=np.int64))
 
     def datum(self, index: int) -> Datum:
         """The compiled message at a position, as it is stored."""
-        part, within = self._table.locate(_position(self._table, index))
-        return part.datum(within)
+        return self._view.datum(_position(self._view, index))
 
     def read(self, indices: ArrayLike) -> Batch:
         """The records at these positions, in this order. They must have one shape."""
-        table = self._table
-        positions = positions_in(table, indices)
+        view = self._view
+        positions = positions_in(view, indices)
         if not len(positions):
-            like = self[0].image if table else np.empty((0, 0, 0), np.uint8)
+            like = self[0].image if view else np.empty((0, 0, 0), np.uint8)
             return Batch(np.empty((0, *like.shape), like.dtype), positions)
-        images, labels = table.block(positions)
-        return Batch(stack(table, positions, images), labels)
+        return fill_batch(None, records_at(view, positions), np.empty((len(positions), 0)))
 
     def batches(
         self,
@@ -163,21 +167,12 @@ class Reader:
         fewer than `world_size` records. `workers` threads work ahead of the loop: by default up
         to eight where there is decoding, or a large batch to transform. 0 means none.
         """
-        schedule = Schedule.checked(
-            batch_size,
-            shuffle=shuffle,
-            seed=seed,
-            epoch=epoch,
-            rank=rank,
-            world_size=world_size,
-            even=even,
-            drop_last=drop_last,
-        )
-        return Batches(self._table, schedule, transform, workers)
+        schedule = Schedule(batch_size, shuffle, seed, epoch, rank, world_size, even, drop_last)
+        return Batches(self._view, schedule, transform, workers)
 
     def close(self) -> None:
         """Let go of the files. Slices, cursors and batches already made hold them until done."""
-        self._open_table = None
+        self._open_view = None
 
     def __enter__(self) -> "Reader":
         return self
@@ -186,8 +181,8 @@ class Reader:
         self.close()
 
     def __repr__(self) -> str:
-        table = self._open_table
-        what = "closed" if table is None else f"of {len(table):,} records from {table.name}"
+        view = self._open_view
+        what = "closed" if view is None else f"of {len(view):,} records from {view.name}"
         return f"<caffedb.Reader {what}>"
 
 
@@ -195,8 +190,15 @@ Database = StrPath | Iterable[StrPath] | Reader
 """What the functions that read a database take."""
 
 
-def table_of(database: Database) -> Table:
-    return (database if isinstance(database, Reader) else Reader(database))._table
+def view_of(database: Database) -> View:
+    return (database if isinstance(database, Reader) else Reader(database))._view
+
+
+def mean_file_in(given: Database) -> Path | None:
+    """For the functions that take a database or a mean file: the path, if it is the latter."""
+    if isinstance(given, str | os.PathLike) and not is_database(Path(given)):
+        return Path(given)
+    return None
 
 
 def paths_of(given: StrPath | Iterable[StrPath]) -> list[Path]:
@@ -206,17 +208,15 @@ def paths_of(given: StrPath | Iterable[StrPath]) -> list[Path]:
     return [Path(path) for path in paths]
 
 
-def _verify(table: Table) -> None:
-    from caffedb._store.integrity import find_damage
-
-    findings = find_damage(table)
+def _verify(view: View) -> None:
+    findings = check_database(view)
     if findings.errors:
         raise DataError(some_of(findings.errors, 5, "\n"))
     for unchecked in findings.unchecked:
         warn(unchecked)
 
 
-def positions_in(table: Table, indices: ArrayLike) -> Indices:
+def positions_in(view: View, indices: ArrayLike) -> Indices:
     """Users' indices, checked, and with negative ones counted from the end."""
     asked = np.asarray(indices)
     if asked.ndim != 1 or (asked.size and asked.dtype.kind not in "iu"):
@@ -224,38 +224,29 @@ def positions_in(table: Table, indices: ArrayLike) -> Indices:
     if not asked.size:
         return np.empty(0, np.int64)
     for extreme in (asked.min(), asked.max()):
-        _position(table, extreme)
-    return asked.astype(np.int64) % len(table)
+        _position(view, extreme)
+    return asked.astype(np.int64) % len(view)
 
 
-def _position(table: Table, index: int) -> int:
+def _position(view: View, index: int) -> int:
     if isinstance(index, str | bytes):
         raise TypeError(f"a Reader is indexed by position; for a key, use get({index!r})")
-    position, count = operator.index(index), len(table)
+    position, count = operator.index(index), len(view)
     if not -count <= position < count:
         raise IndexError(f"position {position} is outside the {count:,} records")
     return position % count
 
 
-def _record(table: Table, position: int) -> Record:
-    part, within = table.locate(position)
-    return Record(part.file.key(within), *table.image(part, within))
+def _record(view: View, position: int) -> Record:
+    return Record(view.key(position), *read_one(view, position))
 
 
-def _records(table: Table, positions: Indices) -> Iterator[Record]:
+def _records(view: View, positions: Indices) -> Iterator[Record]:
     try:
-        images, labels = table.block(positions)
+        images, labels = read_each(records_at(view, positions))
     except DataError:
-        # The sound records before the faulty one come first.
-        return (_record(table, position) for position in positions.tolist())
-    fields = zip(table.keys(positions), images, labels.tolist(), strict=True)
+        # The valid records before the faulty one come first.
+        return (_record(view, position) for position in positions.tolist())
+    fields = zip(view.keys(positions), images, labels.tolist(), strict=True)
     # Record(...) is a Python function, and would cost as much as the reading.
     return map(tuple.__new__, repeat(Record), fields)
-
-
-def _seek(table: Table, key: bytes) -> int:
-    exact = table.find(key)
-    if exact is not None:
-        return exact
-    keys = chain.from_iterable(map(table.keys, table.chunks(64 << 20)))
-    return next((position for position, found in enumerate(keys) if found > key), len(table))

@@ -4,10 +4,12 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-from caffedb._extras import require
 from caffedb._loading.batches import Batches
+from caffedb._loading.decode import read_each, records_at
 from caffedb._loading.transform import Transform
-from caffedb.reader import Database, Reader, positions_in, table_of
+from caffedb._util.extras import require
+from caffedb._util.pickling import StablePickle
+from caffedb.reader import Database, Reader, positions_in, view_of
 
 if TYPE_CHECKING:
     import torch
@@ -17,12 +19,14 @@ else:
 __all__ = ["Dataset", "batches"]
 
 
-class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
+class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
     """A map-style dataset of (CHW tensor, label), for any number and kind of workers.
 
     `transform` takes a CHW tensor, uint8 or float32 as stored. A `caffedb.Transform` draws on
     PyTorch's generator, so it follows `torch.manual_seed` and differs by worker and epoch.
     """
+
+    _pickled = "transform target_transform _table:_view"
 
     def __init__(
         self,
@@ -31,12 +35,11 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         target_transform: Callable[[int], Any] | None = None,
     ) -> None:
         self.transform, self.target_transform = transform, target_transform
-        self._table = table_of(database)
-        for part in self._table.parts:  # Now, so that forked workers share one index.
-            part.file.index_to(part.file.count)
+        self._view = view_of(database)
+        self._view.index_all()
 
     def __len__(self) -> int:
-        return len(self._table)
+        return len(self._view)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         return self._fetch([index])[0]
@@ -49,7 +52,7 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
     def _fetch(self, indices: Sequence[int]) -> list[tuple[Any, Any]]:
         if not len(indices):
             return []
-        block, labels = self._table.block(positions_in(self._table, indices))
+        block, labels = read_each(records_at(self._view, positions_in(self._view, indices)))
         images: Sequence[Any]
         if type(self.transform) is Transform and not isinstance(block, list):
             images = self.transform(torch.from_numpy(block)).unbind()
@@ -63,7 +66,9 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         return list(zip(images, targets, strict=True))
 
 
-class _TensorBatches:
+class _TensorBatches(StablePickle):
+    _pickled = "_arrays"
+
     def __init__(self, arrays: Batches) -> None:
         self._arrays = arrays
 

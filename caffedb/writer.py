@@ -5,22 +5,20 @@ import weakref
 from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import Path
-from types import TracebackType
 
 from numpy.typing import ArrayLike
 
-from caffedb._arrays import Array, as_chw, as_label, as_labels, as_nchw, doubts_about
-from caffedb._files import StrPath
+from caffedb._format.arrays import Array, as_chw, as_label, as_labels, as_nchw, warnings_about
+from caffedb._format.encode import encode_block, encoded_value
 from caffedb._image.codec import check_encoded
-from caffedb._messages import located, quoted, warn
-from caffedb._options import CHANNEL_ORDERS, check_choice, check_class_names, check_key
-from caffedb._rows import encode_block
-from caffedb._staging import Stage
 from caffedb._store.directory import check_database_target
 from caffedb._store.keys import KEY_DIGITS, MAX_KEY_BYTES, numbered_keys
 from caffedb._store.sidecar import Sidecar
 from caffedb._store.sink import Sink
-from caffedb._wire import encoded_value
+from caffedb._util.files import StrPath
+from caffedb._util.options import CHANNEL_ORDERS, check_choice, check_class_names, check_key
+from caffedb._util.staging import Stage
+from caffedb._util.wording import located, quoted, warn
 from caffedb.errors import DataError, UsageError
 
 __all__ = ["Writer"]
@@ -47,7 +45,7 @@ class Writer:
         check_choice("channel_order", channel_order, CHANNEL_ORDERS)
         self._sidecar = Sidecar(0, check_class_names(class_names), channel_order)
         self._path, self._overwrite = Path(path), overwrite
-        self._doubts: set[str] = set()
+        self._warnings: set[str] = set()
         self._published = False
         self._stage = Stage(self._path)
         try:
@@ -113,12 +111,7 @@ class Writer:
     def __enter__(self) -> "Writer":
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: type[BaseException] | None, error: object, traceback: object) -> None:
         if kind is None:
             self.close()
         else:
@@ -129,10 +122,10 @@ class Writer:
         return f"{self._path}, {which}"
 
     def _check(self, images: Array) -> None:
-        for kind, doubt in doubts_about(images).items():
-            if kind not in self._doubts:
-                warn(f"{self._next_record(None)}: {doubt}")
-                self._doubts.add(kind)
+        for kind, warning in warnings_about(images).items():
+            if kind not in self._warnings:
+                warn(f"{self._next_record(None)}: {warning}")
+                self._warnings.add(kind)
 
     def _new_keys(self, given: Iterable[str | bytes] | None, count: int) -> list[bytes]:
         self._check_open()

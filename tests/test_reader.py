@@ -254,3 +254,38 @@ def test_closing_lets_go_of_the_file_at_once(here):
         assert str(here) not in Path("/proc/self/maps").read_text()
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("rows", [np.s_[:], np.s_[3:90:4], np.s_[::-1], np.s_[80:10:-3]])
+@pytest.mark.parametrize("paths", [["odd"], ["odd", "even"], ["high", "even", "odd"]])
+def test_a_cursor_starts_at_its_key_or_the_first_above_it(paths, rows):
+    numbers = {"odd": range(1, 200, 6), "even": range(0, 200, 4), "high": range(150, 300, 5)}
+    for path in paths:
+        write_lmdb(path, [(b"%03d" % n, datum_bytes(IMAGES[0], n)) for n in numbers[path]])
+    expected = [n for path in paths for n in numbers[path]][rows]
+    db = caffedb.Reader(paths)[rows]
+    for start in range(0, 310, 3):
+        above = next((i for i, n in enumerate(expected) if n > start), len(expected))
+        first = expected.index(start) if expected.count(start) == 1 else above
+        if expected.count(start) < 2:
+            assert labels_of(db.cursor(b"%03d" % start)) == expected[first:]
+
+
+@pytest.mark.parametrize("shards", [1, 3, 40])
+@pytest.mark.parametrize("shape", [(3, 2, 2), (1, 130, 130)])
+def test_odd_records_among_shards_fall_into_place(shards, shape):
+    images = pixels(240, *shape)
+    labels = np.random.default_rng(0).choice([0, 5, -1, 300, 2**31 - 1, -(2**31)], 240)
+    values = [
+        datum_bytes(image, label) for image, label in zip(images, labels.tolist(), strict=True)
+    ]
+    for odd in range(7, 240, 17):
+        values[odd] += b"\x40\x00"  # A field that Caffe ignores.
+    step = 240 // shards
+    paths = [write_lmdb(f"{i}", numbered(values[i : i + step])) for i in range(0, 240, step)]
+    order = np.random.RandomState([0, 0, 0, 0]).permutation(240)
+    halve = caffedb.Transform(train=False, scale=0.5)
+    for transform, expected in ((None, images), (halve, images * np.float32(0.5))):
+        batches = list(caffedb.Reader(paths).batches(100, shuffle=True, transform=transform))
+        assert_same(np.concatenate([batch.images for batch in batches]), expected[order])
+        assert_same(np.concatenate([batch.labels for batch in batches]), labels[order])

@@ -1,4 +1,4 @@
-"""A job loads only what it uses."""
+"""Importing and --help load no library, and no job loads an extra that it does not use."""
 
 import subprocess
 import sys
@@ -20,6 +20,7 @@ HEAVY = {
     "torch",
     "tqdm",
 }
+CORE = {"google", "lmdb", "numpy", "PIL"}
 RUN = """from caffedb.cli import main
 try: main({!r}.split())
 except SystemExit as e: assert not e.code"""
@@ -30,9 +31,9 @@ except SystemExit as e: assert not e.code"""
     [
         ("import caffedb", set()),
         (RUN.format("--help"), {"click"}),
-        (RUN.format("build mnist in other"), {"click", "lmdb"}),
-        (RUN.format("mean db out"), {"click", "google", "numpy"}),
-        ("import caffedb; list(caffedb.Reader('db').batches(8))", {"google", "numpy"}),
+        (RUN.format("build mnist in other"), {"click", *CORE}),
+        (RUN.format("mean db out"), {"click", *CORE}),
+        ("import caffedb; list(caffedb.Reader('db').batches(8))", CORE),
     ],
 )
 def test_what_is_imported(cli, here, code, expected):

@@ -156,7 +156,7 @@ def test_a_block_that_raises_changes_nothing(here, path):
     before = snapshot(here)
     with pytest.raises(ZeroDivisionError), caffedb.Writer(path, overwrite=True) as out:
         out.write(IMAGE)
-        1 / 0
+        raise ZeroDivisionError
     with pytest.raises(caffedb.DataError, match="no records"), caffedb.Writer(path, overwrite=True):
         pass
     assert snapshot(here) == before
@@ -165,7 +165,7 @@ def test_a_block_that_raises_changes_nothing(here, path):
 def test_a_forgotten_writer_says_so_and_leaves_nothing():
     out = caffedb.Writer("db")
     out.write(IMAGE)
-    with pytest.warns(caffedb.DataWarning, match="never closed"):  # noqa: PT031
+    with pytest.warns(caffedb.DataWarning, match="never closed"):
         del out
         gc.collect()
     assert os.listdir() == []

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from caffedb._arrays import Array
-from caffedb._extras import require
+from caffedb._format.arrays import Array
 from caffedb._image.header import CAFFE_FORMATS, format_of, read_header
+from caffedb._util.extras import require
 from caffedb.errors import DataError
 
 _OPTIONAL_CODECS = {

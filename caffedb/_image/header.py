@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from caffedb._files import refuse_impostor
+from PIL import ImageOps
+from PIL.TiffImagePlugin import IMAGELENGTH, IMAGEWIDTH, ImageFileDirectory_v2
+
+from caffedb._util.files import refuse_impostor
 from caffedb.errors import DataError
 
 # The formats that OpenCV reads: the signature, and Pillow's module and class.
@@ -63,8 +66,6 @@ def read_header(data: bytes) -> Header:
 
 def without_alpha(tiff: bytes) -> bytes:
     """The TIFF as a PNG with its alpha dropped. OpenCV would blend it onto black."""
-    from PIL import ImageOps
-
     png = io.BytesIO()
     try:
         image: Any = ImageOps.exif_transpose(_open("TIFF", io.BytesIO(tiff)))
@@ -82,8 +83,6 @@ def _open(kind: str, stream: io.BytesIO) -> Any:
 
 def _tiff_header(data: bytes) -> Header:
     """For pixels that only OpenCV knows, such as three floats."""
-    from PIL.TiffImagePlugin import IMAGELENGTH, IMAGEWIDTH, ImageFileDirectory_v2
-
     tags, stream = ImageFileDirectory_v2(data[: 16 if data[2] == 43 else 8]), io.BytesIO(data)
     stream.seek(tags.next)
     tags.load(stream)

@@ -1,1 +1,1 @@
-"""Order, batches and transforms, over any records that can be read by position."""
+"""From a view of records to batches: their order, their decoding and their transform."""

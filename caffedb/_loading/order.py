@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from caffedb._arrays import Array, Indices
-from caffedb._options import MAX_SEED, check_choice, check_whole
+from caffedb._format.arrays import Array, Indices, as_indices
+from caffedb._util.options import MAX_SEED, check_choice, check_whole
+from caffedb._util.pickling import StablePickle
 
 _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 
@@ -17,14 +18,8 @@ def permutation(count: int, seed: int, epoch: int = 0) -> Indices:
     return np.random.RandomState(words).permutation(count).astype(np.int64, copy=False)
 
 
-def as_indices(positions: "range | list[int] | Indices") -> Indices:
-    if isinstance(positions, range):
-        return np.arange(positions.start, positions.stop, positions.step, dtype=np.int64)
-    return np.asarray(positions, np.int64)
-
-
-@dataclass(frozen=True)
-class Schedule:
+@dataclass
+class Schedule(StablePickle):
     """One rank's share of an epoch. The epoch is a row of slots, dealt to the ranks in turn."""
 
     batch_size: int
@@ -36,32 +31,18 @@ class Schedule:
     even: str | None
     drop_last: bool
 
-    @classmethod
-    def checked(
-        cls,
-        batch_size: int,
-        *,
-        shuffle: bool,
-        seed: int,
-        epoch: int,
-        rank: int,
-        world_size: int,
-        even: str | None,
-        drop_last: bool,
-    ) -> "Schedule":
-        """With plain Python values, fit for JSON."""
-        check_choice("even", even, (None, "pad", "drop"))
-        world_size = check_whole("world_size", world_size, least=1)
-        return cls(
-            batch_size=check_whole("batch_size", batch_size, least=1),
-            shuffle=bool(shuffle),
-            seed=check_whole("seed", seed, most=MAX_SEED),
-            epoch=check_whole("epoch", epoch, most=MAX_SEED),
-            rank=check_whole("rank", rank, most=world_size - 1),
-            world_size=world_size,
-            even=even,
-            drop_last=bool(drop_last),
-        )
+    # Loader states have these names too.
+    _pickled = "batch_size shuffle seed epoch rank world_size even drop_last"
+
+    def __post_init__(self) -> None:
+        """Leaves plain Python values, fit for JSON."""
+        check_choice("even", self.even, (None, "pad", "drop"))
+        self.world_size = check_whole("world_size", self.world_size, least=1)
+        self.batch_size = check_whole("batch_size", self.batch_size, least=1)
+        self.seed = check_whole("seed", self.seed, most=MAX_SEED)
+        self.epoch = check_whole("epoch", self.epoch, most=MAX_SEED)
+        self.rank = check_whole("rank", self.rank, most=self.world_size - 1)
+        self.shuffle, self.drop_last = bool(self.shuffle), bool(self.drop_last)
 
     def slots(self, count: int) -> range:
         if self.even == "pad":

@@ -4,12 +4,13 @@ import os
 import re
 from pathlib import Path
 
-from caffedb._files import writing
-from caffedb._messages import printable, some_of
-from caffedb._staging import STAGING_SUFFIX, already_exists, check_movable
+from caffedb._store.lmdb.pages import LMDB_MAGIC
+from caffedb._store.lmdb.writer import DATA_NAME
+from caffedb._util.files import reading, writing
+from caffedb._util.staging import STAGING_SUFFIX, already_exists, check_movable
+from caffedb._util.wording import printable, some_of
 from caffedb.errors import ExistsError
 
-DATA_NAME = "data.mdb"
 SIDECAR_NAME = "caffedb.json"
 MAX_SHARDS = 100_000
 
@@ -84,3 +85,12 @@ def _strangers(directory: Path, means: set[str | None]) -> list[str]:
         return entry.name in (*_LMDB_FILES, SIDECAR_NAME)
 
     return [printable(entry.name) for entry in sorted(directory.iterdir()) if not is_own(entry)]
+
+
+def is_database(path: Path) -> bool:
+    """Whether `path` should be opened as a database rather than as a mean file."""
+    with reading(path):
+        if not path.is_file() or path.suffix == ".mdb":
+            return True
+        with path.open("rb") as file:
+            return LMDB_MAGIC in file.read(32)

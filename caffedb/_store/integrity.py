@@ -1,23 +1,17 @@
-"""Finding damage: in LMDB's pages, in each record, and against the checksums."""
+"""Finding damage in LMDB's pages and against the checksums."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-import numpy as np
-
-from caffedb._arrays import Array, Indices
-from caffedb._image.header import format_of, read_header
-from caffedb._messages import located, quoted
-from caffedb._store.checksums import BLOCK_RECORDS, Checksums
+from caffedb._format.arrays import Indices
 from caffedb._store.directory import SIDECAR_NAME
-from caffedb._store.lmdb_reader import structure_faults
-from caffedb._store.parts import Part
-from caffedb._store.table import Table
-from caffedb._wire import Shape
-from caffedb.errors import DataError, MissingExtraError
-
-Visitor = Callable[[list[bytes], list[int], list[Shape]], None]
-"""Given the keys of some records, and the labels and shapes of the sound ones among them."""
+from caffedb._store.lmdb.reader import structure_faults
+from caffedb._store.shard import Shard
+from caffedb._store.sidecar import BLOCK_RECORDS, Checksums
+from caffedb._store.view import View
+from caffedb._util.wording import quoted
+from caffedb.errors import DataError
 
 _CHUNK_BYTES = 4 << 20
 _MOST_ERRORS = 1000
@@ -29,115 +23,110 @@ class Findings:
     unchecked: list[str] = field(default_factory=list)
 
 
-def find_damage(table: Table, visit: Visitor = lambda *_: None) -> Findings:
-    """Checks all of each database behind the table, whichever rows the table shows."""
+RecordCheck = Callable[[View, Indices, Findings], None]
+"""Adds what is wrong with the records at these positions."""
+
+
+def find_damage(view: View, check_records: RecordCheck) -> Findings:
+    """Checks all of each database behind the view, whichever records the view shows."""
     findings = Findings()
-    for part in table.parts:
-        if part.sidecar_fault:
-            findings.errors.append(part.sidecar_fault)
-        if part.sidecar is None:
+    for shard in view.shards:
+        if shard.sidecar_fault:
+            findings.errors.append(shard.sidecar_fault)
+        if shard.sidecar is None:
             findings.unchecked.append(
-                f"{part.path} has no checksums (a usable {SIDECAR_NAME}), so changed pixels, "
+                f"{shard.path} has no checksums (a usable {SIDECAR_NAME}), so changed pixels, "
                 "labels or keys cannot be found; `caffedb copy` adds them"
             )
-        if part.file.path in part.files:  # Not so for LevelDB, which was checked on import.
-            faults = structure_faults(part.file.path)
-            findings.errors += [f"{part.file.path}: LMDB's structure: {fault}" for fault in faults]
+        if shard.file.path in shard.files:  # Not so for LevelDB, which was checked on import.
+            for fault in structure_faults(shard.file.path):
+                findings.errors.append(f"{shard.file.path}: LMDB's structure: {fault}")
         try:
-            _check_records(_alone(table, part), part, findings, visit)
+            _check_shard(view, shard, findings, check_records)
         except DataError as error:
             findings.errors.append(str(error))
-            findings.unchecked.append(f"{part.path}: the records after that fault were not checked")
+            findings.unchecked.append(
+                f"{shard.path}: the records after that fault were not checked"
+            )
     findings.unchecked = list(dict.fromkeys(findings.unchecked))
     return findings
 
 
-def checksums_of(table: Table) -> Checksums:
+def stored_count(view: View) -> int:
+    """How many records `find_damage` checks."""
+    return sum(shard.file.count for shard in view.shards)
+
+
+def troubles_for_caffe(view: View) -> list[str]:
+    """Why Caffe cannot read files that are valid."""
+    found = []
+    for shard in view.shards:
+        if not shard.file.count:
+            found.append(f"{shard.path}: there are no records, so Caffe cannot read it")
+        if shard.bookkeeping_warning:
+            found.append(shard.bookkeeping_warning)
+        if shard.file.is_lmdb_1:
+            found.append(
+                f"{shard.path} is in LMDB 1.0's format, which Caffe cannot open; "
+                "`caffedb copy` writes the older one"
+            )
+    return found
+
+
+def checksums_of(view: View) -> Checksums:
     checksums = Checksums()
-    for positions in table.chunks(_CHUNK_BYTES):
-        checksums.add(table.keys(positions), table.values(positions))
+    for positions in view.chunks(_CHUNK_BYTES):
+        checksums.add(view.keys(positions), view.values(positions))
     return checksums
 
 
-def _alone(table: Table, part: Part) -> Table:
-    rows = range(part.file.count)
-    return replace(table, parts=(part,), rows=rows, decode="native", flips_channels=False)
+class BlockChecker:
+    """Holds records against their checksums, and reads each block of them once."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._checked: set[tuple[Path, int]] = set()
+
+    def check(self, positions: Indices) -> None:
+        for number, _, within in self._view.by_shard(positions):
+            shard = self._view.shards[number]
+            for block in set((within // BLOCK_RECORDS).tolist()):
+                if (shard.path, block) not in self._checked:
+                    _check_block(self._view, shard, block)
+                    self._checked.add((shard.path, block))
 
 
-def _check_records(table: Table, part: Part, findings: Findings, visit: Visitor) -> None:
+def _check_shard(view: View, shard: Shard, findings: Findings, check_records: RecordCheck) -> None:
+    whole = range(shard.file.count)
+    alone = replace(view, shards=(shard,), selection=whole, decode="native", flips_channels=False)
     checksums = Checksums()
-    for positions in table.chunks(_CHUNK_BYTES):
-        keys = table.keys(positions)
-        checksums.add(keys, table.values(positions))
-        visit(keys, *_check_chunk(table, part, positions, findings))
+    for positions in alone.chunks(_CHUNK_BYTES):
+        checksums.add(alone.keys(positions), alone.values(positions))
+        check_records(alone, positions, findings)
         if len(findings.errors) > _MOST_ERRORS:
-            raise DataError(f"{part.path}: stopped after {_MOST_ERRORS:,} faults")
-    expected = part.sidecar.checksums if part.sidecar else ()
+            raise DataError(f"{shard.path}: stopped after {_MOST_ERRORS:,} faults")
+    expected = shard.sidecar.checksums if shard.sidecar else ()
     for block, (stored, found) in enumerate(zip(expected, checksums.digests(), strict=False)):
         if stored != found:
-            findings.errors.append(_mismatch(part, block))
+            findings.errors.append(_mismatch(shard, block))
 
 
-def check_block(part: Part, block: int) -> None:
-    """Raise if these `BLOCK_RECORDS` records are not those that the sidecar describes."""
-    if part.sidecar is None:
+def _check_block(view: View, shard: Shard, block: int) -> None:
+    if shard.sidecar is None:
         return
-    checksums, rows = Checksums(), np.array(_rows_of(part, block), np.int64)
-    for piece in np.array_split(
-        rows, min(len(rows), part.file.spans(rows).sizes.sum() // _CHUNK_BYTES + 1)
-    ):
-        checksums.add(part.file.keys(piece), part.file.values(piece))
-    if checksums.digests()[0] != part.sidecar.checksums[block]:
-        raise DataError(f"{_mismatch(part, block)}; if that was meant, remove {SIDECAR_NAME}")
+    found = checksums_of(replace(view, shards=(shard,), selection=_records_of(shard, block)))
+    if found.digests()[0] != shard.sidecar.checksums[block]:
+        raise DataError(f"{_mismatch(shard, block)}; if that was meant, remove {SIDECAR_NAME}")
 
 
-def _rows_of(part: Part, block: int) -> range:
-    return range(part.file.count)[block * BLOCK_RECORDS :][:BLOCK_RECORDS]
+def _records_of(shard: Shard, block: int) -> range:
+    return range(shard.file.count)[block * BLOCK_RECORDS :][:BLOCK_RECORDS]
 
 
-def _mismatch(part: Part, block: int) -> str:
-    rows = _rows_of(part, block)
-    first, last = (quoted(part.file.key(row)) for row in (rows[0], rows[-1]))
+def _mismatch(shard: Shard, block: int) -> str:
+    records = _records_of(shard, block)
+    first, last = (quoted(shard.file.key(record)) for record in (records[0], records[-1]))
     return (
-        f"{part.path}: the checksum of keys {first} to {last} (records {rows[0]} to {rows[-1]}) "
-        "does not match, so one of them has changed since the build"
+        f"{shard.path}: the checksum of keys {first} to {last} (records {records[0]} to "
+        f"{records[-1]}) does not match, so one of them has changed since the build"
     )
-
-
-def _check_chunk(
-    table: Table, part: Part, positions: Indices, findings: Findings
-) -> tuple[list[int], list[Shape]]:
-    if not table.is_encoded:
-        try:
-            images, block_labels = table.block(positions)
-        except (DataError, MissingExtraError):
-            images = []
-        if not isinstance(images, list) and _is_finite(images):
-            return block_labels.tolist(), [images.shape[1:]] * len(images)
-    labels, shapes = [], []
-    for position in positions.tolist():
-        try:
-            image, label = _sound_record(table, part, position)
-        except DataError as error:
-            findings.errors.append(str(error))
-        except MissingExtraError as error:
-            findings.unchecked.append(f"encoded records were not decoded. {error}")
-        else:
-            labels.append(label)
-            shapes.append(image.shape)
-    return labels, shapes
-
-
-def _sound_record(table: Table, part: Part, position: int) -> tuple[Array, int]:
-    datum = part.datum(position)
-    if datum.encoded and format_of(datum.data):
-        with located(part.place(position)):
-            read_header(datum.data)  # It finds cuts that a decoder may paper over.
-    image, label = table.image(part, position)
-    if not _is_finite(image):
-        raise DataError(f"{part.place(position)}: a value is NaN or infinite")
-    return image, label
-
-
-def _is_finite(images: Array) -> bool:
-    return images.dtype == np.uint8 or bool(np.isfinite(images).all())

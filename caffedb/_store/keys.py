@@ -1,29 +1,27 @@
 """The keys that Caffe's converters give."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 KEY_DIGITS = 8
 MAX_KEY_BYTES = 511
 
-
 _NUMBER = re.compile(rb"\A(\d+\Z|\d{8,}_)")
-_ENDINGS = [b"%03d" % number for number in range(1000)]
 
 
-def numbered_keys(numbers: Sequence[int], digits: int) -> list[bytes]:
-    """For ascending numbers."""
-    if len(numbers) < 32 or numbers[-1] - numbers[0] >= len(numbers):
-        return [b"%0*d" % (digits, number) for number in numbers]
-    # Without gaps, a thousand keys share their start, and joining is quicker than formatting.
-    keys: list[bytes] = []
-    for thousand in range(numbers[0] // 1000, numbers[-1] // 1000 + 1):
-        endings = _ENDINGS[max(numbers[0] - thousand * 1000, 0) : numbers[-1] + 1 - thousand * 1000]
-        start = b" %0*d" % (digits - 3, thousand)
-        keys += (start + start.join(endings)).split()
-    return keys
+def numbered_keys(numbers: Iterable[int], digits: int) -> list[bytes]:
+    pattern = b"%%0%dd" % digits
+    return [pattern % number for number in numbers]
 
 
 def name_in_key(key: bytes) -> bytes:
     """What is left of a key without the number that a converter gave it."""
     return _NUMBER.sub(b"", key)
+
+
+def named_key(number: bytes, name: bytes) -> bytes:
+    room = MAX_KEY_BYTES - len(number) - 1
+    if len(name) > room:
+        # The end of a path tells the most. The cut must not fall inside a UTF-8 character.
+        name = name[-room:].lstrip(bytes(range(0x80, 0xC0)))
+    return b"%b_%b" % (number, name) if name else number

@@ -11,17 +11,15 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
-from caffedb._extras import require
-from caffedb._files import reading, scratch_space
-from caffedb._store.directory import DATA_NAME, LEVELDB_FILE
+from caffedb._store.directory import LEVELDB_FILE
 from caffedb._store.keys import MAX_KEY_BYTES
-from caffedb._store.lmdb_writer import LmdbWriter
+from caffedb._store.lmdb.reader import LmdbFile
+from caffedb._store.lmdb.writer import DATA_NAME, LmdbWriter
+from caffedb._util.extras import require
+from caffedb._util.files import reading, scratch_space
 from caffedb.errors import DataError
-
-if TYPE_CHECKING:
-    from caffedb._store.lmdb_reader import LmdbFile
 
 _IMPORT_BYTES = 8 << 20
 _LOG_BLOCK, _LOG_HEADER = 1 << 15, struct.Struct("<4xHB")
@@ -71,10 +69,8 @@ class LevelDbWriter:
             raise OSError(code or errno.EIO, os.strerror(code) if code else str(error)) from error
 
 
-def import_leveldb(directory: Path) -> "LmdbFile":
+def import_leveldb(directory: Path) -> LmdbFile:
     """The same records as a scratch LMDB, which goes when the last reader does."""
-    from caffedb._store.lmdb_reader import LmdbFile
-
     plyvel = require("plyvel")
     with scratch_space():
         scratch = Path(tempfile.mkdtemp(prefix="caffedb-"))

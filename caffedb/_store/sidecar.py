@@ -1,19 +1,22 @@
-"""caffedb.json: what a database's records cannot say of themselves."""
+"""caffedb.json: what a database's records cannot say of themselves, and their checksums."""
 
 import json
+import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from caffedb._files import reading
-from caffedb._options import CHANNEL_ORDERS
-from caffedb._staging import replace_durably
-from caffedb._store.checksums import BLOCK_RECORDS
+from xxhash import xxh3_64
+
 from caffedb._store.directory import MAX_SHARDS, SIDECAR_NAME
+from caffedb._util.files import reading
+from caffedb._util.options import CHANNEL_ORDERS
+from caffedb._util.staging import replace_durably
 from caffedb.errors import DataError
 
 FORMAT_VERSION = 1
-_OPTIONAL = ("build", "shard", "siblings")
+BLOCK_RECORDS = 1024
 _MAX_BYTES = 64 << 20
 
 
@@ -33,8 +36,15 @@ class Sidecar:
 
 def write_sidecar(directory: Path, sidecar: Sidecar) -> None:
     path = directory / SIDECAR_NAME
-    fields = {"format_version": FORMAT_VERSION, **vars(sidecar)}
-    fields = {name: value for name, value in fields.items() if value or name not in _OPTIONAL}
+    optional = {"build": sidecar.build, "shard": sidecar.shard, "siblings": sidecar.siblings}
+    fields = {
+        "format_version": FORMAT_VERSION,
+        "count": sidecar.count,
+        "class_names": sidecar.class_names,
+        "channel_order": sidecar.channel_order,
+        "checksums": sidecar.checksums,
+        **{name: value for name, value in optional.items() if value},
+    }
     # A fixed name, so that a resumed build does not publish the draft that a kill left.
     replace_durably(path, json.dumps(fields, indent=1) + "\n", draft=path.with_suffix(".draft"))
 
@@ -79,3 +89,39 @@ def _tuple_of(kind: type, fields: dict[str, Any], name: str) -> tuple[Any, ...] 
     if type(items) is not list or any(type(item) is not kind for item in items):
         raise ValueError(f"{name} must be a list of {kind.__name__}")
     return tuple(items)
+
+
+class Checksums:
+    """Takes records in key order. How they are divided among calls makes no difference."""
+
+    def __init__(self, items: Iterable[tuple[bytes, bytes]] = ()) -> None:
+        self.count = 0
+        self._finished: list[str] = []
+        self._streams = [xxh3_64() for _ in range(4)]
+        for key, value in items:
+            self.add([key], [value])
+
+    def add(self, keys: list[bytes], values: list[bytes]) -> None:
+        start = 0
+        while start < len(keys):
+            end = min(len(keys), start + BLOCK_RECORDS - self.count % BLOCK_RECORDS)
+            for column, (sizes, content) in (keys, self._streams[:2]), (values, self._streams[2:]):
+                items = column[start:end]
+                sizes.update(struct.pack(f"<{len(items)}I", *map(len, items)))
+                content.update(b"".join(items))
+            self.count += end - start
+            start = end
+            if self.count % BLOCK_RECORDS == 0:
+                self._finished.append(self._open_block())
+                self._streams = [xxh3_64() for _ in range(4)]
+
+    def digests(self) -> tuple[str, ...]:
+        last = [self._open_block()] if self.count % BLOCK_RECORDS else []
+        return (*self._finished, *last)
+
+    def summary(self) -> str:
+        """One digest of all the records so far."""
+        return xxh3_64("".join(self.digests()).encode()).hexdigest()
+
+    def _open_block(self) -> str:
+        return xxh3_64(b"".join(stream.digest() for stream in self._streams)).hexdigest()

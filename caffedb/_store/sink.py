@@ -1,20 +1,19 @@
 """One database being written: buffering, checksums and the sidecar."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from caffedb._files import writing
-from caffedb._staging import flush
-from caffedb._store.checksums import Checksums
-from caffedb._store.directory import DATA_NAME, SIDECAR_NAME
-from caffedb._store.lmdb_writer import LmdbWriter
-from caffedb._store.sidecar import Sidecar, write_sidecar
-from caffedb.errors import DataError
-
-if TYPE_CHECKING:
-    from caffedb._store.leveldb import LevelDbWriter
+from caffedb._store.directory import SIDECAR_NAME
+from caffedb._store.leveldb import LevelDbWriter
+from caffedb._store.lmdb.reader import structure_faults
+from caffedb._store.lmdb.writer import DATA_NAME, LmdbWriter
+from caffedb._store.sidecar import Checksums, Sidecar, read_sidecar, write_sidecar
+from caffedb._util.digest import digest_of
+from caffedb._util.files import writing
+from caffedb._util.staging import flush
+from caffedb.errors import DataError, NotFoundError
 
 _COMMIT_BYTES = 4 << 20
 _RECORD_OVERHEAD = 128  # What a record costs in memory and on a page, beside its value.
@@ -81,11 +80,7 @@ class Sink:
         with writing(self._target):
             self._backend.sync()
             flush(self._directory)
-            if self._checksums is not None:
-                return self._checksums
-            checksums = Checksums()
-            checksums.add_items(self._backend.items())
-            return checksums
+            return self._checksums or Checksums(self._backend.items())
 
     def close(self) -> None:
         self._backend.close()
@@ -103,8 +98,6 @@ class Sink:
 
 def rewind(directory: Path, target: Path, backend: str, count: int) -> None:
     """Take an unfinished database back to its first `count` records."""
-    from caffedb._store.lmdb_reader import structure_faults
-
     if backend == "lmdb" and (faults := structure_faults(directory / DATA_NAME)):
         raise DataError(f"{directory}: {faults[0]}")  # liblmdb must not be given such a file.
     with writing(target):
@@ -114,9 +107,17 @@ def rewind(directory: Path, target: Path, backend: str, count: int) -> None:
             writer.truncate(count)
 
 
-def _open_backend(directory: Path, backend: str) -> "LmdbWriter | LevelDbWriter":
-    if backend == "lmdb":
-        return LmdbWriter(directory)
-    from caffedb._store.leveldb import LevelDbWriter
+def _open_backend(directory: Path, backend: str) -> LmdbWriter | LevelDbWriter:
+    return LmdbWriter(directory) if backend == "lmdb" else LevelDbWriter(directory)
 
-    return LevelDbWriter(directory)
+
+def bind_shards(shards: Sequence[Path]) -> None:
+    """Mark finished shards as belonging together. Raises if one has not arrived."""
+    sidecars = []
+    for shard in shards:
+        if (sidecar := read_sidecar(shard)) is None:
+            raise NotFoundError(f"{shard} has vanished; run again with --resume")
+        sidecars.append(sidecar)
+    siblings = digest_of([sidecar.checksums for sidecar in sidecars])
+    for shard, sidecar in zip(shards, sidecars, strict=True):
+        write_sidecar(shard, replace(sidecar, siblings=siblings))

@@ -5,17 +5,16 @@ from pathlib import Path
 from caffedb._store.directory import holds_database
 from caffedb.builder._job import Job
 from caffedb.errors import ExistsError, NotFoundError, UsageError
+from caffedb.sources._cifar import open_cifar
+from caffedb.sources._images import image_list
+from caffedb.sources._mnist import mnist
 
 
 def convert_mnist_data(images: str, labels: str, db: str, *, backend: str) -> list[Job]:
-    from caffedb.sources._mnist import mnist
-
     return [Job(mnist(images, labels=labels), _new(db), backend=backend)]
 
 
 def convert_cifar_data(in_dir: str, out_dir: str, backend: str) -> list[Job]:
-    from caffedb.sources._cifar import open_cifar
-
     def refuse(message: str) -> None:
         raise NotFoundError(f"{message}; `caffedb build cifar` builds what is there")
 
@@ -43,8 +42,6 @@ def convert_imageset(
     encoded: bool,
     encode_type: str,
 ) -> list[Job]:
-    from caffedb.sources._images import image_list
-
     height, width = (size if size > 0 else None for size in (resize_height, resize_width))
     if (height is None) != (width is None):
         raise UsageError(

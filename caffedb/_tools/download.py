@@ -1,17 +1,17 @@
 """Fetching the public datasets."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import pooch
 import requests
 
-from caffedb._files import reading
-from caffedb._messages import warn
-from caffedb._options import Progress
-from caffedb._staging import check_file_target, staged
+from caffedb._util.files import StrPath, reading
+from caffedb._util.options import Progress, check_choice
+from caffedb._util.staging import check_file_target, staged
+from caffedb._util.wording import warn
 from caffedb.errors import DataError, Error, UsageError
 
 TIMEOUT_SECONDS = 30.0
@@ -59,18 +59,25 @@ DATASETS = {
 
 
 def download(
-    name: str, folder: Path, *, mirrors: Sequence[str], progress: Progress | None
-) -> Iterator[tuple[Path, bool]]:
-    """Each file as it becomes whole, and whether it had to be fetched.
+    name: str,
+    folder: StrPath,
+    *,
+    mirror: str | Sequence[str] = (),
+    progress: Progress | None = None,
+) -> list[Path]:
+    """Fetch "mnist", "fashion-mnist", "cifar10" or "cifar100" into `folder`, and return its files.
 
-    Given `mirrors`, no other address is tried.
+    Each file is checked against its published MD5, and a good one is never fetched again. Given
+    one `mirror` or several, no other address is tried.
     """
+    mirrors = [mirror] if isinstance(mirror, str) else list(mirror)
+    check_choice("name", name, list(DATASETS))
     dataset = DATASETS[name]
-    for mirror in mirrors:
-        if not mirror.startswith(("http://", "https://")):
-            raise UsageError(f"--mirror must start with http:// or https://, not {mirror!r}")
+    for address in mirrors:
+        if not address.startswith(("http://", "https://")):
+            raise UsageError(f"--mirror must start with http:// or https://, not {address!r}")
     for file, md5 in dataset.md5_by_file.items():
-        target = folder / file
+        target = Path(folder, file)
         check_file_target(target, overwrite=True)
         with reading(target):
             is_good = target.exists() and pooch.file_hash(target, "md5") == md5
@@ -80,7 +87,7 @@ def download(
             urls = [f"{mirror.rstrip('/')}/{file}" for mirror in mirrors or dataset.mirrors]
             with staged(target) as new:
                 _fetch(urls, md5, new, target, progress)
-        yield target, not is_good
+    return [Path(folder, file) for file in dataset.md5_by_file]
 
 
 def _fetch(urls: list[str], md5: str, new: Path, target: Path, progress: Progress | None) -> None:

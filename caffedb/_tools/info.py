@@ -2,56 +2,59 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 
-from caffedb._options import Progress
-from caffedb._store.census import SURVEY_BYTES, Census
-from caffedb._store.parts import is_database
-from caffedb._wire import Shape
+from caffedb._format.arrays import Shape
+from caffedb._store.scan import Contents
+from caffedb._util.options import Progress
 from caffedb.blob import load_mean
-from caffedb.reader import table_of
+from caffedb.reader import Database, mean_file_in, view_of
 
 
 @dataclass(frozen=True)
 class DatabaseInfo:
+    """What `caffedb.info` finds in a database."""
+
     count: int
     shapes: Counter[Shape]
+    """How many records have each (C, H, W)."""
     storage: Counter[str]
-    labels: Counter[int]
+    """How many are "uint8", "float32", "encoded JPEG" and so on."""
+    label_counts: Counter[int]
     first_key: bytes | None
     last_key: bytes | None
     size: int
-    class_names: tuple[str, ...] | None
+    """The bytes that its files take."""
+    class_names: list[str] | None
     channel_order: str | None
+    """Either "rgb" or "bgr", if the database records it."""
     guessed_order: str | None
+    """The order that colour records are taken to have, if it does not."""
 
 
 @dataclass(frozen=True)
 class MeanInfo:
+    """What `caffedb.info` finds in a mean file."""
+
     shape: Shape
     channel_means: list[float]
 
 
-def info(path: Path, progress: Progress | None = None) -> DatabaseInfo | MeanInfo:
-    if not is_database(path):
-        mean = load_mean(path)
+def info(path: Database, *, progress: Progress | None = None) -> DatabaseInfo | MeanInfo:
+    """Describe a database (a path, several paths or a Reader) or a mean file."""
+    if file := mean_file_in(path):
+        mean = load_mean(file)
         return MeanInfo(mean.shape, mean.mean(axis=(1, 2), dtype=float).tolist())
-    table = table_of(path)
-    census = Census()
-    for positions in table.chunks(SURVEY_BYTES):
-        census.add(table, positions)
-        if progress:
-            progress(census.count, len(table))
-    ends = [part.file.key(row) for part, row in map(table.locate, (0, -1) if table else ())]
+    view = view_of(path)
+    contents = Contents(view, progress)
     return DatabaseInfo(
-        count=len(table),
-        shapes=census.shapes,
-        storage=census.storage,
-        labels=census.labels,
-        first_key=ends[0] if ends else None,
-        last_key=ends[1] if ends else None,
-        size=sum(part.stamp[0] for part in table.parts),
-        class_names=table.class_names,
-        channel_order=table.channel_order,
-        guessed_order=table.colours.order if table.colours and not table.channel_order else None,
+        count=len(view),
+        shapes=contents.shapes,
+        storage=contents.storage,
+        label_counts=contents.labels,
+        first_key=view.key(0) if view else None,
+        last_key=view.key(-1) if view else None,
+        size=view.size_on_disk,
+        class_names=None if view.class_names is None else list(view.class_names),
+        channel_order=view.channel_order,
+        guessed_order=view.colours.order if view.colours and not view.channel_order else None,
     )

@@ -4,43 +4,48 @@ from pathlib import Path
 
 import numpy as np
 
-from caffedb._arrays import Array, Indices
+from caffedb._format.arrays import Array, Indices
 from caffedb._loading.order import permutation
-from caffedb._options import MAX_SEED, Progress, check_whole
-from caffedb._store.census import all_labels
+from caffedb._store.scan import all_labels
+from caffedb._util.files import StrPath
+from caffedb._util.options import MAX_SEED, Progress, check_whole
 from caffedb.builder._job import Job
 from caffedb.builder._pipeline import Report, run
 from caffedb.errors import DataError, UsageError
-from caffedb.reader import table_of
+from caffedb.reader import Database, view_of
 from caffedb.sources._database import DatabaseSource
 
 
 def split(
-    database: Path,
-    train: Path,
-    val: Path,
+    database: Database,
+    train: StrPath,
+    val: StrPath,
     *,
-    val_fraction: float,
-    seed: int,
-    overwrite: bool,
-    progress: Progress | None,
-) -> list[Report]:
-    """Both sets keep their keys and order, and each label's share of the records."""
+    val_fraction: float = 0.1,
+    seed: int = 0,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> tuple[Report, Report]:
+    """Divide a database into two new ones, `train` and `val`, and return their reports.
+
+    `val` gets `val_fraction` of each label's records, chosen by `seed`. Both sets keep their keys
+    and order, and no record is decoded. `overwrite` replaces databases that are already there.
+    """
     if not 0 < val_fraction < 1:
         raise UsageError(f"--val-fraction must be between 0 and 1, not {val_fraction}")
-    table = table_of(database)
-    if not 0 < round(val_fraction * len(table)) < len(table):
+    view = view_of(database)
+    if not 0 < round(val_fraction * len(view)) < len(view):
         raise DataError(
-            f"{database}: a --val-fraction of {val_fraction} of its {len(table):,} records "
+            f"{view.name}: a --val-fraction of {val_fraction} of its {len(view):,} records "
             "would leave one of the sets empty"
         )
-    in_val = _stratified(all_labels(table), val_fraction, check_whole("seed", seed, most=MAX_SEED))
-    source = DatabaseSource(table)
+    in_val = _stratified(all_labels(view), val_fraction, check_whole("seed", seed, most=MAX_SEED))
     jobs = [
-        Job(source.subset(np.flatnonzero(chosen)), path, overwrite=overwrite)
+        Job(DatabaseSource(view.subset(np.flatnonzero(chosen))), Path(path), overwrite=overwrite)
         for chosen, path in ((~in_val, train), (in_val, val))
     ]
-    return run(jobs, progress)
+    train_report, val_report = run(jobs, progress)
+    return train_report, val_report
 
 
 def _stratified(labels: Indices, fraction: float, seed: int) -> Array:

@@ -4,19 +4,22 @@ import re
 from dataclasses import dataclass
 from itertools import groupby
 
-from caffedb._messages import quoted, shape_text, some_of
-from caffedb._options import Progress
-from caffedb._store.integrity import find_damage
-from caffedb._store.table import Table
-from caffedb._wire import Shape
+from caffedb._format.arrays import Shape
+from caffedb._loading.check import check_database
+from caffedb._store.integrity import stored_count, troubles_for_caffe
+from caffedb._store.view import View
+from caffedb._util.options import Progress
+from caffedb._util.wording import quoted, shape_text, some_of
 from caffedb.errors import DataError
-from caffedb.reader import Database, Reader, paths_of, table_of
+from caffedb.reader import Database, Reader, paths_of, view_of
 
 _FIRST_NUMBER = re.compile(rb"(\D*)(\d{1,30})")
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """What `caffedb.verify` finds."""
+
     count: int
     errors: list[str]
     """Damage, with the keys or the range of keys that holds it."""
@@ -31,12 +34,10 @@ class Verdict:
 def verify(database: Database, *, progress: Progress | None = None) -> Verdict:
     """Check LMDB's structure, every record and the checksums. Damage is reported, not raised."""
     try:
-        table = (
-            table_of(database) if isinstance(database, Reader) else Table.open(paths_of(database))
-        )
+        view = view_of(database) if isinstance(database, Reader) else View.open(paths_of(database))
     except DataError as error:
         return Verdict(0, [str(error)], ["it could not be opened, so no record was checked"])
-    total = sum(part.file.count for part in table.parts)
+    total = stored_count(view)
     habits = _Habits()
 
     def visit(keys: list[bytes], labels: list[int], shapes: list[Shape]) -> None:
@@ -44,18 +45,10 @@ def verify(database: Database, *, progress: Progress | None = None) -> Verdict:
         if progress:
             progress(habits.count, total)
 
-    findings = find_damage(table, visit)
-    warnings = [f"{table.name}: {warning}" for warning in habits.warnings()]
-    for part in table.parts:
-        if not part.file.count:
-            warnings.append(f"{part.path}: there are no records, so Caffe cannot read it")
-        warnings += filter(None, [part.bookkeeping_warning])
-        if part.file.is_lmdb_1:
-            warnings.append(
-                f"{part.path} is in LMDB 1.0's format, which Caffe cannot open; "
-                "`caffedb copy` writes the older one"
-            )
-    return Verdict(total, findings.errors, warnings + findings.unchecked)
+    findings = check_database(view, visit)
+    warnings = [f"{view.name}: {warning}" for warning in habits.warnings()]
+    warnings += troubles_for_caffe(view) + findings.unchecked
+    return Verdict(total, findings.errors, warnings)
 
 
 class _Habits:

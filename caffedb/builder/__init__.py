@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from caffedb._files import StrPath
-from caffedb._options import Progress
+from caffedb._util.files import StrPath
+from caffedb._util.options import Progress
 from caffedb.builder._job import Job
 from caffedb.builder._pipeline import Report, run
-from caffedb.sources._source import Source
+from caffedb.sources._base import Source
 
 __all__ = ["Report", "build"]
 

@@ -1,20 +1,22 @@
-"""What is to be built."""
+"""What is to be built, in which shards, and what has come of it so far."""
 
-from dataclasses import KW_ONLY, dataclass
+from copy import deepcopy
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from caffedb._digest import digest_of
-from caffedb._options import BACKENDS, MAX_SEED, check_choice, check_whole
-from caffedb._parallel import even_ranges, usable_cores
-from caffedb._staging import real_path
+from caffedb._format.arrays import Indices, Shape
+from caffedb._format.sums import Sums
+from caffedb._loading.order import permutation
 from caffedb._store.directory import MAX_SHARDS, shard_name
+from caffedb._store.sidecar import Checksums
+from caffedb._util.digest import digest_of
+from caffedb._util.options import BACKENDS, MAX_SEED, check_choice, check_whole
+from caffedb._util.parallel import even_ranges, usable_cores
+from caffedb._util.staging import real_path
+from caffedb._util.wording import shape_text
 from caffedb.errors import DataError, UsageError
-from caffedb.sources._source import Positions, Source
-
-if TYPE_CHECKING:
-    from caffedb._arrays import Indices
+from caffedb.sources._base import Positions, Skipped, Source
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Job:
             check_whole("workers", self.workers)
         check_choice("backend", self.backend, BACKENDS)
         if not len(self.source):
-            raise DataError(f"{self.source.about.name} has no images, so there is nothing to build")
+            raise DataError(f"{self.source.info.name} has no images, so there is nothing to build")
         if self.shards is not None:
             check_whole("shards", self.shards, least=1, most=MAX_SHARDS)
             if self.shards > self.count:
@@ -70,7 +72,7 @@ class Job:
     def threads(self) -> int:
         """How many make records beside the one that stores them."""
         if self.workers is None:
-            return usable_cores() if self.source.about.uses_all_cores else 0
+            return usable_cores() if self.source.info.uses_all_cores else 0
         return 0 if self.workers == 1 else self.workers
 
     @property
@@ -80,7 +82,7 @@ class Job:
     @property
     def key_digits(self) -> int:
         """The source's, or as many more as it takes for the keys to sort as numbers."""
-        return max(self.source.about.key_digits, len(str(self.count - 1)))
+        return max(self.source.info.key_digits, len(str(self.count - 1)))
 
     @property
     def inner_mean(self) -> str | None:
@@ -91,10 +93,10 @@ class Job:
 
     @cached_property
     def spans(self) -> list[range]:
-        """Each part's places in the job's order."""
+        """Each shard's places in the job's order."""
         return even_ranges(self.count, self.shards or 1)
 
-    def part_directories(self, database: Path) -> list[Path]:
+    def shard_directories(self, database: Path) -> list[Path]:
         if self.shards is None:
             return [database]
         return [database / shard_name(number) for number in range(self.shards)]
@@ -106,20 +108,21 @@ class Job:
         return list(self._shuffled[numbers.start : numbers.stop].tolist())
 
     @cached_property
-    def _shuffled(self) -> "Indices":
-        from caffedb._loading.order import permutation
-
+    def _shuffled(self) -> Indices:
         return permutation(len(self.source), self.seed)
 
     @property
     def can_resume(self) -> bool:
-        return self.offers_resume and self.source.about.identity is not None
+        return self.offers_resume and self.source.info.version is not None
 
     @property
-    def plan(self) -> dict[str, object]:
-        """All that decides the outputs, under the names that an error would use."""
+    def settings(self) -> dict[str, object]:
+        """All that decides the outputs, under the names that an error would use.
+
+        Journals and sidecars hold this, so a new option belongs here only where it is used.
+        """
         return {
-            "the source or its options": self.source.about.identity,
+            "the source or its options": self.source.info.version,
             "--shuffle": bool(self.shuffle),
             "--seed": int(self.seed) if self.shuffle else None,
             "--limit": int(self.count),
@@ -129,6 +132,73 @@ class Job:
             "--labels-out": self.labels_out is not None,
         }
 
-    def build_name(self, stamp: int) -> str:
-        """What a sidecar records of the plan and of the input files, for `resume` to know it by."""
-        return f"{digest_of(self.plan)}-{digest_of(stamp)}"
+    def build_id(self, files_version: int) -> str:
+        """What a sidecar records, so that `resume` can tell that this very job made it."""
+        return f"{digest_of(self.settings)}-{digest_of(files_version)}"
+
+
+@dataclass
+class Summary:
+    """What a build has met so far.
+
+    Of a block, a shard or a whole job. Each is merged, in order, into the next larger.
+    """
+
+    done: int = 0
+    """Positions, skipped ones included."""
+    count: int = 0
+    files_version: int = 0
+    """The sum of `Source.files_version` over the positions."""
+    skipped: list[Skipped] = field(default_factory=list)
+    warnings: dict[str, str] = field(default_factory=dict)
+    """Warnings by their kind."""
+    shapes: dict[Shape, str] = field(default_factory=dict)
+    """Where shapes first occur. Two are enough to know that they are mixed."""
+    sums: Sums | None = None
+
+    def merge(self, later: "Summary", job: Job) -> dict[str, str]:
+        """Returns the warnings that are new."""
+        warnings = dict(later.warnings)
+        for shape, place in later.shapes.items():
+            if len(self.shapes) < 2 and shape not in self.shapes:
+                self.shapes[shape] = place
+                if len(self.shapes) == 2:
+                    warnings |= _mixed_shapes(job, self.shapes)
+        if self.sums is None:
+            self.sums = deepcopy(later.sums)  # What arrives from Ray is read-only.
+        elif later.sums is not None:
+            self.sums.merge(later.sums)
+        self.done += later.done
+        self.count += later.count
+        self.files_version += later.files_version
+        self.skipped += later.skipped
+        new = {kind: note for kind, note in warnings.items() if kind not in self.warnings}
+        self.warnings |= new
+        return new
+
+
+@dataclass(frozen=True)
+class ShardTask:
+    """One plain database of a job, with its label database, and what they already hold."""
+
+    number: int
+    directories: list[Path]
+    """One for each of the job's databases, as are `published` and `checksums`."""
+    journal: Path
+    published: list[bool]
+    summary: Summary = field(default_factory=Summary)
+    checksums: list[Checksums] | None = None
+    is_finished: bool = False
+
+
+def _mixed_shapes(job: Job, shapes: dict[Shape, str]) -> dict[str, str]:
+    (first, first_place), (other, place) = shapes.items()
+    finding = f"{place} is {shape_text(other)}, but {first_place} is {shape_text(first)}"
+    remedy = "`caffedb build images` resizes with --height and --width (and --resize-mode)"
+    if job.mean_out:
+        raise DataError(f"{finding}, and a mean needs one shape; {remedy}")
+    if job.check_size:
+        raise DataError(f"{finding}, which --check_size forbids")
+    if job.source.info.is_encoded:
+        return {}
+    return {"shapes": f"{finding}, so they can be batched only with a crop; {remedy}"}

@@ -3,20 +3,23 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from caffedb._files import writing
-from caffedb._messages import warn
-from caffedb._staging import Stage, check_file_target, check_spares_inputs
+from caffedb._format.arrays import Array
 from caffedb._store.directory import check_database_target, is_database_file
-from caffedb._store.shards import bind_shards
-from caffedb.builder._job import Job
-from caffedb.builder._journal import cannot_resume, journal_path, journal_paths, read_journal
-from caffedb.builder._part import PartPlan
+from caffedb._store.sink import bind_shards
+from caffedb._util.files import writing
+from caffedb._util.staging import Stage, check_file_target, check_spares_inputs
+from caffedb._util.wording import warn
+from caffedb.blob import mean_file_bytes, save_mean
+from caffedb.builder._job import Job, ShardTask
+from caffedb.builder._resume import (
+    cannot_resume,
+    is_published,
+    journal_path,
+    journal_paths,
+    read_journal,
+)
 from caffedb.errors import UsageError
-
-if TYPE_CHECKING:
-    from caffedb._arrays import Array
 
 
 @dataclass(frozen=True)
@@ -27,20 +30,19 @@ class Outputs:
     """Which databases an earlier run of this job put in place before it was stopped."""
 
     @property
-    def parts(self) -> list[PartPlan]:
-        by_part = zip(*(self.job.part_directories(stage.new) for stage in self.stages), strict=True)
+    def tasks(self) -> list[ShardTask]:
+        staging = self.stages[0].directory
+        by_shard = zip(*(self.job.shard_directories(s.new) for s in self.stages), strict=True)
         return [
-            PartPlan(
-                self.job, number, list(directories), journal_path(self.stages[0].directory, number)
-            )
-            for number, directories in enumerate(by_part)
+            ShardTask(number, list(directories), journal_path(staging, number), self.published)
+            for number, directories in enumerate(by_shard)
         ]
 
     def check(self, *, mean_may_be_ours: bool) -> None:
         job = self.job
-        for path, is_published in zip(job.databases, self.published, strict=True):
+        for path, is_in_place in zip(job.databases, self.published, strict=True):
             check_spares_inputs(path, job.source.inputs_near(path))
-            if not is_published:
+            if not is_in_place:
                 check_database_target(path, overwrite=job.overwrite, mean_name=job.inner_mean)
         if job.inner_mean and is_database_file(job.inner_mean):
             raise UsageError(f"{job.mean_out} is one of the database's own files; name another")
@@ -49,18 +51,16 @@ class Outputs:
             check_file_target(job.mean_out, overwrite=job.overwrite or mean_may_be_ours)
 
     def bind_shards(self) -> None:
-        for stage, is_published in zip(self.stages, self.published, strict=True):
-            if self.job.shards and not is_published:
+        for stage, is_in_place in zip(self.stages, self.published, strict=True):
+            if self.job.shards and not is_in_place:
                 with writing(stage.target):
-                    bind_shards(self.job.part_directories(stage.new))
+                    bind_shards(self.job.shard_directories(stage.new))
 
     def clear(self) -> None:
         for stage in self.stages:
             stage.clear()
 
-    def save_mean(self, mean: "Array") -> None:
-        from caffedb.blob import mean_file_bytes, save_mean
-
+    def save_mean(self, mean: Array) -> None:
         job, path = self.job, self.job.mean_out
         assert path is not None
         if job.inner_mean and not self.published[0]:
@@ -73,8 +73,8 @@ class Outputs:
 
     def publish(self) -> None:
         # The main database goes last, so that where it stands, everything does.
-        for stage, is_published in reversed(list(zip(self.stages, self.published, strict=True))):
-            if not is_published:
+        for stage, is_in_place in reversed(list(zip(self.stages, self.published, strict=True))):
+            if not is_in_place:
                 stage.publish()
 
 
@@ -114,10 +114,8 @@ def staged_outputs(job: Job) -> Iterator[Outputs]:
 
 
 def _resumed(job: Job, stages: list[Stage]) -> Outputs:
-    from caffedb.builder._resuming import is_published
-
-    if job.source.about.identity is None:
-        raise cannot_resume(job, f"{job.source.about.name} cannot tell whether it has changed")
+    if job.source.info.version is None:
+        raise cannot_resume(job, f"{job.source.info.name} cannot tell whether it has changed")
     for path in journal_paths(stages[0].directory):
         read_journal(path, job)
     return Outputs(job, stages, [is_published(job, path) for path in job.databases])

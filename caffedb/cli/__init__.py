@@ -8,7 +8,7 @@ from typing import NoReturn
 import click
 
 from caffedb import __version__
-from caffedb.cli import _build, _caffe, _inspect, _transfer
+from caffedb.cli import _build, _caffe, _tools
 from caffedb.cli._console import run_reporting
 
 
@@ -19,12 +19,12 @@ from caffedb.cli._console import run_reporting
         _build.copy,
         _build.split,
         _caffe.caffe,
-        _inspect.mean,
-        _inspect.info,
-        _inspect.show,
-        _inspect.verify,
-        _transfer.export,
-        _transfer.download,
+        _tools.mean,
+        _tools.info,
+        _tools.show,
+        _tools.verify,
+        _tools.export,
+        _tools.download,
     ],
 )
 @click.version_option(__version__, prog_name="caffedb")

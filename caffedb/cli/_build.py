@@ -1,20 +1,16 @@
 """The commands that make databases."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import caffedb
-from caffedb._messages import counted
-from caffedb._options import MAX_PIXELS
+from caffedb._util.options import MAX_PIXELS
+from caffedb._util.wording import counted
 from caffedb.cli import _parameters
 from caffedb.cli._console import progress_bar, say
 from caffedb.cli._parameters import PATH, POSITIVE, build_options
-
-if TYPE_CHECKING:
-    from caffedb.builder import Report
-    from caffedb.sources._source import Source
 
 _split = click.option(
     "--split", type=click.Choice(["train", "test"]), help="Which set to take [train]."
@@ -179,10 +175,8 @@ def split(db: Path, train: Path, val: Path, **options: Any) -> None:
     Example:
       caffedb split all_lmdb train_lmdb val_lmdb --val-fraction 0.1
     """
-    from caffedb._tools import split as tool
-
     with progress_bar() as progress:
-        reports = tool.split(db, train, val, progress=progress, **options)
+        reports = caffedb.split(db, train, val, progress=progress, **options)
     for report, path in zip(reports, (train, val), strict=True):
         say_built(report, path)
 
@@ -191,14 +185,14 @@ def _take(options: dict[str, Any], names: str) -> dict[str, Any]:
     return {name: options.pop(name) for name in names.split()}
 
 
-def build_and_report(source: "Source", db: Path, options: dict[str, Any]) -> None:
+def build_and_report(source: Any, db: Path, options: dict[str, Any]) -> None:
     with progress_bar() as progress:
         report = caffedb.build(source, db, progress=progress, **options)
     say_built(report, db, options.get("labels_out"), options["mean_out"])
 
 
 def say_built(
-    report: "Report", db: Path, labels_out: Path | None = None, mean_out: Path | None = None
+    report: "caffedb.Report", db: Path, labels_out: Path | None = None, mean_out: Path | None = None
 ) -> None:
     summary = f"Wrote {counted(report.count, 'record')} to {db}"
     if labels_out:

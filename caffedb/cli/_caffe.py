@@ -1,19 +1,16 @@
 """Caffe's four tools, with their own arguments."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from caffedb._options import BACKENDS, check_choice
+from caffedb._util.options import BACKENDS, check_choice
 from caffedb.cli._build import say_built
 from caffedb.cli._console import progress_bar, say
 from caffedb.cli._gflags import parse_gflags
 from caffedb.errors import UsageError
-
-if TYPE_CHECKING:
-    from caffedb.builder._job import Job
 
 
 @click.group()
@@ -63,9 +60,7 @@ def convert_mnist_data(*arguments: str, **flags: Any) -> None:
     Example:
       caffedb caffe convert_mnist_data train-images-idx3-ubyte train-labels-idx1-ubyte db
     """
-    from caffedb._tools import caffe_tools
-
-    _run(caffe_tools.convert_mnist_data(*arguments, **flags))
+    _convert("convert_mnist_data", *arguments, **flags)
 
 
 @_tool("IN_DIR OUT_DIR BACKEND")
@@ -76,9 +71,7 @@ def convert_cifar_data(*arguments: str) -> None:
     Example:
       caffedb caffe convert_cifar_data cifar-10-batches-bin out lmdb
     """
-    from caffedb._tools import caffe_tools
-
-    _run(caffe_tools.convert_cifar_data(*arguments))
+    _convert("convert_cifar_data", *arguments)
 
 
 @_tool(
@@ -99,9 +92,7 @@ def convert_imageset(*arguments: str, **flags: Any) -> None:
     Example:
       caffedb caffe convert_imageset --shuffle photos/ train.txt db
     """
-    from caffedb._tools import caffe_tools
-
-    _run(caffe_tools.convert_imageset(*arguments, **flags))
+    _convert("convert_imageset", *arguments, **flags)
 
 
 @_tool("DB [OUT]", backend="lmdb")
@@ -112,7 +103,7 @@ def compute_image_mean(db: str, out: str | None = None, *, backend: str) -> None
     Example:
       caffedb caffe compute_image_mean db mean.binaryproto
     """
-    from caffedb._statistics import summarise
+    from caffedb._tools.mean import summarise
 
     check_choice("--backend", backend, BACKENDS)  # Which one it is shows in its content.
     with progress_bar() as progress:
@@ -123,9 +114,11 @@ def compute_image_mean(db: str, out: str | None = None, *, backend: str) -> None
         say(f"mean_value channel [{channel}]: {mean:.6g}")
 
 
-def _run(jobs: "Sequence[Job]") -> None:
+def _convert(tool: str, *arguments: str, **flags: Any) -> None:
+    from caffedb._tools import caffe_tools
     from caffedb.builder._pipeline import run
 
+    jobs = getattr(caffe_tools, tool)(*arguments, **flags)
     with progress_bar() as progress:
         reports = run(jobs, progress)
     for job, report in zip(jobs, reports, strict=True):

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from caffedb._messages import printable
-from caffedb._options import Progress
+from caffedb._util.options import Progress
+from caffedb._util.wording import printable
 from caffedb.errors import DataWarning, Error, UsageError
 
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130

@@ -3,8 +3,8 @@
 import json
 from collections import Counter
 
-from caffedb._messages import printable, shape_text, size_text, some_of
 from caffedb._tools.info import DatabaseInfo, MeanInfo
+from caffedb._util.wording import printable, shape_text, size_text, some_of
 
 _MOST_LABELS = 20
 _BAR_WIDTH = 30
@@ -15,9 +15,16 @@ def info_json(info: DatabaseInfo | MeanInfo) -> str:
         return json.dumps({"kind": "mean", **vars(info)}, indent=2)
     fields = {
         "kind": "database",
-        **vars(info),
+        "count": info.count,
         "shapes": {shape_text(shape): count for shape, count in info.shapes.most_common()},
-        "labels": dict(sorted(info.labels.items())),
+        "storage": info.storage,
+        "labels": dict(sorted(info.label_counts.items())),
+        "first_key": info.first_key,
+        "last_key": info.last_key,
+        "size": info.size,
+        "class_names": info.class_names,
+        "channel_order": info.channel_order,
+        "guessed_order": info.guessed_order,
     }
     return json.dumps(fields, indent=2, default=lambda key: key.decode(errors="backslashreplace"))
 
@@ -29,16 +36,17 @@ def info_text(info: DatabaseInfo | MeanInfo) -> str:
     rows = {"records": f"{info.count:,}", "size": size_text(info.size)}
     if info.first_key is None or info.last_key is None:
         return _table(rows)
-    rows["shapes"] = _tally(Counter({shape_text(shape): n for shape, n in info.shapes.items()}))
-    rows["storage"] = _tally(info.storage)
+    rows["shapes"] = _counts(Counter({shape_text(shape): n for shape, n in info.shapes.items()}))
+    rows["storage"] = _counts(info.storage)
     if info.channel_order:
         rows["channel order"] = info.channel_order.upper()
     elif info.guessed_order:
         rows["channel order"] = f"not recorded; taken as {info.guessed_order.upper()}"
     rows["first key"], rows["last key"] = printable(info.first_key), printable(info.last_key)
+    labels = info.label_counts
     rows["labels"] = (
-        f"{len(info.labels):,} distinct, from {min(info.labels)} to {max(info.labels)}; "
-        f"{min(info.labels.values()):,} to {max(info.labels.values()):,} records each"
+        f"{len(labels):,} distinct, from {min(labels)} to {max(labels)}; "
+        f"{min(labels.values()):,} to {max(labels.values()):,} records each"
     )
     return "\n".join([_table(rows), *_histogram(info)])
 
@@ -47,7 +55,7 @@ def _table(rows: dict[str, str]) -> str:
     return "\n".join(f"{name:<15}{value}" for name, value in rows.items())
 
 
-def _tally(counts: Counter[str]) -> str:
+def _counts(counts: Counter[str]) -> str:
     if len(counts) == 1:
         return next(iter(counts))
     return some_of([f"{name} ({count:,})" for name, count in counts.most_common()])
@@ -55,15 +63,15 @@ def _tally(counts: Counter[str]) -> str:
 
 def _histogram(info: DatabaseInfo) -> list[str]:
     names = dict(enumerate(info.class_names or ()))
-    shown = sorted(info.labels)[:_MOST_LABELS]
+    shown = sorted(info.label_counts)[:_MOST_LABELS]
     digits = max(len(str(label)) for label in shown)
     titles = [f"{label:>{digits}} {printable(names.get(label, ''))[:30]}" for label in shown]
-    most, width = max(info.labels.values()), max(map(len, titles))
+    most, width = max(info.label_counts.values()), max(map(len, titles))
     lines = []
     for label, title in zip(shown, titles, strict=True):
-        count = info.labels[label]
+        count = info.label_counts[label]
         bar = "#" * max(1, round(_BAR_WIDTH * count / most))
         lines.append(f"  {title:<{width}} {count:>{len(f'{most:,}')},}  {bar}")
-    if len(info.labels) > len(shown):
-        lines.append(f"  and {len(info.labels) - len(shown):,} more labels; --json lists all")
+    if len(info.label_counts) > len(shown):
+        lines.append(f"  and {len(info.label_counts) - len(shown):,} more labels; --json lists all")
     return lines

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from caffedb._options import BACKENDS
+from caffedb._util.options import BACKENDS
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,15 +10,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from caffedb._arrays import as_labels, as_nchw, as_numbers, channels_first, map_npy
-from caffedb._files import StrPath, map_file
-from caffedb._messages import located, quoted, shape_text, some_of, warn
-from caffedb._options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_class_names
-from caffedb._wire import Shape
+from caffedb._format.arrays import (
+    Array,
+    Indices,
+    Shape,
+    as_indices,
+    as_labels,
+    as_nchw,
+    as_numbers,
+    channels_first,
+    map_npy,
+    value_warning,
+)
+from caffedb._format.encode import encode_block
+from caffedb._format.spans import group_rows
+from caffedb._util.files import StrPath, map_file
+from caffedb._util.options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_class_names
+from caffedb._util.wording import located, quoted, shape_text, some_of, warn
 from caffedb.errors import DataError, UsageError
-from caffedb.sources._npz import ZIP_MAGIC, map_npz_array, npz_shapes
-from caffedb.sources._source import About, Source, block_size_for, identity_of
-from caffedb.sources._stacked import StackedSource
+from caffedb.sources._archives import ZIP_MAGIC, map_npz_array, npz_shapes
+from caffedb.sources._base import Block, Positions, Source, SourceInfo, block_size_for, version_of
 
 
 def arrays(
@@ -73,17 +84,42 @@ def arrays(
         "channel_order": channel_order,
     }
     reopen = partial(arrays, *(file.absolute() for file in files), **options)
-    about = About(
+    info = SourceInfo(
         name=name,
         count=len(array),
         block_size=block_size_for(array[:1].nbytes or 1),
         inputs=files,
-        identity=identity_of(files, options) if is_all_in_files else None,
+        version=version_of(files, options) if is_all_in_files else None,
         reopen=reopen if is_all_in_files else None,
         class_names=names,
         channel_order=channel_order,
     )
-    return StackedSource(array, numbers, about)
+    return ArraySource([array], numbers, info)
+
+
+class ArraySource(Source):
+    """NCHW arrays, in memory or mapped, that follow one another."""
+
+    def __init__(self, images: Sequence[Array], labels: Indices, info: SourceInfo) -> None:
+        self.info = info
+        self._images, self._labels = images, labels
+        self._firsts = np.cumsum([0, *map(len, images)])
+
+    def records(self, positions: Positions) -> Block:
+        chosen = as_indices(positions)
+        images = self._images[0][chosen] if len(self._images) == 1 else self._gather(chosen)
+        with located(self.info.name):
+            warning = value_warning(images)
+        return Block(
+            encode_block(images, self._labels[chosen].tolist()),
+            warnings={warning: f"{self.info.name}: {warning}"} if warning else {},
+        )
+
+    def _gather(self, positions: Indices) -> Array:
+        images = np.empty((len(positions), *self._images[0].shape[1:]), self._images[0].dtype)
+        for number, rows in group_rows(np.searchsorted(self._firsts, positions, "right") - 1):
+            images[rows] = self._images[number][positions[rows] - self._firsts[number]]
+        return images
 
 
 def _as_path(given: object) -> Path | None:

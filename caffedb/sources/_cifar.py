@@ -1,26 +1,39 @@
-"""CIFAR-10 and CIFAR-100: finding the batches and the class names."""
+"""CIFAR-10 and CIFAR-100, in their binary and python versions."""
 
 import io
 import mmap
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePath
+from typing import Any
 
-from caffedb._files import StrPath, is_hidden, map_file, reading, visible_files
-from caffedb._messages import located, some_of, warn
-from caffedb._options import check_choice
+import numpy as np
+
+from caffedb._format.arrays import Array
+from caffedb._util.files import (
+    StrPath,
+    is_hidden,
+    map_file,
+    reading,
+    refuse_impostor,
+    visible_files,
+)
+from caffedb._util.options import check_choice
+from caffedb._util.wording import located, some_of, warn
 from caffedb.errors import DataError, NotFoundError, UsageError
-from caffedb.sources._cifar_batch import SHAPE, parse_batch
-from caffedb.sources._class_names import parse_class_names
-from caffedb.sources._packed import PackedSource, Rows
-from caffedb.sources._pickles import as_text, load_dict
-from caffedb.sources._source import About, Source, block_size_for, identity_of
+from caffedb.sources._archives import GZIP_MAGIC, read_members
+from caffedb.sources._arrays import ArraySource
+from caffedb.sources._base import Source, SourceInfo, block_size_for, version_of
+from caffedb.sources._images.class_names import parse_class_names
+from caffedb.sources._pickles import PickledArray, as_text, is_pickle, load_dict
 from caffedb.sources._text import stream_lines
-from caffedb.sources._unpacking import GZIP_MAGIC
 
 _Files = dict[PurePath, Callable[[], bytes | mmap.mmap]]
 
+_SHAPE = (3, 32, 32)
+_PIXELS = 3072
 _BATCHES = {
     (10, "train"): [f"data_batch_{number}" for number in range(1, 6)],
     (10, "test"): ["test_batch"],
@@ -36,6 +49,14 @@ _NAME_FILES = {
     20: ("coarse_label_names.txt", "meta", "coarse_label_names"),
     100: ("fine_label_names.txt", "meta", "fine_label_names"),
 }
+
+
+@dataclass(frozen=True)
+class _Batch:
+    classes: int
+    """10 or 100."""
+    images: Array
+    labels: Array
 
 
 def cifar(src: StrPath, *, split: str | None = None, coarse: bool = False) -> Source:
@@ -64,27 +85,28 @@ def open_cifar(
     for path in batches:
         buffer = files[path]()
         with located(path):
-            parsed.append(parse_batch(buffer, _KINDS.get(path.name, [None])[0], coarse=coarse))
+            parsed.append(_parse_batch(buffer, _KINDS.get(path.name, [None])[0], coarse=coarse))
     if coarse and parsed[0].classes == 10:
         raise UsageError(f"{src} is CIFAR-10, which has no coarse labels; leave out --coarse")
     classes = 20 if coarse else parsed[0].classes
     names = _class_names(files, batches[0].parent, classes)
     for path, batch in zip(batches, parsed, strict=True):
-        _check_labels(path, batch.rows, len(names) if names else classes)
+        _check_labels(path, batch.labels, len(names) if names else classes)
 
     inputs = (archive,) if archive else tuple(map(Path, files))
-    about = About(
+    info = SourceInfo(
         name=str(src),
-        count=sum(len(batch.rows.labels) for batch in parsed),
-        block_size=block_size_for(3072),
+        count=sum(len(batch.labels) for batch in parsed),
+        block_size=block_size_for(_PIXELS),
         inputs=inputs,
-        identity=identity_of(inputs, [path.name for path in batches], bool(coarse)),
+        version=version_of(inputs, [path.name for path in batches], bool(coarse)),
         reopen=partial(cifar, src.absolute(), split=split, coarse=coarse),
         class_names=names,
         channel_order="rgb",
         key_digits=5,
     )
-    return PackedSource([batch.rows for batch in parsed], SHAPE, about)
+    labels = np.concatenate([batch.labels for batch in parsed]).astype(np.int64)
+    return ArraySource([batch.images for batch in parsed], labels, info)
 
 
 def _is_names_file(name: str) -> bool:
@@ -109,8 +131,6 @@ def _gather(src: Path, split: str) -> tuple[_Files, Path | None]:
     if buffer[:2] != GZIP_MAGIC and buffer[257:262] != b"ustar":
         found = [src, *(file for file in visible_files(src.parent, 0) if _is_names_file(file.name))]
         return {file: partial(map_file, file) for file in found}, None
-
-    from caffedb.sources._tar import read_members
 
     def is_wanted(member: PurePath) -> bool:
         matters = _is_names_file(member.name) or _KINDS.get(member.name, (0, ""))[1] == split
@@ -170,10 +190,65 @@ def _class_names(files: _Files, folder: PurePath, classes: int) -> tuple[str, ..
     return names
 
 
-def _check_labels(path: PurePath, rows: Rows, classes: int) -> None:
-    if rows.labels and not 0 <= min(rows.labels) <= max(rows.labels) < classes:
-        row = next(i for i, label in enumerate(rows.labels) if not 0 <= label < classes)
+def _check_labels(path: PurePath, labels: Array, classes: int) -> None:
+    if (outside := (labels < 0) | (labels >= classes)).any():
         raise DataError(
-            f"{path}: the label of row {row} is outside its {classes} classes, so the file or "
-            "its class names are damaged, or it is not CIFAR; download it again"
+            f"{path}: the label of row {outside.argmax()} is outside its {classes} classes, so the "
+            "file or its class names are damaged, or it is not CIFAR; download it again"
         )
+
+
+def _parse_batch(buffer: bytes | mmap.mmap, classes: int | None, *, coarse: bool) -> _Batch:
+    """`classes` is what the file's name says, if it says."""
+    refuse_impostor(buffer[:256])
+    if not is_pickle(buffer):
+        return _parse_binary(buffer, classes, coarse)
+    content = load_dict(buffer)
+    classes = 100 if "fine_labels" in content or "coarse_labels" in content else 10
+    key = "labels" if classes == 10 else "coarse_labels" if coarse else "fine_labels"
+    try:
+        labels = _pickled_labels(content[key])
+        return _Batch(classes, _pickled_images(content["data"], len(labels)), labels)
+    except DataError:
+        raise
+    except KeyError as error:
+        raise DataError(f"the pickle has no {error}, so it is not a CIFAR batch") from None
+    except (AttributeError, TypeError, ValueError, OverflowError) as error:
+        raise DataError(f"the pickle's arrays are damaged ({error!s:.80})") from None
+
+
+def _parse_binary(buffer: bytes | mmap.mmap, classes: int | None, coarse: bool) -> _Batch:
+    strides = {10: 1 + _PIXELS, 100: 2 + _PIXELS}
+    fitting = [kind for kind, stride in strides.items() if len(buffer) % stride == 0]
+    if len(fitting) == 1:
+        classes = classes or fitting[0]
+    elif classes is None and fitting:
+        classes = 10 if max(buffer[:: strides[10]]) < 10 else 100
+    if classes is None or classes not in fitting:
+        raise DataError(
+            f"the file is cut short or is not a CIFAR batch: its {len(buffer):,} bytes are not "
+            f"whole rows of {strides[classes or 10]:,}; download or copy it again"
+        )
+    rows = np.frombuffer(buffer, np.uint8).reshape(-1, strides[classes])
+    labels = rows[:, int(classes == 100 and not coarse)]
+    return _Batch(classes, rows[:, -_PIXELS:].reshape(-1, *_SHAPE), labels)
+
+
+def _pickled_labels(labels: Any) -> Array:
+    if isinstance(labels, PickledArray):
+        labels = labels.to_numpy().ravel().tolist()
+    numbers = [x.to_numpy().item() if isinstance(x, PickledArray) else x for x in labels]
+    if not all(type(number) is int for number in numbers):
+        raise DataError("the pickle's labels are not whole numbers")
+    return np.array(numbers)
+
+
+def _pickled_images(data: Any, count: int) -> Array:
+    if not isinstance(data, PickledArray) or data.dtype.name[1:] != "u1":
+        raise DataError("the pickle's data is not an array of uint8")
+    if tuple(data.shape[1:]) not in ((_PIXELS,), _SHAPE):
+        raise DataError("the pickle's data is not N x 3072, as CIFAR's is")
+    if data.shape[0] != count or data.span.size != count * _PIXELS:
+        raise DataError(f"the pickle has {data.span.size // _PIXELS:,} images but {count:,} labels")
+    images: Array = data.to_numpy().reshape(count, *_SHAPE)
+    return images

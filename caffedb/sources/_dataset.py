@@ -1,18 +1,26 @@
 """Anything indexable that gives images and labels."""
 
-import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from PIL import Image, ImageOps
 
-from caffedb._arrays import Array, as_chw, as_label
-from caffedb._messages import located
-from caffedb._options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_class_names
+from caffedb._format.arrays import (
+    Array,
+    Shape,
+    as_chw,
+    as_label,
+    as_numbers,
+    channels_first,
+    warnings_about,
+)
+from caffedb._format.encode import encode_block
+from caffedb._util.options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_class_names
+from caffedb._util.wording import located
 from caffedb.errors import DataError, UsageError
-from caffedb.sources._pairs import array_pair, block_of_pairs
-from caffedb.sources._source import About, Block, Positions, Source, block_size_for
+from caffedb.sources._base import Block, Positions, Source, SourceInfo, block_size_for
 
 _IMAGE_KEYS = ("image", "img", "pixel_values")
 _LABEL_KEYS = ("label", "labels", "fine_label", "target")
@@ -47,14 +55,14 @@ def dataset(
         keys = _keys(first, images_key, labels_key)
         image = first[keys[0]]
         is_guess = gray is None
-        if _is_picture(image):
+        if isinstance(image, Image.Image):
             gray = _is_gray(image) if is_guess else gray
             channel_order = None if gray else channel_order or "bgr"
         elif gray:
             raise UsageError("gray is for PIL images; arrays and tensors are stored as they are")
         reading = _Reading(keys, layout, bool(gray), is_guess, channel_order)
         size = reading.pair(first)[0].nbytes
-    about = About(
+    info = SourceInfo(
         name=name,
         count=len(items),
         block_size=min(64, block_size_for(size)),
@@ -63,7 +71,7 @@ def dataset(
         ),
         channel_order=channel_order,
     )
-    return _DatasetSource(items, reading, about)
+    return _DatasetSource(items, reading, info)
 
 
 @dataclass(frozen=True)
@@ -77,15 +85,13 @@ class _Reading:
     def pair(self, item: Any) -> tuple[Array, int]:
         try:
             image, label = (_from_tensor(item[key]) for key in self.keys)
-            if _is_picture(image):
+            if isinstance(image, Image.Image):
                 return as_chw(self._from_picture(image)), as_label(label)
         except (LookupError, TypeError, OSError) as error:
             raise DataError(f"it does not give an image and a label ({error!r})") from error
         return array_pair((image, label), self.layout)
 
     def _from_picture(self, picture: Any) -> Array:
-        from PIL import ImageOps
-
         upright: Any = ImageOps.exif_transpose(picture)
         if _is_deep(upright):
             return np.stack([np.asarray(upright)] * (1 if self.gray else 3))
@@ -98,8 +104,8 @@ class _Reading:
 
 
 class _DatasetSource(Source):
-    def __init__(self, items: Any, reading: _Reading, about: About) -> None:
-        self.about = about
+    def __init__(self, items: Any, reading: _Reading, info: SourceInfo) -> None:
+        self.info = info
         self._items, self._reading = items, reading
 
     def records(self, positions: Positions) -> Block:
@@ -133,11 +139,6 @@ def _own_names(items: Any, labels_key: str | int) -> list[str] | None:
     return list(names) if names and is_usable else None
 
 
-def _is_picture(image: object) -> bool:
-    pillow = sys.modules.get("PIL.Image")
-    return pillow is not None and isinstance(image, pillow.Image)
-
-
 def _is_gray(picture: Any) -> bool:
     return picture.mode in _GRAY_MODES or _is_deep(picture)
 
@@ -148,3 +149,28 @@ def _is_deep(picture: Any) -> bool:
 
 def _from_tensor(value: Any) -> Any:
     return value.detach().cpu().numpy() if hasattr(value, "detach") else value
+
+
+def array_pair(item: tuple[Any, Any], layout: str | None) -> tuple[Array, int]:
+    image = as_numbers(item[0], "an image")
+    return as_chw(channels_first(image, layout) if image.ndim == 3 else image), as_label(item[1])
+
+
+def block_of_pairs(
+    source: Source,
+    positions: Positions,
+    items: Iterable[Any],
+    as_pair: Callable[[Any], tuple[Array, int]],
+) -> Block:
+    values = []
+    shapes: dict[Shape, str] = {}
+    warnings: dict[str, str] = {}
+    for position, item in zip(positions, items, strict=True):
+        place = source.place(position)
+        with located(place):
+            image, label = as_pair(item)
+            found = warnings_about(image)
+        warnings = {kind: f"{place}: {warning}" for kind, warning in found.items()} | warnings
+        shapes.setdefault(image.shape, place)
+        values += encode_block(image[None], [label])
+    return Block(values, shapes=shapes, warnings=warnings)

@@ -1,105 +1,83 @@
 """The IDX format of MNIST and its kin."""
 
 import math
-import mmap
 import struct
-from dataclasses import dataclass, replace
+from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from caffedb._files import StrPath, map_file, refuse_impostor
-from caffedb._messages import located, shape_text
-from caffedb._options import check_whole
-from caffedb._wire import Shape
+import numpy as np
+
+from caffedb._format.arrays import Array, Shape
+from caffedb._util.files import StrPath, map_file, refuse_impostor
+from caffedb._util.options import check_whole
+from caffedb._util.wording import located, shape_text
 from caffedb.errors import DataError
-from caffedb.sources._unpacking import GZIP_MAGIC, MOST_DEFLATE_RATIO, Stream, gunzipped, unpack
-
-if TYPE_CHECKING:
-    from caffedb._arrays import Array
+from caffedb.sources._archives import GZIP_MAGIC, MOST_DEFLATE_RATIO, Stream, gunzipped, unpack
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: "i2", 0x0C: "i4", 0x0D: "f4", 0x0E: "f8"}
 _MAX_RANK = 32
 
 
-@dataclass(frozen=True)
-class Idx:
-    type: str
-    shape: Shape
-    buffer: bytes | mmap.mmap = b""
-    offset: int = 0
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape) * int(self.type[1])
-
-    def array(self) -> "Array":
-        """A read-only, big-endian view."""
-        import numpy as np
-
-        return np.ndarray(self.shape, f">{self.type}", self.buffer, self.offset)
-
-
-def read_idx(path: StrPath, *, limit: int | None = None) -> "Array":
+def read_idx(path: StrPath, *, limit: int | None = None) -> Array:
     """An IDX file of any type and rank, gzipped or not, as a new array in native byte order.
 
     `limit` keeps the first items only, and a gzip file is unpacked no further than those.
     """
-    view = open_idx(Path(path), None if limit is None else check_whole("limit", limit)).array()
+    view = open_idx(Path(path), None if limit is None else check_whole("limit", limit))
     return view.astype(view.dtype.newbyteorder("="))
 
 
-def open_idx(path: Path, limit: int | None = None) -> Idx:
+def open_idx(path: Path, limit: int | None = None) -> Array:
+    """A read-only, big-endian view."""
     buffer = map_file(path)
-    with located(path):
-        if buffer[:2] != GZIP_MAGIC:
-            idx = _read_header(buffer)
-            _check_size(idx, len(buffer) - buffer.tell())
-            return replace(_limited(idx, limit), buffer=buffer, offset=buffer.tell())
-        with gunzipped(buffer) as stream:
-            whole = _read_header(stream)
-            if whole.size > MOST_DEFLATE_RATIO * len(buffer):
-                raise _cut_short(whole, f"more than a gzip file of {len(buffer):,} bytes can hold")
-            idx = _limited(whole, limit)
-            # Asking for a byte too many reaches gzip's checksum, and finds any surplus.
-            content = unpack(stream, idx.size + (idx == whole))
-            if len(content) != idx.size:
-                _check_size(whole, len(content))
-            return replace(idx, buffer=content)
+    is_zipped = buffer[:2] == GZIP_MAGIC
+    with located(path), gunzipped(buffer) if is_zipped else nullcontext(buffer) as stream:
+        whole, dtype = _read_header(stream)
+        shape = whole if limit is None or not whole else (min(limit, whole[0]), *whole[1:])
+        if not is_zipped:
+            _check_size(whole, dtype, len(buffer) - buffer.tell())
+            return np.ndarray(shape, dtype, buffer, buffer.tell())
+        if _size(whole, dtype) > MOST_DEFLATE_RATIO * len(buffer):
+            finding = f"more than a gzip file of {len(buffer):,} bytes can hold"
+            raise _cut_short(whole, dtype, finding)
+        # Asking for a byte too many reaches gzip's checksum, and finds any surplus.
+        content = unpack(stream, _size(shape, dtype) + (shape == whole))
+        if len(content) != _size(shape, dtype):
+            _check_size(whole, dtype, len(content))
+        return np.ndarray(shape, dtype, content)
 
 
-def _read_header(stream: Stream) -> Idx:
+def _read_header(stream: Stream) -> tuple[Shape, str]:
     magic = stream.read(4)
     if len(magic) == 4 and magic[:2] == b"\0\0" and magic[2] in _TYPES and magic[3] <= _MAX_RANK:
         sizes = stream.read(4 * magic[3])
         if len(sizes) == 4 * magic[3]:
-            shape = struct.unpack(f">{magic[3]}I", sizes)
+            shape, dtype = struct.unpack(f">{magic[3]}I", sizes), f">{_TYPES[magic[2]]}"
             if math.prod(filter(None, shape)) >= 2**60:
-                raise _cut_short(Idx(_TYPES[magic[2]], shape), "more than any file holds")
-            return Idx(_TYPES[magic[2]], shape)
+                raise _cut_short(shape, dtype, "more than any file holds")
+            return shape, dtype
     elif len(magic) == 4 or magic.strip(b"\0")[:1] > b"\x0e" or not magic:
         refuse_impostor(magic + stream.read(252))
         raise DataError(f"this is not an IDX file: it starts with {magic!r}")
     raise DataError("the file is cut short within its header; download or copy it again")
 
 
-def _limited(idx: Idx, limit: int | None) -> Idx:
-    if limit is None or not idx.shape:
-        return idx
-    return replace(idx, shape=(min(limit, idx.shape[0]), *idx.shape[1:]))
+def _size(shape: Shape, dtype: str) -> int:
+    return math.prod(shape) * np.dtype(dtype).itemsize
 
 
-def _check_size(idx: Idx, found: int) -> None:
-    if found < idx.size:
-        raise _cut_short(idx, f"but only {found:,} follow")
-    if found > idx.size:
+def _check_size(shape: Shape, dtype: str, found: int) -> None:
+    if found < _size(shape, dtype):
+        raise _cut_short(shape, dtype, f"but only {found:,} follow")
+    if found > _size(shape, dtype):
         raise DataError(
-            f"the file holds more than the {shape_text(idx.shape)} values that its header "
+            f"the file holds more than the {shape_text(shape)} values that its header "
             "promises, so the header is wrong or the file is damaged; get it again"
         )
 
 
-def _cut_short(idx: Idx, finding: str) -> DataError:
+def _cut_short(shape: Shape, dtype: str, finding: str) -> DataError:
     return DataError(
-        f"the file is cut short or damaged: its header promises {shape_text(idx.shape)} values "
-        f"({idx.size:,} bytes), {finding}; download or copy it again"
+        f"the file is cut short or damaged: its header promises {shape_text(shape)} values "
+        f"({_size(shape, dtype):,} bytes), {finding}; download or copy it again"
     )

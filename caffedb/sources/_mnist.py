@@ -2,19 +2,18 @@
 
 import math
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from caffedb._files import StrPath, reading, visible_files
-from caffedb._messages import located, shape_text, some_of, warn
-from caffedb._options import check_choice
-from caffedb._wire import check_record_shape
+from caffedb._format.arrays import Array, Indices, as_labels, check_record_shape
+from caffedb._util.files import StrPath, reading, visible_files
+from caffedb._util.options import check_choice
+from caffedb._util.wording import located, shape_text, some_of, warn
 from caffedb.errors import DataError, NotFoundError, UsageError
-from caffedb.sources._idx import Idx, open_idx
-from caffedb.sources._packed import PackedSource, Rows
-from caffedb.sources._source import About, Source, block_size_for, identity_of
+from caffedb.sources._arrays import ArraySource
+from caffedb.sources._base import Source, SourceInfo, block_size_for, version_of
+from caffedb.sources._idx import open_idx
 
 _NAME = re.compile(r"(.*)(images|labels)(?:[-._]idx\d(?:[-._][a-z]+)?)?(?:\.gz)?", re.IGNORECASE)
 _SPLIT_WORDS = {"train": "train", "test": "test", "t10k": "test"}
@@ -49,52 +48,40 @@ def mnist(
     if images_path.name.lower().startswith("emnist") and not transpose:
         warn(f"{images_path}: EMNIST stores its images transposed; --transpose sets them upright")
 
-    about = About(
+    info = SourceInfo(
         name=str(images_path),
         count=count,
         block_size=block_size_for(math.prod(shape)),
         inputs=(images_path, labels_path),
-        identity=identity_of((images_path, labels_path), bool(transpose)),
+        version=version_of((images_path, labels_path), bool(transpose)),
         reopen=partial(
             mnist, images_path.absolute(), labels=labels_path.absolute(), transpose=transpose
         ),
     )
-    if images.type == "u1" and not transpose:
-        rows = Rows(images.buffer, images.offset, math.prod(shape), numbers)
-        return PackedSource([rows], shape, about)
-    from caffedb._loading.order import as_indices
-    from caffedb.sources._stacked import StackedSource
-
-    array = images.array().reshape(count, *shape)
-    labels_array = as_indices(list(numbers))
-    return StackedSource(array.swapaxes(2, 3) if transpose else array, labels_array, about)
+    array = images.reshape(count, *shape)
+    return ArraySource([array.swapaxes(2, 3) if transpose else array], numbers, info)
 
 
-def _check_images(images: Idx) -> None:
+def _check_images(images: Array) -> None:
     if len(images.shape) not in (3, 4):
         raise DataError(
             f"expected images (N x H x W), but the file holds {shape_text(images.shape)} values; "
             "if these are the labels, the images and labels are swapped"
         )
-    check_record_shape(images.shape[1:], is_float=images.type != "u1")
+    check_record_shape(images.shape[1:], is_float=images.dtype != "u1")
 
 
-def _read_labels(path: Path) -> Sequence[int]:
-    idx = open_idx(path)
-    if idx.type == "u1" and len(idx.shape) == 1:
-        return idx.buffer[idx.offset :]
-    from caffedb._arrays import as_labels
-
-    array = idx.array()
+def _read_labels(path: Path) -> Indices:
+    array = open_idx(path)
     with located(path):
-        if idx.shape[1:] == (_QMNIST_COLUMNS,) and idx.type == "i4":
+        if array.shape[1:] == (_QMNIST_COLUMNS,) and array.dtype == ">i4":
             array = array[:, 0]
-        elif not idx.shape or idx.shape[1:] not in ((), (1,)):
+        elif not array.shape or array.shape[1:] not in ((), (1,)):
             raise DataError(
-                f"expected one label for each image, but the file holds {shape_text(idx.shape)} "
+                f"expected one label for each image, but the file holds {shape_text(array.shape)} "
                 "values; if these are the images, the images and labels are swapped"
             )
-        return list(as_labels(array, len(array)).tolist())
+        return as_labels(array, len(array))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from caffedb._messages import quoted
+import numpy as np
+
+from caffedb._util.wording import quoted
 from caffedb.errors import DataError
 
 _Buffer = bytes | mmap.mmap
@@ -79,8 +81,6 @@ class PickledArray:
         return Span(data, 0, len(data))
 
     def to_numpy(self) -> Any:
-        import numpy as np
-
         span = self.span
         view = memoryview(span.buffer)[span.offset : span.offset + span.size]
         order: Any = self.order

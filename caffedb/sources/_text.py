@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from caffedb._files import reading, refuse_impostor
-from caffedb._messages import quoted
+from caffedb._util.files import reading, refuse_impostor
+from caffedb._util.wording import quoted
 from caffedb.errors import DataError, UsageError
 
 MAX_LINE_CHARACTERS = 1 << 20

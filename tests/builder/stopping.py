@@ -8,13 +8,13 @@ import json
 import os
 import signal
 import sys
+import threading
 
 import cv2  # noqa: F401
 
-import caffedb._staging
 import caffedb._store.sink
-import caffedb.builder._mean
-import caffedb.builder._part
+import caffedb._util.staging
+import caffedb.builder._shard
 import caffedb.sources._images
 from caffedb.cli import main
 
@@ -22,10 +22,10 @@ STEPS = {"mkdir", "fsync", "rename", "replace", "unlink", "rmdir", "putmulti", "
 
 
 def run(arguments, kill_at, can_exchange, answer):
-    caffedb.builder._part.CHECKPOINT_SECONDS = 0.002
+    caffedb.builder._shard.CHECKPOINT_SECONDS = 0.002
     caffedb._store.sink._COMMIT_BYTES = 4096
     if not can_exchange:
-        caffedb._staging._exchange = lambda *_: False
+        caffedb._util.staging._exchange = lambda *_: False
     steps = 0
 
     def count(frame, event, function):
@@ -37,6 +37,7 @@ def run(arguments, kill_at, can_exchange, answer):
 
     os.dup2(2, 1)
     sys.setprofile(count)
+    threading.setprofile(count)
     try:
         main(arguments)
     except SystemExit as exit:

@@ -199,8 +199,8 @@ def test_ctrl_c_and_a_second_build(cli):
 
 FILLING = """
 import os, shutil, subprocess, sys, warnings
-import numpy as np, caffedb, caffedb.builder._part
-caffedb.builder._part.CHECKPOINT_SECONDS = 0
+import numpy as np, caffedb, caffedb.builder._shard
+caffedb.builder._shard.CHECKPOINT_SECONDS = 0
 warnings.simplefilter("ignore")
 backend, source = sys.argv[1], caffedb.sources.mnist("in")
 mount = lambda *words: subprocess.run(["mount", *words, "disk"], check=True)

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import caffedb
-import caffedb.builder._on_ray
+import caffedb.builder._ray
 
 from support import (
     LISTED,
@@ -118,13 +118,13 @@ def test_a_worker_killed_in_the_middle(cli, here, address):
 
 
 def test_doubled_tasks_do_no_harm(cli, address, monkeypatch):
-    build, real = write_long_list(), caffedb.builder._on_ray.cluster_map
+    build, real = write_long_list(), caffedb.builder._ray.cluster_map
 
     def twice(ray, function, reopen, items, cores, stop):
         doubled = [item for item in items for _ in range(2)]
         yield from list(real(ray, function, reopen, doubled, cores))[::2]
 
-    monkeypatch.setattr(caffedb.builder._on_ray, "cluster_map", twice)
+    monkeypatch.setattr(caffedb.builder._ray, "cluster_map", twice)
     on_ray = ("--shards", 2, "--ray", address)
     cli(*build, *outputs("db"), "--limit", 600, "--labels-out", "labels", *on_ray)
     cli(*build, *outputs("local"), "--limit", 600)

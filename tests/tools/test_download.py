@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import caffedb
 from caffedb._tools import download
 
 CONTENT = bytes(range(256)) * 1000
@@ -83,3 +84,13 @@ def test_failures_leave_nothing(cli, server, monkeypatch, kind, words):
         saying=["dir/file.gz", words],
     )
     assert set(server.asked) == {f"/{kind}/file.gz"}
+
+
+def test_from_python(server):
+    for _ in range(2):
+        assert caffedb.download("mnist", "dir", mirror=f"{server.url}/good") == [
+            Path("dir/file.gz")
+        ]
+    assert server.asked == ["/good/file.gz"]
+    with pytest.raises(caffedb.UsageError, match="mnist"):
+        caffedb.download("imagenet", "dir")

@@ -1,0 +1,219 @@
+"""Checks of the images and labels that users hand over. Nothing is converted quietly."""
+
+import math
+import mmap
+import operator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from caffedb._util.files import map_file
+from caffedb._util.wording import located, shape_text, size_text, warn
+from caffedb.errors import DataError
+
+Array = NDArray[Any]
+Indices = NDArray[np.int64]
+Shape = tuple[int, ...]
+
+CHANNEL_COUNTS = (1, 3, 4)
+MAX_RECORD_BYTES = 1 << 30
+NPY_MAGIC = b"\x93NUMPY"
+
+
+def as_indices(positions: range | list[int] | Indices) -> Indices:
+    if isinstance(positions, range):
+        return np.arange(positions.start, positions.stop, positions.step, dtype=np.int64)
+    return np.asarray(positions, np.int64)
+
+
+def payload_size(shape: Shape, *, is_float: bool) -> int:
+    # Caffe does not pack float_data, so each float has a tag byte of its own.
+    return math.prod(shape) * (5 if is_float else 1)
+
+
+def check_record_shape(shape: Shape, *, is_float: bool = False) -> None:
+    size = payload_size(shape, is_float=is_float)
+    if not size:
+        raise DataError(f"an image of {shape_text(shape)} has no pixels")
+    if size > MAX_RECORD_BYTES:
+        raise DataError(
+            f"an image of {shape_text(shape)} makes a record of {size_text(size)}, "
+            "above the limit of 1 GiB; resize or tile it"
+        )
+
+
+def as_numbers(values: ArrayLike, what: str) -> Array:
+    try:
+        array = np.asarray(values)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise DataError(f"{what} must be an array of numbers of one shape ({error})") from None
+    if array.dtype.kind not in "biuf":
+        raise DataError(f"{what} must hold real numbers, not {array.dtype.name}")
+    return array
+
+
+def as_chw(image: ArrayLike) -> Array:
+    array = as_numbers(image, "an image")
+    if array.ndim not in (2, 3):
+        raise DataError(
+            f"an image must be CHW or HW, but this is {shape_text(array.shape)}; "
+            "a vector goes in as values.reshape(-1, 1, 1)"
+        )
+    array = array[None] if array.ndim == 2 else array
+    check_record_shape(array.shape, is_float=array.dtype != np.uint8)
+    return array
+
+
+def as_nchw(images: ArrayLike) -> Array:
+    array = as_numbers(images, "the images")
+    if array.ndim not in (3, 4):
+        raise DataError(
+            f"images must be NCHW or NHW, but these are {shape_text(array.shape)}; "
+            "flattened images need a reshape, such as images.reshape(-1, 28, 28)"
+        )
+    if array.ndim == 3 and array.shape[2] in (3, 4) and min(array.shape[:2]) > 4:
+        warn(
+            f"{shape_text(array.shape)} looks like one HWC image, but is taken as {len(array)} "
+            "gray ones; if that is meant, pass images[:, None]"
+        )
+    array = array[:, None] if array.ndim == 3 else array
+    check_record_shape(array.shape[1:], is_float=array.dtype != np.uint8)
+    return array
+
+
+def channels_first(images: Array, layout: str | None) -> Array:
+    """One image or many, with the last three axes as CHW. An unstated layout must be evident."""
+    if layout is None:
+        is_chw, is_hwc = (images.shape[axis] in CHANNEL_COUNTS for axis in (-3, -1))
+        if is_chw == is_hwc:
+            raise DataError(
+                f"images of {shape_text(images.shape[-3:])} could be CHW or HWC; "
+                "say which with --layout chw or --layout hwc"
+            )
+        layout = "chw" if is_chw else "hwc"
+    return images if layout == "chw" else np.moveaxis(images, -1, -3)
+
+
+def warnings_about(images: Array) -> dict[str, str]:
+    """Check CHW or NCHW images. Warnings come by their kind, so that each can be given once."""
+    layout, values = layout_warning(images.shape[-3:]), value_warning(images)
+    return ({"layout": layout} if layout else {}) | ({values: values} if values else {})
+
+
+def layout_warning(shape: Shape) -> str | None:
+    """A warning if a shape that is taken as CHW looks like HWC."""
+    first, middle, last = shape
+    if first in CHANNEL_COUNTS or last not in CHANNEL_COUNTS or first < 3 or middle == 1:
+        return None
+    return (
+        f"an image of {shape_text(shape)} looks like HWC, but is taken as CHW with {first} "
+        "channels; if it is HWC, pass image.transpose(2, 0, 1)"
+    )
+
+
+def value_warning(values: Array) -> str | None:
+    """Raise if float32 would change a value by more than a float's rounding; else any warning."""
+    if values.dtype.kind != "f" and values.itemsize <= 2:
+        return None
+    with np.errstate(all="ignore"):
+        narrow = values.astype(np.float32, copy=False)
+        if values.dtype.kind != "f":
+            # Past the top of an integer type, the cast back saturates on some machines.
+            changed = (narrow.astype(values.dtype) != values) | (narrow > _top(values.dtype))
+            _refuse_changed(values, changed)
+            return None
+        finite = np.isfinite(narrow)
+        if not finite.all():
+            _refuse_changed(values, ~finite & np.isfinite(values))
+            return "some values are NaN or infinite, which will spoil a mean and a training run"
+        if values.itemsize > 4 and ((narrow == 0) & (values != 0)).any():
+            return "some values are too small for float32 and are stored as 0; scale them up"
+    return None
+
+
+def _top(dtype: np.dtype[Any]) -> np.float32:
+    """The largest float32 that the integer type can hold."""
+    return np.float32(np.nextafter(np.float32(np.iinfo(dtype).max), np.float32(0)))
+
+
+def _refuse_changed(values: Array, changed: Array) -> None:
+    if changed.any():
+        raise DataError(
+            f"float32, which Caffe stores, cannot hold the value {values[changed][0]}; "
+            "scale the data, or round it yourself with astype('float32')"
+        )
+
+
+def as_labels(labels: ArrayLike, count: int) -> Indices:
+    array = as_numbers(labels, "a label (an int32)")
+    if array.shape not in ((count,), (count, 1)):
+        raise DataError(
+            f"{count:,} images need {count:,} labels, one number each, but the labels are "
+            f"{shape_text(array.shape)}; for one-hot labels, pass labels.argmax(1)"
+        )
+    array = array.reshape(count)
+    with np.errstate(all="ignore"):
+        narrow = array.astype(np.int32)
+    wrong = np.flatnonzero(narrow != array)
+    if len(wrong):
+        position = f" (at position {wrong[0]})" if count > 1 else ""
+        raise DataError(_not_int32(f"{array[wrong[0]]}{position}"))
+    return narrow.astype(np.int64)
+
+
+def as_label(label: Any) -> int:
+    try:
+        number = operator.index(label)
+    except TypeError:
+        array = as_numbers(label, "a label (an int32)")
+        if array.size != 1:
+            raise DataError(_not_int32(f"of {array.size} numbers")) from None
+        return int(as_labels(array.reshape(1), 1)[0])
+    if not -(2**31) <= number < 2**31:
+        raise DataError(_not_int32(str(number)))
+    return number
+
+
+def _not_int32(label: str) -> str:
+    return (
+        f"the label {label} is not an int32, which is all that a Datum holds; "
+        "write other labels to a second database, as float data"
+    )
+
+
+def read_npy_header(stream: Any) -> tuple[Shape, bool, np.dtype[Any]]:
+    """The shape, whether the order is Fortran's, and the type. `stream` is left at the data."""
+    try:
+        major, _ = np.lib.format.read_magic(stream)
+        read = getattr(np.lib.format, f"read_array_header_{min(major, 2)}_0")
+        shape, is_fortran, dtype = read(stream)
+    except Exception as error:  # NumPy's parser raises half a dozen kinds.
+        raise DataError(f"this is not a sound .npy array ({error}); save it again") from None
+    if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**56 or len(shape) > 32:
+        raise DataError("the array's header is damaged; save it again")
+    return shape, is_fortran, dtype
+
+
+def check_plain_numbers(dtype: np.dtype[Any]) -> None:
+    if dtype.kind not in "biuf":
+        raise DataError(f"the array holds {dtype.name}, not plain numbers; save it as numbers")
+
+
+def view_npy(buffer: mmap.mmap) -> Array:
+    shape, is_fortran, dtype = read_npy_header(buffer)
+    check_plain_numbers(dtype)
+    try:
+        return np.ndarray(shape, dtype, buffer, buffer.tell(), order="F" if is_fortran else "C")
+    except (TypeError, ValueError, OverflowError):
+        raise DataError(
+            f"the file is cut short: its header promises {shape_text(shape)} of {dtype.name}, "
+            f"but it has {len(buffer):,} bytes; save or copy it again"
+        ) from None
+
+
+def map_npy(path: Path) -> Array:
+    buffer = map_file(path)
+    with located(path):
+        return view_npy(buffer)

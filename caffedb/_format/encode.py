@@ -1,0 +1,79 @@
+"""The bytes of a plain Datum, written without the compiled message.
+
+This is the fast path of every build. Property tests hold it equal to the compiled message.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import repeat
+
+import numpy as np
+
+from caffedb._format.arrays import MAX_RECORD_BYTES, Array, Shape, payload_size
+from caffedb._util.wording import size_text
+from caffedb.errors import DataError
+
+FLOAT_TAG = 0x35
+TAGGED_FLOAT = np.dtype([("tag", "u1"), ("value", "<f4")])
+NOT_ENCODED = b"\x38\x00"
+"""`encoded: false`, with which convert_imageset ends its raw records."""
+
+
+@dataclass(frozen=True)
+class RecordKind:
+    """The shape and type of a raw record, which fix all its bytes but the pixels and the label."""
+
+    shape: Shape
+    is_float: bool
+
+    @cached_property
+    def head(self) -> bytes:
+        """What comes before the pixels, or before the label that the floats follow."""
+        dimensions = b"\x08%b\x10%b\x18%b" % tuple(map(_varint, self.shape))
+        return dimensions if self.is_float else dimensions + b"\x22" + _varint(self.payload_size)
+
+    @cached_property
+    def payload_size(self) -> int:
+        return payload_size(self.shape, is_float=self.is_float)
+
+
+def encode_block(images: Array, labels: Iterable[int]) -> list[bytes]:
+    """Serialised Datums for NCHW images whose values and labels have been checked."""
+    kind = RecordKind(images.shape[1:], is_float=images.dtype != np.uint8)
+    stored: Array
+    if kind.is_float:
+        # Filling every byte with the tag is quicker than filling every fifth.
+        stored = np.full(images.size * 5, FLOAT_TAG, np.uint8).view(TAGGED_FLOAT)
+        stored = stored.reshape(images.shape)
+        stored["value"] = images
+    else:
+        stored = np.ascontiguousarray(images)
+    payloads = np.frombuffer(stored.data, f"V{math.prod(kind.shape) * stored.itemsize}").tolist()
+    heads, fields = repeat(kind.head), map(_label_field, labels)
+    in_order = (heads, fields, payloads) if kind.is_float else (heads, payloads, fields)
+    return list(map(b"".join, zip(*in_order, strict=False)))
+
+
+def encoded_value(image_file: bytes, label: int) -> bytes:
+    if len(image_file) > MAX_RECORD_BYTES:
+        raise DataError(
+            f"an image file of {size_text(len(image_file))} is above the limit of 1 GiB"
+        )
+    return b"\x22%b%b%b\x38\x01" % (_varint(len(image_file)), image_file, _label_field(label))
+
+
+@lru_cache(maxsize=1 << 15)
+def _label_field(label: int) -> bytes:
+    return b"\x28" + _varint(label)
+
+
+def _varint(number: int) -> bytes:
+    number &= (1 << 64) - 1  # A negative int32 is sent as its 64-bit two's complement.
+    groups = bytearray()
+    while number > 0x7F:
+        groups.append(number & 0x7F | 0x80)
+        number >>= 7
+    groups.append(number)
+    return bytes(groups)

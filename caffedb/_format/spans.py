@@ -1,0 +1,100 @@
+"""Where many values lie in mapped files, and copying a piece of each in few calls."""
+
+import mmap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from operator import getitem
+from typing import Any
+
+import numpy as np
+
+from caffedb._format.arrays import Array, Indices
+
+Buffer = bytes | mmap.mmap
+
+LARGE_BYTES = 16 << 10
+"""From this size on, a call for each record costs little beside copying it."""
+_FEWEST_FOR_A_CALL = 32
+
+
+@dataclass(frozen=True)
+class Spans:
+    buffers: Sequence[Buffer]
+    starts: Indices
+    sizes: Indices
+    owners: Indices | None = None
+    """Which buffer holds each value. None if there is only one."""
+
+    @classmethod
+    def of(cls, values: list[bytes]) -> "Spans":
+        sizes = np.fromiter(map(len, values), np.int64, len(values))
+        return cls([b"".join(values)], np.cumsum(sizes) - sizes, sizes)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, rows: slice | Indices) -> "Spans":
+        owners = None if self.owners is None else self.owners[rows]
+        return Spans(self.buffers, self.starts[rows], self.sizes[rows], owners)
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._slices(self.starts, self.starts + self.sizes)
+
+    def view(self, row: int) -> Array:
+        """One value's bytes, where they lie."""
+        buffer = self.buffers[0 if self.owners is None else self.owners.item(row)]
+        return np.frombuffer(buffer, np.uint8, self.sizes.item(row), self.starts.item(row))
+
+    def take(self, offsets: Indices, dtype: str) -> Array:
+        """A new array of the `dtype` at each offset, in the buffer of the value in that row."""
+        if self.owners is None:
+            taken: Array = at_every_byte(self.buffers[0], dtype)[offsets]
+        elif len(self) < _FEWEST_FOR_A_CALL * len(self.buffers):
+            pieces = self._slices(offsets, offsets + np.dtype(dtype).itemsize)
+            taken = np.frombuffer(bytearray().join(pieces), dtype)
+        else:
+            taken = np.empty(len(self), dtype)
+            for owner, rows in self._by_owner:
+                taken[rows] = at_every_byte(self.buffers[owner], dtype)[offsets[rows]]
+        return taken
+
+    def copy(self, size: int) -> Array:
+        """A new array of the values, which all have this size."""
+        if size < LARGE_BYTES:
+            return self.take(self.starts, f"V{size}")
+        copied = np.empty((len(self), size), np.uint8)
+        for row in range(len(self)):
+            copied[row] = self.view(row)
+        return copied
+
+    @cached_property
+    def _by_owner(self) -> list[tuple[int, Indices]]:
+        assert self.owners is not None
+        return group_rows(self.owners)
+
+    def _slices(self, starts: Indices, ends: Indices) -> Iterator[bytes]:
+        slices = map(slice, starts.tolist(), ends.tolist())
+        if self.owners is None:
+            return map(self.buffers[0].__getitem__, slices)
+        buffers: Iterator[Any] = map(self.buffers.__getitem__, self.owners.tolist())
+        return map(getitem, buffers, slices)
+
+
+def group_rows(owners: Indices) -> list[tuple[int, Indices]]:
+    """Each number that occurs, and the rows that hold it."""
+    counts = np.bincount(owners)
+    # NumPy sorts narrow integers in linear time.
+    rows = np.argsort(owners.astype(np.min_scalar_type(len(counts))), kind="stable")
+    found = np.flatnonzero(counts)
+    ends = np.cumsum(counts[found]).tolist()
+    return [
+        (owner, rows[start:end])
+        for owner, start, end in zip(found.tolist(), [0, *ends], ends, strict=False)
+    ]
+
+
+def at_every_byte(buffer: Buffer, dtype: str) -> Array:
+    """A view whose item `i` is the `dtype` that starts at byte `i`."""
+    count = len(buffer) - np.dtype(dtype).itemsize + 1
+    return np.ndarray(count, dtype, buffer, strides=(1,))

@@ -1,0 +1,1 @@
+"""One LMDB file. liblmdb writes it, and NumPy reads it."""

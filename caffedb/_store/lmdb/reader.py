@@ -1,0 +1,147 @@
+"""The records of one data.mdb, by position."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from lmdb import verify
+
+from caffedb._format.arrays import Indices
+from caffedb._format.spans import Spans
+from caffedb._store.lmdb.pages import Tree, damaged
+from caffedb._util.files import map_file, reading
+from caffedb._util.wording import located
+from caffedb.datum import parse_datum
+from caffedb.errors import DataError
+
+_BOOKKEEPING_NAMES = (b"keys", b"len", b"length", b"num-samples", b"num_samples", b"size")
+_LEAVES_AT_FIRST, _LEAVES_AT_MOST = 16, 4096
+
+
+class LmdbFile:
+    """A read-only view of an LMDB file. It holds no lock and is safe across threads and fork.
+
+    The index (20 bytes a record) grows as far as positions are asked for, so reading from the
+    start of a huge file begins at once.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.buffer = buffer = map_file(path)
+        with located(path):
+            self._tree = tree = Tree.read(buffer)
+            self._opened_at = tree.transaction_ids()
+            whole_size = (tree.last_page + 1) * tree.page_size
+            is_short = len(buffer) < whole_size
+            # A sound file is short too when its last pages are free, so only a walk can tell.
+            if is_short and (len(buffer) % tree.page_size or structure_faults(path)):
+                raise damaged(f"{len(buffer):,} of {whole_size:,} bytes are there")
+            self._bookkeeping = dict(self._find_bookkeeping())
+        self.count = tree.entries - len(self._bookkeeping)
+        self.bytes_in_use = whole_size
+        self._nodes = np.empty(self.count, np.int64)
+        self._starts = np.empty(self.count, np.int64)
+        self._sizes = np.empty(self.count, np.uint32)
+        self._indexed = (0, 0)  # Leaves, and the records on them.
+        if is_short:
+            self.index_to(self.count)  # That walk does not follow a long value to its end.
+
+    @property
+    def bookkeeping_keys(self) -> list[bytes]:
+        """Keys that other tools add beside the records. They have no position."""
+        return list(self._bookkeeping.values())
+
+    @property
+    def is_lmdb_1(self) -> bool:
+        return self._tree.is_lmdb_1
+
+    def spans(self, positions: Indices) -> Spans:
+        self.index_to(int(positions.max(initial=-1)) + 1)
+        sizes = self._sizes[positions].astype(np.int64)
+        return Spans([self.buffer], self._starts[positions], sizes)
+
+    def keys(self, positions: Indices) -> list[bytes]:
+        self.index_to(int(positions.max(initial=-1)) + 1)
+        keys = self._tree.keys(self._nodes[positions])
+        self.check_unchanged()
+        return keys
+
+    def key(self, position: int) -> bytes:
+        self.index_to(position + 1)
+        return self._tree.key(self._nodes.item(position))
+
+    def value(self, position: int) -> bytes:
+        self.index_to(position + 1)
+        start = self._starts.item(position)
+        value = self.buffer[start : start + self._sizes.item(position)]
+        self.check_unchanged()
+        return value
+
+    def rank(self, key: bytes) -> int:
+        """The position of the first key that is not below `key`."""
+        position = bisect_left(range(self.count), key, key=self.key)
+        self.check_unchanged()
+        return position
+
+    def check_unchanged(self) -> None:
+        """Call after copying from the file: LMDB reuses pages only after a later commit."""
+        if self._tree.transaction_ids() != self._opened_at:
+            raise DataError(
+                f"{self.path}: something wrote to the database while it was being read; "
+                "open it again once the writer has finished"
+            )
+
+    def index_to(self, count: int) -> None:
+        # No lock, which a fork could inherit held: racing threads write the same numbers.
+        walked, known = self._indexed
+        while known < count:
+            step = min(max(walked, _LEAVES_AT_FIRST), _LEAVES_AT_MOST)
+            self.check_unchanged()
+            with located(self.path):
+                known += self._index(self._leaves[walked : walked + step], known)
+                walked += step
+                if (walked >= len(self._leaves)) != (known >= self.count) and not self._bookkeeping:
+                    raise self._miscounted()
+            self._indexed = (walked, known)
+
+    def _index(self, leaves: Indices, first: int) -> int:
+        nodes, spans = self._tree.records(leaves)
+        starts, sizes = spans.starts, spans.sizes
+        if self._bookkeeping:
+            kept = ~np.isin(nodes, list(self._bookkeeping))
+            nodes, starts, sizes = nodes[kept], starts[kept], sizes[kept]
+        if not len(leaves) or first + len(nodes) > self.count:
+            raise self._miscounted()
+        rows = slice(first, first + len(nodes))
+        self._nodes[rows], self._starts[rows], self._sizes[rows] = nodes, starts, sizes
+        return len(nodes)
+
+    def _miscounted(self) -> DataError:
+        return damaged(f"its pages do not hold the {self._tree.entries:,} records that it counts")
+
+    @cached_property
+    def _leaves(self) -> Indices:
+        return self._tree.leaves()
+
+    def _find_bookkeeping(self) -> Iterator[tuple[int, bytes]]:
+        dunder = islice(self._tree.between(b"__", b"__\xff"), 64)
+        found = [record for record in dunder if record[1].endswith(b"__")]
+        for name in _BOOKKEEPING_NAMES:
+            found += self._tree.between(name, name)
+        for node, key, value in found:
+            try:
+                parse_datum(value)
+            except DataError:
+                yield node, key
+
+
+def structure_faults(path: Path) -> list[str]:
+    """What is wrong with the pages of an LMDB file. Safe on any file."""
+    try:
+        with reading(path):
+            return list(verify.verify(str(path), subdir=False))
+    except verify.VerifyError as error:
+        return [str(error)]

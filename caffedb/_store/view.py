@@ -1,0 +1,283 @@
+"""Finding records: any positions over any shards, numbered from 0. Nothing here decodes."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from caffedb._format.arrays import Indices
+from caffedb._format.encode import RecordKind
+from caffedb._format.gather import Matched, match
+from caffedb._format.spans import Spans, group_rows
+from caffedb._store.joining import (
+    Colours,
+    joined_class_names,
+    joined_colours,
+    recorded_channel_order,
+)
+from caffedb._store.shard import Shard, open_shards
+from caffedb._util.digest import digest_of
+from caffedb._util.wording import some_of, warn
+from caffedb.errors import DataError, UsageError
+from caffedb.proto.datum_pb2 import Datum
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    paths: tuple[Path, ...]
+    """Absolute, for opening the view again in another process."""
+    shards: tuple[Shard, ...]
+    """For the store alone."""
+    selection: range | Indices
+    """The record at each position, counted through all shards."""
+    class_names: tuple[str, ...] | None
+    colours: Colours | None
+    channel_order: str | None
+    """The order in which channels are served, if it is known or was asked for."""
+    flips_channels: bool = False
+    decode: str = "native"
+
+    @classmethod
+    def open(cls, paths: Sequence[Path]) -> "View":
+        shards = tuple(shard for path in paths for shard in open_shards(path))
+        return cls(
+            paths=tuple(path.absolute() for path in paths),
+            shards=shards,
+            selection=range(sum(shard.file.count for shard in shards)),
+            class_names=joined_class_names(shards),
+            colours=joined_colours(shards),
+            channel_order=recorded_channel_order(shards),
+        )
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """These names are a format: people keep pickles."""
+        served = {"channel_order": self.channel_order, "flips_channels": self.flips_channels}
+        settings = {"rows": self.selection, "decode": self.decode, **served}
+        return reopen, (self.paths, self.version, settings)
+
+    def __len__(self) -> int:
+        return len(self.selection)
+
+    # Other views of the same files.
+
+    def subset(self, positions: slice | Indices) -> "View":
+        if isinstance(positions, slice):
+            return replace(self, selection=self.selection[positions])
+        return replace(self, selection=self._selected(positions))
+
+    def in_channel_order(self, order: str) -> "View":
+        flips = self.colours is not None and self.colours.rely_on() != order
+        return replace(self, channel_order=order, flips_channels=flips)
+
+    # The view as a whole.
+
+    @property
+    def name(self) -> str:
+        if len(self.paths) == 1 < len(self.shards):
+            return str(self.shards[0].path.parent)
+        return some_of([shard.path for shard in self.shards], 3)
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that no output may replace."""
+        return [file for shard in self.shards for file in shard.files]
+
+    @property
+    def size_on_disk(self) -> int:
+        return sum(shard.version[0] for shard in self.shards)
+
+    @cached_property
+    def version(self) -> str:
+        """Changes when any of the files is written to or replaced."""
+        return digest_of([(s.version, s.sidecar and s.sidecar.checksums) for s in self.shards])
+
+    @cached_property
+    def content_digest(self) -> str:
+        """Tells what is served from other data, wherever the files have been copied or moved."""
+        contents = [shard.content_digest for shard in self.shards]
+        return digest_of((contents, self.selection_digest, self.decode, self.flips_channels))
+
+    @property
+    def selection_digest(self) -> range | str:
+        if isinstance(self.selection, range):
+            return self.selection
+        return digest_of(self.selection.astype("<i8").tobytes())
+
+    @cached_property
+    def kinds(self) -> set[RecordKind | None]:
+        """How the shards store their records. None stands for encoded ones."""
+        return {shard.kind for shard in self.shards if shard.file.count}
+
+    @property
+    def is_encoded(self) -> bool:
+        return None in self.kinds
+
+    @property
+    def keys_ascend(self) -> bool:
+        """They do through our shards. Databases that are read side by side may repeat keys."""
+        if isinstance(self.selection, range):
+            in_order = self.selection.step > 0
+        else:
+            in_order = bool((np.diff(self.selection) > 0).all())
+        files = [shard.file for shard in self.shards if shard.file.count]
+        return in_order and all(a.key(a.count - 1) < b.key(0) for a, b in pairwise(files))
+
+    def give_warnings(self) -> None:
+        for shard in self.shards:
+            if shard.sidecar_fault:
+                warn(f"{shard.sidecar_fault}; going on without that file")
+            if shard.bookkeeping_warning:
+                warn(shard.bookkeeping_warning)
+
+    def true_order(self, stated: str | None) -> str | None:
+        """The order in which colours are served, given what the user says of it, if anything."""
+        if stated and self.channel_order not in (None, stated):
+            raise UsageError(f"{self.name} records that it is {self.channel_order}, not {stated}")
+        return stated or self.channel_order or (self.colours.rely_on() if self.colours else None)
+
+    def records_in(self, size: int) -> int:
+        """About how many records take `size` bytes once they are read."""
+        return max(1, size // self._record_bytes)
+
+    def chunks(self, size: int, start: int = 0) -> Iterator[Indices]:
+        """All positions from `start` on, about `size` bytes of records at a time."""
+        step = self.records_in(size)
+        for first in range(start, len(self), step):
+            yield np.arange(first, min(first + step, len(self)), dtype=np.int64)
+
+    def index_all(self) -> None:
+        """Build the whole index now, so that forked processes share it."""
+        for shard in self.shards:
+            shard.file.index_to(shard.file.count)
+
+    # One record.
+
+    def key(self, position: int) -> bytes:
+        shard, within = self.locate(position)
+        return shard.file.key(within)
+
+    def datum(self, position: int) -> Datum:
+        shard, within = self.locate(position)
+        return shard.datum(within)
+
+    def place(self, position: int) -> str:
+        shard, within = self.locate(position)
+        return shard.place(within)
+
+    def find(self, key: bytes) -> int | None:
+        """The first position of the record under `key`, in the first shard that has it."""
+        for shard, first in zip(self.shards, self._firsts, strict=True):
+            rank = shard.file.rank(key)
+            if rank < shard.file.count and shard.file.key(rank) == key:
+                position = self._first_among(first + rank, first + rank + 1)
+                if position < len(self):
+                    return position
+        return None
+
+    def seek(self, key: bytes) -> int:
+        """The position of `key`, or else the first whose key is above it, or else the end."""
+        if (exact := self.find(key)) is not None:
+            return exact
+        # Keys ascend within each shard, whatever they do through the view.
+        return min(
+            self._first_among(first + shard.file.rank(key), first + shard.file.count)
+            for shard, first in zip(self.shards, self._firsts, strict=True)
+        )
+
+    # Many records.
+
+    def keys(self, positions: Indices) -> list[bytes]:
+        groups = self.by_shard(positions)
+        keys = [
+            key for number, _, within in groups for key in self.shards[number].file.keys(within)
+        ]
+        if len(groups) <= 1:
+            return keys
+        asked = np.concatenate([np.asarray(rows) for _, rows, _ in groups])
+        return [keys[row] for row in np.argsort(asked).tolist()]
+
+    def values(self, positions: Indices) -> list[bytes]:
+        spans = self.spans(positions)
+        values = list(spans)
+        self.check_unchanged(spans)
+        return values
+
+    def spans(self, positions: Indices) -> Spans:
+        """Where the values lie. After copying from there, call `check_unchanged`."""
+        if len(self.shards) == 1:
+            return self.shards[0].file.spans(self._selected(positions))
+        starts, sizes, owners = np.empty((3, len(positions)), np.int64)
+        for number, rows, within in self.by_shard(positions):
+            own = self.shards[number].file.spans(within)
+            starts[rows], sizes[rows], owners[rows] = own.starts, own.sizes, number
+        return Spans([shard.file.buffer for shard in self.shards], starts, sizes, owners)
+
+    def match(self, positions: Indices) -> Matched | None:
+        """The records held against the kind of the first one's shard, if most are of that kind."""
+        kind = self.locate(positions.item(0))[0].kind
+        return None if kind is None else match(kind, self.spans(positions))
+
+    def check_unchanged(self, spans: Spans) -> None:
+        for number in [0] if spans.owners is None else set(spans.owners.tolist()):
+            self.shards[number].file.check_unchanged()
+
+    # For the store alone.
+
+    def locate(self, position: int) -> tuple[Shard, int]:
+        record = int(self.selection[position])
+        number = bisect_right(self._firsts, record) - 1
+        return self.shards[number], record - self._firsts[number]
+
+    def by_shard(self, positions: Indices) -> list[tuple[int, Indices | slice, Indices]]:
+        """Each shard's number, which of `positions` it holds, and where it has them."""
+        records = self._selected(positions)
+        if len(self.shards) == 1:
+            return [(0, slice(None), records)]
+        firsts = np.array(self._firsts)
+        owners = np.searchsorted(firsts, records, side="right") - 1
+        within = records - firsts[owners]
+        return [(number, rows, within[rows]) for number, rows in group_rows(owners)]
+
+    def _selected(self, positions: Indices) -> Indices:
+        selection = self.selection
+        if not isinstance(selection, range):
+            return selection[positions]
+        if (selection.start, selection.step) == (0, 1):
+            return positions
+        return positions * selection.step + selection.start
+
+    def _first_among(self, low: int, high: int) -> int:
+        """The first position whose record is in `range(low, high)`, or else the end."""
+        selection = self.selection
+        if not isinstance(selection, range):
+            among = np.flatnonzero((selection >= low) & (selection < high))
+            return int(among[0]) if len(among) else len(self)
+        if selection.step > 0:
+            position = bisect_left(selection, low)
+        else:
+            position = bisect_left(selection, True, key=lambda record: record < high)
+        is_among = position < len(self) and low <= selection[position] < high
+        return position if is_among else len(self)
+
+    @cached_property
+    def _firsts(self) -> list[int]:
+        return list(accumulate((shard.file.count for shard in self.shards[:-1]), initial=0))
+
+    @cached_property
+    def _record_bytes(self) -> int:
+        return max((shard.record_bytes for shard in self.shards if shard.file.count), default=1)
+
+
+def reopen(paths: tuple[Path, ...], version: str, settings: dict[str, Any]) -> View:
+    view = View.open(paths)
+    if view.version != version:
+        raise DataError(
+            f"{view.name}: the database has been replaced or changed since this Reader was "
+            "pickled; open it again"
+        )
+    return replace(view, selection=settings.pop("rows"), **settings)

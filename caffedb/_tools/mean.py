@@ -1,0 +1,67 @@
+"""The mean image of a database, and the mean and spread of its channels."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from caffedb._format.arrays import Array
+from caffedb._format.sums import Sums
+from caffedb._loading.mean import sum_view
+from caffedb._util.options import Progress
+from caffedb._util.staging import check_file_target, check_spares_inputs
+from caffedb.blob import save_mean
+from caffedb.reader import Database, view_of
+
+
+class ChannelStats(NamedTuple):
+    mean: Array
+    std: Array
+    """The population standard deviation over all pixels."""
+
+
+def compute_mean(
+    database: Database, *, ray: str | None = None, progress: Progress | None = None
+) -> Array:
+    """The mean image, CHW float32, in the channel order in which the records are read.
+
+    The sum of uint8 records is exact at any count; float records are summed in float64.
+    With `ray`, the address of a cluster, tasks there sum ranges of the records.
+    """
+    return sum_view(view_of(database), image=True, ray=ray, progress=progress).mean()
+
+
+def channel_stats(
+    database: Database, *, ray: str | None = None, progress: Progress | None = None
+) -> ChannelStats:
+    """Each channel's mean and standard deviation, in float64. Sizes may vary."""
+    return stats_of(
+        sum_view(view_of(database), image=False, moments=True, ray=ray, progress=progress)
+    )
+
+
+def summarise(
+    database: Database,
+    mean_out: Path | None,
+    *,
+    overwrite: bool,
+    moments: bool,
+    ray: str | None = None,
+    progress: Progress | None,
+) -> Sums:
+    """One pass for the moments, if they are wanted, and for the mean file, if one is named."""
+    view = view_of(database)
+    if mean_out is not None:
+        check_spares_inputs(mean_out, view.files)
+        check_file_target(mean_out, overwrite=overwrite)
+    sums = sum_view(
+        view, image=bool(mean_out) or not moments, moments=moments, ray=ray, progress=progress
+    )
+    if mean_out is not None:
+        save_mean(mean_out, sums.mean(), overwrite=overwrite)
+    return sums
+
+
+def stats_of(sums: Sums) -> ChannelStats:
+    assert sums.moments is not None
+    return ChannelStats(sums.moments.mean, np.sqrt(sums.moments.squares / sums.moments.count))

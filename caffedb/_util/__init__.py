@@ -1,0 +1,1 @@
+"""Files, threads, options and wording: what knows nothing of Caffe."""

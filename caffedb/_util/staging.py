@@ -1,0 +1,247 @@
+"""Making a file or directory appear whole or not at all."""
+
+import ctypes
+import errno
+import os
+import shutil
+import sys
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import takewhile
+from pathlib import Path
+
+from caffedb._util.files import writing
+from caffedb._util.wording import warn
+from caffedb.errors import ExistsError, UsageError
+
+if sys.platform == "win32":
+    import msvcrt
+else:
+    import fcntl
+
+STAGING_SUFFIX = ".caffedb-staging"
+
+
+def real_path(path: Path) -> Path:
+    # Path.resolve raises on a loop of links before Python 3.13.
+    return Path(os.path.realpath(path))
+
+
+def staging_directory(target: Path) -> Path:
+    target = real_path(target)
+    name = os.fsencode(target.name)
+    short = target.name if len(name) < 200 else f"{zlib.crc32(name):08x}"
+    return target.parent / f".{short}{STAGING_SUFFIX}"
+
+
+class Stage:
+    """A locked directory beside `target`, in which `new` is made and then published.
+
+    It may hold what an earlier job left there: `clear` it, or go on from that.
+    """
+
+    def __init__(self, target: Path) -> None:
+        self.target = target
+        self.directory = staging_directory(target)
+        self.new = self.directory / "new"
+        self._old = self.directory / "old"
+        self.place = real_path(target)
+        with writing(target):
+            self._made = list(takewhile(lambda folder: not folder.exists(), self.place.parents))
+            try:
+                self._lock = self._acquire()
+            except OSError:
+                self._remove_if_empty()
+                raise
+            if self._old.exists() and not self.place.exists():
+                # An earlier job died between the two renames of `_replace_directory`.
+                self._old.rename(self.place)
+
+    def _acquire(self) -> int:
+        path = self.directory / "lock"
+        while True:
+            self.directory.mkdir(parents=True, exist_ok=True)
+            lock = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+            if not _try_lock(lock, self.target):
+                os.close(lock)
+                raise ExistsError(
+                    f"{self.target}: another job is writing it; wait for that job, or stop it"
+                )
+            # The last holder may have removed the file between our opening and locking it.
+            with suppress(FileNotFoundError):
+                if os.path.samestat(os.fstat(lock), path.stat()):
+                    return lock
+            os.close(lock)
+
+    def clear(self) -> None:
+        with writing(self.target):
+            # Files go first: they describe the directories, and must not outlive them.
+            for entry in sorted(self.directory.iterdir(), key=Path.is_dir):
+                if entry.name != "lock":
+                    remove(entry)
+
+    def publish(self) -> None:
+        """Put `new`, whose files are flushed, in the place of whatever is at the target."""
+        with writing(self.target):
+            flush(self.new)
+            if self.new.is_dir() and self.place.exists():
+                self._replace_directory()
+            else:
+                self.new.replace(self.place)
+            flush(self.place.parent)
+            for folder in self._made:
+                flush(folder.parent)
+
+    def _replace_directory(self) -> None:
+        if _exchange(self.new, self.place):
+            return
+        try:
+            self.place.rename(self._old)
+            self.new.rename(self.place)
+        finally:
+            if not self.place.exists():
+                self._old.rename(self.place)
+
+    def release(self, *, keep: bool = False) -> None:
+        """Give up the lock and, unless `keep`, leave no trace but what was published."""
+        holds_the_only_copy = self._old.exists() and not self.place.exists()
+        if keep or holds_the_only_copy:
+            os.close(self._lock)
+            return
+        with suppress(OSError):
+            self.clear()
+        with suppress(OSError):  # Windows cannot remove an open file.
+            (self.directory / "lock").unlink()
+        os.close(self._lock)
+        if sys.platform == "win32":
+            with suppress(OSError):
+                (self.directory / "lock").unlink()
+        self._remove_if_empty()
+
+    def _remove_if_empty(self) -> None:
+        for folder in (self.directory, *self._made):
+            with suppress(OSError):
+                folder.rmdir()
+
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """Yield a path to create. It takes the place of `target` if the block does not raise."""
+    stage = Stage(target)
+    try:
+        stage.clear()
+        with writing(target):
+            yield stage.new
+            for path in stage.new.rglob("*") if stage.new.is_dir() else ():
+                flush(path)
+        stage.publish()
+    finally:
+        stage.release()
+
+
+def check_file_target(target: Path, *, overwrite: bool) -> None:
+    with writing(target):
+        if target.exists() and not target.is_file():
+            raise ExistsError(f"{target} is a folder or a device; give the name of a file")
+        if target.exists() and target.suffix == ".mdb":
+            raise ExistsError(f"{target} is a database's file; choose another name")
+        if target.exists() and not overwrite:
+            raise ExistsError(already_exists(target))
+
+
+def check_folder_target(target: Path) -> None:
+    with writing(target):
+        if target.exists() and not (target.is_dir() and not any(target.iterdir())):
+            raise ExistsError(
+                f"{target} already exists and is never replaced; name a new or empty folder"
+            )
+        check_movable(target)
+
+
+def check_movable(target: Path) -> None:
+    place = real_path(target)
+    if os.path.ismount(place) or place == Path.cwd():
+        raise ExistsError(
+            f"{target} is a mount point or the current folder, which finished work cannot be "
+            "moved onto; name a folder inside it"
+        )
+
+
+def already_exists(target: Path) -> str:
+    return f"{target} already exists; replace it with --overwrite (overwrite=True)"
+
+
+def check_spares_inputs(target: Path, inputs: Iterable[Path]) -> None:
+    place = real_path(target)
+    for path in inputs:
+        if real_path(path).is_relative_to(place):
+            raise ExistsError(f"{target} would overwrite the input {path}; choose another output")
+
+
+def check_apart(targets: list[Path]) -> None:
+    places = [real_path(target) for target in targets]
+    for i, inner in enumerate(places):
+        for j, outer in enumerate(places):
+            if i != j and inner.is_relative_to(outer):
+                raise UsageError(
+                    f"the outputs {targets[j]} and {targets[i]} overlap; give each its own place"
+                )
+
+
+def flush(path: Path) -> None:
+    """Make a file's bytes, or a directory's entries, survive a power cut."""
+    is_directory = path.is_dir()
+    if is_directory and sys.platform == "win32":
+        return
+    descriptor = os.open(path, os.O_RDONLY if is_directory else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        # Some network file systems cannot flush a directory.
+        if not (is_directory and error.errno in (errno.EINVAL, errno.ENOTSUP)):
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def replace_durably(path: Path, text: str, *, draft: Path) -> None:
+    """Inside a staging directory: `path` holds the old text or the new, even after a power cut."""
+    draft.write_text(text, "ascii")
+    flush(draft)
+    draft.replace(path)
+    flush(path.parent)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _try_lock(descriptor: int, target: Path) -> bool:
+    try:
+        if sys.platform == "win32":
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    except OSError:
+        warn(f"{target}: this file system has no locks, so make sure that no other job writes it")
+    return True
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two directories in one step; False where the system or the file system cannot."""
+    if sys.platform == "win32":
+        return False
+    libc = ctypes.CDLL(None)
+    one, other = os.fsencode(first), os.fsencode(second)
+    swap, current_directory = 2, -100  # RENAME_EXCHANGE or RENAME_SWAP, and AT_FDCWD
+    if hasattr(libc, "renameat2"):
+        return not libc.renameat2(current_directory, one, current_directory, other, swap)
+    if hasattr(libc, "renamex_np"):
+        return not libc.renamex_np(one, other, swap)
+    return False

@@ -1,0 +1,134 @@
+"""Writing one plain database, the whole of a job or a shard of it, with its labels."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from functools import partial
+
+from caffedb._format.arrays import Array
+from caffedb._format.gather import match
+from caffedb._format.spans import Spans
+from caffedb._format.sums import Sums
+from caffedb._store.keys import named_key, numbered_keys
+from caffedb._store.sidecar import Sidecar
+from caffedb._store.sink import Sink
+from caffedb._util.files import writing
+from caffedb._util.parallel import ordered_map
+from caffedb._util.wording import located
+from caffedb.builder._job import Job, ShardTask, Summary
+from caffedb.builder._resume import Journal, write_journal
+from caffedb.datum import datum_to_array, kind_of, parse_datum
+from caffedb.errors import Error
+from caffedb.sources._base import Block
+
+CHECKPOINT_SECONDS = 2.0
+WORTH_RESUMING = 1000
+"""A build that fails before its first checkpoint and with fewer records leaves nothing."""
+
+Listener = Callable[[int, dict[str, str]], None]
+"""Told how many more positions are done, and of new warnings."""
+
+
+def write_shard(
+    job: Job, task: ShardTask, listen: Listener, *, checkpoints: bool = True
+) -> Journal:
+    """Fill and flush the directories. Writing the journal that says so is left to the caller."""
+    summary, checkpoints = task.summary, checkpoints and job.can_resume
+    remaining, size = job.spans[task.number][summary.done :], job.source.info.block_size
+    spans = (remaining[first : first + size] for first in range(0, len(remaining), size))
+    with ExitStack() as stack:
+        sinks = []
+        for number, target in enumerate(job.databases):
+            held = task.checksums[number] if task.checksums else None
+            sinks.append(Sink(task.directories[number], target, job.backend, held))
+            stack.callback(sinks[-1].close)
+
+        def checkpoint() -> None:
+            checksums = [sink.make_durable() for sink in sinks]
+            with writing(job.path):
+                write_journal(task.journal, Journal(job.settings, summary, checksums, False))
+
+        blocks = ordered_map(partial(_make_block, job), spans, job.threads)
+        stack.enter_context(closing(blocks))
+        due, is_consistent = time.monotonic() + CHECKPOINT_SECONDS, True
+        try:
+            for block, own in blocks:
+                is_consistent = False  # Ctrl-C can arrive between the summary and the sinks.
+                warnings = summary.merge(own, job)
+                for sink, values in zip(sinks, (block.values, block.label_values), strict=False):
+                    sink.add(block.keys or [], values or [])
+                if checkpoints and time.monotonic() >= due:
+                    checkpoint()
+                    due = time.monotonic() + CHECKPOINT_SECONDS
+                is_consistent = True
+                listen(own.done, warnings)
+        except BaseException:
+            is_worth_it = summary.done >= WORTH_RESUMING or task.journal.exists()
+            if checkpoints and is_consistent and is_worth_it:
+                with suppress(Error):  # The last checkpoint still stands.
+                    checkpoint()
+            raise
+        sidecars = _sidecars(job, task)
+        checksums = [sink.finish(sidecar) for sink, sidecar in zip(sinks, sidecars, strict=False)]
+    return Journal(job.settings, summary, checksums, True)
+
+
+def _make_block(job: Job, numbers: range) -> tuple[Block, Summary]:
+    """The records at these places in the job's order, with their keys. Safe on any thread."""
+    source, positions = job.source, job.positions(numbers)
+    version = source.files_version(positions)  # First, so that a change while reading shows later.
+    block = source.records(positions)
+
+    kept: range | list[int] = numbers
+    if block.skipped:  # As in Caffe, a skipped record leaves a gap in the numbers.
+        kept = [n for n, at in zip(numbers, positions, strict=True) if at not in block.skipped]
+    if block.keys is None or job.shuffle:
+        keys = numbered_keys(kept, job.key_digits)
+        named = keys if block.names is None else list(map(named_key, keys, block.names))
+        block = replace(block, keys=named)
+
+    skips = {
+        f"skip {at}": f"skipped {source.place(at)}: {why}" for at, (_, why) in block.skipped.items()
+    }
+    summary = Summary(
+        done=len(numbers),
+        count=len(block.values),
+        files_version=version,
+        skipped=list(block.skipped.values()),
+        warnings=skips | dict(block.warnings),
+        shapes=dict(block.shapes),
+    )
+    if job.mean_out and len(block.shapes) <= 1:  # Mixed shapes get a better error in their turn.
+        summary.sums = _sum_values(
+            block.values, lambda row: source.place(positions[kept[row] - numbers[0]])
+        )
+    return block, summary
+
+
+def _sum_values(values: list[bytes], name: Callable[[int], str]) -> Sums:
+    """Summing what is stored, not what went in, gives just what `compute_mean` would."""
+
+    def decode(row: int) -> Array:
+        with located(name(row)):
+            return datum_to_array(parse_datum(values[row]))
+
+    sums = Sums(image=True)
+    kind = kind_of(parse_datum(values[0])) if values else None
+    if kind and (matched := match(kind, Spans.of(values))):
+        images, is_right = matched.images()
+        if is_right.all():
+            sums.add(images, name)
+            return sums
+    sums.add(list(map(decode, range(len(values)))), name)
+    return sums
+
+
+def _sidecars(job: Job, task: ShardTask) -> tuple[Sidecar, Sidecar]:
+    """Of the main database, and of the label database."""
+    info = job.source.info
+    labels = Sidecar(
+        build=job.build_id(task.summary.files_version),
+        shard=(task.number, len(job.spans)) if job.shards else None,
+    )
+    return replace(labels, class_names=info.class_names, channel_order=info.channel_order), labels

@@ -1,0 +1,171 @@
+"""The commands that make no database."""
+
+import json
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+import caffedb
+from caffedb._util.options import DECODE_MODES
+from caffedb._util.wording import counted
+from caffedb.cli import _parameters
+from caffedb.cli._console import FAILED, progress_bar, say
+from caffedb.cli._parameters import PATH, POSITIVE
+
+
+@click.command()
+@click.argument("db", type=PATH)
+@click.argument("out", type=PATH, required=False)
+@click.option(
+    "--decode",
+    type=click.Choice(DECODE_MODES),
+    default="native",
+    help="How encoded records are decoded [native].",
+)
+@_parameters.ray
+@_parameters.overwrite
+def mean(db: Path, out: Path | None, decode: str, ray: str | None, overwrite: bool) -> None:
+    """Print each channel's mean and std, and write the mean image.
+
+    OUT is a BlobProto, or a NumPy array if it ends in .npy. Without OUT, sizes may vary.
+
+    \b
+    Example:
+      caffedb mean train_lmdb mean.binaryproto
+    """
+    from caffedb._tools.mean import stats_of, summarise
+
+    with progress_bar() as progress:
+        sums = summarise(
+            caffedb.Reader(db, decode=decode),
+            out,
+            overwrite=overwrite,
+            moments=True,
+            ray=ray,
+            progress=progress,
+        )
+    for channel, (average, spread) in enumerate(zip(*stats_of(sums), strict=True)):
+        say(f"channel {channel}: mean {average:.6g}, std {spread:.6g}")
+    if out:
+        say(f"Wrote the mean image to {out}")
+
+
+@click.command()
+@click.argument("path", type=PATH)
+@_parameters.as_json
+def info(path: Path, as_json: bool) -> None:
+    """Describe a database or a mean file.
+
+    \b
+    Example:
+      caffedb info train_lmdb
+    """
+    from caffedb.cli._info import info_json, info_text
+
+    with progress_bar() as progress:
+        found = caffedb.info(path, progress=progress)
+    say(info_json(found) if as_json else info_text(found))
+
+
+@click.command()
+@click.argument("path", type=PATH)
+@click.option(
+    "-o",
+    "--output",
+    type=PATH,
+    default="grid.png",
+    help="The picture to write or replace [grid.png].",
+)
+@click.option("--limit", type=POSITIVE, default=40, metavar="N", help="How many records [40].")
+@_parameters.channel_order
+def show(path: Path, output: Path, limit: int, channel_order: str | None) -> None:
+    """Draw a labelled grid of the first records, or a mean image.
+
+    \b
+    Example:
+      caffedb show train_lmdb -o grid.png
+    """
+    from caffedb._tools.show import save_picture_of
+
+    save_picture_of(path, output, limit=limit, channel_order=channel_order)
+    say(f"Wrote {output}")
+
+
+@click.command()
+@click.argument("db", type=PATH)
+@_parameters.as_json
+def verify(db: Path, as_json: bool) -> int:
+    """Look for damage, and for what will trouble Caffe.
+
+    The exit status is 0 only if the database is sound.
+
+    \b
+    Example:
+      caffedb verify train_lmdb
+    """
+    with progress_bar() as progress:
+        verdict = caffedb.verify(db, progress=progress)
+    if as_json:
+        say(json.dumps({"ok": verdict.ok, **vars(verdict)}, indent=2))
+    else:
+        for kind, findings in (("Warning", verdict.warnings), ("Error", verdict.errors)):
+            for finding in findings:
+                say(f"{kind}: {finding}", err=True)
+        if verdict.ok:
+            say(f"{db} is sound: {counted(verdict.count, 'record')}")
+        else:
+            say(f"{db} is damaged: {counted(len(verdict.errors), 'fault')}")
+    return 0 if verdict.ok else FAILED
+
+
+@click.command()
+@click.argument("path", type=PATH)
+@click.argument("out", type=PATH)
+@_parameters.channel_order
+@_parameters.overwrite
+def export(path: Path, out: Path, **options: Any) -> None:
+    """Write a database as image files or .npz, or a mean as .npy or .png.
+
+    A folder must be new or empty. It gets the images and a list file that builds them again.
+
+    \b
+    Example:
+      caffedb export train_lmdb train_images
+      caffedb export mean.binaryproto mean.npy
+    """
+    from caffedb._tools.export import export_files
+
+    with progress_bar() as progress:
+        count, rebuild = export_files(path, out, progress=progress, **options)
+    say(f"Wrote {'the mean' if count is None else counted(count, 'record')} to {out}")
+    if rebuild:
+        arguments = shlex.join([str(out), "DB", *rebuild])
+        say(f"To build them again: caffedb build images {arguments}")
+
+
+@click.command()
+@click.argument("name", type=click.Choice(["mnist", "fashion-mnist", "cifar10", "cifar100"]))
+@click.argument("folder", metavar="DIR", type=PATH)
+@click.option(
+    "--mirror",
+    "mirrors",
+    multiple=True,
+    metavar="URL",
+    help="Use this address alone; may be repeated.",
+)
+def download(name: str, folder: Path, mirrors: tuple[str, ...]) -> None:
+    """Fetch a public dataset and check its published checksums.
+
+    \b
+    Example:
+      caffedb download mnist downloads
+    """
+    before = {path: path.stat() for path in folder.glob("*.gz") if path.exists()}
+    with progress_bar("B") as progress:
+        files = caffedb.download(name, folder, mirror=mirrors, progress=progress)
+    for path in files:
+        is_old = path in before and os.path.samestat(before[path], path.stat())
+        say(f"{'Already have' if is_old else 'Downloaded'} {path}")

@@ -1,0 +1,117 @@
+"""What the builder needs of an input. This protocol is private."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from caffedb._format.arrays import Shape
+from caffedb._store.keys import KEY_DIGITS
+from caffedb._util.digest import digest_of
+from caffedb._util.files import file_version
+from caffedb.errors import UsageError
+
+Positions = range | list[int]
+"""A range has a step of 1."""
+
+BLOCK_BYTES = 256 << 10
+"""Small enough to stay in the processor's cache from the source to the store."""
+
+
+class Skipped(NamedTuple):
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Block:
+    """The records at some positions. The lists leave out those that were skipped."""
+
+    values: list[bytes]
+    names: list[bytes] | None = None
+    """What follows the number in each key."""
+    keys: list[bytes] | None = None
+    """Keys that ascend with the position, and are kept unless the build shuffles. The builder
+    fills in the others."""
+    label_values: list[bytes] | None = None
+    """The records of the label database."""
+    skipped: Mapping[int, Skipped] = field(default_factory=dict)
+    """By position."""
+    shapes: Mapping[Shape, str] = field(default_factory=dict)
+    """Where each shape first occurs, if the source's shapes can vary."""
+    warnings: Mapping[str, str] = field(default_factory=dict)
+    """Warnings by their kind. A build gives each kind once."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceInfo:
+    """What a source says of itself."""
+
+    name: str
+    count: int
+    block_size: int
+    inputs: tuple[Path, ...] = ()
+    """The files that no output may replace."""
+    version: str | None = None
+    """Changes when the source or its options do; None if it cannot tell."""
+    reopen: "Callable[[], Source] | None" = None
+    """Opens the source's files again, by absolute paths."""
+    class_names: tuple[str, ...] | None = None
+    channel_order: str | None = None
+    key_digits: int = KEY_DIGITS
+    skips_bad: bool = False
+    """Not part of the version, so that a build stopped by a bad file can go on past it."""
+    is_encoded: bool = False
+    uses_all_cores: bool = False
+    """Whether making records is slow and leaves the interpreter free, so that threads pay."""
+
+
+class Source(ABC):
+    """Sized, and able to make the records at any positions, any number of times."""
+
+    info: SourceInfo
+
+    def __len__(self) -> int:
+        return self.info.count
+
+    def __repr__(self) -> str:
+        return f"<caffedb source of {len(self):,} records from {self.info.name}>"
+
+    @abstractmethod
+    def records(self, positions: Positions) -> Block: ...
+
+    def place(self, position: int) -> str:
+        return f"{self.info.name}, item {position}"
+
+    def files_version(self, positions: Positions) -> int:
+        """A sum over the positions that changes with their files, where each has its own."""
+        return 0
+
+    def reopener(self) -> "Callable[[], Source]":
+        """What to send another machine, so that it can open the source for itself."""
+        if self.info.reopen is None:
+            raise UsageError(
+                f"{self.info.name} lives in this process, so it cannot be sent to Ray workers; "
+                "save it to files on a shared disk, or use caffedb.ray.write"
+            )
+        return self.info.reopen
+
+    def inputs_near(self, output: Path) -> list[Path]:
+        """The inputs that `output` could replace."""
+        return list(self.info.inputs)
+
+    def check_labels(self, *, has_labels_out: bool) -> None:
+        """Raise unless the labels can be stored with, or without, a label database."""
+        if has_labels_out:
+            raise UsageError("labels_out is for image_list and image_folder")
+
+
+def block_size_for(record_bytes: int) -> int:
+    return max(1, min(1024, BLOCK_BYTES // record_bytes))
+
+
+def version_of(files: Iterable[Path], *options: object) -> str:
+    """Journals hold this, so pass a new option only where it is used."""
+    return digest_of(([(os.path.realpath(file), file_version(file)) for file in files], options))

@@ -1,0 +1,61 @@
+"""Which image files there are, and their labels."""
+
+import os
+import re
+from array import array
+from collections.abc import Sequence
+
+from xxhash import xxh3_64
+
+from caffedb._util.digest import digest_of
+
+IMAGE_SUFFIX = re.compile(
+    r"\.(jpe?g|jpe|jfif|png|bmp|dib|tiff?|webp|p[bgpn]m|gif|jp2|avif|heic)\Z", re.IGNORECASE
+)
+
+
+class Listing:
+    """Packed into arrays, so that a million files take tens of megabytes, not hundreds."""
+
+    def __init__(self, root: str, list_file: str | None = None) -> None:
+        self.root, self.list_file = root, list_file
+        self.class_names: tuple[str, ...] | None = None
+        self.labels = array("d")
+        """Row after row, of equal length."""
+        self._text = bytearray()
+        self._ends = array("q", [0])
+        self._lines = array("q")
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def append(self, name: str, path: str, labels: Sequence[float], line: int = 0) -> None:
+        """`name` goes in the key. `path` is under the root, or absolute."""
+        self._text += (name if path == name else f"{name}\0{path}").encode(errors="surrogatepass")
+        self._ends.append(len(self._text))
+        self._lines.append(line)
+        self.labels.extend(labels)
+
+    def name(self, position: int) -> bytes:
+        name = self._entry(position).partition(b"\0")[0]
+        return name.decode(errors="surrogatepass").encode(errors="surrogateescape")
+
+    def path(self, position: int) -> str:
+        return os.path.join(
+            self.root, self._entry(position).rpartition(b"\0")[2].decode(errors="surrogatepass")
+        )
+
+    def line(self, position: int) -> int:
+        return self._lines[position]
+
+    def place(self, position: int) -> str:
+        if self.list_file is None:
+            return self.path(position)
+        return f"{self.list_file}, line {self.line(position)}: {self.path(position)}"
+
+    def digest(self) -> str:
+        packed = xxh3_64(self._text), xxh3_64(self._ends.tobytes()), xxh3_64(self.labels.tobytes())
+        return digest_of(([part.hexdigest() for part in packed], self.class_names))
+
+    def _entry(self, position: int) -> bytes:
+        return bytes(self._text[self._ends[position] : self._ends[position + 1]])

@@ -1,0 +1,165 @@
+"""Records from a listing of image files."""
+
+import os
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+from copy import copy
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from caffedb._format.arrays import MAX_RECORD_BYTES, Array, Shape, value_warning
+from caffedb._format.encode import NOT_ENCODED, encode_block, encoded_value
+from caffedb._image.prepare import ImageOptions, Prepared
+from caffedb._util.digest import digest_of, digest_of_text
+from caffedb._util.extras import require
+from caffedb._util.files import file_version
+from caffedb._util.wording import located
+from caffedb.errors import DataError
+from caffedb.sources._base import Block, Positions, Skipped, Source, SourceInfo
+from caffedb.sources._images.listing import Listing
+
+_BLOCK_BYTES = 1 << 20
+
+
+class ImageFilesSource(Source):
+    def __init__(
+        self, listing: Listing, options: ImageOptions, skip_bad: bool, inputs: tuple[Path, ...]
+    ) -> None:
+        require("cv2")
+        self._listing, self._options, self._skip_bad = listing, options, skip_bad
+        self._labels = np.array(listing.labels).reshape(len(listing), -1 if listing else 1)
+        self._is_whole = (self._labels == np.trunc(self._labels)) & (self._labels >= -(2**31))
+        self._is_whole &= self._labels < 2**31
+        self._has_plain_labels = self._labels.shape[1] == 1 and bool(self._is_whole.all())
+        size = (
+            3 * options.height * options.width if options.height and options.width else _BLOCK_BYTES
+        )
+        self.info = SourceInfo(
+            name=listing.list_file or listing.root,
+            count=len(listing),
+            block_size=min(16, max(2, _BLOCK_BYTES // size)),
+            inputs=inputs,
+            version=digest_of_text(f"({listing.digest()!a}, {options.description})"),
+            skips_bad=skip_bad,
+            class_names=listing.class_names,
+            channel_order=None if options.gray else options.channel_order or "bgr",
+            is_encoded=bool(options.encode),
+            uses_all_cores=True,
+        )
+
+    def place(self, position: int) -> str:
+        return self._listing.place(position)
+
+    def files_version(self, positions: Positions) -> int:
+        # File by file, so that mending one that is not yet packed does not prevent a resume.
+        total = 0
+        for position in positions:
+            with suppress(OSError, ValueError):
+                total += int(digest_of((position, file_version(self._listing.path(position)))), 16)
+        return total
+
+    def reopener(self) -> Callable[[], Source]:
+        sent = copy(self)
+        sent._listing = listing = copy(self._listing)
+        listing.root = os.path.abspath(listing.root)
+        # Without a file to look for, skip_bad would let a blind worker skip its whole shard.
+        paths = map(listing.path, range(len(listing)))
+        return partial(_if_visible, sent, next(filter(os.path.isfile, paths), listing.root))
+
+    def inputs_near(self, output: Path) -> list[Path]:
+        name = os.fsencode(output.name)
+        suspects = range(len(self) if os.path.isfile(output) else 0)
+        images = [self._listing.path(i) for i in suspects if self._listing.name(i).endswith(name)]
+        return [*self.info.inputs, *map(Path, images)]
+
+    def check_labels(self, *, has_labels_out: bool) -> None:
+        if has_labels_out:
+            with np.errstate(over="ignore"):
+                narrow = self._labels.astype(np.float32)
+            is_whole = self._labels == np.trunc(self._labels)
+            wrong = ~np.isfinite(narrow) | (is_whole & (narrow != self._labels))
+            fault = "float32, which the label database stores, cannot hold the label {}; scale it"
+        else:
+            wrong = ~self._is_whole | (self._labels.shape[1] > 1)
+            what = (
+                "the label {} is not an int32" if self._labels.shape[1] == 1 else "several labels"
+            )
+            fault = f"{what}, which a Datum cannot hold; --labels-out DB stores them as floats"
+        if wrong.any():
+            position = int(wrong.any(axis=1).argmax())
+            raise DataError(f"{self.place(position)}: {fault.format(self._labels[wrong][0])}")
+
+    def records(self, positions: Positions) -> Block:
+        kept, values, skipped = [], [], {}
+        shapes: dict[Shape, str] = {}
+        warnings: dict[str, str] = {}
+        for position in positions:
+            place = self.place(position)
+            try:
+                prepared = self._options.prepare(_read(self._listing.path(position)))
+            except DataError as error:
+                if not self._skip_bad:
+                    remedy = "mend it, or go on without it with --skip-bad"
+                    raise DataError(f"{place}: {error}; {remedy}") from None
+                skipped[position] = Skipped(self._listing.path(position), str(error))
+                continue
+            kept.append(position)
+            values.append(_value(prepared.content, self._label(position)))
+            shapes.setdefault(prepared.shape, place)
+            warnings = _warnings(prepared, place) | warnings
+        with np.errstate(over="ignore"):  # Refused by check_labels if they are to be stored.
+            vectors = self._labels[kept, :, None, None].astype(np.float32)
+        return Block(
+            values,
+            names=[self._listing.name(position) for position in kept],
+            label_values=encode_block(vectors, map(self._label, kept)) if kept else [],
+            skipped=skipped,
+            shapes=shapes,
+            warnings=warnings,
+        )
+
+    def _label(self, position: int) -> int:
+        """Both databases of a pair have it, so that `split` divides them alike."""
+        return int(self._labels[position, 0]) if self._has_plain_labels else 0
+
+
+def _if_visible(source: Source, path: str) -> Source:
+    file_version(path)
+    return source
+
+
+def _read(path: str) -> bytes:
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            raise DataError("this is not a file")
+        if status.st_size > MAX_RECORD_BYTES:
+            raise DataError("the file is above the limit of 1 GiB")
+        with open(path, "rb") as file:
+            return file.read()
+    except FileNotFoundError:
+        raise DataError("the file is missing") from None
+    except UnicodeError:
+        raise DataError("the file is missing, or this locale cannot spell its name") from None
+    except OSError as error:
+        raise DataError(f"the file cannot be read ({error.strerror})") from None
+
+
+def _value(content: Array | bytes, label: int) -> bytes:
+    if isinstance(content, bytes):
+        return encoded_value(content, label)
+    return encode_block(content[None], [label])[0] + NOT_ENCODED
+
+
+def _warnings(prepared: Prepared, place: str) -> dict[str, str]:
+    if prepared.lost_depth:
+        return {
+            "depth": f"{place}: this 16-bit image, and any later one, is reduced to its top "
+            "8 bits; --float keeps the values"
+        }
+    with located(place):
+        warning = None if isinstance(prepared.content, bytes) else value_warning(prepared.content)
+    return {warning: f"{place}: {warning}"} if warning else {}
