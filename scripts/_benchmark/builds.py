@@ -69,7 +69,7 @@ def _contest(
     ours: list[str],
     tool: str,
     arguments: list[str],
-    goal: float,
+    goal: float | None,
     names: tuple[str, ...] = ("db",),
     agree: Callable[[Any, Any], bool] = operator.eq,
 ) -> None:
@@ -81,7 +81,7 @@ def _contest(
 
 
 def run(contests: Contests) -> None:
-    for times, goal in ((1, 1), (10, 1.7), (50, 1.7)):
+    for times, goal in ((1, None), (10, 1.7), (50, 1.7)):
         if contests.wants(job := f"build {times * 60000:,} MNIST records"):
             files = inputs.idx_files(times)
             ours = ["build", "mnist", files[0], "ours/db"]

@@ -48,7 +48,7 @@ class Contests:
         ours: Runner,
         peer_name: str,
         peer: Runner | None,
-        goal: float,
+        goal: float | None,
         limit: Callable[[], float] | None = None,
         agree: Callable[[object, object], bool] = lambda a, b: a == b,
     ) -> None:
@@ -70,8 +70,8 @@ class Contests:
             peer_name,
             spread(times["peer"][1:]) if peer else "absent",
             spread(times["ours"][1:]),
-            "" if ratio is None else f"{ratio:.2f}" + " (short)" * (ratio < goal),
-            f"{goal:g}",
+            "" if ratio is None else f"{ratio:.2f}" + " (short)" * (ratio < (goal or 0)),
+            "" if goal is None else f"{goal:.2g}",
             f"{medians['ours'] / medians['limit']:.1f}" if limit else "",
         ]
         print("|", " | ".join(cells), "|", flush=True)

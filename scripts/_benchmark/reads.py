@@ -8,6 +8,7 @@ import subprocess
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -58,6 +59,7 @@ def run(contests: Contests) -> None:
     # What convert_imageset writes for 1,000 classes: labels of two bytes, and `encoded: false`.
     usual.write("1,000 classes", digits, np.arange(len(digits)) % 1000, encoded=False)
     _batches(contests, "1,000 classes", True, timed(partial(np.copyto, digits.copy(), digits)))
+    _against_plain(contests, digits, labels)
     _floats(contests, digits[:10000] / np.float32(255), labels[:10000])
 
 
@@ -79,6 +81,28 @@ def _batches(contests: Contests, path: str, shuffle: bool, copy: Callable[[], fl
 
     ours = reading(lambda: caffedb.Reader(path).batches(256, shuffle=shuffle))
     contests.hold(f"{job}, first epoch", ours, LOOP, reading(first_epoch), 4, copy)
+
+
+def _against_plain(contests: Contests, images: Any, labels: Any) -> None:
+    """Shards and unusual labels, against our own epoch of one shard with small labels."""
+    rng = np.random.default_rng(0)
+    cases = {
+        "4 shards": (labels, 4, 1 / 2),
+        "32 shards": (labels, 32, 1 / 3),
+        "1% of labels -1": (
+            np.where(rng.random(len(labels)) < 0.01, -1, labels.astype(int)),
+            None,
+            1 / 2,
+        ),
+        "any int32 labels": (rng.integers(-(2**31), 2**31, len(labels)), None, 1 / 2),
+    }
+    plain = reading(partial(caffedb.Reader("Fashion").batches, 256, shuffle=True))
+    for name, (own, shards, goal) in cases.items():
+        if contests.wants(job := f"Fashion, {name}: batches shuffled"):
+            caffedb.build(caffedb.sources.arrays(images, own), name, shards=shards)
+            ours = reading(partial(caffedb.Reader(name).batches, 256, shuffle=True))
+            expected = outside.digest([(images, own)])
+            contests.hold(job, ours, "caffedb, plain", replace(plain, digest=expected.copy), goal)
 
 
 def _against_dali(contests: Contests, path: str, shuffle: bool, copy: Callable[[], float]) -> None:
