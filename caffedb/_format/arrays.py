@@ -133,6 +133,20 @@ def value_warning(values: Array) -> str | None:
     return None
 
 
+def wide_bytes_warning(images: Array) -> str | None:
+    """A warning for integer pixels that would fit in bytes, but are stored as floats."""
+    if images.dtype.kind not in "iu" or images.itemsize == 1 or not images.size:
+        return None
+    step = max(1, (1 << 20) // images[0].size)
+    pieces = (images[first : first + step] for first in range(0, len(images), step))
+    if not all(piece.min() >= 0 and piece.max() <= 255 for piece in pieces):
+        return None
+    return (
+        f"the pixels are {images.dtype.name}, so they are stored as floats, which take five times "
+        "the space; they lie from 0 to 255, so convert them with astype('uint8') first"
+    )
+
+
 def _top(dtype: np.dtype[Any]) -> np.float32:
     """The largest float32 that the integer type can hold."""
     return np.float32(np.nextafter(np.float32(np.iinfo(dtype).max), np.float32(0)))

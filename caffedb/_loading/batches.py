@@ -60,8 +60,8 @@ class Batches(StablePickle):
         return -(-len(self._slots) // self._schedule.batch_size)
 
     def __iter__(self) -> Generator[Batch, None, None]:
-        self._step, self._resume_at = self._resume_at, 0
-        return self._counted(self._step)
+        self._step = self._resume_at
+        return self._counted()
 
     def state_dict(self) -> dict[str, Any]:
         """Plain JSON that says how many batches the loop has been given, and of what."""
@@ -95,7 +95,9 @@ class Batches(StablePickle):
             **self._schedule.__getstate__(),
         }
 
-    def _counted(self, start: int) -> Generator[Batch, None, None]:
+    def _counted(self) -> Generator[Batch, None, None]:
+        # Not in __iter__: frameworks make iterators that they never use.
+        start, self._resume_at = self._resume_at, 0
         with closing(self._from(start)) as batches:
             for step, batch in enumerate(batches, start + 1):
                 self._step = step

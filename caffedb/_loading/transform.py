@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,7 +16,7 @@ from caffedb._loading.decode import Slot, Stored
 from caffedb._util.files import StrPath
 from caffedb._util.options import check_whole
 from caffedb._util.pickling import StablePickle
-from caffedb._util.wording import shape_text
+from caffedb._util.wording import shape_text, warn
 from caffedb.blob import as_mean, load_mean
 from caffedb.errors import DataError, UsageError
 
@@ -145,6 +146,7 @@ class Transform(StablePickle):
 
     def _convert_block(self, images: Array, draws: Array) -> Array:
         self._check(images.shape[1:])
+        self._warn_of_units(images)
         windows = self._windows(images.shape[1:])
         result: Array
         if windows is None:
@@ -163,6 +165,7 @@ class Transform(StablePickle):
     def _convert_record(self, record: Stored, draws: Array, slot: Slot) -> None:
         image, mean = record.image(), self._mean
         self._check(image.shape)
+        self._warn_of_units(image)
         if (windows := self._windows(image.shape)) is not None:
             window = windows.slices(draws)
             image, mean = image[window], mean if mean.shape[1:] == (1, 1) else mean[window]
@@ -202,6 +205,22 @@ class Transform(StablePickle):
             groups -= np.tile(self._mean.ravel(), together)
         floats[tiled:] -= self._mean
         return floats
+
+    @cached_property
+    def _units_warnings(self) -> list[str]:
+        """The warning that is still to be given, if the settings are for pixels from 0 to 1."""
+        mean, std = self._mean.max(), 1 if self._std is None else self._std.max()
+        if not (0 <= mean < 1 and std <= 1 and (mean > 0 or std < 1)):
+            return []
+        return [
+            "the mean and std look like those for pixels from 0 to 1, but these images are uint8, "
+            "from 0 to 255; multiply the mean and the std by 255"
+        ]
+
+    def _warn_of_units(self, images: Array) -> None:
+        if self._units_warnings and images.dtype == np.uint8 and images.max(initial=0) > 1:
+            with suppress(IndexError):  # Another thread has just given it.
+                warn(self._units_warnings.pop())
 
     def _check(self, shape: Shape) -> None:
         for name, values in (("mean", self._mean), ("scale", self._scale), ("std", self._std)):

@@ -1,12 +1,22 @@
-"""What several databases, taken as one, say of their colours and classes."""
+"""What databases, taken as one, say of their colours, classes and keys."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
+
+from caffedb._format.arrays import Indices
+from caffedb._format.gather import match
+from caffedb._store.keys import number_widths, running_width, unpadded_warning
 from caffedb._store.shard import Shard
 from caffedb._util.wording import warn
 from caffedb.errors import DataError
+from caffedb.proto.datum_pb2 import Datum
+
+_RECORDS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -21,49 +31,126 @@ class Colours:
         return self.order
 
 
-def recorded_channel_order(shards: Sequence[Shard]) -> str | None:
-    orders = {shard.sidecar.channel_order if shard.sidecar else None for shard in shards}
-    return orders.pop() if len(orders) == 1 else None
+class Joined:
+    """The shards of each database. Records are read only where the sidecars leave a question."""
 
+    def __init__(self, databases: Sequence[Sequence[Shard]]) -> None:
+        self._databases = databases
+        self.shards = tuple(shard for database in databases for shard in database)
+        self._named = [(shard, names) for shard in self.shards if (names := _class_names(shard))]
+        for shard, names in self._named:
+            if names != self._named[0][1]:
+                raise DataError(
+                    f"cannot join {self._named[0][0].path} with {shard.path}: their class names "
+                    "differ, so one label would mean two things; build both with the same "
+                    "--classes file"
+                )
+        recorded = {s.sidecar.channel_order if s.sidecar else None for s in self.shards}
+        self.presumed_orders = {_colours(shard).order for shard in self.shards}
+        self.channel_order = recorded.pop() if len(recorded) == 1 else None
+        """The order of all colour records, unless it is a guess."""
+        is_in_question = len(recorded) > 1 or len(self.presumed_orders) > 1
+        if is_in_question and self.colours and not self.colours.guess:
+            self.channel_order = self.colours.order
 
-def joined_colours(shards: Sequence[Shard]) -> Colours | None:
-    """The channel order of the shards' colour records, if they have any."""
-    found = [(shard, colours) for shard in shards if (colours := _colours(shard))]
-    for shard, colours in found:
-        first, expected = found[0]
-        if colours.order != expected.order:
-            guesses = "".join(f" ({c.guess})" for c in (expected, colours) if c.guess)
-            raise DataError(
-                f"cannot join {first.path}, which is {expected.order.upper()}, with {shard.path}, "
-                f"which is {colours.order.upper()}{guesses}; build both in one channel order"
-            )
-    return max((colours for _, colours in found), key=lambda c: bool(c.guess), default=None)
+    @cached_property
+    def colours(self) -> Colours | None:
+        """The channel order of the colour records, if there are any."""
+        found = [(shard, _colours(shard)) for shard in self.shards if _has_colour(shard)]
+        for shard, colours in found:
+            first, expected = found[0]
+            if colours.order != expected.order:
+                guesses = "".join(f" ({c.guess})" for c in (expected, colours) if c.guess)
+                raise DataError(
+                    f"cannot join {first.path}, which is {expected.order.upper()}, with "
+                    f"{shard.path}, which is {colours.order.upper()}{guesses}; build both in one "
+                    "channel order"
+                )
+        return max((colours for _, colours in found), key=lambda c: bool(c.guess), default=None)
 
+    @cached_property
+    def class_names(self) -> tuple[str, ...] | None:
+        """A database without names takes the others', if they cover its labels."""
+        if not self._named:
+            return _class_names(self.shards[0])
+        named, names = self._named[0]
+        for shard in self.shards:
+            for labels, _ in () if _class_names(shard) else _outline(shard):
+                if len(outside := labels[(labels < 0) | (labels >= len(names))]):
+                    warn(
+                        f"the class names of {named.path} are dropped, because {shard.path} has "
+                        f"none and they do not name its label {outside[0]}; build both with the "
+                        "same --classes file"
+                    )
+                    return None
+        return names
 
-def joined_class_names(shards: Sequence[Shard]) -> tuple[str, ...] | None:
-    names = [shard.sidecar.class_names if shard.sidecar else None for shard in shards]
-    named = [(shard, own) for shard, own in zip(shards, names, strict=True) if own is not None]
-    for shard, own in named:
-        if own != named[0][1]:
-            raise DataError(
-                f"cannot join {named[0][0].path} with {shard.path}: their class names differ, so "
-                "one label would mean two things; build both with the same --classes file"
-            )
-    return None if None in names else names[0]
+    @cached_property
+    def running_widths(self) -> list[int]:
+        """For each shard, the width of the running number in its database's keys, or 0."""
+        widths = []
+        for database in self._databases:
+            filled = [shard for shard in database if shard.file.count]
+            found = {w for shard in filled for keys in _keys(shard) for w in number_widths(keys)}
+            width = running_width(filled[0].file.key(0), found) if filled else 0
+            widths += [width] * len(database)
+        return widths
 
-
-def _colours(shard: Shard) -> Colours | None:
-    first = shard.first
-    if first is not None and not first.encoded and first.channels != 3:
+    @cached_property
+    def unpadded_keys_warning(self) -> str | None:
+        for shard in self.shards:
+            for keys in _keys(shard):
+                if warning := unpadded_warning(keys):
+                    return f"{shard.path}: {warning}"
         return None
+
+
+def _class_names(shard: Shard) -> tuple[str, ...] | None:
+    return shard.sidecar.class_names if shard.sidecar else None
+
+
+def _colours(shard: Shard) -> Colours:
+    """The order that the shard's colour records have, if it has any."""
+    first = shard.first
     if shard.sidecar and shard.sidecar.channel_order:
         return Colours(shard.sidecar.channel_order)
-    if first is None:
-        return None
-    if first.encoded:
+    if first is not None and first.encoded:
         return Colours("bgr")
     unrecorded = f"{shard.path} does not record its channel order, and is taken as"
-    is_cifar_sized = (first.height, first.width) == (32, 32) and not first.HasField("encoded")
-    if is_cifar_sized and first.data and re.fullmatch(rb"\d{5}", shard.file.key(0)):
-        return Colours("rgb", f"{unrecorded} RGB because it looks like convert_cifar_data's")
+    if first is not None and first.data and not first.HasField("encoded"):
+        is_cifar_sized = (first.channels, first.height, first.width) == (3, 32, 32)
+        if is_cifar_sized and re.fullmatch(rb"\d{5}", shard.file.key(0)):
+            return Colours("rgb", f"{unrecorded} RGB because it looks like convert_cifar_data's")
     return Colours("bgr", f"{unrecorded} BGR, which is usual for Caffe")
+
+
+def _has_colour(shard: Shard) -> bool:
+    def is_colour(datum: Datum) -> bool:
+        return datum.encoded or datum.channels == 3
+
+    if shard.first is not None and is_colour(shard.first):
+        return True
+    return any(is_colour(datum) for _, unusual in _outline(shard) for datum in unusual)
+
+
+def _outline(shard: Shard) -> Iterator[tuple[Indices, list[Datum]]]:
+    """Labels, with the messages of the records that are not like the first."""
+    for positions in _chunks(shard):
+        matched = shard.kind and match(shard.kind, shard.file.spans(positions))
+        if matched:
+            yield matched.labels[matched.is_plain], []
+        for position in (positions[~matched.is_plain] if matched else positions).tolist():
+            with suppress(DataError):  # A record's fault is reported when it is read.
+                datum = shard.datum(position)
+                yield np.array([datum.label]), [datum]
+
+
+def _keys(shard: Shard) -> Iterator[list[bytes]]:
+    """All keys, in lists that overlap by one."""
+    for positions in _chunks(shard):
+        yield shard.file.keys(np.arange(max(positions[0] - 1, 0), positions[-1] + 1))
+
+
+def _chunks(shard: Shard) -> Iterator[Indices]:
+    for first in range(0, shard.file.count, _RECORDS_AT_ONCE):
+        yield np.arange(first, min(first + _RECORDS_AT_ONCE, shard.file.count), dtype=np.int64)

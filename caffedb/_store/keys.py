@@ -1,22 +1,21 @@
-"""The keys that Caffe's converters give."""
+"""The keys that Caffe's converters give: a running number, and perhaps a file name after it."""
 
 import re
 from collections.abc import Iterable
+from itertools import pairwise
+
+from caffedb._util.wording import quoted
 
 KEY_DIGITS = 8
 MAX_KEY_BYTES = 511
 
-_NUMBER = re.compile(rb"\A(\d+\Z|\d{8,}_)")
+_NUMBER = re.compile(rb"\d+\Z|\d{8,}(?=_)")
+_FIRST_NUMBER = re.compile(rb"(\D*)(\d{1,30})")
 
 
 def numbered_keys(numbers: Iterable[int], digits: int) -> list[bytes]:
     pattern = b"%%0%dd" % digits
     return [pattern % number for number in numbers]
-
-
-def name_in_key(key: bytes) -> bytes:
-    """What is left of a key without the number that a converter gave it."""
-    return _NUMBER.sub(b"", key)
 
 
 def named_key(number: bytes, name: bytes) -> bytes:
@@ -25,3 +24,34 @@ def named_key(number: bytes, name: bytes) -> bytes:
         # The end of a path tells the most. The cut must not fall inside a UTF-8 character.
         name = name[-room:].lstrip(bytes(range(0x80, 0xC0)))
     return b"%b_%b" % (number, name) if name else number
+
+
+def number_widths(keys: Iterable[bytes]) -> set[int]:
+    """Of the numbers that the keys start with, as a converter's do. 0 stands for none."""
+    return {match.end() if match else 0 for match in map(_NUMBER.match, keys)}
+
+
+def running_width(first_key: bytes, widths: set[int]) -> int:
+    """The width of a database's running number, or 0 if its keys are all its own.
+
+    A date or an id does not start with 0, and numbers that someone chose vary in width.
+    """
+    return max(widths) if len(widths - {0}) == 1 and first_key.startswith(b"0") else 0
+
+
+def name_in_key(key: bytes, width: int) -> bytes:
+    """What is left of a key without its running number."""
+    return key[width + 1 :] if width and _NUMBER.match(key) else key
+
+
+def unpadded_warning(keys: list[bytes]) -> str | None:
+    """For ascending keys whose numbers do not ascend, as in 1, 10, 2."""
+    if len(widths := number_widths(keys)) == 1 and 0 not in widths:
+        return None
+    for low, high in pairwise(filter(None, map(_FIRST_NUMBER.match, keys))):
+        if low[1] == high[1] and int(low[2]) > int(high[2]):
+            return (
+                f"the numbers in the keys are not padded, so {quoted(low.string)} is read before "
+                f"{quoted(high.string)}; write them with leading zeros"
+            )
+    return None

@@ -14,12 +14,8 @@ from caffedb._format.arrays import Indices
 from caffedb._format.encode import RecordKind
 from caffedb._format.gather import Matched, match
 from caffedb._format.spans import Spans, group_rows
-from caffedb._store.joining import (
-    Colours,
-    joined_class_names,
-    joined_colours,
-    recorded_channel_order,
-)
+from caffedb._store.joining import Colours, Joined
+from caffedb._store.keys import name_in_key
 from caffedb._store.shard import Shard, open_shards
 from caffedb._util.digest import digest_of
 from caffedb._util.wording import some_of, warn
@@ -35,8 +31,7 @@ class View:
     """For the store alone."""
     selection: range | Indices
     """The record at each position, counted through all shards."""
-    class_names: tuple[str, ...] | None
-    colours: Colours | None
+    joined: Joined
     channel_order: str | None
     """The order in which channels are served, if it is known or was asked for."""
     flips_channels: bool = False
@@ -44,14 +39,13 @@ class View:
 
     @classmethod
     def open(cls, paths: Sequence[Path]) -> "View":
-        shards = tuple(shard for path in paths for shard in open_shards(path))
+        joined = Joined([open_shards(path) for path in paths])
         return cls(
             paths=tuple(path.absolute() for path in paths),
-            shards=shards,
-            selection=range(sum(shard.file.count for shard in shards)),
-            class_names=joined_class_names(shards),
-            colours=joined_colours(shards),
-            channel_order=recorded_channel_order(shards),
+            shards=joined.shards,
+            selection=range(sum(shard.file.count for shard in joined.shards)),
+            joined=joined,
+            channel_order=joined.channel_order,
         )
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -81,6 +75,15 @@ class View:
         if len(self.paths) == 1 < len(self.shards):
             return str(self.shards[0].path.parent)
         return some_of([shard.path for shard in self.shards], 3)
+
+    @property
+    def class_names(self) -> tuple[str, ...] | None:
+        return self.joined.class_names
+
+    @property
+    def colours(self) -> Colours | None:
+        """Where the first record is not in colour, this looks at all the others."""
+        return self.joined.colours
 
     @property
     def files(self) -> list[Path]:
@@ -133,6 +136,14 @@ class View:
                 warn(f"{shard.sidecar_fault}; going on without that file")
             if shard.bookkeeping_warning:
                 warn(shard.bookkeeping_warning)
+
+    def unpadded_keys_warning(self) -> str | None:
+        """With the database's name. It reads all keys."""
+        return self.joined.unpadded_keys_warning
+
+    def warn_of_unpadded_keys(self) -> None:
+        if warning := self.unpadded_keys_warning():
+            warn(warning)
 
     def true_order(self, stated: str | None) -> str | None:
         """The order in which colours are served, given what the user says of it, if anything."""
@@ -200,6 +211,13 @@ class View:
             return keys
         asked = np.concatenate([np.asarray(rows) for _, rows, _ in groups])
         return [keys[row] for row in np.argsort(asked).tolist()]
+
+    def names(self, positions: Indices) -> list[bytes]:
+        """What each key holds beside a running number: a file name, all of the key, or nothing."""
+        widths = np.empty(len(positions), np.int64)
+        for number, rows, _ in self.by_shard(positions):
+            widths[rows] = self.joined.running_widths[number]
+        return list(map(name_in_key, self.keys(positions), widths.tolist()))
 
     def values(self, positions: Indices) -> list[bytes]:
         spans = self.spans(positions)

@@ -21,6 +21,7 @@ from caffedb._format.arrays import (
     channels_first,
     map_npy,
     value_warning,
+    wide_bytes_warning,
 )
 from caffedb._format.encode import encode_block
 from caffedb._format.spans import group_rows
@@ -63,6 +64,9 @@ def arrays(
     with located(name):
         array = as_numbers(images, "the images")
         array = as_nchw(channels_first(array, layout) if array.ndim == 4 else array)
+
+    if warning := wide_bytes_warning(array):
+        warn(f"{name}: {warning}")
 
     if labels_file and _is_npz(labels_file):
         labels_key = _choose_labels(labels_file, labels_key, images_key, len(array))

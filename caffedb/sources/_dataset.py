@@ -15,10 +15,11 @@ from caffedb._format.arrays import (
     as_numbers,
     channels_first,
     warnings_about,
+    wide_bytes_warning,
 )
 from caffedb._format.encode import encode_block
 from caffedb._util.options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_class_names
-from caffedb._util.wording import located
+from caffedb._util.wording import located, warn
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._base import Block, Positions, Source, SourceInfo, block_size_for
 
@@ -61,11 +62,13 @@ def dataset(
         elif gray:
             raise UsageError("gray is for PIL images; arrays and tensors are stored as they are")
         reading = _Reading(keys, layout, bool(gray), is_guess, channel_order)
-        size = reading.pair(first)[0].nbytes
+        pixels = reading.pair(first)[0]
+    if warning := wide_bytes_warning(pixels):
+        warn(f"{name}, item 0: {warning}")
     info = SourceInfo(
         name=name,
         count=len(items),
-        block_size=min(64, block_size_for(size)),
+        block_size=min(64, block_size_for(pixels.nbytes)),
         class_names=check_class_names(
             _own_names(items, keys[1]) if class_names is None else class_names
         ),

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
-from caffedb._store.keys import MAX_KEY_BYTES, name_in_key
+from caffedb._store.keys import MAX_KEY_BYTES, name_in_key, number_widths, running_width
 from caffedb._util.extras import require
 from caffedb._util.options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_key
 from caffedb.errors import DataError
@@ -22,6 +22,8 @@ class _Summary:
     columns: list[str]
     key_range: tuple[bytes, bytes] | None
     """The first and last key, if the keys are fit to keep."""
+    least_key: bytes
+    number_widths: set[int]
 
 
 def ray_blocks(
@@ -41,6 +43,8 @@ def ray_blocks(
             )
     ranges = [summary.key_range for _, summary in filled]
     keeps_keys = all(ranges) and all(low[1] < high[0] for low, high in pairwise(ranges))
+    least_key = min((summary.least_key for _, summary in filled), default=b"")
+    width = running_width(least_key, {w for _, summary in filled for w in summary.number_widths})
     firsts = list(accumulate((summary.count for _, summary in filled), initial=0))
     info = SourceInfo(
         name="the Ray dataset",
@@ -50,7 +54,7 @@ def ray_blocks(
         channel_order=channel_order,
     )
     blocks = [block for block, _ in filled]
-    return _BlocksSource(blocks, firsts, keeps_keys, layout, info), len(blocks)
+    return _BlocksSource(blocks, firsts, keeps_keys, width, layout, info), len(blocks)
 
 
 def _summarise(table: Any) -> _Summary:
@@ -58,7 +62,9 @@ def _summarise(table: Any) -> _Summary:
     fit = all(1 <= len(key) <= MAX_KEY_BYTES for key in keys)
     ascend = all(low < high for low, high in pairwise(keys))
     key_range = (keys[0], keys[-1]) if keys and fit and ascend else None
-    return _Summary(table.num_rows, table.column_names, key_range)
+    return _Summary(
+        table.num_rows, table.column_names, key_range, min(keys, default=b""), number_widths(keys)
+    )
 
 
 def _as_key(key: object) -> bytes:
@@ -67,11 +73,17 @@ def _as_key(key: object) -> bytes:
 
 class _BlocksSource(Source):
     def __init__(
-        self, blocks: list[Any], firsts: list[int], keeps_keys: bool, layout: str, info: SourceInfo
+        self,
+        blocks: list[Any],
+        firsts: list[int],
+        keeps_keys: bool,
+        width: int,
+        layout: str,
+        info: SourceInfo,
     ) -> None:
         self.info = info
         self._blocks, self._firsts = blocks, firsts
-        self._keeps_keys, self._layout = keeps_keys, layout
+        self._keeps_keys, self._number_width, self._layout = keeps_keys, width, layout
 
     def reopener(self) -> Callable[[], Source]:
         return partial(copy, self)
@@ -89,6 +101,5 @@ class _BlocksSource(Source):
             columns = accessor.for_block(row).to_numpy(["image", "label"])
             items.append((columns["image"][0], columns["label"][0]))
         block = block_of_pairs(self, positions, items, partial(array_pair, layout=self._layout))
-        return replace(
-            block, names=list(map(name_in_key, keys)), keys=keys if self._keeps_keys else None
-        )
+        names = [name_in_key(key, self._number_width) for key in keys]
+        return replace(block, names=names, keys=keys if self._keeps_keys else None)
