@@ -3,8 +3,11 @@
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from functools import partial
+from itertools import islice
+from typing import NoReturn, TypeVar
+
+from caffedb._util.threads import Pool, Task
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -17,38 +20,50 @@ def usable_cores() -> int:
 
 
 def ordered_map(
-    function: Callable[[_Item], _Result], items: Iterable[_Item], threads: int
+    function: Callable[[_Item], _Result],
+    items: Iterable[_Item],
+    threads: int,
+    ahead: int | None = None,
 ) -> Generator[_Result, None, None]:
-    """Like `map`, on `threads` threads, or in the caller's if that is 0.
+    """Like `map`, on up to `threads` threads, or in the caller's if that is 0 or none can start.
 
-    An error arrives in the place of its result. Closing the generator joins the threads.
+    At most `ahead` items (by default `2 * threads`) are taken beyond the one whose result is
+    due. An error arrives in the place of its result. Closing the generator joins the threads;
+    when it is collected, they end by themselves. A forked child goes on with threads of its
+    own, and calls `function` again for the items that were unfinished.
     """
     if not threads:
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="caffedb")
-    ahead: deque[Future[_Result]] = deque()
+    window = 1 + (2 * threads if ahead is None else ahead)
+    calls = _calls(function, items)
+    pool = Pool(threads)
+    tasks: deque[Task[_Result]] = deque()
     try:
-        for future in _submitted(pool, function, items):
-            ahead.append(future)
-            if len(ahead) > 2 * threads:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
+        while True:
+            if pool.is_inherited:
+                pool = Pool(threads)
+                tasks = deque(task if task.is_done else pool.submit(task.call) for task in tasks)
+            tasks.extend(map(pool.submit, islice(calls, window - len(tasks))))
+            if not tasks:
+                return
+            yield tasks.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.close()
 
 
-def _submitted(
-    pool: ThreadPoolExecutor, function: Callable[[_Item], _Result], items: Iterable[_Item]
-) -> Iterator[Future[_Result]]:
+def _calls(
+    function: Callable[[_Item], _Result], items: Iterable[_Item]
+) -> Iterator[Callable[[], _Result]]:
     try:
         for item in items:
-            yield pool.submit(function, item)
+            yield partial(function, item)
     except Exception as error:  # An item that cannot be made fails in its turn too.
-        failed: Future[_Result] = Future()
-        failed.set_exception(error)
-        yield failed
+        yield partial(_raise, error)
+
+
+def _raise(error: Exception) -> NoReturn:
+    raise error
 
 
 def even_ranges(count: int, pieces: int) -> list[range]:
