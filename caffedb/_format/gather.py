@@ -21,7 +21,7 @@ _LABEL_FRAMES[[0, 2, 3, 4, 5, 6]] = 0, 0x28, 0x8028, 0x808028, 0x80808028, 0x808
 _LABEL_FRAMES[_NEGATIVE_SIZE] = 0xF8_80808080_28
 
 
-@dataclass(frozen=True)
+@dataclass
 class Matched:
     """Records held against one kind. The row of one that is not plain holds another's data."""
 
@@ -35,7 +35,7 @@ class Matched:
 
     def images(self) -> tuple[Array, Array]:
         """A new NCHW array, and which of its rows are right."""
-        shape = (len(self.payloads), *self.kind.shape)
+        shape = (len(self.labels), *self.kind.shape)
         payloads = self.payloads.copy(self.kind.payload_size)
         if not self.kind.is_float:
             return np.ndarray(shape, np.uint8, payloads), self.is_plain

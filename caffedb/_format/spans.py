@@ -3,23 +3,24 @@
 import mmap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from operator import getitem
-from typing import Any
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from caffedb._format.arrays import Array, Indices
 
-Buffer = bytes | mmap.mmap
+Buffer = bytes | mmap.mmap | memoryview
 
 LARGE_BYTES = 16 << 10
 """From this size on, a call for each record costs little beside copying it."""
 _FEWEST_FOR_A_CALL = 32
+_dtype = lru_cache(np.dtype)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Spans:
+    """Not frozen, like the others that are made for each batch, since that is slow."""
+
     buffers: Sequence[Buffer]
     starts: Indices
     sizes: Indices
@@ -39,7 +40,12 @@ class Spans:
         return Spans(self.buffers, self.starts[rows], self.sizes[rows], owners)
 
     def __iter__(self) -> Iterator[bytes]:
-        return self._slices(self.starts, self.starts + self.sizes)
+        slices = map(slice, self.starts.tolist(), (self.starts + self.sizes).tolist())
+        if self.owners is None:
+            return map(bytes, map(self.buffers[0].__getitem__, slices))
+        return (
+            bytes(self.buffers[i][at]) for i, at in zip(self.owners.tolist(), slices, strict=True)
+        )
 
     def view(self, row: int) -> Array:
         """One value's bytes, where they lie."""
@@ -51,7 +57,9 @@ class Spans:
         if self.owners is None:
             taken: Array = at_every_byte(self.buffers[0], dtype)[offsets]
         elif len(self) < _FEWEST_FOR_A_CALL * len(self.buffers):
-            pieces = self._slices(offsets, offsets + np.dtype(dtype).itemsize)
+            buffers, size = self.buffers, np.dtype(dtype).itemsize
+            places = zip(self.owners.tolist(), offsets.tolist(), strict=True)
+            pieces = [buffers[owner][start : start + size] for owner, start in places]
             taken = np.frombuffer(bytearray().join(pieces), dtype)
         else:
             taken = np.empty(len(self), dtype)
@@ -73,13 +81,6 @@ class Spans:
         assert self.owners is not None
         return group_rows(self.owners)
 
-    def _slices(self, starts: Indices, ends: Indices) -> Iterator[bytes]:
-        slices = map(slice, starts.tolist(), ends.tolist())
-        if self.owners is None:
-            return map(self.buffers[0].__getitem__, slices)
-        buffers: Iterator[Any] = map(self.buffers.__getitem__, self.owners.tolist())
-        return map(getitem, buffers, slices)
-
 
 def group_rows(owners: Indices) -> list[tuple[int, Indices]]:
     """Each number that occurs, and the rows that hold it."""
@@ -96,5 +97,5 @@ def group_rows(owners: Indices) -> list[tuple[int, Indices]]:
 
 def at_every_byte(buffer: Buffer, dtype: str) -> Array:
     """A view whose item `i` is the `dtype` that starts at byte `i`."""
-    count = len(buffer) - np.dtype(dtype).itemsize + 1
-    return np.ndarray(count, dtype, buffer, strides=(1,))
+    item = _dtype(dtype)
+    return np.ndarray(len(buffer) - item.itemsize + 1, item, buffer, 0, (1,))

@@ -18,11 +18,10 @@ from caffedb.proto.datum_pb2 import Datum
 Images = Array | list[Array]
 """NCHW, or a CHW array for each record where they may differ."""
 
-_MATCHED_AT_ONCE = 4 << 20
 _FEWEST_FOR_FAST_PATH = 12  # Below this, its fixed cost outweighs the compiled message's.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Stored:
     """One record, not yet copied or decoded."""
 
@@ -45,7 +44,7 @@ class Stored:
         return image
 
 
-@dataclass(frozen=True)
+@dataclass
 class Records:
     """The records of one batch: found, but not yet copied or decoded."""
 
@@ -73,8 +72,9 @@ class Records:
         self.check_unchanged()
         if self.view.flips_channels and images.shape[1] == 3:
             images = images[:, ::-1].copy()
-        left = [] if is_right.all() else np.flatnonzero(~is_right).tolist()
-        return images if len(left) < len(self) else None, self.matched.labels.copy(), left
+        right = np.count_nonzero(is_right)
+        left = [] if right == len(images) else np.flatnonzero(~is_right).tolist()
+        return images if right else None, self.matched.labels.copy(), left
 
     def check_unchanged(self) -> None:
         if self.matched is not None:
@@ -91,7 +91,7 @@ Slot = Callable[[Shape, np.dtype[Any]], Array]
 def find_records(view: View, positions: Indices, size: int) -> Iterator[Records]:
     """The records at these positions, `size` at a time."""
     # Matching the records of several batches at once spreads NumPy's cost for each call.
-    step = size * max(1, view.records_in(_MATCHED_AT_ONCE) // size)
+    step = size * max(1, view.records_in(view.matched_at_once) // size)
     for first in range(0, len(positions), step):
         chosen = positions[first : first + step]
         is_worth_it = len(chosen) >= min(_FEWEST_FOR_FAST_PATH, view.records_in(LARGE_BYTES))

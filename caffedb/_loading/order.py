@@ -61,6 +61,8 @@ class Schedule(StablePickle):
 
     def draws(self, slots: range, each: int) -> Array:
         """Uniform numbers that depend on the seed, the epoch and the slot alone."""
+        if not each:
+            return np.empty((len(slots), 0))
         stream = _mix(
             _mix(np.array([self.seed], np.uint64) + _GOLDEN_GAMMA) ^ np.uint64(self.epoch)
         )

@@ -233,7 +233,12 @@ class View:
         for number, rows, within in self.by_shard(positions):
             own = self.shards[number].file.spans(within)
             starts[rows], sizes[rows], owners[rows] = own.starts, own.sizes, number
-        return Spans([shard.file.buffer for shard in self.shards], starts, sizes, owners)
+        return Spans(self._buffers, starts, sizes, owners)
+
+    @property
+    def matched_at_once(self) -> int:
+        """The bytes of records over which to spread the cost of `match`, which grows by shard."""
+        return min(len(self.shards), 8) * (4 << 20)
 
     def match(self, positions: Indices) -> Matched | None:
         """The records held against the kind of the first one's shard, if most are of that kind."""
@@ -241,8 +246,11 @@ class View:
         return None if kind is None else match(kind, self.spans(positions))
 
     def check_unchanged(self, spans: Spans) -> None:
-        for number in [0] if spans.owners is None else set(spans.owners.tolist()):
-            self.shards[number].file.check_unchanged()
+        shards, owners = self.shards, spans.owners
+        if owners is not None and len(shards) > 8:
+            shards = tuple(shards[number] for number in set(owners.tolist()))
+        for shard in shards:
+            shard.file.check_unchanged()
 
     # For the store alone.
 
@@ -281,6 +289,10 @@ class View:
             position = bisect_left(selection, True, key=lambda record: record < high)
         is_among = position < len(self) and low <= selection[position] < high
         return position if is_among else len(self)
+
+    @cached_property
+    def _buffers(self) -> list[memoryview]:
+        return [memoryview(shard.file.buffer) for shard in self.shards]
 
     @cached_property
     def _firsts(self) -> list[int]:

@@ -2,8 +2,10 @@
 
 import os
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -107,19 +109,23 @@ class ArraySource(Source):
     def __init__(self, images: Sequence[Array], labels: Indices, info: SourceInfo) -> None:
         self.info = info
         self._images, self._labels = images, labels
-        self._firsts = np.cumsum([0, *map(len, images)])
+        self._firsts = list(accumulate(map(len, images), initial=0))
 
     def records(self, positions: Positions) -> Block:
-        chosen = as_indices(positions)
-        images = self._images[0][chosen] if len(self._images) == 1 else self._gather(chosen)
+        images = self._take(positions)
         with located(self.info.name):
             warning = value_warning(images)
         return Block(
-            encode_block(images, self._labels[chosen].tolist()),
+            encode_block(images, self._labels[as_indices(positions)].tolist()),
             warnings={warning: f"{self.info.name}: {warning}"} if warning else {},
         )
 
-    def _gather(self, positions: Indices) -> Array:
+    def _take(self, asked: Positions) -> Array:
+        number = bisect_right(self._firsts, asked[0]) - 1
+        first, end = self._firsts[number : number + 2]
+        if isinstance(asked, range) and asked.stop <= end:
+            return self._images[number][asked.start - first : asked.stop - first]
+        positions = as_indices(asked)
         images = np.empty((len(positions), *self._images[0].shape[1:]), self._images[0].dtype)
         for number, rows in group_rows(np.searchsorted(self._firsts, positions, "right") - 1):
             images[rows] = self._images[number][positions[rows] - self._firsts[number]]
