@@ -8,7 +8,7 @@ from typing import NoReturn
 import click
 
 from caffedb import __version__
-from caffedb.cli import _build, _caffe, _tools
+from caffedb.cli import _build, _caffe, _tools, _verify
 from caffedb.cli._console import run_reporting
 
 
@@ -22,7 +22,7 @@ from caffedb.cli._console import run_reporting
         _tools.mean,
         _tools.info,
         _tools.show,
-        _tools.verify,
+        _verify.verify,
         _tools.export,
         _tools.download,
     ],

@@ -1,0 +1,39 @@
+"""`caffedb verify`."""
+
+import json
+from pathlib import Path
+
+import click
+
+import caffedb
+from caffedb._util.wording import counted
+from caffedb.cli import _parameters
+from caffedb.cli._console import FAILED, progress_bar, say
+from caffedb.cli._parameters import PATH
+
+
+@click.command()
+@click.argument("db", type=PATH)
+@_parameters.as_json
+def verify(db: Path, as_json: bool) -> int:
+    """Look for damage, and for what will trouble Caffe.
+
+    The exit status is 0 only if the database is sound.
+
+    \b
+    Example:
+      caffedb verify train_lmdb
+    """
+    with progress_bar() as progress:
+        verdict = caffedb.verify(db, progress=progress)
+    if as_json:
+        say(json.dumps({"ok": verdict.ok, **vars(verdict)}, indent=2))
+    else:
+        for kind, findings in (("Warning", verdict.warnings), ("Error", verdict.errors)):
+            for finding in findings:
+                say(f"{kind}: {finding}", err=True)
+        if verdict.ok:
+            say(f"{db} is sound: {counted(verdict.count, 'record')}")
+        else:
+            say(f"{db} is damaged: {counted(len(verdict.errors), 'fault')}")
+    return 0 if verdict.ok else FAILED
