@@ -73,6 +73,8 @@ def cifar(src: Path, db: Path, split: str | None, coarse: bool, **options: Any) 
 @click.argument("db", type=PATH)
 @click.option("--list", "list_file", type=PATH, metavar="FILE", help="Lines of a path and labels.")
 @click.option("--list-encoding", metavar="NAME", help="The list's encoding, if not Unicode.")
+@click.option("--path-column", metavar="C", help="The list's paths: a heading, or a number from 1.")
+@click.option("--label-column", metavar="C", multiple=True, help="Its labels; may be repeated.")
 @click.option("--classes", type=PATH, metavar="FILE", help="Class names, in the labels' order.")
 @click.option("--labels-out", type=PATH, metavar="DB", help="Also store the labels as floats.")
 @click.option("--height", type=POSITIVE, metavar="H", help="Resize to this height.")
@@ -99,9 +101,7 @@ def cifar(src: Path, db: Path, split: str | None, coarse: bool, **options: Any) 
 )
 @click.option("--skip-bad", is_flag=True, help="Go on past missing and damaged files.")
 @build_options
-def images(
-    root: Path, db: Path, list_file: Path | None, list_encoding: str | None, **options: Any
-) -> None:
+def images(root: Path, db: Path, list_file: Path | None, **options: Any) -> None:
     """From your own image files.
 
     ROOT has a subfolder for each class, or is the folder that the paths of --list start from.
@@ -116,12 +116,16 @@ def images(
         "classes height width resize_mode gray channel_order float encode quality max_pixels "
         "skip_bad",
     )
+    of_list = _take(options, "list_encoding path_column label_column")
     if list_file is not None:
-        source = caffedb.sources.image_list(root, list_file, list_encoding=list_encoding, **own)
-    elif list_encoding is None:
-        source = caffedb.sources.image_folder(root, **own)
+        with progress_bar("B") as progress:
+            source = caffedb.sources.image_list(
+                root, list_file, progress=progress, **of_list, **own
+            )
+    elif given := [name for name, value in of_list.items() if value not in (None, ())]:
+        raise click.UsageError(f"--{given[0].replace('_', '-')} needs --list")
     else:
-        raise click.UsageError("--list-encoding needs --list")
+        source = caffedb.sources.image_folder(root, **own)
     build_and_report(source, db, options)
 
 

@@ -2,16 +2,22 @@
 
 import codecs
 import io
+import os
 import re
 from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
 from caffedb._util.files import reading, refuse_impostor
+from caffedb._util.options import Progress
 from caffedb._util.wording import quoted
 from caffedb.errors import DataError, UsageError
 
 MAX_LINE_CHARACTERS = 1 << 20
+_READ_LIMIT = MAX_LINE_CHARACTERS + 1
+_LINES_PER_REPORT = 256
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -23,38 +29,49 @@ _MARKS = (
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
-def numbered_lines(path: Path, encoding: str | None = None) -> Iterator[tuple[int, str]]:
+def numbered_lines(
+    path: Path,
+    encoding: str | None = None,
+    *,
+    keep_indent: bool = False,
+    progress: Progress | None = None,
+) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, stripped, with their numbers.
 
-    Bytes that do not fit the encoding come through as `os.fsdecode` passes them.
+    Bytes that do not fit the encoding come through as `os.fsdecode` passes them. `keep_indent`
+    keeps leading tabs, which stand for empty cells. `progress` is told of bytes.
     """
     with reading(path), path.open("rb") as file:
-        yield from stream_lines(file, file.peek(256)[:256], str(path), encoding)
+        size = os.fstat(file.fileno()).st_size if file.seekable() else 0
+        lines = stream_lines(file, file.peek(256)[:256], str(path), encoding, keep_indent)
+        while some := list(islice(lines, _LINES_PER_REPORT)):
+            yield from some
+            if progress and size:
+                progress(size if file.closed else file.tell(), size)
 
 
 def stream_lines(
-    file: BinaryIO, head: bytes, name: str, encoding: str | None = None
+    file: BinaryIO, head: bytes, name: str, encoding: str | None = None, keep_indent: bool = False
 ) -> Iterator[tuple[int, str]]:
     try:
         if head:
             refuse_impostor(head)
         with io.TextIOWrapper(file, _encoding(head, encoding), errors="surrogateescape") as text:
-            yield from _checked_lines(text)
+            for number, line in enumerate(iter(partial(text.readline, _READ_LIMIT), ""), 1):
+                if len(line) == _READ_LIMIT and line[-1] != "\n":
+                    raise DataError(
+                        f"line {number} is longer than {MAX_LINE_CHARACTERS:,} characters"
+                    )
+                if "\0" in line:
+                    raise DataError(f"line {number} has a zero byte, so this is not a text file")
+                # Joining files leaves a mark at the start of each; DOS ends a file with Ctrl-Z.
+                line = line.strip("\ufeff\x1a")
+                if content := line.strip():
+                    yield number, line.rstrip() if keep_indent and line[0] == "\t" else content
     except UnicodeError as error:
         raise DataError(f"{name}: the text is cut or damaged ({error}); save it as UTF-8") from None
     except DataError as error:
         raise DataError(f"{name}: {error}") from None
-
-
-def _checked_lines(text: io.TextIOWrapper) -> Iterator[tuple[int, str]]:
-    for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
-        if len(line.rstrip("\n")) > MAX_LINE_CHARACTERS:
-            raise DataError(f"line {number} is longer than {MAX_LINE_CHARACTERS:,} characters")
-        if "\0" in line:
-            raise DataError(f"line {number} has a zero byte, so this is not a text file")
-        # Joining files leaves a mark at the start of each; DOS ends a file with Ctrl-Z.
-        if content := line.strip("\ufeff\x1a").strip():
-            yield number, content
 
 
 def is_misdecoded(text: str) -> bool:

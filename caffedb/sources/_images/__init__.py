@@ -1,17 +1,19 @@
 """Users' own image files, by a list or by class subfolders."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from caffedb._image.prepare import ImageOptions
 from caffedb._util.files import StrPath
-from caffedb.errors import NotFoundError
+from caffedb._util.options import Progress, check_whole
 from caffedb.sources._base import Source
-from caffedb.sources._images.class_names import read_classes
+from caffedb.sources._images.class_file import read_classes
 from caffedb.sources._images.folders import read_folders
-from caffedb.sources._images.list_file import read_list
+from caffedb.sources._images.list_file import ListFile, read_list
+from caffedb.sources._images.list_source import ListSource
+from caffedb.sources._images.root import Root
 from caffedb.sources._images.source import ImageFilesSource
 
 if TYPE_CHECKING:
@@ -37,13 +39,34 @@ def image_list(
     list: StrPath,
     *,
     list_encoding: str | None = None,
+    path_column: str | int | None = None,
+    label_column: str | int | Sequence[str | int] | None = None,
+    progress: Progress | None = None,
     **options: "Unpack[_ImageKeywords]",
 ) -> Source:
     """The images that the file `list` names, one to a line with its labels, under `root`.
 
     Missing files are reported here, all together. The other options are `image_folder`'s.
+
+    list_encoding: the list's encoding, if it is not Unicode.
+    path_column: the column of paths, by its heading or a number from 1, if the list leaves doubt.
+    label_column: likewise the column of labels, or several columns.
+    progress: called with the bytes of the list that are read, and its size.
     """
-    return _image_source(root, Path(list), list_encoding, **options)
+    wanted = () if label_column is None else label_column
+    columns = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
+    file = ListFile(
+        Path(list),
+        list_encoding,
+        None if path_column is None else _check_column("path_column", path_column),
+        [_check_column("label_column", column) for column in columns],
+        progress,
+    )
+    return _image_source(root, file, **options)
+
+
+def _check_column(option: str, column: str | int) -> str | int:
+    return column if isinstance(column, str) else check_whole(option, column, least=1)
 
 
 def image_folder(root: StrPath, **options: "Unpack[_ImageKeywords]") -> Source:
@@ -57,27 +80,23 @@ def image_folder(root: StrPath, **options: "Unpack[_ImageKeywords]") -> Source:
     max_pixels: refuse larger images from their headers.
     skip_bad: go on past missing and damaged files, and report each.
     """
-    return _image_source(root, None, None, **options)
+    return _image_source(root, None, **options)
 
 
 def _image_source(
     root: StrPath,
-    list_file: Path | None,
-    list_encoding: str | None,
+    list_file: ListFile | None,
     *,
     classes: StrPath | Sequence[str] | None = None,
     skip_bad: bool = False,
     **keywords: Any,
 ) -> Source:
     options = ImageOptions(**keywords)
-    folder = str(Path(root))
-    if not os.path.isdir(folder):
-        raise NotFoundError(f"{folder}: no such folder; give the folder that holds the images")
+    images = Root(str(Path(root)))
+    inputs = (images.name, list_file and list_file.path, classes)
+    files = tuple(Path(file) for file in inputs if isinstance(file, str | os.PathLike))
     if list_file is None:
-        listing = read_folders(folder, read_classes(classes), skip_bad)
-    else:
-        listing = read_list(folder, list_file, list_encoding, read_classes(classes), skip_bad)
-    files = [
-        Path(file) for file in (folder, list_file, classes) if isinstance(file, str | os.PathLike)
-    ]
-    return ImageFilesSource(listing, options, skip_bad, tuple(files))
+        listing = read_folders(images, read_classes(classes), skip_bad)
+        return ImageFilesSource(listing, options, skip_bad, files)
+    listings = read_list(images, list_file, read_classes(classes), skip_bad)
+    return ListSource(listings, options, skip_bad, files)

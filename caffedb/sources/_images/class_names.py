@@ -1,17 +1,66 @@
-"""Class names: files of them, one to a line, and the labels that they give."""
+"""Class names, and the labels that they give."""
 
-import os
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from dataclasses import dataclass
+from functools import cached_property
 
-from caffedb._util.files import StrPath
-from caffedb._util.options import check_class_names
 from caffedb._util.wording import quoted, warn
 from caffedb.errors import DataError
-from caffedb.sources._text import is_misdecoded, numbered_lines
+from caffedb.sources._images.numbers import is_number
+from caffedb.sources._text import is_misdecoded
+
+
+@dataclass(frozen=True)
+class Classes:
+    names: tuple[str, ...]
+    """In the order of their labels."""
+    aliases: Sequence[tuple[str, int]] = ()
+    """Other names for labels, such as ImageNet's n01443537."""
+    states_numbers: bool = False
+    lines: tuple[str, ...] = ()
+    """The lines of a file that was read as a table. Folders may be named "0 cat" all the same."""
+
+    def labels_of(self, name: str) -> list[int]:
+        name = _composed(name)
+        return self._exact.get(name) or self._loose.get(name.strip("/"), [])
+
+    def name_like(self, number: str) -> str | None:
+        """The name that is this text, or else the one name that is this number."""
+        if number in self._exact:
+            return number
+        names = self._by_value.get(float(number), []) if is_number(number) else []
+        if len(names) > 1:
+            names = [name for name in names if name == f"{float(number):.15g}"]
+        return names[0] if len(names) == 1 else None
+
+    @cached_property
+    def _exact(self) -> dict[str, list[int]]:
+        labels = defaultdict(list)
+        for label, name in enumerate(self.names):
+            labels[_composed(name)].append(label)
+        return labels
+
+    @cached_property
+    def _loose(self) -> dict[str, list[int]]:
+        labels = defaultdict(list)
+        for label, name in enumerate(self.names):
+            # ImageNet's synset_words.txt has each folder's name and then what it means.
+            synset = re.match(r"n\d{8}(?= )", name)
+            labels[synset[0] if synset else _composed(name).strip("/")].append(label)
+        for alias, label in self.aliases:
+            if label not in (same := labels[_composed(alias).strip("/")]):
+                same.append(label)
+        return labels
+
+    @cached_property
+    def _by_value(self) -> dict[float, list[str]]:
+        names = defaultdict(list)
+        for name in filter(is_number, self._exact):
+            names[float(name)].append(name)
+        return names
 
 
 def parse_class_names(lines: Iterable[tuple[int, str]], file: object) -> tuple[str, ...]:
@@ -26,37 +75,25 @@ def parse_class_names(lines: Iterable[tuple[int, str]], file: object) -> tuple[s
     return tuple(names)
 
 
-def read_classes(classes: StrPath | Sequence[str] | None) -> tuple[str, ...] | None:
-    """The `classes` option: a file, or the names themselves."""
-    if isinstance(classes, str | os.PathLike):
-        return parse_class_names(numbered_lines(Path(classes)), classes)
-    return check_class_names(classes)
-
-
 def number_classes(
-    found: Mapping[str, str], classes: tuple[str, ...] | None
+    found: Mapping[str, str], classes: Classes | None
 ) -> tuple[tuple[str, ...], dict[str, int]]:
     """The class names, and the label of each name found. `found` says where each was met."""
-    names = classes or tuple(sorted({_composed(name) for name in found}))
     if classes is None:
         _warn_of_lookalikes(found)
-    exact, by_first_word = defaultdict(list), defaultdict(list)
-    for label, name in enumerate(map(_composed, names)):
-        exact[name].append(label)
-        # ImageNet's synset_words.txt has each folder's name and then what it means.
-        by_first_word[name.partition(" ")[0]].append(label)
+        classes = Classes(tuple(sorted({_composed(name) for name in found})))
+    elif classes.lines and all(map(Classes(classes.lines).labels_of, found)):
+        classes = Classes(classes.lines)
     numbers = {}
     for name, place in found.items():
-        labels = exact.get(_composed(name)) or [
-            label for label in by_first_word.get(name, []) if re.fullmatch(r"n\d{8}", name)
-        ]
+        labels = classes.labels_of(name)
         if len(labels) != 1:
             fault, remedy = (
-                ("twice", "remove one") if labels else ("not", "add it, or mend the name")
+                ("twice", "remove one") if labels else ("not", "add it, or correct the name")
             )
             raise DataError(f"{place}: the class {quoted(name)} is {fault} in --classes; {remedy}")
         numbers[name] = labels[0]
-    return names, numbers
+    return classes.names, numbers
 
 
 def _warn_of_lookalikes(found: Mapping[str, str]) -> None:

@@ -1,51 +1,73 @@
 """A folder with one subfolder of images for each class."""
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
+from functools import cache
 
-from caffedb._store.directory import holds_database
-from caffedb._util.files import visible_entries
-from caffedb._util.wording import some_of, warn
+from caffedb._util.wording import counted, some_of, warn
 from caffedb.errors import DataError
-from caffedb.sources._images.class_names import number_classes
-from caffedb.sources._images.listing import IMAGE_SUFFIX, Listing
+from caffedb.sources._images.class_names import Classes, number_classes
+from caffedb.sources._images.listing import Listing
+from caffedb.sources._images.root import IMAGE_SUFFIX, Root
 
 
-def read_folders(root: str, classes: tuple[str, ...] | None, skip_bad: bool) -> Listing:
-    entries = visible_entries(root)
-    # A database built inside the root is no class.
-    folders = [
-        name for name, is_folder in entries if is_folder and not holds_database(Path(root, name))
-    ]
-    if not folders:
-        raise DataError(f"{root} has no class subfolders; make some, or give labels with --list")
-    if loose := [
-        name for name, is_folder in entries if not is_folder and IMAGE_SUFFIX.search(name)
-    ]:
-        finding = f"{root} has images outside any class subfolder ({some_of(loose)})"
-        if not skip_bad:
-            raise DataError(f"{finding}; move them, or leave them out with --skip-bad")
-        warn(f"{finding}, which are left out")
+def read_folders(root: Root, classes: Classes | None, skip_bad: bool) -> Listing:
+    folders = _top_folders(root, skip_bad)
 
-    listing = Listing(root)
-    places = {name: os.path.join(root, name) for name in folders}
-    listing.class_names, labels = number_classes(places, classes)
+    @cache
+    def class_of(folder: str) -> str:
+        """The deepest folder that the classes name, such as Places' /a/abbey, or else the top."""
+        if "/" not in folder or (classes and classes.labels_of(folder)):
+            return folder
+        return class_of(folder.rpartition("/")[0])
+
+    listing = Listing(root.name)
+    owners, others, empty = [], [], []
     for folder in folders:
         before = len(listing)
-        for name in _files_below(root, folder, (os.path.realpath(root),)):
-            listing.append(name, name, [labels[folder]])
+        for path in _files_below(root, folder, (root.identity(""),)):
+            if root.may_be_image(path):
+                listing.append(path, path)
+                owners.append(class_of(path.rpartition("/")[0]))
+            else:
+                others.append(path)
         if len(listing) == before:
-            warn(f"{places[folder]} has no files, but keeps the label {labels[folder]}")
+            empty.append(folder)
+    places = {name: root.place(name) for name in sorted({*owners, *empty})}
+    listing.class_names, labels = number_classes(places, classes)
+    listing.labels.extend(labels[owner] for owner in owners)
+    for folder in empty:
+        warn(f"{places[folder]} has no files that are images, but keeps the label {labels[folder]}")
+    if others:
+        warn(
+            f"{root.name}: passed over {counted(len(others), 'file')} that no name or content "
+            f"shows to be an image ({some_of(others)})"
+        )
     return listing
 
 
-def _files_below(root: str, folder: str, ancestors: tuple[str, ...]) -> Iterator[str]:
-    path = os.path.join(root, folder)
-    if (real := os.path.realpath(path)) in ancestors:
-        raise DataError(f"{path} is a link to a folder above it; remove the link")
-    for name, is_folder in visible_entries(path):
+def _top_folders(root: Root, skip_bad: bool) -> list[str]:
+    entries = root.entries()
+    # A database built inside the root is no class.
+    folders = [name for name, is_folder in entries if is_folder and not root.is_database(name)]
+    if not folders:
+        raise DataError(
+            f"{root.name} has no class subfolders; make some, or give labels with --list"
+        )
+    if loose := [
+        name for name, is_folder in entries if not is_folder and IMAGE_SUFFIX.search(name)
+    ]:
+        finding = f"{root.name} has images outside any class subfolder ({some_of(loose)})"
+        if not skip_bad:
+            raise DataError(f"{finding}; move them, or leave them out with --skip-bad")
+        warn(f"{finding}, which are left out")
+    return folders
+
+
+def _files_below(root: Root, folder: str, ancestors: tuple[str, ...]) -> Iterator[str]:
+    if (identity := root.identity(folder)) in ancestors:
+        raise DataError(f"{root.place(folder)} is a link to a folder above it; remove the link")
+    for name, is_folder in root.entries(folder):
         if is_folder:
-            yield from _files_below(root, f"{folder}/{name}", (*ancestors, real))
+            yield from _files_below(root, f"{folder}/{name}", (*ancestors, identity))
         else:
             yield f"{folder}/{name}"

@@ -1,17 +1,11 @@
 """Which image files there are, and their labels."""
 
 import os
-import re
 from array import array
-from collections.abc import Sequence
 
 from xxhash import xxh3_64
 
 from caffedb._util.digest import digest_of
-
-IMAGE_SUFFIX = re.compile(
-    r"\.(jpe?g|jpe|jfif|png|bmp|dib|tiff?|webp|p[bgpn]m|gif|jp2|avif|heic)\Z", re.IGNORECASE
-)
 
 
 class Listing:
@@ -29,12 +23,11 @@ class Listing:
     def __len__(self) -> int:
         return len(self._lines)
 
-    def append(self, name: str, path: str, labels: Sequence[float], line: int = 0) -> None:
+    def append(self, name: str, path: str, line: int = 0) -> None:
         """`name` goes in the key. `path` is under the root, or absolute."""
         self._text += (name if path == name else f"{name}\0{path}").encode(errors="surrogatepass")
         self._ends.append(len(self._text))
         self._lines.append(line)
-        self.labels.extend(labels)
 
     def name(self, position: int) -> bytes:
         name = self._entry(position).partition(b"\0")[0]

@@ -1,0 +1,178 @@
+"""Which of a list's columns are labels."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from caffedb._util.wording import counted, quoted
+from caffedb.errors import DataError
+from caffedb.sources._images.list_form import (
+    LABEL_HEADING,
+    Column,
+    Lines,
+    ListForm,
+    column_number,
+    folded,
+    shown_columns,
+)
+from caffedb.sources._images.list_rows import RowForm
+from caffedb.sources._images.numbers import is_numeric
+from caffedb.sources._images.root import IMAGE_SUFFIX, Root
+
+_INDEX_HEADING = re.compile(r"|unnamed\d*|index|idx|id|no|nr|row|number")
+NO_LABEL = "there is no label beside the path; give every line one"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Positions among the cells other than the path."""
+
+    positions: Sequence[int] | None = None
+    """None takes every cell from `start` on."""
+    start: int = 0
+    most_cells: int | None = None
+    heading: str | None = None
+
+    def of(self, cells: Sequence[str]) -> Sequence[str]:
+        if self.positions is None:
+            if len(cells) <= self.start:
+                raise DataError(NO_LABEL)
+            return cells[self.start :]
+        if self.most_cells is not None and len(cells) > self.most_cells:
+            raise DataError(
+                f"it has {counted(len(cells) + 1, 'column')}, not {self.most_cells + 1}; "
+                "quote any cell that holds a separator"
+            )
+        return [cells[i] if i < len(cells) else "" for i in self.positions]
+
+
+@dataclass(frozen=True)
+class LabelColumns:
+    rows: RowForm
+    labels: Selection
+    without_labels_out: Selection | None
+    """Of several numeric columns, the one that is headed as the label."""
+    shown: str
+    """The first row, for messages."""
+
+
+def choose_labels(
+    file: str,
+    form: ListForm,
+    records: Lines,
+    root: Root,
+    wanted: Sequence[Column],
+    class_names: Collection[str],
+) -> LabelColumns:
+    table = _Table(form, records, root)
+    place = f"{file}, line {records[0][0]}"
+    if wanted:
+        numbers = [column_number(name, form.headings, "--label-column", file) for name in wanted]
+        chosen = table.choose([table.position_of(number, place) for number in numbers])
+    else:
+        chosen = table.find_labels(place)
+    cells = chosen.rows.read(records[0][1], root)[2]
+    for position in chosen.labels.positions or range(chosen.labels.start, len(cells)):
+        cell = cells[position] if position < len(cells) else ""
+        if IMAGE_SUFFIX.search(cell) and cell not in class_names:
+            raise DataError(
+                f"{place}: {quoted(cell)} is an image file, not a label, and a list cannot give "
+                f"masks; choose among {table.shown} with --label-column"
+            )
+    return chosen
+
+
+class _Table:
+    """The first rows. Positions leave out the path and any empty columns before it."""
+
+    def __init__(self, form: ListForm, records: Lines, root: Root) -> None:
+        self._form = rows = form.rows
+        read = [rows.read(text, root) for _, text in records]
+        # A missing file's name may end anywhere, so its cells prove nothing.
+        read = [row for row in read if row[1]] or read
+        self._rows = [cells for _, _, cells in read]
+        self._joined = replace(rows, joins_words=True)
+        self._first_joined = self._joined.read(records[0][1], root)[2]
+        self._before = 0 if rows.is_path_first else rows.path_column
+        self._empty = rows.path_column - self._before
+        self._width = max(map(len, self._rows))
+        headings = form.headings[self._empty :]
+        self._headings = [
+            folded(name) for name in (*headings[: self._before], *headings[self._before + 1 :])
+        ]
+        name, _, cells = read[0]
+        first = [*[""] * self._empty, *cells[: self._before], name, *cells[self._before :]]
+        self.shown = shown_columns(first, form.headings)
+
+    def position_of(self, column: int, place: str) -> int:
+        position = column - self._empty - (column > self._form.path_column)
+        if column == self._form.path_column or not 0 <= position < self._width:
+            what = "is the path" if column == self._form.path_column else "holds nothing"
+            raise DataError(f"{place}: --label-column {column + 1} {what}; there are {self.shown}")
+        return position
+
+    def choose(self, positions: Sequence[int]) -> LabelColumns:
+        last = len(self._headings) - 1
+        if list(positions) == [last] == [self._before] and self._form.delimiter == " ":
+            return self._all_after_path()
+        return LabelColumns(self._form, self._selection(positions), None, self.shown)
+
+    def find_labels(self, place: str) -> LabelColumns:
+        before = [i for i in range(self._before) if not self._is_index(i)]
+        after = range(self._before, self._width)
+        headed = [i for i, name in enumerate(self._headings) if LABEL_HEADING.fullmatch(name)]
+        plain = [i for i in headed if self._headings[i] in ("label", "class", "target")]
+        headed = plain or headed
+        if len(headed) == 1 and len(self._headings) > 1:
+            numeric = [i for i in after if self._is_numeric(i)]
+            if len(numeric) < 2 or headed[0] not in numeric:
+                return self.choose(headed)
+            is_all = len(numeric) == len(after)
+            every = self._all_after_path() if is_all else self.choose(numeric)
+            return replace(every, without_labels_out=self._selection(headed))
+        if len(before) == 1 and not after:
+            return self.choose(before)
+        cells = self._first_joined[self._before :]
+        if not before and not after and self._before:
+            raise DataError(
+                f"{place}: there is no label, only a running number, in {self.shown}; add labels, "
+                "or name their column with --label-column"
+            )
+        if not before and (len(cells) < 2 or all(is_numeric(cell) for cell in cells if cell)):
+            return self._all_after_path()
+        raise DataError(
+            f"{place}: beside the path are neither all numbers nor one class name, but "
+            f"{self.shown}; choose with --label-column, or quote a name that holds a separator"
+        )
+
+    def _all_after_path(self) -> LabelColumns:
+        is_headed = len(self._headings) == self._before + 1
+        labels = Selection(start=self._before, heading=self._headings[-1] if is_headed else None)
+        return LabelColumns(self._joined, labels, None, self.shown)
+
+    def _selection(self, positions: Sequence[int]) -> Selection:
+        heading = self._headings[positions[0]] if positions[0] < len(self._headings) else None
+        most = len(self._headings) if heading is not None else None
+        if most is None and self._form.delimiter == " ":
+            most = min(map(len, self._rows))  # Otherwise "tabby cat" would pass for "tabby".
+        return Selection(positions, most_cells=most, heading=heading)
+
+    def _column(self, position: int) -> list[str]:
+        return [row[position] for row in self._rows if position < len(row) and row[position]]
+
+    def _is_numeric(self, position: int) -> bool:
+        cells = self._column(position)
+        return bool(cells) and all(map(is_numeric, cells))
+
+    def _is_index(self, position: int) -> bool:
+        cells = self._column(position)
+        if cells and position < len(self._headings):
+            heading = self._headings[position]
+            if not heading.isdigit():
+                return bool(_INDEX_HEADING.fullmatch(heading))
+        if not all(cell.isascii() and cell.isdigit() and len(cell) < 19 for cell in cells):
+            return False
+        # Labels repeat. A running number does not, even in a shuffled part of a list.
+        numbers = list(map(int, cells))
+        is_distinct = len(set(numbers)) == len(numbers)
+        return is_distinct and (len(numbers) > 20 or numbers == sorted(numbers))

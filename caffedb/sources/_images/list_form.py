@@ -1,0 +1,236 @@
+"""A list's form, decided once from its first lines: its header, and which column is the path."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from caffedb._util.wording import quoted, some_of, warn
+from caffedb.errors import DataError, UsageError
+from caffedb.sources._images.cells import SEPARATOR, delimiter_in, split_cells
+from caffedb.sources._images.list_rows import NAMES_IMAGE, RowForm, without_empty_cells
+from caffedb.sources._images.numbers import is_number
+from caffedb.sources._images.root import IMAGE_SUFFIX, Root
+
+Column = str | int
+"""A header's name, or a number from 1."""
+Lines = Sequence[tuple[int, str]]
+
+_PATH_HEADING = re.compile(r"(image|img|file)?(path|file|filename|fname|name|id)?s?(?<=..)")
+LABEL_HEADING = re.compile(r"(label|class|target)(s|es|name|id|idx|index)?")
+_MOST_HEADER_LINES = 10
+_MOST_PROBES = 24
+_MOST_COLUMNS = 256
+
+
+@dataclass(frozen=True)
+class ListForm:
+    rows: RowForm
+    header_line: str | None
+    headings: Sequence[str]
+    """Empty without a header."""
+    first_line: int
+    """The number of the first line that is a record."""
+
+
+def decide_form(file: str, lines: Lines, root: Root, path_column: Column | None) -> ListForm:
+    """`lines` are the first of the list, without comments."""
+    start = _count_header_lines(lines, root, path_column)
+    above = [text for _, text in lines[:start] if not text.lower().startswith("sep=")]
+    header = next(filter(_has_headings, reversed(above)), above[-1] if above else None)
+    records = [text for _, text in lines[start:]]
+    probes = records[:: len(records) // _MOST_PROBES + 1]
+    rows = _find_paths(file, probes, header, root, path_column)
+    if not rows.by_stem and rows.is_path_first:
+        # A few names without a suffix may lie between the probes.
+        bare = [text for text in records if not NAMES_IMAGE.search(text)][:_MOST_PROBES]
+        by_stem = replace(rows, by_stem=True)
+        rows = by_stem if _hits(by_stem, bare, root) > _hits(rows, bare, root) else rows
+    is_plain = records and (NAMES_IMAGE.search(records[0]) or _ends_in_a_number(records[0]))
+    if header and records and not is_plain and not _has_headings(header):
+        # Nothing tells a header from a missing file in such a list.
+        numbers = some_of([number for number, _ in lines[:start]])
+        warn(f"{file}: line {numbers} names no file, and is taken as a header")
+    first_line = lines[start][0] if records else lines[-1][0] + 1 if lines else 1
+    return ListForm(rows, header, _headings(header, rows), first_line)
+
+
+def column_number(column: Column, headings: Sequence[str], option: str, file: str) -> int:
+    """From 0. Text matches a heading first, and only then counts as a number."""
+    if isinstance(column, str):
+        for spell in (str, str.casefold):
+            matches = [i for i, name in enumerate(headings) if spell(name) == spell(column.strip())]
+            if len(matches) > 1:
+                raise DataError(f"{file}: two columns are headed {quoted(column)}; give a number")
+            if matches:
+                return matches[0]
+        if not re.fullmatch(r"-?[0-9]{1,9}", column):
+            known = some_of([quoted(name) for name in headings], 20)
+            raise DataError(
+                f"{file}: {option} {quoted(column)} is not a heading; "
+                + (f"the header has {known}" if headings else "without a header, give a number")
+            )
+    if int(column) < 1:
+        raise UsageError(f"{option} counts from 1, so it cannot be {column}")
+    return int(column) - 1
+
+
+def folded(heading: str) -> str:
+    return re.sub(r"[\W_]+", "", heading.casefold())
+
+
+def _count_header_lines(lines: Lines, root: Root, path_column: Column | None) -> int:
+    """Titles and a header come before the first line that names an image or ends in a number."""
+    count = 0
+    for position, (_, text) in enumerate(lines[: _MOST_HEADER_LINES + 1]):
+        if NAMES_IMAGE.search(text) or _hits(RowForm(), [text], root):
+            break
+        is_named = isinstance(path_column, str) and not path_column.isdigit()
+        if _has_headings(text) or (is_named and path_column in _words(text)):
+            count = position + 1  # A header makes titles of all above it, even "Survey 2024".
+        elif any(_hits(replace(form, by_stem=True), [text], root) for form in _forms([text])):
+            break
+        elif count == position < _MOST_HEADER_LINES and not _ends_in_a_number(text):
+            count += 1
+    return count
+
+
+def _words(text: str) -> list[str]:
+    return [word.strip("\"'") for word in re.split(r"[\s,;|]+", text) if word]
+
+
+def _has_headings(text: str) -> bool:
+    words = [folded(word) for word in _words(text)]
+    if is_number(_words(text)[-1] if words else ""):  # pandas heads unnamed columns 0, 1, 2.
+        numbers = [word for word in words if word.isdigit()]
+        is_counted = len(numbers) > 1 and numbers == [str(i) for i in range(len(numbers))]
+        return is_counted and (bool(_PATH_HEADING.fullmatch(words[0])) or text[0] in ",;\t")
+    has_path = any(map(_PATH_HEADING.fullmatch, words))
+    return len(words) > 1 and (has_path or any(map(LABEL_HEADING.fullmatch, words)))
+
+
+def _ends_in_a_number(text: str) -> bool:
+    return is_number(SEPARATOR.split(text.rstrip(" \t,;"))[-1].strip("\"'"))
+
+
+def _headings(header: str | None, rows: RowForm) -> list[str]:
+    if header is None:
+        return []
+    is_alike = rows.delimiter != " " and rows.delimiter in header
+    headings = split_cells(header, rows.delimiter if is_alike else delimiter_in(header))
+    while headings and not headings[-1]:
+        headings.pop()
+    named = [i for i, name in enumerate(headings) if _PATH_HEADING.fullmatch(folded(name))]
+    if rows.path_column == 1 and named == [0] and folded(headings[0]) not in ("id", "name"):
+        return ["", *headings] if not rows.by_stem and rows.delimiter in " \t" else headings
+    return headings
+
+
+def _forms(probes: Sequence[str]) -> Iterator[RowForm]:
+    """Every place where the path might stand, other than first."""
+    yield RowForm()
+    for delimiter in "\t;,| ":
+        if table := [split_cells(text, delimiter) for text in probes if delimiter in text]:
+            for column in range(delimiter != "|", min(max(map(len, table)), _MOST_COLUMNS)):
+                yield RowForm(delimiter, column, is_path_first=False)
+
+
+def _find_paths(
+    file: str, probes: Sequence[str], header: str | None, root: Root, wanted: Column | None
+) -> RowForm:
+    forms = [_path_first(probes, root), *list(_forms(probes))[1:]]
+    if wanted is not None:
+        forms = _forms_with_column(file, forms, header, wanted, probes)
+
+    def heading(form: RowForm) -> str | None:
+        headings = _headings(header, form)
+        return folded(headings[form.path_column]) if form.path_column < len(headings) else None
+
+    def is_headed(form: RowForm) -> bool:
+        return bool(_PATH_HEADING.fullmatch(heading(form) or ""))
+
+    # Caffe's form needs no search, unless a header points elsewhere.
+    if (is_headed(forms[0]) or not any(map(is_headed, forms))) and _hits(forms[0], probes, root):
+        return forms[0]
+    found = [(hits, form) for form in forms if (hits := _hits(form, probes, root))]
+    if not found:
+        if with_suffix := [form for form in forms if _names_images(form, probes, root)]:
+            return _alone(with_suffix)
+        # An index or a label may be the stem of some image by chance.
+        stems = [
+            replace(form, by_stem=True)
+            for form in forms
+            if wanted is not None
+            or (heading(form) != "" and not LABEL_HEADING.fullmatch(heading(form) or ""))
+        ]
+        found = [(hits, form) for form in stems if (hits := _hits(form, probes, root))]
+    if not found:
+        return next(filter(is_headed, forms), forms[0])
+    found = [(hits, form) for hits, form in found if is_headed(form)] or found
+    if found[0][1].is_path_first and not any(is_headed(form) for _, form in found):
+        return found[0][1]
+    best = [form for hits, form in found if hits == max(hits for hits, _ in found)]
+    rivals = [form for form in best if form.delimiter == best[0].delimiter]
+    if best[0].by_stem and len({form.path_column for form in rivals}) > 1:
+        raise DataError(
+            f"{file}: several columns could name the images "
+            f"({shown_columns(split_cells(probes[0], best[0].delimiter), [])}); "
+            "choose one with --path-column"
+        )
+    return best[0]
+
+
+def _alone(forms: Sequence[RowForm]) -> RowForm:
+    """For files that are all missing. Read as Caffe's, "1,a.png" would be one name."""
+    return next((form for form in forms if form.delimiter != " " and form.path_column), forms[0])
+
+
+def _forms_with_column(
+    file: str, forms: Sequence[RowForm], header: str | None, wanted: Column, probes: Sequence[str]
+) -> list[RowForm]:
+    matching, errors = [], []
+    for form in forms:
+        try:
+            column = column_number(wanted, _headings(header, form), "--path-column", file)
+        except DataError as error:
+            errors.append(error)
+            continue
+        if column == form.path_column:
+            matching.append(form)
+    if matching or not probes:
+        return matching or [RowForm()]
+    if len(errors) == len(forms):
+        raise errors[0]
+    cells = split_cells(probes[0], delimiter_in(probes[0]))
+    raise DataError(f"{file}: --path-column {wanted} is not among {shown_columns(cells, [])}")
+
+
+def _path_first(probes: Sequence[str], root: Root) -> RowForm:
+    if not probes:
+        return RowForm()
+    text = without_empty_cells(probes[0])
+    _, path, rest = RowForm().split_path(text, root)
+    gap = SEPARATOR.match(rest)
+    delimiter = delimiter_in(gap[0] if gap and (path or NAMES_IMAGE.search(text)) else text)
+    empty = probes[0][: len(probes[0]) - len(text)]
+    return RowForm(delimiter, empty.count(delimiter) if delimiter != " " else 0)
+
+
+def _hits(form: RowForm, probes: Sequence[str], root: Root) -> int:
+    count = 0
+    for text in probes:
+        try:
+            count += form.read(text, root)[1] is not None
+        except DataError:  # A stem that several images share. Reading the line will say so.
+            count += form.by_stem
+    return count
+
+
+def _names_images(form: RowForm, probes: Sequence[str], root: Root) -> bool:
+    names = [form.read(text, root)[0] for text in probes]
+    return 2 * sum(bool(IMAGE_SUFFIX.search(name)) for name in names) > len(names)
+
+
+def shown_columns(cells: Sequence[str], headings: Sequence[str]) -> str:
+    names = [f" ({name})" if name else "" for name in headings] + [""] * len(cells)
+    shown = [f"{i + 1}{names[i]}: {quoted(cell[:60])}" for i, cell in enumerate(cells)]
+    return f"the columns {some_of(shown, 20)}"

@@ -1,0 +1,147 @@
+"""The labels of a list: numbers, or class names, as the whole column shows."""
+
+import re
+from array import array
+from collections.abc import Sequence
+
+from caffedb._util.wording import counted, quoted, warn
+from caffedb.errors import DataError
+from caffedb.sources._images.class_names import Classes, number_classes
+from caffedb.sources._images.list_columns import Selection
+from caffedb.sources._images.listing import Listing
+from caffedb.sources._images.numbers import Numbers, is_numeric
+
+_NOT_PLAIN = re.compile(r"(?i)[-+\u2212]?(nan|inf|infinity|[\d.]+)")
+_NO_VALUE = re.compile(r"(?i)n/?a|null|none|<na>|#.+|\?+|-+")
+_NEVER_NAMES = ("classindex", "labelindex")
+_MOST_NUMERIC_NAMES = 1 << 16
+
+
+class Labels:
+    def __init__(
+        self, file: str, selection: Selection, numbers: Numbers, classes: Classes | None
+    ) -> None:
+        self._file, self._selection, self._numbers = file, selection, numbers
+        self._classes = classes
+        self._class_names = frozenset(classes.names if classes else ())
+        self._values = numbers.values
+        self._width = self._first_line = 0
+        # A lone label keeps its text, as a later line may show that it is a name.
+        self._ids: dict[str, int] = {}
+        self._first_lines: dict[str, int] = {}
+        self._words: set[str] = set()
+        self._id_of_row = array("i")
+        self._known: dict[Sequence[str], tuple[int, float]] = {}
+
+    def add(self, row: Sequence[str], line: int) -> None:
+        row = tuple(row)
+        if known := self._known.get(row):
+            self._id_of_row.append(known[0])
+            self._values.append(known[1])
+            return
+        cells, start = self._selection.of(row), len(self._values)
+        if len(cells) == 1:
+            self._add_one(row, cells[0], line)
+        else:
+            self._numbers.read(cells, line)
+        width = len(self._values) - start
+        if not self._width:
+            self._width, self._first_line = width, line
+        elif width != self._width:
+            raise DataError(
+                f"it has {counted(width, 'label')}, but line {self._first_line} has "
+                f"{self._width}; give every line as many"
+            )
+
+    def _add_one(self, row: tuple[str, ...], text: str, line: int) -> None:
+        if text not in self._ids:
+            is_word = self._is_word(text)
+            if is_word or len(self._ids) < _MOST_NUMERIC_NAMES or text in self._class_names:
+                self._ids[text], self._first_lines[text] = len(self._ids), line
+            if is_word:
+                self._words.add(text)
+        self._id_of_row.append(self._ids.get(text, -1))
+        if text in self._words:
+            self._values.append(0)
+        else:
+            self._numbers.read([text], line)
+        if len(row) == 1 and text in self._ids and (text in self._words or text.isdigit()):
+            self._known[row] = self._ids[text], self._values[-1]
+
+    def _is_word(self, text: str) -> bool:
+        if not text:
+            raise DataError("the label is empty; fill it in")
+        if text in self._class_names:
+            return not re.fullmatch(r"[+-]?[0-9]+(\.[0-9]*)?", text)
+        if is_numeric(text):
+            return False
+        if _NOT_PLAIN.fullmatch(text):
+            raise DataError(f"the label {quoted(text)} is not a plain, finite number")
+        return True
+
+    def settle(self, listing: Listing) -> None:
+        """Give the listing its labels and class names."""
+        self._numbers.settle()
+        listing.labels = self._values
+        listing.class_names = self._classes.names if self._classes else None
+        if self._words:
+            names = self._names_among_words(listing)
+        else:
+            names = self._numbers_as_names()
+        if names:
+            places = {names[text]: self._place(text) for text in reversed(self._ids)}
+            listing.class_names, labels = number_classes(
+                dict(reversed(places.items())), self._classes
+            )
+            by_id = [labels[names[text]] for text in self._ids]
+            listing.labels = array("d", map(by_id.__getitem__, self._id_of_row))
+            if not self._words and listing.labels != self._values:
+                warn(f"{self._file}: the labels are names in --classes, numbered by it")
+        elif self._classes and self._width == 1:
+            _check_named(listing, self._classes)
+
+    def _place(self, text: str) -> str:
+        return f"{self._file}, line {self._first_lines[text]}"
+
+    def _numbers_as_names(self) -> dict[str, str] | None:
+        """Numbers that all stand in the classes are names, as those of class folders are."""
+        if not self._classes or self._width != 1 or -1 in self._id_of_row:
+            return None
+        if self._selection.heading in _NEVER_NAMES or self._classes.states_numbers:
+            return None
+        names = {text: name for text in self._ids if (name := self._classes.name_like(text))}
+        return names if len(names) == len(self._ids) else None
+
+    def _names_among_words(self, listing: Listing) -> dict[str, str]:
+        word = next(text for text in self._ids if text in self._words)
+        has_gaps = not self._classes and any(map(_NO_VALUE.fullmatch, self._words))
+        digits_are_names = self._selection.heading is not None and not has_gaps
+        names, strays = {}, []
+        for text, line in self._first_lines.items():
+            if text in self._words:
+                names[text] = text
+            elif name := self._classes and self._classes.name_like(text):
+                names[text] = name
+            elif digits_are_names and text.isdigit():
+                names[text] = text
+            else:
+                strays.append(line)
+        if -1 in self._id_of_row:
+            strays.append(listing.line(self._id_of_row.index(-1)))
+        if strays:
+            raise DataError(
+                f"{self._place(word)} has the word {quoted(word)} as its label, but line "
+                f"{strays[0]} has a number; use only numbers or only words, or name all in "
+                "--classes"
+            )
+        return names
+
+
+def _check_named(listing: Listing, classes: Classes) -> None:
+    count = len(classes.names)
+    if max(listing.labels, default=0) >= count:
+        position = next(i for i, label in enumerate(listing.labels) if label >= count)
+        raise DataError(
+            f"{listing.place(position)}: the label {listing.labels[position]:g} has no name among "
+            f"the {count} of --classes, which count from 0"
+        )
