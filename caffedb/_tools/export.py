@@ -1,8 +1,12 @@
 """Getting data out: image files with a list, one .npz, or a mean."""
 
 import io
+import json
+import os
 import re
 import zipfile
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -27,8 +31,10 @@ from caffedb._util.wording import printable, shape_text, some_of, warn
 from caffedb.blob import load_mean, save_mean
 from caffedb.errors import DataError, UsageError
 from caffedb.reader import Database, mean_file_in, view_of
+from caffedb.sources._images.class_file import read_classes
+from caffedb.sources._images.class_names import Classes
 
-LIST_NAME, CLASSES_NAME = "list.txt", "classes.txt"
+LIST_NAME, CLASSES_NAME, EXACT_CLASSES_NAME = "list.txt", "classes.txt", "classes.json"
 _SUFFIXES = {"JPEG": "jpg", "TIFF": "tif", "JPEG 2000": "jp2"}
 
 
@@ -56,7 +62,7 @@ def export_files(
     overwrite: bool,
     progress: Progress | None,
 ) -> tuple[int | None, list[str]]:
-    """The count (None for a mean), and the options that build a folder's records again."""
+    """The count (None for a mean), and the arguments that build a folder's records again."""
     check_choice("channel_order", channel_order, CHANNEL_ORDERS)
     if mean_file := mean_file_in(database):
         check_spares_inputs(out, [mean_file])
@@ -74,6 +80,7 @@ def export_files(
         check_folder_target(out)
     if not view:
         raise DataError(f"{view.name}: the database has no records to export")
+    view.warn_of_unpadded_keys()
     contents = Contents(view)
     advance = progress or (lambda *_: None)
     with staged(out) as new:
@@ -81,10 +88,16 @@ def export_files(
             _write_npz(view, contents, new, advance)
             return len(view), []
         options = _write_folder(view, contents, new, channel_order, advance)
+        classes = _write_classes(view.class_names, new) if view.class_names else None
         check_folder_target(out)
-    if _names_serve(view, contents):
-        options += ["--classes", str(out / CLASSES_NAME)]
-    return len(view), ["--list", str(out / LIST_NAME), *options]
+    folder = os.path.join(os.curdir, out) if str(out).startswith("-") else str(out)
+    if classes and max(contents.labels) < len(view.class_names or ()):
+        options += ["--classes", os.path.join(folder, classes)]
+    elif classes:
+        warn(
+            f"{view.name}: the label {max(contents.labels)} has no name, so a build keeps no names"
+        )
+    return len(view), [folder, "DB", "--list", os.path.join(folder, LIST_NAME), *options]
 
 
 def _export_mean(path: Path, out: Path, channel_order: str | None, overwrite: bool) -> None:
@@ -141,16 +154,13 @@ def _write_folder(
     order = view.true_order(order)
 
     (folder / "images").mkdir(parents=True)
-    names = [_one_line(name) for name in view.class_names or ()]
-    if names:
-        (folder / CLASSES_NAME).write_text("".join(f"{name}\n" for name in names), "utf-8")
-    # Labels that are all among the names would be read back as names, so give them as such.
-    by_name = _names_serve(view, contents) and all(str(label) in names for label in contents.labels)
     with (folder / LIST_NAME).open("w", encoding="utf-8") as listing:
+        if _pass_for_other_names(contents.labels, Classes(tuple(view.class_names or ()))):
+            listing.write("path class_index\n")
         for position in range(len(view)):
             name, content, label = _image_file(view, position, order)
             (folder / name).write_bytes(content)
-            listing.write(f'{name} "{names[label]}"\n' if by_name else f"{name} {label}\n")
+            listing.write(f"{name} {label}\n")
             progress(position + 1, len(view))
 
     options = ["--gray"] if channels == {1} else []
@@ -160,12 +170,23 @@ def _write_folder(
     return options + (["--channel-order", "rgb"] if order == "rgb" and 3 in channels else [])
 
 
-def _names_serve(view: View, contents: Contents) -> bool:
-    """Whether a build that is given the class names would arrive at the same labels."""
-    names = [_one_line(name) for name in view.class_names or ()]
-    if all(str(label) in names for label in contents.labels):
-        return len(set(names)) == len(names) > max(contents.labels) >= min(contents.labels) >= 0
-    return bool(names) and max(contents.labels) < len(names)
+def _pass_for_other_names(labels: Collection[int], classes: Classes) -> bool:
+    """Whether a build would take these labels for class names, and so give other labels."""
+    names = {label: classes.name_like(str(label)) for label in labels}
+    return all(names.values()) and any(
+        classes.labels_of(name or "") != [label] for label, name in names.items()
+    )
+
+
+def _write_classes(names: Sequence[str], folder: Path) -> str:
+    """The name of a file that gives just these names again. Not every name fits on a line."""
+    lines = "".join(f"{printable(name).strip() or '(no name)'}\n" for name in names)
+    (folder / CLASSES_NAME).write_text(lines, "utf-8")
+    with suppress(DataError):
+        if read_classes(folder / CLASSES_NAME) == Classes(tuple(names)):
+            return CLASSES_NAME
+    (folder / EXACT_CLASSES_NAME).write_text(json.dumps(list(names), indent=2) + "\n", "ascii")
+    return EXACT_CLASSES_NAME
 
 
 def _image_file(view: View, position: int, order: str | None) -> tuple[str, bytes, int]:
@@ -184,9 +205,3 @@ def _image_file(view: View, position: int, order: str | None) -> tuple[str, byte
     text = re.sub(r"\A\d+(_|\Z)|\.\w{1,4}\Z", "", view.key(position).decode(errors="replace"))
     stem = re.sub(r"[^\w-]+", "_", text, flags=re.ASCII).strip("_")[-80:]
     return f"images/{position:08d}{stem and '_'}{stem}.{suffix}", content, datum.label
-
-
-def _one_line(name: str) -> str:
-    """A class name that the reader of classes.txt will take as one whole line."""
-    safe = printable(name).strip() or "(no name)"
-    return f"\\{safe}" if safe.startswith(("# ", "<")) else safe

@@ -114,8 +114,7 @@ def export(path: Path, out: Path, **options: Any) -> None:
         count, rebuild = export_files(path, out, progress=progress, **options)
     say(f"Wrote {'the mean' if count is None else counted(count, 'record')} to {out}")
     if rebuild:
-        arguments = shlex.join([str(out), "DB", *rebuild])
-        say(f"To build them again: caffedb build images {arguments}")
+        say(f"To build them again: caffedb build images {shlex.join(rebuild)}")
 
 
 @click.command()

@@ -19,8 +19,8 @@ KINDS = {
 }
 
 
-def export_and_rebuild(cli):
-    command = cli("export", "db", "my files").out.split("again: ")[1]
+def export_and_rebuild(cli, folder="my files"):
+    command = cli("export", "db", folder).out.split("again: ")[1]
     cli(*shlex.split(command)[1:])
     before, after = caffedb.Reader("db"), caffedb.Reader("DB")
     assert [record.label for record in after] == [record.label for record in before]
@@ -97,3 +97,44 @@ def test_a_recorded_channel_order_is_not_overruled(cli):
     with caffedb.Writer("db", channel_order="bgr") as out:
         out.write(pixels(3, 2, 2))
     cli.refuses("export", "db", "out", "--channel-order", "rgb", saying=["it is bgr"], status=2)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["01", "1", "0"],
+        ["1.0", "0", "1"],
+        ["1", "0", 'a"b'],
+        ["1", "0", "a # b"],
+        ["00", "02", "01"],
+        ["0", "0", "1"],
+        ["cat 0", "dog 1", "bird 2"],
+        ["1,a", "2,b", "7,c"],
+        ["# a", " b ", ""],
+        ["<html>", "two\nlines", "\udcff"],
+        ['["a",', '"b",', '"c"]'],
+    ],
+)
+def test_any_class_names_come_back(cli, names):
+    with caffedb.Writer("db", class_names=names) as out:
+        out.write_batch(pixels(3, 1, 2, 2), [1, 0, 1])
+    assert export_and_rebuild(cli).class_names == names
+
+
+def test_digits_that_name_themselves_keep_caffes_list(cli):
+    with caffedb.Writer("db", class_names=["0", "1"]) as out:
+        out.write(pixels(1, 2, 2), 1)
+    export_and_rebuild(cli)
+    assert Path("my files/list.txt").read_text() == "images/00000000.png 1\n"
+
+
+def test_a_folder_that_looks_like_an_option(cli):
+    with caffedb.Writer("db", class_names=["a"]) as out:
+        out.write(pixels(1, 2, 2), 0)
+    assert export_and_rebuild(cli, "./-x").class_names == ["a"]
+
+
+def test_unpadded_keys_warn(cli):
+    with caffedb.Writer("db") as out:
+        out.write_batch(pixels(4, 1, 2, 2), [0] * 4, keys=["0", "1", "10", "2"])
+    assert "'10'" in cli("export", "db", "out.npz").err

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from caffedb._util.files import StrPath
 from caffedb._util.options import check_class_names
@@ -19,6 +20,7 @@ from caffedb.sources._text import numbered_lines
 UNUSED = "(unused)"
 _LARGEST_LABEL = 1 << 20
 _WHOLE = re.compile(r"[0-9]{1,9}")
+_WHOLE_CELL = re.compile(r"[0-9]{1,9}(\.0+)?")
 _NUMBER_FIRST = re.compile(r"(?P<number>[0-9]{1,9})(?:\s*[:,;=]\s*|[.)]?\s+)(?P<name>\S.*)")
 _NUMBER_LAST = re.compile(r"(?P<name>.*?[^\s:,;=])[\s:,;=]+(?P<number>[0-9]{1,9})")
 _STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
@@ -64,7 +66,7 @@ def _from_literal(lines: Sequence[str]) -> Classes | None:
 
 
 def _dict_entry(key: object, value: object) -> _Entry:
-    names = value if isinstance(value, list) else [value]
+    names: list[Any] = value if isinstance(value, list) else [value]
     if isinstance(key, str) and isinstance(value, int):
         return _Entry(value, key)
     if _WHOLE.fullmatch(str(key)) and names and all(isinstance(name, str) for name in names):
@@ -98,37 +100,52 @@ def _from_label_map(lines: Sequence[str]) -> Classes | None:
 
 def _from_table(lines: Sequence[str]) -> Classes | None:
     for delimiter in "\t;,":
-        body = [line for line in lines if line.strip(delimiter) and line.lower()[:4] != "sep="]
-        if not body or not all(delimiter in line for line in body):
-            continue
-        rows = [split_cells(line.strip(delimiter), delimiter) for line in body]
-        if len(set(map(len, rows))) == 1 and (classes := _from_rows(rows, delimiter)):
-            return classes
+        kept = [line.strip(delimiter) for line in lines if line.lower()[:4] != "sep="]
+        rows = [split_cells(line, delimiter) for line in kept if line]
+        numbered = [
+            i for i, row in enumerate(rows) if len(row) > 1 and any(map(_WHOLE_CELL.fullmatch, row))
+        ]
+        is_numbered = bool(numbered) and len(rows) - numbered[0] == len(numbered) >= numbered[0]
+        if is_numbered:
+            start = numbered[0]  # Above it are titles and a header.
+        elif 2 * len(numbered) > len(rows):
+            raise _unclear(
+                delimiter.join(rows[min(set(range(numbered[0], len(rows))) - {*numbered})])
+            )
+        else:
+            start = int(len(rows) > 1 and _is_header(rows[0]))
+        body = rows[start:]
+        if body and len(body[0]) > 1 and all(len(row) == len(body[0]) for row in body):
+            headings = rows[start - 1] if start and len(rows[start - 1]) == len(body[0]) else []
+            if classes := _from_rows(body, headings, delimiter):
+                return classes
     return None
 
 
-def _from_rows(rows: Sequence[list[str]], delimiter: str) -> Classes | None:
-    def numeric_columns(rows: Sequence[list[str]]) -> list[int]:
-        return [i for i in range(len(rows[0])) if all(_WHOLE.fullmatch(row[i]) for row in rows)]
+def _is_header(cells: Sequence[str]) -> bool:
+    return len(cells) > 1 and any(cell and _NAME_HEADING.fullmatch(cell) for cell in cells)
 
-    headings: list[str] = []
-    if len(rows) > 1 and not any(map(_WHOLE.fullmatch, rows[0])):
-        is_named = any(cell and _NAME_HEADING.fullmatch(cell) for cell in rows[0])
-        if numeric_columns(rows[1:]) or (is_named and delimiter == "\t"):
-            headings, *rows = rows
-    numeric = numeric_columns(rows)
+
+def _unclear(line: str) -> DataError:
+    return DataError(
+        f"it is unclear which name and label {quoted(line)} states; write one name on each line, "
+        "alone or with a number that runs from 0 or 1"
+    )
+
+
+def _from_rows(
+    rows: Sequence[list[str]], headings: Sequence[str], delimiter: str
+) -> Classes | None:
+    numeric = [i for i in range(len(rows[0])) if all(_WHOLE_CELL.fullmatch(row[i]) for row in rows)]
     texts = [i for i in range(len(rows[0])) if i not in numeric]
     # Without numbers, a comma is part of a name, as in "tench, Tinca tinca".
     has_ids = len(texts) > 1 and all(re.fullmatch(r"n[0-9]+", row[0]) for row in rows)
     if not texts or not (numeric or has_ids or delimiter == "\t"):
         return None
-    runs = {run for i in numeric if _is_run(run := tuple(int(row[i]) for row in rows))}
+    runs = {run for i in numeric if _is_run(run := tuple(int(float(row[i])) for row in rows))}
     named = [i for i in texts if headings and _NAME_HEADING.fullmatch(headings[i])]
     if (numeric and len(runs) != 1) or (len(texts) > 2 and len(named) != 1):
-        raise DataError(
-            f"it is unclear which name and label {quoted(delimiter.join(rows[0]))} states; write "
-            "one name on each line, alone or with a number that runs from 0 or 1"
-        )
+        raise _unclear(delimiter.join(rows[0]))
     name = (named or texts)[-1]
     aliases = [i for i in texts if i < name]
     labels = runs.pop() if runs else range(len(rows))
@@ -140,6 +157,8 @@ def _from_rows(rows: Sequence[list[str]], delimiter: str) -> Classes | None:
 
 
 def _from_numbered_lines(lines: Sequence[str]) -> Classes | None:
+    if len(lines) > 2 and _is_header(lines[0].split()) and not re.search("[0-9]", lines[0]):
+        lines = lines[1:]
     for pattern in (_NUMBER_FIRST, _NUMBER_LAST):
         matches = [
             match for line in lines if len(line) < 1000 and (match := pattern.fullmatch(line))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from caffedb._util.wording import counted, quoted
+from caffedb._util.wording import counted, located, quoted
 from caffedb.errors import DataError
 from caffedb.sources._images.list_form import (
     LABEL_HEADING,
@@ -64,7 +64,7 @@ def choose_labels(
     wanted: Sequence[Column],
     class_names: Collection[str],
 ) -> LabelColumns:
-    table = _Table(form, records, root)
+    table = _Table(file, form, records, root)
     place = f"{file}, line {records[0][0]}"
     if wanted:
         numbers = [column_number(name, form.headings, "--label-column", file) for name in wanted]
@@ -85,9 +85,12 @@ def choose_labels(
 class _Table:
     """The first rows. Positions leave out the path and any empty columns before it."""
 
-    def __init__(self, form: ListForm, records: Lines, root: Root) -> None:
+    def __init__(self, file: str, form: ListForm, records: Lines, root: Root) -> None:
         self._form = rows = form.rows
-        read = [rows.read(text, root) for _, text in records]
+        read = []
+        for number, text in records:
+            with located(f"{file}, line {number}"):
+                read.append(rows.read(text, root))
         # A missing file's name may end anywhere, so its cells prove nothing.
         read = [row for row in read if row[1]] or read
         self._rows = [cells for _, _, cells in read]
@@ -130,7 +133,8 @@ class _Table:
             is_all = len(numeric) == len(after)
             every = self._all_after_path() if is_all else self.choose(numeric)
             return replace(every, without_labels_out=self._selection(headed))
-        if len(before) == 1 and not after:
+        are_numbers = bool(self._headings and before) and all(map(self._is_numeric, before))
+        if (len(before) == 1 or are_numbers) and not after:
             return self.choose(before)
         cells = self._first_joined[self._before :]
         if not before and not after and self._before:

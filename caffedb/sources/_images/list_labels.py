@@ -84,15 +84,12 @@ class Labels:
         self._numbers.settle()
         listing.labels = self._values
         listing.class_names = self._classes.names if self._classes else None
-        if self._words:
-            names = self._names_among_words(listing)
-        else:
-            names = self._numbers_as_names()
+        names = self._names_among_words(listing) if self._words else self._numbers_as_names()
         if names:
-            places = {names[text]: self._place(text) for text in reversed(self._ids)}
-            listing.class_names, labels = number_classes(
-                dict(reversed(places.items())), self._classes
-            )
+            places: dict[str, str] = {}
+            for text, name in names.items():
+                places.setdefault(name, self._place(text))
+            listing.class_names, labels = number_classes(places, self._classes)
             by_id = [labels[names[text]] for text in self._ids]
             listing.labels = array("d", map(by_id.__getitem__, self._id_of_row))
             if not self._words and listing.labels != self._values:
@@ -133,6 +130,12 @@ class Labels:
                 f"{self._place(word)} has the word {quoted(word)} as its label, but line "
                 f"{strays[0]} has a number; use only numbers or only words, or name all in "
                 "--classes"
+            )
+        is_odd = 2 * len(self._words) < len(names) or any(map(str.isdigit, word))
+        if is_odd and not self._classes and len(self._words) < len(names):
+            warn(
+                f"{self._place(word)}: the word {quoted(word)} makes class names of the numbers in "
+                "its column; correct it, or confirm the names with --classes"
             )
         return names
 

@@ -50,7 +50,8 @@ class RowForm:
         name = cells.pop(self.path_column) if self.path_column < len(cells) else ""
         while cells and not cells[-1]:
             cells.pop()
-        return *(self._find(root, name) or (name, None)), cells
+        found = self._find(root, name)
+        return (*found, cells) if found else (name, None, cells)
 
     def split_path(self, text: str, root: Root) -> tuple[str, str | None, str]:
         """Paths and labels may both hold separators, so the files that exist decide the split."""

@@ -107,6 +107,8 @@ class Numbers:
         if grouped and grouped["group"] not in self._separators:
             return [cell]
         if _BRACKETED.fullmatch(cell):
+            if cell[0] == "(" and (is_number(cell[1:-1]) or _GROUPED.fullmatch(cell[1:-1])):
+                raise DataError(f"{quoted(cell)} could be negative; write a minus, or no brackets")
             return _parts(cell)
         numbers = []
         for word in cell.split():

@@ -64,9 +64,11 @@ class Root:
             return True
         try:
             with open(self.place(path), "rb") as file:
-                return format_of(file.read(32)) is not None
+                head = file.read(32)
         except OSError:
             return True
+        kind = format_of(head)
+        return kind is not None and (kind != "BMP" or b"\0" in head)  # Text may start with "BM".
 
     def is_database(self, folder: str) -> bool:
         return holds_database(Path(self.name, folder))

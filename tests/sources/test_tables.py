@@ -1,0 +1,205 @@
+"""Lists with several columns, class files, and what class folders may hold."""
+
+from pathlib import Path
+
+import pytest
+
+import caffedb
+
+from support import LISTED, photo, save_image
+
+
+@pytest.fixture(autouse=True)
+def files(here):
+    for name in ("a.png", "b.png", "c d.png", "1.Bmp", "2.Bmp", "masks/a.png"):
+        save_image(Path("root", name), photo())
+
+
+def write(content, name="list.txt"):
+    Path(name).write_text(content.replace("|", "\n") + "\n", "utf-8")
+
+
+def built():
+    return [(record.key[9:].decode(), record.label) for record in caffedb.Reader("db")]
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ('a.png,0.5,"1,200.25"', [[0.5, 1200.25]]),
+        ("a.png;0,5;1.200,25", [[0.5, 1200.25]]),
+        ("a.png;0,5;1 200,25", [[0.5, 1200.25]]),
+        ("a.png;0,5;1\u202f200,25", [[0.5, 1200.25]]),
+        ("a.png;0.5;1'200.25", [[0.5, 1200.25]]),
+        ("a.png 0.5 1,200.25", [[0.5, 1200.25]]),
+        ("a.png\t0,5\t\u22122,25", [[0.5, -2.25]]),
+        ("a.png;1.200;1,125|b.png;0,5;2", [[1200, 1.125], [0.5, 2]]),
+        ("a.png;1.125;1,200|b.png;0.5;2", [[1.125, 1200], [0.5, 2]]),
+        ("a.png,1 200|b.png,3 4", [[1, 200], [3, 4]]),
+        ("a.png 1,200,300|b.png 1,2,3", [[1, 200, 300], [1, 2, 3]]),
+        ("a.png,1,2|b.png\t3\t4|a.png;5,5;6|b.png 7 8", [[1, 2], [3, 4], [5.5, 6], [7, 8]]),
+        ("path,label,checked|a.png,3,1", [[3, 1]]),
+        (",0,1,2|0,a.png,3,4|1,b.png,5,6", [[3, 4], [5, 6]]),
+    ],
+)
+def test_numbers_are_spelt_one_way_in_a_file(cli, content, rows):
+    write(content)
+    assert cli(*LISTED, "db", "--labels-out", "labels").err == ""
+    assert [record.image.ravel().tolist() for record in caffedb.Reader("labels")] == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("label,path|3,a.png|0,c d.png", ""),
+        ("3 a.png|0 c d.png", ""),
+        (",path,label|0,a.png,3|1,c d.png,0", ""),
+        ("\tpath\tlabel|7\ta.png\t3|2\tc d.png\t0", ""),
+        ("1 a.png 3|2 c d.png 0", ""),
+        ("path,label,checked|a.png,3,yes|c d.png,0,no", ""),
+        ("path,checked,label|a.png,1,3|c d.png,1,0", ""),
+        ("path,label,x,y|a.png,3,1,2|c d.png,0,,2", ""),
+        ("mask,image,class|masks/a.png,a.png,3|masks/a.png,c d.png,0", ""),
+        ('path,note,target|a.png,"one, # two|three",3|c d.png,,0', ""),
+        ("Survey 2024|file;label|a.png;3|file;label|c d.png;0", ""),
+        ("a.png\tn012\t3\t32|c d.png\tn013\t0\t44", "--label-column 3"),
+        (",a.png,9,3|,c d.png,9,0", "--path-column 2 --label-column 4"),
+        ("x,y,z|b.png,a.png,3|b.png,c d.png,0", "--path-column y --label-column Z"),
+    ],
+)
+def test_the_columns_are_found(cli, content, options):
+    write(content)
+    assert cli(*LISTED, "db", *options.split()).err == ""
+    assert built() == [("a.png", 3), ("c d.png", 0)]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "words"),
+    [
+        ("a.png;1,200;3", "", ["line 1", "'1,200'"]),
+        ("a.png,1,(2.5)", "", ["'(2.5)'", "negative"]),
+        ("a.png masks/a.png", "", ["line 1", "'masks/a.png'", "masks"]),
+        ("1 a.png|2 b.png", "", ["no label", "--label-column"]),
+        (",path|0,a.png|1,b.png", "", ["no label"]),
+        ("a.png\tn012\t0\t32", "", ["2: 'n012'", "4: '32'", "--label-column"]),
+        ("path,x,y|a.png,1,2", "", ["2 (x): '1'", "--label-column", "--labels-out"]),
+        ("path,label,class|a.png,1,cat", "", ["--label-column"]),
+        ("a.png 0|b.png 1|a.png O", "", ["line 3", "'O'"]),
+        ("path,label|a.png,0|b.png,N/A", "", ["line 3", "'N/A'"]),
+        ("path,label,ok|a.png,cat,y|b.png,big,cat,y", "", ["line 3", "4 columns"]),
+        ("path,label,x|a.png,1,2|b.png,1,", "--labels-out l", ["line 3", "1 label"]),
+        ("path,label|a.png,1", "--label-column kind", ["'kind'", "'path', 'label'"]),
+        ("a.png,1", "--label-column 1", ["is the path"]),
+        ("a.png,1", "--label-column 3", ["holds nothing"]),
+        ("a.png,1", "--path-column 3", ["--path-column 3"]),
+        ("label,path|1,gone.png|1,lost.png", "", ["line 2: root/gone.png"]),
+    ],
+)
+def test_what_the_file_leaves_open_is_refused(cli, content, options, words):
+    write(content)
+    cli.refuses(*LISTED, "db", *options.split(), saying=["list.txt", *words])
+
+
+def test_column_options_need_a_list_and_count_from_1(cli):
+    write("a.png 1")
+    cli.refuses(*LISTED, "db", "--label-column", 0, saying=["from 1"], status=2)
+    cli.refuses(*LISTED[:3], "db", "--path-column", 1, saying=["needs --list"], status=2)
+
+
+def test_columns_and_progress_in_python():
+    write("x,file,y|" + "1,a.png,2|" * 600)
+    calls = []
+    source = caffedb.sources.image_list(
+        "root", "list.txt", label_column=["y", 1], progress=lambda *call: calls.append(call)
+    )
+    caffedb.build(source, "db", labels_out="labels", limit=1)
+    assert caffedb.Reader("labels")[0].image.ravel().tolist() == [2, 1]
+    assert len(calls) > 1
+    assert calls[-1] == (Path("list.txt").stat().st_size,) * 2
+
+
+def test_names_without_suffixes(cli):
+    write("ID,Class|1,n|2,8")
+    assert cli(*LISTED, "db").err == ""
+    assert built() == [("1.Bmp", 1), ("2.Bmp", 0)]
+    assert caffedb.Reader("db").class_names == ["8", "n"]
+    save_image("root/2.png", photo())
+    cli.refuses(*LISTED, "other", saying=["line 3", "2.Bmp, 2.png"])
+
+
+def test_a_stray_word_under_a_header_warns(cli):
+    write("path,label|a.png,0|b.png,1|a.png,O")
+    assert "line 4: the word 'O'" in cli(*LISTED, "db").err
+
+
+@pytest.mark.parametrize("labels", ["01 02", "1 2"])
+def test_names_match_as_text_and_then_as_numbers(cli, labels):
+    write("a.png {}|b.png {}".format(*labels.split()))
+    write("01|02|03", "classes")
+    cli(*LISTED, "db", "--classes", "classes")
+    assert built() == [("a.png", 0), ("b.png", 1)]
+
+
+def test_many_numeric_names():
+    write("|".join(f"a.png {i}" for i in range(40_000)))
+    names = [str(i) for i in reversed(range(40_000))]
+    with pytest.warns(caffedb.DataWarning, match="numbered by it"):
+        source = caffedb.sources.image_list("root", "list.txt", classes=names)
+    caffedb.build(source, "db", limit=2)
+    assert built() == [("a.png", 39_999), ("a.png", 39_998)]
+
+
+@pytest.mark.parametrize(
+    ("content", "word", "names"),
+    [
+        ('item {|name: "bg"|label: 0|}|item { name: "cat" label: 1 }', "cat", ["bg", "cat"]),
+        ("item { name: '/m/1' id: 1 display_name: 'cat' }", "/m/1", ["(unused)", "cat"]),
+        ("1,1,person|13,2,stop sign", "person", ["(unused)", "person", "stop sign"]),
+        ("Pets|id;name|0.0;dog|1.0;cat", "cat", ["dog", "cat"]),
+        ("id,name|1,cat|0,dog", "cat", ["dog", "cat"]),
+        ("/a/abbey 0|/a/alley 1", "a/alley", ["/a/abbey", "/a/alley"]),
+        ("0: dog|1: tabby cat", "tabby cat", ["dog", "tabby cat"]),
+        ("n011\ttench, Tinca|n012\tgoldfish", "n012", ["tench, Tinca", "goldfish"]),
+        ('{"0": ["n1", "dog"], "1": ["n2", "cat"]}', "n2", ["dog", "cat"]),
+        ("Airbus 320|Boeing 747", '"Boeing 747"', ["Airbus 320", "Boeing 747"]),
+        ("grade 1|grade 2", '"grade 2"', ["grade 1", "grade 2"]),
+        ("0 dog|1 cat", '"1 cat"', ["0 dog", "1 cat"]),
+        ("dog, hound|cat, puss", '"cat, puss"', ["dog, hound", "cat, puss"]),
+    ],
+)
+def test_class_files(cli, content, word, names):
+    write(content, "classes")
+    write(f"a.png {word}")
+    cli(*LISTED, "db", "--classes", "classes")
+    assert built() == [("a.png", 1)]
+    assert caffedb.Reader("db").class_names == names
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["5,cat|9,dog", "0,1,cat|1,0,dog", 'item { name: "cat" }', '{"cat": 0, "dog": 0}'],
+)
+def test_unclear_class_files(cli, content):
+    write(content, "classes")
+    write("a.png 0")
+    cli.refuses(*LISTED, "db", "--classes", "classes", saying=["classes: "])
+
+
+def test_classes_may_name_nested_folders(cli):
+    for name in ("a/abbey/1.png", "a/arena/hockey/1.png", "b/bar/more/1.png"):
+        save_image(f"places/{name}", photo())
+    write("/b/bar 0|/a/abbey 1|/a/arena/hockey 2", "classes")
+    cli("build", "images", "places", "db", "--classes", "classes")
+    assert [label for _, label in built()] == [1, 2, 0]
+
+
+def test_class_folders_may_hold_other_files(cli):
+    save_image("pets/cat/1.png", photo()).rename("pets/cat/no suffix")
+    for name in ("boxes.txt", "notes"):
+        write("BMX bikes, 12 of them", f"pets/cat/{name}")
+    warned = cli("build", "images", "pets", "db").err
+    assert warned.count("Warning") == 1
+    assert "cat/boxes.txt, cat/notes" in warned
+    assert built() == [("cat/no suffix", 0)]
+    write("junk", "pets/cat/2.jpg")
+    assert cli.run("build", "images", "pets", "other").status == 1
