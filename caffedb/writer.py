@@ -1,8 +1,10 @@
 """Writing a database record by record."""
 
 import os
+import threading
 import weakref
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from itertools import pairwise
 from pathlib import Path
 
@@ -17,7 +19,7 @@ from caffedb._store.sidecar import Sidecar
 from caffedb._store.sink import Sink
 from caffedb._util.files import StrPath
 from caffedb._util.options import CHANNEL_ORDERS, check_choice, check_class_names, check_key
-from caffedb._util.staging import Stage
+from caffedb._util.staging import Stage, publish
 from caffedb._util.wording import located, quoted, warn
 from caffedb.errors import DataError, UsageError
 
@@ -31,7 +33,8 @@ class Writer:
 
     If the `with` block raises, nothing appears and what was at `path` is untouched. A call that
     is refused for its arguments adds nothing, and the Writer can go on. Records without a key
-    are numbered with eight digits. Use a Writer from one thread at a time.
+    are numbered with eight digits. Threads may share a Writer, and their calls take turns. A
+    forked child may not use it.
     """
 
     def __init__(
@@ -46,23 +49,24 @@ class Writer:
         self._sidecar = Sidecar(0, check_class_names(class_names), channel_order)
         self._path, self._overwrite = Path(path), overwrite
         self._warnings: set[str] = set()
-        self._published = False
+        self._process, self._lock = os.getpid(), threading.RLock()
         self._stage = Stage(self._path)
         try:
             check_database_target(self._path, overwrite=overwrite)
+            self._stage.check_folder_can_move()
             self._stage.clear()
             self._sink = Sink(self._stage.new, self._path)
         except BaseException:
             self._stage.release()
             raise
-        self._unfinished = weakref.finalize(self, _abandon, self._stage, self._sink, os.getpid())
+        self._unfinished = weakref.finalize(self, _abandon, self._stage, self._sink, self._process)
 
     def write(self, image: ArrayLike, label: int = 0, *, key: str | bytes | None = None) -> None:
         """Add a CHW or HW image. uint8 is stored as bytes, any other numbers as float32."""
         with located(self._next_record(key)):
             images, labels = as_chw(image)[None], [as_label(label)]
             self._check(images)
-        self._add(self._new_keys(None if key is None else [key], 1), encode_block(images, labels))
+        self._add_one(key, encode_block(images, labels)[0])
 
     def write_batch(
         self,
@@ -72,6 +76,11 @@ class Writer:
         keys: Iterable[str | bytes] | None = None,
     ) -> None:
         """Add NCHW or NHW images. A memory-mapped array is read a piece at a time."""
+        if isinstance(keys, str | bytes | bytearray | set | frozenset):
+            raise UsageError(
+                f"{self._path}: keys must be a list with a key for each image, in their order, "
+                f"not a {type(keys).__name__} object"
+            )
         with located(f"{self._path}, batch from record {self._sink.count}"):
             batch = as_nchw(images)
             numbers = [0] * len(batch) if labels is None else as_labels(labels, len(batch)).tolist()
@@ -79,9 +88,10 @@ class Writer:
             pieces = [slice(first, first + step) for first in range(0, len(batch), step)]
             for piece in pieces:
                 self._check(batch[piece])
-        new_keys = self._new_keys(keys, len(batch))
-        for piece in pieces:
-            self._add(new_keys[piece], encode_block(batch[piece], numbers[piece]))
+        with self._turn():
+            new_keys = self._new_keys(keys, len(batch))
+            for piece in pieces:
+                self._add(new_keys[piece], encode_block(batch[piece], numbers[piece]))
 
     def write_encoded(self, data: bytes, label: int = 0, *, key: str | bytes | None = None) -> None:
         """Add the bytes of an image file as they are. Caffe and `Reader` decode them to BGR."""
@@ -91,31 +101,44 @@ class Writer:
             content = bytes(memoryview(data))
             check_encoded(content)
             value = encoded_value(content, as_label(label))
-        self._add(self._new_keys(None if key is None else [key], 1), [value])
+        self._add_one(key, value)
 
     def close(self) -> None:
         """Flush the database to disk and publish it. Closing again does nothing."""
-        if self._published:
-            return
-        self._check_open()
-        try:
-            if not self._sink.count:
-                raise DataError(f"{self._path}: no records were written, so it was not made")
-            self._sink.finish(self._sidecar)
-            check_database_target(self._stage.place, overwrite=self._overwrite)
-            self._stage.publish()
-            self._published = True
-        finally:
-            self._release()
+        with self._turn():
+            if self._stage.is_published:
+                return
+            self._check_open()
+            try:
+                if not self._sink.count:
+                    raise DataError(f"{self._path}: no records were written, so it was not made")
+                self._sink.finish(self._sidecar)
+                publish([self._stage], self._check_place)
+            finally:
+                self._release()
 
     def __enter__(self) -> "Writer":
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: object, traceback: object) -> None:
+        if os.getpid() != self._process:
+            return  # A forked child must leave its parent's work alone.
         if kind is None:
             self.close()
         else:
-            self._release()
+            with self._turn():
+                self._release()
+
+    def _turn(self) -> AbstractContextManager[object]:
+        if os.getpid() != self._process:
+            raise UsageError(
+                f"{self._path}: this Writer belongs to the process that made it; "
+                "send the images to that process, or write a database in each"
+            )
+        return self._lock
+
+    def _check_place(self) -> None:
+        check_database_target(self._stage.place, overwrite=self._overwrite)
 
     def _next_record(self, key: str | bytes | None) -> str:
         which = f"record {self._sink.count}" if key is None else f"key {quoted(check_key(key))}"
@@ -153,6 +176,10 @@ class Writer:
             seen.add(key)
         return keys
 
+    def _add_one(self, key: str | bytes | None, value: bytes) -> None:
+        with self._turn():
+            self._add(self._new_keys(None if key is None else [key], 1), [value])
+
     def _add(self, keys: list[bytes], values: list[bytes]) -> None:
         ascending = all(low < high for low, high in pairwise([self._sink.last_key, *keys]))
         try:
@@ -163,7 +190,7 @@ class Writer:
 
     def _check_open(self) -> None:
         if not self._unfinished.alive:
-            state = "is closed" if self._published else "has failed, and wrote nothing"
+            state = "is closed" if self._stage.is_published else "has failed, and wrote nothing"
             raise UsageError(f"{self._path}: this Writer {state}")
 
     def _release(self) -> None:

@@ -229,3 +229,13 @@ def test_permissions_follow_the_umask(umask):
         stat.S_IMODE(os.stat(p).st_mode) for p in ("db", "db/data.mdb", "db/caffedb.json", "mean")
     ]
     assert modes == [0o777 & ~umask] + [0o666 & ~umask] * 3
+
+
+@pytest.mark.parametrize("keys", ["cat", b"cat", {"c", "a", "t"}])
+def test_keys_must_be_a_list(keys):
+    images = np.zeros((3, 2, 2), "u1")
+    with caffedb.Writer("db") as writer:
+        with pytest.raises(caffedb.UsageError, match="a key for each image"):
+            writer.write_batch(images, keys=keys)
+        writer.write_batch(images)
+    assert len(caffedb.Reader("db")) == 3

@@ -92,8 +92,13 @@ def import_leveldb(directory: Path) -> LmdbFile:
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     if scratch.exists():  # Windows keeps a file for as long as it is mapped.
-        weakref.finalize(file, shutil.rmtree, scratch, ignore_errors=True)
+        weakref.finalize(file, _unmap_and_remove, vars(file), scratch)
     return file
+
+
+def _unmap_and_remove(attributes: dict[str, object], scratch: Path) -> None:
+    attributes.clear()  # A finalizer runs while its object still holds the map.
+    shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _copy(directory: Path, copy: Path) -> None:

@@ -1,7 +1,9 @@
 """The plain databases behind a path: one, or several whose sidecars bind them together."""
 
 import os
+import time
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -23,12 +25,14 @@ from caffedb._store.lmdb.writer import DATA_NAME
 from caffedb._store.sidecar import Checksums, Sidecar, read_sidecar
 from caffedb._util.digest import digest_of
 from caffedb._util.files import file_version, reading, visible_entries
+from caffedb._util.staging import is_being_replaced, staging_directory
 from caffedb._util.wording import quoted, some_of
 from caffedb.datum import kind_of, parse_datum
-from caffedb.errors import DataError, NotFoundError
+from caffedb.errors import DataError, Error, NotFoundError
 from caffedb.proto.datum_pb2 import Datum
 
 _SAMPLED = 64
+_ATTEMPTS, _PAUSE_SECONDS = 200, 0.01
 _DECODED_BYTES = 128 << 10  # A guess, for an encoded record.
 
 
@@ -98,6 +102,42 @@ class Shard:
 
 
 def open_shards(path: Path) -> list[Shard]:
+    """The shards and sidecars of one build, even while another takes its place."""
+    directory = path.parent if path.name == DATA_NAME else path
+    for _ in range(_ATTEMPTS):
+        with ExitStack() as stack:
+            with suppress(OSError, AttributeError):  # Windows cannot open a folder.
+                # While it is open, no later folder can be given its number.
+                stack.callback(os.close, os.open(directory, os.O_RDONLY | os.O_DIRECTORY))
+            before = _identity(directory)
+            if before is None and is_being_replaced(directory):
+                time.sleep(_PAUSE_SECONDS)
+                continue
+            try:
+                shards = _open_shards(path)
+            except Error:
+                if _identity(directory) == before:
+                    raise
+            else:
+                if _identity(directory) == before:
+                    return shards
+    if _identity(directory) is None:
+        raise NotFoundError(
+            f"{path}: a job was stopped while replacing it, and left it in "
+            f"{staging_directory(directory)}; run that job again"
+        )
+    raise DataError(f"{path} is replaced faster than it can be opened; wait for the job writing it")
+
+
+def _identity(directory: Path) -> tuple[int, int] | None:
+    try:
+        status = directory.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _open_shards(path: Path) -> list[Shard]:
     with reading(path):
         path.stat()
         if not path.is_dir() and path.name != DATA_NAME:
@@ -123,7 +163,7 @@ def _open_shard(path: Path, directory: Path) -> Shard:
         )
     else:
         versions = [file_version(file) for file in files if LEVELDB_FILE.fullmatch(file.name)]
-        version = sum(size for size, _ in versions), max(time for _, time in versions)
+        version = sum(size for size, _ in versions), max(changed for _, changed in versions)
         shard = Shard(path, files, version, import_leveldb(directory))
     try:
         sidecar = read_sidecar(directory)

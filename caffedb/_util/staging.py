@@ -6,14 +6,16 @@ import os
 import shutil
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
 
 from caffedb._util.files import writing
+from caffedb._util.mounts import is_mount_point, try_renaming
+from caffedb._util.signals import uninterrupted
 from caffedb._util.wording import warn
-from caffedb.errors import ExistsError, UsageError
+from caffedb.errors import ExistsError, StorageError, UsageError
 
 if sys.platform == "win32":
     import msvcrt
@@ -35,6 +37,11 @@ def staging_directory(target: Path) -> Path:
     return target.parent / f".{short}{STAGING_SUFFIX}"
 
 
+def is_being_replaced(target: Path) -> bool:
+    """Whether a job has moved `target` aside for a new one, and is still at it or was killed."""
+    return any(os.path.exists(staging_directory(target) / name) for name in ("old", "replaced"))
+
+
 class Stage:
     """A locked directory beside `target`, in which `new` is made and then published.
 
@@ -46,6 +53,9 @@ class Stage:
         self.directory = staging_directory(target)
         self.new = self.directory / "new"
         self._old = self.directory / "old"
+        self._replaced = self.directory / "replaced"  # What was `old`, once it must not return.
+        self._finished = self.directory / "finished"  # Says that `new` is whole.
+        self.is_published = False
         self.place = real_path(target)
         with writing(target):
             self._made = list(takewhile(lambda folder: not folder.exists(), self.place.parents))
@@ -55,7 +65,7 @@ class Stage:
                 self._remove_if_empty()
                 raise
             if self._old.exists() and not self.place.exists():
-                # An earlier job died between the two renames of `_replace_directory`.
+                # An earlier job died after moving it aside, and before it had published.
                 self._old.rename(self.place)
 
     def _acquire(self) -> int:
@@ -81,32 +91,43 @@ class Stage:
                 if entry.name != "lock":
                     remove(entry)
 
-    def publish(self) -> None:
-        """Put `new`, whose files are flushed, in the place of whatever is at the target."""
+    def check_folder_can_move(self) -> None:
+        """Raise now if a folder made at `new` could not be published."""
+        scratch = self.directory / "trial"
         with writing(self.target):
-            flush(self.new)
-            if self.new.is_dir() and self.place.exists():
-                self._replace_directory()
-            else:
-                self.new.replace(self.place)
-            flush(self.place.parent)
-            for folder in self._made:
-                flush(folder.parent)
+            remove(scratch)
+            try:
+                try_renaming(self.place, scratch)
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                refusal = StorageError(
+                    f"{self.target}: a finished folder could not be renamed to this place "
+                    f"({error.strerror}); write to another place, and copy the result"
+                )
+                refusal.errno = error.errno
+                raise refusal from None
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
 
-    def _replace_directory(self) -> None:
-        if _exchange(self.new, self.place):
-            return
-        try:
-            self.place.rename(self._old)
-            self.new.rename(self.place)
-        finally:
-            if not self.place.exists():
-                self._old.rename(self.place)
+    def _swap(self) -> bool:
+        """Publish in one step; False if it takes two."""
+        with writing(self.target):
+            if not (self.new.is_dir() and self.place.exists()):
+                self.new.replace(self.place)
+            elif not _exchange(self.new, self.place):
+                return False
+            with suppress(OSError):
+                self._finished.unlink()  # `new` may now be what was replaced.
+        return True
 
     def release(self, *, keep: bool = False) -> None:
-        """Give up the lock and, unless `keep`, leave no trace but what was published."""
+        """Give up the lock and, unless `keep`, leave no trace but what was published.
+
+        Finished work that could not be published stays too.
+        """
         holds_the_only_copy = self._old.exists() and not self.place.exists()
-        if keep or holds_the_only_copy:
+        if keep or holds_the_only_copy or (self._finished.exists() and self.new.exists()):
             os.close(self._lock)
             return
         with suppress(OSError):
@@ -125,6 +146,68 @@ class Stage:
                 folder.rmdir()
 
 
+def publish(stages: Sequence[Stage], last_check: Callable[[], None] = lambda: None) -> None:
+    """Put each `new`, whose files are flushed, in the place of whatever is at its target.
+
+    They appear in order, and never beside an old one, even after a kill. If `last_check` or a
+    rename fails, the targets stay as they were and the finished work is kept.
+    """
+    with uninterrupted():
+        try:
+            for stage in stages:
+                with writing(stage.target):
+                    flush(stage.new)
+                    stage._finished.touch()
+            last_check()
+            if not (len(stages) == 1 and stages[0]._swap()):
+                _replace_in_steps(stages)
+        except OSError:
+            for stage in stages:
+                if stage._finished.exists() and stage.new.exists():
+                    warn(
+                        f"the finished {stage.target} is kept as {stage.new}; move or copy it "
+                        "from there before the next build to that place"
+                    )
+            raise
+        for stage in stages:
+            with writing(stage.target):
+                for path in (stage.place, *stage._made):
+                    flush(path.parent)
+            stage.is_published = True
+
+
+def _replace_in_steps(stages: Sequence[Stage]) -> None:
+    with ExitStack() as undo:
+
+        def move(stage: Stage, source: Path, destination: Path) -> None:
+            with writing(stage.target):
+                source.rename(destination)
+                undo.callback(move_back, stage, destination, source)
+                flush(stage.place.parent)  # A power cut must not reorder the steps.
+                flush(stage.directory)
+
+        def move_back(stage: Stage, source: Path, destination: Path) -> None:
+            try:
+                with writing(stage.target):
+                    source.rename(destination)
+            except OSError:
+                undo.pop_all()  # To go on would put old outputs beside this new one.
+                raise
+
+        standing = [stage for stage in reversed(stages) if stage.place.exists()]
+        for stage in standing:
+            with writing(stage.target):
+                remove(stage._old)
+                remove(stage._replaced)
+            move(stage, stage.place, stage._old)
+        # The next job brings `old` back, which is right only while nothing new is in place.
+        for stage in standing if len(stages) > 1 else ():
+            move(stage, stage._old, stage._replaced)
+        for stage in stages:
+            move(stage, stage.new, stage.place)
+        undo.pop_all()
+
+
 @contextmanager
 def staged(target: Path) -> Iterator[Path]:
     """Yield a path to create. It takes the place of `target` if the block does not raise."""
@@ -135,7 +218,7 @@ def staged(target: Path) -> Iterator[Path]:
             yield stage.new
             for path in stage.new.rglob("*") if stage.new.is_dir() else ():
                 flush(path)
-        stage.publish()
+        publish([stage])
     finally:
         stage.release()
 
@@ -148,6 +231,11 @@ def check_file_target(target: Path, *, overwrite: bool) -> None:
             raise ExistsError(f"{target} is a database's file; choose another name")
         if target.exists() and not overwrite:
             raise ExistsError(already_exists(target))
+        if is_mount_point(real_path(target)):
+            raise ExistsError(
+                f"{target} is a mount point, which a finished file cannot be moved onto; "
+                "mount its folder instead, or choose another name"
+            )
 
 
 def check_folder_target(target: Path) -> None:
@@ -157,11 +245,16 @@ def check_folder_target(target: Path) -> None:
                 f"{target} already exists and is never replaced; name a new or empty folder"
             )
         check_movable(target)
+    stage = Stage(target)
+    try:
+        stage.check_folder_can_move()
+    finally:
+        stage.release()
 
 
 def check_movable(target: Path) -> None:
     place = real_path(target)
-    if os.path.ismount(place) or place == Path.cwd():
+    if is_mount_point(place) or place == Path.cwd():
         raise ExistsError(
             f"{target} is a mount point or the current folder, which finished work cannot be "
             "moved onto; name a folder inside it"
@@ -196,13 +289,26 @@ def flush(path: Path) -> None:
         return
     descriptor = os.open(path, os.O_RDONLY if is_directory else os.O_RDWR)
     try:
-        os.fsync(descriptor)
+        _flush_descriptor(descriptor)
     except OSError as error:
         # Some network file systems cannot flush a directory.
         if not (is_directory and error.errno in (errno.EINVAL, errno.ENOTSUP)):
             raise
     finally:
         os.close(descriptor)
+
+
+def _flush_descriptor(descriptor: int) -> None:
+    # On macOS, fsync leaves the data in the drive's cache.
+    if sys.platform != "win32" and hasattr(fcntl, "F_FULLFSYNC"):
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOTTY):
+                raise
+        else:
+            return
+    os.fsync(descriptor)
 
 
 def replace_durably(path: Path, text: str, *, draft: Path) -> None:

@@ -1,14 +1,14 @@
-"""A job's outputs: checking their places, staging them, and publishing them."""
+"""A job's outputs: checking their places and staging them."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 
 from caffedb._format.arrays import Array
 from caffedb._store.directory import check_database_target, is_database_file
 from caffedb._store.sink import bind_shards
 from caffedb._util.files import writing
-from caffedb._util.staging import Stage, check_file_target, check_spares_inputs
+from caffedb._util.staging import Stage, check_file_target, check_spares_inputs, flush
 from caffedb._util.wording import warn
 from caffedb.blob import mean_file_bytes, save_mean
 from caffedb.builder._job import Job, ShardTask
@@ -28,6 +28,8 @@ class Outputs:
     stages: list[Stage]
     published: list[bool]
     """Which databases an earlier run of this job put in place before it was stopped."""
+    mean_stage: Stage | None = None
+    """For a mean that goes outside the database's directory."""
 
     @property
     def tasks(self) -> list[ShardTask]:
@@ -69,13 +71,25 @@ class Outputs:
         is_saved = (
             job.resume and path.is_file() and path.read_bytes() == mean_file_bytes(path, mean)
         )
-        save_mean(path, mean, overwrite=job.overwrite or is_saved)
+        if is_saved:
+            return
+        if self.mean_stage is None:
+            save_mean(path, mean, overwrite=job.overwrite)
+            return
+        if job.resume:  # `check` has let pass a mean that might have been this job's.
+            check_file_target(path, overwrite=job.overwrite)
+        with writing(path):
+            self.mean_stage.new.write_bytes(mean_file_bytes(path, mean))
+            flush(self.mean_stage.new)
 
-    def publish(self) -> None:
-        # The main database goes last, so that where it stands, everything does.
-        for stage, is_in_place in reversed(list(zip(self.stages, self.published, strict=True))):
-            if not is_in_place:
-                stage.publish()
+    @property
+    def unpublished(self) -> list[Stage]:
+        """The main database comes last, so that where it stands, everything does."""
+        pairs = zip(self.stages, self.published, strict=True)
+        stages = [stage for stage, is_in_place in pairs if not is_in_place]
+        if self.mean_stage and self.mean_stage.new.exists():
+            stages.append(self.mean_stage)
+        return stages[::-1]
 
 
 @contextmanager
@@ -98,12 +112,20 @@ def staged_outputs(job: Job) -> Iterator[Outputs]:
         outputs.check(
             mean_may_be_ours=job.resume and (stages[0].new.exists() or any(outputs.published))
         )
+        for stage in outputs.unpublished:
+            stage.check_folder_can_move()
+        if job.mean_out and not job.inner_mean:
+            mean_stage = Stage(job.mean_out)
+            stack.callback(mean_stage.release)
+            mean_stage.clear()
+            outputs = replace(outputs, mean_stage=mean_stage)
         if not job.resume:
             outputs.clear()
         try:
             yield outputs
         except BaseException:
-            keep = job.can_resume and bool(journal_paths(stages[0].directory))
+            is_resumable = job.can_resume and not stages[0].is_published
+            keep = is_resumable and bool(journal_paths(stages[0].directory))
             if keep:
                 warn(
                     f"the work so far is kept in {stages[0].directory}; the same command with "
@@ -111,6 +133,9 @@ def staged_outputs(job: Job) -> Iterator[Outputs]:
                 )
             raise
         keep = False
+        for stage in stages:
+            with suppress(OSError):
+                stage.clear()  # A resumed job may have made again what was already in place.
 
 
 def _resumed(job: Job, stages: list[Stage]) -> Outputs:

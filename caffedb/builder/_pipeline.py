@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from caffedb._format.arrays import Array
 from caffedb._util.files import writing
 from caffedb._util.options import Progress
-from caffedb._util.staging import check_apart
+from caffedb._util.staging import check_apart, publish
 from caffedb._util.wording import warn
 from caffedb.builder._job import Job, Summary
 from caffedb.builder._outputs import Outputs, staged_outputs
@@ -38,8 +38,12 @@ def run(jobs: Sequence[Job], progress: Progress | None) -> list[Report]:
         staged = [stack.enter_context(staged_outputs(job)) for job in jobs]
         summaries = [_write(outputs, listen) for outputs in staged]
         reports = list(map(_complete, staged, summaries))
-        for outputs in staged:
-            outputs.publish()
+
+        def check_again() -> None:  # Hours may have passed since the first check.
+            for outputs in staged:
+                outputs.check(mean_may_be_ours=outputs.job.resume)
+
+        publish([stage for outputs in staged for stage in outputs.unpublished], check_again)
     return reports
 
 
@@ -92,7 +96,6 @@ def _complete(outputs: Outputs, summary: Summary) -> Report:
         raise DataError(
             f"{job.source.info.name}: every file was skipped, so {job.path} was not made"
         )
-    outputs.check(mean_may_be_ours=job.resume)  # Hours may have passed since the first check.
     outputs.bind_shards()
     mean = None if summary.sums is None else summary.sums.mean()
     if mean is not None:

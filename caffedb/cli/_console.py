@@ -1,40 +1,83 @@
 """Progress, warnings, errors and exit statuses."""
 
+import io
+import os
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
 
 from caffedb._util.options import Progress
+from caffedb._util.signals import Terminated, unwinding_on_termination
 from caffedb._util.wording import printable
 from caffedb.errors import DataWarning, Error, UsageError
 
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 
 
-def say(text: str, *, err: bool = False) -> None:
-    """Print text that may hold users' keys and file names, in whatever the stream can encode."""
+def say(text: str, *, err: bool = False) -> bool:
+    """Print text that may hold users' keys and file names, in whatever the stream can encode.
+
+    Returns False on finding that the stream's reader has gone, which stops no job.
+    """
     encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
     safe = "\n".join(map(printable, text.split("\n")))
-    click.echo(safe.encode(encoding, "backslashreplace").decode(encoding), err=err)
+    return _write(safe.encode(encoding, "backslashreplace").decode(encoding) + "\n", err=err)
+
+
+def _write(text: str, *, err: bool) -> bool:
+    try:
+        click.echo(text, err=err, nl=False)
+    except OSError as error:
+        with suppress(OSError):  # What is still buffered would fail again at exit.
+            _discard_output((sys.stderr if err else sys.stdout).fileno())
+        if not (err or isinstance(error, BrokenPipeError)):
+            raise  # A result that did not reach its file is a failure.
+        return False
+    return True
+
+
+def _discard_output(descriptor: int) -> None:
+    null = os.open(os.devnull, os.O_RDWR)
+    if null != descriptor:
+        os.dup2(null, descriptor)
+        os.close(null)
+
+
+def _fill_closed_streams() -> None:
+    """Otherwise a database could be given the number 2, and with it the libraries' messages."""
+    for descriptor in range(3):
+        try:
+            os.fstat(descriptor)
+        except OSError:
+            _discard_output(descriptor)
+    sys.stdout = sys.stdout or io.StringIO()
+    sys.stderr = sys.stderr or io.StringIO()
 
 
 def run_reporting(command: click.Command, arguments: Sequence[str] | None) -> int:
     """Run the command and return its exit status. What a user can cause gives no traceback."""
+    _fill_closed_streams()
     with warnings.catch_warnings():
         warnings.simplefilter("always", DataWarning)
         warnings.showwarning = _show_warning
         try:
-            return int(command.main(arguments, "caffedb", standalone_mode=False) or 0)
+            with unwinding_on_termination():
+                return int(command.main(arguments, "caffedb", standalone_mode=False) or 0)
         except click.ClickException as error:
-            error.show()
+            message = io.StringIO()
+            error.show(message)
+            _write(message.getvalue(), err=True)
             return error.exit_code
         except (click.Abort, KeyboardInterrupt):
             say("Interrupted.", err=True)
             return INTERRUPTED
+        except Terminated as stop:
+            say("Terminated.", err=True)
+            return 128 + stop.number
         except (Error, OSError) as error:
             say(f"Error: {error}", err=True)
             return WRONG_USAGE if isinstance(error, UsageError) else FAILED
@@ -45,7 +88,7 @@ def run_reporting(command: click.Command, arguments: Sequence[str] | None) -> in
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     if sys.stderr.isatty():
-        click.echo("\r\x1b[K", err=True, nl=False)  # Wipes the progress bar, which is redrawn.
+        _write("\r\x1b[K", err=True)  # Wipes the progress bar, which is redrawn.
     say(f"Warning: {message}", err=True)
 
 

@@ -79,15 +79,21 @@ def test_a_kill_at_any_step_loses_nothing(cli, stopped_build, options, can_excha
     reset()
     steps, kills, resumed = stopped_build(build, None, can_exchange), 0, 0
     # Every one of the last steps, where the outputs are swapped, and a seeded choice of the rest.
-    early = np.random.default_rng(0).choice(steps - 45, 30, replace=False) + 1
-    for step in [*early.tolist(), *range(steps - 44, steps + 1)]:
+    early = np.random.default_rng(0).choice(steps - 75, 20, replace=False) + 1
+    for step in [*early.tolist(), *range(steps - 74, steps + 1)]:
         reset()
         kills += stopped_build(build, step, can_exchange) == "killed"
         resumed += any(Path("out").glob(".db.*/journal-*.json"))
         for name in ("db", "labels"):
-            places = [Path("out", name), Path(f"out/.{name}.caffedb-staging/old")]
-            found = next((path for path in places[: 2 - can_exchange] if path.exists()), None)
+            aside = [Path(f"out/.{name}.caffedb-staging", each) for each in ("old", "replaced")]
+            found = next((path for path in [Path("out", name), *aside] if path.exists()), None)
             assert (found and records(found)) in (old.get(name), new[name]), step
+        are_new = {
+            records(f"out/{name}") == new[name] for name in new if Path("out", name).exists()
+        }
+        if Path("out/mean").exists():
+            are_new.add(Path("out/mean").read_bytes() == mean)
+        assert len(are_new) <= 1, step
         outcome = cli(*build, "--resume")
         assert "unusable" not in outcome.err
         assert {name: records(f"out/{name}") for name in new} == new, step

@@ -1,5 +1,7 @@
+import gc
 import os
 import pickle
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -7,7 +9,7 @@ import pytest
 
 import caffedb
 
-from support import assert_holds, lmdb_items, require_module, snapshot, write_mnist
+from support import assert_holds, lmdb_items, pixels, require_module, snapshot, write_mnist
 
 plyvel = require_module("plyvel")
 
@@ -53,3 +55,24 @@ def test_a_cut_log_is_reported(cli, size):
     os.remove("db/caffedb.json")
     os.truncate(max(Path("db").glob("*.log")), size)
     cli.refuses("copy", "db", "out", saying=["log is cut short"])
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="needs Linux's list of maps")
+def test_the_scratch_copy_is_unmapped_before_it_is_removed(here, monkeypatch):
+    require_module("plyvel")
+    source = caffedb.sources.arrays(pixels(3, 2, 2), [0, 1, 2])
+    caffedb.build(source, "db", backend="leveldb")
+    os.mkdir("scratch")
+    rmtree = shutil.rmtree
+
+    def as_on_windows(path, **options):
+        if str(path) not in Path("/proc/self/maps").read_text():
+            rmtree(path, **options)
+
+    monkeypatch.setattr(shutil, "rmtree", as_on_windows)
+    monkeypatch.setattr(tempfile, "tempdir", str(here / "scratch"))
+    db = caffedb.Reader("db")
+    assert os.listdir("scratch")
+    del db
+    gc.collect()
+    assert os.listdir("scratch") == []

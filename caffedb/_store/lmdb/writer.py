@@ -3,14 +3,15 @@
 import errno
 import os
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from threading import Event, Lock
 
 import lmdb
 
 from caffedb._util.staging import flush
+from caffedb._util.threads import Pool, Task
 
 DATA_NAME = "data.mdb"
 _SLACK = 1 << 20
@@ -25,9 +26,9 @@ class LmdbWriter:
 
     def __init__(self, directory: Path) -> None:
         self._directory, self._data = directory, directory / DATA_NAME
-        self._threads = ThreadPoolExecutor(2, thread_name_prefix="caffedb-disk")
-        self._commit: Future[None] | None = None
-        self._flush: Future[None] | None = None
+        self._committer, self._flusher = Pool(1, "caffedb-commit"), Pool(1, "caffedb-flush")
+        self._commit: Task[None] | None = None
+        self._flush: Task[None] | None = None
         self._in_transaction = Lock()
         self._has_durable_records = self._data.exists()
         with self._translating():
@@ -46,8 +47,14 @@ class LmdbWriter:
                 self._environment.close()
                 self._environment = self._open()
             copied = Event()
-            self._commit = self._threads.submit(self._transact, keys, values, size, append, copied)
-            self._commit.add_done_callback(lambda _: copied.set())
+
+            def commit() -> None:
+                try:
+                    self._transact(keys, values, size, append, copied)
+                finally:
+                    copied.set()
+
+            self._commit = self._committer.submit(commit)
             copied.wait()  # Copying needs the interpreter, and committing leaves it free.
 
     def __contains__(self, key: bytes) -> bool:
@@ -77,8 +84,11 @@ class LmdbWriter:
             self._has_durable_records = True
 
     def close(self) -> None:
-        self._threads.shutdown(cancel_futures=True)
-        with self._in_transaction:  # Ctrl-C can hide a starting thread from `shutdown`.
+        self._committer.close()
+        self._flusher.close()
+        if self._committer.runs_the_caller:
+            return  # The collector has interrupted a commit. The environment goes with its object.
+        with self._in_transaction:  # Ctrl-C can hide a starting thread from its pool.
             self._environment.close()
 
     def _open(self) -> "lmdb.Environment":
@@ -96,9 +106,9 @@ class LmdbWriter:
 
     def _flush_alongside(self) -> None:
         """Keep the disk busy, so that little is left for `sync`."""
-        if self._flush is None or self._flush.done():
+        if self._flush is None or self._flush.is_done:
             self._await_flush()
-            self._flush = self._threads.submit(flush, self._data)
+            self._flush = self._flusher.submit(partial(flush, self._data))
 
     def _await_flush(self) -> None:
         if self._flush:

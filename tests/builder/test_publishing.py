@@ -1,0 +1,164 @@
+"""Outputs appear as a set and are read as one build, whatever happens at the same time."""
+
+import errno
+import fcntl
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import caffedb
+import caffedb._store.shard
+
+from support import LISTED, pixels, records, require, snapshot, write_listed, write_mnist
+
+SIGNALLING = """
+import os, signal, sys
+import caffedb.builder, caffedb._tools.split, caffedb.sources._images
+from caffedb.cli import main
+number, left = map(int, sys.argv[1:3])
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def count(event, arguments):
+    global left
+    if event == "os.rename" and "trial" not in arguments[1] and ".json" not in arguments[1]:
+        left -= 1
+        if not left:
+            os.kill(os.getpid(), number)
+sys.addaudithook(count)
+main(sys.argv[3:])
+"""
+SPLIT = ["split", "db", "train", "val", "--val-fraction", "0.5", "--overwrite"]
+
+
+def build(path, value=0, count=4, **options):
+    images = np.full((count, 2, 2), value, "u1")
+    source = caffedb.sources.arrays(images, [0] * count, class_names=[str(value)])
+    return caffedb.build(source, path, overwrite=True, **options)
+
+
+def signalled(number, rename, arguments):
+    command = [sys.executable, "-c", SIGNALLING, str(int(number)), str(rename), *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def halves():
+    return [caffedb.Reader(name).keys() for name in ("train", "val") if os.path.exists(name)]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_waits_for_the_whole_set(cli, number):
+    build("db", count=40)
+    cli(*SPLIT, "--seed", 1)
+    new = halves()
+    cli(*SPLIT)
+    assert signalled(number, 2, [*SPLIT, "--seed", "1"]).returncode == 128 + number
+    assert halves() == new
+    assert sorted(os.listdir()) == ["db", "train", "val"]
+
+
+@pytest.mark.parametrize("rename", range(1, 7))
+def test_a_kill_leaves_no_mixed_pair_even_after_the_next_job_tidies_up(cli, rename):
+    build("db", count=40)
+    cli(*SPLIT)
+    old = halves()
+    assert signalled(signal.SIGKILL, rename, [*SPLIT, "--seed", "1"]).returncode == -signal.SIGKILL
+    assert len(halves()) < 2 or halves() == old
+    for name in ("train", "val"):
+        with pytest.raises(ZeroDivisionError):
+            build(name, progress=lambda *_: 1 / 0)
+    assert len(halves()) < 2 or halves() == old
+
+
+@pytest.mark.parametrize("failing", ["mean", "labels", "db"])
+def test_a_failed_rename_keeps_the_old_set_and_the_finished_work(cli, monkeypatch, failing):
+    write_listed(6)
+    command = [*LISTED, "db", "--labels-out", "labels", "--mean-out", "mean", "--overwrite"]
+    cli(*command, "--limit", 2)
+    old = records("db"), records("labels"), Path("mean").read_bytes()
+    rename = Path.rename
+
+    def refusing(source, destination):
+        if (source.name, destination.name) == ("new", failing):
+            raise OSError(errno.EIO, "Input/output error")
+        return rename(source, destination)
+
+    monkeypatch.setattr(Path, "rename", refusing)
+    outcome = cli.run(*command)
+    assert outcome.status == 1
+    assert ".db.caffedb-staging/new" in outcome.err
+    assert (records("db"), records("labels"), Path("mean").read_bytes()) == old
+    assert len(caffedb.Reader(".db.caffedb-staging/new", verify=True)) == 6
+
+
+def test_a_file_system_that_cannot_rename_folders_is_refused_at_the_start(here, monkeypatch):
+    build("db")
+    before, rename = snapshot(here), Path.rename
+
+    def files_only(source, destination):
+        if source.is_dir():
+            raise OSError(errno.ENOSYS, "Function not implemented")
+        return rename(source, destination)
+
+    monkeypatch.setattr(Path, "rename", files_only)
+    for start in (
+        lambda: build("other", progress=lambda *_: 1 / 0),
+        lambda: caffedb.Writer("other"),
+        lambda: caffedb.export("db", "other"),
+    ):
+        with pytest.raises(caffedb.StorageError, match=r"other: .* could not be renamed"):
+            start()
+    assert snapshot(here) == before
+
+
+@pytest.mark.parametrize("mount", ["real 'my db'", "file mean"])
+def test_a_bind_mount_is_refused_at_the_start(here, mount):
+    isolated = ["unshare", "--mount", "--map-root-user"]
+    require(shutil.which("unshare") and not subprocess.call([*isolated, "true"]), "unshare --mount")
+    write_mnist(here / "in")
+    for folder, file in ("real", "file"), ("my db", "mean"):
+        os.mkdir(folder)
+        Path(file).touch()
+    script = f'mount --bind {mount} && "$0" -m caffedb build mnist in "my db" --mean-out mean "$1"'
+    command = [*isolated, "sh", "-c", script, sys.executable, "--overwrite"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 1
+    assert "is a mount point" in done.stderr
+
+
+@pytest.mark.parametrize("shards", [None, 2])
+def test_a_reader_sees_one_build(monkeypatch, shards):
+    build("db", 1, shards=shards)
+    read_sidecar = caffedb._store.shard.read_sidecar
+
+    def overwritten_first(directory):
+        monkeypatch.setattr(caffedb._store.shard, "read_sidecar", read_sidecar)
+        build("db", 2, shards=shards)
+        return read_sidecar(directory)
+
+    monkeypatch.setattr(caffedb._store.shard, "read_sidecar", overwritten_first)
+    db = caffedb.Reader("db")
+    assert list(db.class_names) == ["2"]
+    assert (db.read(range(4)).images == 2).all()
+
+
+def test_a_reader_waits_between_two_renames(monkeypatch):
+    build("db")
+    os.renames("db", ".db.caffedb-staging/old")
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    with pytest.raises(caffedb.NotFoundError, match="stopped while replacing"):
+        caffedb.Reader("db")
+    monkeypatch.setattr("time.sleep", lambda _: os.rename(".db.caffedb-staging/old", "db"))
+    assert len(caffedb.Reader("db")) == 4
+
+
+def test_the_drive_is_flushed_where_fsync_does_not_do_it(monkeypatch):
+    flushed = []
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", lambda file, _: flushed.append(os.fstat(file).st_ino))
+    caffedb.save_mean("mean", pixels(1, 2, 2))
+    assert flushed == [os.stat("mean").st_ino, os.stat(".").st_ino]

@@ -1,0 +1,48 @@
+"""Commands whose streams are closed, or that are told to stop."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import caffedb
+
+from support import LISTED, require_module, write_listed, write_mnist
+
+CAFFEDB = [sys.executable, "-m", "caffedb"]
+
+
+@pytest.mark.parametrize("redirection", [">&-", "2>&-", "<&- >&- 2>&-", "2>&1"])
+def test_a_build_finishes_with_nobody_listening(redirection):
+    write_listed(3)
+    Path("root/1.png").write_bytes(b"")
+    gone, pipe = os.pipe()
+    os.close(gone)
+    command = ["sh", "-c", f'"$@" {redirection}', "sh", *CAFFEDB, *LISTED, "db", "--skip-bad"]
+    done = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, check=False)
+    os.close(pipe)
+    assert done.returncode == 0, done.stderr
+    assert len(caffedb.Reader("db", verify=True)) == 2
+
+
+TERMINATING = """
+import os, signal, sys
+import caffedb._store.leveldb
+from caffedb.cli import main
+caffedb._store.leveldb._pour = lambda *_: signal.raise_signal(signal.SIGTERM)
+main(["info", "db"])
+"""
+
+
+def test_sigterm_removes_the_scratch_copy(cli, here):
+    require_module("plyvel")
+    write_mnist(here / "in")
+    cli("build", "mnist", "in", "db", "--backend", "leveldb")
+    os.mkdir("scratch")
+    environment = os.environ | {"TMPDIR": str(here / "scratch")}
+    status = subprocess.call([sys.executable, "-c", TERMINATING], env=environment)
+    assert status == 128 + signal.SIGTERM
+    assert os.listdir("scratch") == []
