@@ -61,7 +61,7 @@ def test_a_missing_shard_is_noticed(cli, gone):
 @pytest.mark.usefixtures("digits")
 def test_a_shard_of_another_build_is_noticed(cli):
     for value, path in enumerate(("db", "other")):
-        caffedb.build(caffedb.sources.dataset([([[value]], 0)] * 4), path, shards=2)
+        caffedb.build(caffedb.sources.dataset([([[value + 0.5]], 0)] * 4), path, shards=2)
     shutil.copytree("other/part-00001", "db/part-00001", dirs_exist_ok=True)
     cli.refuses("info", "db", saying=["part-00001", "same build"])
     cli.refuses(*BUILD, "x", "--shards", 104, saying=["from 1 to 103"], status=2)
