@@ -28,7 +28,7 @@ from caffedb._util.files import file_version, reading, visible_entries
 from caffedb._util.staging import is_being_replaced, staging_directory
 from caffedb._util.wording import quoted, some_of
 from caffedb.datum import kind_of, parse_datum
-from caffedb.errors import DataError, Error, NotFoundError
+from caffedb.errors import DataError, NotFoundError
 from caffedb.proto.datum_pb2 import Datum
 
 _SAMPLED = 64
@@ -115,7 +115,7 @@ def open_shards(path: Path) -> list[Shard]:
                 continue
             try:
                 shards = _open_shards(path)
-            except Error:
+            except Exception:  # A folder that changes under us can cause any.
                 if _identity(directory) == before:
                     raise
             else:

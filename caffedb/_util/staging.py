@@ -245,7 +245,10 @@ def check_folder_target(target: Path) -> None:
                 f"{target} already exists and is never replaced; name a new or empty folder"
             )
         check_movable(target)
-    stage = Stage(target)
+    try:
+        stage = Stage(target)
+    except ExistsError:
+        return  # The job that holds it, which may be the caller, has made the trial.
     try:
         stage.check_folder_can_move()
     finally:

@@ -81,6 +81,11 @@ def run_reporting(command: click.Command, arguments: Sequence[str] | None) -> in
         except (Error, OSError) as error:
             say(f"Error: {error}", err=True)
             return WRONG_USAGE if isinstance(error, UsageError) else FAILED
+        except ImportError as error:
+            cause = str(error).strip().rpartition("\n")[2]  # NumPy puts a page of advice first.
+            hint = "; raise the limit on memory (ulimit -v)" if "failed to map" in cause else ""
+            say(f"Error: a library cannot be loaded ({cause}){hint}", err=True)
+            return FAILED
         except MemoryError:
             say("Error: out of memory; try fewer --workers or smaller images", err=True)
             return FAILED

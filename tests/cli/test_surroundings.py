@@ -46,3 +46,12 @@ def test_sigterm_removes_the_scratch_copy(cli, here):
     status = subprocess.call([sys.executable, "-c", TERMINATING], env=environment)
     assert status == 128 + signal.SIGTERM
     assert os.listdir("scratch") == []
+
+
+def test_a_library_that_does_not_fit_in_memory_gives_one_line(cli, monkeypatch):
+    def fail(*_):
+        raise ImportError("Some advice.\n\nlibblas.so: failed to map segment from shared object\n")
+
+    monkeypatch.setattr("caffedb._store.view.open_shards", fail)
+    Path("db").mkdir()
+    assert cli.refuses("info", "db", saying=["libblas.so", "ulimit -v"]).err.count("\n") == 1
