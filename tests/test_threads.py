@@ -10,6 +10,8 @@ import pytest
 
 from caffedb._util.parallel import ordered_map
 
+from support import LISTED, write_listed
+
 
 def run_script(script):
     """In a process of its own, so that a hang fails the test."""
@@ -107,3 +109,27 @@ def test_a_forked_child_goes_on():
 
 def test_a_process_ends_with_an_iterator_open():
     assert run_script("held = ordered_map(time.sleep, [0.01] * 99, 2); print(next(held))") == "None"
+
+
+def test_batches_of_encoded_records_survive_collection_and_a_fork(cli):
+    write_listed(40, size=(8, 8))
+    cli(*LISTED, "db", "--encode", "keep")
+    script = """
+        import caffedb
+        db = caffedb.Reader("db")
+        for _ in range(300):
+            cycle = [iter(db.batches(2, workers=2))]
+            cycle.append(cycle)
+            next(cycle[0])
+        rest = cycle[0]
+        if not os.fork():
+            signal.alarm(10)
+            print(len(list(rest)), flush=True)
+            os._exit(0)
+        os.wait()
+        rest.close()
+        gc.collect()
+        while threading.active_count() > 1:
+            time.sleep(0.001)
+    """
+    assert run_script(script) == "19"
