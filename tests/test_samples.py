@@ -1,11 +1,14 @@
 """Other people's real files."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
+from PIL import Image
 
 import caffedb
 
-from support import assert_same
+from support import assert_same, bgr
 
 
 def labels_of(path):
@@ -75,3 +78,12 @@ def test_empty_database(samples, cli):
 def test_foreign_databases(samples, cli):
     cli.refuses("info", samples / "databases/caffe2", saying=["Caffe2's TensorProtos"])
     cli.refuses("info", samples / "databases/not-datum", saying=["not a Caffe Datum"])
+
+
+def test_unusual_tiffs(samples, cli):
+    planar, twelve = samples / "images/planar-16-bit.tif", samples / "images/12-bit.tif"
+    for name, file, options in (("planar", planar, []), ("twelve", twelve, ["--float", "--gray"])):
+        Path("list.txt").write_text(f"{file.name} 0\n")
+        cli("build", "images", file.parent, name, "--list", "list.txt", *options)
+    assert_same(caffedb.Reader("planar")[0].image, bgr(np.array(Image.open(planar))))
+    assert_same(caffedb.Reader("twelve")[0].image[0], np.array(Image.open(twelve), np.float32))

@@ -1,1 +1,1 @@
-"""Image files to pixels and back. OpenCV decodes, because it gives Caffe's pixels."""
+"""Image files to pixels and back. Pixels here are OpenCV's: HW, or HWC in BGR order."""

@@ -1,18 +1,21 @@
-"""Decoding and encoding. Pixels here are OpenCV's: HW, or HWC in BGR order."""
-
-import os
-from functools import cache
-from typing import Any
+"""Decoding and encoding any format, each with the library that gets it right."""
 
 import numpy as np
 
 from caffedb._format.arrays import Array
-from caffedb._image.header import CAFFE_FORMATS, format_of, read_header
-from caffedb._util.extras import require
+from caffedb._image import jpeg, pillow, png, tiff
+from caffedb._image.header import (
+    CAFFE_FORMATS,
+    Header,
+    format_of,
+    read_header,
+    unknown_format,
+)
+from caffedb._image.opencv import imdecode, in_mode, opencv
+from caffedb._util.wording import warn
 from caffedb.errors import DataError
 
 _OPTIONAL_CODECS = {
-    "TIFF": ".tif",
     "WebP": ".webp",
     "GIF": ".gif",
     "JPEG 2000": ".jp2",
@@ -20,62 +23,64 @@ _OPTIONAL_CODECS = {
 }
 
 
-@cache
-def opencv() -> Any:
-    cv2 = require("cv2")
-    if "OPENCV_LOG_LEVEL" not in os.environ:
-        # It would print its own complaint, without the file's name, before each of our errors.
-        getattr(cv2.utils, "logging", cv2).setLogLevel(0)
-    return cv2
-
-
 def decode(data: bytes, mode: str) -> Array:
     """At the file's own depth. "color" and "gray" apply EXIF rotation and drop alpha."""
-    cv2 = opencv()
-    flags = {
-        "native": cv2.IMREAD_UNCHANGED,
-        "color": cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH,
-        # Converting a colour decode to gray would differ from Caffe in half the pixels.
-        "gray": cv2.IMREAD_GRAYSCALE | cv2.IMREAD_ANYDEPTH,
-    }
-    try:
-        pixels: Array | None = cv2.imdecode(np.frombuffer(data, np.uint8), flags[mode])
-    except cv2.error:
-        pixels = None
-    if pixels is None and mode == "color" and format_of(data) == "TIFF":
-        # OpenCV does not spread a gray float TIFF over three channels itself.
-        pixels = decode(data, "native")
-        pixels = np.dstack([pixels] * 3) if pixels.ndim == 2 else None
-    if pixels is None:
-        raise DataError(_why_undecodable(data))
-    return pixels
-
-
-def _why_undecodable(data: bytes) -> str:
-    cv2, kind = opencv(), format_of(data)
+    kind = format_of(data)
+    if kind == "JPEG":
+        return jpeg.decode(data, mode)
+    if kind == "TIFF":
+        return tiff.decode(data, mode)
+    pixels = imdecode(png.default_image(data) if kind == "PNG" else data, mode)
+    if pixels is not None:
+        return pixels
     if kind is None:
-        return f"the data is not an image (it starts with {data[:12]!r})"
+        raise unknown_format(data)
     # A build has a format's reader and writer together, and only the writer can be asked for.
-    if kind in _OPTIONAL_CODECS and not cv2.haveImageWriter(_OPTIONAL_CODECS[kind]):
-        return f"OpenCV {cv2.__version__} was built without {kind}; upgrade it, or convert to PNG"
-    return f"the {kind} image cannot be decoded: it is cut short, damaged or too large"
+    if kind in _OPTIONAL_CODECS and not opencv().haveImageWriter(_OPTIONAL_CODECS[kind]):
+        pixels = pillow.decode(kind, data)
+    if pixels is None:
+        raise DataError(
+            f"the {kind} image cannot be decoded: it is cut short, damaged or too large"
+        )
+    return in_mode(pixels, mode)
 
 
 def decode_record(data: bytes, mode: str) -> Array:
     """CHW, as uint8, or as float32 where a native decode finds deeper values."""
     pixels = decode(data, mode)
-    if pixels.dtype != np.uint8:
-        pixels = pixels.astype(np.float32) if mode == "native" else to_eight_bits(pixels)
+    if pixels.dtype != np.uint8 and mode == "native":
+        pixels = pixels.astype(np.float32)
+    elif pixels.dtype != np.uint8:
+        pixels = to_eight_bits(pixels, read_header(data))
     return to_chw(pixels)
 
 
 def check_encoded(data: bytes) -> None:
-    """Raise unless this is a whole image that Caffe can decode. JPEG and PNG need no OpenCV."""
-    kind = read_header(data).format
-    if kind not in CAFFE_FORMATS:
-        raise DataError(f"Caffe cannot decode {kind}; convert the image to PNG or JPEG")
-    if kind not in ("JPEG", "PNG"):
+    """Raise unless this is a whole image for a record. JPEG and PNG need no OpenCV."""
+    header = read_header(data)
+    if header.format not in (*CAFFE_FORMATS, "WebP"):  # Some builds of Caffe have WebP.
+        raise DataError(f"Caffe cannot decode {header.format}; convert the image to PNG or JPEG")
+    if header.format == "JPEG":
+        jpeg.check(data)
+    elif header.format != "PNG":
         decode(data, "native")
+    if warning := warning_for_caffe(header):
+        warn(warning)
+
+
+def warning_for_caffe(header: Header) -> str | None:
+    """The same words for each record of a kind, so that they are given once."""
+    if header.bits > 8:
+        return (
+            f"Caffe aborts on records encoded as {header.bits}-bit {header.format}; "
+            "reduce them to 8 bits, or store their pixels as floats"
+        )
+    if header.foreign_kind is None:
+        return None
+    return (
+        f"Caffe may abort on records encoded as {header.foreign_kind}, which not every OpenCV "
+        "decodes; store them as PNG or JPEG"
+    )
 
 
 def encode(pixels: Array, suffix: str, quality: int = 95) -> bytes:
@@ -97,10 +102,11 @@ def encode(pixels: Array, suffix: str, quality: int = 95) -> bytes:
     return bytes(data)
 
 
-def to_eight_bits(pixels: Array) -> Array:
+def to_eight_bits(pixels: Array, header: Header) -> Array:
     if pixels.dtype != np.uint16:
         raise DataError(f"the image holds {pixels.dtype} values, which only --float can keep")
-    return (pixels >> 8).astype(np.uint8)
+    top = (pixels >> (header.bits - 8 if header.bits > 8 else 8)).astype(np.uint8)
+    return ~top if header.is_white_zero else top
 
 
 def to_chw(pixels: Array) -> Array:

@@ -1,30 +1,42 @@
 """What an image file is, found without decoding it."""
 
-import io
 import re
 from dataclasses import dataclass
-from importlib import import_module
-from typing import Any
 
-from PIL import ImageOps
-from PIL.TiffImagePlugin import IMAGELENGTH, IMAGEWIDTH, ImageFileDirectory_v2
-
+from caffedb._image import pillow, png, tiff
+from caffedb._image.jpeg_segments import read_frame
+from caffedb._image.tiff import Tag
 from caffedb._util.files import refuse_impostor
 from caffedb.errors import DataError
 
-# The formats that OpenCV reads: the signature, and Pillow's module and class.
-_FORMATS = {
-    "JPEG": (rb"\xff\xd8\xff", "Jpeg"),
-    "PNG": (rb"\x89PNG\r\n\x1a\n", "Png"),
-    "BMP": (rb"BM", "Bmp"),
-    "TIFF": (rb"II[*+]\0|MM\0[*+]", "Tiff"),
-    "WebP": (rb"RIFF....WEBP", "WebP"),
-    "PNM": (rb"P[1-6]\s", "Ppm"),
-    "GIF": (rb"GIF8[79]a", "Gif"),
-    "JPEG 2000": (rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51", "Jpeg2K"),
-    "AVIF": (rb"....ftypavi[fs]", "Avif"),
+_SIGNATURES = {
+    "JPEG": rb"\xff\xd8\xff",
+    "PNG": rb"\x89PNG\r\n\x1a\n",
+    "BMP": rb"BM",
+    "TIFF": rb"II[*+]\0|MM\0[*+]",
+    "WebP": rb"RIFF....WEBP",
+    "PNM": rb"P[1-6]\s",
+    "GIF": rb"GIF8[79]a",
+    "JPEG 2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+    "AVIF": rb"....ftyp(avi[fs]|m[is]f1.{4,20}avi[fs])",
 }
-CAFFE_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WebP", "PNM")
+_UNREADABLE_SIGNATURES = {
+    "HEIC": rb"....ftyp(he[iv][cxms]|m[is]f1)",
+    "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
+    "JPEG XR": rb"II\xbc",
+    "Photoshop": rb"8BPS",
+    "OpenEXR": rb"v/1\x01",
+    "Radiance HDR": rb"#\?(RADIANCE|RGBE)",
+    "DICOM": rb".{128}DICM",
+    "PDF": rb"%PDF-",
+    "SVG": rb"(<\?xml.{,300})?<svg",
+    "ICO": rb"\0\0\x01\0[^\0]\0",
+    "QOI": rb"qoif",
+    "PAM": rb"P7\s",
+    "PFM": rb"P[Ff]\s",
+    "Sun raster": rb"\x59\xa6\x6a\x95",
+}
+CAFFE_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "PNM")
 
 
 @dataclass(frozen=True)
@@ -32,58 +44,64 @@ class Header:
     format: str
     height: int
     width: int
-    mode: str
-    """Pillow's name for the kind of pixel."""
+    bits: int = 8
+    """Of each value, in a PNG or TIFF."""
+    has_palette: bool = False
+    """Whether this is a PNG or TIFF whose stored numbers stand for colours."""
+    has_alpha: bool = False
+    """Whether this is a TIFF with alpha, which OpenCV would blend onto black."""
+    is_white_zero: bool = False
+    foreign_kind: str | None = None
+    """The name of the format or its variant, if Caffe cannot decode it."""
 
 
 def format_of(data: bytes) -> str | None:
-    return next(
-        (name for name, (sign, _) in _FORMATS.items() if re.match(sign, data, re.DOTALL)), None
-    )
+    return _matching(_SIGNATURES, data)
+
+
+def unknown_format(data: bytes) -> DataError:
+    if kind := _matching(_UNREADABLE_SIGNATURES, data):
+        return DataError(f"the format is {kind}, which cannot be read; convert it to JPEG or PNG")
+    return DataError(f"this is not an image that can be read (it starts with {data[:12]!r})")
 
 
 def read_header(data: bytes) -> Header:
-    """Raises `DataError` for what is not an image, and for a JPEG or PNG that is cut short."""
+    """Raises `DataError` for what is not an image, and for a PNG that is cut or changed."""
     kind = format_of(data)
     if kind is None:
         refuse_impostor(data[:256])
-        raise DataError(f"this is not an image that can be read (it starts with {data[:12]!r})")
-    stream = io.BytesIO(data)
+        raise unknown_format(data)
+    if kind == "JPEG":
+        frame = read_frame(data)
+        return Header(kind, frame.height, frame.width, foreign_kind=frame.unusual_kind)
+    if kind == "PNG":
+        return Header(kind, *png.describe(data))
+    if kind == "TIFF":
+        return _tiff_header(data)
     try:
-        image = _open(kind, stream)
-        header = Header(kind, image.height, image.width, image.mode)
-        if kind == "PNG":
-            image.verify()
+        image = pillow.open_image(kind, data)
+    except ImportError:
+        raise DataError(f"this Pillow cannot read {kind}; upgrade it, or convert to PNG") from None
     except Exception as error:  # Pillow's parsers raise many kinds.
-        if kind == "TIFF" and "pixel mode" in str(error):
-            return _tiff_header(data)
         raise DataError(f"the {kind} file is cut short, damaged or unusual ({error})") from None
-    # Some builds of OpenCV give a cut JPEG a gray tail. The stream stands at the first scan.
-    if kind == "JPEG" and data.find(b"\xff\xd9", stream.tell()) < 0:
-        raise DataError("the JPEG file is cut short")
-    return header
+    foreign_kind = None if kind in CAFFE_FORMATS else kind
+    return Header(kind, image.height, image.width, foreign_kind=foreign_kind)
 
 
-def without_alpha(tiff: bytes) -> bytes:
-    """The TIFF as a PNG with its alpha dropped. OpenCV would blend it onto black."""
-    png = io.BytesIO()
-    try:
-        image: Any = ImageOps.exif_transpose(_open("TIFF", io.BytesIO(tiff)))
-        image.convert("RGB").save(png, "PNG", compress_level=0)
-    except Exception as error:
-        raise DataError(f"the TIFF file is cut short, damaged or unusual ({error})") from None
-    return png.getvalue()
-
-
-def _open(kind: str, stream: io.BytesIO) -> Any:
-    # Not Image.open, whose limit on pixels is a global that the user may rely on.
-    name = _FORMATS[kind][1]
-    return getattr(import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")(stream)
+def _matching(signatures: dict[str, bytes], data: bytes) -> str | None:
+    found = (name for name, sign in signatures.items() if re.match(sign, data, re.DOTALL))
+    return next(found, None)
 
 
 def _tiff_header(data: bytes) -> Header:
-    """For pixels that only OpenCV knows, such as three floats."""
-    tags, stream = ImageFileDirectory_v2(data[: 16 if data[2] == 43 else 8]), io.BytesIO(data)
-    stream.seek(tags.next)
-    tags.load(stream)
-    return Header("TIFF", tags[IMAGELENGTH], tags[IMAGEWIDTH], "")
+    tags = tiff.read_tags(data)
+    return Header(
+        "TIFF",
+        tags[Tag.HEIGHT],
+        tags[Tag.WIDTH],
+        bits=tags[Tag.BITS],
+        has_palette=tags[Tag.PHOTOMETRIC] == tiff.PALETTE,
+        has_alpha=tags.has_alpha,
+        is_white_zero=tags[Tag.PHOTOMETRIC] == tiff.WHITE_IS_ZERO,
+        foreign_kind="BigTIFF" if tiff.is_big(data) else None,
+    )

@@ -1,13 +1,15 @@
 """From a user's image file to what a record holds, by one rule for raw and encoded records."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 
 from caffedb._format.arrays import Array, Shape, check_record_shape
-from caffedb._image import codec
-from caffedb._image.header import CAFFE_FORMATS, Header, read_header, without_alpha
+from caffedb._image import codec, jpeg_segments, pillow, tiff
+from caffedb._image.header import CAFFE_FORMATS, Header, read_header
+from caffedb._image.opencv import in_mode, opencv
 from caffedb._util.options import CHANNEL_ORDERS, MAX_PIXELS, check_choice, check_whole
+from caffedb._util.wording import size_text
 from caffedb.errors import DataError, UsageError
 
 # For each way to encode, the formats whose files may be stored as they are.
@@ -16,6 +18,11 @@ _KEPT_FORMATS = {
     "jpg": ("JPEG",),
     "png": ("PNG",),
 }
+_NOTABLE_GROWTH = 1.5
+_PALETTE_WARNING = (
+    "this image, and any later one with a palette, is stored as the brightness of its colours; "
+    "if they are masks, their class numbers are lost, so save them as gray PNGs without a palette"
+)
 
 
 @dataclass(frozen=True)
@@ -23,7 +30,8 @@ class Prepared:
     content: Array | bytes
     """CHW pixels, or an image file."""
     shape: Shape
-    lost_depth: bool
+    warnings: dict[str, str]
+    """By their kind."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,8 +45,15 @@ class ImageOptions:
     encode: str | None = None
     quality: int | None = None
     max_pixels: int = MAX_PIXELS
+    description_as_given: str = field(init=False, compare=False, repr=False)
+    """With NumPy's numbers spelt as NumPy does, which is what older journals hold."""
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "description_as_given", self.description)
+        for option in fields(self):
+            value = getattr(self, option.name)
+            if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+                object.__setattr__(self, option.name, value.item())
         check_choice("resize_mode", self.resize_mode, ("squash", "crop", "pad"))
         check_choice("encode", self.encode, (None, *_KEPT_FORMATS))
         check_whole("max_pixels", self.max_pixels, least=1, most=1 << 30)
@@ -77,15 +92,7 @@ class ImageOptions:
                 f"the image is {header.width:,} wide and {header.height:,} high, above the limit "
                 f"of {self.max_pixels:,} pixels; if that is meant, raise --max-pixels"
             )
-        mode = "gray" if self.gray else "color"
-        pixels = codec.decode(data, mode)
-        if header.format == "TIFF" and header.mode in ("RGBA", "LA") and pixels.dtype == np.uint8:
-            pixels = codec.decode(without_alpha(data), mode)
-        lost_depth = pixels.dtype != np.uint8 and not self.float
-        if self.float:
-            pixels = pixels.astype(np.float32)
-        elif lost_depth:
-            pixels = codec.to_eight_bits(pixels)
+        pixels, warnings = self._decoded(data, header)
         is_resized = self.height is not None and pixels.shape[:2] != (self.height, self.width)
         if is_resized:
             pixels = self._resized(pixels)
@@ -94,35 +101,61 @@ class ImageOptions:
         if not self.encode:
             check_record_shape(shape, is_float=self.float)
             bgr = codec.to_chw(pixels)
-            return Prepared(bgr[::-1] if self.channel_order == "rgb" else bgr, shape, lost_depth)
-        if not is_resized and self._may_keep(data, header, pixels):
-            return Prepared(data, shape, lost_depth)
+            return Prepared(bgr[::-1] if self.channel_order == "rgb" else bgr, shape, warnings)
+        if not is_resized and (kept := self._kept(data, header, pixels)):
+            return Prepared(kept, shape, warnings)
         # "keep" loses nothing that a resize has not lost already.
         is_jpeg = self.encode == "jpg" or (
             self.encode == "keep" and is_resized and header.format == "JPEG"
         )
         encoded = codec.encode(pixels, ".jpg" if is_jpeg else ".png", self.quality or 95)
-        return Prepared(encoded, shape, lost_depth)
+        if self.encode == "keep" and not is_resized and len(encoded) > _NOTABLE_GROWTH * len(data):
+            warnings["growth"] = _growth_warning(header, len(data), len(encoded))
+        return Prepared(encoded, shape, warnings)
 
-    def _may_keep(self, data: bytes, header: Header, pixels: Array) -> bool:
-        """Whether Caffe, which decodes records with no conversion, would get just these pixels."""
-        if header.format not in _KEPT_FORMATS[str(self.encode)]:
-            return False
+    def _decoded(self, data: bytes, header: Header) -> tuple[Array, dict[str, str]]:
+        """The pixels in the record's type, and warnings of what that loses."""
+        mode = "gray" if self.gray else "color"
+        unblended = pillow.decode("TIFF", data) if header.has_alpha and header.bits == 8 else None
+        pixels = codec.decode(data, mode) if unblended is None else in_mode(unblended, mode)
+        warnings = {"palette": _PALETTE_WARNING} if self.gray and header.has_palette else {}
+        if self.float and header.bits > 8 and pixels.dtype == np.uint8:
+            raise DataError(
+                f"only the top 8 of this {header.format}'s {header.bits} bits can be decoded; "
+                "for --float, save it as uncompressed RGB or gray"
+            )
+        if self.float:
+            return pixels.astype(np.float32), warnings
+        if header.bits > 8 or pixels.dtype != np.uint8:
+            warnings["depth"] = (
+                f"this {header.bits if header.bits > 8 else 16}-bit image, and any later one, is "
+                "reduced to its top 8 bits; --float keeps the values"
+            )
+        return pixels if pixels.dtype == np.uint8 else codec.to_eight_bits(pixels, header), warnings
+
+    def _kept(self, data: bytes, header: Header, pixels: Array) -> bytes | None:
+        """The file, if Caffe, which decodes records with no conversion, gets just these pixels."""
+        if header.format not in _KEPT_FORMATS[str(self.encode)] or header.foreign_kind:
+            return None
         if self.encode == "jpg" and self.quality is not None:
-            return False
-        if header.format == "JPEG" and b"Exif\0" not in data:
-            return header.mode == ("L" if self.gray else "RGB")
+            return None
+        if header.format == "JPEG":
+            frame = jpeg_segments.read_frame(data)
+            if (frame.channels, frame.orientation) != (1 if self.gray else 3, 1):
+                return None
+            # Without an end marker, OpenCV gives up before the last rows of a record.
+            return data if jpeg_segments.is_closed(data) else jpeg_segments.tidied(data)
+        if header.format == "TIFF" and not tiff.read_tags(data).is_plain:
+            return None
+        if header.format == "BMP" and data[28:30] == b"\x20\0":
+            return None  # Versions of OpenCV disagree on whether 32 bits include alpha.
         native = codec.decode(data, "native")
-        return (
-            header.mode != "CMYK"
-            and native.dtype == pixels.dtype
-            and np.array_equal(native, pixels)
-        )
+        return data if native.dtype == pixels.dtype and np.array_equal(native, pixels) else None
 
     def _resized(self, pixels: Array) -> Array:
         assert self.height is not None
         assert self.width is not None
-        resize, target = codec.opencv().resize, (self.height, self.width)
+        resize, target = opencv().resize, (self.height, self.width)
         if self.resize_mode == "crop":
             pixels = _centre(pixels, _largest_within(pixels.shape[:2], like=target))
         size = (
@@ -134,6 +167,14 @@ class ImageOptions:
         padded = np.zeros((*target, *pixels.shape[2:]), pixels.dtype)
         _centre(padded, size)[...] = resized
         return padded
+
+
+def _growth_warning(header: Header, before: int, after: int) -> str:
+    return (
+        f"Caffe would not get the right pixels from this {header.format} as it is, so it is stored "
+        f"as a PNG of {after / before:.1f} times the size ({size_text(after)}), as is any later "
+        "file like it; --encode jpg is smaller, and --gray keeps gray JPEGs as they are"
+    )
 
 
 def _largest_within(frame: Shape, like: Shape) -> Shape:

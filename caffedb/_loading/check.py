@@ -6,6 +6,8 @@ from functools import partial
 import numpy as np
 
 from caffedb._format.arrays import Array, Indices, Shape
+from caffedb._image import jpeg
+from caffedb._image.codec import warning_for_caffe
 from caffedb._image.header import format_of, read_header
 from caffedb._loading.decode import read_one, records_at
 from caffedb._store.integrity import Findings, find_damage
@@ -30,7 +32,7 @@ def _check_records(visit: Visitor, view: View, positions: Indices, findings: Fin
     labels, shapes = [], []
     for position in positions.tolist():
         try:
-            image, label = _valid_record(view, position)
+            image, label = _valid_record(view, position, findings)
         except DataError as error:
             findings.errors.append(str(error))
         except MissingExtraError as error:
@@ -41,12 +43,21 @@ def _check_records(visit: Visitor, view: View, positions: Indices, findings: Fin
     visit(view.keys(positions), labels, shapes)
 
 
-def _valid_record(view: View, position: int) -> tuple[Array, int]:
+def _valid_record(view: View, position: int, findings: Findings) -> tuple[Array, int]:
     datum = view.datum(position)
-    if datum.encoded and format_of(datum.data):
+    kind = format_of(datum.data) if datum.encoded else None
+    if kind:
         with located(view.place(position)):
-            read_header(datum.data)  # It finds cuts that a decoder may paper over.
-    image, label = read_one(view, position)
+            warning = warning_for_caffe(read_header(datum.data))
+        if warning and warning not in findings.unchecked:
+            findings.unchecked.append(warning)
+    try:
+        image, label = read_one(view, position)
+    except MissingExtraError:
+        if kind == "JPEG":
+            with located(view.place(position)):
+                jpeg.check(datum.data)
+        raise
     if not _is_finite(image):
         raise DataError(f"{view.place(position)}: a value is NaN or infinite")
     return image, label

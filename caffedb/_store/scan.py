@@ -6,7 +6,9 @@ import numpy as np
 
 from caffedb._format.arrays import Indices, Shape
 from caffedb._format.encode import RecordKind
-from caffedb._image.header import format_of, read_header
+from caffedb._image import jpeg
+from caffedb._image.header import format_of
+from caffedb._image.jpeg_segments import read_frame
 from caffedb._store.view import View
 from caffedb._util.options import Progress
 from caffedb._util.wording import located
@@ -64,8 +66,9 @@ class Contents:
         kind = format_of(datum.data)
         with located(view.place(position)):
             if kind == "JPEG":  # Its header tells the shape, at a fraction of the cost.
-                header = read_header(datum.data)
-                shape: Shape = (1 if header.mode == "L" else 3, header.height, header.width)
+                jpeg.check(datum.data)
+                frame = read_frame(datum.data)
+                shape: Shape = (1 if frame.channels == 1 else 3, frame.height, frame.width)
             else:
                 shape = datum_to_array(datum).shape
         self.shapes[shape] += 1

@@ -18,6 +18,8 @@ from caffedb._util.wording import shape_text
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._base import Positions, Skipped, Source
 
+_SOURCE = "the source or its options"
+
 
 @dataclass(frozen=True)
 class Job:
@@ -122,7 +124,7 @@ class Job:
         Journals and sidecars hold this, so a new option belongs here only where it is used.
         """
         return {
-            "the source or its options": self.source.info.version,
+            _SOURCE: self.source.info.version,
             "--shuffle": bool(self.shuffle),
             "--seed": int(self.seed) if self.shuffle else None,
             "--limit": int(self.count),
@@ -132,9 +134,15 @@ class Job:
             "--labels-out": self.labels_out is not None,
         }
 
-    def build_id(self, files_version: int) -> str:
+    @property
+    def accepted_settings(self) -> list[dict[str, object]]:
+        """The settings, and how an earlier release may have written the same ones."""
+        older = self.source.info.older_version
+        return [self.settings, *([self.settings | {_SOURCE: older}] if older else [])]
+
+    def build_id(self, files_version: int, settings: dict[str, object] | None = None) -> str:
         """What a sidecar records, so that `resume` can tell that this very job made it."""
-        return f"{digest_of(self.settings)}-{digest_of(files_version)}"
+        return f"{digest_of(settings or self.settings)}-{digest_of(files_version)}"
 
 
 @dataclass
@@ -199,6 +207,4 @@ def _mixed_shapes(job: Job, shapes: dict[Shape, str]) -> dict[str, str]:
         raise DataError(f"{finding}, and a mean needs one shape; {remedy}")
     if job.check_size:
         raise DataError(f"{finding}, which --check_size forbids")
-    if job.source.info.is_encoded:
-        return {}
     return {"shapes": f"{finding}, so they can be batched only with a crop; {remedy}"}

@@ -71,10 +71,13 @@ def read_journal(path: Path, job: Job) -> Journal | None:
             shapes={tuple(shape): place for shape, place in so_far["shapes"]},
         )
         journal = Journal(fields["plan"], summary, fields["checksums"], fields["is_finished"])
-        changed = [name for name, now in job.settings.items() if journal.settings.get(name) != now]
+        changes = [
+            [name for name, now in settings.items() if journal.settings.get(name) != now]
+            for settings in job.accepted_settings
+        ]
     except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
         return None
-    if changed:
+    if changed := min(changes, key=len):
         raise cannot_resume(job, f"{changed[0]} changed since the build began")
     return journal
 
@@ -88,7 +91,10 @@ def is_published(job: Job, target: Path) -> bool:
     try:
         for span, directory in zip(job.spans, job.shard_directories(target), strict=True):
             sidecar = read_sidecar(directory)
-            if not sidecar or sidecar.build != job.build_id(_files_version(job, span)):
+            if not sidecar:
+                return False
+            files = _files_version(job, span)
+            if sidecar.build not in [job.build_id(files, each) for each in job.accepted_settings]:
                 return False
             if sidecar.count < len(span) and not job.source.info.skips_bad:
                 return False

@@ -56,6 +56,8 @@ class SourceInfo:
     """The files that no output may replace."""
     version: str | None = None
     """Changes when the source or its options do; None if it cannot tell."""
+    older_version: str | None = None
+    """What an earlier release called the same version, which a resume also accepts."""
     reopen: "Callable[[], Source] | None" = None
     """Opens the source's files again, by absolute paths."""
     class_names: tuple[str, ...] | None = None
@@ -63,7 +65,6 @@ class SourceInfo:
     key_digits: int = KEY_DIGITS
     skips_bad: bool = False
     """Not part of the version, so that a build stopped by a bad file can go on past it."""
-    is_encoded: bool = False
     uses_all_cores: bool = False
     """Whether making records is slow and leaves the interpreter free, so that threads pay."""
 

@@ -1,5 +1,4 @@
 import io
-import re
 import struct
 import subprocess
 import sys
@@ -119,12 +118,10 @@ KINDS = {
 def test_one_rule_for_raw_and_encoded(cli, kind):
     make, expected, tolerance = KINDS[kind]
     file = make()
-    if kind == "gif" and not re.search(r"GIF:\s+YES", cv2.getBuildInformation()):
-        cli.refuses(*FOLDERS, "raw", saying=["x.gif", "built without GIF", "upgrade"])
-        return
     for colour in ([], ["--gray"]):
         warned = cli(*FOLDERS, "raw", *colour, "--overwrite").err
-        assert ("--float" in warned) if kind == "16-bit" else warned == ""
+        words = {"16-bit": "--float", "palette": "masks" if colour else None}.get(kind)
+        assert (words in warned) if words else warned == ""
         raw = caffedb.Reader("raw")[0].image
         if colour:
             assert gap(raw[0], expected @ [0.299, 0.587, 0.114]) <= tolerance + 1
@@ -220,7 +217,7 @@ def test_different_sizes(cli):
     warned = cli(*LISTED, "db").err
     assert warned.count("Warning") == 1
     assert all(word in warned for word in words)
-    assert cli(*LISTED, "encoded", "--encode", "keep").err == ""
+    assert cli(*LISTED, "encoded", "--encode", "keep").err == warned
     for options in ([], ["--encode", "keep"]):
         cli.refuses(*LISTED, "other", "--mean-out", "mean", *options, saying=words)
 

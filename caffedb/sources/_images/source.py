@@ -37,16 +37,17 @@ class ImageFilesSource(Source):
         size = (
             3 * options.height * options.width if options.height and options.width else _BLOCK_BYTES
         )
+        listed = listing.digest()
         self.info = SourceInfo(
             name=listing.list_file or listing.root,
             count=len(listing),
             block_size=min(16, max(2, _BLOCK_BYTES // size)),
             inputs=inputs,
-            version=digest_of_text(f"({listing.digest()!a}, {options.description})"),
+            version=digest_of_text(f"({listed!a}, {options.description})"),
+            older_version=digest_of_text(f"({listed!a}, {options.description_as_given})"),
             skips_bad=skip_bad,
             class_names=listing.class_names,
             channel_order=None if options.gray else options.channel_order or "bgr",
-            is_encoded=bool(options.encode),
             uses_all_cores=True,
         )
 
@@ -155,11 +156,8 @@ def _value(content: Array | bytes, label: int) -> bytes:
 
 
 def _warnings(prepared: Prepared, place: str) -> dict[str, str]:
-    if prepared.lost_depth:
-        return {
-            "depth": f"{place}: this 16-bit image, and any later one, is reduced to its top "
-            "8 bits; --float keeps the values"
-        }
+    warnings = dict(prepared.warnings)
     with located(place):
-        warning = None if isinstance(prepared.content, bytes) else value_warning(prepared.content)
-    return {warning: f"{place}: {warning}"} if warning else {}
+        if not isinstance(prepared.content, bytes) and (odd := value_warning(prepared.content)):
+            warnings[odd] = odd
+    return {kind: f"{place}: {warning}" for kind, warning in warnings.items()}

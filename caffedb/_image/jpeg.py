@@ -1,0 +1,117 @@
+"""Decoding JPEG, and telling lost data from a harmless flaw.
+
+simplejpeg passes on libjpeg's complaints, so one decode both gives the pixels and vouches for
+them. OpenCV gives the same pixels but fills in what is lost, so it needs a second opinion.
+"""
+
+import re
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from caffedb._format.arrays import Array
+from caffedb._image import pillow
+from caffedb._image.jpeg_segments import (
+    END,
+    LOST_DATA,
+    Frame,
+    check_scans,
+    is_closed,
+    read_frame,
+    tidied,
+)
+from caffedb._image.opencv import imdecode
+from caffedb.errors import DataError
+
+_MOST_PIXELS = 1 << 30  # OpenCV's limit.
+_COMPLAINT_OF_LOSS = re.compile("premature end of data|bad (Huffman|arithmetic)|instead of RST")
+_FILLER = 128
+
+
+def decode(data: bytes, mode: str) -> Array:
+    """The pixels, or `DataError` if any are lost. All but "native" apply EXIF rotation."""
+    frame = _checked_frame(data)
+    is_gray = mode == "gray" or (mode == "native" and frame.channels == 1)
+    pixels = _strictly(data, frame, colorspace="GRAY" if is_gray else "BGR")
+    if pixels is None:
+        pixels = _with_opencv(data, frame, "gray" if is_gray else "color")
+    elif is_gray:
+        pixels = pixels[..., 0]
+    return pixels if mode == "native" else _upright(pixels, frame.orientation)
+
+
+def check(data: bytes) -> None:
+    """Raise if image data is lost. This is quicker than `decode`, and needs no extra."""
+    frame = _checked_frame(data)
+    smallest = _strictly(data, frame, colorspace="GRAY", min_height=1, min_width=1)
+    if smallest is None and (_simplejpeg() or not is_closed(data)):
+        _check_last_scan(tidied(data))
+
+
+@cache
+def _simplejpeg() -> Any:
+    with suppress(ImportError, ValueError):  # The latter if it was built for another NumPy.
+        return import_module("simplejpeg")
+    return None
+
+
+def _checked_frame(data: bytes) -> Frame:
+    frame = read_frame(data)
+    if not 0 < frame.height * frame.width <= _MOST_PIXELS:
+        raise DataError(f"a JPEG {frame.width:,} wide and {frame.height:,} high cannot be decoded")
+    if frame.has_several_scans and not frame.unusual_kind:
+        check_scans(data)
+    return frame
+
+
+def _strictly(data: bytes, frame: Frame, **options: object) -> Array | None:
+    """HWC pixels that are known to be whole, or None if simplejpeg cannot tell."""
+    # simplejpeg's conversion of CMYK is not Caffe's.
+    if _simplejpeg() is None or frame.unusual_kind or frame.channels == 4:
+        return None
+    pixels: Array | None = None
+    try:
+        pixels = _simplejpeg().decode_jpeg(data, strict=True, **options)
+    except ValueError:
+        try:
+            pixels = _simplejpeg().decode_jpeg(tidied(data), strict=True, **options)
+        except ValueError as complaint:
+            if _COMPLAINT_OF_LOSS.search(str(complaint)):
+                raise DataError(LOST_DATA) from None
+    return pixels
+
+
+def _with_opencv(data: bytes, frame: Frame, mode: str) -> Array:
+    tidy = tidied(data)
+    pixels = imdecode(tidy, mode)
+    if pixels is None and frame.unusual_kind:
+        raise DataError(f"this is a {frame.unusual_kind}, which cannot be read; convert it to PNG")
+    if pixels is None:
+        raise DataError("the JPEG image cannot be decoded: it is cut short or damaged")
+    # An ordinary JPEG that has lost its end shows it, as a gray last block.
+    is_ordinary = not (frame.has_several_scans or frame.unusual_kind or frame.channels == 4)
+    if not (is_ordinary and is_closed(data)) or (pixels[-1, -1] == _FILLER).all():
+        _check_last_scan(tidy)
+    return pixels
+
+
+def _check_last_scan(tidy: bytes) -> None:
+    """Bytes added to a whole scan are never looked at, but they change one that is cut."""
+    # Pillow, because OpenCV would print a complaint about the added bytes.
+    longer = tidy.removesuffix(END) + bytes(range(0x5A, 0xDA)) + END
+    pixels, other = pillow.decode("JPEG", tidy), pillow.decode("JPEG", longer)
+    if pixels is not None and (other is None or not np.array_equal(pixels, other)):
+        raise DataError(LOST_DATA)
+
+
+def _upright(pixels: Array, orientation: int) -> Array:
+    if orientation >= 5:
+        pixels = pixels.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        pixels = pixels[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        pixels = pixels[::-1]
+    return np.ascontiguousarray(pixels)

@@ -1,0 +1,137 @@
+"""The structure of a JPEG file. Pillow's parser refuses metadata that libjpeg passes over."""
+
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from caffedb.errors import DataError
+
+START, END = b"\xff\xd8", b"\xff\xd9"
+LOST_DATA = "the JPEG file is cut short or damaged: part of its image data is missing"
+
+_SCAN, _JFIF, _EXIF, _ADOBE = 0xDA, 0xE0, 0xE1, 0xEE
+_TABLES = (0xC4, 0xCC, 0xDB, 0xDD)
+_FRAMES = {*range(0xC0, 0xD0)} - {0xC8, *_TABLES}
+_PROGRESSIVE_FRAMES = (0xC2, 0xCA)
+_ORDINARY_FRAMES = (0xC0, 0xC1, 0xC9, *_PROGRESSIVE_FRAMES)
+_LOSSLESS_FRAMES = (0xC3, 0xCB)
+_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")  # Not stuffing, a restart or padding.
+_ORIENTATION_TAG = 0x0112
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What the segments before the first scan say."""
+
+    height: int
+    width: int
+    channels: int
+    orientation: int
+    """EXIF's, from 1 (upright) to 8."""
+    has_several_scans: bool
+    unusual_kind: str | None
+    """Its name, if this is a kind of JPEG that Caffe and most other programs cannot decode."""
+
+
+class _Segment(NamedTuple):
+    marker: int
+    body: bytes
+    end: int
+
+
+def read_frame(data: bytes) -> Frame:
+    frame, orientation = None, None
+    for segment in _segments(data):
+        if segment.marker == _EXIF and segment.body.startswith(b"Exif\0"):
+            orientation = orientation or _orientation(segment.body[6:])
+        elif segment.marker in _FRAMES and len(segment.body) >= 9:
+            frame = segment
+        elif segment.marker == _SCAN and frame and segment.body:
+            bits, height, width, channels = struct.unpack_from(">BHHB", frame.body)
+            is_split = frame.marker in _PROGRESSIVE_FRAMES or segment.body[0] < channels
+            kind = _unusual_kind(frame.marker, bits, channels)
+            return Frame(height, width, channels, orientation or 1, is_split, kind)
+    raise DataError(LOST_DATA)
+
+
+def is_closed(data: bytes) -> bool:
+    """Whether an end marker follows the last scan."""
+    *_, last = _segments(data)
+    return data.startswith(END, _next_marker(data, last.end))
+
+
+def check_scans(data: bytes) -> None:
+    """Raise unless the scans cover the whole image. libjpeg is content with the first few."""
+    missing: set[tuple[int, int]] = set()
+    is_progressive = False
+    for marker, body, _ in _segments(data):
+        if marker in _FRAMES:
+            is_progressive = marker in _PROGRESSIVE_FRAMES
+            missing = {(channel, term) for channel in body[6::3] for term in range(64)}
+        elif marker == _SCAN and len(body) >= 6:
+            first, last, bits = body[-3:] if is_progressive else (0, 63, 0)
+            if bits & 0x0F == 0:  # The scan brings its terms' lowest bit.
+                terms = range(first, last + 1)
+                missing -= {(channel, term) for channel in body[1:-3:2] for term in terms}
+    if missing:
+        raise DataError(LOST_DATA)
+
+
+def tidied(data: bytes) -> bytes:
+    """The same image with an end marker, and without metadata or flaws between segments.
+
+    libjpeg reports only its first complaint, so a harmless one would hide lost data.
+    """
+    pieces, is_sequential = [START], False
+    for marker, body, end in _segments(data):
+        coded = b""
+        if marker == _JFIF and body.startswith(b"JFIF\0") and len(body) >= 14:
+            body = b"JFIF\0\1\1\0\0\1\0\1\0\0"  # Like Adobe's, it tells the colour space.
+        elif marker == _SCAN:
+            coded = data[end : _next_marker(data, end)].rstrip(b"\xff")
+            body = body[:-3] + b"\0\x3f\0" if is_sequential else body
+        elif marker in _FRAMES:
+            is_sequential = marker in _ORDINARY_FRAMES and marker not in _PROGRESSIVE_FRAMES
+        elif marker not in (_ADOBE, *_TABLES):
+            continue
+        pieces += [struct.pack(">BBH", 0xFF, marker, len(body) + 2), body, coded]
+    return b"".join([*pieces, END])
+
+
+def _segments(data: bytes) -> Iterator[_Segment]:
+    """Those of the first image, as far as they are whole."""
+    end = len(START)
+    while True:
+        start = _next_marker(data, end)
+        end = start + 2 + max(2, int.from_bytes(data[start + 2 : start + 4], "big"))
+        if end > len(data) or data.startswith((START, END), start):
+            return
+        yield _Segment(data[start + 1], data[start + 4 : end], end)
+
+
+def _next_marker(data: bytes, start: int) -> int:
+    found = _MARKER.search(data, start)
+    return found.start() if found else len(data)
+
+
+def _unusual_kind(marker: int, bits: int, channels: int) -> str | None:
+    if marker not in _ORDINARY_FRAMES:
+        return "lossless JPEG" if marker in _LOSSLESS_FRAMES else "hierarchical JPEG"
+    if bits != 8:
+        return f"{bits}-bit JPEG"
+    return None if channels in (1, 3, 4) else f"{channels}-channel JPEG"
+
+
+def _orientation(exif: bytes) -> int | None:
+    order = "<" if exif.startswith(b"II") else ">"
+    with suppress(struct.error):
+        (directory,) = struct.unpack_from(f"{order}I", exif, 4)
+        (count,) = struct.unpack_from(f"{order}H", exif, directory)
+        for entry in range(count):
+            tag, value = struct.unpack_from(f"{order}H6xH", exif, directory + 2 + 12 * entry)
+            if tag == _ORIENTATION_TAG and 1 <= value <= 8:
+                return int(value)
+    return None

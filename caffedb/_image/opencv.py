@@ -1,0 +1,46 @@
+"""OpenCV, which decodes most formats because it gives Caffe's pixels."""
+
+import os
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from caffedb._format.arrays import Array
+from caffedb._util.extras import require
+
+
+@cache
+def opencv() -> Any:
+    cv2 = require("cv2")
+    if "OPENCV_LOG_LEVEL" not in os.environ:
+        # It would print its own complaint, without the file's name, before each of our errors.
+        getattr(cv2.utils, "logging", cv2).setLogLevel(0)
+    return cv2
+
+
+def imdecode(data: bytes, mode: str) -> Array | None:
+    """None if OpenCV cannot, whatever the reason."""
+    cv2 = opencv()
+    flags = {
+        "native": cv2.IMREAD_UNCHANGED,
+        "color": cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH,
+        # Converting a colour decode to gray would differ from Caffe in half the pixels.
+        "gray": cv2.IMREAD_GRAYSCALE | cv2.IMREAD_ANYDEPTH,
+    }
+    try:
+        pixels: Array | None = cv2.imdecode(np.frombuffer(data, np.uint8), flags[mode])
+    except cv2.error:
+        return None
+    return pixels
+
+
+def in_mode(native: Array, mode: str) -> Array:
+    """Gray, BGR or BGRA pixels with the channels that `mode` asks for."""
+    if mode == "color":
+        return np.dstack([native] * 3) if native.ndim == 2 else native[..., :3]
+    if mode == "gray" and native.ndim == 3:
+        cv2 = opencv()
+        gray: Array = cv2.cvtColor(native[..., :3], cv2.COLOR_BGR2GRAY)
+        return gray
+    return native

@@ -1,0 +1,43 @@
+"""Pillow, for the files that OpenCV gets wrong or has no codec for."""
+
+import io
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from caffedb._format.arrays import Array
+
+_PLUGINS = {
+    "JPEG": "Jpeg",
+    "BMP": "Bmp",
+    "TIFF": "Tiff",
+    "WebP": "WebP",
+    "PNM": "Ppm",
+    "GIF": "Gif",
+    "JPEG 2000": "Jpeg2K",
+    "AVIF": "Avif",
+}
+
+
+def open_image(kind: str, data: bytes) -> Any:
+    # Not Image.open, whose limit on pixels is a global that the user may rely on.
+    name = _PLUGINS[kind]
+    return getattr(import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")(io.BytesIO(data))
+
+
+def decode(kind: str, data: bytes) -> Array | None:
+    """Gray, BGR or BGRA. None if Pillow cannot, whatever the reason."""
+    try:
+        image = open_image(kind, data)
+        image.load()
+        if image.mode in ("1", "L"):
+            return np.array(image.convert("L"))
+        if image.mode.startswith(("I", "F")):
+            deep = np.array(image)
+            return deep.astype(deep.dtype.newbyteorder("="))
+        if image.mode in ("RGBA", "LA"):
+            return np.array(image.convert("RGBA")).take([2, 1, 0, 3], axis=2)
+        return np.array(image.convert("RGB")).take([2, 1, 0], axis=2)
+    except Exception:  # Pillow's parsers raise many kinds.
+        return None

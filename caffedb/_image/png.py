@@ -1,0 +1,54 @@
+"""The chunks of a PNG file. Only those that decide the pixels have to be valid."""
+
+import struct
+import zlib
+
+from caffedb.errors import DataError
+
+_SIGNATURE_BYTES = 8
+_ESSENTIAL = (b"IHDR", b"PLTE", b"IDAT", b"IEND")
+# Transparency, rotation, and the colour space, which libpng consults to make gray.
+_INFLUENTIAL = (b"tRNS", b"eXIf", b"gAMA", b"cHRM", b"sRGB", b"iCCP", b"sBIT")
+_LARGEST_INFLUENTIAL = 1 << 20  # OpenCV refuses a whole file for one very large chunk.
+
+Chunk = tuple[bytes, memoryview]
+"""The name, and the whole chunk with its length and checksum."""
+
+
+def image_chunks(data: bytes) -> list[Chunk]:
+    """The checked chunks of the default image, without text or animation. IHDR is the first."""
+    chunks: list[Chunk] = []
+    start = _SIGNATURE_BYTES
+    while not chunks or chunks[-1][0] != b"IEND":
+        size = 12 + int.from_bytes(data[start : start + 4], "big")
+        name, chunk = data[start + 4 : start + 8], memoryview(data)[start : start + size]
+        if len(chunk) < size:
+            raise DataError("the PNG file is cut short")
+        if name == b"CgBI":
+            raise DataError("this is Apple's CgBI variant of PNG; convert it to an ordinary PNG")
+        is_valid = zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:], "big")
+        if name in _ESSENTIAL and not is_valid:
+            raise DataError(f"the PNG file is damaged: its {name.decode()} chunk has changed")
+        if name not in _ESSENTIAL and not (name.isalpha() and name[:1].islower()):
+            raise DataError(f"the PNG file is damaged: {name!r} is not a chunk of PNG")
+        if name in _ESSENTIAL or (
+            name in _INFLUENTIAL and is_valid and size <= _LARGEST_INFLUENTIAL
+        ):
+            chunks.append((name, chunk))
+        start += size
+    if chunks[0][0] != b"IHDR" or len(chunks[0][1]) != 25 or b"IDAT" not in dict(chunks):
+        raise DataError("the PNG file is damaged: its header or its image data is missing")
+    return chunks
+
+
+def default_image(data: bytes) -> bytes:
+    """The PNG as Caffe sees it. A newer OpenCV would decode a frame of its animation."""
+    return b"".join([data[:_SIGNATURE_BYTES], *(chunk for _, chunk in image_chunks(data))])
+
+
+def describe(data: bytes) -> tuple[int, int, int, bool]:
+    """The height, width and bits, and whether a palette changes the stored numbers."""
+    chunks = dict(image_chunks(data))
+    width, height, bits, colour_type = struct.unpack_from(">IIBB", chunks[b"IHDR"], 8)
+    palette = chunks.get(b"PLTE", b"")[8:-4] if colour_type == 3 else b""
+    return height, width, bits, any(level != place // 3 for place, level in enumerate(palette))
