@@ -3,11 +3,14 @@
 from pathlib import Path
 
 from caffedb._store.directory import holds_database
+from caffedb._util.wording import warn
 from caffedb.builder._job import Job
 from caffedb.errors import ExistsError, NotFoundError, UsageError
 from caffedb.sources._cifar import open_cifar
 from caffedb.sources._images import image_list
 from caffedb.sources._mnist import mnist
+
+_LOSSLESS_TYPES = ("bmp", "dib", "pgm", "pnm", "ppm", "tif", "tiff")
 
 
 def convert_mnist_data(images: str, labels: str, db: str, *, backend: str) -> list[Job]:
@@ -47,7 +50,10 @@ def convert_imageset(
         raise UsageError(
             "give both --resize_height and --resize_width; Caffe would ignore one alone"
         )
-    encode = encode_type.lower().replace("jpeg", "jpg") or ("keep" if encoded else None)
+    encode = encode_type.lower().lstrip(".").replace("jpeg", "jpg") or ("keep" if encoded else None)
+    if encode in _LOSSLESS_TYPES:
+        warn(f"--encode_type={encode_type}: storing PNG instead, which gives the same pixels")
+        encode = "png"
     if encode_type and encode not in ("jpg", "png"):
         raise UsageError(f"--encode_type must be jpg or png, not {encode_type!r}")
     source = image_list(root, list_file, height=height, width=width, gray=gray, encode=encode)

@@ -1,16 +1,20 @@
 """Caffe's four tools, with their own arguments."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from caffedb import __version__
 from caffedb._util.options import BACKENDS, check_choice
 from caffedb.cli._build import say_built
 from caffedb.cli._console import progress_bar, say
 from caffedb.cli._gflags import parse_gflags
 from caffedb.errors import UsageError
+
+_HELP = re.compile(r"-h|--?help(short|full|package|xml|on=.*|match=.*)?")
 
 
 @click.group()
@@ -35,13 +39,18 @@ class _Tool(click.Command):
         self._run, self._arguments, self._flags = run, arguments, flags
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if {"-h", "-help", "--help", "--helpshort"} & set(args):
+        if any(map(_HELP.fullmatch, args)):
             return super().parse_args(ctx, ["--help"])
         ctx.args = args
         return args
 
     def invoke(self, ctx: click.Context) -> None:
-        positional, flags = parse_gflags(ctx.args, self._flags)
+        positional, flags = parse_gflags(
+            ctx.args, {**self._flags, "version": False}, str(self.name)
+        )
+        if flags.pop("version"):
+            say(f"{self.name} (caffedb {__version__})")
+            return
         names = self._arguments.split()
         if not len(names) - self._arguments.count("[") <= len(positional) <= len(names):
             raise UsageError(f"{self.name} takes {self._arguments}, but got {positional}")
