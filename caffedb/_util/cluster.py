@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from caffedb._util.extras import require
+from caffedb._util.wording import warn
 from caffedb.errors import DataWarning, Error, NotFoundError
 
 _Shared = TypeVar("_Shared")
@@ -15,6 +16,7 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _STOP_SECONDS = 30
+_PATIENCE_SECONDS = 2
 
 
 @contextmanager
@@ -26,8 +28,8 @@ def connected(address: str) -> Iterator[Any]:
         return
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-    except (OSError, ValueError, RuntimeError) as error:
-        cause = str(error).partition("\n")[0]
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        cause = " ".join(str(error).split())
         raise Error(f"cannot join the Ray cluster at {address}: {cause}") from None
     try:
         yield ray
@@ -48,20 +50,38 @@ def cluster_map(
     At the first failure, `stop` is to make the other tasks end early, and they are waited for.
     (`ray.cancel` can crash the driver when it meets a task that is just finishing.)
     """
-    most = max((node["Resources"].get("CPU", 0) for node in ray.nodes()), default=0)
-    task, shared = ray.remote(num_cpus=min(cores, most or cores))(_run), ray.put(reopen)
+    needed = min(cores, _most_cores(ray) or cores)
+    task, shared = ray.remote(num_cpus=needed)(_run), ray.put(reopen)
     running = {task.remote(function, shared, item): number for number, item in enumerate(items)}
     finished: dict[int, _Result] = {}
     try:
         for number in range(len(items)):
             while number not in finished:
-                [ready], _ = ray.wait(list(running))
+                ready = _next_ready(ray, list(running), needed)
                 finished[running.pop(ready)] = _result(ray, ready)
             yield finished.pop(number)
     finally:
         if running and stop:
             stop()
             ray.wait(list(running), num_returns=len(running), timeout=_STOP_SECONDS)
+
+
+def _most_cores(ray: Any) -> float:
+    cores = (node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
+    return float(max(cores, default=0))
+
+
+def _next_ready(ray: Any, running: list[Any], cores: float) -> Any:
+    """Waits even if no node can fit a task, since a cluster may grow, but says so."""
+    has_warned = False
+    while not (ready := ray.wait(running, timeout=_PATIENCE_SECONDS)[0]):
+        if not has_warned and (most := _most_cores(ray)) < cores:
+            has_warned = True
+            warn(
+                f"a task needs {cores:g} of a node's cores, but the largest node of the Ray "
+                f"cluster has {most:g}; waiting for one to join"
+            )
+    return ready[0]
 
 
 def _result(ray: Any, reference: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Runs isolated_cases.py where loopback is the only network, since Ray probes outward."""
+"""Runs the isolated cases where loopback is the only network, since Ray probes outward."""
 
 import os
 import shutil
@@ -6,19 +6,22 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from support import require, require_module
 
 ISOLATED = ["unshare", "--net", "--map-root-user"]
 
 
-def test_on_a_two_node_cluster():
+@pytest.mark.parametrize("name", ["isolated_cases.py", "isolated_start_cases.py"])
+def test_on_a_two_node_cluster(name):
     require_module("ray")
     require(shutil.which("ip") and shutil.which("unshare"), "iproute2 and unshare")
     require(not subprocess.call([*ISOLATED, "true"]), "network namespaces")
-    cases = Path(__file__).with_name("isolated_cases.py")
-    pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", cases]
+    cases = Path(__file__).with_name(name)
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", cases]
     done = subprocess.run(
-        [*ISOLATED, "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *pytest],
+        [*ISOLATED, "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *command],
         env={**os.environ, "RAY_USAGE_STATS_ENABLED": "0"},
         capture_output=True,
         text=True,
