@@ -1,5 +1,6 @@
 """Importing optional packages."""
 
+import re
 from importlib import import_module
 from typing import Any
 
@@ -14,12 +15,34 @@ _EXTRAS = {
 }
 
 
+_failures: dict[str, str] = {}
+"""Why a package did not load. A second try fails for another reason, which hides the first."""
+
+
 def require(module: str) -> Any:
-    try:
-        return import_module(module)
-    except ImportError as error:
-        purpose, package, extra = _EXTRAS[module]
-        cause = "" if module.startswith(error.name or "?") else f" ({error})"
-        raise MissingExtraError(
-            f"{purpose} needs the {extra} extra{cause}: pip install {package}"
-        ) from None
+    purpose, package, extra = _EXTRAS[module]
+    if module not in _failures:
+        try:
+            return import_module(module)
+        except ModuleNotFoundError as error:
+            cause = "" if module.startswith(error.name or "?") else f" ({error})"
+            raise MissingExtraError(
+                f"{purpose} needs the {extra} extra{cause}: pip install {package}"
+            ) from None
+        except (ImportError, OSError, MemoryError, SystemError) as error:
+            _failures.setdefault(module, load_failure(error))
+    raise MissingExtraError(
+        f"{purpose} needs {module}, which is installed but cannot be loaded: {_failures[module]}"
+    )
+
+
+def load_failure(error: BaseException) -> str:
+    """Why an installed package did not load, in one line. NumPy wraps that in a page of advice."""
+    while isinstance(inner := error.__cause__ or error.__context__, ImportError) and not isinstance(
+        inner, ModuleNotFoundError
+    ):
+        error = inner
+    cause = str(error).strip().rpartition("\n")[2] or "out of memory"
+    if re.search(r"(?i)failed to map|cannot map|allocate memory|out of memory", cause):
+        return f"{cause}; the process has run out of memory or address space, so raise `ulimit -v`"
+    return cause
