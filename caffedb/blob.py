@@ -2,10 +2,13 @@
 
 import io
 import math
+import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
 from numpy.typing import ArrayLike
 
 from caffedb._format.arrays import (
@@ -18,6 +21,7 @@ from caffedb._format.arrays import (
     view_npy,
 )
 from caffedb._util.files import StrPath, map_file
+from caffedb._util.signatures import Kind, OtherKindError, refuse_other_kind
 from caffedb._util.staging import check_file_target, staged
 from caffedb._util.wording import located, shape_text, warn
 from caffedb.errors import DataError
@@ -26,21 +30,26 @@ from caffedb.proto.blob_pb2 import BlobProto
 __all__ = ["array_to_blob", "blob_to_array", "load_mean", "save_mean"]
 
 _LEGACY_DIMENSIONS = ("num", "channels", "height", "width")
+# The tag of a field that may come first, or the zeros that a lost write leaves.
+_BLOB_START = re.compile(rb"[\x08\x10\x2a\x3a]|\0{16}")
 _MAX_DIMENSIONS = 32  # Caffe's limit, and that of NumPy 1.
 
 
 def array_to_blob(array: ArrayLike) -> BlobProto:
-    """A BlobProto with all of the array's dimensions. float64 goes to `double_data`."""
+    """A BlobProto with all of the array's dimensions.
+
+    float64 goes to `double_data`, and rounded to `data` too, which is all that `caffe.io` reads.
+    """
     values = as_numbers(array, "a blob")
     blob = BlobProto()
     blob.shape.SetInParent()
     blob.shape.dim.extend(values.shape)
     if values.dtype.kind == "f" and values.itemsize == 8:
         blob.double_data.extend(values.ravel().tolist())
-        return blob
-    if warning := value_warning(values):
+    elif warning := value_warning(values):
         warn(warning)
-    blob.data.extend(values.astype(np.float32).ravel().tolist())
+    with np.errstate(all="ignore"):
+        blob.data.extend(values.astype(np.float32).ravel().tolist())
     return blob
 
 
@@ -77,20 +86,64 @@ def save_mean(path: StrPath, mean: ArrayLike, *, overwrite: bool = False) -> Non
 
 def load_mean(path: StrPath) -> Array:
     """A mean file, BlobProto or .npy by its content, as a CHW float32 array."""
-    buffer = map_file(Path(path))
+    return read_mean(Path(path), "a mean file (BlobProto or .npy)")
+
+
+def read_mean(path: Path, wanted: str) -> Array:
+    """`wanted` is what a file of another kind is said not to be."""
+    buffer = map_file(path)
     with located(path):
         if buffer[: len(NPY_MAGIC)] == NPY_MAGIC:
             return as_mean(view_npy(buffer))
+        content = buffer[:] if len(buffer) <= MAX_RECORD_BYTES else b""
+        blob = _parse_blob(content)
+        if not _has_values(blob):
+            refuse_other_kind(buffer, wanted, Kind.BLOB)
+            raise _no_mean(content, wanted)
         try:
-            blob = BlobProto.FromString(buffer[:] if len(buffer) <= MAX_RECORD_BYTES else b"")
-        except DecodeError:
-            blob = BlobProto()
-        if not (blob.data or blob.double_data):
-            raise DataError(
-                "this is not a mean file (BlobProto or .npy), or it is cut short; "
-                "make one with `caffedb mean`"
+            return as_mean(blob_to_array(blob))
+        except DataError:
+            refuse_other_kind(buffer, wanted, Kind.BLOB)
+            raise
+
+
+def _parse_blob(content: bytes) -> BlobProto:
+    try:
+        return BlobProto.FromString(content)
+    except DecodeError:
+        return BlobProto()
+
+
+def _has_values(blob: BlobProto) -> bool:
+    return bool(blob.data or blob.double_data)
+
+
+def _no_mean(content: bytes, wanted: str) -> DataError:
+    """What is the matter with a file of no other known kind."""
+    for ending in (b"\n", b"\r\n"):
+        if content.endswith(ending) and _has_values(_parse_blob(content.removesuffix(ending))):
+            return OtherKindError(
+                "this is a BlobProto with a stray newline at its end, which Caffe refuses too; "
+                f"remove that with `truncate -s -{len(ending)}`"
             )
-        return as_mean(blob_to_array(blob))
+    blob = _parse_blob(content)
+    if blob.shape.dim or blob.channels:
+        unknown: Any = UnknownFieldSet(blob)
+        if numbers := [field.field_number for field in unknown]:
+            return OtherKindError(
+                f"this is a BlobProto of a fork of Caffe, with field {numbers[-1]} in place of "
+                "`data`; read it with that fork's caffe_pb2, and write it with save_mean"
+            )
+        if blob.diff or blob.double_diff:
+            return OtherKindError("this is a BlobProto of gradients (`diff`), with no `data`")
+    if _BLOB_START.match(content):
+        return DataError(
+            "the mean file is cut short or damaged; copy it again, or make one with `caffedb mean`"
+        )
+    return OtherKindError(
+        f"this is not {wanted}, nor any other kind of file that caffedb knows: it starts with "
+        f"{content[:12]!r}"
+    )
 
 
 def as_mean(mean: ArrayLike) -> Array:

@@ -1,28 +1,22 @@
 """Telling what a value is, when it is not a plain Datum."""
 
-import re
 from typing import Any
 
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from caffedb._util.signatures import Kind, identify
+
 _LABEL = 5
 _VARINT, _BYTES = 0, 2
 
-_SIGNATURES = (
-    (rb"\Z", "empty"),
-    (
-        rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0|II\*\0|MM\0\*",
-        "a bare image file; wrap such bytes with Writer.write_encoded",
-    ),
-    (
-        rb"\x80[\x02-\x05].*\.\Z|\(([dl]p\d+\n|cnumpy).*\.\Z|cnumpy.*\.\Z",
-        "a Python pickle, which caffedb never loads; convert it with the code that wrote it",
-    ),
-    (rb"\x93NUMPY", "a .npy array; load such values and write them with Writer"),
-    (rb"PK\x03\x04", "a zip archive, such as torch.save writes"),
-)
+_VALUE_KINDS = {
+    Kind.IMAGE: "a bare image file; wrap such bytes with Writer.write_encoded",
+    Kind.PICKLE: "a Python pickle, which caffedb never loads; convert it with the code that "
+    "wrote it",
+    Kind.NPY: "a .npy array; load such values and write them with Writer",
+}
 
 
 def _fields(value: bytes) -> list[Any]:
@@ -52,13 +46,23 @@ def has_fork_label(value: bytes) -> bool:
 
 def describe(value: bytes) -> str:
     """What `value` seems to be, to follow "it is"."""
-    for pattern, kind in _SIGNATURES:
-        if re.match(pattern, value, re.DOTALL):
-            return kind
+    if not value:
+        return "empty"
+    return other_format(value) or f"damaged or of another format (it starts with {value[:12]!r})"
+
+
+def other_format(value: bytes) -> str | None:
+    """The format of a value that is no Datum, if it is a known one."""
     tensors = wrapped_messages(value)
     if tensors and all(_is_tensor(tensor) for tensor in tensors):
         return "Caffe2's TensorProtos, a different format; export it with Caffe2"
-    return f"damaged or of another format (it starts with {value[:12]!r})"
+    kind = identify(value)
+    # A damaged Datum may look like any of Caffe's messages.
+    if kind in (None, Kind.DATUM, Kind.BLOB, Kind.BLOBS, Kind.CIFAR):
+        return None
+    if kind is Kind.TEXT:
+        return f"text (it starts with {value[:12]!r})"
+    return _VALUE_KINDS.get(kind, kind.value[0])
 
 
 def _is_tensor(message: bytes) -> bool:

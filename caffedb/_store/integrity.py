@@ -6,7 +6,7 @@ from pathlib import Path
 
 from caffedb._format.arrays import Indices
 from caffedb._store.directory import SIDECAR_NAME
-from caffedb._store.lmdb.reader import structure_faults
+from caffedb._store.lmdb.structure import structure_faults
 from caffedb._store.shard import Shard
 from caffedb._store.sidecar import BLOCK_RECORDS, Checksums
 from caffedb._store.view import View

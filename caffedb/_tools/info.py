@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from caffedb._format.arrays import Shape
 from caffedb._store.scan import Contents
 from caffedb._util.options import Progress
-from caffedb.blob import load_mean
+from caffedb.blob import read_mean
 from caffedb.reader import Database, mean_file_in, view_of
 
 
@@ -42,10 +42,11 @@ class MeanInfo:
 def info(path: Database, *, progress: Progress | None = None) -> DatabaseInfo | MeanInfo:
     """Describe a database (a path, several paths or a Reader) or a mean file."""
     if file := mean_file_in(path):
-        mean = load_mean(file)
+        mean = read_mean(file, "a database or a mean file")
         return MeanInfo(mean.shape, mean.mean(axis=(1, 2), dtype=float).tolist())
     view = view_of(path)
     contents = Contents(view, progress)
+    view.warn_of_unpadded_keys()
     return DatabaseInfo(
         count=len(view),
         shapes=contents.shapes,

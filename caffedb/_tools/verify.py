@@ -1,19 +1,20 @@
 """Whether a database is sound, and what in it will trouble Caffe."""
 
-import re
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 
-from caffedb._format.arrays import Shape
+from caffedb._format.arrays import Shape, as_indices
+from caffedb._format.foreign import has_fork_label, other_format
 from caffedb._loading.check import check_database
 from caffedb._store.integrity import stored_count, troubles_for_caffe
 from caffedb._store.view import View
 from caffedb._util.options import Progress
-from caffedb._util.wording import quoted, shape_text, some_of
+from caffedb._util.signatures import is_other_kind
+from caffedb._util.wording import shape_text, some_of
+from caffedb.blob import read_mean
 from caffedb.errors import DataError
-from caffedb.reader import Database, Reader, paths_of, view_of
-
-_FIRST_NUMBER = re.compile(rb"(\D*)(\d{1,30})")
+from caffedb.reader import Database, Reader, mean_file_in, paths_of, view_of
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,32 @@ class Verdict:
         return not self.errors
 
 
+@dataclass(frozen=True)
+class MeanVerdict(Verdict):
+    """That of a valid mean file, which counts as one record."""
+
+
+@dataclass(frozen=True)
+class OtherKindVerdict(Verdict):
+    """That of a file which Caffe cannot use, though nothing says that it is damaged."""
+
+
 def verify(database: Database, *, progress: Progress | None = None) -> Verdict:
-    """Check LMDB's structure, every record and the checksums. Damage is reported, not raised."""
+    """Check LMDB's structure, every record and the checksums, or else a mean file.
+
+    Damage is reported, not raised. So is a file of another kind, which the error names.
+    """
     try:
+        if file := mean_file_in(database):
+            read_mean(file, "a database or a mean file")
+            return MeanVerdict(1, [], [])
         view = view_of(database) if isinstance(database, Reader) else View.open(paths_of(database))
     except DataError as error:
+        if is_other_kind(error):
+            return OtherKindVerdict(0, [str(error)], [])
         return Verdict(0, [str(error)], ["it could not be opened, so no record was checked"])
+    if refusal := _other_format(view):
+        return OtherKindVerdict(stored_count(view), [refusal], [])
     total = stored_count(view)
     habits = _Habits()
 
@@ -47,8 +68,28 @@ def verify(database: Database, *, progress: Progress | None = None) -> Verdict:
 
     findings = check_database(view, visit)
     warnings = [f"{view.name}: {warning}" for warning in habits.warnings()]
+    with suppress(DataError):  # Keys that cannot be read are among the errors already.
+        warnings += filter(None, [view.unpadded_keys_warning()])
     warnings += troubles_for_caffe(view) + findings.unchecked
     return Verdict(total, findings.errors, warnings)
+
+
+def _other_format(view: View) -> str | None:
+    """Why no record can be read, if those at both ends and between are of a known other format."""
+    if not view or any(shard.sidecar for shard in view.shards):
+        return None
+    refusals = []
+    for position in (0, len(view) // 2, len(view) - 1):
+        try:
+            [value] = view.values(as_indices([position]))
+        except DataError:
+            return None
+        try:
+            view.datum(position)
+        except DataError as error:
+            if other_format(value) or has_fork_label(value):
+                refusals.append(str(error))
+    return refusals[0] if len(refusals) == 3 else None
 
 
 class _Habits:
@@ -60,8 +101,6 @@ class _Habits:
         self._labels: set[int] = set()
         self._label_runs = 0
         self._last_label: int | None = None
-        self._last_number: re.Match[bytes] | None = None
-        self._unpadded: tuple[bytes, bytes] | None = None
 
     def add(self, keys: list[bytes], labels: list[int], shapes: list[Shape]) -> None:
         self.count += len(keys)
@@ -70,22 +109,12 @@ class _Habits:
         for label, _ in groupby(labels):
             self._label_runs += label != self._last_label
             self._last_label = label
-        for match in filter(None, map(_FIRST_NUMBER.match, () if self._unpadded else keys)):
-            last, self._last_number = self._last_number, match
-            if last and last[1] == match[1] and int(last[2]) > int(match[2]):
-                self._unpadded = self._unpadded or (last.string, match.string)
 
     def warnings(self) -> list[str]:
         found = []
         if len(self._shapes) > 1:
             shapes = some_of([shape_text(shape) for shape in self._shapes], 3)
             found.append(f"the shapes are mixed ({shapes}), so Caffe needs a crop and no mean file")
-        if self._unpadded:
-            first, second = map(quoted, self._unpadded)
-            found.append(
-                f"the numbers in the keys are not padded, so {first} is read before {second}; "
-                "write them with leading zeros"
-            )
         if 1 < len(self._labels) == self._label_runs <= self.count // 2:
             found.append(
                 "the records are sorted by label, and Caffe reads them in that order; "

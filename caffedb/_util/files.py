@@ -3,28 +3,17 @@
 import errno
 import mmap
 import os
-import re
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
+from caffedb._util.signatures import refuse_impostor as refuse_impostor
+from caffedb._util.wording import located, size_text
 from caffedb.errors import DataError, Error, NotFoundError, StorageError
 
 StrPath = str | os.PathLike[str]
-
-_IMPOSTORS = (
-    (rb"\Z", "the file is empty; download or copy it again"),
-    (
-        rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|\?xml|!--)",
-        "this is a web page (HTML or XML), not the data; download the file itself",
-    ),
-    (
-        rb"version https://git-lfs",
-        "this is a Git LFS pointer, not the data; fetch it with `git lfs pull`",
-    ),
-)
 
 
 @contextmanager
@@ -66,24 +55,38 @@ def _storage_error(message: str, cause: OSError) -> StorageError:
     return error
 
 
-def refuse_impostor(head: bytes) -> None:
-    """Raise if `head` starts one of the things that a failed download leaves behind."""
-    for pattern, cause in _IMPOSTORS:
-        if re.match(pattern, head):
-            raise DataError(cause)
+def map_descriptor(descriptor: int) -> mmap.mmap:
+    return mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
 
 
-def map_file(path: Path) -> mmap.mmap:
+def map_file(path: Path, mapper: Callable[[int], mmap.mmap] = map_descriptor) -> mmap.mmap:
     """Map a data file for reading. It is unmapped when the last reference to it goes."""
     with reading(path):
-        if not stat.S_ISREG(path.stat().st_mode):
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
             raise DataError(f"{path}: expected a file, but this is a folder, pipe or device")
-        with path.open("rb") as file:
-            try:
-                refuse_impostor(file.read(256))
-            except DataError as error:
-                raise DataError(f"{path}: {error}") from None
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        with path.open("rb") as file, located(path), mapping(path, status.st_size):
+            refuse_impostor(file.read(256))
+            return mapper(file.fileno())
+
+
+@contextmanager
+def mapping(what: StrPath, size: int) -> Iterator[None]:
+    """Say why the system would not map `size` bytes. Its own words blame the memory."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno == errno.ENOMEM:
+            cause = (
+                "the process has run out of address space or of maps; "
+                "raise `ulimit -v`, or vm.max_map_count for very many shards"
+            )
+        elif error.errno == errno.ENODEV:
+            cause = "its file system does not allow that; copy it to another"
+        else:
+            raise
+        message = f"{what}: cannot map its {size_text(size)} into memory, because {cause}"
+        raise _storage_error(message, error) from None
 
 
 def file_version(path: StrPath) -> tuple[int, int]:

@@ -18,12 +18,14 @@ from caffedb.cli._parameters import PATH
 def verify(db: Path, as_json: bool) -> int:
     """Look for damage, and for what will trouble Caffe.
 
-    The exit status is 0 only if the database is sound.
+    The exit status is 0 only if the database, or the mean file, is sound.
 
     \b
     Example:
       caffedb verify train_lmdb
     """
+    from caffedb._tools.verify import MeanVerdict, OtherKindVerdict
+
     with progress_bar() as progress:
         verdict = caffedb.verify(db, progress=progress)
     if as_json:
@@ -32,7 +34,11 @@ def verify(db: Path, as_json: bool) -> int:
         for kind, findings in (("Warning", verdict.warnings), ("Error", verdict.errors)):
             for finding in findings:
                 say(f"{kind}: {finding}", err=True)
-        if verdict.ok:
+        if isinstance(verdict, MeanVerdict):
+            say(f"{db} is sound: a mean image")
+        elif isinstance(verdict, OtherKindVerdict):
+            say(f"{db} is not a database or a mean file that Caffe can read")
+        elif verdict.ok:
             say(f"{db} is sound: {counted(verdict.count, 'record')}")
         else:
             say(f"{db} is damaged: {counted(len(verdict.errors), 'fault')}")

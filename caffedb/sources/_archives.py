@@ -15,7 +15,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from caffedb._format.arrays import Array, Shape, check_plain_numbers, read_npy_header
-from caffedb._util.files import reading, scratch_space
+from caffedb._util.files import map_descriptor, map_file, mapping, reading, scratch_space
+from caffedb._util.signatures import Kind, refuse_other_kind
 from caffedb._util.wording import located, quoted, shape_text
 from caffedb.errors import DataError
 
@@ -25,6 +26,7 @@ CHUNK_BYTES = 1 << 20
 ZIP_MAGIC = b"PK"
 MAX_ARCHIVE_BYTES = 2 << 30
 _MAX_MEMBERS = 10_000
+_MOST_IDENTIFIED_BYTES = 64 << 20  # Some kinds are known by their size, and MNIST has 47 MB.
 
 
 class Stream(Protocol):
@@ -55,7 +57,8 @@ def unpack(stream: Stream, most: int) -> bytes | mmap.mmap:
                     rest = rest[scratch.write(rest) :]
         if not scratch.tell():
             return b""
-        return mmap.mmap(scratch.fileno(), 0, access=mmap.ACCESS_READ)
+        with mapping("the unpacked file", scratch.tell()):
+            return map_descriptor(scratch.fileno())
 
 
 class _Metered:
@@ -94,12 +97,23 @@ def read_members(
                         content: Any = archive.extractfile(member)
                         members[name] = unpack(content, member.size)
         except (tarfile.TarError, RecursionError) as error:
+            _refuse_other_content(buffer)
             raise DataError(
                 f"this is not a tar archive, or it is cut short ({error}); download it again"
             ) from None
         while metered.read(1 << 16):  # gzip's checksum is at the very end.
             pass
     return members
+
+
+def _refuse_other_content(buffer: mmap.mmap) -> None:
+    """Raise if this is a gzip file of something other than a tar archive."""
+    if buffer[:2] != GZIP_MAGIC:
+        return
+    with gunzipped(buffer) as stream:
+        content = unpack(stream, _MOST_IDENTIFIED_BYTES)
+    with located("once unpacked"):
+        refuse_other_kind(content, "a tar archive", Kind.TAR)
 
 
 @contextmanager
@@ -109,6 +123,7 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
             with zipfile.ZipFile(path) as archive:
                 yield archive
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError) as error:
+            refuse_other_kind(map_file(path), "a .npz file", Kind.NPZ, Kind.ZIP)
             raise DataError(f"the .npz file is cut short or damaged ({error})") from None
 
 
@@ -116,6 +131,8 @@ def npz_shapes(path: Path) -> dict[str, Shape]:
     """The shape of each array, by its key."""
     shapes = {}
     with _opened(path) as archive:
+        if not any(name.endswith(".npy") for name in archive.namelist()):
+            refuse_other_kind(map_file(path), "a .npz file of arrays", Kind.NPZ)
         for name in archive.namelist():
             if name.endswith(".npy"):
                 with archive.open(name) as member, located(quoted(name)):

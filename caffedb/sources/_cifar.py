@@ -17,10 +17,10 @@ from caffedb._util.files import (
     is_hidden,
     map_file,
     reading,
-    refuse_impostor,
     visible_files,
 )
 from caffedb._util.options import check_choice
+from caffedb._util.signatures import Kind, refuse_impostor, refuse_other_kind
 from caffedb._util.wording import located, some_of, warn
 from caffedb.errors import DataError, NotFoundError, UsageError
 from caffedb.sources._archives import GZIP_MAGIC, read_members
@@ -34,6 +34,7 @@ _Files = dict[PurePath, Callable[[], bytes | mmap.mmap]]
 
 _SHAPE = (3, 32, 32)
 _PIXELS = 3072
+_MOST_OBJECT_IMAGES = 100_000
 _BATCHES = {
     (10, "train"): [f"data_batch_{number}" for number in range(1, 6)],
     (10, "test"): ["test_batch"],
@@ -208,12 +209,13 @@ def _parse_batch(buffer: bytes | mmap.mmap, classes: int | None, *, coarse: bool
     key = "labels" if classes == 10 else "coarse_labels" if coarse else "fine_labels"
     try:
         labels = _pickled_labels(content[key])
+        _check_sizes(content.get("image_sizes", ()))
         return _Batch(classes, _pickled_images(content["data"], len(labels)), labels)
     except DataError:
         raise
     except KeyError as error:
         raise DataError(f"the pickle has no {error}, so it is not a CIFAR batch") from None
-    except (AttributeError, TypeError, ValueError, OverflowError) as error:
+    except (AttributeError, IndexError, TypeError, ValueError, OverflowError) as error:
         raise DataError(f"the pickle's arrays are damaged ({error!s:.80})") from None
 
 
@@ -225,10 +227,13 @@ def _parse_binary(buffer: bytes | mmap.mmap, classes: int | None, coarse: bool) 
     elif classes is None and fitting:
         classes = 10 if max(buffer[:: strides[10]]) < 10 else 100
     if classes is None or classes not in fitting:
+        refuse_other_kind(buffer, "a CIFAR batch", Kind.CIFAR)
         raise DataError(
             f"the file is cut short or is not a CIFAR batch: its {len(buffer):,} bytes are not "
             f"whole rows of {strides[classes or 10]:,}; download or copy it again"
         )
+    if buffer[0] >= classes:  # Another file may have whole rows by chance, as pixels may be text.
+        refuse_other_kind(buffer, "a CIFAR batch", Kind.CIFAR, Kind.TEXT)
     rows = np.frombuffer(buffer, np.uint8).reshape(-1, strides[classes])
     labels = rows[:, int(classes == 100 and not coarse)]
     return _Batch(classes, rows[:, -_PIXELS:].reshape(-1, *_SHAPE), labels)
@@ -237,13 +242,45 @@ def _parse_binary(buffer: bytes | mmap.mmap, classes: int | None, coarse: bool) 
 def _pickled_labels(labels: Any) -> Array:
     if isinstance(labels, PickledArray):
         labels = labels.to_numpy().ravel().tolist()
-    numbers = [x.to_numpy().item() if isinstance(x, PickledArray) else x for x in labels]
+    return _whole_numbers(labels, "labels")
+
+
+def _whole_numbers(items: Any, what: str) -> Array:
+    numbers = [x.to_numpy().item() if isinstance(x, PickledArray) else x for x in items]
     if not all(type(number) is int for number in numbers):
-        raise DataError("the pickle's labels are not whole numbers")
+        raise DataError(f"the pickle's {what} are not whole numbers")
     return np.array(numbers)
 
 
+def _check_sizes(sizes: Any) -> None:
+    """Datumaro adds each image's height and width when they are not all CIFAR's."""
+    if isinstance(sizes, list) and any(tuple(size) != _SHAPE[1:] for size in sizes):
+        raise DataError("the pickle's image_sizes are not all 32x32, as CIFAR's are")
+
+
+def _images_of_objects(data: PickledArray, count: int) -> Array:
+    """An array of Python objects, as Datumaro saves: N x 3072 numbers, or N arrays."""
+    if data.shape[0] != count:
+        raise DataError(f"the pickle has {data.shape[0]:,} images but {count:,} labels")
+    if tuple(data.shape[1:]) in ((_PIXELS,), _SHAPE):
+        values = _whole_numbers(data.data, "pixels")
+        if ((values < 0) | (values > 255)).any():
+            raise DataError("the pickle's pixels are not all from 0 to 255")
+        return values.astype(np.uint8).reshape(count, *_SHAPE)
+    if count > _MOST_OBJECT_IMAGES:  # Two bytes of a pickle can repeat an image.
+        raise DataError("the pickle has far more images than CIFAR; use the binary version")
+    images = np.empty((count, *_SHAPE), np.uint8)
+    for row, item in zip(range(count), data.data, strict=True):
+        image = item.to_numpy() if isinstance(item, PickledArray) else np.empty(0)
+        if image.dtype != np.uint8 or image.shape not in ((_PIXELS,), _SHAPE):
+            raise DataError(f"image {row} of the pickle is not 3,072 uint8 values, as CIFAR's are")
+        images[row] = image.reshape(_SHAPE)
+    return images
+
+
 def _pickled_images(data: Any, count: int) -> Array:
+    if isinstance(data, PickledArray) and isinstance(data.data, list):
+        return _images_of_objects(data, count)
     if not isinstance(data, PickledArray) or data.dtype.name[1:] != "u1":
         raise DataError("the pickle's data is not an array of uint8")
     if tuple(data.shape[1:]) not in ((_PIXELS,), _SHAPE):

@@ -1,6 +1,7 @@
 """The IDX format of MNIST and its kin."""
 
 import math
+import mmap
 import struct
 from contextlib import nullcontext
 from pathlib import Path
@@ -8,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from caffedb._format.arrays import Array, Shape
-from caffedb._util.files import StrPath, map_file, refuse_impostor
+from caffedb._util.files import StrPath, map_file
 from caffedb._util.options import check_whole
+from caffedb._util.signatures import HEAD_BYTES, refuse_impostor, refuse_other_kind
 from caffedb._util.wording import located, shape_text
 from caffedb.errors import DataError
 from caffedb.sources._archives import GZIP_MAGIC, MOST_DEFLATE_RATIO, Stream, gunzipped, unpack
@@ -57,7 +59,9 @@ def _read_header(stream: Stream) -> tuple[Shape, str]:
                 raise _cut_short(shape, dtype, "more than any file holds")
             return shape, dtype
     elif len(magic) == 4 or magic.strip(b"\0")[:1] > b"\x0e" or not magic:
-        refuse_impostor(magic + stream.read(252))
+        head = magic + stream.read(HEAD_BYTES)
+        refuse_impostor(head)
+        refuse_other_kind(stream if isinstance(stream, mmap.mmap) else head, "an IDX file")
         raise DataError(f"this is not an IDX file: it starts with {magic!r}")
     raise DataError("the file is cut short within its header; download or copy it again")
 

@@ -134,7 +134,10 @@ BAD_BATCHES = {
     "no labels": (pickle.dumps({"data": DATA}), "no 'labels'"),
     "counts": (pickle.dumps({"data": DATA, "labels": [1]}), "4 images but 1 labels"),
     "floats": (pickle.dumps({"data": DATA / 2, "labels": COARSE}), "not whole numbers"),
-    "objects": (pickle.dumps({"data": DATA.astype(object), "labels": COARSE}), "not whole numbers"),
+    "objects": (
+        pickle.dumps({"data": DATA.astype(object) / 2, "labels": COARSE}),
+        "not whole numbers",
+    ),
     "hwc": (pickle.dumps({"data": DATA.reshape(4, 32, 32, 3), "labels": COARSE}), "not N x 3072"),
 }
 

@@ -1,6 +1,9 @@
 """Our reading of LMDB's pages against liblmdb's."""
 
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import lmdb
@@ -11,7 +14,7 @@ from hypothesis import strategies as st
 
 import caffedb
 
-from support import datum_bytes, lmdb_items, pixels, write_images
+from support import datum_bytes, lmdb_items, pixels, write_images, write_lmdb
 
 
 @settings(max_examples=40)
@@ -57,3 +60,43 @@ def test_a_sound_file_may_end_before_its_last_page():
         claimed = (env.info()["last_pgno"] + 1) * env.stat()["psize"]
     assert Path("db/data.mdb").stat().st_size < claimed
     assert caffedb.Reader("db").keys() == [b"kept"]
+
+
+@pytest.mark.parametrize("engine", [0, 1])
+def test_a_value_may_keep_the_pages_of_a_longer_one(engine):
+    long, short = (datum_bytes(pixels(1, side, 100), 1) for side in (200, 50))
+    items = [(b"%03d" % i, value) for i in range(250) for value in (long, short)]
+    verdict = caffedb.verify(write_lmdb("db", items, lib_version=engine))
+    assert (verdict.count, verdict.errors) == (250, [])
+
+
+def test_named_sub_databases_are_listed(cli):
+    with lmdb.open("db", max_dbs=2, lib_version=0) as env:
+        for name in (b"images", b"labels"):
+            env.open_db(name)
+    with pytest.raises(caffedb.DataError, match=r"sub-databases \('images', 'labels'\)"):
+        caffedb.Reader("db")
+    outcome = cli.run("verify", "db")
+    assert outcome.status == 1
+    assert "damaged" not in outcome.out + outcome.err
+
+
+def run_limited(limit, code):
+    command = ["sh", "-c", f'ulimit {limit} && exec "$@"', "sh", sys.executable, "-c", code]
+    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
+    return subprocess.run(command, capture_output=True, text=True, env=environment)
+
+
+def test_more_shards_than_a_process_may_open_files():
+    for number in range(100):
+        write_lmdb(f"{number}", [(b"a", datum_bytes(pixels(1, 2, 2), number))], sync=False)
+    code = "import caffedb; print(sum(r.label for r in caffedb.Reader(map(str, range(100)))))"
+    done = run_limited("-n 32", code)
+    assert done.stdout == "4950\n", done.stderr
+
+
+def test_a_file_larger_than_the_address_space():
+    os.truncate(Path(write_images("db", pixels(1, 1, 2, 2), [0]), "data.mdb"), 8 * 10**9)
+    done = run_limited("-v 4000000", "from caffedb.cli import main; main(['info', 'db'])")
+    assert done.stderr.startswith("Error: db/data.mdb: cannot map its 8.0 GB")
+    assert "ulimit -v" in done.stderr

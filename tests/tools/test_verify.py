@@ -110,3 +110,9 @@ def test_every_cut_or_changed_byte_that_matters_is_found(side):
         else:
             found += 1
     assert found > 100
+
+
+@pytest.mark.parametrize("command", ["info", "verify"])
+def test_unpadded_keys_are_warned_of_once(cli, command):
+    write_lmdb("db", [(b"%d" % i, datum_bytes(IMAGE, 0)) for i in range(11)])
+    assert cli(command, "db").err.count("'10' is read before '2'") == 1

@@ -15,6 +15,7 @@ import numpy as np
 
 from caffedb._format.arrays import Array, Indices
 from caffedb._format.spans import Spans, at_every_byte
+from caffedb._util.signatures import Kind, OtherKindError, refuse_other_kind
 from caffedb.errors import DataError
 
 LMDB_MAGIC = struct.pack("<I", 0xBEEFC0DE)
@@ -22,6 +23,7 @@ _HEADER_SIZES = {1: 16, 3: 24}  # Of a page, by data version: LMDB 0.9 and LMDB 
 _META = struct.Struct("<4sI16xI44x4xHH24xQQQQ")
 _BRANCH, _LEAF, _PAGE_KINDS = 0x01, 0x02, 0x6F
 _IN_OVERFLOW_PAGES = 0x01
+_SUB_DATABASE = 0x02 << 32 | 48  # The flags and the size of a node that holds a named tree.
 _NODE_HEADER = 8
 _MAX_DEPTH = 32
 
@@ -46,7 +48,10 @@ class Tree:
     def read(cls, buffer: mmap.mmap) -> "Tree":
         header_size = buffer[:64].find(LMDB_MAGIC)
         if header_size not in _HEADER_SIZES.values():
-            raise DataError("this is not an LMDB database of a 64-bit little-endian machine")
+            refuse_other_kind(buffer, "a database", Kind.LMDB)
+            if not any(buffer[:8]) or LMDB_MAGIC in buffer[: 1 << 17]:
+                raise damaged("its header is not LMDB's")
+            raise OtherKindError(f"this is not an LMDB database: it starts with {buffer[:12]!r}")
         try:
             first = _META.unpack_from(buffer, header_size)
             page_size = first[2]
@@ -61,7 +66,7 @@ class Tree:
             raise damaged("its header is not LMDB's")
         flags, depth, entries, root, last_page, _ = max(first, second, key=lambda m: m[-1])[3:]
         if flags:
-            raise DataError("the database has repeated or specially sorted keys, unlike Caffe's")
+            raise OtherKindError("this LMDB has repeated or specially sorted keys, unlike Caffe's")
         if bool(entries) != bool(depth) or depth > _MAX_DEPTH or entries > len(buffer) // 10:
             raise damaged(f"{len(buffer):,} bytes cannot hold its {entries:,} records")
         if entries and root > len(buffer) // page_size:
@@ -105,6 +110,19 @@ class Tree:
             if (starts + sizes > len(self.buffer)).any():
                 raise damaged("a record runs past its end")
         return nodes, Spans([self.buffer], starts, sizes)
+
+    def sub_databases(self, nodes: Indices) -> Indices:
+        """Those of the nodes that hold a named database, and not a value."""
+        headers = at_every_byte(self.buffer, "<i8")[nodes]
+        named: Indices = nodes[headers & (1 << 48) - 1 == _SUB_DATABASE]
+        return named
+
+    def outer_leaves(self) -> Indices:
+        """The first leaf and the last."""
+        pages = np.array([self.root] if self.entries else [], np.int64)
+        for _ in range(self.depth - 1):
+            pages = self._children(self._nodes(pages, _BRANCH)[[0, -1]])
+        return pages
 
     def keys(self, nodes: Indices) -> list[bytes]:
         sizes = at_every_byte(self.buffer, "<u2")[nodes + 6].astype(np.int64)

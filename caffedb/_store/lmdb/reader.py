@@ -2,18 +2,21 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from lmdb import verify
 
 from caffedb._format.arrays import Indices
 from caffedb._format.spans import Spans
+from caffedb._store.lmdb.mapping import map_detached
 from caffedb._store.lmdb.pages import Tree, damaged
-from caffedb._util.files import map_file, reading
-from caffedb._util.wording import located
+from caffedb._store.lmdb.structure import structure_faults as structure_faults
+from caffedb._util.files import map_file
+from caffedb._util.signatures import OtherKindError
+from caffedb._util.wording import located, quoted, some_of
 from caffedb.datum import parse_datum
 from caffedb.errors import DataError
 
@@ -30,7 +33,7 @@ class LmdbFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.buffer = buffer = map_file(path)
+        self.buffer = buffer = map_file(path, map_detached)
         with located(path):
             self._tree = tree = Tree.read(buffer)
             self._opened_at = tree.transaction_ids()
@@ -40,6 +43,10 @@ class LmdbFile:
             if is_short and (len(buffer) % tree.page_size or structure_faults(path)):
                 raise damaged(f"{len(buffer):,} of {whole_size:,} bytes are there")
             self._bookkeeping = dict(self._find_bookkeeping())
+            outer = np.empty(0, np.int64)
+            with suppress(DataError):  # Damage is reported when its records are read.
+                outer = tree.records(tree.outer_leaves())[0]
+            self._refuse_sub_databases(outer)
         self.count = tree.entries - len(self._bookkeeping)
         self.bytes_in_use = whole_size
         self._nodes = np.empty(self.count, np.int64)
@@ -109,6 +116,7 @@ class LmdbFile:
 
     def _index(self, leaves: Indices, first: int) -> int:
         nodes, spans = self._tree.records(leaves)
+        self._refuse_sub_databases(nodes)
         starts, sizes = spans.starts, spans.sizes
         if self._bookkeeping:
             kept = ~np.isin(nodes, list(self._bookkeeping))
@@ -118,6 +126,16 @@ class LmdbFile:
         rows = slice(first, first + len(nodes))
         self._nodes[rows], self._starts[rows], self._sizes[rows] = nodes, starts, sizes
         return len(nodes)
+
+    def _refuse_sub_databases(self, nodes: Indices) -> None:
+        tree = self._tree
+        if set(tree.sub_databases(nodes).tolist()) <= self._bookkeeping.keys():
+            return
+        names = tree.keys(tree.sub_databases(tree.records(self._leaves)[0]))
+        raise OtherKindError(
+            f"this LMDB holds named sub-databases ({some_of([quoted(n) for n in names], 20)}), "
+            "which Caffe's never do; read them with py-lmdb's open_db, and write them with Writer"
+        )
 
     def _miscounted(self) -> DataError:
         return damaged(f"its pages do not hold the {self._tree.entries:,} records that it counts")
@@ -136,12 +154,3 @@ class LmdbFile:
                 parse_datum(value)
             except DataError:
                 yield node, key
-
-
-def structure_faults(path: Path) -> list[str]:
-    """What is wrong with the pages of an LMDB file. Safe on any file."""
-    try:
-        with reading(path):
-            return list(verify.verify(str(path), subdir=False))
-    except verify.VerifyError as error:
-        return [str(error)]
