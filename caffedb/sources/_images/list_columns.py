@@ -126,7 +126,12 @@ class _Table:
         headed = [i for i, name in enumerate(self._headings) if LABEL_HEADING.fullmatch(name)]
         plain = [i for i in headed if self._headings[i] in ("label", "class", "target")]
         headed = plain or headed
-        if len(headed) == 1 and len(self._headings) > 1:
+        # "path,label" may head several numbers, or a label that tabs line up.
+        is_narrow = not self._before and len(self._first_joined) == 1 == sum(
+            map(bool, self._headings)
+        )
+        is_overrun = self._width > len(self._headings) and all(map(self._is_numeric, after))
+        if len(headed) == 1 and len(self._headings) > 1 and not (is_narrow or is_overrun):
             numeric = [i for i in after if self._is_numeric(i)]
             if len(numeric) < 2 or headed[0] not in numeric:
                 return self.choose(headed)

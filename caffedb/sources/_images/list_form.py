@@ -16,7 +16,7 @@ Column = str | int
 Lines = Sequence[tuple[int, str]]
 
 _PATH_HEADING = re.compile(r"(image|img|file)?(path|file|filename|fname|name|id)?s?(?<=..)")
-LABEL_HEADING = re.compile(r"(label|class|target)(s|es|name|id|idx|index)?")
+LABEL_HEADING = re.compile(r"(label|class|target)(s|es|name|id|idx|index|label)?")
 _MOST_HEADER_LINES = 10
 _MOST_PROBES = 24
 _MOST_COLUMNS = 256
@@ -37,6 +37,9 @@ def decide_form(file: str, lines: Lines, root: Root, path_column: Column | None)
     start = _count_header_lines(lines, root, path_column)
     above = [text for _, text in lines[:start] if not text.lower().startswith("sep=")]
     header = next(filter(_has_headings, reversed(above)), above[-1] if above else None)
+    if header and _has_headings(header) and not NAMES_IMAGE.search(lines[-1][1]):
+        # Without suffixes, a line below the header that names no file is a missing image.
+        start = 1 + max(i for i in range(start) if lines[i][1] == header)
     records = [text for _, text in lines[start:]]
     probes = records[:: len(records) // _MOST_PROBES + 1]
     rows = _find_paths(file, probes, header, root, path_column)
@@ -45,7 +48,8 @@ def decide_form(file: str, lines: Lines, root: Root, path_column: Column | None)
         bare = [text for text in records if not NAMES_IMAGE.search(text)][:_MOST_PROBES]
         by_stem = replace(rows, by_stem=True)
         rows = by_stem if _hits(by_stem, bare, root) > _hits(rows, bare, root) else rows
-    is_plain = records and (NAMES_IMAGE.search(records[0]) or _ends_in_a_number(records[0]))
+    first = records[0] if records else ""
+    is_plain = NAMES_IMAGE.search(first) or (_ends_in_a_number(first) and not rows.by_stem)
     if header and records and not is_plain and not _has_headings(header):
         # Nothing tells a header from a missing file in such a list.
         numbers = some_of([number for number, _ in lines[:start]])
@@ -126,7 +130,7 @@ def _headings(header: str | None, rows: RowForm) -> list[str]:
 
 
 def _forms(probes: Sequence[str]) -> Iterator[RowForm]:
-    """Every place where the path might stand, other than first."""
+    """Every place where the path might stand, starting with Caffe's."""
     yield RowForm()
     for delimiter in "\t;,| ":
         if table := [split_cells(text, delimiter) for text in probes if delimiter in text]:

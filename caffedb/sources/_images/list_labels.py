@@ -31,11 +31,10 @@ class Labels:
         self._first_lines: dict[str, int] = {}
         self._words: set[str] = set()
         self._id_of_row = array("i")
-        self._known: dict[Sequence[str], tuple[int, float]] = {}
+        self._known: dict[str, tuple[int, float]] = {}
 
     def add(self, row: Sequence[str], line: int) -> None:
-        row = tuple(row)
-        if known := self._known.get(row):
+        if len(row) == 1 and (known := self._known.get(row[0])):
             self._id_of_row.append(known[0])
             self._values.append(known[1])
             return
@@ -53,7 +52,7 @@ class Labels:
                 f"{self._width}; give every line as many"
             )
 
-    def _add_one(self, row: tuple[str, ...], text: str, line: int) -> None:
+    def _add_one(self, row: Sequence[str], text: str, line: int) -> None:
         if text not in self._ids:
             is_word = self._is_word(text)
             if is_word or len(self._ids) < _MOST_NUMERIC_NAMES or text in self._class_names:
@@ -66,7 +65,7 @@ class Labels:
         else:
             self._numbers.read([text], line)
         if len(row) == 1 and text in self._ids and (text in self._words or text.isdigit()):
-            self._known[row] = self._ids[text], self._values[-1]
+            self._known[text] = self._ids[text], self._values[-1]
 
     def _is_word(self, text: str) -> bool:
         if not text:

@@ -20,6 +20,7 @@ NAMES_IMAGE = re.compile(rf"""{IMAGE_ENDING}(?=[\s,;|"']|\Z)""")
 _END_OF_IMAGE = re.compile(rf"{IMAGE_ENDING}(?=[\s,;]|\Z)")
 _EMPTY_CELLS = re.compile(r"""(?:[\s,;]|""(?=[,;\t]|\Z))+""")
 _QUOTED_OR_COMMENT = re.compile(r"""(?<=[\s,;])"(?:[^"]|"")*"|(\s#\s|(?<=\d)\s+#)""")
+_BARE_NUMBERS = re.compile(r"([ ,;\t])[-.0-9]+(?:\1[-.0-9]+)*")
 _LONGEST_PATH = 4096
 _MOST_GUESSES = 16
 
@@ -101,15 +102,24 @@ def _possible_ends(text: str) -> list[int]:
     return [*ends[-2:-1], before_labels, *reversed(ends[:-1][:_MOST_GUESSES]), len(text)]
 
 
+def _cells_after_path(rest: str, joins_words: bool) -> Sequence[str]:
+    if _BARE_NUMBERS.fullmatch(rest):
+        return rest[1:].split(rest[0])
+    return _split_rest(rest, joins_words)
+
+
 @lru_cache(maxsize=4096)  # Most lists repeat a few labels.
-def _cells_after_path(rest: str, joins_words: bool) -> tuple[str, ...]:
+def _split_rest(rest: str, joins_words: bool) -> tuple[str, ...]:
     gap = SEPARATOR.match(rest)
     if not gap:
         return ()
     delimiter = delimiter_in(gap[0])
-    if "#" in rest and (joins_words or delimiter == " "):
+    if "#" in rest:
         comments = (match.start() for match in _QUOTED_OR_COMMENT.finditer(rest) if match[1])
-        rest = rest[: next(comments, None)]
+        start = next(comments, len(rest))
+        # In a table, a column of notes may hold a # and be followed by the label.
+        if joins_words or delimiter == " " or delimiter not in rest[start:]:
+            rest = rest[:start]
     text = rest[gap.end() :].rstrip(" \t,;")
     if not text:
         return ()

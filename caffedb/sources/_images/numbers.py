@@ -91,6 +91,8 @@ class Numbers:
         groups = [_GROUPED.fullmatch(_normalised(cell)) for cell in marked]
         if not marked or not all(groups):
             return bool(marked)
+        if len(set(map(len, sample))) > 1:  # Other lines have the same labels in several cells.
+            return True
         is_table = any(len(row) > 1 for row in sample)
         if any(g and g["mark"] and (is_table or "," in g[0]) for g in groups):
             return False
