@@ -13,7 +13,7 @@ class ListSource(ImageFilesSource):
         self, listings: Listings, options: ImageOptions, skip_bad: bool, inputs: tuple[Path, ...]
     ) -> None:
         super().__init__(listings.without_labels_out, options, skip_bad, inputs)
-        self._listings = listings
+        self._listings, self._chosen = listings, listings.without_labels_out
 
     def check_labels(self, *, has_labels_out: bool) -> None:
         listings = self._listings
@@ -25,6 +25,7 @@ class ListSource(ImageFilesSource):
                 f"{listing.place(0)}: several labels, which a Datum cannot hold; --labels-out DB "
                 f"stores them as floats, and --label-column chooses among {listings.columns}"
             )
-        if listing is not self._listing:
+        if listing is not self._chosen:  # Not `_listing`, which `reopener` replaces.
+            self._chosen = listing
             super().__init__(listing, self._options, self._skip_bad, self.info.inputs)
         super().check_labels(has_labels_out=has_labels_out)
