@@ -30,6 +30,7 @@ def inputs(here, fashion):
     [
         ("docs/building.md", "plyvel"),
         ("docs/caffe.md", "cv2"),
+        ("docs/images.md", "cv2"),
         ("docs/safety.md", "cv2"),
         ("README.md", "cv2"),
     ],

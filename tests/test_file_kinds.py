@@ -56,11 +56,13 @@ READERS = {
     "mean": caffedb.load_mean,
     "IDX": caffedb.sources.mnist,
     "CIFAR": caffedb.sources.cifar,
+    "npy": caffedb.sources.arrays,
 }
+WELCOME = [("pickle", "CIFAR"), (".npz", "npy")]
 PAIRS = [(kind, wanted) for kind in FILES for wanted in READERS if kind != wanted]
 
 
-@pytest.mark.parametrize(("kind", "wanted"), [p for p in PAIRS if p != ("pickle", "CIFAR")])
+@pytest.mark.parametrize(("kind", "wanted"), [p for p in PAIRS if p not in WELCOME])
 def test_each_reader_names_each_kind(kind, wanted):
     Path("given").write_bytes(FILES[kind]())
     with pytest.raises(caffedb.DataError, match=f"given: this is [^;]*{kind}.*, not ") as caught:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from caffedb._util.files import map_file
+from caffedb._util.signatures import refuse_other_kind
 from caffedb._util.wording import located, shape_text, size_text, warn
 from caffedb.errors import DataError
 
@@ -216,6 +217,8 @@ def check_plain_numbers(dtype: np.dtype[Any]) -> None:
 
 
 def view_npy(buffer: mmap.mmap) -> Array:
+    if buffer[: len(NPY_MAGIC)] != NPY_MAGIC:
+        refuse_other_kind(buffer, "a .npy or .npz file")
     shape, is_fortran, dtype = read_npy_header(buffer)
     check_plain_numbers(dtype)
     try:
