@@ -42,7 +42,7 @@ def datum_to_array(datum: Datum, *, decode: str = "native") -> Array:
     check_choice("decode", decode, DECODE_MODES)
     data = datum.data
     if getattr(datum, "encoded", False):  # Caffe's earliest Datum has no such field.
-        return decode_record(data, decode)
+        return np.ascontiguousarray(decode_record(data, decode))
     shape = _checked_shape(datum, len(data))
     if data:
         return np.frombuffer(data, np.uint8).reshape(shape).copy()

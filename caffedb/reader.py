@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from caffedb._format.arrays import Array, Indices
-from caffedb._loading.batches import Batch, Batches, fill_batch
+from caffedb._loading.batches import Batches
 from caffedb._loading.check import check_database
 from caffedb._loading.decode import read_each, read_one, records_at
+from caffedb._loading.fill import Batch, fill_batch
 from caffedb._loading.order import Schedule
 from caffedb._loading.transform import Transform
 from caffedb._store.directory import is_database
@@ -29,6 +30,13 @@ from caffedb.proto.datum_pb2 import Datum
 __all__ = ["Reader", "Record"]
 
 _CURSOR_BYTES = 512 << 10
+
+
+class _Default(int):
+    """A default that can be told from the same number when a caller passes it."""
+
+
+_UNSTATED = _Default(0)
 
 
 class Record(NamedTuple):
@@ -143,7 +151,7 @@ class Reader(StablePickle):
         if not len(positions):
             like = self[0].image if view else np.empty((0, 0, 0), np.uint8)
             return Batch(np.empty((0, *like.shape), like.dtype), positions)
-        return fill_batch(None, records_at(view, positions), np.empty((len(positions), 0)))
+        return fill_batch(records_at(view, positions))
 
     def batches(
         self,
@@ -151,7 +159,7 @@ class Reader(StablePickle):
         *,
         shuffle: bool = False,
         seed: int = 0,
-        epoch: int = 0,
+        epoch: int = _UNSTATED,
         transform: Transform | None = None,
         workers: int | None = None,
         rank: int = 0,
@@ -164,11 +172,14 @@ class Reader(StablePickle):
         The shuffle covers all records. It and the transform's random choices depend on `seed`,
         `epoch` and the position alone. Together the `world_size` ranks see each record once;
         `even` gives them equally many batches, by repeating ("pad") or leaving out ("drop")
-        fewer than `world_size` records. `workers` threads work ahead of the loop: by default up
-        to eight where there is decoding, or a large batch to transform. 0 means none.
+        fewer than `world_size` records. `workers` threads work ahead of the loop: by default one
+        for each core where there is decoding or scaling, and up to eight to transform large
+        batches. 0 means none. They stay ahead by 128 MiB at most, or else by one batch.
+
+        For another epoch, pass another `epoch`, or call `set_epoch` on the result.
         """
         schedule = Schedule(batch_size, shuffle, seed, epoch, rank, world_size, even, drop_last)
-        return Batches(self._view, schedule, transform, workers)
+        return Batches(self._view, schedule, transform, workers, adopts_epoch=epoch is _UNSTATED)
 
     def close(self) -> None:
         """Let go of the files. Slices, cursors and batches already made hold them until done."""

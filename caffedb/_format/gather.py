@@ -1,14 +1,18 @@
-"""The fast path from many Datums of one kind to one array.
+"""The fast paths of reading: many Datums of one kind at once, and one without copying it.
 
 A record is plain only if every byte of it outside the pixels is accounted for. All others are
 left to the compiled message, and property tests hold the two equal.
 """
 
+import math
+import re
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from caffedb._format.arrays import Array, Indices
+from caffedb._format.arrays import Array, Indices, Shape
 from caffedb._format.encode import FLOAT_TAG, NOT_ENCODED, TAGGED_FLOAT, RecordKind
 from caffedb._format.spans import Spans
 
@@ -19,6 +23,10 @@ _NEGATIVE_SIZE, _NEGATIVE_END = 11, b"\xff\xff\xff\xff\x01"
 _LABEL_FRAMES = np.full(_NEGATIVE_SIZE + len(NOT_ENCODED) + 1, -1)
 _LABEL_FRAMES[[0, 2, 3, 4, 5, 6]] = 0, 0x28, 0x8028, 0x808028, 0x80808028, 0x8080808028
 _LABEL_FRAMES[_NEGATIVE_SIZE] = 0xF8_80808080_28
+
+_VARINT = rb"([\x80-\xff]{0,4}[\0-\x7f]|[\x80-\xff]{9}\x01)"
+_HEAD = re.compile(rb"(?:\x08%b\x10%b\x18%b)?\x22%b" % (_VARINT, _VARINT, _VARINT, _VARINT))
+_TAIL = re.compile(rb"(?:\x28%b)?(?:\x38([\0\x01]))?" % _VARINT)
 
 
 @dataclass
@@ -52,6 +60,35 @@ class Matched:
             return payload.reshape(self.kind.shape)
         floats = payload.view(TAGGED_FLOAT).reshape(self.kind.shape)
         return floats["value"] if (floats["tag"] == FLOAT_TAG).all() else None
+
+
+class Outline(NamedTuple):
+    shape: Shape | None
+    """None for an encoded record."""
+    payload: memoryview
+    """The bytes of the pixels, or of the image file."""
+    label: int
+
+
+def outline(value: memoryview) -> Outline | None:
+    """One record of bytes, of any shape or encoded, from its two ends. None if it is unusual."""
+    if not (head := _HEAD.match(value)):
+        return None
+    *shape, size = map(_number, head.groups())
+    end = head.end() + size
+    if not (0 < size < 2**31 and end <= len(value) and (tail := _TAIL.fullmatch(value, end))):
+        return None
+    label = _number(tail[1])
+    label -= (label >> 63) << 64
+    is_encoded = tail[2] == b"\1"
+    if not -(2**31) <= label < 2**31 or not (is_encoded or math.prod(shape) == size):
+        return None
+    return Outline(None if is_encoded else tuple(shape), value[head.end() : end], label)
+
+
+@lru_cache(maxsize=4096)
+def _number(varint: bytes | None) -> int:
+    return sum((byte & 0x7F) << 7 * place for place, byte in enumerate(varint or b""))
 
 
 def match(kind: RecordKind, values: Spans) -> Matched | None:

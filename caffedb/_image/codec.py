@@ -46,7 +46,7 @@ def decode(data: bytes, mode: str) -> Array:
 
 
 def decode_record(data: bytes, mode: str) -> Array:
-    """CHW, as uint8, or as float32 where a native decode finds deeper values."""
+    """A CHW view, as uint8, or as float32 where a native decode finds deeper values."""
     pixels = decode(data, mode)
     if pixels.dtype != np.uint8 and mode == "native":
         pixels = pixels.astype(np.float32)
@@ -110,4 +110,5 @@ def to_eight_bits(pixels: Array, header: Header) -> Array:
 
 
 def to_chw(pixels: Array) -> Array:
-    return pixels[None] if pixels.ndim == 2 else np.ascontiguousarray(pixels.transpose(2, 0, 1))
+    """A view, so that the pixels are copied only to where they are wanted."""
+    return pixels[None] if pixels.ndim == 2 else pixels.transpose(2, 0, 1)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from caffedb._format.arrays import Array
+from caffedb._format.arrays import Array, Shape
 from caffedb._image import pillow
 from caffedb._image.jpeg_segments import (
     END,
@@ -34,13 +34,34 @@ _FILLER = 128
 def decode(data: bytes, mode: str) -> Array:
     """The pixels, or `DataError` if any are lost. All but "native" apply EXIF rotation."""
     frame = _checked_frame(data)
-    is_gray = mode == "gray" or (mode == "native" and frame.channels == 1)
+    is_gray = _is_gray(frame, mode)
     pixels = _strictly(data, frame, colorspace="GRAY" if is_gray else "BGR")
     if pixels is None:
         pixels = _with_opencv(data, frame, "gray" if is_gray else "color")
     elif is_gray:
         pixels = pixels[..., 0]
     return pixels if mode == "native" else _upright(pixels, frame.orientation)
+
+
+def reducible_size(data: bytes, mode: str) -> Shape | None:
+    """The height and width, unless `mode` has to turn the image."""
+    frame = read_frame(data)
+    fits = mode == "native" or frame.orientation == 1
+    return (frame.height, frame.width) if fits and frame.height and frame.width else None
+
+
+def decode_reduced(data: bytes, mode: str, most: int) -> tuple[Array, int]:
+    """The pixels with both sides divided by up to `most`, and by how much. That saves work."""
+    for reduction in (factor for factor in (8, 4, 2) if factor <= most):
+        frame = _checked_frame(data)
+        height, width = -(-frame.height // reduction), -(-frame.width // reduction)
+        space = "GRAY" if _is_gray(frame, mode) else "BGR"
+        pixels = _strictly(data, frame, colorspace=space, min_height=height, min_width=width)
+        if pixels is None:
+            break
+        if pixels.shape[:2] == (height, width):
+            return pixels, reduction
+    return decode(data, mode), 1
 
 
 def check(data: bytes) -> None:
@@ -56,6 +77,10 @@ def _simplejpeg() -> Any:
     with suppress(ImportError, ValueError):  # The latter if it was built for another NumPy.
         return import_module("simplejpeg")
     return None
+
+
+def _is_gray(frame: Frame, mode: str) -> bool:
+    return mode == "gray" or (mode == "native" and frame.channels == 1)
 
 
 def _checked_frame(data: bytes) -> Frame:

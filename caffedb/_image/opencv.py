@@ -1,6 +1,8 @@
 """OpenCV, which decodes most formats because it gives Caffe's pixels."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -8,6 +10,10 @@ import numpy as np
 
 from caffedb._format.arrays import Array
 from caffedb._util.extras import require
+from caffedb.errors import MissingExtraError
+
+_own_threads: list[int] = []
+"""OpenCV's setting, once for each loop that has switched it off."""
 
 
 @cache
@@ -17,6 +23,24 @@ def opencv() -> Any:
         # It would print its own complaint, without the file's name, before each of our errors.
         getattr(cv2.utils, "logging", cv2).setLogLevel(0)
     return cv2
+
+
+@contextmanager
+def without_own_threads() -> Iterator[None]:
+    """While our threads use every core, OpenCV's pool could only take turns with them."""
+    try:
+        cv2 = opencv()
+    except MissingExtraError:  # Whatever needs it will say so.
+        yield
+        return
+    _own_threads.append(_own_threads[0] if _own_threads else cv2.getNumThreads())
+    cv2.setNumThreads(1)
+    try:
+        yield
+    finally:
+        usual = _own_threads.pop()
+        if not _own_threads:
+            cv2.setNumThreads(usual)
 
 
 def imdecode(data: bytes, mode: str) -> Array | None:

@@ -1,14 +1,16 @@
-"""One epoch's batches, and the filling of each."""
+"""One epoch's batches."""
 
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing
-from functools import partial
-from typing import Any, NamedTuple
+from contextlib import closing, nullcontext
+from dataclasses import replace
+from typing import Any
 
-import numpy as np
-
-from caffedb._format.arrays import Array, Indices, Shape
-from caffedb._loading.decode import Records, find_records, keep_freed_memory
+from caffedb._format.arrays import Array
+from caffedb._image.opencv import without_own_threads
+from caffedb._loading.decode import find_records
+from caffedb._loading.fill import Batch as Batch  # Released pickles look for it here.
+from caffedb._loading.fill import Filling
+from caffedb._loading.memory import Recycler, keep_freed_memory
 from caffedb._loading.order import Schedule
 from caffedb._loading.transform import Transform
 from caffedb._store.view import View
@@ -16,19 +18,15 @@ from caffedb._util.digest import digest_of
 from caffedb._util.options import check_whole
 from caffedb._util.parallel import ordered_map, usable_cores
 from caffedb._util.pickling import StablePickle
-from caffedb._util.wording import shape_text
+from caffedb._util.wording import warn
 from caffedb.errors import DataError
 
 _STATE_VERSION = 1
 _DRAWN_AT_ONCE = 4096
 _LARGE_BATCH_BYTES = 4 << 20
-_MOST_THREADS = 8  # Each holds two batches.
-
-
-class Batch(NamedTuple):
-    images: Array
-    """NCHW."""
-    labels: Indices
+_MOST_COPYING_THREADS = 8  # Without decoding, memory bandwidth is the limit beyond this.
+_AHEAD_BYTES = 128 << 20
+_MOST_ROWS_IN_A_TASK = 16
 
 
 class Batches(StablePickle):
@@ -37,23 +35,29 @@ class Batches(StablePickle):
     Each loop over it starts at the first batch, except the next after `load_state_dict`.
     """
 
-    _pickled = "_records:_view _schedule _transform _threads _slots _step _resume_at"
+    _pickled = """_records:_view _schedule _transform _threads _slots _step _resume_at
+        _adopts_epoch _whole_passes"""
+    _adopts_epoch = False
+    _whole_passes = 0
 
     def __init__(
-        self, view: View, schedule: Schedule, transform: Transform | None, workers: int | None
+        self,
+        view: View,
+        schedule: Schedule,
+        transform: Transform | None,
+        workers: int | None,
+        *,
+        adopts_epoch: bool,
     ) -> None:
         if transform is not None and type(transform).__call__ is not Transform.__call__:
             raise TypeError("transform must be a caffedb.Transform; apply others to each batch")
+        if transform is not None:
+            transform._check_view(view)
         self._view, self._schedule, self._transform = view, schedule, transform
-        if workers is None:
-            # On batches that fit the cache, threads lose more than they gain.
-            is_large = schedule.batch_size > view.records_in(_LARGE_BATCH_BYTES)
-            is_slow = view.is_encoded or (transform is not None and is_large)
-            self._threads = min(usable_cores(), _MOST_THREADS) if is_slow else 0
-        else:
-            self._threads = check_whole("workers", workers)
+        self._threads = self._usual_threads if workers is None else check_whole("workers", workers)
         self._slots = schedule.slots(len(view))
         self._step = self._resume_at = 0
+        self._adopts_epoch = adopts_epoch
 
     def __len__(self) -> int:
         """The whole epoch's batches, also after `load_state_dict`."""
@@ -63,6 +67,16 @@ class Batches(StablePickle):
         self._step = self._resume_at
         return self._counted()
 
+    def set_epoch(self, epoch: int) -> None:
+        """Give the next loop the order and the random choices of `epoch`.
+
+        A state that was just loaded stays in force if it is of that same epoch.
+        """
+        schedule = replace(self._schedule, epoch=epoch)
+        if schedule != self._schedule:
+            self._schedule = schedule
+            self._step = self._resume_at = self._whole_passes = 0
+
     def state_dict(self) -> dict[str, Any]:
         """Plain JSON that says how many batches the loop has been given, and of what."""
         return {**self._settings(), "step": self._step}
@@ -70,13 +84,14 @@ class Batches(StablePickle):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next loop give just the batches that remained, without reading the others.
 
-        Raises `DataError` if the database or a setting other than `workers` differs.
+        If `batches` was given no `epoch`, the state's is adopted. Raises `DataError` if the
+        database or any other setting but `workers` differs.
         """
         step = state.get("step") if isinstance(state, Mapping) else None
-        if type(step) is not int:
+        if type(step) is not int or type(state.get("epoch")) is not int:
             raise DataError("this is not a state from Batches.state_dict(): it has no step")
         for name, value in self._settings().items():
-            if state.get(name) != value:
+            if state.get(name) != value and not (name == "epoch" and self._adopts_epoch):
                 values = f" ({state.get(name)!r}, not {value!r})"
                 raise DataError(
                     f"the state was saved with a different {name}"
@@ -85,7 +100,9 @@ class Batches(StablePickle):
                 )
         if not 0 <= step <= len(self):
             raise DataError(f"the state is at step {step}, but the epoch has {len(self)} batches")
+        self.set_epoch(state["epoch"])
         self._step = self._resume_at = step
+        self._whole_passes = 0
 
     def _settings(self) -> dict[str, Any]:
         return {
@@ -95,95 +112,76 @@ class Batches(StablePickle):
             **self._schedule.__getstate__(),
         }
 
+    @property
+    def _uses_opencv(self) -> bool:
+        return self._view.is_encoded or bool(self._transform and self._transform._resamples)
+
+    @property
+    def _usual_threads(self) -> int:
+        if self._uses_opencv:
+            return usable_cores()
+        # On batches that fit the cache, threads lose more than they gain.
+        is_large = self._schedule.batch_size > self._view.records_in(_LARGE_BATCH_BYTES)
+        return min(usable_cores(), _MOST_COPYING_THREADS) if is_large and self._transform else 0
+
     def _counted(self) -> Generator[Batch, None, None]:
         # Not in __iter__: frameworks make iterators that they never use.
-        start, self._resume_at = self._resume_at, 0
-        with closing(self._from(start)) as batches:
+        start, self._resume_at, last = self._resume_at, 0, len(self)
+        with closing(self._from(self._schedule, start)) as batches:
             for step, batch in enumerate(batches, start + 1):
                 self._step = step
+                if step == last and not start:
+                    self._count_pass()
                 yield batch
 
-    def _from(self, start: int) -> Generator[Batch, None, None]:
-        keep_freed_memory()
-        size = self._schedule.batch_size
-        slots = self._slots[start * size :]
-        positions = self._schedule.positions(len(self._view), slots)
-        work = zip(find_records(self._view, positions, size), self._draws(slots), strict=True)
-        yield from ordered_map(lambda each: fill_batch(self._transform, *each), work, self._threads)
+    def _count_pass(self) -> None:
+        self._whole_passes += 1
+        if self._whole_passes == 2 and self._schedule.shuffle:
+            warn(
+                f"this is the second pass with epoch {self._schedule.epoch}, so it had the same "
+                "order and the same crops as the first; call set_epoch before each pass"
+            )
 
-    def _draws(self, slots: range) -> Iterator[Array]:
+    def _from(self, schedule: Schedule, start: int) -> Generator[Batch, None, None]:
+        keep_freed_memory()
+        view, size, recycler = self._view, schedule.batch_size, Recycler()
+        slots = self._slots[start * size :]
+        found = find_records(view, schedule.positions(len(view), slots), size)
+        step, ahead = self._division()
+
+        def tasks() -> Iterator[tuple[Filling, range, bool]]:
+            for records, draws in zip(found, self._draws(schedule, slots), strict=True):
+                filling = Filling(records, self._transform, draws, recycler.empty)
+                for first in range(0, count := len(draws), step):
+                    yield filling, range(first, min(first + step, count)), first + step >= count
+
+        def run(task: tuple[Filling, range, bool]) -> Filling | None:
+            filling, rows, is_last = task
+            filling.fill(rows)
+            return filling if is_last else None
+
+        with (
+            without_own_threads() if self._threads > 1 and self._uses_opencv else nullcontext(),
+            closing(ordered_map(run, tasks(), self._threads, ahead)) as finished,
+        ):
+            yield from map(Filling.batch, filter(None, finished))
+
+    def _division(self) -> tuple[int, int]:
+        """How many rows make a task, and how many tasks may be ahead of the loop."""
+        view, size, threads = self._view, self._schedule.batch_size, self._threads
+        image_bytes = self._transform._image_bytes(view) if self._transform else view.image_bytes
+        batches = _AHEAD_BYTES // (size * image_bytes) if image_bytes else 1
+        batches = max(1, min(batches, 2 * threads))
+        if not threads or (view.has_small_records and not self._uses_opencv):
+            return size, batches
+        # Threads share a batch, so that their number does not multiply the memory.
+        step = max(1, min(size // (2 * threads), _MOST_ROWS_IN_A_TASK))
+        return step, max(batches * -(-size // step), threads)
+
+    def _draws(self, schedule: Schedule, slots: range) -> Iterator[Array]:
         """Each batch's random numbers."""
-        size, each = self._schedule.batch_size, self._transform._draws if self._transform else 0
+        size, each = schedule.batch_size, self._transform._draws if self._transform else 0
         step = size * max(1, _DRAWN_AT_ONCE // size)
         for first in range(0, len(slots), step):
-            draws = self._schedule.draws(slots[first : first + step], each)
+            draws = schedule.draws(slots[first : first + step], each)
             yield from (draws[row : row + size] for row in range(0, len(draws), size))
-
-
-def fill_batch(transform: Transform | None, records: Records, draws: Array) -> Batch:
-    """NCHW images and their labels. A record that is not plain is filled in alone.
-
-    `draws` holds the random numbers that the transform gets for each record.
-    """
-    if transform is None or records.are_small:
-        images, labels, left = records.copy_plain()
-    else:
-        images, labels, left = None, np.empty(len(records), np.int64), list(range(len(records)))
-    if images is not None and transform is not None:
-        try:
-            images = transform._convert_block(images, draws)
-        except DataError as error:
-            raise records.fault(min(set(range(len(records))) - set(left)), error) from None
-    if images is not None and not left:
-        return Batch(images, labels)
-
-    slots = _Slots(len(records), images)
-    for row in left:
-        record = records.stored(row)
-        labels[row] = record.label
-        try:
-            if transform is None:
-                image = record.image()
-                slots.place(row, image.shape, image.dtype)[...] = image
-            else:
-                transform._convert_record(record, draws[row], partial(slots.place, row))
-        except DataError as error:
-            raise records.fault(row, error) from None
-    records.check_unchanged()
-    return Batch(slots.stacked(records), labels)
-
-
-class _Slots:
-    """A batch that is allocated once, by the first image, and the images that do not fit it."""
-
-    def __init__(self, count: int, images: Array | None) -> None:
-        self._count, self._images = count, images
-        self._misfits: dict[int, Array] = {}
-
-    def place(self, row: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
-        if self._images is None:
-            self._images = np.empty((self._count, *shape), dtype)
-        if (shape, dtype) != (self._images.shape[1:], self._images.dtype):
-            return self._misfits.setdefault(row, np.empty(shape, dtype))
-        slot: Array = self._images[row]
-        return slot
-
-    def stacked(self, records: Records) -> Array:
-        assert self._images is not None
-        if not self._misfits:
-            return self._images
-        images = [self._misfits.get(row, image) for row, image in enumerate(self._images)]
-        for position, image in zip(records.positions.tolist(), images, strict=True):
-            if image.shape != images[0].shape:
-                remedy = (
-                    "crop them with Transform(crop_size=...), or build with --height and --width"
-                    if len(image) == len(images[0])
-                    else 'encoded ones can be read with Reader(decode="color")'
-                )
-                raise DataError(
-                    "records of different shapes cannot be batched: "
-                    f"{records.view.place(records.positions.item(0))} is "
-                    f"{shape_text(images[0].shape)}, and {records.view.place(position)} is "
-                    f"{shape_text(image.shape)}; {remedy}"
-                )
-        return np.stack(images)  # Bytes among floats become floats.

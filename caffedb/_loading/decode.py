@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from caffedb._format.arrays import Array, Indices, Shape
-from caffedb._format.gather import Matched
+from caffedb._format.gather import Matched, outline
 from caffedb._format.spans import LARGE_BYTES
+from caffedb._image import jpeg
+from caffedb._image.codec import decode_record, to_chw
 from caffedb._store.view import View
 from caffedb.datum import datum_to_array
 from caffedb.errors import DataError
-from caffedb.proto.datum_pb2 import Datum
 
 Images = Array | list[Array]
 """NCHW, or a CHW array for each record where they may differ."""
@@ -23,25 +23,40 @@ _FEWEST_FOR_FAST_PATH = 12  # Below this, its fixed cost outweighs the compiled 
 
 @dataclass
 class Stored:
-    """One record, not yet copied or decoded."""
+    """One record, not yet decoded."""
 
     view: View
-    content: Array | Datum
-    """Its pixels where they lie in the file, or its message."""
+    content: Array | bytes
+    """Its pixels, perhaps where they lie in the file, or its image file."""
     label: int
 
-    def image(self) -> Array:
-        """CHW, as the view serves it. It may be read-only and have any strides."""
-        content = self.content
-        if isinstance(content, np.ndarray):
-            image, is_encoded = content, False
-        else:
-            image, is_encoded = datum_to_array(content, decode=self.view.decode), content.encoded
-        if self.view.flips_channels and len(image) == 3:
-            return image[::-1]
-        if self.view.flips_channels and len(image) == 4 and is_encoded:
-            return image[[2, 1, 0, 3]]
-        return image
+    def image(self, *, as_colour: bool = False) -> Array:
+        """CHW, as the view serves it. It may be read-only and have any strides.
+
+        `as_colour` brings an image file with alpha or deep values to three channels of 8 bits.
+        """
+        if not isinstance(self.content, bytes):
+            flips = self.view.flips_channels and len(self.content) == 3
+            return self.content[::-1] if flips else self.content
+        image = decode_record(self.content, self.view.decode)
+        if as_colour and (len(image) == 4 or image.dtype != np.uint8):
+            image = decode_record(self.content, "color")
+        return self._in_served_order(image)
+
+    def jpeg_size(self) -> Shape | None:
+        """The height and width, if this is a JPEG that can be decoded at a reduced scale."""
+        is_jpeg = isinstance(self.content, bytes) and self.content.startswith(b"\xff\xd8\xff")
+        return jpeg.reducible_size(bytes(self.content), self.view.decode) if is_jpeg else None
+
+    def reduced_jpeg(self, most: int) -> tuple[Array, int]:
+        """The image with its sides divided by up to `most`, and by how much they were."""
+        pixels, reduction = jpeg.decode_reduced(bytes(self.content), self.view.decode, most)
+        return self._in_served_order(to_chw(pixels)), reduction
+
+    def _in_served_order(self, decoded: Array) -> Array:
+        if not self.view.flips_channels or len(decoded) < 3:
+            return decoded
+        return decoded[::-1] if len(decoded) == 3 else decoded[[2, 1, 0, 3]]
 
 
 @dataclass
@@ -62,7 +77,7 @@ class Records:
     def stored(self, row: int) -> Stored:
         if self.matched is not None and (image := self.matched.image(row)) is not None:
             return Stored(self.view, image, self.matched.labels.item(row))
-        return _parsed(self.view, self.positions.item(row))
+        return _stored(self.view, self.positions.item(row))
 
     def copy_plain(self) -> tuple[Array | None, Indices, list[int]]:
         """The plain records at one stroke: NCHW, the labels, and the rows that are left to fill."""
@@ -77,8 +92,8 @@ class Records:
         return images if right else None, self.matched.labels.copy(), left
 
     def check_unchanged(self) -> None:
-        if self.matched is not None:
-            self.view.check_unchanged(self.matched.payloads)
+        spans = self.matched.payloads if self.matched else self.view.spans(self.positions)
+        self.view.check_unchanged(spans)
 
     def fault(self, row: int, cause: DataError) -> DataError:
         return DataError(f"{self.view.place(self.positions.item(row))}: {cause}")
@@ -117,23 +132,19 @@ def read_each(records: Records) -> tuple[Images, Indices]:
 
 
 def read_one(view: View, position: int) -> tuple[Array, int]:
-    record = _parsed(view, position)
+    record = _stored(view, position)
     try:
-        return np.ascontiguousarray(record.image()), record.label
+        image = np.require(record.image(), requirements=("C", "W"))
     except DataError as error:
         raise DataError(f"{view.place(position)}: {error}") from None
+    view.check_unchanged_at(position)
+    return image, record.label
 
 
-def _parsed(view: View, position: int) -> Stored:
-    datum = view.datum(position)
-    return Stored(view, datum, datum.label)
-
-
-@cache
-def keep_freed_memory() -> None:
-    """Without this, a loop over batches spends over half its time in page faults.
-
-    glibc gives freed memory back to the system once there is twice as much as the largest block
-    that was ever freed, up to 32 MB. This block is never touched, so it costs nothing.
-    """
-    np.empty(30 << 20, np.uint8)
+def _stored(view: View, position: int) -> Stored:
+    if (found := outline(view.value(position))) is None:
+        datum = view.datum(position)
+        return Stored(view, datum.data if datum.encoded else datum_to_array(datum), datum.label)
+    if found.shape is None:
+        return Stored(view, bytes(found.payload), found.label)
+    return Stored(view, np.ndarray(found.shape, np.uint8, found.payload), found.label)

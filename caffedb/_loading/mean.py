@@ -7,7 +7,8 @@ from functools import partial
 
 from caffedb._format.arrays import as_indices
 from caffedb._format.sums import Sums
-from caffedb._loading.decode import Records, find_records, keep_freed_memory, read_each, records_at
+from caffedb._loading.decode import Records, find_records, read_each, records_at
+from caffedb._loading.memory import keep_freed_memory
 from caffedb._store.view import View
 from caffedb._util.cluster import cluster_map, connected
 from caffedb._util.options import Progress

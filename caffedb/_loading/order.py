@@ -40,7 +40,7 @@ class Schedule(StablePickle):
         self.world_size = check_whole("world_size", self.world_size, least=1)
         self.batch_size = check_whole("batch_size", self.batch_size, least=1)
         self.seed = check_whole("seed", self.seed, most=MAX_SEED)
-        self.epoch = check_whole("epoch", self.epoch, most=MAX_SEED)
+        self.epoch = int(check_whole("epoch", self.epoch, most=MAX_SEED))
         self.rank = check_whole("rank", self.rank, most=self.world_size - 1)
         self.shuffle, self.drop_last = bool(self.shuffle), bool(self.drop_last)
 

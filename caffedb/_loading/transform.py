@@ -1,10 +1,8 @@
-"""Caffe's transform_param."""
+"""Caffe's transform_param, and the usual recipe for photos."""
 
-import math
 import os
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -12,76 +10,47 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from caffedb._format.arrays import Array, Shape, as_numbers
+from caffedb._image.resample import Box, block_sides, resample_chw, with_short_side
+from caffedb._loading.crops import BOX_DRAWS, WINDOW_DRAWS, Windows, box_of_resized, random_box
 from caffedb._loading.decode import Slot, Stored
+from caffedb._store.view import View
 from caffedb._util.files import StrPath
-from caffedb._util.options import check_whole
+from caffedb._util.options import CHANNEL_ORDERS, check_choice, check_whole
 from caffedb._util.pickling import StablePickle
 from caffedb._util.wording import shape_text, warn
 from caffedb.blob import as_mean, load_mean
 from caffedb.errors import DataError, UsageError
 
+_FLOAT = np.dtype(np.float32)
 _LONG_RUN = 1 << 14
 _MEAN_WINDOWS_BYTES = 4 << 20
 
 
-@dataclass(frozen=True)
-class _Windows:
-    """The ways to take a picture of `size` from one of `frame`, numbered from 0."""
-
-    frame: Shape
-    size: Shape
-    is_central: bool
-    may_mirror: bool
-
-    def __len__(self) -> int:
-        return math.prod(self._choices)
-
-    def choose(self, draws: Array) -> Array:
-        choices = self._choices
-        return np.asarray(np.ravel_multi_index(tuple((draws * choices).astype(np.intp).T), choices))
-
-    def cut(self, images: Array, chosen: Array) -> Array:
-        """A new array with the chosen window of each NCHW image."""
-        tops, lefts, mirrored = np.unravel_index(chosen, self._choices)
-        if self.is_central:
-            tops, lefts = tops + self._room[0] // 2, lefts + self._room[1] // 2
-        result = _crops(np.ascontiguousarray(images), self.size, tops, lefts)
-        if self.may_mirror:
-            _mirror(result, np.flatnonzero(mirrored))
-        return result
-
-    def slices(self, draws: Array) -> tuple[slice, slice, slice]:
-        """The window of one CHW image."""
-        top, left, mirrored = (draws * self._choices).astype(np.intp).tolist()
-        if self.is_central:
-            top, left = self._room[0] // 2, self._room[1] // 2
-        bottom, right = top + self.size[0], left + self.size[1]
-        columns = (
-            slice(right - 1, left - 1 if left else None, -1) if mirrored else slice(left, right)
-        )
-        return slice(None), slice(top, bottom), columns
-
-    @property
-    def _room(self) -> Shape:
-        return self.frame[0] - self.size[0], self.frame[1] - self.size[1]
-
-    @property
-    def _choices(self) -> Shape:
-        """How many there are for each draw."""
-        corners = (1, 1) if self.is_central else (self._room[0] + 1, self._room[1] + 1)
-        return *corners, 2 if self.may_mirror else 1
-
-
 class Transform(StablePickle):
-    """`(x - mean) * scale` or `(x - mean) / std`, then a crop and a mirror, in float32.
+    """Crops, mirrors and normalises images, in float32.
 
-    Without `std`, the result is bit for bit what Caffe's Data layer gives. `mean` is a file, an
-    image of the uncropped size, or one value for each channel or for all; it must be in the
-    channel order of the images. With `train`, the crop is random and half the images are
-    mirrored if `mirror`. Without it, the crop is the centre and nothing is mirrored.
+    train: whether the crop and the mirror are random. Otherwise the crop is the centre, and
+        nothing is mirrored.
+    mean: a mean file, an image of the uncropped size, or one value for each channel or for all.
+        It must be in the channel order of the images.
+    scale, std: the result is `(x - mean) * scale` or `(x - mean) / std`.
+    crop_size: the side of the square that is cut out.
+    mirror: in training, mirror half the images.
+    resize: scale the short side to this before the crop, as torchvision's Resize does.
+    crop_area: in training, take a random box with this share of the area, such as (0.08, 1.0), and
+        scale it to `crop_size`, as RandomResizedCrop does. `resize` then applies only outside
+        training.
+    channel_order: "rgb" or "bgr". Batches and the PyTorch Dataset then give the transform three
+        channels in this order, whatever is stored. A direct call assumes that they are.
+
+    With only Caffe's settings, the result is bit for bit what its Data layer gives. Scaling is
+    antialiased, needs the images extra, and cannot be used with a mean image.
     """
 
-    _pickled = "_train _mirror _crop _mean _scale _std"
+    _pickled = "_train _mirror _crop _mean _scale _std _resize _crop_area _channel_order"
+    _resize: int | None = None
+    _crop_area: tuple[float, float] | None = None
+    _channel_order: str | None = None
 
     def __init__(
         self,
@@ -92,11 +61,16 @@ class Transform(StablePickle):
         std: ArrayLike | None = None,
         crop_size: int | None = None,
         mirror: bool = False,
+        resize: int | None = None,
+        crop_area: tuple[float, float] | None = None,
+        channel_order: str | None = None,
     ) -> None:
         if scale is not None and std is not None:
             raise UsageError("give scale or std, not both")
+        check_choice("channel_order", channel_order, CHANNEL_ORDERS)
         self._train, self._mirror = bool(train), bool(train and mirror)
         self._crop = 0 if crop_size is None else check_whole("crop_size", crop_size)
+        self._channel_order = channel_order
         if isinstance(mean, str | os.PathLike):
             self._mean = load_mean(mean)
         else:
@@ -105,6 +79,38 @@ class Transform(StablePickle):
         self._std = None if std is None else _per_channel("std", std)
         if self._std is not None and (self._std <= 0).any():
             raise UsageError(f"std must be above 0, not {self._std.ravel().tolist()}")
+        if (resize is not None or crop_area is not None) and self._mean.shape[1:] != (1, 1):
+            raise UsageError(
+                "a mean image does not fit images that are scaled; with resize or crop_area, give "
+                "one value for each channel, as channel_stats does"
+            )
+        if resize is not None:
+            self._resize = check_whole("resize", resize, least=1)
+        if crop_area is not None:
+            area = _checked_area(crop_area, self._crop)
+            if train:
+                self._resize, self._crop_area = None, area
+        if self._resize and self._resize < self._crop:
+            raise UsageError(f"resize must be at least crop_size, {self._crop}, not {resize}")
+
+    @classmethod
+    def imagenet(cls, train: bool = True, crop_size: int = 224) -> "Transform":
+        """The recipe that the pretrained models of torchvision and timm expect.
+
+        In training, a random box of 8% to all of the area is scaled to `crop_size` and perhaps
+        mirrored. Otherwise the short side is scaled to `crop_size / 0.875`, and the centre is cut
+        out. The result is RGB, normalised by torchvision's mean and std.
+        """
+        return cls(
+            train=train,
+            mean=np.multiply((0.485, 0.456, 0.406), 255),
+            std=np.multiply((0.229, 0.224, 0.225), 255),
+            crop_size=crop_size,
+            mirror=True,
+            resize=check_whole("crop_size", crop_size, least=1) * 8 // 7,
+            crop_area=(0.08, 1.0),
+            channel_order="rgb",
+        )
 
     def __call__(self, images: Any, rng: "np.random.Generator | int | None" = None) -> Any:
         """Transform NCHW images, or one CHW image, into a new array; a tensor gives a tensor.
@@ -118,31 +124,77 @@ class Transform(StablePickle):
         if array.ndim not in (3, 4):
             raise DataError(f"a Transform takes NCHW or CHW, not {shape_text(array.shape)}")
         batch = array if array.ndim == 4 else array[None]
-        if not (self._mirror or (self._train and self._crop)):
+        if not self._is_random:
             draws = np.zeros((len(batch), self._draws))
         elif is_tensor and rng is None:
             draws = torch.rand(len(batch), self._draws, dtype=torch.float64, device="cpu").numpy()
         else:
             draws = np.random.default_rng(rng).random((len(batch), self._draws))
-        result = self._convert_block(batch, draws)
+        convert = self._resample_block if self._resamples else self._convert_block
+        result = convert(self._in_channel_order(batch, None), draws)
         result = result if array.ndim == 4 else result[0]
         return torch.from_numpy(result) if is_tensor else result
 
     def __repr__(self) -> str:
-        crop = self._crop or None
-        return f"<caffedb.Transform train={self._train} crop_size={crop} mirror={self._mirror}>"
+        settings = {"train": self._train, "crop_size": self._crop or None, "mirror": self._mirror}
+        listed = " ".join(
+            f"{name}={value}" for name, value in (settings | self._for_photos).items()
+        )
+        return f"<caffedb.Transform {listed}>"
 
     @property
-    def _draws(self) -> int:
-        """How many random numbers each image needs."""
-        return 3  # The crop's top, its left, and whether to mirror.
+    def _for_photos(self) -> dict[str, object]:
+        settings: dict[str, object] = {
+            "resize": self._resize,
+            "crop_area": self._crop_area,
+            "channel_order": self._channel_order,
+        }
+        return {name: value for name, value in settings.items() if value is not None}
 
     @property
     def _description(self) -> tuple[object, ...]:
         """Loader states hold its digest, so it never changes for the same settings."""
         crop, arrays = self._crop or None, (self._mean, self._scale, self._std)
         text = f"<caffedb.Transform train={self._train} crop_size={crop} mirror={self._mirror}>"
-        return text, *(None if a is None else (a.shape, a.tobytes()) for a in arrays)
+        values = (None if array is None else (array.shape, array.tobytes()) for array in arrays)
+        return text, *values, *self._for_photos.items()
+
+    @property
+    def _is_random(self) -> bool:
+        return self._mirror or (self._train and bool(self._crop))
+
+    @property
+    def _resamples(self) -> bool:
+        return bool(self._resize or self._crop_area)
+
+    @property
+    def _draws(self) -> int:
+        """How many random numbers each image needs."""
+        return BOX_DRAWS if self._crop_area else WINDOW_DRAWS
+
+    def _check_view(self, view: View) -> None:
+        """Warns if the colours that are to be put in order have an order that is only a guess."""
+        if self._channel_order:
+            view.true_order(None)
+
+    def _image_bytes(self, view: View) -> int | None:
+        """About what a transformed image takes, if that is known."""
+        if self._crop:
+            return 4 * max([3, *(kind.shape[0] for kind in view.kinds if kind)]) * self._crop**2
+        return 4 * view.image_bytes if view.image_bytes and not self._resize else None
+
+    def _in_channel_order(self, images: Array, view: View | None) -> Array:
+        """A view of CHW or NCHW images. Without a database's view, their order is assumed."""
+        if self._channel_order is None:
+            return images
+        if images.shape[-3] == 1:
+            return np.broadcast_to(images, (*images.shape[:-3], 3, *images.shape[-2:]))
+        if images.shape[-3] != 3:
+            raise DataError(
+                f"channel_order needs a gray or colour image, not {shape_text(images.shape[-3:])}"
+            )
+        is_reversed = view is not None and view.served_order != self._channel_order
+        return images[..., ::-1, :, :] if is_reversed else images
 
     def _convert_block(self, images: Array, draws: Array) -> Array:
         self._check(images.shape[1:])
@@ -163,14 +215,69 @@ class Transform(StablePickle):
         return result
 
     def _convert_record(self, record: Stored, draws: Array, slot: Slot) -> None:
-        image, mean = record.image(), self._mean
+        """Takes the record from the file to its place in the batch."""
+        as_colour = self._channel_order is not None
+        if not self._resamples:
+            image = self._in_channel_order(record.image(as_colour=as_colour), record.view)
+            self._cut_into(image, draws, slot)
+            return
+        if frame := record.jpeg_size():
+            box, size = self._box(frame, draws)
+            image, reduction = record.reduced_jpeg(min(block_sides(box, size)))
+            box = box.reduced(reduction, reduction)
+        else:
+            image = record.image(as_colour=as_colour)
+            box, size = self._box(image.shape[1:], draws)
+        scaled = self._scaled(image, box, size, draws)
+        self._normalise_into(self._in_channel_order(scaled, record.view), self._mean, slot)
+
+    def _cut_into(self, image: Array, draws: Array, slot: Slot) -> None:
         self._check(image.shape)
-        self._warn_of_units(image)
+        mean = self._mean
         if (windows := self._windows(image.shape)) is not None:
-            window = windows.slices(draws)
-            image, mean = image[window], mean if mean.shape[1:] == (1, 1) else mean[window]
-        result = slot(image.shape, np.dtype(np.float32))
-        np.subtract(image, mean, out=result)
+            rows, columns, is_mirrored = windows.slices(draws)
+            image = image[:, rows, columns]
+            if is_mirrored:
+                image = image[:, :, ::-1]
+            if mean.shape[1:] != (1, 1) and is_mirrored:  # NumPy is slow to read backwards.
+                width = mean.shape[2]
+                mean = self._mirrored_mean[:, rows, width - columns.stop : width - columns.start]
+            elif mean.shape[1:] != (1, 1):
+                mean = mean[:, rows, columns]
+        self._normalise_into(image, mean, slot)
+
+    @cached_property
+    def _mirrored_mean(self) -> Array:
+        return self._mean[:, :, ::-1].copy()
+
+    def _box(self, frame: Shape, draws: Array) -> tuple[Box, Shape]:
+        """The part of the image to take, and the size to scale it to."""
+        if self._crop_area:
+            return random_box(frame, self._crop_area, draws.tolist()), (self._crop, self._crop)
+        resized = with_short_side(frame, self._resize or 0)
+        size = (self._crop, self._crop) if self._crop else resized
+        return box_of_resized(frame, resized, size, draws.tolist() if self._train else None), size
+
+    def _scaled(self, image: Array, box: Box, size: Shape, draws: Array) -> Array:
+        scaled = resample_chw(image, box, size, mirror=self._mirror and bool(draws[2] >= 0.5))
+        self._check((max(len(scaled), 3 * bool(self._channel_order)), *size))
+        return scaled
+
+    def _resample_block(self, images: Array, draws: Array) -> Array:
+        if images.dtype != np.uint8:
+            images = images.astype(np.float32)
+        size = self._box(images.shape[2:], np.zeros(self._draws))[1]
+        result = np.empty((*images.shape[:2], *size), np.float32)
+        for image, own, slot in zip(images, draws, result, strict=True):
+            scaled = self._scaled(image, *self._box(image.shape[1:], own), own)
+            self._normalise_into(scaled, self._mean, lambda *_: slot)  # noqa: B023
+        return result
+
+    def _normalise_into(self, image: Array, mean: Array, slot: Slot) -> None:
+        self._warn_of_units(image)
+        result = slot(image.shape, _FLOAT)
+        result[...] = image
+        result -= mean
         self._rescale(result)
 
     def _rescale(self, floats: Array) -> None:
@@ -179,11 +286,11 @@ class Transform(StablePickle):
         if self._std is not None:
             floats /= self._std
 
-    def _windows(self, shape: Shape) -> _Windows | None:
+    def _windows(self, shape: Shape) -> Windows | None:
         if not (self._crop or self._mirror):
             return None
         size = (self._crop, self._crop) if self._crop else shape[1:]
-        return _Windows(shape[1:], size, is_central=not self._train, may_mirror=self._mirror)
+        return Windows(shape[1:], size, is_central=not self._train, may_mirror=self._mirror)
 
     @cached_property
     def _mean_windows(self) -> Array | None:
@@ -244,28 +351,10 @@ def _per_channel(name: str, values: ArrayLike) -> Array:
     return array.reshape(-1, 1, 1)
 
 
-def _crops(images: Array, size: Shape, tops: Array, lefts: Array) -> Array:
-    """Moving a row of pixels as one item halves the time."""
-    count, channels, height, width = images.shape
-    steps = (channels * height * width, height * width, width, 1, width)
-    rows: Array = np.ndarray(
-        (count, channels, height - size[0] + 1, width - size[1] + 1, size[0]),
-        f"V{size[1] * images.itemsize}",
-        images,
-        strides=tuple(images.itemsize * step for step in steps),
-    )
-    chosen = np.ascontiguousarray(rows[np.arange(count), :, tops, lefts])
-    return np.ndarray((count, channels, *size), images.dtype, chosen)
-
-
-def _mirror(images: Array, chosen: Array) -> None:
-    """In place. Reversing whole images and then the order of their rows beats many short rows."""
-    flat = images.reshape(len(images), math.prod(images.shape[1:]))
-    if images.itemsize == 1:  # Changing the byte order reverses up to eight pixels at a time.
-        word = math.gcd(flat.shape[1], 8)
-        words = flat[chosen].view(f">u{word}")
-        backwards = words[:, ::-1].astype(f"<u{word}", order="C").view(np.uint8)
-    else:
-        backwards = np.ascontiguousarray(flat[chosen, ::-1])
-    row = f"V{images.shape[3] * images.itemsize}"
-    flat.view(row)[chosen] = backwards.view(row)[:, ::-1]
+def _checked_area(given: ArrayLike, crop: int) -> tuple[float, float]:
+    area = as_numbers(given, "crop_area")
+    if area.shape != (2,) or not 0 < area[0] <= area[1] <= 1:
+        raise UsageError(f"crop_area must be two shares, such as (0.08, 1.0), not {given!r}")
+    if not crop:
+        raise UsageError("crop_area needs crop_size, the size to which its box is scaled")
+    return float(area[0]), float(area[1])

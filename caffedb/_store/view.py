@@ -13,7 +13,7 @@ import numpy as np
 from caffedb._format.arrays import Indices
 from caffedb._format.encode import RecordKind
 from caffedb._format.gather import Matched, match
-from caffedb._format.spans import Spans, group_rows
+from caffedb._format.spans import LARGE_BYTES, Spans, group_rows
 from caffedb._store.joining import Colours, Joined
 from caffedb._store.keys import name_in_key
 from caffedb._store.shard import Shard, open_shards
@@ -121,6 +121,20 @@ class View:
         return None in self.kinds
 
     @property
+    def image_bytes(self) -> int | None:
+        """About what a raw record takes. For encoded ones, only decoding tells."""
+        return None if self.is_encoded else self._record_bytes
+
+    @property
+    def has_small_records(self) -> bool:
+        return all(kind and kind.payload_size < LARGE_BYTES for kind in self.kinds)
+
+    @property
+    def served_order(self) -> str | None:
+        """`true_order`, without its warning."""
+        return self.channel_order or (self.colours.order if self.colours else None)
+
+    @property
     def keys_ascend(self) -> bool:
         """They do through our shards. Databases that are read side by side may repeat keys."""
         if isinstance(self.selection, range):
@@ -171,6 +185,14 @@ class View:
     def key(self, position: int) -> bytes:
         shard, within = self.locate(position)
         return shard.file.key(within)
+
+    def value(self, position: int) -> memoryview:
+        """Where it lies in the file. After copying from there, call `check_unchanged_at`."""
+        shard, within = self.locate(position)
+        return shard.file.view(within)
+
+    def check_unchanged_at(self, position: int) -> None:
+        self.locate(position)[0].file.check_unchanged()
 
     def datum(self, position: int) -> Datum:
         shard, within = self.locate(position)

@@ -24,6 +24,7 @@ from support import (
 
 IMAGES = pixels(103, 3, 8, 9)
 AUGMENT = caffedb.Transform(train=True, mean=IMAGES.mean(axis=0), crop_size=5, mirror=True)
+REPEATS_AN_EPOCH = pytest.mark.filterwarnings("ignore:this is the second pass")
 
 
 def write(path, images=IMAGES):
@@ -49,13 +50,16 @@ def test_the_shuffle_is_a_function_of_seed_and_epoch(db):
     for seed, epoch in ((0, 0), (0, 1), (1, 0)):
         expected = np.random.RandomState([seed, 0, epoch, 0]).permutation(103)
         batches = db.batches(20, shuffle=True, seed=seed, epoch=epoch)
-        assert order(batches) == order(batches) == expected.tolist()
+        assert order(batches) == expected.tolist()
+        with pytest.warns(caffedb.DataWarning, match="set_epoch"):
+            assert order(batches) == expected.tolist()
         assert_same(np.concatenate([images for images, _ in batches]), IMAGES[expected])
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 7, 12, 13, 103])
 @pytest.mark.parametrize("world_size", [1, 3, 4])
 @pytest.mark.parametrize("shuffle", [False, True])
+@REPEATS_AN_EPOCH
 def test_ranks_partition_the_data(db, count, world_size, shuffle):
     def ranks(**options):
         every = [
@@ -91,6 +95,7 @@ def test_augmentation_follows_seed_epoch_and_position_alone(db):
 @pytest.mark.parametrize(
     "options", [{}, {"rank": 1, "world_size": 2, "even": "pad"}, {"drop_last": True}]
 )
+@REPEATS_AN_EPOCH
 def test_resuming_is_exact_at_every_step(db, options):
     def make(workers):
         return db.batches(

@@ -80,10 +80,15 @@ class LmdbFile:
         self.index_to(position + 1)
         return self._tree.key(self._nodes.item(position))
 
-    def value(self, position: int) -> bytes:
+    def view(self, position: int) -> memoryview:
+        """The value where it lies."""
         self.index_to(position + 1)
+        self.check_unchanged()
         start = self._starts.item(position)
-        value = self.buffer[start : start + self._sizes.item(position)]
+        return memoryview(self.buffer)[start : start + self._sizes.item(position)]
+
+    def value(self, position: int) -> bytes:
+        value = bytes(self.view(position))
         self.check_unchanged()
         return value
 

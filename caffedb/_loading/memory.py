@@ -1,0 +1,50 @@
+"""Memory for batches. The system clears each page that it hands out, which is slow."""
+
+import math
+import weakref
+from collections import deque
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from caffedb._format.arrays import Array, Shape
+
+_LEAST_RECYCLED = 1 << 20
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Without this, a loop over small batches spends over half its time in page faults.
+
+    glibc gives freed memory back to the system once there is twice as much as the largest block
+    that was ever freed, up to 32 MB. This block is never touched, so it costs nothing.
+    """
+    np.empty(30 << 20, np.uint8)
+
+
+class Recycler:
+    """Gives out a batch's memory again once no array or tensor refers to any part of it."""
+
+    def __init__(self) -> None:
+        self._free: deque[Array] = deque(maxlen=2)
+
+    def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        size = math.prod(shape) * dtype.itemsize
+        if size < _LEAST_RECYCLED:
+            return np.empty(shape, dtype)
+        memory = None
+        with suppress(IndexError):
+            memory = self._free.pop()
+        if memory is None or len(memory) != size:
+            memory = np.empty(size, np.uint8)
+        # Through a memoryview, so that every later view keeps this array alive, not `memory`.
+        array = np.frombuffer(memory.data, dtype)
+        weakref.finalize(array, _give_back, weakref.ref(self._free), memory)
+        return array.reshape(shape)
+
+
+def _give_back(owner: "weakref.ref[deque[Array]]", memory: Array) -> None:
+    if (free := owner()) is not None:
+        free.append(memory)

@@ -1,0 +1,284 @@
+"""The recipe for photos, against Pillow's filter and torchvision's rules."""
+
+import io
+import json
+import math
+import pickle
+import random
+import threading
+import tracemalloc
+from itertools import islice
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+import caffedb
+
+from support import assert_same, bgr, datum_bytes, lmdb_items, numbered, pixels, write_lmdb
+
+MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+
+
+def textured(height, width, seed=0):
+    """HWC pixels with detail at every scale, as a photograph of foliage has."""
+    rng, total = np.random.default_rng(seed), np.zeros((height, width, 3), "f4")
+    for grain in (1, 2, 4, 8, 16, 64):
+        coarse = rng.standard_normal((height // grain + 1, width // grain + 1, 1), "f4")
+        coarse = coarse + rng.standard_normal((*coarse.shape[:2], 3), "f4") / 4
+        total += cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
+    return np.clip(128 + 16 * total, 0, 255).astype("u1")
+
+
+def encoded(rgb, kind="JPEG"):
+    stream = io.BytesIO()
+    Image.fromarray(rgb).save(stream, kind, quality=90)
+    return stream.getvalue()
+
+
+def write(path, records, **options):
+    with caffedb.Writer(path, overwrite=True, **options) as out:
+        for label, record in enumerate(records):
+            (out.write_encoded if isinstance(record, bytes) else out.write)(record, label)
+    return caffedb.Reader(path)
+
+
+def epoch(db, transform, size=64, **options):
+    return np.concatenate(
+        [images for images, _ in db.batches(size, transform=transform, **options)]
+    )
+
+
+def ramp(height, width):
+    """Each pixel holds where its centre is, so a scaled part of it tells which part it was."""
+    return np.mgrid[:height, :width].astype("f4") + 0.5
+
+
+def box_in(scaled):
+    """Left, top, right and bottom, and whether it is mirrored."""
+    side = scaled.shape[1]
+    inner = np.arange(side // 4, side - side // 4)
+    down = np.polyfit(inner + 0.5, scaled[0, inner, side // 2], 1)
+    across = np.polyfit(inner + 0.5, scaled[1, side // 2, inner], 1)
+    (top, bottom), (left, right) = (sorted(np.polyval(line, [0, side])) for line in (down, across))
+    return tuple(round(edge) for edge in (left, top, right, bottom)), across[0] < 0
+
+
+def gap(actual, picture):
+    return np.abs(actual - np.asarray(picture).transpose(2, 0, 1)).mean()
+
+
+@pytest.mark.parametrize("storage", ["JPEG", "PNG", "raw", "float"])
+@pytest.mark.parametrize(("frame", "side"), [((60, 45), 96), ((150, 200), 96), ((901, 1203), 48)])
+def test_a_random_box_is_scaled_as_pillow_would(storage, frame, side):
+    rgb = textured(*frame)
+    record = encoded(rgb, storage) if storage.isupper() else bgr(rgb)
+    picture = Image.open(io.BytesIO(record)) if storage.isupper() else Image.fromarray(rgb)
+    record = record.astype("f4") if storage == "float" else record
+    settings = {"train": True, "crop_size": side, "crop_area": (0.02, 1), "mirror": True}
+    write("one", [record], channel_order="bgr")
+    write("ramp", [ramp(*frame)])
+    actual = epoch(caffedb.Reader(["one"] * 12), caffedb.Transform(**settings, channel_order="rgb"))
+    boxes = map(box_in, epoch(caffedb.Reader(["ramp"] * 12), caffedb.Transform(**settings)))
+    for image, (box, is_mirrored) in zip(actual, boxes, strict=True):
+        expected = picture.crop(box).resize((side, side), Image.Resampling.BILINEAR)
+        assert gap(image[:, :, ::-1] if is_mirrored else image, expected) < 2, box
+
+
+@pytest.mark.parametrize("frame", [(375, 500), (500, 333), (100, 131), (256, 256), (1500, 2101)])
+def test_evaluation_is_resize_and_centre_crop(frame):
+    file = encoded(textured(*frame))
+    height, width = (int(256 * side / min(frame)) for side in frame)
+    top, left = round((height - 224) / 2), round((width - 224) / 2)
+    resized = Image.open(io.BytesIO(file)).resize((width, height), Image.Resampling.BILINEAR)
+    db = write("db", [file])
+    [actual] = epoch(db, caffedb.Transform.imagenet(train=False))
+    levels = (actual * STD[:, None, None] + MEAN[:, None, None]) * 255
+    assert gap(levels, resized.crop((left, top, left + 224, top + 224))) < 2
+    [whole] = epoch(db, caffedb.Transform(train=False, resize=256, channel_order="rgb"))
+    assert gap(whole, resized) < 2
+
+
+def torchvision_box(height, width, rng):
+    """The rule that RandomResizedCrop documents."""
+    for _ in range(10):
+        area = height * width * rng.uniform(0.08, 1)
+        aspect = math.exp(rng.uniform(math.log(3 / 4), math.log(4 / 3)))
+        w, h = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+        if 0 < w <= width and 0 < h <= height:
+            left, top = rng.randint(0, width - w), rng.randint(0, height - h)
+            return left, top, left + w, top + h
+    w, h = min(width, round(height * 4 / 3)), min(height, round(width * 4 / 3))
+    return (width - w) // 2, (height - h) // 2, (width - w) // 2 + w, (height - h) // 2 + h
+
+
+@pytest.mark.parametrize("frame", [(48, 64), (20, 120)])
+def test_boxes_have_torchvisions_distribution(frame):
+    count, rng = 1500, random.Random(0)
+    transform = caffedb.Transform(train=True, crop_size=32, crop_area=(0.08, 1), mirror=True)
+    found = list(map(box_in, epoch(write("db", [ramp(*frame)] * count), transform)))
+    assert 0.45 < np.mean([is_mirrored for _, is_mirrored in found]) < 0.55
+
+    def measures(boxes):
+        left, top, right, bottom = np.transpose(boxes)
+        return left, top, (right - left) * (bottom - top), (right - left) / (bottom - top)
+
+    expected = measures([torchvision_box(*frame, rng) for _ in range(10 * count)])
+    for ours, theirs in zip(measures([box for box, _ in found]), expected, strict=True):
+        shares = [np.searchsorted(np.sort(x), theirs, "right") / len(x) for x in (ours, theirs)]
+        assert np.abs(shares[0] - shares[1]).max() < 0.05  # Kolmogorov and Smirnov, at 0.2%.
+
+
+def test_resize_then_a_random_crop():
+    transform = caffedb.Transform(train=True, resize=32, crop_size=24)
+    boxes = {box_in(image)[0] for image in transform(np.stack([ramp(64, 68)] * 1500), rng=0)}
+    assert boxes == {(x, y, x + 48, y + 48) for x in range(0, 21, 2) for y in range(0, 17, 2)}
+
+
+@pytest.mark.parametrize("scaling", [{}, {"resize": 16}])
+@pytest.mark.parametrize("served", [None, "rgb"])
+def test_three_channels_in_the_asked_order_whatever_is_stored(scaling, served):
+    rgb, gray = pixels(16, 16, 3), pixels(16, 16, seed=1)
+    deep = bytes(cv2.imencode(".png", rgb[..., ::-1].astype("u2") * 257)[1])
+    colour = [bgr(rgb)] * 20 + [encoded(rgb, "PNG"), encoded(np.dstack([rgb, gray]), "PNG"), deep]
+    with pytest.warns(caffedb.DataWarning, match="16-bit PNG"):
+        write("bgr", [*colour, gray, encoded(gray, "PNG")], channel_order="bgr")
+    expected = np.float32([rgb.transpose(2, 0, 1)] * 23 + [[gray] * 3] * 2)
+    for order, step in (("rgb", 1), ("bgr", -1)):
+        transform = caffedb.Transform(train=False, channel_order=order, **scaling)
+        db = caffedb.Reader("bgr", channel_order=served)
+        assert_same(epoch(db, transform), expected[:, ::step])
+        assert_same(epoch(write("gray", [gray] * 20), transform)[0], expected[-1])
+        assert_same(transform(bgr(rgb)), bgr(rgb).astype("f4"))
+
+
+def test_a_guessed_channel_order_is_said():
+    db = write("db", [pixels(3, 8, 8)])
+    with pytest.warns(caffedb.DataWarning, match="taken as BGR"):
+        db.batches(1, transform=caffedb.Transform.imagenet())
+
+
+@pytest.fixture
+def mixed():
+    photos = [textured(30 + i, 70 - i, seed=i) for i in range(37)]
+    return write("db", [encoded(p[..., 0] if i % 5 == 0 else p) for i, p in enumerate(photos)])
+
+
+def test_results_depend_on_seed_epoch_and_position_alone(mixed):
+    transform = caffedb.Transform.imagenet(crop_size=16)
+    usual = epoch(mixed, transform, shuffle=True, workers=0)
+    assert_same(epoch(mixed, transform, 5, shuffle=True, workers=7), usual)
+    assert_same(epoch(mixed, pickle.loads(pickle.dumps(transform)), shuffle=True), usual)
+    assert_same(epoch(mixed, transform, shuffle=True, rank=1, world_size=2), usual[1::2])
+    first, second = (mixed.batches(8, shuffle=True, transform=transform) for _ in range(2))
+    list(islice(first, 2))
+    second.load_state_dict(json.loads(json.dumps(first.state_dict())))
+    assert_same(np.concatenate([images for images, _ in second]), usual[16:])
+    other = caffedb.Transform(train=True, crop_size=16, crop_area=(0.5, 1), mirror=True)
+    with pytest.raises(caffedb.DataError, match="different transform"):
+        mixed.batches(8, shuffle=True, transform=other).load_state_dict(first.state_dict())
+
+
+@pytest.mark.parametrize("workers", [0, 4])
+@pytest.mark.parametrize("frame", [(40, 40), (400, 400)])
+def test_a_damaged_record_is_named_in_its_turn(workers, frame):
+    file = encoded(textured(*frame))
+    write("one", [file])
+    good = lmdb_items("one")[0][1]
+    cut = good.replace(file, file[: len(file) * 3 // 4].ljust(len(file), b"\xff")[:-1] + b"\xd9")
+    db = caffedb.Reader(write_lmdb("db", numbered([good] * 21 + [cut, cut] + [good] * 9)))
+    seen, transform = [], caffedb.Transform.imagenet(crop_size=8)
+    with pytest.raises(caffedb.DataError, match="key '00000021'"):
+        seen.extend(db.batches(4, transform=transform, workers=workers))
+    assert len(seen) == 5
+
+
+def test_memory_does_not_grow_with_the_threads():
+    db = write("db", [encoded(np.zeros((512, 512, 3), "u1"))] * 400)
+    batch_bytes, transform = 48 * 3 * 512 * 512 * 4, caffedb.Transform(train=False)
+    tracemalloc.start()
+    for _ in db.batches(48, transform=transform, workers=12):
+        pass
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3.5 * batch_bytes  # The loop's, the next, and the start of the one after it.
+
+
+def test_batches_that_are_kept_are_never_written_again():
+    images = pixels(48, 3, 128, 128)
+    db = caffedb.Reader(write_lmdb("db", numbered(datum_bytes(image, 0) for image in images)))
+    batches = db.batches(6, transform=caffedb.Transform(train=False), workers=2)
+    kept = [batch.images[1:2, 0] if step % 2 else None for step, batch in enumerate(batches)]
+    assert_same(np.concatenate(kept[1::2]), images[7::12, 0].astype("f4"))
+
+
+def test_opencv_keeps_its_threads_to_itself_only_during_the_loop(mixed):
+    before, threads = cv2.getNumThreads(), threading.active_count()
+    cv2.setNumThreads(3)
+    try:
+        for _ in mixed.batches(16, transform=caffedb.Transform.imagenet(crop_size=8), workers=12):
+            assert cv2.getNumThreads() == 1
+            assert threading.active_count() == threads + 12
+        assert cv2.getNumThreads() == 3
+    finally:
+        cv2.setNumThreads(before)
+
+
+def labels(batches):
+    return [label for batch in batches for label in batch.labels.tolist()]
+
+
+def test_set_epoch_and_the_warning_without_it():
+    db = write("db", pixels(20, 1, 2, 2))
+    batches = db.batches(8, shuffle=True)
+    for number in range(3):
+        batches.set_epoch(number)
+        next(iter(batches))
+        assert labels(batches) == np.random.RandomState([0, 0, number, 0]).permutation(20).tolist()
+    with pytest.warns(caffedb.DataWarning, match="second pass with epoch 2.*set_epoch"):
+        list(islice(batches, 3))
+    in_order = db.batches(8)
+    assert labels(in_order) == labels(in_order)
+
+
+def test_a_state_brings_its_epoch_unless_one_was_given():
+    db = write("db", pixels(20, 1, 2, 2))
+    first = db.batches(8, shuffle=True, epoch=5)
+    next(iter(first))
+    for epoch_set, skipped in ((None, 8), (5, 8), (6, 0)):
+        second = db.batches(8, shuffle=True)
+        second.load_state_dict(first.state_dict())
+        if epoch_set:
+            second.set_epoch(epoch_set)
+        order = np.random.RandomState([0, 0, epoch_set or 5, 0]).permutation(20)
+        assert labels(second) == order[skipped:].tolist()
+    with pytest.raises(caffedb.DataError, match="different epoch"):
+        db.batches(8, shuffle=True, epoch=0).load_state_dict(first.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"resize": 8, "mean": np.zeros((3, 8, 8))}, "mean image"),
+        ({"crop_size": 4, "crop_area": (0.5, 1), "mean": np.zeros((3, 8, 8))}, "mean image"),
+        ({"crop_area": (0.5, 1)}, "needs crop_size"),
+        ({"crop_size": 4, "crop_area": (1, 0.5)}, "two shares"),
+        ({"crop_size": 4, "crop_area": 0.5}, "two shares"),
+        ({"crop_size": 9, "resize": 8}, "at least crop_size"),
+        ({"resize": (8, 8)}, "whole number"),
+        ({"channel_order": "RGB"}, "channel_order"),
+    ],
+)
+def test_settings_that_make_no_sense(settings, words):
+    with pytest.raises(caffedb.UsageError, match=words):
+        caffedb.Transform(train=True, **settings)
+
+
+@pytest.mark.parametrize("frame", [(1, 1), (1, 900), (70000, 2), (3, 5)])
+@pytest.mark.parametrize("train", [False, True])
+def test_any_size_gives_the_crop(frame, train):
+    db = write("db", [np.full((3, *frame), 51, "u1")] * 4, channel_order="rgb")
+    expected = np.broadcast_to(((0.2 - MEAN) / STD)[:, None, None], (4, 3, 32, 32))
+    actual = epoch(db, caffedb.Transform.imagenet(train, 32))
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
