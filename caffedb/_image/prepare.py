@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, fields
 import numpy as np
 
 from caffedb._format.arrays import Array, Shape, check_record_shape
-from caffedb._image import codec, jpeg_segments, pillow, tiff
+from caffedb._image import codec, jpeg, jpeg_segments, pillow, tiff
 from caffedb._image.header import CAFFE_FORMATS, Header, read_header
 from caffedb._image.opencv import in_mode, opencv
+from caffedb._image.resample import Box, block_sides, resample, with_short_side
 from caffedb._util.options import CHANNEL_ORDERS, MAX_PIXELS, check_choice, check_whole
 from caffedb._util.wording import size_text
 from caffedb.errors import DataError, UsageError
@@ -34,11 +35,25 @@ class Prepared:
     """By their kind."""
 
 
+@dataclass(frozen=True)
+class _Extent:
+    """An upright image's own height and width, and by how much decoding divided them."""
+
+    size: Shape
+    reduction: int = 1
+
+    @property
+    def box(self) -> Box:
+        """The whole image, in decoded pixels."""
+        return Box(0, 0, *self.size).reduced(self.reduction, self.reduction)
+
+
 @dataclass(frozen=True, kw_only=True)
 class ImageOptions:
     height: int | None = None
     width: int | None = None
     resize_mode: str = "squash"
+    short_side: int | None = None
     gray: bool = False
     channel_order: str | None = None
     float: bool = False
@@ -57,6 +72,13 @@ class ImageOptions:
         check_choice("resize_mode", self.resize_mode, ("squash", "crop", "pad"))
         check_choice("encode", self.encode, (None, *_KEPT_FORMATS))
         check_whole("max_pixels", self.max_pixels, least=1, most=1 << 30)
+        if self.short_side is not None:
+            check_whole("short_side", self.short_side, least=1)
+            if (self.height, self.width, self.resize_mode) != (None, None, "squash"):
+                raise UsageError(
+                    "--short-side keeps each image's aspect, so it excludes --height, --width "
+                    "and --resize-mode"
+                )
         if self.height is not None and self.width is not None:
             size = (
                 check_whole("height", self.height, least=1),
@@ -78,11 +100,13 @@ class ImageOptions:
     @property
     def description(self) -> str:
         """Journals and sidecars hold its digest, so it never changes for the same options."""
+        short_side = "" if self.short_side is None else f", short_side={self.short_side}"
         return (
             f"Recipe(height={self.height!a}, width={self.width!a}, "
             f"resize_mode={self.resize_mode!a}, gray={self.gray!a}, "
             f"channel_order={self.channel_order!a}, as_float={self.float!a}, "
-            f"encode={self.encode!a}, quality={self.quality!a}, max_pixels={self.max_pixels!a})"
+            f"encode={self.encode!a}, quality={self.quality!a}, max_pixels={self.max_pixels!a}"
+            f"{short_side})"
         )
 
     def prepare(self, data: bytes) -> Prepared:
@@ -92,10 +116,13 @@ class ImageOptions:
                 f"the image is {header.width:,} wide and {header.height:,} high, above the limit "
                 f"of {self.max_pixels:,} pixels; if that is meant, raise --max-pixels"
             )
-        pixels, warnings = self._decoded(data, header)
+        decoded, whole = self._decoded(data, header)
+        pixels, warnings = self._in_record_type(decoded, header)
         is_resized = self.height is not None and pixels.shape[:2] != (self.height, self.width)
         if is_resized:
             pixels = self._resized(pixels)
+        elif size := self._shrunk_size(whole.size):
+            pixels, is_resized = resample(pixels, whole.box, size), True
 
         shape = (1 if self.gray else 3, *pixels.shape[:2])
         if not self.encode:
@@ -113,11 +140,27 @@ class ImageOptions:
             warnings["growth"] = _growth_warning(header, len(data), len(encoded))
         return Prepared(encoded, shape, warnings)
 
-    def _decoded(self, data: bytes, header: Header) -> tuple[Array, dict[str, str]]:
-        """The pixels in the record's type, and warnings of what that loses."""
+    def _shrunk_size(self, size: Shape) -> Shape | None:
+        """What `short_side` makes of this height and width, if it changes them."""
+        if self.short_side is None or min(size) <= self.short_side:
+            return None
+        return with_short_side(size, self.short_side)
+
+    def _decoded(self, data: bytes, header: Header) -> tuple[Array, _Extent]:
+        """A JPEG that is to shrink a lot is decoded at a reduced scale."""
         mode = "gray" if self.gray else "color"
+        may_reduce = self.short_side and header.format == "JPEG"
+        frame = jpeg.reducible_size(data, mode) if may_reduce else None
+        if frame and (size := self._shrunk_size(frame)):
+            most = min(block_sides(_Extent(frame).box, size))
+            pixels, reduction = jpeg.decode_reduced(data, mode, most)
+            return pixels, _Extent(frame, reduction)
         unblended = pillow.decode("TIFF", data) if header.has_alpha and header.bits == 8 else None
         pixels = codec.decode(data, mode) if unblended is None else in_mode(unblended, mode)
+        return pixels, _Extent(pixels.shape[:2])
+
+    def _in_record_type(self, pixels: Array, header: Header) -> tuple[Array, dict[str, str]]:
+        """With warnings of what that loses."""
         warnings = {"palette": _PALETTE_WARNING} if self.gray and header.has_palette else {}
         if self.float and header.bits > 8 and pixels.dtype == np.uint8:
             raise DataError(

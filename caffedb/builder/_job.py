@@ -207,4 +207,6 @@ def _mixed_shapes(job: Job, shapes: dict[Shape, str]) -> dict[str, str]:
         raise DataError(f"{finding}, and a mean needs one shape; {remedy}")
     if job.check_size:
         raise DataError(f"{finding}, which --check_size forbids")
+    if job.source.info.sizes_vary_on_purpose:
+        return {}
     return {"shapes": f"{finding}, so they can be batched only with a crop; {remedy}"}

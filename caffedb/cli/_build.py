@@ -85,6 +85,9 @@ def cifar(src: Path, db: Path, split: str | None, coarse: bool, **options: Any) 
     default="squash",
     help="What to do about the aspect ratio [squash].",
 )
+@click.option(
+    "--short-side", type=POSITIVE, metavar="N", help="Shrink to this short side; keep the aspect."
+)
 @click.option("--gray", is_flag=True, help="Store one channel.")
 @click.option("--channel-order", type=click.Choice(["rgb", "bgr"]), help="Of raw records [bgr].")
 @click.option("--float", is_flag=True, help="Store float32, keeping 16-bit values.")
@@ -114,7 +117,7 @@ def images(root: Path, db: Path, list_file: Path | None, **options: Any) -> None
     own = _take(
         options,
         "classes height width resize_mode gray channel_order float encode quality max_pixels "
-        "skip_bad",
+        "short_side skip_bad",
     )
     of_list = _take(options, "list_encoding path_column label_column")
     if list_file is not None:

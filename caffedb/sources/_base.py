@@ -67,6 +67,8 @@ class SourceInfo:
     """Not part of the version, so that a build stopped by a bad file can go on past it."""
     uses_all_cores: bool = False
     """Whether making records is slow and leaves the interpreter free, so that threads pay."""
+    sizes_vary_on_purpose: bool = False
+    """Whether the user asked for records of different sizes, and so needs no warning of them."""
 
 
 class Source(ABC):

@@ -25,6 +25,7 @@ class _ImageKeywords(TypedDict, total=False):
     height: int | None
     width: int | None
     resize_mode: str
+    short_side: int | None
     gray: bool
     channel_order: str | None
     float: bool
@@ -74,6 +75,7 @@ def image_folder(root: StrPath, **options: "Unpack[_ImageKeywords]") -> Source:
 
     classes: a file of class names, or the names; their order fixes the labels.
     height, width, resize_mode: resize by "squash" (the default), "crop" or "pad".
+    short_side: instead, shrink each image whose short side is longer, keeping its aspect.
     gray: one channel. float: store float32, keeping 16-bit values.
     channel_order: "rgb" stores raw records in that order instead.
     encode, quality: store files, not pixels: "keep", "jpg" or "png".

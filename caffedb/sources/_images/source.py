@@ -49,6 +49,7 @@ class ImageFilesSource(Source):
             class_names=listing.class_names,
             channel_order=None if options.gray else options.channel_order or "bgr",
             uses_all_cores=True,
+            sizes_vary_on_purpose=options.short_side is not None,
         )
 
     def place(self, position: int) -> str:
