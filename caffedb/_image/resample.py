@@ -51,16 +51,14 @@ def resample(pixels: Array, box: Box, size: Shape, *, mirror: bool = False) -> A
     if max(step_y, step_x) > _LEAST_SHRINK_TO_BLUR:
         kernels = _kernel(round(step_x, 2)), _kernel(round(step_y, 2))
         pixels = cv2.sepFilter2D(pixels, -1, *kernels, borderType=edges)
-    scaled: Array
     if max(*pixels.shape[:2], *size) > _LONGEST_SIDE:
-        scaled = cv2.resize(pixels, size[::-1])
+        scaled: Array = cv2.resize(pixels, size[::-1])
         return np.ascontiguousarray(scaled[:, ::-1]) if mirror else scaled
     start_x, step_x = (box.left + box.width, -step_x) if mirror else (box.left, step_x)
     # From the centre of each new pixel to its place among the centres of the old ones.
     to_source = [[step_x, 0, start_x + step_x / 2 - 0.5], [0, step_y, box.top + step_y / 2 - 0.5]]
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    scaled = cv2.warpAffine(pixels, np.array(to_source), size[::-1], flags=flags, borderMode=edges)
-    return scaled
+    return np.asarray(cv2.warpAffine(pixels, np.array(to_source), size[::-1], None, flags, edges))
 
 
 def resample_chw(image: Array, box: Box, size: Shape, *, mirror: bool) -> Array:

@@ -26,6 +26,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8"),
 )
+_FENCE = re.compile(r"```\w*")  # Text that was copied from Markdown.
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
@@ -66,7 +67,9 @@ def stream_lines(
                     raise DataError(f"line {number} has a zero byte, so this is not a text file")
                 # Joining files leaves a mark at the start of each; DOS ends a file with Ctrl-Z.
                 line = line.strip("\ufeff\x1a")
-                if content := line.strip():
+                if (content := line.strip()) and not (
+                    content[0] == "`" and _FENCE.fullmatch(content)
+                ):
                     yield number, line.rstrip() if keep_indent and line[0] == "\t" else content
     except UnicodeError as error:
         raise DataError(f"{name}: the text is cut or damaged ({error}); save it as UTF-8") from None

@@ -211,3 +211,10 @@ def test_classes_that_are_numbers_mean_what_they_do_for_folders(cli):
     Path("classes").write_text("1\n2\n10\n")
     assert "numbered by it" in cli(*LISTED, "db", "--classes", "classes").err
     assert_built([0, 2, 1])
+
+
+def test_markdown_fences_are_not_classes_or_records(cli):
+    write_list("```text\n" + listed(labels=["dog", "cat", "dog"]) + "```\n")
+    Path("classes").write_text("```csv\n0,dog\n1,cat\n```\n")
+    cli(*LISTED, "db", "--classes", "classes")
+    assert assert_built([0, 1, 0]).class_names == ["dog", "cat"]
