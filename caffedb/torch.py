@@ -2,13 +2,22 @@
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from caffedb._format.arrays import Array, Indices
+from caffedb._image.opencv import opencv
 from caffedb._loading.batches import Batches
 from caffedb._loading.decode import read_each, records_at
+from caffedb._loading.items import AS_RGB, as_pil, in_colour, transformed
 from caffedb._loading.transform import Transform
+from caffedb._store.scan import all_labels
 from caffedb._util.extras import require
 from caffedb._util.pickling import StablePickle
+from caffedb._util.wording import warn
+from caffedb.errors import UsageError
 from caffedb.reader import Database, Reader, positions_in, view_of
 
 if TYPE_CHECKING:
@@ -20,23 +29,60 @@ __all__ = ["Dataset", "batches"]
 
 
 class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
-    """A map-style dataset of (CHW tensor, label), for any number and kind of workers.
+    """A map-style dataset of (image, label), for any number and kind of workers.
 
-    `transform` takes a CHW tensor, uint8 or float32 as stored. A `caffedb.Transform` draws on
-    PyTorch's generator, so it follows `torch.manual_seed` and differs by worker and epoch.
+    transform: takes a CHW tensor, uint8 or float32 as stored. A `caffedb.Transform` draws on
+        PyTorch's generator, so it follows `torch.manual_seed` and differs by worker and epoch.
+    target_transform: takes the label, an int.
+    pil: give RGB PIL images in place of tensors, from gray and BGR records too.
+
+    `targets`, `classes` and `class_to_idx` are read on first use. They may be assigned, which,
+    as in torchvision's ImageFolder, does not change the items.
     """
 
-    _pickled = "transform target_transform _table:_view"
+    _pickled = "transform target_transform _table:_view _gives_pil"
+    _gives_pil = False
 
     def __init__(
         self,
         database: Database,
         transform: Callable[[Any], Any] | None = None,
         target_transform: Callable[[int], Any] | None = None,
+        *,
+        pil: bool = False,
     ) -> None:
+        first = _first_step(transform)
+        if pil and first is not None:
+            raise UsageError("a caffedb.Transform takes no PIL images; leave out pil=True")
         self.transform, self.target_transform = transform, target_transform
-        self._view = view_of(database)
+        self._view, self._gives_pil = view_of(database), bool(pil)
         self._view.index_all()
+        if pil or first is not None:
+            (first or AS_RGB)._check_view(self._view)
+
+    @cached_property
+    def targets(self) -> list[int]:
+        """Each record's label, before `target_transform`. No image is decoded."""
+        labels: list[int] = all_labels(self._view).tolist()
+        return labels
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """Each label's name. A database that records no names gives no such attribute."""
+        if self._view.class_names is None:
+            raise AttributeError(
+                f"{self._view.name} records no class names; assign them to classes, or count the "
+                "labels in targets"
+            )
+        return list(self._view.class_names)
+
+    @cached_property
+    def class_to_idx(self) -> dict[str, int]:
+        return {name: label for label, name in enumerate(self.classes)}
+
+    def _is_cache(self, name: str) -> bool:
+        """Users assign and edit these three, so they go into pickles."""
+        return name not in ("targets", "classes", "class_to_idx") and super()._is_cache(name)
 
     def __len__(self) -> int:
         return len(self._view)
@@ -52,48 +98,151 @@ class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
     def _fetch(self, indices: Sequence[int]) -> list[tuple[Any, Any]]:
         if not len(indices):
             return []
-        block, labels = read_each(records_at(self._view, positions_in(self._view, indices)))
-        images: Sequence[Any]
-        if type(self.transform) is Transform and not isinstance(block, list):
-            images = self.transform(torch.from_numpy(block)).unbind()
-        else:
-            images = [torch.from_numpy(image) for image in block]
-            if self.transform is not None:
-                images = [self.transform(image) for image in images]
-        targets = labels.tolist()
+        first = _first_step(self.transform)
+        uses_opencv = self._view.is_encoded or (first is not None and first._resamples)
+        if uses_opencv and torch.utils.data.get_worker_info() is not None:
+            # The workers use the cores. Asked for 1, it would wait for threads that a fork lost.
+            opencv().setNumThreads(0)
+        images, targets = self._read(positions_in(self._view, indices), first)
         if self.target_transform is not None:
             targets = [self.target_transform(label) for label in targets]
         return list(zip(images, targets, strict=True))
 
+    def _read(self, positions: Indices, first: Transform | None) -> tuple[list[Any], list[int]]:
+        view, transform = self._view, self.transform
+        is_ours = first is transform and type(first).__call__ is Transform.__call__
+        if first is not None and is_ours and first._for_photos:
+            arrays, labels = transformed(view, positions, first, _draws(first, len(positions)))
+            return _tensors(arrays), labels
+        records = records_at(view, positions)
+        if self._gives_pil:
+            images, labels = in_colour(records, AS_RGB, as_pil)
+        elif first is not None and first._channel_order:
+            images, labels = in_colour(records, first, lambda image: torch.from_numpy(image.copy()))
+        else:
+            block, stored_labels = read_each(records)
+            labels = stored_labels.tolist()
+            if type(transform) is Transform and not isinstance(block, list):
+                return _tensors(transform(torch.from_numpy(block)).numpy()), labels
+            images = _tensors(block)
+        return images if transform is None else [transform(image) for image in images], labels
+
+
+def _first_step(transform: object) -> Transform | None:
+    """The `Transform` that gets the images first, alone or at the head of a Compose."""
+    steps = getattr(transform, "transforms", None)
+    if isinstance(transform, Transform):
+        return transform
+    return _first_step(steps[0]) if isinstance(steps, list | tuple) and steps else None
+
+
+def _draws(transform: Transform, count: int) -> Array:
+    if not transform._is_random:
+        return np.zeros((count, transform._draws))
+    return torch.rand(count, transform._draws, dtype=torch.float64, device="cpu").numpy()
+
+
+def _tensors(images: Array | list[Array]) -> list[Any]:
+    """Each has its own storage. A slice of one tensor is saved or sent with all the others."""
+    return [torch.from_numpy(image) for image in images]
+
 
 class _TensorBatches(StablePickle):
-    _pickled = "_arrays"
+    """The batches of `caffedb.torch.batches`, with the methods of `Batches`."""
 
-    def __init__(self, arrays: Batches) -> None:
-        self._arrays = arrays
+    _pickled = "_arrays _pins _follows_group _lacks_rank"
+    _pins = _follows_group = _lacks_rank = False
+    batch_sampler = None  # Lightning reads this from whatever has a sampler.
+
+    def __init__(
+        self, arrays: Batches, *, pins: bool, follows_group: bool, lacks_rank: bool
+    ) -> None:
+        self._arrays, self._pins = arrays, pins
+        self._follows_group, self._lacks_rank = follows_group, lacks_rank
 
     def __len__(self) -> int:
-        return len(self._arrays)
+        return len(self._own_share())
 
     def __iter__(self) -> Generator[tuple[torch.Tensor, torch.Tensor], None, None]:
-        return _as_tensors(iter(self._arrays))
+        if self._lacks_rank and (world_size := _place_in_group()[1]) > 1:
+            self._lacks_rank = False
+            warn(
+                f"each of the {world_size} processes gets all the records, because no rank was "
+                'given; pass rank="auto" to divide them, or rank=0 if this is meant'
+            )
+        if self._pins and not _can_pin():
+            self._pins = False
+            warn("pin_memory has no effect, because there is no accelerator that can use it")
+        return _as_tensors(iter(self._own_share()), self._pins)
+
+    @property
+    def sampler(self) -> "_TensorBatches":
+        """Lightning, like many training scripts, calls `loader.sampler.set_epoch`."""
+        return self
+
+    def set_epoch(self, epoch: int) -> None:
+        """Give the next loop the order and the random choices of `epoch`."""
+        self._arrays.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        return self._arrays.state_dict()
+        # After the group has ended, the state is still that of the loop that ran in it.
+        return (self._own_share() if _place_in_group()[1] > 1 else self._arrays).state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._arrays.load_state_dict(state)
+        arrays = self._own_share()
+        if self._follows_group and arrays._schedule.even and isinstance(state, Mapping):
+            # Even ranks go in step, and a checkpoint usually holds the state of rank 0 alone.
+            state = {**state, "rank": arrays._schedule.rank}
+        arrays.load_state_dict(state)
+
+    def _own_share(self) -> Batches:
+        """The group is asked at each use: Lightning starts it after the batches are made."""
+        if self._follows_group:
+            self._arrays._set_rank(*_place_in_group())
+        return self._arrays
 
 
-def batches(database: Database, batch_size: int, **options: Any) -> _TensorBatches:
-    """`Reader.batches`, with its options, as (NCHW, int64) tensors that need no DataLoader."""
+def batches(
+    database: Database, batch_size: int, *, pin_memory: bool = False, **options: Any
+) -> _TensorBatches:
+    """`Reader.batches`, with its options, as (NCHW, int64) tensors that need no DataLoader.
+
+    pin_memory: put the tensors in page-locked memory. Without an accelerator it only warns.
+    rank: may be "auto", for the rank and the world size that torch.distributed has when the
+        batches are used, or one process if it has none. `even` then defaults to "pad", so that no
+        rank waits for ever, and the state of any rank resumes them all.
+    """
+    lacks_rank = not options.keys() & {"rank", "world_size"}
+    follows_group = isinstance(options.get("rank"), str)
+    if follows_group:
+        if (rank := options.pop("rank")) != "auto":
+            raise UsageError(f'rank must be a whole number or "auto", not {rank!r}')
+        if "world_size" in options:
+            raise UsageError('rank="auto" also finds the world size; leave out world_size')
+        options.setdefault("even", "pad")
     reader = database if isinstance(database, Reader) else Reader(database)
-    return _TensorBatches(reader.batches(batch_size, **options))
+    arrays = reader.batches(batch_size, **options)
+    return _TensorBatches(
+        arrays, pins=bool(pin_memory), follows_group=follows_group, lacks_rank=lacks_rank
+    )
+
+
+def _place_in_group() -> tuple[int, int]:
+    """The rank and the world size."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return 0, 1
+
+
+def _can_pin() -> bool:
+    accelerator = getattr(torch, "accelerator", torch.cuda)  # It came with PyTorch 2.6.
+    return accelerator.is_available() and not torch.backends.mps.is_available()
 
 
 def _as_tensors(
-    arrays: Generator[Any, None, None],
+    arrays: Generator[Any, None, None], pins: bool
 ) -> Generator[tuple[torch.Tensor, torch.Tensor], None, None]:
     with closing(arrays):
-        for images, labels in arrays:
-            yield torch.from_numpy(images), torch.from_numpy(labels)
+        for batch in arrays:
+            images, labels = map(torch.from_numpy, batch)
+            yield (images.pin_memory(), labels.pin_memory()) if pins else (images, labels)

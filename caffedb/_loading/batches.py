@@ -104,6 +104,18 @@ class Batches(StablePickle):
         self._step = self._resume_at = step
         self._whole_passes = 0
 
+    def _set_rank(self, rank: int, world_size: int) -> None:
+        if (rank, world_size) == (self._schedule.rank, self._schedule.world_size):
+            return
+        if self._resume_at and world_size != self._schedule.world_size:
+            raise DataError(
+                f"the state was saved with a different world_size ({self._schedule.world_size}, "
+                f"not {world_size}); resume with as many processes, or start the epoch afresh"
+            )
+        self._schedule = replace(self._schedule, rank=rank, world_size=world_size)
+        self._slots = self._schedule.slots(len(self._view))
+        self._step, self._whole_passes = self._resume_at, 0
+
     def _settings(self) -> dict[str, Any]:
         return {
             "version": _STATE_VERSION,
