@@ -131,18 +131,20 @@ class Reader(StablePickle):
 
     def get(self, key: str | bytes) -> Record | None:
         """The record under `key`, or None. Among several databases, the first that has it."""
-        position = self._view.find(check_key(key))
-        return None if position is None else _record(self._view, position)
+        found = self._view.look_up(check_key(key))
+        return None if found is None else _record(*found)
 
     def __contains__(self, key: str | bytes) -> bool:
-        return self._view.find(check_key(key)) is not None
+        return self._view.look_up(check_key(key)) is not None
 
     def keys(self) -> list[bytes]:
         return self._view.keys(np.arange(len(self), dtype=np.int64))
 
     def datum(self, index: int) -> Datum:
         """The compiled message at a position, as it is stored."""
-        return self._view.datum(_position(self._view, index))
+        position = _position(self._view, index)
+        self._view.expect_one(position)
+        return self._view.datum(position)
 
     def read(self, indices: ArrayLike) -> Batch:
         """The records at these positions, in this order. They must have one shape."""

@@ -1,8 +1,10 @@
 """What an image file is, found without decoding it."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
+from caffedb._format.arrays import Shape
 from caffedb._image import pillow, png, tiff
 from caffedb._image.jpeg_segments import read_frame
 from caffedb._image.tiff import Tag
@@ -86,6 +88,17 @@ def read_header(data: bytes) -> Header:
         raise DataError(f"the {kind} file is cut short, damaged or unusual ({error})") from None
     foreign_kind = None if kind in CAFFE_FORMATS else kind
     return Header(kind, image.height, image.width, foreign_kind=foreign_kind)
+
+
+def shape_from_start(start: bytes) -> Shape | None:
+    """The shape that a native decode gives, if these first bytes of a JPEG or PNG tell it."""
+    kind = format_of(start)
+    if kind == "JPEG":
+        with suppress(DataError):
+            frame = read_frame(start)
+            if frame.height and frame.width:
+                return 1 if frame.channels == 1 else 3, frame.height, frame.width
+    return png.shape_from_start(start) if kind == "PNG" else None
 
 
 def _matching(signatures: dict[str, bytes], data: bytes) -> str | None:

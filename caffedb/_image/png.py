@@ -10,6 +10,7 @@ _ESSENTIAL = (b"IHDR", b"PLTE", b"IDAT", b"IEND")
 # Transparency, rotation, and the colour space, which libpng consults to make gray.
 _INFLUENTIAL = (b"tRNS", b"eXIf", b"gAMA", b"cHRM", b"sRGB", b"iCCP", b"sBIT")
 _LARGEST_INFLUENTIAL = 1 << 20  # OpenCV refuses a whole file for one very large chunk.
+_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 4, 6: 4}  # By colour type. Gray with alpha becomes BGRA.
 
 Chunk = tuple[bytes, memoryview]
 """The name, and the whole chunk with its length and checksum."""
@@ -44,6 +45,25 @@ def image_chunks(data: bytes) -> list[Chunk]:
 def default_image(data: bytes) -> bytes:
     """The PNG as Caffe sees it. A newer OpenCV would decode a frame of its animation."""
     return b"".join([data[:_SIGNATURE_BYTES], *(chunk for _, chunk in image_chunks(data))])
+
+
+def shape_from_start(start: bytes) -> tuple[int, int, int] | None:
+    """The channels, height and width when decoded, if sound chunks up to the pixels are here."""
+    chunks: dict[bytes, bytes] = {}
+    at = _SIGNATURE_BYTES
+    while (name := start[at + 4 : at + 8]) != b"IDAT":
+        end = at + 8 + int.from_bytes(start[at : at + 4], "big")
+        if zlib.crc32(start[at + 4 : end]).to_bytes(4, "big") != start[end : end + 4]:
+            return None
+        chunks[name], at = start[at + 8 : end], end + 4
+    if len(chunks.get(b"IHDR", b"")) != 13 or b"CgBI" in chunks:
+        return None
+    width, height, _, colour_type = struct.unpack_from(">IIBB", chunks[b"IHDR"])
+    channels = _CHANNELS.get(colour_type)
+    if channels == 3 and b"tRNS" in chunks:
+        sizes = range(1, len(chunks.get(b"PLTE", b"")) // 3 + 1) if colour_type == 3 else [6]
+        channels = 4 if len(chunks[b"tRNS"]) in sizes else None
+    return (channels, height, width) if channels and height and width else None
 
 
 def describe(data: bytes) -> tuple[int, int, int, bool]:

@@ -107,7 +107,9 @@ def find_records(view: View, positions: Indices, size: int) -> Iterator[Records]
     """The records at these positions, `size` at a time."""
     # Matching the records of several batches at once spreads NumPy's cost for each call.
     step = size * max(1, view.records_in(view.matched_at_once) // size)
+    view.expect(positions[:step])
     for first in range(0, len(positions), step):
+        view.expect(positions[first + step : first + 2 * step])  # The disk works a step ahead.
         chosen = positions[first : first + step]
         is_worth_it = len(chosen) >= min(_FEWEST_FOR_FAST_PATH, view.records_in(LARGE_BYTES))
         matched = view.match(chosen) if is_worth_it else None
@@ -127,11 +129,16 @@ def read_each(records: Records) -> tuple[Images, Indices]:
         return block, labels
     images = [np.empty(0)] * len(records) if block is None else list(block)
     for row in left:
-        images[row], labels[row] = read_one(records.view, records.positions.item(row))
+        images[row], labels[row] = _read(records.view, records.positions.item(row))
     return images, labels
 
 
 def read_one(view: View, position: int) -> tuple[Array, int]:
+    view.expect_one(position)
+    return _read(view, position)
+
+
+def _read(view: View, position: int) -> tuple[Array, int]:
     record = _stored(view, position)
     try:
         image = np.require(record.image(), requirements=("C", "W"))

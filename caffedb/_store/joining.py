@@ -9,14 +9,15 @@ from functools import cached_property
 import numpy as np
 
 from caffedb._format.arrays import Indices
+from caffedb._format.encode import RecordKind
 from caffedb._format.gather import match
 from caffedb._store.keys import number_widths, running_width, unpadded_warning
 from caffedb._store.shard import Shard
 from caffedb._util.wording import warn
 from caffedb.errors import DataError
-from caffedb.proto.datum_pb2 import Datum
 
 _RECORDS_AT_ONCE = 4096
+_CIFAR = RecordKind((3, 32, 32), is_float=False)
 
 
 @dataclass(frozen=True)
@@ -111,38 +112,37 @@ def _class_names(shard: Shard) -> tuple[str, ...] | None:
 
 def _colours(shard: Shard) -> Colours:
     """The order that the shard's colour records have, if it has any."""
-    first = shard.first
     if shard.sidecar and shard.sidecar.channel_order:
         return Colours(shard.sidecar.channel_order)
-    if first is not None and first.encoded:
+    if shard.starts_encoded:
         return Colours("bgr")
     unrecorded = f"{shard.path} does not record its channel order, and is taken as"
-    if first is not None and first.data and not first.HasField("encoded"):
-        is_cifar_sized = (first.channels, first.height, first.width) == (3, 32, 32)
-        if is_cifar_sized and re.fullmatch(rb"\d{5}", shard.file.key(0)):
-            return Colours("rgb", f"{unrecorded} RGB because it looks like convert_cifar_data's")
+    has_cifar_key = shard.kind == _CIFAR and re.fullmatch(rb"\d{5}", shard.file.key(0))
+    if has_cifar_key and not shard.datum(0).HasField("encoded"):
+        return Colours("rgb", f"{unrecorded} RGB because it looks like convert_cifar_data's")
     return Colours("bgr", f"{unrecorded} BGR, which is usual for Caffe")
 
 
 def _has_colour(shard: Shard) -> bool:
-    def is_colour(datum: Datum) -> bool:
-        return datum.encoded or datum.channels == 3
+    def is_colour(kind: RecordKind | None) -> bool:
+        return kind is None or kind.shape[0] == 3
 
-    if shard.first is not None and is_colour(shard.first):
+    if shard.starts_encoded or (shard.kind and is_colour(shard.kind)):
         return True
-    return any(is_colour(datum) for _, unusual in _outline(shard) for datum in unusual)
+    return any(is_colour(kind) for _, unusual in _outline(shard) for kind in unusual)
 
 
-def _outline(shard: Shard) -> Iterator[tuple[Indices, list[Datum]]]:
-    """Labels, with the messages of the records that are not like the first."""
+def _outline(shard: Shard) -> Iterator[tuple[Indices, list[RecordKind | None]]]:
+    """Labels, with the kinds of the records that are not like the first."""
     for positions in _chunks(shard):
+        shard.file.ask_for_ends(positions)
         matched = shard.kind and match(shard.kind, shard.file.spans(positions))
         if matched:
             yield matched.labels[matched.is_plain], []
         for position in (positions[~matched.is_plain] if matched else positions).tolist():
             with suppress(DataError):  # A record's fault is reported when it is read.
-                datum = shard.datum(position)
-                yield np.array([datum.label]), [datum]
+                label, kind = shard.label_and_kind(position)
+                yield np.array([label]), [kind]
 
 
 def _keys(shard: Shard) -> Iterator[list[bytes]]:

@@ -1,4 +1,4 @@
-"""The labels and kinds of records, found without decoding images."""
+"""The labels, kinds and shapes of records, found without reading their pixels."""
 
 from collections import Counter
 
@@ -6,37 +6,76 @@ import numpy as np
 
 from caffedb._format.arrays import Indices, Shape
 from caffedb._format.encode import RecordKind
-from caffedb._image import jpeg
-from caffedb._image.header import format_of
-from caffedb._image.jpeg_segments import read_frame
+from caffedb._format.gather import outline
+from caffedb._format.spans import LARGE_BYTES
+from caffedb._image.codec import decode_record
+from caffedb._image.header import format_of, shape_from_start
 from caffedb._store.view import View
 from caffedb._util.options import Progress
 from caffedb._util.wording import located
-from caffedb.datum import datum_to_array, kind_of
 
 SCAN_BYTES = 4 << 20
+_FIRST_LOOK_BYTES = 2048  # With the start of the record, this is still on its first page.
+_DATUM_HEAD_BYTES = 64
 
 
-def scan(view: View, positions: Indices) -> tuple[Indices, list[RecordKind | None]]:
-    """Each record's label and kind (None if encoded). Raises at one that is not valid."""
+def scan(
+    view: View, positions: Indices, *, whole: bool = False
+) -> tuple[Indices, list[RecordKind | None]]:
+    """Each record's label and kind (None if encoded). Raises at one that is not valid.
+
+    Of large records only the ends are read, unless the caller wants them `whole`.
+    """
+    if whole:
+        view.expect(positions)
+    else:
+        for number, _, own in view.by_shard(positions):
+            view.shards[number].file.ask_for_ends(own)
     matched = view.match(positions)
     kinds = [matched.kind if matched else None] * len(positions)
     if matched is None:
         labels, is_plain = np.empty(len(positions), np.int64), np.zeros(len(positions), bool)
     else:
         # Each float's tag is part of the structure. Pixel bytes are not touched.
-        is_plain = matched.images()[1] if matched.kind.is_float else matched.is_plain
+        checks_tags = matched.kind.is_float and (whole or matched.kind.payload_size < LARGE_BYTES)
+        is_plain = matched.images()[1] if checks_tags else matched.is_plain
         labels = matched.labels
         view.check_unchanged(matched.payloads)
     for row in np.flatnonzero(~is_plain).tolist():
-        datum = view.datum(positions.item(row))
-        labels[row], kinds[row] = datum.label, kind_of(datum)
+        shard, within = view.locate(positions.item(row))
+        labels[row], kinds[row] = shard.label_and_kind(within)
     return labels, kinds
 
 
 def all_labels(view: View) -> Indices:
     chunks = [scan(view, positions)[0] for positions in view.chunks(SCAN_BYTES)]
     return np.concatenate(chunks or [np.empty(0, np.int64)])
+
+
+def labels_and_shapes(view: View, positions: Indices) -> tuple[Indices, list[Shape]]:
+    """An encoded record has the shape that a native decode gives."""
+    labels, kinds = scan(view, positions)
+    return labels, [
+        kind.shape if kind else _describe_encoded(view, position)[1]
+        for position, kind in zip(positions.tolist(), kinds, strict=True)
+    ]
+
+
+def _describe_encoded(view: View, position: int) -> tuple[str | None, Shape]:
+    """The format and the shape. Only what has no JPEG or PNG header to tell them is decoded."""
+    shard, within = view.locate(position)
+    found = outline(shard.file.view(within))
+    file = found.payload if found else shard.datum(within).data
+    start = bytes(file[:_FIRST_LOOK_BYTES])
+    while (shape := shape_from_start(start)) is None and len(start) < len(file):
+        size = 4 * len(start)
+        shard.file.ask_for_start(within, _DATUM_HEAD_BYTES + size)
+        start = bytes(file[:size])
+    shard.file.check_unchanged()
+    if shape is None:
+        with located(view.place(position)):
+            shape = decode_record(start, "native").shape
+    return format_of(start), shape
 
 
 class Contents:
@@ -59,17 +98,6 @@ class Contents:
             self.storage["float32" if kind.is_float else "uint8"] += count
         for position, own in zip(positions.tolist(), kinds, strict=True):
             if own is None:
-                self._add_encoded(view, position)
-
-    def _add_encoded(self, view: View, position: int) -> None:
-        datum = view.datum(position)
-        kind = format_of(datum.data)
-        with located(view.place(position)):
-            if kind == "JPEG":  # Its header tells the shape, at a fraction of the cost.
-                jpeg.check(datum.data)
-                frame = read_frame(datum.data)
-                shape: Shape = (1 if frame.channels == 1 else 3, frame.height, frame.width)
-            else:
-                shape = datum_to_array(datum).shape
-        self.shapes[shape] += 1
-        self.storage[f"encoded {kind or 'image'}"] += 1
+                image_format, shape = _describe_encoded(view, position)
+                self.shapes[shape] += 1
+                self.storage[f"encoded {image_format or 'image'}"] += 1

@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from caffedb._format.arrays import as_indices
 from caffedb._format.encode import RecordKind
+from caffedb._format.gather import outline
 from caffedb._store.directory import (
     LEVELDB_FILE,
     SIDECAR_NAME,
@@ -69,13 +71,28 @@ class Shard:
         except DataError as error:
             raise DataError(f"{self.place(position)}: {error}") from None
 
+    def label_and_kind(self, position: int) -> tuple[int, RecordKind | None]:
+        """From the record's two ends, unless it is unusual. An encoded one has no kind."""
+        if found := outline(self.file.view(position)):
+            self.file.check_unchanged()
+            return found.label, RecordKind(found.shape, is_float=False) if found.shape else None
+        if self.file.has_large_records:
+            self.file.ask_for(as_indices([position]))
+        datum = self.datum(position)
+        return datum.label, kind_of(datum)
+
     @cached_property
-    def first(self) -> Datum | None:
-        """The first record, if it is sound. Its fault is reported when it is read."""
-        try:
-            return self.datum(0) if self.file.count else None
-        except DataError:
-            return None
+    def _first(self) -> tuple[int, RecordKind | None] | None:
+        """Of the first record, if it is sound. Its fault is reported when it is read."""
+        if self.file.count:
+            with suppress(DataError):
+                self.file.ask_for_ends(as_indices([0]))
+                return self.label_and_kind(0)
+        return None
+
+    @property
+    def starts_encoded(self) -> bool:
+        return self._first is not None and self.kind is None
 
     @property
     def content_digest(self) -> str:
@@ -84,17 +101,18 @@ class Shard:
             return digest_of(self.sidecar.checksums)
         file = self.file
         sample = {*range(0, file.count, file.count // _SAMPLED + 1), *range(file.count)[-1:]}
+        file.ask_for(as_indices(sorted(sample)))
         checksums = Checksums((file.key(i), file.value(i)) for i in sorted(sample))
         return digest_of((file.count, checksums.digests()))
 
     @cached_property
     def kind(self) -> RecordKind | None:
         """How the records are expected to be stored: as the first is. None if it is encoded."""
-        return None if self.first is None else kind_of(self.first)
+        return None if self._first is None else self._first[1]
 
     @property
     def record_bytes(self) -> int:
-        """SourceInfo what a record takes once it is read."""
+        """About what a record takes once it is read."""
         expected = self.kind.payload_size + 64 if self.kind else _DECODED_BYTES
         # Pages waste some room. Far beyond that, the first record is not typical.
         stored = self.file.bytes_in_use // max(self.file.count, 1)

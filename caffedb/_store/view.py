@@ -16,11 +16,14 @@ from caffedb._format.gather import Matched, match
 from caffedb._format.spans import LARGE_BYTES, Spans, group_rows
 from caffedb._store.joining import Colours, Joined
 from caffedb._store.keys import name_in_key
+from caffedb._store.lmdb.advice import Habits, cache_bytes
 from caffedb._store.shard import Shard, open_shards
 from caffedb._util.digest import digest_of
 from caffedb._util.wording import some_of, warn
 from caffedb.errors import DataError, UsageError
 from caffedb.proto.datum_pb2 import Datum
+
+_LONG_RUN_BYTES = 2 << 20  # Beside this, what read-ahead takes in excess is little.
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +145,7 @@ class View:
         else:
             in_order = bool((np.diff(self.selection) > 0).all())
         files = [shard.file for shard in self.shards if shard.file.count]
-        return in_order and all(a.key(a.count - 1) < b.key(0) for a, b in pairwise(files))
+        return in_order and all(a.last_key() < b.key(0) for a, b in pairwise(files))
 
     def give_warnings(self) -> None:
         for shard in self.shards:
@@ -184,7 +187,7 @@ class View:
 
     def key(self, position: int) -> bytes:
         shard, within = self.locate(position)
-        return shard.file.key(within)
+        return shard.file.last_key() if within == shard.file.count - 1 else shard.file.key(within)
 
     def value(self, position: int) -> memoryview:
         """Where it lies in the file. After copying from there, call `check_unchanged_at`."""
@@ -205,11 +208,23 @@ class View:
     def find(self, key: bytes) -> int | None:
         """The first position of the record under `key`, in the first shard that has it."""
         for shard, first in zip(self.shards, self._firsts, strict=True):
-            rank = shard.file.rank(key)
-            if rank < shard.file.count and shard.file.key(rank) == key:
-                position = self._first_among(first + rank, first + rank + 1)
+            if (within := shard.file.find(key)) is not None:
+                position = self._first_among(first + within, first + within + 1)
                 if position < len(self):
                     return position
+        return None
+
+    def look_up(self, key: bytes) -> tuple["View", int] | None:
+        """The record that `find` finds, in a view that may hold no other, to spare the index."""
+        if not (isinstance(self.selection, range) and self.selection == range(self._stored_count)):
+            position = self.find(key)
+            return None if position is None else (self, position)
+        for shard, first in zip(self.shards, self._firsts, strict=True):
+            if shard.file.is_worth_indexing:
+                if (within := shard.file.find(key)) is not None:
+                    return self, first + within
+            elif file := shard.file.narrowed_to(key):
+                return replace(self, shards=(replace(shard, file=file),), selection=range(1)), 0
         return None
 
     def seek(self, key: bytes) -> int:
@@ -274,6 +289,36 @@ class View:
         for shard in shards:
             shard.file.check_unchanged()
 
+    # Advice to the system, before records are touched.
+
+    def expect(self, positions: Indices) -> None:
+        """Have just these records read from the disk, unless read-ahead serves them as well."""
+        count = len(positions)
+        if not (self._takes_advice and count and self._habits.may_be_cold(count)):
+            return
+        records = self._selected(positions)
+        if (np.diff(records) == 1).all():
+            goes_on = self._habits.goes_on(records.item(0), count)
+            if goes_on or count > self.records_in(_LONG_RUN_BYTES):
+                return
+        for number, _, within in self.by_shard(positions):
+            self.shards[number].file.ask_for(within)
+
+    def expect_one(self, position: int) -> None:
+        is_in_doubt = self._takes_advice and self._habits.may_be_cold(1)
+        if is_in_doubt and not self._habits.goes_on(int(self.selection[position]), 1):
+            shard, within = self.locate(position)
+            shard.file.ask_for(np.array([within]))
+
+    @cached_property
+    def _takes_advice(self) -> bool:
+        """Small records come sooner with their neighbours, if those stay until they are wanted."""
+        return self.size_on_disk >= min(LARGE_BYTES * len(self), cache_bytes())
+
+    @cached_property
+    def _habits(self) -> Habits:
+        return Habits()
+
     # For the store alone.
 
     def locate(self, position: int) -> tuple[Shard, int]:
@@ -315,6 +360,10 @@ class View:
     @cached_property
     def _buffers(self) -> list[memoryview]:
         return [memoryview(shard.file.buffer) for shard in self.shards]
+
+    @cached_property
+    def _stored_count(self) -> int:
+        return self._firsts[-1] + self.shards[-1].file.count
 
     @cached_property
     def _firsts(self) -> list[int]:

@@ -63,7 +63,7 @@ class DatabaseSource(Source):
         # shuffle, each of many workers would have to read the whole database for this.
         if is_in_order or not self._is_on_a_worker:
             self._checker.check(chosen)
-        _, kinds = scan(self._view, chosen)
+        _, kinds = scan(self._view, chosen, whole=True)
         if None in kinds:
             self._refuse_decoding()
         shapes: dict[Shape, str] = {}

@@ -15,6 +15,7 @@ import numpy as np
 
 from caffedb._format.arrays import Array, Indices
 from caffedb._format.spans import Spans, at_every_byte
+from caffedb._store.lmdb.advice import ask_for
 from caffedb._util.signatures import Kind, OtherKindError, refuse_other_kind
 from caffedb.errors import DataError
 
@@ -46,6 +47,7 @@ class Tree:
 
     @classmethod
     def read(cls, buffer: mmap.mmap) -> "Tree":
+        ask_for(buffer, [(0, min(len(buffer), 2 * mmap.PAGESIZE))])
         header_size = buffer[:64].find(LMDB_MAGIC)
         if header_size not in _HEADER_SIZES.values():
             refuse_other_kind(buffer, "a database", Kind.LMDB)
@@ -135,19 +137,19 @@ class Tree:
         start = node + _NODE_HEADER
         return self.buffer[start : start + int.from_bytes(self.buffer[start - 2 : start], "little")]
 
-    def between(self, low: bytes, high: bytes) -> Iterator[tuple[int, bytes, bytes]]:
-        """The node, key and value of each record with `low <= key <= high`."""
+    def between(self, low: bytes, high: bytes) -> Iterator[tuple[int, bytes, Spans]]:
+        """The node, the key and the value's place of each record with `low <= key <= high`."""
         if self.entries:
             yield from self._descend(np.array([self.root], np.int64), self.depth, low, high)
 
     def _descend(
         self, page: Indices, depth: int, low: bytes, high: bytes
-    ) -> Iterator[tuple[int, bytes, bytes]]:
+    ) -> Iterator[tuple[int, bytes, Spans]]:
         if depth == 1:
             nodes, spans = self.records(page)
             keys = self.keys(nodes)
-            rows = slice(bisect_left(keys, low), bisect_right(keys, high))
-            yield from zip(nodes[rows].tolist(), keys[rows], spans[rows], strict=True)
+            for row in range(bisect_left(keys, low), bisect_right(keys, high)):
+                yield nodes.item(row), keys[row], spans[row : row + 1]
             return
         nodes = self._nodes(page, _BRANCH)
         bounds = self.keys(nodes[1:])  # The first child has no lower bound.
@@ -167,6 +169,9 @@ class Tree:
     def _nodes(self, pages: Indices, kind: int) -> Indices:
         """The offsets of the nodes on these pages, in order."""
         offsets = self._offsets(pages)
+        # Many leaves that hold their values fill the file, which suits read-ahead.
+        if kind == _BRANCH or len(pages) <= 2 or self.last_page > self.entries:
+            ask_for(self.buffer, ((start, start + self.page_size) for start in offsets.tolist()))
         halves: Array = np.frombuffer(self.buffer, "<u2", len(self.buffer) // 2)
         slots = (offsets + self.header_size) // 2
         # Offsets within a page count from its start in LMDB 0.9, from its header's end in 1.0.

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import copy
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -10,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from caffedb._format.arrays import Indices
-from caffedb._format.spans import Spans
+from caffedb._format.spans import LARGE_BYTES, Spans
+from caffedb._store.lmdb.advice import ask_for
 from caffedb._store.lmdb.mapping import map_detached
 from caffedb._store.lmdb.pages import Tree, damaged
 from caffedb._store.lmdb.structure import structure_faults as structure_faults
@@ -22,6 +24,8 @@ from caffedb.errors import DataError
 
 _BOOKKEEPING_NAMES = (b"keys", b"len", b"length", b"num-samples", b"num_samples", b"size")
 _LEAVES_AT_FIRST, _LEAVES_AT_MOST = 16, 4096
+_INDEXED_FOR_A_DESCENT = 256  # About as many records are indexed in the time of one search.
+_HEAD_BYTES, _TAIL_BYTES = 64, 32  # They hold a Datum's shape and label.
 
 
 class LmdbFile:
@@ -53,6 +57,8 @@ class LmdbFile:
         self._starts = np.empty(self.count, np.int64)
         self._sizes = np.empty(self.count, np.uint32)
         self._indexed = (0, 0)  # Leaves, and the records on them.
+        self._descents = 0
+        self._last_nodes = outer[-1:]
         if is_short:
             self.index_to(self.count)  # That walk does not follow a long value to its end.
 
@@ -64,6 +70,30 @@ class LmdbFile:
     @property
     def is_lmdb_1(self) -> bool:
         return self._tree.is_lmdb_1
+
+    @property
+    def has_large_records(self) -> bool:
+        return self.bytes_in_use >= LARGE_BYTES * self._tree.entries
+
+    def ask_for(self, positions: Indices) -> None:
+        """Have the system start to read these values, and nothing around them."""
+        ask_for(self.buffer, self._ranges(positions))
+
+    def ask_for_start(self, position: int, size: int) -> None:
+        [(start, end)] = self._ranges(np.array([position]))
+        ask_for(self.buffer, [(start, min(start + size, end))])
+
+    def ask_for_ends(self, positions: Indices) -> None:
+        """Only the two ends of each value. Those of small values are left to read-ahead."""
+        if self.has_large_records or len(positions) == 1:
+            ranges = self._ranges(positions)
+            heads = [(start, min(start + _HEAD_BYTES, end)) for start, end in ranges]
+            tails = [(max(start, end - _TAIL_BYTES), end) for start, end in ranges]
+            ask_for(self.buffer, heads + tails)
+
+    def _ranges(self, positions: Indices) -> list[tuple[int, int]]:
+        spans = self.spans(positions)
+        return list(zip(spans.starts.tolist(), (spans.starts + spans.sizes).tolist(), strict=True))
 
     def spans(self, positions: Indices) -> Spans:
         self.index_to(int(positions.max(initial=-1)) + 1)
@@ -79,6 +109,12 @@ class LmdbFile:
     def key(self, position: int) -> bytes:
         self.index_to(position + 1)
         return self._tree.key(self._nodes.item(position))
+
+    def last_key(self) -> bytes:
+        """Without the index, where it can be."""
+        for node in set(self._last_nodes.tolist()) - self._bookkeeping.keys():
+            return self._tree.key(node)
+        return self.key(self.count - 1)
 
     def view(self, position: int) -> memoryview:
         """The value where it lies."""
@@ -97,6 +133,35 @@ class LmdbFile:
         position = bisect_left(range(self.count), key, key=self.key)
         self.check_unchanged()
         return position
+
+    def find(self, key: bytes) -> int | None:
+        position = self.rank(key)
+        return position if position < self.count and self.key(position) == key else None
+
+    @property
+    def is_worth_indexing(self) -> bool:
+        """Whether searches have by now cost as much as the index, which makes them quicker."""
+        return self._indexed[1] + self._descents * _INDEXED_FOR_A_DESCENT >= self.count
+
+    def narrowed_to(self, key: bytes) -> "LmdbFile | None":
+        """This file as if it held only that record. Only the pages that lead to it are read."""
+        self._descents += 1
+        self.check_unchanged()
+        with located(self.path):
+            found = next(self._tree.between(key, key), None)
+            self.check_unchanged()
+            if found is None or found[0] in self._bookkeeping:
+                return None
+            node, _, value = found
+            self._refuse_sub_databases(nodes := np.array([node]))
+        alone = copy(self)
+        alone.count, alone._indexed, alone._last_nodes = 1, (1, 1), nodes
+        alone._nodes, alone._starts, alone._sizes = (
+            nodes,
+            value.starts,
+            value.sizes.astype(np.uint32),
+        )
+        return alone
 
     def check_unchanged(self) -> None:
         """Call after copying from the file: LMDB reuses pages only after a later commit."""
@@ -156,6 +221,6 @@ class LmdbFile:
             found += self._tree.between(name, name)
         for node, key, value in found:
             try:
-                parse_datum(value)
+                parse_datum(*value)
             except DataError:
                 yield node, key
