@@ -156,11 +156,8 @@ class LmdbFile:
             self._refuse_sub_databases(nodes := np.array([node]))
         alone = copy(self)
         alone.count, alone._indexed, alone._last_nodes = 1, (1, 1), nodes
-        alone._nodes, alone._starts, alone._sizes = (
-            nodes,
-            value.starts,
-            value.sizes.astype(np.uint32),
-        )
+        alone._nodes, alone._starts = nodes, value.starts
+        alone._sizes = value.sizes.astype(np.uint32)
         return alone
 
     def check_unchanged(self) -> None:
