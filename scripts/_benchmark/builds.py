@@ -15,7 +15,7 @@ import lmdb
 import numpy as np
 
 import caffedb
-from _benchmark import inputs
+from _benchmark import inputs, pictures
 from _benchmark.contest import Contests, Runner, timed
 
 CAFFEDB = os.path.join(os.path.dirname(sys.executable), "caffedb")
@@ -69,7 +69,6 @@ def _contest(
     ours: list[str],
     tool: str,
     arguments: list[str],
-    goal: float | None,
     names: tuple[str, ...] = ("db",),
     agree: Callable[[Any, Any], bool] = operator.eq,
 ) -> None:
@@ -77,27 +76,24 @@ def _contest(
     own, theirs = ([f"{folder}/{name}" for name in names] for folder in ("ours", "theirs"))
     peer = making("theirs", partial(call, program, *arguments), theirs) if program else None
     runner = making("ours", partial(call, CAFFEDB, *ours), own)
-    contests.hold(job, runner, tool, peer, goal, plain_write(own), agree)
+    contests.hold(job, runner, tool, peer, limit=plain_write(own), agree=agree)
 
 
 def run(contests: Contests) -> None:
-    for times, goal in ((1, None), (10, 1.7), (50, 1.7)):
-        if contests.wants(job := f"build {times * 60000:,} MNIST records"):
-            files = inputs.idx_files(times)
-            ours = ["build", "mnist", files[0], "ours/db"]
-            _contest(contests, job, ours, "convert_mnist_data", [*files, "theirs/db"], goal)
+    if contests.wants(job := "build 600,000 MNIST records"):
+        files = inputs.idx_files(10)
+        ours = ["build", "mnist", files[0], "ours/db"]
+        _contest(contests, job, ours, "convert_mnist_data", [*files, "theirs/db"])
     if contests.wants(job := "build CIFAR-10, both sets"):
         tool, folder = "convert_cifar_data", inputs.cifar_folder()
         names = ("cifar10_train_lmdb", "cifar10_test_lmdb")
         ours = ["caffe", tool, folder, "ours", "lmdb"]
-        _contest(contests, job, ours, tool, [folder, "theirs", "lmdb"], 1.5, names)
-    if contests.wants(job := "build 2,000 JPEGs at 256 square"):
-        listed = inputs.jpeg_list(2000)
+        _contest(contests, job, ours, tool, [folder, "theirs", "lmdb"], names)
+    if contests.wants(job := "build 1,000 JPEGs at 256 square") and pictures.folder():
+        listed = pictures.jpeg_list(1000)
         ours = ["build", "images", "jpegs", "ours/db", "--list", listed, *RESIZE]
         theirs = ["--resize_height=256", "--resize_width=256", "jpegs/", listed, "theirs/db"]
-        _contest(contests, job, ours, "convert_imageset", theirs, 2.5, agree=_within_a_level)
-    if contests.wants(job := "mean of 600,000 records"):
-        _mean(contests, job)
+        _contest(contests, job, ours, "convert_imageset", theirs, agree=_within_a_level)
 
 
 def _within_a_level(*_: object) -> bool:
@@ -107,18 +103,3 @@ def _within_a_level(*_: object) -> bool:
         (a.key, a.label) == (b.key, b.label) and np.abs(a.image - b.image.astype(int)).mean() < 2
         for a, b in pairs
     )
-
-
-def _mean(contests: Contests, job: str) -> None:
-    def runner(out: str, *command: str) -> Runner:
-        return Runner(timed(partial(call, *command, "many", out)), partial(caffedb.load_mean, out))
-
-    def close(ours: Any, theirs: Any) -> bool:  # Caffe's float32 sums drift at this count.
-        return bool(np.abs(ours - theirs).max() < 0.5)
-
-    call(CAFFEDB, "build", "mnist", inputs.idx_files(10)[0], "many", "--overwrite")
-    program = inputs.caffe_tool("compute_image_mean")
-    peer = runner("theirs.mean", program) if program else None
-    for what, words in (("", "caffe compute_image_mean"), (", with the std", "mean --overwrite")):
-        ours = runner("ours.mean", CAFFEDB, *words.split())
-        contests.hold(job + what, ours, "compute_image_mean", peer, 2, agree=close)

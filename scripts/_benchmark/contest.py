@@ -1,13 +1,14 @@
-"""Timing two ways to do one job, in turn."""
+"""Timing several ways to do one job, in turn."""
 
+import operator
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 HEADING = (
-    "| Job | Peer | Peer, ms | caffedb, ms | Ratio | Goal | Times the limit |\n"
-    "|---|---|--:|--:|--:|--:|--:|"
+    "| Job | Peer | Peer, ms | caffedb, ms | Ratio | Times the limit |\n|---|---|--:|--:|--:|--:|"
 )
 
 
@@ -48,30 +49,44 @@ class Contests:
         ours: Runner,
         peer_name: str,
         peer: Runner | None,
-        goal: float | None,
+        *,
         limit: Callable[[], float] | None = None,
-        agree: Callable[[object, object], bool] = lambda a, b: a == b,
+        agree: Callable[[Any, Any], bool] = operator.eq,
     ) -> None:
-        """Print one row of the table. An untimed first round warms the caches."""
+        """Print one row of the table. A peer that is None is absent."""
+        self.hold_among(job, ours, {peer_name: peer}, limit=limit, agree=agree)
+
+    def hold_among(
+        self,
+        job: str,
+        ours: Runner,
+        peers: Mapping[str, Runner | None],
+        *,
+        limit: Callable[[], float] | None = None,
+        agree: Callable[[Any, Any], bool] = operator.eq,
+    ) -> None:
+        """Print a row for each peer. An untimed first round warms the caches."""
         if not self.wants(job):
             return
-        runs = {"ours": ours.run, "peer": peer.run if peer else None, "limit": limit}
-        times: dict[str, list[float]] = {name: [] for name in runs}
-        for _ in range(self.rounds + 1):
-            for name, run in runs.items():
-                if run:
-                    times[name].append(run())
-        if peer and not agree(ours.digest(), peer.digest()):
-            raise SystemExit(f"{job}: caffedb and {peer_name} did not produce the same data")
-        medians = {name: statistics.median(all[1:]) for name, all in times.items() if all}
-        ratio = medians["peer"] / medians["ours"] if peer else None
-        cells = [
-            job,
-            peer_name,
-            spread(times["peer"][1:]) if peer else "absent",
-            spread(times["ours"][1:]),
-            "" if ratio is None else f"{ratio:.2f}" + " (short)" * (ratio < (goal or 0)),
-            "" if goal is None else f"{goal:.2g}",
-            f"{medians['ours'] / medians['limit']:.1f}" if limit else "",
-        ]
-        print("|", " | ".join(cells), "|", flush=True)
+        present = {name: peer for name, peer in peers.items() if peer}
+        runs = {"caffedb": ours.run} | {name: peer.run for name, peer in present.items()}
+        times = self._in_turn(runs | ({"limit": limit} if limit else {}))
+        expected = ours.digest() if present else None
+        for name, peer in present.items():
+            if not agree(expected, peer.digest()):
+                raise SystemExit(f"{job}: caffedb and {name} did not produce the same data")
+        medians = {name: statistics.median(seconds) for name, seconds in times.items()}
+        for name in peers:
+            cells = [
+                job,
+                name,
+                spread(times[name]) if name in present else "absent",
+                spread(times["caffedb"]),
+                f"{medians[name] / medians['caffedb']:.2f}" if name in present else "",
+                f"{medians['caffedb'] / medians['limit']:.1f}" if limit else "",
+            ]
+            print("|", " | ".join(cells), "|", flush=True)
+
+    def _in_turn(self, runs: Mapping[str, Callable[[], float]]) -> dict[str, list[float]]:
+        rounds = [{name: run() for name, run in runs.items()} for _ in range(self.rounds + 1)]
+        return {name: [seconds[name] for seconds in rounds[1:]] for name in runs}

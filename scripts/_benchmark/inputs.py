@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 import caffedb
 
@@ -59,17 +58,3 @@ def cifar_folder() -> str:
         for name, batch in zip(names, np.split(rows, 6), strict=True):
             Path(f"cifar/{name}.bin").write_bytes(batch.tobytes())
     return "cifar"
-
-
-def jpeg_list(count: int) -> str:
-    """Up to 2,000 different JPEGs under jpegs/, smooth with some grain, listed `count` times."""
-    if not os.path.exists("jpegs"):
-        os.mkdir("jpegs")
-        rng = np.random.default_rng(0)
-        grain = rng.integers(0, 24, (375, 500, 3), np.uint8)
-        for number in range(2000):
-            coarse = Image.fromarray(rng.integers(0, 230, (9, 12, 3), np.uint8))
-            smooth = np.asarray(coarse.resize((500, 375), Image.Resampling.BILINEAR))
-            Image.fromarray(smooth + grain).save(f"jpegs/{number}.jpg", quality=90)
-    Path(f"{count}.txt").write_text("".join(f"{i % 2000}.jpg {i % 1000}\n" for i in range(count)))
-    return f"{count}.txt"

@@ -1,15 +1,20 @@
 """Peers that live in other environments. This file also runs on Caffe's Python 3.6.
 
-As a program it answers each line of input: "time" with the seconds of one epoch, and anything
-else with the epoch's digest.
+As a program it starts the peer that its argument names. Lines of input and output are JSON. The
+first holds the peer's arguments. Each later one asks for an epoch, and says what to report of it.
 """
 
 import importlib
 import json
+import pathlib
 import sys
-import time
 import zlib
 from typing import Any
+
+import numpy as np
+
+BATCH, SIDE = 64, 224
+MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 
 
 def digest(batches: Any) -> Any:
@@ -22,29 +27,45 @@ def digest(batches: Any) -> Any:
     return [labels_sum, images_sum]
 
 
-def data_layer(path: str, count: int, transform: str) -> Any:
+def outline(batches: Any) -> Any:
+    """What random crops have in common: the labels, and the shape and bytes of an image."""
+    all_labels, kinds = [], set()
+    for images, labels in batches:
+        all_labels += np.asarray(labels).astype(int).ravel().tolist()
+        image = np.asarray(images[0])
+        kinds.add((*image.shape, image.nbytes))
+    return [sorted(all_labels), [list(kind) for kind in sorted(kinds)]]
+
+
+def epoch_alone(batches: Any) -> None:
+    for _ in batches:
+        pass
+
+
+def data_layer(path: str, count: int, size: int, transform: str) -> Any:
     caffe = importlib.import_module("caffe")
     with open("layer.prototxt", "w") as file:
         file.write(
             f'layer {{ name: "in" type: "Data" top: "data" top: "label" transform_param '
-            f'{{ {transform} }} data_param {{ source: "{path}" backend: LMDB batch_size: 250 }} }}'
+            f'{{ {transform} }} data_param {{ source: "{path}" backend: LMDB '
+            f"batch_size: {size} }} }}"
         )
     net = caffe.Net("layer.prototxt", caffe.TRAIN)
 
     def epoch() -> Any:
-        for _ in range(count // 250):
+        for _ in range(count // size):
             blobs = net.forward()
             yield blobs["data"], blobs["label"]
 
     return epoch
 
 
-def dali(path: str, count: int, shuffle: bool) -> Any:
+def dali(path: str, count: int, cores: int) -> Any:
     library = importlib.import_module("nvidia.dali")
-    pipeline = library.Pipeline(batch_size=256, num_threads=2, device_id=None)
+    pipeline = library.Pipeline(batch_size=256, num_threads=cores, device_id=None)
     with pipeline:
         pipeline.set_outputs(
-            *library.fn.readers.caffe(path=path, random_shuffle=shuffle, pad_last_batch=True)
+            *library.fn.readers.caffe(path=path, random_shuffle=True, pad_last_batch=True)
         )
     pipeline.build()
 
@@ -56,13 +77,91 @@ def dali(path: str, count: int, shuffle: bool) -> Any:
     return epoch
 
 
+def dali_recipe(path: str, count: int, cores: int) -> Any:
+    library = importlib.import_module("nvidia.dali")
+    fn, pipeline = library.fn, library.Pipeline(BATCH, num_threads=cores, device_id=None)
+    with pipeline:
+        files, labels = fn.readers.caffe(path=path, random_shuffle=True, pad_last_batch=True)
+        boxes = fn.decoders.image_random_crop(
+            files, random_area=[0.08, 1.0], random_aspect_ratio=[3 / 4, 4 / 3]
+        )
+        images = fn.crop_mirror_normalize(
+            fn.resize(boxes, resize_x=SIDE, resize_y=SIDE),
+            mirror=fn.random.coin_flip(),
+            mean=(255 * MEAN).tolist(),
+            std=(255 * STD).tolist(),
+        )
+        pipeline.set_outputs(images, labels)
+    pipeline.build()
+
+    def epoch() -> Any:
+        for _ in range(count // BATCH):
+            images, labels = pipeline.run()
+            yield images, labels.as_array()  # The images stay in DALI's memory, uncopied.
+
+    return epoch
+
+
+def ffcv_recipe(files: Any, cores: int) -> Any:
+    ffcv, fields, decoders, steps = (
+        importlib.import_module("ffcv" + part)
+        for part in ("", ".fields", ".fields.decoders", ".transforms")
+    )
+    pillow = importlib.import_module("PIL.Image")
+
+    def store_unchanged(record: Any, file: str, allocate: Any) -> None:
+        """FFCV's own way compresses again, and it would then decode other bytes than the rest."""
+        content = np.frombuffer(pathlib.Path(file).read_bytes(), np.uint8)
+        with pillow.open(file) as picture:
+            record["width"], record["height"] = picture.size
+        record["mode"] = fields.rgb_image.IMAGE_MODES["jpg"]
+        record["data_ptr"], room = allocate(len(content))
+        room[:] = content
+
+    image_field = fields.RGBImageField()
+    image_field.encode = store_unchanged
+    writer = ffcv.DatasetWriter(
+        "photos.beton", {"image": image_field, "label": fields.IntField()}, num_workers=1
+    )
+    writer.from_indexed_dataset([(file, label) for label, file in enumerate(files)])
+    recipe = [
+        decoders.RandomResizedCropRGBImageDecoder((SIDE, SIDE)),
+        steps.RandomHorizontalFlip(),
+        steps.NormalizeImage(255 * MEAN, 255 * STD, np.float32),
+        steps.ToTensor(),
+        steps.ToTorchImage(),  # A view with the channels last, which costs nothing.
+    ]
+    loader = ffcv.Loader(
+        "photos.beton",
+        BATCH,
+        num_workers=cores,
+        order=ffcv.loader.OrderOption.RANDOM,
+        pipelines={"image": recipe, "label": [decoders.IntDecoder()]},
+        batches_ahead=1,  # It allocates these anew for each epoch, and the epochs are short.
+    )
+    return loader.__iter__
+
+
+def torchvision_recipe(root: str, cores: int) -> Any:
+    torch, vision, steps = map(
+        importlib.import_module, ("torch", "torchvision", "torchvision.transforms.v2")
+    )
+    recipe = [
+        steps.RandomResizedCrop(SIDE),
+        steps.RandomHorizontalFlip(),
+        steps.ToDtype(torch.float32),
+        steps.Normalize((255 * MEAN).tolist(), (255 * STD).tolist(), inplace=True),
+    ]
+    folder = vision.datasets.ImageFolder(root, steps.Compose(recipe), loader=vision.io.decode_image)
+    loader = torch.utils.data.DataLoader(
+        folder, BATCH, shuffle=True, num_workers=cores, persistent_workers=True
+    )
+    return loader.__iter__
+
+
 if __name__ == "__main__":
-    peer_epoch = globals()[sys.argv[1]](*json.loads(sys.argv[2]))
+    replies = {"epoch": epoch_alone, "digest": digest, "outline": outline}
+    peer_epoch = globals()[sys.argv[1]](*json.loads(sys.stdin.readline()))
+    print("null", flush=True)
     for request in sys.stdin:
-        if request.strip() == "time":
-            start = time.perf_counter()
-            for _ in peer_epoch():
-                pass
-            print(time.perf_counter() - start, flush=True)
-        else:
-            print(json.dumps(digest(peer_epoch())), flush=True)
+        print(json.dumps(replies[json.loads(request)](peer_epoch())), flush=True)

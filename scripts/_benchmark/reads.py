@@ -1,13 +1,10 @@
 """The contests of reading."""
 
 import importlib.util
-import json
 import operator
 import os
-import subprocess
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import caffedb
-from _benchmark import inputs, outside, usual
+from _benchmark import inputs, outside, peers, usual
 from _benchmark.builds import making, plain_write
 from _benchmark.contest import Contests, Runner, timed
 
@@ -26,24 +23,6 @@ def reading(epoch: Callable[[], Iterable[Any]], as_batch: Callable[[Any], Any] =
     return Runner(timed(lambda: deque(epoch(), 0)), lambda: outside.digest(map(as_batch, epoch())))
 
 
-@contextmanager
-def outside_peer(python: str | None, name: str, *arguments: object) -> Iterator[Runner | None]:
-    if python is None:
-        yield None
-        return
-    command = [python, outside.__file__, name, json.dumps(arguments)]
-    pipe, environment = subprocess.PIPE, {**os.environ, "GLOG_minloglevel": "2", "PYTHONPATH": ""}
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment) as process:
-
-        def ask(request: str) -> Any:
-            assert process.stdin
-            assert process.stdout
-            print(request, file=process.stdin, flush=True)
-            return json.loads(process.stdout.readline())
-
-        yield Runner(partial(ask, "time"), partial(ask, "digest"))
-
-
 def run(contests: Contests) -> None:
     digits, labels = inputs.digits()
     for name, (images, own) in (("Fashion", (digits, labels)), ("CIFAR", inputs.cifar(50000))):
@@ -51,10 +30,12 @@ def run(contests: Contests) -> None:
         copy = timed(partial(np.copyto, np.empty_like(images), images))
         for shuffle in (False, True):
             _batches(contests, name, shuffle, copy)
-            _against_dali(contests, name, shuffle, copy)
+        _first_epoch(contests, name, copy)
+        _against_dali(contests, name, copy)
         _records(contests, name, copy)
         _against_caffe(contests, name, images.shape[-1] - 4)
-        _against_dataloader(contests, name, copy)
+        if name == "Fashion":
+            _against_dataloader(contests, name, copy)
 
     # What convert_imageset writes for 1,000 classes: labels of two bytes, and `encoded: false`.
     usual.write("1,000 classes", digits, np.arange(len(digits)) % 1000, encoded=False)
@@ -63,54 +44,48 @@ def run(contests: Contests) -> None:
     _floats(contests, digits[:10000] / np.float32(255), labels[:10000])
 
 
-def _order(shuffle: bool) -> str:
-    return "shuffled" if shuffle else "in order"
-
-
 def _batches(contests: Contests, path: str, shuffle: bool, copy: Callable[[], float]) -> None:
     peer = usual.Database(path)
     ours = reading(partial(caffedb.Reader(path).batches, 256, shuffle=shuffle))
-    job = f"{path}: batches {_order(shuffle)}"
-    contests.hold(job, ours, LOOP, reading(partial(peer.batches, 256, shuffle)), 10, copy)
+    job = f"{path}: batches {'shuffled' if shuffle else 'in order'}"
+    contests.hold(job, ours, LOOP, reading(partial(peer.batches, 256, shuffle)), limit=copy)
     peer.env.close()
 
+
+def _first_epoch(contests: Contests, path: str, copy: Callable[[], float]) -> None:
     def first_epoch() -> Iterator[usual.Pair]:
         fresh = usual.Database(path)
         with fresh.env:
-            yield from fresh.batches(256, shuffle)
+            yield from fresh.batches(256, shuffle=True)
 
-    ours = reading(lambda: caffedb.Reader(path).batches(256, shuffle=shuffle))
-    contests.hold(f"{job}, first epoch", ours, LOOP, reading(first_epoch), 4, copy)
+    ours = reading(lambda: caffedb.Reader(path).batches(256, shuffle=True))
+    contests.hold(f"{path}: first shuffled epoch", ours, LOOP, reading(first_epoch), limit=copy)
 
 
 def _against_plain(contests: Contests, images: Any, labels: Any) -> None:
     """Shards and unusual labels, against our own epoch of one shard with small labels."""
     rng = np.random.default_rng(0)
     cases = {
-        "4 shards": (labels, 4, 1 / 2),
-        "32 shards": (labels, 32, 1 / 3),
-        "1% of labels -1": (
-            np.where(rng.random(len(labels)) < 0.01, -1, labels.astype(int)),
-            None,
-            1 / 2,
-        ),
-        "any int32 labels": (rng.integers(-(2**31), 2**31, len(labels)), None, 1 / 2),
+        "32 shards": (labels, 32),
+        "1% of labels -1": (np.where(rng.random(len(labels)) < 0.01, -1, labels.astype(int)), None),
+        "any int32 labels": (rng.integers(-(2**31), 2**31, len(labels)), None),
     }
     plain = reading(partial(caffedb.Reader("Fashion").batches, 256, shuffle=True))
-    for name, (own, shards, goal) in cases.items():
+    for name, (own, shards) in cases.items():
         if contests.wants(job := f"Fashion, {name}: batches shuffled"):
             caffedb.build(caffedb.sources.arrays(images, own), name, shards=shards)
             ours = reading(partial(caffedb.Reader(name).batches, 256, shuffle=True))
             expected = outside.digest([(images, own)])
-            contests.hold(job, ours, "caffedb, plain", replace(plain, digest=expected.copy), goal)
+            contests.hold(job, ours, "caffedb, plain", replace(plain, digest=expected.copy))
 
 
-def _against_dali(contests: Contests, path: str, shuffle: bool, copy: Callable[[], float]) -> None:
-    db, job = caffedb.Reader(path), f"{path}: batches {_order(shuffle)}"
+def _against_dali(contests: Contests, path: str, copy: Callable[[], float]) -> None:
+    db, job = caffedb.Reader(path), f"{path}: batches shuffled"
     if contests.wants(job):
-        with outside_peer(os.environ.get("CAFFEDB_DALI"), "dali", path, len(db), shuffle) as peer:
-            ours = reading(partial(db.batches, 256, shuffle=shuffle))
-            contests.hold(job, ours, "DALI", peer, 6 if shuffle else 8, copy)
+        arguments = path, len(db), peers.CORES
+        with peers.started(os.environ.get("CAFFEDB_DALI"), "dali", *arguments) as peer:
+            ours = reading(partial(db.batches, 256, shuffle=True))
+            contests.hold(job, ours, "DALI", peer, limit=copy)
 
 
 def _records(contests: Contests, path: str, copy: Callable[[], float]) -> None:
@@ -119,7 +94,7 @@ def _records(contests: Contests, path: str, copy: Callable[[], float]) -> None:
 
     peer = usual.Database(path)
     ours = reading(caffedb.Reader(path).cursor, as_batch)
-    contests.hold(f"{path}: one at a time", ours, LOOP, reading(peer.records, as_batch), 1.5, copy)
+    contests.hold(f"{path}: one at a time", ours, LOOP, reading(peer.records, as_batch), limit=copy)
     peer.env.close()
 
 
@@ -128,7 +103,7 @@ def _against_caffe(contests: Contests, path: str, crop: int) -> None:
         return bool(ours[0] == theirs[0])
 
     db = caffedb.Reader(path)
-    for what, size, goal in (("mean and scale", 0, 2), ("also crop and mirror", crop, 1)):
+    for what, size in (("mean and scale", 0), ("also crop and mirror", crop)):
         if not contests.wants(job := f"{path}: {what}"):
             continue
         transform = caffedb.Transform(
@@ -138,18 +113,18 @@ def _against_caffe(contests: Contests, path: str, crop: int) -> None:
             f'mean_file: "{path}.mean" scale: {1 / 256} crop_size: {size} mirror: {bool(size)}'
         )
         ours = reading(partial(db.batches, 250, transform=transform))
-        with outside_peer(
-            inputs.caffe_tool("python"), "data_layer", path, len(db), settings
+        with peers.started(
+            inputs.caffe_tool("python"), "data_layer", path, len(db), 250, settings
         ) as peer:
             agree = same_labels if size else operator.eq
-            contests.hold(job, ours, "Data layer", peer, goal, agree=agree)
+            contests.hold(job, ours, "Data layer", peer, agree=agree)
 
 
 def _against_dataloader(contests: Contests, path: str, copy: Callable[[], float]) -> None:
     if not contests.wants(job := f"{path}: torch.batches"):
         return
     if not importlib.util.find_spec("torch"):
-        print(f"| {job} | DataLoader | absent | | | 5 | |")
+        print(f"| {job} | DataLoader | absent | | | |")
         return
     from torch.utils.data import DataLoader
 
@@ -157,14 +132,14 @@ def _against_dataloader(contests: Contests, path: str, copy: Callable[[], float]
         return batch[0].numpy(), batch[1].numpy()
 
     dataset: Any = usual.Database(path)
-    peers = {}
-    for workers in range(min(os.cpu_count() or 1, 8) + 1):
+    loaders = {}
+    for workers in range(min(peers.CORES, 8) + 1):
         options: Any = {"persistent_workers": True, "multiprocessing_context": "fork"}
         loader = DataLoader(dataset, 256, True, num_workers=workers, **options if workers else {})
-        peers[workers] = reading(loader.__iter__, from_tensors)
-    best = min(peers, key=lambda workers: min(peers[workers].run() for _ in range(2)))
+        loaders[workers] = reading(loader.__iter__, from_tensors)
+    best = min(loaders, key=lambda workers: min(loaders[workers].run() for _ in range(2)))
     ours = reading(caffedb.torch.batches(path, 256, shuffle=True).__iter__, from_tensors)
-    contests.hold(job, ours, f"DataLoader, {best} workers", peers[best], 5, copy)
+    contests.hold(job, ours, f"DataLoader, {best} workers", loaders[best], limit=copy)
     dataset.env.close()
 
 
@@ -177,12 +152,16 @@ def _floats(contests: Contests, images: Any, labels: Any) -> None:
         return making(path, partial(write, path, images, labels), [path])
 
     ours, peer = writing(write_ours, "floats"), writing(usual.write, "usual floats")
-    contests.hold("10,000 float records: write", ours, LOOP, peer, 10, plain_write(["floats"]))
+    contests.hold("10,000 float records: write", ours, LOOP, peer, limit=plain_write(["floats"]))
     ours.run()
     database = usual.Database("floats")
     ours = reading(partial(caffedb.Reader("floats").batches, 256))
     copy = timed(partial(np.copyto, images.copy(), images))
     contests.hold(
-        "10,000 float records: read", ours, LOOP, reading(partial(database.batches, 256)), 10, copy
+        "10,000 float records: read",
+        ours,
+        LOOP,
+        reading(partial(database.batches, 256)),
+        limit=copy,
     )
     database.env.close()

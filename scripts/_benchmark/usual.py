@@ -23,6 +23,12 @@ def write(path: str, images: Any, labels: Any, **fields: Any) -> None:
             txn.put(b"%08d" % i, datum.SerializeToString())
 
 
+def stored_files(path: str) -> list[bytes]:
+    """The image files in a database of encoded records."""
+    with lmdb.open(path, readonly=True, lock=False) as env, env.begin() as txn:
+        return [Datum.FromString(value).data for value in txn.cursor().iternext(keys=False)]
+
+
 def parse(values: Iterable[Any]) -> Iterator[Pair]:
     datum = Datum()
     for value in values:
