@@ -13,10 +13,10 @@ import sys
 import tempfile
 
 import caffedb
-from _benchmark import builds, growth, inputs, peers, photos, pictures, reads
+from _benchmark import builds, cold, growth, inputs, peers, photos, pictures, reads
 from _benchmark.contest import HEADING, Contests
 
-PARTS = ("photos", "reads", "builds", "memory")
+PARTS = ("photos", "reads", "builds", "memory", "cold")
 
 
 def main() -> None:
@@ -53,6 +53,8 @@ def main() -> None:
             builds.run(contests)
         if "memory" in parts and sys.platform == "linux":
             growth.memory()
+        if "cold" in parts and sys.platform == "linux":
+            cold.run(contests)
 
 
 main()

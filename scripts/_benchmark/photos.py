@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import cv2
@@ -87,10 +88,14 @@ def _against_full_size(contests: Contests, job: str) -> None:
     files = _packed("large", "large photos", pictures.large_list(BATCH), "--encode keep")
     fidelity.check("large photos", files[:16])
     ours = _epoch("large photos", caffedb.Transform.imagenet())
-    # The same code and the same boxes, but without the size it cannot choose a smaller scale.
-    at_full_size = mock.patch.object(Stored, "jpeg_size", return_value=None)
-    peer = Runner(at_full_size(ours.run), at_full_size(ours.digest))
+    peer = Runner(partial(_at_full_size, ours.run), partial(_at_full_size, ours.digest))
     contests.hold(job, ours, "caffedb, full-size decode", peer, limit=_decoding(files))
+
+
+def _at_full_size(work: Callable[[], Any]) -> Any:
+    """Without a JPEG's size, caffedb takes the same box but cannot choose a smaller scale."""
+    with mock.patch.object(Stored, "jpeg_size", return_value=None):
+        return work()
 
 
 def _against_caffe(contests: Contests, job: str, count: int) -> None:
