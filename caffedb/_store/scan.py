@@ -69,7 +69,7 @@ def _describe_encoded(view: View, position: int) -> tuple[str | None, Shape]:
     start = bytes(file[:_FIRST_LOOK_BYTES])
     while (shape := shape_from_start(start)) is None and len(start) < len(file):
         size = 4 * len(start)
-        shard.file.ask_for_start(within, _DATUM_HEAD_BYTES + size)
+        shard.file.ask_for_one(within, _DATUM_HEAD_BYTES + size)
         start = bytes(file[:size])
     shard.file.check_unchanged()
     if shape is None:

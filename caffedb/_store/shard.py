@@ -77,7 +77,7 @@ class Shard:
             self.file.check_unchanged()
             return found.label, RecordKind(found.shape, is_float=False) if found.shape else None
         if self.file.has_large_records:
-            self.file.ask_for(as_indices([position]))
+            self.file.ask_for_one(position)
         datum = self.datum(position)
         return datum.label, kind_of(datum)
 

@@ -308,7 +308,7 @@ class View:
         is_in_doubt = self._takes_advice and self._habits.may_be_cold(1)
         if is_in_doubt and not self._habits.goes_on(int(self.selection[position]), 1):
             shard, within = self.locate(position)
-            shard.file.ask_for(np.array([within]))
+            shard.file.ask_for_one(within)
 
     @cached_property
     def _takes_advice(self) -> bool:

@@ -16,7 +16,7 @@ if sys.platform != "win32":
     import resource
 
 _PIECE_BYTES = 128 << 10  # Linux cuts a request to the device's read-ahead, by default this.
-_QUIET_RECORDS = 512
+_QUIET_RECORDS = 128
 _RECORDS_BETWEEN_LOOKS = 16
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 

@@ -79,9 +79,11 @@ class LmdbFile:
         """Have the system start to read these values, and nothing around them."""
         ask_for(self.buffer, self._ranges(positions))
 
-    def ask_for_start(self, position: int, size: int) -> None:
-        [(start, end)] = self._ranges(np.array([position]))
-        ask_for(self.buffer, [(start, min(start + size, end))])
+    def ask_for_one(self, position: int, most: int = 1 << 32) -> None:
+        """One value, or its first `most` bytes."""
+        self.index_to(position + 1)
+        start = self._starts.item(position)
+        ask_for(self.buffer, [(start, start + min(self._sizes.item(position), most))])
 
     def ask_for_ends(self, positions: Indices) -> None:
         """Only the two ends of each value. Those of small values are left to read-ahead."""
