@@ -3,12 +3,14 @@
 import io
 import math
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
+from numpy.lib import format as npy
 from numpy.typing import ArrayLike
 
 from caffedb._format.arrays import (
@@ -20,6 +22,7 @@ from caffedb._format.arrays import (
     value_warning,
     view_npy,
 )
+from caffedb._format.spans import Buffer
 from caffedb._util.files import StrPath, map_file
 from caffedb._util.signatures import Kind, OtherKindError, refuse_other_kind
 from caffedb._util.staging import check_file_target, staged
@@ -33,6 +36,13 @@ _LEGACY_DIMENSIONS = ("num", "channels", "height", "width")
 # The tag of a field that may come first, or the zeros that a lost write leaves.
 _BLOB_START = re.compile(rb"[\x08\x10\x2a\x3a]|\0{16}")
 _MAX_DIMENSIONS = 32  # Caffe's limit, and that of NumPy 1.
+# The size of `data` is spelt as `num` is, so the compiled message can read and write it.
+_NUM_TAG, _DATA_TAG = b"\x08", b"\x2a"
+# Any legacy dimensions, and then the tag and the size of `data`.
+_BEFORE_DATA = re.compile(
+    rb"((?:[\x08\x10\x18\x20][\x80-\xff]{0,4}[\0-\x7f]){0,4})\x2a([\x80-\xff]{0,4}[\0-\x7f])"
+)
+_MAX_BLOB_BYTES = 2**31 - 32  # Protobuf's limit, less room for the dimensions.
 
 
 def array_to_blob(array: ArrayLike) -> BlobProto:
@@ -55,13 +65,17 @@ def array_to_blob(array: ArrayLike) -> BlobProto:
 
 def blob_to_array(blob: BlobProto) -> Array:
     """A blob's values with all its dimensions: float64 from `double_data`, else float32."""
+    values = np.array(blob.double_data or blob.data, np.float64 if blob.double_data else np.float32)
+    return _in_shape_of(blob, values)
+
+
+def _in_shape_of(blob: BlobProto, values: Array) -> Array:
     if any(blob.HasField(name) for name in _LEGACY_DIMENSIONS):
         shape = [getattr(blob, name) for name in _LEGACY_DIMENSIONS]
         if not blob.HasField("num"):
             shape[0] = 1
     else:
         shape = list(blob.shape.dim)
-    values = np.array(blob.double_data or blob.data, np.float64 if blob.double_data else np.float32)
     fits = len(shape) <= _MAX_DIMENSIONS and min(shape, default=0) >= 0
     if not fits or math.prod(shape) != values.size or math.prod(filter(None, shape)) >= 2**31:
         raise DataError(
@@ -78,10 +92,10 @@ def save_mean(path: StrPath, mean: ArrayLike, *, overwrite: bool = False) -> Non
     """
     target = Path(path)
     with located(target):
-        content = mean_file_bytes(target, as_mean(mean))
+        parts = mean_file_parts(target, _checked_mean(mean))
     check_file_target(target, overwrite=overwrite)
-    with staged(target) as new:
-        new.write_bytes(content)
+    with staged(target) as new, new.open("wb") as file:
+        file.writelines(parts)
 
 
 def load_mean(path: StrPath) -> Array:
@@ -95,6 +109,9 @@ def read_mean(path: Path, wanted: str) -> Array:
     with located(path):
         if buffer[: len(NPY_MAGIC)] == NPY_MAGIC:
             return as_mean(view_npy(buffer))
+        with suppress(DataError):  # The compiled message, below, finds the cause.
+            if (values := _view_blob(buffer)) is not None:
+                return as_mean(values)
         content = buffer[:] if len(buffer) <= MAX_RECORD_BYTES else b""
         blob = _parse_blob(content)
         if not _has_values(blob):
@@ -105,6 +122,20 @@ def read_mean(path: Path, wanted: str) -> Array:
         except DataError:
             refuse_other_kind(buffer, wanted, Kind.BLOB)
             raise
+
+
+def _view_blob(buffer: Buffer) -> Array | None:
+    """The values where they lie, if they are one packed `data` field, as Caffe writes them."""
+    if not (head := _BEFORE_DATA.match(buffer)):
+        return None
+    size = _parse_blob(_NUM_TAG + head[2]).num
+    end = head.end() + size
+    if size <= 0 or size % 4 or not 0 <= len(buffer) - end <= MAX_RECORD_BYTES:
+        return None
+    others = _parse_blob(head[1] + bytes(buffer[end:]))
+    if not others.ListFields() or _has_values(others):
+        return None
+    return _in_shape_of(others, np.frombuffer(buffer, "<f4", size // 4, head.end()))
 
 
 def _parse_blob(content: bytes) -> BlobProto:
@@ -148,26 +179,37 @@ def _no_mean(content: bytes, wanted: str) -> DataError:
 
 def as_mean(mean: ArrayLike) -> Array:
     """A new CHW float32 array, from 1CHW, CHW, HW, or one value for each channel."""
+    return _checked_mean(mean, copy=True)
+
+
+def _checked_mean(mean: ArrayLike, *, copy: bool = False) -> Array:
     values = as_numbers(mean, "a mean")
     if values.ndim == 1:
         values = values[:, None, None]
     if values.ndim < 2 or not values.size or math.prod(values.shape[:-3]) != 1:
         raise DataError(f"a mean must be one CHW image, but this is {shape_text(values.shape)}")
     with np.errstate(all="ignore"):
-        chw = np.array(values, np.float32, order="C").reshape(-1, *values.shape[-2:])
-    if not np.isfinite(chw).all():
+        chw = values.astype(np.float32, order="C", copy=copy).reshape(-1, *values.shape[-2:])
+    if not np.isfinite([chw.min(), chw.max()]).all():
         raise DataError("the mean has values that are NaN, infinite or beyond float32")
     if warning := layout_warning(chw.shape):
         warn(f"the mean: {warning}")
     return chw
 
 
-def mean_file_bytes(path: Path, mean: Array) -> bytes:
+def mean_file_parts(path: Path, mean: Array) -> tuple[bytes, memoryview]:
+    """The head of the file that `path` calls for, and the values, which are not copied."""
+    values = np.ascontiguousarray(mean, "<f4")
     if path.suffix.lower() == ".npy":
         stream = io.BytesIO()
-        np.save(stream, mean)
-        return stream.getvalue()
+        npy.write_array_header_1_0(stream, npy.header_data_from_array_1_0(values))
+        return stream.getvalue(), values.data.cast("B")
     channels, height, width = mean.shape
     blob = BlobProto(num=1, channels=channels, height=height, width=width)
-    blob.data.extend(mean.ravel().tolist())
-    return bytes(blob.SerializeToString())
+    if values.nbytes > _MAX_BLOB_BYTES:
+        raise DataError(
+            f"a mean of {shape_text(mean.shape)} is above a BlobProto's limit of 2 GiB; "
+            "give the file a name that ends in .npy"
+        )
+    size = BlobProto(num=values.nbytes).SerializeToString().removeprefix(_NUM_TAG)
+    return blob.SerializeToString() + _DATA_TAG + size, values.data.cast("B")

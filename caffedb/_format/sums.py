@@ -1,7 +1,9 @@
 """Running sums of images, which can be made in pieces and merged."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain, groupby, islice, product
 
 import numpy as np
 
@@ -11,7 +13,8 @@ from caffedb.errors import DataError
 
 # The sum of this many bytes fits in uint16, and that of their squares is exact in float32.
 _EXACT_ROWS = 256
-_FLOATS_IN_CACHE = 1 << 18
+_EXACT_SQUARES = 1 << 16  # The sum of this many squares of bytes fits in uint32.
+_VALUES_IN_CACHE = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -46,26 +49,62 @@ class Sums:
     def mean(self) -> Array:
         assert self._total is not None
         # Dividing, not multiplying by the reciprocal, gives Caffe's bits.
-        return (self._total / self.count).astype(np.float32)
+        mean = np.empty(self._total.shape, np.float32)
+        np.divide(self._total, self.count, out=mean)
+        return mean
 
-    def add(self, images: Array | list[Array], name: Callable[[int], str]) -> None:
-        """Add NCHW images or a list of CHW ones. `name(i)` names these sums' image `i`."""
-        for rows in [image[None] for image in images] if isinstance(images, list) else [images]:
-            if self._first is None or self._first[0] != rows.shape[1:]:
-                self._admit(rows.shape[1:], name(self.count))
-            if rows.dtype == np.uint8:
-                total = _sum_bytes(rows)
-            elif np.isfinite(rows).all():
-                total = np.add.reduce(rows, dtype=np.float64)
+    def add_block(self, images: Array, name: Callable[[int], str]) -> None:
+        """Add NCHW images, which suits small ones. `name(i)` names these sums' image `i`."""
+        self._admit(images.shape[1:], name(self.count))
+        if images.dtype == np.uint8:
+            total = _sum_bytes(images)
+        else:
+            self._check_finite(images, name)
+            total = np.add.reduce(images, dtype=np.float64)
+        moments = _block_moments(images, total) if self._wants_moments else None
+        self._include(len(images), total, moments)
+
+    def add_each(self, images: Iterable[Array], name: Callable[[int], str]) -> None:
+        """Add CHW images of any size and strides where they lie, keeping none of them."""
+        for (shape, dtype), alike in groupby(images, lambda image: (image.shape, image.dtype)):
+            self._admit(shape, name(self.count))
+            if dtype != np.uint8:
+                self._add_floats(alike, name)
+            elif self._wants_image:
+                self._add_bytes(alike)
             else:
-                faulty = self.count + int(np.isfinite(rows).all(axis=(1, 2, 3)).argmin())
-                raise DataError(f"{name(faulty)}: a value is NaN or infinite, so there is no mean")
-            self._include(len(rows), total, _moments(rows, total) if self._wants_moments else None)
+                for moments in map(_byte_moments, alike):
+                    self._include(1, None, moments)
 
     def merge(self, later: "Sums") -> None:
         if later._first is not None:
             self._admit(*later._first)
             self._include(later.count, later._total, later.moments)
+
+    def _add_bytes(self, images: Iterator[Array]) -> None:
+        for first in images:
+            total, squares, count = np.zeros(first.shape, np.uint16), np.zeros(len(first)), 0
+            for image in chain([first], islice(images, _EXACT_ROWS - 1)):
+                count += 1
+                for where in _pieces(image.shape):
+                    piece = image[where].astype(np.uint16, order="C")
+                    total[where] += piece
+                    if self._wants_moments:
+                        piece *= piece
+                        squares[where[0]] += _narrow_sums(piece)
+            moments = _from_total(count, total, squares) if self._wants_moments else None
+            self._include(count, total, moments)
+
+    def _add_floats(self, images: Iterator[Array], name: Callable[[int], str]) -> None:
+        for image in images:
+            self._check_finite(image[None], name)
+            self._include(1, image, _float_moments(image) if self._wants_moments else None)
+
+    def _check_finite(self, images: Array, name: Callable[[int], str]) -> None:
+        is_finite = np.isfinite(images)
+        if not is_finite.all():
+            faulty = self.count + int(is_finite.all(axis=(1, 2, 3)).argmin())
+            raise DataError(f"{name(faulty)}: a value is NaN or infinite, so there is no mean")
 
     def _include(self, count: int, total: Array | None, moments: Moments | None) -> None:
         self.count += count
@@ -92,22 +131,71 @@ class Sums:
         )
 
 
-def _moments(rows: Array, total: Array) -> Moments:
-    channels = rows.shape[1]
-    count = rows.size // channels
-    sums = total.reshape(channels, -1).sum(axis=1, dtype=np.float64)
+def _from_sums(count: int, sums: Array, squares: Array) -> Moments:
+    """For bytes, whose sums and sums of squares are exact."""
     mean = sums / count
+    return Moments(count, mean, np.maximum(squares - sums * mean, 0))
+
+
+def _from_total(images: int, total: Array, squares: Array) -> Moments:
+    return _from_sums(images * total[0].size, _channel_sums(total), squares)
+
+
+def _channel_sums(image: Array) -> Array:
+    sums: Array = image.sum(axis=(1, 2), dtype=np.float64)
+    return sums
+
+
+def _narrow_sums(piece: Array) -> Array:
+    sums: Array = np.add.reduce(piece, axis=(1, 2), dtype=np.uint32)
+    return sums
+
+
+def _byte_moments(image: Array) -> Moments:
+    sums, squares = np.zeros((2, len(image)))
+    for where in _pieces(image.shape):
+        piece = image[where].astype(np.uint16, order="C")
+        sums[where[0]] += _narrow_sums(piece)
+        piece *= piece
+        squares[where[0]] += _narrow_sums(piece)
+    return _from_sums(image[0].size, sums, squares)
+
+
+def _float_moments(image: Array) -> Moments:
+    mean, squares = _channel_sums(image) / image[0].size, np.zeros(len(image))
+    for where in _pieces(image.shape):
+        deviations = image[where] - mean[where[0], None, None]
+        squares[where[0]] += np.einsum("chw,chw->c", deviations, deviations)
+    return Moments(image[0].size, mean, squares)
+
+
+@lru_cache(maxsize=64)
+def _pieces(shape: Shape) -> list[tuple[slice, ...]]:
+    """Parts of an image that fit in the cache, with up to `_EXACT_SQUARES` values a channel."""
+    columns = min(shape[2], _EXACT_SQUARES)
+    rows = min(shape[1], _EXACT_SQUARES // columns)
+    steps = _VALUES_IN_CACHE // (rows * columns), rows, columns
+    cuts = (
+        [slice(start, start + step) for start in range(0, size, step)]
+        for size, step in zip(shape, steps, strict=True)
+    )
+    return list(product(*cuts))
+
+
+def _block_moments(rows: Array, total: Array) -> Moments:
+    channels = rows.shape[1]
     if rows.dtype != np.uint8:
+        count = rows.size // channels
+        mean = _channel_sums(total) / count
         deviations = rows.reshape(len(rows), channels, -1) - mean[:, None]
         return Moments(count, mean, np.einsum("ncp,ncp->c", deviations, deviations))
     by_pixel = np.zeros(total.size)
     for group in (group for groups in _exact_groups(rows) for group in groups):
-        step = _FLOATS_IN_CACHE // len(group)
+        step = _VALUES_IN_CACHE // len(group)
         for first in range(0, total.size, step):
             floats = group[:, first : first + step].astype(np.float32)
             by_pixel[first : first + step] += np.einsum("np,np->p", floats, floats)
-    squares = by_pixel.reshape(channels, -1).sum(axis=1)
-    return Moments(count, mean, np.maximum(squares - sums * mean, 0))
+    return _from_total(len(rows), total, by_pixel.reshape(channels, -1).sum(axis=1))
 
 
 def _sum_bytes(rows: Array) -> Array:

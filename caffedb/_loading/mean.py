@@ -3,11 +3,12 @@
 import pickle
 from collections.abc import Callable, Generator
 from contextlib import closing
+from copy import deepcopy
 from functools import partial
 
-from caffedb._format.arrays import as_indices
+from caffedb._format.arrays import Array, as_indices
 from caffedb._format.sums import Sums
-from caffedb._loading.decode import Records, find_records, read_each, records_at
+from caffedb._loading.decode import Records, find_records, read_each, read_one, records_at
 from caffedb._loading.memory import keep_freed_memory
 from caffedb._store.view import View
 from caffedb._util.cluster import cluster_map, connected
@@ -18,6 +19,13 @@ from caffedb.errors import DataError
 _TASK_BYTES = 4 << 20
 _TASKS_FOR_EACH_CORE = 4
 _MOST_THREADS = 8  # Memory bandwidth, not arithmetic, is the limit beyond this.
+_SMALL_BYTES = 64 << 10
+"""Smaller images are copied into blocks. Larger ones are worth their own calls of NumPy."""
+_HUGE_BYTES = 4 << 20
+"""Larger images all go into one total, since a total for each task would take too much."""
+_HUGE_AT_ONCE = 32
+_BYTES_IN_FLIGHT = 160 << 20
+_TASK_MEMORY_IN_IMAGES = 12  # Totals of eight and two bytes for each, and two decoded images.
 
 
 def sum_view(
@@ -32,33 +40,73 @@ def sum_view(
         raise DataError(f"{view.name}: the database has no records, so it has no mean")
     keep_freed_memory()
     empty = partial(Sums, image=image, moments=moments)
-    pieces = _sums_here(empty, view) if ray is None else _sums_on_ray(empty, view, ray)
-    total = empty()
-    with closing(pieces):
-        for sums in pieces:
-            total.merge(sums)
+    steps = _sum_here(empty, view) if ray is None else _merged(_sums_on_ray(empty, view, ray))
+    with closing(steps):
+        for total in steps:
             if progress:
                 progress(total.count, len(view))
     return total
 
 
-def _sums_here(empty: Callable[[], Sums], view: View) -> Generator[Sums, None, None]:
-    # Bytes need no wider copy, so fewer and larger tasks fit in the same memory. Their size must
-    # not depend on the machine, or the rounding would.
+def _merged(pieces: Generator[Sums, None, None]) -> Generator[Sums, None, None]:
+    with closing(pieces):
+        total = deepcopy(next(pieces))  # What arrives from Ray is read-only.
+        yield total
+        for sums in pieces:
+            total.merge(sums)
+            yield total
+
+
+def _sum_here(empty: Callable[[], Sums], view: View) -> Generator[Sums, None, None]:
+    """The sums so far. How work is divided must not depend on the machine, or rounding would."""
+    image_bytes = view.image_bytes or read_one(view, 0)[0].nbytes
+    if image_bytes > _HUGE_BYTES:
+        return _sum_in_place(empty(), view, _threads(image_bytes) if view.is_encoded else 0)
+    # Bytes need no wider copy, so fewer and larger tasks fit in the same memory.
     are_bytes = all(kind and not kind.is_float for kind in view.kinds)
     size = 4 * _TASK_BYTES if are_bytes else _TASK_BYTES
-    threads = min(usable_cores(), _MOST_THREADS // 2 if are_bytes else _MOST_THREADS)
+    threads = _threads(max(size, _TASK_MEMORY_IN_IMAGES * image_bytes))
     # Records are found here: left to the threads, each would walk the same pages.
     found = (records_at(view, positions) for positions in view.chunks(size))
-    return ordered_map(partial(_sum_chunk, empty), found, threads)
+    return _merged(ordered_map(lambda chunk: _add(empty(), chunk), found, threads, threads + 1))
 
 
-def _sum_chunk(empty: Callable[[], Sums], chunk: Records) -> Sums:
-    view, positions, sums = chunk.view, chunk.positions, empty()
-    # How large an encoded record is shows only once it is decoded.
-    for records in find_records(view, positions, 1) if view.is_encoded else [chunk]:
-        sums.add(read_each(records)[0], lambda row: view.place(positions.item(row)))
+def _threads(task_memory: int) -> int:
+    """Beside a task for each thread, one result waits and one is in use."""
+    return max(1, min(usable_cores(), _MOST_THREADS, _BYTES_IN_FLIGHT // task_memory - 2))
+
+
+def _sum_in_place(total: Sums, view: View, decoders: int) -> Generator[Sums, None, None]:
+    for records in find_records(view, as_indices(range(len(view))), _HUGE_AT_ONCE):
+        yield _add(total, records, decoders)
+
+
+def _add(sums: Sums, records: Records, decoders: int = 0) -> Sums:
+    view, before = records.view, sums.count
+
+    def name(number: int) -> str:
+        return view.place(records.positions.item(number - before))
+
+    if view.image_bytes and view.image_bytes < _SMALL_BYTES:
+        images = read_each(records)[0]
+        if isinstance(images, list):
+            sums.add_each(images, name)
+        else:
+            sums.add_block(images, name)
+        return sums
+    each = ordered_map(partial(_image, records), range(len(records)), decoders, decoders)
+    with closing(each):
+        sums.add_each(each, name)
+    records.check_unchanged()
     return sums
+
+
+def _image(records: Records, row: int) -> Array:
+    record = records.stored(row)
+    try:
+        return record.image()
+    except DataError as error:
+        raise records.fault(row, error) from None
 
 
 def _sums_on_ray(
@@ -74,5 +122,5 @@ def _sums_on_ray(
 def _sum_range(empty: Callable[[], Sums], view: View, span: range) -> Sums:
     sums, step = empty(), view.records_in(_TASK_BYTES)
     for records in find_records(view, as_indices(span), step):
-        sums.merge(_sum_chunk(empty, records))
+        _add(sums, records)
     return sums

@@ -10,7 +10,7 @@ from caffedb._store.sink import bind_shards
 from caffedb._util.files import writing
 from caffedb._util.staging import Stage, check_file_target, check_spares_inputs, flush
 from caffedb._util.wording import warn
-from caffedb.blob import mean_file_bytes, save_mean
+from caffedb.blob import mean_file_parts, save_mean
 from caffedb.builder._job import Job, ShardTask
 from caffedb.builder._resume import (
     cannot_resume,
@@ -68,10 +68,8 @@ class Outputs:
         if job.inner_mean and not self.published[0]:
             save_mean(self.stages[0].new / job.inner_mean, mean, overwrite=True)
             return
-        is_saved = (
-            job.resume and path.is_file() and path.read_bytes() == mean_file_bytes(path, mean)
-        )
-        if is_saved:
+        parts = mean_file_parts(path, mean)
+        if job.resume and path.is_file() and path.read_bytes() == b"".join(parts):
             return
         if self.mean_stage is None:
             save_mean(path, mean, overwrite=job.overwrite)
@@ -79,7 +77,8 @@ class Outputs:
         if job.resume:  # `check` has let pass a mean that might have been this job's.
             check_file_target(path, overwrite=job.overwrite)
         with writing(path):
-            self.mean_stage.new.write_bytes(mean_file_bytes(path, mean))
+            with self.mean_stage.new.open("wb") as file:
+                file.writelines(parts)
             flush(self.mean_stage.new)
 
     @property

@@ -118,9 +118,9 @@ def _sum_values(values: list[bytes], name: Callable[[int], str]) -> Sums:
     if kind and (matched := match(kind, Spans.of(values))):
         images, is_right = matched.images()
         if is_right.all():
-            sums.add(images, name)
+            sums.add_block(images, name)
             return sums
-    sums.add(list(map(decode, range(len(values)))), name)
+    sums.add_each(map(decode, range(len(values))), name)
     return sums
 
 
