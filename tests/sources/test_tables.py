@@ -208,3 +208,60 @@ def test_class_folders_may_hold_other_files(cli):
     assert built() == [("cat/no suffix", 0)]
     write("junk", "pets/cat/2.jpg")
     assert cli.run("build", "images", "pets", "other").status == 1
+
+
+@pytest.mark.parametrize("count", ["", "2|"])
+def test_a_header_may_leave_out_the_path(cli, count):
+    write(f"{count}Bald Male Young|a.png -1  1  0|b.png  1 -1  0")
+    assert cli(*LISTED, "db", "--label-column", "Male").err == ""
+    assert built() == [("a.png", 1), ("b.png", -1)]
+
+
+def test_a_number_sign_in_a_cell_does_not_merge_classes(cli):
+    write("path,label|a.png,Item # 4|b.png,Item # 5|c d.png,cat # seen twice")
+    cli(*LISTED, "db")
+    assert caffedb.Reader("db").class_names == ["Item # 4", "Item # 5", "cat"]
+
+
+def test_a_mark_for_a_missing_label_is_not_a_class_in_silence(cli):
+    write("path,label|a.png,cat|b.png,NA")
+    assert "line 3: 'NA' becomes a class" in cli(*LISTED, "db").err
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        "path: ../pets|names:|  0: cat # the first|  1: old dog|nc: 2",
+        "names:|- cat|- 'old dog'",
+        "nc: 2|names: ['cat',|  old dog]|train: images",
+    ],
+)
+def test_the_names_of_a_yaml_file(cli, classes):
+    write("a.png 0|b.png 1")
+    write(classes, "data.yaml")
+    cli(*LISTED, "db", "--classes", "data.yaml")
+    assert caffedb.Reader("db").class_names == ["cat", "old dog"]
+
+
+@pytest.mark.parametrize("classes", ['[|"cat",|"dog",', '{|"0": "cat"|"1": "dog"|}'])
+def test_broken_json_is_not_a_name_on_each_line(classes):
+    write("a.png 0|b.png 1")
+    write(classes, "classes.json")
+    with pytest.raises(caffedb.DataError, match="starts as JSON does"):
+        caffedb.sources.image_list("root", "list.txt", classes="classes.json")
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes", "names", "warning"),
+    [
+        ((0, 1), "1 cent|2 euros", ["1 cent", "2 euros"], "the labels count from 0"),
+        ((0, 1), "id,name|1,cat|2,dog", ["cat", "dog"], "the labels count from 0"),
+        ((0, 2), "1 cat|2 dog", ["(unused)", "cat", "dog"], "the label 0 has no name"),
+        ((0, 1), "class_name|cat|dog", ["class_name", "cat", "dog"], "if it is a heading"),
+    ],
+)
+def test_names_that_may_be_off_by_one_get_a_warning(cli, labels, classes, names, warning):
+    write("a.png {}|b.png {}".format(*labels))
+    write(classes, "classes.txt")
+    assert warning in cli(*LISTED, "db", "--classes", "classes.txt").err
+    assert caffedb.Reader("db").class_names == names

@@ -6,18 +6,18 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from caffedb._util.files import StrPath
 from caffedb._util.options import check_class_names
-from caffedb._util.wording import located, quoted
+from caffedb._util.wording import located, quoted, warn
 from caffedb.errors import DataError
 from caffedb.sources._images.cells import split_cells, unquoted
-from caffedb.sources._images.class_names import Classes, parse_class_names
+from caffedb.sources._images.class_names import UNUSED, Classes, parse_class_names
 from caffedb.sources._text import numbered_lines
 
-UNUSED = "(unused)"
 _LARGEST_LABEL = 1 << 20
 _WHOLE = re.compile(r"[0-9]{1,9}")
 _WHOLE_CELL = re.compile(r"[0-9]{1,9}(\.0+)?")
@@ -25,6 +25,9 @@ _NUMBER_FIRST = re.compile(r"(?P<number>[0-9]{1,9})(?:\s*[:,;=]\s*|[.)]?\s+)(?P<
 _NUMBER_LAST = re.compile(r"(?P<name>.*?[^\s:,;=])[\s:,;=]+(?P<number>[0-9]{1,9})")
 _STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _MAP_TOKEN = re.compile(rf"#.*|(\w+)\s*:\s*({_STRING}|[-\w.]+)|([{{}}])")
+_YAML_NAMES = re.compile(r"names:\s*(\[|#|\Z)")
+_YAML_ITEM = re.compile(r"""(?:-|["']?([0-9]{1,9})["']?:)\s+(.+)""")
+_LONE_HEADING = re.compile(r"(?i)(\w*,)?(class(es)?|labels?|category)([ _]?names?)?")
 _NAME_HEADING = re.compile(r"(?i)(class|label|category|display)?[ _]?(name)?")
 
 
@@ -42,19 +45,22 @@ def read_classes(classes: StrPath | Sequence[str] | None) -> Classes | None:
         return Classes(names) if names else None
     lines = parse_class_names(numbered_lines(Path(classes)), classes)
     with located(classes):
-        if structured := _from_literal(lines) or _from_label_map(lines):
+        if structured := _from_literal(lines) or _from_label_map(lines) or _from_yaml(lines):
             return structured
         table = _from_table(lines) or _from_numbered_lines(lines)
+    if not table and _LONE_HEADING.fullmatch(lines[0]):
+        warn(f"{classes}: {quoted(lines[0])} becomes class 0; if it is a heading, remove it")
     return replace(table, lines=lines) if table else Classes(lines)
 
 
 def _from_literal(lines: Sequence[str]) -> Classes | None:
     """JSON, or a list or dict as Python prints it."""
-    if lines[0][0] not in "[{" or lines[-1][-1] not in "]}":
+    if lines[0][0] not in "[{":
         return None
-    for parse in (json.loads, ast.literal_eval):
+    text = "\n".join(lines)
+    for parse in (json.loads, ast.literal_eval) if text[-1] in "]}" else ():
         try:
-            value = parse("\n".join(lines))
+            value = parse(text)
         except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             continue
         if value and isinstance(value, list) and all(isinstance(name, str) for name in value):
@@ -62,6 +68,8 @@ def _from_literal(lines: Sequence[str]) -> Classes | None:
         if value and isinstance(value, dict):
             return _stated([_dict_entry(key, item) for key, item in value.items()])
         raise DataError("it is neither a list of names nor a mapping between names and numbers")
+    if re.match(r"""[\[{]\s*("[^"\n]+"|'[^'\n]+'|[0-9]+)\s*[:,]""", text):
+        raise DataError("it starts as JSON does, but is cut short or misspelt; mend it")
     return None
 
 
@@ -96,6 +104,22 @@ def _from_label_map(lines: Sequence[str]) -> Classes | None:
     if depth:
         raise DataError(f"item {len(entries) + 1} is cut short")
     return _stated(entries)
+
+
+def _from_yaml(lines: Sequence[str]) -> Classes | None:
+    """The `names` of YOLO's data.yaml."""
+    start = next((i for i, line in enumerate(lines) if _YAML_NAMES.match(line)), None)
+    if start is None:
+        return None
+    below = [re.sub(r"\s+#.*", "", line) for line in lines[start:] if line[0] != "#"]
+    if flow := re.match(r"names:\s*\[([^\]]+)\]", " ".join(below)):
+        names = map(str.strip, re.findall(rf"""\s*(?:{_STRING}|[^,]+)""", flow[1]))
+        return Classes(tuple(unquoted(name) for name in names if name))
+    items = [item for item in takewhile(bool, map(_YAML_ITEM.fullmatch, below[1:])) if item]
+    if not items:
+        raise _unclear(lines[start])
+    entries = [_Entry(int(item[1] or i), unquoted(item[2])) for i, item in enumerate(items)]
+    return replace(_stated(entries), states_numbers=bool(items[0][1]))
 
 
 def _from_table(lines: Sequence[str]) -> Classes | None:

@@ -12,6 +12,8 @@ from caffedb.errors import DataError
 from caffedb.sources._images.numbers import is_number
 from caffedb.sources._text import is_misdecoded
 
+UNUSED = "(unused)"
+
 
 @dataclass(frozen=True)
 class Classes:

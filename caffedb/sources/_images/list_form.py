@@ -55,7 +55,10 @@ def decide_form(file: str, lines: Lines, root: Root, path_column: Column | None)
         numbers = some_of([number for number, _ in lines[:start]])
         warn(f"{file}: line {numbers} names no file, and is taken as a header")
     first_line = lines[start][0] if records else lines[-1][0] + 1 if lines else 1
-    return ListForm(rows, header, _headings(header, rows), first_line)
+    headings = _headings(header, rows)
+    if _leaves_out_the_path(headings, rows, probes, root):
+        headings = ["", *headings]
+    return ListForm(rows, header, headings, first_line)
 
 
 def column_number(column: Column, headings: Sequence[str], option: str, file: str) -> int:
@@ -89,7 +92,8 @@ def _count_header_lines(lines: Lines, root: Root, path_column: Column | None) ->
         if NAMES_IMAGE.search(text) or _hits(RowForm(), [text], root):
             break
         is_named = isinstance(path_column, str) and not path_column.isdigit()
-        if _has_headings(text) or (is_named and path_column in _words(text)):
+        is_count = position == 0 and text.isdigit() and NAMES_IMAGE.search(lines[-1][1])
+        if is_count or _has_headings(text) or (is_named and path_column in _words(text)):
             count = position + 1  # A header makes titles of all above it, even "Survey 2024".
         elif any(_hits(replace(form, by_stem=True), [text], root) for form in _forms([text])):
             break
@@ -127,6 +131,20 @@ def _headings(header: str | None, rows: RowForm) -> list[str]:
     if rows.path_column == 1 and named == [0] and folded(headings[0]) not in ("id", "name"):
         return ["", *headings] if not rows.by_stem and rows.delimiter in " \t" else headings
     return headings
+
+
+def _leaves_out_the_path(
+    headings: Sequence[str], rows: RowForm, probes: Sequence[str], root: Root
+) -> bool:
+    """CelebA and R head only the columns after the file's name."""
+    if len(headings) < 2 or rows.path_column or rows.delimiter not in " \t":
+        return False
+    if not headings[0] or _has_headings(" ".join(headings)):
+        return False
+    return bool(probes) and all(
+        len(cells := rows.read(text, root)[2]) == len(headings) and all(map(is_number, cells))
+        for text in probes
+    )
 
 
 def _forms(probes: Sequence[str]) -> Iterator[RowForm]:

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from caffedb._util.wording import counted, quoted, warn
 from caffedb.errors import DataError
-from caffedb.sources._images.class_names import Classes, number_classes
+from caffedb.sources._images.class_names import UNUSED, Classes, number_classes
 from caffedb.sources._images.list_columns import Selection
 from caffedb.sources._images.listing import Listing
 from caffedb.sources._images.numbers import Numbers, is_numeric
 
 _NOT_PLAIN = re.compile(r"(?i)[-+\u2212]?(nan|inf|infinity|[\d.]+)")
 _NO_VALUE = re.compile(r"(?i)n/?a|null|none|<na>|#.+|\?+|-+")
+_GAPS = ("NA", "N/A", "#N/A", "<NA>", "NULL", "\\N")
 _NEVER_NAMES = ("classindex", "labelindex")
 _MOST_NUMERIC_NAMES = 1 << 16
 
@@ -94,7 +95,7 @@ class Labels:
             if not self._words and listing.labels != self._values:
                 warn(f"{self._file}: the labels are names in --classes, numbered by it")
         elif self._classes and self._width == 1:
-            _check_named(listing, self._classes)
+            listing.class_names = _names_of_numbers(listing, self._classes)
 
     def _place(self, text: str) -> str:
         return f"{self._file}, line {self._first_lines[text]}"
@@ -130,6 +131,11 @@ class Labels:
                 f"{strays[0]} has a number; use only numbers or only words, or name all in "
                 "--classes"
             )
+        if not self._classes and (gap := next(filter(self._words.__contains__, _GAPS), None)):
+            warn(
+                f"{self._place(gap)}: {quoted(gap)} becomes a class, though it may mark a missing "
+                "label; remove such lines, or confirm the names with --classes"
+            )
         is_odd = 2 * len(self._words) < len(names) or any(map(str.isdigit, word))
         if is_odd and not self._classes and len(self._words) < len(names):
             warn(
@@ -139,7 +145,7 @@ class Labels:
         return names
 
 
-def _check_named(listing: Listing, classes: Classes) -> None:
+def _names_of_numbers(listing: Listing, classes: Classes) -> tuple[str, ...]:
     count = len(classes.names)
     if max(listing.labels, default=0) >= count:
         position = next(i for i, label in enumerate(listing.labels) if label >= count)
@@ -147,3 +153,10 @@ def _check_named(listing: Listing, classes: Classes) -> None:
             f"{listing.place(position)}: the label {listing.labels[position]:g} has no name among "
             f"the {count} of --classes, which count from 0"
         )
+    if classes.lines and classes.names[0] == UNUSED and 0 in listing.labels:
+        place = listing.place(listing.labels.index(0))
+        if max(listing.labels) < count - 1:
+            warn(f"{place}: the labels count from 0, so the numbers in --classes are not used")
+            return classes.lines if len(classes.lines) == count - 1 else classes.names[1:]
+        warn(f"{place}: the label 0 has no name, as --classes counts from 1")
+    return classes.names

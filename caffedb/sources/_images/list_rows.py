@@ -114,7 +114,8 @@ def _split_rest(rest: str, joins_words: bool) -> tuple[str, ...]:
     if not gap:
         return ()
     delimiter = delimiter_in(gap[0])
-    if "#" in rest:
+    # In a table, "Item # 4" and "Item # 5" are two names.
+    if "#" in rest and (delimiter == " " or not _is_numbered_name(rest)):
         comments = (match.start() for match in _QUOTED_OR_COMMENT.finditer(rest) if match[1])
         start = next(comments, len(rest))
         # In a table, a column of notes may hold a # and be followed by the label.
@@ -133,3 +134,8 @@ def _split_rest(rest: str, joins_words: bool) -> tuple[str, ...]:
     # Tabs that line up a lone label are not empty cells.
     skipped = 0 if joins_words and len(cells) == 1 else gap[0].count(delimiter) - 1
     return ("",) * skipped + tuple(cells)
+
+
+def _is_numbered_name(text: str) -> bool:
+    name, _, number = text.partition("#")
+    return number.strip(" \t,;").isdigit() and not is_numeric(re.split("[,;\t]", name.strip())[-1])
