@@ -32,8 +32,8 @@ def run(contests: Contests) -> None:
         _against_loaders(contests, job, "small photos", files, with_torchvision=False)
     if contests.wants(job := f"training recipe, {BATCH} JPEGs of 12 megapixels"):
         _against_full_size(contests, job)
-    if contests.wants(job := f"mean image, crop 227 and mirror, {2 * COUNT:,} raw 3x256x256"):
-        _against_caffe(contests, job, 2 * COUNT)
+    if contests.wants(job := f"mean image, crop 227 and mirror, {3 * COUNT:,} raw 3x256x256"):
+        _against_caffe(contests, job, 3 * COUNT)
 
 
 def _packed(root: str, path: str, listed: str, flags: str) -> list[bytes]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-COUNT = 1536
+COUNT = 1024
 WIDTH, HEIGHT = 500, 375
 
 _NAMES = ("astronaut.png", "chelsea.png", "coffee.png", "ihc.png", "motorcycle_left.png")
