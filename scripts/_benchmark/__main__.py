@@ -13,10 +13,10 @@ import sys
 import tempfile
 
 import caffedb
-from _benchmark import builds, cold, growth, inputs, peers, photos, pictures, reads
+from _benchmark import builds, cold, growth, inputs, means, peers, photos, pictures, reads
 from _benchmark.contest import HEADING, Contests
 
-PARTS = ("photos", "reads", "builds", "memory", "cold")
+PARTS = ("photos", "reads", "builds", "means", "memory", "cold")
 
 
 def main() -> None:
@@ -43,7 +43,7 @@ def main() -> None:
         dir=arguments.scratch and os.path.abspath(arguments.scratch)
     ) as scratch:
         os.chdir(scratch)
-        if {"photos", "reads", "builds"} & set(parts):
+        if {"photos", "reads", "builds", "means"} & set(parts):
             print(f"\n{HEADING}")
         if "photos" in parts and pictures.folder():
             photos.run(contests)
@@ -51,6 +51,8 @@ def main() -> None:
             reads.run(contests)
         if "builds" in parts:
             builds.run(contests)
+        if "means" in parts:
+            means.run(contests)
         if "memory" in parts and sys.platform == "linux":
             growth.memory()
         if "cold" in parts and sys.platform == "linux":
