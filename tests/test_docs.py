@@ -1,8 +1,10 @@
 """The manual's examples, run as written."""
 
 import re
+import sys
 import tarfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -41,5 +43,31 @@ def test_page(cli, page, needs):
 
 
 def test_the_pytorch_example_learns(cli):
-    require_module("torch")
+    require_module("lightning")
     assert run_page(cli, "docs/training.md")["accuracy"] > 0.8
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+def test_the_photos_example_learns_with_a_small_model_in_place_of_timms(cli, monkeypatch):
+    torch = require_module("torch")
+
+    def create_model(name, pretrained, num_classes):
+        head = torch.nn.Linear(3, num_classes)
+        for values in head.parameters():
+            torch.nn.init.zeros_(values)
+        return torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), head)
+
+    def create_transform(size, **options):
+        return lambda image: np.array(image.resize((size, size)))
+
+    data = SimpleNamespace(create_transform=create_transform)
+    monkeypatch.setitem(sys.modules, "timm", SimpleNamespace(create_model=create_model, data=data))
+    for seed in range(9):
+        dim = photo(300, 400, seed) // 4
+        save_image(f"photos/cats/{seed}.jpg", dim + np.uint8([190, 0, 0]))
+        save_image(f"photos/dogs/{seed}.jpg", dim + np.uint8([0, 0, 190]))
+    Path("photos/cats/tom.jpg").unlink()
+    Path("photos/dogs/old rex.png").unlink()
+    variables = run_page(cli, "docs/photos.md")
+    assert variables["classes"] == ["cats", "dogs"]
+    assert variables["right"].tolist() == [True] * 4
