@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from caffedb._loading.decode import read_each, read_one, records_at
+from caffedb._loading.decode import read_labelled, read_one
 from caffedb._store.view import View
 from caffedb._util.cluster import cannot_see
 from caffedb._util.extras import require
@@ -88,8 +88,12 @@ def _read_span(pickled: bytes, span: range) -> Iterator[Any]:
         raise cannot_see("the database", error) from None
     view = whole.subset(slice(span.start, span.stop))
     for positions in view.chunks(_BLOCK_BYTES):
-        images, labels = read_each(records_at(view, positions))
-        if isinstance(images, list) and len({image.shape for image in images}) == 1:
-            images = np.stack(images)
-        batch = {"key": view.keys(positions), "image": images, "label": labels}
+        images, labels = read_labelled(view, positions)
+        batch = {"key": view.keys(positions), "image": _column(images), "label": _column(labels)}
         yield _data.block.BlockAccessor.batch_to_block(batch)
+
+
+def _column(items: Any) -> Any:
+    """One array, where the items have one shape."""
+    is_even = not isinstance(items, list) or len({np.shape(item) for item in items}) == 1
+    return np.asarray(items) if is_even else items

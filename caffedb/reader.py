@@ -1,12 +1,15 @@
 """Reading databases."""
 
+import io
 import operator
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
+from importlib import import_module
 from itertools import chain, repeat
 from pathlib import Path
-from typing import NamedTuple, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,16 +17,18 @@ from numpy.typing import ArrayLike
 from caffedb._format.arrays import Array, Indices
 from caffedb._loading.batches import Batches
 from caffedb._loading.check import check_database
-from caffedb._loading.decode import read_each, read_one, records_at
+from caffedb._loading.decode import as_targets, read_labelled, read_one, records_at
 from caffedb._loading.fill import Batch, fill_batch
 from caffedb._loading.order import Schedule
 from caffedb._loading.transform import Transform
 from caffedb._store.directory import is_database
+from caffedb._store.pairing import paired
+from caffedb._store.scan import all_labels
 from caffedb._store.view import View
 from caffedb._util.files import StrPath
 from caffedb._util.options import CHANNEL_ORDERS, DECODE_MODES, check_choice, check_key
 from caffedb._util.pickling import StablePickle
-from caffedb._util.wording import some_of, warn
+from caffedb._util.wording import shape_text, some_of, warn
 from caffedb.errors import DataError, UsageError
 from caffedb.proto.datum_pb2 import Datum
 
@@ -43,7 +48,8 @@ class Record(NamedTuple):
     key: bytes
     image: Array
     """CHW: uint8, or float32 for float data."""
-    label: int
+    label: Any
+    """An int. For a Reader with targets, the target: (K,), (H, W) or CHW."""
 
 
 class Reader(StablePickle):
@@ -56,6 +62,9 @@ class Reader(StablePickle):
     `channel_order` ("rgb" or "bgr") converts three-channel records; None gives what is stored.
     Reading checks each record's structure. `verify` first does all that `caffedb.verify` does,
     checksums included, and raises `DataError` at any damage.
+
+    `targets` is a database with the same keys, such as masks or vectors. Its records then take the
+    place of the labels: K x 1 x 1 as (K,), 1 x H x W as (H, W), and any other as CHW.
     """
 
     _pickled = "_open_table:_open_view"
@@ -67,6 +76,7 @@ class Reader(StablePickle):
         decode: str = "native",
         channel_order: str | None = None,
         verify: bool = False,
+        targets: "Database | None" = None,
     ) -> None:
         check_choice("decode", decode, DECODE_MODES)
         check_choice("channel_order", channel_order, CHANNEL_ORDERS)
@@ -74,6 +84,12 @@ class Reader(StablePickle):
         if verify:
             _verify(view)
         view.give_warnings()
+        if targets is not None:
+            view = paired(view, view_of(targets))
+            if view.is_replaced:
+                raise DataError(f"{view.name} was replaced while it was being opened; try again")
+        if verify and view.targets is not None:
+            _verify(view.targets)
         self._open_view: View | None = (
             view.in_channel_order(channel_order) if channel_order else view
         )
@@ -95,6 +111,13 @@ class Reader(StablePickle):
         """How colour records are served, "rgb" or "bgr"; None when it is not known."""
         return self._view.channel_order
 
+    @cached_property
+    def labels(self) -> Indices:
+        """Each record's own label, also where there are targets. Copy it in order to change it."""
+        labels = all_labels(self._view)
+        labels.flags.writeable = False
+        return labels
+
     def __len__(self) -> int:
         return len(self._view)
 
@@ -115,18 +138,22 @@ class Reader(StablePickle):
         return chain.from_iterable(_records(view, chunk) for chunk in chunks)
 
     @overload
-    def __getitem__(self, index: int) -> Record: ...
+    def __getitem__(self, index: int | np.integer[Any]) -> Record: ...
 
     @overload
-    def __getitem__(self, index: slice) -> "Reader": ...
+    def __getitem__(self, index: slice | Sequence[int] | Array) -> "Reader": ...
 
-    def __getitem__(self, index: int | slice) -> "Record | Reader":
-        """The record at a position, or a Reader of a slice, which outlives this one."""
+    def __getitem__(self, index: Any) -> "Record | Reader":
+        """The record at a position, or a Reader of a slice, of positions, or of a mask.
+
+        Positions may repeat and come in any order. The new Reader shares the files, and outlives
+        this one.
+        """
         view = self._view
-        if not isinstance(index, slice):
+        if not isinstance(index, slice | list | tuple | range) and not getattr(index, "ndim", 0):
             return _record(view, _position(view, index))
         reader = object.__new__(Reader)
-        reader._open_view = view.subset(index)
+        reader._open_view = view.subset(index if isinstance(index, slice) else _chosen(view, index))
         return reader
 
     def get(self, key: str | bytes) -> Record | None:
@@ -146,14 +173,15 @@ class Reader(StablePickle):
         self._view.expect_one(position)
         return self._view.datum(position)
 
-    def read(self, indices: ArrayLike) -> Batch:
-        """The records at these positions, in this order. They must have one shape."""
+    def read(self, indices: ArrayLike | None = None) -> Batch:
+        """The records at these positions, in this order, or else all. They must have one shape."""
         view = self._view
-        positions = positions_in(view, indices)
-        if not len(positions):
-            like = self[0].image if view else np.empty((0, 0, 0), np.uint8)
-            return Batch(np.empty((0, *like.shape), like.dtype), positions)
-        return fill_batch(records_at(view, positions))
+        positions = positions_in(view, np.arange(len(view)) if indices is None else indices)
+        if len(positions):
+            return fill_batch(records_at(view, positions))
+        if not view:
+            return Batch(np.empty((0, 0, 0, 0), np.uint8), positions)
+        return Batch(*(like[:0].copy() for like in self.read([0])))
 
     def batches(
         self,
@@ -198,6 +226,14 @@ class Reader(StablePickle):
         what = "closed" if view is None else f"of {len(view):,} records from {view.name}"
         return f"<caffedb.Reader {what}>"
 
+    def _repr_png_(self) -> bytes | None:
+        """A notebook shows the first records."""
+        if not self._open_view:
+            return None
+        picture = io.BytesIO()
+        import_module("caffedb").grid(self, limit=16).save(picture, "PNG")  # It is a layer above.
+        return picture.getvalue()
+
 
 Database = StrPath | Iterable[StrPath] | Reader
 """What the functions that read a database take."""
@@ -241,6 +277,15 @@ def positions_in(view: View, indices: ArrayLike) -> Indices:
     return asked.astype(np.int64) % len(view)
 
 
+def _chosen(view: View, index: ArrayLike) -> Indices:
+    asked = np.asarray(index)
+    if asked.dtype != bool:
+        return positions_in(view, asked)
+    if asked.shape != (len(view),):
+        raise IndexError(f"a mask of {shape_text(asked.shape)} does not fit {len(view):,} records")
+    return np.flatnonzero(asked)
+
+
 def _position(view: View, index: int) -> int:
     if isinstance(index, str | bytes):
         raise TypeError(f"a Reader is indexed by position; for a key, use get({index!r})")
@@ -251,15 +296,19 @@ def _position(view: View, index: int) -> int:
 
 
 def _record(view: View, position: int) -> Record:
-    return Record(view.key(position), *read_one(view, position))
+    image, label = read_one(view, position)
+    if view.targets is None:
+        return Record(view.key(position), image, label)
+    target = read_one(view.targets, position)[0]
+    return Record(view.key(position), image, as_targets(target[None], view.targets)[0])
 
 
 def _records(view: View, positions: Indices) -> Iterator[Record]:
     try:
-        images, labels = read_each(records_at(view, positions))
+        images, labels = read_labelled(view, positions)
     except DataError:
         # The valid records before the faulty one come first.
         return (_record(view, position) for position in positions.tolist())
-    fields = zip(view.keys(positions), images, labels.tolist(), strict=True)
+    fields = zip(view.keys(positions), images, labels, strict=True)
     # Record(...) is a Python function, and would cost as much as the reading.
     return map(tuple.__new__, repeat(Record), fields)

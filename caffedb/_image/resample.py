@@ -70,6 +70,14 @@ def resample_chw(image: Array, box: Box, size: Shape, *, mirror: bool) -> Array:
     return np.array([resample(plane, box, size, mirror=mirror) for plane in image])
 
 
+def nearest_chw(image: Array, box: Box, size: Shape, *, mirror: bool) -> Array:
+    """`resample_chw` for class numbers, which must not be blended."""
+    rows = box.top + (np.arange(size[0]) + 0.5) * (box.height / size[0])
+    columns = box.left + (np.arange(size[1]) + 0.5) * (box.width / size[1])
+    chosen = image.take(rows.astype(np.intp), axis=1, mode="clip")
+    return chosen.take(columns.astype(np.intp)[:: -1 if mirror else 1], axis=2, mode="clip")
+
+
 def with_short_side(size: Shape, side: int) -> Shape:
     """The height and width that torchvision's Resize gives."""
     height, width = size

@@ -158,12 +158,16 @@ class Batches(StablePickle):
         keep_freed_memory()
         view, size, recycler = self._view, schedule.batch_size, Recycler()
         slots = self._slots[start * size :]
-        found = find_records(view, schedule.positions(len(view), slots), size)
+        positions = schedule.positions(len(view), slots)
+        found = find_records(view, positions, size)
+        targets = find_records(view.targets, positions, size) if view.targets else iter(())
         step, ahead = self._division()
 
         def tasks() -> Iterator[tuple[Filling, range, bool]]:
             for records, draws in zip(found, self._draws(schedule, slots), strict=True):
-                filling = Filling(records, self._transform, draws, recycler.empty)
+                filling = Filling(
+                    records, next(targets, None), self._transform, draws, recycler.empty
+                )
                 for first in range(0, count := len(draws), step):
                     yield filling, range(first, min(first + step, count)), first + step >= count
 

@@ -1,6 +1,6 @@
 """From the records that a view has found to arrays. Every read goes through here."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,6 +74,10 @@ class Records:
     def are_small(self) -> bool:
         return self.matched is not None and self.matched.kind.payload_size < LARGE_BYTES
 
+    @property
+    def are_vectors(self) -> bool:
+        return self.matched is not None and self.matched.kind.shape[1:] == (1, 1)
+
     def stored(self, row: int) -> Stored:
         if self.matched is not None and (image := self.matched.image(row)) is not None:
             return Stored(self.view, image, self.matched.labels.item(row))
@@ -131,6 +135,24 @@ def read_each(records: Records) -> tuple[Images, Indices]:
     for row in left:
         images[row], labels[row] = _read(records.view, records.positions.item(row))
     return images, labels
+
+
+def read_labelled(view: View, positions: Indices) -> tuple[Images, Sequence[Any]]:
+    """`read_each`, with each record's label as an int, or else its target."""
+    images, labels = read_each(records_at(view, positions))
+    if view.targets is None:
+        return images, labels.tolist()
+    targets = read_each(records_at(view.targets, positions))[0]
+    return images, [as_targets(target[None], view.targets)[0] for target in targets]
+
+
+def as_targets(block: Array, view: View) -> Array:
+    """NCHW targets as (N, K) if they are vectors, and as (N, H, W) if they have one channel."""
+    # A mask that is cropped to one pixel is still a mask.
+    are_vectors = block.shape[2:] == (1, 1) and all(k and k.shape[1:] == (1, 1) for k in view.kinds)
+    if are_vectors:
+        return block[:, :, 0, 0]
+    return block[:, 0] if block.shape[1] == 1 else block
 
 
 def read_one(view: View, position: int) -> tuple[Array, int]:

@@ -3,7 +3,6 @@
 import math
 import weakref
 from collections import deque
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from caffedb._format.arrays import Array, Shape
 
 _LEAST_RECYCLED = 1 << 20
+_MOST_SHAPES = 2  # The images', and their targets'.
 
 
 @cache
@@ -28,20 +28,22 @@ class Recycler:
     """Gives out a batch's memory again once no array or tensor refers to any part of it."""
 
     def __init__(self) -> None:
-        self._free: deque[Array] = deque(maxlen=2)
+        self._free: dict[object, deque[Array]] = {}
 
     def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
         size = math.prod(shape) * dtype.itemsize
         if size < _LEAST_RECYCLED:
             return np.empty(shape, dtype)
-        memory = None
-        with suppress(IndexError):
-            memory = self._free.pop()
-        if memory is None or len(memory) != size:
+        if len(self._free) > _MOST_SHAPES:
+            self._free = {}
+        free = self._free.setdefault((shape, dtype), deque(maxlen=2))
+        try:
+            memory = free.pop()
+        except IndexError:
             memory = np.empty(size, np.uint8)
         # Through a memoryview, so that every later view keeps this array alive, not `memory`.
         array = np.frombuffer(memory.data, dtype)
-        weakref.finalize(array, _give_back, weakref.ref(self._free), memory)
+        weakref.finalize(array, _give_back, weakref.ref(free), memory)
         return array.reshape(shape)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from caffedb._format.arrays import Array, Shape, as_numbers
-from caffedb._image.resample import Box, block_sides, resample_chw, with_short_side
+from caffedb._image.resample import Box, block_sides, nearest_chw, resample_chw, with_short_side
 from caffedb._loading.crops import BOX_DRAWS, WINDOW_DRAWS, Windows, box_of_resized, random_box
 from caffedb._loading.decode import Slot, Stored
 from caffedb._store.view import View
@@ -42,6 +42,9 @@ class Transform(StablePickle):
         training.
     channel_order: "rgb" or "bgr". Batches and the PyTorch Dataset then give the transform three
         channels in this order, whatever is stored. A direct call assumes that they are.
+
+    In the batches of a Reader with targets, a mask gets the same crop, scale and mirror as its
+    image, by the nearest pixel, and a float target likewise but bilinear. Neither is normalised.
 
     With only Caffe's settings, the result is bit for bit what its Data layer gives. Scaling is
     antialiased, needs the images extra, and cannot be used with a mean image.
@@ -168,6 +171,10 @@ class Transform(StablePickle):
         return bool(self._resize or self._crop_area)
 
     @property
+    def _moves_pixels(self) -> bool:
+        return bool(self._crop or self._mirror or self._resamples)
+
+    @property
     def _draws(self) -> int:
         """How many random numbers each image needs."""
         return BOX_DRAWS if self._crop_area else WINDOW_DRAWS
@@ -214,22 +221,43 @@ class Transform(StablePickle):
         self._rescale(result)
         return result
 
-    def _convert_record(self, record: Stored, draws: Array, slot: Slot) -> None:
-        """Takes the record from the file to its place in the batch."""
+    def _convert_record(self, record: Stored, draws: Array, slot: Slot) -> Shape:
+        """Takes the record from the file to its place in the batch. Returns its stored size."""
         as_colour = self._channel_order is not None
         if not self._resamples:
             image = self._in_channel_order(record.image(as_colour=as_colour), record.view)
             self._cut_into(image, draws, slot)
-            return
+            return image.shape[1:]
         if frame := record.jpeg_size():
             box, size = self._box(frame, draws)
             image, reduction = record.reduced_jpeg(min(block_sides(box, size)))
             box = box.reduced(reduction, reduction)
         else:
             image = record.image(as_colour=as_colour)
-            box, size = self._box(image.shape[1:], draws)
+            frame = image.shape[1:]
+            box, size = self._box(frame, draws)
         scaled = self._scaled(image, box, size, draws)
         self._normalise_into(self._in_channel_order(scaled, record.view), self._mean, slot)
+        return frame
+
+    def _moved_target(self, target: Array, frame: Shape, draws: Array) -> Array:
+        """A CHW target with the crop, scale and mirror of its image, whose size was `frame`."""
+        if (self._crop or self._resamples) and target.shape[1:] != frame:
+            raise DataError(
+                f"the target is {shape_text(target.shape[1:])}, but its image is "
+                f"{shape_text(frame)}, so they cannot be cropped or scaled alike; build both in "
+                "one size"
+            )
+        if self._resamples:
+            scale = nearest_chw if target.dtype == np.uint8 else resample_chw
+            return scale(target, *self._box(frame, draws), mirror=self._mirrors(draws))
+        windows = self._windows(target.shape)
+        assert windows is not None
+        rows, columns, is_mirrored = windows.slices(draws)
+        return target[:, rows, columns][:, :, :: -1 if is_mirrored else 1]
+
+    def _mirrors(self, draws: Array) -> bool:
+        return self._mirror and bool(draws[2] >= 0.5)
 
     def _cut_into(self, image: Array, draws: Array, slot: Slot) -> None:
         self._check(image.shape)
@@ -259,7 +287,7 @@ class Transform(StablePickle):
         return box_of_resized(frame, resized, size, draws.tolist() if self._train else None), size
 
     def _scaled(self, image: Array, box: Box, size: Shape, draws: Array) -> Array:
-        scaled = resample_chw(image, box, size, mirror=self._mirror and bool(draws[2] >= 0.5))
+        scaled = resample_chw(image, box, size, mirror=self._mirrors(draws))
         self._check((max(len(scaled), 3 * bool(self._channel_order)), *size))
         return scaled
 

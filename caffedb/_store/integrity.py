@@ -98,7 +98,9 @@ class BlockChecker:
 
 def _check_shard(view: View, shard: Shard, findings: Findings, check_records: RecordCheck) -> None:
     whole = range(shard.file.count)
-    alone = replace(view, shards=(shard,), selection=whole, decode="native", flips_channels=False)
+    alone = replace(
+        view, shards=(shard,), selection=whole, decode="native", flips_channels=False, targets=None
+    )
     checksums = Checksums()
     for positions in alone.chunks(_CHUNK_BYTES):
         checksums.add(alone.keys(positions), alone.values(positions))

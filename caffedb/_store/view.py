@@ -19,6 +19,7 @@ from caffedb._store.keys import name_in_key
 from caffedb._store.lmdb.advice import Habits, cache_bytes
 from caffedb._store.shard import Shard, open_shards
 from caffedb._util.digest import digest_of
+from caffedb._util.files import file_version
 from caffedb._util.wording import some_of, warn
 from caffedb.errors import DataError, UsageError
 from caffedb.proto.datum_pb2 import Datum
@@ -39,6 +40,8 @@ class View:
     """The order in which channels are served, if it is known or was asked for."""
     flips_channels: bool = False
     decode: str = "native"
+    targets: "View | None" = None
+    """The records that serve as the labels of these, at the same positions."""
 
     @classmethod
     def open(cls, paths: Sequence[Path]) -> "View":
@@ -54,7 +57,9 @@ class View:
     def __reduce__(self) -> tuple[object, ...]:
         """These names are a format: people keep pickles."""
         served = {"channel_order": self.channel_order, "flips_channels": self.flips_channels}
-        settings = {"rows": self.selection, "decode": self.decode, **served}
+        settings: dict[str, object] = {"rows": self.selection, "decode": self.decode, **served}
+        if self.targets is not None:
+            settings["targets"] = self.targets
         return reopen, (self.paths, self.version, settings)
 
     def __len__(self) -> int:
@@ -63,9 +68,13 @@ class View:
     # Other views of the same files.
 
     def subset(self, positions: slice | Indices) -> "View":
-        if isinstance(positions, slice):
-            return replace(self, selection=self.selection[positions])
-        return replace(self, selection=self._selected(positions))
+        return replace(
+            self,
+            selection=self.selection[positions]
+            if isinstance(positions, slice)
+            else self._selected(positions),
+            targets=None if self.targets is None else self.targets.subset(positions),
+        )
 
     def in_channel_order(self, order: str) -> "View":
         flips = self.colours is not None and self.colours.rely_on() != order
@@ -91,7 +100,8 @@ class View:
     @property
     def files(self) -> list[Path]:
         """The files that no output may replace."""
-        return [file for shard in self.shards for file in shard.files]
+        own = [file for shard in self.shards for file in shard.files]
+        return own if self.targets is None else own + self.targets.files
 
     @property
     def size_on_disk(self) -> int:
@@ -102,10 +112,18 @@ class View:
         """Changes when any of the files is written to or replaced."""
         return digest_of([(s.version, s.sidecar and s.sidecar.checksums) for s in self.shards])
 
+    @property
+    def is_replaced(self) -> bool:
+        """Whether another build has taken the place of these files since they were opened."""
+        in_place = [shard for shard in self.shards if shard.file.path in shard.files]
+        return any(file_version(shard.file.path) != shard.version for shard in in_place)
+
     @cached_property
     def content_digest(self) -> str:
         """Tells what is served from other data, wherever the files have been copied or moved."""
         contents = [shard.content_digest for shard in self.shards]
+        if self.targets is not None:
+            contents += ["targets", self.targets.content_digest]
         return digest_of((contents, self.selection_digest, self.decode, self.flips_channels))
 
     @property
@@ -174,14 +192,19 @@ class View:
 
     def chunks(self, size: int, start: int = 0) -> Iterator[Indices]:
         """All positions from `start` on, about `size` bytes of records at a time."""
-        step = self.records_in(size)
-        for first in range(start, len(self), step):
-            yield np.arange(first, min(first + step, len(self)), dtype=np.int64)
+        return self.pieces(self.records_in(size), start)
+
+    def pieces(self, count: int, start: int = 0) -> Iterator[Indices]:
+        """All positions from `start` on, `count` at a time."""
+        for first in range(start, len(self), count):
+            yield np.arange(first, min(first + count, len(self)), dtype=np.int64)
 
     def index_all(self) -> None:
         """Build the whole index now, so that forked processes share it."""
         for shard in self.shards:
             shard.file.index_to(shard.file.count)
+        if self.targets is not None:
+            self.targets.index_all()
 
     # One record.
 
@@ -371,7 +394,8 @@ class View:
 
     @cached_property
     def _record_bytes(self) -> int:
-        return max((shard.record_bytes for shard in self.shards if shard.file.count), default=1)
+        own = max((shard.record_bytes for shard in self.shards if shard.file.count), default=1)
+        return own if self.targets is None else own + self.targets._record_bytes
 
 
 def reopen(paths: tuple[Path, ...], version: str, settings: dict[str, Any]) -> View:
