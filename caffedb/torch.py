@@ -1,7 +1,9 @@
 """Caffe databases for PyTorch."""
 
+import sys
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +12,12 @@ import numpy as np
 from caffedb._format.arrays import Array, Indices
 from caffedb._image.opencv import opencv
 from caffedb._loading.batches import Batches
-from caffedb._loading.decode import read_each, records_at
+from caffedb._loading.decode import as_targets, read_each, records_at
+from caffedb._loading.fill import fill_batch
 from caffedb._loading.items import AS_RGB, as_pil, in_colour, transformed
 from caffedb._loading.transform import Transform
 from caffedb._store.scan import all_labels
+from caffedb._store.view import View
 from caffedb._util.extras import require
 from caffedb._util.pickling import StablePickle
 from caffedb._util.wording import warn
@@ -33,8 +37,12 @@ class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
 
     transform: takes a CHW tensor, uint8 or float32 as stored. A `caffedb.Transform` draws on
         PyTorch's generator, so it follows `torch.manual_seed` and differs by worker and epoch.
-    target_transform: takes the label, an int.
+    target_transform: takes the label, an int, or the target of a Reader that has targets.
     pil: give RGB PIL images in place of tensors, from gray and BGR records too.
+
+    A Reader's targets take the place of the labels, and masks become int64 tensors. A
+    `caffedb.Transform` moves a mask with its image. Any other transform is called with both and
+    returns both, as those of torchvision's v2 do.
 
     `targets`, `classes` and `class_to_idx` are read on first use. They may be assigned, which,
     as in torchvision's ImageFolder, does not change the items.
@@ -80,6 +88,10 @@ class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
     def class_to_idx(self) -> dict[str, int]:
         return {name: label for label, name in enumerate(self.classes)}
 
+    @cached_property
+    def _images(self) -> View:
+        return self._view if self._view.targets is None else replace(self._view, targets=None)
+
     def _is_cache(self, name: str) -> bool:
         """Users assign and edit these three, so they go into pickles."""
         return name not in ("targets", "classes", "class_to_idx") and super()._is_cache(name)
@@ -103,13 +115,36 @@ class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
         if uses_opencv and torch.utils.data.get_worker_info() is not None:
             # The workers use the cores. Asked for 1, it would wait for threads that a fork lost.
             opencv().setNumThreads(0)
-        images, targets = self._read(positions_in(self._view, indices), first)
+        positions = positions_in(self._view, indices)
+        if self._view.targets is None:
+            images, targets = self._read(positions, self.transform)
+        else:
+            images, targets = self._read_pairs(self._view.targets, positions)
         if self.target_transform is not None:
             targets = [self.target_transform(label) for label in targets]
         return list(zip(images, targets, strict=True))
 
-    def _read(self, positions: Indices, first: Transform | None) -> tuple[list[Any], list[int]]:
-        view, transform = self._view, self.transform
+    def _read_pairs(self, view: View, positions: Indices) -> tuple[list[Any], list[Any]]:
+        if all(kind and kind.shape[1:] == (1, 1) for kind in view.kinds):  # Vectors stay as is.
+            return self._read(positions, self.transform)[0], _targets_at(view, positions)
+        first, later = _first_step(self.transform), _steps(self.transform)
+        if first is None:
+            images = self._read(positions, None)[0]
+            pairs = list(zip(images, _targets_at(view, positions), strict=True))
+        elif type(first).__call__ is Transform.__call__:
+            draws, later, pairs = _draws(first, len(positions)), later[1:], []
+            for rows in map(slice, range(len(positions)), range(1, len(positions) + 1)):
+                batch = fill_batch(records_at(self._view, positions[rows]), first, draws[rows])
+                pairs.append((torch.from_numpy(batch.images[0]), _target(batch.labels[0])))
+        else:
+            raise UsageError("a Transform with a __call__ of its own cannot move a mask")
+        if later:
+            whole = [self.transform] if first is None else later
+            pairs = [_through(whole, image, mask) for image, mask in pairs]
+        return [image for image, _ in pairs], [mask for _, mask in pairs]
+
+    def _read(self, positions: Indices, transform: Any) -> tuple[list[Any], list[Any]]:
+        view, first = self._images, _first_step(transform)
         is_ours = first is transform and type(first).__call__ is Transform.__call__
         if first is not None and is_ours and first._for_photos:
             arrays, labels = transformed(view, positions, first, _draws(first, len(positions)))
@@ -130,10 +165,36 @@ class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
 
 def _first_step(transform: object) -> Transform | None:
     """The `Transform` that gets the images first, alone or at the head of a Compose."""
+    return next((step for step in _steps(transform)[:1] if isinstance(step, Transform)), None)
+
+
+def _steps(transform: object) -> list[Any]:
+    """The parts of a Compose, and of one at its head."""
     steps = getattr(transform, "transforms", None)
-    if isinstance(transform, Transform):
-        return transform
-    return _first_step(steps[0]) if isinstance(steps, list | tuple) and steps else None
+    if isinstance(steps, list | tuple) and steps and not isinstance(transform, Transform):
+        return [*_steps(steps[0]), *steps[1:]]
+    return [] if transform is None else [transform]
+
+
+def _through(steps: list[Any], image: Any, mask: Any) -> tuple[Any, Any]:
+    if wrappers := sys.modules.get("torchvision.tv_tensors"):
+        mask = wrappers.Mask(mask)  # This tells v2 transforms to leave its values alone.
+    for step in steps:
+        if type(step).__module__ == "torchvision.transforms.transforms":
+            raise UsageError("torchvision's classic transforms take no mask; use transforms.v2")
+        image, mask = step(image, mask)
+    return image, mask.as_subclass(torch.Tensor) if isinstance(mask, torch.Tensor) else mask
+
+
+def _targets_at(view: View, positions: Indices) -> list[Any]:
+    stored = read_each(records_at(view, positions))[0]
+    return [_target(as_targets(target[None], view)[0]) for target in stored]
+
+
+def _target(array: Array, batch_axes: int = 0) -> torch.Tensor:
+    """Losses want class numbers as int64. A target of several channels is an image."""
+    holds_classes = array.dtype == np.uint8 and array.ndim - batch_axes < 3
+    return torch.from_numpy(array.astype(np.int64) if holds_classes else array)
 
 
 def _draws(transform: Transform, count: int) -> Array:
@@ -244,5 +305,5 @@ def _as_tensors(
 ) -> Generator[tuple[torch.Tensor, torch.Tensor], None, None]:
     with closing(arrays):
         for batch in arrays:
-            images, labels = map(torch.from_numpy, batch)
+            images, labels = torch.from_numpy(batch.images), _target(batch.labels, batch_axes=1)
             yield (images.pin_memory(), labels.pin_memory()) if pins else (images, labels)

@@ -239,7 +239,8 @@ class View:
 
     def look_up(self, key: bytes) -> tuple["View", int] | None:
         """The record that `find` finds, in a view that may hold no other, to spare the index."""
-        if not (isinstance(self.selection, range) and self.selection == range(self._stored_count)):
+        is_whole = isinstance(self.selection, range) and self.selection == range(self._stored_count)
+        if not is_whole or self.targets is not None:
             position = self.find(key)
             return None if position is None else (self, position)
         for shard, first in zip(self.shards, self._firsts, strict=True):

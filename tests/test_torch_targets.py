@@ -1,0 +1,46 @@
+import pickle
+
+import numpy as np
+import pytest
+
+import caffedb
+
+from support import assert_same, pixels, require_module
+
+torch = require_module("torch")
+IMAGES = pixels(20, 3, 8, 9)
+
+
+def pair(targets):
+    for path, records in (("images", IMAGES), ("targets", targets)):
+        with caffedb.Writer(path, channel_order="rgb") as out:
+            out.write_batch(records, np.arange(20))
+    return caffedb.Reader("images", targets="targets")
+
+
+@pytest.mark.parametrize("route", ["batches", "dataset"])
+def test_masks_are_int64_and_follow_a_transform(route):
+    db, crop = pair(IMAGES[:, :1]), caffedb.Transform(train=True, crop_size=5, mirror=True)
+    dataset = pickle.loads(pickle.dumps(caffedb.torch.Dataset(db[::-1], crop)))
+    loaders = {
+        "batches": caffedb.torch.batches(db, 16, transform=crop),
+        "dataset": torch.utils.data.DataLoader(dataset, 16),
+    }
+    for images, masks in loaders[route]:
+        assert masks.dtype == torch.int64
+        assert torch.equal(masks, images[:, 0].long())
+    assert dataset.targets == list(range(19, -1, -1))
+
+
+def test_any_other_transform_gets_the_image_and_the_mask():
+    dataset = caffedb.torch.Dataset(pair(IMAGES[:, :1]), lambda x, y: (x.flip(-1), y.flip(-1)))
+    image, mask = dataset[3]
+    assert_same(image.numpy(), IMAGES[3, :, :, ::-1])
+    assert_same(mask.numpy(), IMAGES[3, 0, :, ::-1].astype("i8"))
+
+
+def test_vectors_go_past_the_transform():
+    vectors = pixels(20, 2, 1, 1) / np.float32(7)
+    image, vector = caffedb.torch.Dataset(pair(vectors), lambda x: x + 1, lambda y: y * 2)[3]
+    assert_same(image.numpy(), IMAGES[3] + 1)
+    assert_same(vector.numpy(), vectors[3, :, 0, 0] * 2)
