@@ -65,6 +65,15 @@ def parse_datum(value: bytes) -> Datum:
     return datum
 
 
+def with_label(value: bytes, label: int) -> bytes:
+    """The record with another label. Its image is not decoded."""
+    datum = _parse_if_datum(value)
+    if datum is None:
+        raise DataError("the record is SSD's, whose labels are those of its boxes")
+    datum.label = label
+    return datum.SerializeToString()
+
+
 def kind_of(datum: Datum) -> RecordKind | None:
     """The kind of a checked Datum; None if it is encoded."""
     if datum.encoded:

@@ -60,12 +60,18 @@ def check_encoded(data: bytes) -> None:
     header = read_header(data)
     if header.format not in (*CAFFE_FORMATS, "WebP"):  # Some builds of Caffe have WebP.
         raise DataError(f"Caffe cannot decode {header.format}; convert the image to PNG or JPEG")
-    if header.format == "JPEG":
-        jpeg.check(data)
-    elif header.format != "PNG":
-        decode(data, "native")
+    check_whole_file(data)
     if warning := warning_for_caffe(header):
         warn(warning)
+
+
+def check_whole_file(data: bytes) -> None:
+    """Raise if image data is lost."""
+    kind = read_header(data).format  # It checks a PNG's chunks.
+    if kind == "JPEG":
+        jpeg.check(data)
+    elif kind != "PNG":
+        decode(data, "native")
 
 
 def warning_for_caffe(header: Header) -> str | None:

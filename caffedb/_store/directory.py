@@ -17,7 +17,7 @@ MAX_SHARDS = 100_000
 LEVELDB_FILE = re.compile(r"CURRENT|LOCK|LOG|LOG\.old|MANIFEST-\d+|\d{6,}\.(log|ldb|sst|dbtmp)")
 
 _LMDB_FILES = (DATA_NAME, "lock.mdb")
-_USUAL_MEAN = "mean.binaryproto"
+USUAL_MEAN = "mean.binaryproto"
 
 
 def is_database_file(name: str) -> bool:
@@ -61,7 +61,7 @@ def check_database_target(target: Path, *, overwrite: bool, mean_name: str | Non
             return
         if not target.is_dir():
             raise ExistsError(f"{target} already exists and is not a folder; choose another name")
-        strangers = _strangers(target, {_USUAL_MEAN, mean_name})
+        strangers = _strangers(target, {USUAL_MEAN, mean_name})
         if strangers:
             raise ExistsError(
                 f"{target} already exists and holds {some_of(strangers, 3)}, which is no part of "

@@ -39,12 +39,13 @@ class Joined:
         self._databases = databases
         self.shards = tuple(shard for database in databases for shard in database)
         self._named = [(shard, names) for shard in self.shards if (names := _class_names(shard))]
+        self._named.sort(key=lambda pair: -len(pair[1]))  # One list may extend another.
         for shard, names in self._named:
-            if names != self._named[0][1]:
+            if names != self._named[0][1][: len(names)]:
                 raise DataError(
                     f"cannot join {self._named[0][0].path} with {shard.path}: their class names "
                     "differ, so one label would mean two things; build both with the same "
-                    "--classes file"
+                    "--classes, such as the first database"
                 )
         recorded = {s.sidecar.channel_order if s.sidecar else None for s in self.shards}
         self.presumed_orders = {_colours(shard).order for shard in self.shards}

@@ -13,6 +13,7 @@ from caffedb._image.header import format_of, shape_from_start
 from caffedb._store.view import View
 from caffedb._util.options import Progress
 from caffedb._util.wording import located
+from caffedb.datum import kind_of, parse_datum
 
 SCAN_BYTES = 4 << 20
 _FIRST_LOOK_BYTES = 2048  # With the start of the record, this is still on its first page.
@@ -59,6 +60,14 @@ def labels_and_shapes(view: View, positions: Indices) -> tuple[Indices, list[Sha
         kind.shape if kind else _describe_encoded(view, position)[1]
         for position, kind in zip(positions.tolist(), kinds, strict=True)
     ]
+
+
+def shape_of(value: bytes) -> Shape:
+    """Of a record that is not yet in a database."""
+    datum = parse_datum(value)
+    if kind := kind_of(datum):
+        return kind.shape
+    return shape_from_start(datum.data) or decode_record(datum.data, "native").shape
 
 
 def _describe_encoded(view: View, position: int) -> tuple[str | None, Shape]:

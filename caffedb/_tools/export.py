@@ -8,16 +8,18 @@ import zipfile
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from caffedb._format.arrays import Array
-from caffedb._image import codec
+from caffedb._image.codec import check_whole_file, encode
 from caffedb._image.header import format_of
 from caffedb._loading.decode import read_each, read_one, records_at
 from caffedb._store.scan import SCAN_BYTES, Contents, all_labels
 from caffedb._store.view import View
-from caffedb._tools.show import PICTURE_FORMATS, mean_picture, save_picture, to_picture
+from caffedb._tools.pictures import PICTURE_FORMATS, mean_picture, save_picture, to_picture
+from caffedb._tools.select import Labels, selected
 from caffedb._util.files import StrPath
 from caffedb._util.options import CHANNEL_ORDERS, Progress, check_choice
 from caffedb._util.staging import (
@@ -27,7 +29,7 @@ from caffedb._util.staging import (
     real_path,
     staged,
 )
-from caffedb._util.wording import printable, shape_text, some_of, warn
+from caffedb._util.wording import located, printable, shape_text, some_of, warn
 from caffedb.blob import load_mean, save_mean
 from caffedb.errors import DataError, UsageError
 from caffedb.reader import Database, mean_file_in, view_of
@@ -44,6 +46,9 @@ def export(
     *,
     channel_order: str | None = None,
     overwrite: bool = False,
+    label: Labels = (),
+    only: StrPath | None = None,
+    without: StrPath | None = None,
     progress: Progress | None = None,
 ) -> int:
     """Write a database as a folder of image files or as .npz, and return the number of records.
@@ -51,8 +56,12 @@ def export(
     A folder must be new or empty; `overwrite` replaces a file. `channel_order` says how colours are
     stored, where the database does not. A mean file is written as .npy or a picture, and counts
     as 1. The output appears whole or not at all.
+
+    `label` keeps the records of one or more classes. `only` and `without` name a database, or a
+    text file of keys or file names, whose records are kept or left out.
     """
-    return export_files(database, Path(out), channel_order, overwrite, progress)[0] or 1
+    choice = {"label": label, "only": only, "without": without}
+    return export_files(database, Path(out), channel_order, overwrite, progress, **choice)[0] or 1
 
 
 def export_files(
@@ -61,14 +70,17 @@ def export_files(
     channel_order: str | None,
     overwrite: bool,
     progress: Progress | None,
+    **choice: Any,
 ) -> tuple[int | None, list[str]]:
     """The count (None for a mean), and the arguments that build a folder's records again."""
     check_choice("channel_order", channel_order, CHANNEL_ORDERS)
     if mean_file := mean_file_in(database):
+        if any(value not in (None, ()) for value in choice.values()):
+            raise UsageError(f"{mean_file} is a mean image, which has no records to choose among")
         check_spares_inputs(out, [mean_file])
         _export_mean(mean_file, out, channel_order, overwrite)
         return None, []
-    view, is_npz = view_of(database), out.suffix.lower() == ".npz"
+    view, is_npz = selected(view_of(database), **choice), out.suffix.lower() == ".npz"
     check_spares_inputs(out, [*view.paths, *view.files])
     if is_npz:
         check_file_target(out, overwrite=overwrite)
@@ -81,6 +93,8 @@ def export_files(
     if not view:
         raise DataError(f"{view.name}: the database has no records to export")
     view.warn_of_unpadded_keys()
+    if view.targets is not None:
+        warn(f"the targets of {view.name} are not exported; export {view.targets.name} too")
     contents = Contents(view)
     advance = progress or (lambda *_: None)
     with staged(out) as new:
@@ -193,6 +207,8 @@ def _image_file(view: View, position: int, order: str | None) -> tuple[str, byte
     datum = view.datum(position)
     if datum.encoded:
         kind = format_of(datum.data) or "bin"
+        with located(view.place(position)):
+            check_whole_file(datum.data)
         content, suffix = datum.data, _SUFFIXES.get(kind, kind.lower())
     elif datum.data:
         stream = io.BytesIO()
@@ -200,7 +216,7 @@ def _image_file(view: View, position: int, order: str | None) -> tuple[str, byte
         content, suffix = stream.getvalue(), "png"
     else:
         planes = read_one(view, position)[0][:: -1 if order == "rgb" else 1]
-        content, suffix = codec.encode(np.dstack(list(planes)), ".tif"), "tif"
+        content, suffix = encode(np.dstack(list(planes)), ".tif"), "tif"
     # The position makes the name unique. Of the key, only letters and digits go into it.
     text = re.sub(r"\A\d+(_|\Z)|\.\w{1,4}\Z", "", view.key(position).decode(errors="replace"))
     stem = re.sub(r"[^\w-]+", "_", text, flags=re.ASCII).strip("_")[-80:]

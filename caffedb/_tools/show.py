@@ -1,81 +1,226 @@
-"""Pictures for people to look at: of a record, of a mean, and a labelled grid of records."""
+"""A labelled grid of records or arrays."""
 
 import math
+import os
+import sys
 import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from caffedb._format.arrays import Array
+from caffedb._format.arrays import CHANNEL_COUNTS, Array, as_numbers
 from caffedb._loading.decode import read_one
-from caffedb._store.directory import is_database
+from caffedb._loading.order import permutation
 from caffedb._store.view import View
-from caffedb._util.options import check_whole
-from caffedb._util.staging import check_file_target, check_spares_inputs, staged
-from caffedb._util.wording import warn
+from caffedb._tools.pictures import (
+    PICTURE_FORMATS,
+    class_colour,
+    guessed_order,
+    mean_picture,
+    overlaid,
+    save_picture,
+    to_picture,
+)
+from caffedb._tools.select import Labels, selected
+from caffedb._util.options import CHANNEL_ORDERS, MAX_SEED, check_choice, check_whole
+from caffedb._util.staging import check_file_target, check_spares_inputs
+from caffedb._util.wording import counted, shape_text
 from caffedb.blob import load_mean
 from caffedb.errors import DataError, UsageError
-from caffedb.reader import Database, view_of
+from caffedb.reader import Reader, mean_file_in, view_of
 
-PICTURE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".bmp": "BMP"}
 _Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 _SMALLEST_TILE, _LARGEST_TILE, _MEAN_TILE = 84, 160, 256
-_GAP, _CAPTION = 6, 18
+_GAP, _CAPTION, _LINE = 6, 18, 14
 _MOST_TILES = 4096
+_MOST_VECTOR_LINES = 3
 
 
-def grid(database: Database, *, limit: int = 40) -> Image.Image:
-    """The first `limit` records in their true colours, each above its label and class name.
+@dataclass(frozen=True)
+class _Tile:
+    content: Image.Image | Array
+    """A picture, or a vector to write out."""
+    label: int | None = None
+    vector: Array | None = None
+    classes: Sequence[int] = ()
+    """Those of the mask that lies over the picture."""
 
-    Pass a slice of a Reader to see other records.
+
+def grid(database: Any, *, limit: int = 40, channel_order: str | None = None) -> Image.Image:
+    """A picture of the first `limit` images, each above its label and class name.
+
+    database: a path, several paths or a Reader, whose slices and selections show other records.
+        Also a Batch, NCHW or NHW arrays or tensors, a list of CHW ones, or a mean or its file.
+    channel_order: "rgb" or "bgr", for arrays and for a database that does not record it.
+
+    Masks are laid over their images, and vectors are written out as numbers.
     """
-    return _grid(view_of(database), limit, None)
+    check_whole("limit", limit, least=1, most=_MOST_TILES)
+    check_choice("channel_order", channel_order, CHANNEL_ORDERS)
+    if isinstance(database, Iterator):
+        database = list(database)
+    is_listed = isinstance(database, list | tuple | set)
+    if not isinstance(database, str | os.PathLike | Reader) and not (
+        is_listed and all(isinstance(path, str | os.PathLike) for path in database)
+    ):
+        return _of_arrays(database, limit, channel_order)
+    if file := mean_file_in(database):
+        return _enlarged(mean_picture(file, load_mean(file), channel_order))
+    return _of_view(view_of(database), limit, channel_order)
 
 
-def save_picture_of(path: Path, output: Path, *, limit: int, channel_order: str | None) -> None:
-    """Save the grid of a database, or the picture of a mean. `channel_order` is the stored one."""
+def save_picture_of(
+    path: Path,
+    output: Path,
+    *,
+    limit: int,
+    channel_order: str | None,
+    targets: Path | None,
+    shuffle: bool,
+    seed: int,
+    start: int,
+    label: Labels,
+    only: Path | None,
+    without: Path | None,
+) -> None:
+    """Records are selected, then shuffled, and then the first `start` are passed over."""
     if output.suffix.lower() not in PICTURE_FORMATS:
         raise UsageError(f"{output}: a picture's name must end in {', '.join(PICTURE_FORMATS)}")
-    check_spares_inputs(output, [path])
+    check_spares_inputs(output, filter(None, [path, targets, only, without]))
     check_file_target(output, overwrite=True)
-    if is_database(path):
-        picture = _grid(view_of(path), limit, channel_order)
-    else:
-        picture = mean_picture(path, load_mean(path), channel_order)
-        picture = _fitted(picture, _tile_size(max(picture.size), _MEAN_TILE, 4 * _MEAN_TILE))
-    save_picture(picture, output)
-
-
-def _grid(view: View, limit: int, order: str | None) -> Image.Image:
-    count = min(len(view), check_whole("limit", limit, least=1, most=_MOST_TILES))
-    if not count:
-        raise DataError(f"{view.name}: the database has no records to show")
-    order = view.true_order(order)
-    pictures, labels = [], []
-    for position in range(count):
-        image, label = read_one(view, position)
-        picture = to_picture(image, order)
-        picture.thumbnail((_LARGEST_TILE, _LARGEST_TILE))
-        pictures.append(picture)
-        labels.append(label)
-
-    side = _tile_size(max(max(picture.size) for picture in pictures), _SMALLEST_TILE, _LARGEST_TILE)
-    columns = min(count, max(8, math.isqrt(count)))
-    width, height = side + _GAP, side + _CAPTION + _GAP
-    size = (columns * width + _GAP, -(-count // columns) * height + _GAP)
-    sheet = Image.new("RGB", size, "white")
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(12)
-    for number, (picture, label) in enumerate(zip(pictures, labels, strict=True)):
-        left, top = _GAP + number % columns * width, _GAP + number // columns * height
-        tile = _fitted(picture, side)
-        sheet.paste(tile, (left + (side - tile.width) // 2, top + (side - tile.height) // 2))
-        caption = _caption(label, view.class_names or (), font, side)
-        pen.text(
-            (left + (side - font.getlength(caption)) / 2, top + side + 2), caption, "black", font
+    if mean_file_in(path):
+        if targets or shuffle or start or label or only or without:
+            raise UsageError(f"{path} is a mean image, which has no records to choose among")
+        save_picture(grid(path, channel_order=channel_order), output)
+        return
+    view = selected(view_of(Reader(path, targets=targets)), label, only, without)
+    if shuffle:
+        view = view.subset(permutation(len(view), check_whole("seed", seed, most=MAX_SEED)))
+    if 0 < len(view) <= start:
+        raise DataError(
+            f"{path}: --start {start} is past the end of {counted(len(view), 'record')}"
         )
+    limit = check_whole("limit", limit, least=1, most=_MOST_TILES)
+    save_picture(_of_view(view.subset(slice(start, None)), limit, channel_order), output)
+
+
+def _of_view(view: View, limit: int, order: str | None) -> Image.Image:
+    if not view:
+        raise DataError(f"{view.name}: the database has no records to show")
+    are_vectors = all(kind and kind.is_float and kind.shape[1:] == (1, 1) for kind in view.kinds)
+    order, tiles = None if are_vectors else view.true_order(order), []
+    for position in range(min(len(view), limit)):
+        image, label = read_one(view, position)
+        target = read_one(view.targets, position)[0] if view.targets else None
+        tiles.append(_tile(image, order, label if target is None else target))
+    return _sheet(tiles, view.class_names or (), (view.targets or view).class_names or ())
+
+
+def _of_arrays(given: Any, limit: int, order: str | None) -> Image.Image:
+    images, labels = given, None
+    if isinstance(given, tuple | list) and len(given) == 2 and _is_batch(*given):
+        images, labels = given[0], _numbers(given[1])
+    if not isinstance(images, list | tuple):
+        images = _numbers(images)
+        if images.ndim == 2 or (images.ndim == 3 and _is_one_image(images.shape)):
+            return _enlarged(mean_picture("the array", _as_chw(images), order))
+    chosen = [_as_chw(_numbers(image)) for image in images[:limit]]
+    if not chosen:
+        raise DataError("there are no images to show")
+    coloured = next((image for image in chosen if len(image) == 3), chosen[0])
+    order = order or guessed_order("the array", coloured.shape)
+    own = [None] * len(chosen) if labels is None else labels
+    return _sheet([_tile(image, order, label) for image, label in zip(chosen, own, strict=False)])
+
+
+def _is_batch(images: Any, labels: Any) -> bool:
+    """Two images in a list are no batch."""
+    return getattr(images, "ndim", 0) == 4 and np.shape(labels)[:1] == (len(images),)
+
+
+def _is_one_image(shape: tuple[int, ...]) -> bool:
+    return shape[0] in (1, 3) or (shape[2] == 3 and min(shape[:2]) > 4)
+
+
+def _numbers(values: Any) -> Array:
+    torch: Any = sys.modules.get("torch")
+    is_tensor = torch is not None and isinstance(values, torch.Tensor)
+    array = as_numbers(values.detach().cpu() if is_tensor else values, "what grid shows")
+    return np.atleast_1d(array)
+
+
+def _as_chw(image: Array) -> Array:
+    if image.ndim not in (2, 3) or not image.size:
+        raise DataError(f"grid shows CHW or HW images, not {shape_text(image.shape)}")
+    if image.ndim == 3 and len(image) not in CHANNEL_COUNTS and image.shape[1] > 1:
+        return image.transpose(2, 0, 1) if image.shape[2] in CHANNEL_COUNTS else image
+    return image if image.ndim == 3 else image[None]
+
+
+def _tile(image: Array, order: str | None, label: Any) -> _Tile:
+    """`label` is a number, a vector, a mask or None."""
+    is_vector = image.dtype.kind == "f" and image.size == max(image.shape)
+    content = image.ravel() if is_vector else to_picture(image, order)
+    classes: Sequence[int] = ()
+    is_spatial = np.ndim(label) > 1 and label.shape[-2:] != (1, 1)
+    if isinstance(content, Image.Image):
+        content.thumbnail((_LARGEST_TILE, _LARGEST_TILE))
+        if is_spatial:
+            content, classes = overlaid(content, label.reshape(-1, *label.shape[-2:]), order)
+    if label is None or is_spatial:
+        return _Tile(content, classes=classes)
+    if np.ndim(label) == 0 and float(label).is_integer():
+        return _Tile(content, int(label))
+    return _Tile(content, vector=np.ravel(label))
+
+
+def _sheet(
+    tiles: Sequence[_Tile], names: Sequence[str] = (), mask_names: Sequence[str] = ()
+) -> Image.Image:
+    sides = (max(tile.content.size) for tile in tiles if isinstance(tile.content, Image.Image))
+    side = _tile_size(max(sides, default=_SMALLEST_TILE), _SMALLEST_TILE, _LARGEST_TILE)
+    font = ImageFont.load_default(12)
+    captions = [_caption(tile, names, font, side) for tile in tiles]
+    columns = min(len(tiles), max(8, math.isqrt(len(tiles))))
+    width = side + _GAP
+    height = side + _CAPTION + _LINE * (max(map(len, captions)) - 1) + _GAP
+    classes = sorted({number for tile in tiles for number in tile.classes})
+    bottom = -(-len(tiles) // columns) * height + _GAP
+    legend_height = -(-len(classes) // columns) * _CAPTION
+    sheet = Image.new("RGB", (columns * width + _GAP, bottom + legend_height), "white")
+    pen = ImageDraw.Draw(sheet)
+
+    def write(lines: Iterable[str], left: int, top: int) -> None:
+        for number, line in enumerate(lines):
+            corner = left + (side - font.getlength(line)) / 2, top + number * _LINE
+            pen.text(corner, line, "black", font)
+
+    for number, (tile, caption) in enumerate(zip(tiles, captions, strict=True)):
+        left, top = _GAP + number % columns * width, _GAP + number // columns * height
+        if isinstance(tile.content, Image.Image):
+            fitted = _fitted(tile.content, side)
+            sheet.paste(
+                fitted, (left + (side - fitted.width) // 2, top + (side - fitted.height) // 2)
+            )
+        else:
+            pen.rectangle((left, top, left + side - 1, top + side - 1), outline="silver")
+            write(_vector_lines(tile.content, font, side - 4, (side - 4) // _LINE), left, top + 2)
+        write(caption, left, top + side + 2)
+    for number, own in enumerate(classes):
+        left, top = _GAP + number % columns * width, bottom + number // columns * _CAPTION
+        pen.rectangle((left, top + 2, left + 11, top + 13), class_colour(own), "gray")
+        text = "255 ignored" if own == 255 else _named(own, mask_names, font, side - 16)
+        pen.text((left + 16, top), text, "black", font)
     return sheet
+
+
+def _enlarged(picture: Image.Image) -> Image.Image:
+    return _fitted(picture, _tile_size(max(picture.size), _MEAN_TILE, 4 * _MEAN_TILE))
 
 
 def _tile_size(side: int, least: int, most: int) -> int:
@@ -89,7 +234,13 @@ def _fitted(picture: Image.Image, side: int) -> Image.Image:
     return picture.resize(size, Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.BOX)
 
 
-def _caption(label: int, names: tuple[str, ...], font: _Font, width: int) -> str:
+def _caption(tile: _Tile, names: Sequence[str], font: _Font, width: int) -> list[str]:
+    if tile.vector is not None:
+        return _vector_lines(tile.vector, font, width, _MOST_VECTOR_LINES)
+    return ["" if tile.label is None else _named(tile.label, names, font, width)]
+
+
+def _named(label: int, names: Sequence[str], font: _Font, width: int) -> str:
     # Pillow's own font has little beyond ASCII: accents are dropped, and other scripts left out.
     name = unicodedata.normalize("NFKD", names[label][:80]) if 0 <= label < len(names) else ""
     name = "".join(c for c in name if c.isascii() and c.isprintable()).strip()
@@ -100,39 +251,14 @@ def _caption(label: int, names: tuple[str, ...], font: _Font, width: int) -> str
     return caption
 
 
-def to_picture(image: Array, order: str | None) -> Image.Image:
-    """Gray or RGB. Of an image that is neither gray nor colour, the first channel is taken."""
-    if len(image) in (3, 4):
-        planes = image[:3] if order == "rgb" else image[2::-1]
-        return Image.fromarray(np.ascontiguousarray(_as_bytes(planes).transpose(1, 2, 0)))
-    if image.shape[1:] == (1, 1):  # A vector, such as a record of labels.
-        return Image.fromarray(_as_bytes(image.reshape(1, -1)))
-    return Image.fromarray(_as_bytes(image[0]))
-
-
-def mean_picture(path: Path, mean: Array, order: str | None) -> Image.Image:
-    if order is None and len(mean) == 3:
-        order = "rgb" if mean.shape == (3, 32, 32) else "bgr"
-        reason = "it has CIFAR's size" if order == "rgb" else "that is usual for Caffe"
-        warn(
-            f"{path} does not record its channel order, and is taken as {order.upper()} because "
-            f"{reason}; --channel-order says otherwise"
-        )
-    return to_picture(mean, order)
-
-
-def save_picture(picture: Image.Image, path: Path) -> None:
-    with staged(path) as new:
-        picture.save(new, PICTURE_FORMATS[path.suffix.lower()])
-
-
-def _as_bytes(values: Array) -> Array:
-    """Floats from 0 to 1 or to 255 keep their brightness; others are stretched to fit."""
-    if values.dtype == np.uint8:
-        return values
-    finite = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
-    low, high = finite.min(), finite.max()
-    if low >= 0 and high <= 255:
-        low, high = 0, 1 if high <= 1 else 255
-    scaled: Array = np.rint((finite - low) * (255 / (high - low or 1))).astype(np.uint8)
-    return scaled
+def _vector_lines(vector: Array, font: _Font, width: int, most: int) -> list[str]:
+    lines: list[str] = []
+    for count, value in enumerate(vector[: 20 * most].tolist()):
+        word = f"{value:.4g}" if abs(value) < 1e4 or abs(value) >= 1e7 else f"{value:.0f}"
+        if lines and font.getlength(f"{lines[-1]},  {word}") <= width:
+            lines[-1] += f",  {word}"
+        elif len(lines) < most - 1 or (len(lines) < most and len(vector) - count == 1):
+            lines.append(word)
+        else:
+            return [*lines[: most - 1], f"... of {len(vector):,}"]
+    return lines

@@ -1,19 +1,20 @@
 """Whether a database is sound, and what in it will trouble Caffe."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from caffedb._format.arrays import Shape, as_indices
 from caffedb._format.foreign import has_fork_label, other_format
 from caffedb._loading.check import check_database
 from caffedb._store.integrity import stored_count, troubles_for_caffe
+from caffedb._store.pairing import misalignment
 from caffedb._store.view import View
 from caffedb._util.options import Progress
 from caffedb._util.signatures import is_other_kind
 from caffedb._util.wording import shape_text, some_of
 from caffedb.blob import read_mean
-from caffedb.errors import DataError
+from caffedb.errors import DataError, UsageError
 from caffedb.reader import Database, Reader, mean_file_in, paths_of, view_of
 
 
@@ -42,16 +43,51 @@ class OtherKindVerdict(Verdict):
     """That of a file which Caffe cannot use, though nothing says that it is damaged."""
 
 
-def verify(database: Database, *, progress: Progress | None = None) -> Verdict:
+@dataclass(frozen=True)
+class MisalignedVerdict(Verdict):
+    """That of two valid databases that are no pair."""
+
+
+def verify(
+    database: Database, *, targets: Database | None = None, progress: Progress | None = None
+) -> Verdict:
     """Check LMDB's structure, every record and the checksums, or else a mean file.
 
     Damage is reported, not raised. So is a file of another kind, which the error names.
+
+    targets: a database of masks or vectors. It is checked too, and so is that both have the same
+        keys in the same order. A Reader's own targets are checked likewise.
     """
+    verdict = _verify_one(database, progress)
+    own = view_of(database).targets if isinstance(database, Reader) else None
+    if (paths := own.paths if targets is None and own is not None else targets) is None:
+        return verdict
+    other = _verify_one(paths, progress)
+    if isinstance(verdict, MeanVerdict) or isinstance(other, MeanVerdict):
+        raise UsageError("--targets pairs two databases, and one of these is a mean file")
+    errors, warnings = verdict.errors + other.errors, verdict.warnings + other.warnings
+    if (
+        not errors
+        and targets is not None
+        and (fault := misalignment(_opened(database), _opened(targets)))
+    ):
+        return MisalignedVerdict(verdict.count, [fault], warnings)
+    return replace(
+        other if verdict.ok else verdict, count=verdict.count, errors=errors, warnings=warnings
+    )
+
+
+def _opened(database: Database) -> View:
+    """Without a Reader's warnings, which are findings here."""
+    return view_of(database) if isinstance(database, Reader) else View.open(paths_of(database))
+
+
+def _verify_one(database: Database, progress: Progress | None) -> Verdict:
     try:
         if file := mean_file_in(database):
             read_mean(file, "a database or a mean file")
             return MeanVerdict(1, [], [])
-        view = view_of(database) if isinstance(database, Reader) else View.open(paths_of(database))
+        view = _opened(database)
     except DataError as error:
         if is_other_kind(error):
             return OtherKindVerdict(0, [str(error)], [])

@@ -142,7 +142,8 @@ class Job:
 
     def build_id(self, files_version: int, settings: dict[str, object] | None = None) -> str:
         """What a sidecar records, so that `resume` can tell that this very job made it."""
-        return f"{digest_of(settings or self.settings)}-{digest_of(files_version)}"
+        appended = f"+{self.source.info.append_id}" if self.source.info.append_id else ""
+        return f"{digest_of(settings or self.settings)}-{digest_of(files_version)}{appended}"
 
 
 @dataclass

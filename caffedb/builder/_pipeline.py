@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from caffedb._format.arrays import Array
 from caffedb._util.files import writing
 from caffedb._util.options import Progress
+from caffedb._util.signals import uninterrupted
 from caffedb._util.staging import check_apart, publish
 from caffedb._util.wording import warn
 from caffedb.builder._job import Job, Summary
@@ -23,7 +24,7 @@ class Report:
     """What a build has written."""
 
     count: int
-    """How many records were written."""
+    """How many records the database has. After an append, that includes the old ones."""
     skipped: tuple[Skipped, ...]
     """The `path` and `reason` of each file that `skip_bad` left out."""
     mean: Array | None
@@ -43,7 +44,15 @@ def run(jobs: Sequence[Job], progress: Progress | None) -> list[Report]:
             for outputs in staged:
                 outputs.check(mean_may_be_ours=outputs.job.resume)
 
-        publish([stage for outputs in staged for stage in outputs.unpublished], check_again)
+        stages = [stage for outputs in staged for stage in outputs.unpublished]
+        if not jobs[0].source.info.append_id:
+            publish(stages, check_again)
+            return reports
+        # Old records cannot be made again, so their database is never moved aside to wait.
+        with uninterrupted():
+            check_again()
+            for stage in stages:
+                publish([stage])
     return reports
 
 

@@ -21,6 +21,7 @@ from caffedb.cli._console import run_reporting
         _caffe.caffe,
         _tools.mean,
         _tools.info,
+        _tools.ls,
         _tools.show,
         _verify.verify,
         _tools.export,

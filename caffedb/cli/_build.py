@@ -75,7 +75,9 @@ def cifar(src: Path, db: Path, split: str | None, coarse: bool, **options: Any) 
 @click.option("--list-encoding", metavar="NAME", help="The list's encoding, if not Unicode.")
 @click.option("--path-column", metavar="C", help="The list's paths: a heading, or a number from 1.")
 @click.option("--label-column", metavar="C", multiple=True, help="Its labels; may be repeated.")
-@click.option("--classes", type=PATH, metavar="FILE", help="Class names, in the labels' order.")
+@click.option(
+    "--classes", type=PATH, metavar="FILE", help="Class names in the labels' order, or a database."
+)
 @click.option("--labels-out", type=PATH, metavar="DB", help="Also store the labels as floats.")
 @click.option("--height", type=POSITIVE, metavar="H", help="Resize to this height.")
 @click.option("--width", type=POSITIVE, metavar="W", help="Resize to this width.")
@@ -155,17 +157,30 @@ def arrays(file: Path, db: Path, **options: Any) -> None:
 @click.command()
 @click.argument("databases", metavar="DB...", type=PATH, nargs=-1, required=True)
 @click.argument("out", type=PATH)
+@_parameters.selection
+@click.option(
+    "--relabel", type=PATH, metavar="LIST", help="Lines of a key or file name, and its new label."
+)
 @build_options
-def copy(databases: tuple[Path, ...], out: Path, **options: Any) -> None:
-    """Merge, shuffle or subset databases, or change their backend.
+def copy(databases: tuple[Path, ...], out: Path, relabel: Path | None, **options: Any) -> None:
+    """Merge, shuffle, select or relabel records, or change their backend.
 
     Records are not decoded. Keys are numbered afresh only to shuffle or merge.
 
     \b
     Example:
       caffedb copy day1_lmdb day2_lmdb all_lmdb --shuffle
+      caffedb copy all_lmdb clean_lmdb --without blurry.txt --relabel fixes.txt
     """
-    build_and_report(caffedb.sources.database(databases), out, options)
+    from caffedb._tools.select import new_labels, select
+    from caffedb.reader import view_of
+
+    db = caffedb.Reader(databases)
+    labels = None if relabel is None else new_labels(view_of(db), relabel)
+    chosen = select(view_of(db), **_take(options, "label only without"))
+    if chosen is not None:
+        db, labels = db[chosen], None if labels is None else labels[chosen]
+    build_and_report(caffedb.sources.database(db, labels), out, options)
 
 
 @click.command()
@@ -195,13 +210,19 @@ def _take(options: dict[str, Any], names: str) -> dict[str, Any]:
 def build_and_report(source: Any, db: Path, options: dict[str, Any]) -> None:
     with progress_bar() as progress:
         report = caffedb.build(source, db, progress=progress, **options)
-    say_built(report, db, options.get("labels_out"), options["mean_out"])
+    say_built(report, db, options.get("labels_out"), options["mean_out"], options["append"])
 
 
 def say_built(
-    report: "caffedb.Report", db: Path, labels_out: Path | None = None, mean_out: Path | None = None
+    report: "caffedb.Report",
+    db: Path,
+    labels_out: Path | None = None,
+    mean_out: Path | None = None,
+    is_appended: bool = False,
 ) -> None:
     summary = f"Wrote {counted(report.count, 'record')} to {db}"
+    if is_appended:
+        summary = f"Appended to {db}, and wrote all {counted(report.count, 'record')}"
     if labels_out:
         summary += f", their labels to {labels_out}"
     if mean_out:

@@ -28,6 +28,11 @@ def say(text: str, *, err: bool = False) -> bool:
     return _write(safe.encode(encoding, "backslashreplace").decode(encoding) + "\n", err=err)
 
 
+def say_rows(rows: Sequence[Sequence[str]]) -> bool:
+    """`say`, for cells that are already escaped. Tabs go between them."""
+    return _write("".join("\t".join(cells) + "\n" for cells in rows), err=False)
+
+
 def _write(text: str, *, err: bool) -> bool:
     try:
         click.echo(text, err=err, nl=False)

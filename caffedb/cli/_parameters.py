@@ -1,6 +1,7 @@
 """Parameters that several commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,6 +26,7 @@ channel_order = click.option(
     help="How colours are stored, where the file does not say.",
 )
 
+targets = click.option("--targets", type=PATH, metavar="DB", help="Its masks or vectors.")
 ray = click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster, such as auto.")
 
 _BUILD_OPTIONS = (
@@ -33,6 +35,7 @@ _BUILD_OPTIONS = (
     click.option("--limit", type=POSITIVE, metavar="N", help="Take N records, after any shuffle."),
     click.option("--mean-out", type=PATH, metavar="FILE", help="Also write the mean image."),
     overwrite,
+    click.option("--append", is_flag=True, help="Add the records to those that DB has."),
     click.option("--resume", is_flag=True, help="Go on from where this command was stopped."),
     click.option("--workers", type=POSITIVE, metavar="N", help="Threads [all cores, for images]."),
     click.option(
@@ -43,7 +46,22 @@ _BUILD_OPTIONS = (
 )
 
 
-def build_options(command: _Function) -> _Function:
-    for option in reversed(_BUILD_OPTIONS):
-        command = option(command)
-    return command
+_SELECTION = (
+    click.option(
+        "--label", multiple=True, metavar="L", help="A class name or number; may be repeated."
+    ),
+    click.option(
+        "--only",
+        type=PATH,
+        metavar="NAMES",
+        help="Those in this database, or file of keys or file names.",
+    ),
+    click.option("--without", type=PATH, metavar="NAMES", help="All but those."),
+)
+
+
+def _together(options: Sequence[Callable[[Any], Any]]) -> Callable[[_Function], _Function]:
+    return lambda command: reduce(lambda made, option: option(made), reversed(options), command)
+
+
+build_options, selection = _together(_BUILD_OPTIONS), _together(_SELECTION)

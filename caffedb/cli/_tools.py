@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import caffedb
 from caffedb._util.options import DECODE_MODES
 from caffedb._util.wording import counted
 from caffedb.cli import _parameters
-from caffedb.cli._console import progress_bar, say
+from caffedb.cli._console import progress_bar, say, say_rows
 from caffedb.cli._parameters import PATH, POSITIVE
 
 
@@ -70,6 +71,27 @@ def info(path: Path, as_json: bool) -> None:
 
 
 @click.command()
+@click.argument("db", type=PATH)
+@_parameters.selection
+def ls(db: Path, **choice: Any) -> None:
+    """List each record's position, key, label, class name and shape, with tabs between.
+
+    \b
+    Example:
+      caffedb ls train_lmdb --label cat | head
+    """
+    from caffedb._tools.ls import listed
+    from caffedb._tools.select import select
+    from caffedb.reader import view_of
+
+    view = view_of(db)
+    is_ascii = not (sys.stdout.encoding or "utf-8").lower().startswith("utf")
+    for rows in listed(view, select(view, **choice), is_ascii=is_ascii):
+        if not say_rows(rows):
+            return
+
+
+@click.command()
 @click.argument("path", type=PATH)
 @click.option(
     "-o",
@@ -79,23 +101,32 @@ def info(path: Path, as_json: bool) -> None:
     help="The picture to write or replace [grid.png].",
 )
 @click.option("--limit", type=POSITIVE, default=40, metavar="N", help="How many records [40].")
+@click.option("--shuffle", is_flag=True, help="Show a random choice of them.")
+@_parameters.seed
+@click.option(
+    "--start", type=click.IntRange(min=0), default=0, metavar="N", help="Pass over N records [0]."
+)
+@_parameters.selection
+@_parameters.targets
 @_parameters.channel_order
-def show(path: Path, output: Path, limit: int, channel_order: str | None) -> None:
+def show(path: Path, output: Path, **options: Any) -> None:
     """Draw a labelled grid of the first records, or a mean image.
 
     \b
     Example:
       caffedb show train_lmdb -o grid.png
+      caffedb show images_lmdb --targets masks_lmdb --shuffle
     """
     from caffedb._tools.show import save_picture_of
 
-    save_picture_of(path, output, limit=limit, channel_order=channel_order)
+    save_picture_of(path, output, **options)
     say(f"Wrote {output}")
 
 
 @click.command()
 @click.argument("path", type=PATH)
 @click.argument("out", type=PATH)
+@_parameters.selection
 @_parameters.channel_order
 @_parameters.overwrite
 def export(path: Path, out: Path, **options: Any) -> None:

@@ -14,8 +14,9 @@ from caffedb.cli._parameters import PATH
 
 @click.command()
 @click.argument("db", type=PATH)
+@_parameters.targets
 @_parameters.as_json
-def verify(db: Path, as_json: bool) -> int:
+def verify(db: Path, targets: Path | None, as_json: bool) -> int:
     """Look for damage, and for what will trouble Caffe.
 
     The exit status is 0 only if the database, or the mean file, is sound.
@@ -24,10 +25,10 @@ def verify(db: Path, as_json: bool) -> int:
     Example:
       caffedb verify train_lmdb
     """
-    from caffedb._tools.verify import MeanVerdict, OtherKindVerdict
+    from caffedb._tools.verify import MeanVerdict, MisalignedVerdict, OtherKindVerdict
 
     with progress_bar() as progress:
-        verdict = caffedb.verify(db, progress=progress)
+        verdict = caffedb.verify(db, targets=targets, progress=progress)
     if as_json:
         say(json.dumps({"ok": verdict.ok, **vars(verdict)}, indent=2))
     else:
@@ -38,8 +39,12 @@ def verify(db: Path, as_json: bool) -> int:
             say(f"{db} is sound: a mean image")
         elif isinstance(verdict, OtherKindVerdict):
             say(f"{db} is not a database or a mean file that Caffe can read")
+        elif isinstance(verdict, MisalignedVerdict):
+            say(f"{db} and {targets} are not aligned")
         elif verdict.ok:
-            say(f"{db} is sound: {counted(verdict.count, 'record')}")
+            aligned = f", aligned with {targets}" if targets else ""
+            say(f"{db} is sound: {counted(verdict.count, 'record')}{aligned}")
         else:
-            say(f"{db} is damaged: {counted(len(verdict.errors), 'fault')}")
+            which = f"{db} or {targets}" if targets else db
+            say(f"{which} is damaged: {counted(len(verdict.errors), 'fault')}")
     return 0 if verdict.ok else FAILED

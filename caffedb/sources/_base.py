@@ -69,6 +69,8 @@ class SourceInfo:
     """Whether making records is slow and leaves the interpreter free, so that threads pay."""
     sizes_vary_on_purpose: bool = False
     """Whether the user asked for records of different sizes, and so needs no warning of them."""
+    append_id: str | None = None
+    """Names the records that follow those of the database which this source is to replace."""
 
 
 class Source(ABC):
@@ -104,6 +106,10 @@ class Source(ABC):
     def inputs_near(self, output: Path) -> list[Path]:
         """The inputs that `output` could replace."""
         return list(self.info.inputs)
+
+    def presumed_order(self) -> str | None:
+        """The order of the colours, also where it is only a guess."""
+        return self.info.channel_order
 
     def check_labels(self, *, has_labels_out: bool) -> None:
         """Raise unless the labels can be stored with, or without, a label database."""

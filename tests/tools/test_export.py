@@ -7,8 +7,9 @@ import pytest
 from PIL import Image
 
 import caffedb
+from caffedb.proto.datum_pb2 import Datum
 
-from support import assert_same, photo, pixels, save_image
+from support import assert_same, photo, pixels, save_image, write_lmdb
 
 KINDS = {
     "gray": (pixels(4, 1, 5, 6), None),
@@ -138,3 +139,10 @@ def test_unpadded_keys_warn(cli):
     with caffedb.Writer("db") as out:
         out.write_batch(pixels(4, 1, 2, 2), [0] * 4, keys=["0", "1", "10", "2"])
     assert "'10'" in cli("export", "db", "out.npz").err
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+def test_a_cut_image_is_not_exported(cli, suffix):
+    file = save_image(f"x.{suffix}", pixels(64, 64, 3)).read_bytes()
+    value = Datum(data=file[: len(file) * 3 // 4], encoded=True).SerializeToString()
+    cli.refuses("export", write_lmdb("db", [(b"cut", value)]), "out", saying=["'cut'", "cut short"])

@@ -73,7 +73,8 @@ def _check_column(option: str, column: str | int) -> str | int:
 def image_folder(root: StrPath, **options: "Unpack[_ImageKeywords]") -> Source:
     """The images in the class subfolders of `root`, in sorted order, as BGR records.
 
-    classes: a file of class names, or the names; their order fixes the labels.
+    classes: a file of class names, or the names; their order fixes the labels. Given a database,
+        its classes keep their numbers, and new ones follow.
     height, width, resize_mode: resize by "squash" (the default), "crop" or "pad".
     short_side: instead, shrink each image whose short side is longer, keeping its aspect.
     gray: one channel. float: store float32, keeping 16-bit values.
@@ -95,7 +96,9 @@ def _image_source(
 ) -> Source:
     options = ImageOptions(**keywords)
     images = Root(str(Path(root)))
-    inputs = (images.name, list_file and list_file.path, classes)
+    # A database whose classes are taken may well be the one that is replaced.
+    is_file = isinstance(classes, str | os.PathLike) and not os.path.isdir(classes)
+    inputs = (images.name, list_file and list_file.path, classes if is_file else None)
     files = tuple(Path(file) for file in inputs if isinstance(file, str | os.PathLike))
     if list_file is None:
         listing = read_folders(images, read_classes(classes), skip_bad)

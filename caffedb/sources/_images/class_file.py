@@ -10,10 +10,12 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from caffedb._store.directory import is_database
 from caffedb._util.files import StrPath
 from caffedb._util.options import check_class_names
 from caffedb._util.wording import located, quoted, warn
 from caffedb.errors import DataError
+from caffedb.reader import view_of
 from caffedb.sources._images.cells import split_cells, unquoted
 from caffedb.sources._images.class_names import UNUSED, Classes, parse_class_names
 from caffedb.sources._text import numbered_lines
@@ -39,10 +41,14 @@ class _Entry:
 
 
 def read_classes(classes: StrPath | Sequence[str] | None) -> Classes | None:
-    """The `classes` option: a file, or the names themselves."""
+    """The `classes` option: a file, a database, or the names themselves."""
     if not isinstance(classes, str | os.PathLike):
         names = check_class_names(classes)
         return Classes(names) if names else None
+    if is_database(Path(classes)):
+        if not (known := view_of(classes).class_names):
+            raise DataError(f"{classes} records no class names; give --classes a file of them")
+        return Classes(known, may_grow=True)
     lines = parse_class_names(numbered_lines(Path(classes)), classes)
     with located(classes):
         if structured := _from_literal(lines) or _from_label_map(lines) or _from_yaml(lines):

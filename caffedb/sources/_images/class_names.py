@@ -4,10 +4,10 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from caffedb._util.wording import quoted, warn
+from caffedb._util.wording import located, quoted, warn
 from caffedb.errors import DataError
 from caffedb.sources._images.numbers import is_number
 from caffedb.sources._text import is_misdecoded
@@ -24,6 +24,21 @@ class Classes:
     states_numbers: bool = False
     lines: tuple[str, ...] = ()
     """The lines of a file that was read as a table. Folders may be named "0 cat" all the same."""
+    may_grow: bool = False
+    """Whether names that are not among these are new classes, as for a database's."""
+
+    def extended(self, names: Iterable[str]) -> "Classes":
+        """These, and then the names that are not among them."""
+        new = dict.fromkeys(_composed(name) for name in names if not self.labels_of(name))
+        return replace(self, names=(*self.names, *new))
+
+    def only_label_of(self, name: str) -> int:
+        if len(labels := self.labels_of(name)) != 1:
+            fault, remedy = (
+                ("twice", "remove one") if labels else ("not", "add it, or correct the name")
+            )
+            raise DataError(f"the class {quoted(name)} is {fault} in --classes; {remedy}")
+        return labels[0]
 
     def labels_of(self, name: str) -> list[int]:
         name = _composed(name)
@@ -86,15 +101,12 @@ def number_classes(
         classes = Classes(tuple(sorted({_composed(name) for name in found})))
     elif classes.lines and all(map(Classes(classes.lines).labels_of, found)):
         classes = Classes(classes.lines)
+    elif classes.may_grow:
+        classes = classes.extended(sorted(found))
     numbers = {}
     for name, place in found.items():
-        labels = classes.labels_of(name)
-        if len(labels) != 1:
-            fault, remedy = (
-                ("twice", "remove one") if labels else ("not", "add it, or correct the name")
-            )
-            raise DataError(f"{place}: the class {quoted(name)} is {fault} in --classes; {remedy}")
-        numbers[name] = labels[0]
+        with located(place):
+            numbers[name] = classes.only_label_of(name)
     return classes.names, numbers
 
 
