@@ -194,7 +194,7 @@ def as_label(label: Any) -> int:
 def _not_int32(label: str) -> str:
     return (
         f"the label {label} is not an int32, which is all that a Datum holds; "
-        "write other labels to a second database, as float data"
+        "write other labels to a second database, as a build's labels_out does"
     )
 
 

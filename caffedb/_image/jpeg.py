@@ -40,7 +40,7 @@ def decode(data: bytes, mode: str) -> Array:
         pixels = _with_opencv(data, frame, "gray" if is_gray else "color")
     elif is_gray:
         pixels = pixels[..., 0]
-    return pixels if mode == "native" else _upright(pixels, frame.orientation)
+    return pixels if mode == "native" else upright(pixels, frame.orientation)
 
 
 def reducible_size(data: bytes, mode: str) -> Shape | None:
@@ -132,7 +132,7 @@ def _check_last_scan(tidy: bytes) -> None:
         raise DataError(LOST_DATA)
 
 
-def _upright(pixels: Array, orientation: int) -> Array:
+def upright(pixels: Array, orientation: int) -> Array:
     if orientation >= 5:
         pixels = pixels.swapaxes(0, 1)
     if orientation in (2, 3, 6, 7):

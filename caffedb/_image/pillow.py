@@ -10,6 +10,7 @@ from caffedb._format.arrays import Array
 
 _PLUGINS = {
     "JPEG": "Jpeg",
+    "PNG": "Png",
     "BMP": "Bmp",
     "TIFF": "Tiff",
     "WebP": "WebP",

@@ -1,5 +1,6 @@
 """From a user's image file to what a record holds, by one rule for raw and encoded records."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 
 import numpy as np
@@ -7,8 +8,9 @@ import numpy as np
 from caffedb._format.arrays import Array, Shape, check_record_shape
 from caffedb._image import codec, jpeg, jpeg_segments, pillow, tiff
 from caffedb._image.header import CAFFE_FORMATS, Header, read_header
+from caffedb._image.mask import IGNORED
 from caffedb._image.opencv import in_mode, opencv
-from caffedb._image.resample import Box, block_sides, resample, with_short_side
+from caffedb._image.resample import Box, block_sides, nearest_chw, resample, with_short_side
 from caffedb._util.options import CHANNEL_ORDERS, MAX_PIXELS, check_choice, check_whole
 from caffedb._util.wording import size_text
 from caffedb.errors import DataError, UsageError
@@ -22,7 +24,7 @@ _KEPT_FORMATS = {
 _NOTABLE_GROWTH = 1.5
 _PALETTE_WARNING = (
     "this image, and any later one with a palette, is stored as the brightness of its colours; "
-    "if they are masks, their class numbers are lost, so save them as gray PNGs without a palette"
+    "if they are masks, their class numbers are lost, so give them with --masks and --labels-out"
 )
 
 
@@ -31,6 +33,8 @@ class Prepared:
     content: Array | bytes
     """CHW pixels, or an image file."""
     shape: Shape
+    original_size: Shape
+    """The upright height and width of the file's image."""
     warnings: dict[str, str]
     """By their kind."""
 
@@ -109,18 +113,22 @@ class ImageOptions:
             f"{short_side})"
         )
 
-    def prepare(self, data: bytes) -> Prepared:
+    def checked_header(self, data: bytes) -> Header:
         header = read_header(data)
         if header.height * header.width > self.max_pixels:
             raise DataError(
                 f"the image is {header.width:,} wide and {header.height:,} high, above the limit "
                 f"of {self.max_pixels:,} pixels; if that is meant, raise --max-pixels"
             )
+        return header
+
+    def prepare(self, data: bytes) -> Prepared:
+        header = self.checked_header(data)
         decoded, whole = self._decoded(data, header)
         pixels, warnings = self._in_record_type(decoded, header)
         is_resized = self.height is not None and pixels.shape[:2] != (self.height, self.width)
         if is_resized:
-            pixels = self._resized(pixels)
+            pixels = self._resized(pixels, lambda part, size: opencv().resize(part, size[::-1]), 0)
         elif size := self._shrunk_size(whole.size):
             pixels, is_resized = resample(pixels, whole.box, size), True
 
@@ -128,9 +136,11 @@ class ImageOptions:
         if not self.encode:
             check_record_shape(shape, is_float=self.float)
             bgr = codec.to_chw(pixels)
-            return Prepared(bgr[::-1] if self.channel_order == "rgb" else bgr, shape, warnings)
+            return Prepared(
+                bgr[::-1] if self.channel_order == "rgb" else bgr, shape, whole.size, warnings
+            )
         if not is_resized and (kept := self._kept(data, header, pixels)):
-            return Prepared(kept, shape, warnings)
+            return Prepared(kept, shape, whole.size, warnings)
         # "keep" loses nothing that a resize has not lost already.
         is_jpeg = self.encode == "jpg" or (
             self.encode == "keep" and is_resized and header.format == "JPEG"
@@ -138,7 +148,7 @@ class ImageOptions:
         encoded = codec.encode(pixels, ".jpg" if is_jpeg else ".png", self.quality or 95)
         if self.encode == "keep" and not is_resized and len(encoded) > _NOTABLE_GROWTH * len(data):
             warnings["growth"] = _growth_warning(header, len(data), len(encoded))
-        return Prepared(encoded, shape, warnings)
+        return Prepared(encoded, shape, whole.size, warnings)
 
     def _shrunk_size(self, size: Shape) -> Shape | None:
         """What `short_side` makes of this height and width, if it changes them."""
@@ -195,19 +205,30 @@ class ImageOptions:
         native = codec.decode(data, "native")
         return data if native.dtype == pixels.dtype and np.array_equal(native, pixels) else None
 
-    def _resized(self, pixels: Array) -> Array:
+    def fitted_mask(self, mask: Array) -> Array:
+        """HW class numbers, resized as their image is, by the nearest pixel."""
+
+        def resize(part: Array, size: Shape) -> Array:
+            scaled: Array = nearest_chw(part[None], Box(0, 0, *part.shape), size, mirror=False)[0]
+            return scaled
+
+        if self.height is not None:
+            return self._resized(mask, resize, IGNORED)
+        return resize(mask, size) if (size := self._shrunk_size(mask.shape)) else mask
+
+    def _resized(self, pixels: Array, resize: Callable[[Array, Shape], Array], fill: int) -> Array:
         assert self.height is not None
         assert self.width is not None
-        resize, target = opencv().resize, (self.height, self.width)
+        target = (self.height, self.width)
         if self.resize_mode == "crop":
             pixels = _centre(pixels, _largest_within(pixels.shape[:2], like=target))
         size = (
             _largest_within(target, like=pixels.shape[:2]) if self.resize_mode == "pad" else target
         )
-        resized: Array = resize(pixels, size[::-1])
+        resized = resize(pixels, size)
         if size == target:
             return resized
-        padded = np.zeros((*target, *pixels.shape[2:]), pixels.dtype)
+        padded = np.full((*target, *pixels.shape[2:]), fill, pixels.dtype)
         _centre(padded, size)[...] = resized
         return padded
 

@@ -7,11 +7,11 @@ import numpy as np
 from PIL import Image
 
 from caffedb._format.arrays import Array, Shape
+from caffedb._image.mask import IGNORED
 from caffedb._util.staging import staged
 from caffedb._util.wording import warn
 
 PICTURE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".bmp": "BMP"}
-_IGNORED = 255
 
 
 def to_picture(image: Array, order: str | None) -> Image.Image:
@@ -61,7 +61,7 @@ def overlaid(
 
 def class_colour(number: int) -> tuple[int, int, int]:
     """Steps of the golden ratio keep the hues of any few classes far apart."""
-    if number == _IGNORED:
+    if number == IGNORED:
         return 255, 255, 255
     hue, brightness = (number - 1) * 0.618034 % 1, 1 - 0.25 * ((number - 1) // 5 % 3)
     red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb(hue, 1, brightness))

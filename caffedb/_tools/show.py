@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from caffedb._format.arrays import CHANNEL_COUNTS, Array, as_numbers
+from caffedb._image.mask import IGNORED
 from caffedb._loading.decode import read_one
 from caffedb._loading.order import permutation
 from caffedb._store.view import View
@@ -214,7 +215,7 @@ def _sheet(
     for number, own in enumerate(classes):
         left, top = _GAP + number % columns * width, bottom + number // columns * _CAPTION
         pen.rectangle((left, top + 2, left + 11, top + 13), class_colour(own), "gray")
-        text = "255 ignored" if own == 255 else _named(own, mask_names, font, side - 16)
+        text = f"{own} ignored" if own == IGNORED else _named(own, mask_names, font, side - 16)
         pen.text((left + 16, top), text, "black", font)
     return sheet
 

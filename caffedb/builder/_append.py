@@ -113,6 +113,7 @@ class _Appended(Source):
             version=new.version and digest_of((old.version, _append_id(job))),
             older_version=None,
             class_names=names,
+            target_class_names=new.target_class_names or self._old.info.target_class_names,
             channel_order=_merged_order(old, job.source),
             append_id=_append_id(job),
         )

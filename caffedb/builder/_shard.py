@@ -128,6 +128,7 @@ def _sidecars(job: Job, task: ShardTask) -> tuple[Sidecar, Sidecar]:
     """Of the main database, and of the label database."""
     info = job.source.info
     labels = Sidecar(
+        class_names=info.target_class_names,
         build=job.build_id(task.summary.files_version),
         shard=(task.number, len(job.spans)) if job.shards else None,
     )

@@ -15,6 +15,12 @@ from caffedb.cli._parameters import PATH, POSITIVE, build_options
 _split = click.option(
     "--split", type=click.Choice(["train", "test"]), help="Which set to take [train]."
 )
+_labels_out = click.option(
+    "--labels-out",
+    type=PATH,
+    metavar="DB",
+    help="Store vector or mask labels in a second database.",
+)
 
 
 @click.group()
@@ -78,7 +84,10 @@ def cifar(src: Path, db: Path, split: str | None, coarse: bool, **options: Any) 
 @click.option(
     "--classes", type=PATH, metavar="FILE", help="Class names in the labels' order, or a database."
 )
-@click.option("--labels-out", type=PATH, metavar="DB", help="Also store the labels as floats.")
+@click.option("--no-labels", is_flag=True, help="Take every image, with label 0.")
+@click.option("--masks", type=PATH, metavar="DIR", help="A folder with each image's mask.")
+@click.option("--binary-masks", is_flag=True, help="Store masks of 0 and 255 as 0 and 1.")
+@_labels_out
 @click.option("--height", type=POSITIVE, metavar="H", help="Resize to this height.")
 @click.option("--width", type=POSITIVE, metavar="W", help="Resize to this width.")
 @click.option(
@@ -115,11 +124,12 @@ def images(root: Path, db: Path, list_file: Path | None, **options: Any) -> None
     Example:
       caffedb build images photos train_lmdb --height 256 --width 256 --shuffle
       caffedb build images photos val_lmdb --list val.txt --classes classes.txt --encode keep
+      caffedb build images scans images_lmdb --masks outlines --labels-out masks_lmdb
     """
     own = _take(
         options,
         "classes height width resize_mode gray channel_order float encode quality max_pixels "
-        "short_side skip_bad",
+        "short_side skip_bad no_labels masks binary_masks",
     )
     of_list = _take(options, "list_encoding path_column label_column")
     if list_file is not None:
@@ -142,6 +152,7 @@ def images(root: Path, db: Path, list_file: Path | None, **options: Any) -> None
 @click.option("--labels-key", metavar="K", help="The labels' name in a .npz.")
 @click.option("--layout", type=click.Choice(["chw", "hwc"]), help="Where the channels are.")
 @_parameters.channel_order
+@_labels_out
 @build_options
 def arrays(file: Path, db: Path, **options: Any) -> None:
     """From NumPy arrays in a .npy or .npz file.

@@ -4,6 +4,7 @@ import os
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -33,6 +34,9 @@ from caffedb._util.wording import located, quoted, shape_text, some_of, warn
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._archives import ZIP_MAGIC, map_npz_array, npz_shapes
 from caffedb.sources._base import Block, Positions, Source, SourceInfo, block_size_for, version_of
+from caffedb.sources._targets import target_records
+
+_LABEL_WORDS = r"y|labels?|targets?|masks?"
 
 
 def arrays(
@@ -47,6 +51,7 @@ def arrays(
 ) -> Source:
     """N images and N labels, each an array or a .npy (memory-mapped) or .npz file.
 
+    With the build's `labels_out`, a label may also be a float, a vector or a mask.
     `layout` ("chw" or "hwc") and the keys of a .npz are needed only where they are ambiguous.
     Channels are stored in the order given, which `channel_order` records.
     """
@@ -79,7 +84,9 @@ def arrays(
         warn(f"{name}: no labels were given, so every label is 0; --labels gives them")
         labels = np.zeros(len(array), np.int64)
     with located(labels_file or name):
-        numbers = as_labels(labels, len(array))
+        given = as_numbers(labels, "a label (an int32)")
+        if given.shape[:1] != (len(array),):
+            as_labels(given, len(array))  # It raises, and says what is needed.
 
     files, names = tuple(filter(None, (images_file, labels_file))), check_class_names(class_names)
     options: dict[str, Any] = {
@@ -100,7 +107,7 @@ def arrays(
         class_names=names,
         channel_order=channel_order,
     )
-    return ArraySource([array], numbers, info)
+    return _WithAnyLabels(array, given, str(labels_file or name), layout, info)
 
 
 class ArraySource(Source):
@@ -132,6 +139,35 @@ class ArraySource(Source):
         return images
 
 
+class _WithAnyLabels(ArraySource):
+    """Its labels may be vectors or masks, which only a label database can take."""
+
+    def __init__(
+        self, images: Array, labels: Array, name: str, layout: str | None, info: SourceInfo
+    ) -> None:
+        self._given, self._name, self._layout = labels, name, layout
+        self._has_labels_out, self._fault = False, None
+        try:
+            numbers = as_labels(labels, len(images))
+        except DataError as error:
+            numbers, self._fault = np.zeros(len(images), np.int64), f"{name}: {error}"
+        super().__init__([images], numbers, info)
+
+    def check_labels(self, *, has_labels_out: bool) -> None:
+        self._has_labels_out = has_labels_out
+        if self._fault and not has_labels_out:
+            raise DataError(f"{self._fault}; --labels-out DB stores vectors and masks as they are")
+
+    def records(self, positions: Positions) -> Block:
+        block, chosen = super().records(positions), as_indices(positions)
+        if not self._has_labels_out:
+            return block
+        with located(self._name):
+            targets, warnings = target_records(self._given[chosen], self._layout)
+        label_values = encode_block(targets, self._labels[chosen].tolist())
+        return replace(block, label_values=label_values, warnings={**block.warnings, **warnings})
+
+
 def _as_path(given: object) -> Path | None:
     return Path(given) if isinstance(given, str | os.PathLike) else None
 
@@ -149,6 +185,8 @@ def _plain(given: Any, file: Path | None, role: str, key: str | None) -> Any:
 def _choose_images(path: Path, key: str | None) -> str:
     shapes = npz_shapes(path)
     fitting = [name for name, shape in shapes.items() if len(shape) >= 3] or list(shapes)
+    if len(fitting) > 1:  # Masks have as many axes as images do.
+        fitting = [name for name in fitting if "*" not in _without(_LABEL_WORDS, name)] or fitting
     return _choose(path, shapes, "images", fitting if key is None else [key])
 
 
@@ -160,6 +198,10 @@ def _choose_labels(path: Path, key: str | None, images_key: str | None, count: i
     # x_train goes with y_train, and train_images with train_labels.
     stem = _without(r"x|images?|imgs?|data", images_key or "")
     stems = {name: _without(r"y|labels?|targets?", name) for name in others}
+    if not any("*" in own for own in stems.values()) and all(
+        len(shapes[name]) > 2 for name in others
+    ):
+        stems = {name: _without(_LABEL_WORDS, name) for name in others}
     if named := [name for name in others if "*" in stems[name]]:
         fitting = [name for name in named if stems[name] in (stem, "*") or "*" not in stem]
     else:

@@ -61,6 +61,8 @@ class SourceInfo:
     reopen: "Callable[[], Source] | None" = None
     """Opens the source's files again, by absolute paths."""
     class_names: tuple[str, ...] | None = None
+    target_class_names: tuple[str, ...] | None = None
+    """The names of the numbers in the label database's masks."""
     channel_order: str | None = None
     key_digits: int = KEY_DIGITS
     skips_bad: bool = False
@@ -114,7 +116,7 @@ class Source(ABC):
     def check_labels(self, *, has_labels_out: bool) -> None:
         """Raise unless the labels can be stored with, or without, a label database."""
         if has_labels_out:
-            raise UsageError("labels_out is for image_list and image_folder")
+            raise UsageError(f"{self.info.name} has no labels for labels_out; leave that out")
 
 
 def block_size_for(record_bytes: int) -> int:

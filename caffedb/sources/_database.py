@@ -65,6 +65,7 @@ class DatabaseSource(Source):
             inputs=tuple(view.files),
             version=digest_of((view.version, view.selection_digest, self._keeps_keys, *others)),
             class_names=view.class_names,
+            target_class_names=None if view.targets is None else view.targets.class_names,
             channel_order=order,
         )
 

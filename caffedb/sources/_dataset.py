@@ -18,13 +18,17 @@ from caffedb._format.arrays import (
     wide_bytes_warning,
 )
 from caffedb._format.encode import encode_block
+from caffedb._image.jpeg import upright
 from caffedb._util.options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_class_names
 from caffedb._util.wording import located, warn
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._base import Block, Positions, Source, SourceInfo, block_size_for
+from caffedb.sources._targets import target_records
 
 _IMAGE_KEYS = ("image", "img", "pixel_values")
 _LABEL_KEYS = ("label", "labels", "fine_label", "target")
+_MASK_KEYS = ("mask", "annotation", "segmentation")
+_ORIENTATION_TAG = 0x0112
 _GRAY_MODES = ("1", "L", "LA", "La")
 
 
@@ -44,7 +48,8 @@ def dataset(
     only where it is ambiguous. PIL images follow the rule for image files and are stored as BGR,
     or as `channel_order` says; they are gray if the first is, or as `gray` says. Class names
     come from the dataset where it has them. `items` is read from one thread, unless the build
-    is given `workers`.
+    is given `workers`. With the build's `labels_out`, a label may also be a float, a vector, or a
+    mask as an array or a PIL image.
     """
     check_choice("layout", layout, LAYOUTS)
     check_choice("channel_order", channel_order, CHANNEL_ORDERS)
@@ -85,24 +90,24 @@ class _Reading:
     gray_is_a_guess: bool
     channel_order: str | None
 
-    def pair(self, item: Any) -> tuple[Array, int]:
+    def pair(self, item: Any) -> tuple[Array, Any]:
         try:
             image, label = (_from_tensor(item[key]) for key in self.keys)
             if isinstance(image, Image.Image):
-                return as_chw(self._from_picture(image)), as_label(label)
+                return as_chw(self._from_picture(image)), _turned_like(image, label)
         except (LookupError, TypeError, OSError) as error:
             raise DataError(f"it does not give an image and a label ({error!r})") from error
         return array_pair((image, label), self.layout)
 
     def _from_picture(self, picture: Any) -> Array:
-        upright: Any = ImageOps.exif_transpose(picture)
-        if _is_deep(upright):
-            return np.stack([np.asarray(upright)] * (1 if self.gray else 3))
-        if self.gray and self.gray_is_a_guess and not _is_gray(upright):
+        turned: Any = ImageOps.exif_transpose(picture)
+        if _is_deep(turned):
+            return np.stack([np.asarray(turned)] * (1 if self.gray else 3))
+        if self.gray and self.gray_is_a_guess and not _is_gray(turned):
             raise DataError("it is in colour, but item 0 is gray; pass gray=False or gray=True")
         if self.gray:
-            return np.asarray(upright.convert("L"))
-        planes = np.asarray(upright.convert("RGBA")).transpose(2, 0, 1)
+            return np.asarray(turned.convert("L"))
+        planes = np.asarray(turned.convert("RGBA")).transpose(2, 0, 1)
         return planes[:3] if self.channel_order == "rgb" else planes[2::-1]
 
 
@@ -110,17 +115,24 @@ class _DatasetSource(Source):
     def __init__(self, items: Any, reading: _Reading, info: SourceInfo) -> None:
         self.info = info
         self._items, self._reading = items, reading
+        self._has_labels_out = False
+
+    def check_labels(self, *, has_labels_out: bool) -> None:
+        self._has_labels_out = has_labels_out
 
     def records(self, positions: Positions) -> Block:
         items = (self._items[position] for position in positions)
-        return block_of_pairs(self, positions, items, self._reading.pair)
+        return block_of_pairs(
+            self, positions, items, self._reading.pair, self._reading.layout, self._has_labels_out
+        )
 
 
 def _keys(item: Any, images: str | None, labels: str | None) -> tuple[str | int, str | int]:
     if isinstance(item, Mapping):
+        usual = _LABEL_KEYS if any(key in item for key in _LABEL_KEYS) else _MASK_KEYS
         return (
             _key(item, "images_key", (images,) if images else _IMAGE_KEYS),
-            _key(item, "labels_key", (labels,) if labels else _LABEL_KEYS),
+            _key(item, "labels_key", (labels,) if labels else usual),
         )
     if not isinstance(item, tuple | list) or len(item) != 2:
         raise DataError(f"expected (image, label) or a dict, but it is a {type(item).__name__}")
@@ -150,22 +162,42 @@ def _is_deep(picture: Any) -> bool:
     return bool(picture.mode[0] in "IF")
 
 
+def _turned_like(picture: Image.Image, label: Any) -> Any:
+    """A PIL mask gets its own EXIF rotation, or else its image's."""
+    if not isinstance(label, Image.Image):
+        return label
+    turn = label.getexif().get(_ORIENTATION_TAG, 1)
+    if turn == 1 and label.size == picture.size:
+        turn = picture.getexif().get(_ORIENTATION_TAG, 1)
+    return upright(np.asarray(label), turn)
+
+
+def _label_or_zero(label: Any) -> int:
+    """Where the label is an int32, both databases have it, so that `split` divides them alike."""
+    try:
+        return as_label(label)
+    except DataError:
+        return 0
+
+
 def _from_tensor(value: Any) -> Any:
     return value.detach().cpu().numpy() if hasattr(value, "detach") else value
 
 
-def array_pair(item: tuple[Any, Any], layout: str | None) -> tuple[Array, int]:
+def array_pair(item: tuple[Any, Any], layout: str | None) -> tuple[Array, Any]:
     image = as_numbers(item[0], "an image")
-    return as_chw(channels_first(image, layout) if image.ndim == 3 else image), as_label(item[1])
+    return as_chw(channels_first(image, layout) if image.ndim == 3 else image), item[1]
 
 
 def block_of_pairs(
     source: Source,
     positions: Positions,
     items: Iterable[Any],
-    as_pair: Callable[[Any], tuple[Array, int]],
+    as_pair: Callable[[Any], tuple[Array, Any]],
+    layout: str | None = None,
+    has_labels_out: bool = False,
 ) -> Block:
-    values = []
+    values, label_values = [], []
     shapes: dict[Shape, str] = {}
     warnings: dict[str, str] = {}
     for position, item in zip(positions, items, strict=True):
@@ -173,7 +205,13 @@ def block_of_pairs(
         with located(place):
             image, label = as_pair(item)
             found = warnings_about(image)
+            if has_labels_out:
+                target, more = target_records(as_numbers(label, "a label")[None], layout)
+                label, found = _label_or_zero(label), found | more
+                label_values += encode_block(target, [label])
+            else:
+                label = as_label(label)
         warnings = {kind: f"{place}: {warning}" for kind, warning in found.items()} | warnings
         shapes.setdefault(image.shape, place)
         values += encode_block(image[None], [label])
-    return Block(values, shapes=shapes, warnings=warnings)
+    return Block(values, label_values=label_values, shapes=shapes, warnings=warnings)

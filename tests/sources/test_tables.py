@@ -83,7 +83,7 @@ def test_the_columns_are_found(cli, content, options):
         ("a.png;1,200;3", "", ["line 1", "'1,200'"]),
         ("ID,Class|9,n|1,8", "", ["line 2: root/9"]),
         ("a.png,1,(2.5)", "", ["'(2.5)'", "negative"]),
-        ("a.png masks/a.png", "", ["line 1", "'masks/a.png'", "masks"]),
+        ("a.png masks/a.png", "", ["line 1", "masks/a.png", "--labels-out", "masks"]),
         ("1 a.png|2 b.png", "", ["no label", "--label-column"]),
         (",path|0,a.png|1,b.png", "", ["no label"]),
         ("a.png\tn012\t0\t32", "", ["2: 'n012'", "4: '32'", "--label-column"]),

@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from caffedb._image.prepare import ImageOptions
 from caffedb._util.files import StrPath
 from caffedb._util.options import Progress, check_whole
+from caffedb.errors import UsageError
 from caffedb.sources._base import Source
 from caffedb.sources._images.class_file import read_classes
-from caffedb.sources._images.folders import read_folders
-from caffedb.sources._images.list_file import ListFile, read_list
-from caffedb.sources._images.list_source import ListSource
+from caffedb.sources._images.folders import is_flat, read_folders, read_unlabelled
+from caffedb.sources._images.list_file import ListFile, Listings, read_list
+from caffedb.sources._images.masks import check_masks_exist, find_masks
 from caffedb.sources._images.root import Root
 from caffedb.sources._images.source import ImageFilesSource
 
@@ -33,6 +35,9 @@ class _ImageKeywords(TypedDict, total=False):
     quality: int | None
     max_pixels: int
     skip_bad: bool
+    no_labels: bool
+    masks: StrPath | None
+    binary_masks: bool
 
 
 def image_list(
@@ -47,7 +52,8 @@ def image_list(
 ) -> Source:
     """The images that the file `list` names, one to a line with its labels, under `root`.
 
-    Missing files are reported here, all together. The other options are `image_folder`'s.
+    A label may be the file of a mask. Missing files are reported here, all together.
+    The other options are `image_folder`'s.
 
     list_encoding: the list's encoding, if it is not Unicode.
     path_column: the column of paths, by its heading or a number from 1, if the list leaves doubt.
@@ -82,6 +88,11 @@ def image_folder(root: StrPath, **options: "Unpack[_ImageKeywords]") -> Source:
     encode, quality: store files, not pixels: "keep", "jpg" or "png".
     max_pixels: refuse larger images from their headers.
     skip_bad: go on past missing and damaged files, and report each.
+    no_labels: take all images at any depth, or a list of paths alone, with label 0.
+    masks: a folder with each image's mask under the same relative path, with any suffix. The
+        build's `labels_out` gets their class numbers. `root` may then be flat, and `classes` then
+        names the masks' numbers.
+    binary_masks: store masks of 0 and 255 as 0 and 1.
     """
     return _image_source(root, None, **options)
 
@@ -92,6 +103,9 @@ def _image_source(
     *,
     classes: StrPath | Sequence[str] | None = None,
     skip_bad: bool = False,
+    no_labels: bool = False,
+    masks: StrPath | None = None,
+    binary_masks: bool = False,
     **keywords: Any,
 ) -> Source:
     options = ImageOptions(**keywords)
@@ -100,8 +114,30 @@ def _image_source(
     is_file = isinstance(classes, str | os.PathLike) and not os.path.isdir(classes)
     inputs = (images.name, list_file and list_file.path, classes if is_file else None)
     files = tuple(Path(file) for file in inputs if isinstance(file, str | os.PathLike))
-    if list_file is None:
-        listing = read_folders(images, read_classes(classes), skip_bad)
-        return ImageFilesSource(listing, options, skip_bad, files)
-    listings = read_list(images, list_file, read_classes(classes), skip_bad)
-    return ListSource(listings, options, skip_bad, files)
+    known, mask_root = read_classes(classes), None if masks is None else Root(str(Path(masks)))
+    if mask_root:
+        images.hidden, files = mask_root.identity(""), (*files, Path(mask_root.name))
+        if images.hidden == images.identity(""):
+            raise UsageError("the masks lie among the images; pair them in a --list instead")
+    if list_file is not None:
+        list_file = replace(list_file, no_labels=no_labels, may_lack_labels=bool(mask_root))
+        listings = read_list(images, list_file, known, skip_bad)
+    else:
+        is_bare = no_labels or (mask_root and is_flat(images))
+        listing = read_unlabelled(images) if is_bare else read_folders(images, known, skip_bad)
+        listings = Listings(listing, listing)
+    listing = listings.without_labels_out
+    if mask_root:
+        if listing.masks is not None or len(listing.labels) > len(listing):
+            raise UsageError("with --masks, a list may give each image one label, and no mask")
+        listing.masks = find_masks(listing, mask_root)
+        listings = Listings(listing, listing)
+    if listing.masks is not None:
+        listing.masks.class_names = known.names if known and not listing.class_names else None
+        if not skip_bad:
+            check_masks_exist(listing, listing.masks, mask_root or images)
+    elif binary_masks:
+        raise UsageError("--binary-masks needs masks, from --masks or from a list's second column")
+    elif no_labels and known:
+        raise UsageError("--no-labels leaves --classes nothing to name; drop one of them")
+    return ImageFilesSource(listings, options, skip_bad, files, binary_masks)

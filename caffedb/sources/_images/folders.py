@@ -37,12 +37,35 @@ def read_folders(root: Root, classes: Classes | None, skip_bad: bool) -> Listing
     listing.labels.extend(labels[owner] for owner in owners)
     for folder in empty:
         warn(f"{places[folder]} has no files that are images, but keeps the label {labels[folder]}")
+    _warn_of_others(root, others)
+    return listing
+
+
+def read_unlabelled(root: Root) -> Listing:
+    """All images at any depth, with label 0."""
+    listing, others = Listing(root.name), []
+    for name, is_folder in root.entries():
+        if not (is_folder and root.is_database(name)):
+            for path in _files_below(root, name, (root.identity(""),)) if is_folder else [name]:
+                if root.may_be_image(path):
+                    listing.append(path, path)
+                else:
+                    others.append(path)
+    listing.give_no_labels()
+    _warn_of_others(root, others)
+    return listing
+
+
+def is_flat(root: Root) -> bool:
+    return any(not is_folder and IMAGE_SUFFIX.search(name) for name, is_folder in root.entries())
+
+
+def _warn_of_others(root: Root, others: list[str]) -> None:
     if others:
         warn(
             f"{root.name}: passed over {counted(len(others), 'file')} that no name or content "
             f"shows to be an image ({some_of(others)})"
         )
-    return listing
 
 
 def _top_folders(root: Root, skip_bad: bool) -> list[str]:
@@ -51,7 +74,8 @@ def _top_folders(root: Root, skip_bad: bool) -> list[str]:
     folders = [name for name, is_folder in entries if is_folder and not root.is_database(name)]
     if not folders:
         raise DataError(
-            f"{root.name} has no class subfolders; make some, or give labels with --list"
+            f"{root.name} has no class subfolders; make some, give labels with --list, or "
+            "take the images as they are with --no-labels"
         )
     if loose := [
         name for name, is_folder in entries if not is_folder and IMAGE_SUFFIX.search(name)

@@ -20,7 +20,7 @@ from caffedb.sources._images.numbers import is_numeric
 from caffedb.sources._images.root import IMAGE_SUFFIX, Root
 
 _INDEX_HEADING = re.compile(r"|unnamed\d*|index|idx|id|no|nr|row|number")
-NO_LABEL = "there is no label beside the path; give every line one"
+NO_LABEL = "there is no label beside the path; give every line one, or use --no-labels"
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ class LabelColumns:
     """Of several numeric columns, the one that is headed as the label."""
     shown: str
     """The first row, for messages."""
+    are_masks: bool = False
 
 
 def choose_labels(
@@ -72,14 +73,15 @@ def choose_labels(
     else:
         chosen = table.find_labels(place)
     cells = chosen.rows.read(records[0][1], root)[2]
-    for position in chosen.labels.positions or range(chosen.labels.start, len(cells)):
-        cell = cells[position] if position < len(cells) else ""
-        if IMAGE_SUFFIX.search(cell) and cell not in class_names:
-            raise DataError(
-                f"{place}: {quoted(cell)} is an image file, not a label, and a list cannot give "
-                f"masks; choose among {table.shown} with --label-column"
-            )
-    return chosen
+    positions = chosen.labels.positions or range(chosen.labels.start, len(cells))
+    own = [cells[position] for position in positions if position < len(cells)]
+    files = [cell for cell in own if IMAGE_SUFFIX.search(cell) and cell not in class_names]
+    if files and len(own) > 1:
+        raise DataError(
+            f"{place}: {quoted(files[0])} is an image file among labels, but a mask must be the "
+            f"only label; choose among {table.shown} with --label-column"
+        )
+    return replace(chosen, are_masks=bool(files))
 
 
 class _Table:

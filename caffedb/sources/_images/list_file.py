@@ -19,7 +19,7 @@ from caffedb.sources._images.list_labels import Labels
 from caffedb.sources._images.list_rows import RowForm, without_empty_cells
 from caffedb.sources._images.listing import Listing
 from caffedb.sources._images.numbers import Numbers
-from caffedb.sources._images.root import IMAGE_SUFFIX, Root
+from caffedb.sources._images.root import IMAGE_SUFFIX, Root, find_file
 from caffedb.sources._text import is_misdecoded, numbered_lines
 
 _SAMPLE_LINES = 1000
@@ -35,6 +35,9 @@ class ListFile:
     path_column: Column | None = None
     label_columns: Sequence[Column] = ()
     progress: Progress | None = None
+    no_labels: bool = False
+    may_lack_labels: bool = False
+    """Whether the masks of a folder serve as the labels."""
 
 
 @dataclass(frozen=True)
@@ -55,26 +58,34 @@ def read_list(root: Root, file: ListFile, classes: Classes | None, skip_bad: boo
     listing = Listing(root.name, name)
     if not records:
         return Listings(listing, listing)
-    names = classes.names if classes else ()
-    columns = choose_labels(name, form, records, root, file.label_columns, names)
-    labels = _labels(name, columns, columns.without_labels_out, records, root, classes)
-    several = None
-    if columns.without_labels_out:
-        several = _labels(name, columns, None, records, root, classes)
-    fault = None
+    rows, columns, labels, several, fault = form.rows, None, None, None, None
+    is_bare = file.may_lack_labels and not any(rows.read(text, root)[2] for _, text in records)
+    if not (file.no_labels or is_bare):
+        names = classes.names if classes else ()
+        columns = choose_labels(name, form, records, root, file.label_columns, names)
+        rows = columns.rows
+    if columns and columns.are_masks:
+        listing.masks = Listing(root.name)
+    elif columns:
+        labels = _labels(name, columns, columns.without_labels_out, records, root, classes)
+        if columns.without_labels_out:
+            several = _labels(name, columns, None, records, root, classes)
 
     missing = array("q")
     for number, text in chain(records, lines):
         if text == form.header_line:  # Lists that were joined repeat it.
             continue
         try:
-            key, path, cells = columns.rows.read(text, root)
+            key, path, cells = rows.read(text, root)
             if not text.isascii() and is_misdecoded("".join(cells) if path else text):
                 raise DataError(
                     f"{quoted(text)} is not {file.encoding or 'UTF-8'}; name the list's encoding "
                     "with --list-encoding, such as cp1252, gbk or shift_jis"
                 )
-            labels.add(cells, number)
+            if labels:
+                labels.add(cells, number)
+            elif columns and listing.masks is not None:
+                listing.masks.append(*_mask_in(columns.labels.of(cells), root))
         except DataError as error:
             raise DataError(f"{name}, line {number}: {error}") from None
         if several and not fault:
@@ -87,8 +98,17 @@ def read_list(root: Root, file: ListFile, classes: Classes | None, skip_bad: boo
         listing.append(key, path or key.lstrip("/"), number)
     if missing and not skip_bad:
         raise NotFoundError(_missing_message(listing, missing))
+    if not (labels and columns):
+        listing.give_no_labels()
+        return Listings(listing, listing)
     labels.settle(listing)
     return Listings(fault or _relabelled(listing, several), listing, columns.shown)
+
+
+def _mask_in(cells: Sequence[str], root: Root) -> tuple[str, str]:
+    if len(cells) != 1 or not IMAGE_SUFFIX.search(cells[0]):
+        raise DataError(f"{quoted(' '.join(cells))} is not a mask's file, as the first label is")
+    return find_file(root, cells[0]) or (cells[0], cells[0].lstrip("/"))
 
 
 def _labels(

@@ -2,6 +2,7 @@
 
 import os
 from array import array
+from copy import copy
 
 from xxhash import xxh3_64
 
@@ -16,6 +17,8 @@ class Listing:
         self.class_names: tuple[str, ...] | None = None
         self.labels = array("d")
         """Row after row, of equal length."""
+        self.masks: Listing | None = None
+        """The file of each image's mask, whose class names are those of its numbers."""
         self._text = bytearray()
         self._ends = array("q", [0])
         self._lines = array("q")
@@ -34,9 +37,10 @@ class Listing:
         return name.decode(errors="surrogatepass").encode(errors="surrogateescape")
 
     def path(self, position: int) -> str:
-        return os.path.join(
-            self.root, self._entry(position).rpartition(b"\0")[2].decode(errors="surrogatepass")
-        )
+        return os.path.join(self.root, self.relative_path(position))
+
+    def relative_path(self, position: int) -> str:
+        return self._entry(position).rpartition(b"\0")[2].decode(errors="surrogatepass")
 
     def line(self, position: int) -> int:
         return self._lines[position]
@@ -46,9 +50,19 @@ class Listing:
             return self.path(position)
         return f"{self.list_file}, line {self.line(position)}: {self.path(position)}"
 
+    def with_absolute_roots(self) -> "Listing":
+        other = copy(self)
+        other.root = os.path.abspath(self.root)
+        other.masks = None if self.masks is None else self.masks.with_absolute_roots()
+        return other
+
+    def give_no_labels(self) -> None:
+        self.labels = array("d", bytes(8 * len(self)))
+
     def digest(self) -> str:
         packed = xxh3_64(self._text), xxh3_64(self._ends.tobytes()), xxh3_64(self.labels.tobytes())
-        return digest_of(([part.hexdigest() for part in packed], self.class_names))
+        masks = [] if self.masks is None else [self.masks.digest()]
+        return digest_of(([part.hexdigest() for part in packed], self.class_names, *masks))
 
     def _entry(self, position: int) -> bytes:
         return bytes(self._text[self._ends[position] : self._ends[position + 1]])

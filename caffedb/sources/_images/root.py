@@ -25,6 +25,8 @@ class Root:
             raise NotFoundError(f"{folder}: no such folder; give the folder that holds the images")
         self.name = folder
         self._prefix = os.path.join(folder, "")
+        self.hidden: str | None = None
+        """The `identity` of a folder that is passed over, because it holds the masks."""
         self._suffixes: dict[str, set[str]] = {}
 
     def place(self, path: str) -> str:
@@ -56,7 +58,16 @@ class Root:
 
     def entries(self, folder: str = "") -> list[tuple[str, bool]]:
         """The visible names in a folder, sorted, and whether each is a folder."""
-        return visible_entries(self.place(folder) if folder else self.name)
+        found = visible_entries(self.place(folder) if folder else self.name)
+        return [
+            (name, is_folder)
+            for name, is_folder in found
+            if not (
+                is_folder
+                and self.hidden
+                and self.identity(os.path.join(folder, name)) == self.hidden
+            )
+        ]
 
     def may_be_image(self, path: str) -> bool:
         """By its name or its content. What cannot be read may be one."""

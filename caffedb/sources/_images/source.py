@@ -19,17 +19,33 @@ from caffedb._util.files import file_version
 from caffedb._util.wording import located
 from caffedb.errors import DataError
 from caffedb.sources._base import Block, Positions, Skipped, Source, SourceInfo
+from caffedb.sources._images.list_file import Listings
 from caffedb.sources._images.listing import Listing
+from caffedb.sources._images.masks import MaskMaker
 
 _BLOCK_BYTES = 1 << 20
 
 
 class ImageFilesSource(Source):
     def __init__(
-        self, listing: Listing, options: ImageOptions, skip_bad: bool, inputs: tuple[Path, ...]
+        self,
+        listings: Listings,
+        options: ImageOptions,
+        skip_bad: bool,
+        inputs: tuple[Path, ...],
+        binary_masks: bool,
     ) -> None:
         require("cv2")
-        self._listing, self._options, self._skip_bad = listing, options, skip_bad
+        self._listings: Listings | None = listings
+        self._options, self._skip_bad = options, skip_bad
+        self._inputs, self._binary_masks = inputs, binary_masks
+        self._take(listings.without_labels_out)
+
+    def _take(self, listing: Listing) -> None:
+        self._listing, options, masks = listing, self._options, listing.masks
+        self._masks = (
+            None if masks is None else MaskMaker(masks, _read, options, self._binary_masks)
+        )
         self._labels = np.array(listing.labels).reshape(len(listing), -1 if listing else 1)
         self._is_whole = (self._labels == np.trunc(self._labels)) & (self._labels >= -(2**31))
         self._is_whole &= self._labels < 2**31
@@ -37,15 +53,16 @@ class ImageFilesSource(Source):
         size = (
             3 * options.height * options.width if options.height and options.width else _BLOCK_BYTES
         )
-        listed = listing.digest()
+        listed = listing.digest() + ("binary" if self._binary_masks else "")
         self.info = SourceInfo(
             name=listing.list_file or listing.root,
             count=len(listing),
             block_size=min(16, max(2, _BLOCK_BYTES // size)),
-            inputs=inputs,
+            inputs=self._inputs,
             version=digest_of_text(f"({listed!a}, {options.description})"),
             older_version=digest_of_text(f"({listed!a}, {options.description_as_given})"),
-            skips_bad=skip_bad,
+            skips_bad=self._skip_bad,
+            target_class_names=None if masks is None else masks.class_names,
             class_names=listing.class_names,
             channel_order=None if options.gray else options.channel_order or "bgr",
             uses_all_cores=True,
@@ -59,14 +76,16 @@ class ImageFilesSource(Source):
         # File by file, so that mending one that is not yet packed does not prevent a resume.
         total = 0
         for position in positions:
-            with suppress(OSError, ValueError):
-                total += int(digest_of((position, file_version(self._listing.path(position)))), 16)
+            for listing in self._files:
+                with suppress(OSError, ValueError):
+                    total += int(digest_of((position, file_version(listing.path(position)))), 16)
         return total
 
     def reopener(self) -> Callable[[], Source]:
         sent = copy(self)
-        sent._listing = listing = copy(self._listing)
-        listing.root = os.path.abspath(listing.root)
+        sent._listings, listing = None, self._listing.with_absolute_roots()
+        sent._take(listing)
+        sent.info = self.info
         # Without a file to look for, skip_bad would let a blind worker skip its whole shard.
         paths = map(listing.path, range(len(listing)))
         return partial(_if_visible, sent, next(filter(os.path.isfile, paths), listing.root))
@@ -74,11 +93,27 @@ class ImageFilesSource(Source):
     def inputs_near(self, output: Path) -> list[Path]:
         name = os.fsencode(output.name)
         suspects = range(len(self) if os.path.isfile(output) else 0)
-        images = [self._listing.path(i) for i in suspects if self._listing.name(i).endswith(name)]
+        images = [
+            listing.path(i)
+            for listing in self._files
+            for i in suspects
+            if listing.name(i).endswith(name)
+        ]
         return [*self.info.inputs, *map(Path, images)]
 
+    @property
+    def _files(self) -> list[Listing]:
+        return [self._listing] if self._masks is None else [self._listing, self._masks.listing]
+
     def check_labels(self, *, has_labels_out: bool) -> None:
-        if has_labels_out:
+        if self._listings is not None:
+            self._choose_listing(self._listings, has_labels_out)
+        if self._masks is not None and not has_labels_out:
+            raise DataError(
+                f"{self.place(0)}: its label is the mask {self._masks.listing.path(0)}, which a "
+                "Datum cannot hold; --labels-out DB stores the masks"
+            )
+        if has_labels_out and self._masks is None:
             with np.errstate(over="ignore"):
                 narrow = self._labels.astype(np.float32)
             is_whole = self._labels == np.trunc(self._labels)
@@ -94,14 +129,31 @@ class ImageFilesSource(Source):
             position = int(wrong.any(axis=1).argmax())
             raise DataError(f"{self.place(position)}: {fault.format(self._labels[wrong][0])}")
 
+    def _choose_listing(self, listings: Listings, has_labels_out: bool) -> None:
+        listing = listings.with_labels_out if has_labels_out else listings.without_labels_out
+        if isinstance(listing, DataError):
+            raise listing
+        if not has_labels_out and len(listing.labels) > len(listing):
+            raise DataError(
+                f"{listing.place(0)}: several labels, which a Datum cannot hold; --labels-out DB "
+                f"stores them as floats, and --label-column chooses among {listings.columns}"
+            )
+        if listing is not self._listing:
+            self._take(listing)
+
     def records(self, positions: Positions) -> Block:
-        kept, values, skipped = [], [], {}
+        kept, values, mask_values, skipped = [], [], [], {}
         shapes: dict[Shape, str] = {}
         warnings: dict[str, str] = {}
         for position in positions:
             place = self.place(position)
             try:
-                prepared = self._options.prepare(_read(self._listing.path(position)))
+                file = _read(self._listing.path(position))
+                prepared = self._options.prepare(file)
+                if self._masks is not None:
+                    mask, found = self._masks.make(position, file, prepared.original_size)
+                    mask_values.append(_value(mask, self._label(position)))
+                    prepared.warnings.update(found)
             except DataError as error:
                 if not self._skip_bad:
                     remedy = "mend it, or go on without it with --skip-bad"
@@ -117,7 +169,8 @@ class ImageFilesSource(Source):
         return Block(
             values,
             names=[self._listing.name(position) for position in kept],
-            label_values=encode_block(vectors, map(self._label, kept)) if kept else [],
+            label_values=mask_values
+            or (encode_block(vectors, map(self._label, kept)) if kept else []),
             skipped=skipped,
             shapes=shapes,
             warnings=warnings,
