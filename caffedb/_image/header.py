@@ -17,7 +17,7 @@ _SIGNATURES = {
     "BMP": rb"BM",
     "TIFF": rb"II[*+]\0|MM\0[*+]",
     "WebP": rb"RIFF....WEBP",
-    "PNM": rb"P[1-6]\s",
+    "PNM": rb"P[1-6]\s+[\d#]",
     "GIF": rb"GIF8[79]a",
     "JPEG 2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
     "AVIF": rb"....ftyp(avi[fs]|m[is]f1.{4,20}avi[fs])",

@@ -34,13 +34,13 @@ def without_own_threads() -> Iterator[None]:
         yield
         return
     _own_threads.append(_own_threads[0] if _own_threads else cv2.getNumThreads())
-    cv2.setNumThreads(1)
+    cv2.setNumThreads(0)  # Asked for 1, it would wait for threads that a fork has lost.
     try:
         yield
     finally:
         usual = _own_threads.pop()
         if not _own_threads:
-            cv2.setNumThreads(usual)
+            cv2.setNumThreads(usual if usual > 1 else 0)
 
 
 def imdecode(data: bytes, mode: str) -> Array | None:

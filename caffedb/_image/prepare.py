@@ -235,7 +235,7 @@ class ImageOptions:
 
 def _growth_warning(header: Header, before: int, after: int) -> str:
     return (
-        f"Caffe would not get the right pixels from this {header.format} as it is, so it is stored "
+        f"Caffe may not get the right pixels from this {header.format} as it is, so it is stored "
         f"as a PNG of {after / before:.1f} times the size ({size_text(after)}), as is any later "
         "file like it; --encode jpg is smaller, and --gray keeps gray JPEGs as they are"
     )

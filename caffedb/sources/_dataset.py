@@ -149,7 +149,8 @@ def _key(item: Mapping[str, Any], option: str, usual: tuple[str, ...]) -> str:
 def _own_names(items: Any, labels_key: str | int) -> list[str] | None:
     features = getattr(items, "features", None)
     feature = features.get(labels_key) if isinstance(features, Mapping) else None
-    names = getattr(feature, "names", None) or getattr(items, "classes", None)
+    is_remapped = getattr(items, "target_transform", None) is not None
+    names = getattr(feature, "names", None) or (not is_remapped and getattr(items, "classes", None))
     is_usable = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
     return list(names) if names and is_usable else None
 

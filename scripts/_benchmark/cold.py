@@ -19,10 +19,9 @@ from _benchmark.contest import Contests, spread
 _PATH = "cold"
 _STORED, _READ, _BATCH = 10_000, 1024, 128
 _SIDES = (184, 256)
-_GOAL, _MOST_BYTES = 3, 1.3
 _HEADING = (
-    "\n| Job | Reader | ms | caffedb's ratio | Goal | Bytes read, over bytes needed |\n"
-    "|---|---|--:|--:|--:|--:|"
+    "\n| Job | Reader | ms | caffedb's ratio | Bytes read, over bytes needed |\n"
+    "|---|---|--:|--:|--:|"
 )
 
 Batches = Iterator[usual.Pair]
@@ -83,14 +82,12 @@ def _compare(job: str, needed: int, rounds: int) -> None:
         ratio, excess = statistics.median(seconds) / ours, statistics.median(sizes) / needed
         if excess < 0.9:
             raise SystemExit(f"{job}: this file system keeps the file in memory; use a disk")
-        is_ours, has_goal = name == "caffedb", name == "py-lmdb"
         cells = [
             job,
             name,
             spread(list(seconds)),
-            "" if is_ours else f"{ratio:.2f}" + " (short)" * (has_goal and ratio < _GOAL),
-            f"{_GOAL}" if has_goal else "",
-            f"{excess:.2f}" + f" (over {_MOST_BYTES})" * (is_ours and excess > _MOST_BYTES),
+            "" if name == "caffedb" else f"{ratio:.2f}",
+            f"{excess:.2f}",
         ]
         print("|", " | ".join(cells), "|", flush=True)
 

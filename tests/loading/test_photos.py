@@ -3,8 +3,10 @@
 import io
 import json
 import math
+import os
 import pickle
 import random
+import signal
 import threading
 import tracemalloc
 from itertools import islice
@@ -282,3 +284,11 @@ def test_any_size_gives_the_crop(frame, train):
     expected = np.broadcast_to(((0.2 - MEAN) / STD)[:, None, None], (4, 3, 32, 32))
     actual = epoch(db, caffedb.Transform.imagenet(train, 32))
     np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+def test_a_forked_child_loads_after_opencv_has_used_its_pool(mixed):
+    cv2.GaussianBlur(pixels(900, 900), (9, 9), 2)
+    if not (child := os.fork()):
+        signal.alarm(20)
+        os._exit(len(epoch(mixed, caffedb.Transform.imagenet(crop_size=8), workers=2)) != 37)
+    assert os.waitpid(child, 0)[1] == 0

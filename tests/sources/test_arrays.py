@@ -123,3 +123,11 @@ def test_labels_are_never_taken_from_another_array(cli):
 def test_one_hwc_image_is_not_quietly_a_batch():
     with pytest.warns(caffedb.DataWarning, match="one HWC image"):
         caffedb.sources.arrays(photo(), np.zeros(24))
+
+
+def test_classes_do_not_name_labels_that_a_target_transform_changed():
+    class Remapped(list):
+        classes, target_transform = ("cat", "dog"), staticmethod(lambda label: 1 - label)
+
+    caffedb.build(caffedb.sources.dataset(Remapped([(pixels(1, 2, 2), 1)])), "db")
+    assert caffedb.Reader("db").class_names is None

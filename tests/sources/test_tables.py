@@ -265,3 +265,9 @@ def test_names_that_may_be_off_by_one_get_a_warning(cli, labels, classes, names,
     write(classes, "classes.txt")
     assert warning in cli(*LISTED, "db", "--classes", "classes.txt").err
     assert caffedb.Reader("db").class_names == names
+
+
+def test_text_that_starts_like_a_pnm_is_passed_over(cli):
+    save_image("classes/cat/a.png", photo())
+    Path("classes/cat/notes.txt").write_text("P1 is the first plate")
+    assert "notes.txt" in cli("build", "images", "classes", "db").err
