@@ -9,6 +9,8 @@ from caffedb.errors import MissingExtraError
 _EXTRAS = {
     "cv2": ("Decoding images", "opencv-python-headless", "images"),
     "plyvel": ("LevelDB", "plyvel", "leveldb"),
+    "pyarrow": ("Parquet", "pyarrow", "parquet"),
+    "pyarrow.parquet": ("Parquet", "pyarrow", "parquet"),
     "ray": ("Running on Ray", "'ray[data]'", "ray"),
     "ray.data": ("caffedb.ray", "'ray[data]'", "ray"),
     "torch": ("caffedb.torch", "torch", "torch"),
