@@ -65,6 +65,8 @@ class Job:
             if self.shards is None:
                 raise UsageError("--ray needs --shards, since each task writes one shard")
         self.source.check_labels(has_labels_out=self.labels_out is not None)
+        if self.shuffle:
+            self.source.expect_shuffle()
 
     @property
     def databases(self) -> list[Path]:

@@ -129,18 +129,10 @@ def images(root: Path, db: Path, list_file: Path | None, **options: Any) -> None
     own = _take(
         options,
         "classes height width resize_mode gray channel_order float encode quality max_pixels "
-        "short_side skip_bad no_labels masks binary_masks",
+        "short_side skip_bad no_labels masks binary_masks list_encoding path_column label_column",
     )
-    of_list = _take(options, "list_encoding path_column label_column")
-    if list_file is not None:
-        with progress_bar("B") as progress:
-            source = caffedb.sources.image_list(
-                root, list_file, progress=progress, **of_list, **own
-            )
-    elif given := [name for name, value in of_list.items() if value not in (None, ())]:
-        raise click.UsageError(f"--{given[0].replace('_', '-')} needs --list")
-    else:
-        source = caffedb.sources.image_folder(root, **own)
+    with progress_bar("B") as progress:
+        source = caffedb.sources.images(root, list_file, progress=progress, **own)
     build_and_report(source, db, options)
 
 

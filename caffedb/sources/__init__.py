@@ -5,7 +5,7 @@ from caffedb.sources._cifar import cifar
 from caffedb.sources._database import database
 from caffedb.sources._dataset import dataset
 from caffedb.sources._idx import read_idx
-from caffedb.sources._images import image_folder, image_list
+from caffedb.sources._images import image_folder, image_list, images
 from caffedb.sources._mnist import mnist
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "dataset",
     "image_folder",
     "image_list",
+    "images",
     "mnist",
     "read_idx",
 ]

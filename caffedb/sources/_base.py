@@ -105,6 +105,9 @@ class Source(ABC):
             )
         return self.info.reopen
 
+    def expect_shuffle(self) -> None:  # noqa: B027
+        """Told before any record is made, if the positions will come in no order."""
+
     def inputs_near(self, output: Path) -> list[Path]:
         """The inputs that `output` could replace."""
         return list(self.info.inputs)

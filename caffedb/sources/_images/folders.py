@@ -7,7 +7,7 @@ from caffedb._util.wording import counted, some_of, warn
 from caffedb.errors import DataError
 from caffedb.sources._images.class_names import Classes, number_classes
 from caffedb.sources._images.listing import Listing
-from caffedb.sources._images.root import IMAGE_SUFFIX, Root
+from caffedb.sources._images.roots.base import IMAGE_SUFFIX, Root
 
 
 def read_folders(root: Root, classes: Classes | None, skip_bad: bool) -> Listing:
@@ -20,7 +20,7 @@ def read_folders(root: Root, classes: Classes | None, skip_bad: bool) -> Listing
             return folder
         return class_of(folder.rpartition("/")[0])
 
-    listing = Listing(root.name)
+    listing = Listing(root)
     owners, others, empty = [], [], []
     for folder in folders:
         before = len(listing)
@@ -43,7 +43,7 @@ def read_folders(root: Root, classes: Classes | None, skip_bad: bool) -> Listing
 
 def read_unlabelled(root: Root) -> Listing:
     """All images at any depth, with label 0."""
-    listing, others = Listing(root.name), []
+    listing, others = Listing(root), []
     for name, is_folder in root.entries():
         if not (is_folder and root.is_database(name)):
             for path in _files_below(root, name, (root.identity(""),)) if is_folder else [name]:

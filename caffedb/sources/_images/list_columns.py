@@ -17,7 +17,7 @@ from caffedb.sources._images.list_form import (
 )
 from caffedb.sources._images.list_rows import RowForm
 from caffedb.sources._images.numbers import is_numeric
-from caffedb.sources._images.root import IMAGE_SUFFIX, Root
+from caffedb.sources._images.roots.base import IMAGE_SUFFIX, Root
 
 _INDEX_HEADING = re.compile(r"|unnamed\d*|index|idx|id|no|nr|row|number")
 NO_LABEL = "there is no label beside the path; give every line one, or use --no-labels"

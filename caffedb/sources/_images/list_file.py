@@ -13,13 +13,14 @@ from caffedb._util.options import Progress
 from caffedb._util.wording import counted, quoted
 from caffedb.errors import DataError, NotFoundError
 from caffedb.sources._images.class_names import Classes
+from caffedb.sources._images.finding import find_file
 from caffedb.sources._images.list_columns import LabelColumns, Selection, choose_labels
 from caffedb.sources._images.list_form import Column, Lines, decide_form
 from caffedb.sources._images.list_labels import Labels
 from caffedb.sources._images.list_rows import RowForm, without_empty_cells
 from caffedb.sources._images.listing import Listing
 from caffedb.sources._images.numbers import Numbers
-from caffedb.sources._images.root import IMAGE_SUFFIX, Root, find_file
+from caffedb.sources._images.roots.base import IMAGE_SUFFIX, Root
 from caffedb.sources._text import is_misdecoded, numbered_lines
 
 _SAMPLE_LINES = 1000
@@ -55,7 +56,7 @@ def read_list(root: Root, file: ListFile, classes: Classes | None, skip_bad: boo
     sample = list(islice(lines, _SAMPLE_LINES))
     form = decide_form(name, sample, root, file.path_column)
     records = [(n, text) for n, text in sample if n >= form.first_line and text != form.header_line]
-    listing = Listing(root.name, name)
+    listing = Listing(root, name)
     if not records:
         return Listings(listing, listing)
     rows, columns, labels, several, fault = form.rows, None, None, None, None
@@ -65,7 +66,7 @@ def read_list(root: Root, file: ListFile, classes: Classes | None, skip_bad: boo
         columns = choose_labels(name, form, records, root, file.label_columns, names)
         rows = columns.rows
     if columns and columns.are_masks:
-        listing.masks = Listing(root.name)
+        listing.masks = Listing(root)
     elif columns:
         labels = _labels(name, columns, columns.without_labels_out, records, root, classes)
         if columns.without_labels_out:
@@ -164,7 +165,7 @@ def _missing_message(listing: Listing, missing: "array[int]") -> str:
     remedy = "mend the list, or go on without them with --skip-bad"
     if len(missing) == len(listing):
         remedy = (
-            f"check that {listing.root} is where the paths start, or name their column with "
+            f"check that {listing.root.name} is where the paths start, or name their column with "
             "--path-column"
         )
     elif missing[0] == 0 and not IMAGE_SUFFIX.search(listing.path(0)):

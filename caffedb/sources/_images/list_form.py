@@ -9,7 +9,7 @@ from caffedb.errors import DataError, UsageError
 from caffedb.sources._images.cells import SEPARATOR, delimiter_in, split_cells
 from caffedb.sources._images.list_rows import NAMES_IMAGE, RowForm, without_empty_cells
 from caffedb.sources._images.numbers import is_number
-from caffedb.sources._images.root import IMAGE_SUFFIX, Root
+from caffedb.sources._images.roots.base import IMAGE_SUFFIX, Root
 
 Column = str | int
 """A header's name, or a number from 1."""

@@ -95,7 +95,7 @@ class Labels:
             if not self._words and listing.labels != self._values:
                 warn(f"{self._file}: the labels are names in --classes, numbered by it")
         elif self._classes and self._width == 1:
-            listing.class_names = _names_of_numbers(listing, self._classes)
+            listing.class_names = names_of_numbers(listing, self._classes)
 
     def _place(self, text: str) -> str:
         return f"{self._file}, line {self._first_lines[text]}"
@@ -145,7 +145,7 @@ class Labels:
         return names
 
 
-def _names_of_numbers(listing: Listing, classes: Classes) -> tuple[str, ...]:
+def names_of_numbers(listing: Listing, classes: Classes) -> tuple[str, ...]:
     count = len(classes.names)
     if max(listing.labels, default=0) >= count:
         position = next(i for i, label in enumerate(listing.labels) if label >= count)

@@ -13,8 +13,9 @@ from caffedb.sources._images.cells import (
     split_words,
     unquoted,
 )
+from caffedb.sources._images.finding import find_by_stem, find_file
 from caffedb.sources._images.numbers import is_number, is_numeric
-from caffedb.sources._images.root import IMAGE_ENDING, IMAGE_SUFFIX, Root, find_by_stem, find_file
+from caffedb.sources._images.roots.base import IMAGE_ENDING, IMAGE_SUFFIX, Root
 
 NAMES_IMAGE = re.compile(rf"""{IMAGE_ENDING}(?=[\s,;|"']|\Z)""")
 _END_OF_IMAGE = re.compile(rf"{IMAGE_ENDING}(?=[\s,;]|\Z)")

@@ -1,18 +1,18 @@
 """Which image files there are, and their labels."""
 
-import os
 from array import array
 from copy import copy
 
 from xxhash import xxh3_64
 
 from caffedb._util.digest import digest_of
+from caffedb.sources._images.roots.base import Root
 
 
 class Listing:
     """Packed into arrays, so that a million files take tens of megabytes, not hundreds."""
 
-    def __init__(self, root: str, list_file: str | None = None) -> None:
+    def __init__(self, root: Root, list_file: str | None = None) -> None:
         self.root, self.list_file = root, list_file
         self.class_names: tuple[str, ...] | None = None
         self.labels = array("d")
@@ -37,7 +37,10 @@ class Listing:
         return name.decode(errors="surrogatepass").encode(errors="surrogateescape")
 
     def path(self, position: int) -> str:
-        return os.path.join(self.root, self.relative_path(position))
+        return self.root.place(self.relative_path(position))
+
+    def read(self, position: int) -> bytes:
+        return self.root.read(self.relative_path(position))
 
     def relative_path(self, position: int) -> str:
         return self._entry(position).rpartition(b"\0")[2].decode(errors="surrogatepass")
@@ -50,10 +53,10 @@ class Listing:
             return self.path(position)
         return f"{self.list_file}, line {self.line(position)}: {self.path(position)}"
 
-    def with_absolute_roots(self) -> "Listing":
+    def for_workers(self) -> "Listing":
         other = copy(self)
-        other.root = os.path.abspath(self.root)
-        other.masks = None if self.masks is None else self.masks.with_absolute_roots()
+        other.root = self.root.for_workers()
+        other.masks = None if self.masks is None else self.masks.for_workers()
         return other
 
     def give_no_labels(self) -> None:

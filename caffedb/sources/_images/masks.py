@@ -1,7 +1,6 @@
 """Each image's mask: finding its file, and making its record."""
 
 import posixpath
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 
@@ -11,14 +10,14 @@ from caffedb._image.prepare import ImageOptions
 from caffedb._util.wording import counted, some_of
 from caffedb.errors import DataError, NotFoundError
 from caffedb.sources._images.listing import Listing
-from caffedb.sources._images.root import IMAGE_SUFFIX, Root
+from caffedb.sources._images.roots.base import IMAGE_SUFFIX, Root
 
 _SAMPLED = 32
 
 
 def find_masks(listing: Listing, root: Root) -> Listing:
     """The files under `root` with the images' relative paths, and any suffix."""
-    masks = Listing(root.name)
+    masks = Listing(root)
     for position in range(len(listing)):
         stem = IMAGE_SUFFIX.sub("", listing.relative_path(position))
         stem = posixpath.basename(stem) if posixpath.isabs(stem) else stem
@@ -44,17 +43,15 @@ def check_masks_exist(listing: Listing, masks: Listing, root: Root) -> None:
 
 
 class MaskMaker:
-    def __init__(
-        self, masks: Listing, read: Callable[[str], bytes], options: ImageOptions, is_binary: bool
-    ) -> None:
-        self.listing, self._read = masks, read
+    def __init__(self, masks: Listing, options: ImageOptions, is_binary: bool) -> None:
+        self.listing = masks
         self._options, self._is_binary = options, is_binary
 
     def make(self, position: int, image_file: bytes, size: Shape) -> tuple[Array, dict[str, str]]:
         """1 x H x W, with the geometry of its image, whose upright size was `size`."""
         path, warnings = self.listing.path(position), {}
         try:
-            data = self._read(path)
+            data = self.listing.read(position)
             header = self._options.checked_header(data)
             mask = like_its_image(class_numbers(data, header), data, image_file, size)
             mask = as_binary(mask, header) if self._is_binary else mask
@@ -77,7 +74,7 @@ class MaskMaker:
         """Among many classes, one mask may well hold only the background and ignored pixels."""
         for position in range(0, len(self.listing), len(self.listing) // _SAMPLED + 1):
             with suppress(DataError):  # It is reported in its turn.
-                data = self._read(self.listing.path(position))
+                data = self.listing.read(position)
                 if not _is_black_and_white(class_numbers(data, self._options.checked_header(data))):
                     return True
         return False

@@ -1,7 +1,6 @@
 """Records from a listing of image files."""
 
 import os
-import stat
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from caffedb._format.arrays import MAX_RECORD_BYTES, Array, Shape, value_warning
+from caffedb._format.arrays import Array, Shape, value_warning
 from caffedb._format.encode import NOT_ENCODED, encode_block, encoded_value
 from caffedb._image.prepare import ImageOptions, Prepared
 from caffedb._util.digest import digest_of, digest_of_text
@@ -43,9 +42,7 @@ class ImageFilesSource(Source):
 
     def _take(self, listing: Listing) -> None:
         self._listing, options, masks = listing, self._options, listing.masks
-        self._masks = (
-            None if masks is None else MaskMaker(masks, _read, options, self._binary_masks)
-        )
+        self._masks = None if masks is None else MaskMaker(masks, options, self._binary_masks)
         self._labels = np.array(listing.labels).reshape(len(listing), -1 if listing else 1)
         self._is_whole = (self._labels == np.trunc(self._labels)) & (self._labels >= -(2**31))
         self._is_whole &= self._labels < 2**31
@@ -55,7 +52,7 @@ class ImageFilesSource(Source):
         )
         listed = listing.digest() + ("binary" if self._binary_masks else "")
         self.info = SourceInfo(
-            name=listing.list_file or listing.root,
+            name=listing.list_file or listing.root.name,
             count=len(listing),
             block_size=min(16, max(2, _BLOCK_BYTES // size)),
             inputs=self._inputs,
@@ -73,22 +70,28 @@ class ImageFilesSource(Source):
         return self._listing.place(position)
 
     def files_version(self, positions: Positions) -> int:
-        # File by file, so that mending one that is not yet packed does not prevent a resume.
         total = 0
         for position in positions:
             for listing in self._files:
                 with suppress(OSError, ValueError):
-                    total += int(digest_of((position, file_version(listing.path(position)))), 16)
+                    version = listing.root.version(listing.relative_path(position))
+                    total += int(digest_of((position, version)), 16)
         return total
 
     def reopener(self) -> Callable[[], Source]:
         sent = copy(self)
-        sent._listings, listing = None, self._listing.with_absolute_roots()
+        sent._listings, listing = None, self._listing.for_workers()
         sent._take(listing)
         sent.info = self.info
         # Without a file to look for, skip_bad would let a blind worker skip its whole shard.
-        paths = map(listing.path, range(len(listing)))
-        return partial(_if_visible, sent, next(filter(os.path.isfile, paths), listing.root))
+        witnesses: dict[str, object] = {}
+        for each in sent._files:
+            witnesses |= each.root.witnesses(map(each.relative_path, range(len(each))))
+        return partial(_if_visible, sent, witnesses)
+
+    def expect_shuffle(self) -> None:
+        for listing in self._files:
+            listing.root.is_read_in_order = False
 
     def inputs_near(self, output: Path) -> list[Path]:
         name = os.fsencode(output.name)
@@ -148,7 +151,7 @@ class ImageFilesSource(Source):
         for position in positions:
             place = self.place(position)
             try:
-                file = _read(self._listing.path(position))
+                file = self._listing.read(position)
                 prepared = self._options.prepare(file)
                 if self._masks is not None:
                     mask, found = self._masks.make(position, file, prepared.original_size)
@@ -181,26 +184,14 @@ class ImageFilesSource(Source):
         return int(self._labels[position, 0]) if self._has_plain_labels else 0
 
 
-def _if_visible(source: Source, path: str) -> Source:
-    file_version(path)
+def _if_visible(source: Source, witnesses: dict[str, object]) -> Source:
+    for path, version in witnesses.items():
+        if version not in (file_version(path), None):
+            raise DataError(
+                f"{path} is not the same on a Ray worker as where the build began; "
+                "it has changed, or is not on a shared file system"
+            )
     return source
-
-
-def _read(path: str) -> bytes:
-    try:
-        status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode):
-            raise DataError("this is not a file")
-        if status.st_size > MAX_RECORD_BYTES:
-            raise DataError("the file is above the limit of 1 GiB")
-        with open(path, "rb") as file:
-            return file.read()
-    except FileNotFoundError:
-        raise DataError("the file is missing") from None
-    except UnicodeError:
-        raise DataError("the file is missing, or this locale cannot spell its name") from None
-    except OSError as error:
-        raise DataError(f"the file cannot be read ({error.strerror})") from None
 
 
 def _value(content: Array | bytes, label: int) -> bytes:
