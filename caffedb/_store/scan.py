@@ -94,6 +94,7 @@ class Contents:
         self.shapes: Counter[Shape] = Counter()
         self.storage: Counter[str] = Counter()
         self.labels: Counter[int] = Counter()
+        self.raw_kinds: set[RecordKind] = set()
         for positions in view.chunks(SCAN_BYTES):
             self._add(view, positions)
             if progress:
@@ -103,6 +104,7 @@ class Contents:
         labels, kinds = scan(view, positions)
         self.labels.update(labels.tolist())
         for kind, count in Counter(filter(None, kinds)).items():
+            self.raw_kinds.add(kind)
             self.shapes[kind.shape] += count
             self.storage["float32" if kind.is_float else "uint8"] += count
         for position, own in zip(positions.tolist(), kinds, strict=True):

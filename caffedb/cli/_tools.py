@@ -126,17 +126,22 @@ def show(path: Path, output: Path, **options: Any) -> None:
 @click.command()
 @click.argument("path", type=PATH)
 @click.argument("out", type=PATH)
+@click.option(
+    "--by-class", is_flag=True, help="A subfolder for each class, for torchvision's ImageFolder."
+)
 @_parameters.selection
 @_parameters.channel_order
 @_parameters.overwrite
 def export(path: Path, out: Path, **options: Any) -> None:
-    """Write a database as image files or .npz, or a mean as .npy or .png.
+    """Write a database in another format, or a mean as .npy or .png.
 
-    A folder must be new or empty. It gets the images and a list file that builds them again.
+    OUT is a .npz, a .tar (WebDataset), a .parquet (Hugging Face's form), or a new or empty
+    folder, which gets image files and a list of their labels.
 
     \b
     Example:
-      caffedb export train_lmdb train_images
+      caffedb export train_lmdb train_images --by-class
+      caffedb export train_lmdb train.parquet
       caffedb export mean.binaryproto mean.npy
     """
     from caffedb._tools.export import export_files
@@ -145,7 +150,7 @@ def export(path: Path, out: Path, **options: Any) -> None:
         count, rebuild = export_files(path, out, progress=progress, **options)
     say(f"Wrote {'the mean' if count is None else counted(count, 'record')} to {out}")
     if rebuild:
-        say(f"To build them again: caffedb build images {shlex.join(rebuild)}")
+        say(f"To build them again: caffedb build {shlex.join(rebuild)}")
 
 
 @click.command()

@@ -1,0 +1,145 @@
+"""Getting data out. The output's name chooses the format, and each format has a file here."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from caffedb._store.scan import Contents
+from caffedb._store.view import View
+from caffedb._tools.export.by_class import write_by_class
+from caffedb._tools.export.folder import write_folder
+from caffedb._tools.export.job import Export
+from caffedb._tools.export.mean import MEAN_SUFFIXES, export_mean
+from caffedb._tools.export.npz import write_npz
+from caffedb._tools.export.parquet import write_parquet
+from caffedb._tools.export.tar import write_tar
+from caffedb._tools.select import Labels, selected
+from caffedb._util.extras import require
+from caffedb._util.files import StrPath
+from caffedb._util.options import CHANNEL_ORDERS, Progress, check_choice
+from caffedb._util.staging import (
+    check_file_target,
+    check_folder_target,
+    check_spares_inputs,
+    real_path,
+    staged,
+)
+from caffedb._util.wording import warn
+from caffedb.errors import DataError, UsageError
+from caffedb.reader import Database, mean_file_in, view_of
+
+_Write = Callable[[Export, Path], list[str]]
+"""Makes the file or folder, and returns the arguments of `caffedb build` that read it again."""
+
+_FILE_FORMATS: dict[str, _Write] = {".npz": write_npz, ".tar": write_tar, ".parquet": write_parquet}
+# Whoever gives such a name does not expect a folder.
+_OTHER_FORMATS = (
+    *(".csv", ".tsv", ".h5", ".hdf5", ".mat", ".tfrecord"),
+    *(".zip", ".gz", ".tgz", ".bz2", ".xz", ".7z"),
+    *MEAN_SUFFIXES,
+)
+
+
+def export(
+    database: Database,
+    out: StrPath,
+    *,
+    by_class: bool = False,
+    channel_order: str | None = None,
+    overwrite: bool = False,
+    label: Labels = (),
+    only: StrPath | None = None,
+    without: StrPath | None = None,
+    progress: Progress | None = None,
+) -> int:
+    """Write a database in the format that `out` names, and return the number of records.
+
+    `out` is a .npz, a .tar (WebDataset), a .parquet (Hugging Face's form), or a folder of image
+    files. `by_class` gives the folder a subfolder for each class, as torchvision's ImageFolder
+    reads. A mean file is written as .npy or a picture, and counts as 1.
+
+    The output appears whole or not at all. A folder must be new or empty; `overwrite` replaces a
+    file. `channel_order` says how colours are stored, where the database does not. A Reader's
+    records are written as it serves them.
+
+    `label` keeps the records of one or more classes. `only` and `without` name a database, or a
+    text file of keys or file names, whose records are kept or left out.
+    """
+    count, _ = export_files(
+        database,
+        Path(out),
+        by_class=by_class,
+        channel_order=channel_order,
+        overwrite=overwrite,
+        progress=progress,
+        label=label,
+        only=only,
+        without=without,
+    )
+    return count or 1
+
+
+def export_files(
+    database: Database,
+    out: Path,
+    *,
+    by_class: bool,
+    channel_order: str | None,
+    overwrite: bool,
+    progress: Progress | None,
+    **choice: Any,
+) -> tuple[int | None, list[str]]:
+    """The count (None for a mean), and the arguments of `caffedb build` that read `out` again."""
+    check_choice("channel_order", channel_order, CHANNEL_ORDERS)
+    if mean_file := mean_file_in(database):
+        if by_class or any(value not in (None, ()) for value in choice.values()):
+            raise UsageError(f"{mean_file} is a mean image, which has no records to choose among")
+        export_mean(mean_file, out, channel_order, overwrite)
+        return None, []
+    write = _format_of(out, by_class)
+    view = selected(view_of(database), **choice)
+    check_spares_inputs(out, [*view.paths, *view.files])
+    is_folder = write not in _FILE_FORMATS.values()
+    if is_folder:
+        _check_folder(out, view)
+    else:
+        check_file_target(out, overwrite=overwrite)
+    if not view:
+        raise DataError(f"{view.name}: the database has no records to export")
+    job = Export(view, Contents(view), out, channel_order, progress or (lambda *_: None))
+    _warn_of_losses(job)
+    with staged(out) as new:
+        arguments = write(job, new)
+        if is_folder:
+            check_folder_target(out)
+    return len(view), arguments
+
+
+def _format_of(out: Path, by_class: bool) -> _Write:
+    suffix = "" if os.path.isdir(out) else out.suffix.lower()
+    if suffix in _OTHER_FORMATS:
+        raise UsageError(
+            f"{out}: a database cannot be exported as {suffix}; name a folder, or a .npz, .tar "
+            "or .parquet file"
+        )
+    if suffix not in _FILE_FORMATS:
+        return write_by_class if by_class else write_folder
+    if by_class:
+        raise UsageError(f"{out}: --by-class (by_class=) makes a folder, not a {suffix} file")
+    if suffix == ".parquet":
+        require("pyarrow.parquet")  # Say so before the records are scanned.
+    return _FILE_FORMATS[suffix]
+
+
+def _check_folder(out: Path, view: View) -> None:
+    if out.name.startswith("part-") and real_path(out).parent in map(real_path, view.paths):
+        raise UsageError(f"{out} would pass for a shard of {view.name}; choose another name")
+    check_folder_target(out)
+
+
+def _warn_of_losses(job: Export) -> None:
+    view = job.view
+    view.warn_of_unpadded_keys()
+    if view.targets is not None:
+        warn(f"the targets of {view.name} are not exported; export {view.targets.name} too")

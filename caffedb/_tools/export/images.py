@@ -1,0 +1,136 @@
+"""Records as image files, for the formats that hold those."""
+
+import io
+import re
+from collections.abc import Collection, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from caffedb._format.arrays import Array, Indices
+from caffedb._image.codec import check_whole_file, decode_record, encode
+from caffedb._image.header import format_of
+from caffedb._loading.decode import read_one
+from caffedb._tools.export.job import Export
+from caffedb._util.parallel import ordered_map, usable_cores
+from caffedb._util.wording import located, warn
+from caffedb.errors import DataError
+
+_SUFFIXES = {"JPEG": "jpg", "TIFF": "tif", "JPEG 2000": "jp2"}
+_FORCED_CHANNELS = {"color": 3, "gray": 1}
+_CHUNK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class ImageFile:
+    position: int
+    key: bytes
+    label: int
+    content: bytes
+    suffix: str
+
+    @property
+    def stem(self) -> str:
+        """The position makes it unique. Of the key, only letters and digits go into it."""
+        text = re.sub(r"\A\d+(_|\Z)|\.\w{1,4}\Z", "", self.key.decode(errors="replace"))
+        words = re.sub(r"[^\w-]+", "_", text, flags=re.ASCII).strip("_")[-80:]
+        return f"{self.position:08d}{words and '_'}{words}"
+
+    @property
+    def name(self) -> str:
+        return f"{self.stem}.{self.suffix}"
+
+
+class ImageFiles:
+    """Each record in its true colours: an encoded one as it is, bytes as PNG and floats as TIFF.
+
+    `suffixes` are those that an encoded record may keep, if not all are.
+    """
+
+    def __init__(self, job: Export, suffixes: Collection[str] | None = None) -> None:
+        view, contents = job.view, job.contents
+        self._job, self._suffixes = job, suffixes
+        self._kinds = {storage.split()[0] for storage in contents.storage}
+        self._channels = {kind.shape[0] for kind in contents.raw_kinds}
+        if not self._channels <= {1, 3}:
+            raise DataError(f"{view.name}: image files need 1 or 3 channels; export to a .npz file")
+        if view.decode == "native":
+            self._channels = {shape[0] for shape in contents.shapes}
+        elif "encoded" in self._kinds:
+            self._channels.add(_FORCED_CHANNELS[view.decode])
+        if len(self._kinds) > 1 or self._channels not in ({1}, {3}):
+            warn(
+                f"{view.name} mixes kinds of record or has alpha, which building again will not "
+                "keep"
+            )
+        self._order = view.true_order(job.stated_order)
+        is_stored_as_rgb = (self._order == "rgb") != view.flips_channels
+        self._may_differ_from_files = view.decode != "native" or is_stored_as_rgb
+
+    @property
+    def build_options(self) -> list[str]:
+        """Those with which `build images` makes the same records of these files."""
+        options = ["--gray"] if self._channels == {1} else []
+        if self._kinds == {"encoded"}:
+            return [*options, "--encode", "keep"]
+        if "float32" in self._kinds:
+            options.append("--float")
+        if self._order == "rgb" and 3 in self._channels:
+            options += ["--channel-order", "rgb"]
+        return options
+
+    def __iter__(self) -> Iterator[ImageFile]:
+        view = self._job.view
+        with closing(ordered_map(self._files, view.chunks(_CHUNK_BYTES), usable_cores())) as chunks:
+            for files in chunks:
+                yield from files
+                self._job.progress(files[-1].position + 1, len(view))
+
+    def _files(self, positions: Indices) -> list[ImageFile]:
+        return [self._file(position) for position in positions.tolist()]
+
+    def _file(self, position: int) -> ImageFile:
+        view = self._job.view
+        key, datum = view.key(position), view.datum(position)
+        if datum.encoded:
+            with located(view.place(position)):
+                check_whole_file(datum.data)
+            kind = format_of(datum.data) or "bin"
+            suffix = _SUFFIXES.get(kind, kind.lower())
+            is_allowed = self._suffixes is None or suffix in self._suffixes
+            if is_allowed and self._is_served_as_it_is(position, datum.data):
+                return ImageFile(position, key, datum.label, datum.data, suffix)
+        return ImageFile(position, key, datum.label, *_without_loss(self._as_bgr(position)))
+
+    def _is_served_as_it_is(self, position: int, file: bytes) -> bool:
+        return not self._may_differ_from_files or np.array_equal(
+            self._as_bgr(position), decode_record(file, "native")
+        )
+
+    def _as_bgr(self, position: int) -> Array:
+        image = read_one(self._job.view, position)[0]
+        return _red_for_blue(image) if self._order == "rgb" else image
+
+
+def refuse_colour_floats(job: Export) -> None:
+    """For the formats whose readers open images with Pillow, which has floats only in gray."""
+    if any(kind.is_float and kind.shape[0] > 1 for kind in job.contents.raw_kinds):
+        raise DataError(
+            f"{job.view.name} has float records of several channels, which the readers of a "
+            f"{job.out.suffix} file cannot open as images; export to a .npz file"
+        )
+
+
+def _red_for_blue(image: Array) -> Array:
+    return image[[2, 1, 0, 3][: len(image)]] if len(image) >= 3 else image
+
+
+def _without_loss(bgr: Array) -> tuple[bytes, str]:
+    if bgr.dtype != np.uint8:
+        return encode(np.dstack(list(bgr)), ".tif"), "tif"
+    pixels = bgr[0] if len(bgr) == 1 else np.dstack(list(_red_for_blue(bgr)))
+    stream = io.BytesIO()
+    Image.fromarray(pixels).save(stream, "PNG", compress_level=1)
+    return stream.getvalue(), "png"
