@@ -1,11 +1,12 @@
 """Anything indexable that gives images and labels."""
 
+import io
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from caffedb._format.arrays import (
     Array,
@@ -44,6 +45,9 @@ def dataset(
 ) -> Source:
     """Any sized indexable of (image, label) or of dicts, as torchvision and Hugging Face have.
 
+    An image may also be a file as Hugging Face has it undecoded, `{"bytes": ..., "path": ...}`
+    with either or both, and is then treated as the PIL image that it holds.
+
     Arrays and tensors are stored as they are, with `channel_order` recorded; `layout` is needed
     only where it is ambiguous. PIL images follow the rule for image files and are stored as BGR,
     or as `channel_order` says; they are gray if the first is, or as `gray` says. Class names
@@ -59,7 +63,7 @@ def dataset(
     with located(f"{name}, item 0"):
         first = items[0]
         keys = _keys(first, images_key, labels_key)
-        image = first[keys[0]]
+        image = _opened(first[keys[0]], "image")
         is_guess = gray is None
         if isinstance(image, Image.Image):
             gray = _is_gray(image) if is_guess else gray
@@ -92,7 +96,7 @@ class _Reading:
 
     def pair(self, item: Any) -> tuple[Array, Any]:
         try:
-            image, label = (_from_tensor(item[key]) for key in self.keys)
+            image, label = map(_opened, (item[key] for key in self.keys), ("image", "label"))
             if isinstance(image, Image.Image):
                 return as_chw(self._from_picture(image)), _turned_like(image, label)
         except (LookupError, TypeError, OSError) as error:
@@ -181,8 +185,28 @@ def _label_or_zero(label: Any) -> int:
         return 0
 
 
-def _from_tensor(value: Any) -> Any:
+def _opened(value: Any, role: str) -> Any:
+    """A tensor as an array, and an image file as a PIL image."""
+    if value is None:
+        raise DataError(f"its {role} is null; filter such items out")
+    if isinstance(value, Mapping) and ("bytes" in value or "path" in value):
+        return _picture_in(value.get("bytes"), value.get("path"), role)
     return value.detach().cpu().numpy() if hasattr(value, "detach") else value
+
+
+def _picture_in(content: bytes | None, path: str | None, role: str) -> Image.Image:
+    if content is None and not path:
+        raise DataError(f"its {role} has neither bytes nor a path; filter such items out")
+    try:
+        with Image.open(str(path) if content is None else io.BytesIO(content)) as picture:
+            picture.load()
+    except FileNotFoundError:
+        raise DataError(f"its {role} has no bytes, and there is no file {path}") from None
+    except UnidentifiedImageError:
+        raise DataError(f"its {role} is not an image file; filter such items out") from None
+    except Exception as error:  # Pillow's parsers raise many kinds.
+        raise DataError(f"its {role} cannot be decoded ({error}); mend or remove it") from None
+    return picture
 
 
 def array_pair(item: tuple[Any, Any], layout: str | None) -> tuple[Array, Any]:
