@@ -19,7 +19,14 @@ HEAD_BYTES = 4096
 _UNPACK = "unpack it first"
 _ARRAYS = "`caffedb build arrays` packs images from such a file"
 _SAVE_NPY = "load it with the code that wrote it, and save it with numpy.save"
-_LIST = "a list of images goes to `caffedb build images --list`"
+_FROM_MATLAB = (
+    "load it with scipy.io.loadmat, and save its images and labels with numpy.savez for "
+    "`caffedb build arrays`"
+)
+_LIST = (
+    "a list of images goes to `caffedb build images --list`, and rows of pixels to "
+    "`caffedb build mnist`"
+)
 _IMAGES = "`caffedb build images` packs a folder of them"
 
 
@@ -37,9 +44,9 @@ class Kind(Enum):
     TORCH = "a file from torch.save", _SAVE_NPY
     PICKLE = "a Python pickle", _SAVE_NPY
     HDF5 = "an HDF5 file", _SAVE_NPY
-    MATLAB = "a MATLAB file", _SAVE_NPY
+    MATLAB = "a MATLAB file", _FROM_MATLAB
     SAFETENSORS = "a safetensors file", _SAVE_NPY
-    PARQUET = "a Parquet file", ""
+    PARQUET = "a Parquet file", "`caffedb build images` packs the images in it"
     ARROW = "an Arrow file", ""
     SQLITE = "an SQLite database", ""
     ACCESS = "a Microsoft Access database", ""

@@ -25,13 +25,15 @@ def read_idx(path: StrPath, *, limit: int | None = None) -> Array:
 
     `limit` keeps the first items only, and a gzip file is unpacked no further than those.
     """
-    view = open_idx(Path(path), None if limit is None else check_whole("limit", limit))
+    limit = None if limit is None else check_whole("limit", limit)
+    view = idx_view(map_file(Path(path)), Path(path), limit)
     return view.astype(view.dtype.newbyteorder("="))
 
 
-def open_idx(path: Path, limit: int | None = None) -> Array:
-    """A read-only, big-endian view."""
-    buffer = map_file(path)
+def idx_view(buffer: bytes | mmap.mmap, path: Path, limit: int | None = None) -> Array:
+    """A read-only, big-endian view of the content of the file `path`."""
+    if isinstance(buffer, bytes):  # Only what is empty is not mapped.
+        raise DataError(f"{path}: the file is empty; download or copy it again")
     is_zipped = buffer[:2] == GZIP_MAGIC
     with located(path), gunzipped(buffer) if is_zipped else nullcontext(buffer) as stream:
         whole, dtype = _read_header(stream)

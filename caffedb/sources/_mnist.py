@@ -1,22 +1,26 @@
 """MNIST and the datasets that share its files: Fashion-MNIST, KMNIST, QMNIST and EMNIST."""
 
 import math
-import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from caffedb._format.arrays import Array, Indices, as_labels, check_record_shape
-from caffedb._util.files import StrPath, reading, visible_files
+from caffedb._util.files import StrPath
 from caffedb._util.options import check_choice
-from caffedb._util.wording import located, shape_text, some_of, warn
-from caffedb.errors import DataError, NotFoundError, UsageError
+from caffedb._util.signatures import HEAD_BYTES, Kind, identify, refuse_other_kind
+from caffedb._util.wording import located, shape_text, warn
+from caffedb.errors import DataError
+from caffedb.sources._archives import GZIP_MAGIC, gunzipped
 from caffedb.sources._arrays import ArraySource
 from caffedb.sources._base import Source, SourceInfo, block_size_for, version_of
-from caffedb.sources._idx import open_idx
+from caffedb.sources._idx import idx_view
+from caffedb.sources._mnist_files import Files, find_images, find_labels
+from caffedb.sources._pixel_table import Line, NoTableError, read_label_table, read_pixel_table
+from caffedb.sources._text import stream_lines
 
-_NAME = re.compile(r"(.*)(images|labels)(?:[-._]idx\d(?:[-._][a-z]+)?)?(?:\.gz)?", re.IGNORECASE)
-_SPLIT_WORDS = {"train": "train", "test": "test", "t10k": "test"}
 _QMNIST_COLUMNS = 8
 
 
@@ -27,18 +31,28 @@ def mnist(
     labels: StrPath | None = None,
     transpose: bool = False,
 ) -> Source:
-    """The images and labels in a folder as downloaded, or in the images file `src`.
+    """The images and labels in a folder or zip as downloaded, or in the IDX or CSV file `src`.
 
+    A CSV file has a square image on each line, with its label first or headed "label".
     `split` is "train" (a folder's default) or "test". `labels` names the labels file where it
     cannot be found by its name. `transpose` swaps rows and columns, which EMNIST needs.
     """
     check_choice("split", split, (None, "train", "test"))
-    images_path = _find_images(Path(src), split)
-    images = open_idx(images_path)
-    with located(images_path):
-        _check_images(images)
-    labels_path = _find_labels(images_path) if labels is None else Path(labels)
-    numbers = _read_labels(labels_path)
+    files, images_path = find_images(Path(src), split)
+    images, numbers = _read_images(files, images_path)
+    if labels is not None:
+        labels_path = labels_file = Path(labels)
+        numbers = _read_labels(Files(), labels_path)
+    elif numbers is not None:
+        labels_path, labels_file = images_path, files.on_disk(images_path)
+    elif _is_text(files, images_path):
+        raise DataError(
+            f"{images_path} has pixels but no column of labels, as a competition's test set has; "
+            "give them with --labels, which also takes Kaggle's sample_submission.csv"
+        )
+    else:
+        labels_path = find_labels(files, images_path)
+        numbers, labels_file = _read_labels(files, labels_path), files.on_disk(labels_path)
     count, shape = images.shape[0], (1, *images.shape[1:])[-3:]
     if len(numbers) != count:
         raise DataError(
@@ -48,31 +62,47 @@ def mnist(
     if images_path.name.lower().startswith("emnist") and not transpose:
         warn(f"{images_path}: EMNIST stores its images transposed; --transpose sets them upright")
 
+    images_file = files.on_disk(images_path)
+    member = [] if images_file == images_path else [str(images_path.relative_to(images_file))]
     info = SourceInfo(
         name=str(images_path),
         count=count,
         block_size=block_size_for(math.prod(shape)),
-        inputs=(images_path, labels_path),
-        version=version_of((images_path, labels_path), bool(transpose)),
+        inputs=(images_file, labels_file),
+        version=version_of((images_file, labels_file), bool(transpose), *member),
         reopen=partial(
-            mnist, images_path.absolute(), labels=labels_path.absolute(), transpose=transpose
+            mnist,
+            images_file.absolute(),
+            split=split,
+            labels=None if labels_file == images_file else labels_file.absolute(),
+            transpose=transpose,
         ),
     )
     array = images.reshape(count, *shape)
     return ArraySource([array.swapaxes(2, 3) if transpose else array], numbers, info)
 
 
-def _check_images(images: Array) -> None:
-    if len(images.shape) not in (3, 4):
-        raise DataError(
-            f"expected images (N x H x W), but the file holds {shape_text(images.shape)} values; "
-            "if these are the labels, the images and labels are swapped"
-        )
-    check_record_shape(images.shape[1:], is_float=images.dtype != "u1")
+def _read_images(files: Files, path: Path) -> tuple[Array, Indices | None]:
+    """With the labels, if the same file has them."""
+    if _is_text(files, path):
+        with _lines(files, path) as lines:
+            return read_pixel_table(lines, path)
+    images = idx_view(files.content(path), path)
+    with located(path):
+        if len(images.shape) not in (3, 4):
+            raise DataError(
+                f"expected images (N x H x W), but the file holds {shape_text(images.shape)} "
+                "values; if these are the labels, the images and labels are swapped"
+            )
+        check_record_shape(images.shape[1:], is_float=images.dtype != "u1")
+    return images, None
 
 
-def _read_labels(path: Path) -> Indices:
-    array = open_idx(path)
+def _read_labels(files: Files, path: Path) -> Indices:
+    if _is_text(files, path):
+        with _lines(files, path) as lines:
+            return read_label_table(lines, path)
+    array = idx_view(files.content(path), path)
     with located(path):
         if array.shape[1:] == (_QMNIST_COLUMNS,) and array.dtype == ">i4":
             array = array[:, 0]
@@ -84,70 +114,43 @@ def _read_labels(path: Path) -> Indices:
         return as_labels(array, len(array))
 
 
-@dataclass(frozen=True)
-class _Named:
-    """A file whose name says what it holds."""
-
-    path: Path
-    prefix: str
-    role: str
-
-    @property
-    def home(self) -> Path:
-        """Its folder, past one of its own name that unzipping made."""
-        folder = self.path.parent
-        own = _named(folder)
-        return folder.parent if own and own.prefix == self.prefix else folder
-
-    @property
-    def split(self) -> str | None:
-        words = re.split(r"[-._ ]", self.prefix)
-        return next((_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS), None)
+@contextmanager
+def _unpacked(files: Files, path: Path) -> Iterator[Any]:
+    with files.open(path) as file:
+        is_gzipped = file.read(2) == GZIP_MAGIC
+        file.seek(0)
+        packed: Any = file
+        with gunzipped(packed) if is_gzipped else nullcontext(file) as stream:
+            yield stream
 
 
-def _named(path: Path) -> _Named | None:
-    match = _NAME.fullmatch(path.name)
-    return _Named(path, match[1].lower(), match[2].lower()) if match else None
+def _head(files: Files, path: Path) -> bytes:
+    """Empty if it cannot be read, which is reported when the whole is."""
+    try:
+        with _unpacked(files, path) as stream:
+            return bytes(stream.read(HEAD_BYTES))
+    except DataError:
+        return b""
 
 
-def _search(folder: Path, depth: int, role: str) -> list[_Named]:
-    """The files of this role, with an unpacked copy before its gzipped twin."""
-    found = filter(None, map(_named, visible_files(folder, depth)))
-    return sorted((f for f in found if f.role == role), key=lambda f: f.path.suffix == ".gz")
+def _is_text(files: Files, path: Path) -> bool:
+    head = _head(files, path)
+    # Without its zero bytes, text in any form of Unicode looks alike. DOS ends it with Ctrl-Z.
+    kind = identify(head) or identify(head.translate(None, b"\0\xfe\xff\x1a"))
+    return kind in (Kind.TABLE, Kind.TEXT) and not head.startswith(b"\0\0")
 
 
-def _find_images(src: Path, split: str | None) -> Path:
-    with reading(src):
-        is_folder = src.is_dir()
-    if not is_folder:
-        named = _named(src)
-        if split and named and named.split not in (None, split):
-            raise UsageError(f"{src} is the {named.split} split; give its folder to take {split}")
-        return src
-    split = split or "train"
-    every = _search(src, 3, "images")
-    found = [file for file in every if file.split == split]
-    found = [file for file in found if file.home == src] or found
-    datasets = {(file.home, file.prefix): file.path for file in reversed(found)}
-    if len(datasets) > 1:
-        raise DataError(
-            f"{src} holds several datasets ({some_of(sorted(datasets.values()))}); "
-            "give the images file of the one you want"
-        )
-    if not datasets:
-        other = next((file for file in every if file.split), None)
-        hint = f"for {other.path.name}, use --split {other.split}" if other else "give the file"
-        example = "train" if split == "train" else "t10k"
-        raise NotFoundError(
-            f"{src} has no {split} images, such as {example}-images-idx3-ubyte.gz; {hint}"
-        )
-    return found[0].path
-
-
-def _find_labels(images: Path) -> Path:
-    named = _named(images)
-    if named is not None:
-        for file in _search(named.home, 1, "labels"):
-            if (file.home, file.prefix) == (named.home, named.prefix):
-                return file.path
-    raise NotFoundError(f"{images}: found no labels file beside it; name one with --labels")
+@contextmanager
+def _lines(files: Files, path: Path) -> Iterator[Iterator[Line]]:
+    head = _head(files, path)
+    try:
+        with _unpacked(files, path) as stream:
+            yield stream_lines(stream, head[:256], str(path), keep_indent=True)
+    except NoTableError:
+        with located(path):
+            refuse_other_kind(head, "an IDX file or rows of numbers")
+        raise
+    except DataError as error:
+        if str(error).startswith(str(files.on_disk(path))):
+            raise
+        raise DataError(f"{path}: {error}") from None  # gzip does not know the name.
