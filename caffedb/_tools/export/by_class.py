@@ -10,7 +10,7 @@ from caffedb._tools.export.images import ImageFile, ImageFiles
 from caffedb._tools.export.job import Export
 from caffedb._util.wording import quoted, some_of, warn
 from caffedb.errors import DataError
-from caffedb.sources._images.root import IMAGE_SUFFIX
+from caffedb.sources._images.roots.base import IMAGE_SUFFIX
 
 # ImageFolder passes over a file with any other ending, without a word.
 _ENDINGS = {
