@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from caffedb._format.arrays import Array, Shape
+from caffedb._format.arrays import Array
 from caffedb._image import pillow
 from caffedb._image.jpeg_segments import (
     END,
     LOST_DATA,
+    START,
     Frame,
     check_scans,
     is_closed,
@@ -33,40 +34,40 @@ _FILLER = 128
 
 def decode(data: bytes, mode: str) -> Array:
     """The pixels, or `DataError` if any are lost. All but "native" apply EXIF rotation."""
-    frame = _checked_frame(data)
-    is_gray = _is_gray(frame, mode)
-    pixels = _strictly(data, frame, colorspace="GRAY" if is_gray else "BGR")
-    if pixels is None:
-        pixels = _with_opencv(data, frame, "gray" if is_gray else "color")
-    elif is_gray:
-        pixels = pixels[..., 0]
-    return pixels if mode == "native" else upright(pixels, frame.orientation)
+    return decode_reduced(data, read_frame(data), mode, 1)[0]
 
 
-def reducible_size(data: bytes, mode: str) -> Shape | None:
-    """The height and width, unless `mode` has to turn the image."""
+def reducible_frame(data: bytes, mode: str) -> Frame | None:
+    """None if this is no JPEG, or if `mode` has to turn the image."""
+    if not data.startswith(START + b"\xff"):
+        return None
     frame = read_frame(data)
     fits = mode == "native" or frame.orientation == 1
-    return (frame.height, frame.width) if fits and frame.height and frame.width else None
+    return frame if fits and frame.height and frame.width else None
 
 
-def decode_reduced(data: bytes, mode: str, most: int) -> tuple[Array, int]:
+def decode_reduced(data: bytes, frame: Frame, mode: str, most: int) -> tuple[Array, int]:
     """The pixels with both sides divided by up to `most`, and by how much. That saves work."""
-    for reduction in (factor for factor in (8, 4, 2) if factor <= most):
-        frame = _checked_frame(data)
-        height, width = -(-frame.height // reduction), -(-frame.width // reduction)
-        space = "GRAY" if _is_gray(frame, mode) else "BGR"
-        pixels = _strictly(data, frame, colorspace=space, min_height=height, min_width=width)
-        if pixels is None:
-            break
-        if pixels.shape[:2] == (height, width):
-            return pixels, reduction
-    return decode(data, mode), 1
+    _check_frame(data, frame)
+    is_gray = mode == "gray" or (mode == "native" and frame.channels == 1)
+    reduction = next(factor for factor in (8, 4, 2, 1) if factor <= most)
+    size = {"min_height": -(-frame.height // reduction), "min_width": -(-frame.width // reduction)}
+    pixels = _strictly(
+        data, frame, colorspace="GRAY" if is_gray else "BGR", **size if reduction > 1 else {}
+    )
+    if pixels is None:
+        pixels, reduction = _with_opencv(data, frame, "gray" if is_gray else "color"), 1
+    elif reduction > 1 and pixels.shape[:2] != (*size.values(),):  # As for a tiny image.
+        return decode_reduced(data, frame, mode, 1)
+    elif is_gray:
+        pixels = pixels[..., 0]
+    return pixels if mode == "native" else upright(pixels, frame.orientation), reduction
 
 
 def check(data: bytes) -> None:
     """Raise if image data is lost. This is quicker than `decode`, and needs no extra."""
-    frame = _checked_frame(data)
+    frame = read_frame(data)
+    _check_frame(data, frame)
     smallest = _strictly(data, frame, colorspace="GRAY", min_height=1, min_width=1)
     if smallest is None and (_simplejpeg() or not is_closed(data)):
         _check_last_scan(tidied(data))
@@ -79,17 +80,11 @@ def _simplejpeg() -> Any:
     return None
 
 
-def _is_gray(frame: Frame, mode: str) -> bool:
-    return mode == "gray" or (mode == "native" and frame.channels == 1)
-
-
-def _checked_frame(data: bytes) -> Frame:
-    frame = read_frame(data)
+def _check_frame(data: bytes, frame: Frame) -> None:
     if not 0 < frame.height * frame.width <= _MOST_PIXELS:
         raise DataError(f"a JPEG {frame.width:,} wide and {frame.height:,} high cannot be decoded")
     if frame.has_several_scans and not frame.unusual_kind:
         check_scans(data)
-    return frame
 
 
 def _strictly(data: bytes, frame: Frame, **options: object) -> Array | None:

@@ -5,7 +5,6 @@ import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from caffedb.errors import DataError
 
@@ -35,32 +34,30 @@ class Frame:
     unusual_kind: str | None
     """Its name, if this is a kind of JPEG that Caffe and most other programs cannot decode."""
 
-
-class _Segment(NamedTuple):
-    marker: int
-    body: bytes
-    end: int
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.height, self.width
 
 
 def read_frame(data: bytes) -> Frame:
-    frame, orientation = None, None
-    for segment in _segments(data):
-        if segment.marker == _EXIF and segment.body.startswith(b"Exif\0"):
-            orientation = orientation or _orientation(segment.body[6:])
-        elif segment.marker in _FRAMES and len(segment.body) >= 9:
-            frame = segment
-        elif segment.marker == _SCAN and frame and segment.body:
-            bits, height, width, channels = struct.unpack_from(">BHHB", frame.body)
-            is_split = frame.marker in _PROGRESSIVE_FRAMES or segment.body[0] < channels
-            kind = _unusual_kind(frame.marker, bits, channels)
+    frame_marker, frame, orientation = 0, b"", None
+    for marker, body, _ in _segments(data):
+        if marker == _EXIF and body.startswith(b"Exif\0"):
+            orientation = orientation or _orientation(body[6:])
+        elif marker in _FRAMES and len(body) >= 9:
+            frame_marker, frame = marker, body
+        elif marker == _SCAN and frame and body:
+            bits, height, width, channels = struct.unpack_from(">BHHB", frame)
+            is_split = frame_marker in _PROGRESSIVE_FRAMES or body[0] < channels
+            kind = _unusual_kind(frame_marker, bits, channels)
             return Frame(height, width, channels, orientation or 1, is_split, kind)
     raise DataError(LOST_DATA)
 
 
 def is_closed(data: bytes) -> bool:
     """Whether an end marker follows the last scan."""
-    *_, last = _segments(data)
-    return data.startswith(END, _next_marker(data, last.end))
+    *_, (_, _, end) = _segments(data)
+    return data.startswith(END, _next_marker(data, end))
 
 
 def check_scans(data: bytes) -> None:
@@ -101,15 +98,14 @@ def tidied(data: bytes) -> bytes:
     return b"".join([*pieces, END])
 
 
-def _segments(data: bytes) -> Iterator[_Segment]:
-    """Those of the first image, as far as they are whole."""
-    end = len(START)
-    while True:
-        start = _next_marker(data, end)
-        end = start + 2 + max(2, int.from_bytes(data[start + 2 : start + 4], "big"))
-        if end > len(data) or data.startswith((START, END), start):
+def _segments(data: bytes) -> Iterator[tuple[int, bytes, int]]:
+    """The marker, the body and the end of those of the first image, as far as they are whole."""
+    end, size = len(START), len(data)
+    while (found := _MARKER.search(data, end)) and (start := found.end()) + 2 <= size:
+        marker, end = data[start - 1], start + max(2, data[start] << 8 | data[start + 1])
+        if end > size or marker in (START[1], END[1]):
             return
-        yield _Segment(data[start + 1], data[start + 4 : end], end)
+        yield marker, data[start + 2 : end], end
 
 
 def _next_marker(data: bytes, start: int) -> int:

@@ -27,7 +27,7 @@ def opencv() -> Any:
 
 @contextmanager
 def without_own_threads() -> Iterator[None]:
-    """While our threads use every core, OpenCV's pool could only take turns with them."""
+    """OpenCV's pool would take turns with our threads, and spin between such short calls."""
     try:
         cv2 = opencv()
     except MissingExtraError:  # Whatever needs it will say so.

@@ -159,12 +159,11 @@ class ImageOptions:
     def _decoded(self, data: bytes, header: Header) -> tuple[Array, _Extent]:
         """A JPEG that is to shrink a lot is decoded at a reduced scale."""
         mode = "gray" if self.gray else "color"
-        may_reduce = self.short_side and header.format == "JPEG"
-        frame = jpeg.reducible_size(data, mode) if may_reduce else None
-        if frame and (size := self._shrunk_size(frame)):
-            most = min(block_sides(_Extent(frame).box, size))
-            pixels, reduction = jpeg.decode_reduced(data, mode, most)
-            return pixels, _Extent(frame, reduction)
+        frame = jpeg.reducible_frame(data, mode) if self.short_side else None
+        if frame and (size := self._shrunk_size(frame.size)):
+            most = min(block_sides(_Extent(frame.size).box, size))
+            pixels, reduction = jpeg.decode_reduced(data, frame, mode, most)
+            return pixels, _Extent(frame.size, reduction)
         unblended = pillow.decode("TIFF", data) if header.has_alpha and header.bits == 8 else None
         pixels = codec.decode(data, mode) if unblended is None else in_mode(unblended, mode)
         return pixels, _Extent(pixels.shape[:2])

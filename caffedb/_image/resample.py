@@ -61,17 +61,17 @@ def resample(pixels: Array, box: Box, size: Shape, *, mirror: bool = False) -> A
     return np.asarray(cv2.warpAffine(pixels, np.array(to_source), size[::-1], None, flags, edges))
 
 
-def resample_chw(image: Array, box: Box, size: Shape, *, mirror: bool) -> Array:
-    """Reads the image where it lies: as planes, or interleaved as a decoder leaves it."""
+def resample_planes(image: Array, box: Box, size: Shape, *, mirror: bool) -> list[Array]:
+    """Reads a CHW image where it lies: as planes, or interleaved as a decoder leaves it."""
     step = image.strides[0] // image.itemsize
     if len(image) == 3 and abs(step) == 1 and image.strides[2] == 3 * image.itemsize:
         scaled = resample(image[::step].transpose(1, 2, 0), box, size, mirror=mirror)
-        return np.array(opencv().split(scaled)[::step])
-    return np.array([resample(plane, box, size, mirror=mirror) for plane in image])
+        return list(opencv().split(scaled)[::step])
+    return [resample(plane, box, size, mirror=mirror) for plane in image]
 
 
 def nearest_chw(image: Array, box: Box, size: Shape, *, mirror: bool) -> Array:
-    """`resample_chw` for class numbers, which must not be blended."""
+    """`resample_planes` for class numbers, which must not be blended."""
     rows = box.top + (np.arange(size[0]) + 0.5) * (box.height / size[0])
     columns = box.left + (np.arange(size[1]) + 0.5) * (box.width / size[1])
     chosen = image.take(rows.astype(np.intp), axis=1, mode="clip")

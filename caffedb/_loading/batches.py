@@ -177,7 +177,7 @@ class Batches(StablePickle):
             return filling if is_last else None
 
         with (
-            without_own_threads() if self._threads > 1 and self._uses_opencv else nullcontext(),
+            without_own_threads() if self._uses_opencv else nullcontext(),
             closing(ordered_map(run, tasks(), self._threads, ahead)) as finished,
         ):
             yield from map(Filling.batch, filter(None, finished))

@@ -61,22 +61,22 @@ class Windows:
 
     def cut(self, images: Array, chosen: Array) -> Array:
         """A new array with the chosen window of each NCHW image."""
-        tops, lefts, mirrored = np.unravel_index(chosen, self._choices)
+        tops, lefts, are_mirrored = np.unravel_index(chosen, self._choices)
         if self.is_central:
             tops, lefts = tops + self._room[0] // 2, lefts + self._room[1] // 2
         result = _crops(np.ascontiguousarray(images), self.size, tops, lefts)
         if self.may_mirror:
-            _mirror(result, np.flatnonzero(mirrored))
+            _mirror(result, np.flatnonzero(are_mirrored))
         return result
 
     def slices(self, draws: Array) -> tuple[slice, slice, bool]:
         """The rows and columns of one image's window, and whether it is mirrored."""
-        top, left, mirrored = (
+        top, left, is_mirrored = (
             int(d * n) for d, n in zip(draws.tolist(), self._choices, strict=True)
         )
         if self.is_central:
             top, left = self._room[0] // 2, self._room[1] // 2
-        return slice(top, top + self.size[0]), slice(left, left + self.size[1]), bool(mirrored)
+        return slice(top, top + self.size[0]), slice(left, left + self.size[1]), bool(is_mirrored)
 
     @property
     def _room(self) -> Shape:
@@ -106,11 +106,14 @@ def _crops(images: Array, size: Shape, tops: Array, lefts: Array) -> Array:
 def _mirror(images: Array, chosen: Array) -> None:
     """In place. Reversing whole images and then the order of their rows beats many short rows."""
     flat = images.reshape(len(images), math.prod(images.shape[1:]))
-    if images.itemsize == 1:  # Changing the byte order reverses up to eight pixels at a time.
-        word = math.gcd(flat.shape[1], 8)
-        words = flat[chosen].view(f">u{word}")
-        backwards = words[:, ::-1].astype(f"<u{word}", order="C").view(np.uint8)
-    else:
-        backwards = np.ascontiguousarray(flat[chosen, ::-1])
+    backwards = mirrored(flat[chosen])
     row = f"V{images.shape[3] * images.itemsize}"
     flat.view(row)[chosen] = backwards.view(row)[:, ::-1]
+
+
+def mirrored(rows: Array) -> Array:
+    """A new array with the last axis reversed."""
+    if rows.itemsize > 1 or rows.strides[-1] != 1:
+        return np.ascontiguousarray(rows[..., ::-1])
+    word = math.gcd(rows.shape[-1], 8)  # Changing the byte order reverses up to eight at a time.
+    return rows.view(f">u{word}")[..., ::-1].astype(f"<u{word}", order="C").view(rows.dtype)

@@ -11,6 +11,7 @@ from caffedb._format.gather import Matched, outline
 from caffedb._format.spans import LARGE_BYTES
 from caffedb._image import jpeg
 from caffedb._image.codec import decode_record, to_chw
+from caffedb._image.jpeg_segments import Frame
 from caffedb._store.view import View
 from caffedb.datum import datum_to_array
 from caffedb.errors import DataError
@@ -43,14 +44,15 @@ class Stored:
             image = decode_record(self.content, "color")
         return self._in_served_order(image)
 
-    def jpeg_size(self) -> Shape | None:
-        """The height and width, if this is a JPEG that can be decoded at a reduced scale."""
-        is_jpeg = isinstance(self.content, bytes) and self.content.startswith(b"\xff\xd8\xff")
-        return jpeg.reducible_size(bytes(self.content), self.view.decode) if is_jpeg else None
+    def jpeg_frame(self) -> Frame | None:
+        """If this is a JPEG that can be decoded at a reduced scale."""
+        if not isinstance(self.content, bytes):
+            return None
+        return jpeg.reducible_frame(self.content, self.view.decode)
 
-    def reduced_jpeg(self, most: int) -> tuple[Array, int]:
+    def reduced_jpeg(self, frame: Frame, most: int) -> tuple[Array, int]:
         """The image with its sides divided by up to `most`, and by how much they were."""
-        pixels, reduction = jpeg.decode_reduced(bytes(self.content), self.view.decode, most)
+        pixels, reduction = jpeg.decode_reduced(bytes(self.content), frame, self.view.decode, most)
         return self._in_served_order(to_chw(pixels)), reduction
 
     def _in_served_order(self, decoded: Array) -> Array:

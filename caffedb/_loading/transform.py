@@ -10,8 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from caffedb._format.arrays import Array, Shape, as_numbers
-from caffedb._image.resample import Box, block_sides, nearest_chw, resample_chw, with_short_side
-from caffedb._loading.crops import BOX_DRAWS, WINDOW_DRAWS, Windows, box_of_resized, random_box
+from caffedb._image.opencv import opencv
+from caffedb._image.resample import Box, block_sides, nearest_chw, resample_planes, with_short_side
+from caffedb._loading.crops import (
+    BOX_DRAWS,
+    WINDOW_DRAWS,
+    Windows,
+    box_of_resized,
+    mirrored,
+    random_box,
+)
 from caffedb._loading.decode import Slot, Stored
 from caffedb._store.view import View
 from caffedb._util.files import StrPath
@@ -194,14 +202,19 @@ class Transform(StablePickle):
         """A view of CHW or NCHW images. Without a database's view, their order is assumed."""
         if self._channel_order is None:
             return images
-        if images.shape[-3] == 1:
+        channels = self._channels(images.shape[-3:], view)
+        if channels == (0, 0, 0):
             return np.broadcast_to(images, (*images.shape[:-3], 3, *images.shape[-2:]))
-        if images.shape[-3] != 3:
-            raise DataError(
-                f"channel_order needs a gray or colour image, not {shape_text(images.shape[-3:])}"
-            )
+        return images[..., ::-1, :, :] if channels[0] else images
+
+    def _channels(self, shape: Shape, view: View | None) -> tuple[int, int, int]:
+        """Which of an image's channels give the three of `channel_order`."""
+        if shape[0] not in (1, 3):
+            raise DataError(f"channel_order needs a gray or colour image, not {shape_text(shape)}")
+        if shape[0] == 1:
+            return 0, 0, 0
         is_reversed = view is not None and view.served_order != self._channel_order
-        return images[..., ::-1, :, :] if is_reversed else images
+        return (2, 1, 0) if is_reversed else (0, 1, 2)
 
     def _convert_block(self, images: Array, draws: Array) -> Array:
         self._check(images.shape[1:])
@@ -228,16 +241,17 @@ class Transform(StablePickle):
             image = self._in_channel_order(record.image(as_colour=as_colour), record.view)
             self._cut_into(image, draws, slot)
             return image.shape[1:]
-        if frame := record.jpeg_size():
+        frame: Shape
+        if jpeg := record.jpeg_frame():
+            frame = jpeg.size
             box, size = self._box(frame, draws)
-            image, reduction = record.reduced_jpeg(min(block_sides(box, size)))
+            image, reduction = record.reduced_jpeg(jpeg, min(block_sides(box, size)))
             box = box.reduced(reduction, reduction)
         else:
             image = record.image(as_colour=as_colour)
             frame = image.shape[1:]
             box, size = self._box(frame, draws)
-        scaled = self._scaled(image, box, size, draws)
-        self._normalise_into(self._in_channel_order(scaled, record.view), self._mean, slot)
+        self._scale_into(image, box, size, draws, slot, record.view)
         return frame
 
     def _moved_target(self, target: Array, frame: Shape, draws: Array) -> Array:
@@ -249,8 +263,8 @@ class Transform(StablePickle):
                 "one size"
             )
         if self._resamples:
-            scale = nearest_chw if target.dtype == np.uint8 else resample_chw
-            return scale(target, *self._box(frame, draws), mirror=self._mirrors(draws))
+            scale = nearest_chw if target.dtype == np.uint8 else resample_planes
+            return np.asarray(scale(target, *self._box(frame, draws), mirror=self._mirrors(draws)))
         windows = self._windows(target.shape)
         assert windows is not None
         rows, columns, is_mirrored = windows.slices(draws)
@@ -264,15 +278,15 @@ class Transform(StablePickle):
         mean = self._mean
         if (windows := self._windows(image.shape)) is not None:
             rows, columns, is_mirrored = windows.slices(draws)
-            image = image[:, rows, columns]
-            if is_mirrored:
-                image = image[:, :, ::-1]
-            if mean.shape[1:] != (1, 1) and is_mirrored:  # NumPy is slow to read backwards.
-                width = mean.shape[2]
-                mean = self._mirrored_mean[:, rows, width - columns.stop : width - columns.start]
-            elif mean.shape[1:] != (1, 1):
-                mean = mean[:, rows, columns]
-        self._normalise_into(image, mean, slot)
+            image = image[:, rows]
+            if is_mirrored:  # NumPy is slow to compute with what it must read backwards.
+                width = image.shape[2]
+                image, mean = mirrored(image), self._mirrored_mean
+                columns = slice(width - columns.stop, width - columns.start)
+            image = image[:, :, columns]
+            mean = mean if mean.shape[1:] == (1, 1) else mean[:, rows, columns]
+        self._warn_of_units(image)
+        self._normalise(image, mean, slot(image.shape, _FLOAT))
 
     @cached_property
     def _mirrored_mean(self) -> Array:
@@ -286,10 +300,28 @@ class Transform(StablePickle):
         size = (self._crop, self._crop) if self._crop else resized
         return box_of_resized(frame, resized, size, draws.tolist() if self._train else None), size
 
-    def _scaled(self, image: Array, box: Box, size: Shape, draws: Array) -> Array:
-        scaled = resample_chw(image, box, size, mirror=self._mirrors(draws))
-        self._check((max(len(scaled), 3 * bool(self._channel_order)), *size))
-        return scaled
+    def _scale_into(
+        self, image: Array, box: Box, size: Shape, draws: Array, slot: Slot, view: View | None
+    ) -> None:
+        planes = resample_planes(image, box, size, mirror=self._mirrors(draws))
+        if self._channel_order is not None:
+            planes = [planes[channel] for channel in self._channels(image.shape, view)]
+        self._check((len(planes), *size))
+        self._warn_of_units(planes[0])
+        result = slot((len(planes), *size), _FLOAT)
+        if image.dtype != np.uint8:
+            self._normalise(np.array(planes), self._mean, result)
+            return
+        for channel, plane in enumerate(planes):  # One pass, where arithmetic takes three.
+            opencv().LUT(plane, self._tables[channel % len(self._tables)], result[channel])
+
+    @cached_property
+    def _tables(self) -> Array:
+        """What each byte becomes, for each channel or for all."""
+        count = max(len(own) for own in (self._mean, self._scale, self._std) if own is not None)
+        tables = np.empty((count, 1, 256), np.float32)
+        self._normalise(np.arange(256, dtype=np.uint8), self._mean, tables)
+        return tables
 
     def _resample_block(self, images: Array, draws: Array) -> Array:
         if images.dtype != np.uint8:
@@ -297,15 +329,12 @@ class Transform(StablePickle):
         size = self._box(images.shape[2:], np.zeros(self._draws))[1]
         result = np.empty((*images.shape[:2], *size), np.float32)
         for image, own, slot in zip(images, draws, result, strict=True):
-            scaled = self._scaled(image, *self._box(image.shape[1:], own), own)
-            self._normalise_into(scaled, self._mean, lambda *_: slot)  # noqa: B023
+            box = self._box(image.shape[1:], own)[0]
+            self._scale_into(image, box, size, own, lambda *_: slot, None)  # noqa: B023
         return result
 
-    def _normalise_into(self, image: Array, mean: Array, slot: Slot) -> None:
-        self._warn_of_units(image)
-        result = slot(image.shape, _FLOAT)
-        result[...] = image
-        result -= mean
+    def _normalise(self, image: Array, mean: Array, result: Array) -> None:
+        np.subtract(image, mean, out=result)
         self._rescale(result)
 
     def _rescale(self, floats: Array) -> None:

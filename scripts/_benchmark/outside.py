@@ -142,7 +142,7 @@ def ffcv_recipe(files: Any, cores: int) -> Any:
     return loader.__iter__
 
 
-def torchvision_recipe(root: str, cores: int) -> Any:
+def torchvision_recipe(root: str, cores: int, uses_pil: bool) -> Any:
     torch, vision, steps = map(
         importlib.import_module, ("torch", "torchvision", "torchvision.transforms.v2")
     )
@@ -153,6 +153,11 @@ def torchvision_recipe(root: str, cores: int) -> Any:
         steps.Normalize((255 * MEAN).tolist(), (255 * STD).tolist(), inplace=True),
     ]
     folder = vision.datasets.ImageFolder(root, steps.Compose(recipe), loader=vision.io.decode_image)
+    if uses_pil:  # The classic recipe, as PyTorch's own ImageNet example has it.
+        steps = vision.transforms
+        recipe = [steps.RandomResizedCrop(SIDE), steps.RandomHorizontalFlip(), steps.ToTensor()]
+        recipe.append(steps.Normalize(MEAN.tolist(), STD.tolist(), inplace=True))
+        folder = vision.datasets.ImageFolder(root, steps.Compose(recipe))
     loader = torch.utils.data.DataLoader(
         folder, BATCH, shuffle=True, num_workers=cores, persistent_workers=True
     )

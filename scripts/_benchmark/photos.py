@@ -77,7 +77,8 @@ def _against_loaders(
         "FFCV": start(vision, "ffcv_recipe", names, peers.CORES),
     }
     if with_torchvision:
-        loaders["ImageFolder"] = start(vision, "torchvision_recipe", root, peers.CORES)
+        for name, uses_pil in (("ImageFolder", True), ("ImageFolder, v2 on tensors", False)):
+            loaders[name] = start(vision, "torchvision_recipe", root, peers.CORES, uses_pil)
     with ExitStack() as stack:
         running = {name: stack.enter_context(loader) for name, loader in loaders.items()}
         ours = _epoch(path, caffedb.Transform.imagenet())
@@ -94,7 +95,7 @@ def _against_full_size(contests: Contests, job: str) -> None:
 
 def _at_full_size(work: Callable[[], Any]) -> Any:
     """Without a JPEG's size, caffedb takes the same box but cannot choose a smaller scale."""
-    with mock.patch.object(Stored, "jpeg_size", return_value=None):
+    with mock.patch.object(Stored, "jpeg_frame", return_value=None):
         return work()
 
 

@@ -71,8 +71,8 @@ def test_lost_jpeg_data_is_an_error_everywhere(cli, kind):
     for options in ([], ["--gray"], ["--encode", "keep"]):
         cli.refuses(*BUILD, *options, saying=["x.jpg", "cut short"])
     write_encoded_by_hand("theirs", content)
-    for command in ("verify", "info"):
-        outcome = cli.run(command, "theirs")
+    for command in (["verify", "theirs"], ["export", "theirs", "out"]):  # info reads headers only.
+        outcome = cli.run(*command)
         assert outcome.status == 1
         assert "cut short" in outcome.out + outcome.err
     with pytest.raises(caffedb.DataError, match="cut short"):
