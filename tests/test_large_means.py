@@ -1,6 +1,8 @@
 """Means of large records: exact on every path, in bounded memory, on any number of cores."""
 
 import os
+import subprocess
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -121,3 +123,18 @@ def test_data_in_two_fields_is_joined():
     first = BlobProto(num=1, channels=1, height=1, width=3, data=[1, 2])
     Path("out").write_bytes(first.SerializeToString() + BlobProto(data=[3]).SerializeToString())
     assert caffedb.load_mean("out").tolist() == [[[1, 2, 3]]]
+
+
+def test_the_spread_is_the_same_with_and_without_opencv(cli):
+    images = pixels(260, 3, 150, 151) | 192  # Bright, so that an inexact sum would show.
+    with caffedb.Writer("db") as out:
+        out.write_batch(images)
+    code = "import sys; sys.modules['cv2'] = None; from caffedb.cli import main; main()"
+    without = subprocess.check_output(
+        [sys.executable, "-c", code, "mean", "db", "a.npy"], text=True
+    )
+    printed = cli("mean", "db", "b.npy").out
+    assert printed.splitlines()[:3] == without.splitlines()[:3]
+    assert f"std {images[:, 0].std():.6g}" in printed
+    for name in ("a.npy", "b.npy"):
+        assert_same(np.load(name), images.mean(axis=0).astype("f4"))

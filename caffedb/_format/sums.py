@@ -1,20 +1,24 @@
 """Running sums of images, which can be made in pieces and merged."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from itertools import chain, groupby, islice, product
+from typing import Any
 
 import numpy as np
 
 from caffedb._format.arrays import Array, Shape
+from caffedb._util.extras import require
 from caffedb._util.wording import shape_text
-from caffedb.errors import DataError
+from caffedb.errors import DataError, Error
 
 # The sum of this many bytes fits in uint16, and that of their squares is exact in float32.
 _EXACT_ROWS = 256
 _EXACT_SQUARES = 1 << 16  # The sum of this many squares of bytes fits in uint32.
 _VALUES_IN_CACHE = 1 << 18
+_MOST_ACCUMULATED = 1 << 19  # OpenCV's totals take eight bytes for each value.
 
 
 @dataclass(frozen=True)
@@ -83,15 +87,10 @@ class Sums:
 
     def _add_bytes(self, images: Iterator[Array]) -> None:
         for first in images:
-            total, squares, count = np.zeros(first.shape, np.uint16), np.zeros(len(first)), 0
-            for image in chain([first], islice(images, _EXACT_ROWS - 1)):
-                count += 1
-                for where in _pieces(image.shape):
-                    piece = image[where].astype(np.uint16, order="C")
-                    total[where] += piece
-                    if self._wants_moments:
-                        piece *= piece
-                        squares[where[0]] += _narrow_sums(piece)
+            group = chain([first], islice(images, _EXACT_ROWS - 1))
+            is_quicker = self._wants_moments and first.size <= _MOST_ACCUMULATED and _opencv()
+            add = _accumulated if is_quicker else partial(_added, with_squares=self._wants_moments)
+            count, total, squares = add(group, first.shape)
             moments = _from_total(count, total, squares) if self._wants_moments else None
             self._include(count, total, moments)
 
@@ -129,6 +128,39 @@ class Sums:
             f"{name} is {shape_text(shape)}, but {first_name} is {shape_text(expected)}, "
             f"and a mean needs one {need}; {remedy}"
         )
+
+
+def _added(
+    images: Iterable[Array], shape: Shape, *, with_squares: bool
+) -> tuple[int, Array, Array]:
+    """Of up to `_EXACT_ROWS` images of bytes: the count, the sum, and each channel's squares."""
+    count, total, squares = 0, np.zeros(shape, np.uint16), np.zeros(shape[0])
+    for image in images:
+        count += 1
+        for where in _pieces(shape):
+            piece = image[where].astype(np.uint16, order="C")
+            total[where] += piece
+            if with_squares:
+                piece *= piece
+                squares[where[0]] += _narrow_sums(piece)
+    return count, total, squares
+
+
+def _accumulated(images: Iterable[Array], shape: Shape) -> tuple[int, Array, Array]:
+    """`_added`, to the bit, in half the passes."""
+    count, (total, squares) = 0, np.zeros((2, shape[0] * shape[1], shape[2]), np.float32)
+    for image in images:
+        count, rows = count + 1, np.ascontiguousarray(image).reshape(total.shape)
+        _opencv().accumulate(rows, total)
+        _opencv().accumulateSquare(rows, squares)
+    return count, total.reshape(shape), _channel_sums(squares.reshape(shape))
+
+
+@cache
+def _opencv() -> Any:
+    with suppress(Error):
+        return require("cv2")
+    return None
 
 
 def _from_sums(count: int, sums: Array, squares: Array) -> Moments:
