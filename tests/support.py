@@ -1,7 +1,9 @@
 """Making inputs and looking at outputs without caffedb."""
 
+import contextlib
 import gzip
 import importlib
+import io
 import os
 import re
 import shlex
@@ -145,17 +147,21 @@ def records(path):
 
 
 def run_page(cli, page):
-    """Runs the Python and each caffedb command. Returns the Python's variables."""
-    variables, ran = {}, 0
-    for language, code in re.findall(
-        r"```(sh|python)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL
-    ):
+    """Runs the Python and each caffedb command. Returns the Python's variables.
+
+    An `output` block holds what the block before it prints, where `...` stands for any text.
+    """
+    variables, printed = {}, None
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S):
         if language == "python":
-            exec(compile(code, page, "exec"), variables)
-            ran += 1
-        for line in code.splitlines() if language == "sh" else ():
-            if line.startswith("caffedb "):
-                cli(*shlex.split(line, comments=True)[1:])
-                ran += 1
-    assert ran
+            with contextlib.redirect_stdout(io.StringIO()) as stream:
+                exec(compile(code, page, "exec"), variables)
+            printed = stream.getvalue()
+        elif language == "sh":
+            commands = [line for line in code.splitlines() if line.startswith("caffedb ")]
+            printed = "".join(cli(*shlex.split(line, comments=True)[1:]).out for line in commands)
+        elif language == "output":
+            pattern = ".*".join(map(re.escape, code.split("...")))
+            assert re.fullmatch(pattern, printed, re.S), f"{page} shows\n{code}but got\n{printed}"
+    assert printed is not None
     return variables

@@ -23,6 +23,13 @@ def inputs(here, fashion):
     listing = re.search(r"```text\n(.*?)```", (ROOT / "docs/building.md").read_text(), re.DOTALL)
     Path("train.txt").write_text(listing[1])
     Path("classes.txt").write_text("cats\ndogs\n")
+    Path("table.csv").write_text(
+        re.search(r"```csv\n(.*?)```", (ROOT / "docs/lists.md").read_text(), re.S)[1]
+    )
+    Path("fixes.txt").write_text("cats/tom.jpg dogs\n")
+    for name in "abcdefghij":
+        save_image(f"scans/{name}.png", photo())
+        save_image(f"outlines/{name}.png", photo()[..., 0] // 64)
     x, y = pixels(9, 28, 28), np.arange(9)
     np.savez("mnist.npz", x_train=x, y_train=y, x_test=x[:3], y_test=y[:3])
 
@@ -32,7 +39,10 @@ def inputs(here, fashion):
     [
         ("docs/building.md", "plyvel"),
         ("docs/caffe.md", "cv2"),
+        ("docs/editing.md", "cv2"),
         ("docs/images.md", "cv2"),
+        ("docs/lists.md", "cv2"),
+        ("docs/pairs.md", "torch"),
         ("docs/safety.md", "cv2"),
         ("README.md", "cv2"),
     ],
