@@ -34,6 +34,7 @@ from caffedb._util.wording import located, quoted, shape_text, some_of, warn
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._archives import ZIP_MAGIC, map_npz_array, npz_shapes
 from caffedb.sources._base import Block, Positions, Source, SourceInfo, block_size_for, version_of
+from caffedb.sources._exported import exported_texts
 from caffedb.sources._targets import target_records
 
 _LABEL_WORDS = r"y|labels?|targets?|masks?"
@@ -53,7 +54,8 @@ def arrays(
 
     With the build's `labels_out`, a label may also be a float, a vector or a mask.
     `layout` ("chw" or "hwc") and the keys of a .npz are needed only where they are ambiguous.
-    Channels are stored in the order given, which `channel_order` records.
+    Channels are stored in the order given, which `channel_order` records. A .npz that
+    `caffedb.export` wrote gives its own class names and channel order, unless these are stated.
     """
     check_choice("layout", layout, LAYOUTS)
     check_choice("channel_order", channel_order, CHANNEL_ORDERS)
@@ -97,6 +99,11 @@ def arrays(
         "channel_order": channel_order,
     }
     reopen = partial(arrays, *(file.absolute() for file in files), **options)
+    # What the files say stays out of `options`, whose digest stopped builds have kept.
+    if names is None and labels_file and labels_key == "labels":
+        names = check_class_names(exported_texts(labels_file, "class_names"))
+    if images_file and images_key == "images":
+        channel_order = _order_of_export(images_file, channel_order)
     info = SourceInfo(
         name=name,
         count=len(array),
@@ -166,6 +173,15 @@ class _WithAnyLabels(ArraySource):
             targets, warnings = target_records(self._given[chosen], self._layout)
         label_values = encode_block(targets, self._labels[chosen].tolist())
         return replace(block, label_values=label_values, warnings={**block.warnings, **warnings})
+
+
+def _order_of_export(path: Path, stated: str | None) -> str | None:
+    texts = exported_texts(path, "channel_order")
+    if not texts or texts not in (["rgb"], ["bgr"]):
+        return stated
+    if stated not in (None, texts[0]):
+        warn(f"{path} records that it is {texts[0]}, but is stored as {stated}, as was asked")
+    return stated or texts[0]
 
 
 def _as_path(given: object) -> Path | None:
