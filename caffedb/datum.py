@@ -2,6 +2,8 @@
 
 import math
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -9,15 +11,30 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from numpy.typing import ArrayLike
 
 from caffedb._format import foreign
-from caffedb._format.arrays import Array, Shape, as_chw, as_label, warnings_about
+from caffedb._format.arrays import Array, Indices, Shape, as_chw, as_label, warnings_about
 from caffedb._format.encode import RecordKind
 from caffedb._image.codec import decode_record
 from caffedb._util.options import DECODE_MODES, check_choice
 from caffedb._util.wording import shape_text, warn
 from caffedb.errors import DataError
+from caffedb.proto.annotated_datum_pb2 import AnnotatedDatum
 from caffedb.proto.datum_pb2 import Datum
 
 __all__ = ["array_to_datum", "datum_to_array"]
+
+
+@dataclass(frozen=True, eq=False)
+class Boxes:
+    """The K boxes of one of SSD's records, in the order in which they are stored."""
+
+    corners: Array
+    """K x 4 float32: xmin, ymin, xmax and ymax, as shares of the width and the height."""
+    labels: Indices
+    difficult: Array
+    """K bools."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
 
 
 def array_to_datum(image: ArrayLike, label: int = 0) -> Datum:
@@ -63,6 +80,30 @@ def parse_datum(value: bytes) -> Datum:
     if not datum.encoded:
         _checked_shape(datum, len(datum.data))
     return datum
+
+
+def parse_boxes(value: bytes) -> Boxes | None:
+    """The boxes in a value that `parse_datum` accepts. None if it is a plain Datum."""
+    if _parse_if_datum(value) is not None:
+        return None
+    unreadable = DataError("the record's annotations are damaged, or are not SSD's boxes")
+    try:
+        record = AnnotatedDatum.FromString(value)
+    except DecodeError:
+        raise unreadable from None
+    found = [(group, each) for group in record.annotation_group for each in group.annotation]
+    # A type that the message does not list, as a fork's may be, is kept as an unknown field.
+    unknown: Any = UnknownFieldSet(record)
+    is_foreign = any(f.field_number in record.DESCRIPTOR.fields_by_number for f in unknown)
+    if is_foreign or not all(each.HasField("bbox") for _, each in found):
+        raise unreadable
+    boxes = [each.bbox for _, each in found]
+    corners = [(box.xmin, box.ymin, box.xmax, box.ymax) for box in boxes]
+    return Boxes(
+        corners=np.array(corners, np.float32).reshape(-1, 4),
+        labels=np.array([group.group_label for group, _ in found], np.int64),
+        difficult=np.array([box.difficult for box in boxes], bool),
+    )
 
 
 def with_label(value: bytes, label: int) -> bytes:

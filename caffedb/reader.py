@@ -23,12 +23,13 @@ from caffedb._loading.order import Schedule
 from caffedb._loading.transform import Transform
 from caffedb._store.directory import is_database
 from caffedb._store.pairing import paired
-from caffedb._store.scan import all_labels
+from caffedb._store.scan import all_labels, boxes_at
 from caffedb._store.view import View
 from caffedb._util.files import StrPath
 from caffedb._util.options import CHANNEL_ORDERS, DECODE_MODES, check_choice, check_key
 from caffedb._util.pickling import StablePickle
 from caffedb._util.wording import shape_text, some_of, warn
+from caffedb.datum import Boxes
 from caffedb.errors import DataError, UsageError
 from caffedb.proto.datum_pb2 import Datum
 
@@ -172,6 +173,21 @@ class Reader(StablePickle):
         position = _position(self._view, index)
         self._view.expect_one(position)
         return self._view.datum(position)
+
+    def boxes(self, index: int) -> Boxes:
+        """The boxes of the record at a position, in a database of SSD's AnnotatedDatums.
+
+        The result has `corners` (K x 4 float32: xmin, ymin, xmax and ymax, from 0 to 1), `labels`
+        and `difficult`. K may be 0. A record that is not SSD's raises `DataError`.
+        """
+        view, position = self._view, _position(self._view, index)
+        self.datum(position)  # A value that is no record at all is refused by its name.
+        if (boxes := boxes_at(view, position)) is None:
+            raise DataError(
+                f"{view.place(position)}: the record is a plain Datum, which has a label and no "
+                "boxes; only SSD's AnnotatedDatum has those"
+            )
+        return boxes
 
     def read(self, indices: ArrayLike | None = None) -> Batch:
         """The records at these positions, in this order, or else all. They must have one shape."""

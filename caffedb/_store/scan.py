@@ -13,11 +13,13 @@ from caffedb._image.header import format_of, shape_from_start
 from caffedb._store.view import View
 from caffedb._util.options import Progress
 from caffedb._util.wording import located
-from caffedb.datum import kind_of, parse_datum
+from caffedb.datum import Boxes, kind_of, parse_boxes, parse_datum
+from caffedb.errors import DataError
 
 SCAN_BYTES = 4 << 20
 _FIRST_LOOK_BYTES = 2048  # With the start of the record, this is still on its first page.
 _DATUM_HEAD_BYTES = 64
+_DATUM_STARTS = list(b"\x08\x22")  # The tags of `channels` and `data`. SSD's record has neither.
 
 
 def scan(
@@ -70,6 +72,14 @@ def shape_of(value: bytes) -> Shape:
     return shape_from_start(datum.data) or decode_record(datum.data, "native").shape
 
 
+def boxes_at(view: View, position: int) -> Boxes | None:
+    """Of a valid record. None if it is not SSD's."""
+    value = bytes(view.value(position))
+    view.check_unchanged_at(position)
+    with located(view.place(position)):
+        return parse_boxes(value)
+
+
 def _describe_encoded(view: View, position: int) -> tuple[str | None, Shape]:
     """The format and the shape. Only what has no JPEG or PNG header to tell them is decoded."""
     shard, within = view.locate(position)
@@ -88,15 +98,20 @@ def _describe_encoded(view: View, position: int) -> tuple[str | None, Shape]:
 
 
 class Contents:
-    """How many records have each shape, each way of being stored, and each label."""
+    """Counts of the records by shape, by way of being stored and by label, and of SSD boxes."""
 
     def __init__(self, view: View, progress: Progress | None = None) -> None:
         self.shapes: Counter[Shape] = Counter()
         self.storage: Counter[str] = Counter()
         self.labels: Counter[int] = Counter()
         self.raw_kinds: set[RecordKind] = set()
+        self.boxes: Counter[int] | None = None
+        """How many have each class, if any record is SSD's."""
+        self.box_fault: str | None = None
+        """Of the first record whose boxes cannot be read. Its image still can."""
         for positions in view.chunks(SCAN_BYTES):
             self._add(view, positions)
+            self._add_boxes(view, positions)
             if progress:
                 progress(positions.item(-1) + 1, len(view))
 
@@ -112,3 +127,16 @@ class Contents:
                 image_format, shape = _describe_encoded(view, position)
                 self.shapes[shape] += 1
                 self.storage[f"encoded {image_format or 'image'}"] += 1
+
+    def _add_boxes(self, view: View, positions: Indices) -> None:
+        values = view.spans(positions)
+        are_plain = np.isin(values.take(values.starts, "u1"), _DATUM_STARTS)
+        for position in positions[~are_plain].tolist():
+            try:
+                if (boxes := boxes_at(view, position)) is None:
+                    continue
+                labels = boxes.labels.tolist()
+            except DataError as error:
+                labels, self.box_fault = [], self.box_fault or str(error)
+            self.boxes = self.boxes or Counter()
+            self.boxes.update(labels)

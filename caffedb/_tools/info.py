@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from caffedb._format.arrays import Shape
 from caffedb._store.scan import Contents
 from caffedb._util.options import Progress
+from caffedb._util.wording import warn
 from caffedb.blob import read_mean
 from caffedb.reader import Database, mean_file_in, view_of
 
@@ -29,6 +30,8 @@ class DatabaseInfo:
     """Either "rgb" or "bgr", if the database records it."""
     guessed_order: str | None
     """The order that colour records are taken to have, if it does not."""
+    box_counts: Counter[int] | None = None
+    """How many boxes have each class. None unless the database is SSD's."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ def info(path: Database, *, progress: Progress | None = None) -> DatabaseInfo | 
     view = view_of(path)
     contents = Contents(view, progress)
     view.warn_of_unpadded_keys()
+    if contents.box_fault:
+        warn(f"{contents.box_fault}; the boxes of such records are not counted")
     return DatabaseInfo(
         count=len(view),
         shapes=contents.shapes,
@@ -58,4 +63,5 @@ def info(path: Database, *, progress: Progress | None = None) -> DatabaseInfo | 
         class_names=None if view.class_names is None else list(view.class_names),
         channel_order=view.channel_order,
         guessed_order=view.colours.order if view.colours and not view.channel_order else None,
+        box_counts=contents.boxes,
     )

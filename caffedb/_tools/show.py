@@ -5,7 +5,7 @@ import os
 import sys
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from caffedb._format.arrays import CHANNEL_COUNTS, Array, as_numbers
 from caffedb._image.mask import IGNORED
 from caffedb._loading.decode import read_one
 from caffedb._loading.order import permutation
+from caffedb._store.scan import boxes_at
 from caffedb._store.view import View
 from caffedb._tools.pictures import (
     PICTURE_FORMATS,
@@ -29,15 +30,16 @@ from caffedb._tools.pictures import (
 from caffedb._tools.select import Labels, selected
 from caffedb._util.options import CHANNEL_ORDERS, MAX_SEED, check_choice, check_whole
 from caffedb._util.staging import check_file_target, check_spares_inputs
-from caffedb._util.wording import counted, shape_text
+from caffedb._util.wording import counted, shape_text, warn
 from caffedb.blob import load_mean
+from caffedb.datum import Boxes
 from caffedb.errors import DataError, UsageError
 from caffedb.reader import Reader, mean_file_in, view_of
 
 _Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 _SMALLEST_TILE, _LARGEST_TILE, _MEAN_TILE = 84, 160, 256
-_GAP, _CAPTION, _LINE = 6, 18, 14
+_GAP, _CAPTION, _LINE, _TAG = 6, 18, 14, 11
 _MOST_TILES = 4096
 _MOST_VECTOR_LINES = 3
 
@@ -50,6 +52,7 @@ class _Tile:
     vector: Array | None = None
     classes: Sequence[int] = ()
     """Those of the mask that lies over the picture."""
+    boxes: Boxes | None = None
 
 
 def grid(database: Any, *, limit: int = 40, channel_order: str | None = None) -> Image.Image:
@@ -59,7 +62,7 @@ def grid(database: Any, *, limit: int = 40, channel_order: str | None = None) ->
         Also a Batch, NCHW or NHW arrays or tensors, a list of CHW ones, or a mean or its file.
     channel_order: "rgb" or "bgr", for arrays and for a database that does not record it.
 
-    Masks are laid over their images, and vectors are written out as numbers.
+    Masks and SSD's boxes are laid over their images, and vectors are written out as numbers.
     """
     check_whole("limit", limit, least=1, most=_MOST_TILES)
     check_choice("channel_order", channel_order, CHANNEL_ORDERS)
@@ -118,8 +121,17 @@ def _of_view(view: View, limit: int, order: str | None) -> Image.Image:
     for position in range(min(len(view), limit)):
         image, label = read_one(view, position)
         target = read_one(view.targets, position)[0] if view.targets else None
-        tiles.append(_tile(image, order, label if target is None else target))
+        tile = _tile(image, order, label if target is None else target)
+        tiles.append(_with_boxes(tile, view, position))
     return _sheet(tiles, view.class_names or (), (view.targets or view).class_names or ())
+
+
+def _with_boxes(tile: _Tile, view: View, position: int) -> _Tile:
+    try:
+        return replace(tile, boxes=boxes_at(view, position))
+    except DataError as error:
+        warn(f"{error}; its image is shown without them")
+        return tile
 
 
 def _of_arrays(given: Any, limit: int, order: str | None) -> Image.Image:
@@ -184,7 +196,8 @@ def _sheet(
     tiles: Sequence[_Tile], names: Sequence[str] = (), mask_names: Sequence[str] = ()
 ) -> Image.Image:
     sides = (max(tile.content.size) for tile in tiles if isinstance(tile.content, Image.Image))
-    side = _tile_size(max(sides, default=_SMALLEST_TILE), _SMALLEST_TILE, _LARGEST_TILE)
+    least = _LARGEST_TILE if any(tile.boxes for tile in tiles) else _SMALLEST_TILE
+    side = _tile_size(max(sides, default=least), least, _LARGEST_TILE)
     font = ImageFont.load_default(12)
     captions = [_caption(tile, names, font, side) for tile in tiles]
     columns = min(len(tiles), max(8, math.isqrt(len(tiles))))
@@ -205,6 +218,8 @@ def _sheet(
         left, top = _GAP + number % columns * width, _GAP + number // columns * height
         if isinstance(tile.content, Image.Image):
             fitted = _fitted(tile.content, side)
+            if tile.boxes:
+                fitted = _boxed(fitted, tile.boxes, names)
             sheet.paste(
                 fitted, (left + (side - fitted.width) // 2, top + (side - fitted.height) // 2)
             )
@@ -218,6 +233,24 @@ def _sheet(
         text = f"{own} ignored" if own == IGNORED else _named(own, mask_names, font, side - 16)
         pen.text((left + 16, top), text, "black", font)
     return sheet
+
+
+def _boxed(picture: Image.Image, boxes: Boxes, names: Sequence[str]) -> Image.Image:
+    """Each box in its class's colour, with a tag. A difficult one has a thinner line."""
+    picture, font = picture.convert("RGB"), ImageFont.load_default(10)
+    pen, labels = ImageDraw.Draw(picture), boxes.labels.tolist()
+    ends = np.clip(np.nan_to_num(boxes.corners), 0, 1).reshape(-1, 2, 2)
+    frames = np.rint(np.sort(ends, axis=1) * np.subtract(picture.size, 1)).reshape(-1, 4).tolist()
+    for frame, label, is_difficult in zip(frames, labels, boxes.difficult, strict=True):
+        pen.rectangle(frame, outline=class_colour(label), width=1 if is_difficult else 2)
+    for (left, top, _, _), label in zip(frames, labels, strict=True):  # No line crosses a tag.
+        text, colour = _named(label, names, font, _LARGEST_TILE // 2), class_colour(label)
+        width = font.getlength(text) + 3
+        left, top = max(min(left, picture.width - width), 0), max(top - _TAG, 0)
+        pen.rectangle((left, top, left + width, top + _TAG), colour)
+        is_light = np.dot(colour, (0.3, 0.59, 0.11)) > 128
+        pen.text((left + 2, top - 1), text, "black" if is_light else "white", font)
+    return picture
 
 
 def _enlarged(picture: Image.Image) -> Image.Image:
@@ -238,6 +271,8 @@ def _fitted(picture: Image.Image, side: int) -> Image.Image:
 def _caption(tile: _Tile, names: Sequence[str], font: _Font, width: int) -> list[str]:
     if tile.vector is not None:
         return _vector_lines(tile.vector, font, width, _MOST_VECTOR_LINES)
+    if tile.boxes is not None:
+        return ["1 box" if len(tile.boxes) == 1 else f"{len(tile.boxes):,} boxes"]
     return ["" if tile.label is None else _named(tile.label, names, font, width)]
 
 

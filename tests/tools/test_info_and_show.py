@@ -27,6 +27,7 @@ def test_info(cli):
         "class_names": ["cat", "d\x1b[2Jog"],
         "channel_order": "bgr",
         "guessed_order": None,
+        "boxes": None,
     }
     lines = [" ".join(line.split()) for line in cli("info", "db/data.mdb").out.splitlines()]
     for line in (

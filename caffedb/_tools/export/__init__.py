@@ -143,3 +143,8 @@ def _warn_of_losses(job: Export) -> None:
     view.warn_of_unpadded_keys()
     if view.targets is not None:
         warn(f"the targets of {view.name} are not exported; export {view.targets.name} too")
+    if job.contents.boxes is not None:
+        warn(
+            f"{view.name} is SSD's, and only its images are exported: the boxes are dropped; "
+            "`Reader.boxes` gives them, and `caffedb copy` keeps them"
+        )
