@@ -1,5 +1,6 @@
 """Other people's real files."""
 
+import io
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ from PIL import Image
 
 import caffedb
 
-from support import assert_same, bgr
+from support import assert_same, bgr, lmdb_items
 
 
 def labels_of(path):
@@ -21,6 +22,13 @@ def test_mnist(samples, cli):
     assert len(caffedb.Reader("db")) == 10000
     assert images.shape == (10000, 1, 28, 28)
     assert labels[:8].tolist() == [7, 2, 1, 0, 4, 1, 4, 9]
+
+
+def test_mnist_as_csv(samples, cli):
+    cli("build", "mnist", samples / "mnist-10.csv", "csv")
+    cli("build", "mnist", samples / "mnist", "idx", "--split", "test", "--limit", 10)
+    assert labels_of("csv")[:8] == [7, 2, 1, 0, 4, 1, 4, 9]
+    assert lmdb_items("csv") == lmdb_items("idx")
 
 
 def test_qmnist_labels(samples):
@@ -78,6 +86,16 @@ def test_empty_database(samples, cli):
 def test_foreign_databases(samples, cli):
     cli.refuses("info", samples / "databases/caffe2", saying=["Caffe2's TensorProtos"])
     cli.refuses("info", samples / "databases/not-datum", saying=["not a Caffe Datum"])
+
+
+def test_lmdbs_of_image_files(samples, cli):
+    bare, ocr = samples / "databases/bare-png", samples / "databases/ocr"
+    cli.refuses("copy", bare, "db", saying=["caffedb build images"])
+    cli.refuses("build", "images", ocr, "db", saying=["text recognition"])
+    assert "--no-labels" in cli("build", "images", bare, "db").err
+    assert labels_of("db") == [0, 0]
+    for record, (_, file) in zip(caffedb.Reader("db"), lmdb_items(bare), strict=True):
+        assert_same(record.image, bgr(np.array(Image.open(io.BytesIO(file)))))
 
 
 def test_unusual_tiffs(samples, cli):

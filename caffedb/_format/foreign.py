@@ -12,7 +12,7 @@ _LABEL = 5
 _VARINT, _BYTES = 0, 2
 
 _VALUE_KINDS = {
-    Kind.IMAGE: "a bare image file; wrap such bytes with Writer.write_encoded",
+    Kind.IMAGE: "a bare image file; `caffedb build images DB NEW_DB` packs an LMDB of those",
     Kind.PICKLE: "a Python pickle, which caffedb never loads; convert it with the code that "
     "wrote it",
     Kind.NPY: "a .npy array; load such values and write them with Writer",

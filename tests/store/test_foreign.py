@@ -59,8 +59,14 @@ KINDS = {
         ),
         "Caffe2",
     ),
-    "jpeg": (lambda: save_image("x.jpg", photo()).read_bytes(), "bare image"),
-    "png": (lambda: save_image("x.png", photo()).read_bytes(), "bare image"),
+    "jpeg": (
+        lambda: save_image("x.jpg", photo()).read_bytes(),
+        "bare image file; `caffedb build images",
+    ),
+    "png": (
+        lambda: save_image("x.png", photo()).read_bytes(),
+        "bare image file; `caffedb build images",
+    ),
     "pickle": (lambda: pickle.dumps((IMAGE, 1)), "pickle"),
     "old pickle": (lambda: pickle.dumps({"image": 1}, 0), "pickle"),
     "empty": (lambda: b"", "empty"),
@@ -79,3 +85,23 @@ def test_other_kinds_are_refused_by_name(cli, kind):
     cli.refuses("info", "db", saying=["db, key '00000000'", words])
     with pytest.raises(caffedb.DataError, match=words):
         list(caffedb.Reader("db"))
+    cli.refuses("copy", "db", "out", saying=[words])
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_text_recognition_is_refused_by_name(cli, first):
+    image = save_image("x.png", photo()).read_bytes()
+    pairs = [(b"image", image), (b"label", b"HOTEL")]
+    items = [(b"%b-%09d" % (word, first + i), value) for i in range(3) for word, value in pairs]
+    write_lmdb("db", [*items, (b"num-samples", b"3")])
+    for command in ("info db", "ls db", "copy db out", "export db out", "build images db out"):
+        cli.refuses(*command.split(), saying=["text recognition", f"'label-00000000{first}'"])
+    outcome = cli.run("verify", "db")
+    assert (outcome.status, "damaged" in outcome.out + outcome.err) == (1, False)
+    with pytest.raises(caffedb.DataError, match="text recognition"):
+        caffedb.Reader("db")
+
+
+def test_datums_may_have_the_keys_of_text_recognition():
+    write_lmdb("db", [(b"image-000000001", PLAIN), (b"label-000000001", PLAIN)])
+    assert [record.label for record in caffedb.Reader("db")] == [4, 4]

@@ -51,6 +51,7 @@ class LmdbFile:
             with suppress(DataError):  # Damage is reported when its records are read.
                 outer = tree.records(tree.outer_leaves())[0]
             self._refuse_sub_databases(outer)
+            self._refuse_text_recognition()
         self.count = tree.entries - len(self._bookkeeping)
         self.bytes_in_use = whole_size
         self._nodes = np.empty(self.count, np.int64)
@@ -206,6 +207,17 @@ class LmdbFile:
             "which Caffe's never do; read them with py-lmdb's open_db, and write them with Writer"
         )
 
+    def _refuse_text_recognition(self) -> None:
+        for _, key, value in islice(self._tree.between(b"image-0", b"image-:"), 1):
+            label_key = key.replace(b"image", b"label", 1)
+            has_label = any(True for _ in self._tree.between(label_key, label_key))
+            if has_label and not _is_datum(*value):
+                raise OtherKindError(
+                    f"this LMDB is in text recognition's format ({quoted(key)}, "
+                    f"{quoted(label_key)}), whose labels are texts, which a Datum cannot hold; "
+                    "read it with py-lmdb"
+                )
+
     def _miscounted(self) -> DataError:
         return damaged(f"its pages do not hold the {self._tree.entries:,} records that it counts")
 
@@ -219,7 +231,13 @@ class LmdbFile:
         for name in _BOOKKEEPING_NAMES:
             found += self._tree.between(name, name)
         for node, key, value in found:
-            try:
-                parse_datum(*value)
-            except DataError:
+            if not _is_datum(*value):
                 yield node, key
+
+
+def _is_datum(value: bytes) -> bool:
+    try:
+        parse_datum(value)
+    except DataError:
+        return False
+    return True

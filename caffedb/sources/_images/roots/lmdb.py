@@ -1,0 +1,54 @@
+"""An LMDB whose values are image files, as LSUN and BasicSR have."""
+
+from pathlib import Path
+
+from caffedb._store.keys import escaped
+from caffedb._store.raw import RawValues
+from caffedb._util.wording import located, quoted, some_of, warn
+from caffedb.datum import parse_datum
+from caffedb.errors import DataError
+from caffedb.sources._images.roots.base import OwnImages, PackedRoot, check_size, starts_an_image
+from caffedb.sources._images.roots.row_names import row_names
+
+_SAMPLED = 16
+
+
+class LmdbRoot(PackedRoot):
+    """Each image is named by its key."""
+
+    def __init__(self, name: str) -> None:
+        self._values = RawValues(Path(name))
+        _check_for_images(name, self._values)
+        self._paths = row_names(map(escaped, self._values.keys()))
+        super().__init__(name, [str(self._values.path)], self._paths)
+        if keys := self._values.bookkeeping_keys:
+            warn(f"{name}: passing over {some_of([quoted(key) for key in keys])}: not records")
+
+    def read_member(self, number: int) -> bytes:
+        check_size(self._values.size(number))
+        return self._values.value(number)
+
+    def images_with_stem(self, stem: str) -> list[str]:
+        """Keys seldom have a suffix."""
+        return [stem] if self.has_file(stem) else super().images_with_stem(stem)
+
+    def own_images(self, *, with_labels: bool, needs_labels: bool) -> OwnImages:
+        if with_labels and needs_labels:
+            warn(
+                f"{self.name} holds no labels, so every label is 0; give them with --list, or "
+                "confirm that with --no-labels"
+            )
+        return OwnImages(self._paths)
+
+
+def _check_for_images(name: str, values: RawValues) -> None:
+    if not len(values):
+        raise DataError(f"{name} has no images, so there is nothing to build")
+    sample = range(0, len(values), len(values) // _SAMPLED + 1)
+    if not any(starts_an_image(values.value(position)[:32]) for position in sample):
+        with located(f"{name}, key {quoted(values.key(0))}: expected an image file"):
+            parse_datum(values.value(0))  # It names any other kind of value.
+        raise DataError(
+            f"{name} is a Caffe database, not an LMDB of image files; `caffedb copy` copies it, "
+            "and `caffedb export` gives its images as files"
+        )
