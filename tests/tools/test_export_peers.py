@@ -43,13 +43,11 @@ def test_datasets_reads_gray_floats_without_names():
     assert_same(np.stack([row["image"] for row in rows]), images[:, 0])
 
 
-@pytest.mark.parametrize(
-    ("names", "words"), [(["a", "b", "a"], "named 'a'"), (["a", "b"], "label 2 has no name")]
-)
-def test_names_that_datasets_would_refuse_are_left_out(names, words):
-    write(names)
-    with pytest.warns(caffedb.DataWarning, match=words):
+def test_datasets_reads_repeated_names_and_a_label_without_one():
+    write(["crane", "crane"])
+    with pytest.warns(caffedb.DataWarning, match="repeats class names"):
         rows = parquet_rows()
+    assert rows.features["label"].names == ["crane", "crane (1)"]
     assert [row["label"] for row in rows] == LABELS
 
 

@@ -11,7 +11,7 @@ import caffedb
 
 from support import assert_same, photo, pixels, require_module, save_image
 
-FORMS = ["out.npz", "out --by-class"]
+FORMS = ["out.npz", "out --by-class", "out.parquet"]
 KINDS = {
     "gray": (pixels(4, 1, 5, 3), None),
     "bgr": (pixels(4, 3, 5, 3), "bgr"),
@@ -57,6 +57,13 @@ def test_raw_records(cli, form, kind):
 @pytest.mark.parametrize("form", FORMS)
 def test_labels_without_names(cli, form):
     write(names=None, labels=[7, 0, 2**31 - 1, 7])
+    rebuilt(cli, form)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("names", [None, ["a", "b"]])
+def test_a_negative_label(cli, form, names):
+    write(names=names, labels=[1, -1, 0, 0])
     rebuilt(cli, form)
 
 

@@ -83,7 +83,9 @@ class ImageFiles:
 
     def __iter__(self) -> Iterator[ImageFile]:
         view = self._job.view
-        with closing(ordered_map(self._files, view.chunks(_CHUNK_BYTES), usable_cores())) as chunks:
+        # Small images take their time in Python, where threads only wait for one another.
+        threads = 0 if view.has_small_records else usable_cores()
+        with closing(ordered_map(self._files, view.chunks(_CHUNK_BYTES), threads)) as chunks:
             for files in chunks:
                 yield from files
                 self._job.progress(files[-1].position + 1, len(view))

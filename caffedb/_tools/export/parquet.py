@@ -1,7 +1,6 @@
 """One Parquet file in Hugging Face's form, with the columns `image`, `label` and `key`."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from caffedb._store.keys import escaped
 from caffedb._tools.export.images import ImageFile, ImageFiles, refuse_colour_floats
 from caffedb._tools.export.job import Export
 from caffedb._util.extras import require
-from caffedb._util.wording import quoted, warn
+from caffedb._util.wording import quoted, some_of, warn
 
 # Readers hold a whole row group in memory, and so does the writer.
 _GROUP_ROWS, _GROUP_BYTES = 1000, 16 << 20
@@ -37,20 +36,19 @@ def write_parquet(job: Export, path: Path) -> list[str]:
 
 
 def _label_feature(job: Export) -> dict[str, Any]:
-    """The datasets library refuses names that repeat, or that leave a label other than -1 out."""
-    names = job.view.class_names or ()
-    repeated = [name for name, count in Counter(names).items() if count > 1]
-    unnamed = [label for label in job.contents.labels if not -1 <= label < len(names)]
-    if names and not (repeated or unnamed):
-        return {"names": names, "_type": "ClassLabel"}
-    if names:
-        cause = (
-            f"two classes are named {quoted(repeated[0])}"
-            if repeated
-            else f"the label {unnamed[0]} has no name"
+    if not (names := job.view.class_names):
+        return {"dtype": "int64", "_type": "Value"}
+    distinct: dict[str, int] = {}
+    for label, name in enumerate(names):
+        while name in distinct:
+            name += f" ({label})"
+        distinct[name] = label
+    if renamed := [quoted(name) for name, label in distinct.items() if name != names[label]]:
+        warn(
+            f"{job.view.name} repeats class names, which the datasets library refuses, so "
+            f"{job.out} has {some_of(renamed, 3)} instead"
         )
-        warn(f"{job.view.name}: {cause}, so {job.out} has the labels without their names")
-    return {"dtype": "int64", "_type": "Value"}
+    return {"names": list(distinct), "_type": "ClassLabel"}
 
 
 def _row_groups(files: Iterable[ImageFile]) -> Iterator[list[dict[str, Any]]]:
