@@ -68,6 +68,11 @@ def test_numbers_are_spelt_one_way_in_a_file(cli, content, rows):
         ("Survey 2024|file;label|a.png;3|file;label|c d.png;0", ""),
         ("a.png\tn012\t3\t32|c d.png\tn013\t0\t44", "--label-column 3"),
         (",a.png,9,3|,c d.png,9,0", "--path-column 2 --label-column 4"),
+        ("thumb,image,label|b.png,a.png,3|b.png,c d.png,0", ""),
+        ("photo,mask,label|a.png,masks/a.png,3|c d.png,masks/a.png,0", ""),
+        ("file,path,label|a.png,a.png,3|c d.png,c d.png,0", ""),
+        ("photo,source,label|a.png,gone.png,3|c d.png,lost.png,0", ""),
+        ("thumb,photo,label|b.png,a.png,3|b.png,c d.png,0", "--path-column photo"),
         ("x,y,z|b.png,a.png,3|b.png,c d.png,0", "--path-column y --label-column Z"),
     ],
 )
@@ -97,6 +102,13 @@ def test_the_columns_are_found(cli, content, options):
         ("a.png,1", "--label-column 1", ["is the path"]),
         ("a.png,1", "--label-column 3", ["holds nothing"]),
         ("a.png,1", "--path-column 3", ["--path-column 3"]),
+        ("thumb,photo,label|a.png,b.png,1", "", ["1 (thumb)", "2 (photo)", "--path-column"]),
+        ("label thumb photo|1 a.png b.png", "", ["--path-column"]),
+        ("thumb,photo,age|a.png,b.png,1", "--label-column age", ["--path-column"]),
+        ("thumb,photo|a.png,b.png", "--no-labels", ["--path-column"]),
+        ("image,path,label|a.png,b.png,1", "", ["--path-column"]),
+        ("mask,photo,label|masks/a.png,b.png,1", "", ["--path-column"]),
+        ("photo label|a.png 1 2", "", ["several labels"]),
         ("label,path|1,gone.png|1,lost.png", "", ["line 2: root/gone.png"]),
     ],
 )
@@ -211,9 +223,20 @@ def test_class_folders_may_hold_other_files(cli):
 
 
 @pytest.mark.parametrize("count", ["", "2|"])
-def test_a_header_may_leave_out_the_path(cli, count):
-    write(f"{count}Bald Male Young|a.png -1  1  0|b.png  1 -1  0")
-    assert cli(*LISTED, "db", "--label-column", "Male").err == ""
+@pytest.mark.parametrize(
+    ("header", "options"),
+    [
+        ("Bald Male Young", "--label-column Male"),
+        ("Bald Male Target", "--label-column Male"),
+        ("label Male Young", "--label-column Male"),
+        ("Bald Male ID", "--label-column Male"),
+        ("Bald Target Young", "--label-column Target"),
+        ("Bald label Young", ""),
+    ],
+)
+def test_a_header_may_leave_out_the_path(cli, count, header, options):
+    write(f"{count}{header}|a.png -1  1  0|b.png  1 -1  0")
+    assert cli(*LISTED, "db", *options.split()).err == ""
     assert built() == [("a.png", 1), ("b.png", -1)]
 
 

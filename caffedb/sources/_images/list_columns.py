@@ -1,13 +1,15 @@
 """Which of a list's columns are labels."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from caffedb._util.wording import counted, located, quoted
 from caffedb.errors import DataError
+from caffedb.sources._images.finding import find_file
 from caffedb.sources._images.list_form import (
     LABEL_HEADING,
+    PATH_HEADING,
     Column,
     Lines,
     ListForm,
@@ -20,6 +22,7 @@ from caffedb.sources._images.numbers import is_numeric
 from caffedb.sources._images.roots.base import IMAGE_SUFFIX, Root
 
 _INDEX_HEADING = re.compile(r"|unnamed\d*|index|idx|id|no|nr|row|number")
+_MASK_HEADING = re.compile(r".*(mask|seg|label|target|annotation|groundtruth).*|gt")
 NO_LABEL = "there is no label beside the path; give every line one, or use --no-labels"
 
 
@@ -32,6 +35,9 @@ class Selection:
     start: int = 0
     most_cells: int | None = None
     heading: str | None = None
+
+    def takes(self, position: int) -> bool:
+        return position >= self.start if self.positions is None else position in self.positions
 
     def of(self, cells: Sequence[str]) -> Sequence[str]:
         if self.positions is None:
@@ -84,6 +90,30 @@ def choose_labels(
     return replace(chosen, are_masks=bool(files))
 
 
+def check_one_path_column(
+    file: str, form: ListForm, records: Lines, root: Root, labels: Selection | None
+) -> None:
+    """Raise if a column that is no label names images too, and the header favours neither."""
+    if len(form.headings) <= max(1, form.rows.path_column):
+        return
+    table = _Table(file, form, records, root)
+    rivals = [
+        heading
+        for position, heading in table.columns_of_files(root)
+        if not (labels and labels.takes(position))
+    ]
+    own = folded(form.headings[form.rows.path_column])
+    if PATH_HEADING.fullmatch(own):
+        rivals = list(filter(PATH_HEADING.fullmatch, rivals))
+    elif not _MASK_HEADING.fullmatch(own):
+        rivals = [heading for heading in rivals if not _MASK_HEADING.fullmatch(heading)]
+    if rivals:
+        raise DataError(
+            f"{file}: several columns could name the images ({table.shown}); choose one with "
+            "--path-column"
+        )
+
+
 class _Table:
     """The first rows. Positions leave out the path and any empty columns before it."""
 
@@ -96,6 +126,7 @@ class _Table:
         # A missing file's name may end anywhere, so its cells prove nothing.
         read = [row for row in read if row[1]] or read
         self._rows = [cells for _, _, cells in read]
+        self._paths = [path for _, path, _ in read]
         self._joined = replace(rows, joins_words=True)
         self._first_joined = self._joined.read(records[0][1], root)[2]
         self._before = 0 if rows.is_path_first else rows.path_column
@@ -155,6 +186,17 @@ class _Table:
             f"{place}: beside the path are neither all numbers nor one class name, but "
             f"{self.shown}; choose with --label-column, or quote a name that holds a separator"
         )
+
+    def columns_of_files(self, root: Root) -> Iterator[tuple[int, str]]:
+        """The position and heading of each column that names other images than the path does."""
+        for position, heading in enumerate(self._headings):
+            found = (
+                (find_file(root, row[position]), path)
+                for row, path in zip(self._rows, self._paths, strict=True)
+                if position < len(row) and IMAGE_SUFFIX.search(row[position])
+            )
+            if any(file and file[1] != path for file, path in found):
+                yield position, heading
 
     def _all_after_path(self) -> LabelColumns:
         is_headed = len(self._headings) == self._before + 1

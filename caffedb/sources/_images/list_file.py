@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 
@@ -14,8 +14,13 @@ from caffedb._util.wording import counted, quoted
 from caffedb.errors import DataError, NotFoundError
 from caffedb.sources._images.class_names import Classes
 from caffedb.sources._images.finding import find_file
-from caffedb.sources._images.list_columns import LabelColumns, Selection, choose_labels
-from caffedb.sources._images.list_form import Column, Lines, decide_form
+from caffedb.sources._images.list_columns import (
+    LabelColumns,
+    Selection,
+    check_one_path_column,
+    choose_labels,
+)
+from caffedb.sources._images.list_form import Column, Lines, decide_form, names_files
 from caffedb.sources._images.list_labels import Labels
 from caffedb.sources._images.list_rows import RowForm, without_empty_cells
 from caffedb.sources._images.listing import Listing
@@ -65,6 +70,8 @@ def read_list(root: Root, file: ListFile, classes: Classes | None, skip_bad: boo
         names = classes.names if classes else ()
         columns = choose_labels(name, form, records, root, file.label_columns, names)
         rows = columns.rows
+    if file.path_column is None:
+        check_one_path_column(name, form, records, root, columns.labels if columns else None)
     if columns and columns.are_masks:
         listing.masks = Listing(root)
     elif columns:
@@ -104,6 +111,12 @@ def read_list(root: Root, file: ListFile, classes: Classes | None, skip_bad: boo
         return Listings(listing, listing)
     labels.settle(listing)
     return Listings(fault or _relabelled(listing, several), listing, columns.shown)
+
+
+def finds_files(root: Root, file: ListFile) -> bool:
+    """Whether the first lines name any file. A pipe cannot be read twice, and is taken to."""
+    lines = _content_lines(root, replace(file, progress=None))
+    return not file.path.is_file() or names_files(list(islice(lines, _SAMPLE_LINES)), root)
 
 
 def _mask_in(cells: Sequence[str], root: Root) -> tuple[str, str]:

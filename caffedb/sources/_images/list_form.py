@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from caffedb._util.wording import quoted, some_of, warn
 from caffedb.errors import DataError, UsageError
@@ -15,7 +16,8 @@ Column = str | int
 """A header's name, or a number from 1."""
 Lines = Sequence[tuple[int, str]]
 
-_PATH_HEADING = re.compile(r"(image|img|file)?(path|file|filename|fname|name|id)?s?(?<=..)")
+PATH_HEADING = re.compile(r"(image|img|file)?(path|file|filename|fname|name|id)?s?(?<=..)")
+_LOOSE_PATH_HEADING = re.compile(r"(photo|pic|picture|frame|scan|sample|x)s?|.*(path|file(name)?)")
 LABEL_HEADING = re.compile(r"(label|class|target)(s|es|name|id|idx|index|label)?")
 _MOST_HEADER_LINES = 10
 _MOST_PROBES = 24
@@ -59,6 +61,13 @@ def decide_form(file: str, lines: Lines, root: Root, path_column: Column | None)
     if _leaves_out_the_path(headings, rows, probes, root):
         headings = ["", *headings]
     return ListForm(rows, header, headings, first_line)
+
+
+def names_files(lines: Lines, root: Root) -> bool:
+    probes = [text for _, text in lines[:: len(lines) // _MOST_PROBES + 1]]
+    forms = list(_forms(probes))
+    stems = (replace(form, by_stem=True) for form in forms)
+    return any(_hits(form, probes, root) for form in chain(forms, stems))
 
 
 def column_number(column: Column, headings: Sequence[str], option: str, file: str) -> int:
@@ -111,8 +120,8 @@ def _has_headings(text: str) -> bool:
     if is_number(_words(text)[-1] if words else ""):  # pandas heads unnamed columns 0, 1, 2.
         numbers = [word for word in words if word.isdigit()]
         is_counted = len(numbers) > 1 and numbers == [str(i) for i in range(len(numbers))]
-        return is_counted and (bool(_PATH_HEADING.fullmatch(words[0])) or text[0] in ",;\t")
-    has_path = any(map(_PATH_HEADING.fullmatch, words))
+        return is_counted and (bool(PATH_HEADING.fullmatch(words[0])) or text[0] in ",;\t")
+    has_path = any(map(PATH_HEADING.fullmatch, words))
     return len(words) > 1 and (has_path or any(map(LABEL_HEADING.fullmatch, words)))
 
 
@@ -127,7 +136,7 @@ def _headings(header: str | None, rows: RowForm) -> list[str]:
     headings = split_cells(header, rows.delimiter if is_alike else delimiter_in(header))
     while headings and not headings[-1]:
         headings.pop()
-    named = [i for i, name in enumerate(headings) if _PATH_HEADING.fullmatch(folded(name))]
+    named = [i for i, name in enumerate(headings) if PATH_HEADING.fullmatch(folded(name))]
     if rows.path_column == 1 and named == [0] and folded(headings[0]) not in ("id", "name"):
         return ["", *headings] if not rows.by_stem and rows.delimiter in " \t" else headings
     return headings
@@ -139,7 +148,9 @@ def _leaves_out_the_path(
     """CelebA and R head only the columns after the file's name."""
     if len(headings) < 2 or rows.path_column or rows.delimiter not in " \t":
         return False
-    if not headings[0] or _has_headings(" ".join(headings)):
+    # "photo label" heads a path and two numbers.
+    first = folded(headings[0])
+    if not first or PATH_HEADING.fullmatch(first) or _LOOSE_PATH_HEADING.fullmatch(first):
         return False
     return bool(probes) and all(
         len(cells := rows.read(text, root)[2]) == len(headings) and all(map(is_number, cells))
@@ -168,7 +179,7 @@ def _find_paths(
         return folded(headings[form.path_column]) if form.path_column < len(headings) else None
 
     def is_headed(form: RowForm) -> bool:
-        return bool(_PATH_HEADING.fullmatch(heading(form) or ""))
+        return bool(PATH_HEADING.fullmatch(heading(form) or ""))
 
     # Caffe's form needs no search, unless a header points elsewhere.
     if (is_headed(forms[0]) or not any(map(is_headed, forms))) and _hits(forms[0], probes, root):
