@@ -85,7 +85,7 @@ def cifar(src: Path, db: Path, split: str | None, coarse: bool, **options: Any) 
     "--classes", type=PATH, metavar="FILE", help="Class names in the labels' order, or a database."
 )
 @click.option("--no-labels", is_flag=True, help="Take every image, with label 0.")
-@click.option("--masks", type=PATH, metavar="DIR", help="A folder with each image's mask.")
+@click.option("--masks", type=PATH, metavar="DIR", help="A folder or archive of masks.")
 @click.option("--binary-masks", is_flag=True, help="Store masks of 0 and 255 as 0 and 1.")
 @_labels_out
 @click.option("--height", type=POSITIVE, metavar="H", help="Resize to this height.")
@@ -118,11 +118,13 @@ def cifar(src: Path, db: Path, split: str | None, coarse: bool, **options: Any) 
 def images(root: Path, db: Path, list_file: Path | None, **options: Any) -> None:
     """From your own image files.
 
-    ROOT has a subfolder for each class, or is the folder that the paths of --list start from.
+    ROOT is a folder, a .zip or a .tar. It has a subfolder for each class, or is where the paths
+    of --list start. It may also be a WebDataset: one tar, or a folder of shards.
 
     \b
     Example:
       caffedb build images photos train_lmdb --height 256 --width 256 --shuffle
+      caffedb build images photos.zip train_lmdb --short-side 256 --encode jpg
       caffedb build images photos val_lmdb --list val.txt --classes classes.txt --encode keep
       caffedb build images scans images_lmdb --masks outlines --labels-out masks_lmdb
     """

@@ -94,6 +94,18 @@ def run(contests: Contests) -> None:
         ours = ["build", "images", "jpegs", "ours/db", "--list", listed, *RESIZE]
         theirs = ["--resize_height=256", "--resize_width=256", "jpegs/", listed, "theirs/db"]
         _contest(contests, job, ours, "convert_imageset", theirs, agree=_within_a_level)
+    for kind in ("zip", "tar"):
+        if contests.wants(job := f"build JPEGs at 256 square from a {kind}") and pictures.folder():
+            pictures.jpeg_list(1000)
+            archive = shutil.make_archive("jpegs", kind, base_dir="jpegs")
+            contests.hold(
+                job, _from_root(archive, "ours"), "its folder", _from_root("jpegs", "theirs")
+            )
+
+
+def _from_root(root: str, output: str) -> Runner:
+    command = [CAFFEDB, "build", "images", root, f"{output}/db", *RESIZE]
+    return making(output, partial(call, *command), [f"{output}/db"])
 
 
 def _within_a_level(*_: object) -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from archive_files import image, tar_bytes, write_files, zip_bytes
 
 import caffedb
 import caffedb.builder._ray
@@ -79,6 +80,19 @@ def test_records_and_mean_equal_one_process(cli, here, address, words):
         == cli("mean", "local", "again", "--overwrite").out
     )
     assert_same(caffedb.compute_mean("db", ray=address), caffedb.load_mean("again"))
+
+
+@pytest.mark.parametrize("root", ["x.zip", "x.tar", "x.tgz", "shards"])
+def test_workers_read_archives_for_themselves(cli, address, root):
+    files = {f"{i % 3}/{i}.png": image(i) for i in range(12)}
+    write_files({"x.zip": zip_bytes(files), "x.tar": tar_bytes(files)})
+    write_files({"x.tgz": tar_bytes(files, "w:gz")})
+    for i in range(6):
+        sample = {f"{i}.png": image(i), f"{i}.cls": b"%d" % i}
+        write_files({f"shards/{i}.tgz": tar_bytes(sample, "w:gz")})
+    cli("build", "images", root, *outputs("local"))
+    cli("build", "images", root, *outputs("db"), "--shards", 3, "--ray", address)
+    assert_same_build()
 
 
 def test_the_command_joins_the_cluster_by_itself(here, address):

@@ -13,11 +13,12 @@ from caffedb.errors import UsageError
 from caffedb.sources._base import Source
 from caffedb.sources._images.class_file import read_classes
 from caffedb.sources._images.folders import is_flat, read_folders, read_unlabelled
-from caffedb.sources._images.list_file import ListFile, Listings, read_list
+from caffedb.sources._images.list_file import ListFile, Listings, finds_files, read_list
 from caffedb.sources._images.masks import check_masks_exist, find_masks
 from caffedb.sources._images.own_labels import read_own
 from caffedb.sources._images.roots import open_root
 from caffedb.sources._images.roots.base import Columns, Root
+from caffedb.sources._images.roots.folder import FolderRoot
 from caffedb.sources._images.source import ImageFilesSource
 
 if TYPE_CHECKING:
@@ -72,9 +73,9 @@ def images(
     max_pixels: refuse larger images from their headers.
     skip_bad: go on past missing and damaged files, and report each.
     no_labels: take all images at any depth, or a list of paths alone, with label 0.
-    masks: a folder with each image's mask under the same relative path, with any suffix. The
-        build's `labels_out` gets their class numbers. `root` may then be flat, and `classes` then
-        names the masks' numbers.
+    masks: a folder or archive with each image's mask under the same relative path, with any
+        suffix. The build's `labels_out` gets their class numbers. `root` may then be flat, and
+        `classes` then names the masks' numbers.
     binary_masks: store masks of 0 and 255 as 0 and 1.
     """
     wanted = () if label_column is None else label_column
@@ -85,10 +86,12 @@ def images(
     )
     if list is not None:
         file = ListFile(Path(list), list_encoding, columns.path, columns.labels, progress)
-        return _image_source(open_root(root), file, **options)
+        return _image_source(_listed_root(root, file), file, **options)
     if list_encoding is not None:
         raise UsageError("--list-encoding needs --list")
-    opened = open_root(root, columns)
+    opened = open_root(
+        root, columns, by_class=not (options.get("no_labels") or options.get("masks"))
+    )
     if columns != Columns() and not opened.has_columns:
         raise UsageError(f"--{'label' if columns.path is None else 'path'}-column needs --list")
     return _image_source(opened, None, **options)
@@ -121,6 +124,13 @@ def image_folder(root: StrPath, **options: "Unpack[_ImageKeywords]") -> Source:
     return images(root, **options)
 
 
+def _listed_root(root: StrPath, file: ListFile) -> Root:
+    """A list's paths may lead out of a folder that itself holds nothing but a stray archive."""
+    if os.path.isdir(root) and finds_files(folder := FolderRoot(str(Path(root))), file):
+        return folder
+    return open_root(root)
+
+
 def _check_column(option: str, column: str | int) -> str | int:
     return column if isinstance(column, str) else check_whole(option, column, least=1)
 
@@ -139,11 +149,14 @@ def _image_source(
     options = ImageOptions(**keywords)
     # A database whose classes are taken may well be the one that is replaced.
     is_file = isinstance(classes, str | os.PathLike) and not os.path.isdir(classes)
-    inputs = (root.name, list_file and list_file.path, classes if is_file else None)
+    inputs = (root.name, *root.files, list_file and list_file.path, classes if is_file else None)
     files = tuple(Path(file) for file in inputs if isinstance(file, str | os.PathLike))
     known, mask_root = read_classes(classes), None if masks is None else open_root(masks)
     if mask_root:
-        root.hidden, files = mask_root.identity(""), (*files, Path(mask_root.name))
+        root.hidden, files = (
+            mask_root.identity(""),
+            (*files, *map(Path, (mask_root.name, *mask_root.files))),
+        )
         if root.hidden == root.identity(""):
             raise UsageError("the masks lie among the images; pair them in a --list instead")
     if list_file is not None:
@@ -152,7 +165,7 @@ def _image_source(
         root.is_read_in_order = False
     else:
         if own := root.own_images(with_labels=not no_labels, needs_labels=not mask_root):
-            listing = read_own(root, own, known)
+            listing = read_own(root, own, known, skip_bad)
         elif no_labels or (mask_root and is_flat(root)):
             listing = read_unlabelled(root)
         else:

@@ -11,11 +11,14 @@ from caffedb.sources._images.roots.base import IMAGE_SUFFIX, Root
 
 def find_file(root: Root, name: str) -> tuple[str, str] | None:
     """The name for the key, and the path, of the file that a list calls `name`."""
-    if name[:1] != "/" and root.has_file(name):
+    if name[:1] != "/" and not root.top and root.has_file(name):
         return name, name
     for spelling, path in _spellings(name):
-        if root.has_file(path):
-            return spelling, path
+        if found := list(filter(root.has_file, _below_top(root, path))):
+            if len(found) > 1:
+                places = some_of([root.place(path) for path in found], 5, " or ")
+                raise DataError(f"{quoted(name)} could be {places}; unpack the archive")
+            return spelling, found[0]
     return None
 
 
@@ -24,11 +27,25 @@ def find_by_stem(root: Root, stem: str) -> tuple[str, str] | None:
     if not stem or IMAGE_SUFFIX.search(stem):
         return None
     for spelling, path in _spellings(stem):
-        if images := root.images_with_stem(path):
+        if images := images_with_stem(root, path):
             if len(images) > 1:
                 raise DataError(f"{quoted(stem)} could be {some_of(images)}; write its suffix")
-            return spelling + images[0][len(path) :], images[0]
+            return spelling + "." + images[0].rpartition(".")[2], images[0]
     return None
+
+
+def images_with_stem(root: Root, stem: str) -> list[str]:
+    return [path for each in _below_top(root, stem) for path in root.images_with_stem(each)]
+
+
+def _below_top(root: Root, path: str) -> Iterator[str]:
+    """A path may start with the outer folders of an archive, or with the last few of them."""
+    yield path
+    top, path = root.top, path.removeprefix("./")
+    while top:
+        if path.startswith(top):
+            yield path[len(top) :]
+        top = top.partition("/")[2]
 
 
 def _spellings(name: str) -> Iterator[tuple[str, str]]:

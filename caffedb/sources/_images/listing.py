@@ -1,11 +1,13 @@
 """Which image files there are, and their labels."""
 
 from array import array
+from collections.abc import Mapping
 from copy import copy
 
 from xxhash import xxh3_64
 
 from caffedb._util.digest import digest_of
+from caffedb.errors import DataError
 from caffedb.sources._images.roots.base import Root
 
 
@@ -19,6 +21,8 @@ class Listing:
         """Row after row, of equal length."""
         self.masks: Listing | None = None
         """The file of each image's mask, whose class names are those of its numbers."""
+        self.faults: Mapping[str, str] = {}
+        """Why some paths are to be skipped."""
         self._text = bytearray()
         self._ends = array("q", [0])
         self._lines = array("q")
@@ -40,7 +44,10 @@ class Listing:
         return self.root.place(self.relative_path(position))
 
     def read(self, position: int) -> bytes:
-        return self.root.read(self.relative_path(position))
+        path = self.relative_path(position)
+        if path in self.faults:
+            raise DataError(self.faults[path])
+        return self.root.read(path)
 
     def relative_path(self, position: int) -> str:
         return self._entry(position).rpartition(b"\0")[2].decode(errors="surrogatepass")

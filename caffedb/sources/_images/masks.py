@@ -9,6 +9,7 @@ from caffedb._image.mask import IGNORED, as_binary, class_numbers, like_its_imag
 from caffedb._image.prepare import ImageOptions
 from caffedb._util.wording import counted, some_of
 from caffedb.errors import DataError, NotFoundError
+from caffedb.sources._images.finding import images_with_stem
 from caffedb.sources._images.listing import Listing
 from caffedb.sources._images.roots.base import IMAGE_SUFFIX, Root
 
@@ -21,7 +22,9 @@ def find_masks(listing: Listing, root: Root) -> Listing:
     for position in range(len(listing)):
         stem = IMAGE_SUFFIX.sub("", listing.relative_path(position))
         stem = posixpath.basename(stem) if posixpath.isabs(stem) else stem
-        found = root.images_with_stem(stem)
+        found = images_with_stem(root, stem)
+        if not found and listing.root.top:
+            found = images_with_stem(root, posixpath.basename(listing.root.top[:-1]) + "/" + stem)
         if len(found) > 1:
             raise DataError(
                 f"{listing.place(position)}: its mask could be "

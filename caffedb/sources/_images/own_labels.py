@@ -9,9 +9,16 @@ from caffedb.sources._images.listing import Listing
 from caffedb.sources._images.roots.base import OwnImages, Root
 
 
-def read_own(root: Root, own: OwnImages, classes: Classes | None) -> Listing:
+def read_own(root: Root, own: OwnImages, classes: Classes | None, skip_bad: bool) -> Listing:
     """`classes` renumbers labels that have names, and names those that have none."""
+    if own.faults and not skip_bad:
+        path, cause = next(iter(own.faults.items()))
+        others = f" ({len(own.faults) - 1:,} more have faults)" if len(own.faults) > 1 else ""
+        raise DataError(
+            f"{root.place(path)}: {cause}{others}; mend it, or go on without it with --skip-bad"
+        )
     listing = Listing(root)
+    listing.faults = own.faults
     for path in own.paths:
         listing.append(path, path)
     if own.labels is None:

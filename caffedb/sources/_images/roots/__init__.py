@@ -5,9 +5,12 @@ import os
 from pathlib import Path
 
 from caffedb._store.directory import holds_lmdb
-from caffedb._util.files import StrPath, map_file
+from caffedb._util.files import StrPath
 from caffedb._util.signatures import HEAD_BYTES, Kind, identify
-from caffedb.errors import NotFoundError
+from caffedb.errors import DataError, NotFoundError
+from caffedb.sources._images.roots.archive import ArchiveRoot
+from caffedb.sources._images.roots.archive_contents import TAR_SUFFIX, read_archive, read_tars
+from caffedb.sources._images.roots.archive_files import ArchiveFile
 from caffedb.sources._images.roots.base import Columns, Root
 from caffedb.sources._images.roots.containers import files_unless_images
 from caffedb.sources._images.roots.folder import FolderRoot
@@ -18,28 +21,48 @@ from caffedb.sources._images.roots.parquet.splits import one_split
 _NO_COLUMNS = Columns()
 
 
-def open_root(path: StrPath, columns: Columns = _NO_COLUMNS) -> Root:
-    """`columns` are for a root that is a table."""
+def open_root(path: StrPath, columns: Columns = _NO_COLUMNS, *, by_class: bool = False) -> Root:
+    """`columns` are for a root that is a table. `by_class` says that folders are to be classes."""
     name = str(Path(path))
-    return _open_folder(name, columns) if os.path.isdir(name) else _open_file(name, columns)
+    opener = _open_folder if os.path.isdir(name) else _open_file
+    return opener(name, columns, by_class)
 
 
-def _open_folder(name: str, columns: Columns) -> Root:
+def _open_folder(name: str, columns: Columns, by_class: bool) -> Root:
     """A folder is of another kind only if it has no images of its own."""
     folder = FolderRoot(name)
     files = files_unless_images(folder)
     if files and holds_lmdb(Path(name)):
         return LmdbRoot(name)
-    if tables := list(filter(is_parquet, files)):
+    tars = sorted(
+        file for file in files if TAR_SUFFIX.search(file) and Path(file).parent == Path(name)
+    )
+    # img2dataset puts a table about each shard beside it.
+    about_tars = {TAR_SUFFIX.sub(".parquet", tar) for tar in tars}
+    if tables := [file for file in files if is_parquet(file) and file not in about_tars]:
         return ParquetRoot(name, one_split(name, tables, may_mix=False), columns)
+    if tars:
+        return ArchiveRoot(name, read_tars(name, tars), "", by_class=by_class)
     return folder
 
 
-def _open_file(name: str, columns: Columns) -> Root:
-    kind = identify(map_file(Path(name))[:HEAD_BYTES]) if os.path.isfile(name) else None
+def _open_file(name: str, columns: Columns, by_class: bool) -> Root:
+    kind = identify(ArchiveFile(name).read(0, HEAD_BYTES)) if os.path.isfile(name) else None
     if kind is Kind.LMDB:
         return LmdbRoot(name)
     if kind is Kind.PARQUET or is_parquet(name):
         tables = [name] if os.path.exists(name) else glob.glob(name, recursive=True) or [name]
         return ParquetRoot(name, one_split(name, tables, may_mix=True), columns)
-    raise NotFoundError(f"{name}: no such folder; give the folder that holds the images")
+    return _open_archive(name, by_class)
+
+
+def _open_archive(name: str, by_class: bool) -> Root:
+    """`name` may go on into an archive, as `data.zip/train` does."""
+    path = Path(name)
+    file = next(filter(os.path.isfile, (path, *path.parents)), None)
+    if file is None and os.path.exists(path):
+        raise DataError(f"{name}: this is a pipe or a device; save the archive to a file first")
+    if file is None:
+        raise NotFoundError(f"{name}: no such folder or file; give the one that holds the images")
+    folder = "".join(f"{part}/" for part in path.relative_to(file).parts)
+    return ArchiveRoot(name, read_archive(str(file)), folder, by_class=by_class)

@@ -6,9 +6,9 @@ import re
 from abc import ABC, abstractmethod
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 from caffedb._format.arrays import MAX_RECORD_BYTES
@@ -38,6 +38,8 @@ class OwnImages:
     labels: Iterable[float] | None = None
     """Row after row, of equal length. None gives every image the label 0."""
     class_names: tuple[str, ...] | None = None
+    faults: Mapping[str, str] = field(default_factory=dict)
+    """What is wrong with some of the paths, which only `skip_bad` goes past."""
 
 
 class Root(ABC):
@@ -50,6 +52,10 @@ class Root(ABC):
         self.name = name
         self.hidden: str | None = None
         """The `identity` of a folder that is passed over, because it holds the masks."""
+        self.top = ""
+        """An archive's outer folders, which its paths leave out. It ends in a slash."""
+        self.files: Sequence[str] = ()
+        """Those that the images are packed in, which no output may replace."""
         self.is_read_in_order = True
         """Cleared before the first read if a list or a shuffle will make the reads jump about."""
 
@@ -94,7 +100,10 @@ class Root(ABC):
             return True
 
     def place(self, path: str) -> str:
-        return os.path.join(self.name, path)
+        return os.path.join(self.name, self.top, path)
+
+    def holds_masks(self, folder: str) -> bool:
+        return self.hidden is not None and self.identity(folder) == self.hidden
 
     def is_database(self, folder: str) -> bool:
         return False
@@ -144,7 +153,7 @@ class PackedRoot(Root):
         return dict(zip(self.files, self._versions, strict=True))
 
     def has_file(self, path: str) -> bool:
-        return self.number_of(path) is not None
+        return not path.endswith("/") and self.number_of(path) is not None
 
     def images_with_stem(self, stem: str) -> list[str]:
         start = posixpath.normpath(f"{stem}.x")[:-1]
@@ -155,7 +164,11 @@ class PackedRoot(Root):
         start = f"{folder}/" if folder else ""
         parts = (path[len(start) :].partition("/") for path in self._starting_with(start))
         found = {(name, bool(slash)) for name, slash, _ in parts}
-        return sorted(entry for entry in found if entry[0] and not is_hidden(entry[0]))
+        return sorted(
+            (name, is_folder)
+            for name, is_folder in found
+            if name and not is_hidden(name) and not (is_folder and self.holds_masks(start + name))
+        )
 
     def _starting_with(self, start: str) -> Iterator[str]:
         at = bisect_left(self._sorted, start)

@@ -75,11 +75,7 @@ class FolderRoot(Root):
         return [
             (name, is_folder)
             for name, is_folder in found
-            if not (
-                is_folder
-                and self.hidden
-                and self.identity(os.path.join(folder, name)) == self.hidden
-            )
+            if not (is_folder and self.holds_masks(os.path.join(folder, name)))
         ]
 
     def may_be_image(self, path: str) -> bool:
