@@ -11,7 +11,7 @@ import caffedb
 
 from support import assert_same, photo, pixels, require_module, save_image
 
-FORMS = ["out.npz", "out --by-class", "out.parquet"]
+FORMS = ["out.npz", "out --by-class", "out.tar", "out.parquet"]
 KINDS = {
     "gray": (pixels(4, 1, 5, 3), None),
     "bgr": (pixels(4, 3, 5, 3), "bgr"),
@@ -130,3 +130,9 @@ def test_changed_class_names_are_noticed(cli):
     Path("out.npz").write_bytes(Path("out.npz").read_bytes().replace(old, new))
     assert zipfile.ZipFile("out.npz").testzip() == "class_names.npy"
     cli.refuses("build", "arrays", "out.npz", "DB", saying=["out.npz", "'class_names' is damaged"])
+
+
+@pytest.mark.parametrize("form", ["out.npz", "out.tar", "out.parquet"])
+def test_a_label_beyond_the_names(cli, form):
+    write(names=["a", "b"], labels=[1, 5, 0, 0])
+    rebuilt(cli, form)
