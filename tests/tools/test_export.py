@@ -9,7 +9,7 @@ from PIL import Image
 import caffedb
 from caffedb.proto.datum_pb2 import Datum
 
-from support import assert_same, photo, pixels, save_image, write_lmdb
+from support import assert_same, datum_bytes, photo, pixels, save_image, write_lmdb
 
 KINDS = {
     "gray": (pixels(4, 1, 5, 6), None),
@@ -146,3 +146,9 @@ def test_a_cut_image_is_not_exported(cli, suffix):
     file = save_image(f"x.{suffix}", pixels(64, 64, 3)).read_bytes()
     value = Datum(data=file[: len(file) * 3 // 4], encoded=True).SerializeToString()
     cli.refuses("export", write_lmdb("db", [(b"cut", value)]), "out", saying=["'cut'", "cut short"])
+
+
+def test_any_other_name_is_a_folder_as_before(cli):
+    write_lmdb("db", [(b"a", datum_bytes(pixels(1, 2, 2), 0))])
+    assert "becomes a folder" in cli("export", "db", "out.tar.gz").err
+    assert Path("out.tar.gz/list.txt").is_file()

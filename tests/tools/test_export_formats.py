@@ -67,7 +67,7 @@ def files_in(folder):
     return sorted(path.relative_to(folder).as_posix() for path in Path(folder).glob("*/*"))
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.ZIP", "a.h5", "a.mat", "a.tar.gz", "a.npy"])
+@pytest.mark.parametrize("name", ["a.csv", "a.ZIP", "a.h5", "a.mat", "a.npy"])
 def test_the_suffix_of_another_format_is_refused(cli, name):
     write_labelled([0])
     cli.refuses("export", "db", name, saying=[name, ".tar", ".parquet"], status=2)

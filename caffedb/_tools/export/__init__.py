@@ -33,12 +33,9 @@ _Write = Callable[[Export, Path], list[str]]
 """Makes the file or folder, and returns the arguments of `caffedb build` that read it again."""
 
 _FILE_FORMATS: dict[str, _Write] = {".npz": write_npz, ".tar": write_tar, ".parquet": write_parquet}
-# Whoever gives such a name does not expect a folder.
-_OTHER_FORMATS = (
-    *(".csv", ".tsv", ".h5", ".hdf5", ".mat", ".tfrecord"),
-    *(".zip", ".gz", ".tgz", ".bz2", ".xz", ".7z"),
-    *MEAN_SUFFIXES,
-)
+_REFUSED = (".csv", ".zip", ".h5", ".mat", *MEAN_SUFFIXES)
+# Such names have always made a folder, which whoever gives one may not expect.
+_DOUBTFUL = (".tsv", ".hdf5", ".tfrecord", ".gz", ".tgz", ".bz2", ".xz", ".7z")
 
 
 def export(
@@ -118,11 +115,13 @@ def export_files(
 
 def _format_of(out: Path, by_class: bool) -> _Write:
     suffix = "" if os.path.isdir(out) else out.suffix.lower()
-    if suffix in _OTHER_FORMATS:
+    if suffix in _REFUSED:
         raise UsageError(
             f"{out}: a database cannot be exported as {suffix}; name a folder, or a .npz, .tar "
             "or .parquet file"
         )
+    if suffix in _DOUBTFUL:
+        warn(f"{out} becomes a folder; the files that export writes are .npz, .tar and .parquet")
     if suffix not in _FILE_FORMATS:
         return write_by_class if by_class else write_folder
     if by_class:
