@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ _ROWS_TO_JUDGE_BY = 10
 _LABEL_HEADINGS = ("label", "labels", "class", "target", "digit")
 _INDEX_HEADING = re.compile(r"(?i)(unnamed: \d+|index|row|(image|img|row)?[ _]?id)?")
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_NUMBERED_HEADING = re.compile(r"(\D*)([0-9]{1,9})")
 _EMPTY_ROW = re.compile(r'[\s,;|"]*')
 
 
@@ -32,7 +34,7 @@ class NoTableError(DataError):
 
 @dataclass(frozen=True)
 class _Columns:
-    """What the cells of each line are. Any that are neither label nor pixel number the rows."""
+    """What the cells of each line are. Any others are passed over."""
 
     delimiter: str
     count: int
@@ -81,7 +83,7 @@ def _find_table(
     lines: Iterator[Line], name: object, least_columns: int
 ) -> tuple[str, list[str], Iterator[Line]]:
     """The delimiter, the headings if there are any, and at least one row."""
-    lines = (line for line in lines if line[1][0] != "#" and not _EMPTY_ROW.fullmatch(line[1]))
+    lines = _without_comments(lines)
     top = list(islice(lines, _MOST_TITLES))
     last = top[-1][1] if top else ""
     sample = max((text for _, text in top), key=len, default="") if least_columns > 1 else last
@@ -104,6 +106,15 @@ def _find_table(
     header = top[headed[-1]][1]  # Joining files repeats it.
     rest = (line for line in chain(top[start + 1 :], lines) if line[1] != header)
     return delimiter, table[headed[-1]], chain([top[start]], rest)
+
+
+def _without_comments(lines: Iterator[Line]) -> Iterator[Line]:
+    """A spreadsheet's #N/A starts none, and numpy.savetxt writes its header as one."""
+    for number, text in lines:
+        if not text.startswith(("# ", "##")) and not _EMPTY_ROW.fullmatch(text):
+            yield number, text
+        elif number == 1 and "label" in text.casefold():
+            yield number, text.lstrip("# ")
 
 
 def _cells(text: str, delimiter: str) -> list[str]:
@@ -143,12 +154,27 @@ def _pixel_columns(delimiter: str, headings: Sequence[str], first_count: int) ->
                 "head it so"
             )
         label = pixels.pop(0)
+    if headings:
+        pixels = _by_their_numbers(headings, pixels, may_drop=_headed_label(headings) is not None)
     if not _is_square(len(pixels)):
         raise DataError(
             f"this is a text file of {counted(count, 'column')}, not a label and the pixels of a "
             "square, gray image; for other shapes, save an array for `caffedb build arrays`"
         )
     return _Columns(delimiter, count, label, pixels)
+
+
+def _by_their_numbers(headings: Sequence[str], columns: list[int], *, may_drop: bool) -> list[int]:
+    """Columns that are headed pixel0, pixel1 and so on may be in any order, and among others."""
+    series = defaultdict(list)
+    for column in columns:
+        if match := _NUMBERED_HEADING.fullmatch(headings[column]):
+            series[match[1]].append((int(match[2]), column))
+    longest = sorted(max(series.values(), key=len, default=[]))
+    numbers = [number for number, _ in longest]
+    is_run = numbers[:1] in ([0], [1]) and numbers == list(range(numbers[0], numbers[-1] + 1))
+    is_enough = len(numbers) == len(columns) or (may_drop and 4 * len(numbers) > 3 * len(columns))
+    return [column for _, column in longest] if is_run and is_enough else columns
 
 
 def _is_square(count: int) -> bool:

@@ -39,6 +39,11 @@ FORMS = {
     "numbered pixels": table(header="label,1,2,3,4,5,6,7,8,9").encode(),
     "index": table("{number},{label},{pixels}", f",label,{PIXELS}").encode(),
     "named rows": table("a{number},{label},{pixels}", f"id,label,{PIXELS}").encode(),
+    "notes": table("{label},{pixels},fine", f"label,{PIXELS},note").encode(),
+    "other order": table(
+        header=",".join(["label", *PIXELS.split(",")[::-1]]), images=IMAGES[..., ::-1, ::-1]
+    ).encode(),
+    "savetxt": (table("{pixels},{label}", f"# {PIXELS},label") + "# The end\n").encode(),
     "floats": table().replace(",", ".0,").encode(),
     "decimal commas": table().replace(",", ",0;").encode(),
     "spreadsheet": ("Digits 2024\n" + HEADED + ",,,\n").replace(",", ";").encode("utf-8-sig"),
@@ -76,6 +81,7 @@ BAD_TABLES = {
     "fraction": ("1,0.5,0,0,0\n", "line 1: the pixel '0.5'"),
     "no pixel": (HEADED + "1,0,,0,0,0,0,0,0,0", "the pixel ''"),
     "no label": (HEADED + ",0,0,0,0,0,0,0,0,0", "the label ''"),
+    "spreadsheet's error": (HEADED + "#N/A,0,0,0,0,0,0,0,0,0", "the label '#N/A'"),
     "word": ("cat,0,0,0,0\n", "the label 'cat'"),
     "large label": (f"{2**31},0,0,0,0\n", "int32"),
     "cut": (HEADED + "1,0,0", "line 14: it has 3 values, but the table has 10"),
