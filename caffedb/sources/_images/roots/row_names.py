@@ -19,4 +19,5 @@ def row_names(given: Iterable[str | None]) -> list[str]:
 
 def _plain(name: str) -> str:
     parts = name.replace("\0", "_").split("/")
-    return "/".join(part for part in parts if part not in ("", ".", ".."))
+    plain = "/".join(part for part in parts if part not in ("", ".", ".."))
+    return name if plain == name else plain  # Millions of names are then not held twice.

@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from itertools import islice
 
-from caffedb._util.wording import located, warn
+from caffedb._util.wording import located, printable, quoted, warn
 from caffedb.errors import DataError
 from caffedb.sources._images.roots.base import Columns, OwnImages, PackedRoot, check_size
 from caffedb.sources._images.roots.folder import FolderRoot
@@ -28,43 +27,39 @@ class ParquetRoot(PackedRoot):
         self._tables = [Table.open(file, columns.path) for file in files]
         self._label_columns = columns.labels
         self._rows = Rows(self._tables)
-        given: list[str | None] = []
-        self._outside: dict[int, tuple[FolderRoot, str]] = {}
-        """The files that stand in for rows which may have no bytes."""
+        self._folders = {t.name: FolderRoot(os.path.dirname(t.absolute_path)) for t in self._tables}
+        self._given: list[str | None] = []
+        """The paths as they are written. A row without bytes stands for the file there."""
+        names: list[str | None] = []
         for table in self._tables:
-            paths = table.image_paths()
-            if table.may_lack_bytes:
-                folder = FolderRoot(os.path.dirname(table.absolute_path))
-                rows = enumerate(paths, len(given))
-                self._outside |= {row: (folder, path) for row, path in rows if path}
-            given += paths if table.name_column is None else table.values(table.name_column)
-        self._paths = row_names(given)
+            self._given += (paths := table.image_paths())
+            names += paths if table.name_column is None else table.values(table.name_column)
+        self._paths = row_names(names)
         super().__init__(name, files, self._paths)
+
+    def _outside(self, number: int) -> tuple[FolderRoot, str]:
+        return self._folders[self._rows.locate(number)[0].name], self._given[number] or ""
 
     def read_member(self, number: int) -> bytes:
         content = self._rows.read(number, is_in_order=self.is_read_in_order)
         if content is not None:
             check_size(len(content))
             return content
-        if number not in self._outside:
+        folder, path = self._outside(number)
+        if not path or "\0" in path:
             raise DataError("the image is null")
-        folder, path = self._outside[number]
-        with located(f"it has no bytes, only the path {folder.place(path)}"):
+        with located(f"it has no bytes, only the path {quoted(folder.place(path))}"):
             return folder.read(path)
 
     def version(self, path: str) -> object:
-        own, number = super().version(path), self.number_of(path)
-        if number is None or number not in self._outside:
-            return own
-        folder, outside = self._outside[number]
-        try:
-            return own, folder.version(outside)
-        except (OSError, ValueError):
-            return own
+        if (number := self.number_of(path)) is None:
+            return None
+        folder, outside = self._outside(number)
+        return super().version(path), folder.version(outside) if folder.has_file(outside) else None
 
     def witnesses(self, paths: Iterable[str]) -> dict[str, object]:
         found = super().witnesses(paths)
-        for folder, path in islice(self._outside.values(), 1):
+        for folder, path in map(self._outside, range(len(self._given))[:1]):
             found |= folder.witnesses([path])
         return found
 
@@ -72,7 +67,7 @@ class ParquetRoot(PackedRoot):
         if (number := self.number_of(path)) is None:
             return super().place(path)
         table, row = self._rows.locate(number)
-        return table.place(row) + ("" if path == f"row-{number}" else f" ({path})")
+        return table.place(row) + ("" if path == f"row-{number}" else f" ({printable(path)})")
 
     def own_images(self, *, with_labels: bool, needs_labels: bool) -> OwnImages:
         first = self._tables[0]

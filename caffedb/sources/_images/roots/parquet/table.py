@@ -23,6 +23,7 @@ _BYTES_TYPES = ("binary", "large_binary", "binary_view")
 _TEXT_TYPES = ("string", "large_string", "string_view")
 _BUFFER_BYTES = 1 << 20
 _MOST_IMAGES_AT_ONCE = 16
+_VALUES_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,6 @@ class Table:
     image_fields: tuple[str, ...] = ()
     """Empty if the column holds the bytes themselves."""
     name_column: str | None = None
-    may_lack_bytes: bool = True
 
     @classmethod
     def open(cls, name: str, chosen: str | int | None) -> "Table":
@@ -58,11 +58,10 @@ class Table:
                 if len(types) < len(schema):
                     raise DataError("two of its columns have one name; rename one")
                 sizes = tuple(group.num_rows for group in groups)
+                if sum(sizes) != metadata.num_rows or min(sizes, default=0) < 0:
+                    raise _damaged("its row groups do not add up")
                 table = cls(name, path, version, sizes, types, _class_names(schema.metadata))
-                table = table._with_images(schema, chosen)
-                chunks = [table._bytes_in(group).statistics for group in groups]
-                is_full = all(c and c.has_null_count and not c.null_count for c in chunks)
-        return replace(table, may_lack_bytes=not is_full)
+                return table._with_images(schema, chosen)
 
     def _with_images(self, schema: Any, chosen: str | int | None) -> "Table":
         fields = {field.name: _image_fields(field.type) for field in schema}
@@ -112,40 +111,44 @@ class Table:
     def place(self, row: int) -> str:
         return f"{self.name}, row {row}"
 
-    def values(self, column: str) -> Iterator[Any]:
+    def values(self, column: str, field: str | None = None) -> Iterator[Any]:
+        """One for each row. With `field`, the rest of the column is not read."""
+        count = 0
         with located(self.name), _opened(self.absolute_path, self.version) as file:
-            for batch in file.iter_batches(4096, columns=[column], use_threads=False):
-                yield from batch.column(column).to_pylist()
+            for some in _batches(file, column, field, _VALUES_AT_ONCE):
+                count += len(some)
+                yield from some
+            if count != sum(self.group_sizes):
+                raise _damaged(f"the column {quoted(column)} does not have a value for each row")
 
     def image_paths(self) -> list[str | None]:
-        """Without reading the images."""
         if "path" not in self.image_fields:
             return [None] * sum(self.group_sizes)
-        with located(self.name), _opened(self.absolute_path, self.version) as file:
-            batches = file.iter_batches(columns=[f"{self.image_column}.path"], use_threads=False)
-            return [path for batch in batches for path in batch.column(0).flatten()[0].to_pylist()]
+        return list(self.values(self.image_column, "path"))
 
     def images(self, group: int) -> Iterator[bytes | None]:
         """A page at a time, however large the row group is."""
         with _opened(self.absolute_path, self.version) as file:
-            chunk = self._bytes_in(file.metadata.row_group(group))
-            usual_size = chunk.total_uncompressed_size // max(1, self.group_sizes[group])
+            # Not the column's own size: pyarrow aborts the process if that entry is damaged.
+            size = file.metadata.row_group(group).total_byte_size
+            usual_size = size // max(1, self.group_sizes[group])
             if usual_size > MAX_RECORD_BYTES:
                 raise DataError("the images of its row group are above the limit of 1 GiB")
             count = min(_MOST_IMAGES_AT_ONCE, 1 + _BUFFER_BYTES // max(1, usual_size))
-            for batch in file.iter_batches(count, [group], [self._bytes_path], use_threads=False):
-                column = batch.column(0)
-                yield from (column.flatten()[0] if self.image_fields else column).to_pylist()
+            field = "bytes" if self.image_fields else None
+            for some in _batches(file, self.image_column, field, count, [group]):
+                yield from some
 
-    @property
-    def _bytes_path(self) -> str:
-        return f"{self.image_column}.bytes" if self.image_fields else self.image_column
 
-    def _bytes_in(self, group: Any) -> Any:
-        for chunk in map(group.column, range(group.num_columns)):
-            if chunk.path_in_schema == self._bytes_path:
-                return chunk
-        raise _damaged("a row group lacks the images")
+def _batches(
+    file: Any, column: str, field: str | None, size: int, groups: list[int] | None = None
+) -> Iterator[list[Any]]:
+    wanted = column if field is None else f"{column}.{field}"
+    for batch in file.iter_batches(size, groups, [wanted], use_threads=False):
+        if column not in batch.schema.names:
+            raise _damaged(f"the column {quoted(column)} is not where it should be")
+        values = batch.column(column)
+        yield (values if field is None else values.flatten()[0]).to_pylist()
 
 
 def _image_fields(kind: Any) -> tuple[str, ...]:
