@@ -2,13 +2,12 @@
 
 import mmap
 import re
-import stat
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO
 
 from caffedb._util.files import is_hidden, map_file, reading, visible_files
@@ -16,6 +15,9 @@ from caffedb._util.signatures import HEAD_BYTES, Kind, identify
 from caffedb._util.wording import located, quoted, some_of
 from caffedb.errors import DataError, NotFoundError, UsageError
 from caffedb.sources._archives import MAX_ARCHIVE_BYTES, unpack
+from caffedb.sources._images.roots.archive_files import ArchiveFile
+from caffedb.sources._images.roots.members import Member
+from caffedb.sources._images.roots.zip import zip_members
 
 _IDX_NAME = re.compile(r"(?i)(.*)(images|labels)(?:[-._]idx\d(?:[-._][a-z]+)?)?(?:\.gz)?")
 _TABLE_NAME = re.compile(r"(?i)(.*)\.[ct]sv(?:\.gz)?")
@@ -47,16 +49,13 @@ class ZippedFiles(Files):
 
     def __init__(self, archive: Path) -> None:
         self._archive = archive
-        self._members: dict[Path, zipfile.ZipInfo] = {}
-        with self._opened() as opened, located(archive):
-            for member in opened.infolist():
-                name = PurePosixPath(member.filename.replace("\\", "/"))
-                if name.is_absolute() or ".." in name.parts:
-                    raise _refused(member, "lies outside the archive's folder")
-                if not member.is_dir() and not any(map(is_hidden, name.parts)):
-                    if archive / name in self._members:
+        self._members: dict[Path, Member] = {}
+        with located(archive):
+            for member in zip_members(ArchiveFile(str(archive))):
+                if member.path[-1] != "/" and not any(map(is_hidden, member.path.split("/"))):
+                    if archive / member.path in self._members:
                         raise _refused(member, "is in the archive twice")
-                    self._members[archive / name] = member
+                    self._members[archive / member.path] = member
 
     def below(self, folder: Path, depth: int) -> list[Path]:
         return sorted(path for path in self._members if folder in path.parents[: depth + 1])
@@ -66,30 +65,23 @@ class ZippedFiles(Files):
 
     def content(self, path: Path) -> bytes | mmap.mmap:
         member = self._members[path]
-        if member.file_size > MAX_ARCHIVE_BYTES:
+        if member.size > MAX_ARCHIVE_BYTES:
             raise DataError(f"{path} is above the limit of 2 GiB; unpack it and give the folder")
         with self.open(path) as file:
-            return unpack(file, member.file_size + 1)  # The byte too many reaches the checksum.
+            return unpack(file, member.size + 1)  # The byte too many reaches the checksum.
 
     @contextmanager
     def open(self, path: Path) -> Iterator[IO[bytes]]:
         member = self._members[path]
-        with located(self._archive):
-            if member.flag_bits & 1:
-                raise _refused(member, "is encrypted")
-            if stat.S_ISLNK(member.external_attr >> 16):
-                raise _refused(member, "is a link")
-            # zipfile expands the other methods without a limit.
-            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        # A table is streamed, and zipfile expands the other methods without a limit.
+        if member.method not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            with located(self._archive):
                 raise _refused(member, "is not compressed with Deflate")
-        with self._opened() as opened, opened.open(member) as file:
-            yield file
-
-    @contextmanager
-    def _opened(self) -> Iterator[zipfile.ZipFile]:
         try:
             with reading(self._archive), zipfile.ZipFile(self._archive) as opened:
-                yield opened
+                entry = next(e for e in opened.infolist() if e.header_offset == member.offset)
+                with opened.open(entry) as file:
+                    yield file
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError) as error:
             raise DataError(
                 f"{self._archive}: the zip archive is cut short or damaged ({error}); "
@@ -97,8 +89,8 @@ class ZippedFiles(Files):
             ) from None
 
 
-def _refused(member: zipfile.ZipInfo, finding: str) -> DataError:
-    return DataError(f"{quoted(member.filename)} {finding}; unpack it and give the folder")
+def _refused(member: Member, finding: str) -> DataError:
+    return DataError(f"{quoted(member.path)} {finding}; unpack it and give the folder")
 
 
 @dataclass(frozen=True)

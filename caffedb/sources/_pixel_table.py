@@ -170,7 +170,7 @@ def _by_their_numbers(headings: Sequence[str], columns: list[int], *, may_drop: 
     for column in columns:
         if match := _NUMBERED_HEADING.fullmatch(headings[column]):
             series[match[1]].append((int(match[2]), column))
-    longest = sorted(max(series.values(), key=len, default=[]))
+    longest = sorted(series[max(series, key=lambda word: len(series[word]), default="")])
     numbers = [number for number, _ in longest]
     is_run = numbers[:1] in ([0], [1]) and numbers == list(range(numbers[0], numbers[-1] + 1))
     is_enough = len(numbers) == len(columns) or (may_drop and 4 * len(numbers) > 3 * len(columns))

@@ -118,7 +118,7 @@ def test_a_competitions_zip(cli):
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_a_zip_of_idx_files(pack):
-    members = [("mnist/mnist_test.csv", HEADED)]
+    members = [("mnist/mnist_test.csv", HEADED), ("mnist/train-images.idx3-ubyte/", "")]
     for prefix, step in (("train", 1), ("t10k", -1)):
         members += [
             (f"mnist/{prefix}-images-idx3-ubyte", pack(idx_bytes(IMAGES[::step, 0]))),

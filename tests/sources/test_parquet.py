@@ -5,6 +5,7 @@ import os
 import pickle
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -216,6 +217,18 @@ def test_bad_files(cli, images, spoil, words):
     write("a.parquet", image=images, label=LABELS)
     Path("a.parquet").write_bytes(spoil(Path("a.parquet").read_bytes()))
     cli.refuses("build", "images", "a.parquet", "db", saying=["a.parquet", words])
+
+
+def test_a_changed_footer_neither_crashes_nor_loses_a_row(images):
+    write("a.parquet", image=images[:2], label=LABELS[:2])
+    content = Path("a.parquet").read_bytes()
+    start = len(content) - 8 - int.from_bytes(content[-8:-4], "little")
+    for at in range(start, content.index(b"huggingface"), 3):
+        changed = bytearray(content)
+        changed[at] ^= 16
+        Path(f"{at}.parquet").write_bytes(changed)
+        with suppress(caffedb.DataError):
+            assert len(caffedb.sources.images(f"{at}.parquet").records(range(2)).values) == 2
 
 
 @pytest.mark.parametrize("order", [[], ["--shuffle"]])

@@ -178,6 +178,7 @@ def _class_names(metadata: dict[bytes, bytes] | None) -> dict[str, tuple[str, ..
 @contextmanager
 def _opened(path: str, version: tuple[int, int]) -> Iterator[Any]:
     arrow, parquet = require("pyarrow"), require("pyarrow.parquet")
+    can_verify = int(arrow.__version__.partition(".")[0]) >= 15
     with reading(path), open(path, "rb") as file:
         if file_version(path) != version:
             raise DataError("the Parquet file has changed during the build")
@@ -187,7 +188,7 @@ def _opened(path: str, version: tuple[int, int]) -> Iterator[Any]:
                 metadata=_footer(path, version),
                 buffer_size=_BUFFER_BYTES,
                 pre_buffer=False,
-                page_checksum_verification=True,
+                **({"page_checksum_verification": True} if can_verify else {}),
             )
         except MemoryError:
             raise DataError(
