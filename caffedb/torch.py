@@ -59,14 +59,13 @@ class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
         *,
         pil: bool = False,
     ) -> None:
-        first = _first_step(transform)
-        if pil and first is not None:
+        if pil and _first_step(transform) is not None:
             raise UsageError("a caffedb.Transform takes no PIL images; leave out pil=True")
         self.transform, self.target_transform = transform, target_transform
         self._view, self._gives_pil = view_of(database), bool(pil)
         self._view.index_all()
-        if pil or first is not None:
-            (first or AS_RGB)._check_view(self._view)
+        if ordering := AS_RGB if pil else _ordering_step(transform):
+            ordering._check_view(self._view)
 
     @cached_property
     def targets(self) -> list[int]:
@@ -127,8 +126,8 @@ class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
     def _read_pairs(self, view: View, positions: Indices) -> tuple[list[Any], list[Any]]:
         if all(kind and kind.shape[1:] == (1, 1) for kind in view.kinds):  # Vectors stay as is.
             return self._read(positions, self.transform)[0], _targets_at(view, positions)
-        first, later = _first_step(self.transform), _steps(self.transform)
-        if first is None:
+        later = _steps(self.transform)
+        if not later or not isinstance(first := later[0], Transform):
             images = self._read(positions, None)[0]
             pairs = list(zip(images, _targets_at(view, positions), strict=True))
         elif type(first).__call__ is Transform.__call__:
@@ -139,8 +138,8 @@ class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
         else:
             raise UsageError("a Transform with a __call__ of its own cannot move a mask")
         if later:
-            whole = [self.transform] if first is None else later
-            pairs = [_through(whole, image, mask) for image, mask in pairs]
+            _check_for_masks(later)
+            pairs = [_through(later, image, mask) for image, mask in pairs]
         return [image for image, _ in pairs], [mask for _, mask in pairs]
 
     def _read(self, positions: Indices, transform: Any) -> tuple[list[Any], list[Any]]:
@@ -152,8 +151,8 @@ class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
         records = records_at(view, positions)
         if self._gives_pil:
             images, labels = in_colour(records, AS_RGB, as_pil)
-        elif first is not None and first._channel_order:
-            images, labels = in_colour(records, first, lambda image: torch.from_numpy(image.copy()))
+        elif ordering := _ordering_step(self.transform):
+            images, labels = in_colour(records, ordering, lambda own: torch.from_numpy(own.copy()))
         else:
             block, stored_labels = read_each(records)
             labels = stored_labels.tolist()
@@ -163,26 +162,50 @@ class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
         return images if transform is None else [transform(image) for image in images], labels
 
 
+def _parts(transform: object) -> Sequence[Any]:
+    """What a Compose, a RandomApply or the like holds."""
+    parts = None if isinstance(transform, Transform) else getattr(transform, "transforms", None)
+    return list(parts) if isinstance(parts, list | tuple | torch.nn.ModuleList) else []
+
+
 def _first_step(transform: object) -> Transform | None:
     """The `Transform` that gets the images first, alone or at the head of a Compose."""
-    return next((step for step in _steps(transform)[:1] if isinstance(step, Transform)), None)
+    if parts := _parts(transform):
+        return _first_step(parts[0])
+    return transform if isinstance(transform, Transform) else None
+
+
+def _ordering_step(transform: object) -> Transform | None:
+    """The first `Transform`, at any depth, that asks for a channel order."""
+    if isinstance(transform, Transform) and transform._channel_order:
+        return transform
+    return next(filter(None, map(_ordering_step, _parts(transform))), None)
 
 
 def _steps(transform: object) -> list[Any]:
-    """The parts of a Compose, and of one at its head."""
-    steps = getattr(transform, "transforms", None)
-    if isinstance(steps, list | tuple) and steps and not isinstance(transform, Transform):
-        return [*_steps(steps[0]), *steps[1:]]
+    """What is called in turn. Only a Compose is taken apart: a RandomApply has its own idea."""
+    if type(transform).__name__ == "Compose" and (parts := _parts(transform)):
+        return [step for part in parts for step in _steps(part)]
     return [] if transform is None else [transform]
+
+
+def _check_for_masks(steps: Sequence[Any], *, are_nested: bool = False) -> None:
+    for step in steps:
+        if type(step).__module__ == "torchvision.transforms.transforms":
+            raise UsageError("torchvision's classic transforms take no mask; use transforms.v2")
+        if isinstance(step, Transform) and (are_nested or step._moves_pixels):
+            raise UsageError(
+                "a caffedb.Transform cannot take a mask from this place; make it the first step "
+                "of a plain Compose"
+            )
+        _check_for_masks(_parts(step), are_nested=True)
 
 
 def _through(steps: list[Any], image: Any, mask: Any) -> tuple[Any, Any]:
     if wrappers := sys.modules.get("torchvision.tv_tensors"):
         mask = wrappers.Mask(mask)  # This tells v2 transforms to leave its values alone.
     for step in steps:
-        if type(step).__module__ == "torchvision.transforms.transforms":
-            raise UsageError("torchvision's classic transforms take no mask; use transforms.v2")
-        image, mask = step(image, mask)
+        image, mask = (step(image), mask) if isinstance(step, Transform) else step(image, mask)
     return image, mask.as_subclass(torch.Tensor) if isinstance(mask, torch.Tensor) else mask
 
 

@@ -1,4 +1,5 @@
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -37,6 +38,43 @@ def test_any_other_transform_gets_the_image_and_the_mask():
     image, mask = dataset[3]
     assert_same(image.numpy(), IMAGES[3, :, :, ::-1])
     assert_same(mask.numpy(), IMAGES[3, 0, :, ::-1].astype("i8"))
+
+
+class Compose(SimpleNamespace):
+    def __call__(self, image):
+        for step in self.transforms:
+            image = step(image)
+        return image
+
+
+class NeverApply(SimpleNamespace):
+    def __call__(self, image, mask):
+        return image, mask
+
+
+def flip(image, mask):
+    return image.flip(-1), mask.flip(-1)
+
+
+def test_a_later_transform_normalises_the_image_alone():
+    steps = [flip, NeverApply(transforms=[flip]), caffedb.Transform(train=False, mean=1)]
+    image, mask = caffedb.torch.Dataset(pair(IMAGES[:, :1]), Compose(transforms=steps))[3]
+    assert_same(image.numpy(), IMAGES[3, :, :, ::-1].astype("f4") - 1)
+    assert_same(mask.numpy(), IMAGES[3, 0, :, ::-1].astype("i8"))
+
+
+def test_a_later_transform_gets_its_channel_order():
+    db, as_bgr = pair(IMAGES[:, :1]), caffedb.Transform(train=False, channel_order="bgr")
+    for database, first in ((db, flip), ("images", torch.nn.Identity())):
+        image = caffedb.torch.Dataset(database, Compose(transforms=[first, first, as_bgr]))[3][0]
+        assert_same(image.numpy(), IMAGES[3, ::-1].astype("f4"))
+
+
+def test_a_crop_that_the_mask_could_not_follow_is_refused():
+    db, crop = pair(IMAGES[:, :1]), caffedb.Transform(train=False, crop_size=5)
+    for transform in (Compose(transforms=[flip, crop]), NeverApply(transforms=[crop])):
+        with pytest.raises(caffedb.UsageError, match="first step"):
+            caffedb.torch.Dataset(db, transform)[0]
 
 
 def test_vectors_go_past_the_transform():
