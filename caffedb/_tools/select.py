@@ -27,6 +27,7 @@ Labels = str | int | Iterable[str | int]
 _KEYS_AT_ONCE = 65536
 _LINE_OF_LS = re.compile(r"\d+\t([^\t]+)\t-?\d+\t[^\t]*\t\d+x\d+x\d+")
 _MOST_SPLITS = 8
+_GAPS = " \t,;"
 
 
 def select(
@@ -57,7 +58,7 @@ def selected(
 
 def new_labels(view: View, file: Path) -> Indices:
     """Each record's label, with those that the lines of `file` change."""
-    lines = [(number, _splits(text)) for number, text in numbered_lines(file)]
+    lines = [(n, _splits(text)) for n, text in numbered_lines(file) if text.strip(_GAPS)]
     names = (name for _, splits in lines for name, _ in splits)
     matches = _Matches(view, (spelling for name in names for spelling in _spellings(name)))
     labels, classes = all_labels(view), Classes(view.class_names or ())
@@ -117,12 +118,15 @@ def _named(view: View, names: Path, option: str) -> Array:
         pairs = list(_keys_and_names(view_of(names)))
         matches = _Matches(view, (name for pair in pairs for name in pair))
         # Whole keys, while all still fit, tell apart two records that were made of one file.
-        are_intact = all(matches.is_key(key) for key, _ in pairs)
+        # But --without drops both: a twin of a validation image must not stay for training.
+        are_intact = option == "--only" and all(matches.is_key(key) for key, _ in pairs)
         wanted = [(quoted(key), [key if are_intact else name or key]) for key, name in pairs]
     else:
         lines = [(n, _name_in(text)) for n, text in numbered_lines(names)]
         wanted = [(f"{quoted(name)} on line {n}", _spellings(name)) for n, name in lines]
         matches = _Matches(view, (name for _, spellings in wanted for name in spellings))
+    if not wanted and option == "--only":
+        raise DataError(f"{names}: there are no names in it, so --only would keep no record")
     is_named, unmatched = np.zeros(len(view), bool), []
     for place, spellings in wanted:
         with located(names):
@@ -205,7 +209,7 @@ def _spellings(name: str) -> list[bytes]:
 
 def _splits(line: str) -> list[tuple[str, str]]:
     """Names and labels may both hold separators, so the keys decide. The longest name is first."""
-    line = line.rstrip(" \t,;")
+    line = line.rstrip(_GAPS)
     gaps = [gap for gap in SEPARATOR.finditer(line) if gap.start()][::-1][:_MOST_SPLITS]
     return [(line[: gap.start()], unquoted(line[gap.end() :])) for gap in gaps]
 

@@ -190,3 +190,26 @@ def test_relabelling_decodes_nothing():
     assert lmdb_items("fixed") == [(b"a", b"\x22\x04junk\x28\xac\x02\x38\x01")]
     with pytest.raises(caffedb.DataError, match="1 labels"):
         caffedb.sources.database("junk", relabel=[1, 2])
+
+
+def test_an_empty_list_of_names_is_named_as_the_cause(cli):
+    caffedb.build(caffedb.sources.arrays(np.zeros((2, 5, 5), "u1"), [0, 1]), "two")
+    Path("names.txt").write_text("\n")
+    assert "names.txt: there are no names" in cli.run("ls", "two", "--only", "names.txt").err
+
+
+def test_without_drops_every_record_of_a_file(cli):
+    for name in ("a", "b"):
+        save_image(f"flat/{name}.png", photo())
+    cli("build", "images", "flat", "once", "--no-labels")
+    cli("copy", "once", "once", "twice")
+    cli("copy", "twice", "val", "--limit", 1)
+    cli("copy", "twice", "train", "--without", "val")
+    assert caffedb.Reader("train").keys() == [b"00000001_b.png", b"00000003_b.png"]
+
+
+def test_relabel_passes_over_the_empty_rows_of_a_spreadsheet(cli):
+    write_lmdb("two", [(key, datum_bytes(pixels(1, 2, 2), 0)) for key in (b"a", b"b")])
+    Path("fixes.csv").write_text("a,4\n,\nb,5\n,\n")
+    cli("copy", "two", "fixed", "--relabel", "fixes.csv")
+    assert caffedb.Reader("fixed").labels.tolist() == [4, 5]
