@@ -56,6 +56,13 @@ def count_if_appended(job: Job) -> int | None:
     if job.source.info.version is None or _last_append(job.path) != _append_id(job):
         return None
     warn(f"these records were already appended to {job.path} by an earlier run")
+    outer_mean = [job.mean_out] if job.mean_out and not job.inner_mean else []
+    for path in job.databases + outer_mean:
+        stage = Stage(path)  # A run that was killed at its end has left the old database here.
+        try:
+            stage.clear()
+        finally:
+            stage.release()
     return len(View.open([job.path]))
 
 
@@ -249,11 +256,14 @@ def _merged_classes(
     if not offered:
         return known, {}
     if not known:
+        is_covered = highest_label < len(offered)
+        fate = "the old records take these names too" if is_covered else "no names are stored"
         warn(
             f"{old.name} has no class names, so the new records keep their own numbers, from 0 for "
-            f"{quoted(offered[0])}; if the old labels mean something else, give --classes"
+            f"{quoted(offered[0])}, and {fate}; if the old labels mean something else, give "
+            "--classes"
         )
-        return offered if highest_label < len(offered) else None, {}
+        return offered if is_covered else None, {}
     if offered[: len(known)] == known[: len(offered)]:
         return max(known, offered, key=len), {}
     with located(old.name):

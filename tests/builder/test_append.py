@@ -78,6 +78,17 @@ def test_classes_from_a_database_and_merging_lists_that_extend(cli):
         assert caffedb.Reader(path).labels.tolist() == [0, 1, 2, 1]
 
 
+@pytest.mark.parametrize(
+    ("label", "names", "fate"),
+    [(1, ["ant", "dog"], "the old records take these names"), (2, None, "no names are stored")],
+)
+def test_a_database_without_class_names_is_told_what_it_gets(cli, label, names, fate):
+    write_lmdb("db", [(b"00000000_tom.png", datum_bytes(pixels(3, 4, 5), label))])
+    outcome = cli("build", "images", folder("b", "ant/3.png", "dog/4.png"), "db", "--append")
+    assert fate in outcome.err
+    assert caffedb.Reader("db").class_names == names
+
+
 def test_what_is_refused(cli):
     build = ("build", "images", folder("a", "cat/1.png"), "db")
     cli.refuses(*build, "--append", saying=["no database", "--append"])

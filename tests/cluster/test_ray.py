@@ -13,7 +13,9 @@ from support import require, require_module
 ISOLATED = ["unshare", "--net", "--map-root-user"]
 
 
-@pytest.mark.parametrize("name", ["isolated_cases.py", "isolated_start_cases.py"])
+@pytest.mark.parametrize(
+    "name", ["isolated_cases.py", "isolated_start_cases.py", "isolated_editing_cases.py"]
+)
 def test_on_a_two_node_cluster(name):
     require_module("ray")
     require(shutil.which("ip") and shutil.which("unshare"), "iproute2 and unshare")
