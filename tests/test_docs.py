@@ -26,6 +26,8 @@ def inputs(here, fashion):
     Path("table.csv").write_text(
         re.search(r"```csv\n(.*?)```", (ROOT / "docs/lists.md").read_text(), re.S)[1]
     )
+    net = re.search(r"```prototxt\n(.*?)```", (ROOT / "docs/nets.md").read_text(), re.S)
+    Path("train_val.prototxt").write_text(net[1])
     Path("fixes.txt").write_text("cats/tom.jpg dogs\n")
     for name in "abcdefghij":
         save_image(f"scans/{name}.png", photo())
@@ -42,6 +44,7 @@ def inputs(here, fashion):
         ("docs/editing.md", "cv2"),
         ("docs/images.md", "cv2"),
         ("docs/lists.md", "cv2"),
+        ("docs/nets.md", "cv2"),
         ("docs/pairs.md", "torch"),
         ("docs/safety.md", "cv2"),
         ("README.md", "cv2"),

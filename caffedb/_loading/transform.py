@@ -4,6 +4,7 @@ import os
 import sys
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from caffedb._loading.crops import (
     random_box,
 )
 from caffedb._loading.decode import Slot, Stored
+from caffedb._loading.prototxt import transform_settings
 from caffedb._store.view import View
 from caffedb._util.files import StrPath
 from caffedb._util.options import CHANNEL_ORDERS, check_choice, check_whole
@@ -122,6 +124,21 @@ class Transform(StablePickle):
             crop_area=(0.08, 1.0),
             channel_order="rgb",
         )
+
+    @classmethod
+    def from_prototxt(
+        cls, path: StrPath, phase: str = "train", layer: str | None = None
+    ) -> "Transform":
+        """What a Caffe net's Data layer does to its records, bit for bit where nothing is random.
+
+        path: the net, or its solver. As in Caffe, the mean file is found from the current folder.
+        phase: "train" or "test".
+        layer: the name of the Data layer, if that phase has several.
+
+        Each setting that it does not follow gives a warning: a mirror in testing, `force_color`,
+        `force_gray`, and those of a fork of Caffe.
+        """
+        return cls(**transform_settings(Path(path), phase, layer))
 
     def __call__(self, images: Any, rng: "np.random.Generator | int | None" = None) -> Any:
         """Transform NCHW images, or one CHW image, into a new array; a tensor gives a tensor.

@@ -18,6 +18,14 @@ def paired(images: View, targets: View) -> View:
 
 def misalignment(images: View, targets: View) -> str | None:
     """Why the records of the two do not belong together, naming the first that does not."""
+    difference = first_difference(images, targets)
+    return difference and (
+        f"{images.name} and its targets {targets.name} are not aligned: {difference}; build them "
+        "together with --labels-out, or take the matching targets with `caffedb copy --only`"
+    )
+
+
+def first_difference(images: View, targets: View) -> str | None:
     shared, difference = min(len(images), len(targets)), None
     for positions in images.subset(slice(shared)).pieces(_KEYS_AT_ONCE):
         own, other = images.keys(positions), targets.keys(positions)
@@ -32,7 +40,4 @@ def misalignment(images: View, targets: View) -> str | None:
         longer, what = (images, "target") if len(images) > shared else (targets, "image")
         difference = difference or f"the key {quoted(longer.key(shared))} has no {what}"
         difference = f"they have {len(images):,} and {len(targets):,} records, and {difference}"
-    return difference and (
-        f"{images.name} and its targets {targets.name} are not aligned: {difference}; build them "
-        "together with --labels-out, or take the matching targets with `caffedb copy --only`"
-    )
+    return difference

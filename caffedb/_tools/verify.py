@@ -1,15 +1,19 @@
 """Whether a database is sound, and what in it will trouble Caffe."""
 
+import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
+from pathlib import Path
 
 from caffedb._format.arrays import Shape, as_indices
 from caffedb._format.foreign import has_fork_label, other_format
+from caffedb._format.prototxt import is_prototxt
 from caffedb._loading.check import check_database
 from caffedb._store.integrity import stored_count, troubles_for_caffe
 from caffedb._store.pairing import misalignment
 from caffedb._store.view import View
+from caffedb._tools.nets import check_nets
 from caffedb._util.options import Progress
 from caffedb._util.signatures import is_other_kind
 from caffedb._util.wording import shape_text, some_of
@@ -48,6 +52,11 @@ class MisalignedVerdict(Verdict):
     """That of two valid databases that are no pair."""
 
 
+@dataclass(frozen=True)
+class NetVerdict(Verdict):
+    """That of a net or a solver. It counts the records of all its databases."""
+
+
 def verify(
     database: Database, *, targets: Database | None = None, progress: Progress | None = None
 ) -> Verdict:
@@ -55,9 +64,15 @@ def verify(
 
     Damage is reported, not raised. So is a file of another kind, which the error names.
 
+    database: a path, several paths or a Reader; a mean file; or the .prototxt of a net or a solver,
+        whose Data layers are then checked against their databases and means.
     targets: a database of masks or vectors. It is checked too, and so is that both have the same
         keys in the same order. A Reader's own targets are checked likewise.
     """
+    if isinstance(database, str | os.PathLike) and _is_net(Path(database)):
+        if targets is not None:
+            raise UsageError("a net names its own databases; leave out --targets")
+        return _verify_net(Path(database), progress)
     verdict = _verify_one(database, progress)
     own = view_of(database).targets if isinstance(database, Reader) else None
     if (paths := own.paths if targets is None and own is not None else targets) is None:
@@ -75,6 +90,23 @@ def verify(
     return replace(
         other if verdict.ok else verdict, count=verdict.count, errors=errors, warnings=warnings
     )
+
+
+def _is_net(path: Path) -> bool:
+    with suppress(DataError):  # An empty file, for one, is named as any other would be.
+        return is_prototxt(path)
+    return False
+
+
+def _verify_net(path: Path, progress: Progress | None) -> Verdict:
+    def findings_in(source: Path) -> tuple[list[str], list[str]]:
+        verdict = _verify_one(source, progress)
+        return verdict.errors, verdict.warnings
+
+    try:
+        return NetVerdict(*check_nets(path, findings_in))
+    except DataError as error:
+        return NetVerdict(0, [str(error)], [])
 
 
 def _opened(database: Database) -> View:

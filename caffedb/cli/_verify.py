@@ -19,13 +19,15 @@ from caffedb.cli._parameters import PATH
 def verify(db: Path, targets: Path | None, as_json: bool) -> int:
     """Look for damage, and for what will trouble Caffe.
 
-    The exit status is 0 only if the database, or the mean file, is sound.
+    DB is a database, a mean file, or the .prototxt of a net or a solver, whose Data layers are
+    checked against their data. The exit status is 0 only if there is no error.
 
     \b
     Example:
       caffedb verify train_lmdb
+      caffedb verify solver.prototxt
     """
-    from caffedb._tools.verify import MeanVerdict, MisalignedVerdict, OtherKindVerdict
+    from caffedb._tools.verify import MeanVerdict, MisalignedVerdict, NetVerdict, OtherKindVerdict
 
     with progress_bar() as progress:
         verdict = caffedb.verify(db, targets=targets, progress=progress)
@@ -35,7 +37,11 @@ def verify(db: Path, targets: Path | None, as_json: bool) -> int:
         for kind, findings in (("Warning", verdict.warnings), ("Error", verdict.errors)):
             for finding in findings:
                 say(f"{kind}: {finding}", err=True)
-        if isinstance(verdict, MeanVerdict):
+        if isinstance(verdict, NetVerdict) and verdict.ok:
+            say(f"{db} agrees with its data: {counted(verdict.count, 'record')}")
+        elif isinstance(verdict, NetVerdict):
+            say(f"{db} is not ready to train: {counted(len(verdict.errors), 'error')}")
+        elif isinstance(verdict, MeanVerdict):
             say(f"{db} is sound: a mean image")
         elif isinstance(verdict, OtherKindVerdict):
             say(f"{db} is not a database or a mean file that Caffe can read")

@@ -23,10 +23,13 @@ class Caffe:
 
     def __call__(self, tool, *arguments):
         """Run one of Caffe's programs, and return its log."""
-        command = [self._tools / tool, *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        done = self.run(tool, *arguments)
         assert done.returncode == 0, done.stderr[-2000:]
         return done.stderr
+
+    def run(self, tool, *arguments):
+        command = [self._tools / tool, *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, errors="replace")
 
     def data_layer(self, source, count, *, backend="LMDB", transform="", phase="TEST", steps=1):
         """The images and labels that a net is given."""
@@ -35,6 +38,10 @@ class Caffe:
             f"transform_param {{ {transform} }} "
             f'data_param {{ source: "{source}" backend: {backend} batch_size: {count} }} }}'
         )
+        return self.forward(phase, steps)
+
+    def forward(self, phase, steps=1):
+        """What the net in layer.prototxt gives."""
         self("python", "-c", READ_WITH_DATA_LAYER, json.dumps([phase, steps]))
         with np.load("layer.npz") as blobs:
             return blobs["data"], blobs["label"].astype(np.int64)

@@ -1,0 +1,172 @@
+"""The nets that Caffe would run from a .prototxt, and their Data layers."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from caffedb._format.prototxt import Prototxt, read_prototxt
+from caffedb._util.wording import quoted, some_of
+from caffedb.errors import DataError, NotFoundError
+from caffedb.proto import net_pb2
+from caffedb.proto.net_pb2 import TEST, TRAIN, LayerParameter, NetParameter, NetState
+
+_OLD_SETTINGS = ("scale", "mean_file", "crop_size", "mirror")
+_OLD_TYPE_NUMBERS = {"4": "convolution", "5": "data", "14": "innerproduct", "21": "softmaxloss"}
+
+
+@dataclass(frozen=True, eq=False)
+class DataLayer:
+    file: Path
+    message: LayerParameter
+    is_training: bool
+    transform: net_pb2.TransformationParameter
+    """What Caffe goes by."""
+    ignored_settings: list[str]
+    """Those in data_param that Caffe passes over, because the net is not of the old form."""
+    fork_settings: list[str]
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}, layer {quoted(self.message.name)}"
+
+    def find(self, role: str, name: str) -> Path:
+        """A file that the layer names. Errors do not name the layer."""
+        return find_from_current_folder(self.file, role, name)
+
+
+@dataclass(frozen=True)
+class Net:
+    """The layers that are active in one phase."""
+
+    phase: str
+    layers: list[LayerParameter]
+    data_layers: list[DataLayer]
+    test_iter: int | None = None
+
+
+def read_nets(path: Path) -> list[Net]:
+    """A solver's training and test nets, or else a net in each state that its Data layers name."""
+    file = read_prototxt(path)
+    if isinstance(file.message, NetParameter):
+        nets = [_net(file, file.message, state) for state in _states(file.message)]
+    else:
+        nets = list(_nets_of_solver(file, file.message))
+    if not any(net.data_layers for net in nets):
+        inputs = {layer.type for net in nets for layer in net.layers if not layer.bottom}
+        others = [quoted(name) for name in sorted(inputs - {"Input"})]
+        kind = f"reads through {some_of(others)} layers" if others else "looks like a deploy net"
+        raise DataError(
+            f"{path} has no Data layer, and so no database; it {kind}. Give the net that "
+            "trains on a database, such as train_val.prototxt, or its solver"
+        )
+    return nets
+
+
+def type_of(layer: LayerParameter) -> str:
+    """The same for "InnerProduct" and for the old INNER_PRODUCT."""
+    name = _OLD_TYPE_NUMBERS.get(layer.type, re.sub("_", "", layer.type.lower()))
+    return "softmaxwithloss" if name == "softmaxloss" else name
+
+
+def find_from_current_folder(file: Path, role: str, name: str) -> Path:
+    if not name or "\0" in name:
+        raise NotFoundError(f"there is no {role}; add one")
+    if Path(name).exists():
+        return Path(name)
+    remedy = "Caffe looks for it from the current folder"
+    if (file.parent / name).exists():
+        remedy = f"it lies beside {file.name}, but {remedy}, so run from {file.parent}"
+    raise NotFoundError(f"the {role} {quoted(name)} does not exist; {remedy}")
+
+
+def _states(net: NetParameter) -> Iterator[NetState]:
+    """Both phases, and each stage and level that only a solver or a flag would switch on."""
+    seen: list[NetState] = []
+    rules = [r for own in (*net.layer, *net.layers) if type_of(own) == "data" for r in own.include]
+    for phase in (TRAIN, TEST):
+        for rule in [net_pb2.NetStateRule(), *rules]:
+            state = _merged(net.state, NetState(phase=phase))
+            if not _meets(state, rule):
+                state.stage.extend(rule.stage)
+                state.level = rule.min_level if rule.HasField("min_level") else rule.max_level
+            if _meets(state, rule) and state not in seen:
+                seen.append(state)
+                yield state
+
+
+def _nets_of_solver(file: Prototxt, solver: net_pb2.SolverParameter) -> Iterator[Net]:
+    def named(name: str) -> tuple[Prototxt, NetParameter]:
+        try:
+            other = read_prototxt(find_from_current_folder(file.path, "net", name))
+        except NotFoundError as error:
+            raise DataError(f"{file.path}: {error}") from None
+        if not isinstance(other.message, NetParameter):
+            raise DataError(f"{file.path}: its net {quoted(name)} is a solver; name a net")
+        return other, other.message
+
+    shared = [(file, solver.net_param)] * solver.HasField("net_param")
+    shared += [named(solver.net)] if solver.HasField("net") else []
+    training = [*shared, *[(file, solver.train_net_param)] * solver.HasField("train_net_param")]
+    training += [named(solver.train_net)] if solver.HasField("train_net") else []
+    if len(training) != 1:
+        raise DataError(f"{file.path}: a solver needs one net or train_net, not {len(training)}")
+    state = _merged(NetState(phase=TRAIN), training[0][1].state, solver.train_state)
+    yield _net(*training[0], state)
+
+    tests = [(file, net) for net in solver.test_net_param] + list(map(named, solver.test_net))
+    tests += shared * (len(solver.test_iter) - len(tests))
+    if len(tests) != len(solver.test_iter) or len(solver.test_state) not in (0, len(tests)):
+        raise DataError(
+            f"{file.path}: each test net needs one test_iter, and all or none a test_state"
+        )
+    for number, (own, net) in enumerate(tests):
+        state = _merged(NetState(phase=TEST), net.state, *solver.test_state[number : number + 1])
+        yield _net(own, net, state, solver.test_iter[number])
+
+
+def _merged(*states: NetState) -> NetState:
+    merged = NetState()
+    for state in states:
+        merged.MergeFrom(state)
+    return merged
+
+
+def _net(file: Prototxt, net: NetParameter, state: NetState, test_iter: int | None = None) -> Net:
+    layers = [layer for layer in (*net.layer, *net.layers) if _is_active(layer, state)]
+    data = [
+        _data_layer(file, layer, state, is_old=bool(net.layers))
+        for layer in layers
+        if type_of(layer) == "data"
+    ]
+    return Net(net_pb2.Phase.Name(state.phase), layers, data, test_iter)
+
+
+def _is_active(layer: LayerParameter, state: NetState) -> bool:
+    if layer.include:
+        return any(_meets(state, rule) for rule in layer.include)
+    return not any(_meets(state, rule) for rule in layer.exclude)
+
+
+def _meets(state: NetState, rule: net_pb2.NetStateRule) -> bool:
+    return (
+        (not rule.HasField("phase") or rule.phase == state.phase)
+        and (not rule.HasField("min_level") or rule.min_level <= state.level)
+        and (not rule.HasField("max_level") or state.level <= rule.max_level)
+        and {*rule.stage} <= {*state.stage}
+        and not {*rule.not_stage} & {*state.stage}
+    )
+
+
+def _data_layer(
+    file: Prototxt, layer: LayerParameter, state: NetState, *, is_old: bool
+) -> DataLayer:
+    transform = net_pb2.TransformationParameter()
+    transform.CopyFrom(layer.transform_param)
+    misplaced = [name for name in _OLD_SETTINGS if layer.data_param.HasField(name)]
+    for name in misplaced if is_old else ():
+        setattr(transform, name, getattr(layer.data_param, name))
+    is_training = (layer.phase if layer.HasField("phase") else state.phase) == TRAIN
+    forks = file.fork_settings.get(layer.name, []) if layer.HasField("transform_param") else []
+    ignored = [] if is_old else misplaced
+    return DataLayer(file.path, layer, is_training, transform, ignored, list(dict.fromkeys(forks)))

@@ -1,0 +1,67 @@
+"""A Data layer's transform_param as the settings of a Transform."""
+
+from pathlib import Path
+from typing import Any
+
+from caffedb._format.arrays import NPY_MAGIC, Array
+from caffedb._format.net import DataLayer, read_nets
+from caffedb._util.files import map_file
+from caffedb._util.options import check_choice
+from caffedb._util.wording import located, quoted, some_of, warn
+from caffedb.blob import as_mean, load_mean
+from caffedb.errors import DataError, NotFoundError, UsageError
+
+
+def transform_settings(path: Path, phase: str, name: str | None) -> dict[str, Any]:
+    layer = _chosen_layer(path, phase, name)
+    settings = layer.transform
+    try:
+        with located(layer.place):
+            mean = mean_of(layer)
+    except NotFoundError as error:
+        raise NotFoundError(f"{layer.place}: {error}") from None
+    forks, misplaced = some_of(layer.fork_settings, 20), some_of(layer.ignored_settings)
+    unfollowed = {
+        "mirror, since it mirrors nothing in testing": settings.mirror and not layer.is_training,
+        'force_color; open the Reader with decode="color"': settings.force_color,
+        'force_gray; open the Reader with decode="gray"': settings.force_gray,
+        f"{forks}, which only a fork of Caffe has": forks,
+        f"{misplaced} in data_param, and nor does Caffe": misplaced,
+    }
+    for setting in filter(unfollowed.get, unfollowed):
+        warn(f"{layer.place}: the Transform does not follow {setting}")
+    return {
+        "train": layer.is_training,
+        "mean": mean,
+        "scale": settings.scale if settings.HasField("scale") else None,
+        "crop_size": settings.crop_size or None,
+        "mirror": settings.mirror,
+    }
+
+
+def mean_of(layer: DataLayer) -> Array | None:
+    """CHW, or C x 1 x 1 for mean_value. Errors do not name the layer."""
+    settings = layer.transform
+    if settings.HasField("mean_file") and settings.mean_value:
+        raise DataError("it has both mean_file and mean_value, which Caffe refuses; keep one")
+    if not settings.HasField("mean_file"):
+        return as_mean(list(settings.mean_value)) if settings.mean_value else None
+    file = layer.find("mean_file", settings.mean_file)
+    if map_file(file)[: len(NPY_MAGIC)] == NPY_MAGIC:
+        raise DataError(f"Caffe cannot read the .npy file {file}; save the mean as .binaryproto")
+    return load_mean(file)
+
+
+def _chosen_layer(path: Path, phase: str, name: str | None) -> DataLayer:
+    check_choice("phase", str(phase).lower(), ("train", "test"))
+    nets = [net for net in read_nets(path) if net.phase == phase.upper()]
+    layers = list({str(own.message): own for net in nets for own in net.data_layers}.values())
+    chosen = [layer for layer in layers if name in (None, layer.message.name)]
+    names = some_of([quoted(layer.message.name) for layer in layers], 20)
+    if not layers:
+        raise DataError(f"{path} has no Data layer in the {phase.lower()} phase; try the other")
+    if not chosen or (name is None and len(chosen) > 1):
+        raise UsageError(f"{path}: choose a Data layer of that phase with layer=, from {names}")
+    if len({str(layer.transform) for layer in chosen}) > 1:
+        raise DataError(f"{path}: several stages have a layer {quoted(str(name))}; rename them")
+    return chosen[0]

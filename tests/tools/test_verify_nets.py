@@ -1,0 +1,184 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import caffedb
+
+from nets import ERRORS, GOOD, data, head, pair, solver, write, write_databases
+from support import assert_same, pixels
+
+TRAIN, TEST = "include { phase: TRAIN }", "include: { phase: TEST }"
+
+
+@pytest.fixture(autouse=True)
+def databases(here):
+    write_databases()
+
+
+def verdict(net, more=None):
+    Path("net.prototxt").write_text(net)
+    Path("solver.prototxt").write_text(solver(more or ""))
+    return caffedb.verify("net.prototxt" if more is None else "solver.prototxt")
+
+
+@pytest.mark.parametrize("case", ERRORS)
+def test_each_error_names_its_layer(cli, case):
+    net, words, _ = ERRORS[case]
+    [error] = verdict(net).errors
+    assert words in error
+    assert error.startswith(
+        ("net.prototxt, layer 'in' (TRAIN and TEST): ", "net.prototxt, layer 'masks' (")
+    )
+    outcome = cli.run("verify", "solver.prototxt")
+    assert outcome.status == 1
+    assert words in outcome.err
+
+
+@pytest.mark.parametrize("case", GOOD)
+def test_good_nets(cli, case):
+    assert [w for w in verdict(GOOD[case]).warnings if "shapes are mixed" not in w] == []
+    assert "agrees with its data" in cli("verify", "solver.prototxt").out
+    assert json.loads(cli("verify", "net.prototxt", "--json").out)["count"] in (12, 24)
+
+
+def test_paths_start_from_the_current_folder(monkeypatch):
+    verdict(data("db", 'mean_file: "db.mean"') + head())
+    os.mkdir("elsewhere")
+    monkeypatch.chdir("elsewhere")
+    errors = caffedb.verify("../net.prototxt").errors + caffedb.verify("../solver.prototxt").errors
+    assert len(errors) == 3
+    assert all("lies beside" in error and "run from .." in error for error in errors)
+    with pytest.raises(caffedb.NotFoundError, match=r"layer 'in'.*lies beside"):
+        caffedb.Transform.from_prototxt("../net.prototxt")
+
+
+def test_the_databases_are_checked_as_usual():
+    file = Path("db/data.mdb")
+    file.write_bytes(file.read_bytes().replace(pixels(12, 3, 8, 8)[5].tobytes(), bytes(192)))
+    [error] = verdict(data() + head()).errors
+    assert "layer 'in'" in error
+    assert "checksum" in error
+
+
+def both(test="val", transform=""):
+    return data("db", transform, extra=TRAIN) + data(test, transform, extra=TEST) + head()
+
+
+def test_training_and_test_sets_that_disagree():
+    assert verdict(both()).warnings == []
+    images = pixels(12, 3, 8, 8)
+    write("db", images, class_names=["a", "b", "c"], channel_order="bgr")
+    leaky = [*pixels(9, 3, 8, 8, seed=3), *images[3:6]]
+    write("val", leaky, [0] * 12, class_names=["b", "a"], channel_order="rgb")
+    order, names, shared = verdict(both()).warnings
+    assert "layer 'in' (TEST): val is RGB, but the training set db is BGR" in order
+    assert "class names" in names
+    assert (
+        "3 of the 12 records of val are also in the training set db, such as '00000009'" in shared
+    )
+
+
+@pytest.mark.parametrize(
+    ("mean", "words"),
+    [("[50, 100, 150]", None), ("[150, 100, 50]", "reversed"), ("[0.2, 0.4, 0.6]", "far from")],
+)
+def test_a_mean_that_is_not_the_datas(mean, words):
+    write("db", pixels(12, 3, 8, 8) // 4 + np.uint8([20, 70, 120])[:, None, None])
+    warnings = verdict(data("db", f"mean_value: {mean}") + head()).warnings
+    assert [words in warning for warning in warnings] == ([True] if words else [])
+
+
+@pytest.mark.parametrize(("test_iter", "words"), [(3, None), (2, "misses 4"), (5, "repeats 8")])
+def test_test_iter(test_iter, words):
+    warnings = verdict(both(), f"test_iter: {test_iter} test_interval: 1").warnings
+    assert [words in warning for warning in warnings] == ([True] if words else [])
+
+
+@pytest.mark.parametrize(
+    ("transform", "words"),
+    [("crop_size: 4", "(TRAIN): Caffe draws its random crop"), ("mirror: true", "random mirror")],
+)
+def test_random_changes_to_a_pair(transform, words):
+    found = verdict(pair(transform=transform))
+    assert found.ok
+    assert [words in warning for warning in found.warnings] == [True, True]
+    assert verdict(pair(transform="crop_size: 8")).warnings == []
+
+
+def test_masks_that_are_scaled():
+    write("masks", pixels(12, 1, 8, 8) // 128 * 255)
+    net = data(tops=["data"]) + data("masks", "scale: 0.00390625", name="m", tops=["label"])
+    [warning] = verdict(net + head(2, "Convolution")).warnings
+    assert "0.996094, which Caffe cuts to 0" in warning
+
+
+def test_stages_levels_and_nets_inside_a_solver():
+    staged = data("gone", extra='include { phase: TEST stage: "val" min_level: 2 }')
+    net = data(extra="exclude { phase: TEST }") + staged + head()
+    assert ["(TEST)" in error for error in verdict(net).errors] == [True]
+    assert verdict(net, 'test_iter: 3 test_state { stage: "other" level: 2 }').ok
+    assert not verdict(net, 'test_iter: 3 test_state { stage: "val" level: 2 }').ok
+    inside = f"train_net_param {{ {data()}{head()} }} test_net_param {{ {data('val')}{head(2)} }}"
+    Path("inside.txt").write_text(f"base_lr: 0.1 test_iter: 3\n{inside}")
+    assert ["val has the label 2" in error for error in caffedb.verify("inside.txt").errors] == [
+        True
+    ]
+
+
+FORK = """
+# layer { type: "Data" } is a comment.
+layer { name: "in" type: "Data" top: "data" top: "label" engine: MKL2017
+  transform_param { scale: 0.5 max_rotation: -1e1 distort { hue: [1, 2] }
+    mirror: true force_gray: true }
+  data_param { source: "db" backend: LMDB batch_size: 4 shuffle: true } }
+layer { name: "odd" type: "Focal#Loss" bottom: "data" focal_param < alpha: .25f kind: WILD > }
+"""
+
+
+def test_forks_parse_and_what_is_not_followed_is_said():
+    assert verdict(FORK).ok
+    with pytest.warns(caffedb.DataWarning) as caught:
+        transform = caffedb.Transform.from_prototxt("net.prototxt", "test")
+    mirror, gray, forks = (str(warning.message) for warning in caught)
+    assert "mirror" in mirror
+    assert 'decode="gray"' in gray
+    assert "max_rotation, distort, which only a fork" in forks
+    assert_same(transform(pixels(1, 2, 2)), pixels(1, 2, 2) * np.float32(0.5))
+    assert verdict(GOOD["old"] + '\nlayers { name: "x" type: A_FORKS_OWN bottom: "ip" }').ok
+    assert "not one of Caffe's" in verdict(data(backend="ROCKSDB")).errors[0]
+
+
+@pytest.mark.parametrize(
+    ("net", "words"),
+    [
+        (data() + 'layer { name: "x" type "ReLU" }\n' + head(), "line 4"),
+        (data() + 'layer { name: "x"\n', "line 4"),
+        (data(size="many"), "line 3"),
+        (
+            'input: "data"\ninput_dim: 1\n' + head(),
+            "no Data layer, and so no database; it looks like a deploy",
+        ),
+        ('layer { type: "HDF5Data" top: "data" }', "reads through 'HDF5Data'"),
+        ('layers { layer { type: "data" } }', "oldest form"),
+    ],
+)
+def test_nets_that_cannot_be_checked(net, words):
+    [error] = verdict(net).errors
+    assert words in error
+    with pytest.raises(caffedb.DataError, match=words):
+        caffedb.Transform.from_prototxt("net.prototxt")
+
+
+def test_from_prototxt_asks_which_layer():
+    verdict(
+        data("db", "crop_size: 4 mirror: true", tops=["data"]) + data("masks", "scale: 2", name="m")
+    )
+    for layer in (None, "other"):
+        with pytest.raises(caffedb.UsageError, match=r"layer=.*'in', 'm'"):
+            caffedb.Transform.from_prototxt("solver.prototxt", layer=layer)
+    images, alike = pixels(9, 3, 8, 8), caffedb.Transform(train=True, crop_size=4, mirror=True)
+    transform = caffedb.Transform.from_prototxt("solver.prototxt", layer="in")
+    assert_same(transform(images, rng=0), alike(images, rng=0))
