@@ -2,7 +2,6 @@
 
 import os
 import sys
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from caffedb._format.arrays import Array, Shape, as_numbers
-from caffedb._image.opencv import opencv
 from caffedb._image.resample import Box, block_sides, nearest_chw, resample_planes, with_short_side
 from caffedb._loading.crops import (
     BOX_DRAWS,
@@ -22,17 +20,17 @@ from caffedb._loading.crops import (
     random_box,
 )
 from caffedb._loading.decode import Slot, Stored
+from caffedb._loading.normalise import Normaliser
 from caffedb._loading.prototxt import transform_settings
 from caffedb._store.view import View
 from caffedb._util.files import StrPath
 from caffedb._util.options import CHANNEL_ORDERS, check_choice, check_whole
 from caffedb._util.pickling import StablePickle
-from caffedb._util.wording import shape_text, warn
+from caffedb._util.wording import shape_text
 from caffedb.blob import as_mean, load_mean
 from caffedb.errors import DataError, UsageError
 
 _FLOAT = np.dtype(np.float32)
-_LONG_RUN = 1 << 14
 _MEAN_WINDOWS_BYTES = 4 << 20
 
 
@@ -234,21 +232,20 @@ class Transform(StablePickle):
         return (2, 1, 0) if is_reversed else (0, 1, 2)
 
     def _convert_block(self, images: Array, draws: Array) -> Array:
-        self._check(images.shape[1:])
-        self._warn_of_units(images)
+        self._check(images.shape[1:], images)
         windows = self._windows(images.shape[1:])
         result: Array
         if windows is None:
-            result = self._subtract_mean(images)
+            result = self._normaliser.without_mean(images)
         elif self._mean.shape[1:] == (1, 1):  # Moving bytes is cheaper than moving floats.
-            result = self._subtract_mean(windows.cut(images, windows.choose(draws)))
+            result = self._normaliser.without_mean(windows.cut(images, windows.choose(draws)))
         elif (means := self._mean_windows) is not None:
             chosen = windows.choose(draws)
             result = windows.cut(images, chosen).astype(np.float32)
             result -= means[chosen]
         else:
-            result = windows.cut(self._subtract_mean(images), windows.choose(draws))
-        self._rescale(result)
+            result = windows.cut(self._normaliser.without_mean(images), windows.choose(draws))
+        self._normaliser.rescale(result)
         return result
 
     def _convert_record(self, record: Stored, draws: Array, slot: Slot) -> Shape:
@@ -291,7 +288,7 @@ class Transform(StablePickle):
         return self._mirror and bool(draws[2] >= 0.5)
 
     def _cut_into(self, image: Array, draws: Array, slot: Slot) -> None:
-        self._check(image.shape)
+        self._check(image.shape, image)
         mean = self._mean
         if (windows := self._windows(image.shape)) is not None:
             rows, columns, is_mirrored = windows.slices(draws)
@@ -302,8 +299,7 @@ class Transform(StablePickle):
                 columns = slice(width - columns.stop, width - columns.start)
             image = image[:, :, columns]
             mean = mean if mean.shape[1:] == (1, 1) else mean[:, rows, columns]
-        self._warn_of_units(image)
-        self._normalise(image, mean, slot(image.shape, _FLOAT))
+        self._normaliser.write(image, mean, slot(image.shape, _FLOAT))
 
     @cached_property
     def _mirrored_mean(self) -> Array:
@@ -323,22 +319,8 @@ class Transform(StablePickle):
         planes = resample_planes(image, box, size, mirror=self._mirrors(draws))
         if self._channel_order is not None:
             planes = [planes[channel] for channel in self._channels(image.shape, view)]
-        self._check((len(planes), *size))
-        self._warn_of_units(planes[0])
-        result = slot((len(planes), *size), _FLOAT)
-        if image.dtype != np.uint8:
-            self._normalise(np.array(planes), self._mean, result)
-            return
-        for channel, plane in enumerate(planes):  # One pass, where arithmetic takes three.
-            opencv().LUT(plane, self._tables[channel % len(self._tables)], result[channel])
-
-    @cached_property
-    def _tables(self) -> Array:
-        """What each byte becomes, for each channel or for all."""
-        count = max(len(own) for own in (self._mean, self._scale, self._std) if own is not None)
-        tables = np.empty((count, 1, 256), np.float32)
-        self._normalise(np.arange(256, dtype=np.uint8), self._mean, tables)
-        return tables
+        self._check((len(planes), *size), planes[0])
+        self._normaliser.write_planes(planes, slot((len(planes), *size), _FLOAT))
 
     def _resample_block(self, images: Array, draws: Array) -> Array:
         if images.dtype != np.uint8:
@@ -349,16 +331,6 @@ class Transform(StablePickle):
             box = self._box(image.shape[1:], own)[0]
             self._scale_into(image, box, size, own, lambda *_: slot, None)  # noqa: B023
         return result
-
-    def _normalise(self, image: Array, mean: Array, result: Array) -> None:
-        np.subtract(image, mean, out=result)
-        self._rescale(result)
-
-    def _rescale(self, floats: Array) -> None:
-        if self._scale is not None:
-            floats *= self._scale
-        if self._std is not None:
-            floats /= self._std
 
     def _windows(self, shape: Shape) -> Windows | None:
         if not (self._crop or self._mirror):
@@ -375,42 +347,12 @@ class Transform(StablePickle):
         copies = np.broadcast_to(self._mean, (len(windows), *self._mean.shape))
         return windows.cut(copies, np.arange(len(windows)))
 
-    def _subtract_mean(self, images: Array) -> Array:
-        floats = images.astype(np.float32, order="C")
-        together = _LONG_RUN // self._mean.size
-        tiled = 0
-        if self._mean.shape == floats.shape[1:] and 1 < together <= len(floats):
-            # NumPy is slow to broadcast a short array, so take several images as one.
-            tiled = len(floats) - len(floats) % together
-            groups = floats[:tiled].reshape(-1, together * self._mean.size)
-            groups -= np.tile(self._mean.ravel(), together)
-        floats[tiled:] -= self._mean
-        return floats
-
     @cached_property
-    def _units_warnings(self) -> list[str]:
-        """The warning that is still to be given, if the settings are for pixels from 0 to 1."""
-        mean, std = self._mean.max(), 1 if self._std is None else self._std.max()
-        if not (0 <= mean < 1 and std <= 1 and (mean > 0 or std < 1)):
-            return []
-        return [
-            "the mean and std look like those for pixels from 0 to 1, but these images are uint8, "
-            "from 0 to 255; multiply the mean and the std by 255"
-        ]
+    def _normaliser(self) -> Normaliser:
+        return Normaliser(self._mean, self._scale, self._std)
 
-    def _warn_of_units(self, images: Array) -> None:
-        if self._units_warnings and images.dtype == np.uint8 and images.max(initial=0) > 1:
-            with suppress(IndexError):  # Another thread has just given it.
-                warn(self._units_warnings.pop())
-
-    def _check(self, shape: Shape) -> None:
-        for name, values in (("mean", self._mean), ("scale", self._scale), ("std", self._std)):
-            if values is not None and values.shape not in (shape, (shape[0], 1, 1), (1, 1, 1)):
-                raise DataError(
-                    f"the {name} is {shape_text(values.shape)}, but the image is "
-                    f"{shape_text(shape)}; give one value for each channel"
-                    + (", or a mean image of the size before cropping" if name == "mean" else "")
-                )
+    def _check(self, shape: Shape, pixels: Array) -> None:
+        self._normaliser.check(shape, pixels)
         if self._crop > min(shape[1:]):
             raise DataError(
                 f"a crop_size of {self._crop} is larger than the image, {shape_text(shape)}"

@@ -98,6 +98,15 @@ class View:
         return self.joined.colours
 
     @property
+    def may_be_rgb(self) -> bool:
+        """Unlike `colours`, this reads no record but each shard's first."""
+        return "rgb" in self.joined.presumed_orders
+
+    @property
+    def has_a_sidecar(self) -> bool:
+        return any(shard.sidecar for shard in self.shards)
+
+    @property
     def files(self) -> list[Path]:
         """The files that no output may replace."""
         own = [file for shard in self.shards for file in shard.files]

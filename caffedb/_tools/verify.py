@@ -144,7 +144,7 @@ def _verify_one(database: Database, progress: Progress | None) -> Verdict:
 
 def _other_format(view: View) -> str | None:
     """Why no record can be read, if those at both ends and between are of a known other format."""
-    if not view or any(shard.sidecar for shard in view.shards):
+    if not view or view.has_a_sidecar:
         return None
     refusals = []
     for position in (0, len(view) // 2, len(view) - 1):

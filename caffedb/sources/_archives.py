@@ -4,7 +4,6 @@ import gzip
 import math
 import mmap
 import tarfile
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -15,10 +14,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from caffedb._format.arrays import Array, Shape, check_plain_numbers, read_npy_header
-from caffedb._util.files import map_descriptor, map_file, mapping, reading, scratch_space
+from caffedb._util.files import map_file, reading
 from caffedb._util.signatures import Kind, refuse_other_kind
 from caffedb._util.wording import located, quoted, shape_text
 from caffedb.errors import DataError
+from caffedb.sources._scratch import spooled
 
 GZIP_MAGIC = b"\x1f\x8b"
 MOST_DEFLATE_RATIO = 1032
@@ -46,19 +46,14 @@ def gunzipped(buffer: mmap.mmap) -> Iterator[Stream]:
 
 
 def unpack(stream: Stream, most: int) -> bytes | mmap.mmap:
-    """Up to `most` bytes of the stream. The scratch file has no name and goes with the map."""
-    with scratch_space():
-        scratch = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-    with scratch:
-        while chunk := stream.read(min(CHUNK_BYTES, most - scratch.tell())):
-            rest = memoryview(chunk)
-            with scratch_space():
-                while rest:
-                    rest = rest[scratch.write(rest) :]
-        if not scratch.tell():
-            return b""
-        with mapping("the unpacked file", scratch.tell()):
-            return map_descriptor(scratch.fileno())
+    """Up to `most` bytes of the stream."""
+
+    def chunks(left: int) -> Iterator[bytes]:
+        while chunk := stream.read(min(CHUNK_BYTES, left)):
+            left -= len(chunk)
+            yield chunk
+
+    return spooled(chunks(most))
 
 
 class _Metered:

@@ -54,7 +54,7 @@ class DatabaseSource(Source):
         if view.is_encoded:
             self._refuse_decoding()
         order = view.channel_order
-        if order is None and "rgb" in view.joined.presumed_orders and view.colours:
+        if order is None and view.may_be_rgb and view.colours:
             order = view.colours.rely_on()  # New keys would hide what the guess rests on.
         others = [] if labels is None else [digest_of(labels.tobytes())]
         others += [] if view.targets is None else [view.targets.content_digest]
