@@ -294,7 +294,8 @@ def positions_in(view: View, indices: ArrayLike) -> Indices:
 
 
 def _chosen(view: View, index: ArrayLike) -> Indices:
-    asked = np.asarray(index)
+    is_wrapped = isinstance(index, tuple) and len(index) == 1  # As np.where gives positions.
+    asked = np.asarray(index).reshape(-1) if is_wrapped else np.asarray(index)
     if asked.dtype != bool:
         return positions_in(view, asked)
     if asked.shape != (len(view),):

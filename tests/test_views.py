@@ -61,6 +61,7 @@ def test_a_view_keeps_its_own_positions(db):
     assert view.labels.tolist() == [2, -1, -1]
     assert [record.key for record in view.cursor("00000004")] == [b"00000007"] * 2
     assert db[np.array(3)].label == 2
+    assert db[np.where(db.labels == 5)].keys() == [b"%08d" % i for i in range(6, 60, 7)]
 
 
 def test_wrong_selections(db):

@@ -253,6 +253,8 @@ def _merged_classes(
 ) -> tuple[tuple[str, ...] | None, dict[int, int]]:
     """All class names, and the new records' labels that have to change."""
     known, offered = old.class_names, new.info.class_names
+    if known and not new.info.has_labels:
+        warn(f"{new.info.name} gives no labels, so its records join the class {quoted(known[0])}")
     if not offered:
         return known, {}
     if not known:

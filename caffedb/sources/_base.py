@@ -60,6 +60,8 @@ class SourceInfo:
     """What an earlier release called the same version, which a resume also accepts."""
     reopen: "Callable[[], Source] | None" = None
     """Opens the source's files again, by absolute paths."""
+    has_labels: bool = True
+    """False if each label is 0 only because a Datum needs one."""
     class_names: tuple[str, ...] | None = None
     target_class_names: tuple[str, ...] | None = None
     """The names of the numbers in the label database's masks."""

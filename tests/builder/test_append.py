@@ -202,3 +202,9 @@ def test_a_chain_of_selects_relabels_and_appends_agrees_with_a_list(cli, seed):
         assert [(key[9:].decode(), db.class_names[label]) for key, _, label in db] == model
         for key, image, _ in db:
             assert_same(image.transpose(1, 2, 0), photo(4, 5, seed=sum(key[9:])))
+
+
+def test_unlabelled_records_do_not_join_a_class_in_silence(cli):
+    cli("build", "images", folder("a", "cat/1.png"), "db")
+    outcome = cli("build", "images", folder("b", "2.png"), "db", "--no-labels", "--append")
+    assert "join the class 'cat'" in outcome.err

@@ -19,6 +19,7 @@ class Listing:
         self.class_names: tuple[str, ...] | None = None
         self.labels = array("d")
         """Row after row, of equal length."""
+        self.has_labels = True
         self.masks: Listing | None = None
         """The file of each image's mask, whose class names are those of its numbers."""
         self.faults: Mapping[str, str] = {}
@@ -67,6 +68,7 @@ class Listing:
         return other
 
     def give_no_labels(self) -> None:
+        self.has_labels = False
         self.labels = array("d", bytes(8 * len(self)))
 
     def digest(self) -> str:

@@ -60,6 +60,7 @@ class ImageFilesSource(Source):
             older_version=digest_of_text(f"({listed!a}, {options.description_as_given})"),
             skips_bad=self._skip_bad,
             target_class_names=None if masks is None else masks.class_names,
+            has_labels=listing.has_labels,
             class_names=listing.class_names,
             channel_order=None if options.gray else options.channel_order or "bgr",
             uses_all_cores=True,
