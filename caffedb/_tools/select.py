@@ -19,7 +19,7 @@ from caffedb.errors import DataError
 from caffedb.reader import view_of
 from caffedb.sources._images.cells import SEPARATOR, unquoted
 from caffedb.sources._images.class_names import Classes
-from caffedb.sources._images.list_form import LABEL_HEADING, folded
+from caffedb.sources._images.lists.form import LABEL_HEADING, folded
 from caffedb.sources._text import numbered_lines
 
 Labels = str | int | Iterable[str | int]

@@ -13,7 +13,7 @@ from caffedb.errors import UsageError
 from caffedb.sources._base import Source
 from caffedb.sources._images.class_file import read_classes
 from caffedb.sources._images.folders import is_flat, read_folders, read_unlabelled
-from caffedb.sources._images.list_file import ListFile, Listings, finds_files, read_list
+from caffedb.sources._images.lists.file import ListFile, Listings, finds_files, read_list
 from caffedb.sources._images.masks import check_masks_exist, find_masks
 from caffedb.sources._images.own_labels import read_own
 from caffedb.sources._images.roots import open_root

@@ -4,8 +4,8 @@ from array import array
 
 from caffedb.errors import DataError
 from caffedb.sources._images.class_names import Classes, number_classes
-from caffedb.sources._images.list_labels import names_of_numbers
 from caffedb.sources._images.listing import Listing
+from caffedb.sources._images.lists.labels import names_of_numbers
 from caffedb.sources._images.roots.base import OwnImages, Root
 
 

@@ -18,8 +18,8 @@ from caffedb._util.files import file_version
 from caffedb._util.wording import located
 from caffedb.errors import DataError
 from caffedb.sources._base import Block, Positions, Skipped, Source, SourceInfo
-from caffedb.sources._images.list_file import Listings
 from caffedb.sources._images.listing import Listing
+from caffedb.sources._images.lists.file import Listings
 from caffedb.sources._images.masks import MaskMaker
 
 _BLOCK_BYTES = 1 << 20

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from caffedb._util.wording import counted, quoted, warn
 from caffedb.errors import DataError
 from caffedb.sources._images.class_names import UNUSED, Classes, number_classes
-from caffedb.sources._images.list_columns import Selection
 from caffedb.sources._images.listing import Listing
+from caffedb.sources._images.lists.columns import Selection
 from caffedb.sources._images.numbers import Numbers, is_numeric
 
 _NOT_PLAIN = re.compile(r"(?i)[-+\u2212]?(nan|inf|infinity|[\d.]+)")

@@ -8,7 +8,7 @@ from itertools import chain
 from caffedb._util.wording import quoted, some_of, warn
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._images.cells import SEPARATOR, delimiter_in, split_cells
-from caffedb.sources._images.list_rows import NAMES_IMAGE, RowForm, without_empty_cells
+from caffedb.sources._images.lists.rows import NAMES_IMAGE, RowForm, without_empty_cells
 from caffedb.sources._images.numbers import is_number
 from caffedb.sources._images.roots.base import IMAGE_SUFFIX, Root
 

@@ -26,8 +26,8 @@ from caffedb.errors import DataError, NotFoundError, UsageError
 from caffedb.sources._archives import GZIP_MAGIC, read_members
 from caffedb.sources._arrays import ArraySource
 from caffedb.sources._base import Source, SourceInfo, block_size_for, version_of
+from caffedb.sources._cifar.pickles import PickledArray, as_text, is_pickle, load_dict
 from caffedb.sources._images.class_names import parse_class_names
-from caffedb.sources._pickles import PickledArray, as_text, is_pickle, load_dict
 from caffedb.sources._text import stream_lines
 
 _Files = dict[PurePath, Callable[[], bytes | mmap.mmap]]

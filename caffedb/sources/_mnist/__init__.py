@@ -16,9 +16,14 @@ from caffedb.errors import DataError
 from caffedb.sources._archives import GZIP_MAGIC, gunzipped
 from caffedb.sources._arrays import ArraySource
 from caffedb.sources._base import Source, SourceInfo, block_size_for, version_of
-from caffedb.sources._idx import idx_view
-from caffedb.sources._mnist_files import Files, find_images, find_labels
-from caffedb.sources._pixel_table import Line, NoTableError, read_label_table, read_pixel_table
+from caffedb.sources._mnist.files import Files, find_images, find_labels
+from caffedb.sources._mnist.idx import idx_view
+from caffedb.sources._mnist.pixel_table import (
+    Line,
+    NoTableError,
+    read_label_table,
+    read_pixel_table,
+)
 from caffedb.sources._text import stream_lines
 
 _QMNIST_COLUMNS = 8

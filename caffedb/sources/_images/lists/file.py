@@ -14,16 +14,16 @@ from caffedb._util.wording import counted, quoted
 from caffedb.errors import DataError, NotFoundError
 from caffedb.sources._images.class_names import Classes
 from caffedb.sources._images.finding import find_file
-from caffedb.sources._images.list_columns import (
+from caffedb.sources._images.listing import Listing
+from caffedb.sources._images.lists.columns import (
     LabelColumns,
     Selection,
     check_one_path_column,
     choose_labels,
 )
-from caffedb.sources._images.list_form import Column, Lines, decide_form, names_files
-from caffedb.sources._images.list_labels import Labels
-from caffedb.sources._images.list_rows import RowForm, without_empty_cells
-from caffedb.sources._images.listing import Listing
+from caffedb.sources._images.lists.form import Column, Lines, decide_form, names_files
+from caffedb.sources._images.lists.labels import Labels
+from caffedb.sources._images.lists.rows import RowForm, without_empty_cells
 from caffedb.sources._images.numbers import Numbers
 from caffedb.sources._images.roots.base import IMAGE_SUFFIX, Root
 from caffedb.sources._text import is_misdecoded, numbered_lines

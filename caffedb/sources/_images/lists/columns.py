@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from caffedb._util.wording import counted, located, quoted
 from caffedb.errors import DataError
 from caffedb.sources._images.finding import find_file
-from caffedb.sources._images.list_form import (
+from caffedb.sources._images.lists.form import (
     LABEL_HEADING,
     PATH_HEADING,
     Column,
@@ -17,7 +17,7 @@ from caffedb.sources._images.list_form import (
     folded,
     shown_columns,
 )
-from caffedb.sources._images.list_rows import RowForm
+from caffedb.sources._images.lists.rows import RowForm
 from caffedb.sources._images.numbers import is_numeric
 from caffedb.sources._images.roots.base import IMAGE_SUFFIX, Root
 
