@@ -271,3 +271,22 @@ def test_the_page(cli):
         }
     )
     run_page(cli, "docs/archives.md")
+
+
+def test_archives_that_a_folder_of_tars_leaves_out_are_named(cli):
+    tar = tar_bytes(CATS)
+    write_files(under("tars", {"cat.tar": tar, "dog.zip": zip_bytes(DOGS), "more/emu.tar": tar}))
+    assert "('dog.zip', 'more/emu.tar')" in cli("build", "images", "tars", "db").err
+    os.remove("tars/cat.tar")
+    outcome = cli.run("build", "images", "tars", "other")
+    assert outcome.status == 1
+    assert "give one of them, such as tars/dog.zip" in outcome.err
+
+
+def test_sets_that_would_pass_for_classes_are_pointed_out(cli):
+    write_files({"sets.zip": zip_bytes(under("train", PETS) | under("val", PETS))})
+    write_files(under("parts", dict.fromkeys(["part1.tar", "part2.tar"], tar_bytes(PETS))))
+    for root, classes in {"sets.zip": "train, val", "parts": "part1, part2"}.items():
+        said = cli("build", "images", root, "db", "--overwrite").err
+        assert f"its classes are {classes}, but these hold the same folders (cat, dog)" in said
+    assert cli("build", "images", "sets.zip/train", "db", "--overwrite").err == ""

@@ -7,9 +7,16 @@ from pathlib import Path
 from caffedb._store.directory import holds_lmdb
 from caffedb._util.files import StrPath
 from caffedb._util.signatures import HEAD_BYTES, Kind, identify
+from caffedb._util.wording import some_of
 from caffedb.errors import DataError, NotFoundError
 from caffedb.sources._images.roots.archive import ArchiveRoot
-from caffedb.sources._images.roots.archive_contents import TAR_SUFFIX, read_archive, read_tars
+from caffedb.sources._images.roots.archive_contents import (
+    TAR_SUFFIX,
+    is_archive,
+    read_archive,
+    read_tars,
+    warn_of_archives,
+)
 from caffedb.sources._images.roots.archive_files import ArchiveFile
 from caffedb.sources._images.roots.base import Columns, Root
 from caffedb.sources._images.roots.containers import files_unless_images
@@ -41,7 +48,16 @@ def _open_folder(name: str, columns: Columns, by_class: bool) -> Root:
     about_tars = {TAR_SUFFIX.sub(".parquet", tar) for tar in tars}
     if tables := [file for file in files if is_parquet(file) and file not in about_tars]:
         return ParquetRoot(name, one_split(name, tables, may_mix=False), columns)
+    others = sorted(
+        filter(is_archive, (os.path.relpath(file, name) for file in {*files} - {*tars}))
+    )
+    if others and not tars:
+        raise DataError(
+            f"{name} has no images, only archives ({some_of(others)}); give one of them, such as "
+            f"{os.path.join(name, others[0])}, or unpack them"
+        )
     if tars:
+        warn_of_archives(name, others, "its tars")
         return ArchiveRoot(name, read_tars(name, tars), "", by_class=by_class)
     return folder
 

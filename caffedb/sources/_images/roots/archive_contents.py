@@ -53,20 +53,24 @@ def read_archive(name: str) -> Contents:
         file = _opened(name, Scratch())
         is_zip = _is_zip(file)
         members = Members(zip_members(file) if is_zip else _members_of_tar(file))
-        inner = members.where(_is_archive)
+        inner = members.where(is_archive)
         if inner and not any(map(webdataset.is_image, members.paths)):
             if odd := [m for m in inner if is_zip or not m.path.lower().endswith(".tar")]:
                 raise _too_deep(odd[0].path)
             return _joined([file], [_inner_tar(file, member) for member in inner])
-    if inner:
-        warn(
-            f"{name}: passed over {counted(len(inner), 'archive')} beside its images "
-            f"({some_of([quoted(member.path) for member in inner])})"
-        )
+    warn_of_archives(name, [member.path for member in inner], "its images")
     names = members.where(webdataset.holds_class_names)
     if names:
         members = Members(member for member in members if member not in names)
     return Contents([file], members, names, is_zip)
+
+
+def warn_of_archives(name: str, passed_over: Sequence[str], beside: str) -> None:
+    if passed_over:
+        warn(
+            f"{name}: passed over {counted(len(passed_over), 'archive')} beside {beside} "
+            f"({some_of([quoted(path) for path in passed_over])})"
+        )
 
 
 def read_tars(folder: str, paths: Sequence[str]) -> Contents:
@@ -137,12 +141,12 @@ def _inner_tar(file: ArchiveFile, outer: Member) -> _Part:
 
 
 def _part(path: str, members: Members) -> _Part:
-    if deeper := next(filter(_is_archive, members.paths), None):
+    if deeper := next(filter(is_archive, members.paths), None):
         raise _too_deep(deeper)
     return _Part(path, members)
 
 
-def _is_archive(path: str) -> bool:
+def is_archive(path: str) -> bool:
     return bool(_ARCHIVE_SUFFIX.search(path)) and is_visible(path)
 
 
