@@ -1,8 +1,11 @@
 """Small nets, good and bad, and their databases."""
 
+from pathlib import Path
+
 import numpy as np
 
 import caffedb
+from caffedb.proto.blob_pb2 import BlobProto
 
 from support import datum_bytes, numbered, pixels, write_lmdb
 
@@ -29,6 +32,9 @@ def write_databases():
     caffedb.save_mean("db.mean", images.mean(axis=0))
     caffedb.save_mean("db.npy", images.mean(axis=0))
     caffedb.save_mean("small.mean", images.mean(axis=0)[:, :5, :5])
+    blobs = {"3 axes": {"shape": {"dim": [3, 8, 8]}}, "4 axes": {"shape": {"dim": [1, 3, 8, 8]}}}
+    for name, shape in (blobs | {"no num": {"channels": 3, "height": 8, "width": 8}}).items():
+        Path(name).write_bytes(BlobProto(data=[127] * 192, **shape).SerializeToString())
 
 
 def data(
@@ -94,6 +100,10 @@ ERRORS = {
         "is 3x5x5",
         "data_mean_",
     ),
+    "mean axes": (data("db", 'mean_file: "3 axes"') + head(), "four axes, 1x3x8x8", "data_mean_"),
+    "mean num": (data("db", 'mean_file: "no num"') + head(), "is 0x3x8x8", "Check failed"),
+    "long source": (data("x" * 300) + head(), "does not exist", "too long"),
+    "mixed sizes, one by one": (data("mixed", size=1) + head(), "mixed sizes", "Input size"),
     ".npy mean": (data("db", 'mean_file: "db.npy"') + head(), "cannot read the .npy", "ReadProto"),
     "mean values": (data("db", "mean_value: [1, 2]") + head(), "2 mean_values", "mean_value"),
     "both means": (data("db", 'mean_file: "db.mean" mean_value: 1') + head(), "both", "same time"),
@@ -109,6 +119,10 @@ ERRORS = {
 GOOD = {
     "plain": data("db", 'mean_file: "db.mean" crop_size: 6 mirror: true') + head(),
     "mixed with a crop": data("mixed", "crop_size: 8 mean_value: 128") + head(),
+    "mean with a shape": data("db", 'mean_file: "4 axes"') + head(),
+    "mixed and pooled": data("mixed", size=1, tops=["image", "label"])
+    + 'layer { type: "Pooling" bottom: "image" top: "data" pooling_param { global_pooling: true } }'
+    + head(),
     "ignored": data() + head(2, loss="ignore_label: 2"),
     "pair": pair("ignored", loss="ignore_label: 255"),
     "old": """

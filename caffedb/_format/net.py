@@ -1,6 +1,6 @@
 """The nets that Caffe would run from a .prototxt, and their Data layers."""
 
-import re
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +24,11 @@ class DataLayer:
     """What Caffe goes by."""
     ignored_settings: list[str]
     """Those in data_param that Caffe passes over, because the net is not of the old form."""
-    fork_settings: list[str]
+
+    @property
+    def fork_settings(self) -> list[str]:
+        """Those in transform_param that Caffe does not have."""
+        return list(dict.fromkeys(self.transform.unknown_field))
 
     @property
     def place(self) -> str:
@@ -53,29 +57,40 @@ def read_nets(path: Path) -> list[Net]:
     else:
         nets = list(_nets_of_solver(file, file.message))
     if not any(net.data_layers for net in nets):
-        inputs = {layer.type for net in nets for layer in net.layers if not layer.bottom}
-        others = [quoted(name) for name in sorted(inputs - {"Input"})]
-        kind = f"reads through {some_of(others)} layers" if others else "looks like a deploy net"
-        raise DataError(
-            f"{path} has no Data layer, and so no database; it {kind}. Give the net that "
-            "trains on a database, such as train_val.prototxt, or its solver"
-        )
+        raise DataError(f"{path} has no Data layer{_instead_of_data(nets)}")
     return nets
+
+
+def _instead_of_data(nets: list[Net]) -> str:
+    inputs = [own for net in nets for own in net.layers if not own.bottom and own.type != "Input"]
+    types = some_of([quoted(name) for name in sorted({layer.type for layer in inputs})])
+    if source := next(filter(None, (layer.data_param.source for layer in inputs)), None):
+        return (
+            f"; it reads through {types} layers, whose settings are not understood. "
+            f"`caffedb verify` checks their database {quoted(source)} by itself"
+        )
+    if not any(net.layers for net in nets):
+        return ", nor any other layer; give a net, such as train_val.prototxt, or its solver"
+    kind = f"reads through {types} layers" if inputs else "looks like a deploy net"
+    return (
+        f", and so no database; it {kind}. Give the net that trains on a database, such as "
+        "train_val.prototxt, or its solver"
+    )
 
 
 def type_of(layer: LayerParameter) -> str:
     """The same for "InnerProduct" and for the old INNER_PRODUCT."""
-    name = _OLD_TYPE_NUMBERS.get(layer.type, re.sub("_", "", layer.type.lower()))
+    name = _OLD_TYPE_NUMBERS.get(layer.type, layer.type.lower().replace("_", ""))
     return "softmaxwithloss" if name == "softmaxloss" else name
 
 
 def find_from_current_folder(file: Path, role: str, name: str) -> Path:
-    if not name or "\0" in name:
+    if not name:
         raise NotFoundError(f"there is no {role}; add one")
-    if Path(name).exists():
+    if os.path.exists(name):
         return Path(name)
     remedy = "Caffe looks for it from the current folder"
-    if (file.parent / name).exists():
+    if os.path.exists(file.parent / name):
         remedy = f"it lies beside {file.name}, but {remedy}, so run from {file.parent}"
     raise NotFoundError(f"the {role} {quoted(name)} does not exist; {remedy}")
 
@@ -167,6 +182,4 @@ def _data_layer(
     for name in misplaced if is_old else ():
         setattr(transform, name, getattr(layer.data_param, name))
     is_training = (layer.phase if layer.HasField("phase") else state.phase) == TRAIN
-    forks = file.fork_settings.get(layer.name, []) if layer.HasField("transform_param") else []
-    ignored = [] if is_old else misplaced
-    return DataLayer(file.path, layer, is_training, transform, ignored, list(dict.fromkeys(forks)))
+    return DataLayer(file.path, layer, is_training, transform, [] if is_old else misplaced)

@@ -1,7 +1,7 @@
 """Parsing a net or a solver in text, whichever fork or age of Caffe it is for."""
 
+import codecs
 import re
-from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,10 +13,12 @@ from caffedb._util.wording import located, printable
 from caffedb.errors import DataError
 from caffedb.proto.net_pb2 import NetParameter, SolverParameter, TransformationParameter
 
-_TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[\w.+-]+|[{}<>:]""")
+_TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[\w.+-]+|[][{}<>:]""")
 _NETS_IN_A_SOLVER = ("net_param", "train_net_param", "test_net_param")
 _SOLVER_FIELDS = {"net", "train_net", "test_net", "base_lr", "max_iter", *_NETS_IN_A_SOLVER}
 _TEXT_KINDS = (Kind.PROTOTXT, Kind.TEXT, Kind.TABLE, None)
+_TRANSFORM_FIELDS = TransformationParameter.DESCRIPTOR.fields_by_name.keys()
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _MOST_BYTES = 64 << 20
 
 
@@ -24,8 +26,6 @@ _MOST_BYTES = 64 << 20
 class Prototxt:
     path: Path
     message: NetParameter | SolverParameter
-    fork_settings: dict[str, list[str]]
-    """For each layer's name, the fields of its transform_param that Caffe does not have."""
 
 
 def is_prototxt(path: Path) -> bool:
@@ -44,58 +44,68 @@ def read_prototxt(path: Path) -> Prototxt:
             refuse_other_kind(content, "a net or a solver in text")
         if len(content) > _MOST_BYTES:
             raise DataError("this is far larger than any net or solver in text")
-        text, fields, fork_settings = _survey(content[:].decode(errors="replace"))
+        if content[:3].startswith(_BYTE_ORDER_MARKS):
+            raise DataError(
+                "it starts with a byte order mark (BOM), which Caffe cannot parse; save it as "
+                "UTF-8 without one"
+            )
+    text, fields = _survey(path, content[:].decode(errors="replace"))
     message = SolverParameter() if fields & _SOLVER_FIELDS else NetParameter()
     try:
         text_format.Parse(text, message, allow_unknown_field=True)
     except text_format.ParseError as error:
         line = error.GetLine() or text.rstrip().count("\n") + 1
         cause = printable(re.sub(r"\A\d+:\d+ : ('.*': )?", "", str(error)))[:200]
-        raise DataError(f"{path}, line {line}: this is not valid prototxt ({cause})") from None
+        raise _syntax_error(path, line, cause.rstrip(".")) from None
     except RecursionError:
         raise DataError(f"{path}: its blocks are nested too deeply to be a net's") from None
-    return Prototxt(path, message, fork_settings)
+    return Prototxt(path, message)
 
 
-def _survey(text: str) -> tuple[str, set[str], dict[str, list[str]]]:
-    """The text made fit to parse, on the same lines; its top fields; and forks' settings.
+def _syntax_error(path: Path, line: int, cause: str) -> DataError:
+    return DataError(f"{path}, line {line}: this is not valid prototxt ({cause})")
+
+
+def _survey(path: Path, text: str) -> tuple[str, set[str]]:
+    """The text made fit to parse, on the same lines, and its top fields.
 
     The parser passes over unknown fields without naming them, and refuses unknown enum values.
     """
     top_fields: set[str] = set()
-    fork_settings: dict[str, list[str]] = defaultdict(list)
     blocks: list[str] = []
-    field, is_value, layer_name = "", False, ""
-    unknown: list[str] = []
+    field, is_value, in_list = "", False, False
 
     def visit(match: re.Match[str]) -> str:
-        nonlocal field, is_value, layer_name
+        nonlocal field, is_value, in_list
         token, inside = match[0], blocks[-1] if blocks else ""
         if token in "{<":
             if (inside, field) == ("layers", "layer"):
-                raise DataError("this net is in Caffe's oldest form; run upgrade_net_proto_text")
+                raise DataError(
+                    f"{path}: this net is in Caffe's oldest form; run upgrade_net_proto_text"
+                )
+            if inside == field and field in ("layer", "layers"):
+                line = text.count("\n", 0, match.start()) + 1
+                raise _syntax_error(path, line, "the layer before this one lacks a closing brace")
             blocks.append(field)
-        elif token in "}>" and blocks:
-            if blocks.pop() in ("layer", "layers"):
-                fork_settings[layer_name] += unknown
-                layer_name, unknown[:] = "", []
-        elif is_value and inside in ("layer", "layers") and field == "name":
-            layer_name = token[1:-1]
+        elif token in "}>":
+            del blocks[-1:]
         elif is_value and (inside, field) == ("layers", "type") and token[0].isalnum():
             token = f'"{token}"'
-        elif is_value and (inside, field) == ("data_param", "backend") and token[0].isalpha():
-            token = token if token in ("LMDB", "LEVELDB") else "OTHER"
-        elif not is_value and (token[0].isalpha() or token[0] == "_"):
+        elif is_value and (inside, field) == ("data_param", "backend"):
+            if token[0] in "\"'":
+                line = text.count("\n", 0, match.start()) + 1
+                raise _syntax_error(path, line, "write the backend without quotes")
+            if token[0].isalpha() and token not in ("LMDB", "LEVELDB"):
+                token = "OTHER"
+        elif not is_value and token.isidentifier():
             field = token
             if not blocks:
                 top_fields.add(field)
             elif inside == "transform_param" and field not in _TRANSFORM_FIELDS:
-                unknown.append(field)
+                token = f'unknown_field: "{field}" {field}'
         if token[0] != "#":
-            is_value = token == ":"
+            in_list = token == "[" or (in_list and token not in "]{<")
+            is_value = in_list or token == ":"
         return token
 
-    return _TOKEN.sub(visit, text), top_fields, dict(fork_settings)
-
-
-_TRANSFORM_FIELDS = TransformationParameter.DESCRIPTOR.fields_by_name.keys()
+    return _TOKEN.sub(visit, text), top_fields

@@ -7,9 +7,10 @@ from caffedb._format.arrays import NPY_MAGIC, Array
 from caffedb._format.net import DataLayer, read_nets
 from caffedb._util.files import map_file
 from caffedb._util.options import check_choice
-from caffedb._util.wording import located, quoted, some_of, warn
+from caffedb._util.wording import located, quoted, shape_text, some_of, warn
 from caffedb.blob import as_mean, load_mean
 from caffedb.errors import DataError, NotFoundError, UsageError
+from caffedb.proto.blob_pb2 import BlobProto
 
 
 def transform_settings(path: Path, phase: str, name: str | None) -> dict[str, Any]:
@@ -47,21 +48,32 @@ def mean_of(layer: DataLayer) -> Array | None:
     if not settings.HasField("mean_file"):
         return as_mean(list(settings.mean_value)) if settings.mean_value else None
     file = layer.find("mean_file", settings.mean_file)
-    if map_file(file)[: len(NPY_MAGIC)] == NPY_MAGIC:
+    content = map_file(file)
+    if content[: len(NPY_MAGIC)] == NPY_MAGIC:
         raise DataError(f"Caffe cannot read the .npy file {file}; save the mean as .binaryproto")
-    return load_mean(file)
+    mean, blob = load_mean(file), BlobProto.FromString(content[:])
+    is_legacy = any(map(blob.HasField, ("num", "channels", "height", "width")))
+    axes = [blob.num, blob.channels, blob.height, blob.width] if is_legacy else blob.shape.dim
+    if (*axes, 1, 1, 1)[:4] != (1, *mean.shape):  # Caffe adds missing axes at the end.
+        raise DataError(
+            f"its mean_file {file} is {shape_text(tuple(axes))}, but Caffe needs four axes, "
+            f"1x{shape_text(mean.shape)}; load it with caffedb.load_mean and save it with save_mean"
+        )
+    return mean
 
 
 def _chosen_layer(path: Path, phase: str, name: str | None) -> DataLayer:
     check_choice("phase", str(phase).lower(), ("train", "test"))
     nets = [net for net in read_nets(path) if net.phase == phase.upper()]
-    layers = list({str(own.message): own for net in nets for own in net.data_layers}.values())
+    layers = [layer for net in nets for layer in net.data_layers]
     chosen = [layer for layer in layers if name in (None, layer.message.name)]
-    names = some_of([quoted(layer.message.name) for layer in layers], 20)
+    names = list(dict.fromkeys(quoted(layer.message.name) for layer in layers))
     if not layers:
         raise DataError(f"{path} has no Data layer in the {phase.lower()} phase; try the other")
-    if not chosen or (name is None and len(chosen) > 1):
-        raise UsageError(f"{path}: choose a Data layer of that phase with layer=, from {names}")
+    if len({layer.message.name for layer in chosen}) != 1:
+        raise UsageError(
+            f"{path}: choose a Data layer of that phase with layer=, from {some_of(names, 20)}"
+        )
     if len({str(layer.transform) for layer in chosen}) > 1:
-        raise DataError(f"{path}: several stages have a layer {quoted(str(name))}; rename them")
+        raise DataError(f"{chosen[0].place}: layers of this name differ in settings; rename them")
     return chosen[0]

@@ -14,15 +14,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63\x61\x66\x66\x65\x64\x62/proto/net.proto\x12\x07\x63\x61\x66\x66\x65\x64\x62\"\xae\x02\n\x0fSolverParameter\x12\x0b\n\x03net\x18\x18 \x01(\t\x12(\n\tnet_param\x18\x19 \x01(\x0b\x32\x15.caffedb.NetParameter\x12\x11\n\ttrain_net\x18\x01 \x01(\t\x12\x10\n\x08test_net\x18\x02 \x03(\t\x12.\n\x0ftrain_net_param\x18\x15 \x01(\x0b\x32\x15.caffedb.NetParameter\x12-\n\x0etest_net_param\x18\x16 \x03(\x0b\x32\x15.caffedb.NetParameter\x12&\n\x0btrain_state\x18\x1a \x01(\x0b\x32\x11.caffedb.NetState\x12%\n\ntest_state\x18\x1b \x03(\x0b\x32\x11.caffedb.NetState\x12\x11\n\ttest_iter\x18\x03 \x03(\x05\"\x81\x01\n\x0cNetParameter\x12 \n\x05state\x18\x06 \x01(\x0b\x32\x11.caffedb.NetState\x12&\n\x05layer\x18\x64 \x03(\x0b\x32\x17.caffedb.LayerParameter\x12\'\n\x06layers\x18\x02 \x03(\x0b\x32\x17.caffedb.LayerParameter\"M\n\x08NetState\x12#\n\x05phase\x18\x01 \x01(\x0e\x32\x0e.caffedb.Phase:\x04TEST\x12\r\n\x05level\x18\x02 \x01(\x05\x12\r\n\x05stage\x18\x03 \x03(\t\"u\n\x0cNetStateRule\x12\x1d\n\x05phase\x18\x01 \x01(\x0e\x32\x0e.caffedb.Phase\x12\x11\n\tmin_level\x18\x02 \x01(\x05\x12\x11\n\tmax_level\x18\x03 \x01(\x05\x12\r\n\x05stage\x18\x04 \x03(\t\x12\x11\n\tnot_stage\x18\x05 \x03(\t\"\xe9\x03\n\x0eLayerParameter\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0e\n\x06\x62ottom\x18\x03 \x03(\t\x12\x0b\n\x03top\x18\x04 \x03(\t\x12&\n\x07include\x18\x08 \x03(\x0b\x32\x15.caffedb.NetStateRule\x12&\n\x07\x65xclude\x18\t \x03(\x0b\x32\x15.caffedb.NetStateRule\x12\x1d\n\x05phase\x18\n \x01(\x0e\x32\x0e.caffedb.Phase\x12\x39\n\x0ftransform_param\x18\x64 \x01(\x0b\x32 .caffedb.TransformationParameter\x12*\n\nloss_param\x18\x65 \x01(\x0b\x32\x16.caffedb.LossParameter\x12\x33\n\x11\x63onvolution_param\x18j \x01(\x0b\x32\x18.caffedb.OutputParameter\x12*\n\ndata_param\x18k \x01(\x0b\x32\x16.caffedb.DataParameter\x12\x35\n\x13inner_product_param\x18u \x01(\x0b\x32\x18.caffedb.OutputParameter\x12\x30\n\rsoftmax_param\x18} \x01(\x0b\x32\x19.caffedb.SoftmaxParameter\"\x9e\x01\n\x17TransformationParameter\x12\x10\n\x05scale\x18\x01 \x01(\x02:\x01\x31\x12\x0e\n\x06mirror\x18\x02 \x01(\x08\x12\x11\n\tcrop_size\x18\x03 \x01(\r\x12\x11\n\tmean_file\x18\x04 \x01(\t\x12\x12\n\nmean_value\x18\x05 \x03(\x02\x12\x13\n\x0b\x66orce_color\x18\x06 \x01(\x08\x12\x12\n\nforce_gray\x18\x07 \x01(\x08\"\xd8\x01\n\rDataParameter\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x12\n\nbatch_size\x18\x04 \x01(\r\x12\x33\n\x07\x62\x61\x63kend\x18\x08 \x01(\x0e\x32\x19.caffedb.DataParameter.DB:\x07LEVELDB\x12\x10\n\x05scale\x18\x02 \x01(\x02:\x01\x31\x12\x11\n\tmean_file\x18\x03 \x01(\t\x12\x11\n\tcrop_size\x18\x05 \x01(\r\x12\x0e\n\x06mirror\x18\x06 \x01(\x08\"&\n\x02\x44\x42\x12\x0b\n\x07LEVELDB\x10\x00\x12\x08\n\x04LMDB\x10\x01\x12\t\n\x05OTHER\x10\x64\"%\n\rLossParameter\x12\x14\n\x0cignore_label\x18\x01 \x01(\x05\"%\n\x0fOutputParameter\x12\x12\n\nnum_output\x18\x01 \x01(\r\"#\n\x10SoftmaxParameter\x12\x0f\n\x04\x61xis\x18\x02 \x01(\x05:\x01\x31*\x1c\n\x05Phase\x12\t\n\x05TRAIN\x10\x00\x12\x08\n\x04TEST\x10\x01')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63\x61\x66\x66\x65\x64\x62/proto/net.proto\x12\x07\x63\x61\x66\x66\x65\x64\x62\"\xae\x02\n\x0fSolverParameter\x12\x0b\n\x03net\x18\x18 \x01(\t\x12(\n\tnet_param\x18\x19 \x01(\x0b\x32\x15.caffedb.NetParameter\x12\x11\n\ttrain_net\x18\x01 \x01(\t\x12\x10\n\x08test_net\x18\x02 \x03(\t\x12.\n\x0ftrain_net_param\x18\x15 \x01(\x0b\x32\x15.caffedb.NetParameter\x12-\n\x0etest_net_param\x18\x16 \x03(\x0b\x32\x15.caffedb.NetParameter\x12&\n\x0btrain_state\x18\x1a \x01(\x0b\x32\x11.caffedb.NetState\x12%\n\ntest_state\x18\x1b \x03(\x0b\x32\x11.caffedb.NetState\x12\x11\n\ttest_iter\x18\x03 \x03(\x05\"\x81\x01\n\x0cNetParameter\x12 \n\x05state\x18\x06 \x01(\x0b\x32\x11.caffedb.NetState\x12&\n\x05layer\x18\x64 \x03(\x0b\x32\x17.caffedb.LayerParameter\x12\'\n\x06layers\x18\x02 \x03(\x0b\x32\x17.caffedb.LayerParameter\"M\n\x08NetState\x12#\n\x05phase\x18\x01 \x01(\x0e\x32\x0e.caffedb.Phase:\x04TEST\x12\r\n\x05level\x18\x02 \x01(\x05\x12\r\n\x05stage\x18\x03 \x03(\t\"u\n\x0cNetStateRule\x12\x1d\n\x05phase\x18\x01 \x01(\x0e\x32\x0e.caffedb.Phase\x12\x11\n\tmin_level\x18\x02 \x01(\x05\x12\x11\n\tmax_level\x18\x03 \x01(\x05\x12\r\n\x05stage\x18\x04 \x03(\t\x12\x11\n\tnot_stage\x18\x05 \x03(\t\"\x9b\x04\n\x0eLayerParameter\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0e\n\x06\x62ottom\x18\x03 \x03(\t\x12\x0b\n\x03top\x18\x04 \x03(\t\x12&\n\x07include\x18\x08 \x03(\x0b\x32\x15.caffedb.NetStateRule\x12&\n\x07\x65xclude\x18\t \x03(\x0b\x32\x15.caffedb.NetStateRule\x12\x1d\n\x05phase\x18\n \x01(\x0e\x32\x0e.caffedb.Phase\x12\x39\n\x0ftransform_param\x18\x64 \x01(\x0b\x32 .caffedb.TransformationParameter\x12*\n\nloss_param\x18\x65 \x01(\x0b\x32\x16.caffedb.LossParameter\x12\x33\n\x11\x63onvolution_param\x18j \x01(\x0b\x32\x18.caffedb.OutputParameter\x12*\n\ndata_param\x18k \x01(\x0b\x32\x16.caffedb.DataParameter\x12\x35\n\x13inner_product_param\x18u \x01(\x0b\x32\x18.caffedb.OutputParameter\x12\x30\n\rpooling_param\x18y \x01(\x0b\x32\x19.caffedb.PoolingParameter\x12\x30\n\rsoftmax_param\x18} \x01(\x0b\x32\x19.caffedb.SoftmaxParameter\"\xb6\x01\n\x17TransformationParameter\x12\x10\n\x05scale\x18\x01 \x01(\x02:\x01\x31\x12\x0e\n\x06mirror\x18\x02 \x01(\x08\x12\x11\n\tcrop_size\x18\x03 \x01(\r\x12\x11\n\tmean_file\x18\x04 \x01(\t\x12\x12\n\nmean_value\x18\x05 \x03(\x02\x12\x13\n\x0b\x66orce_color\x18\x06 \x01(\x08\x12\x12\n\nforce_gray\x18\x07 \x01(\x08\x12\x16\n\runknown_field\x18\xe8\x07 \x03(\t\"\xd8\x01\n\rDataParameter\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x12\n\nbatch_size\x18\x04 \x01(\r\x12\x33\n\x07\x62\x61\x63kend\x18\x08 \x01(\x0e\x32\x19.caffedb.DataParameter.DB:\x07LEVELDB\x12\x10\n\x05scale\x18\x02 \x01(\x02:\x01\x31\x12\x11\n\tmean_file\x18\x03 \x01(\t\x12\x11\n\tcrop_size\x18\x05 \x01(\r\x12\x0e\n\x06mirror\x18\x06 \x01(\x08\"&\n\x02\x44\x42\x12\x0b\n\x07LEVELDB\x10\x00\x12\x08\n\x04LMDB\x10\x01\x12\t\n\x05OTHER\x10\x64\"%\n\rLossParameter\x12\x14\n\x0cignore_label\x18\x01 \x01(\x05\"%\n\x0fOutputParameter\x12\x12\n\nnum_output\x18\x01 \x01(\r\"*\n\x10PoolingParameter\x12\x16\n\x0eglobal_pooling\x18\x0c \x01(\x08\"#\n\x10SoftmaxParameter\x12\x0f\n\x04\x61xis\x18\x02 \x01(\x05:\x01\x31*\x1c\n\x05Phase\x12\t\n\x05TRAIN\x10\x00\x12\x08\n\x04TEST\x10\x01')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'caffedb.proto.net_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_PHASE']._serialized_start=1658
-  _globals['_PHASE']._serialized_end=1686
+  _globals['_PHASE']._serialized_start=1776
+  _globals['_PHASE']._serialized_end=1804
   _globals['_SOLVERPARAMETER']._serialized_start=37
   _globals['_SOLVERPARAMETER']._serialized_end=339
   _globals['_NETPARAMETER']._serialized_start=342
@@ -32,17 +32,19 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_NETSTATERULE']._serialized_start=552
   _globals['_NETSTATERULE']._serialized_end=669
   _globals['_LAYERPARAMETER']._serialized_start=672
-  _globals['_LAYERPARAMETER']._serialized_end=1161
-  _globals['_TRANSFORMATIONPARAMETER']._serialized_start=1164
-  _globals['_TRANSFORMATIONPARAMETER']._serialized_end=1322
-  _globals['_DATAPARAMETER']._serialized_start=1325
-  _globals['_DATAPARAMETER']._serialized_end=1541
-  _globals['_DATAPARAMETER_DB']._serialized_start=1503
-  _globals['_DATAPARAMETER_DB']._serialized_end=1541
-  _globals['_LOSSPARAMETER']._serialized_start=1543
-  _globals['_LOSSPARAMETER']._serialized_end=1580
-  _globals['_OUTPUTPARAMETER']._serialized_start=1582
-  _globals['_OUTPUTPARAMETER']._serialized_end=1619
-  _globals['_SOFTMAXPARAMETER']._serialized_start=1621
-  _globals['_SOFTMAXPARAMETER']._serialized_end=1656
+  _globals['_LAYERPARAMETER']._serialized_end=1211
+  _globals['_TRANSFORMATIONPARAMETER']._serialized_start=1214
+  _globals['_TRANSFORMATIONPARAMETER']._serialized_end=1396
+  _globals['_DATAPARAMETER']._serialized_start=1399
+  _globals['_DATAPARAMETER']._serialized_end=1615
+  _globals['_DATAPARAMETER_DB']._serialized_start=1577
+  _globals['_DATAPARAMETER_DB']._serialized_end=1615
+  _globals['_LOSSPARAMETER']._serialized_start=1617
+  _globals['_LOSSPARAMETER']._serialized_end=1654
+  _globals['_OUTPUTPARAMETER']._serialized_start=1656
+  _globals['_OUTPUTPARAMETER']._serialized_end=1693
+  _globals['_POOLINGPARAMETER']._serialized_start=1695
+  _globals['_POOLINGPARAMETER']._serialized_end=1737
+  _globals['_SOFTMAXPARAMETER']._serialized_start=1739
+  _globals['_SOFTMAXPARAMETER']._serialized_end=1774
 # @@protoc_insertion_point(module_scope)

@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +21,7 @@ def databases(here):
 
 
 def verdict(net, more=None):
-    Path("net.prototxt").write_text(net)
+    Path("net.prototxt").write_text(net, "utf-8")
     Path("solver.prototxt").write_text(solver(more or ""))
     return caffedb.verify("net.prototxt" if more is None else "solver.prototxt")
 
@@ -39,7 +41,7 @@ def test_each_error_names_its_layer(cli, case):
 
 @pytest.mark.parametrize("case", GOOD)
 def test_good_nets(cli, case):
-    assert [w for w in verdict(GOOD[case]).warnings if "shapes are mixed" not in w] == []
+    assert verdict(GOOD[case]).warnings == []
     assert "agrees with its data" in cli("verify", "solver.prototxt").out
     assert json.loads(cli("verify", "net.prototxt", "--json").out)["count"] in (12, 24)
 
@@ -131,7 +133,7 @@ def test_stages_levels_and_nets_inside_a_solver():
 FORK = """
 # layer { type: "Data" } is a comment.
 layer { name: "in" type: "Data" top: "data" top: "label" engine: MKL2017
-  transform_param { scale: 0.5 max_rotation: -1e1 distort { hue: [1, 2] }
+  transform_param { scale: 0.5 max_rotation: -1e1 distort { hue: [1, 2] } modes: [A, B]
     mirror: true force_gray: true }
   data_param { source: "db" backend: LMDB batch_size: 4 shuffle: true } }
 layer { name: "odd" type: "Focal#Loss" bottom: "data" focal_param < alpha: .25f kind: WILD > }
@@ -145,7 +147,7 @@ def test_forks_parse_and_what_is_not_followed_is_said():
     mirror, gray, forks = (str(warning.message) for warning in caught)
     assert "mirror" in mirror
     assert 'decode="gray"' in gray
-    assert "max_rotation, distort, which only a fork" in forks
+    assert "max_rotation, distort, modes, which only a fork" in forks
     assert_same(transform(pixels(1, 2, 2)), pixels(1, 2, 2) * np.float32(0.5))
     assert verdict(GOOD["old"] + '\nlayers { name: "x" type: A_FORKS_OWN bottom: "ip" }').ok
     assert "not one of Caffe's" in verdict(data(backend="ROCKSDB")).errors[0]
@@ -157,6 +159,11 @@ def test_forks_parse_and_what_is_not_followed_is_said():
         (data() + 'layer { name: "x" type "ReLU" }\n' + head(), "line 4"),
         (data() + 'layer { name: "x"\n', "line 4"),
         (data(size="many"), "line 3"),
+        (data().rstrip("}\n") + "\n" + head(), "line 4: .* lacks a closing brace"),
+        (data(backend='"LMDB"'), "line 3: .* without quotes"),
+        ("\ufeff" + data(), "byte order mark"),
+        (data().replace('"Data"', '"AnnotatedData"'), "checks their database 'db' by itself"),
+        ('item { name: "cat" label: 1 }', "nor any other layer"),
         (
             'input: "data"\ninput_dim: 1\n' + head(),
             "no Data layer, and so no database; it looks like a deploy",
@@ -167,9 +174,33 @@ def test_forks_parse_and_what_is_not_followed_is_said():
 )
 def test_nets_that_cannot_be_checked(net, words):
     [error] = verdict(net).errors
-    assert words in error
+    assert re.search(words, error)
     with pytest.raises(caffedb.DataError, match=words):
         caffedb.Transform.from_prototxt("net.prototxt")
+
+
+def test_an_unknown_setting_is_named_for_its_own_layer_alone():
+    net = data("db", "crop_szie: 4", extra=TRAIN) + data("val", "scale: 2", extra=TEST) + head()
+    [warning] = verdict(net).warnings
+    assert "(TRAIN): Caffe has no crop_szie" in warning
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        caffedb.Transform.from_prototxt("net.prototxt", "test")
+
+
+def test_forcing_the_colours_of_raw_records_does_nothing():
+    found = verdict(data("db", "force_color: true force_gray: true") + head())
+    assert found.ok
+    assert ["not encoded" in warning for warning in found.warnings] == [True]
+
+
+def test_a_second_test_may_score_the_training_set():
+    on_training = data(extra='include { phase: TEST stage: "a" }')
+    net = data(extra=TRAIN) + on_training + head()
+    assert ["12 of the 12" in warning for warning in verdict(net).warnings] == [True]
+    assert verdict(data("val", extra='include { phase: TEST stage: "b" }') + net).warnings == []
+    transform = caffedb.Transform.from_prototxt("net.prototxt", "test")
+    assert np.array_equal(transform(pixels(3, 8, 8)), pixels(3, 8, 8))
 
 
 def test_from_prototxt_asks_which_layer():

@@ -31,16 +31,20 @@ def check_nets(
                 data, own = open_once(source)
             except (DataError, NotFoundError) as error:
                 data, own = None, [Finding(str(error))]
-            own = [*own, *check_layer(layer, data)]
+            own = [*own, *check_layer(net, layer, data)]
             if data is not None:
                 own += check_labels(net, layer, data)
                 layers.append((layer, data))
             findings += [finding.at(layer.place, net.phase) for finding in own]
         findings += _check_together(net, layers)
         opened.append((net, layers))
-    for (net, training), (test_net, test) in product(opened, opened):
-        if (net.phase, test_net.phase) == ("TRAIN", "TEST"):
-            findings += _check_across(training, test_net, test)
+    trainings = [layers for net, layers in opened if net.phase == "TRAIN"]
+    tests = [(net, layers) for net, layers in opened if net.phase == "TEST" and layers]
+    # Beside a real test, one on the training set itself is meant to give the training score.
+    trained_on = {data for layers in trainings for _, data in layers}
+    real_tests = [(net, layers) for net, layers in tests if layers[0][1] not in trained_on]
+    for training, (test_net, test) in product(trainings, real_tests or tests):
+        findings += _check_across(training, test_net, test)
     count = sum(len(data.view) for data in {data for _, layers in opened for _, data in layers})
     return count, _texts(findings, are_errors=True), _texts(findings, are_errors=False)
 
@@ -80,10 +84,9 @@ def _check_together(net: Net, layers: Opened) -> Iterator[Finding]:
                 f"{other}, so images and masks will not match; use neither on a pair"
             )
             yield Finding(text, is_error=False).at(layer.place, net.phase)
-    for layer, data in layers[:1] if net.test_iter is not None else ():
-        if fault := _coverage(
-            net.test_iter or 0, layer.message.data_param.batch_size, len(data.view)
-        ):
+    if layers and net.test_iter is not None:
+        layer, data = layers[0]
+        if fault := _coverage(net.test_iter, layer.message.data_param.batch_size, len(data.view)):
             yield Finding(fault, is_error=False).at(layer.place, net.phase)
 
 

@@ -85,9 +85,10 @@ class Data:
                 f"the class names of {own.name} differ from those of the training set "
                 f"{other.name}; build it with --classes {other.name}"
             )
-        if not may_share and len(
-            shared := np.flatnonzero(np.isin(self._digests, training._digests))
-        ):
+        if may_share:
+            return
+        shared = np.flatnonzero(np.isin(self._digests, training._digests))
+        if len(shared):
             yield (
                 f"{len(shared):,} of the {len(own):,} records of {own.name} are also in the "
                 f"training set {other.name}, such as {quoted(own.key(shared.item(0)))}, so the "
@@ -116,6 +117,8 @@ def open_data(
         return None, findings
     view = View.open([source])
     fatal = troubles_for_caffe(view)
+    # Whether mixed shapes do harm depends on the layer, whose own check says so.
+    warnings = [text for text in warnings if "the shapes are mixed" not in text]
     findings = [Finding(text, is_error=text in fatal) for text in warnings]
     try:
         return Data(source, view) if view else None, findings

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from caffedb._format.arrays import Array, Shape
-from caffedb._format.net import DataLayer
+from caffedb._format.net import DataLayer, Net, type_of
 from caffedb._loading.prototxt import mean_of
 from caffedb._tools.nets.data import Data, Finding
 from caffedb._util.wording import counted, shape_text, some_of
@@ -14,16 +14,20 @@ from caffedb.errors import DataError, NotFoundError
 _FAR, _NOTICEABLE = 0.5, 0.1  # In standard deviations of the data.
 
 
-def check_layer(layer: DataLayer, data: Data | None) -> Iterator[Finding]:
-    settings, mean = layer.transform, None
+def check_layer(net: Net, layer: DataLayer, data: Data | None) -> Iterator[Finding]:
+    mean = None
     try:
         mean = mean_of(layer)
     except (DataError, NotFoundError) as error:
         yield Finding(str(error))
     if not layer.message.data_param.batch_size:
         yield Finding("there is no batch_size; add one to data_param")
-    if settings.force_color and settings.force_gray:
-        yield Finding("it has both force_color and force_gray, which Caffe refuses; keep one")
+    if layer.fork_settings:
+        yield Finding(
+            f"Caffe has no {some_of(layer.fork_settings)} in transform_param; correct that unless "
+            "you train with a fork, whose own settings these checks do not follow",
+            is_error=False,
+        )
     if layer.ignored_settings:
         names = some_of(layer.ignored_settings)
         text = f"Caffe passes over {names} in data_param; move that to transform_param"
@@ -31,8 +35,9 @@ def check_layer(layer: DataLayer, data: Data | None) -> Iterator[Finding]:
     if data is None:
         return
     yield from _check_backend(layer, data)
+    yield from _check_forcing(layer, data)
     shapes = _served_shapes(layer, data)
-    yield from _check_sizes(layer, data, shapes)
+    yield from _check_sizes(net, layer, data, shapes)
     if mean is not None:
         yield from _check_mean(layer, data, shapes, mean)
 
@@ -43,7 +48,18 @@ def _check_backend(layer: DataLayer, data: Data) -> Iterator[Finding]:
     if backend != data.backend:
         said = "its backend is " + ("not one of Caffe's" if backend == "OTHER" else backend)
         said = said if given.HasField("backend") else "it has no backend, which means LEVELDB"
-        yield Finding(f"{said}, but {data.view.name} is not; write backend: {data.backend}")
+        yield Finding(
+            f"{said}, and {data.view.name} is in {data.backend}; write backend: {data.backend}"
+        )
+
+
+def _check_forcing(layer: DataLayer, data: Data) -> Iterator[Finding]:
+    forced = [name for name in ("force_color", "force_gray") if getattr(layer.transform, name)]
+    if forced and not data.view.is_encoded:
+        text = f"Caffe passes over {forced[0]}, as the records of {data.view.name} are not encoded"
+        yield Finding(text, is_error=False)
+    elif len(forced) > 1:
+        yield Finding("it has both force_color and force_gray, which Caffe refuses; keep one")
 
 
 def _served_shapes(layer: DataLayer, data: Data) -> list[Shape]:
@@ -53,15 +69,24 @@ def _served_shapes(layer: DataLayer, data: Data) -> list[Shape]:
     return data.shapes
 
 
-def _check_sizes(layer: DataLayer, data: Data, shapes: list[Shape]) -> Iterator[Finding]:
+def _takes_any_size(net: Net) -> bool:
+    """An InnerProduct needs one size, unless something pools to one first."""
+    types = set(map(type_of, net.layers))
+    pools = types & {"spp", "roipooling"} or any(
+        layer.pooling_param.global_pooling for layer in net.layers
+    )
+    return bool(pools) or "innerproduct" not in types
+
+
+def _check_sizes(net: Net, layer: DataLayer, data: Data, shapes: list[Shape]) -> Iterator[Finding]:
     crop, name = layer.transform.crop_size, data.view.name
     if small := [shape_text(shape) for shape in shapes if min(shape[1:]) < crop]:
         yield Finding(
             f"its crop_size of {crop} is larger than records of {name} ({some_of(small, 3)}); "
             "crop less, or build larger records"
         )
-    if layer.message.data_param.batch_size == 1:  # Caffe then reshapes the net for each record.
-        return
+    if layer.message.data_param.batch_size == 1 and _takes_any_size(net):
+        return  # Caffe then reshapes the net for each record.
     listed = some_of([shape_text(shape) for shape in shapes], 3)
     if len({shape[0] for shape in shapes}) > 1:
         remedy = "add force_color: true" if data.view.is_encoded else "build it again"
