@@ -46,9 +46,10 @@ _MAX_BLOB_BYTES = 2**31 - 32  # Protobuf's limit, less room for the dimensions.
 
 
 def array_to_blob(array: ArrayLike) -> BlobProto:
-    """A BlobProto with all of the array's dimensions.
+    """Return a BlobProto that holds an array, with all of its dimensions.
 
-    float64 goes to `double_data`, and rounded to `data` too, which is all that `caffe.io` reads.
+    array: the numbers, which go to `data` as float32. float64 also goes to `double_data`, which
+        keeps its precision but which `caffe.io` does not read.
     """
     values = as_numbers(array, "a blob")
     blob = BlobProto()
@@ -64,7 +65,10 @@ def array_to_blob(array: ArrayLike) -> BlobProto:
 
 
 def blob_to_array(blob: BlobProto) -> Array:
-    """A blob's values with all its dimensions: float64 from `double_data`, else float32."""
+    """Return the values of a BlobProto as an array, with all of its dimensions.
+
+    blob: the message. The array is float64 if it has `double_data`, and float32 otherwise.
+    """
     values = np.array(blob.double_data or blob.data, np.float64 if blob.double_data else np.float32)
     return _in_shape_of(blob, values)
 
@@ -86,9 +90,12 @@ def _in_shape_of(blob: BlobProto, values: Array) -> Array:
 
 
 def save_mean(path: StrPath, mean: ArrayLike, *, overwrite: bool = False) -> None:
-    """Write a CHW or HW mean as `compute_image_mean` does, or as .npy by that suffix.
+    """Write a mean file, which appears whole or not at all.
 
-    The file appears whole or not at all.
+    path: the file. It is a BlobProto as `compute_image_mean` writes it, or a NumPy array if the
+        name ends in .npy.
+    mean: a CHW or HW image, or one value for each channel.
+    overwrite: replace a file that is already there.
     """
     target = Path(path)
     with located(target):
@@ -99,7 +106,10 @@ def save_mean(path: StrPath, mean: ArrayLike, *, overwrite: bool = False) -> Non
 
 
 def load_mean(path: StrPath) -> Array:
-    """A mean file, BlobProto or .npy by its content, as a CHW float32 array."""
+    """Read a mean file as a CHW float32 array.
+
+    path: a BlobProto or a .npy file. The content decides which it is, not the name.
+    """
     return read_mean(Path(path), "a mean file (BlobProto or .npy)")
 
 

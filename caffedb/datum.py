@@ -28,17 +28,23 @@ class Boxes:
     """The K boxes of one of SSD's records, in the order in which they are stored."""
 
     corners: Array
-    """K x 4 float32: xmin, ymin, xmax and ymax, as shares of the width and the height."""
+    """K x 4 float32: xmin, ymin, xmax and ymax, as fractions of the width and the height."""
     labels: Indices
+    """The class of each box, as int64."""
     difficult: Array
-    """K bools."""
+    """Whether each box is marked as difficult."""
 
     def __len__(self) -> int:
+        """The number of boxes."""
         return len(self.labels)
 
 
 def array_to_datum(image: ArrayLike, label: int = 0) -> Datum:
-    """The Datum for a CHW or HW image: uint8 goes to `data`, other numbers to `float_data`."""
+    """Return the Datum that holds an image and its label.
+
+    image: a CHW or HW array. uint8 goes to `data`, and any other numbers to `float_data`.
+    label: an integer that fits in int32.
+    """
     array = as_chw(image)
     for warning in warnings_about(array).values():
         warn(warning)
@@ -52,9 +58,12 @@ def array_to_datum(image: ArrayLike, label: int = 0) -> Datum:
 
 
 def datum_to_array(datum: Datum, *, decode: str = "native") -> Array:
-    """The image of a Datum, ours or a `caffe_pb2` one, as a new CHW uint8 or float32 array.
+    """Return the image of a Datum as a new CHW array, uint8 or float32.
 
-    An encoded image is decoded to BGR: as it is ("native"), or forced to "color" or "gray".
+    datum: a Datum from `caffedb.proto`, or from your own `caffe_pb2`.
+    decode: how an encoded image is decoded. "native" keeps the file's own channels, and gives
+        float32 if it has more than 8 bits. "color" always gives three channels, and "gray" gives
+        one. Colours are BGR.
     """
     check_choice("decode", decode, DECODE_MODES)
     data = datum.data

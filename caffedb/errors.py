@@ -2,7 +2,7 @@
 
 
 class Error(Exception):
-    """Base of every error that data, files or options can cause."""
+    """The base of every error that data, files or options can cause."""
 
 
 class DataError(Error, ValueError):
@@ -30,4 +30,4 @@ class MissingExtraError(Error, ImportError):
 
 
 class DataWarning(UserWarning):
-    """The job goes on, but its result may not be what was meant."""
+    """The job continues, but its result may not be what you meant."""

@@ -27,9 +27,13 @@ _BLOCK_BYTES = 32 << 20
 
 
 def read(database: Database, *, override_num_blocks: int | None = None) -> Any:
-    """A `ray.data.Dataset` of key (bytes), image (CHW) and label, in the database's order.
+    """Return a `ray.data.Dataset` of the records, in the database's order.
 
-    Tasks read ranges of records in parallel. Pass a Reader to choose its options or a slice.
+    database: the records, on a file system that all nodes share. Pass a Reader to choose its
+        options or a selection.
+    override_num_blocks: the number of ranges that tasks read in parallel. By default Ray chooses.
+
+    The columns are `key` (bytes), `image` (CHW) and `label`.
     """
     source = _Datasource(view_of(database))
     dataset = _data.read_datasource(source, override_num_blocks=override_num_blocks)
@@ -47,10 +51,16 @@ def write(
     layout: str = "chw",
     **options: Any,
 ) -> Report:
-    """Write a dataset of image, label and perhaps key as a sharded database, whole or not at all.
+    """Write a Ray dataset as a sharded database, which appears whole or not at all.
 
-    Keys that ascend are kept; others are numbered afresh, as `copy` does. There is a shard for
-    each of the dataset's blocks unless `shards` says otherwise. The other options are `build`'s.
+    dataset: a `ray.data.Dataset` with the columns `image` and `label`, and perhaps `key`. Keys that
+        ascend are kept. Otherwise the records are numbered again, as `caffedb copy` does.
+    path: the folder of the new database, on a file system that all nodes share.
+    shards: the number of shards. By default there is one for each block of the dataset.
+    class_names: the name of each label, from label 0 on.
+    channel_order: "rgb" or "bgr", to record which order the images have. No image is converted.
+    layout: "chw" or "hwc", which says where the images have their channels.
+    options: other keywords of `caffedb.build`, such as `shuffle` and `overwrite`.
     """
     source, blocks = ray_blocks(dataset, layout, check_class_names(class_names), channel_order)
     count = min(len(source), options.get("limit") or len(source))

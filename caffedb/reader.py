@@ -46,26 +46,33 @@ _UNSTATED = _Default(0)
 
 
 class Record(NamedTuple):
+    """One record of a database. It is a named tuple."""
+
     key: bytes
+    """The key under which the record is stored."""
     image: Array
-    """CHW: uint8, or float32 for float data."""
+    """The CHW image. It is uint8, or float32 if the record holds floats."""
     label: Any
-    """An int. For a Reader with targets, the target: (K,), (H, W) or CHW."""
+    """An int. If the Reader has targets, it is the target, of shape (K,), (H, W) or CHW."""
 
 
 class Reader(StablePickle):
-    """The records of a database, or of several as one, in key order.
+    """Reads the records of a database in key order. It writes nothing and holds no lock.
 
-    A Reader writes nothing and holds no lock. It may be shared among threads, carried through
-    fork and pickled. Its arrays are writable, C-contiguous, and stay valid after it closes.
+    path: the folder of a database, or a list of several, which are read one after the other.
+    decode: how encoded records are decoded. "native" keeps the file's own channels, and gives
+        float32 if it has more than 8 bits. "color" always gives three channels, and "gray" gives
+        one.
+    channel_order: convert records of three channels to "rgb" or "bgr". By default they are given as
+        they are stored.
+    verify: first look for damage as `caffedb.verify` does, checksums included, and raise
+        `DataError` if there is any. Without it, only the structure of each record that you read is
+        checked.
+    targets: a database with the same keys, such as masks or vectors. Its records take the place of
+        the labels. K x 1 x 1 is given as (K,), 1 x H x W as (H, W), and any other shape as CHW.
 
-    Encoded records are decoded as they are, or as `decode` ("color" or "gray") says.
-    `channel_order` ("rgb" or "bgr") converts three-channel records; None gives what is stored.
-    Reading checks each record's structure. `verify` first does all that `caffedb.verify` does,
-    checksums included, and raises `DataError` at any damage.
-
-    `targets` is a database with the same keys, such as masks or vectors. Its records then take the
-    place of the labels: K x 1 x 1 as (K,), 1 x H x W as (H, W), and any other as CHW.
+    A Reader may be shared among threads, used after a fork, and pickled. A `with` block closes it.
+    Its images are writable and C-contiguous, and they stay valid after it closes.
     """
 
     _pickled = "_open_table:_open_view"
@@ -103,32 +110,36 @@ class Reader(StablePickle):
 
     @property
     def class_names(self) -> list[str] | None:
-        """The name of each label; None when the database does not record them."""
+        """The name of each label, or None if the database does not record them."""
         names = self._view.class_names
         return None if names is None else list(names)
 
     @property
     def channel_order(self) -> str | None:
-        """How colour records are served, "rgb" or "bgr"; None when it is not known."""
+        """The order in which colours are given, "rgb" or "bgr", or None if it is not known."""
         return self._view.channel_order
 
     @cached_property
     def labels(self) -> Indices:
-        """Each record's own label, also where there are targets. Copy it in order to change it."""
+        """Each record's own label, as a read-only int64 array. Targets do not replace these."""
         labels = all_labels(self._view)
         labels.flags.writeable = False
         return labels
 
     def __len__(self) -> int:
+        """The number of records."""
         return len(self._view)
 
     def __iter__(self) -> Iterator[Record]:
+        """Iterate over all the records, each as a `Record`."""
         return self.cursor()
 
     def cursor(self, start: str | bytes | None = None, *, loop: bool = False) -> Iterator[Record]:
-        """Records from the key `start`, or from the first key above it.
+        """Iterate over the records from a key onwards.
 
-        With `loop`, the first record follows the last for ever, as in Caffe's Data layer.
+        start: the first key. If no record has it, the next key above it is taken. By default the
+            cursor starts at the first record.
+        loop: go back to the first record after the last, for ever, as Caffe's Data layer does.
         """
         view = self._view
         if loop and not view:
@@ -145,10 +156,12 @@ class Reader(StablePickle):
     def __getitem__(self, index: slice | Sequence[int] | Array) -> "Reader": ...
 
     def __getitem__(self, index: Any) -> "Record | Reader":
-        """The record at a position, or a Reader of a slice, of positions, or of a mask.
+        """Return the `Record` at a position, or a new `Reader` of several records.
 
-        Positions may repeat and come in any order. The new Reader shares the files, and outlives
-        this one.
+        index: a position, a slice, a list or array of positions, or a boolean mask. Positions may
+            repeat and come in any order, and negative ones count from the end.
+
+        The new Reader shares the files, and stays open when this one closes.
         """
         view = self._view
         if not isinstance(index, slice | list | tuple | range) and not getattr(index, "ndim", 0):
@@ -158,27 +171,39 @@ class Reader(StablePickle):
         return reader
 
     def get(self, key: str | bytes) -> Record | None:
-        """The record under `key`, or None. Among several databases, the first that has it."""
+        """Return the record that has a key, or None if there is none.
+
+        key: the key. If several databases have it, the record of the first is returned.
+        """
         found = self._view.look_up(check_key(key))
         return None if found is None else _record(*found)
 
     def __contains__(self, key: str | bytes) -> bool:
+        """Whether a record has this key.
+
+        key: the key, as str or bytes.
+        """
         return self._view.look_up(check_key(key)) is not None
 
     def keys(self) -> list[bytes]:
+        """Return every record's key, in the order of the records."""
         return self._view.keys(np.arange(len(self), dtype=np.int64))
 
     def datum(self, index: int) -> Datum:
-        """The compiled message at a position, as it is stored."""
+        """Return a record as the Datum that is stored, without decoding its image.
+
+        index: the record's position.
+        """
         position = _position(self._view, index)
         self._view.expect_one(position)
         return self._view.datum(position)
 
     def boxes(self, index: int) -> Boxes:
-        """The boxes of the record at a position, in a database of SSD's AnnotatedDatums.
+        """Return the boxes of a record in a database of SSD's AnnotatedDatums. There may be none.
 
-        The result has `corners` (K x 4 float32: xmin, ymin, xmax and ymax, from 0 to 1), `labels`
-        and `difficult`. K may be 0. A record that is not SSD's raises `DataError`.
+        index: the record's position.
+
+        A record that is a plain Datum raises `DataError`.
         """
         view, position = self._view, _position(self._view, index)
         self.datum(position)  # A value that is no record at all is refused by its name.
@@ -190,7 +215,10 @@ class Reader(StablePickle):
         return boxes
 
     def read(self, indices: ArrayLike | None = None) -> Batch:
-        """The records at these positions, in this order, or else all. They must have one shape."""
+        """Read records into one batch. They must all have the same shape.
+
+        indices: the positions to read, in the order that you want. By default all are read.
+        """
         view = self._view
         positions = positions_in(view, np.arange(len(view)) if indices is None else indices)
         if len(positions):
@@ -213,22 +241,28 @@ class Reader(StablePickle):
         even: str | None = None,
         drop_last: bool = False,
     ) -> Batches:
-        """One epoch of batches. The last may be smaller, unless `drop_last`.
+        """Return one epoch of batches, whose content does not depend on the number of workers.
 
-        The shuffle covers all records. It and the transform's random choices depend on `seed`,
-        `epoch` and the position alone. Together the `world_size` ranks see each record once;
-        `even` gives them equally many batches, by repeating ("pad") or leaving out ("drop")
-        fewer than `world_size` records. `workers` threads work ahead of the loop: by default one
-        for each core where there is decoding or scaling, and up to eight to transform large
-        batches. 0 means none. They stay ahead by 128 MiB at most, or else by one batch.
-
-        For another epoch, pass another `epoch`, or call `set_epoch` on the result.
+        batch_size: the number of records in a batch. The last batch may be smaller.
+        shuffle: take the records in a random order, drawn over the whole database.
+        seed, epoch: these two decide the shuffle and the transform's random choices. For another
+            epoch, pass another `epoch`, or call `set_epoch` on the result.
+        transform: a `caffedb.Transform` to apply to each image.
+        workers: the number of threads that work ahead of the loop, or 0 for none. By default there
+            is one for each core if images are decoded or scaled, up to eight if large batches are
+            transformed, and otherwise none. They stay ahead by at most 128 MiB, or by one batch if
+            that is larger.
+        rank, world_size: the number of this process, from 0, and how many processes there are.
+            Together they see each record once.
+        even: give all ranks the same number of batches. "pad" repeats records and "drop" leaves
+            some out, in either case fewer than `world_size`.
+        drop_last: leave out the last batch if it is smaller than the others.
         """
         schedule = Schedule(batch_size, shuffle, seed, epoch, rank, world_size, even, drop_last)
         return Batches(self._view, schedule, transform, workers, adopts_epoch=epoch is _UNSTATED)
 
     def close(self) -> None:
-        """Let go of the files. Slices, cursors and batches already made hold them until done."""
+        """Release the files. Slices, cursors and batches that you already have keep working."""
         self._open_view = None
 
     def __enter__(self) -> "Reader":

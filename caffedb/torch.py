@@ -33,19 +33,22 @@ __all__ = ["Dataset", "batches"]
 
 
 class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
-    """A map-style dataset of (image, label), for any number and kind of workers.
+    """A map-style dataset of (image, label), for a DataLoader with any number and kind of workers.
 
-    transform: takes a CHW tensor, uint8 or float32 as stored. A `caffedb.Transform` draws on
-        PyTorch's generator, so it follows `torch.manual_seed` and differs by worker and epoch.
-    target_transform: takes the label, an int, or the target of a Reader that has targets.
-    pil: give RGB PIL images in place of tensors, from gray and BGR records too.
+    database: the records. Pass a Reader to choose its options, a selection or targets.
+    transform: a function that is called with each image as a CHW tensor, uint8 or float32 as
+        stored. A `caffedb.Transform` uses PyTorch's generator, so it follows `torch.manual_seed`
+        and differs by worker and by epoch.
+    target_transform: a function that is called with each label, which is an int, or with each
+        target.
+    pil: give RGB PIL images instead of tensors, also from gray and BGR records.
 
     A Reader's targets take the place of the labels, and masks become int64 tensors. A
-    `caffedb.Transform` moves a mask with its image. Any other transform is called with both and
-    returns both, as those of torchvision's v2 do.
+    `caffedb.Transform` moves a mask with its image. Any other transform is called with the image
+    and the mask and must return both, as those of torchvision's v2 do.
 
-    `targets`, `classes` and `class_to_idx` are read on first use. They may be assigned, which,
-    as in torchvision's ImageFolder, does not change the items.
+    The attributes are read on first use. You may assign to them, but as in torchvision's
+    ImageFolder, that does not change the items.
     """
 
     _pickled = "transform target_transform _table:_view _gives_pil"
@@ -75,7 +78,7 @@ class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
 
     @cached_property
     def classes(self) -> list[str]:
-        """Each label's name. A database that records no names gives no such attribute."""
+        """The name of each label. The attribute is missing if the database records no names."""
         if self._view.class_names is None:
             raise AttributeError(
                 f"{self._view.name} records no class names; assign them to classes, or count the "
@@ -85,6 +88,7 @@ class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
 
     @cached_property
     def class_to_idx(self) -> dict[str, int]:
+        """The label of each name in `classes`."""
         return {name: label for label, name in enumerate(self.classes)}
 
     @cached_property
@@ -96,9 +100,14 @@ class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
         return name not in ("targets", "classes", "class_to_idx") and super()._is_cache(name)
 
     def __len__(self) -> int:
+        """The number of records."""
         return len(self._view)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
+        """Return a record's image and label, after their transforms.
+
+        index: the record's position.
+        """
         return self._fetch([index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[tuple[Any, Any]]:
@@ -232,7 +241,7 @@ def _tensors(images: Array | list[Array]) -> list[Any]:
 
 
 class _TensorBatches(StablePickle):
-    """The batches of `caffedb.torch.batches`, with the methods of `Batches`."""
+    """The batches of one epoch, which `caffedb.torch.batches` returns."""
 
     _pickled = "_arrays _pins _follows_group _lacks_rank"
     _pins = _follows_group = _lacks_rank = False
@@ -245,9 +254,14 @@ class _TensorBatches(StablePickle):
         self._follows_group, self._lacks_rank = follows_group, lacks_rank
 
     def __len__(self) -> int:
+        """This rank's number of batches in the whole epoch."""
         return len(self._own_share())
 
     def __iter__(self) -> Generator[tuple[torch.Tensor, torch.Tensor], None, None]:
+        """Iterate over the batches, each as a pair of tensors: the NCHW images and the labels.
+
+        Labels and masks are int64, and float targets are float32.
+        """
         if self._lacks_rank and (world_size := _place_in_group()[1]) > 1:
             self._lacks_rank = False
             warn(
@@ -261,18 +275,26 @@ class _TensorBatches(StablePickle):
 
     @property
     def sampler(self) -> "_TensorBatches":
-        """Lightning, like many training scripts, calls `loader.sampler.set_epoch`."""
+        """This same object, because Lightning and many scripts call `loader.sampler.set_epoch`."""
         return self
 
     def set_epoch(self, epoch: int) -> None:
-        """Give the next loop the order and the random choices of `epoch`."""
+        """Give the next loop the order and the random choices of another epoch.
+
+        epoch: its number.
+        """
         self._arrays.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
+        """Return a state for your checkpoint, as `Batches.state_dict` does."""
         # After the group has ended, the state is still that of the loop that ran in it.
         return (self._own_share() if _place_in_group()[1] > 1 else self._arrays).state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next loop give only the batches that remained, as in `Batches`.
+
+        state: what `state_dict` returned.
+        """
         arrays = self._own_share()
         if self._follows_group and arrays._schedule.even and isinstance(state, Mapping):
             # Even ranks go in step, and a checkpoint usually holds the state of rank 0 alone.
@@ -289,12 +311,16 @@ class _TensorBatches(StablePickle):
 def batches(
     database: Database, batch_size: int, *, pin_memory: bool = False, **options: Any
 ) -> _TensorBatches:
-    """`Reader.batches`, with its options, as (NCHW, int64) tensors that need no DataLoader.
+    """Return one epoch of batches as tensors. It needs no DataLoader.
 
+    database: the records. Pass a Reader to choose its options, a selection or targets.
+    batch_size: the number of records in a batch.
     pin_memory: put the tensors in page-locked memory. Without an accelerator it only warns.
-    rank: may be "auto", for the rank and the world size that torch.distributed has when the
-        batches are used, or one process if it has none. `even` then defaults to "pad", so that no
-        rank waits for ever, and the state of any rank resumes them all.
+    options: the keywords of `Reader.batches`, such as `shuffle` and `transform`.
+
+    Here `rank` may also be "auto". The rank and the world size then come from torch.distributed
+    when the batches are used, or are those of a single process if it has no group. `even` then
+    defaults to "pad", so that no rank waits for ever, and the state of any rank resumes them all.
     """
     lacks_rank = not options.keys() & {"rank", "world_size"}
     follows_group = isinstance(options.get("rank"), str)

@@ -29,12 +29,19 @@ _VALUES_AT_ONCE = 1 << 17
 
 
 class Writer:
-    """Writes a new database, which appears at `path` whole when the Writer closes.
+    """Writes a new LMDB database, which appears whole when the Writer closes.
 
-    If the `with` block raises, nothing appears and what was at `path` is untouched. A call that
-    is refused for its arguments adds nothing, and the Writer can go on. Records without a key
-    are numbered with eight digits. Threads may share a Writer, and their calls take turns. A
-    forked child may not use it.
+    path: the folder of the new database.
+    overwrite: replace a database that is already there.
+    class_names: the name of each label, from label 0 on.
+    channel_order: "rgb" or "bgr", to record which order your colour images have. No image is
+        converted.
+
+    Use it in a `with` block. If the block raises an exception, nothing appears, and what was at
+    `path` is untouched. A call that is refused for its arguments adds nothing, and you can go on
+    writing. Records without a key are numbered with eight digits.
+
+    Threads may share a Writer, and their calls take turns. A forked child may not use it.
     """
 
     def __init__(
@@ -62,7 +69,12 @@ class Writer:
         self._unfinished = weakref.finalize(self, _abandon, self._stage, self._sink, self._process)
 
     def write(self, image: ArrayLike, label: int = 0, *, key: str | bytes | None = None) -> None:
-        """Add a CHW or HW image. uint8 is stored as bytes, any other numbers as float32."""
+        """Add one image.
+
+        image: a CHW or HW array. uint8 is stored as bytes, and any other numbers as float32.
+        label: an integer that fits in int32.
+        key: a key of 1 to 511 bytes that no other record has. By default it is the record's number.
+        """
         with located(self._next_record(key)):
             images, labels = as_chw(image)[None], [as_label(label)]
             self._check(images)
@@ -75,7 +87,13 @@ class Writer:
         *,
         keys: Iterable[str | bytes] | None = None,
     ) -> None:
-        """Add NCHW or NHW images. A memory-mapped array is read a piece at a time."""
+        """Add several images of one shape.
+
+        images: an NCHW or NHW array, which is stored as in `write`. A memory-mapped array is read a
+            piece at a time.
+        labels: an integer for each image. By default they are all 0.
+        keys: a key for each image, in the same order. By default the records are numbered.
+        """
         if isinstance(keys, str | bytes | bytearray | set | frozenset):
             raise UsageError(
                 f"{self._path}: keys must be a list with a key for each image, in their order, "
@@ -94,7 +112,11 @@ class Writer:
                 self._add(new_keys[piece], encode_block(batch[piece], numbers[piece]))
 
     def write_encoded(self, data: bytes, label: int = 0, *, key: str | bytes | None = None) -> None:
-        """Add the bytes of an image file as they are. Caffe and `Reader` decode them to BGR."""
+        """Add an image file as it is. Caffe and `Reader` decode it to BGR.
+
+        data: the bytes of the file, such as a JPEG or a PNG.
+        label, key: the same as in `write`.
+        """
         if self._sidecar.channel_order == "rgb":
             raise UsageError(f'{self._path}: encoded records decode to BGR, so it cannot be "rgb"')
         with located(self._next_record(key)):
@@ -104,7 +126,10 @@ class Writer:
         self._add_one(key, value)
 
     def close(self) -> None:
-        """Flush the database to disk and publish it. Closing again does nothing."""
+        """Flush the database to disk and move it into place. Closing again does nothing.
+
+        If no record was written, it raises `DataError` and makes no database.
+        """
         with self._turn():
             if self._stage.is_published:
                 return

@@ -30,10 +30,7 @@ _MOST_ROWS_IN_A_TASK = 16
 
 
 class Batches(StablePickle):
-    """The batches of one epoch, made by `Reader.batches`.
-
-    Each loop over it starts at the first batch, except the next after `load_state_dict`.
-    """
+    """The batches of one epoch, which `Reader.batches` returns."""
 
     _pickled = """_records:_view _schedule _transform _threads _slots _step _resume_at
         _adopts_epoch _whole_passes"""
@@ -60,17 +57,22 @@ class Batches(StablePickle):
         self._adopts_epoch = adopts_epoch
 
     def __len__(self) -> int:
-        """The whole epoch's batches, also after `load_state_dict`."""
+        """This rank's number of batches in the whole epoch, also after `load_state_dict`."""
         return -(-len(self._slots) // self._schedule.batch_size)
 
     def __iter__(self) -> Generator[Batch, None, None]:
+        """Iterate over the batches, each as a `Batch`.
+
+        Every loop starts at the first batch, except the next one after `load_state_dict`.
+        """
         self._step = self._resume_at
         return self._counted()
 
     def set_epoch(self, epoch: int) -> None:
-        """Give the next loop the order and the random choices of `epoch`.
+        """Give the next loop the order and the random choices of another epoch.
 
-        A state that was just loaded stays in force if it is of that same epoch.
+        epoch: its number. If you have just loaded a state of that same epoch, the loop still
+            resumes from it.
         """
         schedule = replace(self._schedule, epoch=epoch)
         if schedule != self._schedule:
@@ -78,14 +80,18 @@ class Batches(StablePickle):
             self._step = self._resume_at = self._whole_passes = 0
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain JSON that says how many batches the loop has been given, and of what."""
+        """Return a state for your checkpoint, which says how many batches the loop has been given.
+
+        The state also identifies the database and the settings. It can be saved as JSON.
+        """
         return {**self._settings(), "step": self._step}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next loop give just the batches that remained, without reading the others.
+        """Make the next loop give only the batches that remained, without reading the others.
 
-        If `batches` was given no `epoch`, the state's is adopted. Raises `DataError` if the
-        database or any other setting but `workers` differs.
+        state: what `state_dict` returned. If `batches` was given no `epoch`, the state's is used.
+
+        It raises `DataError` if the database, or any other setting but `workers`, has changed.
         """
         step = state.get("step") if isinstance(state, Mapping) else None
         if type(step) is not int or type(state.get("epoch")) is not int:

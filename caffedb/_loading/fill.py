@@ -16,10 +16,12 @@ Allocator = Callable[[Shape, np.dtype[Any]], Array]
 
 
 class Batch(NamedTuple):
+    """The images and labels of several records. It is a named tuple."""
+
     images: Array
-    """NCHW."""
+    """The NCHW images. They are uint8 or float32 as stored, or float32 after a transform."""
     labels: Indices
-    """int64. For a Reader with targets, the targets: (N, K), (N, H, W) or NCHW."""
+    """The int64 labels, or the targets if the Reader has them: (N, K), (N, H, W) or NCHW."""
 
 
 def fill_batch(records: Records, transform: Transform | None = None, draws: Any = None) -> Batch:

@@ -35,27 +35,29 @@ _MEAN_WINDOWS_BYTES = 4 << 20
 
 
 class Transform(StablePickle):
-    """Crops, mirrors and normalises images, in float32.
+    """Crops, mirrors and normalises images, and gives them as float32.
 
-    train: whether the crop and the mirror are random. Otherwise the crop is the centre, and
-        nothing is mirrored.
-    mean: a mean file, an image of the uncropped size, or one value for each channel or for all.
-        It must be in the channel order of the images.
-    scale, std: the result is `(x - mean) * scale` or `(x - mean) / std`.
+    train: whether the crop and the mirror are random. Otherwise the crop is the centre, and nothing
+        is mirrored.
+    mean: a mean file, an image of the uncropped size, or one value for each channel or for all. It
+        must be in the channel order of the images.
+    scale, std: the result is `(x - mean) * scale` or `(x - mean) / std`. Give at most one of them,
+        as a number or as a number for each channel.
     crop_size: the side of the square that is cut out.
     mirror: in training, mirror half the images.
     resize: scale the short side to this before the crop, as torchvision's Resize does.
-    crop_area: in training, take a random box with this share of the area, such as (0.08, 1.0), and
-        scale it to `crop_size`, as RandomResizedCrop does. `resize` then applies only outside
-        training.
+    crop_area: in training, take a random box whose share of the area is in this range, such as
+        (0.08, 1.0), and scale it to `crop_size`, as RandomResizedCrop does. `resize` then applies
+        only outside training.
     channel_order: "rgb" or "bgr". Batches and the PyTorch Dataset then give the transform three
-        channels in this order, whatever is stored. A direct call assumes that they are.
+        channels in this order, whatever is stored. If you call it yourself, colour images must
+        already be in this order.
 
-    In the batches of a Reader with targets, a mask gets the same crop, scale and mirror as its
-    image, by the nearest pixel, and a float target likewise but bilinear. Neither is normalised.
+    With only Caffe's settings, the result is bit for bit what its Data layer gives. `resize` and
+    `crop_area` are antialiased, need the images extra, and cannot be used with a mean image.
 
-    With only Caffe's settings, the result is bit for bit what its Data layer gives. Scaling is
-    antialiased, needs the images extra, and cannot be used with a mean image.
+    If a Reader has targets, a mask gets the same crop, scaling and mirror as its image. A uint8
+    mask is scaled by the nearest pixel, and a float target bilinearly. Neither is normalised.
     """
 
     _pickled = "_train _mirror _crop _mean _scale _std _resize _crop_area _channel_order"
@@ -106,11 +108,14 @@ class Transform(StablePickle):
 
     @classmethod
     def imagenet(cls, train: bool = True, crop_size: int = 224) -> "Transform":
-        """The recipe that the pretrained models of torchvision and timm expect.
+        """Return the transform that the pretrained models of torchvision and timm expect.
 
-        In training, a random box of 8% to all of the area is scaled to `crop_size` and perhaps
-        mirrored. Otherwise the short side is scaled to `crop_size / 0.875`, and the centre is cut
-        out. The result is RGB, normalised by torchvision's mean and std.
+        train: take a random box of 8% to 100% of the area, scale it to `crop_size`, and mirror half
+            the images. Otherwise the short side is scaled to `crop_size / 0.875`, and the centre is
+            cut out.
+        crop_size: the height and width of the result.
+
+        The result is RGB, and is normalised by torchvision's mean and std.
         """
         return cls(
             train=train,
@@ -127,22 +132,23 @@ class Transform(StablePickle):
     def from_prototxt(
         cls, path: StrPath, phase: str = "train", layer: str | None = None
     ) -> "Transform":
-        """What a Caffe net's Data layer does to its records, bit for bit where nothing is random.
+        """Return the transform of a Caffe net's Data layer, exact wherever nothing is random.
 
         path: the net, or its solver. As in Caffe, the mean file is found from the current folder.
         phase: "train" or "test".
         layer: the name of the Data layer, if that phase has several.
 
-        Each setting that it does not follow gives a warning: a mirror in testing, `force_color`,
-        `force_gray`, and those of a fork of Caffe.
+        It warns of each setting that it does not follow: a mirror in testing, `force_color`,
+        `force_gray`, and the settings of a fork of Caffe.
         """
         return cls(**transform_settings(Path(path), phase, layer))
 
     def __call__(self, images: Any, rng: "np.random.Generator | int | None" = None) -> Any:
-        """Transform NCHW images, or one CHW image, into a new array; a tensor gives a tensor.
+        """Return the transformed images as a new array, or as a tensor if they were a tensor.
 
-        Random choices come from `rng`. Without it they come from PyTorch's generator for a
-        tensor, and are fresh on each call for an array.
+        images: NCHW images, or one CHW image.
+        rng: a NumPy generator or a seed for the random choices. Without it, a tensor uses PyTorch's
+            generator, and an array gets new choices on each call.
         """
         torch: Any = sys.modules.get("torch")
         is_tensor = torch is not None and isinstance(images, torch.Tensor)

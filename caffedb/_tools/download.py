@@ -65,10 +65,14 @@ def download(
     mirror: str | Sequence[str] = (),
     progress: Progress | None = None,
 ) -> list[Path]:
-    """Fetch "mnist", "fashion-mnist", "cifar10" or "cifar100" into `folder`, and return its files.
+    """Download a public dataset, check its published MD5 checksums, and return its files.
 
-    Each file is checked against its published MD5, and a good one is never fetched again. Given
-    one `mirror` or several, no other address is tried.
+    name: "mnist", "fashion-mnist", "cifar10" or "cifar100".
+    folder: where the files go. A valid file that is already there is not downloaded again.
+    mirror: the URL of a folder that holds the files, or several URLs to try in turn. No other
+        address is then tried.
+    progress: a function that is called with the bytes of the current file that have arrived, and
+        its size.
     """
     mirrors = [mirror] if isinstance(mirror, str) else list(mirror)
     check_choice("name", name, list(DATASETS))

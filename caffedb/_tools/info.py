@@ -16,20 +16,25 @@ class DatabaseInfo:
     """What `caffedb.info` finds in a database."""
 
     count: int
+    """The number of records."""
     shapes: Counter[Shape]
-    """How many records have each (C, H, W)."""
+    """How many records have each shape (C, H, W)."""
     storage: Counter[str]
-    """How many are "uint8", "float32", "encoded JPEG" and so on."""
+    """How many records are "uint8", "float32", "encoded JPEG" and so on."""
     label_counts: Counter[int]
+    """How many records have each label."""
     first_key: bytes | None
+    """The key of the first record, or None if there are no records."""
     last_key: bytes | None
+    """The key of the last record, or None if there are no records."""
     size: int
-    """The bytes that its files take."""
+    """The size of the database's files, in bytes."""
     class_names: list[str] | None
+    """The name of each label, if the database records them."""
     channel_order: str | None
     """Either "rgb" or "bgr", if the database records it."""
     guessed_order: str | None
-    """The order that colour records are taken to have, if it does not."""
+    """The order that colour records are assumed to have, if the database records none."""
     box_counts: Counter[int] | None = None
     """How many boxes have each class. None unless the database is SSD's."""
 
@@ -39,11 +44,17 @@ class MeanInfo:
     """What `caffedb.info` finds in a mean file."""
 
     shape: Shape
+    """The shape of the mean image, (C, H, W)."""
     channel_means: list[float]
+    """The average of each of its channels."""
 
 
 def info(path: Database, *, progress: Progress | None = None) -> DatabaseInfo | MeanInfo:
-    """Describe a database (a path, several paths or a Reader) or a mean file."""
+    """Describe a database or a mean file.
+
+    path: a database, or the path of a mean file.
+    progress: a function that is called with the number of records that are done, and the total.
+    """
     if file := mean_file_in(path):
         mean = read_mean(file, "a database or a mean file")
         return MeanInfo(mean.shape, mean.mean(axis=(1, 2), dtype=float).tolist())

@@ -15,18 +15,24 @@ from caffedb.reader import Database, view_of
 
 
 class ChannelStats(NamedTuple):
+    """What `caffedb.channel_stats` returns. It is a named tuple of two float64 arrays."""
+
     mean: Array
+    """Each channel's mean over all pixels."""
     std: Array
-    """The population standard deviation over all pixels."""
+    """Each channel's population standard deviation over all pixels."""
 
 
 def compute_mean(
     database: Database, *, ray: str | None = None, progress: Progress | None = None
 ) -> Array:
-    """The mean image, CHW float32, in the channel order in which the records are read.
+    """Return the mean image as CHW float32, in the channel order in which the records are read.
 
-    The sum of uint8 records is exact at any count; float records are summed in float64.
-    With `ray`, the address of a cluster, tasks there sum ranges of the records.
+    database: the records, which must all have the same shape.
+    ray: the address of a Ray cluster, such as "auto". Tasks there then sum the records.
+    progress: a function that is called with the number of records that are done, and the total.
+
+    The sum of uint8 records is exact, however many there are. Float records are summed in float64.
     """
     return sum_view(view_of(database), image=True, ray=ray, progress=progress).mean()
 
@@ -34,7 +40,11 @@ def compute_mean(
 def channel_stats(
     database: Database, *, ray: str | None = None, progress: Progress | None = None
 ) -> ChannelStats:
-    """Each channel's mean and standard deviation, in float64. Sizes may vary."""
+    """Return the mean and the standard deviation of each channel.
+
+    database: the records. Their heights and widths may differ.
+    ray, progress: the same as in `compute_mean`.
+    """
     return stats_of(
         sum_view(view_of(database), image=False, moments=True, ray=ray, progress=progress)
     )

@@ -56,13 +56,15 @@ class _Tile:
 
 
 def grid(database: Any, *, limit: int = 40, channel_order: str | None = None) -> Image.Image:
-    """A picture of the first `limit` images, each above its label and class name.
+    """Return a picture of the first images, each above its label and class name.
 
-    database: a path, several paths or a Reader, whose slices and selections show other records.
-        Also a Batch, NCHW or NHW arrays or tensors, a list of CHW ones, or a mean or its file.
-    channel_order: "rgb" or "bgr", for arrays and for a database that does not record it.
+    database: a path, several paths or a Reader. To see other records, pass a slice or a selection
+        of a Reader. It may also be a Batch, an NCHW or NHW array or tensor, a list of CHW ones, a
+        mean image or a mean file.
+    limit: how many images to draw, at most 4096.
+    channel_order: "rgb" or "bgr", for arrays and for a database that does not record its order.
 
-    Masks and SSD's boxes are laid over their images, and vectors are written out as numbers.
+    Masks and SSD's boxes are drawn over their images, and vectors are written out as numbers.
     """
     check_whole("limit", limit, least=1, most=_MOST_TILES)
     check_choice("channel_order", channel_order, CHANNEL_ORDERS)

@@ -26,10 +26,16 @@ def split(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> tuple[Report, Report]:
-    """Divide a database into two new ones, `train` and `val`, and return their reports.
+    """Divide a database into a training set and a validation set, and return their reports.
 
-    `val` gets `val_fraction` of each label's records, chosen by `seed`. Both sets keep their keys
-    and order, and no record is decoded. `overwrite` replaces databases that are already there.
+    database: the records to divide. It is not changed.
+    train, val: the folders of the two new databases.
+    val_fraction: the share of each label's records that goes to `val`, between 0 and 1.
+    seed: the seed of the random choice.
+    overwrite: replace databases that are already there.
+    progress: a function that is called with the number of records that are done, and the total.
+
+    Both sets keep their keys and their order, and no record is decoded.
     """
     if not 0 < val_fraction < 1:
         raise UsageError(f"--val-fraction must be between 0 and 1, not {val_fraction}")

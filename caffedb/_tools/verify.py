@@ -27,13 +27,15 @@ class Verdict:
     """What `caffedb.verify` finds."""
 
     count: int
+    """The number of records. A mean file counts as 1, and a net counts those of its databases."""
     errors: list[str]
-    """Damage, with the keys or the range of keys that holds it."""
+    """A message for each error. One about damage names the keys or the range of keys."""
     warnings: list[str]
     """What will trouble Caffe, and what could not be checked."""
 
     @property
     def ok(self) -> bool:
+        """Whether there are no errors. There may still be warnings."""
         return not self.errors
 
 
@@ -60,14 +62,15 @@ class NetVerdict(Verdict):
 def verify(
     database: Database, *, targets: Database | None = None, progress: Progress | None = None
 ) -> Verdict:
-    """Check LMDB's structure, every record and the checksums, or else a mean file.
+    """Check a database, a mean file or a net. Damage is reported in the result, not raised.
 
-    Damage is reported, not raised. So is a file of another kind, which the error names.
-
-    database: a path, several paths or a Reader; a mean file; or the .prototxt of a net or a solver,
-        whose Data layers are then checked against their databases and means.
-    targets: a database of masks or vectors. It is checked too, and so is that both have the same
-        keys in the same order. A Reader's own targets are checked likewise.
+    database: a database, whose structure, records and checksums are all checked. It may also be a
+        mean file, or the .prototxt of a net or a solver. A net's Data layers are checked against
+        their databases and means. A file of any other kind is reported as an error.
+    targets: a database of masks or vectors. It is checked too, and both must have the same keys in
+        the same order. A Reader's own targets are checked without being named here.
+    progress: a function that is called with the number of records that are done in the current
+        database, and its total.
     """
     if isinstance(database, str | os.PathLike) and _is_net(Path(database)):
         if targets is not None:

@@ -31,22 +31,32 @@ def build(
     ray: str | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Make a database at `path` from one of `caffedb.sources`.
+    """Build a database from a source. The outputs appear whole or not at all.
 
-    The outputs appear whole or not at all. `limit` applies after `shuffle`, whose order depends
-    on `seed` and the source's length alone. `mean_out` is computed in the same pass. `labels_out`
-    gets an image source's labels as float records under the same keys. The records are the same
-    for any number of `workers`; by default, images are decoded on all cores.
-
-    `append` adds the records to the database at `path`, and to that at `labels_out`. The old ones
-    keep their keys and bytes, and `shuffle` and `limit` apply to the new ones. It costs a copy of
-    the old database, which stays until the new one is whole.
-
-    `resume` goes on from the work that a stopped build kept, if there is any, and gives what an
-    unbroken build would. It raises `DataError` if the source or the options have changed.
-
-    `shards` writes that many plain databases under `path`. With `ray`, the address of a cluster,
-    each is written by a task there, and the records are the same.
+    source: what one of the functions in `caffedb.sources` returns.
+    path: the folder of the new database.
+    shuffle: store the records in a random order, which depends only on `seed` and on the length of
+        the source.
+    seed: the seed of the shuffle.
+    limit: take only the first `limit` records, after any shuffle.
+    mean_out: also write the mean image to this file, in the same pass. It is a BlobProto, or a
+        NumPy array if the name ends in .npy.
+    labels_out: store the labels in a second database at this path, under the same keys. Floats,
+        vectors and masks need this, because a Datum holds only one integer label.
+    overwrite: replace outputs that already exist, once the new ones are complete.
+    append: add the records to the database at `path`, and to that at `labels_out`. The old records
+        keep their keys and bytes, and `shuffle` and `limit` apply to the new ones. This costs a
+        copy of the old database, which stays until the new one is complete.
+    resume: continue from the work that a stopped build kept, if there is any. The result is the
+        same as that of an unbroken build. If the source or the options have changed, it raises
+        `DataError`.
+    workers: the number of threads that prepare records. By default, image files are decoded on all
+        cores. The records are the same for any number.
+    backend: "lmdb", or "leveldb", which needs the leveldb extra.
+    shards: write this many plain databases under `path`. A `Reader` opens them as one.
+    ray: the address of a Ray cluster, such as "auto". A task there writes each shard, so this needs
+        `shards`. The records are the same as without it.
+    progress: a function that is called with the number of records that are done, and the total.
     """
     job = Job(
         source,

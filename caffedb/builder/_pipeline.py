@@ -26,9 +26,9 @@ class Report:
     count: int
     """How many records the database has. After an append, that includes the old ones."""
     skipped: tuple[Skipped, ...]
-    """The `path` and `reason` of each file that `skip_bad` left out."""
+    """The files that `skip_bad` left out."""
     mean: Array | None
-    """CHW float32, if `mean_out` was given."""
+    """The mean image as CHW float32, or None if no `mean_out` was given."""
 
 
 def run(jobs: Sequence[Job], progress: Progress | None) -> list[Report]:

@@ -13,19 +13,19 @@ from caffedb.cli._console import progress_bar, say
 from caffedb.cli._parameters import PATH, POSITIVE, build_options
 
 _split = click.option(
-    "--split", type=click.Choice(["train", "test"]), help="Which set to take [train]."
+    "--split", type=click.Choice(["train", "test"]), help="Which set to take. The default is train."
 )
 _labels_out = click.option(
     "--labels-out",
     type=PATH,
     metavar="DB",
-    help="Store vector or mask labels in a second database.",
+    help="Store the labels in this second database. Floats, vectors and masks need it.",
 )
 
 
 @click.group()
 def build() -> None:
-    """Make a database.
+    """Build a database, which appears whole or not at all.
 
     \b
     Example:
@@ -37,15 +37,21 @@ def build() -> None:
 @click.argument("src", type=PATH)
 @click.argument("db", type=PATH)
 @_split
-@click.option("--labels", type=PATH, metavar="FILE", help="The labels, if not beside the images.")
+@click.option(
+    "--labels",
+    type=PATH,
+    metavar="FILE",
+    help="The file of labels, if it is not beside the images.",
+)
 @click.option("--transpose", is_flag=True, help="Swap rows and columns, as EMNIST needs.")
 @build_options
 def mnist(
     src: Path, db: Path, split: str | None, labels: Path | None, transpose: bool, **options: Any
 ) -> None:
-    """From MNIST, Fashion-MNIST, KMNIST, QMNIST or EMNIST.
+    """Build from MNIST, Fashion-MNIST, KMNIST, QMNIST or EMNIST.
 
-    SRC is the folder as downloaded, or the images file; gzipped or not.
+    SRC is the folder or the zip as you downloaded it, or the IDX or CSV file of the images. Files
+    may be gzipped. DB is the new database.
 
     \b
     Example:
@@ -63,9 +69,10 @@ def mnist(
 @click.option("--coarse", is_flag=True, help="Label CIFAR-100 by its 20 superclasses.")
 @build_options
 def cifar(src: Path, db: Path, split: str | None, coarse: bool, **options: Any) -> None:
-    """From CIFAR-10 or CIFAR-100.
+    """Build from CIFAR-10 or CIFAR-100.
 
-    SRC is the folder, one batch file or the .tar.gz, of the binary or the python version.
+    SRC is the folder, one batch file or the .tar.gz, of the binary or the python version. DB is the
+    new database, whose records are RGB.
 
     \b
     Example:
@@ -77,55 +84,104 @@ def cifar(src: Path, db: Path, split: str | None, coarse: bool, **options: Any) 
 @build.command()
 @click.argument("root", type=PATH)
 @click.argument("db", type=PATH)
-@click.option("--list", "list_file", type=PATH, metavar="FILE", help="Lines of a path and labels.")
-@click.option("--list-encoding", metavar="NAME", help="The list's encoding, if not Unicode.")
-@click.option("--path-column", metavar="C", help="The list's paths: a heading, or a number from 1.")
-@click.option("--label-column", metavar="C", multiple=True, help="Its labels; may be repeated.")
 @click.option(
-    "--classes", type=PATH, metavar="FILE", help="Class names in the labels' order, or a database."
+    "--list",
+    "list_file",
+    type=PATH,
+    metavar="FILE",
+    help="A text or CSV file with an image's path and its labels on each line.",
 )
-@click.option("--no-labels", is_flag=True, help="Take every image, with label 0.")
-@click.option("--masks", type=PATH, metavar="DIR", help="A folder or archive of masks.")
+@click.option("--list-encoding", metavar="NAME", help="The list's encoding, if it is not Unicode.")
+@click.option(
+    "--path-column",
+    metavar="C",
+    help="The list's or Parquet file's column of images, by heading or by number from 1.",
+)
+@click.option(
+    "--label-column",
+    metavar="C",
+    multiple=True,
+    help="The column of labels, named in the same way. Repeat it for several.",
+)
+@click.option(
+    "--classes",
+    type=PATH,
+    metavar="FILE",
+    help="A file of class names in the order of their labels, or a database that has them.",
+)
+@click.option(
+    "--no-labels", is_flag=True, help="Take every image at any depth, and give it the label 0."
+)
+@click.option(
+    "--masks",
+    type=PATH,
+    metavar="DIR",
+    help="A folder or archive with a mask for each image. They go to --labels-out.",
+)
 @click.option("--binary-masks", is_flag=True, help="Store masks of 0 and 255 as 0 and 1.")
 @_labels_out
-@click.option("--height", type=POSITIVE, metavar="H", help="Resize to this height.")
-@click.option("--width", type=POSITIVE, metavar="W", help="Resize to this width.")
+@click.option(
+    "--height", type=POSITIVE, metavar="H", help="Resize to this height. It needs --width."
+)
+@click.option(
+    "--width", type=POSITIVE, metavar="W", help="Resize to this width. It needs --height."
+)
 @click.option(
     "--resize-mode",
     type=click.Choice(["squash", "crop", "pad"]),
     default="squash",
-    help="What to do about the aspect ratio [squash].",
+    help="Stretch each image, take its centre, or centre it on black. The default is squash.",
 )
 @click.option(
-    "--short-side", type=POSITIVE, metavar="N", help="Shrink to this short side; keep the aspect."
+    "--short-side",
+    type=POSITIVE,
+    metavar="N",
+    help="Shrink larger images to this short side, and keep their aspect ratio.",
 )
 @click.option("--gray", is_flag=True, help="Store one channel.")
-@click.option("--channel-order", type=click.Choice(["rgb", "bgr"]), help="Of raw records [bgr].")
-@click.option("--float", is_flag=True, help="Store float32, keeping 16-bit values.")
 @click.option(
-    "--encode", type=click.Choice(["keep", "jpg", "png"]), help="Store files, not pixels."
+    "--channel-order",
+    type=click.Choice(["rgb", "bgr"]),
+    help="The order in which pixels are stored. The default is bgr.",
 )
-@click.option("--quality", type=click.IntRange(1, 100), metavar="N", help="JPEG quality [95].")
+@click.option("--float", is_flag=True, help="Store float32, which keeps 16-bit values.")
+@click.option(
+    "--encode",
+    type=click.Choice(["keep", "jpg", "png"]),
+    help="Store image files instead of pixels. With keep, a file stays as it is if it can.",
+)
+@click.option(
+    "--quality",
+    type=click.IntRange(1, 100),
+    metavar="N",
+    help="The quality of the JPEGs that are encoded. The default is 95.",
+)
 @click.option(
     "--max-pixels",
     type=POSITIVE,
     default=MAX_PIXELS,
     metavar="N",
-    help=f"Refuse larger images [{MAX_PIXELS}].",
+    help=f"Refuse an image with more pixels. The default is {MAX_PIXELS}.",
 )
-@click.option("--skip-bad", is_flag=True, help="Go on past missing and damaged files.")
+@click.option(
+    "--skip-bad", is_flag=True, help="Leave out missing and damaged files, and name each."
+)
 @build_options
 def images(root: Path, db: Path, list_file: Path | None, **options: Any) -> None:
-    """From your own image files.
+    """Build from your own image files.
 
-    ROOT is a folder, a .zip or a .tar. It has a subfolder for each class, or is where the paths
-    of --list start. It may also be a WebDataset: one tar, or a folder of shards.
+    ROOT is a folder, a zip or tar archive, a WebDataset, Parquet files, or an LMDB of image files.
+    DB is the new database.
+
+    With --list, the list names the images under ROOT and gives their labels. Without it, each
+    subfolder is a class, unless ROOT has labels of its own, as a Parquet file does.
 
     \b
     Example:
       caffedb build images photos train_lmdb --height 256 --width 256 --shuffle
       caffedb build images photos.zip train_lmdb --short-side 256 --encode jpg
       caffedb build images photos val_lmdb --list val.txt --classes classes.txt --encode keep
+      caffedb build images train.parquet train_lmdb --label-column label --encode keep
       caffedb build images scans images_lmdb --masks outlines --labels-out masks_lmdb
     """
     own = _take(
@@ -141,15 +197,27 @@ def images(root: Path, db: Path, list_file: Path | None, **options: Any) -> None
 @build.command()
 @click.argument("file", type=PATH)
 @click.argument("db", type=PATH)
-@click.option("--labels", type=PATH, metavar="FILE", help="The labels, as .npy or .npz.")
-@click.option("--images-key", metavar="K", help="The images' name in a .npz.")
-@click.option("--labels-key", metavar="K", help="The labels' name in a .npz.")
-@click.option("--layout", type=click.Choice(["chw", "hwc"]), help="Where the channels are.")
+@click.option(
+    "--labels",
+    type=PATH,
+    metavar="FILE",
+    help="A .npy or .npz file of labels, if they are not with the images.",
+)
+@click.option("--images-key", metavar="K", help="The name of the images in a .npz.")
+@click.option("--labels-key", metavar="K", help="The name of the labels in a .npz.")
+@click.option(
+    "--layout",
+    type=click.Choice(["chw", "hwc"]),
+    help="Where the channels are, if the shape does not show it.",
+)
 @_parameters.channel_order
 @_labels_out
 @build_options
 def arrays(file: Path, db: Path, **options: Any) -> None:
-    """From NumPy arrays in a .npy or .npz file.
+    """Build from NumPy arrays.
+
+    FILE is a .npy or .npz file of NHW, NCHW or NHWC images. DB is the new database. uint8 is stored
+    as bytes, and any other numbers as float32.
 
     \b
     Example:
@@ -164,18 +232,23 @@ def arrays(file: Path, db: Path, **options: Any) -> None:
 @click.argument("out", type=PATH)
 @_parameters.selection
 @click.option(
-    "--relabel", type=PATH, metavar="LIST", help="Lines of a key or file name, and its new label."
+    "--relabel",
+    type=PATH,
+    metavar="LIST",
+    help="Change labels. Each line has a key or a file name, and its new label.",
 )
 @build_options
 def copy(databases: tuple[Path, ...], out: Path, relabel: Path | None, **options: Any) -> None:
-    """Merge, shuffle, select or relabel records, or change their backend.
+    """Copy, merge, shuffle, select or relabel records.
 
-    Records are not decoded. Keys are numbered afresh only to shuffle or merge.
+    The records of each DB go to the new database OUT, and are not decoded. They keep their keys,
+    unless you shuffle, merge or append. Then they are numbered again.
 
     \b
     Example:
       caffedb copy day1_lmdb day2_lmdb all_lmdb --shuffle
       caffedb copy all_lmdb clean_lmdb --without blurry.txt --relabel fixes.txt
+      caffedb copy old_leveldb new_lmdb
     """
     from caffedb._tools.select import new_labels, select
     from caffedb.reader import view_of
@@ -192,11 +265,20 @@ def copy(databases: tuple[Path, ...], out: Path, relabel: Path | None, **options
 @click.argument("db", type=PATH)
 @click.argument("train", type=PATH)
 @click.argument("val", type=PATH)
-@click.option("--val-fraction", type=float, default=0.1, metavar="F", help="VAL's share [0.1].")
+@click.option(
+    "--val-fraction",
+    type=float,
+    default=0.1,
+    metavar="F",
+    help="The share of the records that goes to VAL. The default is 0.1.",
+)
 @_parameters.seed
 @_parameters.overwrite
 def split(db: Path, train: Path, val: Path, **options: Any) -> None:
-    """Divide a database in two, keeping each label's share.
+    """Divide a database into a training and a validation set.
+
+    The records of DB go to two new databases, TRAIN and VAL. Each label is divided in the same
+    proportion, and the records keep their keys and their order.
 
     \b
     Example:

@@ -19,7 +19,7 @@ _HELP = re.compile(r"-h|--?help(short|full|package|xml|on=.*|match=.*)?")
 
 @click.group()
 def caffe() -> None:
-    """Stand in for Caffe's tools, with their own arguments.
+    """Run one of Caffe's data tools, with Caffe's own arguments.
 
     \b
     Example:
@@ -63,7 +63,9 @@ def _tool(arguments: str, **flags: bool | int | str) -> Callable[[Callable[..., 
 
 @_tool("IMAGES LABELS DB", backend="lmdb")
 def convert_mnist_data(*arguments: str, **flags: Any) -> None:
-    """IDX images and labels to a database.
+    """Build a database from MNIST's IDX files.
+
+    IMAGES and LABELS are the two files, and DB is the new database. --backend is lmdb or leveldb.
 
     \b
     Example:
@@ -74,7 +76,10 @@ def convert_mnist_data(*arguments: str, **flags: Any) -> None:
 
 @_tool("IN_DIR OUT_DIR BACKEND")
 def convert_cifar_data(*arguments: str) -> None:
-    """CIFAR-10 to cifar10_train_BACKEND and cifar10_test_BACKEND.
+    """Build the two databases of CIFAR-10.
+
+    IN_DIR holds the batch files, and BACKEND is lmdb or leveldb. The databases are
+    cifar10_train_BACKEND and cifar10_test_BACKEND, in OUT_DIR.
 
     \b
     Example:
@@ -95,7 +100,14 @@ def convert_cifar_data(*arguments: str) -> None:
     encode_type="",
 )
 def convert_imageset(*arguments: str, **flags: Any) -> None:
-    """The images of a list file to a database.
+    """Build a database from a list of images.
+
+    Each line of LIST has the path of an image under ROOT, and its label. DB is the new database.
+
+    --gray stores one channel, --shuffle stores the records in a random order, and --backend is lmdb
+    or leveldb. Give both --resize_width and --resize_height to resize the images. --check_size
+    makes images of different sizes an error. --encoded stores image files instead of pixels, and
+    --encode_type stores them as jpg or png.
 
     \b
     Example:
@@ -106,7 +118,10 @@ def convert_imageset(*arguments: str, **flags: Any) -> None:
 
 @_tool("DB [OUT]", backend="lmdb")
 def compute_image_mean(db: str, out: str | None = None, *, backend: str) -> None:
-    """The mean image of a database. An existing OUT is replaced.
+    """Compute the mean image of a database.
+
+    It prints each channel's mean, and writes the image to OUT, which is replaced if it exists. The
+    backend is found from DB itself, whichever one --backend names.
 
     \b
     Example:

@@ -23,14 +23,15 @@ from caffedb.cli._parameters import PATH, POSITIVE
     "--decode",
     type=click.Choice(DECODE_MODES),
     default="native",
-    help="How encoded records are decoded [native].",
+    help="How encoded records are decoded. The default, native, keeps each file's channels.",
 )
 @_parameters.ray
 @_parameters.overwrite
 def mean(db: Path, out: Path | None, decode: str, ray: str | None, overwrite: bool) -> None:
-    """Print each channel's mean and std, and write the mean image.
+    """Compute the mean image, and each channel's mean and std.
 
-    OUT is a BlobProto, or a NumPy array if it ends in .npy. Without OUT, sizes may vary.
+    The channels' figures are printed. The mean image goes to OUT as a BlobProto, or as a NumPy
+    array if the name ends in .npy. Without OUT, the records of DB may differ in height and width.
 
     \b
     Example:
@@ -59,6 +60,9 @@ def mean(db: Path, out: Path | None, decode: str, ray: str | None, overwrite: bo
 def info(path: Path, as_json: bool) -> None:
     """Describe a database or a mean file.
 
+    For a database, it prints the number of records, their shapes, how they are stored, and how many
+    have each label. For a mean file, it prints the shape and each channel's mean.
+
     \b
     Example:
       caffedb info train_lmdb
@@ -74,7 +78,9 @@ def info(path: Path, as_json: bool) -> None:
 @click.argument("db", type=PATH)
 @_parameters.selection
 def ls(db: Path, **choice: Any) -> None:
-    """List each record's position, key, label, class name and shape, with tabs between.
+    """List the records of a database.
+
+    Each line has a record's position, key, label, class name and shape, with tabs between them.
 
     \b
     Example:
@@ -98,19 +104,29 @@ def ls(db: Path, **choice: Any) -> None:
     "--output",
     type=PATH,
     default="grid.png",
-    help="The picture to write or replace [grid.png].",
+    metavar="FILE",
+    help="The picture to write or replace. The default is grid.png.",
 )
-@click.option("--limit", type=POSITIVE, default=40, metavar="N", help="How many records [40].")
-@click.option("--shuffle", is_flag=True, help="Show a random choice of them.")
+@click.option(
+    "--limit",
+    type=POSITIVE,
+    default=40,
+    metavar="N",
+    help="How many records to draw. The default is 40.",
+)
+@click.option("--shuffle", is_flag=True, help="Draw a random choice of the records.")
 @_parameters.seed
 @click.option(
-    "--start", type=click.IntRange(min=0), default=0, metavar="N", help="Pass over N records [0]."
+    "--start", type=click.IntRange(min=0), default=0, metavar="N", help="Skip the first N records."
 )
 @_parameters.selection
 @_parameters.targets
 @_parameters.channel_order
 def show(path: Path, output: Path, **options: Any) -> None:
-    """Draw a labelled grid of the first records, or a mean image.
+    """Draw records as a labelled grid, or draw a mean image.
+
+    PATH is a database or a mean file. The records are first selected and then shuffled, before
+    --start and --limit apply.
 
     \b
     Example:
@@ -127,16 +143,19 @@ def show(path: Path, output: Path, **options: Any) -> None:
 @click.argument("path", type=PATH)
 @click.argument("out", type=PATH)
 @click.option(
-    "--by-class", is_flag=True, help="A subfolder for each class, for torchvision's ImageFolder."
+    "--by-class",
+    is_flag=True,
+    help="Make a subfolder for each class, which torchvision's ImageFolder reads.",
 )
 @_parameters.selection
 @_parameters.channel_order
 @_parameters.overwrite
 def export(path: Path, out: Path, **options: Any) -> None:
-    """Write a database in another format, or a mean as .npy or .png.
+    """Write a database or a mean file in another format.
 
-    OUT is a .npz, a .tar (WebDataset), a .parquet (Hugging Face's form), or a new or empty
-    folder, which gets image files and a list of their labels.
+    The name of OUT chooses the format. A database becomes a .npz, a .tar (WebDataset), a .parquet
+    (as Hugging Face has it), or a folder of image files with a list of their labels. The folder
+    must be new or empty. A mean file becomes a .npy or a picture, such as a .png.
 
     \b
     Example:
@@ -161,10 +180,12 @@ def export(path: Path, out: Path, **options: Any) -> None:
     "mirrors",
     multiple=True,
     metavar="URL",
-    help="Use this address alone; may be repeated.",
+    help="Download from this address and no other. Repeat it to try several in turn.",
 )
 def download(name: str, folder: Path, mirrors: tuple[str, ...]) -> None:
-    """Fetch a public dataset and check its published checksums.
+    """Download a public dataset and check its checksums.
+
+    The files go to the folder DIR. A valid file that is already there is not downloaded again.
 
     \b
     Example:

@@ -17,14 +17,16 @@ from caffedb.cli._parameters import PATH
 @_parameters.targets
 @_parameters.as_json
 def verify(db: Path, targets: Path | None, as_json: bool) -> int:
-    """Look for damage, and for what will trouble Caffe.
+    """Look for damage, and for what will cause trouble in Caffe.
 
-    DB is a database, a mean file, or the .prototxt of a net or a solver, whose Data layers are
-    checked against their data. The exit status is 0 only if there is no error.
+    DB is a database, a mean file, or the .prototxt of a net or a solver. A net's Data layers are
+    checked against their databases and means. The exit status is 0 only if there is no error.
+    Warnings do not change it.
 
     \b
     Example:
       caffedb verify train_lmdb
+      caffedb verify images_lmdb --targets masks_lmdb
       caffedb verify solver.prototxt
     """
     from caffedb._tools.verify import MeanVerdict, MisalignedVerdict, NetVerdict, OtherKindVerdict

@@ -50,12 +50,20 @@ def arrays(
     class_names: Iterable[str] | None = None,
     channel_order: str | None = None,
 ) -> Source:
-    """N images and N labels, each an array or a .npy (memory-mapped) or .npz file.
+    """A source of NumPy arrays. uint8 is stored as bytes, and any other numbers as float32.
 
-    With the build's `labels_out`, a label may also be a float, a vector or a mask.
-    `layout` ("chw" or "hwc") and the keys of a .npz are needed only where they are ambiguous.
-    Channels are stored in the order given, which `channel_order` records. A .npz that
-    `caffedb.export` wrote gives its own class names and channel order, unless these are stated.
+    images: NHW, NCHW or NHWC images, as an array or as a .npy or .npz file. A .npy file is
+        memory-mapped.
+    labels: an integer for each image, as an array or a file. With the build's `labels_out`, a label
+        may also be a float, a vector or a mask. By default the labels are looked for in the .npz of
+        the images. If there are none, every label is 0, with a warning.
+    images_key, labels_key: the names of the arrays in a .npz, if the choice is ambiguous.
+    layout: "chw" or "hwc", if the shape does not show where the channels are.
+    class_names: the name of each label, from label 0 on.
+    channel_order: "rgb" or "bgr", to record which order the images have. No image is converted.
+
+    A .npz that `caffedb.export` wrote has its own class names and channel order, which are used
+    unless you give others.
     """
     check_choice("layout", layout, LAYOUTS)
     check_choice("channel_order", channel_order, CHANNEL_ORDERS)

@@ -21,8 +21,12 @@ BLOCK_BYTES = 256 << 10
 
 
 class Skipped(NamedTuple):
+    """A file that a build left out. It is a named tuple."""
+
     path: str
+    """Which file it is."""
     reason: str
+    """What is wrong with it."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,11 @@ class SourceInfo:
 
 
 class Source(ABC):
-    """Sized, and able to make the records at any positions, any number of times."""
+    """The input of a build. `len(source)` is its number of records, before any is skipped.
+
+    A source can make the records at any positions, any number of times, so it can be built more
+    than once. Its methods are private.
+    """
 
     info: SourceInfo
 

@@ -23,15 +23,15 @@ from caffedb.sources._base import BLOCK_BYTES, Block, Positions, Source, SourceI
 
 
 def database(path: Database, relabel: ArrayLike | None = None) -> Source:
-    """The records of a database, of several, or of a Reader or its slice, without decoding.
+    """A source of the records of existing databases, which are copied without decoding.
 
-    Keys are kept. If the build shuffles or there are several databases, they are numbered
-    afresh, and each keeps what it held beside a running number. So they are for a Reader
-    that repeats or reorders records.
-
+    path: the records. A slice or a selection of a Reader gives just those. If the Reader has
+        targets, they go to the build's `labels_out`.
     relabel: a new label for each record.
 
-    The targets of a Reader that has them go to the build's `labels_out`.
+    The records keep their keys. They are numbered again only if the build shuffles or appends, if
+    there are several databases, or if a Reader repeats or reorders records. Each new key then ends
+    in the old one, without its running number.
     """
     view = view_of(path)
     with located(f"relabel, for {view.name}"):

@@ -43,17 +43,23 @@ def dataset(
     class_names: Iterable[str] | None = None,
     channel_order: str | None = None,
 ) -> Source:
-    """Any sized indexable of (image, label) or of dicts, as torchvision and Hugging Face have.
+    """A source of the items of a dataset, such as one from torchvision or Hugging Face.
 
-    An image may also be a file as Hugging Face has it undecoded, `{"bytes": ..., "path": ...}`
-    with either or both, and is then treated as the PIL image that it holds.
+    items: anything with a length that can be indexed, and that gives (image, label) pairs or dicts.
+        It is read from one thread, unless the build is given `workers`.
+    images_key, labels_key: the keys of the image and the label in a dict, if they are ambiguous.
+    layout: "chw" or "hwc", if an array's shape does not show where the channels are.
+    gray: whether PIL images are stored with one channel. By default they are if the first is gray.
+    class_names: the name of each label. By default they come from the dataset, if it has them.
+    channel_order: "rgb" or "bgr". PIL images are converted to this order, which is BGR by default.
+        Arrays and tensors are stored as they are, and the order is only recorded.
 
-    Arrays and tensors are stored as they are, with `channel_order` recorded; `layout` is needed
-    only where it is ambiguous. PIL images follow the rule for image files and are stored as BGR,
-    or as `channel_order` says; they are gray if the first is, or as `gray` says. Class names
-    come from the dataset where it has them. `items` is read from one thread, unless the build
-    is given `workers`. With the build's `labels_out`, a label may also be a float, a vector, or a
-    mask as an array or a PIL image.
+    An image is an array, a tensor or a PIL image. It may also be an undecoded file as Hugging Face
+    has it, `{"bytes": ..., "path": ...}`, which is treated as the PIL image that it holds. PIL
+    images are converted by the same rules as image files.
+
+    With the build's `labels_out`, a label may also be a float, a vector, or a mask as an array or a
+    PIL image.
     """
     check_choice("layout", layout, LAYOUTS)
     check_choice("channel_order", channel_order, CHANNEL_ORDERS)

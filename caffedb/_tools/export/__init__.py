@@ -50,18 +50,20 @@ def export(
     without: StrPath | None = None,
     progress: Progress | None = None,
 ) -> int:
-    """Write a database in the format that `out` names, and return the number of records.
+    """Write a database in another format, whole or not at all, and return the number of records.
 
-    `out` is a .npz, a .tar (WebDataset), a .parquet (Hugging Face's form), or a folder of image
-    files. `by_class` gives the folder a subfolder for each class, as torchvision's ImageFolder
-    reads. A mean file is written as .npy or a picture, and counts as 1.
-
-    The output appears whole or not at all. A folder must be new or empty; `overwrite` replaces a
-    file. `channel_order` says how colours are stored, where the database does not. A Reader's
-    records are written as it serves them.
-
-    `label` keeps the records of one or more classes. `only` and `without` name a database, or a
-    text file of keys or file names, whose records are kept or left out.
+    database: the records. Those of a Reader are written as it gives them. It may also be a mean
+        file, which is written as .npy or as a picture, and counts as 1.
+    out: its name chooses the format, which is .npz, .tar (WebDataset), .parquet (as Hugging Face
+        has it), or else a folder of image files. A folder must be new or empty.
+    by_class: give the folder a subfolder for each class, which torchvision's ImageFolder reads.
+    channel_order: "rgb" or "bgr", for a database that does not record its order.
+    overwrite: replace a file that is already there.
+    label: export only the records of this class, or of these classes, by name or by number.
+    only: export only the records that are named in this database, or in this text file of keys or
+        file names.
+    without: leave out the records that are named there, in the same way.
+    progress: a function that is called with the number of records that are done, and the total.
     """
     count, _ = export_files(
         database,

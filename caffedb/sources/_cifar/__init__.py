@@ -61,10 +61,12 @@ class _Batch:
 
 
 def cifar(src: StrPath, *, split: str | None = None, coarse: bool = False) -> Source:
-    """CIFAR-10 or CIFAR-100, binary or python: a folder, one batch file, or the .tar.gz.
+    """A source of CIFAR-10 or CIFAR-100, whose records are RGB.
 
-    `split` is "train" (the default for a folder or archive) or "test". `coarse` takes the 20
-    superclasses of CIFAR-100. Records are RGB. Nothing in a pickle is ever run.
+    src: the folder, one batch file or the .tar.gz, of the binary or the python version. No code in
+        a pickle is ever run.
+    split: "train" or "test". A folder or an archive gives "train" by default.
+    coarse: label CIFAR-100 by its 20 superclasses.
     """
     check_choice("split", split, (None, "train", "test"))
     return open_cifar(Path(src), split, coarse=coarse, on_missing=warn)

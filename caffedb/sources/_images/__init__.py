@@ -53,30 +53,43 @@ def images(
     progress: Progress | None = None,
     **options: "Unpack[_ImageKeywords]",
 ) -> Source:
-    """The images that `root` holds, as BGR records.
+    """A source of image files. By default they are decoded and stored as BGR pixels.
 
-    root: a folder, or anything else that `caffedb build images` takes. Without `list`, its class
-        subfolders give the labels, in sorted order, unless it has labels of its own.
-    list: a file that names the images, one to a line with its labels. A label may be the file of
-        a mask. Missing files are reported here, all together.
-    list_encoding: the list's encoding, if it is not Unicode.
-    path_column: the column of paths, by its heading or a number from 1, if the list leaves doubt.
-    label_column: likewise the column of labels, or several columns.
-    progress: called with the bytes of the list that are read, and its size.
-    classes: a file of class names, or the names; their order fixes the labels. Given a database,
-        its classes keep their numbers, and new ones follow.
-    height, width, resize_mode: resize by "squash" (the default), "crop" or "pad".
-    short_side: instead, shrink each image whose short side is longer, keeping its aspect.
-    gray: one channel. float: store float32, keeping 16-bit values.
-    channel_order: "rgb" stores raw records in that order instead.
-    encode, quality: store files, not pixels: "keep", "jpg" or "png".
-    max_pixels: refuse larger images from their headers.
-    skip_bad: go on past missing and damaged files, and report each.
-    no_labels: take all images at any depth, or a list of paths alone, with label 0.
-    masks: a folder or archive with each image's mask under the same relative path, with any
-        suffix. The build's `labels_out` gets their class numbers. `root` may then be flat, and
-        `classes` then names the masks' numbers.
+    root: a folder, a zip or tar archive, a WebDataset, Parquet files, or an LMDB of image files.
+        Without `list`, each subfolder is a class, and the classes are numbered in sorted order. A
+        root that has labels of its own, such as a Parquet file, gives those instead.
+    list: a text or CSV file in which each line has an image's path under `root`, and its labels. A
+        label may be the path of a mask. Missing files are reported at once, all together.
+    list_encoding: the encoding of the list, if it is not Unicode.
+    path_column: the column of the list or the Parquet file that gives the images, by its heading or
+        by a number from 1. It is needed only if the choice is ambiguous.
+    label_column: the column of labels, or several columns, named in the same way.
+    progress: a function that is called with the bytes of the list that have been read, and its
+        size.
+    classes: the class names in the order of their labels, or a file of them. It may also be a
+        database. Its classes then keep their numbers, and new ones follow.
+    height, width: resize each image to this size. Give both or neither.
+    resize_mode: how an image of another aspect ratio is resized. "squash" (the default) stretches
+        it as Caffe does, "crop" takes its centre, and "pad" centres it on black.
+    short_side: shrink each image whose short side is longer than this, and keep its aspect ratio.
+        Use it instead of `height` and `width`.
+    gray: store one channel.
+    float: store float32, which keeps the values of 16-bit images.
+    channel_order: the order in which pixels are stored, "bgr" (the default) or "rgb". Encoded
+        records are always BGR.
+    encode: store image files instead of pixels. "jpg" and "png" store that format. "keep" stores
+        each file as it is if Caffe decodes it to the right pixels, and encodes it again otherwise.
+    quality: the quality of the JPEGs that are encoded, from 1 to 100. The default is 95.
+    max_pixels: refuse an image with more pixels, before it is decoded. The default is 250 million.
+    skip_bad: leave out missing and damaged files, and list them in `Report.skipped`.
+    no_labels: give every image the label 0. Images are then found at any depth, and a list needs
+        only paths.
+    masks: a folder or an archive that has each image's mask under the same relative path, with any
+        suffix. The build's `labels_out` gets the masks as class numbers. `root` then needs no class
+        subfolders, and without them `classes` names the masks' numbers.
     binary_masks: store masks of 0 and 255 as 0 and 1.
+
+    The `**options` are the keywords from `classes` on.
     """
     wanted = () if label_column is None else label_column
     labels = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
@@ -107,7 +120,13 @@ def image_list(
     progress: Progress | None = None,
     **options: "Unpack[_ImageKeywords]",
 ) -> Source:
-    """The images that the file `list` names under `root`. `images` explains the options."""
+    """A source of the images that a list file names. It is `images` with a list.
+
+    root: the folder or archive where the list's paths start.
+    list: the file in which each line has an image's path and its labels.
+    list_encoding, path_column, label_column, progress: the same as in `images`.
+    options: any of the other keywords of `images`.
+    """
     return images(
         root,
         list,
@@ -120,7 +139,11 @@ def image_list(
 
 
 def image_folder(root: StrPath, **options: "Unpack[_ImageKeywords]") -> Source:
-    """The images in the class subfolders of `root`. `images` explains the options."""
+    """A source of images that are sorted into class folders. It is `images` without a list.
+
+    root: the folder or archive that has a subfolder for each class.
+    options: the keywords of `images`, from `classes` on.
+    """
     return images(root, **options)
 
 

@@ -36,11 +36,14 @@ def mnist(
     labels: StrPath | None = None,
     transpose: bool = False,
 ) -> Source:
-    """The images and labels in a folder or zip as downloaded, or in the IDX or CSV file `src`.
+    """A source of MNIST, Fashion-MNIST, KMNIST, QMNIST or EMNIST.
 
-    A CSV file has a square image on each line, with its label first or headed "label".
-    `split` is "train" (a folder's default) or "test". `labels` names the labels file where it
-    cannot be found by its name. `transpose` swaps rows and columns, which EMNIST needs.
+    src: the folder or the zip as you downloaded it, or the IDX or CSV file of the images. Files may
+        be gzipped. A CSV file has one square image on each line, with its label in the first column
+        or in the one headed "label".
+    split: "train" or "test". A folder gives "train" by default.
+    labels: the file of labels, if it cannot be found by its name.
+    transpose: swap rows and columns, which EMNIST needs.
     """
     check_choice("split", split, (None, "train", "test"))
     files, images_path = find_images(Path(src), split)

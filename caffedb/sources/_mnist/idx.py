@@ -21,9 +21,10 @@ _MAX_RANK = 32
 
 
 def read_idx(path: StrPath, *, limit: int | None = None) -> Array:
-    """An IDX file of any type and rank, gzipped or not, as a new array in native byte order.
+    """Read an IDX file of any type and rank, as a new array in native byte order.
 
-    `limit` keeps the first items only, and a gzip file is unpacked no further than those.
+    path: the file, which may be gzipped.
+    limit: read only the first `limit` items. A gzipped file is unpacked no further than those.
     """
     limit = None if limit is None else check_whole("limit", limit)
     view = idx_view(map_file(Path(path)), Path(path), limit)
