@@ -1,0 +1,1 @@
+"""Makes docs/reference.md. scripts/write-reference runs it."""

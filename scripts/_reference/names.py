@@ -1,0 +1,129 @@
+"""The entry of a function or a class, as blocks of Markdown."""
+
+import ast
+import re
+import textwrap
+from collections.abc import Collection, Iterator
+
+from _reference.signatures import parameters, signature, type_text
+from _reference.source import Definition, UnexplainedError, fields, find
+
+_ARGUMENT = re.compile(r"^([a-z_]+(?:, [a-z_]+)*): (.*(?:\n .*)*)", re.MULTILINE)
+_OPERATORS = {
+    "__len__": "len({})",
+    "__iter__": "iter({})",
+    "__contains__": "key in {}",
+    "__getitem__": "{}[index]",
+    "__call__": "{}(...)",
+}
+_PRIVATE_PROTOCOLS = ("Source",)
+
+
+def entry(
+    title: str, module: str, definition: Definition, known: Collection[str], *, is_exported: bool
+) -> Iterator[str]:
+    """A class that is not exported is only ever returned, so its constructor is not shown."""
+    yield f"### `{title}`"
+    if isinstance(definition, ast.FunctionDef):
+        yield _code(signature(title, definition, known))
+        yield from _explained(title, module, definition, definition)
+        return
+    # The last of several definitions is the one that the overloads stand for.
+    methods = {node.name: node for node in definition.body if isinstance(node, ast.FunctionDef)}
+    constructor = methods.get("__init__") if is_exported else None
+    if constructor:
+        yield _code(signature(title, constructor, known))
+    yield from _explained(title, module, definition, constructor)
+    if definition.name in _PRIVATE_PROTOCOLS:
+        return
+    properties = {name: node for name, node in methods.items() if _is_property(node)}
+    attributes = fields(definition) | {
+        name: (node.returns, ast.get_docstring(node))
+        for name, node in properties.items()
+        if node.returns and not name.startswith("_")
+    }
+    if attributes:
+        yield "Attributes:"
+        yield "\n".join(
+            bullet(f"`{name}` (`{type_text(kind, known)}`): {_required(f'{title}.{name}', text)}")
+            for name, (kind, text) in attributes.items()
+        )
+    for name, method in methods.items():
+        if name not in properties and (name in _OPERATORS or not name.startswith("_")):
+            yield from _method(title.rpartition(".")[2], module, method, known)
+
+
+def error_row(definition: ast.ClassDef) -> str:
+    bases = ", ".join(f"`{ast.unparse(base)}`" for base in definition.bases)
+    meaning = _required(definition.name, ast.get_docstring(definition))
+    return f"| `{definition.name}` | {bases} | {' '.join(meaning.split())} |"
+
+
+def wrapped(text: str, indent: str = "") -> str:
+    words = " ".join(text.split())
+    return textwrap.fill(
+        words, 100, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+
+
+def bullet(text: str) -> str:
+    return wrapped(f"- {text}", "  ")
+
+
+def _method(
+    owner: str, module: str, method: ast.FunctionDef, known: Collection[str]
+) -> Iterator[str]:
+    instance = re.sub(r"(?<=.)(?=[A-Z])", "_", owner).lower()
+    title = f"{owner}.{method.name}"
+    yield f"#### `{_OPERATORS.get(method.name, title).format(instance)}`"
+    if method.name == "__call__":
+        yield _code(signature(instance, method, known))
+    elif method.name not in _OPERATORS:
+        yield _code(signature(title, method, known))
+    yield from _explained(title, module, method, method)
+
+
+def _explained(
+    title: str, module: str, documented: Definition, function: ast.FunctionDef | None
+) -> Iterator[str]:
+    """The docstring, which must explain each of the function's arguments as `name: what`."""
+    explained = set()
+    for paragraph in _required(title, ast.get_docstring(documented)).split("\n\n"):
+        if not _ARGUMENT.match(paragraph):
+            yield wrapped(paragraph)
+            continue
+        if stray := _ARGUMENT.sub("", paragraph).strip():
+            raise UnexplainedError(f"{title}: {stray!r} stands among the arguments; indent it")
+        arguments = [(names.split(", "), text) for names, text in _ARGUMENT.findall(paragraph)]
+        explained |= {name for names, _ in arguments for name in names}
+        yield "\n".join(bullet(f"`{'`, `'.join(names)}`: {text}") for names, text in arguments)
+    wanted = _arguments(module, function, explained) if function else set()
+    if missing := wanted - explained:
+        raise UnexplainedError(f"{title} does not explain {', '.join(sorted(missing))}")
+    if surplus := explained - wanted:
+        raise UnexplainedError(f"{title} explains {', '.join(sorted(surplus))}, but takes no such")
+
+
+def _arguments(module: str, function: ast.FunctionDef, explained: set[str]) -> set[str]:
+    """`**options` is explained as a whole, or else by each key of its TypedDict."""
+    names = {name.lstrip("*") for name, _, _ in parameters(function)} - {""}
+    if (options := function.args.kwarg) is None:
+        return names
+    keywords = options.annotation and re.search(r"Unpack\[(\w+)", ast.unparse(options.annotation))
+    if keywords and options.arg not in explained:
+        return names - {options.arg} | set(fields(find(module, keywords[1])[1]))
+    return names | explained
+
+
+def _required(title: str, docstring: str | None) -> str:
+    if not docstring:
+        raise UnexplainedError(f"{title} has no docstring")
+    return docstring
+
+
+def _is_property(method: ast.FunctionDef) -> bool:
+    return any(ast.unparse(each).endswith("property") for each in method.decorator_list)
+
+
+def _code(text: str) -> str:
+    return f"```python\n{text}\n```"

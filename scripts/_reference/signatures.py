@@ -1,0 +1,72 @@
+"""Signatures, in names that a user can look up."""
+
+import ast
+import builtins
+import re
+from collections.abc import Collection
+
+from _reference.source import UnexplainedError
+
+_WIDTH = 88
+_SPELLINGS = {
+    "Array": "ndarray",
+    "Indices": "ndarray",
+    "Labels": "str | int | Iterable[str | int]",
+    "Shape": "tuple[int, ...]",
+    "StrPath": "str | PathLike",
+    "Image.Image": "PIL.Image.Image",
+    "_UNSTATED": "0",
+}
+_OF_PYTHON = "Any Callable Counter Generator Iterable Iterator Mapping Path PathLike Sequence"
+_OF_LIBRARIES = "ArrayLike ndarray np.random.Generator PIL.Image.Image torch.Tensor"
+_NAME = re.compile(r"[A-Za-z_][\w.]*")
+
+
+def parameters(function: ast.FunctionDef) -> list[tuple[str, ast.expr | None, ast.expr | None]]:
+    """Each name, with its stars, and its type and default. `self` and `cls` are left out."""
+    own = function.args
+    positional = [*own.posonlyargs, *own.args]
+    defaults = [None] * (len(positional) - len(own.defaults)) + own.defaults
+    pairs = zip(positional, defaults, strict=True)
+    found = [(each.arg, each.annotation, default) for each, default in pairs]
+    if own.vararg or own.kwonlyargs:
+        found.append((f"*{own.vararg.arg if own.vararg else ''}", None, None))
+    keywords = zip(own.kwonlyargs, own.kw_defaults, strict=True)
+    found += [(each.arg, each.annotation, default) for each, default in keywords]
+    if own.kwarg:
+        found.append((f"**{own.kwarg.arg}", None, None))
+    return [parameter for parameter in found if parameter[0] not in ("self", "cls")]
+
+
+def signature(name: str, function: ast.FunctionDef, known: Collection[str]) -> str:
+    """`known` holds the types that the page itself explains."""
+    pieces = []
+    for piece, kind, default in parameters(function):
+        piece += f": {type_text(kind, known)}" if kind else ""
+        piece += f" = {_default_text(default)}" if default else ""
+        pieces.append(piece)
+    result = type_text(function.returns, known) if function.returns else "None"
+    ending = ")" if result == "None" else f") -> {result}"
+    line = f"{name}({', '.join(pieces)}{ending}"
+    if len(line) <= _WIDTH:
+        return line
+    return "\n".join([f"{name}(", *(f"    {piece}," for piece in pieces), ending])
+
+
+def type_text(annotation: ast.expr, known: Collection[str]) -> str:
+    text = ast.unparse(annotation).replace("'", "")
+    text = _NAME.sub(lambda name: _SPELLINGS.get(name[0], name[0].lstrip("_")), text)
+    for name in _NAME.findall(text):
+        if name not in (*known, *_OF_PYTHON.split(), *_OF_LIBRARIES.split(), *dir(builtins)):
+            raise UnexplainedError(
+                f"users cannot look up the type {name}; give it a place in page.py, or a "
+                "spelling in signatures.py"
+            )
+    return text
+
+
+def _default_text(default: ast.expr) -> str:
+    text = ast.unparse(default).replace("'", '"')
+    if isinstance(default, ast.Name) and text not in _SPELLINGS:
+        raise UnexplainedError(f"the default {text} needs a spelling in signatures.py")
+    return _SPELLINGS.get(text, text)
