@@ -32,7 +32,8 @@ def require(present, what):
 
 
 def require_module(name):
-    require(importlib.util.find_spec(name), name)
+    package = name.partition(".")[0]
+    require(importlib.util.find_spec(package), package)
     return importlib.import_module(name)
 
 

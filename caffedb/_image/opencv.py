@@ -1,8 +1,7 @@
 """OpenCV, which decodes most formats because it gives Caffe's pixels."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -25,22 +24,23 @@ def opencv() -> Any:
     return cv2
 
 
-@contextmanager
-def without_own_threads() -> Iterator[None]:
-    """OpenCV's pool would take turns with our threads, and spin between such short calls."""
-    try:
-        cv2 = opencv()
-    except MissingExtraError:  # Whatever needs it will say so.
-        yield
-        return
-    _own_threads.append(_own_threads[0] if _own_threads else cv2.getNumThreads())
-    cv2.setNumThreads(0)  # Asked for 1, it would wait for threads that a fork has lost.
-    try:
-        yield
-    finally:
-        usual = _own_threads.pop()
-        if not _own_threads:
-            cv2.setNumThreads(usual if usual > 1 else 0)
+class WithoutOwnThreads:
+    """OpenCV's pool would take turns with our threads, and spin between such short calls.
+
+    Not a `contextmanager`: in Python 3.10, one that a closed generator leaves makes a cycle,
+    which would keep the database mapped until the next collection.
+    """
+
+    def __enter__(self) -> None:
+        with suppress(MissingExtraError):  # Whatever needs OpenCV will say so.
+            _own_threads.append(_own_threads[0] if _own_threads else opencv().getNumThreads())
+            opencv().setNumThreads(0)  # Asked for 1, it would wait for threads lost in a fork.
+
+    def __exit__(self, *_: object) -> None:
+        if _own_threads:
+            usual = _own_threads.pop()
+            if not _own_threads:
+                opencv().setNumThreads(usual if usual > 1 else 0)
 
 
 def imdecode(data: bytes, mode: str) -> Array | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from caffedb._format.arrays import Array
-from caffedb._image.opencv import without_own_threads
+from caffedb._image.opencv import WithoutOwnThreads
 from caffedb._loading.decode import find_records
 from caffedb._loading.fill import Batch as Batch  # Released pickles look for it here.
 from caffedb._loading.fill import Filling
@@ -183,7 +183,7 @@ class Batches(StablePickle):
             return filling if is_last else None
 
         with (
-            without_own_threads() if self._uses_opencv else nullcontext(),
+            WithoutOwnThreads() if self._uses_opencv else nullcontext(),
             closing(ordered_map(run, tasks(), self._threads, ahead)) as finished,
         ):
             yield from map(Filling.batch, filter(None, finished))
