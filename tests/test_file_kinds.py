@@ -87,6 +87,11 @@ def test_info_and_verify_name_it(cli, kind):
     assert "damaged" not in outcome.out + outcome.err
 
 
+def test_a_zip_archive_may_be_for_build_images(cli):
+    Path("given").write_bytes(FILES["zip archive"]())
+    assert "give it to `caffedb build images`" in cli.run("info", "given").err
+
+
 def test_what_a_gzip_file_holds_is_named():
     Path("given").write_bytes(gzip.compress(FILES["IDX"]()))
     with pytest.raises(caffedb.DataError, match="an IDX file"):

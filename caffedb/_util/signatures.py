@@ -17,6 +17,7 @@ HEAD_BYTES = 4096
 """This much of a file tells most kinds apart."""
 
 _UNPACK = "unpack it first"
+_UNPACK_OR_BUILD = f"{_UNPACK}, or if it holds image files, give it to `caffedb build images`"
 _ARRAYS = "`caffedb build arrays` packs images from such a file"
 _SAVE_NPY = "load it with the code that wrote it, and save it with numpy.save"
 _FROM_MATLAB = (
@@ -54,8 +55,8 @@ class Kind(Enum):
     TFRECORD = "a TFRecord file", ""
     PDF = "a PDF document", ""
     PROGRAM = "a compiled program", ""
-    ZIP = "a zip archive", _UNPACK
-    TAR = "a tar archive", _UNPACK
+    ZIP = "a zip archive", _UNPACK_OR_BUILD
+    TAR = "a tar archive", _UNPACK_OR_BUILD
     GZIP = "a gzip file", _UNPACK
     BZIP2 = "a bzip2 file", _UNPACK
     XZ = "an xz file", _UNPACK

@@ -98,9 +98,9 @@ def _original_name(file: ImageFile, name_in_key: bytes) -> tuple[str, str]:
     name = re.split(r"[/\\]", name_in_key.decode(errors="surrogateescape"))[-1]
     stem, _, ending = name.rpartition(".") if IMAGE_SUFFIX.search(name) else (name, "", "")
     endings = _ENDINGS[file.suffix]
-    return _safe(stem) or f"{file.position:08d}", ending if ending.lower() in endings else endings[
-        0
-    ]
+    if ending.lower() not in endings:
+        ending = endings[0]
+    return _safe(stem) or f"{file.position:08d}", ending
 
 
 def _safe(name: str) -> str:
