@@ -5,7 +5,9 @@ from pathlib import Path
 import numpy as np
 
 import caffedb
+from caffedb.proto.annotated_datum_pb2 import AnnotatedDatum
 from caffedb.proto.blob_pb2 import BlobProto
+from caffedb.proto.datum_pb2 import Datum
 
 from support import datum_bytes, numbered, pixels, write_lmdb
 
@@ -28,6 +30,8 @@ def write_databases():
     write("fewer", masks[:8])
     write("renamed", masks, keys=[f"k{i:02}" for i in range(12)])
     write_lmdb("foreign", [*numbered([datum_bytes(images[0], 0)] * 2), (b"__len__", b"2")])
+    annotated = AnnotatedDatum(datum=Datum.FromString(datum_bytes(images[0], 0)), type=0)
+    write_lmdb("ssd", numbered([annotated.SerializeToString()] * 2))
     caffedb.build(caffedb.sources.database("db"), "sharded", shards=2)
     caffedb.save_mean("db.mean", images.mean(axis=0))
     caffedb.save_mean("db.npy", images.mean(axis=0))
@@ -95,6 +99,7 @@ ERRORS = {
     "no backend": (data(backend="") + head(), "no backend", "Failed to open leveldb"),
     "shards": (data("sharded") + head(), "has shards", "No such file"),
     "foreign key": (data("foreign") + head(), "__len__", "Check failed"),
+    "SSD's records": (data("ssd") + head(), "AnnotatedData layer", "Check failed"),
     "mean shape": (
         data("db", 'mean_file: "small.mean" crop_size: 5') + head(),
         "is 3x5x5",

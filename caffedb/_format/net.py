@@ -24,6 +24,8 @@ class DataLayer:
     """What Caffe goes by."""
     ignored_settings: list[str]
     """Those in data_param that Caffe passes over, because the net is not of the old form."""
+    is_seen_by_caffe: bool
+    """Caffe upgrades the old form in a net's own file, but passes over it inside a solver."""
 
     @property
     def fork_settings(self) -> list[str]:
@@ -182,4 +184,5 @@ def _data_layer(
     for name in misplaced if is_old else ():
         setattr(transform, name, getattr(layer.data_param, name))
     is_training = (layer.phase if layer.HasField("phase") else state.phase) == TRAIN
-    return DataLayer(file.path, layer, is_training, transform, [] if is_old else misplaced)
+    is_seen = not is_old or isinstance(file.message, NetParameter)
+    return DataLayer(file.path, layer, is_training, transform, [] if is_old else misplaced, is_seen)

@@ -44,6 +44,14 @@ def test_caffe_trains_what_verify_passes(caffe, case):
     assert status == 0, log[-1500:]
 
 
+def test_an_old_net_inside_a_solver_aborts_caffe(caffe):
+    inside = f"net_param {{ {GOOD['old']} }}"
+    Path("solver.prototxt").write_text(solver().replace('net: "net.prototxt"', inside))
+    assert "Check failed" in caffe.run("caffe", "train", "--solver=solver.prototxt").stderr
+    [error] = caffedb.verify("solver.prototxt").errors
+    assert "move the net to a file of its own" in error
+
+
 def old_form(settings):
     return (
         'layers { name: "in" type: DATA top: "data" top: "label" '

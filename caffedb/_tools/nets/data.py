@@ -121,9 +121,12 @@ def open_data(
     warnings = [text for text in warnings if "the shapes are mixed" not in text]
     findings = [Finding(text, is_error=text in fatal) for text in warnings]
     try:
-        return Data(source, view) if view else None, findings
+        data = Data(source, view) if view else None
     except MissingExtraError as error:
         raise DataError(f"the shapes in {source} cannot be checked. {error}") from None
+    if data and data.contents.boxes is not None:
+        raise DataError(f"{source} is SSD's, which only the AnnotatedData layer of that fork reads")
+    return data, findings
 
 
 def _images(view: View) -> Iterator[Array]:

@@ -20,6 +20,10 @@ def check_layer(net: Net, layer: DataLayer, data: Data | None) -> Iterator[Findi
         mean = mean_of(layer)
     except (DataError, NotFoundError) as error:
         yield Finding(str(error))
+    if not layer.is_seen_by_caffe:
+        yield Finding(
+            "Caffe 1.0 passes over old `layers` inside a solver; move the net to a file of its own"
+        )
     if not layer.message.data_param.batch_size:
         yield Finding("there is no batch_size; add one to data_param")
     if layer.fork_settings:
