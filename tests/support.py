@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import importlib
 import io
+import itertools
 import os
 import re
 import shlex
@@ -148,21 +149,53 @@ def records(path):
 
 
 def run_page(cli, page):
-    """Runs the Python and each caffedb command. Returns the Python's variables.
+    """Runs the examples of a page, checks what they print, and returns the Python's variables.
 
-    An `output` block holds what the block before it prints, where `...` stands for any text.
+    The words after a block's opening fence say what is done with it:
+
+    python          It is run.
+    sh              Its `caffedb` commands are run. They print their warnings and their results.
+    output          It is what the block before it printed. `...` stands for any text.
+    console         It is `$ caffedb ...`, a command that fails, and then its error.
+    LANGUAGE NAME   It is saved as the file NAME.
     """
-    variables, printed = {}, None
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S):
-        if language == "python":
+    blocks = re.findall(
+        r"^```(\w*) ?(.*?)\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.S | re.M
+    )
+    assert any(language in ("python", "sh") for language, _, _ in blocks), f"{page} runs nothing"
+    variables = {}
+    for (language, name, code), after in itertools.pairwise([*blocks, ("", "", "")]):
+        shown = after[2] if after[0] == "output" else ""
+        printed = ""
+        if name:
+            Path(name).write_text(code, "utf-8")
+        elif language == "python":
             with contextlib.redirect_stdout(io.StringIO()) as stream:
-                exec(compile(code, page, "exec"), variables)
+                exec(compile(code, str(page), "exec"), variables)
             printed = stream.getvalue()
         elif language == "sh":
-            commands = [line for line in code.splitlines() if line.startswith("caffedb ")]
-            printed = "".join(cli(*shlex.split(line, comments=True)[1:]).out for line in commands)
-        elif language == "output":
-            pattern = ".*".join(map(re.escape, code.split("...")))
-            assert re.fullmatch(pattern, printed, re.S), f"{page} shows\n{code}but got\n{printed}"
-    assert printed is not None
+            for line in re.findall(r"^caffedb .*", code, re.M):
+                outcome = cli(*_arguments(line))
+                printed += "".join(re.findall(r"^Warning: .*\n", outcome.err, re.M)) + outcome.out
+        elif language == "console":
+            line, error = code.removeprefix("$ ").split("\n", 1)
+            outcome = cli.run(*_arguments(line))
+            assert outcome.status != 0, f"{page}: this should fail: {line}"
+            _assert_shows(page, line, error, outcome.err + outcome.out)
+        else:
+            assert language == "output", f"{page}: nothing checks this block:\n{code}"
+        _assert_shows(page, code, shown, printed)
     return variables
+
+
+def _arguments(command):
+    arguments = shlex.split(command, comments=True)[1:]
+    assert arguments[0] != "download", "an example must not use the network"
+    return arguments
+
+
+def _assert_shows(page, code, shown, printed):
+    pattern = ".*".join(map(re.escape, shown.split("...")))
+    assert re.fullmatch(pattern, printed, re.S), (
+        f"{page}: after\n{code}\nit shows\n{shown or 'no output'}\nbut this was printed:\n{printed}"
+    )

@@ -1,6 +1,7 @@
-"""The manual's examples, run as written."""
+"""The manual: its examples run as written, print what it shows, and its links lead somewhere."""
 
 import re
+import shutil
 import sys
 import tarfile
 from pathlib import Path
@@ -11,59 +12,112 @@ import pytest
 
 from support import ROOT, photo, pixels, require_module, run_page, save_image, write_cifar10
 
+PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
 
-@pytest.fixture(autouse=True)
-def inputs(here, fashion):
+# What each page says that it starts from. These are the names of fixtures.
+INPUTS = {
+    "README.md": ["downloads", "photos", "zipped_photos", "parquet", "scans"],
+    "docs/building.md": ["downloads", "cifar", "photos", "arrays"],
+    "docs/caffe.md": ["photos"],
+    "docs/copying.md": ["downloads", "leveldb"],
+    "docs/editing.md": ["photos"],
+    "docs/formats.md": ["photos", "weights"],
+    "docs/images.md": ["photos"],
+    "docs/lists.md": ["photos"],
+    "docs/nets.md": ["photos"],
+    "docs/pairs.md": ["scans", "torch"],
+    "docs/safety.md": ["downloads"],
+    "docs/training.md": ["downloads"],
+}
+# These have tests of their own, which check more or need special inputs.
+TESTED_IN = {
+    "docs/archives.md": "sources/test_archives.py",
+    "docs/exporting.md": "tools/test_export_peers.py",
+    "docs/other-formats.md": "sources/test_parquet.py",
+    "docs/photos.md": "test_docs.py",
+    "docs/pytorch.md": "test_docs.py",
+    "docs/scaling.md": "cluster/isolated_cases.py",
+}
+# The first two are for contributors, and the third is generated.
+NOT_RUN = ["docs/architecture.md", "docs/performance.md", "docs/reference.md"]
+
+
+@pytest.fixture
+def downloads(fashion):
     Path("downloads").symlink_to(fashion)
+
+
+@pytest.fixture
+def cifar(here):
     write_cifar10(here / "cifar-10-batches-bin")
     with tarfile.open("cifar-10-binary.tar.gz", "w:gz") as archive:
         archive.add("cifar-10-batches-bin")
-    save_image("photos/cats/tom.jpg", photo())
-    save_image("photos/dogs/old rex.png", photo())
-    listing = re.search(r"```text\n(.*?)```", (ROOT / "docs/building.md").read_text(), re.DOTALL)
-    Path("train.txt").write_text(listing[1])
-    Path("classes.txt").write_text("cats\ndogs\n")
-    Path("table.csv").write_text(
-        re.search(r"```csv\n(.*?)```", (ROOT / "docs/lists.md").read_text(), re.S)[1]
-    )
-    net = re.search(r"```prototxt\n(.*?)```", (ROOT / "docs/nets.md").read_text(), re.S)
-    Path("train_val.prototxt").write_text(net[1])
-    Path("fixes.txt").write_text("cats/tom.jpg dogs\n")
+
+
+@pytest.fixture
+def photos():
+    require_module("cv2")
+    save_image("photos/cats/tom.jpg", photo(300, 400, seed=1))
+    save_image("photos/dogs/old rex.png", photo(300, 400, seed=2))
+
+
+@pytest.fixture
+def zipped_photos(photos):
+    shutil.make_archive("photos", "zip", base_dir="photos")
+
+
+@pytest.fixture
+def parquet(photos):
+    arrow = require_module("pyarrow")
+    files = [{"bytes": path.read_bytes(), "path": path.name} for path in Path("photos").glob("*/*")]
+    table = arrow.table({"image": files, "label": [0, 1]})
+    require_module("pyarrow.parquet").write_table(table, "pets.parquet")
+
+
+@pytest.fixture
+def scans():
+    require_module("cv2")
     for name in "abcdefghij":
         save_image(f"scans/{name}.png", photo())
         save_image(f"outlines/{name}.png", photo()[..., 0] // 64)
+
+
+@pytest.fixture
+def arrays():
     x, y = pixels(9, 28, 28), np.arange(9)
     np.savez("mnist.npz", x_train=x, y_train=y, x_test=x[:3], y_test=y[:3])
 
 
-@pytest.mark.parametrize(
-    ("page", "needs"),
-    [
-        ("docs/building.md", "plyvel"),
-        ("docs/caffe.md", "cv2"),
-        ("docs/editing.md", "cv2"),
-        ("docs/images.md", "cv2"),
-        ("docs/lists.md", "cv2"),
-        ("docs/nets.md", "cv2"),
-        ("docs/pairs.md", "torch"),
-        ("docs/safety.md", "cv2"),
-        ("README.md", "cv2"),
-    ],
-)
-def test_page(cli, page, needs):
-    require_module(needs)
+@pytest.fixture
+def weights():
+    layer = b"\x0a\x04data\x12\x04Data"  # Its name and its type.
+    Path("net.caffemodel").write_bytes(b"\x0a\x05LeNet\xa2\x06" + bytes([len(layer)]) + layer)
+
+
+@pytest.fixture
+def leveldb():
+    require_module("plyvel")
+
+
+@pytest.fixture
+def torch():
+    return require_module("torch")
+
+
+@pytest.mark.parametrize("page", INPUTS)
+def test_page(cli, request, page):
+    for name in INPUTS[page]:
+        request.getfixturevalue(name)
     run_page(cli, page)
 
 
-def test_the_pytorch_example_learns(cli):
+def test_the_pytorch_example_learns(cli, downloads):
     require_module("lightning")
-    assert run_page(cli, "docs/training.md")["accuracy"] > 0.8
+    assert run_page(cli, "docs/pytorch.md")["accuracy"] > 0.8
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
-def test_the_photos_example_learns_with_a_small_model_in_place_of_timms(cli, monkeypatch):
-    torch = require_module("torch")
-
+def test_the_photos_example_learns_with_a_small_model_in_place_of_timms(cli, monkeypatch, torch):
     def create_model(name, pretrained, num_classes):
         head = torch.nn.Linear(3, num_classes)
         for values in head.parameters():
@@ -79,8 +133,59 @@ def test_the_photos_example_learns_with_a_small_model_in_place_of_timms(cli, mon
         dim = photo(300, 400, seed) // 4
         save_image(f"photos/cats/{seed}.jpg", dim + np.uint8([190, 0, 0]))
         save_image(f"photos/dogs/{seed}.jpg", dim + np.uint8([0, 0, 190]))
-    Path("photos/cats/tom.jpg").unlink()
-    Path("photos/dogs/old rex.png").unlink()
     variables = run_page(cli, "docs/photos.md")
     assert variables["classes"] == ["cats", "dogs"]
     assert variables["right"].tolist() == [True] * 4
+
+
+def test_every_page_is_run():
+    assert not set(PAGES) - {*INPUTS, *TESTED_IN, *NOT_RUN}
+    for page, test in TESTED_IN.items():
+        assert f'run_page(cli, "{page}")' in (ROOT / "tests" / test).read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("```python\nprint(1)\n```\n", r"shows\s+no output"),
+        ("```sh\ncaffedb --version\n```\n", r"shows\s+no output"),
+        ("```python\nprint(1)\n```\n```output\n2\n```\n", r"shows\s+2"),
+        ("```python\npass\n```\n```output\n1\n```\n", r"shows\s+1"),
+        ("```python\npass\n```\n```py\nprint(1)\n```\n", "nothing checks"),
+        ("```python\npass\n```\n```console\n$ caffedb info db\nError: no\n```\n", r"shows\s+Error"),
+        ("No example.\n", "runs nothing"),
+    ],
+)
+def test_a_wrong_page_fails(cli, here, text, complaint):
+    Path("page.md").write_text(text)
+    with pytest.raises(AssertionError, match=complaint):
+        run_page(cli, here / "page.md")
+
+
+def prose(path):
+    return re.sub(r"^```.*?^```", "", path.read_text("utf-8"), flags=re.S | re.M)
+
+
+def links(path):
+    """The file and the anchor of each link within the project."""
+    targets = re.findall(r"\]\(([^)]+)\)", re.sub(r"`[^`]*`", "", prose(path)))
+    parts = [target.partition("#") for target in targets if "://" not in target]
+    return [((path.parent / file).resolve() if file else path, name) for file, _, name in parts]
+
+
+def anchors(path):
+    """As GitHub makes them of the headings."""
+    headings = re.findall(r"^#+ (.*)", prose(path), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links(page):
+    for file, anchor in links(ROOT / page):
+        assert file.exists()
+        assert not anchor or anchor in anchors(file), f"{file.name} has no #{anchor}"
+
+
+def test_the_readme_links_every_page():
+    linked = {file for file, _ in links(ROOT / "README.md")}
+    assert [page for page in PAGES[1:] if (ROOT / page).resolve() not in linked] == []
