@@ -21,6 +21,7 @@ from caffedb.proto.datum_pb2 import Datum
 
 ROOT = Path(__file__).parent.parent
 FULL = bool(os.environ.get("CAFFEDB_FULL"))
+long_run = pytest.mark.skipif(not FULL, reason="a long run; set CAFFEDB_FULL=1")
 IDX_TYPES = {"u1": 0x08, "i1": 0x09, "i2": 0x0B, "i4": 0x0C, "f4": 0x0D, "f8": 0x0E}
 
 

@@ -23,6 +23,7 @@ from caffedb import sources
 from support import (
     datum_bytes,
     idx_bytes,
+    long_run,
     numbered,
     photo,
     pixels,
@@ -162,6 +163,7 @@ CASES = {
 }
 
 
+@long_run
 @pytest.mark.parametrize("case", CASES)
 def test_a_result_or_our_error(case):
     write_listed(3, size=(4, 4))

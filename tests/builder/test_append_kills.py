@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from builder.test_resume import stopped_build  # noqa: F401
 
-from support import LISTED, records, write_listed
+from support import LISTED, long_run, records, write_listed
 
 BOTH = ["--labels-out", "out/labels", "--mean-out", "out/mean"]
 
@@ -17,6 +17,7 @@ def outputs():
     }
 
 
+@long_run
 @pytest.mark.parametrize(
     ("options", "can_exchange"),
     [([], True), (BOTH, True), (BOTH, False)],

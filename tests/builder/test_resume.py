@@ -17,6 +17,7 @@ from support import (
     assert_holds,
     assert_same,
     lmdb_items,
+    long_run,
     photo,
     records,
     require,
@@ -40,6 +41,7 @@ def stopped_build():
         yield run
 
 
+@long_run
 @pytest.mark.parametrize(
     ("options", "can_exchange"),
     [([], True), (["--overwrite"], True), (["--overwrite"], False)],
@@ -239,6 +241,7 @@ print(failures, kept)
 """
 
 
+@long_run
 @pytest.mark.parametrize("backend", ["lmdb", "leveldb"])
 def test_a_full_disk_at_any_point_loses_nothing(here, backend):
     require_module("plyvel" if backend == "leveldb" else "lmdb")
