@@ -286,7 +286,9 @@ def test_archives_that_a_folder_of_tars_leaves_out_are_named(cli):
 def test_sets_that_would_pass_for_classes_are_pointed_out(cli):
     write_files({"sets.zip": zip_bytes(under("train", PETS) | under("val", PETS))})
     write_files(under("parts", dict.fromkeys(["part1.tar", "part2.tar"], tar_bytes(PETS))))
-    for root, classes in {"sets.zip": "train, val", "parts": "part1, part2"}.items():
+    write_files(under("sets/train", PETS) | under("sets/val", PETS))
+    found = {"sets.zip": "train, val", "sets": "train, val", "parts": "part1, part2"}
+    for root, classes in found.items():
         said = cli("build", "images", root, "db", "--overwrite").err
         assert f"its classes are {classes}, but these hold the same folders (cat, dog)" in said
     assert cli("build", "images", "sets.zip/train", "db", "--overwrite").err == ""

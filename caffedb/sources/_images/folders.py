@@ -37,6 +37,8 @@ def read_folders(root: Root, classes: Classes | None, skip_bad: bool) -> Listing
     listing.labels.extend(labels[owner] for owner in owners)
     for folder in empty:
         warn(f"{places[folder]} has no files that are images, but keeps the label {labels[folder]}")
+    if places.keys() <= set(folders):
+        _warn_of_sets(root, folders)
     _warn_of_others(root, others)
     return listing
 
@@ -60,10 +62,24 @@ def is_flat(root: Root) -> bool:
     return any(not is_folder and IMAGE_SUFFIX.search(name) for name, is_folder in root.entries())
 
 
+def _warn_of_sets(root: Root, folders: list[str]) -> None:
+    """A download often holds train/ and val/, or parts, each with all the class folders."""
+    if len(folders) < 2:
+        return
+    first = {name for name, is_folder in root.entries(folders[0]) if is_folder}
+    as_entries = {(name, True) for name in first}
+    if len(first) > 1 and any(len(as_entries & {*root.entries(each)}) > 1 for each in folders[1:]):
+        warn(
+            f"{root.name}: its classes are {some_of(folders, 3)}, but these hold the same folders "
+            f"({some_of(sorted(first), 3)}); if those are the classes, build one part at a time, "
+            "as in data/train or data.zip/train, or give --list"
+        )
+
+
 def _warn_of_others(root: Root, others: list[str]) -> None:
     if others:
         warn(
-            f"{root.name}: passed over {counted(len(others), 'file')} that no name or content "
+            f"{root.name}: ignored {counted(len(others), 'file')} that no name or content "
             f"shows to be an image ({some_of(others)})"
         )
 

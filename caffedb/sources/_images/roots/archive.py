@@ -49,22 +49,6 @@ class ArchiveRoot(PackedRoot):
         self._members = _members_below(folder + top, contents.members)
         super().__init__(name, [file.path for file in self._archives], self._members.paths)
         self.top = top
-        if by_class and not self._is_webdataset:
-            self._warn_of_sets()
-
-    def _warn_of_sets(self) -> None:
-        """A download often holds train/ and val/, or parts, each with all the class folders."""
-        outer = [name for name, is_folder in self.entries() if is_folder]
-        if len(outer) < 2:
-            return
-        first = {entry for entry in self.entries(outer[0]) if entry[1]}
-        if len(first) > 1 and any(len(first.intersection(self.entries(o))) > 1 for o in outer[1:]):
-            inner = some_of(sorted(name for name, _ in first), 3)
-            warn(
-                f"{self.name}: its classes are {some_of(outer, 3)}, but these hold the same "
-                f"folders ({inner}); if those are the classes, build one part at a time, as in "
-                "data.zip/train, or give --list"
-            )
 
     def read_member(self, number: int) -> bytes:
         member = self._members[number]
