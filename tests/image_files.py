@@ -1,4 +1,4 @@
-"""Image files of many kinds, sound and damaged, that all show one picture."""
+"""Image files of many kinds, valid and damaged, that all show one picture."""
 
 import io
 import struct

@@ -101,7 +101,7 @@ def test_what_a_gzip_file_holds_is_named():
 @pytest.mark.parametrize("name", ["mean.binaryproto", "mean.npy"])
 def test_verify_checks_a_mean(cli, name):
     caffedb.save_mean(name, pixels(3, 8, 8))
-    assert cli("verify", name).out == f"{name} is sound: a mean image\n"
+    assert cli("verify", name).out == f"{name} is valid: a mean image\n"
     Path(name).write_bytes(Path(name).read_bytes()[:-9])
     outcome = cli.run("verify", name)
     assert (outcome.status, outcome.out) == (1, f"{name} is damaged: 1 fault\n")

@@ -205,7 +205,7 @@ def read_npy_header(stream: Any) -> tuple[Shape, bool, np.dtype[Any]]:
         read = getattr(np.lib.format, f"read_array_header_{min(major, 2)}_0")
         shape, is_fortran, dtype = read(stream)
     except Exception as error:  # NumPy's parser raises half a dozen kinds.
-        raise DataError(f"this is not a sound .npy array ({error}); save it again") from None
+        raise DataError(f"this is not a valid .npy array ({error}); save it again") from None
     if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**56 or len(shape) > 32:
         raise DataError("the array's header is damaged; save it again")
     return shape, is_fortran, dtype

@@ -23,9 +23,9 @@ class DataLayer:
     transform: net_pb2.TransformationParameter
     """What Caffe goes by."""
     ignored_settings: list[str]
-    """Those in data_param that Caffe passes over, because the net is not of the old form."""
+    """Those in data_param that Caffe ignores, because the net is not of the old form."""
     is_seen_by_caffe: bool
-    """Caffe upgrades the old form in a net's own file, but passes over it inside a solver."""
+    """Caffe upgrades the old form in a net's own file, but ignores it inside a solver."""
 
     @property
     def fork_settings(self) -> list[str]:

@@ -69,7 +69,7 @@ def _syntax_error(path: Path, line: int, cause: str) -> DataError:
 def _survey(path: Path, text: str) -> tuple[str, set[str]]:
     """The text made fit to parse, on the same lines, and its top fields.
 
-    The parser passes over unknown fields without naming them, and refuses unknown enum values.
+    The parser skips unknown fields without naming them, and refuses unknown enum values.
     """
     top_fields: set[str] = set()
     blocks: list[str] = []

@@ -1,4 +1,4 @@
-"""The structure of a JPEG file. Pillow's parser refuses metadata that libjpeg passes over."""
+"""The structure of a JPEG file. Pillow's parser refuses metadata that libjpeg skips."""
 
 import re
 import struct

@@ -48,7 +48,7 @@ def default_image(data: bytes) -> bytes:
 
 
 def shape_from_start(start: bytes) -> tuple[int, int, int] | None:
-    """The channels, height and width when decoded, if sound chunks up to the pixels are here."""
+    """The channels, height and width when decoded, if valid chunks up to the pixels are here."""
     chunks: dict[bytes, bytes] = {}
     at = _SIGNATURE_BYTES
     while (name := start[at + 4 : at + 8]) != b"IDAT":

@@ -102,7 +102,7 @@ class Batches(StablePickle):
                 raise DataError(
                     f"the state was saved with a different {name}"
                     f"{'' if name in ('database', 'transform') else values}; "
-                    "make the batches as they were made then, or start the epoch afresh"
+                    "make the batches as they were made then, or restart the epoch"
                 )
         if not 0 <= step <= len(self):
             raise DataError(f"the state is at step {step}, but the epoch has {len(self)} batches")
@@ -116,7 +116,7 @@ class Batches(StablePickle):
         if self._resume_at and world_size != self._schedule.world_size:
             raise DataError(
                 f"the state was saved with a different world_size ({self._schedule.world_size}, "
-                f"not {world_size}); resume with as many processes, or start the epoch afresh"
+                f"not {world_size}); resume with as many processes, or restart the epoch"
             )
         self._schedule = replace(self._schedule, rank=rank, world_size=world_size)
         self._slots = self._schedule.slots(len(self._view))

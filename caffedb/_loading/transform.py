@@ -70,7 +70,7 @@ class Transform(StablePickle):
         *,
         train: bool,
         mean: StrPath | ArrayLike | None = None,
-        scale: float | None = None,
+        scale: ArrayLike | None = None,
         std: ArrayLike | None = None,
         crop_size: int | None = None,
         mirror: bool = False,

@@ -13,6 +13,7 @@ from caffedb._store.view import View
 from caffedb._util.wording import quoted
 from caffedb.errors import DataError
 
+MIXED_SHAPES = "the shapes are mixed"
 _CHUNK_BYTES = 4 << 20
 _MOST_ERRORS = 1000
 

@@ -57,7 +57,7 @@ class Shard:
         if not (keys := self.file.bookkeeping_keys):
             return None
         return (
-            f"{self.path}: passing over {some_of([quoted(key) for key in keys])}: not records, "
+            f"{self.path}: ignoring {some_of([quoted(key) for key in keys])}: not records, "
             "so Caffe would abort on these foreign keys; `caffedb copy` leaves them out"
         )
 
@@ -83,7 +83,7 @@ class Shard:
 
     @cached_property
     def _first(self) -> tuple[int, RecordKind | None] | None:
-        """Of the first record, if it is sound. Its fault is reported when it is read."""
+        """Of the first record, if it is valid. Its fault is reported when it is read."""
         if self.file.count:
             with suppress(DataError):
                 self.file.ask_for_ends(as_indices([0]))

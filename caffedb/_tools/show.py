@@ -94,7 +94,7 @@ def save_picture_of(
     only: Path | None,
     without: Path | None,
 ) -> None:
-    """Records are selected, then shuffled, and then the first `start` are passed over."""
+    """Records are selected, then shuffled, and then the first `start` are skipped."""
     if output.suffix.lower() not in PICTURE_FORMATS:
         raise UsageError(f"{output}: a picture's name must end in {', '.join(PICTURE_FORMATS)}")
     check_spares_inputs(output, filter(None, [path, targets, only, without]))

@@ -1,4 +1,4 @@
-"""Whether a database is sound, and what in it will trouble Caffe."""
+"""Whether a database is valid, and what in it will trouble Caffe."""
 
 import os
 from contextlib import suppress
@@ -10,7 +10,7 @@ from caffedb._format.arrays import Shape, as_indices
 from caffedb._format.foreign import has_fork_label, other_format
 from caffedb._format.prototxt import is_prototxt
 from caffedb._loading.check import check_database
-from caffedb._store.integrity import stored_count, troubles_for_caffe
+from caffedb._store.integrity import MIXED_SHAPES, stored_count, troubles_for_caffe
 from caffedb._store.pairing import misalignment
 from caffedb._store.view import View
 from caffedb._tools.nets import check_nets
@@ -164,7 +164,7 @@ def _other_format(view: View) -> str | None:
 
 
 class _Habits:
-    """Ways of being sound that still trouble Caffe."""
+    """Ways of being valid that still trouble Caffe."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -185,7 +185,7 @@ class _Habits:
         found = []
         if len(self._shapes) > 1:
             shapes = some_of([shape_text(shape) for shape in self._shapes], 3)
-            found.append(f"the shapes are mixed ({shapes}), so Caffe needs a crop and no mean file")
+            found.append(f"{MIXED_SHAPES} ({shapes}), so Caffe needs a crop and no mean file")
         if 1 < len(self._labels) == self._label_runs <= self.count // 2:
             found.append(
                 "the records are sorted by label, and Caffe reads them in that order; "

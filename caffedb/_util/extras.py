@@ -7,7 +7,7 @@ from typing import Any
 from caffedb.errors import MissingExtraError
 
 _EXTRAS = {
-    "cv2": ("Decoding images", "opencv-python-headless", "images"),
+    "cv2": ("Decoding images", "opencv-python-headless simplejpeg", "images"),
     "plyvel": ("LevelDB", "plyvel", "leveldb"),
     "pyarrow": ("Parquet", "pyarrow", "parquet"),
     "pyarrow.parquet": ("Parquet", "pyarrow", "parquet"),

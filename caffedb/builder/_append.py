@@ -27,7 +27,7 @@ from caffedb.sources._base import Block, Positions, Source
 from caffedb.sources._database import DatabaseSource
 from caffedb.sources._images.class_names import Classes
 
-_AFRESH = "build the new records apart, and merge both with `caffedb copy`"
+_MERGE_INSTEAD = "build the new records apart, and merge both with `caffedb copy`"
 
 
 def appending(job: Job, shards: int | None, ray: str | None) -> Job:
@@ -244,7 +244,7 @@ def _numbering(old: View, job: Job) -> tuple[int, int]:
         return int(number[0]) + 1, number.end()
     raise DataError(
         f"{old.name}: the new keys would not sort last, because its last key, {quoted(last)}, "
-        f"{cause}; {_AFRESH}"
+        f"{cause}; {_MERGE_INSTEAD}"
     )
 
 

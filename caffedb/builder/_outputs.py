@@ -128,7 +128,7 @@ def staged_outputs(job: Job) -> Iterator[Outputs]:
             if keep:
                 warn(
                     f"the work so far is kept in {stages[0].directory}; the same command with "
-                    "--resume goes on from there, and without it starts afresh"
+                    "--resume goes on from there, and without it the build starts again"
                 )
             raise
         keep = False

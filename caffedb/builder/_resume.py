@@ -83,7 +83,7 @@ def read_journal(path: Path, job: Job) -> Journal | None:
 
 
 def cannot_resume(job: Job, cause: str) -> DataError:
-    return DataError(f"cannot resume {job.path}: {cause}; run without --resume to start afresh")
+    return DataError(f"cannot resume {job.path}: {cause}; run without --resume to start again")
 
 
 def is_published(job: Job, target: Path) -> bool:

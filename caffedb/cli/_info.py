@@ -49,10 +49,9 @@ def info_text(info: DatabaseInfo | MeanInfo) -> str:
     rows["first key"], rows["last key"] = printable(info.first_key), printable(info.last_key)
     lines, labels, boxes = [_table(rows)], info.label_counts, info.box_counts
     if boxes is None or set(labels) != {_SSD_LABEL}:
-        summary = (
-            f"{len(labels):,} distinct, from {min(labels)} to {max(labels)}; "
-            f"{min(labels.values()):,} to {max(labels.values()):,} records each"
-        )
+        fewest, most = min(labels.values()), max(labels.values())
+        sizes = f"{fewest:,} to " * (fewest < most) + counted(most, "record")
+        summary = f"{len(labels):,} distinct, from {min(labels)} to {max(labels)}; {sizes} each"
         lines += [_table({"labels": summary}), *_histogram(labels, info.class_names)]
     if boxes:
         summary = f"{boxes.total():,}, with {counted(len(boxes), 'distinct label')}"

@@ -44,14 +44,14 @@ def verify(db: Path, targets: Path | None, as_json: bool) -> int:
         elif isinstance(verdict, NetVerdict):
             say(f"{db} is not ready to train: {counted(len(verdict.errors), 'error')}")
         elif isinstance(verdict, MeanVerdict):
-            say(f"{db} is sound: a mean image")
+            say(f"{db} is valid: a mean image")
         elif isinstance(verdict, OtherKindVerdict):
             say(f"{db} is not a database or a mean file that Caffe can read")
         elif isinstance(verdict, MisalignedVerdict):
             say(f"{db} and {targets} are not aligned")
         elif verdict.ok:
             aligned = f", aligned with {targets}" if targets else ""
-            say(f"{db} is sound: {counted(verdict.count, 'record')}{aligned}")
+            say(f"{db} is valid: {counted(verdict.count, 'record')}{aligned}")
         else:
             which = f"{db} or {targets}" if targets else db
             say(f"{which} is damaged: {counted(len(verdict.errors), 'fault')}")

@@ -211,7 +211,7 @@ def _picture_in(content: bytes | None, path: str | None, role: str) -> Image.Ima
     except UnidentifiedImageError:
         raise DataError(f"its {role} is not an image file; filter such items out") from None
     except Exception as error:  # Pillow's parsers raise many kinds.
-        raise DataError(f"its {role} cannot be decoded ({error}); mend or remove it") from None
+        raise DataError(f"its {role} cannot be decoded ({error}); fix or remove it") from None
     return picture
 
 

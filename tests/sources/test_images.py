@@ -331,7 +331,7 @@ def test_a_missing_extra_is_one_line():
     )
     assert done.returncode == 1
     assert done.stderr.count("\n") == 1
-    assert "pip install opencv-python-headless" in done.stderr
+    assert "pip install opencv-python-headless simplejpeg" in done.stderr
 
 
 def test_a_colour_float_tiff(cli):

@@ -160,7 +160,7 @@ def test_small_records_are_found_and_copied_without_the_whole_index():
     assert read_cold("db", copy) < images.size / 4
 
 
-@pytest.mark.filterwarnings("ignore:.*passing over")
+@pytest.mark.filterwarnings("ignore:.*ignoring")
 def test_searches_agree_before_and_after_the_index_is_built():
     images = pixels(6000, 1, 4, 4)
     write_lmdb("db", [*numbered(map(datum_bytes, images)), (b"__len__", b"6000")])

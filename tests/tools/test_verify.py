@@ -27,7 +27,7 @@ def test_a_sound_database_and_a_changed_pixel(cli):
         "errors": [],
         "warnings": [],
     }
-    assert cli("verify", "db").out == "db is sound: 3,000 records\n"
+    assert cli("verify", "db").out == "db is valid: 3,000 records\n"
     data.write_bytes(data.read_bytes().replace(images[1500].tobytes(), bytes(64)))
     outcome = cli.run("verify", "db")
     assert outcome.status == 1

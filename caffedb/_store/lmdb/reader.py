@@ -43,7 +43,7 @@ class LmdbFile:
             self._opened_at = tree.transaction_ids()
             whole_size = (tree.last_page + 1) * tree.page_size
             is_short = len(buffer) < whole_size
-            # A sound file is short too when its last pages are free, so only a walk can tell.
+            # A valid file is short too when its last pages are free, so only a walk can tell.
             if is_short and (len(buffer) % tree.page_size or structure_faults(path)):
                 raise damaged(f"{len(buffer):,} of {whole_size:,} bytes are there")
             self._bookkeeping = dict(self._find_bookkeeping())

@@ -12,7 +12,7 @@ from caffedb._util.wording import quoted, some_of, warn
 from caffedb.errors import DataError
 from caffedb.sources._images.roots.base import IMAGE_SUFFIX
 
-# ImageFolder passes over a file with any other ending, without a word.
+# ImageFolder skips a file with any other ending, without a word.
 _ENDINGS = {
     "jpg": ("jpg", "jpeg"),
     "png": ("png",),

@@ -9,7 +9,7 @@ from caffedb._tools.export.images import ImageFiles, refuse_colour_floats
 from caffedb._tools.export.job import Export
 from caffedb._util.wording import warn
 
-# The webdataset and datasets libraries both pass over a name of this form.
+# The webdataset and datasets libraries both skip a name of this form.
 _CLASSES_MEMBER = "__classes__"
 # The year 2000. A fixed time makes exports repeatable, and GNU tar complains of 0.
 _MODIFIED = 946_684_800

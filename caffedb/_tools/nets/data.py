@@ -12,7 +12,7 @@ from caffedb._format.arrays import Array, Shape
 from caffedb._format.gather import outline
 from caffedb._loading.decode import read_each, records_at
 from caffedb._store.directory import holds_leveldb, holds_lmdb, shards_in
-from caffedb._store.integrity import troubles_for_caffe
+from caffedb._store.integrity import MIXED_SHAPES, troubles_for_caffe
 from caffedb._store.scan import SCAN_BYTES, Contents
 from caffedb._store.view import View
 from caffedb._util.wording import quoted
@@ -92,7 +92,7 @@ class Data:
             yield (
                 f"{len(shared):,} of the {len(own):,} records of {own.name} are also in the "
                 f"training set {other.name}, such as {quoted(own.key(shared.item(0)))}, so the "
-                "score will flatter; `caffedb copy --without` leaves records out"
+                "score will be too high; `caffedb copy --without` leaves records out"
             )
 
     @cached_property
@@ -118,7 +118,7 @@ def open_data(
     view = View.open([source])
     fatal = troubles_for_caffe(view)
     # Whether mixed shapes do harm depends on the layer, whose own check says so.
-    warnings = [text for text in warnings if "the shapes are mixed" not in text]
+    warnings = [text for text in warnings if MIXED_SHAPES not in text]
     findings = [Finding(text, is_error=text in fatal) for text in warnings]
     try:
         data = Data(source, view) if view else None

@@ -22,7 +22,7 @@ def check_layer(net: Net, layer: DataLayer, data: Data | None) -> Iterator[Findi
         yield Finding(str(error))
     if not layer.is_seen_by_caffe:
         yield Finding(
-            "Caffe 1.0 passes over old `layers` inside a solver; move the net to a file of its own"
+            "Caffe 1.0 ignores old `layers` inside a solver; move the net to a file of its own"
         )
     if not layer.message.data_param.batch_size:
         yield Finding("there is no batch_size; add one to data_param")
@@ -34,7 +34,7 @@ def check_layer(net: Net, layer: DataLayer, data: Data | None) -> Iterator[Findi
         )
     if layer.ignored_settings:
         names = some_of(layer.ignored_settings)
-        text = f"Caffe passes over {names} in data_param; move that to transform_param"
+        text = f"Caffe ignores {names} in data_param; move that to transform_param"
         yield Finding(text, is_error=False)
     if data is None:
         return
@@ -60,7 +60,7 @@ def _check_backend(layer: DataLayer, data: Data) -> Iterator[Finding]:
 def _check_forcing(layer: DataLayer, data: Data) -> Iterator[Finding]:
     forced = [name for name in ("force_color", "force_gray") if getattr(layer.transform, name)]
     if forced and not data.view.is_encoded:
-        text = f"Caffe passes over {forced[0]}, as the records of {data.view.name} are not encoded"
+        text = f"Caffe ignores {forced[0]}, as the records of {data.view.name} are not encoded"
         yield Finding(text, is_error=False)
     elif len(forced) > 1:
         yield Finding("it has both force_color and force_gray, which Caffe refuses; keep one")

@@ -75,7 +75,7 @@ def _from_literal(lines: Sequence[str]) -> Classes | None:
             return _stated([_dict_entry(key, item) for key, item in value.items()])
         raise DataError("it is neither a list of names nor a mapping between names and numbers")
     if re.match(r"""[\[{]\s*("[^"\n]+"|'[^'\n]+'|[0-9]+)\s*[:,]""", text):
-        raise DataError("it starts as JSON does, but is cut short or misspelt; mend it")
+        raise DataError("it starts as JSON does, but is cut short or misspelt; fix it")
     return None
 
 

@@ -15,7 +15,7 @@ def read_own(root: Root, own: OwnImages, classes: Classes | None, skip_bad: bool
         path, cause = next(iter(own.faults.items()))
         others = f" ({len(own.faults) - 1:,} more have faults)" if len(own.faults) > 1 else ""
         raise DataError(
-            f"{root.place(path)}: {cause}{others}; mend it, or go on without it with --skip-bad"
+            f"{root.place(path)}: {cause}{others}; fix it, or go on without it with --skip-bad"
         )
     listing = Listing(root)
     listing.faults = own.faults

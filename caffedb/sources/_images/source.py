@@ -160,7 +160,7 @@ class ImageFilesSource(Source):
                     prepared.warnings.update(found)
             except DataError as error:
                 if not self._skip_bad:
-                    remedy = "mend it, or go on without it with --skip-bad"
+                    remedy = "fix it, or go on without it with --skip-bad"
                     raise DataError(f"{place}: {error}; {remedy}") from None
                 skipped[position] = Skipped(self._listing.path(position), str(error))
                 continue

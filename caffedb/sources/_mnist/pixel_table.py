@@ -34,7 +34,7 @@ class NoTableError(DataError):
 
 @dataclass(frozen=True)
 class _Columns:
-    """What the cells of each line are. Any others are passed over."""
+    """What the cells of each line are. Any others are skipped."""
 
     delimiter: str
     count: int
@@ -234,7 +234,7 @@ def _read_cells(text: str, columns: _Columns, row: Array) -> None:
     if len(cells) != columns.count:
         raise DataError(
             f"it has {counted(len(cells), 'value')}, but the table has {columns.count:,} columns; "
-            "mend the line, or download the file again if it is cut short"
+            "fix the line, or download the file again if it is cut short"
         )
     if columns.label is not None:
         if (label := _whole(cells[columns.label], -(2**31), 2**31 - 1)) is None:
@@ -247,7 +247,7 @@ def _read_cells(text: str, columns: _Columns, row: Array) -> None:
         if (pixel := _whole(cells[column], 0, 255)) is None:
             raise DataError(
                 f"the pixel {quoted(cells[column][:60])} in column {column + 1} is not a whole "
-                "number from 0 to 255; mend it, or save an array for `caffedb build arrays`"
+                "number from 0 to 255; fix it, or save an array for `caffedb build arrays`"
             )
         row[column] = pixel
 

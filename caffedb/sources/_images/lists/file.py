@@ -175,7 +175,7 @@ def _missing_message(listing: Listing, missing: "array[int]") -> str:
     lines = [f"line {listing.line(i)}: {listing.path(i)}" for i in missing[:_MOST_NAMED]]
     if len(missing) > _MOST_NAMED:
         lines.append(f"and {len(missing) - _MOST_NAMED:,} more")
-    remedy = "mend the list, or go on without them with --skip-bad"
+    remedy = "fix the list, or go on without them with --skip-bad"
     if len(missing) == len(listing):
         remedy = (
             f"check that {listing.root.name} is where the paths start, or name their column with "

@@ -68,7 +68,7 @@ def read_archive(name: str) -> Contents:
 def warn_of_archives(name: str, passed_over: Sequence[str], beside: str) -> None:
     if passed_over:
         warn(
-            f"{name}: passed over {counted(len(passed_over), 'archive')} beside {beside} "
+            f"{name}: ignored {counted(len(passed_over), 'archive')} beside {beside} "
             f"({some_of([quoted(path) for path in passed_over])})"
         )
 

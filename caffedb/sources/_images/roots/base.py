@@ -51,7 +51,7 @@ class Root(ABC):
     def __init__(self, name: str) -> None:
         self.name = name
         self.hidden: str | None = None
-        """The `identity` of a folder that is passed over, because it holds the masks."""
+        """The `identity` of a folder that is skipped, because it holds the masks."""
         self.top = ""
         """An archive's outer folders, which its paths leave out. It ends in a slash."""
         self.files: Sequence[str] = ()

@@ -22,7 +22,7 @@ class LmdbRoot(PackedRoot):
         self._paths = row_names(map(escaped, self._values.keys()))
         super().__init__(name, [str(self._values.path)], self._paths)
         if keys := self._values.bookkeeping_keys:
-            warn(f"{name}: passing over {some_of([quoted(key) for key in keys])}: not records")
+            warn(f"{name}: ignoring {some_of([quoted(key) for key in keys])}: not records")
 
     def read_member(self, number: int) -> bytes:
         check_size(self._values.size(number))
