@@ -24,7 +24,9 @@ def reading(path: StrPath) -> Iterator[None]:
     except Error:
         raise
     except (FileNotFoundError, NotADirectoryError):
-        raise NotFoundError(f"{path}: no such file or folder") from None
+        file = next(filter(os.path.isfile, Path(path).parents), None)
+        advice = f"; {file} is a file, so if it is an archive, extract this first" if file else ""
+        raise NotFoundError(f"{path}: no such file or folder{advice}") from None
     except OSError as error:
         raise _storage_error(f"{path}: cannot read it: {error.strerror or error}", error) from None
 

@@ -1,5 +1,7 @@
 """The commands that make databases."""
 
+import os
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +25,19 @@ _labels_out = click.option(
 )
 
 
-@click.group()
+class _Kinds(click.Group):
+    """Says what is missing from `caffedb build photos db`."""
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.commands and os.path.exists(cmd_name) and not ctx.resilient_parsing:
+            ctx.fail(
+                f"first say what kind of data it is ({', '.join(self.commands)}), "
+                f"as in `caffedb build images {shlex.quote(cmd_name)} DB`"
+            )
+        return super().get_command(ctx, cmd_name)
+
+
+@click.group(cls=_Kinds)
 def build() -> None:
     """Build a database, which appears whole or not at all.
 

@@ -27,6 +27,13 @@ def test_wrong_usage(cli):
     cli.refuses("build", "mnist", "in", "db", "--limit", 0, saying=["--limit"], status=2)
 
 
+def test_a_build_without_its_kind_shows_the_whole_command(cli, here):
+    (here / "my photos").mkdir()
+    outcome = cli.run("build", "my photos", "db")
+    assert outcome.status == 2
+    assert "caffedb build images 'my photos' DB" in outcome.err
+
+
 def test_progress_goes_to_a_terminal_only(here):
     write_mnist(here / "in")
     command = [sys.executable, "-m", "caffedb", "build", "mnist", "in", "db", "--overwrite"]

@@ -253,6 +253,22 @@ def test_a_pickled_source_reads_the_archive_itself(pack):
     assert records("db") == records("expected")
 
 
+def test_a_pattern_chooses_the_shards_of_one_set(cli):
+    shards = {"train-1": samples([6], 2), "val-0": samples([9], 3), "train-0": samples([4, 5])}
+    write_files({f"s/{name}.tar": tar_bytes(files) for name, files in shards.items()})
+    cli("build", "images", "s/train-*.tar", "db")
+    assert built() == [("0.png", 4), ("1.png", 5), ("2.png", 6)]
+    cli.refuses("build", "images", "s/*.tar", "other", saying=["several sets"])
+    cli.refuses("build", "images", "s/test-*.tar", "other", saying=["no such folder or file"])
+
+
+@pytest.mark.parametrize("option", ["--list", "--classes"])
+def test_a_text_file_inside_the_archive_is_to_be_extracted(cli, option):
+    write_files({"a.zip": zip_bytes(PETS | {"text.txt": b"cat/b.png 0"})})
+    words = ["a.zip/text.txt", "a.zip is a file", "extract this first"]
+    cli.refuses("build", "images", "a.zip", "db", option, "a.zip/text.txt", saying=words)
+
+
 def test_no_output_replaces_a_shard(cli):
     write_files({"s/0.tar": tar_bytes(samples([1]))})
     options = ["--mean-out", "s/0.tar", "--overwrite"]

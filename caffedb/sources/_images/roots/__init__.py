@@ -69,6 +69,8 @@ def _open_file(name: str, columns: Columns, by_class: bool) -> Root:
     if kind is Kind.PARQUET or is_parquet(name):
         tables = [name] if os.path.exists(name) else glob.glob(name, recursive=True) or [name]
         return ParquetRoot(name, one_split(name, tables, may_mix=True), columns)
+    if TAR_SUFFIX.search(name) and not os.path.exists(name) and (tars := sorted(glob.glob(name))):
+        return ArchiveRoot(name, read_tars(name, tars), "", by_class=by_class)
     return _open_archive(name, by_class)
 
 

@@ -73,14 +73,15 @@ def warn_of_archives(name: str, passed_over: Sequence[str], beside: str) -> None
         )
 
 
-def read_tars(folder: str, paths: Sequence[str]) -> Contents:
+def read_tars(name: str, paths: Sequence[str]) -> Contents:
+    """`name` is the folder or the pattern that gave `paths`."""
     files, parts, scratch = [], [], Scratch()
     for number, path in enumerate(paths):
         with located(path):
             files.append(_opened(path, scratch))
             members = (Member(*member[:-1], number) for member in _members_of_tar(files[-1]))
             parts.append(_part(os.path.basename(path), Members(members)))
-    with located(folder):
+    with located(name):
         return _joined(files, parts)
 
 
@@ -181,8 +182,8 @@ def _refuse_several_splits(stems: Sequence[str]) -> None:
     splits = {match[1]: stem for stem in stems if (match := _SPLIT.search(stem.lower()))}
     if len(splits) > 1:
         raise DataError(
-            f"it has the shards of several sets ({some_of(list(splits.values()))}); put each set's "
-            "in a folder of its own"
+            f"it has the shards of several sets ({some_of(list(splits.values()))}); choose one set "
+            "with a pattern in quotes, such as 'shards/train-*.tar'"
         )
 
 
