@@ -38,6 +38,8 @@ def drop(folder):
     for path in Path(folder).rglob("data.mdb"):
         with path.open("rb") as file:
             os.fsync(file.fileno())
+            while file.read(1 << 20):  # Pages that are still on their way in cannot be dropped.
+                pass
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
