@@ -16,11 +16,11 @@ from caffedb.sources._images.roots.archive_files import (
     ArchiveFile,
     CompressedFile,
     ReadAt,
-    Scratch,
 )
 from caffedb.sources._images.roots.members import Member, Members, is_visible
 from caffedb.sources._images.roots.tar import BLOCK, starts_a_tar, tar_members
 from caffedb.sources._images.roots.zip import zip_members
+from caffedb.sources._scratch import Scratch
 
 TAR_SUFFIX = re.compile(r"(?i)\.(tar(\.(gz|bz2|xz))?|tgz|tbz2?|txz)\Z")
 _ARCHIVE_SUFFIX = re.compile(r"(?i)\.(tar(\.\w+)?|tgz|tbz2?|txz|zip|7z|rar)\Z")

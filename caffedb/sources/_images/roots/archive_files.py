@@ -2,17 +2,15 @@
 
 import importlib
 import os
-import tempfile
-import threading
-import weakref
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
-from caffedb._util.files import file_version, reading, scratch_space
+from caffedb._util.files import file_version, reading
 from caffedb.errors import DataError, StorageError
 from caffedb.sources._archives import CHUNK_BYTES, Stream
+from caffedb.sources._scratch import Scratch
 
 ReadAt = Callable[[int, int], bytes]
 """Takes an offset and a size, and gives less only at the end."""
@@ -73,38 +71,6 @@ class ArchiveFile:
                 return file.read(size)
 
             yield read
-
-
-class Scratch:
-    """One file without a name, for all of a root's archives. A pickle of it is empty."""
-
-    def __init__(self) -> None:
-        self.lock, self.size = threading.RLock(), 0
-        self._file: IO[bytes] | None = None
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Scratch, ()
-
-    def append(self, chunk: bytes) -> None:
-        with self.lock, scratch_space():
-            if self._file is None:
-                self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-                weakref.finalize(self, self._file.close)
-            self._file.seek(self.size)
-            rest = memoryview(chunk)
-            while rest:
-                rest = rest[self._file.write(rest) :]
-            self.size += len(chunk)
-
-    def read(self, offset: int, size: int) -> bytes:
-        if self._file is None or size <= 0:
-            return b""
-        with scratch_space():
-            if hasattr(os, "pread"):  # A forked process shares the position, but not the lock.
-                return os.pread(self._file.fileno(), size, offset)
-            with self.lock:
-                self._file.seek(offset)
-                return self._file.read(size)
 
 
 class CompressedFile(ArchiveFile):

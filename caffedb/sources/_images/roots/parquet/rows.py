@@ -1,17 +1,14 @@
 """Any row's image, from files that can only be read a row group at a time, from its start."""
 
-import tempfile
 import threading
-import weakref
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice, repeat
-from typing import IO
 
-from caffedb._util.files import scratch_space
 from caffedb.errors import DataError
 from caffedb.sources._images.roots.parquet.table import Table
+from caffedb.sources._scratch import Scratch
 
 _Item = bytes | DataError | None
 """An image file, the reason why it cannot be read, or null."""
@@ -36,7 +33,7 @@ class Rows:
         self._waiting: dict[int, _Item] = {}
         """Rows that the stream has passed, and that a slower thread is about to ask for."""
         self._waiting_bytes = 0
-        self._scratch: IO[bytes] | None = None
+        self._scratch = Scratch()
         self._offsets: dict[int, array[int]] = {}
         """Where the rows of each unpacked group start in the scratch file, and the last ends."""
         self._unusual: dict[int, _Item] = {}
@@ -83,29 +80,22 @@ class Rows:
         return self._waiting.pop(number)
 
     def _unpacked(self, group: int, number: int) -> _Item:
-        with scratch_space():
-            if self._scratch is None:
-                self._scratch = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-                weakref.finalize(self, self._scratch.close)
-            if group not in self._offsets:
-                self._offsets[group] = self._unpack(group, self._scratch)
-            if number in self._unusual:
-                return self._unusual[number]
-            row = number - self._starts[group]
-            start, end = self._offsets[group][row : row + 2]
-            self._scratch.seek(start)
-            return self._scratch.read(end - start)
+        if group not in self._offsets:
+            self._offsets[group] = self._unpack(group)
+        if number in self._unusual:
+            return self._unusual[number]
+        row = number - self._starts[group]
+        start, end = self._offsets[group][row : row + 2]
+        return self._scratch.read(start, end - start)
 
-    def _unpack(self, group: int, scratch: IO[bytes]) -> "array[int]":
-        offsets = array("q", [scratch.seek(0, 2)])
+    def _unpack(self, group: int) -> "array[int]":
+        offsets = array("q", [self._scratch.size])
         for number, item in enumerate(self._items(group), self._starts[group]):
             if isinstance(item, bytes):
-                rest = memoryview(item)
-                while rest:
-                    rest = rest[scratch.write(rest) :]
+                self._scratch.append(item)
             else:
                 self._unusual[number] = item
-            offsets.append(offsets[-1] + _size(item))
+            offsets.append(self._scratch.size)
         return offsets
 
     def _items(self, group: int) -> Iterator[_Item]:
