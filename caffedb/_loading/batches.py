@@ -16,7 +16,7 @@ from caffedb._loading.transform import Transform
 from caffedb._store.view import View
 from caffedb._util.digest import digest_of
 from caffedb._util.options import check_whole
-from caffedb._util.parallel import ordered_map, usable_cores
+from caffedb._util.parallel import ordered_map, ranges_of, usable_cores
 from caffedb._util.pickling import StablePickle
 from caffedb._util.wording import warn
 from caffedb.errors import DataError
@@ -204,6 +204,6 @@ class Batches(StablePickle):
         """Each batch's random numbers."""
         size, each = schedule.batch_size, self._transform._draws if self._transform else 0
         step = size * max(1, _DRAWN_AT_ONCE // size)
-        for first in range(0, len(slots), step):
-            draws = schedule.draws(slots[first : first + step], each)
+        for piece in ranges_of(slots, step):
+            draws = schedule.draws(piece, each)
             yield from (draws[row : row + size] for row in range(0, len(draws), size))

@@ -8,11 +8,12 @@ from functools import cached_property
 
 import numpy as np
 
-from caffedb._format.arrays import Indices
+from caffedb._format.arrays import Indices, as_indices
 from caffedb._format.encode import RecordKind
 from caffedb._format.gather import match
 from caffedb._store.keys import number_widths, running_width, unpadded_warning
 from caffedb._store.shard import Shard
+from caffedb._util.parallel import ranges_of
 from caffedb._util.wording import warn
 from caffedb.errors import DataError
 
@@ -153,5 +154,4 @@ def _keys(shard: Shard) -> Iterator[list[bytes]]:
 
 
 def _chunks(shard: Shard) -> Iterator[Indices]:
-    for first in range(0, shard.file.count, _RECORDS_AT_ONCE):
-        yield np.arange(first, min(first + _RECORDS_AT_ONCE, shard.file.count), dtype=np.int64)
+    return map(as_indices, ranges_of(range(shard.file.count), _RECORDS_AT_ONCE))

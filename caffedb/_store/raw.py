@@ -6,6 +6,7 @@ from pathlib import Path
 from caffedb._format.arrays import as_indices
 from caffedb._store.lmdb.reader import LmdbFile
 from caffedb._store.lmdb.writer import DATA_NAME
+from caffedb._util.parallel import ranges_of
 
 _KEYS_AT_ONCE = 1 << 14
 
@@ -25,8 +26,8 @@ class RawValues:
         return self._file.count
 
     def keys(self) -> Iterator[bytes]:
-        for first in range(0, len(self), _KEYS_AT_ONCE):
-            yield from self._file.keys(as_indices(range(len(self))[first:][:_KEYS_AT_ONCE]))
+        for piece in ranges_of(range(len(self)), _KEYS_AT_ONCE):
+            yield from self._file.keys(as_indices(piece))
 
     def key(self, position: int) -> bytes:
         return self._file.key(position)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from caffedb._format.arrays import Indices
+from caffedb._format.arrays import Indices, as_indices
 from caffedb._format.encode import RecordKind
 from caffedb._format.gather import Matched, match
 from caffedb._format.spans import LARGE_BYTES, Spans, group_rows
@@ -20,6 +20,7 @@ from caffedb._store.lmdb.advice import Habits, cache_bytes
 from caffedb._store.shard import Shard, open_shards
 from caffedb._util.digest import digest_of
 from caffedb._util.files import file_version
+from caffedb._util.parallel import ranges_of
 from caffedb._util.wording import some_of, warn
 from caffedb.errors import DataError, UsageError
 from caffedb.proto.datum_pb2 import Datum
@@ -205,8 +206,7 @@ class View:
 
     def pieces(self, count: int, start: int = 0) -> Iterator[Indices]:
         """All positions from `start` on, `count` at a time."""
-        for first in range(start, len(self), count):
-            yield np.arange(first, min(first + count, len(self)), dtype=np.int64)
+        return map(as_indices, ranges_of(range(start, len(self)), count))
 
     def index_all(self) -> None:
         """Build the whole index now, so that forked processes share it."""

@@ -69,3 +69,8 @@ def _raise(error: Exception) -> NoReturn:
 def even_ranges(count: int, pieces: int) -> list[range]:
     """`range(count)` in pieces whose lengths differ by one at most."""
     return [range(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)]
+
+
+def ranges_of(numbers: range, size: int) -> Iterator[range]:
+    """`numbers` in pieces of `size`. The last may be shorter."""
+    return (numbers[first : first + size] for first in range(0, len(numbers), size))

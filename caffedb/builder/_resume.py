@@ -12,6 +12,7 @@ from caffedb._store.sidecar import read_sidecar
 from caffedb._store.sink import rewind
 from caffedb._store.view import View
 from caffedb._util.files import writing
+from caffedb._util.parallel import ranges_of
 from caffedb._util.staging import remove, replace_durably
 from caffedb._util.wording import warn
 from caffedb.builder._job import Job, ShardTask, Summary
@@ -153,5 +154,5 @@ def _restored(job: Job, task: ShardTask, journal: Journal) -> ShardTask:
 
 
 def _files_version(job: Job, numbers: range) -> int:
-    pieces = (numbers[first : first + 65536] for first in range(0, len(numbers), 65536))
+    pieces = ranges_of(numbers, 65536)
     return sum(job.source.files_version(job.positions(piece)) for piece in pieces)

@@ -14,7 +14,7 @@ from caffedb._store.keys import named_key, numbered_keys
 from caffedb._store.sidecar import Sidecar
 from caffedb._store.sink import Sink
 from caffedb._util.files import writing
-from caffedb._util.parallel import ordered_map
+from caffedb._util.parallel import ordered_map, ranges_of
 from caffedb._util.wording import located
 from caffedb.builder._job import Job, ShardTask, Summary
 from caffedb.builder._resume import Journal, write_journal
@@ -36,7 +36,7 @@ def write_shard(
     """Fill and flush the directories. Writing the journal that says so is left to the caller."""
     summary, checkpoints = task.summary, checkpoints and job.can_resume
     remaining, size = job.spans[task.number][summary.done :], job.source.info.block_size
-    spans = (remaining[first : first + size] for first in range(0, len(remaining), size))
+    spans = ranges_of(remaining, size)
     with ExitStack() as stack:
         sinks = []
         for number, target in enumerate(job.databases):
