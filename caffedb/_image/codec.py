@@ -118,3 +118,10 @@ def to_eight_bits(pixels: Array, header: Header) -> Array:
 def to_chw(pixels: Array) -> Array:
     """A view, so that the pixels are copied only to where they are wanted."""
     return pixels[None] if pixels.ndim == 2 else pixels.transpose(2, 0, 1)
+
+
+def red_for_blue(image: Array) -> Array:
+    """A CHW image in the other channel order. Alpha stays last, and gray stays as it is."""
+    if len(image) < 3:
+        return image
+    return image[::-1] if len(image) == 3 else image[[2, 1, 0, 3]]

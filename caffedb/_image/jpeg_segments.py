@@ -18,7 +18,7 @@ _PROGRESSIVE_FRAMES = (0xC2, 0xCA)
 _ORDINARY_FRAMES = (0xC0, 0xC1, 0xC9, *_PROGRESSIVE_FRAMES)
 _LOSSLESS_FRAMES = (0xC3, 0xCB)
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")  # Not stuffing, a restart or padding.
-_ORIENTATION_TAG = 0x0112
+ORIENTATION_TAG = 0x0112
 
 
 @dataclass(frozen=True)
@@ -128,6 +128,6 @@ def _orientation(exif: bytes) -> int | None:
         (count,) = struct.unpack_from(f"{order}H", exif, directory)
         for entry in range(count):
             tag, value = struct.unpack_from(f"{order}H6xH", exif, directory + 2 + 12 * entry)
-            if tag == _ORIENTATION_TAG and 1 <= value <= 8:
+            if tag == ORIENTATION_TAG and 1 <= value <= 8:
                 return int(value)
     return None

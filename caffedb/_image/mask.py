@@ -7,13 +7,13 @@ from PIL import ImageOps
 
 from caffedb._format.arrays import Array, Shape
 from caffedb._image import codec, jpeg_segments, pillow
-from caffedb._image.header import Header, read_header
+from caffedb._image.header import Header, format_of
 from caffedb._image.jpeg import upright
+from caffedb._image.jpeg_segments import ORIENTATION_TAG
 from caffedb._util.wording import shape_text, some_of
 from caffedb.errors import DataError
 
 IGNORED = 255
-_ORIENTATION_TAG = 0x0112
 
 
 def class_numbers(data: bytes, header: Header) -> Array:
@@ -74,10 +74,10 @@ def as_binary(mask: Array, header: Header) -> Array:
 
 
 def _orientation(data: bytes) -> int:
-    kind = read_header(data).format
+    kind = format_of(data)
     if kind == "JPEG":
         return jpeg_segments.read_frame(data).orientation
     if kind in ("PNG", "TIFF", "WebP") and (kind != "PNG" or b"eXIf" in data):
         with suppress(Exception):  # Metadata that cannot be read turns nothing.
-            return int(pillow.open_image(kind, data).getexif().get(_ORIENTATION_TAG, 1))
+            return int(pillow.open_image(kind, data).getexif().get(ORIENTATION_TAG, 1))
     return 1

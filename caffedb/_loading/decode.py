@@ -10,7 +10,7 @@ from caffedb._format.arrays import Array, Indices, Shape
 from caffedb._format.gather import Matched, outline
 from caffedb._format.spans import LARGE_BYTES
 from caffedb._image import jpeg
-from caffedb._image.codec import decode_record, to_chw
+from caffedb._image.codec import decode_record, red_for_blue, to_chw
 from caffedb._image.jpeg_segments import Frame
 from caffedb._store.view import View
 from caffedb.datum import datum_to_array
@@ -56,9 +56,7 @@ class Stored:
         return self._in_served_order(to_chw(pixels)), reduction
 
     def _in_served_order(self, decoded: Array) -> Array:
-        if not self.view.flips_channels or len(decoded) < 3:
-            return decoded
-        return decoded[::-1] if len(decoded) == 3 else decoded[[2, 1, 0, 3]]
+        return red_for_blue(decoded) if self.view.flips_channels else decoded
 
 
 @dataclass

@@ -20,6 +20,7 @@ from caffedb._format.arrays import (
 )
 from caffedb._format.encode import encode_block
 from caffedb._image.jpeg import upright
+from caffedb._image.jpeg_segments import ORIENTATION_TAG
 from caffedb._util.options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_class_names
 from caffedb._util.wording import located, warn
 from caffedb.errors import DataError, UsageError
@@ -29,7 +30,6 @@ from caffedb.sources._targets import target_records
 _IMAGE_KEYS = ("image", "img", "pixel_values")
 _LABEL_KEYS = ("label", "labels", "fine_label", "target")
 _MASK_KEYS = ("mask", "annotation", "segmentation")
-_ORIENTATION_TAG = 0x0112
 _GRAY_MODES = ("1", "L", "LA", "La")
 
 
@@ -177,9 +177,9 @@ def _turned_like(picture: Image.Image, label: Any) -> Any:
     """A PIL mask gets its own EXIF rotation, or else its image's."""
     if not isinstance(label, Image.Image):
         return label
-    turn = label.getexif().get(_ORIENTATION_TAG, 1)
+    turn = label.getexif().get(ORIENTATION_TAG, 1)
     if turn == 1 and label.size == picture.size:
-        turn = picture.getexif().get(_ORIENTATION_TAG, 1)
+        turn = picture.getexif().get(ORIENTATION_TAG, 1)
     return upright(np.asarray(label), turn)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from caffedb._format.arrays import Array, Indices
-from caffedb._image.codec import check_whole_file, decode_record, encode
+from caffedb._image.codec import check_whole_file, decode_record, encode, red_for_blue
 from caffedb._image.header import format_of
 from caffedb._loading.decode import read_one
 from caffedb._tools.export.job import Export
@@ -113,7 +113,7 @@ class ImageFiles:
 
     def _as_bgr(self, position: int) -> Array:
         image = read_one(self._job.view, position)[0]
-        return _red_for_blue(image) if self._order == "rgb" else image
+        return red_for_blue(image) if self._order == "rgb" else image
 
 
 def refuse_colour_floats(job: Export) -> None:
@@ -125,14 +125,10 @@ def refuse_colour_floats(job: Export) -> None:
         )
 
 
-def _red_for_blue(image: Array) -> Array:
-    return image[[2, 1, 0, 3][: len(image)]] if len(image) >= 3 else image
-
-
 def _without_loss(bgr: Array) -> tuple[bytes, str]:
     if bgr.dtype != np.uint8:
         return encode(np.dstack(list(bgr)), ".tif"), "tif"
-    pixels = bgr[0] if len(bgr) == 1 else np.dstack(list(_red_for_blue(bgr)))
+    pixels = bgr[0] if len(bgr) == 1 else np.dstack(list(red_for_blue(bgr)))
     stream = io.BytesIO()
     Image.fromarray(pixels).save(stream, "PNG", compress_level=1)
     return stream.getvalue(), "png"

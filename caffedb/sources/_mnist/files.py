@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from caffedb._util.files import is_hidden, map_file, reading, visible_files
+from caffedb._util.files import map_file, reading, visible_files
 from caffedb._util.signatures import HEAD_BYTES, Kind, identify
 from caffedb._util.wording import located, quoted, some_of
 from caffedb.errors import DataError, NotFoundError, UsageError
 from caffedb.sources._archives import MAX_ARCHIVE_BYTES, unpack
 from caffedb.sources._images.roots.archive_files import ArchiveFile
-from caffedb.sources._images.roots.members import Member
+from caffedb.sources._images.roots.members import Member, is_visible
 from caffedb.sources._images.roots.zip import zip_members
 
 _IDX_NAME = re.compile(r"(?i)(.*)(images|labels)(?:[-._]idx\d(?:[-._][a-z]+)?)?(?:\.gz)?")
@@ -52,7 +52,7 @@ class ZippedFiles(Files):
         self._members: dict[Path, Member] = {}
         with located(archive):
             for member in zip_members(ArchiveFile(str(archive))):
-                if member.path[-1] != "/" and not any(map(is_hidden, member.path.split("/"))):
+                if member.path[-1] != "/" and is_visible(member.path):
                     if archive / member.path in self._members:
                         raise _refused(member, "is in the archive twice")
                     self._members[archive / member.path] = member

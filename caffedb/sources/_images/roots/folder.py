@@ -36,7 +36,7 @@ class FolderRoot(Root):
             raise DataError(f"the file cannot be read ({error.strerror})") from None
 
     def version(self, path: str) -> object:
-        # File by file, so that mending one that is not yet packed does not prevent a resume.
+        # File by file, so that fixing one that is not yet packed does not prevent a resume.
         return file_version(self.place(path))
 
     def for_workers(self) -> "FolderRoot":
@@ -89,6 +89,3 @@ class FolderRoot(Root):
 
     def is_database(self, folder: str) -> bool:
         return holds_database(Path(self.name, folder))
-
-    def identity(self, folder: str) -> str:
-        return os.path.realpath(self.place(folder))
