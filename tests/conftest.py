@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 from caffedb.cli import main
 
 pytest.register_assert_rewrite("support")
-from support import require, snapshot  # noqa: E402
+from support import as_pattern, require, snapshot  # noqa: E402
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -52,7 +53,7 @@ class CommandLine:
             outcome
         )
         for words in saying:
-            assert words in outcome.err
+            assert re.search(as_pattern(words), outcome.err), f"{words!r} not in {outcome.err!r}"
         assert snapshot(self._folder) == before
         return outcome
 

@@ -9,6 +9,7 @@ import os
 import re
 import shlex
 import struct
+import sys
 from pathlib import Path
 
 import lmdb
@@ -21,8 +22,30 @@ from caffedb.proto.datum_pb2 import Datum
 
 ROOT = Path(__file__).parent.parent
 FULL = bool(os.environ.get("CAFFEDB_FULL"))
+WINDOWS = sys.platform == "win32"
 long_run = pytest.mark.skipif(not FULL, reason="a long run; set CAFFEDB_FULL=1")
+needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has /proc")
 IDX_TYPES = {"u1": 0x08, "i1": 0x09, "i2": 0x0B, "i4": 0x0C, "f4": 0x0D, "f8": 0x0E}
+
+
+def needs(what):
+    """Marks a test that relies on something which Windows lacks."""
+    return pytest.mark.skipif(WINDOWS, reason=f"Windows lacks {what}")
+
+
+def as_pattern(words):
+    """Matches just these words, where a path may have the system's separator."""
+    return re.escape(words).replace("/", f"[/{re.escape(os.sep)}]")
+
+
+def native(words):
+    """With the system's separator in their paths."""
+    return words.replace("/", os.sep)
+
+
+def words_of(command):
+    """A command that caffedb has printed, as this system's shell would read it."""
+    return shlex.split(command.replace("\\", "\\\\") if WINDOWS else command)
 
 
 def require(present, what):
@@ -86,9 +109,15 @@ def numbered(values, digits=8):
 
 def write_lmdb(path, items, **options):
     options = {"map_size": 1 << 28, "lib_version": 0, **options}
-    with lmdb.open(str(path), **options) as env, env.begin(write=True) as txn:
-        for key, value in items:
-            txn.put(key, value)
+    if WINDOWS and options["lib_version"] == 1:
+        pytest.skip("under Wine, py-lmdb cannot write LMDB 1.0")
+    with lmdb.open(str(path), **options) as env:
+        with env.begin(write=True) as txn:
+            for key, value in items:
+                txn.put(key, value)
+        used = (env.info()["last_pgno"] + 1) * env.stat()["psize"]
+    if WINDOWS:  # The file has the size of the whole map.
+        os.truncate(Path(path, "data.mdb") if os.path.isdir(path) else path, used)
     return path
 
 
@@ -158,6 +187,7 @@ def run_page(cli, page):
     sh              Its `caffedb` commands are run. They print their warnings and their results.
     output          It is what the block before it printed. `...` stands for any text.
     console         It is `$ caffedb ...`, a command that fails, and then its error.
+    bat             It has commands for Windows, and is not run.
     LANGUAGE NAME   It is saved as the file NAME.
     """
     blocks = re.findall(
@@ -176,14 +206,19 @@ def run_page(cli, page):
             printed = stream.getvalue()
         elif language == "sh":
             for line in re.findall(r"^caffedb .*", code, re.M):
-                outcome = cli(*_arguments(line))
-                printed += "".join(re.findall(r"^Warning: .*\n", outcome.err, re.M)) + outcome.out
+                command, _, file = line.partition(" > ")
+                outcome = cli(*_arguments(command))
+                printed += "".join(re.findall(r"^Warning: .*\n", outcome.err, re.M))
+                if file:
+                    Path(file).write_text(outcome.out, "utf-8")
+                else:
+                    printed += outcome.out
         elif language == "console":
             line, error = code.removeprefix("$ ").split("\n", 1)
             outcome = cli.run(*_arguments(line))
             assert outcome.status != 0, f"{page}: this should fail: {line}"
             _assert_shows(page, line, error, outcome.err + outcome.out)
-        else:
+        elif language != "bat":
             assert language == "output", f"{page}: nothing checks this block:\n{code}"
         _assert_shows(page, code, shown, printed)
     return variables
@@ -196,7 +231,7 @@ def _arguments(command):
 
 
 def _assert_shows(page, code, shown, printed):
-    pattern = ".*".join(map(re.escape, shown.split("...")))
+    pattern = ".*".join(map(as_pattern, shown.split("...")))
     assert re.fullmatch(pattern, printed, re.S), (
         f"{page}: after\n{code}\nit shows\n{shown or 'no output'}\nbut this was printed:\n{printed}"
     )

@@ -106,12 +106,12 @@ def output_of(line):
     return out
 
 
-def _held_by(path):
+def held_by(path):
     if path.is_dir():
         is_database = any(path.rglob("data.mdb")) or (path / "CURRENT").exists()
         if is_database:
             return contents(path)
-        return AtLeast({entry.name: _held_by(entry) for entry in path.iterdir()})
+        return AtLeast({entry.name: held_by(entry) for entry in path.iterdir()})
     if path.suffix == ".npz":
         with np.load(path) as arrays:
             return AtLeast(arrays)
@@ -124,7 +124,7 @@ def _held_by(path):
 def files_made_by(lines):
     for line in lines:
         output_of(line)
-    return {path.name: _held_by(path) for path in Path().iterdir()}
+    return {path.name: held_by(path) for path in Path().iterdir()}
 
 
 for name, lines in MAKING.items():

@@ -6,21 +6,22 @@ import subprocess
 import sys
 import warnings
 import zipfile
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from release.cases import assert_matches
-from release.inputs import write_inputs
+from release.releases import modules_of
 
 import caffedb
 
-from support import ROOT, require
-
-RELEASES = ["4d607c7"]
+from support import ROOT, WINDOWS, require
 
 
 def _extract(commit, folder):
+    if WINDOWS:
+        pytest.skip("the releases did not run on Windows")
     require(shutil.which("git"), "git")
     command = ["git", "-C", ROOT, "archive", "--format=zip", commit, "caffedb"]
     archive = subprocess.run(command, capture_output=True)
@@ -28,31 +29,45 @@ def _extract(commit, folder):
     zipfile.ZipFile(io.BytesIO(archive.stdout)).extractall(folder)
 
 
-@pytest.fixture(scope="session", params=RELEASES)
-def recorded(request, tmp_path_factory):
-    """A folder with all that a release stored, and its values for each case."""
-    folder = tmp_path_factory.mktemp(request.param).resolve()
-    code = folder / "code"
-    _extract(request.param, code)
-    write_inputs(folder / "inputs")
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(code), str(ROOT / "tests")])}
-    command = [sys.executable, "-m", "release.record"]
-    outcome = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    assert outcome.returncode == 0, outcome.stderr
-    imported = (folder / "imported.txt").read_text().splitlines()
-    assert str(code / "caffedb/__init__.py") in imported
-    assert [file for file in imported if not Path(file).is_relative_to(code)] == []
-    assert not Path(caffedb.__file__).is_relative_to(code)
-    yield folder
-    shutil.rmtree(folder, ignore_errors=True)
+def _record(commit, folder):
+    """Fills the folder with all that the release stores, and its values for each case."""
+    _extract(commit, folder / "code")
+    for module in modules_of(commit, "inputs"):
+        module.write_inputs(folder / "inputs")
+    path = os.pathsep.join([str(folder / "code"), str(ROOT / "tests")])
+    command, environment = [sys.executable, "-m", "release.record", commit], {"PYTHONPATH": path}
+    return subprocess.run(
+        command, cwd=folder, env=os.environ | environment, capture_output=True, text=True
+    )
+
+
+@pytest.fixture(scope="session")
+def recording_of(tmp_path_factory):
+    """Gives a release's folder. Each is recorded once, when it is first needed."""
+    root, record_once = tmp_path_factory.mktemp("releases").resolve(), cache(_record)
+
+    @cache
+    def recording_of(commit):
+        folder, code = root / commit, root / commit / "code"
+        outcome = record_once(commit, folder)  # Also if it fails.
+        assert outcome.returncode == 0, outcome.stderr
+        imported = (folder / "imported.txt").read_text().splitlines()
+        assert str(code / "caffedb/__init__.py") in imported
+        assert [file for file in imported if not Path(file).is_relative_to(code)] == []
+        assert not Path(caffedb.__file__).is_relative_to(code)
+        return folder
+
+    yield recording_of
+    shutil.rmtree(root, ignore_errors=True)
 
 
 @pytest.fixture
-def check(recorded, here, monkeypatch):
+def check(recording_of, here, monkeypatch):
     """Runs a case with the working tree, and compares its values with the release's."""
 
-    def check(name, case):
+    def check(commit, name, case):
         require(not case.needs or find_spec(case.needs), case.needs)
+        recorded = recording_of(commit)
         failure = recorded / f"{name}.failure"
         if failure.exists():
             pytest.fail(f"the release itself fails in {name!r}:\n{failure.read_text()}")

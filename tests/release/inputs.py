@@ -34,7 +34,7 @@ def write_inputs(folder):
     write_lmdb(folder / "no_sidecar", numbered(values))
 
 
-def _write_lines(path, lines, encoding="utf-8"):
+def write_lines(path, lines, encoding="utf-8"):
     path.write_text("".join(f"{line}\n" for line in lines), encoding)
 
 
@@ -45,11 +45,11 @@ def _write_photos(folder):
         save_image(folder / "photos" / name, photo(12, 16, seed=i))
         save_image(folder / "sizes" / name, photo(10 + i % 4, 16 - i % 5, seed=i))
     listed = [f"{name} {i % 3}" for i, name in enumerate(names)]
-    _write_lines(folder / "list.txt", listed)
-    _write_lines(folder / "utf-16.txt", listed, "utf-16-le")
-    _write_lines(folder / "floats.txt", (f"{name} {i / 4} -1.5" for i, name in enumerate(names)))
-    _write_lines(folder / "bad.txt", [*listed[:3], "../odd/damaged.png 1", *listed[3:]])
-    _write_lines(folder / "classes.txt", reversed(classes))
+    write_lines(folder / "list.txt", listed)
+    write_lines(folder / "utf-16.txt", listed, "utf-16-le")
+    write_lines(folder / "floats.txt", (f"{name} {i / 4} -1.5" for i, name in enumerate(names)))
+    write_lines(folder / "bad.txt", [*listed[:3], "../odd/damaged.png 1", *listed[3:]])
+    write_lines(folder / "classes.txt", reversed(classes))
     save_image(folder / "odd/alpha.png", pixels(12, 16, 4))
     save_image(folder / "odd/gray.png", pixels(12, 16))
     save_image(folder / "odd/deep.png", pixels(12, 16).astype(np.uint16) * 257)
@@ -80,4 +80,4 @@ def _write_many(folder):
     for i, name in enumerate(names):
         save_image(folder / name, pixels(5, 7, 3, seed=i))
     odd = ["odd/alpha.png", "odd/deep.png", "odd/damaged.png"]
-    _write_lines(folder / "many.txt", (f"{name} {i % 5}" for i, name in enumerate(odd + names)))
+    write_lines(folder / "many.txt", (f"{name} {i % 5}" for i, name in enumerate(odd + names)))

@@ -1,5 +1,6 @@
 """Cases that list the names, parameters and flags. Later versions may add to them."""
 
+import dataclasses
 import importlib
 import inspect
 import re
@@ -42,6 +43,9 @@ def members(kind):
             found[name] = _parameters(member) if inspect.isfunction(member) else None
     if issubclass(kind, BaseException):
         found["bases"] = {base.__name__ for base in kind.__mro__}
+    if dataclasses.is_dataclass(kind):  # Only caffedb makes its results, so they may gain fields.
+        del found["__init__"]
+        found["fields"] = {field.name for field in dataclasses.fields(kind)}
     if issubclass(kind, tuple):
         found["fields"] = kind._fields
     return found

@@ -1,6 +1,5 @@
 """Run with a release on the path: stores things, and records its values for each case."""
 
-import importlib
 import os
 import pickle
 import sys
@@ -9,14 +8,7 @@ import warnings
 from importlib.util import find_spec
 from pathlib import Path
 
-from release import commands, interface, pickles, reading, resuming, writing
-from release.databases import write_databases
-
-CASES = {
-    name: case
-    for module in (interface, reading, writing, commands, resuming, pickles)
-    for name, case in module.CASES.items()
-}
+from release.releases import cases_of, modules_of
 
 
 def _enter(folder):
@@ -24,12 +16,13 @@ def _enter(folder):
     os.chdir(folder)
 
 
-def record(folder):
-    cases = dict(CASES)
+def record(commit, folder):
+    cases = cases_of(commit)
     if find_spec("torch"):
-        cases |= importlib.import_module("release.pytorch").CASES
+        cases |= cases_of(commit, pytorch=True)
     _enter(folder / "stored/databases")
-    write_databases()
+    for module in modules_of(commit, "databases"):
+        module.write_databases()
     for name, case in cases.items():
         if case.needs and not find_spec(case.needs):
             continue
@@ -47,6 +40,8 @@ def record(folder):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     folder = Path.cwd()
-    record(folder)
+    record(sys.argv[1], folder)
     ours = [module for name, module in sys.modules.items() if name.split(".")[0] == "caffedb"]
-    (folder / "imported.txt").write_text("\n".join(module.__file__ for module in ours))
+    # What stands in for a module that is gone has no file.
+    files = [module.__file__ for module in ours if hasattr(module, "__file__")]
+    (folder / "imported.txt").write_text("\n".join(files))

@@ -33,7 +33,7 @@ BUILDS = {
 }
 
 
-def _outputs(report, options):
+def outputs(report, options):
     return {
         "report": reported(report),
         "database": contents("db"),
@@ -78,7 +78,7 @@ def resume(make_source, options, kept):
     if report.skipped:
         said = " ".join(str(warning.message) for warning in caught)
         assert "deep.png" in said, "the journal's warning of the 16-bit file was not given again"
-    return _outputs(report, options)
+    return outputs(report, options)
 
 
 def _stamps():
