@@ -1,8 +1,9 @@
 """Build, read and train from Caffe's databases, without Caffe."""
 
-from importlib import import_module
+import re
 from typing import TYPE_CHECKING
 
+from caffedb._util.lazy import lazy_names
 from caffedb._util.pickling import keep_old_paths_loadable
 from caffedb.errors import (
     DataError,
@@ -16,6 +17,7 @@ from caffedb.errors import (
 )
 
 if TYPE_CHECKING:
+    from caffedb import io as io
     from caffedb import proto as proto
     from caffedb import ray as ray
     from caffedb import sources
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from caffedb._loading.batches import Batch
     from caffedb._loading.transform import Transform
     from caffedb._tools.download import download
+    from caffedb._tools.duplicates import duplicates
     from caffedb._tools.export import export
     from caffedb._tools.info import DatabaseInfo, MeanInfo, info
     from caffedb._tools.mean import channel_stats, compute_mean
@@ -31,28 +34,48 @@ if TYPE_CHECKING:
     from caffedb._tools.verify import Verdict, verify
     from caffedb.blob import array_to_blob, blob_to_array, load_mean, save_mean
     from caffedb.builder import Report, build
-    from caffedb.datum import array_to_datum, datum_to_array
+    from caffedb.datum import Boxes, array_to_datum, datum_to_array
     from caffedb.reader import Reader, Record
     from caffedb.writer import Writer
 else:
+    _find = lazy_names(
+        globals(),
+        {
+            **dict.fromkeys(("io", "proto", "ray", "sources", "torch"), ""),
+            "_loading.batches": "Batch",
+            "_loading.transform": "Transform",
+            "_tools.download": "download",
+            "_tools.duplicates": "duplicates",
+            "_tools.export": "export",
+            "_tools.info": "DatabaseInfo MeanInfo info",
+            "_tools.mean": "channel_stats compute_mean",
+            "_tools.show": "grid",
+            "_tools.split": "split",
+            "_tools.verify": "Verdict verify",
+            "blob": "array_to_blob blob_to_array load_mean save_mean",
+            "builder": "Report build",
+            "datum": "Boxes array_to_datum datum_to_array",
+            "reader": "Reader Record",
+            "writer": "Writer",
+        },
+    )
+    _OF_PYCAFFE = (
+        r"Net|NetSpec|Layer|Classifier|Detector|Timer|NCCL|TRAIN|TEST|\w+Solver|get_solver|set_\w+"
+        r"|solver_\w+|layers|params|draw|net_spec|to_proto|layer_type_list|init_log|log|has_nccl"
+    )
 
     def __getattr__(name: str) -> object:
-        """A name imports its module on first use, so that `caffedb --help` is quick."""
-        if name in ("proto", "ray", "sources", "torch"):
-            return import_module(f"caffedb.{name}")
-        for home in _HOMES.split() if name in __all__ else ():
-            if value := getattr(import_module(f"caffedb.{home}"), name, None):
-                return globals().setdefault(name, value)
-        raise AttributeError(f"module 'caffedb' has no attribute {name!r}")
+        if re.fullmatch(_OF_PYCAFFE, name):
+            raise AttributeError(
+                f"module 'caffedb' has no attribute {name!r}: caffedb handles only data, so "
+                "running a net needs Caffe itself; of pycaffe, it has `io` and `proto.caffe_pb2`"
+            )
+        return _find(name)
 
 
 def __dir__() -> list[str]:
     return __all__
 
-
-# Searched in this order, so that a name loads little above its own layer.
-_HOMES = """datum blob reader writer _tools.mean _tools.info _tools.verify builder _tools.split
-    _tools.show _tools.export _tools.download"""
 
 keep_old_paths_loadable()
 
@@ -60,6 +83,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Batch",
+    "Boxes",
     "DataError",
     "DataWarning",
     "DatabaseInfo",
@@ -84,6 +108,7 @@ __all__ = [
     "compute_mean",
     "datum_to_array",
     "download",
+    "duplicates",
     "export",
     "grid",
     "info",

@@ -22,9 +22,10 @@ from caffedb._format.arrays import (
     value_warning,
     view_npy,
 )
+from caffedb._format.signatures import Kind, refuse_other_kind
 from caffedb._format.spans import Buffer
 from caffedb._util.files import StrPath, map_file
-from caffedb._util.signatures import Kind, OtherKindError, refuse_other_kind
+from caffedb._util.impostors import OtherKindError
 from caffedb._util.staging import check_file_target, staged
 from caffedb._util.wording import located, shape_text, warn
 from caffedb.errors import DataError
@@ -70,10 +71,10 @@ def blob_to_array(blob: BlobProto) -> Array:
     blob: the message. The array is float64 if it has `double_data`, and float32 otherwise.
     """
     values = np.array(blob.double_data or blob.data, np.float64 if blob.double_data else np.float32)
-    return _in_shape_of(blob, values)
+    return in_shape_of(blob, values)
 
 
-def _in_shape_of(blob: BlobProto, values: Array) -> Array:
+def in_shape_of(blob: BlobProto, values: Array) -> Array:
     if any(blob.HasField(name) for name in _LEGACY_DIMENSIONS):
         shape = [getattr(blob, name) for name in _LEGACY_DIMENSIONS]
         if not blob.HasField("num"):
@@ -145,7 +146,7 @@ def _view_blob(buffer: Buffer) -> Array | None:
     others = _parse_blob(head[1] + bytes(buffer[end:]))
     if not others.ListFields() or _has_values(others):
         return None
-    return _in_shape_of(others, np.frombuffer(buffer, "<f4", size // 4, head.end()))
+    return in_shape_of(others, np.frombuffer(buffer, "<f4", size // 4, head.end()))
 
 
 def _parse_blob(content: bytes) -> BlobProto:

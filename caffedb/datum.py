@@ -11,7 +11,15 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from numpy.typing import ArrayLike
 
 from caffedb._format import foreign
-from caffedb._format.arrays import Array, Indices, Shape, as_chw, as_label, warnings_about
+from caffedb._format.arrays import (
+    Array,
+    Indices,
+    Shape,
+    as_chw,
+    as_label,
+    as_numbers,
+    warnings_about,
+)
 from caffedb._format.encode import RecordKind
 from caffedb._image.codec import decode_record
 from caffedb._util.options import DECODE_MODES, check_choice
@@ -22,17 +30,45 @@ from caffedb.proto.datum_pb2 import Datum
 
 __all__ = ["array_to_datum", "datum_to_array"]
 
+DATUM_STARTS = list(b"\x08\x22")
+"""The tags of `channels` and `data`. SSD's record starts with neither."""
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, eq=False, init=False)
 class Boxes:
-    """The K boxes of one of SSD's records, in the order in which they are stored."""
+    """The K boxes of one image.
+
+    corners, labels, difficult: lists or arrays for the fields of these names.
+    """
 
     corners: Array
-    """K x 4 float32: xmin, ymin, xmax and ymax, as fractions of the width and the height."""
+    """K x 4 float32: xmin, ymin, xmax and ymax, as fractions of the width and the height.
+    They are below 0 or above 1 where a box reaches beyond its image."""
     labels: Indices
     """The class of each box, as int64."""
     difficult: Array
-    """Whether each box is marked as difficult."""
+    """Whether each box is marked as difficult. By default none is."""
+
+    def __init__(
+        self, corners: ArrayLike, labels: ArrayLike, difficult: ArrayLike | None = None
+    ) -> None:
+        numbers = as_numbers(corners, "the corners")
+        if numbers.shape[1:] != (4,) and numbers.size:
+            raise DataError(f"the corners must be K x 4, not {shape_text(numbers.shape)}")
+        count = numbers.size // 4
+        classes, marks = (
+            as_numbers(labels, "the labels"),
+            np.zeros(count) if difficult is None else difficult,
+        )
+        if classes.shape != (count,) or np.shape(marks) != (count,) or (classes % 1).any():
+            raise DataError(
+                f"there are {count} boxes, so give as many whole labels, and as many of difficult"
+            )
+        vars(self).update(
+            corners=numbers.reshape(count, 4).astype(np.float32),
+            labels=classes.astype(np.int64),
+            difficult=np.array(marks, bool),
+        )
 
     def __len__(self) -> int:
         """The number of boxes."""
@@ -91,28 +127,38 @@ def parse_datum(value: bytes) -> Datum:
     return datum
 
 
+def is_annotated(value: bytes | memoryview) -> bool:
+    """Whether a value that `parse_datum` accepts is SSD's."""
+    starts_as_a_datum = any(byte in DATUM_STARTS for byte in value[:1])
+    return not starts_as_a_datum and _parse_if_datum(bytes(value)) is None
+
+
 def parse_boxes(value: bytes) -> Boxes | None:
     """The boxes in a value that `parse_datum` accepts. None if it is a plain Datum."""
-    if _parse_if_datum(value) is not None:
-        return None
+    return parse_annotations(value)[0]
+
+
+def parse_annotations(value: bytes) -> tuple[Boxes | None, int]:
+    """`parse_boxes`, and how many annotations have no box, as SSD writes some."""
+    if not is_annotated(value):
+        return None, 0
     unreadable = DataError("the record's annotations are damaged, or are not SSD's boxes")
     try:
         record = AnnotatedDatum.FromString(value)
     except DecodeError:
         raise unreadable from None
-    found = [(group, each) for group in record.annotation_group for each in group.annotation]
     # A type that the message does not list, as a fork's may be, is kept as an unknown field.
     unknown: Any = UnknownFieldSet(record)
-    is_foreign = any(f.field_number in record.DESCRIPTOR.fields_by_number for f in unknown)
-    if is_foreign or not all(each.HasField("bbox") for _, each in found):
+    if any(field.field_number in record.DESCRIPTOR.fields_by_number for field in unknown):
         raise unreadable
-    boxes = [each.bbox for _, each in found]
-    corners = [(box.xmin, box.ymin, box.xmax, box.ymax) for box in boxes]
-    return Boxes(
-        corners=np.array(corners, np.float32).reshape(-1, 4),
-        labels=np.array([group.group_label for group, _ in found], np.int64),
-        difficult=np.array([box.difficult for box in boxes], bool),
+    every = [(group, each) for group in record.annotation_group for each in group.annotation]
+    found = [(group.group_label, each.bbox) for group, each in every if each.HasField("bbox")]
+    boxes = Boxes(
+        [(box.xmin, box.ymin, box.xmax, box.ymax) for _, box in found],
+        [label for label, _ in found],
+        [box.difficult for _, box in found],
     )
+    return boxes, len(every) - len(found)
 
 
 def with_label(value: bytes, label: int) -> bytes:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from caffedb._loading.decode import read_labelled, read_one
+from caffedb._loading.fill import read_each
+from caffedb._loading.records import read_one
 from caffedb._store.view import View
 from caffedb._util.cluster import cannot_see
 from caffedb._util.extras import require
@@ -33,7 +34,8 @@ def read(database: Database, *, override_num_blocks: int | None = None) -> Any:
         options or a selection.
     override_num_blocks: the number of ranges that tasks read in parallel. By default Ray chooses.
 
-    The columns are `key` (bytes), `image` (CHW) and `label`.
+    The columns are `key` (bytes), `image` (CHW) and `label`. With `Reader(boxes=True)`, `label` has
+    each box's class, beside `boxes` (K x 4 fractions) and `difficult`.
     """
     source = _Datasource(view_of(database))
     dataset = _data.read_datasource(source, override_num_blocks=override_num_blocks)
@@ -98,8 +100,15 @@ def _read_span(pickled: bytes, span: range) -> Iterator[Any]:
         raise cannot_see("the database", error) from None
     view = whole.subset(slice(span.start, span.stop))
     for positions in view.chunks(_BLOCK_BYTES):
-        images, labels = read_labelled(view, positions)
-        batch = {"key": view.keys(positions), "image": _column(images), "label": _column(labels)}
+        images, labels = read_each(view, positions)
+        batch = {"key": view.keys(positions), "image": _column(images)}
+        if view.gives_boxes:
+            fields = {"boxes": "corners", "label": "labels", "difficult": "difficult"}
+            batch |= {
+                name: _column([getattr(b, own) for b in labels]) for name, own in fields.items()
+            }
+        else:
+            batch["label"] = _column(labels)
         yield _data.block.BlockAccessor.batch_to_block(batch)
 
 

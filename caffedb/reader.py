@@ -17,14 +17,17 @@ from numpy.typing import ArrayLike
 from caffedb._format.arrays import Array, Indices
 from caffedb._loading.batches import Batches
 from caffedb._loading.check import check_database
-from caffedb._loading.decode import as_targets, read_labelled, read_one, records_at
-from caffedb._loading.fill import Batch, fill_batch
+from caffedb._loading.doubts import warn_of_unlike_targets
+from caffedb._loading.fill import Batch, read_batch, read_each
 from caffedb._loading.order import Schedule
+from caffedb._loading.records import read_one
 from caffedb._loading.transform import Transform
 from caffedb._store.directory import is_database
-from caffedb._store.pairing import paired
-from caffedb._store.scan import all_labels, boxes_at
+from caffedb._store.pairing import doubt_of, paired
+from caffedb._store.scan import all_labels
+from caffedb._store.targets import boxes_as_label, boxes_at
 from caffedb._store.view import View
+from caffedb._targets import BOXES
 from caffedb._util.files import StrPath
 from caffedb._util.options import CHANNEL_ORDERS, DECODE_MODES, check_choice, check_key
 from caffedb._util.pickling import StablePickle
@@ -53,13 +56,15 @@ class Record(NamedTuple):
     image: Array
     """The CHW image. It is uint8, or float32 if the record holds floats."""
     label: Any
-    """An int. If the Reader has targets, it is the target, of shape (K,), (H, W) or CHW."""
+    """An int. If the Reader has targets, it is the target, of shape (K,), (H, W) or CHW. With
+    `boxes=True`, it is a `Boxes`."""
 
 
 class Reader(StablePickle):
     """Reads the records of a database in key order. It writes nothing and holds no lock.
 
-    path: the folder of a database, or a list of several, which are read one after the other.
+    path: the folder of a database, or a list of several, which are read one after the other. They
+        must hold the same kind of target, and no number may have two names.
     decode: how encoded records are decoded. "native" keeps the file's own channels, and gives
         float32 if it has more than 8 bits. "color" always gives three channels, and "gray" gives
         one.
@@ -70,6 +75,7 @@ class Reader(StablePickle):
         checked.
     targets: a database with the same keys, such as masks or vectors. Its records take the place of
         the labels. K x 1 x 1 is given as (K,), 1 x H x W as (H, W), and any other shape as CHW.
+    boxes: give each record's `Boxes` in the place of its label, for a detection database.
 
     A Reader may be shared among threads, used after a fork, and pickled. A `with` block closes it.
     Its images are writable and C-contiguous, and they stay valid after it closes.
@@ -85,15 +91,22 @@ class Reader(StablePickle):
         channel_order: str | None = None,
         verify: bool = False,
         targets: "Database | None" = None,
+        boxes: bool = False,
     ) -> None:
         check_choice("decode", decode, DECODE_MODES)
         check_choice("channel_order", channel_order, CHANNEL_ORDERS)
-        view = replace(View.open(paths_of(path)), decode=decode)
+        view = replace(View.open(paths_of(path)), decode=decode, gives_boxes=bool(boxes))
+        if boxes and targets is not None:
+            raise UsageError("boxes and targets both take the place of the labels; give one")
+        if boxes and view and view.joined.kind is not BOXES:
+            raise DataError(
+                f"{view.name} has no boxes; leave out boxes=True, or build with --boxes"
+            )
         if verify:
             _verify(view)
         view.give_warnings()
         if targets is not None:
-            view = paired(view, view_of(targets))
+            view = _with_targets(view, targets)
             if view.is_replaced:
                 raise DataError(f"{view.name} was replaced while it was being opened; try again")
         if verify and view.targets is not None:
@@ -112,6 +125,24 @@ class Reader(StablePickle):
     def class_names(self) -> list[str] | None:
         """The name of each label, or None if the database does not record them."""
         names = self._view.class_names
+        return None if names is None else list(names)
+
+    @property
+    def target_kind(self) -> str:
+        """What the database holds: "class", "vector", "mask", "image" or "boxes".
+
+        If the Reader has targets, it describes those. A database that does not record its kind is
+        "class" or "boxes" by itself. As targets, it gets the kind that its records' shape suggests.
+        """
+        return self._view.target_kind.name
+
+    @property
+    def target_names(self) -> list[str] | None:
+        """What the targets' numbers mean, or None if the database does not record that.
+
+        These are the names of the classes, of a mask's values, or of a vector's columns.
+        """
+        names = self._view.target_meaning.names
         return None if names is None else list(names)
 
     @property
@@ -203,7 +234,7 @@ class Reader(StablePickle):
 
         index: the record's position.
 
-        A record that is a plain Datum raises `DataError`.
+        They are as they are stored. A record that is a plain Datum raises `DataError`.
         """
         view, position = self._view, _position(self._view, index)
         self.datum(position)  # A value that is no record at all is refused by its name.
@@ -222,7 +253,7 @@ class Reader(StablePickle):
         view = self._view
         positions = positions_in(view, np.arange(len(view)) if indices is None else indices)
         if len(positions):
-            return fill_batch(records_at(view, positions))
+            return read_batch(view, positions)
         if not view:
             return Batch(np.empty((0, 0, 0, 0), np.uint8), positions)
         return Batch(*(like[:0].copy() for like in self.read([0])))
@@ -240,6 +271,9 @@ class Reader(StablePickle):
         world_size: int = 1,
         even: str | None = None,
         drop_last: bool = False,
+        positions: bool = False,
+        skip_bad: bool = False,
+        elastic: bool = False,
     ) -> Batches:
         """Return one epoch of batches, whose content does not depend on the number of workers.
 
@@ -257,9 +291,26 @@ class Reader(StablePickle):
         even: give all ranks the same number of batches. "pad" repeats records and "drop" leaves
             some out, in either case fewer than `world_size`.
         drop_last: leave out the last batch if it is smaller than the others.
+        positions: give each batch a third item, `positions`: its records' positions in this Reader,
+            as int64.
+        skip_bad: leave a damaged record out of its batch, with its target, and warn once for its
+            key. The number of batches stays the same. A batch with no good record raises
+            `DataError`.
+        elastic: let `load_state_dict` take the state of any rank, from a run with another
+            `world_size` or `batch_size`. The ranks then share the records that remained, and each
+            record gets the random choices that it would have had. It needs `even`.
         """
         schedule = Schedule(batch_size, shuffle, seed, epoch, rank, world_size, even, drop_last)
-        return Batches(self._view, schedule, transform, workers, adopts_epoch=epoch is _UNSTATED)
+        return Batches(
+            self._view,
+            schedule,
+            transform,
+            workers,
+            adopts_epoch=epoch is _UNSTATED,
+            positions=positions,
+            skip_bad=skip_bad,
+            elastic=elastic,
+        )
 
     def close(self) -> None:
         """Release the files. Slices, cursors and batches that you already have keep working."""
@@ -289,8 +340,17 @@ Database = StrPath | Iterable[StrPath] | Reader
 """What the functions that read a database take."""
 
 
-def view_of(database: Database) -> View:
-    return (database if isinstance(database, Reader) else Reader(database))._view
+def view_of(database: Database, targets: Database | None = None) -> View:
+    view = (database if isinstance(database, Reader) else Reader(database))._view
+    return view if targets is None else _with_targets(view, targets)
+
+
+def _with_targets(images: View, targets: Database) -> View:
+    other = view_of(targets)
+    pair = paired(images, other)
+    if doubt := doubt_of(images, other):
+        warn(doubt)
+    return pair
 
 
 def mean_file_in(given: Database) -> Path | None:
@@ -348,15 +408,18 @@ def _position(view: View, index: int) -> int:
 
 def _record(view: View, position: int) -> Record:
     image, label = read_one(view, position)
+    if view.gives_boxes:
+        return Record(view.key(position), image, boxes_as_label(view, position))
     if view.targets is None:
         return Record(view.key(position), image, label)
+    warn_of_unlike_targets(view, np.array([position]))
     target = read_one(view.targets, position)[0]
-    return Record(view.key(position), image, as_targets(target[None], view.targets)[0])
+    return Record(view.key(position), image, view.target_kind.served(target[None])[0])
 
 
 def _records(view: View, positions: Indices) -> Iterator[Record]:
     try:
-        images, labels = read_labelled(view, positions)
+        images, labels = read_each(view, positions)
     except DataError:
         # The valid records before the faulty one come first.
         return (_record(view, position) for position in positions.tolist())

@@ -1,23 +1,31 @@
 """Caffe databases for PyTorch."""
 
-import sys
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
+from PIL import Image
 
-from caffedb._format.arrays import Array, Indices
+from caffedb._format.arrays import Array
 from caffedb._image.opencv import opencv
 from caffedb._loading.batches import Batches
-from caffedb._loading.decode import as_targets, read_each, records_at
-from caffedb._loading.fill import fill_batch
-from caffedb._loading.items import AS_RGB, as_pil, in_colour, transformed
-from caffedb._loading.transform import Transform
+from caffedb._loading.chain import chain_of, check_colours
+from caffedb._loading.fill import read_each
+from caffedb._loading.memory import keep_freed_memory
+from caffedb._loading.order import Schedule
+from caffedb._loading.tensors import (
+    alone,
+    as_detectors_take,
+    as_losses_take,
+    with_a_mask,
+    with_boxes,
+)
+from caffedb._loading.transform import drawn
 from caffedb._store.scan import all_labels
 from caffedb._store.view import View
+from caffedb._targets import BOXES, TargetKind
 from caffedb._util.extras import require
 from caffedb._util.pickling import StablePickle
 from caffedb._util.wording import warn
@@ -47,6 +55,14 @@ class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
     `caffedb.Transform` moves a mask with its image. Any other transform is called with the image
     and the mask and must return both, as those of torchvision's v2 do.
 
+    With a `Reader(boxes=True)`, the label is a dict as torchvision's detectors take it: "boxes"
+    (K x 4 float32, in pixels), "labels" and "difficult". The boxes are clipped to the image, and
+    those with no area are dropped. Other transforms get the image and this dict, whose boxes are
+    `BoundingBoxes` if torchvision is loaded.
+
+    Colours come in the order in which they are stored, unless the Reader or a `caffedb.Transform`
+    has a `channel_order`. You get a warning if that gives BGR to a transform of another library.
+
     The attributes are read on first use. You may assign to them, but as in torchvision's
     ImageFolder, that does not change the items.
     """
@@ -62,13 +78,11 @@ class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
         *,
         pil: bool = False,
     ) -> None:
-        if pil and _first_step(transform) is not None:
-            raise UsageError("a caffedb.Transform takes no PIL images; leave out pil=True")
         self.transform, self.target_transform = transform, target_transform
         self._view, self._gives_pil = view_of(database), bool(pil)
+        check_colours(self._view, transform, pil=self._gives_pil)
+        _warn_of_unused_boxes(self._view)
         self._view.index_all()
-        if ordering := AS_RGB if pil else _ordering_step(transform):
-            ordering._check_view(self._view)
 
     @cached_property
     def targets(self) -> list[int]:
@@ -90,10 +104,6 @@ class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
     def class_to_idx(self) -> dict[str, int]:
         """The label of each name in `classes`."""
         return {name: label for label, name in enumerate(self.classes)}
-
-    @cached_property
-    def _images(self) -> View:
-        return self._view if self._view.targets is None else replace(self._view, targets=None)
 
     def _is_cache(self, name: str) -> bool:
         """Users assign and edit these three, so they go into pickles."""
@@ -118,126 +128,30 @@ class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
     def _fetch(self, indices: Sequence[int]) -> list[tuple[Any, Any]]:
         if not len(indices):
             return []
-        first = _first_step(self.transform)
-        uses_opencv = self._view.is_encoded or (first is not None and first._resamples)
-        if uses_opencv and torch.utils.data.get_worker_info() is not None:
+        view, kind = self._view, self._view.target_kind
+        moving = "boxes" if view.gives_boxes else "a mask" if kind.is_picture else None
+        recipe, later = chain_of(self.transform, pil=self._gives_pil, targets=moving)
+        if (view.is_encoded or recipe.geometry.scales) and torch.utils.data.get_worker_info():
             # The workers use the cores. Asked for 1, it would wait for threads that a fork lost.
             opencv().setNumThreads(0)
-        positions = positions_in(self._view, indices)
-        if self._view.targets is None:
-            images, targets = self._read(positions, self.transform)
-        else:
-            images, targets = self._read_pairs(self._view.targets, positions)
-        if self.target_transform is not None:
-            targets = [self.target_transform(label) for label in targets]
-        return list(zip(images, targets, strict=True))
-
-    def _read_pairs(self, view: View, positions: Indices) -> tuple[list[Any], list[Any]]:
-        if all(kind and kind.shape[1:] == (1, 1) for kind in view.kinds):  # Vectors stay as is.
-            return self._read(positions, self.transform)[0], _targets_at(view, positions)
-        later = _steps(self.transform)
-        if not later or not isinstance(first := later[0], Transform):
-            images = self._read(positions, None)[0]
-            pairs = list(zip(images, _targets_at(view, positions), strict=True))
-        elif type(first).__call__ is Transform.__call__:
-            draws, later, pairs = _draws(first, len(positions)), later[1:], []
-            for rows in map(slice, range(len(positions)), range(1, len(positions) + 1)):
-                batch = fill_batch(records_at(self._view, positions[rows]), first, draws[rows])
-                pairs.append((torch.from_numpy(batch.images[0]), _target(batch.labels[0])))
-        else:
-            raise UsageError("a Transform with a __call__ of its own cannot move a mask")
-        if later:
-            _check_for_masks(later)
-            pairs = [_through(later, image, mask) for image, mask in pairs]
-        return [image for image, _ in pairs], [mask for _, mask in pairs]
-
-    def _read(self, positions: Indices, transform: Any) -> tuple[list[Any], list[Any]]:
-        view, first = self._images, _first_step(transform)
-        is_ours = first is transform and type(first).__call__ is Transform.__call__
-        if first is not None and is_ours and first._for_photos:
-            arrays, labels = transformed(view, positions, first, _draws(first, len(positions)))
-            return _tensors(arrays), labels
-        records = records_at(view, positions)
-        if self._gives_pil:
-            images, labels = in_colour(records, AS_RGB, as_pil)
-        elif ordering := _ordering_step(self.transform):
-            images, labels = in_colour(records, ordering, lambda own: torch.from_numpy(own.copy()))
-        else:
-            block, stored_labels = read_each(records)
-            labels = stored_labels.tolist()
-            if type(transform) is Transform and not isinstance(block, list):
-                return _tensors(transform(torch.from_numpy(block)).numpy()), labels
-            images = _tensors(block)
-        return images if transform is None else [transform(image) for image in images], labels
+        keep_freed_memory()
+        positions = positions_in(view, indices)
+        arrays, labels = read_each(view, positions, recipe, drawn(recipe, len(positions), torch))
+        # Each has its own storage. A slice of one tensor is saved or sent with all the others.
+        images = list(map(_as_pil if self._gives_pil else torch.from_numpy, arrays))
+        if view.gives_boxes:
+            labels = list(map(as_detectors_take, labels, (own.shape[1:] for own in arrays)))
+        elif view.targets is not None:
+            labels = [as_losses_take(target, kind) for target in labels]
+        through = with_boxes if view.gives_boxes else with_a_mask if moving else alone
+        items = [through(later, *item) for item in zip(images, labels, strict=True)]
+        if self.target_transform is None:
+            return items
+        return [(image, self.target_transform(label)) for image, label in items]
 
 
-def _parts(transform: object) -> Sequence[Any]:
-    """What a Compose, a RandomApply or the like holds."""
-    parts = None if isinstance(transform, Transform) else getattr(transform, "transforms", None)
-    return list(parts) if isinstance(parts, list | tuple | torch.nn.ModuleList) else []
-
-
-def _first_step(transform: object) -> Transform | None:
-    """The `Transform` that gets the images first, alone or at the head of a Compose."""
-    if parts := _parts(transform):
-        return _first_step(parts[0])
-    return transform if isinstance(transform, Transform) else None
-
-
-def _ordering_step(transform: object) -> Transform | None:
-    """The first `Transform`, at any depth, that asks for a channel order."""
-    if isinstance(transform, Transform) and transform._channel_order:
-        return transform
-    return next(filter(None, map(_ordering_step, _parts(transform))), None)
-
-
-def _steps(transform: object) -> list[Any]:
-    """What is called in turn. Only a Compose is taken apart: a RandomApply has its own idea."""
-    if type(transform).__name__ == "Compose" and (parts := _parts(transform)):
-        return [step for part in parts for step in _steps(part)]
-    return [] if transform is None else [transform]
-
-
-def _check_for_masks(steps: Sequence[Any], *, are_nested: bool = False) -> None:
-    for step in steps:
-        if type(step).__module__ == "torchvision.transforms.transforms":
-            raise UsageError("torchvision's classic transforms take no mask; use transforms.v2")
-        if isinstance(step, Transform) and (are_nested or step._moves_pixels):
-            raise UsageError(
-                "a caffedb.Transform cannot take a mask from this place; make it the first step "
-                "of a plain Compose"
-            )
-        _check_for_masks(_parts(step), are_nested=True)
-
-
-def _through(steps: list[Any], image: Any, mask: Any) -> tuple[Any, Any]:
-    if wrappers := sys.modules.get("torchvision.tv_tensors"):
-        mask = wrappers.Mask(mask)  # This tells v2 transforms to leave its values alone.
-    for step in steps:
-        image, mask = (step(image), mask) if isinstance(step, Transform) else step(image, mask)
-    return image, mask.as_subclass(torch.Tensor) if isinstance(mask, torch.Tensor) else mask
-
-
-def _targets_at(view: View, positions: Indices) -> list[Any]:
-    stored = read_each(records_at(view, positions))[0]
-    return [_target(as_targets(target[None], view)[0]) for target in stored]
-
-
-def _target(array: Array, batch_axes: int = 0) -> torch.Tensor:
-    """Losses want class numbers as int64. A target of several channels is an image."""
-    holds_classes = array.dtype == np.uint8 and array.ndim - batch_axes < 3
-    return torch.from_numpy(array.astype(np.int64) if holds_classes else array)
-
-
-def _draws(transform: Transform, count: int) -> Array:
-    if not transform._is_random:
-        return np.zeros((count, transform._draws))
-    return torch.rand(count, transform._draws, dtype=torch.float64, device="cpu").numpy()
-
-
-def _tensors(images: Array | list[Array]) -> list[Any]:
-    """Each has its own storage. A slice of one tensor is saved or sent with all the others."""
-    return [torch.from_numpy(image) for image in images]
+def _as_pil(rgb: Array) -> Image.Image:
+    return Image.merge("RGB", [Image.fromarray(plane) for plane in rgb])
 
 
 class _TensorBatches(StablePickle):
@@ -257,10 +171,11 @@ class _TensorBatches(StablePickle):
         """This rank's number of batches in the whole epoch."""
         return len(self._own_share())
 
-    def __iter__(self) -> Generator[tuple[torch.Tensor, torch.Tensor], None, None]:
+    def __iter__(self) -> Generator[tuple[Any, ...], None, None]:
         """Iterate over the batches, each as a pair of tensors: the NCHW images and the labels.
 
-        Labels and masks are int64, and float targets are float32.
+        Labels and masks are int64, and float targets are float32. Boxes are a list with a dict for
+        each image, as a Dataset gives them. `positions` adds a third tensor.
         """
         if self._lacks_rank and (world_size := _place_in_group()[1]) > 1:
             self._lacks_rank = False
@@ -271,7 +186,7 @@ class _TensorBatches(StablePickle):
         if self._pins and not _can_pin():
             self._pins = False
             warn("pin_memory has no effect, because there is no accelerator that can use it")
-        return _as_tensors(iter(self._own_share()), self._pins)
+        return _as_tensors(iter(self._own_share()), self._arrays._view.target_kind, self._pins)
 
     @property
     def sampler(self) -> "_TensorBatches":
@@ -296,7 +211,8 @@ class _TensorBatches(StablePickle):
         state: what `state_dict` returned.
         """
         arrays = self._own_share()
-        if self._follows_group and arrays._schedule.even and isinstance(state, Mapping):
+        is_of_any_rank = self._follows_group and arrays._schedule.even and not arrays._is_elastic
+        if is_of_any_rank and isinstance(state, Mapping):
             # Even ranks go in step, and a checkpoint usually holds the state of rank 0 alone.
             state = {**state, "rank": arrays._schedule.rank}
         arrays.load_state_dict(state)
@@ -321,6 +237,8 @@ def batches(
     Here `rank` may also be "auto". The rank and the world size then come from torch.distributed
     when the batches are used, or are those of a single process if it has no group. `even` then
     defaults to "pad", so that no rank waits for ever, and the state of any rank resumes them all.
+    With a `world_size` of your own, you get a warning if the ranks have different numbers of
+    batches, unless you give `even`.
     """
     lacks_rank = not options.keys() & {"rank", "world_size"}
     follows_group = isinstance(options.get("rank"), str)
@@ -332,9 +250,30 @@ def batches(
         options.setdefault("even", "pad")
     reader = database if isinstance(database, Reader) else Reader(database)
     arrays = reader.batches(batch_size, **options)
+    _warn_of_unused_boxes(arrays._view)
+    if "even" not in options:
+        _warn_if_uneven(arrays._schedule, len(reader))
     return _TensorBatches(
         arrays, pins=bool(pin_memory), follows_group=follows_group, lacks_rank=lacks_rank
     )
+
+
+def _warn_of_unused_boxes(view: View) -> None:
+    if view.target_kind is BOXES and not view.gives_boxes:
+        warn(
+            f"{view.name} holds boxes, and so every label is -1; for the boxes, give a "
+            "caffedb.Reader(path, boxes=True)"
+        )
+
+
+def _warn_if_uneven(schedule: Schedule, count: int) -> None:
+    ranks = 0, schedule.world_size - 1
+    most, fewest = (replace(schedule, rank=rank).steps(count) for rank in ranks)
+    if most != fewest:
+        warn(
+            f"rank 0 gets {most:,} batches and rank {ranks[1]} gets {fewest:,}, so distributed "
+            'training would hang; give even="pad" or even="drop", or even=None if this is meant'
+        )
 
 
 def _place_in_group() -> tuple[int, int]:
@@ -350,9 +289,19 @@ def _can_pin() -> bool:
 
 
 def _as_tensors(
-    arrays: Generator[Any, None, None], pins: bool
-) -> Generator[tuple[torch.Tensor, torch.Tensor], None, None]:
+    arrays: Generator[Any, None, None], kind: TargetKind, pins: bool
+) -> Generator[tuple[Any, ...], None, None]:
     with closing(arrays):
-        for batch in arrays:
-            images, labels = torch.from_numpy(batch.images), _target(batch.labels, batch_axes=1)
-            yield (images.pin_memory(), labels.pin_memory()) if pins else (images, labels)
+        for images, labels, *more in arrays:
+            if isinstance(labels, list):
+                labels = [as_detectors_take(boxes, images.shape[2:]) for boxes in labels]
+            else:
+                labels = as_losses_take(labels, kind)
+            batch = torch.from_numpy(images), labels, *map(torch.from_numpy, more)
+            yield tuple(map(_pinned, batch)) if pins else batch
+
+
+def _pinned(item: Any) -> Any:
+    if isinstance(item, list):
+        return [{name: own.pin_memory() for name, own in target.items()} for target in item]
+    return item.pin_memory()

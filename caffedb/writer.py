@@ -5,22 +5,28 @@ import threading
 import weakref
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
 from numpy.typing import ArrayLike
 
 from caffedb._format.arrays import Array, as_chw, as_label, as_labels, as_nchw, warnings_about
-from caffedb._format.encode import encode_block, encoded_value
-from caffedb._image.codec import check_encoded
+from caffedb._format.encode import NOT_ENCODED, annotated_value, encode_block, encoded_value
+from caffedb._image.codec import check_encoded, decode_record
+from caffedb._image.header import shape_from_start
 from caffedb._store.directory import check_database_target
 from caffedb._store.keys import KEY_DIGITS, MAX_KEY_BYTES, numbered_keys
 from caffedb._store.sidecar import Sidecar
 from caffedb._store.sink import Sink
+from caffedb._targets import BOXES
+from caffedb._targets.boxes import LARGEST_FRACTION, NO_CLASS, SSD_LABEL, annotation, fault_of
+from caffedb._targets.meaning import Meaning
 from caffedb._util.files import StrPath
 from caffedb._util.options import CHANNEL_ORDERS, check_choice, check_class_names, check_key
 from caffedb._util.staging import Stage, publish
 from caffedb._util.wording import located, quoted, warn
+from caffedb.datum import Boxes
 from caffedb.errors import DataError, UsageError
 
 __all__ = ["Writer"]
@@ -53,7 +59,7 @@ class Writer:
         channel_order: str | None = None,
     ) -> None:
         check_choice("channel_order", channel_order, CHANNEL_ORDERS)
-        self._sidecar = Sidecar(0, check_class_names(class_names), channel_order)
+        self._sidecar = Sidecar(0, Meaning(None, check_class_names(class_names)), channel_order)
         self._path, self._overwrite = Path(path), overwrite
         self._warnings: set[str] = set()
         self._process, self._lock = os.getpid(), threading.RLock()
@@ -68,17 +74,29 @@ class Writer:
             raise
         self._unfinished = weakref.finalize(self, _abandon, self._stage, self._sink, self._process)
 
-    def write(self, image: ArrayLike, label: int = 0, *, key: str | bytes | None = None) -> None:
+    def write(
+        self,
+        image: ArrayLike,
+        label: int = 0,
+        *,
+        key: str | bytes | None = None,
+        boxes: Boxes | None = None,
+    ) -> None:
         """Add one image.
 
         image: a CHW or HW array. uint8 is stored as bytes, and any other numbers as float32.
         label: an integer that fits in int32.
         key: a key of 1 to 511 bytes that no other record has. By default it is the record's number.
+        boxes: store the image with these in the place of a label, as SSD does. Their classes count
+            from 1, since 0 is the background. Give them for all records, or for none.
         """
         with located(self._next_record(key)):
-            images, labels = as_chw(image)[None], [as_label(label)]
+            images, labels = as_chw(image)[None], [self._checked_label(label, boxes)]
             self._check(images)
-        self._add_one(key, encode_block(images, labels)[0])
+        value = encode_block(images, labels)[0]
+        if boxes is not None:
+            value = annotated_value(value + NOT_ENCODED, None, annotation(boxes))
+        self._add_one(key, value, has_boxes=boxes is not None)
 
     def write_batch(
         self,
@@ -108,22 +126,33 @@ class Writer:
                 self._check(batch[piece])
         with self._turn():
             new_keys = self._new_keys(keys, len(batch))
+            self._check_kind(has_boxes=False)
             for piece in pieces:
                 self._add(new_keys[piece], encode_block(batch[piece], numbers[piece]))
 
-    def write_encoded(self, data: bytes, label: int = 0, *, key: str | bytes | None = None) -> None:
+    def write_encoded(
+        self,
+        data: bytes,
+        label: int = 0,
+        *,
+        key: str | bytes | None = None,
+        boxes: Boxes | None = None,
+    ) -> None:
         """Add an image file as it is. Caffe and `Reader` decode it to BGR.
 
         data: the bytes of the file, such as a JPEG or a PNG.
-        label, key: the same as in `write`.
+        label, key, boxes: the same as in `write`.
         """
         if self._sidecar.channel_order == "rgb":
             raise UsageError(f'{self._path}: encoded records decode to BGR, so it cannot be "rgb"')
         with located(self._next_record(key)):
             content = bytes(memoryview(data))
             check_encoded(content)
-            value = encoded_value(content, as_label(label))
-        self._add_one(key, value)
+            value = encoded_value(content, self._checked_label(label, boxes))
+            if boxes is not None:
+                shape = shape_from_start(content) or decode_record(content, "native").shape
+                value = annotated_value(value, shape, annotation(boxes))
+        self._add_one(key, value, has_boxes=boxes is not None)
 
     def close(self) -> None:
         """Flush the database to disk and move it into place. Closing again does nothing.
@@ -201,9 +230,46 @@ class Writer:
             seen.add(key)
         return keys
 
-    def _add_one(self, key: str | bytes | None, value: bytes) -> None:
+    def _checked_label(self, label: int, boxes: Boxes | None) -> int:
+        if boxes is None:
+            return as_label(label)
+        if not isinstance(boxes, Boxes):
+            raise TypeError(f"boxes must be a caffedb.Boxes, not {type(boxes).__name__}")
+        if as_label(label) not in (0, SSD_LABEL):
+            raise UsageError("a record with boxes has no label of its own; leave that out")
+        if fault := fault_of(boxes):
+            raise DataError(fault)
+        if len(boxes) and boxes.corners.max() > LARGEST_FRACTION:
+            raise DataError("the corners must be fractions; divide them by the width and height")
+        names = self._sidecar.meaning.class_names
+        most = len(names) - 1 if names else 2**31 - 1
+        if wrong := [own for own in boxes.labels.tolist() if not 1 <= own <= most]:
+            raise DataError(
+                f"a box has the class {wrong[0]}, which is not from 1 to {most:,}; label 0 is the "
+                "background, also in class_names"
+            )
+        return SSD_LABEL
+
+    def _check_kind(self, *, has_boxes: bool) -> None:
+        meaning = self._sidecar.meaning
+        if self._sink.count and has_boxes != (meaning.kind is BOXES):
+            raise UsageError(
+                f"{self._next_record(None)}: give boxes for all records or for none; an image with "
+                "no objects has Boxes([], [])"
+            )
+        if has_boxes and not self._sink.count:
+            self._sidecar = replace(self._sidecar, meaning=replace(meaning, kind=BOXES))
+            if (names := meaning.class_names) and not NO_CLASS.fullmatch(names[0]):
+                warn(
+                    f"{self._path}: {quoted(names[0])} names label 0, which is the background; if "
+                    'it is a class, put "background" before it in class_names'
+                )
+
+    def _add_one(self, key: str | bytes | None, value: bytes, *, has_boxes: bool) -> None:
         with self._turn():
-            self._add(self._new_keys(None if key is None else [key], 1), [value])
+            keys = self._new_keys(None if key is None else [key], 1)
+            self._check_kind(has_boxes=has_boxes)
+            self._add(keys, [value])
 
     def _add(self, keys: list[bytes], values: list[bytes]) -> None:
         ascending = all(low < high for low, high in pairwise([self._sink.last_key, *keys]))

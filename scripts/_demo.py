@@ -1,4 +1,7 @@
-"""The main job, from IDX files to a picture. Run by scripts/demo."""
+"""The main job, from IDX files to a picture. Run by scripts/demo.
+
+Without bash: python scripts/_demo.py demo [FOLDER]
+"""
 
 import argparse
 import os
@@ -33,9 +36,17 @@ def draw_digits(folder: Path) -> None:
     (folder / "train-labels-idx1-ubyte").write_bytes(header + labels.tobytes())
 
 
+def shown(path: Path) -> str:
+    try:
+        return os.path.relpath(path)
+    except ValueError:  # Windows has no relative path to another drive.
+        return str(path)
+
+
 def run(*arguments: str | Path) -> None:
-    words = [os.path.relpath(word) if isinstance(word, Path) else word for word in arguments]
-    print(f"\n$ caffedb {shlex.join(words)}", flush=True)
+    words = [shown(word) if isinstance(word, Path) else word for word in arguments]
+    line = subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+    print(f"\n$ caffedb {line}", flush=True)
     if status := subprocess.call([sys.executable, "-m", "caffedb", *words]):
         sys.exit(status)
 
@@ -49,7 +60,7 @@ def main() -> None:
     if folder is None:
         folder = out / "digits"
         print(f"No folder was given, so the demo draws {DIGITS:,} digits itself and saves them as")
-        print("IDX. They are not MNIST; for that, run: scripts/demo FOLDER")
+        print("IDX. They are not MNIST; for that, add its folder to this command.")
         draw_digits(folder)
     has_only_test = any(folder.glob("t10k*")) and not any(folder.glob("train*"))
     split = ["--split", "test"] if has_only_test else []
@@ -59,7 +70,7 @@ def main() -> None:
     run("info", database)
     run("mean", database, out / "mean.binaryproto", "--overwrite")
     run("show", database, "-o", out / "grid.png")
-    print(f"\n>>> for key, image, label in caffedb.Reader({os.path.relpath(database)!r})[:3]: ...")
+    print(f"\n>>> for key, image, label in caffedb.Reader({shown(database)!r})[:3]: ...")
     for key, image, label in caffedb.Reader(database)[:3]:
         print(key, image.shape, image.dtype, label)
 

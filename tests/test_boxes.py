@@ -100,8 +100,8 @@ def test_other_records_have_no_boxes(value, words):
 
 @pytest.mark.parametrize(
     "rest",
-    [message(3, b"\x12\x7f"), group(1, message(2, number(1, 0))), number(2, 1), number(3, 1)],
-    ids=["a cut group", "no box", "another type", "another field"],
+    [message(3, b"\x12\x7f"), number(2, 1), number(3, 1)],
+    ids=["a cut group", "another type", "another field"],
 )
 def test_unreadable_boxes_are_not_taken_for_none(cli, rest):
     write_lmdb("db", numbered([RECORDS[2], message(1, PLAIN) + rest]))
@@ -152,7 +152,7 @@ def test_copy_and_split_keep_the_boxes(cli, db):
         assert sorted(value for _, value in items) == sorted(RECORDS)
 
 
-@pytest.mark.parametrize("out", ["folder", "out.npz", "out.tar"])
+@pytest.mark.parametrize("out", ["out.npz", "out.tar"])
 def test_export_warns_that_it_drops_them(db, out):
     with pytest.warns(caffedb.DataWarning, match="the boxes are dropped"):
         assert caffedb.export(db, out) == 3

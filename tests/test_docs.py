@@ -9,31 +9,44 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from PIL import Image, ImageOps
 
-from support import ROOT, photo, pixels, require_module, run_page, save_image, write_cifar10
+from annotations import IMAGES, write_photos, write_text, write_voc
+from support import (
+    ROOT,
+    bgr,
+    datum_bytes,
+    photo,
+    pixels,
+    require_module,
+    run_page,
+    save_image,
+    write_cifar10,
+    write_lmdb,
+)
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
 
 # What each page says that it starts from. These are the names of fixtures.
 INPUTS = {
     "README.md": ["downloads", "photos", "zipped_photos", "parquet", "scans"],
-    "docs/building.md": ["downloads", "cifar", "photos", "arrays"],
+    "docs/building.md": ["downloads", "cifar", "photos", "arrays", "hdf5"],
     "docs/caffe.md": ["photos"],
-    "docs/copying.md": ["downloads", "leveldb"],
-    "docs/editing.md": ["photos"],
+    "docs/editing.md": ["photos", "leveldb"],
     "docs/formats.md": ["photos", "weights"],
     "docs/images.md": ["photos"],
     "docs/lists.md": ["photos"],
     "docs/nets.md": ["photos"],
-    "docs/pairs.md": ["scans", "torch"],
+    "docs/pairs.md": ["scans", "painted", "torch"],
+    "docs/reworking.md": ["inherited"],
     "docs/safety.md": ["downloads"],
     "docs/training.md": ["downloads"],
 }
 # These have tests of their own, which check more or need special inputs.
 TESTED_IN = {
-    "docs/archives.md": "sources/test_archives.py",
+    "docs/archives.md": "sources/test_parquet.py",
+    "docs/detection.md": "test_docs.py",
     "docs/exporting.md": "tools/test_export_peers.py",
-    "docs/other-formats.md": "sources/test_parquet.py",
     "docs/photos.md": "test_docs.py",
     "docs/pytorch.md": "test_docs.py",
     "docs/scaling.md": "cluster/isolated_cases.py",
@@ -75,6 +88,14 @@ def parquet(photos):
 
 
 @pytest.fixture
+def painted(scans):
+    for scan in Path("scans").iterdir():
+        with Image.open(scan) as image:
+            Path("painted").mkdir(exist_ok=True)
+            Image.new("RGB", image.size, (128, 64, 128)).save(f"painted/{scan.name}")
+
+
+@pytest.fixture
 def scans():
     require_module("cv2")
     for name in "abcdefghij":
@@ -83,9 +104,32 @@ def scans():
 
 
 @pytest.fixture
+def inherited():
+    require_module("cv2")
+    scans = [(f"patient{n // 3:02}_{n % 3}.png", n, n // 3 % 4) for n in range(60)]
+    scans.append(("patient19_3.png", 0, 3))
+    tests = [(f"{n}.png", 100 + n if n else 12, 0) for n in range(10)]
+    for path, own, image in [
+        ("old_lmdb", scans, lambda seed: bgr(photo(48, 64, seed))),
+        ("masks_lmdb", scans, lambda seed: bgr(photo(48, 64, seed))[:1] // 128),
+        ("test_lmdb", tests, lambda seed: bgr(photo(48, 64, seed))),
+    ]:
+        keys = (f"{n:08}_{name}".encode() for n, (name, _, _) in enumerate(own))
+        values = (datum_bytes(image(seed), label) for _, seed, label in own)
+        write_lmdb(path, zip(keys, values, strict=True))
+
+
+@pytest.fixture
 def arrays():
     x, y = pixels(9, 28, 28), np.arange(9)
     np.savez("mnist.npz", x_train=x, y_train=y, x_test=x[:3], y_test=y[:3])
+    np.savez("features.npz", x=pixels(9, 128) / 255, y=y)
+
+
+@pytest.fixture
+def hdf5():
+    with require_module("h5py").File("train.h5", "w") as file:
+        file.update(data=pixels(9, 1, 28, 28) / np.float32(255), label=np.arange(9, dtype="f4"))
 
 
 @pytest.fixture
@@ -127,7 +171,14 @@ def test_the_photos_example_learns_with_a_small_model_in_place_of_timms(cli, mon
     def create_transform(size, **options):
         return lambda image: np.array(image.resize((size, size)))
 
-    data = SimpleNamespace(create_transform=create_transform)
+    config = {"input_size": (3, 224, 224), "crop_pct": 0.95, "mean": [0.5] * 3, "std": [0.5] * 3}
+    data = SimpleNamespace(
+        create_transform=create_transform,
+        resolve_model_data_config=lambda model: config,
+        rand_augment_transform=lambda *_: ImageOps.invert,
+    )
+    steps = SimpleNamespace(ColorJitter=lambda *_: ImageOps.solarize)
+    monkeypatch.setitem(sys.modules, "torchvision", SimpleNamespace(transforms=steps))
     monkeypatch.setitem(sys.modules, "timm", SimpleNamespace(create_model=create_model, data=data))
     for seed in range(9):
         dim = photo(300, 400, seed) // 4
@@ -136,6 +187,30 @@ def test_the_photos_example_learns_with_a_small_model_in_place_of_timms(cli, mon
     variables = run_page(cli, "docs/photos.md")
     assert variables["classes"] == ["cats", "dogs"]
     assert variables["right"].tolist() == [True] * 4
+
+
+def test_the_detection_example_with_stand_ins_for_torchvision(cli, monkeypatch, torch):
+    class Detector(torch.nn.Linear):
+        def forward(self, images, targets):
+            assert (images.shape, len(targets)) == ((4, 3, 320, 320), 4)
+            return {"loss": self.weight.sum()}
+
+    def any_step(*_, **__):
+        return lambda *item: item
+
+    names = ("Compose", "RandomIoUCrop", "SanitizeBoundingBoxes", "ToDtype")
+    detection = SimpleNamespace(ssdlite320_mobilenet_v3_large=lambda **_: Detector(1, 1))
+    torchvision = SimpleNamespace(
+        models=SimpleNamespace(detection=detection),
+        transforms=SimpleNamespace(v2=SimpleNamespace(**dict.fromkeys(names, any_step))),
+    )
+    monkeypatch.setitem(sys.modules, "torchvision", torchvision)
+    monkeypatch.setitem(sys.modules, "torchvision.transforms", torchvision.transforms)
+    photos = {name.replace("png", "jpg"): own for name, own in IMAGES.items()}
+    write_photos(photos, "VOC/JPEGImages")
+    write_voc(photos, "VOC/Annotations")
+    write_text("VOC/ImageSets/Main/trainval.txt", "".join(f"{name[:-4]}\n" for name in photos))
+    assert len(run_page(cli, "docs/detection.md")["images"]) == 4
 
 
 def test_every_page_is_run():

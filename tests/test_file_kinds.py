@@ -58,7 +58,7 @@ READERS = {
     "CIFAR": caffedb.sources.cifar,
     "npy": caffedb.sources.arrays,
 }
-WELCOME = [("pickle", "CIFAR"), (".npz", "npy")]
+WELCOME = [("pickle", "CIFAR"), (".npz", "npy"), ("HDF5", "npy")]
 PAIRS = [(kind, wanted) for kind in FILES for wanted in READERS if kind != wanted]
 
 

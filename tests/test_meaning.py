@@ -2,7 +2,6 @@
 
 import os
 import random
-import shlex
 from collections import Counter
 from itertools import count, islice
 from pathlib import Path
@@ -12,7 +11,16 @@ import pytest
 
 import caffedb
 
-from support import assert_same, datum_bytes, photo, pixels, save_image, write_lmdb
+from support import (
+    WINDOWS,
+    assert_same,
+    datum_bytes,
+    photo,
+    pixels,
+    save_image,
+    words_of,
+    write_lmdb,
+)
 
 GRAY, COLOUR = pixels(1, 4, 5), pixels(3, 4, 5)
 
@@ -132,7 +140,8 @@ def test_copy_warns_of_unpadded_keys(cli, options, shape):
     assert cli("copy", "db", "copy", *options).err.count("'10' is read before '2'") == 1
 
 
-CLASSES = ["01", "1", 'a"b', "a # b", "café", "tabby cat"]
+QUOTE = "'" if WINDOWS else '"'  # Each class is also a folder's name.
+CLASSES = ["01", "1", f"a{QUOTE}b", "a # b", "café", "tabby cat"]
 
 
 class Chain:
@@ -180,7 +189,7 @@ class Chain:
     def export(self):
         source, rebuilt = self.random.choice(list(self.model)), next(self.paths)
         command = self.cli("export", source, next(self.paths)).out.partition("again: caffedb ")[2]
-        self.cli(*[rebuilt if word == "DB" else word for word in shlex.split(command)])
+        self.cli(*[rebuilt if word == "DB" else word for word in words_of(command)])
         self.model[rebuilt] = self.model[source]
         assert self.read(rebuilt) == self.model[source]
 

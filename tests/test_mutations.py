@@ -219,16 +219,16 @@ BOMBS = {
         lambda: gzip.compress(struct.pack(">4I", 0x803, 0, 2**16, 2**16)),
         "1 GiB",
     ),
-    "after the tar": ("cifar", lambda: expanding(saved(tarred, bytes(3073))), "expands beyond"),
+    "after the tar": ("cifar", lambda: expanding(saved(tarred, bytes(3073))), "after its end"),
     "tar header": (
         "cifar",
         lambda: expanding(tar_header(tarfile.GNUTYPE_LONGNAME, 1 << 30)),
-        "expands beyond",
+        "above 1 MiB",
     ),
     "tar member": (
         "cifar",
         lambda: expanding(tar_header(tarfile.REGTYPE, 3 << 30)),
-        "limit of 2 GiB",
+        "limit of 1 GiB",
     ),
     "pickle string": (
         "cifar",

@@ -12,9 +12,20 @@ import pytest
 
 import caffedb
 
-from support import assert_same, datum_bytes, numbered, pixels, snapshot, write_images, write_lmdb
+from support import (
+    WINDOWS,
+    assert_same,
+    datum_bytes,
+    needs,
+    needs_proc,
+    numbered,
+    pixels,
+    snapshot,
+    write_images,
+    write_lmdb,
+)
 
-IMAGES, LABELS = pixels(700, 3, 8, 9), np.arange(700)
+IMAGES, LABELS = pixels(700, 3, 8, 9), np.arange(700, dtype=np.int64)
 
 
 @pytest.fixture
@@ -170,7 +181,8 @@ def test_reading_writes_nothing(here):
 
 
 def test_beside_the_users_own_handle_and_across_threads(db):
-    with lmdb.open("db"), ThreadPoolExecutor(8) as pool:
+    # To write, py-lmdb would resize the file, which Windows forbids while it is mapped.
+    with lmdb.open("db", readonly=WINDOWS), ThreadPoolExecutor(8) as pool:
         fresh = caffedb.Reader("db")
         assert list(pool.map(lambda i: fresh[i].label, range(699, -1, -1))) == LABELS[::-1].tolist()
         assert list(pool.map(labels_of, [db] * 8)) == [list(range(700))] * 8
@@ -183,6 +195,7 @@ def test_in_other_processes(db, method):
         assert labels_of(pool.map(db.__getitem__, [1, 699])) == [1, 699]
 
 
+@needs("fork")
 def test_after_fork(db):
     records = iter(db)
     next(records)
@@ -192,6 +205,7 @@ def test_after_fork(db):
     assert next(records).label == 1
 
 
+@needs("replacing an open file")
 def test_a_replaced_database(db, monkeypatch):
     pickled = pickle.dumps(db)
     with monkeypatch.context() as elsewhere:
@@ -242,7 +256,7 @@ def test_a_sidecar_that_does_not_match_is_set_aside(content):
     assert db[0].label == 0
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="reads /proc")
+@needs_proc
 def test_closing_lets_go_of_the_file_at_once(here):
     gc.disable()
     try:
@@ -275,7 +289,7 @@ def test_a_cursor_starts_at_its_key_or_the_first_above_it(paths, rows):
 @pytest.mark.parametrize("shape", [(3, 2, 2), (1, 130, 130)])
 def test_odd_records_among_shards_fall_into_place(shards, shape):
     images = pixels(240, *shape)
-    labels = np.random.default_rng(0).choice([0, 5, -1, 300, 2**31 - 1, -(2**31)], 240)
+    labels = np.random.default_rng(0).choice([0, 5, -1, 300, 2**31 - 1, -(2**31)], 240).astype("i8")
     values = [
         datum_bytes(image, label) for image, label in zip(images, labels.tolist(), strict=True)
     ]

@@ -5,22 +5,26 @@ import sys
 
 import pytest
 
-from support import write_mnist
+from support import write_cifar10, write_mnist
 
 HEAVY = {
     "click",
     "cv2",
     "google",
+    "h5py",
     "lmdb",
+    "simplejpeg",
     "numpy",
     "PIL",
     "plyvel",
     "pooch",
+    "pyarrow",
     "ray",
     "torch",
     "tqdm",
+    "yaml",
 }
-CORE = {"google", "lmdb", "numpy", "PIL"}
+CORE = {"google", "lmdb", "numpy"}
 RUN = """from caffedb.cli import main
 try: main({!r}.split())
 except SystemExit as e: assert not e.code"""
@@ -32,12 +36,14 @@ except SystemExit as e: assert not e.code"""
         ("import caffedb", set()),
         (RUN.format("--help"), {"click"}),
         (RUN.format("build mnist in other"), {"click", *CORE}),
+        (RUN.format("build cifar cifar other"), {"click", *CORE}),
         (RUN.format("mean db out"), {"click", *CORE}),
         ("import caffedb; list(caffedb.Reader('db').batches(8))", CORE),
     ],
 )
 def test_what_is_imported(cli, here, code, expected):
     write_mnist(here / "in")
+    write_cifar10(here / "cifar")
     cli("build", "mnist", "in", "db")
     script = f"import sys; before = set(sys.modules)\n{code}\nprint(*set(sys.modules) - before)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1]

@@ -10,7 +10,7 @@ import pytest
 
 from caffedb._util.parallel import ordered_map
 
-from support import LISTED, write_listed
+from support import LISTED, needs, write_listed
 
 
 def run_script(script):
@@ -87,6 +87,7 @@ def test_collection_neither_hangs_nor_leaks(collector):
     assert run_script(script) == "ended"
 
 
+@needs("fork")
 def test_a_forked_child_goes_on():
     script = """
         parent, forked = os.getpid(), threading.Event()
@@ -111,6 +112,7 @@ def test_a_process_ends_with_an_iterator_open():
     assert run_script("held = ordered_map(time.sleep, [0.01] * 99, 2); print(next(held))") == "None"
 
 
+@needs("fork")
 def test_batches_of_encoded_records_survive_collection_and_a_fork(cli):
     write_listed(40, size=(8, 8))
     cli(*LISTED, "db", "--encode", "keep")

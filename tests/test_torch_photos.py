@@ -11,7 +11,16 @@ from PIL import Image
 
 import caffedb
 
-from support import assert_same, photo, pixels, require_module, save_image, write_images
+from support import (
+    assert_same,
+    lmdb_items,
+    photo,
+    pixels,
+    require_module,
+    save_image,
+    write_images,
+    write_lmdb,
+)
 
 torch = require_module("torch")
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -175,3 +184,58 @@ def test_a_subclass_assigns_them_and_pickles_keep_them():
         assert dataset.targets == [1, 1, 0]
         assert dataset.classes == ["x", "y"]
         assert dataset.class_to_idx == {"x": 0, "y": 1}
+
+
+class FromTorchvision(SimpleNamespace):
+    __module__ = "torchvision.transforms.v2._container"
+
+    def __call__(self, image):
+        return image
+
+
+def test_another_librarys_transform_is_warned_of_bgr(cli):
+    cli("build", "images", "photos", "raw")
+    write_images("caffes", COLOUR.transpose(2, 0, 1)[None, ::-1], [0])
+    write_lmdb("files", lmdb_items("db"))
+    cases = [(path, torch.clone) for path in ("db", "raw", "files")] + [
+        ("caffes", FromTorchvision())
+    ]
+    for path, transform in cases:
+        with pytest.warns(caffedb.DataWarning, match=f"{path}: .*BGR.*channel_order") as caught:
+            image, _ = caffedb.torch.Dataset(path, transform)[0]
+        assert len(caught) == 1
+        assert_same(image.numpy(), COLOUR.transpose(2, 0, 1)[::-1])
+
+
+def test_no_warning_of_bgr_where_it_was_chosen_or_is_not_there(cli):
+    cli("build", "images", "photos", "rgb", "--channel-order", "rgb")
+    cli("build", "images", "photos", "gray", "--gray", "--encode", "png")
+    chosen = [caffedb.Reader("db", channel_order=order)[:2] for order in ("rgb", "bgr")]
+    quiet = [*chosen, pickle.loads(pickle.dumps(chosen[1])), caffedb.Reader("db", decode="gray")]
+    for database in (*quiet, "rgb", "gray"):
+        assert caffedb.torch.Dataset(database, FromTorchvision())[0][1] == 0
+    assert caffedb.torch.Dataset("db", caffedb.Transform(train=False))[0][1] == 0
+
+
+def test_new_settings_reach_both_routes():
+    settings = {"dtype": torch.uint8, "channels_last": True, "augment": lambda image, _: ~image}
+    transform = caffedb.Transform(train=True, resize=(24, 32), channel_order="rgb", **settings)
+    [(images, _, positions)] = caffedb.torch.batches("db", 3, transform=transform, positions=True)
+    assert images.is_contiguous(memory_format=torch.channels_last)
+    assert (positions.dtype, positions.tolist()) == (torch.int64, [0, 1, 2])
+    assert_same(images[2].numpy(), ~COLOUR.transpose(2, 0, 1))
+    assert torch.equal(caffedb.torch.Dataset("db", transform)[1][0], images[1])
+
+
+def test_augment_in_a_dataset_follows_torchs_seed():
+    def noise(image, rng):
+        return rng.integers(0, 256, image.shape, np.uint8)
+
+    dataset = caffedb.torch.Dataset("db", caffedb.Transform(train=True, augment=noise))
+
+    def drawn(seed):
+        torch.manual_seed(seed)
+        return [image.numpy().tobytes() for image, _ in dataset.__getitems__([0] * 3)]
+
+    assert drawn(1) == drawn(1) != drawn(2)
+    assert len(set(drawn(1))) == 3

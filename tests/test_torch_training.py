@@ -5,6 +5,7 @@ import os
 import pickle
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -136,19 +137,21 @@ class Model(lightning.LightningModule):
         super().__init__()
         self.weight, self.seen = torch.nn.Parameter(torch.zeros(1)), []
     def training_step(self, batch, index):
-        self.seen.append((batch[1].item(), batch[0].flatten().tolist()))
+        self.seen += zip(batch[1].tolist(), batch[0].flatten(1).tolist())
         return self.weight.sum()
     def validation_step(self, batch, index):
-        pass
+        if not (index or self.trainer.sanity_checking):
+            self.validated.append(self.current_epoch)
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.1)
 
-def make():
+def make(size=1, **options):
     crop = caffedb.Transform(train=True, crop_size=2)
-    return caffedb.torch.batches("db", 1, shuffle=True, rank="auto", transform=crop)
+    return caffedb.torch.batches("db", size, shuffle=True, rank="auto", transform=crop, **options)
 
-def fit(batches, *, validates=False, resume=None, saving=None, **options):
+def fit(batches, *, validates=False, resume=None, saving=None, validated=None, **options):
     model, saves = Model(), saving is not None
+    model.validated = [] if validated is None else validated
     saver = ModelCheckpoint("saved", "{step}", save_top_k=-1, **saving) if saves else None
     trainer = lightning.Trainer(
         max_epochs=3, accelerator="cpu", logger=False, enable_progress_bar=False,
@@ -191,3 +194,65 @@ def test_two_lightning_ranks_resume_from_the_checkpoint_of_the_first():
         assert [label for label, _ in whole] == share(0, rank) + share(1, rank) + share(2, rank)
         assert from_end == whole[4:]
         assert from_middle == whole[6:]
+
+
+@pytest.fixture
+def fitting():
+    require_module("lightning")
+    program = {}
+    exec(FIT, program)
+    return program["fit"], program["make"]
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+@pytest.mark.parametrize(
+    ("saving", "steps"), [({}, [4]), ({"every_n_train_steps": 1}, [1, 3, 4, 6])]
+)
+def test_one_lightning_rank_goes_on_from_the_checkpoint_of_two(fitting, saving, steps):
+    fit, make = fitting
+    ranks = two_ranks(f"""{FIT}
+join()
+report(fit(make(elastic=True), saving={saving}, devices=2, strategy="ddp", validates=True))
+torch.distributed.barrier()
+""")
+    # Each epoch has eight slots, of which the last is padding.
+    in_turn = [tuple(item) for pair in zip(*ranks, strict=True) for item in pair]
+    for step, size in product(steps, (1, 2, 5)):
+        expected = [item for slot, item in enumerate(in_turn) if slot >= 2 * step and slot % 8 < 7]
+        assert fit(make(size, elastic=True), resume=step, validates=True) == expected
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+@pytest.mark.parametrize(("old", "new"), [(1, 3), (3, 1)])
+def test_lightning_sees_every_record_and_validates_with_another_batch_size(fitting, old, new):
+    fit, make = fitting
+    seen, steps = fit(make(old), saving={"every_n_train_steps": 1}), -(-7 // old)
+    for step in range(1, steps + 2):
+        validated, (epochs, within) = [], divmod(step, steps)
+        resumed = fit(make(new, elastic=True), resume=step, validates=True, validated=validated)
+        assert resumed == seen[7 * epochs + old * within :]
+        assert validated == list(range(epochs, 3))
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+def test_lightning_keeps_its_count_where_something_else_ends_the_epoch(fitting):
+    fit, make = fitting
+    seen = fit(make(), saving={"every_n_train_steps": 1})
+    resumed = fit(make(2, elastic=True), resume=1, limit_train_batches=3)
+    assert resumed == seen[1:5] + seen[7:13] + seen[14:20]
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+def test_a_resumed_epoch_that_lightning_will_not_finish_gets_a_warning(fitting):
+    fit, make = fitting
+    fit(make(drop_last=True), saving={"every_n_train_steps": 1})
+    with pytest.warns(caffedb.DataWarning, match="too short for a batch"):
+        assert len(fit(make(3, drop_last=True, elastic=True), resume=5)) == 2 * 6
+
+
+def test_ranks_that_would_hang_get_a_warning():
+    with pytest.warns(caffedb.DataWarning, match='rank 0 gets 3 .* rank 2 gets 2.*even="pad"'):
+        caffedb.torch.batches("db", 1, rank=1, world_size=3)
+    meant = caffedb.torch.batches("db", 1, rank=1, world_size=3, even=None)
+    assert labels(meant) == [1, 4]
+    assert len(caffedb.torch.batches("db", 3, rank=1, world_size=3)) == 1

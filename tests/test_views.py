@@ -12,7 +12,7 @@ import caffedb
 
 from support import assert_same, lmdb_items, pixels
 
-IMAGES, LABELS = pixels(60, 3, 4, 5), np.arange(60) % 7 - 1
+IMAGES, LABELS = pixels(60, 3, 4, 5), np.arange(60, dtype=np.int64) % 7 - 1
 
 
 @pytest.fixture(params=[None, 4], ids=["plain", "shards"])

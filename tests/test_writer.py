@@ -13,7 +13,7 @@ from xxhash import xxh3_64
 
 import caffedb
 
-from support import assert_holds, datum_bytes, lmdb_items, pixels, snapshot
+from support import assert_holds, datum_bytes, lmdb_items, needs, pixels, snapshot
 
 IMAGE = pixels(1, 4, 5)
 
@@ -203,6 +203,7 @@ def test_two_writers_cannot_share_a_target():
     assert_holds("db", [IMAGE], [1])
 
 
+@needs("symbolic links")
 def test_a_link_stays_a_link():
     write_one("real")
     Path("link").symlink_to("real")
@@ -211,13 +212,16 @@ def test_a_link_stays_a_link():
     assert_holds("real", [IMAGE], [2])
 
 
-@pytest.mark.parametrize("name", [os.fsdecode(b"caf\xe9"), "n" * 255])
+@pytest.mark.parametrize(
+    "name", [pytest.param("caf\udce9", marks=needs("such file names")), "n" * 255]
+)
 def test_awkward_names(name):
     write_one(Path(name))
     assert caffedb.Reader(name)[0].label == 1
 
 
 @pytest.mark.parametrize("umask", [0o022, 0o002, 0o077])
+@needs("permission bits")
 def test_permissions_follow_the_umask(umask):
     previous = os.umask(umask)
     try:

@@ -13,7 +13,7 @@ import pytest
 import caffedb
 import caffedb._store.sink
 
-from support import assert_holds, pixels
+from support import assert_holds, needs, pixels
 
 
 @pytest.fixture(autouse=True)
@@ -82,6 +82,7 @@ with caffedb.Writer("db") as writer:
 """
 
 
+@needs("fork")
 def test_a_forked_child_is_refused_and_spoils_nothing():
     done = subprocess.run([sys.executable, "-c", FORKING], capture_output=True, check=True)
     assert b"belongs to the process that made it" in done.stderr

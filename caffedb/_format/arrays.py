@@ -4,13 +4,13 @@ import math
 import mmap
 import operator
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from caffedb._format.signatures import refuse_other_kind
 from caffedb._util.files import map_file
-from caffedb._util.signatures import refuse_other_kind
 from caffedb._util.wording import located, shape_text, size_text, warn
 from caffedb.errors import DataError
 
@@ -21,6 +21,22 @@ Shape = tuple[int, ...]
 CHANNEL_COUNTS = (1, 3, 4)
 MAX_RECORD_BYTES = 1 << 30
 NPY_MAGIC = b"\x93NUMPY"
+
+
+class Rows(Protocol):
+    """An array, or something on the disk that gives some of its rows as one."""
+
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, rows: slice | Indices, /) -> Array: ...
+
+
+def stand_in(rows: Rows) -> Array:
+    """Zeros of the same shape and type, which take no memory, for checks that need no values."""
+    return np.broadcast_to(np.zeros((), rows.dtype), rows.shape)
 
 
 def as_indices(positions: range | list[int] | Indices) -> Indices:
@@ -86,15 +102,18 @@ def as_nchw(images: ArrayLike) -> Array:
 
 def channels_first(images: Array, layout: str | None) -> Array:
     """One image or many, with the last three axes as CHW. An unstated layout must be evident."""
-    if layout is None:
-        is_chw, is_hwc = (images.shape[axis] in CHANNEL_COUNTS for axis in (-3, -1))
-        if is_chw == is_hwc:
-            raise DataError(
-                f"images of {shape_text(images.shape[-3:])} could be CHW or HWC; "
-                "say which with --layout chw or --layout hwc"
-            )
-        layout = "chw" if is_chw else "hwc"
+    layout = layout or evident_layout(images.shape[-3:])
     return images if layout == "chw" else np.moveaxis(images, -1, -3)
+
+
+def evident_layout(shape: Shape) -> str:
+    is_chw, is_hwc = (shape[axis] in CHANNEL_COUNTS for axis in (0, -1))
+    if is_chw == is_hwc:
+        raise DataError(
+            f"images of {shape_text(shape)} could be CHW or HWC; "
+            "say which with --layout chw or --layout hwc"
+        )
+    return "chw" if is_chw else "hwc"
 
 
 def warnings_about(images: Array) -> dict[str, str]:
@@ -134,11 +153,11 @@ def value_warning(values: Array) -> str | None:
     return None
 
 
-def wide_bytes_warning(images: Array) -> str | None:
+def wide_bytes_warning(images: Rows) -> str | None:
     """A warning for integer pixels that would fit in bytes, but are stored as floats."""
-    if images.dtype.kind not in "iu" or images.itemsize == 1 or not images.size:
+    if images.dtype.kind not in "iu" or images.dtype.itemsize == 1 or 0 in images.shape:
         return None
-    step = max(1, (1 << 20) // images[0].size)
+    step = max(1, (1 << 20) // math.prod(images.shape[1:]))
     pieces = (images[first : first + step] for first in range(0, len(images), step))
     if not all(piece.min() >= 0 and piece.max() <= 255 for piece in pieces):
         return None

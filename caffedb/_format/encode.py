@@ -4,7 +4,7 @@ This is the fast path of every build. Property tests hold it equal to the compil
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import repeat
@@ -16,6 +16,7 @@ from caffedb._util.wording import size_text
 from caffedb.errors import DataError
 
 FLOAT_TAG = 0x35
+_LABEL_TAG = 0x28
 TAGGED_FLOAT = np.dtype([("tag", "u1"), ("value", "<f4")])
 NOT_ENCODED = b"\x38\x00"
 """`encoded: false`, with which convert_imageset ends its raw records."""
@@ -39,10 +40,17 @@ class RecordKind:
         return payload_size(self.shape, is_float=self.is_float)
 
 
-def encode_block(images: Array, labels: Iterable[int]) -> list[bytes]:
+def encode_block(images: Array, labels: Sequence[int] | Array) -> list[bytes]:
     """Serialised Datums for NCHW images whose values and labels have been checked."""
     kind = RecordKind(images.shape[1:], is_float=images.dtype != np.uint8)
     stored: Array
+    if not kind.is_float and not ((numbers := np.asarray(labels, np.int64)) >> 7).any():
+        # With labels from 0 to 127, all records have one length, and need no joining one by one.
+        stored = np.empty((len(images), len(kind.head) + kind.payload_size + 2), np.uint8)
+        stored[:, : len(kind.head)] = np.frombuffer(kind.head, np.uint8)
+        stored[:, len(kind.head) : -2] = images.reshape(len(images), kind.payload_size)
+        stored[:, -2], stored[:, -1] = _LABEL_TAG, numbers
+        return _rows(stored, stored.shape[1])
     if kind.is_float:
         # Filling every byte with the tag is quicker than filling every fifth.
         stored = np.full(images.size * 5, FLOAT_TAG, np.uint8).view(TAGGED_FLOAT)
@@ -50,10 +58,20 @@ def encode_block(images: Array, labels: Iterable[int]) -> list[bytes]:
         stored["value"] = images
     else:
         stored = np.ascontiguousarray(images)
-    payloads = np.frombuffer(stored.data, f"V{math.prod(kind.shape) * stored.itemsize}").tolist()
-    heads, fields = repeat(kind.head), map(_label_field, labels)
+    heads, payloads = repeat(kind.head), _rows(stored, math.prod(kind.shape) * stored.itemsize)
+    fields = map(_label_field, np.asarray(labels).tolist())
     in_order = (heads, fields, payloads) if kind.is_float else (heads, payloads, fields)
     return list(map(b"".join, zip(*in_order, strict=False)))
+
+
+def _rows(array: Array, size: int) -> list[bytes]:
+    rows: list[bytes] = np.frombuffer(array.data, f"V{size}").tolist()
+    return rows
+
+
+def raw_value(image: Array, label: int) -> bytes:
+    """Of a CHW image, as convert_imageset writes it."""
+    return encode_block(image[None], [label])[0] + NOT_ENCODED
 
 
 def encoded_value(image_file: bytes, label: int) -> bytes:
@@ -64,9 +82,15 @@ def encoded_value(image_file: bytes, label: int) -> bytes:
     return b"\x22%b%b%b\x38\x01" % (_varint(len(image_file)), image_file, _label_field(label))
 
 
+def annotated_value(datum: bytes, shape: Shape | None, annotation: bytes) -> bytes:
+    """SSD's AnnotatedDatum. `shape` is for an encoded Datum, which has it there too."""
+    head = b"" if shape is None else RecordKind(shape, is_float=True).head
+    return b"\x0a%b%b%b%b" % (_varint(len(head) + len(datum)), head, datum, annotation)
+
+
 @lru_cache(maxsize=1 << 15)
 def _label_field(label: int) -> bytes:
-    return b"\x28" + _varint(label)
+    return bytes([_LABEL_TAG]) + _varint(label)
 
 
 def _varint(number: int) -> bytes:

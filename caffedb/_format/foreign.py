@@ -6,7 +6,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from caffedb._util.signatures import Kind, identify
+from caffedb._format.signatures import Kind, identify
 
 _LABEL = 5
 _VARINT, _BYTES = 0, 2

@@ -8,7 +8,6 @@ import math
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,9 +19,12 @@ from caffedb._format.spans import Spans
 # varint's continuation bits must be what the field's size calls for. No word matches -1.
 _LABEL_MASK = 0xF8_80808080_FF
 _NEGATIVE_SIZE, _NEGATIVE_END = 11, b"\xff\xff\xff\xff\x01"
-_LABEL_FRAMES = np.full(_NEGATIVE_SIZE + len(NOT_ENCODED) + 1, -1)
+_LABEL_FRAMES = np.full(_NEGATIVE_SIZE + len(NOT_ENCODED) + 1, -1, np.int64)
 _LABEL_FRAMES[[0, 2, 3, 4, 5, 6]] = 0, 0x28, 0x8028, 0x808028, 0x80808028, 0x8080808028
 _LABEL_FRAMES[_NEGATIVE_SIZE] = 0xF8_80808080_28
+
+_DATA_TAG, _ENCODED, _SHORTEST_ENCODED = 0x22, b"\x38\x01", 16
+_GROUP_SHIFTS, _GROUP_PLACES = np.arange(8, 48, 8), np.arange(0, 35, 7)  # Of the data's length.
 
 _VARINT = rb"([\x80-\xff]{0,4}[\0-\x7f]|[\x80-\xff]{9}\x01)"
 _HEAD = re.compile(rb"(?:\x08%b\x10%b\x18%b)?\x22%b" % (_VARINT, _VARINT, _VARINT, _VARINT))
@@ -62,33 +64,32 @@ class Matched:
         return floats["value"] if (floats["tag"] == FLOAT_TAG).all() else None
 
 
-class Outline(NamedTuple):
-    shape: Shape | None
-    """None for an encoded record."""
-    payload: memoryview
-    """The bytes of the pixels, or of the image file."""
-    label: int
+def outline(value: memoryview) -> tuple[Shape | None, memoryview, int] | None:
+    """One record of bytes, of any shape or encoded, from its two ends. None if it is unusual.
 
-
-def outline(value: memoryview) -> Outline | None:
-    """One record of bytes, of any shape or encoded, from its two ends. None if it is unusual."""
+    It gives the shape, or None for an image file; the pixels or the file; and the label.
+    """
     if not (head := _HEAD.match(value)):
         return None
-    *shape, size = map(_number, head.groups())
-    end = head.end() + size
+    start, size = head.end(), _number(head[4])
+    end = start + size
     if not (0 < size < 2**31 and end <= len(value) and (tail := _TAIL.fullmatch(value, end))):
         return None
     label = _number(tail[1])
-    label -= (label >> 63) << 64
-    is_encoded = tail[2] == b"\1"
-    if not -(2**31) <= label < 2**31 or not (is_encoded or math.prod(shape) == size):
+    if label >= 2**31 and not -(2**31) <= (label := label - 2**64) < 0:
         return None
-    return Outline(None if is_encoded else tuple(shape), value[head.end() : end], label)
+    if tail[2] == b"\1":
+        return None, value[start:end], label
+    shape = _number(head[1]), _number(head[2]), _number(head[3])
+    return (shape, value[start:end], label) if math.prod(shape) == size else None
 
 
 @lru_cache(maxsize=4096)
 def _number(varint: bytes | None) -> int:
-    return sum((byte & 0x7F) << 7 * place for place, byte in enumerate(varint or b""))
+    number = 0
+    for byte in (varint or b"")[::-1]:
+        number = number << 7 | byte & 0x7F
+    return number
 
 
 def match(kind: RecordKind, values: Spans) -> Matched | None:
@@ -110,9 +111,29 @@ def match(kind: RecordKind, values: Spans) -> Matched | None:
     label_starts = after_head if kind.is_float else after_head + kind.payload_size
     labels, are_labels = _read_labels(values, label_starts, label_sizes)
     starts = after_head + label_sizes if kind.is_float else after_head
-    sizes = np.full(len(values), kind.payload_size)
+    sizes = np.full(len(values), kind.payload_size, np.int64)
     payloads = Spans(values.buffers, starts, sizes, values.owners)
     return Matched(kind, fits & are_labels, payloads, labels)
+
+
+def match_files(values: Spans) -> tuple[Spans, Indices] | None:
+    """The image files in encoded records, and the labels. None unless all records are plain."""
+    if values.sizes.min() < _SHORTEST_ENCODED:
+        return None
+    head = values.take(values.starts, "<i8")
+    groups = head[:, None] >> _GROUP_SHIFTS
+    lengths = (groups & 0x80).argmin(axis=1) + 1
+    sizes = ((groups & 0x7F) << _GROUP_PLACES).sum(axis=1) & (1 << 7 * lengths) - 1
+    starts, ends = values.starts + 1 + lengths, values.starts + values.sizes - len(_ENCODED)
+    label_sizes = ends - starts - sizes
+    is_plain = (head & 0xFF == _DATA_TAG) & (head >> 8 * lengths & 0x80 == 0) & (sizes > 0)
+    is_plain &= (label_sizes >= 0) & (label_sizes <= _NEGATIVE_SIZE)
+    if not (is_plain & (values.take(ends, "S2") == _ENCODED)).all():
+        return None
+    labels, are_labels = _read_labels(values, starts + sizes, label_sizes)
+    return (
+        (Spans(values.buffers, starts, sizes, values.owners), labels) if are_labels.all() else None
+    )
 
 
 def _read_labels(values: Spans, starts: Indices, sizes: Indices) -> tuple[Indices, Array]:

@@ -1,16 +1,18 @@
 """The nets that Caffe would run from a .prototxt, and their Data layers."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from caffedb._format.prototxt import Prototxt, read_prototxt
 from caffedb._util.wording import quoted, some_of
 from caffedb.errors import DataError, NotFoundError
 from caffedb.proto import net_pb2
-from caffedb.proto.net_pb2 import TEST, TRAIN, LayerParameter, NetParameter, NetState
+from caffedb.proto.net_pb2 import TEST, TRAIN, LayerParameter, NetParameter, NetState, NetStateRule
 
+_DATA = ("data", "annotateddata")
+_LAST_LEVEL = 2**31 - 1
 _OLD_SETTINGS = ("scale", "mean_file", "crop_size", "mirror")
 _OLD_TYPE_NUMBERS = {"4": "convolution", "5": "data", "14": "innerproduct", "21": "softmaxloss"}
 
@@ -28,6 +30,11 @@ class DataLayer:
     """Caffe upgrades the old form in a net's own file, but ignores it inside a solver."""
 
     @property
+    def is_annotated(self) -> bool:
+        """Whether it is SSD's AnnotatedData."""
+        return type_of(self.message) == "annotateddata"
+
+    @property
     def fork_settings(self) -> list[str]:
         """Those in transform_param that Caffe does not have."""
         return list(dict.fromkeys(self.transform.unknown_field))
@@ -41,42 +48,54 @@ class DataLayer:
         return find_from_current_folder(self.file, role, name)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Net:
-    """The layers that are active in one phase."""
+    """The layers that are active in one state."""
 
+    file: Path
+    whole: NetParameter
+    """With the layers of all states."""
     phase: str
     layers: list[LayerParameter]
     data_layers: list[DataLayer]
     test_iter: int | None = None
+    is_guessed: bool = False
+    """Whether there is no solver to say that it is ever run in this state."""
+    lifts_an_exclusion: bool = False
+    """Whether the state was guessed only to get past a layer's exclude rules."""
+    level_warning: str | None = None
+
+    @property
+    def inputs(self) -> list[LayerParameter]:
+        return [layer for layer in self.layers if not layer.bottom]
+
+    def place_of(self, layer: LayerParameter) -> str:
+        return f"{self.file}, layer {quoted(layer.name)}"
 
 
 def read_nets(path: Path) -> list[Net]:
-    """A solver's training and test nets, or else a net in each state that its Data layers name."""
+    """A solver's training and test nets, or else a net in each state that its inputs name."""
     file = read_prototxt(path)
     if isinstance(file.message, NetParameter):
-        nets = [_net(file, file.message, state) for state in _states(file.message)]
-    else:
-        nets = list(_nets_of_solver(file, file.message))
-    if not any(net.data_layers for net in nets):
-        raise DataError(f"{path} has no Data layer{_instead_of_data(nets)}")
-    return nets
+        return [
+            replace(_net(file, file.message, state), is_guessed=True, lifts_an_exclusion=lifts)
+            for state, lifts in _states(file.message)
+        ]
+    return list(_nets_of_solver(file, file.message))
 
 
-def _instead_of_data(nets: list[Net]) -> str:
-    inputs = [own for net in nets for own in net.layers if not own.bottom and own.type != "Input"]
-    types = some_of([quoted(name) for name in sorted({layer.type for layer in inputs})])
-    if source := next(filter(None, (layer.data_param.source for layer in inputs)), None):
-        return (
-            f"; it reads through {types} layers, whose settings are not understood. "
-            f"`caffedb verify` checks their database {quoted(source)} by itself"
-        )
+def no_data_layer(path: Path, nets: list[Net]) -> DataError:
+    start = f"{path} has no Data layer"
     if not any(net.layers for net in nets):
-        return ", nor any other layer; give a net, such as train_val.prototxt, or its solver"
-    kind = f"reads through {types} layers" if inputs else "looks like a deploy net"
-    return (
-        f", and so no database; it {kind}. Give the net that trains on a database, such as "
-        "train_val.prototxt, or its solver"
+        return DataError(
+            f"{start}, nor any other layer; give a net, such as train_val.prototxt, or its solver"
+        )
+    types = sorted({quoted(own.type) for net in nets for own in net.inputs if own.type != "Input"})
+    if types:
+        return DataError(f"{start}; it reads through {some_of(types)}, which is not understood")
+    return DataError(
+        f"{start}, and so no database; it looks like a deploy net. Give the net that trains on a "
+        "database, such as train_val.prototxt, or its solver"
     )
 
 
@@ -97,19 +116,48 @@ def find_from_current_folder(file: Path, role: str, name: str) -> Path:
     raise NotFoundError(f"the {role} {quoted(name)} does not exist; {remedy}")
 
 
-def _states(net: NetParameter) -> Iterator[NetState]:
-    """Both phases, and each stage and level that only a solver or a flag would switch on."""
+def _states(net: NetParameter) -> Iterator[tuple[NetState, bool]]:
+    """Both phases, and each stage and level that only a solver or a flag would switch on.
+
+    With each comes whether it only lifts an exclusion.
+    """
+    inputs = [layer for layer in (*net.layer, *net.layers) if not layer.bottom]
     seen: list[NetState] = []
-    rules = [r for own in (*net.layer, *net.layers) if type_of(own) == "data" for r in own.include]
     for phase in (TRAIN, TEST):
-        for rule in [net_pb2.NetStateRule(), *rules]:
-            state = _merged(net.state, NetState(phase=phase))
-            if not _meets(state, rule):
-                state.stage.extend(rule.stage)
-                state.level = rule.min_level if rule.HasField("min_level") else rule.max_level
-            if _meets(state, rule) and state not in seen:
-                seen.append(state)
-                yield state
+        plain = _merged(net.state, NetState(phase=phase))
+        included = [(own, _meeting(plain, rule)) for own in inputs for rule in own.include]
+        lifted = [(own, _missing(plain, own.exclude)) for own in inputs]
+        for lifts, states in ((False, [(LayerParameter(), plain), *included]), (True, lifted)):
+            for layer, state in states:
+                if _is_active(layer, state) and state not in seen:
+                    seen.append(state)
+                    yield state, lifts
+
+
+def _meeting(plain: NetState, rule: NetStateRule) -> NetState:
+    state = _merged(plain)
+    if rule.HasField("phase") and rule.phase != state.phase:
+        return state
+    state.stage.extend(stage for stage in rule.stage if stage not in plain.stage)
+    if rule.HasField("min_level") and state.level < rule.min_level:
+        state.level = rule.min_level
+    if rule.HasField("max_level") and state.level > rule.max_level:
+        state.level = rule.max_level
+    return state
+
+
+def _missing(plain: NetState, rules: Iterable[NetStateRule]) -> NetState:
+    state = _merged(plain)
+    for rule in rules:
+        if not _meets(state, rule):
+            continue
+        if rule.not_stage:
+            state.stage.append(rule.not_stage[0])
+        elif rule.HasField("max_level"):
+            state.level = min(rule.max_level + 1, _LAST_LEVEL)
+        elif rule.HasField("min_level"):
+            state.level = max(rule.min_level - 1, -_LAST_LEVEL)
+    return state
 
 
 def _nets_of_solver(file: Prototxt, solver: net_pb2.SolverParameter) -> Iterator[Net]:
@@ -129,7 +177,12 @@ def _nets_of_solver(file: Prototxt, solver: net_pb2.SolverParameter) -> Iterator
     if len(training) != 1:
         raise DataError(f"{file.path}: a solver needs one net or train_net, not {len(training)}")
     state = _merged(NetState(phase=TRAIN), training[0][1].state, solver.train_state)
-    yield _net(*training[0], state)
+    level, state.level = state.level, 0
+    warning = (
+        f"{file.path}: `caffe train` replaces the training level {level} with that of its -level "
+        "flag, which is 0 by default, so the layers of level 0 were taken; use a stage instead"
+    )
+    yield replace(_net(*training[0], state), level_warning=warning if level else None)
 
     tests = [(file, net) for net in solver.test_net_param] + list(map(named, solver.test_net))
     tests += shared * (len(solver.test_iter) - len(tests))
@@ -152,11 +205,11 @@ def _merged(*states: NetState) -> NetState:
 def _net(file: Prototxt, net: NetParameter, state: NetState, test_iter: int | None = None) -> Net:
     layers = [layer for layer in (*net.layer, *net.layers) if _is_active(layer, state)]
     data = [
-        _data_layer(file, layer, state, is_old=bool(net.layers))
+        _data_layer(file, layer, state, is_old=layer in net.layers)
         for layer in layers
-        if type_of(layer) == "data"
+        if type_of(layer) in _DATA
     ]
-    return Net(net_pb2.Phase.Name(state.phase), layers, data, test_iter)
+    return Net(file.path, net, net_pb2.Phase.Name(state.phase), layers, data, test_iter)
 
 
 def _is_active(layer: LayerParameter, state: NetState) -> bool:
@@ -165,7 +218,7 @@ def _is_active(layer: LayerParameter, state: NetState) -> bool:
     return not any(_meets(state, rule) for rule in layer.exclude)
 
 
-def _meets(state: NetState, rule: net_pb2.NetStateRule) -> bool:
+def _meets(state: NetState, rule: NetStateRule) -> bool:
     return (
         (not rule.HasField("phase") or rule.phase == state.phase)
         and (not rule.HasField("min_level") or rule.min_level <= state.level)

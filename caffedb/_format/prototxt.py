@@ -7,17 +7,26 @@ from pathlib import Path
 
 from google.protobuf import text_format
 
+from caffedb._format.signatures import Kind, identify, refuse_other_kind
 from caffedb._util.files import map_file
-from caffedb._util.signatures import Kind, identify, refuse_other_kind
 from caffedb._util.wording import located, printable
 from caffedb.errors import DataError
-from caffedb.proto.net_pb2 import NetParameter, SolverParameter, TransformationParameter
+from caffedb.proto.net_pb2 import (
+    NetParameter,
+    SolverParameter,
+    TransformationParameter,
+    WindowParameter,
+)
 
 _TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[\w.+-]+|[][{}<>:]""")
 _NETS_IN_A_SOLVER = ("net_param", "train_net_param", "test_net_param")
 _SOLVER_FIELDS = {"net", "train_net", "test_net", "base_lr", "max_iter", *_NETS_IN_A_SOLVER}
 _TEXT_KINDS = (Kind.PROTOTXT, Kind.TEXT, Kind.TABLE, None)
-_TRANSFORM_FIELDS = TransformationParameter.DESCRIPTOR.fields_by_name.keys()
+_NAME_UNKNOWN_FIELDS = {
+    "transform_param": TransformationParameter.DESCRIPTOR.fields_by_name,
+    "convolution_param": WindowParameter.DESCRIPTOR.fields_by_name,
+    "pooling_param": WindowParameter.DESCRIPTOR.fields_by_name,
+}
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _MOST_BYTES = 64 << 20
 
@@ -91,6 +100,8 @@ def _survey(path: Path, text: str) -> tuple[str, set[str]]:
             del blocks[-1:]
         elif is_value and (inside, field) == ("layers", "type") and token[0].isalnum():
             token = f'"{token}"'
+        elif is_value and (inside, field) == ("layers", "type") and token[0] in "\"'":
+            token += " has_quoted_type: true"
         elif is_value and (inside, field) == ("data_param", "backend"):
             if token[0] in "\"'":
                 line = text.count("\n", 0, match.start()) + 1
@@ -101,7 +112,7 @@ def _survey(path: Path, text: str) -> tuple[str, set[str]]:
             field = token
             if not blocks:
                 top_fields.add(field)
-            elif inside == "transform_param" and field not in _TRANSFORM_FIELDS:
+            elif inside in _NAME_UNKNOWN_FIELDS and field not in _NAME_UNKNOWN_FIELDS[inside]:
                 token = f'unknown_field: "{field}" {field}'
         if token[0] != "#":
             in_list = token == "[" or (in_list and token not in "]{<")

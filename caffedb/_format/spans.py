@@ -47,6 +47,14 @@ class Spans:
             bytes(self.buffers[i][at]) for i, at in zip(self.owners.tolist(), slices, strict=True)
         )
 
+    def views(self) -> Iterator[memoryview]:
+        """Each value, where it lies."""
+        slices = map(slice, self.starts.tolist(), (self.starts + self.sizes).tolist())
+        if self.owners is None:
+            return map(memoryview(self.buffers[0]).__getitem__, slices)
+        owners = self.owners.tolist()
+        return (memoryview(self.buffers[i])[at] for i, at in zip(owners, slices, strict=True))
+
     def view(self, row: int) -> Array:
         """One value's bytes, where they lie."""
         buffer = self.buffers[0 if self.owners is None else self.owners.item(row)]

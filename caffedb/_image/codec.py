@@ -45,9 +45,15 @@ def decode(data: bytes, mode: str) -> Array:
     return in_mode(pixels, mode)
 
 
-def decode_record(data: bytes, mode: str) -> Array:
-    """A CHW view, as uint8, or as float32 where a native decode finds deeper values."""
+def decode_record(data: bytes, mode: str, *, as_photo: bool = False) -> Array:
+    """A CHW view, as uint8, or as float32 where a native decode finds deeper values.
+
+    `as_photo` brings a file with alpha or deep values to three channels of 8 bits.
+    """
     pixels = decode(data, mode)
+    if as_photo and mode == "native" and (pixels.shape[2:] == (4,) or pixels.dtype != np.uint8):
+        # A second decode, in colour, would turn this image by its EXIF and not its neighbours.
+        pixels, mode = np.ascontiguousarray(in_mode(pixels, "color")), "color"
     if pixels.dtype != np.uint8 and mode == "native":
         pixels = pixels.astype(np.float32)
     elif pixels.dtype != np.uint8:

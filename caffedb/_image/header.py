@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from caffedb._format.arrays import Shape
 from caffedb._image import pillow, png, tiff
-from caffedb._image.jpeg_segments import read_frame
+from caffedb._image.jpeg_segments import ORIENTATION_TAG, read_frame
 from caffedb._image.tiff import Tag
-from caffedb._util.files import refuse_impostor
+from caffedb._util.impostors import refuse_impostor
 from caffedb.errors import DataError
 
 _SIGNATURES = {
@@ -99,6 +99,17 @@ def shape_from_start(start: bytes) -> Shape | None:
             if frame.height and frame.width:
                 return 1 if frame.channels == 1 else 3, frame.height, frame.width
     return png.shape_from_start(start) if kind == "PNG" else None
+
+
+def orientation_of(data: bytes) -> int:
+    """EXIF's, from 1 (upright) to 8."""
+    kind = format_of(data)
+    if kind == "JPEG":
+        return read_frame(data).orientation
+    if kind in ("PNG", "TIFF", "WebP") and (kind != "PNG" or b"eXIf" in data):
+        with suppress(Exception):  # Metadata that cannot be read turns nothing.
+            return int(pillow.open_image(kind, data).getexif().get(ORIENTATION_TAG, 1))
+    return 1
 
 
 def _matching(signatures: dict[str, bytes], data: bytes) -> str | None:

@@ -5,6 +5,7 @@ them. OpenCV gives the same pixels but fills in what is lost, so it needs a seco
 """
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from caffedb._format.arrays import Array
+from caffedb._format.arrays import Array, Indices, Shape
 from caffedb._image import pillow
 from caffedb._image.jpeg_segments import (
     END,
@@ -30,6 +31,8 @@ from caffedb.errors import DataError
 _MOST_PIXELS = 1 << 30  # OpenCV's limit.
 _COMPLAINT_OF_LOSS = re.compile("premature end of data|bad (Huffman|arithmetic)|instead of RST")
 _FILLER = 128
+_REDUCTIONS = np.array([1, 1, 2, 2, 4, 4, 4, 4, 8])
+_SIGNATURE = START + b"\xff"
 
 
 def decode(data: bytes, mode: str) -> Array:
@@ -37,38 +40,60 @@ def decode(data: bytes, mode: str) -> Array:
     return decode_reduced(data, read_frame(data), mode, 1)[0]
 
 
-def reducible_frame(data: bytes, mode: str) -> Frame | None:
-    """None if this is no JPEG, or if `mode` has to turn the image."""
-    if not data.startswith(START + b"\xff"):
-        return None
-    frame = read_frame(data)
-    fits = mode == "native" or frame.orientation == 1
-    return frame if fits and frame.height and frame.width else None
+def frame_of(data: bytes | memoryview) -> Frame | None:
+    """None if this is no JPEG."""
+    return read_frame(data) if data[:3] == _SIGNATURE else None
 
 
-def decode_reduced(data: bytes, frame: Frame, mode: str, most: int) -> tuple[Array, int]:
-    """The pixels with both sides divided by up to `most`, and by how much. That saves work."""
+def frames_of(files: Iterable[memoryview | None]) -> list[Frame | None]:
+    """None for what is no JPEG, or a damaged one. Files from one tool often start alike."""
+    frames: list[Frame | None] = []
+    frame, head = None, b""
+    for file in files:
+        if file is None or frame is None or file[: len(head)].tobytes() != head:
+            try:
+                frame = None if file is None else frame_of(file)
+            except DataError:
+                frame = None
+            head = file[: frame.head_bytes].tobytes() if file and frame else b""
+        frames.append(frame)
+    return frames
+
+
+def reductions_within(block_sides: Indices) -> Indices:
+    """For each image, the most that libjpeg can divide both sides by within these limits."""
+    reductions: Indices = _REDUCTIONS.take(block_sides.min(axis=1), mode="clip")
+    return reductions
+
+
+def decode_reduced(
+    data: bytes | memoryview, frame: Frame, mode: str, reduction: int
+) -> tuple[Array, int]:
+    """The pixels with both sides divided, which saves work, and by how much they were.
+
+    That is `reduction`, or 1 for an unusual file and for one that `mode` has to turn.
+    """
     _check_frame(data, frame)
     is_gray = mode == "gray" or (mode == "native" and frame.channels == 1)
-    reduction = next(factor for factor in (8, 4, 2, 1) if factor <= most)
-    size = {"min_height": -(-frame.height // reduction), "min_width": -(-frame.width // reduction)}
-    pixels = _strictly(
-        data, frame, colorspace="GRAY" if is_gray else "BGR", **size if reduction > 1 else {}
-    )
+    turns = mode != "native" and frame.orientation != 1
+    reduction, size = 1 if turns else reduction, (0, 0)
+    if reduction > 1:
+        size = -(-frame.height // reduction), -(-frame.width // reduction)
+    pixels = _strictly(data, frame, "GRAY" if is_gray else "BGR", size)
     if pixels is None:
-        pixels, reduction = _with_opencv(data, frame, "gray" if is_gray else "color"), 1
-    elif reduction > 1 and pixels.shape[:2] != (*size.values(),):  # As for a tiny image.
+        pixels, reduction = _with_opencv(bytes(data), frame, "gray" if is_gray else "color"), 1
+    elif reduction > 1 and pixels.shape[:2] != size:  # As for a tiny image.
         return decode_reduced(data, frame, mode, 1)
     elif is_gray:
         pixels = pixels[..., 0]
-    return pixels if mode == "native" else upright(pixels, frame.orientation), reduction
+    return upright(pixels, frame.orientation) if turns else pixels, reduction
 
 
 def check(data: bytes) -> None:
     """Raise if image data is lost. This is quicker than `decode`, and needs no extra."""
     frame = read_frame(data)
     _check_frame(data, frame)
-    smallest = _strictly(data, frame, colorspace="GRAY", min_height=1, min_width=1)
+    smallest = _strictly(data, frame, "GRAY", (1, 1))
     if smallest is None and (_simplejpeg() or not is_closed(data)):
         _check_last_scan(tidied(data))
 
@@ -80,24 +105,25 @@ def _simplejpeg() -> Any:
     return None
 
 
-def _check_frame(data: bytes, frame: Frame) -> None:
+def _check_frame(data: bytes | memoryview, frame: Frame) -> None:
     if not 0 < frame.height * frame.width <= _MOST_PIXELS:
         raise DataError(f"a JPEG {frame.width:,} wide and {frame.height:,} high cannot be decoded")
     if frame.has_several_scans and not frame.unusual_kind:
-        check_scans(data)
+        check_scans(bytes(data))
 
 
-def _strictly(data: bytes, frame: Frame, **options: object) -> Array | None:
+def _strictly(data: bytes | memoryview, frame: Frame, colours: str, least: Shape) -> Array | None:
     """HWC pixels that are known to be whole, or None if simplejpeg cannot tell."""
     # simplejpeg's conversion of CMYK is not Caffe's.
-    if _simplejpeg() is None or frame.unusual_kind or frame.channels == 4:
+    if (library := _simplejpeg()) is None or frame.unusual_kind or frame.channels == 4:
         return None
+    options = colours, False, False, *least  # Neither the quick DCT nor quick upsampling.
     pixels: Array | None = None
     try:
-        pixels = _simplejpeg().decode_jpeg(data, strict=True, **options)
+        pixels = library.decode_jpeg(data, *options, strict=True)
     except ValueError:
         try:
-            pixels = _simplejpeg().decode_jpeg(tidied(data), strict=True, **options)
+            pixels = library.decode_jpeg(tidied(bytes(data)), *options, strict=True)
         except ValueError as complaint:
             if _COMPLAINT_OF_LOSS.search(str(complaint)):
                 raise DataError(LOST_DATA) from None

@@ -4,7 +4,7 @@ import re
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from caffedb.errors import DataError
 
@@ -18,11 +18,13 @@ _PROGRESSIVE_FRAMES = (0xC2, 0xCA)
 _ORDINARY_FRAMES = (0xC0, 0xC1, 0xC9, *_PROGRESSIVE_FRAMES)
 _LOSSLESS_FRAMES = (0xC3, 0xCB)
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")  # Not stuffing, a restart or padding.
+_PLAIN_MARKERS = frozenset(range(0xFFC0, 0xFFFF)) - {*range(0xFFD0, 0xFFD8)}
+_TABLE_MARKERS = frozenset(0xFF00 | marker for marker in _TABLES)
+_marker_and_length = struct.Struct(">HH").unpack_from
 ORIENTATION_TAG = 0x0112
 
 
-@dataclass(frozen=True)
-class Frame:
+class Frame(NamedTuple):
     """What the segments before the first scan say."""
 
     height: int
@@ -33,24 +35,39 @@ class Frame:
     has_several_scans: bool
     unusual_kind: str | None
     """Its name, if this is a kind of JPEG that Caffe and most other programs cannot decode."""
+    head_bytes: int
+    """How much of the file decides all this."""
 
     @property
     def size(self) -> tuple[int, int]:
         return self.height, self.width
 
 
-def read_frame(data: bytes) -> Frame:
-    frame_marker, frame, orientation = 0, b"", None
-    for marker, body, _ in _segments(data):
-        if marker == _EXIF and body.startswith(b"Exif\0"):
-            orientation = orientation or _orientation(body[6:])
-        elif marker in _FRAMES and len(body) >= 9:
-            frame_marker, frame = marker, body
-        elif marker == _SCAN and frame and body:
-            bits, height, width, channels = struct.unpack_from(">BHHB", frame)
-            is_split = frame_marker in _PROGRESSIVE_FRAMES or body[0] < channels
-            kind = _unusual_kind(frame_marker, bits, channels)
-            return Frame(height, width, channels, orientation or 1, is_split, kind)
+def read_frame(data: bytes | memoryview) -> Frame:
+    """A loader calls this for each image, so it steps from marker to marker without a search."""
+    frame_marker, frame_start, orientation = 0, 0, None
+    end, size = len(START), len(data)
+    with suppress(struct.error):
+        while True:
+            code, length = _marker_and_length(data, end)
+            if code not in _PLAIN_MARKERS:
+                found = _MARKER.search(data, end)
+                end = found.start() if found else size
+                code, length = _marker_and_length(data, end)
+            start, end = end + 4, end + 2 + (length if length > 2 else 2)
+            if code in _TABLE_MARKERS:
+                continue
+            if end > size or (marker := code & 0xFF) in (START[1], END[1]):
+                break
+            if marker in _FRAMES and length >= 11:
+                frame_marker, frame_start = marker, start
+            elif marker == _SCAN and frame_start and length > 2:
+                bits, height, width, channels = struct.unpack_from(">BHHB", data, frame_start)
+                is_split = frame_marker in _PROGRESSIVE_FRAMES or data[start] < channels
+                kind = _unusual_kind(frame_marker, bits, channels)
+                return Frame(height, width, channels, orientation or 1, is_split, kind, end)
+            elif marker == _EXIF and data[start:end][:5] == b"Exif\0":
+                orientation = orientation or _orientation(bytes(data[start + 6 : end]))
     raise DataError(LOST_DATA)
 
 
@@ -62,18 +79,18 @@ def is_closed(data: bytes) -> bool:
 
 def check_scans(data: bytes) -> None:
     """Raise unless the scans cover the whole image. libjpeg is content with the first few."""
-    missing: set[tuple[int, int]] = set()
+    missing: dict[int, int] = {}  # For each channel, a bit for each term.
     is_progressive = False
     for marker, body, _ in _segments(data):
         if marker in _FRAMES:
             is_progressive = marker in _PROGRESSIVE_FRAMES
-            missing = {(channel, term) for channel in body[6::3] for term in range(64)}
+            missing = dict.fromkeys(body[6::3], (1 << 64) - 1)
         elif marker == _SCAN and len(body) >= 6:
             first, last, bits = body[-3:] if is_progressive else (0, 63, 0)
             if bits & 0x0F == 0:  # The scan brings its terms' lowest bit.
-                terms = range(first, last + 1)
-                missing -= {(channel, term) for channel in body[1:-3:2] for term in terms}
-    if missing:
+                for channel in missing.keys() & body[1:-3:2]:
+                    missing[channel] &= (1 << first) - 1 | -2 << last
+    if any(missing.values()):
         raise DataError(LOST_DATA)
 
 

@@ -68,3 +68,10 @@ def in_mode(native: Array, mode: str) -> Array:
         gray: Array = cv2.cvtColor(native[..., :3], cv2.COLOR_BGR2GRAY)
         return gray
     return native
+
+
+def as_decoded_in_gray(bgr: Array) -> Array:
+    """What decoding a PNG of these pixels in gray gives. Its weights are libpng's."""
+    weights = np.array([3737, 19234, 9797], np.int32)
+    gray: Array = (bgr @ weights / weights.sum()).astype(bgr.dtype)
+    return gray

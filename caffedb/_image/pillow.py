@@ -1,4 +1,4 @@
-"""Pillow, for the files that OpenCV gets wrong or has no codec for."""
+"""Pillow, for the files that OpenCV gets wrong or has no codec for. It loads on first use."""
 
 import io
 from importlib import import_module
@@ -25,6 +25,10 @@ def open_image(kind: str, data: bytes) -> Any:
     # Not Image.open, whose limit on pixels is a global that the user may rely on.
     name = _PLUGINS[kind]
     return getattr(import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")(io.BytesIO(data))
+
+
+def turned(image: Any) -> Any:
+    return import_module("PIL.ImageOps").exif_transpose(image)
 
 
 def decode(kind: str, data: bytes) -> Array | None:

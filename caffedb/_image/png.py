@@ -47,6 +47,14 @@ def default_image(data: bytes) -> bytes:
     return b"".join([data[:_SIGNATURE_BYTES], *(chunk for _, chunk in image_chunks(data))])
 
 
+def stated_size(data: bytes | memoryview) -> tuple[int, int] | None:
+    """The height and width, if this starts as a PNG does. Nothing is checked."""
+    if data[12:16] != b"IHDR" or len(data) < 24:
+        return None
+    width, height = struct.unpack_from(">II", data, 16)
+    return height, width
+
+
 def shape_from_start(start: bytes) -> tuple[int, int, int] | None:
     """The channels, height and width when decoded, if valid chunks up to the pixels are here."""
     chunks: dict[bytes, bytes] = {}

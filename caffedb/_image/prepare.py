@@ -8,7 +8,6 @@ import numpy as np
 from caffedb._format.arrays import Array, Shape, check_record_shape
 from caffedb._image import codec, jpeg, jpeg_segments, pillow, tiff
 from caffedb._image.header import CAFFE_FORMATS, Header, read_header
-from caffedb._image.mask import IGNORED
 from caffedb._image.opencv import in_mode, opencv
 from caffedb._image.resample import Box, block_sides, nearest_chw, resample, with_short_side
 from caffedb._util.options import CHANNEL_ORDERS, MAX_PIXELS, check_choice, check_whole
@@ -40,7 +39,7 @@ class Prepared:
 
 
 @dataclass(frozen=True)
-class _Extent:
+class Extent:
     """An upright image's own height and width, and by how much decoding divided them."""
 
     size: Shape
@@ -124,13 +123,10 @@ class ImageOptions:
 
     def prepare(self, data: bytes) -> Prepared:
         header = self.checked_header(data)
-        decoded, whole = self._decoded(data, header)
+        decoded, whole = self.decoded(data, header, "gray" if self.gray else "color")
         pixels, warnings = self._in_record_type(decoded, header)
-        is_resized = self.height is not None and pixels.shape[:2] != (self.height, self.width)
-        if is_resized:
-            pixels = self._resized(pixels, lambda part, size: opencv().resize(part, size[::-1]), 0)
-        elif size := self._shrunk_size(whole.size):
-            pixels, is_resized = resample(pixels, whole.box, size), True
+        fitted = self.fitted(pixels, whole)
+        pixels, is_resized = fitted, fitted is not pixels
 
         shape = (1 if self.gray else 3, *pixels.shape[:2])
         if not self.encode:
@@ -150,23 +146,55 @@ class ImageOptions:
             warnings["growth"] = _growth_warning(header, len(data), len(encoded))
         return Prepared(encoded, shape, whole.size, warnings)
 
+    @property
+    def resizes(self) -> bool:
+        return self.height is not None or self.short_side is not None
+
+    def size_for(self, size: Shape) -> Shape:
+        """The height and width that an image of this size gets."""
+        if self.height is not None and self.width is not None:
+            return self.height, self.width
+        return self._shrunk_size(size) or size
+
+    def fitted(self, pixels: Array, whole: Extent) -> Array:
+        """HW or HWC pixels in the size that is asked for: the same array, if they have that."""
+        if (size := self.size_for(whole.size)) == whole.size:
+            return pixels
+        if pixels.shape[2:] not in ((), (3,)):  # OpenCV has limits on the channels.
+            return np.dstack([self.fitted(plane.copy(), whole) for plane in codec.to_chw(pixels)])
+        if self.height is None:
+            return resample(pixels, whole.box, size)
+        return self._resized(pixels, lambda part, size: opencv().resize(part, size[::-1]), 0)
+
+    def window_of(self, size: Shape) -> Box | None:
+        """What a record shows of an image of this size, unless that is just the whole of it."""
+        if self.height is None or self.width is None or self.resize_mode == "squash":
+            return None
+        target = (self.height, self.width)
+        if self.resize_mode == "crop":
+            part = _largest_within(size, like=target)
+            return Box((size[0] - part[0]) // 2, (size[1] - part[1]) // 2, *part)
+        inner = _largest_within(target, like=size)
+        down, across = size[0] / inner[0], size[1] / inner[1]
+        top, left = (target[0] - inner[0]) // 2, (target[1] - inner[1]) // 2
+        return Box(-top * down, -left * across, target[0] * down, target[1] * across)
+
     def _shrunk_size(self, size: Shape) -> Shape | None:
         """What `short_side` makes of this height and width, if it changes them."""
         if self.short_side is None or min(size) <= self.short_side:
             return None
         return with_short_side(size, self.short_side)
 
-    def _decoded(self, data: bytes, header: Header) -> tuple[Array, _Extent]:
-        """A JPEG that is to shrink a lot is decoded at a reduced scale."""
-        mode = "gray" if self.gray else "color"
-        frame = jpeg.reducible_frame(data, mode) if self.short_side else None
-        if frame and (size := self._shrunk_size(frame.size)):
-            most = min(block_sides(_Extent(frame.size).box, size))
-            pixels, reduction = jpeg.decode_reduced(data, frame, mode, most)
-            return pixels, _Extent(frame.size, reduction)
+    def decoded(self, data: bytes, header: Header, mode: str) -> tuple[Array, Extent]:
+        """Upright. A JPEG that is to shrink a lot is decoded at a reduced scale."""
+        frame = jpeg.frame_of(data) if self.short_side else None
+        if frame and frame.orientation == 1 and (size := self._shrunk_size(frame.size)):
+            [wanted] = jpeg.reductions_within(block_sides([frame.size], [size])).tolist()
+            pixels, reduction = jpeg.decode_reduced(data, frame, mode, wanted)
+            return pixels, Extent(frame.size, reduction)
         unblended = pillow.decode("TIFF", data) if header.has_alpha and header.bits == 8 else None
         pixels = codec.decode(data, mode) if unblended is None else in_mode(unblended, mode)
-        return pixels, _Extent(pixels.shape[:2])
+        return pixels, Extent(pixels.shape[:2])
 
     def _in_record_type(self, pixels: Array, header: Header) -> tuple[Array, dict[str, str]]:
         """With warnings of what that loses."""
@@ -204,16 +232,19 @@ class ImageOptions:
         native = codec.decode(data, "native")
         return data if native.dtype == pixels.dtype and np.array_equal(native, pixels) else None
 
-    def fitted_mask(self, mask: Array) -> Array:
-        """HW class numbers, resized as their image is, by the nearest pixel."""
+    def fitted_target(self, target: Array, padding: int) -> Array:
+        """HW or HWC, resized as its image is. Bytes may be class numbers, so none are blended."""
 
         def resize(part: Array, size: Shape) -> Array:
-            scaled: Array = nearest_chw(part[None], Box(0, 0, *part.shape), size, mirror=False)[0]
-            return scaled
+            box = Box(0, 0, *part.shape[:2])
+            scaled = nearest_chw(codec.to_chw(part), box, size, mirror=False)
+            return scaled.transpose(1, 2, 0).reshape(*size, *part.shape[2:])
 
+        if target.dtype != np.uint8:
+            return self.fitted(target, Extent(target.shape[:2]))
         if self.height is not None:
-            return self._resized(mask, resize, IGNORED)
-        return resize(mask, size) if (size := self._shrunk_size(mask.shape)) else mask
+            return self._resized(target, resize, padding)
+        return resize(target, size) if (size := self._shrunk_size(target.shape[:2])) else target
 
     def _resized(self, pixels: Array, resize: Callable[[Array, Shape], Array], fill: int) -> Array:
         assert self.height is not None

@@ -5,9 +5,9 @@ import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
+from importlib import import_module
 
 import numpy as np
-from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
 from caffedb._format.arrays import Array
 from caffedb._image import pillow
@@ -77,10 +77,8 @@ def read_tags(data: bytes) -> Tags:
     try:
         # Pillow looks for BigTIFF's mark only where little-endian files have it.
         start = b"II+\0" + data[4:16] if is_big(data) else data[:8]
-        if data.startswith(b"MM\0+"):
-            directory = ImageFileDirectory_v2(start, prefix=b"MM")
-        else:
-            directory = ImageFileDirectory_v2(start)
+        prefix = b"MM" if data.startswith(b"MM\0+") else None
+        directory = import_module("PIL.TiffImagePlugin").ImageFileDirectory_v2(start, prefix)
         stream = io.BytesIO(data)
         stream.seek(directory.next)
         directory.load(stream)

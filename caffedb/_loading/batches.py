@@ -1,41 +1,49 @@
-"""One epoch's batches."""
+"""One epoch's batches, and how far a loop has come."""
 
-from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing, nullcontext
+from collections.abc import Generator, Mapping
+from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from caffedb._format.arrays import Array
-from caffedb._image.opencv import WithoutOwnThreads
-from caffedb._loading.decode import find_records
+from caffedb._format.arrays import Array, Indices
+from caffedb._loading.augment import AS_AUGMENT
+from caffedb._loading.epoch import Epoch
 from caffedb._loading.fill import Batch as Batch  # Released pickles look for it here.
 from caffedb._loading.fill import Filling
-from caffedb._loading.memory import Recycler, keep_freed_memory
+from caffedb._loading.lightning import correct_lightnings_count
 from caffedb._loading.order import Schedule
-from caffedb._loading.transform import Transform
+from caffedb._loading.recipe import AS_STORED
+from caffedb._loading.transform import Transform, description_of, recipe_of
 from caffedb._store.view import View
 from caffedb._util.digest import digest_of
 from caffedb._util.options import check_whole
-from caffedb._util.parallel import ordered_map, ranges_of, usable_cores
 from caffedb._util.pickling import StablePickle
-from caffedb._util.wording import warn
-from caffedb.errors import DataError
+from caffedb._util.wording import counted, warn
+from caffedb.errors import DataError, UsageError
 
 _STATE_VERSION = 1
-_DRAWN_AT_ONCE = 4096
-_LARGE_BATCH_BYTES = 4 << 20
-_MOST_COPYING_THREADS = 8  # Without decoding, memory bandwidth is the limit beyond this.
-_AHEAD_BYTES = 128 << 20
-_MOST_ROWS_IN_A_TASK = 16
+_SHARE = ("rank", "world_size", "batch_size")
+
+
+class BatchWithPositions(NamedTuple):
+    images: Array
+    labels: Any
+    positions: Indices
 
 
 class Batches(StablePickle):
     """The batches of one epoch, which `Reader.batches` returns."""
 
-    _pickled = """_records:_view _schedule _transform _threads _slots _step _resume_at
-        _adopts_epoch _whole_passes"""
-    _adopts_epoch = False
+    _pickled = """_records:_view _schedule _transform _threads _step _resume_at _first_slot
+        _resumes_from _adopts_epoch _whole_passes _gives_positions _skips_bad _is_elastic"""
+    _adopts_epoch = _gives_positions = _skips_bad = _is_elastic = False
+    _may_be_cut_short = True
     _whole_passes = 0
+    _step = _resume_at = 0
+    """How many batches the latest loop has been given, and at how many the next one starts."""
+    _first_slot = _resumes_from = 0
+    """For the same two loops: from where the epoch was dealt again, after an elastic resume."""
 
     def __init__(
         self,
@@ -45,27 +53,34 @@ class Batches(StablePickle):
         workers: int | None,
         *,
         adopts_epoch: bool,
+        positions: bool,
+        skip_bad: bool,
+        elastic: bool,
     ) -> None:
-        if transform is not None and type(transform).__call__ is not Transform.__call__:
-            raise TypeError("transform must be a caffedb.Transform; apply others to each batch")
-        if transform is not None:
-            transform._check_view(view)
+        if transform is not None and recipe_of(transform) is None:
+            raise TypeError(
+                f"transform must be a caffedb.Transform; to use another, give that {AS_AUGMENT}"
+            )
+        if elastic and not schedule.even:
+            raise UsageError('elastic needs ranks that go in step; give even="pad" or even="drop"')
         self._view, self._schedule, self._transform = view, schedule, transform
-        self._threads = self._usual_threads if workers is None else check_whole("workers", workers)
-        self._slots = schedule.slots(len(view))
-        self._step = self._resume_at = 0
-        self._adopts_epoch = adopts_epoch
+        self._adopts_epoch, self._is_elastic = adopts_epoch, bool(elastic)
+        self._gives_positions, self._skips_bad = bool(positions), bool(skip_bad)
+        epoch = self._epoch()
+        if epoch.recipe.channel_order:
+            view.true_order(None)  # It warns if the stored order is only a guess.
+        self._threads = epoch.usual_threads if workers is None else check_whole("workers", workers)
 
     def __len__(self) -> int:
         """This rank's number of batches in the whole epoch, also after `load_state_dict`."""
-        return -(-len(self._slots) // self._schedule.batch_size)
+        return self._schedule.steps(len(self._view))
 
-    def __iter__(self) -> Generator[Batch, None, None]:
-        """Iterate over the batches, each as a `Batch`.
+    def __iter__(self) -> Generator[Any, None, None]:
+        """Iterate over the batches, each as a `Batch`. `positions` adds a third item.
 
         Every loop starts at the first batch, except the next one after `load_state_dict`.
         """
-        self._step = self._resume_at
+        self._step, self._first_slot = self._resume_at, self._resumes_from
         return self._counted()
 
     def set_epoch(self, epoch: int) -> None:
@@ -75,82 +90,122 @@ class Batches(StablePickle):
             resumes from it.
         """
         schedule = replace(self._schedule, epoch=epoch)
-        if schedule != self._schedule:
-            self._schedule = schedule
-            self._step = self._resume_at = self._whole_passes = 0
+        if schedule == self._schedule:
+            return
+        if self._may_be_cut_short and self._first_slot and (left := len(self) - self._step):
+            warn(
+                f"epoch {self._schedule.epoch} was resumed with another world_size or batch_size, "
+                f"and is left {counted(left, 'step')} before its end; a loop that counts its own "
+                'steps must take that count from state_dict()["step"] after it loads the state'
+            )
+        self._schedule = schedule
+        self._go_to(0, 0)
 
     def state_dict(self) -> dict[str, Any]:
         """Return a state for your checkpoint, which says how many batches the loop has been given.
 
         The state also identifies the database and the settings. It can be saved as JSON.
         """
-        return {**self._settings(), "step": self._step}
+        dealt = {"first_slot": self._first_slot} if self._first_slot else {}
+        return {**self._settings(), "step": self._step, **dealt}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next loop give only the batches that remained, without reading the others.
 
         state: what `state_dict` returned. If `batches` was given no `epoch`, the state's is used.
 
-        It raises `DataError` if the database, or any other setting but `workers`, has changed.
+        It raises `DataError` if the database has changed, or any setting but `workers`, `positions`
+        and `skip_bad`. With `elastic`, the rank, the world size and the batch size may differ too.
         """
-        step = state.get("step") if isinstance(state, Mapping) else None
-        if type(step) is not int or type(state.get("epoch")) is not int:
-            raise DataError("this is not a state from Batches.state_dict(): it has no step")
+        saved, count = self._schedule_of(state), len(self._view)
+        step, first, last = state["step"], state.get("first_slot", 0), saved.steps(count)
+        if type(first) is not int or not 0 <= first <= count:
+            raise DataError(f"the state's first_slot, {first!r}, is not one of {count:,} records")
+        if not last - saved.steps(count, first) <= step <= last:
+            raise DataError(f"the state is at step {step}, but the epoch has {last} batches")
+        self._schedule = replace(self._schedule, epoch=saved.epoch)
+        self._go_to(*saved.dealt_again(count, step, first, self._schedule))
+        if (self._step, len(self)) != (step, last):
+            is_told = correct_lightnings_count(self._step, len(self), was_finished=step == last)
+            self._may_be_cut_short = not is_told
+
+    def _schedule_of(self, state: Any) -> Schedule:
+        """Raises unless these batches can go on from the state."""
+        numbers = ("step", "epoch", *_SHARE)
+        if not isinstance(state, Mapping) or any(type(state.get(n)) is not int for n in numbers):
+            raise DataError(
+                "this is not a state from Batches.state_dict(): it has no step or epoch"
+            )
+        free = ["epoch"] if self._adopts_epoch else []
+        if self._is_elastic:  # A single process is in step with itself.
+            free += [*_SHARE, "even"] if state["world_size"] == 1 else _SHARE
         for name, value in self._settings().items():
-            if state.get(name) != value and not (name == "epoch" and self._adopts_epoch):
+            if state.get(name) != value and name not in free:
                 values = f" ({state.get(name)!r}, not {value!r})"
+                could_deal = name in _SHARE and (state.get("even") or state["world_size"] == 1)
                 raise DataError(
                     f"the state was saved with a different {name}"
                     f"{'' if name in ('database', 'transform') else values}; "
-                    "make the batches as they were made then, or restart the epoch"
+                    "make the batches as they were made then, "
+                    f"{'give elastic=True and even, ' if could_deal else ''}or restart the epoch"
                 )
-        if not 0 <= step <= len(self):
-            raise DataError(f"the state is at step {step}, but the epoch has {len(self)} batches")
-        self.set_epoch(state["epoch"])
-        self._step = self._resume_at = step
-        self._whole_passes = 0
+        theirs: dict[str, Any] = {name: state.get(name) for name in free}
+        return replace(self._schedule, **theirs)
 
     def _set_rank(self, rank: int, world_size: int) -> None:
-        if (rank, world_size) == (self._schedule.rank, self._schedule.world_size):
+        old, new = self._schedule, replace(self._schedule, rank=rank, world_size=world_size)
+        if new == old:
             return
-        if self._resume_at and world_size != self._schedule.world_size:
+        point = self._resume_at, self._resumes_from
+        if any(point) and world_size != old.world_size and not self._is_elastic:
             raise DataError(
-                f"the state was saved with a different world_size ({self._schedule.world_size}, "
-                f"not {world_size}); resume with as many processes, or restart the epoch"
+                f"the state was saved with a different world_size ({old.world_size}, not "
+                f"{world_size}); resume with as many processes, give elastic=True, or restart "
+                "the epoch"
             )
-        self._schedule = replace(self._schedule, rank=rank, world_size=world_size)
-        self._slots = self._schedule.slots(len(self._view))
-        self._step, self._whole_passes = self._resume_at, 0
+        self._schedule = new
+        self._go_to(*old.dealt_again(len(self._view), *point, new) if any(point) else point)
+
+    def _go_to(self, step: int, first_slot: int) -> None:
+        self._step = self._resume_at = step
+        self._first_slot = self._resumes_from = first_slot
+        self._whole_passes = 0
 
     def _settings(self) -> dict[str, Any]:
         return {
             "version": _STATE_VERSION,
             "database": self._view.content_digest,
-            "transform": self._transform and digest_of(self._transform._description),
+            "transform": self._transform and digest_of(description_of(self._transform)),
             **self._schedule.__getstate__(),
         }
 
-    @property
-    def _uses_opencv(self) -> bool:
-        return self._view.is_encoded or bool(self._transform and self._transform._resamples)
+    def _epoch(self) -> Epoch:
+        return Epoch(self._view, recipe_of(self._transform) or AS_STORED, self._schedule)
 
-    @property
-    def _usual_threads(self) -> int:
-        if self._uses_opencv:
-            return usable_cores()
-        # On batches that fit the cache, threads lose more than they gain.
-        is_large = self._schedule.batch_size > self._view.records_in(_LARGE_BATCH_BYTES)
-        return min(usable_cores(), _MOST_COPYING_THREADS) if is_large and self._transform else 0
-
-    def _counted(self) -> Generator[Batch, None, None]:
+    def _counted(self) -> Generator[Any, None, None]:
         # Not in __iter__: frameworks make iterators that they never use.
-        start, self._resume_at, last = self._resume_at, 0, len(self)
-        with closing(self._from(self._schedule, start)) as batches:
-            for step, batch in enumerate(batches, start + 1):
+        start, first, last = self._resume_at, self._resumes_from, len(self)
+        self._resume_at = self._resumes_from = 0
+        slots = self._schedule.remaining(len(self._view), start, first)
+        with closing(self._epoch().filled(slots, self._threads, self._skips_bad)) as fillings:
+            for step, batch in enumerate(map(self._batch, fillings), start + 1):
                 self._step = step
-                if step == last and not start:
+                if step == last and not (start or first):
                     self._count_pass()
                 yield batch
+
+    def _batch(self, filling: Filling) -> Batch | BatchWithPositions:
+        batch = filling.batch()
+        for _, fault in sorted(filling.faults.items()):
+            if str(fault) not in self._skipped:
+                self._skipped.add(str(fault))
+                warn(f"{fault}; skipping this record")
+        return BatchWithPositions(*batch, filling.positions) if self._gives_positions else batch
+
+    @cached_property
+    def _skipped(self) -> set[str]:
+        """The faults that have had their warning. Each names its key."""
+        return set()
 
     def _count_pass(self) -> None:
         self._whole_passes += 1
@@ -159,51 +214,3 @@ class Batches(StablePickle):
                 f"this is the second pass with epoch {self._schedule.epoch}, so it had the same "
                 "order and the same crops as the first; call set_epoch before each pass"
             )
-
-    def _from(self, schedule: Schedule, start: int) -> Generator[Batch, None, None]:
-        keep_freed_memory()
-        view, size, recycler = self._view, schedule.batch_size, Recycler()
-        slots = self._slots[start * size :]
-        positions = schedule.positions(len(view), slots)
-        found = find_records(view, positions, size)
-        targets = find_records(view.targets, positions, size) if view.targets else iter(())
-        step, ahead = self._division()
-
-        def tasks() -> Iterator[tuple[Filling, range, bool]]:
-            for records, draws in zip(found, self._draws(schedule, slots), strict=True):
-                filling = Filling(
-                    records, next(targets, None), self._transform, draws, recycler.empty
-                )
-                for first in range(0, count := len(draws), step):
-                    yield filling, range(first, min(first + step, count)), first + step >= count
-
-        def run(task: tuple[Filling, range, bool]) -> Filling | None:
-            filling, rows, is_last = task
-            filling.fill(rows)
-            return filling if is_last else None
-
-        with (
-            WithoutOwnThreads() if self._uses_opencv else nullcontext(),
-            closing(ordered_map(run, tasks(), self._threads, ahead)) as finished,
-        ):
-            yield from map(Filling.batch, filter(None, finished))
-
-    def _division(self) -> tuple[int, int]:
-        """How many rows make a task, and how many tasks may be ahead of the loop."""
-        view, size, threads = self._view, self._schedule.batch_size, self._threads
-        image_bytes = self._transform._image_bytes(view) if self._transform else view.image_bytes
-        batches = _AHEAD_BYTES // (size * image_bytes) if image_bytes else 1
-        batches = max(1, min(batches, 2 * threads))
-        if not threads or (view.has_small_records and not self._uses_opencv):
-            return size, batches
-        # Threads share a batch, so that their number does not multiply the memory.
-        step = max(1, min(size // (2 * threads), _MOST_ROWS_IN_A_TASK))
-        return step, max(batches * -(-size // step), threads)
-
-    def _draws(self, schedule: Schedule, slots: range) -> Iterator[Array]:
-        """Each batch's random numbers."""
-        size, each = schedule.batch_size, self._transform._draws if self._transform else 0
-        step = size * max(1, _DRAWN_AT_ONCE // size)
-        for piece in ranges_of(slots, step):
-            draws = schedule.draws(piece, each)
-            yield from (draws[row : row + size] for row in range(0, len(draws), size))

@@ -9,7 +9,7 @@ from caffedb._format.arrays import Array, Indices, Shape
 from caffedb._image import jpeg
 from caffedb._image.codec import warning_for_caffe
 from caffedb._image.header import format_of, read_header
-from caffedb._loading.decode import read_one, records_at
+from caffedb._loading.records import read_one, records_at
 from caffedb._store.integrity import Findings, find_damage
 from caffedb._store.view import View
 from caffedb._util.wording import located
@@ -25,9 +25,10 @@ def check_database(view: View, visit: Visitor = lambda *_: None) -> Findings:
 
 
 def _check_records(visit: Visitor, view: View, positions: Indices, findings: Findings) -> None:
-    images, plain_labels, left = records_at(view, positions).copy_plain()
-    if images is not None and not left and _is_finite(images):
-        visit(view.keys(positions), plain_labels.tolist(), [images.shape[1:]] * len(images))
+    records = records_at(view, positions)
+    images = records.block(range(len(records)))
+    if images is not None and _is_finite(images):
+        visit(view.keys(positions), records.labels.tolist(), [images.shape[1:]] * len(images))
         return
     labels, shapes = [], []
     for position in positions.tolist():
@@ -59,7 +60,7 @@ def _valid_record(view: View, position: int, findings: Findings) -> tuple[Array,
                 jpeg.check(datum.data)
         raise
     if not _is_finite(image):
-        raise DataError(f"{view.place(position)}: a value is NaN or infinite")
+        findings.add_not_finite(view.place(position))
     return image, label
 
 

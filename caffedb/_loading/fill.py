@@ -1,34 +1,66 @@
-"""Filling one batch, which is allocated once, in one call or by several threads."""
+"""One batch of records: their images, and their labels or targets."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from caffedb._format.arrays import Array, Indices, Shape
-from caffedb._loading.decode import Records, as_targets, records_at
-from caffedb._loading.transform import Transform
-from caffedb._util.wording import shape_text
+from caffedb._format.arrays import Array, Indices
+from caffedb._image.layout import Allocator
+from caffedb._image.move import Plan
+from caffedb._loading.canvas import Images
+from caffedb._loading.doubts import warn_of_unlike_targets
+from caffedb._loading.recipe import AS_STORED, Recipe
+from caffedb._loading.records import Records, records_at
+from caffedb._loading.render import Rendering
+from caffedb._store.view import View
+from caffedb._targets import VECTOR
+from caffedb._targets.boxes import clipped, moved
+from caffedb._util.wording import placed
+from caffedb.datum import Boxes
 from caffedb.errors import DataError
 
-Allocator = Callable[[Shape, np.dtype[Any]], Array]
+_NO_DRAWS = np.empty((0, 0))
 
 
 class Batch(NamedTuple):
     """The images and labels of several records. It is a named tuple."""
 
     images: Array
-    """The NCHW images. They are uint8 or float32 as stored, or float32 after a transform."""
-    labels: Indices
-    """The int64 labels, or the targets if the Reader has them: (N, K), (N, H, W) or NCHW."""
+    """The NCHW images. They are uint8 or float32 as stored, or of a transform's `dtype`."""
+    labels: Any
+    """The int64 labels, or the targets if the Reader has them: (N, K), (N, H, W) or NCHW. With
+    `boxes=True`, it is a list of `Boxes`."""
 
 
-def fill_batch(records: Records, transform: Transform | None = None, draws: Any = None) -> Batch:
-    """`draws` holds the random numbers that the transform gets for each record."""
-    targets = records.view.targets and records_at(records.view.targets, records.positions)
-    filling = Filling(records, targets or None, transform, draws, np.empty)
-    return filling.fill(range(len(records))).batch()
+def read_batch(view: View, positions: Indices) -> Batch:
+    return _filled(view, positions, AS_STORED, _NO_DRAWS, np.empty).batch()
+
+
+def read_each(
+    view: View, positions: Indices, recipe: Recipe = AS_STORED, draws: Array = _NO_DRAWS
+) -> tuple[Images, Sequence[Any]]:
+    """For callers that take records one by one, so that their shapes may differ.
+
+    A label is an int, or else a target.
+    """
+    return _filled(view, positions, recipe, draws, None).each()
+
+
+def images_of(records: Records) -> Images:
+    records.find_files()
+    rendering = Rendering(records, AS_STORED, _NO_DRAWS, None)
+    rendering.fill(rows := range(len(records)))
+    return rendering.canvas.take(rows)
+
+
+def _filled(
+    view: View, positions: Indices, recipe: Recipe, draws: Array, allocate: Allocator | None
+) -> "Filling":
+    targets = records_at(view.targets, positions) if view.targets else None
+    filling = Filling(records_at(view, positions), targets, recipe, draws, allocate)
+    filling.fill(range(len(positions)))
+    return filling
 
 
 class Filling:
@@ -38,115 +70,95 @@ class Filling:
         self,
         records: Records,
         targets: Records | None,
-        transform: Transform | None,
+        recipe: Recipe,
         draws: Array,
-        allocate: Allocator,
+        allocate: Allocator | None,
+        *,
+        skip_bad: bool = False,
     ) -> None:
-        self._records, self._targets = records, targets
-        self._transform, self._draws = transform, draws
-        self._labels = np.empty(len(records.positions), np.int64)
-        self._images = _Slots(records, allocate)
-        self._target_slots = None if targets is None else _Slots(targets, allocate)
+        self._records = records
+        records.find_files()
+        self._images = Rendering(records, recipe, draws, allocate)
+        self.faults: dict[int, DataError] = {}
+        """Of the rows that are left out."""
+        records.faults = self.faults if skip_bad else None
+        self._boxes: dict[int, Boxes] = {}
+        self._clips = recipe.dtype is not None  # As every Transform does.
+        self._targets = None
+        if targets is not None:
+            warn_of_unlike_targets(records.view, records.positions, recipe.channel_order)
+            targets.faults = records.faults
+            self._kind, self._place_of_target = targets.view.kind_as_targets, targets.place
+            plan = self._images.plan
+            stock = targets if plan is None else _Moved(targets, plan)
+            self._targets = Rendering(stock, AS_STORED, _NO_DRAWS, allocate)
 
-    def fill(self, rows: range) -> "Filling":
-        """Small plain records go together. Each other record goes alone into its place."""
-        records, transform = self._records, self._transform
-        goes_together = records.are_small and not (transform and transform._resamples)
-        left = self._fill_plain() if goes_together and len(rows) == len(self._labels) else rows
-        frames = {row: self._fill_alone(row) for row in left}
-        if left:
-            records.check_unchanged()
+    def fill(self, rows: range) -> None:
+        self._images.fill(rows)
         if self._targets is not None:
-            self._fill_targets(self._targets, rows, frames)
-        return self
+            self._targets.fill(rows)
+        for row in rows if self._records.view.gives_boxes else ():
+            if (own := self._records.boxes(row)) is not None:
+                plan = self._images.plan
+                own = clipped(own) if self._clips else own
+                self._boxes[row] = own if plan is None else moved(own, plan, row)
+
+    @property
+    def positions(self) -> Indices:
+        """Of the records that are not left out."""
+        return np.delete(self._records.positions, list(self.faults))
 
     def batch(self) -> Batch:
-        if self._targets is None or self._target_slots is None:
-            return Batch(self._images.stacked(), self._labels)
-        images, targets = self._images.stacked(), self._target_slots.stacked()
-        return Batch(images, as_targets(targets, self._targets.view))
+        rows: Sequence[int] = range(len(self._records))
+        labels: Any = self._records.labels
+        if self.faults:
+            rows = [row for row in rows if row not in self.faults]
+            labels = labels[rows]
+        if not rows:
+            raise DataError(
+                f"skip_bad would leave a batch empty, as it has no good record: {self.faults[0]}; "
+                "give a larger batch_size and drop_last=True, or leave the damaged records out of "
+                "the Reader, as db[positions] does"
+            )
+        images = self._images.canvas.take_stacked(rows, self._records.place)
+        if self._targets is not None:
+            targets = self._targets.canvas.take_stacked(rows, self._place_of_target)
+            labels = self._kind.served(targets)
+        return Batch(images, [self._boxes[row] for row in rows] if self._boxes else labels)
 
-    def _fill_plain(self) -> list[int]:
-        """Returns the rows that are left."""
-        images, self._labels, left = self._records.copy_plain()
-        if images is not None and self._transform is not None:
-            try:
-                ordered = self._transform._in_channel_order(images, self._records.view)
-                images = self._transform._convert_block(ordered, self._draws)
-            except DataError as error:
-                raise self._records.fault(min({*range(len(images))} - {*left}), error) from None
-        self._images.start_with(images)
-        return left
-
-    def _fill_alone(self, row: int) -> Shape:
-        """Returns the height and width that the image has as it is stored."""
-        record, slot = self._records.stored(row), partial(self._images.slot, row)
-        self._labels[row] = record.label
-        try:
-            if self._transform is not None:
-                return self._transform._convert_record(record, self._draws[row], slot)
-            image = record.image()
-        except DataError as error:
-            raise self._records.fault(row, error) from None
-        slot(image.shape, image.dtype)[...] = image
-        return image.shape[1:]
-
-    def _fill_targets(self, targets: Records, rows: range, frames: dict[int, Shape]) -> None:
-        transform, slots, matched = self._transform, self._target_slots, self._records.matched
-        assert slots is not None
-        moves = transform is not None and transform._moves_pixels
-        left: range | list[int] = rows
-        if len(rows) == len(targets) and targets.are_small and (targets.are_vectors or not moves):
-            block, _, left = targets.copy_plain()
-            slots.start_with(block)
-        for row in left:
-            record = targets.stored(row)
-            try:
-                target = record.image()
-                if transform is not None and moves and target.shape[1:] != (1, 1):
-                    frame = frames[row] if row in frames or not matched else matched.kind.shape[1:]
-                    target = transform._moved_target(target, frame, self._draws[row])
-            except DataError as error:
-                raise targets.fault(row, error) from None
-            slots.slot(row, target.shape, target.dtype)[...] = target
-        targets.check_unchanged()
+    def each(self) -> tuple[Images, Sequence[Any]]:
+        rows = range(len(self._records))
+        images = self._images.canvas.take(rows)
+        if self._boxes:
+            return images, [self._boxes[row] for row in rows]
+        if self._targets is None:
+            return images, self._records.labels.tolist()
+        return images, [self._kind.served(own[None])[0] for own in self._targets.canvas.take(rows)]
 
 
-class _Slots:
-    """An array that the first image to arrive allocates, and the images that do not fit it."""
+class _Moved:
+    """Targets, each after what was done to its image."""
 
-    def __init__(self, records: Records, allocate: Allocator) -> None:
-        self._records, self._allocate = records, allocate
-        self._array: dict[None, Array] = {}  # `setdefault` settles a race without a lock.
-        self._misfits: dict[int, Array] = {}
+    def __init__(self, targets: Records, plan: Plan) -> None:
+        self._targets, self._plan = targets, plan
+        self._kind = targets.view.kind_as_targets
+        self.are_small, self.sizes = targets.are_small, targets.sizes
+        self.place, self.check_unchanged = targets.place, targets.check_unchanged
 
-    def start_with(self, block: Array | None) -> None:
-        if block is not None:
-            self._array[None] = block
+    def __len__(self) -> int:
+        return len(self._targets)
 
-    def slot(self, row: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
-        if not self._array:
-            self._array.setdefault(None, self._allocate((len(self._records), *shape), dtype))
-        slot: Array = self._array[None][row]
-        if (shape, dtype) != (slot.shape, slot.dtype):
-            slot = self._misfits[row] = np.empty(shape, dtype)
-        return slot
+    def block(self, rows: range, order: str | None) -> Array | None:
+        return self._targets.block(rows, order) if self._kind is VECTOR else None
 
-    def stacked(self) -> Array:
-        if not self._misfits:
-            return self._array[None]
-        images = [self._misfits.get(row, image) for row, image in enumerate(self._array[None])]
-        view, positions = self._records.view, self._records.positions.tolist()
-        for position, image in zip(positions, images, strict=True):
-            if image.shape != images[0].shape:
-                remedy = (
-                    "crop them with Transform(crop_size=...), or build with --height and --width"
-                    if len(image) == len(images[0])
-                    else 'use Transform(channel_order="rgb"), or Reader(decode="color")'
-                )
-                raise DataError(
-                    f"records of different shapes cannot be batched: {view.place(positions[0])} is "
-                    f"{shape_text(images[0].shape)}, and {view.place(position)} is "
-                    f"{shape_text(image.shape)}; {remedy}"
-                )
-        return np.stack(images)  # Bytes among floats become floats.
+    def images(
+        self, rows: range, order: str | None, reductions: Sequence[int]
+    ) -> Iterator[Array | None]:
+        for row, target in zip(rows, self._targets.images(rows), strict=True):
+            if target is not None:
+                try:
+                    moved = self._kind.moved(target.transpose(2, 0, 1), self._plan[row : row + 1])
+                except DataError as error:
+                    raise placed(self.place(row), error) from None
+                target = moved.transpose(1, 2, 0)
+            yield target

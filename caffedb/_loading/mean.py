@@ -8,8 +8,9 @@ from functools import partial
 
 from caffedb._format.arrays import Array, as_indices
 from caffedb._format.sums import Sums
-from caffedb._loading.decode import Records, find_records, read_each, read_one, records_at
+from caffedb._loading.fill import images_of
 from caffedb._loading.memory import keep_freed_memory
+from caffedb._loading.records import Records, find_records, read_one, records_at
 from caffedb._store.view import View
 from caffedb._util.cluster import cluster_map, connected
 from caffedb._util.options import Progress
@@ -88,7 +89,7 @@ def _add(sums: Sums, records: Records, decoders: int = 0) -> Sums:
         return view.place(records.positions.item(number - before))
 
     if view.image_bytes and view.image_bytes < _SMALL_BYTES:
-        images = read_each(records)[0]
+        images = images_of(records)
         if isinstance(images, list):
             sums.add_each(images, name)
         else:
@@ -102,11 +103,9 @@ def _add(sums: Sums, records: Records, decoders: int = 0) -> Sums:
 
 
 def _image(records: Records, row: int) -> Array:
-    record = records.stored(row)
-    try:
-        return record.image()
-    except DataError as error:
-        raise records.fault(row, error) from None
+    [image] = records.images(range(row, row + 1))
+    assert image is not None
+    return image.transpose(2, 0, 1)
 
 
 def _sums_on_ray(

@@ -44,13 +44,31 @@ class Schedule(StablePickle):
         self.rank = check_whole("rank", self.rank, most=self.world_size - 1)
         self.shuffle, self.drop_last = bool(self.shuffle), bool(self.drop_last)
 
-    def slots(self, count: int) -> range:
+    def slots(self, count: int, first: int = 0) -> range:
+        """This rank's, if those from `first` on are dealt."""
         if self.even == "pad":
-            count += -count % self.world_size
+            count += (first - count) % self.world_size
         elif self.even == "drop":
-            count -= count % self.world_size
-        own = range(self.rank, count, self.world_size)
+            count -= (count - first) % self.world_size
+        own = range(first + self.rank, count, self.world_size)
         return own[: len(own) - len(own) % self.batch_size] if self.drop_last else own
+
+    def steps(self, count: int, first: int = 0) -> int:
+        return -(-len(self.slots(count, first)) // self.batch_size)
+
+    def remaining(self, count: int, step: int, first: int = 0) -> range:
+        """The slots after `step` batches. Steps are counted so that the last ends the epoch."""
+        taken = step - self.steps(count) + self.steps(count, first)
+        return self.slots(count, first)[taken * self.batch_size :]
+
+    def dealt_again(self, count: int, step: int, first: int, new: "Schedule") -> tuple[int, int]:
+        """The same point of the epoch as the `new` schedule's step and first slot."""
+        if (self.world_size, self.batch_size) == (new.world_size, new.batch_size):
+            return step, first
+        if not (remaining := self.remaining(count, step, first)):
+            return new.steps(count), 0
+        first = remaining[0] - self.rank  # The ranks go in step.
+        return new.steps(count) - new.steps(count, first), first
 
     def positions(self, count: int, slots: range) -> Indices:
         """The record in each slot. Padding starts the order again."""

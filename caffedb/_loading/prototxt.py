@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from caffedb._format.arrays import NPY_MAGIC, Array
-from caffedb._format.net import DataLayer, read_nets
+from caffedb._format.net import DataLayer, no_data_layer, read_nets
 from caffedb._util.files import map_file
 from caffedb._util.options import check_choice
-from caffedb._util.wording import located, quoted, shape_text, some_of, warn
+from caffedb._util.wording import located, placed, quoted, shape_text, some_of, warn
 from caffedb.blob import as_mean, load_mean
 from caffedb.errors import DataError, NotFoundError, UsageError
 from caffedb.proto.blob_pb2 import BlobProto
@@ -20,7 +20,7 @@ def transform_settings(path: Path, phase: str, name: str | None) -> dict[str, An
         with located(layer.place):
             mean = mean_of(layer)
     except NotFoundError as error:
-        raise NotFoundError(f"{layer.place}: {error}") from None
+        raise placed(layer.place, error) from None
     forks, misplaced = some_of(layer.fork_settings, 20), some_of(layer.ignored_settings)
     unfollowed = {
         "mirror, since it mirrors nothing in testing": settings.mirror and not layer.is_training,
@@ -64,9 +64,15 @@ def mean_of(layer: DataLayer) -> Array | None:
 
 def _chosen_layer(path: Path, phase: str, name: str | None) -> DataLayer:
     check_choice("phase", str(phase).lower(), ("train", "test"))
-    nets = [net for net in read_nets(path) if net.phase == phase.upper()]
+    nets = read_nets(path)
+    if not any(net.data_layers for net in nets):
+        raise no_data_layer(path, nets)
+    nets = [net for net in nets if net.phase == phase.upper()]
+    for warning in filter(None, (net.level_warning for net in nets)):
+        warn(warning)
     layers = [layer for net in nets for layer in net.data_layers]
-    chosen = [layer for layer in layers if name in (None, layer.message.name)]
+    usual = [layer for net in nets if not net.lifts_an_exclusion for layer in net.data_layers]
+    chosen = _named(usual, name) or _named(layers, name)
     names = list(dict.fromkeys(quoted(layer.message.name) for layer in layers))
     if not layers:
         raise DataError(f"{path} has no Data layer in the {phase.lower()} phase; try the other")
@@ -77,3 +83,7 @@ def _chosen_layer(path: Path, phase: str, name: str | None) -> DataLayer:
     if len({str(layer.transform) for layer in chosen}) > 1:
         raise DataError(f"{chosen[0].place}: layers of this name differ in settings; rename them")
     return chosen[0]
+
+
+def _named(layers: list[DataLayer], name: str | None) -> list[DataLayer]:
+    return [layer for layer in layers if name in (None, layer.message.name)]

@@ -1,28 +1,25 @@
 """Caffe's transform_param, and the usual recipe for photos."""
 
+import inspect
 import os
 import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from caffedb._format.arrays import Array, Shape, as_numbers
-from caffedb._image.resample import Box, block_sides, nearest_chw, resample_planes, with_short_side
-from caffedb._loading.crops import (
-    BOX_DRAWS,
-    WINDOW_DRAWS,
-    Windows,
-    box_of_resized,
-    mirrored,
-    random_box,
-)
-from caffedb._loading.decode import Slot, Stored
+from caffedb._format.arrays import Array, Indices, Shape, as_numbers
+from caffedb._loading.augment import AS_AUGMENT
 from caffedb._loading.normalise import Normaliser
+from caffedb._loading.plan import Geometry
 from caffedb._loading.prototxt import transform_settings
-from caffedb._store.view import View
+from caffedb._loading.recipe import Augment, Recipe
+from caffedb._loading.render import Rendering
 from caffedb._util.files import StrPath
 from caffedb._util.options import CHANNEL_ORDERS, check_choice, check_whole
 from caffedb._util.pickling import StablePickle
@@ -30,12 +27,22 @@ from caffedb._util.wording import shape_text
 from caffedb.blob import as_mean, load_mean
 from caffedb.errors import DataError, UsageError
 
-_FLOAT = np.dtype(np.float32)
-_MEAN_WINDOWS_BYTES = 4 << 20
+_DTYPES = ("float32", "float16", "uint8")
+_LONGEST_SIDE = 1 << 20
+_ADDED_LATER = {
+    "resize": None,
+    "crop_area": None,
+    "channel_order": None,
+    "padding": 0,
+    "augment": None,
+    "dtype": "float32",
+    "channels_last": False,
+}
+"""With their defaults, which older pickles and loader states stand for."""
 
 
 class Transform(StablePickle):
-    """Crops, mirrors and normalises images, and gives them as float32.
+    """Crops, mirrors and normalises images, and gives them as float32 unless you choose a `dtype`.
 
     train: whether the crop and the mirror are random. Otherwise the crop is the centre, and nothing
         is mirrored.
@@ -43,27 +50,43 @@ class Transform(StablePickle):
         must be in the channel order of the images.
     scale, std: the result is `(x - mean) * scale` or `(x - mean) / std`. Give at most one of them,
         as a number or as a number for each channel.
-    crop_size: the side of the square that is cut out.
+    crop_size: the side of the square that is cut out, or a height and a width.
     mirror: in training, mirror half the images.
-    resize: scale the short side to this before the crop, as torchvision's Resize does.
+    resize: scale the short side to this before the crop, as torchvision's Resize does. A pair is an
+        exact height and width.
     crop_area: in training, take a random box whose share of the area is in this range, such as
         (0.08, 1.0), and scale it to `crop_size`, as RandomResizedCrop does. `resize` then applies
         only outside training.
     channel_order: "rgb" or "bgr". Batches and the PyTorch Dataset then give the transform three
         channels in this order, whatever is stored. If you call it yourself, colour images must
         already be in this order.
+    padding: add this many black pixels on each side, after `resize` and before the crop, whatever
+        `train` is. A mask gets 255 there, and a mean image gets 0.
+    augment: in training, `augment(image, rng)` is called with each HWC uint8 image, after the
+        mirror and before the normalising, and returns an image of the same shape and type. `rng` is
+        a NumPy generator. In batches it depends only on the seed, the epoch and the record's place
+        in the epoch. Several threads may call the function at once. It must not move pixels if
+        there are masks or boxes.
+    dtype: "float32", "float16" or "uint8". uint8 is not normalised, so it takes no mean, scale or
+        std.
+    channels_last: the shape stays NCHW, but the memory is NHWC, so that `transpose(0, 2, 3, 1)` is
+        contiguous.
 
     With only Caffe's settings, the result is bit for bit what its Data layer gives. `resize` and
     `crop_area` are antialiased, need the images extra, and cannot be used with a mean image.
 
     If a Reader has targets, a mask gets the same crop, scaling and mirror as its image. A uint8
-    mask is scaled by the nearest pixel, and a float target bilinearly. Neither is normalised.
+    mask is scaled by the nearest pixel, and a float target bilinearly. Neither is normalised. Boxes
+    move in the same way. They are clipped to the result, and those left with no area are dropped.
     """
 
-    _pickled = "_train _mirror _crop _mean _scale _std _resize _crop_area _channel_order"
-    _resize: int | None = None
+    _pickled = """_train _mirror _crop _mean _scale _std _resize _crop_area _channel_order
+        _padding _augment _dtype _channels_last"""
+    _resize: int | Shape | None = None
     _crop_area: tuple[float, float] | None = None
     _channel_order: str | None = None
+    _padding, _dtype, _channels_last = 0, "float32", False
+    _augment: Augment | None = None
 
     def __init__(
         self,
@@ -72,18 +95,30 @@ class Transform(StablePickle):
         mean: StrPath | ArrayLike | None = None,
         scale: ArrayLike | None = None,
         std: ArrayLike | None = None,
-        crop_size: int | None = None,
+        crop_size: int | tuple[int, int] | None = None,
         mirror: bool = False,
-        resize: int | None = None,
+        resize: int | tuple[int, int] | None = None,
         crop_area: tuple[float, float] | None = None,
         channel_order: str | None = None,
+        padding: int = 0,
+        augment: Augment | None = None,
+        dtype: DTypeLike = "float32",
+        channels_last: bool = False,
     ) -> None:
+        check_choice("channel_order", channel_order, CHANNEL_ORDERS)
+        check_choice("channels_last", channels_last, (False, True))
+        self._train, self._mirror = bool(train), bool(train and mirror)
+        self._channel_order, self._channels_last = channel_order, bool(channels_last)
+        self._augment = _checked_function(augment) if train else None
+
+        self._dtype = _checked_dtype(dtype)
         if scale is not None and std is not None:
             raise UsageError("give scale or std, not both")
-        check_choice("channel_order", channel_order, CHANNEL_ORDERS)
-        self._train, self._mirror = bool(train), bool(train and mirror)
-        self._crop = 0 if crop_size is None else check_whole("crop_size", crop_size)
-        self._channel_order = channel_order
+        if self._dtype == "uint8" and not (mean is None and scale is None and std is None):
+            raise UsageError(
+                'dtype="uint8" is not normalised; leave out mean, scale and std, and apply them '
+                "to each batch on its device"
+            )
         if isinstance(mean, str | os.PathLike):
             self._mean = load_mean(mean)
         else:
@@ -92,40 +127,63 @@ class Transform(StablePickle):
         self._std = None if std is None else _per_channel("std", std)
         if self._std is not None and (self._std <= 0).any():
             raise UsageError(f"std must be above 0, not {self._std.ravel().tolist()}")
+
+        self._crop = 0 if crop_size is None else _checked_crop(crop_size, least=0)
+        self._padding = check_whole("padding", padding, most=_LONGEST_SIDE)
         if (resize is not None or crop_area is not None) and self._mean.shape[1:] != (1, 1):
             raise UsageError(
                 "a mean image does not fit images that are scaled; with resize or crop_area, give "
                 "one value for each channel, as channel_stats does"
             )
         if resize is not None:
-            self._resize = check_whole("resize", resize, least=1)
+            self._resize = _side_or_size("resize", resize, least=1)
         if crop_area is not None:
-            area = _checked_area(crop_area, self._crop)
+            area = _checked_area(crop_area, bool(self._crop))
             if train:
                 self._resize, self._crop_area = None, area
-        if self._resize and self._resize < self._crop:
-            raise UsageError(f"resize must be at least crop_size, {self._crop}, not {resize}")
+        if self._resize:
+            # A short side may be either, so it need only hold the shorter side of the crop.
+            needed = np.min(self._crop) if isinstance(self._resize, int) else self._crop
+            if np.any(np.add(self._resize, 2 * self._padding) < needed):
+                raise UsageError(f"resize must be at least crop_size, {self._crop}, not {resize}")
 
     @classmethod
-    def imagenet(cls, train: bool = True, crop_size: int = 224) -> "Transform":
-        """Return the transform that the pretrained models of torchvision and timm expect.
+    def imagenet(
+        cls,
+        train: bool = True,
+        crop_size: int | tuple[int, int] = 224,
+        *,
+        augment: Augment | None = None,
+        dtype: DTypeLike = "float32",
+        channels_last: bool = False,
+    ) -> "Transform":
+        """Return ImageNet's classic recipe, which torchvision's first weights were trained with.
 
         train: take a random box of 8% to 100% of the area, scale it to `crop_size`, and mirror half
             the images. Otherwise the short side is scaled to `crop_size / 0.875`, and the centre is
             cut out.
-        crop_size: the height and width of the result.
+        crop_size: the side of the result, or its height and width. If those differ, the whole image
+            is scaled to them divided by 0.875 outside training.
+        augment, dtype, channels_last: as for any Transform.
 
-        The result is RGB, and is normalised by torchvision's mean and std.
+        The result is RGB. Unless it is uint8, it is normalised by torchvision's mean and std.
         """
+        crop: Any = _checked_crop(crop_size, least=1)
+        settings: dict[str, Any] = {}
+        if _checked_dtype(dtype) != "uint8":
+            settings["mean"] = np.multiply((0.485, 0.456, 0.406), 255)
+            settings["std"] = np.multiply((0.229, 0.224, 0.225), 255)
+        # A subclass's own __init__ may not know these.
+        added = {"augment": augment, "dtype": dtype, "channels_last": channels_last}
+        settings |= {name: value for name, value in added.items() if value != _ADDED_LATER[name]}
         return cls(
             train=train,
-            mean=np.multiply((0.485, 0.456, 0.406), 255),
-            std=np.multiply((0.229, 0.224, 0.225), 255),
-            crop_size=crop_size,
+            crop_size=crop,
             mirror=True,
-            resize=check_whole("crop_size", crop_size, least=1) * 8 // 7,
+            resize=(np.array(crop) * 8 // 7).tolist(),
             crop_area=(0.08, 1.0),
             channel_order="rgb",
+            **settings,
         )
 
     @classmethod
@@ -156,213 +214,150 @@ class Transform(StablePickle):
         if array.ndim not in (3, 4):
             raise DataError(f"a Transform takes NCHW or CHW, not {shape_text(array.shape)}")
         batch = array if array.ndim == 4 else array[None]
-        if not self._is_random:
-            draws = np.zeros((len(batch), self._draws))
-        elif is_tensor and rng is None:
-            draws = torch.rand(len(batch), self._draws, dtype=torch.float64, device="cpu").numpy()
-        else:
-            draws = np.random.default_rng(rng).random((len(batch), self._draws))
-        convert = self._resample_block if self._resamples else self._convert_block
-        result = convert(self._in_channel_order(batch, None), draws)
+        recipe = self._recipe
+        draws = drawn(recipe, len(batch), torch if is_tensor and rng is None else None, rng)
+        result = _rendered(batch, recipe, draws)
         result = result if array.ndim == 4 else result[0]
         return torch.from_numpy(result) if is_tensor else result
 
     def __repr__(self) -> str:
         settings = {"train": self._train, "crop_size": self._crop or None, "mirror": self._mirror}
-        listed = " ".join(
-            f"{name}={value}" for name, value in (settings | self._for_photos).items()
-        )
+        listed = " ".join(f"{name}={value}" for name, value in (settings | _added(self)).items())
         return f"<caffedb.Transform {listed}>"
 
-    @property
-    def _for_photos(self) -> dict[str, object]:
-        settings: dict[str, object] = {
-            "resize": self._resize,
-            "crop_area": self._crop_area,
-            "channel_order": self._channel_order,
-        }
-        return {name: value for name, value in settings.items() if value is not None}
-
-    @property
-    def _description(self) -> tuple[object, ...]:
-        """Loader states hold its digest, so it never changes for the same settings."""
-        crop, arrays = self._crop or None, (self._mean, self._scale, self._std)
-        text = f"<caffedb.Transform train={self._train} crop_size={crop} mirror={self._mirror}>"
-        values = (None if array is None else (array.shape, array.tobytes()) for array in arrays)
-        return text, *values, *self._for_photos.items()
-
-    @property
-    def _is_random(self) -> bool:
-        return self._mirror or (self._train and bool(self._crop))
-
-    @property
-    def _resamples(self) -> bool:
-        return bool(self._resize or self._crop_area)
-
-    @property
-    def _moves_pixels(self) -> bool:
-        return bool(self._crop or self._mirror or self._resamples)
-
-    @property
-    def _draws(self) -> int:
-        """How many random numbers each image needs."""
-        return BOX_DRAWS if self._crop_area else WINDOW_DRAWS
-
-    def _check_view(self, view: View) -> None:
-        """Warns if the colours that are to be put in order have an order that is only a guess."""
-        if self._channel_order:
-            view.true_order(None)
-
-    def _image_bytes(self, view: View) -> int | None:
-        """About what a transformed image takes, if that is known."""
-        if self._crop:
-            return 4 * max([3, *(kind.shape[0] for kind in view.kinds if kind)]) * self._crop**2
-        return 4 * view.image_bytes if view.image_bytes and not self._resize else None
-
-    def _in_channel_order(self, images: Array, view: View | None) -> Array:
-        """A view of CHW or NCHW images. Without a database's view, their order is assumed."""
-        if self._channel_order is None:
-            return images
-        channels = self._channels(images.shape[-3:], view)
-        if channels == (0, 0, 0):
-            return np.broadcast_to(images, (*images.shape[:-3], 3, *images.shape[-2:]))
-        return images[..., ::-1, :, :] if channels[0] else images
-
-    def _channels(self, shape: Shape, view: View | None) -> tuple[int, int, int]:
-        """Which of an image's channels give the three of `channel_order`."""
-        if shape[0] not in (1, 3):
-            raise DataError(f"channel_order needs a gray or colour image, not {shape_text(shape)}")
-        if shape[0] == 1:
-            return 0, 0, 0
-        is_reversed = view is not None and view.served_order != self._channel_order
-        return (2, 1, 0) if is_reversed else (0, 1, 2)
-
-    def _convert_block(self, images: Array, draws: Array) -> Array:
-        self._check(images.shape[1:], images)
-        windows = self._windows(images.shape[1:])
-        result: Array
-        if windows is None:
-            result = self._normaliser.without_mean(images)
-        elif self._mean.shape[1:] == (1, 1):  # Moving bytes is cheaper than moving floats.
-            result = self._normaliser.without_mean(windows.cut(images, windows.choose(draws)))
-        elif (means := self._mean_windows) is not None:
-            chosen = windows.choose(draws)
-            result = windows.cut(images, chosen).astype(np.float32)
-            result -= means[chosen]
-        else:
-            result = windows.cut(self._normaliser.without_mean(images), windows.choose(draws))
-        self._normaliser.rescale(result)
-        return result
-
-    def _convert_record(self, record: Stored, draws: Array, slot: Slot) -> Shape:
-        """Takes the record from the file to its place in the batch. Returns its stored size."""
-        as_colour = self._channel_order is not None
-        if not self._resamples:
-            image = self._in_channel_order(record.image(as_colour=as_colour), record.view)
-            self._cut_into(image, draws, slot)
-            return image.shape[1:]
-        frame: Shape
-        if jpeg := record.jpeg_frame():
-            frame = jpeg.size
-            box, size = self._box(frame, draws)
-            image, reduction = record.reduced_jpeg(jpeg, min(block_sides(box, size)))
-            box = box.reduced(reduction, reduction)
-        else:
-            image = record.image(as_colour=as_colour)
-            frame = image.shape[1:]
-            box, size = self._box(frame, draws)
-        self._scale_into(image, box, size, draws, slot, record.view)
-        return frame
-
-    def _moved_target(self, target: Array, frame: Shape, draws: Array) -> Array:
-        """A CHW target with the crop, scale and mirror of its image, whose size was `frame`."""
-        if (self._crop or self._resamples) and target.shape[1:] != frame:
-            raise DataError(
-                f"the target is {shape_text(target.shape[1:])}, but its image is "
-                f"{shape_text(frame)}, so they cannot be cropped or scaled alike; build both in "
-                "one size"
-            )
-        if self._resamples:
-            scale = nearest_chw if target.dtype == np.uint8 else resample_planes
-            return np.asarray(scale(target, *self._box(frame, draws), mirror=self._mirrors(draws)))
-        windows = self._windows(target.shape)
-        assert windows is not None
-        rows, columns, is_mirrored = windows.slices(draws)
-        return target[:, rows, columns][:, :, :: -1 if is_mirrored else 1]
-
-    def _mirrors(self, draws: Array) -> bool:
-        return self._mirror and bool(draws[2] >= 0.5)
-
-    def _cut_into(self, image: Array, draws: Array, slot: Slot) -> None:
-        self._check(image.shape, image)
-        mean = self._mean
-        if (windows := self._windows(image.shape)) is not None:
-            rows, columns, is_mirrored = windows.slices(draws)
-            image = image[:, rows]
-            if is_mirrored:  # NumPy is slow to compute with what it must read backwards.
-                width = image.shape[2]
-                image, mean = mirrored(image), self._mirrored_mean
-                columns = slice(width - columns.stop, width - columns.start)
-            image = image[:, :, columns]
-            mean = mean if mean.shape[1:] == (1, 1) else mean[:, rows, columns]
-        self._normaliser.write(image, mean, slot(image.shape, _FLOAT))
-
     @cached_property
-    def _mirrored_mean(self) -> Array:
-        return self._mean[:, :, ::-1].copy()
+    def _recipe(self) -> Recipe:
+        crop = (self._crop, self._crop) if isinstance(self._crop, int) else self._crop
+        geometry = Geometry(
+            is_random=self._train and bool(self._crop),
+            resize=self._resize,
+            padding=self._padding,
+            crop=crop if self._crop else None,
+            area=self._crop_area,
+            mirror=self._mirror,
+        )
+        dtype, normaliser = np.dtype(self._dtype), None
+        if dtype != np.uint8:
+            normaliser = Normaliser(self._mean, self._scale, self._std, geometry)
+        return Recipe(
+            channel_order=self._channel_order,
+            geometry=geometry,
+            augment=self._augment,
+            normaliser=normaliser,
+            dtype=dtype,
+            channels_last=self._channels_last,
+            bytes_for="augment" if self._augment else None if normaliser else 'dtype="uint8"',
+        )
 
-    def _box(self, frame: Shape, draws: Array) -> tuple[Box, Shape]:
-        """The part of the image to take, and the size to scale it to."""
-        if self._crop_area:
-            return random_box(frame, self._crop_area, draws.tolist()), (self._crop, self._crop)
-        resized = with_short_side(frame, self._resize or 0)
-        size = (self._crop, self._crop) if self._crop else resized
-        return box_of_resized(frame, resized, size, draws.tolist() if self._train else None), size
 
-    def _scale_into(
-        self, image: Array, box: Box, size: Shape, draws: Array, slot: Slot, view: View | None
-    ) -> None:
-        planes = resample_planes(image, box, size, mirror=self._mirrors(draws))
-        if self._channel_order is not None:
-            planes = [planes[channel] for channel in self._channels(image.shape, view)]
-        self._check((len(planes), *size), planes[0])
-        self._normaliser.write_planes(planes, slot((len(planes), *size), _FLOAT))
+def recipe_of(transform: object) -> Recipe | None:
+    """None unless this is a Transform that is called as they all are."""
+    is_plain = isinstance(transform, Transform) and type(transform).__call__ is Transform.__call__
+    return settings_of(transform) if is_plain else None
 
-    def _resample_block(self, images: Array, draws: Array) -> Array:
-        if images.dtype != np.uint8:
-            images = images.astype(np.float32)
-        size = self._box(images.shape[2:], np.zeros(self._draws))[1]
-        result = np.empty((*images.shape[:2], *size), np.float32)
-        for image, own, slot in zip(images, draws, result, strict=True):
-            box = self._box(image.shape[1:], own)[0]
-            self._scale_into(image, box, size, own, lambda *_: slot, None)  # noqa: B023
-        return result
 
-    def _windows(self, shape: Shape) -> Windows | None:
-        if not (self._crop or self._mirror):
-            return None
-        size = (self._crop, self._crop) if self._crop else shape[1:]
-        return Windows(shape[1:], size, is_central=not self._train, may_mirror=self._mirror)
+def settings_of(transform: Any) -> Recipe:
+    """Of any Transform, also one with a `__call__` of its own."""
+    recipe: Recipe = transform._recipe
+    return recipe
 
-    @cached_property
-    def _mean_windows(self) -> Array | None:
-        """The mean image in every window, if that is small."""
-        windows = self._windows(self._mean.shape)
-        if windows is None or len(windows) * self._mean.nbytes > _MEAN_WINDOWS_BYTES:
-            return None
-        copies = np.broadcast_to(self._mean, (len(windows), *self._mean.shape))
-        return windows.cut(copies, np.arange(len(windows)))
 
-    @cached_property
-    def _normaliser(self) -> Normaliser:
-        return Normaliser(self._mean, self._scale, self._std)
+def description_of(transform: Transform) -> tuple[object, ...]:
+    """Loader states hold its digest, so it never changes for the same settings."""
+    crop, arrays = transform._crop or None, (transform._mean, transform._scale, transform._std)
+    text = f"train={transform._train} crop_size={crop} mirror={transform._mirror}"
+    values = (None if array is None else (array.shape, array.tobytes()) for array in arrays)
+    added = _added(transform) | ({"augment": True} if transform._augment else {})
+    return f"<caffedb.Transform {text}>", *values, *added.items()
 
-    def _check(self, shape: Shape, pixels: Array) -> None:
-        self._normaliser.check(shape, pixels)
-        if self._crop > min(shape[1:]):
-            raise DataError(
-                f"a crop_size of {self._crop} is larger than the image, {shape_text(shape)}"
-            )
+
+def drawn(recipe: Recipe, count: int, torch: Any, rng: Any = None) -> Array:
+    """The random numbers for some images, from PyTorch if that is given, or else from `rng`."""
+    shape = count, recipe.geometry.draws
+    if not recipe.is_random:
+        return np.zeros(shape)
+    if torch is None:
+        return np.random.default_rng(rng).random(shape)
+    return np.asarray(torch.rand(*shape, dtype=torch.float64, device="cpu"))
+
+
+def _added(transform: Transform) -> dict[str, object]:
+    settings = {name: getattr(transform, f"_{name}") for name in _ADDED_LATER}
+    return {name: value for name, value in settings.items() if value != _ADDED_LATER[name]}
+
+
+def _rendered(images: Array, recipe: Recipe, draws: Array) -> Array:
+    if not images.size:
+        shape = (1, *np.maximum(images.shape[1:], 1))
+        recipe, draws = replace(recipe, augment=None), np.zeros((1, draws.shape[1]))
+        return _rendered(np.zeros(shape, images.dtype), recipe, draws)[:0]
+    if images.dtype != np.uint8:
+        if recipe.channel_order and images.shape[1] == 1:
+            images = np.broadcast_to(images, (len(images), 3, *images.shape[2:]))
+        # The layout decides how OpenCV rounds, so a copy always gives it.
+        images = images.astype(np.float32, copy=recipe.geometry.scales)
+    rendering = Rendering(_Given(images), recipe, draws, np.empty)
+    rendering.fill(rows := range(len(images)))
+    return rendering.canvas.take_stacked(rows, str)
+
+
+class _Given:
+    """A caller's NCHW images, which are taken to be in the right channel order."""
+
+    def __init__(self, images: Array) -> None:
+        self._images, self.are_small = images, len(images) > 1
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def sizes(self) -> tuple[Indices, None]:
+        return np.full((len(self), 2), self._images.shape[2:], np.int64), None
+
+    def block(self, rows: range, order: str | None) -> Array:
+        return self._images[rows.start : rows.stop].copy()
+
+    def images(self, rows: range, order: str | None, reductions: Sequence[int]) -> Iterator[Array]:
+        return iter(self._images[rows.start : rows.stop].transpose(0, 2, 3, 1))
+
+    def place(self, row: int) -> str:
+        return f"image {row}"
+
+    def check_unchanged(self) -> None:
+        pass
+
+
+def _side_or_size(name: str, given: Any, least: int) -> int | Shape:
+    if not isinstance(given, tuple | list) and not getattr(given, "ndim", 0):
+        return check_whole(name, given, least=least)
+    if len(given) != 2:
+        raise UsageError(f"{name} must be a whole number, or a height and a width, not {given!r}")
+    return tuple(check_whole(f"each side of {name}", side, least=1) for side in given)
+
+
+def _checked_crop(given: Any, least: int) -> int | Shape:
+    """A square is its side, so that both ways of giving it are the same setting."""
+    crop = _side_or_size("crop_size", given, least)
+    return crop[0] if isinstance(crop, tuple) and crop[0] == crop[1] else crop
+
+
+def _checked_dtype(given: Any) -> str:
+    """PyTorch's types print as "torch.uint8"."""
+    name = getattr(given, "__name__", None) or str(given).removeprefix("torch.")
+    check_choice("dtype", name, _DTYPES)
+    return name
+
+
+def _checked_function(augment: Any) -> Augment | None:
+    try:
+        if augment is not None:
+            with suppress(ValueError):  # Some built-in functions have no signature.
+                inspect.signature(getattr(augment, "forward", augment)).bind("image", "rng")
+    except TypeError:
+        raise UsageError(
+            f"augment must be a function of an image and a generator; for one of the image alone, "
+            f"write {AS_AUGMENT}"
+        ) from None
+    return cast("Augment | None", augment)
 
 
 def _per_channel(name: str, values: ArrayLike) -> Array:
@@ -373,10 +368,10 @@ def _per_channel(name: str, values: ArrayLike) -> Array:
     return array.reshape(-1, 1, 1)
 
 
-def _checked_area(given: ArrayLike, crop: int) -> tuple[float, float]:
+def _checked_area(given: ArrayLike, has_crop: bool) -> tuple[float, float]:
     area = as_numbers(given, "crop_area")
     if area.shape != (2,) or not 0 < area[0] <= area[1] <= 1:
         raise UsageError(f"crop_area must be two shares, such as (0.08, 1.0), not {given!r}")
-    if not crop:
+    if not has_crop:
         raise UsageError("crop_area needs crop_size, the size to which its box is scaled")
     return float(area[0]), float(area[1])

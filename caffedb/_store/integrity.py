@@ -1,6 +1,6 @@
 """Finding damage in LMDB's pages and against the checksums."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,7 +13,6 @@ from caffedb._store.view import View
 from caffedb._util.wording import quoted
 from caffedb.errors import DataError
 
-MIXED_SHAPES = "the shapes are mixed"
 _CHUNK_BYTES = 4 << 20
 _MOST_ERRORS = 1000
 
@@ -22,6 +21,17 @@ _MOST_ERRORS = 1000
 class Findings:
     errors: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
+    not_finite: int = 0
+    """How many errors are of a NaN or an infinity, which may well have been written so."""
+
+    @property
+    def damage(self) -> int:
+        return len(self.errors) - self.not_finite
+
+    def add_not_finite(self, place: str) -> None:
+        if self.not_finite < _MOST_ERRORS:
+            self.not_finite += 1
+            self.errors.append(f"{place}: a value is NaN or infinite")
 
 
 RecordCheck = Callable[[View, Indices, Findings], None]
@@ -86,15 +96,15 @@ class BlockChecker:
 
     def __init__(self, view: View) -> None:
         self._view = view
-        self._checked: set[tuple[Path, int]] = set()
+        self._faults: dict[tuple[Path, int], str | None] = {}
 
-    def check(self, positions: Indices) -> None:
+    def faults(self, positions: Indices) -> Iterator[str]:
         for number, _, within in self._view.by_shard(positions):
             shard = self._view.shards[number]
             for block in set((within // BLOCK_RECORDS).tolist()):
-                if (shard.path, block) not in self._checked:
-                    _check_block(self._view, shard, block)
-                    self._checked.add((shard.path, block))
+                if (shard.path, block) not in self._faults:
+                    self._faults[shard.path, block] = _fault_in(self._view, shard, block)
+                yield from filter(None, [self._faults[shard.path, block]])
 
 
 def _check_shard(view: View, shard: Shard, findings: Findings, check_records: RecordCheck) -> None:
@@ -106,7 +116,7 @@ def _check_shard(view: View, shard: Shard, findings: Findings, check_records: Re
     for positions in alone.chunks(_CHUNK_BYTES):
         checksums.add(alone.keys(positions), alone.values(positions))
         check_records(alone, positions, findings)
-        if len(findings.errors) > _MOST_ERRORS:
+        if findings.damage > _MOST_ERRORS:
             raise DataError(f"{shard.path}: stopped after {_MOST_ERRORS:,} faults")
     expected = shard.sidecar.checksums if shard.sidecar else ()
     for block, (stored, found) in enumerate(zip(expected, checksums.digests(), strict=False)):
@@ -114,12 +124,11 @@ def _check_shard(view: View, shard: Shard, findings: Findings, check_records: Re
             findings.errors.append(_mismatch(shard, block))
 
 
-def _check_block(view: View, shard: Shard, block: int) -> None:
+def _fault_in(view: View, shard: Shard, block: int) -> str | None:
     if shard.sidecar is None:
-        return
+        return None
     found = checksums_of(replace(view, shards=(shard,), selection=_records_of(shard, block)))
-    if found.digests()[0] != shard.sidecar.checksums[block]:
-        raise DataError(f"{_mismatch(shard, block)}; if that was meant, remove {SIDECAR_NAME}")
+    return None if found.digests()[0] == shard.sidecar.checksums[block] else _mismatch(shard, block)
 
 
 def _records_of(shard: Shard, block: int) -> range:

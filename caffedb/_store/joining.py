@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import groupby
+from pathlib import Path
 
 import numpy as np
 
@@ -12,9 +14,13 @@ from caffedb._format.arrays import Indices, as_indices
 from caffedb._format.encode import RecordKind
 from caffedb._format.gather import match
 from caffedb._store.keys import number_widths, running_width, unpadded_warning
+from caffedb._store.lineage import Lineage, in_a_row
 from caffedb._store.shard import Shard
+from caffedb._targets import BOXES, CLASS, IMAGE, TargetKind, infer_kind
+from caffedb._targets.combining import Side, combine
+from caffedb._targets.meaning import Meaning
 from caffedb._util.parallel import ranges_of
-from caffedb._util.wording import warn
+from caffedb._util.wording import located, some_of, warn
 from caffedb.errors import DataError
 
 _RECORDS_AT_ONCE = 4096
@@ -39,15 +45,10 @@ class Joined:
     def __init__(self, databases: Sequence[Sequence[Shard]]) -> None:
         self._databases = databases
         self.shards = tuple(shard for database in databases for shard in database)
-        self._named = [(shard, names) for shard in self.shards if (names := _class_names(shard))]
-        self._named.sort(key=lambda pair: -len(pair[1]))  # One list may extend another.
-        for shard, names in self._named:
-            if names != self._named[0][1][: len(names)]:
-                raise DataError(
-                    f"cannot join {self._named[0][0].path} with {shard.path}: their class names "
-                    "differ, so one label would mean two things; build both with the same "
-                    "--classes, such as the first database"
-                )
+        self._groups = _alike(databases)
+        self.warnings: list[str] = []
+        self.recorded = self._combined()
+        """`meaning`, without reading records to see whether the names cover them."""
         recorded = {s.sidecar.channel_order if s.sidecar else None for s in self.shards}
         self.presumed_orders = {_colours(shard).order for shard in self.shards}
         self.channel_order = recorded.pop() if len(recorded) == 1 else None
@@ -67,26 +68,87 @@ class Joined:
                 raise DataError(
                     f"cannot join {first.path}, which is {expected.order.upper()}, with "
                     f"{shard.path}, which is {colours.order.upper()}{guesses}; build both in one "
-                    "channel order"
+                    "channel order, or convert one with `caffedb copy --channel-order`"
                 )
         return max((colours for _, colours in found), key=lambda c: bool(c.guess), default=None)
 
+    @property
+    def starts_in_bgr(self) -> bool:
+        """Whether the first record is a BGR image, or is presumed to be one."""
+        first = self._groups[0][0]
+        form = first.form()
+        return bool(form and form.shape[0] in (3, 4)) and _colours(first).order == "bgr"
+
+    def _combined(self) -> Meaning:
+        so_far, meaning = self._groups[0], self._groups[0][0].meaning
+        for group in self._groups[1:]:
+            old, new = _side(so_far, meaning), _side(group, group[0].meaning)
+            combination = combine(old, new)
+            if combination.targets or combination.labels:
+                raise DataError(
+                    f"cannot join {old.name} with {new.name}: their class names differ, so one "
+                    "number would mean two things; add the second to a copy of the first with "
+                    "`caffedb copy --append`, which renumbers it by name"
+                )
+            self.warnings += combination.warnings
+            so_far, meaning = [*so_far, *group], combination.meaning
+        return meaning
+
     @cached_property
-    def class_names(self) -> tuple[str, ...] | None:
-        """A database without names takes the others', if they cover its labels."""
-        if not self._named:
-            return _class_names(self.shards[0])
-        named, names = self._named[0]
-        for shard in self.shards:
-            for labels, _ in () if _class_names(shard) else _outline(shard):
-                if len(outside := labels[(labels < 0) | (labels >= len(names))]):
-                    warn(
-                        f"the class names of {named.path} are dropped, because {shard.path} has "
-                        f"none and they do not name its label {outside[0]}; build both with the "
-                        "same --classes file"
-                    )
-                    return None
-        return names
+    def kind(self) -> TargetKind:
+        """Of the records by themselves."""
+        return self.recorded.kind or (BOXES if self._groups[0][0].starts_with_boxes else CLASS)
+
+    def kind_as_targets(self, decode: str) -> TargetKind:
+        """Records that were built as images may serve as the targets of others."""
+        if self.kind.has_own_database:
+            return self.kind
+        forms = {shard.path: shard.form(decode) for group in self._groups for shard in group}
+        kinds = {infer_kind(form): path for path, form in forms.items() if form}
+        if len(kinds) > 1 and not all(kind.is_picture for kind in kinds):
+            held = " and ".join(f"{path} holds {kind.plural}" for kind, path in kinds.items())
+            raise DataError(f"the kinds of the targets differ: {held}; read them apart")
+        return next(iter(kinds)) if len(kinds) == 1 else IMAGE
+
+    @cached_property
+    def meaning(self) -> Meaning:
+        """A database without names takes the others', if they cover its numbers."""
+        meaning, kind = self.recorded, self.kind
+        named = [group[0].path for group in self._groups if group[0].meaning.class_names]
+        for group in self._groups if named and meaning.names else ():
+            if group[0].meaning.class_names:
+                continue
+            numbers = _numbers(group, kind)
+            if outside := kind.unnamed(numbers, meaning.names or ()) or [
+                n for n in numbers if n < 0
+            ]:
+                warn(
+                    f"the class names of {named[0]} are dropped, because {group[0].path} has none "
+                    f"and they do not name its label {outside[0]}; build both with the same "
+                    "--classes file"
+                )
+                return meaning.named(None)
+        return meaning
+
+    @property
+    def side(self) -> Side:
+        """For `combine`, to join further records."""
+        return _side([shard for group in self._groups for shard in group], self.meaning)
+
+    @property
+    def lineage(self) -> Lineage:
+        firsts = (database[0].sidecar for database in self._databases)
+        return in_a_row([sidecar.pair if sidecar else Lineage() for sidecar in firsts])
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether any database's last key is something else than its count, less one."""
+        for database in self._databases:
+            files = [shard.file for shard in database if shard.file.count]
+            last = sum(file.count for file in files) - 1
+            if files and files[-1].last_key().lstrip(b"0") != (b"%d" % last).lstrip(b"0"):
+                return True
+        return False
 
     @cached_property
     def running_widths(self) -> list[int]:
@@ -101,6 +163,7 @@ class Joined:
 
     @cached_property
     def unpadded_keys_warning(self) -> str | None:
+        """With the database's name. It reads all keys."""
         for shard in self.shards:
             for keys in _keys(shard):
                 if warning := unpadded_warning(keys):
@@ -108,8 +171,46 @@ class Joined:
         return None
 
 
-def _class_names(shard: Shard) -> tuple[str, ...] | None:
-    return shard.sidecar.class_names if shard.sidecar else None
+def _alike(databases: Sequence[Sequence[Shard]]) -> list[list[Shard]]:
+    """The shards of each database, apart if their sidecars were edited apart. None is empty."""
+    groups = [
+        list(group)
+        for database in databases
+        for _, group in groupby(database, lambda shard: shard.meaning)
+    ]
+    filled = [[shard for shard in group if shard.file.count] for group in groups]
+    return list(filter(None, filled)) or groups[:1]
+
+
+def _side(shards: Sequence[Shard], meaning: Meaning) -> Side:
+    first = shards[0]
+    name = some_of(list(dict.fromkeys(map(_database_of, shards))), 3)
+    return Side(
+        name,
+        meaning,
+        first.form,
+        has_floats=bool(first.kind and first.kind.is_float),
+        has_boxes=first.starts_with_boxes,
+        numbers=partial(_numbers, shards),
+    )
+
+
+def _database_of(shard: Shard) -> Path:
+    is_part = shard.sidecar and shard.sidecar.shard and len(shard.path.parts) > 1
+    return shard.path.parent if is_part else shard.path
+
+
+def _numbers(shards: Sequence[Shard], kind: TargetKind) -> set[int]:
+    numbers: set[int] = set()
+    for shard in shards:
+        if kind is CLASS:  # These need no pixel to be read.
+            for labels, _ in _outline(shard):
+                numbers.update(labels.tolist())
+            continue
+        for position in range(shard.file.count):
+            with located(shard.place(position)):
+                numbers.update(kind.count([shard.file.value(position)]))
+    return numbers
 
 
 def _colours(shard: Shard) -> Colours:

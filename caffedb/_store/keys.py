@@ -10,14 +10,22 @@ KEY_DIGITS = 8
 MAX_KEY_BYTES = 511
 
 _NUMBER = re.compile(rb"\d+\Z|\d{8,}(?=_)")
+_ENDINGS = [b"%03d" % number for number in range(1000)]
 _ORDINARY = re.compile(r"[\w./-]*", re.ASCII)
 _ESCAPE = re.compile(rb"\\x([0-9a-f]{2})|\\\\")
 _FIRST_NUMBER = re.compile(rb"(\D*)(\d{1,30})")
 
 
 def numbered_keys(numbers: Iterable[int], digits: int) -> list[bytes]:
-    pattern = b"%%0%dd" % digits
-    return [pattern % number for number in numbers]
+    if not isinstance(numbers, range) or numbers.step != 1 or len(numbers) < 32:
+        return [b"%0*d" % (digits, number) for number in numbers]
+    # A thousand keys share their start, and joining is quicker than formatting.
+    keys: list[bytes] = []
+    for thousand in range(numbers.start // 1000, numbers[-1] // 1000 + 1):
+        first, start = thousand * 1000, b" %0*d" % (digits - 3, thousand)
+        endings = _ENDINGS[max(numbers.start - first, 0) : numbers.stop - first]
+        keys += (start + start.join(endings)).split()
+    return keys
 
 
 def named_key(number: bytes, name: bytes) -> bytes:

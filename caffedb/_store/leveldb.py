@@ -58,6 +58,8 @@ class LevelDbWriter:
     def close(self) -> None:
         self._db.close()
 
+    finish = close
+
     @contextmanager
     def _translating(self) -> Iterator[None]:
         try:

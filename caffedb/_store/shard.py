@@ -25,11 +25,13 @@ from caffedb._store.leveldb import import_leveldb
 from caffedb._store.lmdb.reader import LmdbFile
 from caffedb._store.lmdb.writer import DATA_NAME
 from caffedb._store.sidecar import Checksums, Sidecar, read_sidecar
+from caffedb._targets.meaning import Meaning
+from caffedb._targets.storing import form_of
 from caffedb._util.digest import digest_of
 from caffedb._util.files import file_version, reading, visible_entries
 from caffedb._util.staging import is_being_replaced, staging_directory
-from caffedb._util.wording import quoted, some_of
-from caffedb.datum import kind_of, parse_datum
+from caffedb._util.wording import placed, quoted, some_of
+from caffedb.datum import is_annotated, kind_of, parse_datum
 from caffedb.errors import DataError, NotFoundError
 from caffedb.proto.datum_pb2 import Datum
 
@@ -69,13 +71,14 @@ class Shard:
         try:
             return parse_datum(value)
         except DataError as error:
-            raise DataError(f"{self.place(position)}: {error}") from None
+            raise placed(self.place(position), error) from None
 
     def label_and_kind(self, position: int) -> tuple[int, RecordKind | None]:
         """From the record's two ends, unless it is unusual. An encoded one has no kind."""
         if found := outline(self.file.view(position)):
             self.file.check_unchanged()
-            return found.label, RecordKind(found.shape, is_float=False) if found.shape else None
+            shape, _, label = found
+            return label, RecordKind(shape, is_float=False) if shape else None
         if self.file.has_large_records:
             self.file.ask_for_one(position)
         datum = self.datum(position)
@@ -93,6 +96,30 @@ class Shard:
     @property
     def starts_encoded(self) -> bool:
         return self._first is not None and self.kind is None
+
+    @property
+    def meaning(self) -> Meaning:
+        return self.sidecar.meaning if self.sidecar else Meaning()
+
+    @property
+    def starts_with_boxes(self) -> bool:
+        return self._first is not None and is_annotated(self.file.view(0))
+
+    def form(self, decode: str = "native") -> RecordKind | None:
+        """The kind of the first valid record. An encoded one is given as it decodes."""
+        if self.kind:
+            return self.kind
+        for position in range(min(self.file.count, _SAMPLED)):
+            with suppress(DataError):
+                return form_of(self.file.value(position), decode)
+        return None
+
+    @property
+    def is_replaced(self) -> bool:
+        """Whether another build has taken the place of its files since they were opened."""
+        if self.file.path in self.files:
+            return file_version(self.file.path) != self.version
+        return _leveldb_version(database_files(self.files[0].parent)) != self.version
 
     @property
     def content_digest(self) -> str:
@@ -180,9 +207,7 @@ def _open_shard(path: Path, directory: Path) -> Shard:
             path, files, file_version(directory / DATA_NAME), LmdbFile(directory / DATA_NAME)
         )
     else:
-        versions = [file_version(file) for file in files if LEVELDB_FILE.fullmatch(file.name)]
-        version = sum(size for size, _ in versions), max(changed for _, changed in versions)
-        shard = Shard(path, files, version, import_leveldb(directory))
+        shard = Shard(path, files, _leveldb_version(files), import_leveldb(directory))
     try:
         sidecar = read_sidecar(directory)
     except DataError as error:
@@ -194,6 +219,11 @@ def _open_shard(path: Path, directory: Path) -> Shard:
         )
         return replace(shard, sidecar_fault=fault)
     return replace(shard, sidecar=sidecar)
+
+
+def _leveldb_version(files: Sequence[Path]) -> tuple[int, int]:
+    versions = [file_version(file) for file in files if LEVELDB_FILE.fullmatch(file.name)]
+    return sum(size for size, _ in versions), max((changed for _, changed in versions), default=0)
 
 
 def _check_shards(

@@ -1,19 +1,17 @@
 """One database being written: buffering, checksums and the sidecar."""
 
-from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 from caffedb._store.directory import SIDECAR_NAME
 from caffedb._store.leveldb import LevelDbWriter
-from caffedb._store.lmdb.reader import structure_faults
+from caffedb._store.lmdb.structure import structure_faults
 from caffedb._store.lmdb.writer import DATA_NAME, LmdbWriter
-from caffedb._store.sidecar import Checksums, Sidecar, read_sidecar, write_sidecar
-from caffedb._util.digest import digest_of
+from caffedb._store.sidecar import Checksums, Sidecar, write_sidecar
 from caffedb._util.files import writing
 from caffedb._util.staging import flush
-from caffedb.errors import DataError, NotFoundError
+from caffedb.errors import DataError
 
 _COMMIT_BYTES = 4 << 20
 _RECORD_OVERHEAD = 128  # What a record costs in memory and on a page, beside its value.
@@ -70,7 +68,7 @@ class Sink:
         """`make_durable`, then close, with `description` completed as the sidecar."""
         checksums = self._flush()
         with writing(self._target):
-            self.close()
+            self._backend.finish()
             sidecar = replace(description, count=self.count, checksums=checksums.digests())
             write_sidecar(self._directory, sidecar)
         return checksums.summary()
@@ -109,15 +107,3 @@ def rewind(directory: Path, target: Path, backend: str, count: int) -> None:
 
 def _open_backend(directory: Path, backend: str) -> LmdbWriter | LevelDbWriter:
     return LmdbWriter(directory) if backend == "lmdb" else LevelDbWriter(directory)
-
-
-def bind_shards(shards: Sequence[Path]) -> None:
-    """Mark finished shards as belonging together. Raises if one has not arrived."""
-    sidecars = []
-    for shard in shards:
-        if (sidecar := read_sidecar(shard)) is None:
-            raise NotFoundError(f"{shard} has vanished; run again with --resume")
-        sidecars.append(sidecar)
-    siblings = digest_of([sidecar.checksums for sidecar in sidecars])
-    for shard, sidecar in zip(shards, sidecars, strict=True):
-        write_sidecar(shard, replace(sidecar, siblings=siblings))

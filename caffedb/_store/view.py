@@ -18,8 +18,10 @@ from caffedb._store.joining import Colours, Joined
 from caffedb._store.keys import name_in_key
 from caffedb._store.lmdb.advice import Habits, cache_bytes
 from caffedb._store.shard import Shard, open_shards
+from caffedb._targets import TargetKind
+from caffedb._targets.combining import doubt_of_kind
+from caffedb._targets.meaning import Meaning
 from caffedb._util.digest import digest_of
-from caffedb._util.files import file_version
 from caffedb._util.parallel import ranges_of
 from caffedb._util.wording import some_of, warn
 from caffedb.errors import DataError, UsageError
@@ -40,7 +42,10 @@ class View:
     channel_order: str | None
     """The order in which channels are served, if it is known or was asked for."""
     flips_channels: bool = False
+    order_was_chosen: bool = False
     decode: str = "native"
+    gives_boxes: bool = False
+    """Whether each record's boxes serve as its label."""
     targets: "View | None" = None
     """The records that serve as the labels of these, at the same positions."""
 
@@ -59,12 +64,18 @@ class View:
         """These names are a format: people keep pickles."""
         served = {"channel_order": self.channel_order, "flips_channels": self.flips_channels}
         settings: dict[str, object] = {"rows": self.selection, "decode": self.decode, **served}
+        settings |= {own: True for own in ("order_was_chosen", "gives_boxes") if getattr(self, own)}
         if self.targets is not None:
             settings["targets"] = self.targets
         return reopen, (self.paths, self.version, settings)
 
     def __len__(self) -> int:
         return len(self.selection)
+
+    def close(self) -> None:
+        """For the one who opened the files: no view of them can be read afterwards."""
+        for shard in self.shards:
+            shard.file.close()
 
     # Other views of the same files.
 
@@ -79,7 +90,7 @@ class View:
 
     def in_channel_order(self, order: str) -> "View":
         flips = self.colours is not None and self.colours.rely_on() != order
-        return replace(self, channel_order=order, flips_channels=flips)
+        return replace(self, channel_order=order, flips_channels=flips, order_was_chosen=True)
 
     # The view as a whole.
 
@@ -91,7 +102,21 @@ class View:
 
     @property
     def class_names(self) -> tuple[str, ...] | None:
-        return self.joined.class_names
+        return self.joined.meaning.class_names
+
+    @cached_property
+    def kind_as_targets(self) -> TargetKind:
+        return self.joined.kind_as_targets(self.decode)
+
+    @property
+    def target_kind(self) -> TargetKind:
+        """Of its targets if it has any, and otherwise of its own records."""
+        return self.joined.kind if self.targets is None else self.targets.kind_as_targets
+
+    @property
+    def target_meaning(self) -> Meaning:
+        holder = self if self.targets is None else self.targets
+        return replace(holder.joined.meaning, kind=self.target_kind)
 
     @property
     def colours(self) -> Colours | None:
@@ -102,6 +127,10 @@ class View:
     def may_be_rgb(self) -> bool:
         """Unlike `colours`, this reads no record but each shard's first."""
         return "rgb" in self.joined.presumed_orders
+
+    @property
+    def is_whole(self) -> bool:
+        return isinstance(self.selection, range) and self.selection == range(self._stored_count)
 
     @property
     def has_a_sidecar(self) -> bool:
@@ -125,8 +154,7 @@ class View:
     @property
     def is_replaced(self) -> bool:
         """Whether another build has taken the place of these files since they were opened."""
-        in_place = [shard for shard in self.shards if shard.file.path in shard.files]
-        return any(file_version(shard.file.path) != shard.version for shard in in_place)
+        return any(shard.is_replaced for shard in self.shards)
 
     @cached_property
     def content_digest(self) -> str:
@@ -157,6 +185,11 @@ class View:
         return None if self.is_encoded else self._record_bytes
 
     @property
+    def stored_bytes(self) -> int:
+        """What a record takes in the files, on average."""
+        return sum(shard.file.bytes_in_use for shard in self.shards) // max(self._stored_count, 1)
+
+    @property
     def has_small_records(self) -> bool:
         return all(kind and kind.payload_size < LARGE_BYTES for kind in self.kinds)
 
@@ -181,14 +214,16 @@ class View:
                 warn(f"{shard.sidecar_fault}; going on without that file")
             if shard.bookkeeping_warning:
                 warn(shard.bookkeeping_warning)
-
-    def unpadded_keys_warning(self) -> str | None:
-        """With the database's name. It reads all keys."""
-        return self.joined.unpadded_keys_warning
+        for warning in self.joined.warnings:
+            warn(warning)
 
     def warn_of_unpadded_keys(self) -> None:
-        if warning := self.unpadded_keys_warning():
+        if warning := self.joined.unpadded_keys_warning:
             warn(warning)
+
+    def warn_of_its_kind(self) -> None:
+        if doubt := doubt_of_kind(self.joined.side):
+            warn(doubt)
 
     def true_order(self, stated: str | None) -> str | None:
         """The order in which colours are served, given what the user says of it, if anything."""
@@ -204,8 +239,8 @@ class View:
         """All positions from `start` on, about `size` bytes of records at a time."""
         return self.pieces(self.records_in(size), start)
 
-    def pieces(self, count: int, start: int = 0) -> Iterator[Indices]:
-        """All positions from `start` on, `count` at a time."""
+    def pieces(self, count: int = 65536, start: int = 0) -> Iterator[Indices]:
+        """All positions from `start` on, `count` at a time. The default suits keys."""
         return map(as_indices, ranges_of(range(start, len(self)), count))
 
     def index_all(self) -> None:
@@ -248,8 +283,7 @@ class View:
 
     def look_up(self, key: bytes) -> tuple["View", int] | None:
         """The record that `find` finds, in a view that may hold no other, to spare the index."""
-        is_whole = isinstance(self.selection, range) and self.selection == range(self._stored_count)
-        if not is_whole or self.targets is not None:
+        if not self.is_whole or self.targets is not None:
             position = self.find(key)
             return None if position is None else (self, position)
         for shard, first in zip(self.shards, self._firsts, strict=True):
@@ -392,7 +426,7 @@ class View:
 
     @cached_property
     def _buffers(self) -> list[memoryview]:
-        return [memoryview(shard.file.buffer) for shard in self.shards]
+        return [shard.file.memory for shard in self.shards]
 
     @cached_property
     def _stored_count(self) -> int:

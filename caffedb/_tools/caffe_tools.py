@@ -1,29 +1,30 @@
-"""Caffe's three converters, as jobs for the builder."""
+"""Caffe's three converters and SSD's, as jobs for the builder."""
 
+from collections import Counter
 from pathlib import Path
+from typing import Any
 
+from caffedb import sources
+from caffedb._labels.class_file import read_label_map
 from caffedb._store.directory import holds_database
-from caffedb._util.wording import warn
+from caffedb._targets.names import UNUSED, Classes
+from caffedb._util.options import check_choice
+from caffedb._util.wording import quoted, warn
 from caffedb.builder._job import Job
-from caffedb.errors import ExistsError, NotFoundError, UsageError
-from caffedb.sources._cifar import open_cifar
-from caffedb.sources._images import image_list
-from caffedb.sources._mnist import mnist
+from caffedb.errors import DataError, ExistsError, UsageError
 
 _LOSSLESS_TYPES = ("bmp", "dib", "pgm", "pnm", "ppm", "tif", "tiff")
+_LABEL_TYPES = {"xml": "voc", "json": "coco", "txt": "ssd"}
 
 
 def convert_mnist_data(images: str, labels: str, db: str, *, backend: str) -> list[Job]:
-    return [Job(mnist(images, labels=labels), _new(db), backend=backend)]
+    return [Job(sources.mnist(images, labels=labels), _new(db), backend=backend)]
 
 
 def convert_cifar_data(in_dir: str, out_dir: str, backend: str) -> list[Job]:
-    def refuse(message: str) -> None:
-        raise NotFoundError(f"{message}; `caffedb build cifar` builds what is there")
-
     return [
         Job(
-            open_cifar(Path(in_dir), split, coarse=False, on_missing=refuse),
+            sources.whole_cifar(Path(in_dir), split),
             _new(out_dir, f"cifar10_{split}_{backend}"),
             backend=backend,
         )
@@ -44,6 +45,7 @@ def convert_imageset(
     check_size: bool,
     encoded: bool,
     encode_type: str,
+    **for_ssd: Any,
 ) -> list[Job]:
     height, width = (size if size > 0 else None for size in (resize_height, resize_width))
     if (height is None) != (width is None):
@@ -56,8 +58,43 @@ def convert_imageset(
         encode = "png"
     if encode_type and encode not in ("jpg", "png"):
         raise UsageError(f"--encode_type must be jpg or png, not {encode_type!r}")
-    source = image_list(root, list_file, height=height, width=width, gray=gray, encode=encode)
+    source = sources.caffe_list(
+        root, list_file, height=height, width=width, gray=gray, encode=encode, **for_ssd
+    )
     return [Job(source, _new(db), shuffle=shuffle, backend=backend, check_size=check_size)]
+
+
+def convert_annoset(
+    *arguments: str,
+    anno_type: str,
+    label_type: str,
+    label_map_file: str,
+    check_label: bool,
+    min_dim: int,
+    max_dim: int,
+    **flags: Any,
+) -> list[Job]:
+    check_choice("--anno_type", anno_type, ("classification", "detection"))
+    flags |= {"is_for_ssd": True, "min_dim": max(min_dim, 0), "max_dim": max(max_dim, 0)}
+    if max(min_dim, max_dim) > 0 and max(flags["resize_height"], flags["resize_width"]) > 0:
+        raise UsageError("give --min_dim and --max_dim, or a resize; SSD would ignore the resize")
+    if anno_type == "detection":
+        check_choice("--label_type", label_type, list(_LABEL_TYPES))
+        if not label_map_file and label_type != "txt":
+            raise UsageError("--anno_type=detection needs --label_map_file, to number the classes")
+        classes = read_label_map(Path(label_map_file)) if label_map_file else None
+        if classes and check_label:
+            _refuse_repeated_names(classes, label_map_file)
+        flags |= {"box_format": _LABEL_TYPES[label_type], "label_map": classes}
+    return convert_imageset(*arguments, **flags)
+
+
+def _refuse_repeated_names(classes: Classes, file: str) -> None:
+    """An item that has a display name has its own name as an alias."""
+    own = dict(enumerate(classes.names)) | {label: name for name, label in classes.aliases}
+    counts = Counter(name for name in own.values() if name != UNUSED)
+    if twice := [name for name, count in counts.items() if count > 1]:
+        raise DataError(f"{file} has {quoted(twice[0])} twice, which --check_label forbids")
 
 
 def _new(*names: str) -> Path:

@@ -7,7 +7,10 @@ import numpy as np
 from PIL import Image
 
 from caffedb._format.arrays import Array, Shape
+from caffedb._format.encode import RecordKind
 from caffedb._image.mask import IGNORED
+from caffedb._targets import MASK, VECTOR, TargetKind, infer_kind
+from caffedb._targets.storing import form_of_array
 from caffedb._util.staging import staged
 from caffedb._util.wording import warn
 
@@ -19,7 +22,7 @@ def to_picture(image: Array, order: str | None) -> Image.Image:
     if len(image) in (3, 4):
         planes = image[:3] if order == "rgb" else image[2::-1]
         return Image.fromarray(np.ascontiguousarray(_as_bytes(planes).transpose(1, 2, 0)))
-    if image.shape[1:] == (1, 1):  # A vector, such as a record of labels.
+    if infer_kind(form_of_array(image)) is VECTOR:
         return Image.fromarray(_as_bytes(image.reshape(1, -1)))
     return Image.fromarray(_as_bytes(image[0]))
 
@@ -30,7 +33,7 @@ def mean_picture(name: object, mean: Array, order: str | None) -> Image.Image:
 
 def guessed_order(name: object, shape: Shape) -> str | None:
     """For pixels that do not say their order."""
-    if shape[0] != 3 or shape[1:] == (1, 1):
+    if shape[0] != 3 or infer_kind(RecordKind(shape, is_float=True)) is VECTOR:
         return None
     order = "rgb" if shape == (3, 32, 32) else "bgr"
     reason = "it has CIFAR's size" if order == "rgb" else "that is usual for Caffe"
@@ -42,21 +45,27 @@ def guessed_order(name: object, shape: Shape) -> str | None:
 
 
 def overlaid(
-    picture: Image.Image, target: Array, order: str | None
+    picture: Image.Image, target: Array, kind: TargetKind, order: str | None
 ) -> tuple[Image.Image, list[int]]:
     """The picture under a CHW target, and the classes that it shows. Class 0 stays clear."""
     picture = picture.convert("RGB")
-    if len(target) > 1 or target.dtype.kind == "f":
+    if kind is not MASK:
         layer = to_picture(target, order).convert("RGB").resize(picture.size)
         return Image.blend(picture, layer, 0.5), []
-    mask = target[0].astype(np.uint8)
-    classes = [number for number in np.unique(mask).tolist() if number]
-    colours = np.zeros((256, 4), np.uint8)
-    for number in classes:
-        colours[number] = *class_colour(number), 150
-    layer = Image.fromarray(colours[mask]).resize(picture.size, Image.Resampling.NEAREST)
+    layer, classes = coloured(target, picture.size, opacity=150)
     picture.paste(layer, mask=layer)
-    return picture, classes
+    return picture, [number for number in classes if number]
+
+
+def coloured(
+    mask: Array, size: tuple[int, int], opacity: int = 255
+) -> tuple[Image.Image, list[int]]:
+    """An RGBA picture of a 1 x H x W mask, in which class 0 is clear black, and its classes."""
+    numbers = mask[0].astype(np.uint8)
+    classes, colours = np.unique(numbers).tolist(), np.zeros((256, 4), np.uint8)
+    for number in filter(None, classes):
+        colours[number] = *class_colour(number), opacity
+    return Image.fromarray(colours[numbers]).resize(size, Image.Resampling.NEAREST), classes
 
 
 def class_colour(number: int) -> tuple[int, int, int]:

@@ -13,14 +13,17 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from caffedb._format.arrays import CHANNEL_COUNTS, Array, as_numbers
+from caffedb._format.encode import RecordKind
 from caffedb._image.mask import IGNORED
-from caffedb._loading.decode import read_one
 from caffedb._loading.order import permutation
-from caffedb._store.scan import boxes_at
+from caffedb._loading.records import read_one
+from caffedb._store.targets import boxes_as_decoded
 from caffedb._store.view import View
+from caffedb._targets import CLASS, MASK, VECTOR, TargetKind, infer_kind
 from caffedb._tools.pictures import (
     PICTURE_FORMATS,
     class_colour,
+    coloured,
     guessed_order,
     mean_picture,
     overlaid,
@@ -64,7 +67,8 @@ def grid(database: Any, *, limit: int = 40, channel_order: str | None = None) ->
     limit: how many images to draw, at most 4096.
     channel_order: "rgb" or "bgr", for arrays and for a database that does not record its order.
 
-    Masks and SSD's boxes are drawn over their images, and vectors are written out as numbers.
+    Masks and SSD's boxes are drawn over their images, and vectors are written out as numbers. A
+    database of masks is drawn in the colours of its classes.
     """
     check_whole("limit", limit, least=1, most=_MOST_TILES)
     check_choice("channel_order", channel_order, CHANNEL_ORDERS)
@@ -118,19 +122,35 @@ def save_picture_of(
 def _of_view(view: View, limit: int, order: str | None) -> Image.Image:
     if not view:
         raise DataError(f"{view.name}: the database has no records to show")
-    are_vectors = all(kind and kind.is_float and kind.shape[1:] == (1, 1) for kind in view.kinds)
-    order, tiles = None if are_vectors else view.true_order(order), []
+    view.warn_of_its_kind()
+    kind, own, names = view.target_kind, view.joined.kind, view.target_meaning.names or ()
+    has_pictures = view.kind_as_targets is not VECTOR
+    order, tiles = view.true_order(order) if has_pictures else None, []
     for position in range(min(len(view), limit)):
         image, label = read_one(view, position)
-        target = read_one(view.targets, position)[0] if view.targets else None
-        tile = _tile(image, order, label if target is None else target)
+        if view.targets is not None:
+            tile = _tile(image, order, read_one(view.targets, position)[0], kind)
+        elif own is MASK:
+            tile = _mask_tile(image)
+        else:
+            tile = _tile(image, order, label, CLASS)
         tiles.append(_with_boxes(tile, view, position))
-    return _sheet(tiles, view.class_names or (), (view.targets or view).class_names or ())
+    label_names = view.joined.meaning.names_of_labels or ()
+    if own.has_own_database and not label_names and not any(tile.label for tile in tiles):
+        tiles = [replace(tile, label=None) for tile in tiles]  # A Datum needs one, so it is 0.
+    return _sheet(tiles, label_names, names if kind.has_own_database else ())
+
+
+def _mask_tile(mask: Array) -> _Tile:
+    scale = min(1, _LARGEST_TILE / max(mask.shape))
+    width, height = (max(1, round(side * scale)) for side in mask.shape[:0:-1])
+    picture, classes = coloured(mask, (width, height))
+    return _Tile(picture.convert("RGB"), classes=classes)
 
 
 def _with_boxes(tile: _Tile, view: View, position: int) -> _Tile:
     try:
-        return replace(tile, boxes=boxes_at(view, position))
+        return replace(tile, boxes=boxes_as_decoded(view, position))
     except DataError as error:
         warn(f"{error}; its image is shown without them")
         return tile
@@ -138,8 +158,9 @@ def _with_boxes(tile: _Tile, view: View, position: int) -> _Tile:
 
 def _of_arrays(given: Any, limit: int, order: str | None) -> Image.Image:
     images, labels = given, None
-    if isinstance(given, tuple | list) and len(given) == 2 and _is_batch(*given):
-        images, labels = given[0], _numbers(given[1])
+    if isinstance(given, tuple | list) and len(given) in (2, 3) and _is_batch(*given[:2]):
+        images, labels = given[:2]
+        labels = labels if isinstance(labels[0], Boxes | dict) else _numbers(labels)
     if not isinstance(images, list | tuple):
         images = _numbers(images)
         if images.ndim == 2 or (images.ndim == 3 and _is_one_image(images.shape)):
@@ -147,15 +168,26 @@ def _of_arrays(given: Any, limit: int, order: str | None) -> Image.Image:
     chosen = [_as_chw(_numbers(image)) for image in images[:limit]]
     if not chosen:
         raise DataError("there are no images to show")
-    coloured = next((image for image in chosen if len(image) == 3), chosen[0])
-    order = order or guessed_order("the array", coloured.shape)
+    in_colour = next((image for image in chosen if len(image) == 3), chosen[0])
+    order = order or guessed_order("the array", in_colour.shape)
     own = [None] * len(chosen) if labels is None else labels
-    return _sheet([_tile(image, order, label) for image, label in zip(chosen, own, strict=False)])
+    pairs = zip(chosen, own, strict=False)
+    return _sheet([_tile_of_a_batch(image, order, label) for image, label in pairs])
+
+
+def _tile_of_a_batch(image: Array, order: str | None, label: Any) -> _Tile:
+    if isinstance(label, dict):  # As torchvision's detectors take boxes, in pixels.
+        corners = _numbers(label["boxes"]) / np.array(image.shape[:0:-1] * 2)
+        label = Boxes(corners, _numbers(label["labels"]), _numbers(label["difficult"]))
+    if isinstance(label, Boxes):
+        return replace(_tile(image, order, None, CLASS), boxes=label)
+    return _tile(image, order, label, _kind_of(label))
 
 
 def _is_batch(images: Any, labels: Any) -> bool:
     """Two images in a list are no batch."""
-    return getattr(images, "ndim", 0) == 4 and np.shape(labels)[:1] == (len(images),)
+    has_rows = isinstance(labels, list) or np.ndim(labels) > 0
+    return getattr(images, "ndim", 0) == 4 and has_rows and 0 < len(labels) == len(images)
 
 
 def _is_one_image(shape: tuple[int, ...]) -> bool:
@@ -177,31 +209,36 @@ def _as_chw(image: Array) -> Array:
     return image if image.ndim == 3 else image[None]
 
 
-def _tile(image: Array, order: str | None, label: Any) -> _Tile:
-    """`label` is a number, a vector, a mask or None."""
-    is_vector = image.dtype.kind == "f" and image.size == max(image.shape)
-    content = image.ravel() if is_vector else to_picture(image, order)
+def _kind_of(label: Any) -> TargetKind:
+    """Of a batch's label, which is a number, a vector, a mask or an image."""
+    if label is None or (np.ndim(label) == 0 and float(label).is_integer()):
+        return CLASS
+    shape = (1, *label.shape)[-3:] if label.ndim > 1 else (label.size, 1, 1)
+    return infer_kind(RecordKind(shape, is_float=label.dtype.kind == "f"))
+
+
+def _tile(image: Array, order: str | None, label: Any, kind: TargetKind) -> _Tile:
+    are_features = image.dtype.kind == "f" and image.size == max(image.shape)
+    content = image.ravel() if are_features else to_picture(image, order)
     classes: Sequence[int] = ()
-    is_spatial = np.ndim(label) > 1 and label.shape[-2:] != (1, 1)
     if isinstance(content, Image.Image):
         content.thumbnail((_LARGEST_TILE, _LARGEST_TILE))
-        if is_spatial:
-            content, classes = overlaid(content, label.reshape(-1, *label.shape[-2:]), order)
-    if label is None or is_spatial:
+        if kind.is_picture:
+            content, classes = overlaid(content, label.reshape(-1, *label.shape[-2:]), kind, order)
+    if label is None or kind.is_picture:
         return _Tile(content, classes=classes)
-    if np.ndim(label) == 0 and float(label).is_integer():
-        return _Tile(content, int(label))
-    return _Tile(content, vector=np.ravel(label))
+    return _Tile(content, int(label)) if kind is CLASS else _Tile(content, vector=np.ravel(label))
 
 
 def _sheet(
-    tiles: Sequence[_Tile], names: Sequence[str] = (), mask_names: Sequence[str] = ()
+    tiles: Sequence[_Tile], names: Sequence[str] = (), target_names: Sequence[str] = ()
 ) -> Image.Image:
+    """`names` are those of the labels, and `target_names` of masks' values or vectors' columns."""
     sides = (max(tile.content.size) for tile in tiles if isinstance(tile.content, Image.Image))
     least = _LARGEST_TILE if any(tile.boxes for tile in tiles) else _SMALLEST_TILE
     side = _tile_size(max(sides, default=least), least, _LARGEST_TILE)
     font = ImageFont.load_default(12)
-    captions = [_caption(tile, names, font, side) for tile in tiles]
+    captions = [_caption(tile, names, target_names, font, side) for tile in tiles]
     columns = min(len(tiles), max(8, math.isqrt(len(tiles))))
     width = side + _GAP
     height = side + _CAPTION + _LINE * (max(map(len, captions)) - 1) + _GAP
@@ -227,12 +264,16 @@ def _sheet(
             )
         else:
             pen.rectangle((left, top, left + side - 1, top + side - 1), outline="silver")
-            write(_vector_lines(tile.content, font, side - 4, (side - 4) // _LINE), left, top + 2)
+            columns_of = target_names if tile.vector is None else ()
+            lines = _vector_lines(tile.content, columns_of, font, side - 4, (side - 4) // _LINE)
+            write(lines, left, top + 2)
         write(caption, left, top + side + 2)
     for number, own in enumerate(classes):
         left, top = _GAP + number % columns * width, bottom + number // columns * _CAPTION
-        pen.rectangle((left, top + 2, left + 11, top + 13), class_colour(own), "gray")
-        text = f"{own} ignored" if own == IGNORED else _named(own, mask_names, font, side - 16)
+        pen.rectangle(
+            (left, top + 2, left + 11, top + 13), class_colour(own) if own else "black", "gray"
+        )
+        text = f"{own} ignored" if own == IGNORED else _named(own, target_names, font, side - 16)
         pen.text((left + 16, top), text, "black", font)
     return sheet
 
@@ -270,18 +311,18 @@ def _fitted(picture: Image.Image, side: int) -> Image.Image:
     return picture.resize(size, Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.BOX)
 
 
-def _caption(tile: _Tile, names: Sequence[str], font: _Font, width: int) -> list[str]:
+def _caption(
+    tile: _Tile, names: Sequence[str], columns: Sequence[str], font: _Font, width: int
+) -> list[str]:
     if tile.vector is not None:
-        return _vector_lines(tile.vector, font, width, _MOST_VECTOR_LINES)
+        return _vector_lines(tile.vector, columns, font, width, _MOST_VECTOR_LINES)
     if tile.boxes is not None:
         return ["1 box" if len(tile.boxes) == 1 else f"{len(tile.boxes):,} boxes"]
     return ["" if tile.label is None else _named(tile.label, names, font, width)]
 
 
 def _named(label: int, names: Sequence[str], font: _Font, width: int) -> str:
-    # Pillow's own font has little beyond ASCII: accents are dropped, and other scripts left out.
-    name = unicodedata.normalize("NFKD", names[label][:80]) if 0 <= label < len(names) else ""
-    name = "".join(c for c in name if c.isascii() and c.isprintable()).strip()
+    name = _drawable(names, label)
     caption = f"{label} {name}".strip()
     while name and font.getlength(caption) > width:
         name = name[:-1]
@@ -289,10 +330,22 @@ def _named(label: int, names: Sequence[str], font: _Font, width: int) -> str:
     return caption
 
 
-def _vector_lines(vector: Array, font: _Font, width: int, most: int) -> list[str]:
+def _drawable(names: Sequence[str], number: int) -> str:
+    # Pillow's own font has little beyond ASCII: accents are dropped, and other scripts left out.
+    name = unicodedata.normalize("NFKD", names[number][:80]) if 0 <= number < len(names) else ""
+    return "".join(c for c in name if c.isascii() and c.isprintable()).strip()
+
+
+def _vector_lines(
+    vector: Array, columns: Sequence[str], font: _Font, width: int, most: int
+) -> list[str]:
     lines: list[str] = []
     for count, value in enumerate(vector[: 20 * most].tolist()):
         word = f"{value:.4g}" if abs(value) < 1e4 or abs(value) >= 1e7 else f"{value:.0f}"
+        name = _drawable(columns, count)
+        while name and font.getlength(f"{name} {word}") > width:
+            name = name[:-1]
+        word = f"{name} {word}".lstrip()
         if lines and font.getlength(f"{lines[-1]},  {word}") <= width:
             lines[-1] += f",  {word}"
         elif len(lines) < most - 1 or (len(lines) < most and len(vector) - count == 1):

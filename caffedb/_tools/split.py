@@ -1,19 +1,36 @@
 """Dividing a database into a training and a validation set."""
 
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from caffedb._format.arrays import Array, Indices
-from caffedb._loading.order import permutation
 from caffedb._store.scan import all_labels
+from caffedb._store.targets import numbers_in_each
+from caffedb._store.view import View
+from caffedb._targets import BOXES, MASK, VECTOR
+from caffedb._targets.names import Names, composed
+from caffedb._tools.dividing import Memberships, in_folds, in_groups, stratified
+from caffedb._tools.select.matches import keys_and_names
 from caffedb._util.files import StrPath
 from caffedb._util.options import MAX_SEED, Progress, check_whole
+from caffedb._util.wording import counted, quoted, shape_text, some_of, warn
 from caffedb.builder._job import Job
 from caffedb.builder._pipeline import Report, run
 from caffedb.errors import DataError, UsageError
 from caffedb.reader import Database, view_of
-from caffedb.sources._database import DatabaseSource
+from caffedb.sources._database.source import DatabaseSource
+
+_ABOUT_PATTERNS = (
+    r"; --group is a regular expression, such as 'patient\d+', and if it has parentheses, only "
+    "what they match counts"
+)
 
 
 def split(
@@ -22,7 +39,13 @@ def split(
     val: StrPath,
     *,
     val_fraction: float = 0.1,
+    group: str | re.Pattern[str] | None = None,
+    groups: ArrayLike | None = None,
+    folds: int | None = None,
+    fold: int | None = None,
     seed: int = 0,
+    targets: Database | None = None,
+    labels_out: Sequence[StrPath] | None = None,
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> tuple[Report, Report]:
@@ -31,39 +54,189 @@ def split(
     database: the records to divide. It is not changed.
     train, val: the folders of the two new databases.
     val_fraction: the share of each label's records that goes to `val`, between 0 and 1.
+    group: a regular expression that is searched for in each record's file name. Records with the
+        same match stay together. If it has parentheses, only what they match counts.
+    groups: a number or a text for each record, in the place of `group`.
+    folds, fold: divide the records into `folds` parts, and give `val` the part `fold`, from 0. With
+        the same seed, the parts together have every record once.
     seed: the seed of the random choice.
+    targets: a database of masks or vectors with the same keys, unless the Reader has its own.
+    labels_out: the folders for the targets of `train` and of `val`.
     overwrite: replace databases that are already there.
     progress: a function that is called with the number of records that are done, and the total.
 
-    Both sets keep their keys and their order, and no record is decoded.
+    Both sets keep their keys and their order, and no image is decoded. All the outputs appear
+    together. With groups or folds, each class has its share as nearly as the groups allow, and a
+    class that one set lacks gets a warning.
     """
-    if not 0 < val_fraction < 1:
-        raise UsageError(f"--val-fraction must be between 0 and 1, not {val_fraction}")
-    view = view_of(database)
-    if not 0 < round(val_fraction * len(view)) < len(view):
-        raise DataError(
-            f"{view.name}: a --val-fraction of {val_fraction} of its {len(view):,} records "
-            "would leave one of the sets empty"
+    view = view_of(database, targets)
+    choice = Choice(
+        view, None if val_fraction == 0.1 else val_fraction, group, groups, folds, fold, seed
+    )
+    return choice.write(train, val, labels_out, overwrite, progress)
+
+
+@dataclass(frozen=True)
+class Choice:
+    view: View
+    val_fraction: float | None
+    """None if the user has not stated one."""
+    group: str | re.Pattern[str] | None
+    groups: ArrayLike | None
+    folds: int | None
+    fold: int | None
+    seed: int
+
+    def __post_init__(self) -> None:
+        check_whole("seed", self.seed, most=MAX_SEED)
+        if self.val_fraction is not None and not 0 < self.val_fraction < 1:
+            raise UsageError(f"--val-fraction must be between 0 and 1, not {self.val_fraction}")
+        if not isinstance(self.group, str | re.Pattern | None):
+            raise UsageError(
+                "group is a regular expression; a value for each record goes to groups"
+            )
+        if self.group is not None and self.groups is not None:
+            raise UsageError("group and groups both say which records stay together; give one")
+        if self.folds is None and self.fold is None:
+            return
+        if self.folds is None or self.fold is None:
+            raise UsageError("--folds K and --fold I go together; I is from 0 to K - 1")
+        check_whole("fold", self.fold, most=check_whole("folds", self.folds, least=2) - 1)
+        if self.val_fraction is not None:
+            raise UsageError("--folds decides the share, so leave out --val-fraction")
+
+    @property
+    def is_plain(self) -> bool:
+        return self.group is None and self.groups is None and self.folds is None
+
+    def write(
+        self,
+        train: StrPath,
+        val: StrPath,
+        labels_out: Sequence[StrPath] | None,
+        overwrite: bool,
+        progress: Progress | None,
+    ) -> tuple[Report, Report]:
+        if labels_out is not None and (
+            not isinstance(labels_out, tuple | list) or len(labels_out) != 2
+        ):
+            raise UsageError("labels_out takes two folders, for the targets of train and of val")
+        outs = [None, None] if labels_out is None else list(map(Path, labels_out))
+        jobs = [
+            Job(
+                DatabaseSource(self.view.subset(np.flatnonzero(chosen))),
+                Path(path),
+                labels_out=out,
+                overwrite=overwrite,
+            )
+            for chosen, path, out in zip(
+                (~self._in_val, self._in_val), (train, val), outs, strict=True
+            )
+        ]
+        train_report, val_report = run(jobs, progress)
+        if not self.is_plain:
+            shares = self.class_shares.items()
+            for path, none in ((train, 1), (val, 0)):
+                if lacking := [name for name, share in shares if share == none]:
+                    warn(
+                        f"{path} has nothing of the class {some_of(lacking)}, which has too few "
+                        "records or groups for this split"
+                    )
+        return train_report, val_report
+
+    @cached_property
+    def class_shares(self) -> dict[str, float]:
+        """The share of each class's records that is in the validation set."""
+        members, names = self._classes
+        classes, places = np.unique(members.classes, return_inverse=True)
+        shares = np.bincount(places, self._in_val[members.records]) / np.bincount(places)
+        shown = (quoted(names[n]) if 0 <= n < len(names) else str(n) for n in classes.tolist())
+        return dict(zip(shown, shares.tolist(), strict=True))
+
+    @cached_property
+    def _in_val(self) -> Array:
+        view, count, fraction = self.view, len(self.view), self.val_fraction or 0.1
+        if self.is_plain:
+            if not 0 < round(fraction * count) < count:
+                raise DataError(
+                    f"{view.name}: a --val-fraction of {fraction} of its {count:,} records "
+                    "would leave one of the sets empty"
+                )
+            return stratified(all_labels(view), fraction, self.seed)
+        groups, wanted = self._groups(), self.folds or 2
+        if (found := count if groups is None else int(groups.max(initial=-1)) + 1) < wanted:
+            what = counted(found, "record" if groups is None else "group")
+            hint = _ABOUT_PATTERNS * bool(self.group)
+            raise DataError(f"{view.name} has {what}, too few for {wanted} parts{hint}")
+        if found == count and self.group is not None:
+            warn(f"{view.name}: no two names have the same match of --group, so none are grouped")
+        members = self._classes[0]
+        if groups is None and np.array_equal(members.records, np.arange(count)):
+            parts = in_folds(members.classes, wanted, self.seed)
+        else:
+            shares = (
+                np.full(wanted, 1 / wanted) if self.folds else np.array([fraction, 1 - fraction])
+            )
+            groups = np.arange(count, dtype=np.int64) if groups is None else groups
+            parts = in_groups(groups, members, shares, self.seed)
+        in_val: Array = parts == (self.fold or 0)
+        return in_val
+
+    @cached_property
+    def _classes(self) -> tuple[Memberships, Names]:
+        """The labels, or where those are all the same, the classes that the targets show."""
+        view, labels, meaning = self.view, all_labels(self.view), self.view.target_meaning
+        has_classes = meaning.kind in (BOXES, MASK) or (meaning.kind is VECTOR and meaning.names)
+        if (labels != labels[0]).any() or not has_classes:
+            return Memberships(
+                np.arange(len(view)), labels
+            ), view.joined.meaning.names_of_labels or ()
+        each = enumerate(numbers_in_each(view.targets or view, view.target_kind))
+        discarded = view.target_kind.discarded
+        pairs = np.fromiter(
+            (own for at, shown in each for n in shown if n != discarded for own in (at, n)),
+            np.int64,
         )
-    in_val = _stratified(all_labels(view), val_fraction, check_whole("seed", seed, most=MAX_SEED))
-    jobs = [
-        Job(DatabaseSource(view.subset(np.flatnonzero(chosen))), Path(path), overwrite=overwrite)
-        for chosen, path in ((~in_val, train), (in_val, val))
-    ]
-    train_report, val_report = run(jobs, progress)
-    return train_report, val_report
+        return Memberships(pairs[::2], pairs[1::2]), meaning.names or ()
+
+    def _groups(self) -> Indices | None:
+        """Numbered from 0 as they first occur."""
+        if self.group is not None:
+            given: Sequence[Any] = _matches(self.view, self.group)
+        elif self.groups is not None:
+            if (array := np.asarray(self.groups)).shape != (len(self.view),):
+                raise UsageError(
+                    f"groups needs a value for each of the {len(self.view):,} records, but it is "
+                    f"{shape_text(array.shape)}"
+                )
+            given = array.tolist()
+            if missing := [at for at, own in enumerate(given) if own is None or own != own]:
+                raise DataError(f"groups has no value at position {missing[0]}; give each a group")
+        else:
+            return None
+        numbers: dict[object, int] = {}
+        return np.fromiter((numbers.setdefault(own, len(numbers)) for own in given), np.int64)
 
 
-def _stratified(labels: Indices, fraction: float, seed: int) -> Array:
-    shuffled = permutation(len(labels), seed)
-    grouped = shuffled[np.argsort(labels[shuffled], kind="stable")]
-    _, starts, counts = np.unique(labels[grouped], return_index=True, return_counts=True)
-    quotas = np.floor(counts * fraction).astype(np.int64)
-    # What rounding down left over goes to the largest remainders; ties are settled by chance,
-    # and a label is the last to get it if that would leave it nothing to train on.
-    remainders = counts * fraction - quotas
-    priority = np.lexsort((permutation(len(counts), seed), -remainders, quotas + 1 == counts))
-    quotas[priority[: round(fraction * len(labels)) - quotas.sum()]] += 1
-    chosen = np.zeros(len(labels), bool)
-    chosen[grouped] = np.arange(len(labels)) < np.repeat(starts + quotas, counts)
-    return chosen
+def _matches(view: View, given: str | re.Pattern[str]) -> list[tuple[str, ...]]:
+    pattern, flags = (given, 0) if isinstance(given, str) else (given.pattern, given.flags)
+    try:
+        search = re.compile(composed(pattern), flags).search
+    except re.error as error:
+        raise UsageError(
+            rf"--group {quoted(pattern)} is no regular expression, such as 'patient\d+' ({error})"
+        ) from None
+    found = []
+    for position, (_, name) in enumerate(keys_and_names(view)):
+        match = search(composed(name.decode(errors="surrogateescape")))
+        if not any(parts := (match.groups() or (match[0],)) if match else ()):
+            raise DataError(
+                f"{view.place(position)}: its name {quoted(name)} does not match --group "
+                f"{quoted(pattern)}; change the pattern, or leave the record out with "
+                "`caffedb copy --without`"
+                if name
+                else f"{view.place(position)}: its key has no file name for --group to match; in "
+                "Python, split takes a group for each record as `groups`"
+            )
+        found.append(parts)
+    return found

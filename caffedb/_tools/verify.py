@@ -1,24 +1,41 @@
 """Whether a database is valid, and what in it will trouble Caffe."""
 
 import os
+from array import array
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import groupby
 from pathlib import Path
+
+import numpy as np
 
 from caffedb._format.arrays import Shape, as_indices
 from caffedb._format.foreign import has_fork_label, other_format
 from caffedb._format.prototxt import is_prototxt
 from caffedb._loading.check import check_database
-from caffedb._store.integrity import MIXED_SHAPES, stored_count, troubles_for_caffe
-from caffedb._store.pairing import misalignment
+from caffedb._store.integrity import stored_count, troubles_for_caffe
+from caffedb._store.pairing import (
+    differing_classes,
+    doubt_of,
+    misalignment,
+    proof_of_disorder,
+    waiting_append,
+)
+from caffedb._store.sidecar import sidecars_in
 from caffedb._store.view import View
+from caffedb._targets import BOXES
 from caffedb._tools.nets import check_nets
+from caffedb._tools.verify_targets import (
+    check_boxes,
+    check_targets,
+    order_warning,
+)
+from caffedb._util.impostors import OtherKindError
 from caffedb._util.options import Progress
-from caffedb._util.signatures import is_other_kind
+from caffedb._util.staging import staging_directory
 from caffedb._util.wording import shape_text, some_of
 from caffedb.blob import read_mean
-from caffedb.errors import DataError, UsageError
+from caffedb.errors import DataError, MissingExtraError, UsageError
 from caffedb.reader import Database, Reader, mean_file_in, paths_of, view_of
 
 
@@ -55,8 +72,31 @@ class MisalignedVerdict(Verdict):
 
 
 @dataclass(frozen=True)
+class DoubtfulVerdict(Verdict):
+    """That of two valid databases with the same keys, which may yet be no pair."""
+
+
+@dataclass(frozen=True)
+class NotFiniteVerdict(Verdict):
+    """That of undamaged records among which some have a NaN or an infinity."""
+
+
+@dataclass(frozen=True)
+class MixedVerdict(Verdict):
+    """That of undamaged records whose targets are not all what their database says."""
+
+
+@dataclass(frozen=True)
+class WrongBoxesVerdict(Verdict):
+    """That of records whose images are undamaged, and some of whose annotations are no boxes."""
+
+
+@dataclass(frozen=True)
 class NetVerdict(Verdict):
     """That of a net or a solver. It counts the records of all its databases."""
+
+    unchecked: tuple[str, ...] = ()
+    """A few words for each of the warnings that tell what was not checked."""
 
 
 def verify(
@@ -66,9 +106,11 @@ def verify(
 
     database: a database, whose structure, records and checksums are all checked. It may also be a
         mean file, or the .prototxt of a net or a solver. A net's Data layers are checked against
-        their databases and means. A file of any other kind is reported as an error.
-    targets: a database of masks or vectors. It is checked too, and both must have the same keys in
-        the same order. A Reader's own targets are checked without being named here.
+        their databases and means. Other input layers, such as ImageData, are not checked, and get
+        a warning. A file of any other kind is reported as an error.
+    targets: a database of masks or vectors. It is checked too. Both must have the same keys in the
+        same order, and neither may have been shuffled alone. A Reader's own targets are checked
+        without being named here.
     progress: a function that is called with the number of records that are done in the current
         database, and its total.
     """
@@ -80,19 +122,24 @@ def verify(
     own = view_of(database).targets if isinstance(database, Reader) else None
     if (paths := own.paths if targets is None and own is not None else targets) is None:
         return verdict
-    other = _verify_one(paths, progress)
+    other = _verify_one(paths, progress, as_targets=True)
     if isinstance(verdict, MeanVerdict) or isinstance(other, MeanVerdict):
         raise UsageError("--targets pairs two databases, and one of these is a mean file")
     errors, warnings = verdict.errors + other.errors, verdict.warnings + other.warnings
-    if (
-        not errors
-        and targets is not None
-        and (fault := misalignment(_opened(database), _opened(targets)))
-    ):
-        return MisalignedVerdict(verdict.count, [fault], warnings)
-    return replace(
-        other if verdict.ok else verdict, count=verdict.count, errors=errors, warnings=warnings
-    )
+    if errors:  # Damage comes before whatever else is wrong.
+        worst = other if verdict.ok or (type(other) is Verdict and not other.ok) else verdict
+        return replace(worst, count=verdict.count, errors=errors, warnings=warnings)
+    images = _opened(database)
+    labels = own if targets is None and own is not None else _opened(paths)
+    return _verify_pair(images, labels, Verdict(verdict.count, [], warnings))
+
+
+def _verify_pair(images: View, targets: View, apart: Verdict) -> Verdict:
+    if fault := misalignment(images, targets) or proof_of_disorder(images, targets):
+        return MisalignedVerdict(apart.count, [fault], apart.warnings)
+    if doubt := doubt_of(images, targets) or differing_classes(images, targets):
+        return DoubtfulVerdict(apart.count, [], [*apart.warnings, doubt])
+    return apart
 
 
 def _is_net(path: Path) -> bool:
@@ -103,7 +150,7 @@ def _is_net(path: Path) -> bool:
 
 def _verify_net(path: Path, progress: Progress | None) -> Verdict:
     def findings_in(source: Path) -> tuple[list[str], list[str]]:
-        verdict = _verify_one(source, progress)
+        verdict = _verify_one(source, progress, for_a_net=True)
         return verdict.errors, verdict.warnings
 
     try:
@@ -117,32 +164,83 @@ def _opened(database: Database) -> View:
     return view_of(database) if isinstance(database, Reader) else View.open(paths_of(database))
 
 
-def _verify_one(database: Database, progress: Progress | None) -> Verdict:
+def _verify_one(
+    database: Database,
+    progress: Progress | None,
+    *,
+    as_targets: bool = False,
+    for_a_net: bool = False,
+) -> Verdict:
+    """The check of a net judges for itself what Caffe can read, the shapes and the order."""
     try:
         if file := mean_file_in(database):
             read_mean(file, "a database or a mean file")
-            return MeanVerdict(1, [], [])
+            return MeanVerdict(1, [], _stopped_jobs([file]))
         view = _opened(database)
+    except OtherKindError as error:
+        return OtherKindVerdict(0, [str(error)], [])
     except DataError as error:
-        if is_other_kind(error):
-            return OtherKindVerdict(0, [str(error)], [])
         return Verdict(0, [str(error)], ["it could not be opened, so no record was checked"])
     if refusal := _other_format(view):
         return OtherKindVerdict(stored_count(view), [refusal], [])
     total = stored_count(view)
-    habits = _Habits()
+    all_labels = array("q")
+    all_shapes: dict[Shape, None] = {}
+    done = 0
 
     def visit(keys: list[bytes], labels: list[int], shapes: list[Shape]) -> None:
-        habits.add(keys, labels, shapes)
+        nonlocal done
+        done += len(keys)
+        all_labels.extend(labels)
+        all_shapes.update(dict.fromkeys(shapes))
         if progress:
-            progress(habits.count, total)
+            progress(done, total)
 
     findings = check_database(view, visit)
-    warnings = [f"{view.name}: {warning}" for warning in habits.warnings()]
+    habits = _shapes_warning(view, all_shapes), order_warning(view, np.asarray(all_labels))
+    warnings = [] if for_a_net else list(filter(None, habits))
     with suppress(DataError):  # Keys that cannot be read are among the errors already.
-        warnings += filter(None, [view.unpadded_keys_warning()])
-    warnings += troubles_for_caffe(view) + findings.unchecked
-    return Verdict(total, findings.errors, warnings)
+        warnings += filter(None, [view.joined.unpadded_keys_warning])
+    warnings += ([] if for_a_net else troubles_for_caffe(view)) + findings.unchecked
+    warnings += _stopped_jobs(view.paths)
+    if findings.damage:
+        return Verdict(total, findings.errors, warnings)
+    wrong_boxes, of_boxes, box_classes = check_boxes(view)
+    warnings += of_boxes
+    if wrong_boxes:
+        return WrongBoxesVerdict(total, wrong_boxes + findings.errors, warnings)
+    try:
+        used = box_classes if view.joined.kind is BOXES else set(all_labels)
+        errors, of_names = check_targets(view, used, as_targets=as_targets)
+    except MissingExtraError:  # That is among the warnings already.
+        errors, of_names = [], []
+    except DataError as error:
+        errors, of_names = [str(error)], []
+    kind = MixedVerdict if errors else NotFiniteVerdict if findings.not_finite else Verdict
+    return kind(total, errors + findings.errors, warnings + of_names)
+
+
+def _stopped_jobs(paths: Iterable[Path]) -> list[str]:
+    """An append replaces the mean and the labels first, and the main database last."""
+    found = []
+    for path in filter(lambda path: staging_directory(path).is_dir(), paths):
+        finding = "a job that writes it was stopped, or is still running"
+        remedy = "the same command with --resume finishes that"
+        if _is_behind(path):
+            finding = (
+                "an append to it was stopped before its last step, so its mean and its label "
+                "database may already include the new records"
+            )
+        elif path.is_file():
+            finding += ", so it may include records that its database does not have yet"
+            remedy += ", and `caffedb mean --overwrite` makes it anew"
+        found.append(f"{path}: {finding}; {remedy}")
+    return found
+
+
+def _is_behind(database: Path) -> bool:
+    waiting = sum(sidecar.count for sidecar in waiting_append(database))
+    return waiting > sum(sidecar.count for sidecar in sidecars_in(database))
 
 
 def _other_format(view: View) -> str | None:
@@ -163,32 +261,8 @@ def _other_format(view: View) -> str | None:
     return refusals[0] if len(refusals) == 3 else None
 
 
-class _Habits:
-    """Ways of being valid that still trouble Caffe."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self._shapes: dict[Shape, None] = {}
-        self._labels: set[int] = set()
-        self._label_runs = 0
-        self._last_label: int | None = None
-
-    def add(self, keys: list[bytes], labels: list[int], shapes: list[Shape]) -> None:
-        self.count += len(keys)
-        self._shapes |= dict.fromkeys(shapes)
-        self._labels.update(labels)
-        for label, _ in groupby(labels):
-            self._label_runs += label != self._last_label
-            self._last_label = label
-
-    def warnings(self) -> list[str]:
-        found = []
-        if len(self._shapes) > 1:
-            shapes = some_of([shape_text(shape) for shape in self._shapes], 3)
-            found.append(f"{MIXED_SHAPES} ({shapes}), so Caffe needs a crop and no mean file")
-        if 1 < len(self._labels) == self._label_runs <= self.count // 2:
-            found.append(
-                "the records are sorted by label, and Caffe reads them in that order; "
-                "to train on them, use `caffedb copy --shuffle`"
-            )
-        return found
+def _shapes_warning(view: View, shapes: Collection[Shape]) -> str | None:
+    if len(shapes) < 2:
+        return None
+    listed = some_of([shape_text(shape) for shape in shapes], 3)
+    return f"{view.name}: the shapes are mixed ({listed}), so Caffe needs a crop and no mean file"

@@ -8,6 +8,7 @@ from caffedb.errors import MissingExtraError
 
 _EXTRAS = {
     "cv2": ("Decoding images", "opencv-python-headless simplejpeg", "images"),
+    "h5py": ("HDF5", "h5py", "hdf5"),
     "plyvel": ("LevelDB", "plyvel", "leveldb"),
     "pyarrow": ("Parquet", "pyarrow", "parquet"),
     "pyarrow.parquet": ("Parquet", "pyarrow", "parquet"),

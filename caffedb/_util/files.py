@@ -4,16 +4,18 @@ import errno
 import mmap
 import os
 import stat
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from caffedb._util.signatures import refuse_impostor as refuse_impostor
+from caffedb._util.impostors import refuse_impostor
 from caffedb._util.wording import located, size_text
 from caffedb.errors import DataError, Error, NotFoundError, StorageError
 
 StrPath = str | os.PathLike[str]
+_SHARING_VIOLATION = 32
 
 
 @contextmanager
@@ -41,6 +43,11 @@ def writing(path: StrPath) -> Iterator[None]:
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             cause = f"the disk is full ({error.strerror}); free some space or write elsewhere"
+        elif getattr(error, "winerror", None) == _SHARING_VIOLATION:
+            cause = (
+                "it is in use, and Windows cannot replace what is open; close every Reader of it, "
+                "drop their slices and batches, and stop other programs that use it"
+            )
         else:
             cause = f"cannot write it: {error.strerror or error}"
         raise _storage_error(f"{path}: {cause}", error) from None
@@ -98,6 +105,11 @@ def file_version(path: StrPath) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
+def decoded_name(name: bytes) -> str:
+    """`os.fsdecode`, which on Windows raises for bytes that are not UTF-8."""
+    return name.decode(sys.getfilesystemencoding(), "surrogateescape")
+
+
 def is_hidden(name: str) -> bool:
     """Whether a system or a tool, rather than the user, made this entry of a folder."""
     return name.startswith(".") or name.lower() in _SYSTEM_NAMES
@@ -123,14 +135,3 @@ def visible_entries(folder: StrPath) -> list[tuple[str, bool]]:
     """The names in a folder, sorted and without hidden ones, and whether each is a folder."""
     with reading(folder), os.scandir(folder) as scan:
         return sorted((entry.name, entry.is_dir()) for entry in scan if not is_hidden(entry.name))
-
-
-def visible_files(folder: Path, depth: int) -> list[Path]:
-    """The files in `folder` and up to `depth` levels below it."""
-    found = []
-    for name, is_folder in visible_entries(folder):
-        if not is_folder:
-            found.append(folder / name)
-        elif depth and os.access(folder / name, os.R_OK | os.X_OK):
-            found += visible_files(folder / name, depth - 1)
-    return found

@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import shutil
+import stat
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -67,6 +68,9 @@ class Stage:
             if self._old.exists() and not self.place.exists():
                 # An earlier job died after moving it aside, and before it had published.
                 self._old.rename(self.place)
+            if self.place.is_dir():
+                with suppress(OSError):  # The work is as private as what it is to replace.
+                    self.directory.chmod(stat.S_IMODE(self.place.stat().st_mode) | stat.S_IRWXU)
 
     def _acquire(self) -> int:
         path = self.directory / "lock"
@@ -157,8 +161,10 @@ def publish(stages: Sequence[Stage], last_check: Callable[[], None] = lambda: No
             for stage in stages:
                 with writing(stage.target):
                     flush(stage.new)
+                    _take_permissions(stage.new, stage.place)
                     stage._finished.touch()
             last_check()
+            check_not_in_use(stages)
             if not (len(stages) == 1 and stages[0]._swap()):
                 _replace_in_steps(stages)
         except OSError:
@@ -174,6 +180,27 @@ def publish(stages: Sequence[Stage], last_check: Callable[[], None] = lambda: No
                 for path in (stage.place, *stage._made):
                     flush(path.parent)
             stage.is_published = True
+
+
+def check_not_in_use(stages: Sequence[Stage]) -> None:
+    """Windows replaces no file that is open or mapped. For a folder, it does not say why."""
+    for stage in stages if sys.platform == "win32" else ():
+        with writing(stage.target):
+            for file in filter(Path.is_file, [stage.place, *stage.place.rglob("*")]):
+                file.rename(file)  # This changes nothing, but needs the same access.
+
+
+def _take_permissions(new: Path, old: Path) -> None:
+    """What was private, or shared with a group, stays so when it is replaced."""
+    if not old.exists() or old.is_dir() != new.is_dir():
+        return
+    for entry in new.iterdir() if new.is_dir() else ():
+        _take_permissions(entry, old / entry.name)
+    if sys.platform != "win32":
+        with suppress(OSError):  # Not every file system has owners, nor every user this group.
+            os.chown(new, -1, old.stat().st_gid)
+        with suppress(OSError):
+            shutil.copymode(old, new)
 
 
 def _replace_in_steps(stages: Sequence[Stage]) -> None:
@@ -316,7 +343,7 @@ def _flush_descriptor(descriptor: int) -> None:
 
 def replace_durably(path: Path, text: str, *, draft: Path) -> None:
     """Inside a staging directory: `path` holds the old text or the new, even after a power cut."""
-    draft.write_text(text, "ascii")
+    draft.write_text(text, "ascii", newline="\n")
     flush(draft)
     draft.replace(path)
     flush(path.parent)

@@ -1,14 +1,19 @@
 """The wording that errors, warnings and reports share."""
 
 import os
+import re
+import shlex
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
-from caffedb.errors import DataError, DataWarning
+from caffedb.errors import DataError, DataWarning, Error
 
+_Error = TypeVar("_Error", bound=Error)
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PLAIN_ON_WINDOWS = re.compile(r"[\w.:/\\+-]+")
 
 
 def warn(message: str) -> None:
@@ -25,7 +30,12 @@ def located(place: object) -> Iterator[None]:
     try:
         yield
     except DataError as error:
-        raise DataError(f"{place}: {error}") from None
+        raise placed(place, error) from None
+
+
+def placed(place: object, error: _Error) -> _Error:
+    """The error with its place in front, and of the same class, so that callers can tell it."""
+    return type(error)(f"{place}: {error}")
 
 
 def printable(text: str | bytes) -> str:
@@ -39,6 +49,25 @@ def printable(text: str | bytes) -> str:
 
 def quoted(text: str | bytes) -> str:
     return f"'{printable(text)}'"
+
+
+def command(*words: str | os.PathLike[str]) -> str:
+    """As one would type it in this system's shell. The result is printable."""
+    texts = [os.fspath(word) for word in words]
+    if sys.platform == "win32":
+        return " ".join(
+            text if _PLAIN_ON_WINDOWS.fullmatch(text) else f'"{text}"' for text in texts
+        )
+    return " ".join(shlex.quote(text) if text.isprintable() else _in_bytes(text) for text in texts)
+
+
+def _in_bytes(word: str) -> str:
+    """For bash and zsh."""
+    pieces = (
+        c if c.isprintable() and c not in "\\'" else "".join(f"\\x{b:02x}" for b in os.fsencode(c))
+        for c in word
+    )
+    return f"$'{''.join(pieces)}'"
 
 
 def shape_text(shape: Iterable[int]) -> str:

@@ -1,11 +1,11 @@
 """The one pipeline from any source to a database."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 from caffedb._util.files import StrPath
 from caffedb._util.options import Progress
-from caffedb.blob import load_mean
-from caffedb.builder._append import appending, count_if_appended
+from caffedb.builder._append import appending, open_for_append, report_if_appended
 from caffedb.builder._job import Job
 from caffedb.builder._pipeline import Report, run
 from caffedb.sources._base import Source
@@ -22,6 +22,7 @@ def build(
     limit: int | None = None,
     mean_out: StrPath | None = None,
     labels_out: StrPath | None = None,
+    labelmap_out: StrPath | None = None,
     overwrite: bool = False,
     append: bool = False,
     resume: bool = False,
@@ -43,10 +44,12 @@ def build(
         NumPy array if the name ends in .npy.
     labels_out: store the labels in a second database at this path, under the same keys. Floats,
         vectors and masks need this, because a Datum holds only one integer label.
+    labelmap_out: for a source with boxes, also write the label map that SSD's nets need.
     overwrite: replace outputs that already exist, once the new ones are complete.
     append: add the records to the database at `path`, and to that at `labels_out`. The old records
         keep their keys and bytes, and `shuffle` and `limit` apply to the new ones. This costs a
-        copy of the old database, which stays until the new one is complete.
+        copy of the old database, which stays until the new one is complete. The new records must
+        have the same kind of target, and are renumbered where the names are in another order.
     resume: continue from the work that a stopped build kept, if there is any. The result is the
         same as that of an unbroken build. If the source or the options have changed, it raises
         `DataError`.
@@ -66,6 +69,7 @@ def build(
         limit=limit,
         mean_out=None if mean_out is None else Path(mean_out),
         labels_out=None if labels_out is None else Path(labels_out),
+        labelmap_out=None if labelmap_out is None else Path(labelmap_out),
         overwrite=overwrite,
         resume=resume,
         offers_resume=True,
@@ -74,8 +78,11 @@ def build(
         shards=None if append else shards,
         ray=None if append else ray,
     )
-    if append:
-        if resume and (count := count_if_appended(job)):
-            return Report(count, (), None if mean_out is None else load_mean(mean_out))
-        job = appending(job, shards, ray)
-    return run([job], progress)[0]
+    if not append:
+        return run([job], progress)[0]
+    with ExitStack() as old_files:
+        old = open_for_append(job, old_files)
+        if resume and (report := report_if_appended(old, job)):
+            return report
+        # Windows cannot replace a file that is mapped.
+        return run([appending(old, job, shards, ray)], progress, once_written=old_files.close)[0]

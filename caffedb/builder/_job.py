@@ -1,7 +1,7 @@
 """What is to be built, in which shards, and what has come of it so far."""
 
 from copy import deepcopy
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -9,14 +9,15 @@ from caffedb._format.arrays import Indices, Shape
 from caffedb._format.sums import Sums
 from caffedb._loading.order import permutation
 from caffedb._store.directory import MAX_SHARDS, shard_name
-from caffedb._store.sidecar import Checksums
+from caffedb._store.sidecar import Append, Checksums, Sidecar
+from caffedb._targets import BOXES, CLASS
 from caffedb._util.digest import digest_of
 from caffedb._util.options import BACKENDS, MAX_SEED, check_choice, check_whole
-from caffedb._util.parallel import even_ranges, usable_cores
+from caffedb._util.parallel import even_ranges, ranges_of, usable_cores
 from caffedb._util.staging import real_path
 from caffedb._util.wording import shape_text
 from caffedb.errors import DataError, UsageError
-from caffedb.sources._base import Positions, Skipped, Source
+from caffedb.sources._base import Positions, Skipped, Source, Tally
 
 _SOURCE = "the source or its options"
 
@@ -31,6 +32,7 @@ class Job:
     limit: int | None = None
     mean_out: Path | None = None
     labels_out: Path | None = None
+    labelmap_out: Path | None = None
     overwrite: bool = False
     resume: bool = False
     workers: int | None = None
@@ -41,6 +43,8 @@ class Job:
     """convert_imageset's flag: records of different shapes are an error."""
     offers_resume: bool = False
     """Whether the caller has a way to resume, without which no work is kept."""
+    append: Append | None = None
+    """What the sidecars are to say of an append. Its files are known only at the end."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.source, Source):
@@ -64,13 +68,31 @@ class Job:
             self.source.reopener()
             if self.shards is None:
                 raise UsageError("--ray needs --shards, since each task writes one shard")
-        self.source.check_labels(has_labels_out=self.labels_out is not None)
-        if self.shuffle:
-            self.source.expect_shuffle()
+        own = self.source.for_job(has_labels_out=self.labels_out is not None, shuffle=self.shuffle)
+        object.__setattr__(self, "source", own)
+        meaning = own.info.meaning
+        if self.labelmap_out and not (meaning.kind is BOXES and meaning.class_names):
+            raise UsageError("--labelmap-out needs boxes with class names, as --boxes gives them")
 
     @property
     def databases(self) -> list[Path]:
         return [self.path] if self.labels_out is None else [self.path, self.labels_out]
+
+    @property
+    def descriptions(self) -> list[Sidecar]:
+        """What each of the databases says of itself, whatever its records turn out to be."""
+        info = self.source.info
+        if self.labels_out is None:
+            return [Sidecar(0, info.meaning, info.channel_order)]
+        images = replace(info.meaning, kind=info.meaning.kind or CLASS)
+        return [
+            Sidecar(0, images, info.channel_order),
+            Sidecar(0, info.label_meaning, info.label_channel_order),
+        ]
+
+    @property
+    def shuffle_seed(self) -> int | None:
+        return int(self.seed) if self.shuffle else None
 
     @property
     def threads(self) -> int:
@@ -111,6 +133,10 @@ class Job:
             return numbers
         return list(self._shuffled[numbers.start : numbers.stop].tolist())
 
+    def files_version(self, numbers: range) -> int:
+        pieces = ranges_of(numbers, 65536)
+        return sum(self.source.files_version(self.positions(piece)) for piece in pieces)
+
     @cached_property
     def _shuffled(self) -> Indices:
         return permutation(len(self.source), self.seed)
@@ -128,7 +154,7 @@ class Job:
         return {
             _SOURCE: self.source.info.version,
             "--shuffle": bool(self.shuffle),
-            "--seed": int(self.seed) if self.shuffle else None,
+            "--seed": self.shuffle_seed,
             "--limit": int(self.count),
             "--backend": self.backend,
             "--shards": self.shards and int(self.shards),
@@ -166,6 +192,7 @@ class Summary:
     shapes: dict[Shape, str] = field(default_factory=dict)
     """Where shapes first occur. Two are enough to know that they are mixed."""
     sums: Sums | None = None
+    tallies: list[Tally] = field(default_factory=list)
 
     def merge(self, later: "Summary", job: Job) -> dict[str, str]:
         """Returns the warnings that are new."""
@@ -183,6 +210,7 @@ class Summary:
         self.count += later.count
         self.files_version += later.files_version
         self.skipped += later.skipped
+        self.tallies = _added_up([*self.tallies, *later.tallies])
         new = {kind: note for kind, note in warnings.items() if kind not in self.warnings}
         self.warnings |= new
         return new
@@ -202,10 +230,21 @@ class ShardTask:
     is_finished: bool = False
 
 
+def _added_up(tallies: list[Tally]) -> list[Tally]:
+    """One for each text, with its first example."""
+    totals: dict[str, Tally] = {}
+    for tally in tallies:
+        first = totals.get(tally.text, tally._replace(number=0))
+        totals[tally.text] = first._replace(number=first.number + tally.number)
+    return list(totals.values())
+
+
 def _mixed_shapes(job: Job, shapes: dict[Shape, str]) -> dict[str, str]:
     (first, first_place), (other, place) = shapes.items()
     finding = f"{place} is {shape_text(other)}, but {first_place} is {shape_text(first)}"
-    remedy = "`caffedb build images` resizes with --height and --width (and --resize-mode)"
+    remedy = (
+        "`caffedb build images` and `copy` resize with --height and --width (and --resize-mode)"
+    )
     if job.mean_out:
         raise DataError(f"{finding}, and a mean needs one shape; {remedy}")
     if job.check_size:

@@ -1,6 +1,6 @@
 """Running jobs from start to finish. Several are published together or not at all."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from caffedb._format.arrays import Array
 from caffedb._util.files import writing
 from caffedb._util.options import Progress
 from caffedb._util.signals import uninterrupted
-from caffedb._util.staging import check_apart, publish
+from caffedb._util.staging import check_apart, check_not_in_use, publish
 from caffedb._util.wording import warn
 from caffedb.builder._job import Job, Summary
 from caffedb.builder._outputs import Outputs, staged_outputs
@@ -31,26 +31,36 @@ class Report:
     """The mean image as CHW float32, or None if no `mean_out` was given."""
 
 
-def run(jobs: Sequence[Job], progress: Progress | None) -> list[Report]:
+@dataclass(frozen=True)
+class AlreadyDone(Report):
+    """That of a resumed build which an earlier run had finished."""
+
+
+def run(
+    jobs: Sequence[Job], progress: Progress | None, once_written: Callable[[], None] = lambda: None
+) -> list[Report]:
     databases = [path for job in jobs for path in job.databases]
-    check_apart(databases + [job.mean_out for job in jobs if job.mean_out and not job.inner_mean])
+    means = [job.mean_out for job in jobs if job.mean_out and not job.inner_mean]
+    check_apart(databases + means + [job.labelmap_out for job in jobs if job.labelmap_out])
     listen = _listener(sum(job.count for job in jobs), progress)
     with ExitStack() as stack:
         staged = [stack.enter_context(staged_outputs(job)) for job in jobs]
         summaries = [_write(outputs, listen) for outputs in staged]
         reports = list(map(_complete, staged, summaries))
+        once_written()
 
         def check_again() -> None:  # Hours may have passed since the first check.
             for outputs in staged:
                 outputs.check(mean_may_be_ours=outputs.job.resume)
 
         stages = [stage for outputs in staged for stage in outputs.unpublished]
-        if not jobs[0].source.info.append_id:
+        if not jobs[0].append:
             publish(stages, check_again)
             return reports
         # Old records cannot be made again, so their database is never moved aside to wait.
         with uninterrupted():
             check_again()
+            check_not_in_use(stages)
             for stage in stages:
                 publish([stage])
     return reports
@@ -105,8 +115,12 @@ def _complete(outputs: Outputs, summary: Summary) -> Report:
         raise DataError(
             f"{job.source.info.name}: every file was skipped, so {job.path} was not made"
         )
-    outputs.bind_shards()
+    for text, number, example in summary.tallies:
+        warn(f"{text} ({number:,}, the first in {example})")
+    outputs.seal(summary)
+    outputs.save_label_map()
     mean = None if summary.sums is None else summary.sums.mean()
     if mean is not None:
         outputs.save_mean(mean)
-    return Report(summary.count, tuple(summary.skipped), mean)
+    report = AlreadyDone if all(outputs.published) else Report
+    return report(summary.count, tuple(summary.skipped), mean)

@@ -12,12 +12,11 @@ from caffedb._store.sidecar import read_sidecar
 from caffedb._store.sink import rewind
 from caffedb._store.view import View
 from caffedb._util.files import writing
-from caffedb._util.parallel import ranges_of
 from caffedb._util.staging import remove, replace_durably
 from caffedb._util.wording import warn
 from caffedb.builder._job import Job, ShardTask, Summary
 from caffedb.errors import DataError, NotFoundError
-from caffedb.sources._base import Skipped
+from caffedb.sources._base import Skipped, Tally
 
 
 @dataclass(frozen=True)
@@ -50,6 +49,7 @@ def write_journal(path: Path, journal: Journal) -> None:
             "skipped": [[skipped.path, skipped.reason] for skipped in summary.skipped],
             "notes": summary.warnings,
             "shapes": list(summary.shapes.items()),
+            **({"oddities": summary.tallies} if summary.tallies else {}),
         },
         "checksums": journal.checksums,
         "is_finished": journal.is_finished,
@@ -70,6 +70,7 @@ def read_journal(path: Path, job: Job) -> Journal | None:
             skipped=[Skipped(path=file, reason=reason) for file, reason in so_far["skipped"]],
             warnings=so_far["notes"],
             shapes={tuple(shape): place for shape, place in so_far["shapes"]},
+            tallies=[Tally(*each) for each in so_far.get("oddities", ())],
         )
         journal = Journal(fields["plan"], summary, fields["checksums"], fields["is_finished"])
         changes = [
@@ -94,7 +95,7 @@ def is_published(job: Job, target: Path) -> bool:
             sidecar = read_sidecar(directory)
             if not sidecar:
                 return False
-            files = _files_version(job, span)
+            files = job.files_version(span)
             if sidecar.build not in [job.build_id(files, each) for each in job.accepted_settings]:
                 return False
             if sidecar.count < len(span) and not job.source.info.skips_bad:
@@ -119,7 +120,7 @@ def resumed(job: Job, task: ShardTask) -> ShardTask:
     journal = read_journal(task.journal, job)
     if journal is not None:
         done = job.spans[task.number][: journal.summary.done]
-        if journal.summary.files_version != _files_version(job, done):
+        if journal.summary.files_version != job.files_version(done):
             raise cannot_resume(job, "input files that were already packed have changed")
         if journal.summary.skipped and not job.source.info.skips_bad:
             raise cannot_resume(job, "it has skipped files, and --skip-bad is now left out")
@@ -151,8 +152,3 @@ def _restored(job: Job, task: ShardTask, journal: Journal) -> ShardTask:
         if number == 0 and job.mean_out and view:
             summary.sums = sum_view(view, image=True)
     return replace(task, summary=summary, checksums=checksums, is_finished=journal.is_finished)
-
-
-def _files_version(job: Job, numbers: range) -> int:
-    pieces = ranges_of(numbers, 65536)
-    return sum(job.source.files_version(job.positions(piece)) for piece in pieces)

@@ -98,6 +98,7 @@ def _make_block(job: Job, numbers: range) -> tuple[Block, Summary]:
         skipped=list(block.skipped.values()),
         warnings=skips | dict(block.warnings),
         shapes=dict(block.shapes),
+        tallies=list(block.tallies),
     )
     if job.mean_out and len(block.shapes) <= 1:  # Mixed shapes get a better error in their turn.
         summary.sums = _sum_values(
@@ -124,12 +125,7 @@ def _sum_values(values: list[bytes], name: Callable[[int], str]) -> Sums:
     return sums
 
 
-def _sidecars(job: Job, task: ShardTask) -> tuple[Sidecar, Sidecar]:
-    """Of the main database, and of the label database."""
-    info = job.source.info
-    labels = Sidecar(
-        class_names=info.target_class_names,
-        build=job.build_id(task.summary.files_version),
-        shard=(task.number, len(job.spans)) if job.shards else None,
-    )
-    return replace(labels, class_names=info.class_names, channel_order=info.channel_order), labels
+def _sidecars(job: Job, task: ShardTask) -> list[Sidecar]:
+    build = job.build_id(task.summary.files_version)
+    shard = (task.number, len(job.spans)) if job.shards else None
+    return [replace(own, build=build, shard=shard) for own in job.descriptions]

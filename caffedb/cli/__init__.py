@@ -8,16 +8,19 @@ from typing import NoReturn
 import click
 
 from caffedb import __version__
-from caffedb.cli import _build, _caffe, _tools, _verify
+from caffedb.cli import _build, _build_images, _caffe, _copy, _tools, _verify
 from caffedb.cli._console import run_reporting
+
+_build.build.add_command(_build_images.images)
 
 
 @click.group(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     commands=[
         _build.build,
-        _build.copy,
-        _build.split,
+        _copy.copy,
+        _copy.split,
+        _copy.duplicates,
         _caffe.caffe,
         _tools.mean,
         _tools.info,
@@ -42,6 +45,10 @@ def caffedb() -> None:
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     # Nothing here multiplies matrices, and starting BLAS's threads delays every command.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow's own allocator reserves 1 GiB, which under `ulimit -v` leaves no room for OpenCV.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    if arguments is None:
+        gc.set_threshold(10_000)  # Imports make many objects, and no garbage to search for.
     status = run_reporting(caffedb, arguments)
     if arguments is None:
         gc.freeze()  # The process is ending, and a last search for garbage would only delay that.

@@ -1,4 +1,4 @@
-"""Caffe's four tools, with their own arguments."""
+"""Caffe's four tools and SSD's converter, with their own arguments."""
 
 import re
 from collections.abc import Callable
@@ -15,6 +15,16 @@ from caffedb.cli._gflags import parse_gflags
 from caffedb.errors import UsageError
 
 _HELP = re.compile(r"-h|--?help(short|full|package|xml|on=.*|match=.*)?")
+_IMAGE_FLAGS: dict[str, Any] = {
+    "gray": False,
+    "shuffle": False,
+    "backend": "lmdb",
+    "resize_width": 0,
+    "resize_height": 0,
+    "check_size": False,
+    "encoded": False,
+    "encode_type": "",
+}
 
 
 @click.group()
@@ -88,17 +98,7 @@ def convert_cifar_data(*arguments: str) -> None:
     _convert("convert_cifar_data", *arguments)
 
 
-@_tool(
-    "ROOT LIST DB",
-    gray=False,
-    shuffle=False,
-    backend="lmdb",
-    resize_width=0,
-    resize_height=0,
-    check_size=False,
-    encoded=False,
-    encode_type="",
-)
+@_tool("ROOT LIST DB", **_IMAGE_FLAGS)
 def convert_imageset(*arguments: str, **flags: Any) -> None:
     """Build a database from a list of images.
 
@@ -114,6 +114,34 @@ def convert_imageset(*arguments: str, **flags: Any) -> None:
       caffedb caffe convert_imageset --shuffle photos/ train.txt db
     """
     _convert("convert_imageset", *arguments, **flags)
+
+
+@_tool(
+    "ROOT LIST DB",
+    anno_type="classification",
+    label_type="xml",
+    label_map_file="",
+    check_label=False,
+    min_dim=0,
+    max_dim=0,
+    **_IMAGE_FLAGS,
+)
+def convert_annoset(*arguments: str, **flags: Any) -> None:
+    """Build a database for SSD from a list of images and their annotations.
+
+    With --anno_type=detection, each line of LIST has the path of an image under ROOT, and that of
+    its annotation. Otherwise it has a label, as for convert_imageset. DB is the new database.
+
+    --label_type is xml, json or txt. --label_map_file numbers the classes, and --check_label
+    refuses a name that it repeats. --min_dim enlarges a shorter side to that, and --max_dim limits
+    the longer one. --gray, --shuffle, --backend, --resize_width, --resize_height, --check_size,
+    --encoded and --encode_type are those of convert_imageset.
+
+    \b
+    Example:
+      caffedb caffe convert_annoset --anno_type=detection --label_map_file=map.prototxt voc/ list db
+    """
+    _convert("convert_annoset", *arguments, **flags)
 
 
 @_tool("DB [OUT]", backend="lmdb")

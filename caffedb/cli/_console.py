@@ -1,5 +1,6 @@
 """Progress, warnings, errors and exit statuses."""
 
+import errno
 import io
 import os
 import sys
@@ -10,12 +11,14 @@ from typing import Any
 
 import click
 
+from caffedb._util.extras import load_failure
 from caffedb._util.options import Progress
 from caffedb._util.signals import Terminated, unwinding_on_termination
 from caffedb._util.wording import printable
 from caffedb.errors import DataWarning, Error, UsageError
 
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
+_READER_HAS_GONE = (errno.EPIPE, errno.EINVAL) if sys.platform == "win32" else (errno.EPIPE,)
 
 
 def say(text: str, *, err: bool = False) -> bool:
@@ -33,13 +36,18 @@ def say_rows(rows: Sequence[Sequence[str]]) -> bool:
     return _write("".join("\t".join(cells) + "\n" for cells in rows), err=False)
 
 
+def is_output_ascii() -> bool:
+    """Whether cells must be escaped to ASCII, so that a saved line can be read back."""
+    return not (sys.stdout.encoding or "utf-8").lower().startswith("utf")
+
+
 def _write(text: str, *, err: bool) -> bool:
     try:
         click.echo(text, err=err, nl=False)
     except OSError as error:
         with suppress(OSError):  # What is still buffered would fail again at exit.
             _discard_output((sys.stderr if err else sys.stdout).fileno())
-        if not (err or isinstance(error, BrokenPipeError)):
+        if not (err or error.errno in _READER_HAS_GONE):
             raise  # A result that did not reach its file is a failure.
         return False
     return True
@@ -66,12 +74,18 @@ def _fill_closed_streams() -> None:
 def run_reporting(command: click.Command, arguments: Sequence[str] | None) -> int:
     """Run the command and return its exit status. What a user can cause gives no traceback."""
     _fill_closed_streams()
+    if sys.platform == "win32" and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(newline="\n")  # A saved result is the same file on every system.
     with warnings.catch_warnings():
         warnings.simplefilter("always", DataWarning)
         warnings.showwarning = _show_warning
         try:
             with unwinding_on_termination():
-                return int(command.main(arguments, "caffedb", standalone_mode=False) or 0)
+                # Patterns are for the commands, and click would expand even quoted ones.
+                status = command.main(
+                    arguments, "caffedb", standalone_mode=False, windows_expand_args=False
+                )
+            return int(status or 0)
         except click.ClickException as error:
             message = io.StringIO()
             error.show(message)
@@ -87,9 +101,7 @@ def run_reporting(command: click.Command, arguments: Sequence[str] | None) -> in
             say(f"Error: {error}", err=True)
             return WRONG_USAGE if isinstance(error, UsageError) else FAILED
         except ImportError as error:
-            cause = str(error).strip().rpartition("\n")[2]  # NumPy puts a page of advice first.
-            hint = "; raise the limit on memory (ulimit -v)" if "failed to map" in cause else ""
-            say(f"Error: a library cannot be loaded ({cause}){hint}", err=True)
+            say(f"Error: a library cannot be loaded: {load_failure(error)}", err=True)
             return FAILED
         except MemoryError:
             say("Error: out of memory; try fewer --workers or smaller images", err=True)

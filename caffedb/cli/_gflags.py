@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from caffedb._util.files import reading
+from caffedb._util.files import decoded_name, reading
 from caffedb.errors import UsageError
 
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
@@ -96,7 +96,7 @@ class _Parser:
         if path in self._open_files:
             raise UsageError(f"the flag file {path} includes itself")
         with reading(path):
-            lines = [os.fsdecode(line).strip() for line in Path(path).read_bytes().splitlines()]
+            lines = [decoded_name(line).strip() for line in Path(path).read_bytes().splitlines()]
         self._open_files.append(path)
         applies, follows_programs = True, False
         for line in (line for line in lines if line and not line.startswith("#")):

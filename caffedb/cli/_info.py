@@ -3,12 +3,14 @@
 import json
 from collections import Counter
 
+from caffedb._image.mask import IGNORED
+from caffedb._targets import KINDS, MASK, TargetKind
+from caffedb._targets.boxes import SSD_LABEL
 from caffedb._tools.info import DatabaseInfo, MeanInfo
 from caffedb._util.wording import counted, printable, shape_text, size_text, some_of
 
 _MOST_LABELS = 20
 _BAR_WIDTH = 30
-_SSD_LABEL = -1
 
 
 def info_json(info: DatabaseInfo | MeanInfo) -> str:
@@ -26,9 +28,17 @@ def info_json(info: DatabaseInfo | MeanInfo) -> str:
         "class_names": info.class_names,
         "channel_order": info.channel_order,
         "guessed_order": info.guessed_order,
-        "boxes": None if info.box_counts is None else dict(sorted(info.box_counts.items())),
+        "boxes": _sorted(info.box_counts),
+        "target_kind": info.target_kind,
+        "target_names": info.target_names,
+        "target_counts": _sorted(info.target_counts),
+        "label_names": info.label_names,
     }
     return json.dumps(fields, indent=2, default=lambda key: key.decode(errors="backslashreplace"))
+
+
+def _sorted(counts: Counter[int] | None) -> dict[int, int] | None:
+    return None if counts is None else dict(sorted(counts.items()))
 
 
 def info_text(info: DatabaseInfo | MeanInfo) -> str:
@@ -48,17 +58,35 @@ def info_text(info: DatabaseInfo | MeanInfo) -> str:
         rows["channel order"] = f"not recorded; taken as {info.guessed_order.upper()}"
     rows["first key"], rows["last key"] = printable(info.first_key), printable(info.last_key)
     lines, labels, boxes = [_table(rows)], info.label_counts, info.box_counts
-    if boxes is None or set(labels) != {_SSD_LABEL}:
+    kind = KINDS[info.target_kind]
+    filler = SSD_LABEL if boxes is not None else 0 if kind.has_own_database else None
+    if set(labels) != {filler} or (filler == 0 and info.label_names and kind is not MASK):
         fewest, most = min(labels.values()), max(labels.values())
         sizes = f"{fewest:,} to " * (fewest < most) + counted(most, "record")
         summary = f"{len(labels):,} distinct, from {min(labels)} to {max(labels)}; {sizes} each"
-        lines += [_table({"labels": summary}), *_histogram(labels, info.class_names)]
+        lines += [_table({"labels": summary}), *_histogram(labels, info.label_names)]
     if boxes:
         summary = f"{boxes.total():,}, with {counted(len(boxes), 'distinct label')}"
         lines += [_table({"boxes": summary}), *_histogram(boxes, info.class_names)]
     elif boxes is not None:
         lines.append(_table({"boxes": "none"}))
+    if kind.has_own_database:
+        lines += [_table({"targets": kind.plural}), *_target_lines(info, kind)]
     return "\n".join(lines)
+
+
+def _target_lines(info: DatabaseInfo, kind: TargetKind) -> list[str]:
+    counts, names = info.target_counts, info.target_names or []
+    if counts is None:
+        return []
+    if kind is not MASK:
+        columns = Counter({column: counts[column] for column in range(len(names))})
+        summary = f"{len(names):,}, each with its number of records that are above 0"
+        return [_table({"columns": summary}), *_histogram(columns, names)]
+    # A class without pixels is shown too, since it would get an infinite weight.
+    pixels = Counter(dict.fromkeys(range(len(names)), 0) | counts)
+    named = [*names[:IGNORED], *[""] * (IGNORED - len(names)), "(ignored)"]
+    return [_table({"pixels": f"{counts.total():,}"}), *_histogram(pixels, named, most_lines=256)]
 
 
 def _table(rows: dict[str, str]) -> str:
@@ -71,17 +99,19 @@ def _counts(counts: Counter[str]) -> str:
     return some_of([f"{name} ({count:,})" for name, count in counts.most_common()])
 
 
-def _histogram(counts: Counter[int], class_names: list[str] | None) -> list[str]:
+def _histogram(
+    counts: Counter[int], class_names: list[str] | None, most_lines: int = _MOST_LABELS
+) -> list[str]:
     names = dict(enumerate(class_names or ()))
-    shown = sorted(counts)[:_MOST_LABELS]
+    shown = sorted(counts)[:most_lines]
     digits = max(len(str(label)) for label in shown)
     titles = [f"{label:>{digits}} {printable(names.get(label, ''))[:30]}" for label in shown]
     most, width = max(counts.values()), max(map(len, titles))
     lines = []
     for label, title in zip(shown, titles, strict=True):
         count = counts[label]
-        bar = "#" * max(1, round(_BAR_WIDTH * count / most))
-        lines.append(f"  {title:<{width}} {count:>{len(f'{most:,}')},}  {bar}")
+        bar = "#" * max(1, round(_BAR_WIDTH * count / most)) if count else ""
+        lines.append(f"  {title:<{width}} {count:>{len(f'{most:,}')},}  {bar}".rstrip())
     if len(counts) > len(shown):
         lines.append(f"  and {len(counts) - len(shown):,} more labels; --json lists all")
     return lines

@@ -33,6 +33,12 @@ channel_order = click.option(
 targets = click.option(
     "--targets", type=PATH, metavar="DB", help="A database of masks or vectors with the same keys."
 )
+labels_out = click.option(
+    "--labels-out",
+    type=PATH,
+    metavar="DB",
+    help="Store the labels in this second database. Floats, vectors and masks need it.",
+)
 ray = click.option(
     "--ray", metavar="ADDRESS", help="Run on the Ray cluster at this address, such as auto."
 )
@@ -96,10 +102,74 @@ _SELECTION = (
         help="Leave out the records named in this database or list.",
     ),
 )
+_SIZE = (
+    click.option(
+        "--height", type=POSITIVE, metavar="H", help="Resize to this height. It needs --width."
+    ),
+    click.option(
+        "--width", type=POSITIVE, metavar="W", help="Resize to this width. It needs --height."
+    ),
+    click.option(
+        "--resize-mode",
+        type=click.Choice(["squash", "crop", "pad"]),
+        default="squash",
+        help="Stretch each image, take its centre, or centre it on black. The default is squash.",
+    ),
+    click.option(
+        "--short-side",
+        type=POSITIVE,
+        metavar="N",
+        help="Shrink larger images to this short side, and keep their aspect ratio.",
+    ),
+)
+_COLOURS = (
+    click.option("--gray", is_flag=True, help="Store one channel."),
+    click.option(
+        "--channel-order",
+        type=click.Choice(["rgb", "bgr"]),
+        help="The order in which pixels are stored. A build stores bgr by default.",
+    ),
+)
+quality = click.option(
+    "--quality",
+    type=click.IntRange(1, 100),
+    metavar="N",
+    help="The quality of the JPEGs that are encoded. The default is 95.",
+)
+
+
+def title(text: str) -> Callable[[_Function], _Function]:
+    """Heads the options below it, in the help of a `Titled` command."""
+
+    def mark(command: Any) -> Any:
+        command.__click_params__[-1].title = text  # Decorators apply from the bottom up.
+        return command
+
+    return mark
+
+
+class Titled(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, options in groups_of(self.get_params(ctx)):
+            with formatter.section(heading):
+                formatter.write_dl(
+                    list(filter(None, (own.get_help_record(ctx) for own in options)))
+                )
+
+
+def groups_of(parameters: Sequence[click.Parameter]) -> list[tuple[str, list[click.Option]]]:
+    groups: list[tuple[str, list[click.Option]]] = []
+    for option in (each for each in parameters if isinstance(each, click.Option)):
+        if hasattr(option, "title") or not groups:
+            groups.append((getattr(option, "title", "Options"), []))
+        groups[-1][1].append(option)
+    return groups
 
 
 def _together(options: Sequence[Callable[[Any], Any]]) -> Callable[[_Function], _Function]:
     return lambda command: reduce(lambda made, option: option(made), reversed(options), command)
 
 
-build_options, selection = _together(_BUILD_OPTIONS), _together(_SELECTION)
+build_options, selection, size, colours = map(
+    _together, (_BUILD_OPTIONS, _SELECTION, _SIZE, _COLOURS)
+)

@@ -1,8 +1,6 @@
 """The commands that make no database."""
 
 import os
-import shlex
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +8,9 @@ import click
 
 import caffedb
 from caffedb._util.options import DECODE_MODES
-from caffedb._util.wording import counted
+from caffedb._util.wording import command, counted
 from caffedb.cli import _parameters
-from caffedb.cli._console import progress_bar, say, say_rows
+from caffedb.cli._console import is_output_ascii, progress_bar, say, say_rows
 from caffedb.cli._parameters import PATH, POSITIVE
 
 
@@ -56,21 +54,24 @@ def mean(db: Path, out: Path | None, decode: str, ray: str | None, overwrite: bo
 
 @click.command()
 @click.argument("path", type=PATH)
+@_parameters.targets
 @_parameters.as_json
-def info(path: Path, as_json: bool) -> None:
+def info(path: Path, targets: Path | None, as_json: bool) -> None:
     """Describe a database or a mean file.
 
     For a database, it prints the number of records, their shapes, how they are stored, and how many
-    have each label. For a mean file, it prints the shape and each channel's mean.
+    have each label. For masks, it counts each class's pixels. For a mean file, it prints the shape
+    and each channel's mean.
 
     \b
     Example:
       caffedb info train_lmdb
+      caffedb info images_lmdb --targets masks_lmdb
     """
     from caffedb.cli._info import info_json, info_text
 
     with progress_bar() as progress:
-        found = caffedb.info(path, progress=progress)
+        found = caffedb.info(path, targets=targets, progress=progress)
     say(info_json(found) if as_json else info_text(found))
 
 
@@ -81,6 +82,7 @@ def ls(db: Path, **choice: Any) -> None:
     """List the records of a database.
 
     Each line has a record's position, key, label, class name and shape, with tabs between them.
+    For a mask or a vector, what it holds takes the place of the class name.
 
     \b
     Example:
@@ -91,8 +93,7 @@ def ls(db: Path, **choice: Any) -> None:
     from caffedb.reader import view_of
 
     view = view_of(db)
-    is_ascii = not (sys.stdout.encoding or "utf-8").lower().startswith("utf")
-    for rows in listed(view, select(view, **choice), is_ascii=is_ascii):
+    for rows in listed(view, select(view, **choice), is_ascii=is_output_ascii()):
         if not say_rows(rows):
             return
 
@@ -148,6 +149,7 @@ def show(path: Path, output: Path, **options: Any) -> None:
     help="Make a subfolder for each class, which torchvision's ImageFolder reads.",
 )
 @_parameters.selection
+@_parameters.targets
 @_parameters.channel_order
 @_parameters.overwrite
 def export(path: Path, out: Path, **options: Any) -> None:
@@ -155,12 +157,13 @@ def export(path: Path, out: Path, **options: Any) -> None:
 
     The name of OUT chooses the format. A database becomes a .npz, a .tar (WebDataset), a .parquet
     (as Hugging Face has it), or a folder of image files with a list of their labels. The folder
-    must be new or empty. A mean file becomes a .npy or a picture, such as a .png.
+    must be new or empty. A mean file becomes a .npy, a .binaryproto or a picture, such as a .png.
 
     \b
     Example:
       caffedb export train_lmdb train_images --by-class
       caffedb export train_lmdb train.parquet
+      caffedb export images_lmdb pair.parquet --targets masks_lmdb
       caffedb export mean.binaryproto mean.npy
     """
     from caffedb._tools.export import export_files
@@ -169,7 +172,7 @@ def export(path: Path, out: Path, **options: Any) -> None:
         count, rebuild = export_files(path, out, progress=progress, **options)
     say(f"Wrote {'the mean' if count is None else counted(count, 'record')} to {out}")
     if rebuild:
-        say(f"To build them again: caffedb build {shlex.join(rebuild)}")
+        say(f"To build them again: {command('caffedb', 'build', *rebuild)}")
 
 
 @click.command()

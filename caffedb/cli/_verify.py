@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 import caffedb
-from caffedb._util.wording import counted
+from caffedb._util.wording import counted, some_of
 from caffedb.cli import _parameters
 from caffedb.cli._console import FAILED, progress_bar, say
 from caffedb.cli._parameters import PATH
@@ -20,7 +20,9 @@ def verify(db: Path, targets: Path | None, as_json: bool) -> int:
     """Look for damage, and for what will cause trouble in Caffe.
 
     DB is a database, a mean file, or the .prototxt of a net or a solver. A net's Data layers are
-    checked against their databases and means. The exit status is 0 only if there is no error.
+    checked against their databases and means, and SSD's against their label maps too. The last
+    line says what was not checked, such as an ImageData layer.
+    The exit status is 0 only if there is no error.
     Warnings do not change it.
 
     \b
@@ -29,30 +31,46 @@ def verify(db: Path, targets: Path | None, as_json: bool) -> int:
       caffedb verify images_lmdb --targets masks_lmdb
       caffedb verify solver.prototxt
     """
-    from caffedb._tools.verify import MeanVerdict, MisalignedVerdict, NetVerdict, OtherKindVerdict
-
     with progress_bar() as progress:
         verdict = caffedb.verify(db, targets=targets, progress=progress)
     if as_json:
-        say(json.dumps({"ok": verdict.ok, **vars(verdict)}, indent=2))
+        fields = ("ok", "count", "errors", "warnings")
+        say(json.dumps({name: getattr(verdict, name) for name in fields}, indent=2))
     else:
         for kind, findings in (("Warning", verdict.warnings), ("Error", verdict.errors)):
             for finding in findings:
                 say(f"{kind}: {finding}", err=True)
-        if isinstance(verdict, NetVerdict) and verdict.ok:
-            say(f"{db} agrees with its data: {counted(verdict.count, 'record')}")
-        elif isinstance(verdict, NetVerdict):
-            say(f"{db} is not ready to train: {counted(len(verdict.errors), 'error')}")
-        elif isinstance(verdict, MeanVerdict):
-            say(f"{db} is valid: a mean image")
-        elif isinstance(verdict, OtherKindVerdict):
-            say(f"{db} is not a database or a mean file that Caffe can read")
-        elif isinstance(verdict, MisalignedVerdict):
-            say(f"{db} and {targets} are not aligned")
-        elif verdict.ok:
-            aligned = f", aligned with {targets}" if targets else ""
-            say(f"{db} is valid: {counted(verdict.count, 'record')}{aligned}")
-        else:
-            which = f"{db} or {targets}" if targets else db
-            say(f"{which} is damaged: {counted(len(verdict.errors), 'fault')}")
+        say(_summary(verdict, db, targets))
     return 0 if verdict.ok else FAILED
+
+
+def _summary(verdict: "caffedb.Verdict", db: Path, targets: Path | None) -> str:
+    from caffedb._tools import verify as kinds
+
+    records, errors = counted(verdict.count, "record"), counted(len(verdict.errors), "error")
+    which = f"{db} or {targets}" if targets else db
+    match verdict:
+        case kinds.NetVerdict(ok=True, count=0):
+            return f"{db} was not checked against its data, because it has no Data layer"
+        case kinds.NetVerdict(ok=True, unchecked=unchecked):
+            rest = f"{some_of(unchecked, 3)}, and " if unchecked else ""
+            return f"{db} agrees with its data: {records} (not checked: {rest}the rest of the net)"
+        case kinds.NetVerdict():
+            return f"{db} is not ready to train: {errors}"
+        case kinds.MeanVerdict():
+            return f"{db} is valid: a mean image"
+        case kinds.OtherKindVerdict():
+            return f"{db} is not a database or a mean file that Caffe can read"
+        case kinds.MisalignedVerdict():
+            return f"{db} and {targets} are not aligned"
+        case kinds.DoubtfulVerdict():
+            return f"{db} is valid: {records}, but {targets} may not be its targets"
+        case kinds.NotFiniteVerdict():
+            return f"{which} can be read, but has NaN or infinite values, which spoil training"
+        case kinds.WrongBoxesVerdict():
+            return f"{which} can be read, but some of its boxes are wrong: {errors}"
+        case kinds.MixedVerdict():
+            return f"{which} can be read, but its targets are not all of one kind: {errors}"
+    if not verdict.ok:
+        return f"{which} is damaged: {counted(len(verdict.errors), 'fault')}"
+    return f"{db} is valid: {records}" + (f", aligned with {targets}" if targets else "")

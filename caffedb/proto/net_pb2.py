@@ -14,37 +14,41 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63\x61\x66\x66\x65\x64\x62/proto/net.proto\x12\x07\x63\x61\x66\x66\x65\x64\x62\"\xae\x02\n\x0fSolverParameter\x12\x0b\n\x03net\x18\x18 \x01(\t\x12(\n\tnet_param\x18\x19 \x01(\x0b\x32\x15.caffedb.NetParameter\x12\x11\n\ttrain_net\x18\x01 \x01(\t\x12\x10\n\x08test_net\x18\x02 \x03(\t\x12.\n\x0ftrain_net_param\x18\x15 \x01(\x0b\x32\x15.caffedb.NetParameter\x12-\n\x0etest_net_param\x18\x16 \x03(\x0b\x32\x15.caffedb.NetParameter\x12&\n\x0btrain_state\x18\x1a \x01(\x0b\x32\x11.caffedb.NetState\x12%\n\ntest_state\x18\x1b \x03(\x0b\x32\x11.caffedb.NetState\x12\x11\n\ttest_iter\x18\x03 \x03(\x05\"\x81\x01\n\x0cNetParameter\x12 \n\x05state\x18\x06 \x01(\x0b\x32\x11.caffedb.NetState\x12&\n\x05layer\x18\x64 \x03(\x0b\x32\x17.caffedb.LayerParameter\x12\'\n\x06layers\x18\x02 \x03(\x0b\x32\x17.caffedb.LayerParameter\"M\n\x08NetState\x12#\n\x05phase\x18\x01 \x01(\x0e\x32\x0e.caffedb.Phase:\x04TEST\x12\r\n\x05level\x18\x02 \x01(\x05\x12\r\n\x05stage\x18\x03 \x03(\t\"u\n\x0cNetStateRule\x12\x1d\n\x05phase\x18\x01 \x01(\x0e\x32\x0e.caffedb.Phase\x12\x11\n\tmin_level\x18\x02 \x01(\x05\x12\x11\n\tmax_level\x18\x03 \x01(\x05\x12\r\n\x05stage\x18\x04 \x03(\t\x12\x11\n\tnot_stage\x18\x05 \x03(\t\"\x9b\x04\n\x0eLayerParameter\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0e\n\x06\x62ottom\x18\x03 \x03(\t\x12\x0b\n\x03top\x18\x04 \x03(\t\x12&\n\x07include\x18\x08 \x03(\x0b\x32\x15.caffedb.NetStateRule\x12&\n\x07\x65xclude\x18\t \x03(\x0b\x32\x15.caffedb.NetStateRule\x12\x1d\n\x05phase\x18\n \x01(\x0e\x32\x0e.caffedb.Phase\x12\x39\n\x0ftransform_param\x18\x64 \x01(\x0b\x32 .caffedb.TransformationParameter\x12*\n\nloss_param\x18\x65 \x01(\x0b\x32\x16.caffedb.LossParameter\x12\x33\n\x11\x63onvolution_param\x18j \x01(\x0b\x32\x18.caffedb.OutputParameter\x12*\n\ndata_param\x18k \x01(\x0b\x32\x16.caffedb.DataParameter\x12\x35\n\x13inner_product_param\x18u \x01(\x0b\x32\x18.caffedb.OutputParameter\x12\x30\n\rpooling_param\x18y \x01(\x0b\x32\x19.caffedb.PoolingParameter\x12\x30\n\rsoftmax_param\x18} \x01(\x0b\x32\x19.caffedb.SoftmaxParameter\"\xb6\x01\n\x17TransformationParameter\x12\x10\n\x05scale\x18\x01 \x01(\x02:\x01\x31\x12\x0e\n\x06mirror\x18\x02 \x01(\x08\x12\x11\n\tcrop_size\x18\x03 \x01(\r\x12\x11\n\tmean_file\x18\x04 \x01(\t\x12\x12\n\nmean_value\x18\x05 \x03(\x02\x12\x13\n\x0b\x66orce_color\x18\x06 \x01(\x08\x12\x12\n\nforce_gray\x18\x07 \x01(\x08\x12\x16\n\runknown_field\x18\xe8\x07 \x03(\t\"\xd8\x01\n\rDataParameter\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x12\n\nbatch_size\x18\x04 \x01(\r\x12\x33\n\x07\x62\x61\x63kend\x18\x08 \x01(\x0e\x32\x19.caffedb.DataParameter.DB:\x07LEVELDB\x12\x10\n\x05scale\x18\x02 \x01(\x02:\x01\x31\x12\x11\n\tmean_file\x18\x03 \x01(\t\x12\x11\n\tcrop_size\x18\x05 \x01(\r\x12\x0e\n\x06mirror\x18\x06 \x01(\x08\"&\n\x02\x44\x42\x12\x0b\n\x07LEVELDB\x10\x00\x12\x08\n\x04LMDB\x10\x01\x12\t\n\x05OTHER\x10\x64\"%\n\rLossParameter\x12\x14\n\x0cignore_label\x18\x01 \x01(\x05\"%\n\x0fOutputParameter\x12\x12\n\nnum_output\x18\x01 \x01(\r\"*\n\x10PoolingParameter\x12\x16\n\x0eglobal_pooling\x18\x0c \x01(\x08\"#\n\x10SoftmaxParameter\x12\x0f\n\x04\x61xis\x18\x02 \x01(\x05:\x01\x31*\x1c\n\x05Phase\x12\t\n\x05TRAIN\x10\x00\x12\x08\n\x04TEST\x10\x01')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63\x61\x66\x66\x65\x64\x62/proto/net.proto\x12\x07\x63\x61\x66\x66\x65\x64\x62\"\xae\x02\n\x0fSolverParameter\x12\x0b\n\x03net\x18\x18 \x01(\t\x12(\n\tnet_param\x18\x19 \x01(\x0b\x32\x15.caffedb.NetParameter\x12\x11\n\ttrain_net\x18\x01 \x01(\t\x12\x10\n\x08test_net\x18\x02 \x03(\t\x12.\n\x0ftrain_net_param\x18\x15 \x01(\x0b\x32\x15.caffedb.NetParameter\x12-\n\x0etest_net_param\x18\x16 \x03(\x0b\x32\x15.caffedb.NetParameter\x12&\n\x0btrain_state\x18\x1a \x01(\x0b\x32\x11.caffedb.NetState\x12%\n\ntest_state\x18\x1b \x03(\x0b\x32\x11.caffedb.NetState\x12\x11\n\ttest_iter\x18\x03 \x03(\x05\"\x90\x01\n\x0cNetParameter\x12\r\n\x05input\x18\x03 \x03(\t\x12 \n\x05state\x18\x06 \x01(\x0b\x32\x11.caffedb.NetState\x12&\n\x05layer\x18\x64 \x03(\x0b\x32\x17.caffedb.LayerParameter\x12\'\n\x06layers\x18\x02 \x03(\x0b\x32\x17.caffedb.LayerParameter\"M\n\x08NetState\x12#\n\x05phase\x18\x01 \x01(\x0e\x32\x0e.caffedb.Phase:\x04TEST\x12\r\n\x05level\x18\x02 \x01(\x05\x12\r\n\x05stage\x18\x03 \x03(\t\"u\n\x0cNetStateRule\x12\x1d\n\x05phase\x18\x01 \x01(\x0e\x32\x0e.caffedb.Phase\x12\x11\n\tmin_level\x18\x02 \x01(\x05\x12\x11\n\tmax_level\x18\x03 \x01(\x05\x12\r\n\x05stage\x18\x04 \x03(\t\x12\x11\n\tnot_stage\x18\x05 \x03(\t\"\xeb\x07\n\x0eLayerParameter\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0e\n\x06\x62ottom\x18\x03 \x03(\t\x12\x0b\n\x03top\x18\x04 \x03(\t\x12&\n\x07include\x18\x08 \x03(\x0b\x32\x15.caffedb.NetStateRule\x12&\n\x07\x65xclude\x18\t \x03(\x0b\x32\x15.caffedb.NetStateRule\x12\x1d\n\x05phase\x18\n \x01(\x0e\x32\x0e.caffedb.Phase\x12\x39\n\x0ftransform_param\x18\x64 \x01(\x0b\x32 .caffedb.TransformationParameter\x12*\n\nloss_param\x18\x65 \x01(\x0b\x32\x16.caffedb.LossParameter\x12.\n\x0e\x61\x63\x63uracy_param\x18\x66 \x01(\x0b\x32\x16.caffedb.AxisParameter\x12,\n\x0c\x63oncat_param\x18h \x01(\x0b\x32\x16.caffedb.AxisParameter\x12\x33\n\x11\x63onvolution_param\x18j \x01(\x0b\x32\x18.caffedb.WindowParameter\x12*\n\ndata_param\x18k \x01(\x0b\x32\x16.caffedb.DataParameter\x12;\n\x13inner_product_param\x18u \x01(\x0b\x32\x1e.caffedb.InnerProductParameter\x12/\n\rpooling_param\x18y \x01(\x0b\x32\x18.caffedb.WindowParameter\x12-\n\rsoftmax_param\x18} \x01(\x0b\x32\x16.caffedb.AxisParameter\x12.\n\rflatten_param\x18\x87\x01 \x01(\x0b\x32\x16.caffedb.AxisParameter\x12+\n\ncrop_param\x18\x90\x01 \x01(\x0b\x32\x16.caffedb.AxisParameter\x12>\n\x14\x61nnotated_data_param\x18\xc8\x01 \x01(\x0b\x32\x1f.caffedb.AnnotatedDataParameter\x12\x39\n\x13multibox_loss_param\x18\xc9\x01 \x01(\x0b\x32\x1b.caffedb.DetectionParameter\x12<\n\x16\x64\x65tection_output_param\x18\xcc\x01 \x01(\x0b\x32\x1b.caffedb.DetectionParameter\x12>\n\x18\x64\x65tection_evaluate_param\x18\xcd\x01 \x01(\x0b\x32\x1b.caffedb.DetectionParameter\x12\x18\n\x0fhas_quoted_type\x18\xe8\x07 \x01(\x08\"\xb6\x01\n\x17TransformationParameter\x12\x10\n\x05scale\x18\x01 \x01(\x02:\x01\x31\x12\x0e\n\x06mirror\x18\x02 \x01(\x08\x12\x11\n\tcrop_size\x18\x03 \x01(\r\x12\x11\n\tmean_file\x18\x04 \x01(\t\x12\x12\n\nmean_value\x18\x05 \x03(\x02\x12\x13\n\x0b\x66orce_color\x18\x06 \x01(\x08\x12\x12\n\nforce_gray\x18\x07 \x01(\x08\x12\x16\n\runknown_field\x18\xe8\x07 \x03(\t\"\xd8\x01\n\rDataParameter\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x12\n\nbatch_size\x18\x04 \x01(\r\x12\x33\n\x07\x62\x61\x63kend\x18\x08 \x01(\x0e\x32\x19.caffedb.DataParameter.DB:\x07LEVELDB\x12\x10\n\x05scale\x18\x02 \x01(\x02:\x01\x31\x12\x11\n\tmean_file\x18\x03 \x01(\t\x12\x11\n\tcrop_size\x18\x05 \x01(\r\x12\x0e\n\x06mirror\x18\x06 \x01(\x08\"&\n\x02\x44\x42\x12\x0b\n\x07LEVELDB\x10\x00\x12\x08\n\x04LMDB\x10\x01\x12\t\n\x05OTHER\x10\x64\"0\n\x16\x41nnotatedDataParameter\x12\x16\n\x0elabel_map_file\x18\x02 \x01(\t\"F\n\x12\x44\x65tectionParameter\x12\x13\n\x0bnum_classes\x18\x01 \x01(\r\x12\x1b\n\x13\x62\x61\x63kground_label_id\x18\x02 \x01(\x05\"%\n\rLossParameter\x12\x14\n\x0cignore_label\x18\x01 \x01(\x05\"<\n\x15InnerProductParameter\x12\x12\n\nnum_output\x18\x01 \x01(\r\x12\x0f\n\x04\x61xis\x18\x05 \x01(\x05:\x01\x31\"\xff\x01\n\x0fWindowParameter\x12\x12\n\nnum_output\x18\x01 \x01(\r\x12\x0b\n\x03pad\x18\x03 \x03(\x05\x12\x13\n\x0bkernel_size\x18\x04 \x03(\x05\x12\x0e\n\x06stride\x18\x06 \x03(\x05\x12\r\n\x05pad_h\x18\t \x01(\x05\x12\r\n\x05pad_w\x18\n \x01(\x05\x12\x10\n\x08kernel_h\x18\x0b \x01(\x05\x12\x10\n\x08kernel_w\x18\x0c \x01(\x05\x12\x10\n\x08stride_h\x18\r \x01(\x05\x12\x10\n\x08stride_w\x18\x0e \x01(\x05\x12\x10\n\x08\x64ilation\x18\x12 \x03(\x05\x12\x16\n\x0eglobal_pooling\x18\x13 \x01(\x08\x12\x16\n\runknown_field\x18\xe8\x07 \x03(\t\"M\n\rAxisParameter\x12\x15\n\nconcat_dim\x18\x01 \x01(\x05:\x01\x31\x12\x0f\n\x04\x61xis\x18\x02 \x01(\x05:\x01\x31\x12\x14\n\x0cignore_label\x18\x03 \x01(\x05*\x1c\n\x05Phase\x12\t\n\x05TRAIN\x10\x00\x12\x08\n\x04TEST\x10\x01')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'caffedb.proto.net_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_PHASE']._serialized_start=1776
-  _globals['_PHASE']._serialized_end=1804
+  _globals['_PHASE']._serialized_start=2656
+  _globals['_PHASE']._serialized_end=2684
   _globals['_SOLVERPARAMETER']._serialized_start=37
   _globals['_SOLVERPARAMETER']._serialized_end=339
   _globals['_NETPARAMETER']._serialized_start=342
-  _globals['_NETPARAMETER']._serialized_end=471
-  _globals['_NETSTATE']._serialized_start=473
-  _globals['_NETSTATE']._serialized_end=550
-  _globals['_NETSTATERULE']._serialized_start=552
-  _globals['_NETSTATERULE']._serialized_end=669
-  _globals['_LAYERPARAMETER']._serialized_start=672
-  _globals['_LAYERPARAMETER']._serialized_end=1211
-  _globals['_TRANSFORMATIONPARAMETER']._serialized_start=1214
-  _globals['_TRANSFORMATIONPARAMETER']._serialized_end=1396
-  _globals['_DATAPARAMETER']._serialized_start=1399
-  _globals['_DATAPARAMETER']._serialized_end=1615
-  _globals['_DATAPARAMETER_DB']._serialized_start=1577
-  _globals['_DATAPARAMETER_DB']._serialized_end=1615
-  _globals['_LOSSPARAMETER']._serialized_start=1617
-  _globals['_LOSSPARAMETER']._serialized_end=1654
-  _globals['_OUTPUTPARAMETER']._serialized_start=1656
-  _globals['_OUTPUTPARAMETER']._serialized_end=1693
-  _globals['_POOLINGPARAMETER']._serialized_start=1695
-  _globals['_POOLINGPARAMETER']._serialized_end=1737
-  _globals['_SOFTMAXPARAMETER']._serialized_start=1739
-  _globals['_SOFTMAXPARAMETER']._serialized_end=1774
+  _globals['_NETPARAMETER']._serialized_end=486
+  _globals['_NETSTATE']._serialized_start=488
+  _globals['_NETSTATE']._serialized_end=565
+  _globals['_NETSTATERULE']._serialized_start=567
+  _globals['_NETSTATERULE']._serialized_end=684
+  _globals['_LAYERPARAMETER']._serialized_start=687
+  _globals['_LAYERPARAMETER']._serialized_end=1690
+  _globals['_TRANSFORMATIONPARAMETER']._serialized_start=1693
+  _globals['_TRANSFORMATIONPARAMETER']._serialized_end=1875
+  _globals['_DATAPARAMETER']._serialized_start=1878
+  _globals['_DATAPARAMETER']._serialized_end=2094
+  _globals['_DATAPARAMETER_DB']._serialized_start=2056
+  _globals['_DATAPARAMETER_DB']._serialized_end=2094
+  _globals['_ANNOTATEDDATAPARAMETER']._serialized_start=2096
+  _globals['_ANNOTATEDDATAPARAMETER']._serialized_end=2144
+  _globals['_DETECTIONPARAMETER']._serialized_start=2146
+  _globals['_DETECTIONPARAMETER']._serialized_end=2216
+  _globals['_LOSSPARAMETER']._serialized_start=2218
+  _globals['_LOSSPARAMETER']._serialized_end=2255
+  _globals['_INNERPRODUCTPARAMETER']._serialized_start=2257
+  _globals['_INNERPRODUCTPARAMETER']._serialized_end=2317
+  _globals['_WINDOWPARAMETER']._serialized_start=2320
+  _globals['_WINDOWPARAMETER']._serialized_end=2575
+  _globals['_AXISPARAMETER']._serialized_start=2577
+  _globals['_AXISPARAMETER']._serialized_end=2654
 # @@protoc_insertion_point(module_scope)

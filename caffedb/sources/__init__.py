@@ -1,12 +1,38 @@
 """What `caffedb.build` makes a database from."""
 
-from caffedb.sources._arrays import arrays
-from caffedb.sources._cifar import cifar
-from caffedb.sources._database import database
-from caffedb.sources._dataset import dataset
-from caffedb.sources._images import image_folder, image_list, images
-from caffedb.sources._mnist import mnist
-from caffedb.sources._mnist.idx import read_idx
+from typing import TYPE_CHECKING
+
+from caffedb._util.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from caffedb.sources._arrays import arrays
+    from caffedb.sources._cifar import cifar
+    from caffedb.sources._cifar import whole_cifar as whole_cifar
+    from caffedb.sources._database.opening import database
+    from caffedb.sources._dataset import dataset
+    from caffedb.sources._images import image_folder, image_list, images
+    from caffedb.sources._images.for_caffe import caffe_list as caffe_list
+    from caffedb.sources._mnist import mnist
+    from caffedb.sources._mnist.idx import read_idx
+else:
+    __getattr__ = lazy_names(
+        globals(),
+        {
+            "_arrays": "arrays",
+            "_cifar": "cifar whole_cifar",
+            "_database.opening": "database",
+            "_dataset": "dataset",
+            "_images": "image_folder image_list images",
+            "_images.for_caffe": "caffe_list",
+            "_mnist": "mnist",
+            "_mnist.idx": "read_idx",
+        },
+    )
+
+
+def __dir__() -> list[str]:
+    return __all__
+
 
 __all__ = [
     "arrays",

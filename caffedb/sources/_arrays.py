@@ -1,43 +1,49 @@
-"""NumPy arrays: in memory, in a .npy file, or in a .npz file."""
+"""Arrays: in memory, or in a .npy, .npz or HDF5 file."""
 
+import math
 import os
-import re
-from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing
+from copy import copy
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from caffedb._format.arrays import (
+    NPY_MAGIC,
     Array,
-    Indices,
-    Shape,
+    Rows,
     as_indices,
     as_labels,
-    as_nchw,
     as_numbers,
-    channels_first,
     map_npy,
-    value_warning,
+    stand_in,
     wide_bytes_warning,
 )
 from caffedb._format.encode import encode_block
-from caffedb._format.spans import group_rows
-from caffedb._util.files import StrPath, map_file
+from caffedb._targets.meaning import of_images, of_targets, without_labels
+from caffedb._targets.storing import form_of_array, target_records
+from caffedb._util.files import StrPath, reading
 from caffedb._util.options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_class_names
-from caffedb._util.wording import located, quoted, shape_text, some_of, warn
+from caffedb._util.wording import located, placed, quoted, shape_text, warn
 from caffedb.errors import DataError, UsageError
-from caffedb.sources._archives import ZIP_MAGIC, map_npz_array, npz_shapes
+from caffedb.sources._array_keys import choose_images, choose_labels
+from caffedb.sources._array_shape import Arrangement, arrangement_of, check_shape
+from caffedb.sources._array_source import ArraySource
 from caffedb.sources._base import Block, Positions, Source, SourceInfo, block_size_for, version_of
-from caffedb.sources._exported import exported_texts
-from caffedb.sources._targets import target_records
+from caffedb.sources._hdf5 import Hdf5, is_hdf5
+from caffedb.sources._hdf5.rows import DatasetRows
+from caffedb.sources._npz import Npz
 
-_LABEL_WORDS = r"y|labels?|targets?|masks?"
+
+class _Input(NamedTuple):
+    rows: Rows
+    place: str
+    """What messages call it."""
 
 
 def arrays(
@@ -47,18 +53,22 @@ def arrays(
     images_key: str | None = None,
     labels_key: str | None = None,
     layout: str | None = None,
+    shape: str | Sequence[int] | None = None,
     class_names: Iterable[str] | None = None,
     channel_order: str | None = None,
 ) -> Source:
-    """A source of NumPy arrays. uint8 is stored as bytes, and any other numbers as float32.
+    """A source of arrays. uint8 is stored as bytes, and any other numbers as float32.
 
-    images: NHW, NCHW or NHWC images, as an array or as a .npy or .npz file. A .npy file is
-        memory-mapped.
+    images: NHW, NCHW or NHWC images, as an array or as a .npy, .npz or HDF5 file. A .npy file is
+        memory-mapped. An HDF5 file is read in pieces, and needs the `hdf5` extra.
     labels: an integer for each image, as an array or a file. With the build's `labels_out`, a label
-        may also be a float, a vector or a mask. By default the labels are looked for in the .npz of
-        the images. If there are none, every label is 0, with a warning.
-    images_key, labels_key: the names of the arrays in a .npz, if the choice is ambiguous.
+        may also be a float, a vector or a mask. By default the labels are looked for in the .npz or
+        HDF5 file of the images. If there are none, every label is 0, with a warning.
+    images_key, labels_key: the names of the arrays in a .npz or HDF5 file, if the choice is
+        ambiguous. In HDF5, the default is Caffe's `data` and `label`.
     layout: "chw" or "hwc", if the shape does not show where the channels are.
+    shape: the channels, height and width of each flat row, as `(128, 1, 1)` or "128x1x1". With
+        `layout="hwc"`, a row holds that image with its channels last.
     class_names: the name of each label, from label 0 on.
     channel_order: "rgb" or "bgr", to record which order the images have. No image is converted.
 
@@ -67,128 +77,145 @@ def arrays(
     """
     check_choice("layout", layout, LAYOUTS)
     check_choice("channel_order", channel_order, CHANNEL_ORDERS)
+    chw, names = check_shape(shape), check_class_names(class_names)
     images_file, labels_file = _as_path(images), _as_path(labels)
     name = str(images_file or "the array")
     is_all_in_files = images_file and (labels is None or labels_file)
-    if labels is None and images_file and _is_npz(images_file):
-        labels_file = images_file
 
-    if images_file and _is_npz(images_file):
-        images_key = _choose_images(images_file, images_key)
-        images = map_npz_array(images_file, images_key)
-    else:
-        images = _plain(images, images_file, "images", images_key)
-    with located(name):
-        array = as_numbers(images, "the images")
-        array = as_nchw(channels_first(array, layout) if array.ndim == 4 else array)
+    with ExitStack() as on_failure:
+        images_set, labels_set = _open(images_file, on_failure), _open(labels_file, on_failure)
+        if labels is None and images_set:
+            labels_file, labels_set = images_file, images_set
 
-    if warning := wide_bytes_warning(array):
-        warn(f"{name}: {warning}")
+        if images_set:
+            images_key = choose_images(images_set, images_key, chw)
+        pixels = _input(images, images_set, images_key, "images", name)
+        with located(pixels.place):
+            arrangement = arrangement_of(pixels.rows, chw, layout)
+        if warning := wide_bytes_warning(pixels.rows):
+            warn(f"{name}: {warning}")
 
-    if labels_file and _is_npz(labels_file):
-        labels_key = _choose_labels(labels_file, labels_key, images_key, len(array))
-        labels = None if labels_key is None else map_npz_array(labels_file, labels_key)
-    else:
-        labels = _plain(labels, labels_file, "labels", labels_key)
-    if labels is None:
-        warn(f"{name}: no labels were given, so every label is 0; --labels gives them")
-        labels = np.zeros(len(array), np.int64)
-    with located(labels_file or name):
-        given = as_numbers(labels, "a label (an int32)")
-        if given.shape[:1] != (len(array),):
-            as_labels(given, len(array))  # It raises, and says what is needed.
+        count = len(pixels.rows)
+        if labels_set:
+            # Labels in a file of their own may have the images' name, as NumPy's arr_0 does.
+            shapes, is_apart = labels_set.shapes, labels_file != images_file
+            is_hdf5 = Hdf5 in map(type, (images_set, labels_set))
+            is_free = is_apart and images_key in shapes and (is_hdf5 or len(shapes) == 1)
+            taken = None if is_free else images_key
+            labels_key = choose_labels(labels_set, labels_key, taken, count)
+        has_labels = (labels_key if labels_set else labels) is not None
+        if has_labels:
+            given = _input(labels, labels_set, labels_key, "labels", str(labels_file or name))
+        else:
+            given = _input(np.broadcast_to(0, count), None, labels_key, "labels", name)
+            warn(f"{name}: no labels were given, so every label is 0; --labels gives them")
+        _check_counts(pixels, given)
+        # Class labels are checked before the build starts. Masks are read along with their images.
+        is_one_each = math.prod(given.rows.shape[1:]) == 1
+        numbers = given.rows[:] if is_one_each else stand_in(given.rows)
+        on_failure.pop_all()
 
-    files, names = tuple(filter(None, (images_file, labels_file))), check_class_names(class_names)
+    files = tuple(filter(None, (images_file, labels_file)))
+    linked = (own.rows.files for own in (pixels, given) if isinstance(own.rows, DatasetRows))
+    inputs = sum(linked, files)
     options: dict[str, Any] = {
         "images_key": images_key,
         "labels_key": labels_key,
         "layout": layout,
         "class_names": names,
         "channel_order": channel_order,
-    }
+    } | ({"shape": chw} if chw else {})
     reopen = partial(arrays, *(file.absolute() for file in files), **options)
     # What the files say stays out of `options`, whose digest stopped builds have kept.
-    if names is None and labels_file and labels_key == "labels":
-        names = check_class_names(exported_texts(labels_file, "class_names"))
-    if images_file and images_key == "images":
-        channel_order = _order_of_export(images_file, channel_order)
+    if names is None and isinstance(labels_set, Npz) and labels_key == "labels":
+        names = check_class_names(labels_set.exported_texts("class_names"))
+    if isinstance(images_set, Npz) and images_key == "images":
+        channel_order = _order_of_export(images_set, channel_order)
+    is_labelled = bool(names or numbers.ndim > 1 or numbers.any())
     info = SourceInfo(
         name=name,
-        count=len(array),
-        block_size=block_size_for(array[:1].nbytes or 1),
-        inputs=files,
-        version=version_of(files, options) if is_all_in_files else None,
+        count=count,
+        block_size=block_size_for(max(1, _row_bytes(pixels.rows), _row_bytes(given.rows))),
+        inputs=inputs,
+        version=version_of(inputs, options) if is_all_in_files else None,
         reopen=reopen if is_all_in_files else None,
-        class_names=names,
+        has_labels=has_labels,
+        meaning=of_images(names, has_labels=is_labelled),
         channel_order=channel_order,
     )
-    return _WithAnyLabels(array, given, str(labels_file or name), layout, info)
-
-
-class ArraySource(Source):
-    """NCHW arrays, in memory or mapped, that follow one another."""
-
-    def __init__(self, images: Sequence[Array], labels: Indices, info: SourceInfo) -> None:
-        self.info = info
-        self._images, self._labels = images, labels
-        self._firsts = list(accumulate(map(len, images), initial=0))
-
-    def records(self, positions: Positions) -> Block:
-        images = self._take(positions)
-        with located(self.info.name):
-            warning = value_warning(images)
-        return Block(
-            encode_block(images, self._labels[as_indices(positions)].tolist()),
-            warnings={warning: f"{self.info.name}: {warning}"} if warning else {},
-        )
-
-    def _take(self, asked: Positions) -> Array:
-        number = bisect_right(self._firsts, asked[0]) - 1
-        first, end = self._firsts[number : number + 2]
-        if isinstance(asked, range) and asked.stop <= end:
-            return self._images[number][asked.start - first : asked.stop - first]
-        positions = as_indices(asked)
-        images = np.empty((len(positions), *self._images[0].shape[1:]), self._images[0].dtype)
-        for number, rows in group_rows(np.searchsorted(self._firsts, positions, "right") - 1):
-            images[rows] = self._images[number][positions[rows] - self._firsts[number]]
-        return images
+    return _WithAnyLabels(pixels.rows, arrangement, given, numbers, layout, info)
 
 
 class _WithAnyLabels(ArraySource):
     """Its labels may be vectors or masks, which only a label database can take."""
 
     def __init__(
-        self, images: Array, labels: Array, name: str, layout: str | None, info: SourceInfo
+        self,
+        images: Rows,
+        arrangement: Arrangement,
+        labels: _Input,
+        numbers: Array,
+        layout: str | None,
+        info: SourceInfo,
     ) -> None:
-        self._given, self._name, self._layout = labels, name, layout
-        self._has_labels_out, self._fault = False, None
+        self._arrangement, self._layout = arrangement, layout
+        self._given, self._name = labels
+        self._fault = None
+        self._no_labels = np.broadcast_to(np.int64(0), len(images))
+        is_blob = self._given.shape[1:] == (1, 1, 1)
         try:
-            numbers = as_labels(labels, len(images))
+            classes = as_labels(numbers[:, 0, 0] if is_blob else numbers, len(images))
         except DataError as error:
-            numbers, self._fault = np.zeros(len(images), np.int64), f"{name}: {error}"
-        super().__init__([images], numbers, info)
+            classes, self._fault = self._no_labels, placed(self._name, error)
+        # In a label database, 1x1x1 is a mask or a vector like any other of three axes.
+        self._are_classes = not (self._fault or is_blob)
+        super().__init__([images], classes, info)
 
-    def check_labels(self, *, has_labels_out: bool) -> None:
-        self._has_labels_out = has_labels_out
+    def for_job(self, *, has_labels_out: bool, shuffle: bool) -> Source:
         if self._fault and not has_labels_out:
             raise DataError(f"{self._fault}; --labels-out DB stores vectors and masks as they are")
+        served = copy(self)
+        served._images = [_for_order(self._images[0], shuffle)]
+        served._given = _for_order(self._given, shuffle)
+        if not has_labels_out:
+            return served
+        with located(self._name):
+            form = form_of_array(target_records(stand_in(self._given)[:1], self._layout)[0])
+        own = self.info.meaning
+        meaning = of_targets(form, own.class_names, are_labels=self._are_classes)
+        if not self._are_classes:
+            served._labels, own = self._no_labels, without_labels(own)
+        served.info = replace(self.info, meaning=own, label_meaning=meaning)
+        return served
 
     def records(self, positions: Positions) -> Block:
         block, chosen = super().records(positions), as_indices(positions)
-        if not self._has_labels_out:
+        if self.info.label_meaning.kind is None:
             return block
+        given = self._given[chosen]
         with located(self._name):
-            targets, warnings = target_records(self._given[chosen], self._layout)
-        label_values = encode_block(targets, self._labels[chosen].tolist())
+            targets, warnings = target_records(given, self._layout)
+        label_values = encode_block(targets, self._labels[chosen])
         return replace(block, label_values=label_values, warnings={**block.warnings, **warnings})
 
+    def _take(self, asked: Positions) -> Array:
+        return self._arrangement.nchw(super()._take(asked))
 
-def _order_of_export(path: Path, stated: str | None) -> str | None:
-    texts = exported_texts(path, "channel_order")
+
+def _for_order(rows: Rows, shuffle: bool) -> Rows:
+    return rows.for_order(shuffle=shuffle) if isinstance(rows, DatasetRows) else rows
+
+
+def _row_bytes(rows: Rows) -> int:
+    return math.prod(rows.shape[1:]) * rows.dtype.itemsize
+
+
+def _order_of_export(npz: Npz, stated: str | None) -> str | None:
+    texts = npz.exported_texts("channel_order")
     if not texts or texts not in (["rgb"], ["bgr"]):
         return stated
     if stated not in (None, texts[0]):
-        warn(f"{path} records that it is {texts[0]}, but is stored as {stated}, as was asked")
+        warn(f"{npz.path} records that it is {texts[0]}, but is stored as {stated}, as was asked")
     return stated or texts[0]
 
 
@@ -196,51 +223,37 @@ def _as_path(given: object) -> Path | None:
     return Path(given) if isinstance(given, str | os.PathLike) else None
 
 
-def _is_npz(path: Path) -> bool:
-    return map_file(path)[:2] == ZIP_MAGIC
-
-
-def _plain(given: Any, file: Path | None, role: str, key: str | None) -> Any:
-    if key is not None:
-        raise UsageError(f"--{role}-key chooses an array of a .npz file, and there is none")
-    return given if file is None else map_npy(file)
-
-
-def _choose_images(path: Path, key: str | None) -> str:
-    shapes = npz_shapes(path)
-    fitting = [name for name, shape in shapes.items() if len(shape) >= 3] or list(shapes)
-    if len(fitting) > 1:  # Masks have as many axes as images do.
-        fitting = [name for name in fitting if "*" not in _without(_LABEL_WORDS, name)] or fitting
-    return _choose(path, shapes, "images", fitting if key is None else [key])
-
-
-def _choose_labels(path: Path, key: str | None, images_key: str | None, count: int) -> str | None:
-    shapes = npz_shapes(path)
-    others = [name for name in shapes if name != images_key]
-    if key is None and not others:
+def _open(path: Path | None, on_failure: ExitStack) -> Npz | Hdf5 | None:
+    """None for a .npy file, and for whatever `map_npy` has words for."""
+    if path is None or not os.path.isfile(path):
         return None
-    # x_train goes with y_train, and train_images with train_labels.
-    stem = _without(r"x|images?|imgs?|data", images_key or "")
-    stems = {name: _without(r"y|labels?|targets?", name) for name in others}
-    if not any("*" in own for own in stems.values()) and all(
-        len(shapes[name]) > 2 for name in others
-    ):
-        stems = {name: _without(_LABEL_WORDS, name) for name in others}
-    if named := [name for name in others if "*" in stems[name]]:
-        fitting = [name for name in named if stems[name] in (stem, "*") or "*" not in stem]
-    else:
-        fitting = [name for name in others if shapes[name] in ((count,), (count, 1))]
-    return _choose(path, shapes, "labels", fitting if key is None else [key])
+    # A map of the file would not fit under a cap on the address space.
+    with reading(path), path.open("rb") as stream:
+        head = stream.read(len(NPY_MAGIC))
+        if head.startswith(b"PK"):
+            return Npz(path)
+        if head == NPY_MAGIC or not is_hdf5(stream):
+            return None
+    # Whoever mends the file must be able to open it, even while the error is still held.
+    return on_failure.enter_context(closing(Hdf5(path)))
 
 
-def _without(words: str, key: str) -> str:
-    return re.sub(rf"(?<![a-z])({words})(?![a-z])", "*", key.lower())
+def _input(given: Any, file: Npz | Hdf5 | None, key: str | None, role: str, name: str) -> _Input:
+    if file and key is not None:
+        return _Input(file.array(key), f"{name}: {quoted(key)}")
+    if key is not None:
+        raise UsageError(f"--{role}-key chooses an array of a .npz or HDF5 file, and there is none")
+    if path := _as_path(given):
+        return _Input(map_npy(path), name)
+    with located(name):
+        what = "the images" if role == "images" else "a label (an int32)"
+        return _Input(as_numbers(given, what), name)
 
 
-def _choose(path: Path, shapes: dict[str, Shape], role: str, candidates: list[str]) -> str:
-    if len(candidates) == 1 and candidates[0] in shapes:
-        return candidates[0]
-    held = some_of([f"{quoted(name)} ({shape_text(shape)})" for name, shape in shapes.items()], 12)
-    raise DataError(
-        f"{path} holds {held or 'no arrays'}; say which are the {role} with --{role}-key"
-    )
+def _check_counts(images: _Input, labels: _Input) -> None:
+    count = len(images.rows)
+    if labels.rows.shape[:1] != (count,):
+        raise DataError(
+            f"{labels.place}: {count:,} images need {count:,} labels, but the labels are "
+            f"{shape_text(labels.rows.shape)}; give one for each row of {images.place}"
+        )

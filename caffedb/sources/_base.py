@@ -2,13 +2,16 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from caffedb._format.arrays import Shape
 from caffedb._store.keys import KEY_DIGITS
+from caffedb._store.lineage import Lineage
+from caffedb._targets import CLASS, TargetKind
+from caffedb._targets.meaning import Meaning
 from caffedb._util.digest import digest_of
 from caffedb._util.files import file_version
 from caffedb.errors import UsageError
@@ -16,7 +19,7 @@ from caffedb.errors import UsageError
 Positions = range | list[int]
 """A range has a step of 1."""
 
-BLOCK_BYTES = 256 << 10
+BLOCK_BYTES = 1 << 20
 """Small enough to stay in the processor's cache from the source to the store."""
 
 
@@ -27,6 +30,14 @@ class Skipped(NamedTuple):
     """Which file it is."""
     reason: str
     """What is wrong with it."""
+
+
+class Tally(NamedTuple):
+    """Something odd, which gets one warning at the end of a build."""
+
+    text: str
+    number: int
+    example: str
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,7 @@ class Block:
     """Where each shape first occurs, if the source's shapes can vary."""
     warnings: Mapping[str, str] = field(default_factory=dict)
     """Warnings by their kind. A build gives each kind once."""
+    tallies: Sequence[Tally] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,10 +78,13 @@ class SourceInfo:
     """Opens the source's files again, by absolute paths."""
     has_labels: bool = True
     """False if each label is 0 only because a Datum needs one."""
-    class_names: tuple[str, ...] | None = None
-    target_class_names: tuple[str, ...] | None = None
-    """The names of the numbers in the label database's masks."""
+    meaning: Meaning = Meaning(CLASS)  # noqa: RUF009 (it is frozen)
     channel_order: str | None = None
+    label_meaning: Meaning = Meaning()  # noqa: RUF009
+    """Of the label database, once `for_job` has been told that there is one."""
+    label_channel_order: str | None = None
+    numerals: tuple[str, ...] = ()
+    """The labels as a list spells them, if they are numbers that may be the names of classes."""
     key_digits: int = KEY_DIGITS
     skips_bad: bool = False
     """Not part of the version, so that a build stopped by a bad file can go on past it."""
@@ -115,9 +130,6 @@ class Source(ABC):
             )
         return self.info.reopen
 
-    def expect_shuffle(self) -> None:  # noqa: B027
-        """Told before any record is made, if the positions will come in no order."""
-
     def inputs_near(self, output: Path) -> list[Path]:
         """The inputs that `output` could replace."""
         return list(self.info.inputs)
@@ -126,10 +138,22 @@ class Source(ABC):
         """The order of the colours, also where it is only a guess."""
         return self.info.channel_order
 
-    def check_labels(self, *, has_labels_out: bool) -> None:
-        """Raise unless the labels can be stored with, or without, a label database."""
+    def numbers(self, kind: TargetKind, *, of_labels_out: bool) -> Collection[int]:
+        """Those that its targets use, where some may have no name."""
+        return ()
+
+    def lineage(self, seed: int | None, *, is_appended: bool = False) -> Lineage:
+        """Of its records, once they are stored. `seed` is that of the shuffle, if there is one."""
+        return Lineage()
+
+    def for_job(self, *, has_labels_out: bool, shuffle: bool) -> "Source":
+        """The source that serves such a job. This one never changes, as other jobs may have it.
+
+        Raises unless the labels can be stored with, or without, a label database.
+        """
         if has_labels_out:
             raise UsageError(f"{self.info.name} has no labels for labels_out; leave that out")
+        return self
 
 
 def block_size_for(record_bytes: int) -> int:

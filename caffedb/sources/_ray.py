@@ -9,11 +9,12 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from caffedb._store.keys import MAX_KEY_BYTES, name_in_key, number_widths, running_width
+from caffedb._targets.meaning import of_images
 from caffedb._util.extras import require
 from caffedb._util.options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_key
 from caffedb.errors import DataError
 from caffedb.sources._base import Block, Positions, Source, SourceInfo
-from caffedb.sources._dataset import array_pair, block_of_pairs
+from caffedb.sources._items import array_pair, block_of_pairs
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def ray_blocks(
         name="the Ray dataset",
         count=firsts[-1],
         block_size=64,
-        class_names=class_names,
+        meaning=of_images(class_names),
         channel_order=channel_order,
     )
     blocks = [block for block, _ in filled]
@@ -71,19 +72,14 @@ def _as_key(key: object) -> bytes:
     return check_key(key) if isinstance(key, str | bytes) else b""
 
 
+@dataclass(eq=False, repr=False)
 class _BlocksSource(Source):
-    def __init__(
-        self,
-        blocks: list[Any],
-        firsts: list[int],
-        keeps_keys: bool,
-        width: int,
-        layout: str,
-        info: SourceInfo,
-    ) -> None:
-        self.info = info
-        self._blocks, self._firsts = blocks, firsts
-        self._keeps_keys, self._number_width, self._layout = keeps_keys, width, layout
+    _blocks: list[Any]
+    _firsts: list[int]
+    _keeps_keys: bool
+    _number_width: int
+    _layout: str
+    info: SourceInfo
 
     def reopener(self) -> Callable[[], Source]:
         return partial(copy, self)

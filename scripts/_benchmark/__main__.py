@@ -1,8 +1,9 @@
 """Times caffedb and each peer in turn, checks that they agree, and prints Markdown tables.
 
 Peers: CAFFEDB_CAFFE is the folder of Caffe's tools, CAFFEDB_DALI a Python that has DALI, and
-CAFFEDB_VISION one that has torchvision and FFCV. The photographs are scikit-image's, from the
-folder CAFFEDB_PHOTOS, or else from where this Python or CAFFEDB_VISION has it installed.
+CAFFEDB_VISION one that has torchvision, timm, FFCV, py-spy and caffedb. The photographs are
+scikit-image's, from the folder CAFFEDB_PHOTOS, or else from where this Python or CAFFEDB_VISION
+has it installed.
 """
 
 import argparse
@@ -13,10 +14,22 @@ import sys
 import tempfile
 
 import caffedb
-from _benchmark import builds, cold, growth, inputs, means, peers, photos, pictures, reads
+from _benchmark import (
+    builds,
+    cold,
+    gil,
+    growth,
+    inputs,
+    means,
+    peers,
+    photos,
+    pictures,
+    reads,
+    twins,
+)
 from _benchmark.contest import HEADING, Contests
 
-PARTS = ("photos", "reads", "builds", "means", "memory", "cold")
+PARTS = ("photos", "reads", "builds", "means", "duplicates", "gil", "memory", "cold")
 
 
 def main() -> None:
@@ -43,7 +56,7 @@ def main() -> None:
         dir=arguments.scratch and os.path.abspath(arguments.scratch)
     ) as scratch:
         os.chdir(scratch)
-        if {"photos", "reads", "builds", "means"} & set(parts):
+        if {"photos", "reads", "builds", "means", "duplicates"} & set(parts):
             print(f"\n{HEADING}")
         if "photos" in parts and pictures.folder():
             photos.run(contests)
@@ -53,6 +66,10 @@ def main() -> None:
             builds.run(contests)
         if "means" in parts:
             means.run(contests)
+        if "duplicates" in parts:
+            twins.run(contests)
+        if "gil" in parts and pictures.folder():
+            gil.run()
         if "memory" in parts and sys.platform == "linux":
             growth.memory()
         if "cold" in parts and sys.platform == "linux":

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from _benchmark import inputs
+from _benchmark import annotations, inputs
 from _benchmark.builds import CAFFEDB
 
 
@@ -33,6 +33,7 @@ def memory() -> None:
             "build 60,000 MNIST records": f"build mnist {digits} m{times}",
             "copy them, shuffled, with the mean": f"copy m{times} c{times} --shuffle --mean-out m",
             "their mean": f"mean m{times} m",
+            "read COCO's file for 11,800 images": annotations.coco_command(11_800 * times),
         }
 
     small, large = commands(1), commands(10)

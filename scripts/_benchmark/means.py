@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -55,21 +56,21 @@ def _are_close(ours: Any, theirs: Any) -> bool:
 
 def _print_memory(job: str) -> None:
     """A row of the table. It is the database's last use, so that is removed."""
-    peak = _peak_mb()
+    peak = peak_mb(COMMAND)
     shutil.rmtree(DATABASE)
     figure = f"{peak:,.0f} MB" if peak else "not measured"
     print(f"| {job}: own memory | | | {figure} | | |", flush=True)
 
 
-def _peak_mb() -> float:
+def peak_mb(command: Sequence[str]) -> float:
     """The most anonymous memory seen, which leaves out the mapped database. 0 without /proc."""
     peak = 0
-    with subprocess.Popen(COMMAND, stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with suppress(OSError):
                 status = Path(f"/proc/{process.pid}/status").read_text()
                 peak = max([peak, *map(int, re.findall(r"RssAnon:\s*(\d+)", status))])
             time.sleep(0.002)
     if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, COMMAND)
+        raise subprocess.CalledProcessError(process.returncode, command)
     return peak * 1024 / 1e6

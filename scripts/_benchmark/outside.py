@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-BATCH, SIDE = 64, 224
+BATCH, SIDE, RAND_AUGMENT = 64, 224, "rand-m9-mstd0.5-inc1"
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 
 
@@ -77,7 +77,7 @@ def dali(path: str, count: int, cores: int) -> Any:
     return epoch
 
 
-def dali_recipe(path: str, count: int, cores: int) -> Any:
+def dali_recipe(path: str, count: int, cores: int, side: int) -> Any:
     library = importlib.import_module("nvidia.dali")
     fn, pipeline = library.fn, library.Pipeline(BATCH, num_threads=cores, device_id=None)
     with pipeline:
@@ -86,7 +86,7 @@ def dali_recipe(path: str, count: int, cores: int) -> Any:
             files, random_area=[0.08, 1.0], random_aspect_ratio=[3 / 4, 4 / 3]
         )
         images = fn.crop_mirror_normalize(
-            fn.resize(boxes, resize_x=SIDE, resize_y=SIDE),
+            fn.resize(boxes, resize_x=side, resize_y=side),
             mirror=fn.random.coin_flip(),
             mean=(255 * MEAN).tolist(),
             std=(255 * STD).tolist(),
@@ -102,7 +102,7 @@ def dali_recipe(path: str, count: int, cores: int) -> Any:
     return epoch
 
 
-def ffcv_recipe(files: Any, cores: int) -> Any:
+def ffcv_recipe(files: Any, cores: int, side: int) -> Any:
     ffcv, fields, decoders, steps = (
         importlib.import_module("ffcv" + part)
         for part in ("", ".fields", ".fields.decoders", ".transforms")
@@ -125,7 +125,7 @@ def ffcv_recipe(files: Any, cores: int) -> Any:
     )
     writer.from_indexed_dataset([(file, label) for label, file in enumerate(files)])
     recipe = [
-        decoders.RandomResizedCropRGBImageDecoder((SIDE, SIDE)),
+        decoders.RandomResizedCropRGBImageDecoder((side, side)),
         steps.RandomHorizontalFlip(),
         steps.NormalizeImage(255 * MEAN, 255 * STD, np.float32),
         steps.ToTensor(),
@@ -142,7 +142,7 @@ def ffcv_recipe(files: Any, cores: int) -> Any:
     return loader.__iter__
 
 
-def torchvision_recipe(root: str, cores: int, uses_pil: bool) -> Any:
+def torchvision_recipe(root: str, cores: int, uses_pil: bool, augments: bool = False) -> Any:
     torch, vision, steps = map(
         importlib.import_module, ("torch", "torchvision", "torchvision.transforms.v2")
     )
@@ -156,10 +156,35 @@ def torchvision_recipe(root: str, cores: int, uses_pil: bool) -> Any:
     if uses_pil:  # The classic recipe, as PyTorch's own ImageNet example has it.
         steps = vision.transforms
         recipe = [steps.RandomResizedCrop(SIDE), steps.RandomHorizontalFlip(), steps.ToTensor()]
+        if augments:
+            recipe.insert(2, _rand_augment())
         recipe.append(steps.Normalize(MEAN.tolist(), STD.tolist(), inplace=True))
         folder = vision.datasets.ImageFolder(root, steps.Compose(recipe))
-    loader = torch.utils.data.DataLoader(
-        folder, BATCH, shuffle=True, num_workers=cores, persistent_workers=True
+    return _in_a_loader(folder, cores)
+
+
+def caffedb_dataset(path: str, cores: int) -> Any:
+    """Ours, here so that it has the same PyTorch as ImageFolder."""
+    caffedb = importlib.import_module("caffedb")
+    return _in_a_loader(caffedb.torch.Dataset(path, caffedb.Transform.imagenet()), cores)
+
+
+def caffedb_augmenting(path: str) -> Any:
+    caffedb, pillow = map(importlib.import_module, ("caffedb", "PIL.Image"))
+    policy = _rand_augment()
+    transform = caffedb.Transform.imagenet(
+        augment=lambda image, _: np.asarray(policy(pillow.fromarray(image)))
+    )
+    return lambda: caffedb.torch.batches(path, BATCH, shuffle=True, transform=transform)
+
+
+def _rand_augment() -> Any:
+    return importlib.import_module("timm.data").rand_augment_transform(RAND_AUGMENT, {})
+
+
+def _in_a_loader(dataset: Any, cores: int) -> Any:
+    loader = importlib.import_module("torch").utils.data.DataLoader(
+        dataset, BATCH, shuffle=True, num_workers=cores, persistent_workers=True
     )
     return loader.__iter__
 

@@ -7,9 +7,10 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 COUNT = 1024
+TINY_COUNT, TINY_SIDE = 8 * COUNT, 64
 WIDTH, HEIGHT = 500, 375
 
 _NAMES = ("astronaut.png", "chelsea.png", "coffee.png", "ihc.png", "motorcycle_left.png")
@@ -66,6 +67,16 @@ def jpeg_list(count: int) -> str:
             path.parent.mkdir(parents=True)
             _view(number).save(path, quality=_QUALITY)
     return _listed(f"jpegs-{count}.txt", count, COUNT)
+
+
+def tiny_list() -> str:
+    """A list of JPEGs under tiny/, with the size and the quality of Tiny ImageNet's."""
+    if not os.path.exists("tiny"):
+        for number in range(COUNT):
+            path = Path("tiny", _name(number))
+            path.parent.mkdir(parents=True)
+            ImageOps.fit(_view(number), (TINY_SIDE, TINY_SIDE)).save(path, quality=75)
+    return _listed("tiny.txt", TINY_COUNT, COUNT)
 
 
 def large_list(count: int) -> str:

@@ -12,6 +12,7 @@ import click
 
 from _reference.names import bullet, wrapped
 from _reference.source import UnexplainedError
+from caffedb.cli._parameters import Titled, groups_of
 
 _FLAG = re.compile(r"(?<![\w`-])--[a-z][\w-]*")
 
@@ -31,7 +32,8 @@ def entry(words: str, command: click.Command) -> Iterator[str]:
     yield f"```text\n{_usage(words, command)}\n```"
     yield from (wrapped(_marked(paragraph)) for paragraph in description.strip().split("\n\n"))
     yield f"```sh\n{textwrap.dedent(example)}\n```"
-    if options := [each for each in command.params if isinstance(each, click.Option)]:
+    for title, options in groups_of(command.params):
+        yield from [f"{title}:"] if isinstance(command, Titled) else []
         yield "\n".join(_option(words, option) for option in options)
     if command.epilog:
         heading, *lines = command.epilog.removeprefix("\b\n").splitlines()

@@ -8,19 +8,22 @@ from _reference import commands, names
 from _reference.source import UnexplainedError, exported, find
 from caffedb.cli import caffedb as root_command
 
-_MODULES = ("caffedb", "caffedb.sources", "caffedb.torch", "caffedb.ray")
+_MODULES = ("caffedb", "caffedb.sources", "caffedb.io", "caffedb.torch", "caffedb.ray")
 
 # Names are relative to caffedb. One that no module exports is the class of a returned object.
 _SECTIONS = {
-    "Building": "build Report builder._pipeline.Skipped Writer split download",
+    "Building": "build Report builder._pipeline.Skipped Writer split duplicates download",
     "Sources": """sources.images sources.image_folder sources.image_list sources.mnist sources.cifar
         sources.arrays sources.dataset sources.database sources.read_idx sources._base.Source""",
-    "Reading": "Reader Record Batch reader.Batches reader.Boxes Transform",
+    "Reading": "Reader Record Batch reader.Batches Boxes Transform",
     "PyTorch": "torch.batches torch._TensorBatches torch.Dataset",
     "Ray Data": "ray.read ray.write",
     "Means": "compute_mean channel_stats _tools.mean.ChannelStats load_mean save_mean",
     "Inspecting and exporting": "info DatabaseInfo MeanInfo verify Verdict grid export",
     "Caffe's messages": "array_to_datum datum_to_array array_to_blob blob_to_array",
+    "For old scripts": """io.array_to_datum io.datum_to_array io.array_to_blobproto
+        io.blobproto_to_array io.arraylist_to_blobprotovector_str
+        io.blobprotovector_str_to_arraylist""",
 }
 
 _INTRODUCTION = """\

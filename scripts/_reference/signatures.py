@@ -10,6 +10,7 @@ from _reference.source import UnexplainedError
 _WIDTH = 88
 _SPELLINGS = {
     "Array": "ndarray",
+    "Augment": "Callable[[ndarray, np.random.Generator], ndarray]",
     "Indices": "ndarray",
     "Labels": "str | int | Iterable[str | int]",
     "Shape": "tuple[int, ...]",
@@ -17,8 +18,10 @@ _SPELLINGS = {
     "Image.Image": "PIL.Image.Image",
     "_UNSTATED": "0",
 }
-_OF_PYTHON = "Any Callable Counter Generator Iterable Iterator Mapping Path PathLike Sequence"
-_OF_LIBRARIES = "ArrayLike ndarray np.random.Generator PIL.Image.Image torch.Tensor"
+_OF_PYTHON = (
+    "Any Callable Counter Generator Iterable Iterator Mapping Path PathLike re.Pattern Sequence"
+)
+_OF_LIBRARIES = "ArrayLike DTypeLike ndarray np.random.Generator PIL.Image.Image torch.Tensor"
 _NAME = re.compile(r"[A-Za-z_][\w.]*")
 
 

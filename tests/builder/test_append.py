@@ -12,6 +12,7 @@ from support import (
     assert_same,
     datum_bytes,
     lmdb_items,
+    needs,
     photo,
     pixels,
     require_module,
@@ -148,6 +149,7 @@ def test_a_label_database_that_a_kill_left_ahead(cli):
     assert caffedb.Reader("db", targets="labels").read().labels[:, 0].tolist() == [0, 1, 0, 1]
 
 
+@needs("replacing an open file")
 def test_an_append_never_undoes_another():
     caffedb.build(arrays(2), "db")
     caffedb.build(arrays(3), "other")
@@ -202,6 +204,7 @@ def test_a_chain_of_selects_relabels_and_appends_agrees_with_a_list(cli, seed):
         assert [(key[9:].decode(), db.class_names[label]) for key, _, label in db] == model
         for key, image, _ in db:
             assert_same(image.transpose(1, 2, 0), photo(4, 5, seed=sum(key[9:])))
+        db.close()
 
 
 def test_unlabelled_records_do_not_join_a_class_in_silence(cli):

@@ -1,7 +1,6 @@
 """Outputs appear as a set and are read as one build, whatever happens at the same time."""
 
 import errno
-import fcntl
 import os
 import shutil
 import signal
@@ -15,7 +14,18 @@ import pytest
 import caffedb
 import caffedb._store.shard
 
-from support import LISTED, pixels, records, require, snapshot, write_listed, write_mnist
+from support import (
+    FULL,
+    LISTED,
+    native,
+    needs,
+    pixels,
+    records,
+    require,
+    snapshot,
+    write_listed,
+    write_mnist,
+)
 
 SIGNALLING = """
 import os, signal, sys
@@ -51,6 +61,7 @@ def halves():
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@needs("signals")
 def test_a_signal_waits_for_the_whole_set(cli, number):
     build("db", count=40)
     cli(*SPLIT, "--seed", 1)
@@ -62,6 +73,7 @@ def test_a_signal_waits_for_the_whole_set(cli, number):
 
 
 @pytest.mark.parametrize("rename", range(1, 7))
+@needs("signals")
 def test_a_kill_leaves_no_mixed_pair_even_after_the_next_job_tidies_up(cli, rename):
     build("db", count=40)
     cli(*SPLIT)
@@ -72,6 +84,39 @@ def test_a_kill_leaves_no_mixed_pair_even_after_the_next_job_tidies_up(cli, rena
         with pytest.raises(ZeroDivisionError):
             build(name, progress=lambda *_: 1 / 0)
     assert len(halves()) < 2 or halves() == old
+
+
+@pytest.mark.parametrize("rename", range(1, 13) if FULL else [3, 10])
+@needs("signals")
+def test_a_kill_leaves_no_mixed_set_of_a_pair_that_is_split(cli, rename):
+    def standing():
+        paths = filter(os.path.exists, ("train", "val", "train_y", "val_y"))
+        return {path: caffedb.Reader(path).keys() for path in paths}
+
+    build("db", count=40, labels_out="y")
+    command = [*SPLIT, "--targets", "y", "--labels-out", "train_y", "val_y"]
+    cli(*command, "--seed", 1)
+    new = standing()
+    cli(*command)
+    old = standing()
+    assert (
+        signalled(signal.SIGKILL, rename, [*command, "--seed", "1"]).returncode == -signal.SIGKILL
+    )
+    assert standing().items() <= old.items() or standing().items() <= new.items()
+    cli(*command, "--seed", 1)
+    assert standing() == new
+
+
+@pytest.mark.parametrize("rename", range(1, 7) if FULL else [6])
+@needs("signals")
+def test_a_kill_leaves_no_resized_half_beside_an_old_one(cli, rename):
+    caffedb.build(caffedb.sources.arrays(pixels(4, 6, 6), pixels(4, 6, 6)), "db", labels_out="y")
+    command = ["copy", "db", "x2", "--targets", "y", "--labels-out", "y2", "--overwrite"]
+    cli(*command)
+    killed = signalled(signal.SIGKILL, rename, [*command, "--short-side", "3"])
+    assert killed.returncode == -signal.SIGKILL
+    paths = filter(os.path.exists, ("x2", "y2"))
+    assert len({caffedb.Reader(path)[0].image.shape for path in paths}) <= 1
 
 
 @pytest.mark.parametrize("failing", ["mean", "labels", "db"])
@@ -90,7 +135,7 @@ def test_a_failed_rename_keeps_the_old_set_and_the_finished_work(cli, monkeypatc
     monkeypatch.setattr(Path, "rename", refusing)
     outcome = cli.run(*command)
     assert outcome.status == 1
-    assert ".db.caffedb-staging/new" in outcome.err
+    assert native(".db.caffedb-staging/new") in outcome.err
     assert (records("db"), records("labels"), Path("mean").read_bytes()) == old
     assert len(caffedb.Reader(".db.caffedb-staging/new", verify=True)) == 6
 
@@ -116,6 +161,7 @@ def test_a_file_system_that_cannot_rename_folders_is_refused_at_the_start(here, 
 
 
 @pytest.mark.parametrize("mount", ["real 'my db'", "file mean"])
+@needs("bind mounts")
 def test_a_bind_mount_is_refused_at_the_start(here, mount):
     isolated = ["unshare", "--mount", "--map-root-user"]
     require(shutil.which("unshare") and not subprocess.call([*isolated, "true"]), "unshare --mount")
@@ -131,6 +177,7 @@ def test_a_bind_mount_is_refused_at_the_start(here, mount):
 
 
 @pytest.mark.parametrize("shards", [None, 2])
+@needs("replacing an open file")
 def test_a_reader_sees_one_build(monkeypatch, shards):
     build("db", 1, shards=shards)
     read_sidecar = caffedb._store.shard.read_sidecar
@@ -156,7 +203,10 @@ def test_a_reader_waits_between_two_renames(monkeypatch):
     assert len(caffedb.Reader("db")) == 4
 
 
+@needs("fcntl")
 def test_the_drive_is_flushed_where_fsync_does_not_do_it(monkeypatch):
+    import fcntl
+
     flushed = []
     monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
     monkeypatch.setattr(fcntl, "fcntl", lambda file, _: flushed.append(os.fstat(file).st_ino))

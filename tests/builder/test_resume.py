@@ -18,6 +18,7 @@ from support import (
     assert_same,
     lmdb_items,
     long_run,
+    needs,
     photo,
     records,
     require,
@@ -185,6 +186,7 @@ def test_a_source_that_cannot_tell_is_neither_kept_nor_resumed():
     assert os.listdir() == []
 
 
+@needs("signals")
 def test_ctrl_c_and_a_second_build(cli):
     write_listed(1, size=(300, 300))
     Path("list.txt").write_text("0.png 0\n" * 50000)

@@ -83,6 +83,24 @@ def test_caffe_trains_on_our_databases(caffe, fashion, cli):
     assert float(re.findall(r"accuracy = ([\d.]+)", log)[-1]) > 0.8
 
 
+def test_caffe_trains_on_its_own_databases_once_we_have_resized_them(caffe, fashion, cli):
+    for name, prefix, more in [
+        ("train", "train", ["--limit", 20_000, "--mean-out", "mean.binaryproto"]),
+        ("test", "t10k", ["--encode", "png"]),
+    ]:
+        for part in ("images-idx3", "labels-idx1"):
+            packed = (fashion / f"{prefix}-{part}-ubyte.gz").read_bytes()
+            Path(part).write_bytes(gzip.decompress(packed))
+        caffe("convert_mnist_data", "images-idx3", "labels-idx1", f"large_{name}")
+        cli("copy", f"large_{name}", name, "--height", 14, "--width", 16, *more)
+    assert caffe.data_layer("test", 2)[0].shape == (2, 1, 14, 16)
+    layers = {own: DATA.format(own) for own in ("train", "test")}
+    Path("net.prototxt").write_text(NET.format(**layers))
+    Path("solver.prototxt").write_text(SOLVER)
+    log = caffe("caffe", "train", "--solver=solver.prototxt")
+    assert float(re.findall(r"accuracy = ([\d.]+)", log)[-1]) > 0.78
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
 def test_data_layer_reads_what_writer_wrote(caffe, monkeypatch, dtype):
     monkeypatch.setenv("LMDB_DEFAULT_LIB_VERSION", "1")

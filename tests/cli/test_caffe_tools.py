@@ -7,7 +7,16 @@ import pytest
 
 import caffedb
 
-from support import ROOT, assert_holds, photo, save_image, write_cifar10, write_listed, write_mnist
+from support import (
+    ROOT,
+    assert_holds,
+    needs,
+    photo,
+    save_image,
+    write_cifar10,
+    write_listed,
+    write_mnist,
+)
 
 IMAGESET = ("caffe", "convert_imageset")
 
@@ -67,6 +76,7 @@ $TOOLS/compute_image_mean -backend=lmdb mnist mean.binaryproto
 """
 
 
+@needs("sh")
 def test_a_script_in_caffes_style_runs_with_our_tools_folder(here):
     write_listed()
     digits, (images, labels) = write_mnist(here / "in"), write_cifar10(here / "in")

@@ -8,7 +8,7 @@ import pytest
 
 from caffedb.cli import caffedb as root
 
-from support import write_mnist
+from support import WINDOWS, write_mnist
 
 
 def commands(command, words=()):
@@ -31,7 +31,8 @@ def test_a_build_without_its_kind_shows_the_whole_command(cli, here):
     (here / "my photos").mkdir()
     outcome = cli.run("build", "my photos", "db")
     assert outcome.status == 2
-    assert "caffedb build images 'my photos' DB" in outcome.err
+    folder = '"my photos"' if WINDOWS else "'my photos'"
+    assert f"caffedb build images {folder} DB" in outcome.err
 
 
 def test_progress_goes_to_a_terminal_only(here):

@@ -10,12 +10,13 @@ import pytest
 
 import caffedb
 
-from support import LISTED, require_module, write_listed, write_mnist
+from support import LISTED, needs, require_module, write_listed, write_mnist
 
 CAFFEDB = [sys.executable, "-m", "caffedb"]
 
 
 @pytest.mark.parametrize("redirection", [">&-", "2>&-", "<&- >&- 2>&-", "2>&1"])
+@needs("sh")
 def test_a_build_finishes_with_nobody_listening(redirection):
     write_listed(3)
     Path("root/1.png").write_bytes(b"")

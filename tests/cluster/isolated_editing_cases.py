@@ -7,6 +7,7 @@ from cluster.isolated_cases import address  # noqa: F401
 import caffedb
 import caffedb.ray
 
+from annotations import IMAGES, in_pixels, write_photos, write_voc
 from support import assert_same, pixels, records, save_image
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -39,3 +40,17 @@ def test_a_pair_is_built_appended_to_and_read_through_a_view(cli, address):  # n
         (b"%08d_%d.png" % (row, number), (images[number] // 32).tobytes(), 0)
         for row, number in enumerate(chosen)
     ]
+
+
+def test_boxes_are_built_and_read(cli, address):  # noqa: F811
+    write_photos()
+    write_voc(IMAGES | {"000003.png": ((32, 32), [("cat", 1, 1, 1, 1)])})
+    options = "--boxes", "voc", "--shards", 2
+    assert (
+        "(1, the first in" in cli("build", "images", "images", "db", *options, "--ray", address).err
+    )
+    cli("build", "images", "images", "here", *options)
+    assert in_pixels("db") == in_pixels("here")
+    rows = caffedb.ray.read(caffedb.Reader("db", boxes=True), override_num_blocks=2).take_all()
+    assert [row["label"].tolist() for row in rows] == [[2, 2, 1], [3], [1], [1, 3]]
+    assert_same(rows[3]["boxes"], caffedb.Reader("db").boxes(3).corners)

@@ -7,8 +7,10 @@ import os
 import pickle
 import random
 import signal
+import sys
 import threading
 import tracemalloc
+import warnings
 from itertools import islice
 
 import cv2
@@ -17,58 +19,11 @@ import pytest
 from PIL import Image
 
 import caffedb
+from caffedb.proto.annotated_datum_pb2 import AnnotatedDatum
+from caffedb.proto.datum_pb2 import Datum
 
-from support import assert_same, bgr, datum_bytes, lmdb_items, numbered, pixels, write_lmdb
-
-MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
-
-
-def textured(height, width, seed=0):
-    """HWC pixels with detail at every scale, as a photograph of foliage has."""
-    rng, total = np.random.default_rng(seed), np.zeros((height, width, 3), "f4")
-    for grain in (1, 2, 4, 8, 16, 64):
-        coarse = rng.standard_normal((height // grain + 1, width // grain + 1, 1), "f4")
-        coarse = coarse + rng.standard_normal((*coarse.shape[:2], 3), "f4") / 4
-        total += cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
-    return np.clip(128 + 16 * total, 0, 255).astype("u1")
-
-
-def encoded(rgb, kind="JPEG"):
-    stream = io.BytesIO()
-    Image.fromarray(rgb).save(stream, kind, quality=90)
-    return stream.getvalue()
-
-
-def write(path, records, **options):
-    with caffedb.Writer(path, overwrite=True, **options) as out:
-        for label, record in enumerate(records):
-            (out.write_encoded if isinstance(record, bytes) else out.write)(record, label)
-    return caffedb.Reader(path)
-
-
-def epoch(db, transform, size=64, **options):
-    return np.concatenate(
-        [images for images, _ in db.batches(size, transform=transform, **options)]
-    )
-
-
-def ramp(height, width):
-    """Each pixel holds where its centre is, so a scaled part of it tells which part it was."""
-    return np.mgrid[:height, :width].astype("f4") + 0.5
-
-
-def box_in(scaled):
-    """Left, top, right and bottom, and whether it is mirrored."""
-    side = scaled.shape[1]
-    inner = np.arange(side // 4, side - side // 4)
-    down = np.polyfit(inner + 0.5, scaled[0, inner, side // 2], 1)
-    across = np.polyfit(inner + 0.5, scaled[1, side // 2, inner], 1)
-    (top, bottom), (left, right) = (sorted(np.polyval(line, [0, side])) for line in (down, across))
-    return tuple(round(edge) for edge in (left, top, right, bottom)), across[0] < 0
-
-
-def gap(actual, picture):
-    return np.abs(actual - np.asarray(picture).transpose(2, 0, 1)).mean()
+from photos import MEAN, STD, box_in, encoded, epoch, gap, ramp, textured, write
+from support import assert_same, bgr, datum_bytes, lmdb_items, needs, numbered, pixels, write_lmdb
 
 
 @pytest.mark.parametrize("storage", ["JPEG", "PNG", "raw", "float"])
@@ -207,6 +162,25 @@ def test_memory_does_not_grow_with_the_threads():
     assert peak < 3.5 * batch_bytes  # The loop's, the next, and the start of the one after it.
 
 
+def test_large_images_are_decoded_a_few_at_a_time():
+    db = write("db", [encoded(np.zeros((1000, 1000, 3), "u1"), "PNG")] * 32)
+    tracemalloc.start()
+    epoch(db, caffedb.Transform.imagenet(crop_size=8), workers=0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5 * 3_000_000
+
+
+def test_the_channel_order_changes_no_value():
+    db = write("db", [encoded(textured(60, 80 + seed, seed)) for seed in range(40)])
+    for side in (20, 30, 43):
+        rgb, as_bgr = (
+            caffedb.Transform(train=False, resize=side, channel_order=own) for own in ("rgb", "bgr")
+        )
+        pairs = zip(db.batches(1, transform=rgb), db.batches(1, transform=as_bgr), strict=True)
+        assert all((one.images == other.images[:, ::-1]).all() for one, other in pairs)
+
+
 def test_batches_that_are_kept_are_never_written_again():
     images = pixels(48, 3, 128, 128)
     db = caffedb.Reader(write_lmdb("db", numbered(datum_bytes(image, 0) for image in images)))
@@ -268,7 +242,7 @@ def test_a_state_brings_its_epoch_unless_one_was_given():
         ({"crop_size": 4, "crop_area": (1, 0.5)}, "two shares"),
         ({"crop_size": 4, "crop_area": 0.5}, "two shares"),
         ({"crop_size": 9, "resize": 8}, "at least crop_size"),
-        ({"resize": (8, 8)}, "whole number"),
+        ({"resize": 8.5}, "whole number"),
         ({"channel_order": "RGB"}, "channel_order"),
     ],
 )
@@ -286,9 +260,71 @@ def test_any_size_gives_the_crop(frame, train):
     np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
+@needs("fork")
 def test_a_forked_child_loads_after_opencv_has_used_its_pool(mixed):
     cv2.GaussianBlur(pixels(900, 900), (9, 9), 2)
     if not (child := os.fork()):
         signal.alarm(20)
         os._exit(len(epoch(mixed, caffedb.Transform.imagenet(crop_size=8), workers=2)) != 37)
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("decode", ["native", "color"])
+def test_alpha_does_not_decide_whether_an_image_is_turned(decode):
+    rgb, exif, files = pixels(6, 6, 3), Image.Exif(), [io.BytesIO(), io.BytesIO()]
+    exif[0x0112] = 6
+    for mode, file in zip(("RGB", "RGBA"), files, strict=True):
+        Image.fromarray(rgb).convert(mode).save(file, "PNG", exif=exif)
+    write("db", [file.getvalue() for file in files])
+    as_rgb = caffedb.Transform(train=False, channel_order="rgb", dtype="uint8")
+    expected = rgb if decode == "native" else np.rot90(rgb, -1)
+    actual = epoch(caffedb.Reader("db", decode=decode), as_rgb)
+    assert_same(actual, np.array([expected.transpose(2, 0, 1)] * 2))
+
+
+def test_an_image_does_not_depend_on_its_neighbours_or_its_wrapping():
+    """A large JPEG is decoded at a reduced scale, however it was found."""
+    file, centre = encoded(textured(400, 420)), caffedb.Transform.imagenet(False, 16)
+    [expected] = epoch(write("alone", [file]), centre)
+    value = lmdb_items("alone")[0][1]
+    wrapped = AnnotatedDatum(datum=Datum.FromString(value)).SerializeToString()
+    bmp = Datum(data=encoded(textured(30, 20), "BMP"), encoded=True).SerializeToString()
+    others = {"raw": datum_bytes(pixels(3, 90, 90), 0), "bmp": bmp, "ssd": wrapped, "same": value}
+    exif, turned = Image.Exif(), io.BytesIO()
+    exif[0x0112] = 6
+    Image.fromarray(textured(400, 420)).save(turned, "JPEG", exif=exif)
+    write("turned", [turned.getvalue(), file])
+    assert_same(epoch(caffedb.Reader("turned", decode="color"), centre)[1], expected)
+    for name, other in others.items():
+        db = caffedb.Reader(write_lmdb(name, numbered([other] * 30 + [value, wrapped])))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Of the raw records' channel order.
+            assert_same(epoch(db, centre)[-2:], np.array([expected] * 2))
+            assert_same(epoch(db[:31], centre)[-1], expected)
+            assert_same(epoch(db[29:31], centre)[-1], expected)
+
+
+def test_a_whole_batch_of_files_gives_each_its_label_and_its_size():
+    labels = [0, 1, 127, 128, -1, 2**31 - 1, -(2**31), 70000] * 4
+    sizes = [(1 + number % 3 * 70, 2 + number % 5 * 40) for number in range(32)]
+    files = [encoded(textured(*size), "PNG" if size[0] == 1 else "JPEG") for size in sizes]
+    values = [Datum(data=file, encoded=True) for file in files]
+    for datum, label in zip(values[1:], labels[1:], strict=True):
+        datum.label = label
+    db = caffedb.Reader(write_lmdb("db", numbered(own.SerializeToString() for own in values)))
+    scaling = caffedb.Transform(train=False, resize=(9, 9))
+    [(images, found)] = db.batches(32, transform=scaling)
+    assert found.tolist() == labels
+    assert_same(images, epoch(db, scaling, 1))
+
+
+def test_an_epoch_of_small_jpegs_makes_few_calls_for_each():
+    """Python that runs for each image caps every core. Calls are counted, since times vary."""
+    db, calls = write("db", [encoded(textured(32, 32))] * 512), []
+    batches = db.batches(128, transform=caffedb.Transform.imagenet(crop_size=28), workers=0)
+    sys.setprofile(lambda frame, event, _: calls.append(event == "call"))
+    try:
+        assert sum(len(labels) for _, labels in batches) == 512
+    finally:
+        sys.setprofile(None)
+    assert sum(calls) < 8 * 512

@@ -36,7 +36,7 @@ def epoch(db, size=16, **options):
 def test_the_target_is_the_label_everywhere(stored, served, dtype):
     images, targets = pixels(40, 3, 6, 7), pixels(40, *stored, seed=1).astype(dtype)
     db, expected = pair(images, targets), targets.reshape(40, *served)
-    assert_same(db.labels, np.arange(40))
+    assert_same(db.labels, np.arange(40, dtype=np.int64))
     assert_same(db[3].label, expected[3])
     assert_same(db.get("00000003").label, expected[3])
     assert_same(np.stack([record.label for record in db]), expected)

@@ -13,7 +13,7 @@ from archive_files import image, tar_bytes, under, write_files, zip_bytes
 
 import caffedb
 
-from support import bgr, photo, pixels, records, require_module, run_page
+from support import bgr, native, photo, pixels, records, require_module
 
 CATS = {"b.png": image(1), "a.jpg": image(2, "JPEG"), "no suffix": image(3)}
 DOGS = {"old rex.png": image(4), f"{'long' * 20}/{'é' * 30}.png": image(5)}
@@ -210,7 +210,7 @@ def test_a_sample_that_lacks_a_part(cli, extra, words):
     ("shards", "words"),
     [
         ({"a.tar": samples([1]) | {"0.seg.png": image()}}, "two images"),
-        ({"train-0.tar": samples([1]), "validation-0.tar": samples([1], 1)}, "several sets"),
+        ({"train-0.tar": samples([1]), "validation-0.tar": samples([1], 1)}, "several splits"),
         ({"00000.tar": {"a.png": image()}, "00001.tar": {"b.png": image()}}, "--no-labels"),
     ],
 )
@@ -258,7 +258,7 @@ def test_a_pattern_chooses_the_shards_of_one_set(cli):
     write_files({f"s/{name}.tar": tar_bytes(files) for name, files in shards.items()})
     cli("build", "images", "s/train-*.tar", "db")
     assert built() == [("0.png", 4), ("1.png", 5), ("2.png", 6)]
-    cli.refuses("build", "images", "s/*.tar", "other", saying=["several sets"])
+    cli.refuses("build", "images", "s", "other", saying=["several splits", "'s/train-*.tar'"])
     cli.refuses("build", "images", "s/test-*.tar", "other", saying=["no such folder or file"])
 
 
@@ -275,28 +275,14 @@ def test_no_output_replaces_a_shard(cli):
     cli.refuses("build", "images", "s", "db", *options, saying=["would overwrite the input"])
 
 
-def test_the_page(cli):
-    write_files(
-        {
-            "pets.zip": zip_bytes(under("pets", PETS)),
-            "data.zip": zip_bytes(under("train", PETS) | under("test", PETS)),
-            "val.tar.gz": tar_bytes(CATS, "w:gz"),
-            "val.txt": b"b.png 1\n",
-            "ILSVRC2012_img_train.tar": tar_bytes({"n01440764.tar": tar_bytes(CATS)}),
-            "shards/train-000.tar": tar_bytes(samples([1, 0])),
-        }
-    )
-    run_page(cli, "docs/archives.md")
-
-
 def test_archives_that_a_folder_of_tars_leaves_out_are_named(cli):
     tar = tar_bytes(CATS)
     write_files(under("tars", {"cat.tar": tar, "dog.zip": zip_bytes(DOGS), "more/emu.tar": tar}))
-    assert "('dog.zip', 'more/emu.tar')" in cli("build", "images", "tars", "db").err
+    assert native("('dog.zip', 'more/emu.tar')") in cli("build", "images", "tars", "db").err
     os.remove("tars/cat.tar")
     outcome = cli.run("build", "images", "tars", "other")
     assert outcome.status == 1
-    assert "give one of them, such as tars/dog.zip" in outcome.err
+    assert native("give one of them, such as tars/dog.zip") in outcome.err
 
 
 def test_sets_that_would_pass_for_classes_are_pointed_out(cli):
@@ -308,3 +294,12 @@ def test_sets_that_would_pass_for_classes_are_pointed_out(cli):
         said = cli("build", "images", root, "db", "--overwrite").err
         assert f"its classes are {classes}, but these hold the same folders (cat, dog)" in said
     assert cli("build", "images", "sets.zip/train", "db", "--overwrite").err == ""
+
+
+def test_labels_that_spell_other_classes_names_get_a_warning(cli):
+    write_files(
+        {"shard.tar": tar_bytes(samples([1, 2])), "names": b"1\n2\n3\n", "own": b"0\n1\n2\n"}
+    )
+    outcome = cli("build", "images", "shard.tar", "db", "--classes", "names")
+    assert "the label 1 is not the class '1'" in outcome.err
+    assert not cli("build", "images", "shard.tar", "plain", "--classes", "own").err

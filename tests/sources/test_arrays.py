@@ -131,3 +131,10 @@ def test_classes_do_not_name_labels_that_a_target_transform_changed():
 
     caffedb.build(caffedb.sources.dataset(Remapped([(pixels(1, 2, 2), 1)])), "db")
     assert caffedb.Reader("db").class_names is None
+
+
+def test_two_npz_files_may_use_the_same_name(cli):
+    np.savez("x.npz", pixels(3, 4, 5))
+    np.savez("y.npz", [7, 8, 9])
+    assert cli("build", "arrays", "x.npz", "db", "--labels", "y.npz").err == ""
+    assert caffedb.Reader("db").labels.tolist() == [7, 8, 9]

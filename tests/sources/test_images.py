@@ -12,7 +12,17 @@ from PIL import Image
 
 import caffedb
 
-from support import LISTED, assert_same, bgr, lmdb_items, photo, pixels, save_image, write_listed
+from support import (
+    LISTED,
+    assert_same,
+    bgr,
+    lmdb_items,
+    needs,
+    photo,
+    pixels,
+    save_image,
+    write_listed,
+)
 
 RGB = photo()
 GRAY = RGB[..., 0]
@@ -63,6 +73,11 @@ def test_folders_that_would_lose_images(cli):
     assert "loose.png" in warned
     assert "root/a has no files" in warned
     assert labels_of("db") == [1]
+
+
+@needs("symbolic links")
+def test_a_link_to_a_folder_above(cli):
+    save_image("root/b/0.png", RGB)
     Path("root/b/loop").symlink_to("..")
     assert "link to a folder above" in cli.run(*FOLDERS, "other", "--skip-bad").err
 
@@ -129,12 +144,12 @@ def test_one_rule_for_raw_and_encoded(cli, kind):
             assert gap(raw, bgr(expected)) <= tolerance
         for encode in ("keep", "png", "jpg"):
             cli(*FOLDERS, "db", *colour, "--encode", encode, "--overwrite")
-            db = caffedb.Reader("db")
-            assert db.datum(0).encoded
-            if encode == "jpg" and db.datum(0).data != file.read_bytes():
-                assert gap(db[0].image, through_jpeg(raw)) < 1
-            else:
-                assert_same(db[0].image, raw)
+            with caffedb.Reader("db") as db:
+                assert db.datum(0).encoded
+                if encode == "jpg" and db.datum(0).data != file.read_bytes():
+                    assert gap(db[0].image, through_jpeg(raw)) < 1
+                else:
+                    assert_same(db[0].image, raw)
 
 
 def test_float_keeps_sixteen_bits(cli):

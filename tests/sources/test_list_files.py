@@ -8,7 +8,7 @@ import pytest
 
 import caffedb
 
-from support import LISTED, assert_same, bgr, photo, save_image
+from support import LISTED, assert_same, bgr, needs, photo, save_image
 
 NAMES = ["a/0.png", "b c/my 1, 2.png", "café/猫.png"]
 LABELS = [3, 0, 12]
@@ -141,6 +141,7 @@ def test_a_legacy_encoding(cli):
     assert_built()
 
 
+@needs("such file names")
 def test_a_legacy_encoding_that_the_files_share(cli):
     os.rename("root/café", os.fsdecode(b"root/caf\xe9"))
     write_list(listed().encode().replace("é".encode(), b"\xe9"))

@@ -10,10 +10,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from archive_files import tar_bytes, under, write_files, zip_bytes
 
 import caffedb
 
-from support import bgr, lmdb_items, photo, pixels, require_module, run_page, save_image, write_lmdb
+from support import (
+    bgr,
+    lmdb_items,
+    needs,
+    photo,
+    pixels,
+    require_module,
+    run_page,
+    save_image,
+    write_lmdb,
+)
 
 os.environ.update(HF_DATASETS_OFFLINE="1", HF_HUB_OFFLINE="1")  # They are read at import.
 arrow, parquet = require_module("pyarrow"), require_module("pyarrow.parquet")
@@ -165,8 +176,20 @@ def test_the_manual(cli, images):
     pattern = "'pets/data/train-*-of-00003.parquet'"
     cli.refuses("build", "images", "pets", "x", saying=[pattern])
     write_lmdb("bedroom_train_lmdb", [(b"a1", images[0]["bytes"])])
-    run_page(cli, "docs/other-formats.md")
-    assert held("train_lmdb")[1:] == (LABELS, NAMES)
+    cats = {"b.png": images[0]["bytes"]}
+    pets = under("cat", cats) | under("dog", cats)
+    write_files(
+        {
+            "pets.zip": zip_bytes(under("pets", pets)),
+            "data.zip": zip_bytes(under("train", pets) | under("test", pets)),
+            "val.tar.gz": tar_bytes(cats, "w:gz"),
+            "val.txt": b"b.png 1\n",
+            "ILSVRC2012_img_train.tar": tar_bytes({f"n0{n}.tar": tar_bytes(cats) for n in (1, 2)}),
+            "shards/train-000.tar": tar_bytes(pets | {"cat/b.cls": b"1", "dog/b.cls": b"0"}),
+        }
+    )
+    run_page(cli, "docs/archives.md")
+    assert held("hub_lmdb")[1:] == (LABELS, NAMES)
 
 
 def test_a_folder_of_images_with_a_stray_table(cli, images):
@@ -284,3 +307,15 @@ def test_a_huge_row_group_is_neither_held_nor_read_again(shuffle):
     memory, read = map(int, printed.split())
     assert memory < 1000 * len(file) / 2
     assert read < 2.2 * 1000 * len(file)  # A shuffle also reads its scratch file.
+
+
+@needs("ulimit")
+@pytest.mark.parametrize("kilobytes", [1_400_000, 1_500_000, 1_600_000])
+def test_arrow_leaves_address_space_for_opencv(images, kilobytes):
+    write("pets.parquet", image=images, label=LABELS)
+    build = [sys.executable, "-m", "caffedb", "build", "images", "pets.parquet", "db"]
+    command = ["sh", "-c", f'ulimit -v {kilobytes} && exec "$@"', "sh", *build]
+    # A command that has run in this process has left its own choice there.
+    environment = {name: os.environ[name] for name in os.environ if "ARROW" not in name}
+    subprocess.run(command, env=environment, check=True)
+    assert held("db") == (PIXELS, LABELS, NAMES)

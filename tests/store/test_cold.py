@@ -54,6 +54,7 @@ def read_cold(folder, work):
 
 @pytest.fixture(scope="module", autouse=True)
 def can_count(tmp_path_factory):
+    require(hasattr(os, "posix_fadvise"), "a way to empty the cache")
     require(Path("/proc/self/io").exists(), "a count of the bytes read")
     file = tmp_path_factory.mktemp("probe") / "data.mdb"
     file.write_bytes(IMAGE.tobytes())

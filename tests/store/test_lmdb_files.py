@@ -14,11 +14,13 @@ from hypothesis import strategies as st
 
 import caffedb
 
-from support import datum_bytes, lmdb_items, pixels, write_images, write_lmdb
+from support import WINDOWS, datum_bytes, lmdb_items, needs, pixels, write_images, write_lmdb
+
+ENGINES = [0] if WINDOWS else [0, 1]  # Under Wine, py-lmdb cannot write LMDB 1.0.
 
 
 @settings(max_examples=40)
-@given(st.integers(0, 2**32), st.sampled_from([0, 1]), st.sampled_from([3, 40, 511]))
+@given(st.integers(0, 2**32), st.sampled_from(ENGINES), st.sampled_from([3, 40, 511]))
 def test_any_history_of_puts_and_deletes(seed, engine, longest_key):
     rng = np.random.default_rng(seed)
     shutil.rmtree("db", ignore_errors=True)
@@ -31,10 +33,11 @@ def test_any_history_of_puts_and_deletes(seed, engine, longest_key):
                 for label in range(rng.integers(0, 400)):
                     image = pixels(1, 1, rng.choice([1, 50, 700, 2010, 4070, 9000]))
                     txn.put(rng.bytes(rng.integers(1, longest_key + 1)), datum_bytes(image, label))
-    expected, db = lmdb_items("db"), caffedb.Reader("db")
-    assert [(key, datum_bytes(image, label)) for key, image, label in db] == expected
-    for key, value in expected[::17]:
-        assert datum_bytes(*db.get(key)[1:]) == value
+    expected = lmdb_items("db")
+    with caffedb.Reader("db") as db:
+        assert [(key, datum_bytes(image, label)) for key, image, label in db] == expected
+        for key, value in expected[::17]:
+            assert datum_bytes(*db.get(key)[1:]) == value
 
 
 @pytest.mark.parametrize("side", [20, 70])
@@ -48,6 +51,7 @@ def test_a_cut_file_is_refused_when_opened(side):
             caffedb.Reader("db")
 
 
+@needs("files that are shorter than their map")
 def test_a_sound_file_may_end_before_its_last_page():
     value = datum_bytes(pixels(1, 100, 100), 1)
     with lmdb.open("db", lib_version=0) as env:
@@ -87,6 +91,7 @@ def run_limited(limit, code):
     return subprocess.run(command, capture_output=True, text=True, env=environment)
 
 
+@needs("ulimit")
 def test_more_shards_than_a_process_may_open_files():
     for number in range(100):
         write_lmdb(f"{number}", [(b"a", datum_bytes(pixels(1, 2, 2), number))], sync=False)
@@ -95,6 +100,7 @@ def test_more_shards_than_a_process_may_open_files():
     assert done.stdout == "4950\n", done.stderr
 
 
+@needs("ulimit")
 def test_a_file_larger_than_the_address_space():
     os.truncate(Path(write_images("db", pixels(1, 1, 2, 2), [0]), "data.mdb"), 8 * 10**9)
     done = run_limited("-v 4000000", "from caffedb.cli import main; main(['info', 'db'])")

@@ -11,6 +11,8 @@ import pytest
 import caffedb
 from caffedb._tools import download
 
+from support import native
+
 CONTENT = bytes(range(256)) * 1000
 
 
@@ -51,8 +53,8 @@ def server(monkeypatch):
 
 
 def test_the_next_mirror_and_no_second_download(cli, server):
-    assert cli("download", "mnist", "new/dir").out == "Downloaded new/dir/file.gz\n"
-    assert cli("download", "mnist", "new/dir").out == "Already have new/dir/file.gz\n"
+    assert cli("download", "mnist", "new/dir").out == native("Downloaded new/dir/file.gz\n")
+    assert cli("download", "mnist", "new/dir").out == native("Already have new/dir/file.gz\n")
     assert server.asked == ["/gone/file.gz", "/good/file.gz"]
     assert os.listdir("new/dir") == ["file.gz"]
     assert Path("new/dir/file.gz").read_bytes() == CONTENT

@@ -1,5 +1,4 @@
 import os
-import shlex
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,7 @@ from PIL import Image
 import caffedb
 from caffedb.proto.datum_pb2 import Datum
 
-from support import assert_same, datum_bytes, photo, pixels, save_image, write_lmdb
+from support import assert_same, datum_bytes, photo, pixels, save_image, words_of, write_lmdb
 
 KINDS = {
     "gray": (pixels(4, 1, 5, 6), None),
@@ -22,8 +21,8 @@ KINDS = {
 
 def export_and_rebuild(cli, folder="my files"):
     command = cli("export", "db", folder).out.split("again: ")[1]
-    cli(*shlex.split(command)[1:])
-    before, after = caffedb.Reader("db"), caffedb.Reader("DB")
+    cli(*words_of(command.replace(" DB", " again"))[1:])  # On Windows, DB is db.
+    before, after = caffedb.Reader("db"), caffedb.Reader("again")
     assert [record.label for record in after] == [record.label for record in before]
     for old, new in zip(before, after, strict=True):
         assert_same(new.image, old.image)
@@ -58,7 +57,7 @@ def test_users_text_stays_in_its_place(cli):
     with caffedb.Writer("db", class_names=names) as out:
         out.write_batch(pixels(9, 1, 2, 2), np.arange(9) % 5, keys=keys)
     assert len(export_and_rebuild(cli).class_names) == 5
-    assert sorted(os.listdir()) == ["DB", "db", "my files"]
+    assert sorted(os.listdir()) == ["again", "db", "my files"]
     assert len(os.listdir("my files/images")) == 9
     assert (
         "\x1b"

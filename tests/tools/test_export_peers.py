@@ -7,6 +7,7 @@ import pytest
 
 import caffedb
 
+from annotations import expected, in_pixels, write_photos, write_voc
 from support import assert_same, pixels, require_module, run_page
 
 os.environ.update(HF_DATASETS_OFFLINE="1", HF_HUB_OFFLINE="1")  # They are read at import.
@@ -73,3 +74,16 @@ def test_the_manuals_page(cli, fashion):
     first = caffedb.Reader("test_lmdb")[0]
     assert variables["label"] == first.label
     assert_same(np.array(variables["image"]), first.image[0])
+
+
+def test_datasets_reads_boxes_and_its_own_file_builds_again(cli):
+    write_photos()
+    cli("build", "images", "images", "db", *write_voc())
+    rows = parquet_rows()
+    assert (rows[1]["width"], rows[1]["height"], rows[1]["image"].size) == (37, 61, (37, 61))
+    assert (rows[1]["objects"]["bbox"], rows[1]["objects"]["category"]) == ([[3, 5, 17, 55]], [2])
+    assert rows[2]["objects"]["bbox"] == []
+    assert "'cat', 'dog', 'traffic light'" in str(rows.features["objects"])
+    rows.to_parquet("theirs.parquet")
+    cli("build", "images", "theirs.parquet", "again", "--boxes", "theirs.parquet")
+    assert in_pixels("again") == expected()

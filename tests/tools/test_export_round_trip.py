@@ -1,6 +1,5 @@
 """The command that an export prints builds the same pixels, labels and class names."""
 
-import shlex
 import zipfile
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import pytest
 
 import caffedb
 
-from support import assert_same, photo, pixels, require_module, save_image
+from support import assert_same, photo, pixels, require_module, save_image, words_of
 
 FORMS = ["out.npz", "out --by-class", "out.tar", "out.parquet"]
 KINDS = {
@@ -32,8 +31,8 @@ def rebuilt(cli, form):
     if form.endswith(".parquet"):
         require_module("pyarrow")
     command = cli("export", "db", *form.split()).out.split("again: caffedb ")[1]
-    cli(*shlex.split(command))
-    before, after = caffedb.Reader("db"), caffedb.Reader("DB")
+    cli(*words_of(command.replace(" DB", " again")))  # On Windows, DB is db.
+    before, after = caffedb.Reader("db"), caffedb.Reader("again")
     assert after.labels.tolist() == before.labels.tolist()
     assert after.class_names == before.class_names
     for old, new in zip(before, after, strict=True):
@@ -95,8 +94,8 @@ def test_floats(cli, form):
 def test_an_array_has_a_readers_order_and_comes_back_numbered():
     write("bgr", keys=list("abcd"))
     caffedb.export(caffedb.Reader("db", channel_order="rgb"), "out.npz")
-    caffedb.build(caffedb.sources.arrays("out.npz", layout="chw"), "DB")
-    again = caffedb.Reader("DB", channel_order="bgr")
+    caffedb.build(caffedb.sources.arrays("out.npz", layout="chw"), "again")
+    again = caffedb.Reader("again", channel_order="bgr")
     assert_same(again.read().images, KINDS["bgr"][0])
     assert again.keys()[-1] == b"00000003"
 
@@ -111,16 +110,16 @@ def test_what_is_stated_comes_before_what_an_array_records():
     caffedb.export("db", "out.npz")
     with pytest.warns(caffedb.DataWarning, match="records that it is rgb"):
         source = caffedb.sources.arrays("out.npz", class_names=["x", "y", "z"], channel_order="bgr")
-    caffedb.build(source, "DB")
-    again = caffedb.Reader("DB")
+    caffedb.build(source, "again")
+    again = caffedb.Reader("again")
     assert (again.class_names, again.channel_order) == (["x", "y", "z"], "bgr")
 
 
 def test_other_labels_do_not_get_an_arrays_class_names():
     write("rgb")
     caffedb.export("db", "out.npz")
-    caffedb.build(caffedb.sources.arrays("out.npz", [1, 1, 0, 0]), "DB")
-    assert caffedb.Reader("DB").class_names is None
+    caffedb.build(caffedb.sources.arrays("out.npz", [1, 1, 0, 0]), "again")
+    assert caffedb.Reader("again").class_names is None
 
 
 def test_changed_class_names_are_noticed(cli):
@@ -129,7 +128,9 @@ def test_changed_class_names_are_noticed(cli):
     old, new = "last".encode("utf-32-le"), "lost".encode("utf-32-le")
     Path("out.npz").write_bytes(Path("out.npz").read_bytes().replace(old, new))
     assert zipfile.ZipFile("out.npz").testzip() == "class_names.npy"
-    cli.refuses("build", "arrays", "out.npz", "DB", saying=["out.npz", "'class_names' is damaged"])
+    cli.refuses(
+        "build", "arrays", "out.npz", "again", saying=["out.npz", "'class_names' is damaged"]
+    )
 
 
 @pytest.mark.parametrize("form", ["out.npz", "out.tar", "out.parquet"])

@@ -28,6 +28,10 @@ def test_info(cli):
         "channel_order": "bgr",
         "guessed_order": None,
         "boxes": None,
+        "target_kind": "class",
+        "target_names": ["cat", "d\x1b[2Jog"],
+        "target_counts": {"-1": 1, "0": 5, "1": 15},
+        "label_names": ["cat", "d\x1b[2Jog"],
     }
     lines = [" ".join(line.split()) for line in cli("info", "db/data.mdb").out.splitlines()]
     for line in (

@@ -48,11 +48,12 @@ def test_ls(cli):
 def test_ls_is_quiet_when_its_reader_leaves():
     with caffedb.Writer("many") as out:
         out.write_batch(np.zeros((100_000, 1, 1), "u1"))
-    command = f"set -o pipefail; '{sys.executable}' -m caffedb ls many | head -n 1"
-    done = subprocess.run(["bash", "-c", command], capture_output=True, text=True)
-    assert done.stdout == "0\t00000000\t0\t\t1x1x1\n"
-    assert done.stderr == ""
-    assert done.returncode == 0
+    command, pipe = [sys.executable, "-m", "caffedb", "ls", "many"], subprocess.PIPE
+    with subprocess.Popen(command, stdout=pipe, stderr=pipe) as ls:
+        assert ls.stdout.readline() == b"0\t00000000\t0\t\t1x1x1\n"
+        ls.stdout.close()
+        assert ls.stderr.read() == b""
+    assert ls.returncode == 0
 
 
 AWKWARD = [

@@ -73,7 +73,7 @@ def test_training_and_test_sets_that_disagree():
     assert verdict(both()).warnings == []
     images = pixels(12, 3, 8, 8)
     write("db", images, class_names=["a", "b", "c"], channel_order="bgr")
-    leaky = [*pixels(9, 3, 8, 8, seed=3), *images[3:6]]
+    leaky = [*pixels(9, 3, 8, 8, seed=3), *images[3:6, ::-1]]
     write("val", leaky, [0] * 12, class_names=["b", "a"], channel_order="rgb")
     order, names, shared = verdict(both()).warnings
     assert "layer 'in' (TEST): val is RGB, but the training set db is BGR" in order
@@ -121,8 +121,9 @@ def test_stages_levels_and_nets_inside_a_solver():
     staged = data("gone", extra='include { phase: TEST stage: "val" min_level: 2 }')
     net = data(extra="exclude { phase: TEST }") + staged + head()
     assert ["(TEST)" in error for error in verdict(net).errors] == [True]
-    assert verdict(net, 'test_iter: 3 test_state { stage: "other" level: 2 }').ok
-    assert not verdict(net, 'test_iter: 3 test_state { stage: "val" level: 2 }').ok
+    for stage, words in (("other", "add a Data layer"), ("val", "'gone' does not exist")):
+        [error] = verdict(net, f'test_iter: 3 test_state {{ stage: "{stage}" level: 2 }}').errors
+        assert words in error
     inside = f"train_net_param {{ {data()}{head()} }} test_net_param {{ {data('val')}{head(2)} }}"
     Path("inside.txt").write_text(f"base_lr: 0.1 test_iter: 3\n{inside}")
     assert ["val has the label 2" in error for error in caffedb.verify("inside.txt").errors] == [
@@ -162,13 +163,11 @@ def test_forks_parse_and_what_is_not_followed_is_said():
         (data().rstrip("}\n") + "\n" + head(), "line 4: .* lacks a closing brace"),
         (data(backend='"LMDB"'), "line 3: .* without quotes"),
         ("\ufeff" + data(), "byte order mark"),
-        (data().replace('"Data"', '"AnnotatedData"'), "checks their database 'db' by itself"),
         ('item { name: "cat" label: 1 }', "nor any other layer"),
         (
             'input: "data"\ninput_dim: 1\n' + head(),
             "no Data layer, and so no database; it looks like a deploy",
         ),
-        ('layer { type: "HDF5Data" top: "data" }', "reads through 'HDF5Data'"),
         ('layers { layer { type: "data" } }', "oldest form"),
     ],
 )

@@ -15,9 +15,9 @@ from caffedb._format.spans import LARGE_BYTES, Spans
 from caffedb._store.lmdb.advice import ask_for
 from caffedb._store.lmdb.mapping import map_detached
 from caffedb._store.lmdb.pages import Tree, damaged
-from caffedb._store.lmdb.structure import structure_faults as structure_faults
+from caffedb._store.lmdb.structure import structure_faults
 from caffedb._util.files import map_file
-from caffedb._util.signatures import OtherKindError
+from caffedb._util.impostors import OtherKindError
 from caffedb._util.wording import located, quoted, some_of
 from caffedb.datum import parse_datum
 from caffedb.errors import DataError
@@ -38,6 +38,7 @@ class LmdbFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.buffer = buffer = map_file(path, map_detached)
+        self.memory = memoryview(buffer)
         with located(path):
             self._tree = tree = Tree.read(buffer)
             self._opened_at = tree.transaction_ids()
@@ -62,6 +63,12 @@ class LmdbFile:
         self._last_nodes = outer[-1:]
         if is_short:
             self.index_to(self.count)  # That walk does not follow a long value to its end.
+
+    def close(self) -> None:
+        """Unmap the file now. Otherwise that happens when the last reference to it goes."""
+        with suppress(BufferError):  # An array over it, as in a traceback, must stay valid.
+            self.memory.release()
+            self.buffer.close()
 
     @property
     def bookkeeping_keys(self) -> list[bytes]:
@@ -124,7 +131,7 @@ class LmdbFile:
         self.index_to(position + 1)
         self.check_unchanged()
         start = self._starts.item(position)
-        return memoryview(self.buffer)[start : start + self._sizes.item(position)]
+        return self.memory[start : start + self._sizes.item(position)]
 
     def value(self, position: int) -> bytes:
         value = bytes(self.view(position))
@@ -156,7 +163,7 @@ class LmdbFile:
             if found is None or found[0] in self._bookkeeping:
                 return None
             node, _, value = found
-            self._refuse_sub_databases(nodes := np.array([node]))
+            self._refuse_sub_databases(nodes := np.array([node], np.int64))
         alone = copy(self)
         alone.count, alone._indexed, alone._last_nodes = 1, (1, 1), nodes
         alone._nodes, alone._starts = nodes, value.starts

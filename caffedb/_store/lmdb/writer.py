@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryFile
 from threading import Event, Lock
 
 import lmdb
@@ -83,6 +84,13 @@ class LmdbWriter:
             self._await_flush()
             self._has_durable_records = True
 
+    def finish(self) -> None:
+        """Close, and cut off the rest of the map, to whose size Windows extends the file."""
+        used = self._used()
+        self.close()
+        if self._data.stat().st_size > used:
+            os.truncate(self._data, used)
+
     def close(self) -> None:
         self._committer.close()
         self._flusher.close()
@@ -98,6 +106,7 @@ class LmdbWriter:
             map_size=_SLACK,
             # The environment can make LMDB 1.0's format the default, which Caffe cannot open.
             lib_version=0,
+            create=False,  # On Windows, py-lmdb's mkdir garbles a name that is not ASCII.
             mode=0o666,
             sync=self._has_durable_records,
             metasync=False,  # A power cut can then undo the last commit, but damages none.
@@ -149,11 +158,8 @@ class LmdbWriter:
             yield
         except lmdb.Error as error:
             # LMDB reports any short write as an I/O error. Writing once more gives the real cause.
-            with (self._directory / "probe").open("wb") as probe:
-                try:
-                    probe.seek(self._data.stat().st_size if self._data.exists() else 0)
-                    probe.write(bytes(_SLACK))
-                    probe.flush()
-                finally:
-                    os.unlink(probe.name)
+            with TemporaryFile(dir=self._directory) as probe:
+                probe.seek(self._data.stat().st_size if self._data.exists() else 0)
+                probe.write(bytes(_SLACK))
+                probe.flush()
             raise OSError(max(error.code, 0) or errno.EIO, str(error)) from error

@@ -5,12 +5,13 @@ import unicodedata
 from pathlib import Path
 
 from caffedb._format.arrays import as_indices
-from caffedb._tools.export.folder import CLASSES_NAME, EXACT_CLASSES_NAME, LIST_NAME, write_listed
+from caffedb._image.names import IMAGE_SUFFIX
+from caffedb._labels.exported import CLASSES_NAME, EXACT_CLASSES_NAME, LIST_NAME
+from caffedb._tools.export.folder import write_listed
 from caffedb._tools.export.images import ImageFile, ImageFiles
 from caffedb._tools.export.job import Export
 from caffedb._util.wording import quoted, some_of, warn
 from caffedb.errors import DataError
-from caffedb.sources._images.roots.base import IMAGE_SUFFIX
 
 # ImageFolder skips a file with any other ending, without a word.
 _ENDINGS = {

@@ -1,24 +1,79 @@
 """A folder of image files, with a list of their labels and the class names."""
 
+import csv
 import json
+import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from caffedb._labels.class_file import read_classes
+from caffedb._labels.exported import (
+    CLASSES_NAME,
+    DESCRIPTION_NAME,
+    EXACT_CLASSES_NAME,
+    LIST_NAME,
+    VECTORS_NAME,
+    description,
+)
+from caffedb._targets.names import Classes
+from caffedb._tools.export.boxes import CocoFile
 from caffedb._tools.export.images import ImageFile, ImageFiles
 from caffedb._tools.export.job import Export
+from caffedb._tools.export.targets import Targets, targets_of
 from caffedb._util.wording import printable, warn
 from caffedb.errors import DataError
-from caffedb.sources._images.class_file import read_classes
-from caffedb.sources._images.class_names import Classes
 
-LIST_NAME, CLASSES_NAME, EXACT_CLASSES_NAME = "list.txt", "classes.txt", "classes.json"
+BOXES_NAME = "annotations.json"
 
 
 def write_folder(job: Export, folder: Path) -> list[str]:
     files = ImageFiles(job)
     (folder / "images").mkdir(parents=True)
-    return write_listed(job, files, folder, lambda file: f"images/{file.name}", " ")
+    if targets := targets_of(job):
+        return _write_pair(job, files, targets, folder)
+    if not job.has_boxes:
+        return write_listed(job, files, folder, lambda file: f"images/{file.name}", " ")
+    coco = CocoFile(job)
+
+    def noted_path(file: ImageFile) -> str:
+        coco.add(file, path := f"images/{file.name}")
+        return path
+
+    write_listed(job, files, folder, noted_path, " ")
+    coco.write(folder / BOXES_NAME)
+    return [
+        "images",
+        job.argument(),
+        "DB",
+        "--boxes",
+        job.argument(BOXES_NAME),
+        *files.build_options,
+    ]
+
+
+def _write_pair(job: Export, files: ImageFiles, targets: Targets, folder: Path) -> list[str]:
+    (folder / DESCRIPTION_NAME).write_bytes(description(targets.exported))
+    if targets.files:
+        (own := folder / f"{targets.exported.field}s").mkdir()
+        pictures = iter(targets.files)
+
+        def beside_its_target(file: ImageFile) -> str:
+            (own / (target := next(pictures)).name).write_bytes(target.content)
+            return f"images/{file.name}"
+
+        return write_listed(job, files, folder, beside_its_target, " ")
+    with (folder / VECTORS_NAME).open("w", encoding="utf-8", newline="") as stream:
+        table, vectors = csv.writer(stream, lineterminator="\n"), targets.vectors()
+        names = targets.exported.meaning.column_names or map(str, range(1, targets.width + 1))
+        # A spreadsheet would take some names for formulas. The description has them as they are.
+        table.writerow(["path", *(re.sub(r"\A(?=[-+=@])", "'", printable(own)) for own in names)])
+
+        def with_its_row(file: ImageFile) -> str:
+            table.writerow([path := f"images/{file.name}", *map(str, next(vectors))])
+            return path
+
+        return write_listed(job, files, folder, with_its_row, " ")
 
 
 def write_listed(
@@ -29,8 +84,8 @@ def write_listed(
     separator: str,
 ) -> list[str]:
     """Put each file at its path in `folder`, whose subfolders are there, and list them all."""
-    labels, names = job.contents.labels, job.view.class_names or ()
-    with (folder / LIST_NAME).open("w", encoding="utf-8") as listing:
+    labels, names = job.contents.labels, job.class_names or ()
+    with (folder / LIST_NAME).open("w", encoding="utf-8", newline="\n") as listing:
         if _pass_for_other_names(labels, Classes(names)):
             listing.write(f"path{separator}class_index\n")
         for file in files:
@@ -58,9 +113,10 @@ def _pass_for_other_names(labels: Collection[int], classes: Classes) -> bool:
 def _write_classes(names: Sequence[str], folder: Path) -> str:
     """The name of a file that gives just these names again. Not every name fits on a line."""
     lines = "".join(f"{printable(name).strip() or '(no name)'}\n" for name in names)
-    (folder / CLASSES_NAME).write_text(lines, "utf-8")
+    (folder / CLASSES_NAME).write_text(lines, "utf-8", newline="\n")
     with suppress(DataError):
         if read_classes(folder / CLASSES_NAME) == Classes(tuple(names)):
             return CLASSES_NAME
-    (folder / EXACT_CLASSES_NAME).write_text(json.dumps(list(names), indent=2) + "\n", "ascii")
+    exact = json.dumps(list(names), indent=2) + "\n"
+    (folder / EXACT_CLASSES_NAME).write_text(exact, "ascii", newline="\n")
     return EXACT_CLASSES_NAME

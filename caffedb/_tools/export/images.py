@@ -12,7 +12,7 @@ from PIL import Image
 from caffedb._format.arrays import Array, Indices
 from caffedb._image.codec import check_whole_file, decode_record, encode, red_for_blue
 from caffedb._image.header import format_of
-from caffedb._loading.decode import read_one
+from caffedb._loading.records import read_one
 from caffedb._tools.export.job import Export
 from caffedb._util.parallel import ordered_map, usable_cores
 from caffedb._util.wording import located, warn
@@ -55,7 +55,9 @@ class ImageFiles:
         self._kinds = {storage.split()[0] for storage in contents.storage}
         self._channels = {kind.shape[0] for kind in contents.raw_kinds}
         if not self._channels <= {1, 3}:
-            raise DataError(f"{view.name}: image files need 1 or 3 channels; export to a .npz file")
+            raise DataError(
+                f"{view.name}: image files need 1 or 3 channels; export it alone to a .npz file"
+            )
         if view.decode == "native":
             self._channels = {shape[0] for shape in contents.shapes}
         elif "encoded" in self._kinds:
@@ -121,7 +123,8 @@ def refuse_colour_floats(job: Export) -> None:
     if any(kind.is_float and kind.shape[0] > 1 for kind in job.contents.raw_kinds):
         raise DataError(
             f"{job.view.name} has float records of several channels, which the readers of a "
-            f"{job.out.suffix} file cannot open as images; export to a .npz file"
+            f"{job.out.suffix} file cannot open as images; export to a plain folder, or "
+            "without targets to a .npz file"
         )
 
 

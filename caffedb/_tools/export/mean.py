@@ -1,4 +1,4 @@
-"""A mean file, as .npy or as a picture."""
+"""A mean file, as .npy, as .binaryproto or as a picture."""
 
 from pathlib import Path
 
@@ -7,16 +7,18 @@ from caffedb._util.staging import check_file_target, check_spares_inputs
 from caffedb.blob import load_mean, save_mean
 from caffedb.errors import UsageError
 
-MEAN_SUFFIXES = (".npy", *PICTURE_FORMATS)
+_SUFFIXES = (".npy", ".binaryproto", *PICTURE_FORMATS)
 
 
 def export_mean(path: Path, out: Path, channel_order: str | None, overwrite: bool) -> None:
     check_spares_inputs(out, [path])
-    if out.suffix.lower() not in MEAN_SUFFIXES:
-        raise UsageError(f"{out}: a mean is exported to .npy or to a picture such as .png")
+    if out.suffix.lower() not in _SUFFIXES:
+        raise UsageError(
+            f"{out}: a mean is exported to .npy, .binaryproto or a picture such as .png"
+        )
     check_file_target(out, overwrite=overwrite)
     mean = load_mean(path)
-    if out.suffix.lower() == ".npy":
-        save_mean(out, mean, overwrite=overwrite)
-    else:
+    if out.suffix.lower() in PICTURE_FORMATS:
         save_picture(mean_picture(path, mean, channel_order), out)
+    else:
+        save_mean(out, mean, overwrite=overwrite)

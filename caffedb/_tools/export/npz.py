@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from caffedb._format.arrays import Array, Shape
-from caffedb._loading.decode import read_each, read_one, records_at
+from caffedb._loading.fill import images_of
+from caffedb._loading.records import read_one, records_at
 from caffedb._store.scan import SCAN_BYTES, all_labels
 from caffedb._tools.export.job import Export
 from caffedb._util.wording import shape_text, some_of
@@ -54,7 +55,7 @@ def _order_to_record(job: Export) -> str | None:
 def _blocks(job: Export, shape: Shape) -> Iterator[Array]:
     view = job.view
     for positions in view.chunks(SCAN_BYTES):
-        images = read_each(records_at(view, positions))[0]
+        images = images_of(records_at(view, positions))
         # Only decoding tells the shapes that a Reader's `decode` gives.
         for position, image in zip(positions.tolist(), images, strict=True):
             if image.shape != shape:

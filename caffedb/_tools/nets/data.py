@@ -1,36 +1,32 @@
 """What the checks of a net need to know of one database."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from caffedb._format.arrays import Array, Shape
-from caffedb._format.gather import outline
-from caffedb._loading.decode import read_each, records_at
+from caffedb._format.net import DataLayer
+from caffedb._image.codec import warning_for_caffe
+from caffedb._image.header import Header, format_of, orientation_of, read_header
+from caffedb._loading.digests import Digests, digests_of
+from caffedb._loading.fill import images_of
+from caffedb._loading.records import records_at
+from caffedb._store.contents import Contents
 from caffedb._store.directory import holds_leveldb, holds_lmdb, shards_in
-from caffedb._store.integrity import MIXED_SHAPES, troubles_for_caffe
-from caffedb._store.scan import SCAN_BYTES, Contents
+from caffedb._store.integrity import troubles_for_caffe
+from caffedb._store.scan import SCAN_BYTES, all_labels, labels_and_shapes
 from caffedb._store.view import View
-from caffedb._util.wording import quoted
+from caffedb._tools.nets.finding import Finding
+from caffedb._tools.verify_targets import order_warning
+from caffedb._util.wording import command, quoted
+from caffedb.datum import parse_datum
 from caffedb.errors import DataError, MissingExtraError
-from caffedb.proto.datum_pb2 import Datum
 
 _SAMPLED = 1000
-
-
-@dataclass(frozen=True)
-class Finding:
-    text: str
-    is_error: bool = True
-    place: str = ""
-    phase: str = ""
-
-    def at(self, place: str, phase: str) -> "Finding":
-        return Finding(self.text, self.is_error, place, phase)
+_FIRST_SIDEWAYS = 5  # Of EXIF's orientations.
 
 
 class Data:
@@ -40,7 +36,41 @@ class Data:
         self.view, self.contents = view, Contents(view)
         self.backend = "LMDB" if holds_lmdb(source) else "LEVELDB"
         self.shapes: list[Shape] = list(self.contents.shapes)
-        self.is_spatial = any(shape[1:] != (1, 1) for shape in self.shapes)
+        self.is_spatial = view.kind_as_targets.is_picture
+
+    def decoded_shapes(self, layer: DataLayer) -> list[Shape]:
+        """Before any crop. Forcing the colours also sets a JPEG upright."""
+        channels = 3 if layer.transform.force_color else 1 if layer.transform.force_gray else None
+        if not channels or not self.view.is_encoded:
+            return self.shapes
+        raw = [kind.shape for kind in self.contents.raw_kinds]
+        return list(dict.fromkeys([*((channels, *size) for size in self.upright_sizes), *raw]))
+
+    @cached_property
+    def upright_sizes(self) -> list[Shape]:
+        """Of its encoded records."""
+        sizes: dict[Shape, None] = {}
+        for positions in self.view.chunks(SCAN_BYTES):
+            shapes = labels_and_shapes(self.view, positions)[1]
+            for value, shape in zip(self.view.values(positions), shapes, strict=True):
+                if (datum := parse_datum(value)).encoded:
+                    sizes[shape[:0:-1] if _is_sideways(datum.data) else shape[1:]] = None
+        return list(sizes)
+
+    @cached_property
+    def deep_files(self) -> list[Header]:
+        """One for each kind of encoded record that has more than 8 bits."""
+        found = {}
+        if self.contents.storage.keys() & {"encoded PNG", "encoded TIFF"}:
+            for positions in self.view.chunks(SCAN_BYTES):
+                for datum in map(parse_datum, self.view.values(positions)):
+                    if datum.encoded and (header := read_header(datum.data)).bits > 8:
+                        found[header.format, header.bits] = header
+        return list(found.values())
+
+    @cached_property
+    def order_warning(self) -> str | None:
+        return order_warning(self.view, all_labels(self.view))
 
     @cached_property
     def channel_moments(self) -> tuple[Array, Array] | None:
@@ -85,22 +115,32 @@ class Data:
                 f"the class names of {own.name} differ from those of the training set "
                 f"{other.name}; build it with --classes {other.name}"
             )
+        columns = own.joined.meaning.column_names, other.joined.meaning.column_names
+        if all(columns) and columns[0] != columns[1]:
+            yield (
+                f"the columns of {own.name} differ from those of the training set {other.name}; "
+                "build both with the same --label-column options"
+            )
         if may_share:
             return
-        shared = np.flatnonzero(np.isin(self._digests, training._digests))
-        if len(shared):
-            yield (
-                f"{len(shared):,} of the {len(own):,} records of {own.name} are also in the "
-                f"training set {other.name}, such as {quoted(own.key(shared.item(0)))}, so the "
-                "score will be too high; `caffedb copy --without` leaves records out"
-            )
+        with suppress(MissingExtraError):  # That is among the warnings already.
+            shared = np.flatnonzero(self._digests.twins(training._digests) >= 0)
+            if len(shared):
+                yield (
+                    f"{len(shared):,} of the {len(own):,} records of {own.name} are also in the "
+                    f"training set {other.name}, such as {quoted(own.key(shared.item(0)))}, so the "
+                    f"score will be too high; save the lines of `"
+                    f"{command('caffedb', 'duplicates', other.name, own.name)}`, and give them to "
+                    "`caffedb copy --without`"
+                )
 
     @cached_property
-    def _digests(self) -> Array:
-        """Of each image, whatever its key and label."""
-        chunks = (self.view.values(positions) for positions in self.view.chunks(SCAN_BYTES))
-        values = (value for chunk in chunks for value in chunk)
-        return np.fromiter(map(_digest, values), np.uint64, len(self.view))
+    def _digests(self) -> Digests:
+        return digests_of(self.view)
+
+
+Opened = dict[DataLayer, Data]
+"""The Data layers of a net whose databases could be opened."""
 
 
 def open_data(
@@ -116,27 +156,20 @@ def open_data(
     if findings:
         return None, findings
     view = View.open([source])
-    fatal = troubles_for_caffe(view)
-    # Whether mixed shapes do harm depends on the layer, whose own check says so.
-    warnings = [text for text in warnings if MIXED_SHAPES not in text]
-    findings = [Finding(text, is_error=text in fatal) for text in warnings]
     try:
         data = Data(source, view) if view else None
     except MissingExtraError as error:
         raise DataError(f"the shapes in {source} cannot be checked. {error}") from None
-    if data and data.contents.boxes is not None:
-        raise DataError(f"{source} is SSD's, which only the AnnotatedData layer of that fork reads")
-    return data, findings
+    # Whether Caffe can read deep files depends on the layer, which is checked later.
+    for_later = {warning_for_caffe(header) for header in data.deep_files} if data else set()
+    findings = [Finding(text, is_error=False) for text in warnings if text not in for_later]
+    return data, [*findings, *map(Finding, troubles_for_caffe(view))]
+
+
+def _is_sideways(file: bytes) -> bool:
+    return format_of(file) == "JPEG" and orientation_of(file) >= _FIRST_SIDEWAYS
 
 
 def _images(view: View) -> Iterator[Array]:
     for positions in view.chunks(SCAN_BYTES):
-        yield from read_each(records_at(view, positions))[0]
-
-
-def _digest(value: bytes) -> int:
-    if found := outline(memoryview(value)):
-        return xxh3_64_intdigest(found.payload)
-    datum = Datum.FromString(value)
-    datum.ClearField("label")
-    return xxh3_64_intdigest(datum.SerializeToString())
+        yield from images_of(records_at(view, positions))

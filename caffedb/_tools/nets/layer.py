@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from caffedb._format.arrays import Array, Shape
-from caffedb._format.net import DataLayer, Net, type_of
+from caffedb._format.net import DataLayer, Net
 from caffedb._loading.prototxt import mean_of
-from caffedb._tools.nets.data import Data, Finding
+from caffedb._tools.nets.data import Data
+from caffedb._tools.nets.finding import Finding
 from caffedb._util.wording import counted, shape_text, some_of
 from caffedb.errors import DataError, NotFoundError
 
@@ -26,11 +27,14 @@ def check_layer(net: Net, layer: DataLayer, data: Data | None) -> Iterator[Findi
         )
     if not layer.message.data_param.batch_size:
         yield Finding("there is no batch_size; add one to data_param")
-    if layer.fork_settings:
+    if not 1 <= (count := len(layer.message.top)) <= 2:
+        yield Finding(f"it has {count} tops; give it one for the images, and one for any labels")
+    if layer.fork_settings and not layer.is_annotated:
         yield Finding(
             f"Caffe has no {some_of(layer.fork_settings)} in transform_param; correct that unless "
             "you train with a fork, whose own settings these checks do not follow",
             is_error=False,
+            unchecked=f"{some_of(layer.fork_settings)} in transform_param",
         )
     if layer.ignored_settings:
         names = some_of(layer.ignored_settings)
@@ -40,8 +44,11 @@ def check_layer(net: Net, layer: DataLayer, data: Data | None) -> Iterator[Findi
         return
     yield from _check_backend(layer, data)
     yield from _check_forcing(layer, data)
-    shapes = _served_shapes(layer, data)
-    yield from _check_sizes(net, layer, data, shapes)
+    yield from _check_depth(layer, data)
+    shapes = data.decoded_shapes(layer)
+    yield from _check_sizes(layer, data, shapes)
+    if net.phase == "TRAIN" and data.order_warning:
+        yield Finding(data.order_warning, is_error=False)
     if mean is not None:
         yield from _check_mean(layer, data, shapes, mean)
 
@@ -66,46 +73,69 @@ def _check_forcing(layer: DataLayer, data: Data) -> Iterator[Finding]:
         yield Finding("it has both force_color and force_gray, which Caffe refuses; keep one")
 
 
-def _served_shapes(layer: DataLayer, data: Data) -> list[Shape]:
-    forced = 3 if layer.transform.force_color else 1 if layer.transform.force_gray else None
-    if forced and data.view.is_encoded:
-        return list(dict.fromkeys((forced, *shape[1:]) for shape in data.shapes))
-    return data.shapes
+def _check_depth(layer: DataLayer, data: Data) -> Iterator[Finding]:
+    if layer.transform.force_color or layer.transform.force_gray:
+        return
+    for header in data.deep_files[:1]:
+        setting = "force_gray" if {shape[0] for shape in data.shapes} == {1} else "force_color"
+        yield Finding(
+            f"{data.view.name} has records encoded as {header.bits}-bit {header.format}, on which "
+            f"Caffe aborts; add {setting}: true to keep their top 8 bits, or build it with --float"
+        )
 
 
-def _takes_any_size(net: Net) -> bool:
-    """An InnerProduct needs one size, unless something pools to one first."""
-    types = set(map(type_of, net.layers))
-    pools = types & {"spp", "roipooling"} or any(
-        layer.pooling_param.global_pooling for layer in net.layers
-    )
-    return bool(pools) or "innerproduct" not in types
+def _is_resized(layer: DataLayer) -> bool:
+    return layer.is_annotated and "resize_param" in layer.fork_settings
 
 
-def _check_sizes(net: Net, layer: DataLayer, data: Data, shapes: list[Shape]) -> Iterator[Finding]:
+def served_shapes(layer: DataLayer, data: Data) -> list[Shape]:
+    """What the layer makes of its records. A fork's own settings may resize them, to 0x0 here."""
+    shapes, crop = data.decoded_shapes(layer), layer.transform.crop_size
+    if layer.fork_settings or layer.is_annotated:
+        shapes = [(shape[0], 0, 0) for shape in shapes]
+    elif crop:
+        shapes = [(shape[0], crop, crop) for shape in shapes]
+    return list(dict.fromkeys(shapes))
+
+
+def remedy_for_mixed(layer: DataLayer, data: Data) -> str:
+    shapes = data.decoded_shapes(layer)
+    if len({shape[0] for shape in shapes}) > 1:
+        if data.contents.raw_kinds:
+            return "build it again, all in colour or with --gray"
+        return "add force_color: true"
+    remedy = "add a crop_size, or use `caffedb copy` with --height and --width"
+    if {shape[1:] for shape in shapes} != {shape[1:] for shape in data.shapes}:
+        return f"Caffe turns JPEGs by their EXIF when it forces their colours, so {remedy}"
+    return remedy
+
+
+def _check_sizes(layer: DataLayer, data: Data, shapes: list[Shape]) -> Iterator[Finding]:
     crop, name = layer.transform.crop_size, data.view.name
+    is_sure = layer.is_annotated or not layer.fork_settings  # A fork's own may resize.
+    if _is_resized(layer):
+        shapes = list({shape[0]: (shape[0], crop, crop) for shape in shapes}.values())
     if small := [shape_text(shape) for shape in shapes if min(shape[1:]) < crop]:
         yield Finding(
             f"its crop_size of {crop} is larger than records of {name} ({some_of(small, 3)}); "
-            "crop less, or build larger records"
+            "crop less, or build larger records",
+            is_error=is_sure,
         )
-    if layer.message.data_param.batch_size == 1 and _takes_any_size(net):
-        return  # Caffe then reshapes the net for each record.
+    if layer.message.data_param.batch_size == 1:
+        return  # Caffe then reshapes the net for each record, if its weights allow that.
     listed = some_of([shape_text(shape) for shape in shapes], 3)
+    remedy = remedy_for_mixed(layer, data)
     if len({shape[0] for shape in shapes}) > 1:
-        remedy = "add force_color: true" if data.view.is_encoded else "build it again"
         yield Finding(f"{name} mixes numbers of channels ({listed}), which no batch can; {remedy}")
     elif len(shapes) > 1 and not crop:
-        yield Finding(
-            f"{name} has mixed sizes ({listed}), and there is no crop_size; add one, or build with "
-            "--height and --width"
-        )
+        text = f"{name} has mixed sizes ({listed}), which no batch can; {remedy}"
+        yield Finding(text, is_error=is_sure)
 
 
 def _check_mean(
     layer: DataLayer, data: Data, shapes: list[Shape], mean: Array
 ) -> Iterator[Finding]:
-    is_image = layer.transform.HasField("mean_file")
+    is_image = layer.transform.HasField("mean_file") and not _is_resized(layer)
     for shape in shapes:
         if is_image and mean.shape != shape:
             remedy = "make it with `caffedb mean`" if len(shapes) == 1 else "use mean_value"

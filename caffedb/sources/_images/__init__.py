@@ -1,25 +1,15 @@
 """Users' own image files, by a list or by class subfolders."""
 
-import os
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
-from caffedb._image.prepare import ImageOptions
+from caffedb._labels.lists.file import ListFile
 from caffedb._util.files import StrPath
 from caffedb._util.options import Progress, check_whole
 from caffedb.errors import UsageError
 from caffedb.sources._base import Source
-from caffedb.sources._images.class_file import read_classes
-from caffedb.sources._images.folders import is_flat, read_folders, read_unlabelled
-from caffedb.sources._images.lists.file import ListFile, Listings, finds_files, read_list
-from caffedb.sources._images.masks import check_masks_exist, find_masks
-from caffedb.sources._images.own_labels import read_own
-from caffedb.sources._images.roots import open_root
-from caffedb.sources._images.roots.base import Columns, Root
-from caffedb.sources._images.roots.folder import FolderRoot
-from caffedb.sources._images.source import ImageFilesSource
+from caffedb.sources._images.opening import open_images
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -39,8 +29,15 @@ class _ImageKeywords(TypedDict, total=False):
     max_pixels: int
     skip_bad: bool
     no_labels: bool
+    tags: str | None
+    one_hot: bool
     masks: StrPath | None
+    image_suffix: str | None
+    mask_suffix: str | None
+    mask_colors: StrPath | None
     binary_masks: bool
+    boxes: StrPath | None
+    box_format: str | None
 
 
 def images(
@@ -59,7 +56,8 @@ def images(
         Without `list`, each subfolder is a class, and the classes are numbered in sorted order. A
         root that has labels of its own, such as a Parquet file, gives those instead.
     list: a text or CSV file in which each line has an image's path under `root`, and its labels. A
-        label may be the path of a mask. Missing files are reported at once, all together.
+        label may be the path of a mask or of an annotation. It may also have a JSON object on each
+        line, whose keys are then its headings. Missing files are reported at once, all together.
     list_encoding: the encoding of the list, if it is not Unicode.
     path_column: the column of the list or the Parquet file that gives the images, by its heading or
         by a number from 1. It is needed only if the choice is ambiguous.
@@ -84,30 +82,39 @@ def images(
     skip_bad: leave out missing and damaged files, and list them in `Report.skipped`.
     no_labels: give every image the label 0. Images are then found at any depth, and a list needs
         only paths.
+    tags: the text that separates several tags in a cell of the list or the Parquet file. The
+        build's `labels_out` gets a vector of 0 and 1 for each image, whose columns are the sorted
+        tags, or `classes`. An empty cell has no tags.
+    one_hot: the list or the Parquet file has a column for each class, with exactly one 1 in each
+        row. The headings name the classes.
     masks: a folder or an archive that has each image's mask under the same relative path, with any
-        suffix. The build's `labels_out` gets the masks as class numbers. `root` then needs no class
+        ending. The build's `labels_out` gets the masks as class numbers. `root` then needs no class
         subfolders, and without them `classes` names the masks' numbers.
+    image_suffix, mask_suffix: what the names of the images and of their masks end in, where they
+        differ, such as "_mask" for `a_mask.png`. A suffix may include the file's ending. With one,
+        the masks may lie among the images, and are looked for there unless `masks` is given.
+    mask_colors: a file with a class name and its red, green and blue on each line. The masks are
+        then in these colours, which are numbered in order, or by their names in `classes`.
     binary_masks: store masks of 0 and 255 as 0 and 1.
+    boxes: store each image with its boxes, as SSD does. It is a folder or an archive with a Pascal
+        VOC XML file, or a YOLO or SSD text file, for each image. Or it is one file for all: COCO's
+        JSON, a CSV with a row for each box, or Parquet with a column `objects`. Label 0 is the
+        background, and `classes` names the others.
+    box_format: "voc", "coco", "yolo", "ssd" or "csv". It is needed only for text files.
 
     The `**options` are the keywords from `classes` on.
     """
-    wanted = () if label_column is None else label_column
-    labels = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
-    columns = Columns(
+    given = () if label_column is None else label_column
+    labels = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if list is None and list_encoding is not None:
+        raise UsageError("--list-encoding needs --list")
+    return open_images(
+        root,
+        None if list is None else ListFile(Path(list), list_encoding, progress),
         None if path_column is None else _check_column("path_column", path_column),
         tuple(_check_column("label_column", column) for column in labels),
+        **options,
     )
-    if list is not None:
-        file = ListFile(Path(list), list_encoding, columns.path, columns.labels, progress)
-        return _image_source(_listed_root(root, file), file, **options)
-    if list_encoding is not None:
-        raise UsageError("--list-encoding needs --list")
-    opened = open_root(
-        root, columns, by_class=not (options.get("no_labels") or options.get("masks"))
-    )
-    if columns != Columns() and not opened.has_columns:
-        raise UsageError(f"--{'label' if columns.path is None else 'path'}-column needs --list")
-    return _image_source(opened, None, **options)
 
 
 def image_list(
@@ -147,66 +154,5 @@ def image_folder(root: StrPath, **options: "Unpack[_ImageKeywords]") -> Source:
     return images(root, **options)
 
 
-def _listed_root(root: StrPath, file: ListFile) -> Root:
-    """A list's paths may lead out of a folder that itself holds nothing but a stray archive."""
-    if os.path.isdir(root) and finds_files(folder := FolderRoot(str(Path(root))), file):
-        return folder
-    return open_root(root)
-
-
 def _check_column(option: str, column: str | int) -> str | int:
     return column if isinstance(column, str) else check_whole(option, column, least=1)
-
-
-def _image_source(
-    root: Root,
-    list_file: ListFile | None,
-    *,
-    classes: StrPath | Sequence[str] | None = None,
-    skip_bad: bool = False,
-    no_labels: bool = False,
-    masks: StrPath | None = None,
-    binary_masks: bool = False,
-    **keywords: Any,
-) -> Source:
-    options = ImageOptions(**keywords)
-    # A database whose classes are taken may well be the one that is replaced.
-    is_file = isinstance(classes, str | os.PathLike) and not os.path.isdir(classes)
-    inputs = (root.name, *root.files, list_file and list_file.path, classes if is_file else None)
-    files = tuple(Path(file) for file in inputs if isinstance(file, str | os.PathLike))
-    known, mask_root = read_classes(classes), None if masks is None else open_root(masks)
-    if mask_root:
-        root.hidden, files = (
-            mask_root.identity(""),
-            (*files, *map(Path, (mask_root.name, *mask_root.files))),
-        )
-        if root.hidden == root.identity(""):
-            raise UsageError("the masks lie among the images; pair them in a --list instead")
-    if list_file is not None:
-        list_file = replace(list_file, no_labels=no_labels, may_lack_labels=bool(mask_root))
-        listings = read_list(root, list_file, known, skip_bad)
-        root.is_read_in_order = False
-    else:
-        if own := root.own_images(with_labels=not no_labels, needs_labels=not mask_root):
-            listing = read_own(root, own, known, skip_bad)
-        elif no_labels or (mask_root and is_flat(root)):
-            listing = read_unlabelled(root)
-        else:
-            listing = read_folders(root, known, skip_bad)
-        listings = Listings(listing, listing)
-    listing = listings.without_labels_out
-    if mask_root:
-        if listing.masks is not None or len(listing.labels) > len(listing):
-            raise UsageError("with --masks, a list may give each image one label, and no mask")
-        mask_root.is_read_in_order = False
-        listing.masks = find_masks(listing, mask_root)
-        listings = Listings(listing, listing)
-    if listing.masks is not None:
-        listing.masks.class_names = known.names if known and not listing.class_names else None
-        if not skip_bad:
-            check_masks_exist(listing, listing.masks, mask_root or root)
-    elif binary_masks:
-        raise UsageError("--binary-masks needs masks, from --masks or from a list's second column")
-    elif no_labels and known:
-        raise UsageError("--no-labels leaves --classes nothing to name; drop one of them")
-    return ImageFilesSource(listings, options, skip_bad, files, binary_masks)

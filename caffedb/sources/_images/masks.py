@@ -1,86 +1,139 @@
-"""Each image's mask: finding its file, and making its record."""
+"""Making the record of each image's mask."""
 
-import posixpath
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 
-from caffedb._format.arrays import Array, Shape
-from caffedb._image.mask import IGNORED, as_binary, class_numbers, like_its_image
+import numpy as np
+
+from caffedb._format.arrays import NPY_MAGIC, Array, Shape
+from caffedb._image import codec
+from caffedb._image import mask as masks
+from caffedb._image.header import Header, orientation_of
+from caffedb._image.mask import IGNORED, Colour
 from caffedb._image.prepare import ImageOptions
-from caffedb._util.wording import counted, some_of
-from caffedb.errors import DataError, NotFoundError
-from caffedb.sources._images.finding import images_with_stem
-from caffedb.sources._images.listing import Listing
-from caffedb.sources._images.roots.base import IMAGE_SUFFIX, Root
+from caffedb._labels.listing import Exported, Listing
+from caffedb._targets import MASK
+from caffedb._targets.image import Picture
+from caffedb._util.digest import digest_of
+from caffedb._util.wording import located, placed
+from caffedb.errors import DataError
 
 _SAMPLED = 32
 
 
-def find_masks(listing: Listing, root: Root) -> Listing:
-    """The files under `root` with the images' relative paths, and any suffix."""
-    masks = Listing(root)
-    for position in range(len(listing)):
-        stem = IMAGE_SUFFIX.sub("", listing.relative_path(position))
-        stem = posixpath.basename(stem) if posixpath.isabs(stem) else stem
-        found = images_with_stem(root, stem)
-        if not found and listing.root.top:
-            found = images_with_stem(root, posixpath.basename(listing.root.top[:-1]) + "/" + stem)
-        if len(found) > 1:
-            raise DataError(
-                f"{listing.place(position)}: its mask could be "
-                f"{some_of([root.place(path) for path in found], 5, ' or ')}; keep only one there"
-            )
-        path = found[0] if found else f"{stem}.png"
-        masks.append(path, path)
-    return masks
+@dataclass(frozen=True)
+class MaskOptions:
+    is_binary: bool = False
+    colours: Mapping[Colour, int] | None = None
 
-
-def check_masks_exist(listing: Listing, masks: Listing, root: Root) -> None:
-    missing = [i for i in range(len(masks)) if not root.has_file(masks.relative_path(i))]
-    if missing:
-        lines = [f"{listing.place(i)} has no mask, such as {masks.path(i)}" for i in missing[:10]]
-        raise NotFoundError(
-            f"cannot find {len(missing):,} of {counted(len(masks), 'mask')}; add them, or go on "
-            "without those images with --skip-bad\n  " + "\n  ".join(lines)
-        )
+    @property
+    def description(self) -> str:
+        """Journals hold its digest."""
+        return "binary" * self.is_binary + (digest_of(dict(self.colours)) if self.colours else "")
 
 
 class MaskMaker:
-    def __init__(self, masks: Listing, options: ImageOptions, is_binary: bool) -> None:
-        self.listing = masks
-        self._options, self._is_binary = options, is_binary
+    def __init__(self, listing: Listing, options: ImageOptions, own: MaskOptions) -> None:
+        self.listing = listing
+        self._options, self._own = options, own
 
     def make(self, position: int, image_file: bytes, size: Shape) -> tuple[Array, dict[str, str]]:
         """1 x H x W, with the geometry of its image, whose upright size was `size`."""
-        path, warnings = self.listing.path(position), {}
+        path = self.listing.path(position)
         try:
             data = self.listing.read(position)
-            header = self._options.checked_header(data)
-            mask = like_its_image(class_numbers(data, header), data, image_file, size)
-            mask = as_binary(mask, header) if self._is_binary else mask
+            mask, doubts = self._numbers(data)
+            turn = masks.turn_from_image(data, image_file)
+            mask = masks.like_its_image(mask, turn, size)
         except DataError as error:
-            raise DataError(f"its mask {path}: {error}") from None
-        if header.format == "JPEG" and not self._is_binary:
-            warnings["lossy mask"] = (
-                f"its mask {path} is a JPEG, which changes class numbers; use PNG masks, or "
+            raise placed(f"its mask {path}", error) from None
+        if not doubts and _is_black_and_white(mask) and mask.any() and not self._have_other_classes:
+            doubts = {
+                "binary mask": "holds only 0 and 255, and 255 means ignore; --binary-masks stores "
+                "such masks as 0 and 1"
+            }
+        if masks.may_be_upright(turn, size):
+            doubts["turned mask"] = (
+                "is turned by the image's EXIF rotation, which is wrong if it was drawn on the "
+                "upright image; check with `caffedb show --targets`, and if so save the images "
+                "upright"
+            )
+        warnings = {kind: f"its mask {path} {doubt}" for kind, doubt in doubts.items()}
+        return self._options.fitted_target(mask, IGNORED)[None], warnings
+
+    def _numbers(self, data: bytes) -> tuple[Array, dict[str, str]]:
+        if data.startswith(NPY_MAGIC) and not self._own.colours:
+            mask = masks.from_npy(data)
+            return masks.as_binary(mask) if self._own.is_binary else mask, {}
+        header = self._options.checked_header(data)
+        if self._own.colours:
+            return masks.from_colours(data, header, self._own.colours), {}
+        mask = masks.class_numbers(data, header)
+        if header.format == "JPEG" and self._own.is_binary:  # It blurs the two values.
+            doubt = "is a JPEG with no pixel above 127, so it is stored as empty; use PNG masks"
+            is_faint = 0 < mask.max() <= 127
+            return (mask > 127).astype(np.uint8), {"faint mask": doubt} if is_faint else {}
+        if header.format == "JPEG":
+            return mask, {
+                "lossy mask": "is a JPEG, which changes class numbers; use PNG masks, or "
                 "--binary-masks if there are two classes"
-            )
-        elif _is_black_and_white(mask) and mask.any() and not self._have_other_classes:
-            warnings["binary mask"] = (
-                f"its mask {path} holds only 0 and 255, and 255 means ignore; --binary-masks "
-                "stores such masks as 0 and 1"
-            )
-        return self._options.fitted_mask(mask)[None], warnings
+            }
+        if (is_white := masks.white_in_palette(data, header, mask)) is not None:
+            return self._of_two_colours(mask, is_white, header)
+        return masks.as_binary(mask) if self._own.is_binary else mask, {}
+
+    def _of_two_colours(
+        self, indices: Array, is_white: Array, header: Header
+    ) -> tuple[Array, dict[str, str]]:
+        """A program that writes a GIF may put black and white anywhere in its palette."""
+        is_binary = masks.is_binary(indices)
+        if is_binary and np.array_equal(indices != 0, is_white):
+            return masks.as_binary(indices) if self._own.is_binary else indices, {}
+        are_chosen = is_binary and header.format != "GIF"
+        if self._own.is_binary:
+            how = "indices, so white is 0" if are_chosen else "colours, so white is 1"
+            doubt = f"has white first in its palette, and is read by its {how}; for the reverse"
+            mask = masks.as_binary(indices) if are_chosen else is_white.astype(np.uint8)
+            return mask, {"palette": f"{doubt}, give --mask-colors"} if is_binary else {}
+        doubt = (
+            "is black and white, but its palette gives those the numbers "
+            f"{', '.join(map(str, np.unique(indices)))}; --binary-masks stores them as 0 and 1"
+        )
+        return indices, {} if are_chosen else {"palette": doubt}
 
     @cached_property
     def _have_other_classes(self) -> bool:
         """Among many classes, one mask may well hold only the background and ignored pixels."""
         for position in range(0, len(self.listing), len(self.listing) // _SAMPLED + 1):
             with suppress(DataError):  # It is reported in its turn.
-                data = self.listing.read(position)
-                if not _is_black_and_white(class_numbers(data, self._options.checked_header(data))):
+                if not _is_black_and_white(self._numbers(self.listing.read(position))[0]):
                     return True
         return False
+
+
+@dataclass(frozen=True)
+class TargetMaker:
+    """`MaskMaker`, for the files that `export` made of a pair's targets."""
+
+    listing: Listing
+    options: ImageOptions
+    exported: Exported
+
+    def make(self, position: int, image_file: bytes, size: Shape) -> tuple[Array, dict[str, str]]:
+        kind = self.exported.meaning.kind
+        assert isinstance(kind, Picture)
+        with located(f"its target {self.listing.path(position)}"):
+            header = self.options.checked_header(data := self.listing.read(position))
+            is_mask = kind is MASK
+            pixels = masks.class_numbers(data, header) if is_mask else codec.decode(data, "native")
+            pixels = pixels if pixels.dtype == np.uint8 else pixels.astype(np.float32)
+            if orientation_of(image_file) != 1 or self.options.size_for(size) != size:
+                pixels = masks.like_its_image(pixels, masks.turn_from_image(data, image_file), size)
+                pixels = self.options.fitted_target(pixels, kind.padding)
+        target = codec.to_chw(pixels)
+        return codec.red_for_blue(target) if self.exported.channel_order == "rgb" else target, {}
 
 
 def _is_black_and_white(mask: Array) -> bool:

@@ -3,21 +3,24 @@
 import math
 import mmap
 import struct
-from contextlib import nullcontext
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
+from caffedb._containers.compressed import GZIP_MAGIC, decompressed, first_bytes
+from caffedb._containers.scratch import spooled
 from caffedb._format.arrays import Array, Shape
+from caffedb._format.signatures import HEAD_BYTES, refuse_other_kind
 from caffedb._util.files import StrPath, map_file
+from caffedb._util.impostors import refuse_impostor
 from caffedb._util.options import check_whole
-from caffedb._util.signatures import HEAD_BYTES, refuse_impostor, refuse_other_kind
 from caffedb._util.wording import located, shape_text
 from caffedb.errors import DataError
-from caffedb.sources._archives import GZIP_MAGIC, MOST_DEFLATE_RATIO, Stream, gunzipped, unpack
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: "i2", 0x0C: "i4", 0x0D: "f4", 0x0E: "f8"}
 _MAX_RANK = 32
+_MOST_DEFLATE_RATIO = 1032
 
 
 def read_idx(path: StrPath, *, limit: int | None = None) -> Array:
@@ -36,23 +39,24 @@ def idx_view(buffer: bytes | mmap.mmap, path: Path, limit: int | None = None) ->
     if isinstance(buffer, bytes):  # Only what is empty is not mapped.
         raise DataError(f"{path}: the file is empty; download or copy it again")
     is_zipped = buffer[:2] == GZIP_MAGIC
-    with located(path), gunzipped(buffer) if is_zipped else nullcontext(buffer) as stream:
+    stream = decompressed(buffer) if is_zipped else buffer
+    with located(path):
         whole, dtype = _read_header(stream)
         shape = whole if limit is None or not whole else (min(limit, whole[0]), *whole[1:])
         if not is_zipped:
             _check_size(whole, dtype, len(buffer) - buffer.tell())
             return np.ndarray(shape, dtype, buffer, buffer.tell())
-        if _size(whole, dtype) > MOST_DEFLATE_RATIO * len(buffer):
+        if _size(whole, dtype) > _MOST_DEFLATE_RATIO * len(buffer):
             finding = f"more than a gzip file of {len(buffer):,} bytes can hold"
             raise _cut_short(whole, dtype, finding)
         # Asking for a byte too many reaches gzip's checksum, and finds any surplus.
-        content = unpack(stream, _size(shape, dtype) + (shape == whole))
+        content = spooled(first_bytes(stream, _size(shape, dtype) + (shape == whole)))
         if len(content) != _size(shape, dtype):
             _check_size(whole, dtype, len(content))
         return np.ndarray(shape, dtype, content)
 
 
-def _read_header(stream: Stream) -> tuple[Shape, str]:
+def _read_header(stream: BinaryIO | mmap.mmap) -> tuple[Shape, str]:
     magic = stream.read(4)
     if len(magic) == 4 and magic[:2] == b"\0\0" and magic[2] in _TYPES and magic[3] <= _MAX_RANK:
         sizes = stream.read(4 * magic[3])

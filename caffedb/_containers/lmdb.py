@@ -1,0 +1,46 @@
+"""An LMDB whose values are image files, as LSUN and BasicSR have."""
+
+from pathlib import Path
+
+from caffedb._containers.base import Packed, check_size, row_names
+from caffedb._image.names import starts_an_image
+from caffedb._store.keys import escaped
+from caffedb._store.raw import RawValues
+from caffedb._util.wording import located, quoted, some_of, warn
+from caffedb.datum import parse_datum
+from caffedb.errors import DataError
+
+_SAMPLED = 16
+
+
+class ImageLmdb(Packed):
+    """Each image is named by its key."""
+
+    def __init__(self, name: str) -> None:
+        self._values = RawValues(Path(name))
+        _check_for_images(name, self._values)
+        paths = row_names(map(escaped, self._values.keys()))
+        super().__init__(name, [str(self._values.path)], paths)
+        if keys := self._values.bookkeeping_keys:
+            warn(f"{name}: ignoring {some_of([quoted(key) for key in keys])}: not records")
+
+    def read(self, path: str) -> bytes:
+        check_size(self._values.size(number := self.existing(path)))
+        return self._values.value(number)
+
+    def images_with_stem(self, stem: str) -> list[str]:
+        """Keys seldom have a suffix."""
+        return [stem] if self.has_file(stem) else super().images_with_stem(stem)
+
+
+def _check_for_images(name: str, values: RawValues) -> None:
+    if not len(values):
+        raise DataError(f"{name} has no images, so there is nothing to build")
+    sample = range(0, len(values), len(values) // _SAMPLED + 1)
+    if not any(starts_an_image(values.value(position)) for position in sample):
+        with located(f"{name}, key {quoted(values.key(0))}: expected an image file"):
+            parse_datum(values.value(0))  # It names any other kind of value.
+        raise DataError(
+            f"{name} is a Caffe database, not an LMDB of image files; `caffedb copy` copies it, "
+            "and `caffedb export` gives its images as files"
+        )

@@ -1,0 +1,58 @@
+"""PIL images, which are converted by the same rules as image files."""
+
+import io
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from caffedb._format.arrays import Array
+from caffedb._image.jpeg import upright
+from caffedb._image.jpeg_segments import ORIENTATION_TAG
+from caffedb.errors import DataError
+
+_GRAY_MODES = ("1", "L", "LA", "La")
+
+
+def pixels_of(picture: Image.Image, *, gray: bool, channel_order: str | None) -> Array:
+    """Upright, and HW or CHW."""
+    turned: Any = ImageOps.exif_transpose(picture)
+    if _is_deep(turned):
+        return np.stack([np.asarray(turned)] * (1 if gray else 3))
+    if gray:
+        return np.asarray(turned.convert("L"))
+    planes = np.asarray(turned.convert("RGBA")).transpose(2, 0, 1)
+    return planes[:3] if channel_order == "rgb" else planes[2::-1]
+
+
+def is_gray(picture: Any) -> bool:
+    return picture.mode in _GRAY_MODES or _is_deep(picture)
+
+
+def _is_deep(picture: Any) -> bool:
+    return bool(picture.mode[0] in "IF")
+
+
+def turned_like(picture: Image.Image, label: Any) -> Any:
+    """A PIL mask gets its own EXIF rotation, or else its image's."""
+    if not isinstance(label, Image.Image):
+        return label
+    turn = label.getexif().get(ORIENTATION_TAG, 1)
+    if turn == 1 and label.size == picture.size:
+        turn = picture.getexif().get(ORIENTATION_TAG, 1)
+    return upright(np.asarray(label), turn)
+
+
+def picture_in(content: bytes | None, path: str | None, role: str) -> Image.Image:
+    if content is None and not path:
+        raise DataError(f"its {role} has neither bytes nor a path; filter such items out")
+    try:
+        with Image.open(str(path) if content is None else io.BytesIO(content)) as picture:
+            picture.load()
+    except FileNotFoundError:
+        raise DataError(f"its {role} has no bytes, and there is no file {path}") from None
+    except UnidentifiedImageError:
+        raise DataError(f"its {role} is not an image file; filter such items out") from None
+    except Exception as error:  # Pillow's parsers raise many kinds.
+        raise DataError(f"its {role} cannot be decoded ({error}); fix or remove it") from None
+    return picture

@@ -1,0 +1,1 @@
+"""What files say about images: their labels, their classes and their splits."""

@@ -1,0 +1,40 @@
+"""The one vocabulary of headings, splits and missing values, for every format."""
+
+import re
+from collections.abc import Sequence
+
+PATH_HEADING = re.compile(r"(image|img|file)?(path|file|filename|fname|name|id)?s?(?<=..)")
+LABEL_HEADING = re.compile(r"(label|class|target)(s|es|name|id|idx|index|label)?")
+MASK_HEADING = re.compile(r".*(mask|seg|label|target|annotation|groundtruth).*|gt")
+INDEX_HEADING = re.compile(r"|unnamed\d*|index|idx|id|no|nr|row|number")
+ANNOTATION_SUFFIX = re.compile(r"(?i).\.(xml|txt|json)\Z")
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
+TAG_HEADING = r"tags?|keywords?"
+MISSING_VALUES = ("nan", "NaN", "NA", "N/A", "#N/A", "<NA>", "NULL", "\\N")
+_RARE_LABEL_HEADING = re.compile(r"finelabel|digit")
+
+_SPLIT = re.compile(
+    r"(?i)(?<![a-z])(train|test|t10k|val|dev|eval|unlabell?ed|extra)(ing|id|idation|uation)?"
+    r"(set|data)?(?![a-z])"
+)
+
+
+def folded(heading: str) -> str:
+    return re.sub(r"[\W_]+", "", heading.casefold())
+
+
+def label_columns(headings: Sequence[str], *preferred: str) -> list[int]:
+    """Those that are headed as labels. Among several, the first `preferred` pattern wins."""
+    words = list(map(folded, headings))
+    for pattern in (*map(re.compile, preferred), LABEL_HEADING, _RARE_LABEL_HEADING):
+        if found := [i for i, word in enumerate(words) if pattern.fullmatch(word)]:
+            return found
+    return []
+
+
+def splits_in(name: str) -> dict[str, int]:
+    """The splits that a name speaks of, with where each word ends. MNIST calls its test t10k."""
+    found = (
+        (match[1].lower().replace("t10k", "test"), match.end()) for match in _SPLIT.finditer(name)
+    )
+    return dict(found)

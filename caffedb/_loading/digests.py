@@ -1,0 +1,113 @@
+"""A digest of each record's picture, which is the same however that is stored."""
+
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from xxhash import xxh3_64_intdigest, xxh3_128_digest
+
+from caffedb._format.arrays import Array, Indices, Shape
+from caffedb._image.header import orientation_of
+from caffedb._image.jpeg import upright
+from caffedb._loading.records import read_one, records_at
+from caffedb._store.view import View
+from caffedb._util.options import Progress
+from caffedb._util.parallel import ordered_map, usable_cores
+from caffedb.errors import DataError
+
+_CHUNK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Digests:
+    words: Array
+    """N x 2 uint64."""
+    sizes: set[Shape]
+    """The heights and widths that occur."""
+
+    def twins(self, other: "Digests | None" = None) -> Indices:
+        """The position of each record's first earlier twin, or of its first in `other`, or -1."""
+        own, theirs = self.words, (other or self).words
+        if not len(theirs):
+            return np.full(len(own), -1, np.int64)
+        order = np.argsort(theirs[:, 0], kind="stable")
+        # Looking them up in their sorted order keeps the search in the processor's cache.
+        asked = order if other is None else np.argsort(own[:, 0])
+        places = np.searchsorted(theirs[order, 0], own[asked, 0])
+        twins = np.empty(len(own), np.int64)
+        twins[asked] = order.take(places, mode="clip")
+        del order, asked, places
+        for word in (0, 1):
+            twins[theirs[twins, word] != own[:, word]] = -1
+        if other is None:
+            twins[twins == np.arange(len(own))] = -1
+        return twins
+
+
+def digests_of(view: View, progress: Progress | None = None) -> Digests:
+    """Whatever the view's options are, they are of the stored records, upright and as BGR."""
+    is_rgb = view.may_be_rgb and view.colours is not None and view.colours.order == "rgb"
+    view = replace(view, decode="native", flips_channels=is_rgb, targets=None, gives_boxes=False)
+    words, sizes, done = np.empty((len(view), 2), np.uint64), set(), 0
+    threads = 0 if view.has_small_records else usable_cores()
+    with closing(ordered_map(partial(_of_chunk, view), view.chunks(_CHUNK_BYTES), threads)) as made:
+        for digests, own_sizes in made:
+            start, done = done, done + len(digests)
+            words[start:done] = np.frombuffer(b"".join(digests), np.uint64).reshape(-1, 2)
+            sizes |= own_sizes
+            if progress:
+                progress(done, len(view))
+    return Digests(words, sizes)
+
+
+def _of_chunk(view: View, positions: Indices) -> tuple[list[bytes], set[Shape]]:
+    block = records_at(view, positions).block(range(len(positions)))
+    if block is None:
+        images = [_picture(view, position) for position in positions.tolist()]
+        return list(map(_digest, images)), {image.shape[1:] for image in images}
+    rows = block.reshape(len(block), -1)
+    digests = list(map(partial(xxh3_128_digest, seed=_seed(block.shape[1:], block)), rows))
+    for row in np.flatnonzero(_may_be_simpler(block)).tolist():
+        digests[row] = _digest(block[row])
+    return digests, {block.shape[2:]}
+
+
+def _picture(view: View, position: int) -> Array:
+    try:
+        image, datum = read_one(view, position)[0], view.datum(position)
+    except DataError as error:
+        raise DataError(f"{error}; `caffedb copy --skip-bad` leaves it out") from None
+    if not datum.encoded:
+        return image
+    if len(image) == 4 and (image[3] == 255).all():
+        image = image[:3]
+    if (turn := orientation_of(datum.data)) != 1:
+        return upright(image.transpose(1, 2, 0), turn).transpose(2, 0, 1)
+    return image
+
+
+def _may_be_simpler(block: Array) -> Array:
+    """A few pixels rule out most images."""
+    if block.dtype != np.uint8:
+        return np.ones(len(block), bool)
+    if block.shape[1] != 3:
+        return np.zeros(len(block), bool)
+    some = block[:, :, ::8, ::8]
+    are_gray: Array = (some[:, :1] == some[:, 1:]).all(axis=(1, 2, 3))
+    return are_gray
+
+
+def _digest(image: Array) -> bytes:
+    """Three equal channels are gray, and floats that are all bytes are bytes."""
+    if len(image) == 3 and (image[:1] == image[1:]).all():
+        image = image[:1]
+    if image.dtype != np.uint8:
+        with np.errstate(invalid="ignore"):
+            narrow = image.astype(np.uint8)
+        image = narrow if (narrow == image).all() else image + np.float32(0)  # That ends -0.
+    return xxh3_128_digest(np.ascontiguousarray(image).data, seed=_seed(image.shape, image))
+
+
+def _seed(shape: Shape, array: Array) -> int:
+    return xxh3_64_intdigest(repr((shape, array.itemsize)).encode())

@@ -1,0 +1,211 @@
+"""From the records that a view has found to their pixels. Every read goes through here."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+
+import numpy as np
+
+from caffedb._format.arrays import Array, Indices, Shape
+from caffedb._format.gather import Matched, match_files, outline
+from caffedb._format.spans import LARGE_BYTES
+from caffedb._image import jpeg, png
+from caffedb._image.codec import decode_record, red_for_blue
+from caffedb._image.jpeg_segments import Frame
+from caffedb._store.targets import boxes_as_label
+from caffedb._store.view import View
+from caffedb._util.wording import placed
+from caffedb.datum import Boxes, datum_to_array, parse_datum
+from caffedb.errors import DataError
+
+_FEWEST_FOR_FAST_PATH = 12  # Below this, its fixed cost outweighs the compiled message's.
+_LONGEST_SIDE = 1 << 24  # A damaged header may say anything.
+
+
+class Records:
+    """The records of one batch: found, but not yet copied or decoded.
+
+    Where a method takes an `order`, the images are gray or in that channel order, with 8 bits and
+    no alpha if they are decoded. Without one, they are as the view serves them.
+    """
+
+    def __init__(self, view: View, positions: Indices, matched: Matched | None) -> None:
+        if matched and np.count_nonzero(matched.is_plain) < len(positions):
+            matched = None
+        self.view, self.positions, self._matched = view, positions, matched
+        self.labels = matched.labels.copy() if matched else np.empty(len(positions), np.int64)
+        """Each is right once its image has been given."""
+        self.faults: dict[int, DataError] | None = None
+        """If this is set, a damaged record's error goes here and is not raised."""
+        self._spans = matched.payloads if matched else view.spans(positions)
+        self._shapes: Sequence[Shape | None] = ()
+        self._files: Sequence[memoryview | None] = ()
+        self._frames: Sequence[Frame | None] = ()
+        """Of the JPEGs among the files."""
+
+    def find_files(self) -> None:
+        """Call this once before `sizes`. It also makes `images` quicker."""
+        if self._matched:
+            return
+        self.check_unchanged()
+        if len(self) >= 2 * _FEWEST_FOR_FAST_PATH and (encoded := match_files(self._spans)):
+            self._shapes, self._files = [None] * len(self), list(encoded[0].views())
+            self.labels = encoded[1]
+        else:
+            found = [outline(value) or _file_in(value) for value in self._spans.views()]
+            self._shapes, _, self.labels[:] = zip(*found, strict=True)
+            self._files = [None if shape else payload for shape, payload, _ in found]
+        self._frames = jpeg.frames_of(self._files)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    @property
+    def are_small(self) -> bool:
+        return self._matched is not None and self._matched.kind.payload_size < LARGE_BYTES
+
+    def sizes(self) -> tuple[Indices, Array | None]:
+        """The height and width that each image seems to have, and which can be reduced.
+
+        Only decoding tells for certain.
+        """
+        if self._matched:
+            return np.full((len(self), 2), self._matched.kind.shape[1:], np.int64), None
+        sizes = [
+            frame[:2] if frame else shape[1:] if shape else png.stated_size(file or b"") or (1, 1)
+            for frame, shape, file in zip(self._frames, self._shapes, self._files, strict=True)
+        ]
+        flat = np.fromiter(chain.from_iterable(sizes), np.int64).clip(1, _LONGEST_SIDE)
+        return flat.reshape(-1, 2), np.fromiter(map(bool, self._frames), bool)
+
+    def block(self, rows: range, order: str | None = None) -> Array | None:
+        """A new NCHW array, if these records are all plain and can be copied at one stroke."""
+        if self._matched is None:
+            return None
+        is_all = len(rows) == len(self.positions)
+        matched = self._matched if is_all else self._matched[rows.start : rows.stop]
+        images, is_right = matched.images()
+        self.check_unchanged()
+        if np.count_nonzero(is_right) < len(images):
+            return None
+        return np.ascontiguousarray(_in_order(images, self.view, order))
+
+    def images(
+        self, rows: range, order: str | None = None, reductions: Sequence[int] = ()
+    ) -> Iterator[Array | None]:
+        """HWC, perhaps read-only and with any strides. None for a record that is left out.
+
+        reductions: for each row of the batch. A JPEG's sides are divided by that, or not at all.
+        """
+        view, frames, files = self.view, self._frames, self._files
+        mode, step = view.decode, -1 if any(frames) and _flips(view, order) else 1
+        for row in rows:
+            image = None
+            try:
+                if self.faults and row in self.faults:
+                    pass
+                elif frames and (frame := frames[row]) and (file := files[row]):
+                    reduction = reductions[row] if reductions else 1
+                    image = jpeg.decode_reduced(file, frame, mode, reduction)[0]
+                    image = image[..., ::step] if image.ndim == 3 else image[..., None]
+                else:
+                    image = self._image(row, order).transpose(1, 2, 0)
+            except DataError as error:
+                self._note(row, placed(self.place(row), error))
+            yield image
+
+    def boxes(self, row: int) -> Boxes | None:
+        """Of a row whose image has been given. None if the record is left out."""
+        try:
+            if not (self.faults and row in self.faults):
+                return boxes_as_label(self.view, self.positions.item(row))
+        except DataError as error:
+            self._note(row, error)
+        return None
+
+    def _note(self, row: int, fault: DataError) -> None:
+        self.check_unchanged()  # A record that was written over is not a damaged one.
+        if self.faults is None:
+            raise fault from None
+        self.faults[row] = fault.with_traceback(None)
+
+    def _image(self, row: int, order: str | None) -> Array:
+        if self._matched and (pixels := self._matched.image(row)) is not None:
+            return _in_order(pixels, self.view, order)
+        value = self.view.value(self.positions.item(row))
+        image, self.labels[row] = _parsed(value, self.view, order)
+        return image
+
+    def place(self, row: int) -> str:
+        return self.view.place(self.positions.item(row))
+
+    def check_unchanged(self) -> None:
+        """Call after copying from what `images` gave."""
+        self.view.check_unchanged(self._spans)
+
+
+def find_records(view: View, positions: Indices, size: int) -> Iterator[Records]:
+    """The records at these positions, `size` at a time."""
+    # Matching the records of several batches at once spreads NumPy's cost for each call.
+    step = size * max(1, view.records_in(view.matched_at_once) // size)
+    view.expect(positions[:step])
+    for first in range(0, len(positions), step):
+        view.expect(positions[first + step : first + 2 * step])  # The disk works a step ahead.
+        chosen = positions[first : first + step]
+        is_worth_it = len(chosen) >= min(_FEWEST_FOR_FAST_PATH, view.records_in(LARGE_BYTES))
+        matched = view.match(chosen) if is_worth_it else None
+        for start in range(0, len(chosen), size):
+            rows = slice(start, start + size)
+            yield Records(view, chosen[rows], matched and matched[rows])
+
+
+def records_at(view: View, positions: Indices) -> Records:
+    return next(find_records(view, positions, len(positions)))
+
+
+def read_one(view: View, position: int) -> tuple[Array, int]:
+    """A record's own copy of its image, and its label."""
+    view.expect_one(position)
+    value = view.value(position)
+    try:
+        image, label = _parsed(value, view, None)
+        image = np.require(image, requirements=("C", "W"))
+    except DataError as error:
+        raise placed(view.place(position), error) from None
+    finally:
+        view.check_unchanged_at(position)
+    return image, label
+
+
+def _file_in(value: memoryview) -> tuple[None, memoryview | None, int]:
+    """As `outline`, for a record that only the compiled message can parse, such as SSD's."""
+    with suppress(DataError):  # It is reported in the record's turn.
+        if (datum := parse_datum(bytes(value))).encoded:
+            return None, memoryview(datum.data), datum.label
+    return None, None, 0
+
+
+def _parsed(value: memoryview, view: View, order: str | None) -> tuple[Array, int]:
+    """Any record's CHW image, perhaps where it lies in the file, and its label."""
+    if found := outline(value):
+        shape, payload, label = found
+        if shape:
+            return _in_order(np.ndarray(shape, np.uint8, payload), view, order), label
+        file = bytes(payload)
+    else:
+        datum = parse_datum(bytes(value))
+        if not datum.encoded:
+            return _in_order(datum_to_array(datum), view, order), datum.label
+        file, label = datum.data, datum.label
+    image = decode_record(file, view.decode, as_photo=order is not None)
+    return red_for_blue(image) if len(image) > 1 and _flips(view, order) else image, label
+
+
+def _in_order(raw: Array, view: View, order: str | None) -> Array:
+    """CHW or NCHW."""
+    return raw[..., ::-1, :, :] if raw.shape[-3] == 3 and _flips(view, order) else raw
+
+
+def _flips(view: View, order: str | None) -> bool:
+    """Whether colours are wanted in the other order than they are stored in."""
+    return view.flips_channels != (order is not None and order != view.served_order)

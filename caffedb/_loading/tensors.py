@@ -1,0 +1,81 @@
+"""Targets as PyTorch takes them, and their way through another library's transforms."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from caffedb._format.arrays import Array, Shape
+from caffedb._loading.transform import Transform
+from caffedb._targets import IMAGE, TargetKind
+from caffedb._targets.boxes import clipped
+from caffedb._targets.image import is_a_table
+from caffedb._util.extras import require
+from caffedb.datum import Boxes
+from caffedb.errors import UsageError
+
+torch = require("torch")
+Item = tuple[Any, Any]
+
+
+def as_losses_take(array: Array, kind: TargetKind) -> Any:
+    """They want class numbers as int64."""
+    holds_classes = array.dtype == np.uint8 and kind is not IMAGE
+    return torch.from_numpy(array.astype(np.int64) if holds_classes else array)
+
+
+def as_detectors_take(boxes: Boxes, size: Shape) -> dict[str, Any]:
+    """torchvision's raise at a box with no area."""
+    boxes = clipped(boxes)
+    pixels = boxes.corners * np.array([size[1], size[0]] * 2, np.float32)
+    arrays = {"boxes": pixels, "labels": boxes.labels, "difficult": boxes.difficult}
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+def alone(steps: Sequence[Any], image: Any, label: Any) -> Item:
+    for step in steps:
+        image = step(image)
+    return image, label
+
+
+def with_a_mask(steps: Sequence[Any], image: Any, mask: Any) -> Item:
+    # v2 transforms move a Mask and leave its values alone. A plain tensor they pass on as it is.
+    wrappers = sys.modules.get("torchvision.tv_tensors")
+    if steps and wrappers and not is_a_table(mask.shape[-2:], _size(image)):
+        mask = wrappers.Mask(mask)
+    for step in steps:
+        image, mask = (step(image), mask) if isinstance(step, Transform) else step(image, mask)
+    return image, mask.as_subclass(torch.Tensor) if torch.is_tensor(mask) else mask
+
+
+def with_boxes(steps: Sequence[Any], image: Any, target: dict[str, Any]) -> Item:
+    if steps and (wrappers := sys.modules.get("torchvision.tv_tensors")):
+        size = _size(image)
+        target["boxes"] = wrappers.BoundingBoxes(target["boxes"], format="XYXY", canvas_size=size)
+    for step in steps:
+        if isinstance(step, Transform):
+            image = step(image)
+        elif type(step).__name__ == "SanitizeBoundingBoxes":
+            image, target = _sanitized(step, image, target)
+        else:
+            image, target = step(image, target)
+    is_whole = isinstance(target, dict) and target.keys() >= {"boxes", "difficult"}
+    if is_whole and len(target["difficult"]) != len(target["boxes"]):
+        raise UsageError(
+            'the transform has dropped boxes, but not their "difficult"; drop those too, as '
+            "SanitizeBoundingBoxes does with labels_getter=lambda item: (item[1]['labels'], "
+            "item[1]['difficult'])"
+        )
+    return image, target
+
+
+def _sanitized(step: Any, image: Any, target: dict[str, Any]) -> Item:
+    """It drops the labels of the boxes that it drops, and knows nothing of `difficult`."""
+    image, own = step(image, target | {"labels": torch.arange(len(target["labels"]))})
+    names = target.keys() & {"labels", "difficult"}
+    return image, own | {name: target[name][own["labels"]] for name in names}
+
+
+def _size(image: Any) -> Shape:
+    return tuple(image.shape[-2:] if torch.is_tensor(image) else image.size[::-1])

@@ -1,0 +1,43 @@
+"""What the halves of a pair know of each other, beyond their keys.
+
+Keys that are only numbers match those of any other database of that size, in any order.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from caffedb._util.digest import digest_of
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """Every copy inherits it, and it stays equal in two halves that get the same treatment."""
+
+    origins: tuple[str, ...] = ()
+    """Names each pair that records came from, in their order. "" stands for other records."""
+    numbering: str = ""
+    """A digest of the steps that gave records other numbers since they were built."""
+    other_half: str = field(default="", compare=False)
+    """The relative path of the database that was written with this one. No copy inherits it."""
+
+    def renumbered(self, *step: object) -> "Lineage":
+        return Lineage(self.origins, digest_of((self.numbering, step)))
+
+    def is_stranger_to(self, other: "Lineage") -> bool:
+        return bool(self.origins and other.origins) and self.origins != other.origins
+
+
+def in_a_row(parts: Sequence[Lineage]) -> Lineage:
+    """Of records that follow one another."""
+    origins = _trimmed(list(dict.fromkeys(own for part in parts for own in part.origins or [""])))
+    numberings = _trimmed([part.numbering for part in parts]) or [""]
+    return Lineage(
+        tuple(origins), numberings[0] if len(set(numberings)) == 1 else digest_of(numberings)
+    )
+
+
+def _trimmed(digests: list[str]) -> list[str]:
+    """Records at the end of which nothing is known change no number before them."""
+    while digests and not digests[-1]:
+        digests.pop()
+    return digests

@@ -1,0 +1,182 @@
+"""Boxes with a class each, beside their image in SSD's AnnotatedDatum."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from google.protobuf import text_format
+
+from caffedb._format.arrays import Array, Shape
+from caffedb._image.move import Plan
+from caffedb._image.prepare import ImageOptions
+from caffedb._targets.kind import Renumbering, TargetKind
+from caffedb._targets.names import UNUSED, Classes, Names, placeholder
+from caffedb._util.wording import some_of, warn
+from caffedb.datum import Boxes, parse_boxes
+from caffedb.proto.annotated_datum_pb2 import AnnotatedDatum
+from caffedb.proto.label_map_pb2 import LabelMap
+
+BACKGROUND = "none_of_the_above"
+"""SSD's name for label 0."""
+OWN_BACKGROUND = re.compile(r"(?i)_*background_*")
+"""What people call it."""
+NO_CLASS = re.compile(rf"{OWN_BACKGROUND.pattern}|{BACKGROUND}|{re.escape(UNUSED)}")
+LARGEST_FRACTION = 2
+"""A box may reach beyond its image, but not by a whole image. Larger corners are pixels."""
+SSD_LABEL = -1
+"""Of the Datum in a record with boxes."""
+
+
+class _Boxes(TargetKind):
+    name, plural = "boxes", "images with boxes"
+    instances, discarded = "boxes", 0
+
+    def count(self, records: Sequence[bytes]) -> Counter[int]:
+        found = filter(None, map(parse_boxes, records))
+        return Counter(label for boxes in found for label in boxes.labels.tolist())
+
+    def summary(self, record: bytes, names: Names) -> str:
+        counts = self.count([record]).items()
+        shown = [f"{n} {names[own] if 0 <= own < len(names) else f'of {own}'}" for own, n in counts]
+        return some_of(shown, 8) or "no boxes"
+
+    def merged(
+        self, old: Names, new: Names, old_in_full: Callable[[], Names]
+    ) -> tuple[Names, Renumbering]:
+        """Label 0 is the background, whatever its name. A label without a name stays."""
+        if old[: len(new)] == new:
+            return old, {}
+        if not any(self.is_a_name(*each) for each in enumerate(old)):
+            warn(f"boxes whose classes have no names take those of the others: {some_of(new[1:])}")
+            return (*new, *old[len(new) :]), {}
+        if not any(self.is_a_name(*each) for each in enumerate(new)):
+            warn(f"boxes whose classes have no names take those of the others: {some_of(old[1:])}")
+            return (*old, *new[len(old) :]), {}
+        if new[1 : len(old)] == old[1:] and new[1 : len(old_in_full())] == old_in_full()[1:]:
+            return (old[0], *new[1:]), {}
+        names, moves = super().merged(
+            (BACKGROUND, *old[1:]), (BACKGROUND, *new[1:]), lambda: (BACKGROUND, *old_in_full()[1:])
+        )
+        return (old[0] if NO_CLASS.fullmatch(old[0]) else BACKGROUND, *names[1:]), moves
+
+    def renumbered(self, record: bytes, renumbering: Renumbering) -> bytes:
+        if not self.count([record]).keys() & renumbering:
+            return record
+        message = AnnotatedDatum.FromString(record)
+        for group in message.annotation_group:
+            group.group_label = renumbering.get(group.group_label, group.group_label)
+            for box in (each.bbox for each in group.annotation if each.bbox.HasField("label")):
+                box.label = renumbering.get(box.label, box.label)
+        return message.SerializeToString()
+
+    def listed(self, classes: Classes) -> Classes:
+        """The background comes first, unless they have it."""
+        if classes.has_background or NO_CLASS.fullmatch(classes.names[0]):
+            return classes
+        in_full = classes.in_full
+        return replace(
+            classes,
+            names=(BACKGROUND, *classes.names),
+            aliases=[(alias, label + 1) for alias, label in classes.aliases],
+            in_full=in_full and (lambda: (BACKGROUND, *in_full())),
+        )
+
+    def is_a_name(self, number: int, name: str) -> bool:
+        return bool(number) and super().is_a_name(number, name)
+
+    def is_a_class(self, number: int, names: Sequence[str]) -> bool:
+        """Some databases give label 0 the name of a class, and use it for one."""
+        return bool(number) or (names[0] != placeholder(0) and not NO_CLASS.fullmatch(names[0]))
+
+    def regrouped(self, record: bytes, renumbering: Renumbering) -> bytes:
+        """Classes that are merged get one group. A box of the background is no box."""
+        boxes = parse_boxes(record)
+        assert boxes is not None
+        labels = np.array([renumbering.get(label, label) for label in boxes.labels.tolist()])
+        kept = (labels != 0) | (boxes.labels == 0)
+        message = AnnotatedDatum(datum=AnnotatedDatum.FromString(record).datum)
+        own = Boxes(boxes.corners[kept], labels[kept], boxes.difficult[kept])
+        return message.SerializeToString() + annotation(own)
+
+
+BOXES = _Boxes()
+
+
+def annotation(boxes: Boxes) -> bytes:
+    """What follows the Datum in a record, as convert_annoset writes it: a group for each class."""
+    # SSD's layer goes by the presence of the type, though it is 0.
+    message, groups = AnnotatedDatum(type=AnnotatedDatum.BBOX), {}
+    fields = boxes.corners.tolist(), boxes.labels.tolist(), boxes.difficult.tolist()
+    for (xmin, ymin, xmax, ymax), label, difficult in zip(*fields, strict=True):
+        if label not in groups:
+            groups[label] = message.annotation_group.add(group_label=label).annotation
+        box = groups[label].add(instance_id=len(groups[label])).bbox
+        box.xmin, box.ymin, box.xmax, box.ymax, box.difficult = xmin, ymin, xmax, ymax, difficult
+    return message.SerializeToString()
+
+
+def label_map(names: Names) -> bytes:
+    """The text that SSD's nets name as their label_map_file."""
+    message = LabelMap()
+    for label, name in enumerate(names):
+        if name != UNUSED:
+            message.item.add(name=name, label=label, display_name=name)
+    return text_format.MessageToString(message, as_utf8=True).encode()
+
+
+def fault_of(boxes: Boxes) -> str | None:
+    """What makes them no boxes at all."""
+    corners = boxes.corners
+    is_right = np.isfinite(corners).all(axis=1) & (corners[:, :2] <= corners[:, 2:]).all(axis=1)
+    if is_right.all():
+        return None
+    wrong = corners[number := int(is_right.argmin())]
+    shown = ", ".join(f"{corner:g}" for corner in wrong)
+    what = "reversed" if np.isfinite(wrong).all() else "not all numbers"
+    return f"the corners of box {number} are {what}: xmin, ymin, xmax and ymax are {shown}"
+
+
+def in_window(boxes: Boxes, frame: Shape, window: Sequence[float]) -> Boxes:
+    """As fractions of a top, left, height and width in pixels, which may reach beyond the frame."""
+    top, left, height, width = window
+    pixels = boxes.corners * np.array([frame[1], frame[0]] * 2, np.float64)
+    return _with_corners(boxes, (pixels - [left, top] * 2) / ([width, height] * 2))
+
+
+def clipped(boxes: Boxes) -> Boxes:
+    """To the image, and without those that then have no area."""
+    corners = boxes.corners.clip(0, 1)
+    # A box that only touched a crop's edge is left with a sliver by rounding.
+    kept = (corners[:, 2:] - corners[:, :2] > 1e-6).all(axis=1)
+    return Boxes(corners[kept], boxes.labels[kept], boxes.difficult[kept])
+
+
+def turned(boxes: Boxes, orientation: int) -> Boxes:
+    """With an image that is set upright by this EXIF orientation."""
+    corners = boxes.corners[:, [1, 0, 3, 2]] if orientation >= 5 else boxes.corners.copy()
+    if orientation in (2, 3, 6, 7):
+        corners[:, [0, 2]] = 1 - corners[:, [2, 0]]
+    if orientation in (3, 4, 7, 8):
+        corners[:, [1, 3]] = 1 - corners[:, [3, 1]]
+    return _with_corners(boxes, corners)
+
+
+def fitted(boxes: Boxes, orientation: int, upright: Shape, options: ImageOptions) -> Boxes:
+    """With an image that is set upright, so that it has this size, and is then resized."""
+    boxes = turned(boxes, orientation) if orientation != 1 else boxes
+    if not (window := options.window_of(upright)):
+        return boxes
+    boxes = in_window(boxes, upright, window)
+    return clipped(boxes) if options.resize_mode == "crop" else boxes
+
+
+def moved(boxes: Boxes, plan: Plan, row: int) -> Boxes:
+    """After what the plan does to the image in that row. They are clipped to the result."""
+    own = clipped(in_window(boxes, plan.frames[row].tolist(), plan.boxes[row].tolist()))
+    return turned(own, 2) if plan.mirrors[row] else own
+
+
+def _with_corners(boxes: Boxes, corners: Array) -> Boxes:
+    return Boxes(corners, boxes.labels, boxes.difficult)

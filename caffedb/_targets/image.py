@@ -1,0 +1,67 @@
+"""A picture that is no mask, such as a depth map or a sharper copy of the image."""
+
+import numpy as np
+
+from caffedb._format.arrays import Array, Shape
+from caffedb._format.encode import RecordKind
+from caffedb._image.layout import empty, is_interleaved
+from caffedb._image.move import Mover, Plan
+from caffedb._targets.kind import TargetKind
+from caffedb._util.wording import shape_text, warn
+from caffedb.errors import DataError
+
+_WIDEST_TABLE = 4
+
+
+class Picture(TargetKind):
+    name, plural = "image", "images that are targets"
+    has_own_database = is_picture = True
+    padding = 0
+    """What it holds where its image is padded."""
+
+    def is_stored_as(self, form: RecordKind) -> bool:
+        return True
+
+    def moved(self, target: Array, plan: Plan) -> Array:
+        size, frame = target.shape[1:], tuple(plan.frames[0].tolist())
+        if plan.only_mirrors:
+            _check_for_a_mirror(target, frame)
+            return target[:, :, ::-1] if plan.mirrors[0] else target
+        if size != frame:
+            raise DataError(
+                f"{_sizes(size, frame)}, so they cannot be cropped or scaled alike; build both in "
+                "one size"
+            )
+        out = empty((1, len(target), *plan.sizes[0]), target.dtype, is_interleaved(target))
+        mover = Mover(plan, fill=self.padding, blends=target.dtype != np.uint8)
+        mover.move(np.s_[0:1], [target.transpose(1, 2, 0)], out.transpose(0, 2, 3, 1))
+        return out.squeeze(0)
+
+
+def is_a_table(size: Shape, frame: Shape) -> bool:
+    """Numbers such as the corners of a shape have rows and columns too, but few of either."""
+    return min(size) <= _WIDEST_TABLE and not _has_proportions(size, frame)
+
+
+def _has_proportions(size: Shape, frame: Shape) -> bool:
+    """Whether a picture of `size` is one of `frame` at some scale, to the nearest pixel."""
+    return abs(size[0] * frame[1] - size[1] * frame[0]) < max(*size, *frame)
+
+
+def _check_for_a_mirror(target: Array, frame: Shape) -> None:
+    size = target.shape[1:]
+    remedy = "store numbers that are no picture as one vector, with reshape(len(labels), -1)"
+    if is_a_table(size, frame):
+        raise DataError(
+            f"{_sizes(size, frame)}, so it is no picture of it, and cannot be mirrored; {remedy}, "
+            "or leave out mirror"
+        )
+    if size != frame and (min(size) <= _WIDEST_TABLE or not _has_proportions(size, frame)):
+        warn(f"targets of {shape_text(size)} are mirrored as pictures of their images; {remedy}")
+
+
+def _sizes(size: Shape, frame: Shape) -> str:
+    return f"the target is {shape_text(size)}, but its image is {shape_text(frame)}"
+
+
+IMAGE = Picture()

@@ -1,0 +1,144 @@
+"""Names, and the numbers that they stand for."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from caffedb._util.numerals import is_number
+from caffedb._util.wording import quoted, some_of, warn
+from caffedb.errors import DataError
+
+Names = tuple[str, ...]
+"""In the order of their numbers."""
+
+LARGEST_NAMED = 1 << 20
+UNUSED = "(unused)"
+"""The name of a number that a class file passes over."""
+
+
+@dataclass(frozen=True)
+class Classes:
+    names: Names
+    aliases: Sequence[tuple[str, int]] = ()
+    """Other names for labels, such as ImageNet's n01443537."""
+    states_numbers: bool = False
+    has_background: bool = False
+    """Whether label 0 is that of boxes, whatever its name: in a label map, or in their database."""
+    lines: tuple[str, ...] = ()
+    """The lines of a file that was read as a table. Folders may be named "0 cat" all the same."""
+    in_full: Callable[[], Names] | None = None
+    """For a database's classes, which may grow: these names, and one for each further number that
+    its records use. It reads the records."""
+
+    def extended(self, names: Iterable[str]) -> "Classes":
+        """These, and then the names that are not among them, under numbers that are free."""
+        names = list(names)
+        if all(map(self.labels_of, names)):
+            return self
+        known = replace(self, names=self.in_full(), in_full=None) if self.in_full else self
+        new = dict.fromkeys(composed(name) for name in names if not known.labels_of(name))
+        return replace(known, names=(*known.names, *new))
+
+    def label_of(self, given: str | int) -> int:
+        """Text is a class name first, and only then a number."""
+        found = self.labels_of(given) if isinstance(given, str) else [int(given)]
+        if not found and re.fullmatch(r"[+-]?[0-9]{1,10}(\.0*)?", str(given)):
+            found = [int(float(given))]
+        shown = quoted(str(given))
+        if len(found) > 1:
+            raise DataError(f"the labels {some_of(found)} are all named {shown}; give one")
+        if not found or not -(2**31) <= found[0] < 2**31:
+            names = some_of([quoted(name) for name in self.names], 10)
+            known = f"the classes are {names}" if names else "the database has no class names"
+            raise DataError(f"the label {shown} is no int32 and no class name; {known}")
+        return found[0]
+
+    def only_label_of(self, name: str) -> int:
+        if len(labels := self.labels_of(name)) != 1:
+            fault, remedy = (
+                ("twice", "remove one") if labels else ("not", "add it, or correct the name")
+            )
+            raise DataError(f"the class {quoted(name)} is {fault} in --classes; {remedy}")
+        return labels[0]
+
+    def labels_of(self, name: str) -> list[int]:
+        name = composed(name)
+        return self._exact.get(name) or self._loose.get(name.strip("/"), [])
+
+    def names_like(self, numerals: Sequence[str]) -> dict[str, str] | None:
+        """Numbers that all stand in the classes are names, as those of class folders are."""
+        names = {text: name for text in numerals if (name := self.name_like(text))}
+        return names if len(names) == len(numerals) and not self.states_numbers else None
+
+    def name_like(self, number: str) -> str | None:
+        """The name that is this text, or else the one name that is this number."""
+        if number in self._exact:
+            return number
+        names = self._by_value.get(float(number), []) if is_number(number) else []
+        if len(names) > 1:
+            names = [name for name in names if name == f"{float(number):.15g}"]
+        return names[0] if len(names) == 1 else None
+
+    @cached_property
+    def _exact(self) -> dict[str, list[int]]:
+        labels = defaultdict(list)
+        for label, name in enumerate(self.names):
+            labels[composed(name)].append(label)
+        return labels
+
+    @cached_property
+    def _loose(self) -> dict[str, list[int]]:
+        labels = defaultdict(list)
+        for label, name in enumerate(self.names):
+            # ImageNet's synset_words.txt has each folder's name and then what it means.
+            synset = re.match(r"n\d{8}(?= )", name)
+            labels[synset[0] if synset else composed(name).strip("/")].append(label)
+        for alias, label in self.aliases:
+            if label not in (same := labels[composed(alias).strip("/")]):
+                same.append(label)
+        return labels
+
+    @cached_property
+    def _by_value(self) -> dict[float, list[str]]:
+        names = defaultdict(list)
+        for name in filter(is_number, self._exact):
+            names[float(name)].append(name)
+        return names
+
+
+def with_placeholders(names: Names, unnamed: Sequence[int]) -> Names:
+    """The names, and one for each further number up to the last of `unnamed`."""
+    if unnamed and unnamed[-1] > LARGEST_NAMED:
+        raise DataError(
+            f"the label {unnamed[-1]} has no name, and is too large for new classes to follow it; "
+            "change it with `caffedb copy --relabel`"
+        )
+    further = range(len(names), unnamed[-1] + 1 if unnamed else 0)
+    return (*names, *map(placeholder, further))
+
+
+def warn_of_new_classes(database: str, known: Names, names: Names) -> None:
+    """A misspelt name makes a class like any other."""
+    further = list(enumerate(names))[len(known) :]
+    if new := [f"{quoted(name)} ({n})" for n, name in further if name != placeholder(n)]:
+        warn(
+            f"new classes join those of {database}: {some_of(new, 10)}; if one is misspelt, "
+            "correct it and start again"
+        )
+    if len(new) < len(further):
+        warn(
+            f"{database} uses numbers that have no name, which get names such as "
+            f"{quoted(placeholder(len(known)))}; you can change those in caffedb.json"
+        )
+
+
+def placeholder(number: int) -> str:
+    return f"(label {number})"
+
+
+def composed(name: str) -> str:
+    # macOS decomposes the accents in file names, and text editors do not.
+    return unicodedata.normalize("NFC", name)

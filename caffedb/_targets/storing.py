@@ -1,0 +1,57 @@
+"""From users' labels to the records of a label database, and from a record to its form."""
+
+import numpy as np
+
+from caffedb._format.arrays import Array, channels_first, check_record_shape, value_warning
+from caffedb._format.encode import RecordKind
+from caffedb._image.codec import decode_record
+from caffedb._image.header import read_header, shape_from_start
+from caffedb._util.wording import shape_text
+from caffedb.datum import kind_of, parse_datum
+from caffedb.errors import DataError
+
+
+def target_records(labels: Array, layout: str | None) -> tuple[Array, dict[str, str]]:
+    """N numbers, vectors or masks as NCHW, with warnings by their kind.
+
+    Integer masks become bytes. All else, but images of bytes, becomes float32.
+    """
+    if labels.ndim > 4:
+        raise DataError(f"a label of {shape_text(labels.shape[1:])} is no vector, mask or image")
+    if labels.ndim <= 2:
+        records = labels.reshape(len(labels), -1, 1, 1)
+    else:
+        records = labels[:, None] if labels.ndim == 3 else _channels_first(labels, layout)
+    is_mask = labels.ndim > 2 and records.dtype.kind != "f"
+    check_record_shape(records.shape[1:], is_float=not is_mask)
+    if not is_mask:
+        warning = value_warning(records)
+        return records.astype(np.float32), {warning: f"labels: {warning}"} if warning else {}
+    narrow = records.astype(np.uint8)
+    if (narrow != records).any():
+        raise DataError(
+            f"a mask holds the value {records[narrow != records][0]}, but class numbers are from 0 "
+            "to 255, where 255 means ignore; renumber them, or pass floats"
+        )
+    return narrow, {}
+
+
+def form_of(record: bytes, decode: str = "native") -> RecordKind:
+    """The shape and type of a record's data, once it is decoded."""
+    datum = parse_datum(record)
+    if raw := kind_of(datum):
+        return raw
+    if decode == "native" and (shape := shape_from_start(datum.data)):
+        return RecordKind(shape, is_float=read_header(datum.data).bits > 8)
+    return form_of_array(decode_record(datum.data, decode))
+
+
+def form_of_array(image: Array) -> RecordKind:
+    return RecordKind(image.shape[-3:], is_float=image.dtype != np.uint8)
+
+
+def _channels_first(labels: Array, layout: str | None) -> Array:
+    """A single channel shows the layout, whatever the images' is."""
+    if (labels.shape[1] == 1) != (labels.shape[3] == 1):
+        layout = "chw" if labels.shape[1] == 1 else "hwc"
+    return labels if labels.shape[2:] == (1, 1) else channels_first(labels, layout)

@@ -1,0 +1,100 @@
+"""Records with the same pixels, within a database or between two."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from caffedb._format.arrays import Indices
+from caffedb._loading.digests import Digests, digests_of
+from caffedb._store.keys import escaped
+from caffedb._store.scan import scan
+from caffedb._store.view import View
+from caffedb._targets.names import composed
+from caffedb._tools.ls import names_at
+from caffedb._util.options import Progress, check_key
+from caffedb._util.wording import warn
+from caffedb.reader import Database, view_of
+
+_ROWS_AT_ONCE = 4096
+
+
+def duplicates(
+    database: Database, other: Database | None = None, *, progress: Progress | None = None
+) -> Indices:
+    """Find the records whose pixels are those of an earlier record, or of one in `other`.
+
+    database: the records to look for.
+    other: where to look for them, such as a test set. By default it is among the earlier records.
+    progress: a function that is called with the number of records that are done, and the total.
+
+    It returns an int64 for each record: the position of its first twin, or -1 if it has none.
+    So `db[caffedb.duplicates(db) < 0]` has each image once.
+
+    Twins have the same decoded pixels in their true colours, whatever their keys, labels, channel
+    order and storage. A copy that was resized or compressed again is not found.
+    """
+    return find_twins(view_of(database), None if other is None else view_of(other), progress).twins
+
+
+@dataclass(frozen=True)
+class Twins:
+    view: View
+    other: View
+    digests: Digests
+    twins: Indices
+
+    def rows(self, *, is_ascii: bool) -> Iterator[tuple[list[list[str]], int]]:
+        """Key, label, the twin's key and label, and the digest; and how many labels disagree."""
+        found = np.flatnonzero(self.twins >= 0)
+        for start in range(0, len(found), _ROWS_AT_ONCE):
+            positions = found[start : start + _ROWS_AT_ONCE]
+            own, theirs = (
+                _Labelled(self.view, positions),
+                _Labelled(self.other, self.twins[positions]),
+            )
+            digests = [f"{word:016x}" for word in self.digests.words[positions, 0].tolist()]
+            columns = *own.cells(is_ascii), *theirs.cells(is_ascii), digests
+            yield list(map(list, zip(*columns, strict=True))), own.count_unlike(theirs)
+
+
+class _Labelled:
+    def __init__(self, view: View, positions: Indices) -> None:
+        self._keys, self._labels = view.keys(positions), scan(view, positions)[0].tolist()
+        self._names = names_at(view, positions, self._labels)
+
+    def cells(self, is_ascii: bool) -> list[list[str]]:
+        pairs = zip(self._names, self._labels, strict=True)
+        labels = [check_key(name or str(label)) for name, label in pairs]
+        return [[escaped(own, is_ascii=is_ascii) for own in each] for each in (self._keys, labels)]
+
+    def count_unlike(self, other: "_Labelled") -> int:
+        """By name where both have one, since two databases may number their classes apart."""
+        rows = zip(self._names, other._names, self._labels, other._labels, strict=True)
+        return sum(composed(a) != composed(b) if a and b else x != y for a, b, x, y in rows)
+
+
+def find_twins(view: View, other: View | None, progress: Progress | None) -> Twins:
+    total = len(view) + len(other or ())
+
+    def of(own: View, before: int) -> Digests:
+        return digests_of(own, progress and (lambda done, _: progress(before + done, total)))
+
+    digests = of(view, 0)
+    if other is None:
+        return Twins(view, view, digests, digests.twins())
+    theirs = of(other, len(view))
+    if view and other and digests.sizes.isdisjoint(theirs.sizes):
+        warn(
+            f"no image of {view.name} has the size of one in {other.name}, and resized copies are "
+            "not found; compare the databases from before the resize, or resize both alike"
+        )
+    elif view.colours and other.colours and _one_is_guessed(view, other):
+        view.colours.rely_on()
+        other.colours.rely_on()
+    return Twins(view, other, digests, digests.twins(theirs))
+
+
+def _one_is_guessed(*views: View) -> bool:
+    """The same guess for both is as good as knowing."""
+    return len({(own.order, bool(own.guess)) for view in views if (own := view.colours)}) > 1

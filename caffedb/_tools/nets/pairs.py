@@ -1,0 +1,80 @@
+"""Caffe reads each Data layer by itself, and trusts those of a pair to stay in step."""
+
+from collections.abc import Iterator
+
+from caffedb._format.net import DataLayer, Net, type_of
+from caffedb._store.pairing import doubt_of, first_difference
+from caffedb._tools.nets.data import Opened
+from caffedb._tools.nets.finding import Finding
+from caffedb._tools.nets.flow import Flow, is_stacking, joins_records
+from caffedb._util.wording import quoted
+
+Pair = tuple[DataLayer, DataLayer]
+
+
+def check_pairs(net: Net, opened: Opened, flow: Flow) -> Iterator[Finding]:
+    for (first, second), is_sure in _pairs(opened, flow).items():
+        # Layers that each have labels in use may be meant to meet at random.
+        is_sure &= not (_has_own_labels(first, flow) and _has_own_labels(second, flow))
+        for finding in _check_step(first, second, opened, is_sure=is_sure):
+            yield finding.at(second.place, net.phase)
+        if opened[first].is_spatial and opened[second].is_spatial and is_sure:
+            for layer, other in ((first, second), (second, first)):
+                if text := _random_change(layer, other, opened):
+                    yield Finding(text, is_error=False).at(layer.place, net.phase)
+
+
+def _pairs(opened: Opened, flow: Flow) -> dict[Pair, bool]:
+    """The layers whose records meet, and whether they surely do so one by one."""
+    order = list(opened)
+    if not flow:  # Nothing uses them yet, so nothing says that they are apart.
+        return {(order[0], other): True for other in order[1:]}
+    pairs: dict[Pair, bool] = {}
+    for layer, bottoms in flow:
+        if is_stacking(layer) or type_of(layer) == "silence":
+            continue
+        rows = [blob.rows for blob in bottoms if blob.rows]
+        for others in (own for own in rows[1:] if len(own) == len(rows[0])):
+            for met in zip(rows[0], others, strict=True):
+                first, second = sorted(met, key=order.index)
+                if first is not second:
+                    pairs[first, second] = pairs.get((first, second)) or joins_records(layer)
+    return pairs
+
+
+def _has_own_labels(source: DataLayer, flow: Flow) -> bool:
+    used = (blob for layer, bottoms in flow if type_of(layer) != "silence" for blob in bottoms)
+    return any((source, 1) in blob.tops for blob in used)
+
+
+def _check_step(
+    first: DataLayer, second: DataLayer, opened: Opened, *, is_sure: bool
+) -> Iterator[Finding]:
+    views, name = (opened[first].view, opened[second].view), quoted(first.message.name)
+    sizes = [own.message.data_param.batch_size for own in (first, second)]
+    if sizes[0] != sizes[1] and len(views[0]) * sizes[1] == len(views[1]) * sizes[0]:
+        return  # They keep in step, as the frames of clips do with a label for each clip.
+    proviso = "" if is_sure else "if its records belong with those of the other layer: "
+    if fault := first_difference(*views):
+        yield Finding(
+            f"{proviso}it is not aligned with layer {name}, so Caffe would pair records that do "
+            f"not belong together: {fault}; build both with --labels-out, or use `copy --only`",
+            is_error=is_sure,
+        )
+        return
+    if doubt := doubt_of(*views):
+        yield Finding(doubt, is_error=False)
+    if sizes[0] != sizes[1]:
+        text = f"its batch_size is {sizes[1]}, but that of layer {name} is {sizes[0]}; use one"
+        yield Finding(proviso + text, is_error=is_sure)
+
+
+def _random_change(layer: DataLayer, other: DataLayer, opened: Opened) -> str | None:
+    crop, shapes = layer.transform.crop_size, opened[layer].shapes
+    is_cut = layer.is_training and crop and any(max(own[1:]) > crop for own in shapes)
+    if not (is_cut or layer.transform.mirror):
+        return None
+    return (
+        f"Caffe draws its random {'crop' if is_cut else 'mirror'} apart from that of layer "
+        f"{quoted(other.message.name)}, so images and masks will not match; use neither on a pair"
+    )

@@ -1,0 +1,1 @@
+"""An existing database as a source."""

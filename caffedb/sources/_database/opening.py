@@ -1,0 +1,95 @@
+"""From the options of `database` to the edits of its records."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+
+from numpy.typing import ArrayLike
+
+from caffedb._format.arrays import as_labels
+from caffedb._image.prepare import ImageOptions
+from caffedb._labels.class_file import class_files, read_classes
+from caffedb._util.files import StrPath
+from caffedb._util.options import check_choice
+from caffedb._util.wording import located, warn
+from caffedb.errors import UsageError
+from caffedb.reader import Database, view_of
+from caffedb.sources._base import Source
+from caffedb.sources._database.classes import regroupings
+from caffedb.sources._database.images import ENCODINGS, ImageChange
+from caffedb.sources._database.source import DatabaseSource, Edits
+
+
+def database(
+    path: Database,
+    relabel: ArrayLike | None = None,
+    *,
+    targets: Database | None = None,
+    classes: StrPath | Sequence[str] | None = None,
+    rename: Mapping[str | int, str | int] | None = None,
+    height: int | None = None,
+    width: int | None = None,
+    resize_mode: str = "squash",
+    short_side: int | None = None,
+    gray: bool = False,
+    channel_order: str | None = None,
+    encode: str | None = None,
+    quality: int | None = None,
+    skip_bad: bool = False,
+) -> Source:
+    """A source of the records of existing databases. One that needs no change is not decoded.
+
+    path: the records. A slice or a selection of a Reader gives just those.
+    relabel: a new label for each record. Targets that are the same classes change with them.
+    targets: a database of masks or vectors with the same keys, which go to the build's
+        `labels_out`. So do a Reader's own targets. Masks are resized with their images.
+    classes: the class names in the order of their labels, or a file or a database that has them.
+        They name the labels of a database without names. One that has names is renumbered to this
+        order, and a class that has records must be among them.
+    rename: a new name for some classes, which are given by name or by number. A class that gets
+        the name of another is merged into it, and the later classes move up. `classes` then holds
+        the new names. Both apply to the targets: the labels, the boxes or a mask's values.
+    height, width, resize_mode, short_side, gray: the same as in `images`. The pixels are those of
+        a build from the same images. Boxes move with their image, and floats stay floats.
+    channel_order: convert the colours to this order, "bgr" or "rgb".
+    encode: store the images as "jpg" or "png" files, or as "raw" pixels. By default each record is
+        stored as it was.
+    quality: encode each JPEG again with this quality, from 1 to 100. Otherwise only those that
+        change are encoded, with 95.
+    skip_bad: leave out the records that cannot be decoded, and list them in `Report.skipped`.
+
+    The records keep their keys. They are numbered again only if the build shuffles or appends, if
+    there are several databases, or if a Reader repeats or reorders records. Each new key then ends
+    in the old one, without its running number.
+    """
+    check_choice("encode", encode, (None, *ENCODINGS))
+    options = ImageOptions(
+        height=height,
+        width=width,
+        resize_mode=resize_mode,
+        short_side=short_side,
+        gray=bool(gray),
+        channel_order=channel_order,
+        encode=None if encode == "raw" else encode or (None if quality is None else "keep"),
+        quality=quality,
+    )
+    if rename is not None and not (
+        isinstance(rename, Mapping)
+        and all(isinstance(own, str | Integral) for own in rename.values())
+    ):
+        raise UsageError("rename maps old names to new ones, as in {'tabby': 'cat'}")
+    view = view_of(path, targets)
+    with located(f"relabel, for {view.name}"):
+        labels = None if relabel is None else as_labels(relabel, len(view))
+    names = view.joined.meaning.names_of_labels
+    if labels is not None and names and labels.max(initial=0) >= len(names):
+        warn(f"{view.name}: the new label {labels.max()} has no class name")
+
+    own, other = regroupings(view, labels, read_classes(classes), rename or {})
+    edits, of_targets = Edits(labels, own), Edits(None, other)
+    if view and (encode or options != ImageOptions()):
+        edits = replace(edits, images=ImageChange.of_images(view, options, encode))
+        of_targets = replace(of_targets, images=ImageChange.of_targets(view, options))
+    return DatabaseSource(
+        view, edits, of_targets, skip_bad=bool(skip_bad), inputs=class_files(classes)
+    )

@@ -1,0 +1,116 @@
+"""Any rows of an HDF5 dataset, in bounded memory, and with each chunk unpacked once.
+
+A chunk may hold a few values of each of thousands of rows. So a band of rows that shares its chunks
+is unpacked to a scratch file, and its rows are read from there. Nothing is mapped, since the data
+may be larger than the address space.
+"""
+
+import math
+import threading
+from collections.abc import Iterator
+from itertools import pairwise, product
+from typing import Any
+
+import numpy as np
+
+from caffedb._containers.scratch import Scratch
+from caffedb._format.arrays import Array, Indices, Shape
+from caffedb.sources._hdf5.checks import Storage, explained
+
+_PIECE_BYTES = 8 << 20
+_MOST_CHUNKS = 1024
+"""In one read. HDF5 takes some kilobytes for each, however small it is."""
+_BANDS_IN_ORDER = 2
+"""Threads may be on both sides of a border."""
+
+
+class DatasetRows:
+    def __init__(self, dataset: Any, storage: Storage, place: str, shuffle: bool = False) -> None:
+        self.shape: Shape = dataset.shape
+        self.dtype: np.dtype[Any] = dataset.dtype
+        self.files = storage.files
+        self._dataset, self._storage, self._place = dataset, storage, place
+        self._row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        # Rows that are stored apart can be read where they are.
+        self._is_direct = storage.chunks in (None, (1, *self.shape[1:])) and not dataset.is_virtual
+        self._tile = _tile(self.shape, self.dtype.itemsize, storage)
+        self._lock = threading.Lock()
+        self._bands: dict[int, tuple[Scratch, int]] = {}
+        self._all_bands = Scratch() if shuffle else None
+
+    def for_order(self, *, shuffle: bool) -> "DatasetRows":
+        """A shuffle comes back to every band, and so keeps them all."""
+        return DatasetRows(self._dataset, self._storage, self._place, shuffle)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, asked: slice | Indices, /) -> Array:
+        positions = np.arange(*asked.indices(len(self))) if isinstance(asked, slice) else asked
+        rows = np.empty((len(positions), *self.shape[1:]), self.dtype)
+        if not rows.size:
+            return rows
+        # Each run of consecutive rows within a band is one read.
+        is_start = (np.diff(positions) != 1) | (positions[1:] % self._tile[0] == 0)
+        with explained(self._place):
+            for start, stop in pairwise([0, *(np.flatnonzero(is_start) + 1).tolist(), len(rows)]):
+                rows[start:stop] = self._run(int(positions[start]), stop - start)
+        return rows
+
+    def _run(self, first: int, count: int) -> Any:
+        if self._is_direct:
+            return self._dataset[first : first + count]
+        band, row = divmod(first, self._tile[0])
+        scratch, offset = self._unpacked(band)
+        shape = (count, *self.shape[1:])
+        return _read(scratch, offset + row * self._row_bytes, shape, self.dtype)
+
+    def _unpacked(self, band: int) -> tuple[Scratch, int]:
+        with self._lock:
+            if band not in self._bands:
+                if self._all_bands is None and len(self._bands) == _BANDS_IN_ORDER:
+                    del self._bands[next(iter(self._bands))]
+                scratch = self._all_bands or Scratch()
+                offset, first = scratch.size, band * self._tile[0]
+                for rows in self._whole_rows(first, min(first + self._tile[0], len(self))):
+                    scratch.append(rows.tobytes())
+                self._bands[band] = scratch, offset
+            return self._bands[band]
+
+    def _whole_rows(self, first: int, stop: int) -> Iterator[Array]:
+        """A band, in pieces. If it is too large for memory, its tiles wait in a scratch file."""
+        if self._tile[1:] == self.shape[1:]:
+            yield self._dataset[first:stop]
+            return
+        cuts = (
+            [slice(start, start + step) for start in range(0, size, step)]
+            for size, step in zip(self.shape[1:], self._tile[1:], strict=True)
+        )
+        scratch, tiles = Scratch(), []
+        for region in product(*cuts):
+            tiles.append((scratch.size, region))
+            scratch.append(self._dataset[(slice(first, stop), *region)].tobytes())
+        step = max(1, _PIECE_BYTES // self._row_bytes)
+        for row in range(0, stop - first, step):
+            rows = np.empty((min(step, stop - first - row), *self.shape[1:]), self.dtype)
+            for offset, region in tiles:
+                part = rows[(slice(None), *region)]
+                part[...] = _read(scratch, offset + row * part[0].nbytes, part.shape, self.dtype)
+            yield rows
+
+
+def _tile(shape: Shape, item_bytes: int, storage: Storage) -> Shape:
+    """What to read at once: whole chunks, across the rows first, and then down them."""
+    chunks = storage.chunks or shape
+    tile = [max(1, min(size, chunk)) for size, chunk in zip(shape, chunks, strict=True)]
+    if tile and not storage.is_filtered:  # Then a part of a chunk costs only what it holds.
+        tile[0] = min(tile[0], max(1, _PIECE_BYTES // (math.prod(tile[1:]) * item_bytes)))
+    room = min(_MOST_CHUNKS, _PIECE_BYTES // (math.prod(tile) * item_bytes))
+    for axis in reversed(range(len(shape))):
+        count = max(1, min(room, -(-shape[axis] // tile[axis])))
+        tile[axis], room = min(shape[axis], tile[axis] * count), room // count
+    return tuple(tile)
+
+
+def _read(scratch: Scratch, offset: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    return np.ndarray(shape, dtype, scratch.read(offset, math.prod(shape) * dtype.itemsize))

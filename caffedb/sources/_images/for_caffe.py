@@ -1,0 +1,71 @@
+"""The lists of convert_imageset and of SSD's convert_annoset."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from caffedb._format.arrays import Array
+from caffedb._image.opencv import opencv
+from caffedb._image.prepare import Extent, ImageOptions
+from caffedb._labels.listing import Wanted
+from caffedb._labels.lists.file import ListFile, read_list
+from caffedb._targets.names import Classes
+from caffedb.errors import DataError
+from caffedb.sources._base import Source
+from caffedb.sources._images.boxes import BoxMaker, box_rows
+from caffedb.sources._images.masks import MaskOptions
+from caffedb.sources._images.opening import open_listed
+from caffedb.sources._images.source import ImageFilesSource
+
+
+@dataclass(frozen=True, kw_only=True)
+class _WithBounds(ImageOptions):
+    """The short side is enlarged to `min_dim`, and then the long one is shrunk to `max_dim`."""
+
+    min_dim: int = 0
+    max_dim: int = 0
+
+    def fitted(self, pixels: Array, whole: Extent) -> Array:
+        if not (self.min_dim or self.max_dim):
+            return super().fitted(pixels, whole)
+        short, long = map(np.float32, sorted(whole.size))
+        scale = max(np.float32(self.min_dim) / short, np.float32(1))
+        if self.max_dim and int(scale * long) > self.max_dim:
+            scale = np.float32(self.max_dim) / long
+        if not short * scale > 0.5 or short * long * scale * scale > self.max_pixels:
+            raise DataError("--min_dim and --max_dim leave it no pixels, or far too many")
+        factor = float(scale)
+        return pixels if scale == 1 else opencv().resize(pixels, None, fx=factor, fy=factor)
+
+
+def caffe_list(
+    root: str,
+    list_file: str,
+    *,
+    is_for_ssd: bool = False,
+    box_format: str | None = None,
+    label_map: Classes | None = None,
+    **options: Any,
+) -> Source:
+    """With a `box_format`, each line names an annotation, and otherwise it has a label."""
+    file, wanted = ListFile(Path(list_file)), Wanted(classes=label_map)
+    folder = open_listed(root, file)
+    listings = read_list(folder.out_of_order(), file, Wanted())
+    listing, rows = listings.without_labels_out, None
+    if listing and (listing.annotations is None) != (box_format is None):
+        finding = "has a label, and not the path of an annotation; leave out"
+        if box_format is None:
+            finding = "names an annotation, which is no label; for boxes, use convert_annoset with"
+        raise DataError(f"{list_file}, line {listing.line(0)} {finding} --anno_type=detection")
+    if listing and box_format:
+        rows = box_rows(listing, None, box_format, wanted)
+    return ImageFilesSource(
+        listings,
+        _WithBounds(**options),
+        skip_bad=False,
+        inputs=tuple(map(Path, (list_file, folder.name, *folder.files))),
+        mask_options=MaskOptions(),
+        boxes=BoxMaker(rows, precision=np.float32) if is_for_ssd else None,
+    )

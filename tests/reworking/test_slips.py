@@ -1,0 +1,192 @@
+"""Reworking, where two options meet or one half of a pair was forgotten."""
+
+import numpy as np
+import pytest
+
+import caffedb
+
+from annotations import write_text
+from image_files import exif, saved
+from pairs import build_vectors, class_of_each, named_masks, write_folder, write_masks, write_ssd
+from support import (
+    datum_bytes,
+    lmdb_items,
+    numbered,
+    photo,
+    pixels,
+    require_module,
+    write_images,
+    write_lmdb,
+)
+
+COPY = "copy", "x", "x2", "--targets", "y", "--labels-out", "y2"
+
+
+@pytest.fixture(autouse=True)
+def _images(here):
+    require_module("cv2")
+
+
+def write_tags(cli):
+    build = write_folder("photos", "0.png", "1.png", "2.png")
+    listed = write_text("tags.csv", "image,tags\n0.png,a\n1.png,b c\n2.png,c\n")
+    cli(*build, "x", "--list", listed, "--tags", " ", "--labels-out", "y")
+
+
+@pytest.mark.parametrize("new", ["1", "lesion"])
+def test_padding_is_not_renamed_with_the_white_pixels(cli, new):
+    cli(*write_masks("set", [], [0, 255, 255, 0]), "x", "--labels-out", "y")
+    named = ["--classes", write_text("names", "skin\nlesion")] * (new == "lesion")
+    cli(
+        *COPY, *named, "--rename", f"255={new}", "--height", 4, "--width", 6, "--resize-mode", "pad"
+    )
+    assert caffedb.Reader("y2")[0].image.tolist() == [[[255, 0, 1, 1, 0, 255]] * 4]
+
+
+def test_masks_that_are_resized_are_renumbered_once(cli):
+    cli(*write_masks("set", ["a", "b", "c"], ["a", "b", "c", "c"]), "x", "--labels-out", "y")
+    cli(*COPY, "--classes", write_text("names", "b\nc\na"), "--height", 2, "--width", 4)
+    assert named_masks("y2") == [["a", "b", "c", "c"]]
+
+
+@pytest.mark.parametrize("reorders", [False, True])
+def test_a_tag_selects_the_records_that_have_it(cli, reorders):
+    write_tags(cli)
+    cli(*COPY, "--label", "c", *["--classes", write_text("names", "c\na\nb")] * reorders)
+    assert [key[-5:] for key, _ in lmdb_items("x2")] == [b"1.png", b"2.png"]
+
+
+def test_other_names_for_columns_need_rename(cli):
+    write_tags(cli)
+    copy = *COPY, "--classes", write_text("names", "z\na\nb")
+    cli.refuses(*copy, saying=["change a name with --rename"])
+    cli(*copy, "--rename", "c=z")
+    assert caffedb.Reader("x2", targets="y2").read().labels.tolist() == [
+        [0, 1, 0],
+        [1, 0, 1],
+        [1, 0, 0],
+    ]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "copy shuffled a --labels-out b",
+        "split shuffled a b --val-fraction 0.5 --labels-out c d",
+        "export shuffled folder",
+    ],
+)
+def test_a_half_that_was_shuffled_alone_makes_no_new_pair(cli, command):
+    build_vectors(cli, "x", 6)
+    cli("copy", "x", "shuffled", "--shuffle")
+    cli.refuses(*command.split(), "--targets", "x_y", saying=["with the same --seed"])
+    cli("copy", "x_y", "shuffled_y", "--shuffle")
+    cli(*command.split(), "--targets", "shuffled_y")
+
+
+def test_float_masks_have_no_classes_to_rename(cli):
+    write_images("x", pixels(1, 3, 4, 4), [0])
+    write_images("y", np.ones((1, 1, 4, 4), "f4"), [0])
+    cli.refuses(*COPY, "--rename", "0=255", saying=["y holds images", "build it with --masks"])
+    cli("export", "x", "out", "--targets", "y")
+    masks = "--masks", "out/targets", "--classes", write_text("names", "road\ncar")
+    cli("build", "images", "out/images", "x2", *masks, "--labels-out", "y2")
+    assert named_masks("y2") == [["car"] * 4]
+
+
+def test_a_label_database_that_was_left_behind_gets_no_other_names(cli):
+    cli(*write_folder("photos", "cat/0.png", "dog/1.png"), "old", "--labels-out", "y")
+    reorder = "--classes", write_text("names", "dog\ncat")
+    cli("copy", "old", "x", *reorder)
+    cli.refuses(*COPY, "--rename", "cat=kitten", saying=["first do the same to the other"])
+    cli("copy", "old", "x2", "--targets", "y", "--labels-out", "y2")
+    for command in (*COPY, "--append"), ("export", "x", "folder", "--targets", "y"):
+        cli.refuses(*command, saying=["do the same to the other"])
+    relabelled = caffedb.sources.database("x", [0, 0], targets="y", rename={"dog": "pup"})
+    caffedb.build(relabelled, "x3", labels_out="y3")
+    assert caffedb.Reader("x3", targets="y3").read().labels.tolist() == [[0], [0]]
+    cli("copy", "y", "new_y", *reorder)
+    pair = "--targets", "new_y", "--labels-out", "y2", "--overwrite"
+    cli("copy", "x", "x2", *pair, "--rename", "cat=kitten")
+    assert class_of_each("x2") == ["kitten", "dog"]
+    assert caffedb.Reader("x2", targets="y2").read().labels.tolist() == [[1], [0]]
+
+
+def test_a_half_that_was_relabelled_alone_gets_a_warning(cli):
+    cli(*write_folder("photos", "cat/0.png", "dog/1.png"), "old", "--labels-out", "y")
+    caffedb.build(caffedb.sources.database("old", [1, 0]), "x")
+    assert "do the same to the other" in cli(*COPY).err
+
+
+def test_beside_depth_maps_the_classes_are_the_labels(cli):
+    write_images("x", pixels(2, 3, 4, 4), [0, 1])
+    write_images("y", np.ones((2, 1, 4, 4), "f4"), [0, 0])
+    cli(*COPY, "--classes", write_text("names", "day\nnight"))
+    assert class_of_each("x2") == ["day", "night"]
+
+
+def test_beside_their_own_copy_the_labels_take_the_names_and_are_selected(cli):
+    write_images("x", pixels(3, 3, 4, 4), [0, 1, 2])
+    write_images("y", np.float32([0, 1, 2]).reshape(3, 1, 1, 1), [0, 1, 2])
+    cli(*COPY, "--classes", write_text("names", "cat\ndog\neel"), "--label", "cat")
+    assert class_of_each("x2") == ["cat"]
+
+
+def test_minus_one_is_no_tag(cli):
+    listed = write_text("list.csv", "image,smiling,young\n0.png,-1,1\n1.png,1,1\n")
+    cli(*write_folder("photos", "0.png", "1.png"), "x", "--list", listed, "--labels-out", "y")
+    cli(*COPY, "--label", "smiling")
+    assert caffedb.Reader("x2", targets="y2").read().labels.tolist() == [[1, 1]]
+
+
+def test_a_damaged_mask_is_skipped_while_the_others_are_renamed_and_resized(cli):
+    write_images("x", pixels(2, 3, 4, 4), [0, 0])
+    write_lmdb("y", numbered([datum_bytes(np.ones((1, 4, 4), "u1"), 0), b"\xff"]))
+    cli(*COPY, "--rename", "1=2", "--height", 1, "--width", 1, "--skip-bad")
+    assert caffedb.Reader("x2", targets="y2").read().labels.tolist() == [[[2]]]
+
+
+def test_an_image_that_turns_without_its_mask_gets_a_warning(cli):
+    with caffedb.Writer("x") as writer:
+        writer.write_encoded(saved("JPEG", photo(8, 8), exif=exif(3)), 0)
+    write_images("y", pixels(1, 1, 8, 8), [0])
+    assert "give that as --targets" in cli("copy", "x", "alone", "--encode", "raw").err
+    assert cli(*COPY, "--encode", "raw").err == ""
+    with caffedb.Writer("boxes") as writer:
+        writer.write_encoded(saved("JPEG", photo(8, 8), exif=exif(3)), boxes=caffedb.Boxes([], []))
+    assert cli("copy", "boxes", "upright", "--encode", "raw").err == ""
+
+
+def test_a_database_of_boxes_keeps_its_numbers_whatever_it_calls_the_background(cli):
+    write_ssd("train", [(pixels(3, 4, 4), [1, 2])], ["bg", "cat", "dog"])
+    write_ssd("val", [(pixels(3, 4, 4), [1])], ["background", "dog"])
+    cli("copy", "val", "val2", "--classes", "train")
+    assert caffedb.Reader("val2").boxes(0).labels.tolist() == [2]
+
+
+def test_an_appended_database_without_labels_gets_a_warning(cli):
+    cli(*write_folder("photos", "cat/0.png", "dog/1.png"), "db")
+    cli(*write_folder("flat", "2.png"), "bare", "--no-labels")
+    assert "join the class 'cat'" in cli("copy", "bare", "db", "--append").err
+    write_images("numbers", pixels(2, 3, 4, 5), [0, 1])
+    assert "join the class" not in cli("copy", "numbers", "db", "--append").err
+
+
+@pytest.mark.parametrize(
+    ("lines", "has_gaps"),
+    [("0 road\n1 car\n3 sky", True), ("road 1\ncar 2\nsky 4", True), ("1 a\n2 b\n5 c", False)],
+)
+def test_numbered_lines_with_gaps_get_a_warning(cli, lines, has_gaps):
+    write_images("x", pixels(2, 3, 4, 4), [0, 2])
+    outcome = cli("copy", "x", "x2", "--classes", write_text("names", lines))
+    assert ("its numbers have gaps" in outcome.err) == has_gaps
+    assert caffedb.Reader("x2").class_names == lines.splitlines()
+
+
+def test_classes_with_one_name_are_not_joined_in_silence(cli):
+    for path, names in (("twice", ["crane", "crane", "fox"]), ("once", ["fox", "crane"])):
+        with caffedb.Writer(path, class_names=names) as writer:
+            writer.write(pixels(1, 4, 4), 1)
+    cli.refuses("copy", "once", "twice", "--append", saying=["several classes named 'crane'"])
+    assert "which become one" in cli("copy", "twice", "once", "--append").err
+    assert class_of_each("once") == ["crane", "crane"]

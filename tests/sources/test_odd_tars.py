@@ -1,0 +1,95 @@
+"""Tars that are unusual but whole, and tars whose download stopped."""
+
+import gzip
+import shutil
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pytest
+from archive_files import image, tar_bytes, under, write_files
+
+import caffedb
+
+from support import assert_holds, pixels, records, require, write_cifar10
+
+FILES = {"cat/a.png": image(), "dog/b.png": image(1)}
+
+
+def header(name, kind=tarfile.REGTYPE):
+    info = tarfile.TarInfo(name)
+    info.type, info.linkname = kind, "x"
+    return info.tobuf(tarfile.GNU_FORMAT)
+
+
+def with_field(tar, at, value):
+    """With a field of the second header changed, and its checksum right."""
+    start = tar.index(b"dog/b.png")
+    block = bytearray(tar[start : start + 512])
+    block[at : at + len(value)], block[148:156] = value, b" " * 8
+    block[148:156] = b"%06o\0 " % sum(block)
+    return tar[:start] + block + tar[start + 512 :]
+
+
+def test_a_download_that_stopped_and_left_zeros(cli):
+    files = {f"{i % 2}/{i}.png": image(pixels=pixels(128, 128, 3, seed=i)) for i in range(100)}
+    whole = tar_bytes(files)
+    Path("a.tar").write_bytes(whole)
+    with tarfile.open("a.tar") as archive:
+        end = archive.getmembers()[42].offset
+    Path("a.tar").write_bytes(whole[:end].ljust(len(whole), b"\0"))
+    warning = cli("build", "images", "a.tar", "part").err
+    assert f"a.tar ends in {len(whole) - end:,} zero bytes" in warning
+    Path("a.tar").write_bytes(whole)
+    assert cli("build", "images", "a.tar", "all").err == ""
+    assert (len(caffedb.Reader("part")), len(caffedb.Reader("all"))) == (42, 100)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("tool", ["tarfile", "tar"])
+def test_no_usual_padding_is_warned_of(tool):
+    require(tool == "tarfile" or shutil.which("tar"), "tar")
+    for blocks in range(20):
+        files = FILES | {".filler": b"x" * 512 * blocks}
+        Path("a.tar").write_bytes(tar_bytes(files))
+        if tool == "tar":
+            write_files(files)
+            subprocess.run(["tar", "cf", "a.tar", *files], check=True)
+        assert caffedb.sources.images("a.tar").info.count == 2
+
+
+@pytest.mark.parametrize(
+    ("at", "value"),
+    [(108, b"99999999"), (136, b"yesterday"), (329, b"none"), (345, b"14000000000\0")],
+    ids=["owner", "time", "device", "incremental"],
+)
+def test_fields_that_do_not_matter(cli, at, value):
+    tar = tar_bytes(FILES, format=tarfile.GNU_FORMAT)
+    write_files({"plain.tar": tar, "odd.tar": with_field(tar, at, value)})
+    cli("build", "images", "plain.tar", "plain")
+    cli("build", "images", "odd.tar", "odd")
+    assert records("odd") == records("plain")
+
+
+BATCHES = {
+    "link": lambda files: header("l", tarfile.SYMTYPE) + tar_bytes(files),
+    "pipe": lambda files: header("p", tarfile.FIFOTYPE) + tar_bytes(files),
+    "deep name": lambda files: header("a/" * 150 + "x") + tar_bytes(files),
+    "absolute": lambda files: tar_bytes(under("/data", files)),
+    "pax": lambda files: tar_bytes(under("x" * 150, files), format=tarfile.PAX_FORMAT),
+    "GNU": lambda files: tar_bytes(under("x" * 150, files), format=tarfile.GNU_FORMAT),
+    "no end": lambda files: tar_bytes(files | {"README": b"x" * 512}).rstrip(b"\0"),
+}
+
+
+@pytest.mark.parametrize("form", BATCHES)
+def test_cifar_in_an_odd_tar(cli, here, form):
+    images, labels = write_cifar10(here / "in")
+    Path("a.tar").write_bytes(BATCHES[form]({p.name: p.read_bytes() for p in here.glob("in/*")}))
+    assert cli("build", "cifar", "a.tar", "db").err == ""
+    assert_holds("db", images[:20], labels[:20], 5)
+
+
+def test_links_count_for_the_limit_on_files(cli):
+    Path("a.tgz").write_bytes(gzip.compress(header("l", tarfile.SYMTYPE) * 10_001 + bytes(1024)))
+    cli.refuses("build", "cifar", "a.tgz", "db", saying=["10,000 files"])
