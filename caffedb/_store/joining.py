@@ -13,18 +13,20 @@ import numpy as np
 from caffedb._format.arrays import Indices, as_indices
 from caffedb._format.encode import RecordKind
 from caffedb._format.gather import match
-from caffedb._store.keys import number_widths, running_width, unpadded_warning
+from caffedb._store.keys import number_widths, repeated_number, running_width, unpadded_warning
 from caffedb._store.lineage import Lineage, in_a_row
 from caffedb._store.shard import Shard
-from caffedb._targets import BOXES, CLASS, IMAGE, TargetKind, infer_kind
+from caffedb._targets import BOXES, CLASS, IMAGE, VECTOR, TargetKind, infer_kind
 from caffedb._targets.combining import Side, combine
 from caffedb._targets.meaning import Meaning
 from caffedb._util.parallel import ranges_of
-from caffedb._util.wording import located, some_of, warn
+from caffedb._util.wording import located, quoted, some_of, warn
 from caffedb.errors import DataError
+from caffedb.proto.datum_pb2 import Datum
 
 _RECORDS_AT_ONCE = 4096
 _CIFAR = RecordKind((3, 32, 32), is_float=False)
+_ONE_FLOAT = RecordKind((1, 1, 1), is_float=True)
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,28 @@ class Joined:
                 return meaning.named(None)
         return meaning
 
+    @cached_property
+    def has_names_of_labels(self) -> bool:
+        """Whether its class names cannot be those of a mask's values."""
+        kind, names = self.meaning.kind, self.meaning.class_names
+        return bool(names) and (kind is CLASS or (not kind and any(self.side.numbers(CLASS))))
+
+    @cached_property
+    def repeats_its_labels(self) -> bool:
+        """Whether each record is its label as one float, as `labels_out` stores classes."""
+        shards, meaning = [shard for group in self._groups for shard in group], self.meaning
+        if meaning.kind not in (None, VECTOR) or {own.kind for own in shards} != {_ONE_FLOAT}:
+            return False
+        if meaning.column_names and not any(self.side.numbers(CLASS)):
+            return False
+        datums = (datum for shard in shards for datum in _valid_datums(shard))
+        return bool(meaning.label_names) or all(own.float_data == [own.label] for own in datums)
+
+    @property
+    def holds_its_labels(self) -> bool:
+        """Whether it `repeats_its_labels`, and says nothing more, such as a column's name."""
+        return not self.meaning.column_names and self.repeats_its_labels
+
     @property
     def side(self) -> Side:
         """For `combine`, to join further records."""
@@ -160,6 +184,29 @@ class Joined:
             width = running_width(filled[0].file.key(0), found) if filled else 0
             widths += [width] * len(database)
         return widths
+
+    @cached_property
+    def repeated_numbers(self) -> list[bytes | None]:
+        """For each shard, a number that passes for a running one, though several keys have it."""
+        found: list[bytes | None] = []
+        for database in self._databases:
+            width = self.running_widths[len(found)]
+            lists = (keys for shard in database for keys in _keys(shard)) if width else ()
+            repeated = filter(None, (repeated_number(keys, width) for keys in lists))
+            found += [next(repeated, None)] * len(database)
+        return found
+
+    @property
+    def lost_numbers_warning(self) -> str | None:
+        """For new keys, which leave the running numbers out."""
+        for shard, number in zip(self.shards, self.repeated_numbers, strict=True):
+            if number:
+                return (
+                    f"{_database_of(shard)}: the new keys leave out the numbers that the old ones "
+                    f"start with, though {quoted(number)} repeats; if those are ids, such as a "
+                    "patient's, run `caffedb split --group` first"
+                )
+        return None
 
     @cached_property
     def unpadded_keys_warning(self) -> str | None:
@@ -246,6 +293,12 @@ def _outline(shard: Shard) -> Iterator[tuple[Indices, list[RecordKind | None]]]:
             with suppress(DataError):  # A record's fault is reported when it is read.
                 label, kind = shard.label_and_kind(position)
                 yield np.array([label]), [kind]
+
+
+def _valid_datums(shard: Shard) -> Iterator[Datum]:
+    for position in range(shard.file.count):
+        with suppress(DataError):  # A record's fault is reported when it is read.
+            yield shard.datum(position)
 
 
 def _keys(shard: Shard) -> Iterator[list[bytes]]:

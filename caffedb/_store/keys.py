@@ -49,6 +49,12 @@ def running_width(first_key: bytes, widths: set[int]) -> int:
     return max(widths) if len(widths - {0}) == 1 and first_key.startswith(b"0") else 0
 
 
+def repeated_number(keys: Iterable[bytes], width: int) -> bytes | None:
+    """The first number that starts two of these ascending keys."""
+    starts = pairwise(key[:width] for key in keys)
+    return next((low for low, high in starts if low == high and low.isdigit()), None)
+
+
 def name_in_key(key: bytes, width: int) -> bytes:
     """What is left of a key without its running number."""
     return key[width + 1 :] if width and _NUMBER.match(key) else key

@@ -10,7 +10,7 @@ from caffedb._image.codec import decode_record
 from caffedb._image.header import format_of, shape_from_start
 from caffedb._store.view import View
 from caffedb._util.wording import located
-from caffedb.datum import DATUM_STARTS, is_annotated
+from caffedb.datum import DATUM_STARTS, datum_to_array, is_annotated, parse_datum
 from caffedb.errors import DataError
 
 SCAN_BYTES = 4 << 20
@@ -60,6 +60,18 @@ def invalid_in(view: View) -> Array:
             except DataError:
                 is_invalid[position] = True
     return is_invalid
+
+
+def undecodable_in(view: View) -> Array:
+    """Unlike `invalid_in`, this reads whole records, and decodes their files."""
+    is_bad = np.zeros(len(view), bool)
+    for positions in view.chunks(SCAN_BYTES):
+        for position, record in zip(positions.tolist(), view.values(positions), strict=True):
+            try:
+                datum_to_array(parse_datum(record))
+            except DataError:
+                is_bad[position] = True
+    return is_bad
 
 
 def labels_and_shapes(view: View, positions: Indices) -> tuple[Indices, list[Shape]]:

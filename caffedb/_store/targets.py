@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from caffedb._format.encode import RecordKind
 from caffedb._image.header import orientation_of
 from caffedb._store.scan import SCAN_BYTES
 from caffedb._store.view import View
@@ -11,7 +10,7 @@ from caffedb._targets import TargetKind
 from caffedb._targets.boxes import fault_of, turned
 from caffedb._util.options import Progress
 from caffedb._util.wording import located, placed, warn
-from caffedb.datum import Boxes, parse_annotations, parse_datum
+from caffedb.datum import Boxes, parse_annotations
 from caffedb.errors import DataError
 
 
@@ -64,14 +63,3 @@ def numbers_in_each(view: View, kind: TargetKind) -> Iterator[Counter[int]]:
                 yield kind.count([record])
             except DataError as error:
                 raise placed(view.place(position), error) from None
-
-
-def holds_its_labels(view: View) -> bool:
-    """Whether each record is one float that repeats its label, as `labels_out` stores classes."""
-    meaning = view.joined.meaning
-    if meaning.column_names or view.kinds != {RecordKind((1, 1, 1), is_float=True)}:
-        return False
-    datums = (
-        parse_datum(v) for positions in view.chunks(SCAN_BYTES) for v in view.values(positions)
-    )
-    return bool(meaning.label_names) or all(own.float_data == [own.label] for own in datums)

@@ -18,7 +18,7 @@ from caffedb._store.joining import Colours, Joined
 from caffedb._store.keys import name_in_key
 from caffedb._store.lmdb.advice import Habits, cache_bytes
 from caffedb._store.shard import Shard, open_shards
-from caffedb._targets import TargetKind
+from caffedb._targets import MASK, TargetKind
 from caffedb._targets.combining import doubt_of_kind
 from caffedb._targets.meaning import Meaning
 from caffedb._util.digest import digest_of
@@ -116,7 +116,10 @@ class View:
     @property
     def target_meaning(self) -> Meaning:
         holder = self if self.targets is None else self.targets
-        return replace(holder.joined.meaning, kind=self.target_kind)
+        meaning = replace(holder.joined.meaning, kind=self.target_kind)
+        if meaning.kind is MASK and holder.joined.has_names_of_labels:
+            return Meaning(MASK, label_names=meaning.names_of_labels or meaning.class_names)
+        return meaning
 
     @property
     def colours(self) -> Colours | None:
@@ -316,11 +319,15 @@ class View:
         asked = np.concatenate([np.asarray(rows) for _, rows, _ in groups])
         return [keys[row] for row in np.argsort(asked).tolist()]
 
-    def names(self, positions: Indices) -> list[bytes]:
-        """What each key holds beside a running number: a file name, all of the key, or nothing."""
+    def names(self, positions: Indices, *, keeps_ids: bool = False) -> list[bytes]:
+        """What each key holds beside a running number: a file name, all of the key, or nothing.
+
+        With `keeps_ids`, numbers that repeat are part of the names.
+        """
         widths = np.empty(len(positions), np.int64)
         for number, rows, _ in self.by_shard(positions):
-            widths[rows] = self.joined.running_widths[number]
+            are_ids = keeps_ids and self.joined.repeated_numbers[number]
+            widths[rows] = 0 if are_ids else self.joined.running_widths[number]
         return list(map(name_in_key, self.keys(positions), widths.tolist()))
 
     def values(self, positions: Indices) -> list[bytes]:

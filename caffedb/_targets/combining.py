@@ -87,6 +87,7 @@ def combine(old: Side, new: Side) -> Combination:
                 if doubt := doubt_of_kind(side):
                     raise DataError(doubt)
             targets = {} if second.label_names else targets  # Its labels are no classes.
+            whole = whole if first.class_names else replace(whole, label_names=second.label_names)
             return Combination(whole, second, targets, warnings=_doubts_of_units(old, new))
         label_names, labels = _merged(
             CLASS, old, first.names_of_labels, new, second.names_of_labels

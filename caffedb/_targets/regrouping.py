@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from caffedb._targets import CLASS, TargetKind
+from caffedb._image.mask import IGNORED
+from caffedb._targets import CLASS, MASK, VECTOR, TargetKind
 from caffedb._targets.kind import Renumbering
 from caffedb._targets.meaning import Meaning
 from caffedb._targets.names import UNUSED, Classes, Names, composed
@@ -57,7 +58,9 @@ class Regrouping:
         if self.placed is None and not self.renumbering:
             return record
         self.check(numbers := self.kind.count([record]))
-        if numbers.keys().isdisjoint(self.renumbering):
+        # A vector counts only its columns above 0, but all of them move.
+        held = self.renumbering if self.kind is VECTOR else numbers
+        if held.keys().isdisjoint(self.renumbering):
             return record
         if self.kind is CLASS:
             return self.meaning.relabelled(record, self.renumbering[next(iter(numbers))])
@@ -80,7 +83,8 @@ def regrouped(
     assert old is not None
     renamed = _renamed(kind, old, rename)
     own = dict(enumerate(old)) | dict(sorted(renamed.items()))
-    names, numbers = _merged(own, renamed) if order is None else _in_order(kind, own, order)
+    fixed = IGNORED if kind is MASK and len(old) > IGNORED else None
+    names, numbers = _merged(own, renamed, fixed) if order is None else _in_order(kind, own, order)
     if kind.discarded is not None:
         numbers |= {n: kind.discarded for n, name in renamed.items() if name == UNUSED}
     kind.check_room(range(len(names)))
@@ -131,8 +135,10 @@ def _renamed(kind: TargetKind, old: Names, rename: Renames) -> dict[int, str]:
     return names
 
 
-def _merged(names: Mapping[int, str], renamed: Mapping[int, str]) -> tuple[Names, dict[int, int]]:
-    """A class that is given another's name joins it there, and the later ones move up."""
+def _merged(
+    names: Mapping[int, str], renamed: Mapping[int, str], fixed: int | None
+) -> tuple[Names, dict[int, int]]:
+    """A class that is given another's name joins it there. The later ones move up, but `fixed`."""
     holders: dict[str, int] = {}
     for number in sorted(names, key=renamed.__contains__):
         holders.setdefault(composed(names[number]), number)
@@ -140,9 +146,10 @@ def _merged(names: Mapping[int, str], renamed: Mapping[int, str]) -> tuple[Names
     kept = [n for n, home in homes.items() if n == home and renamed.get(n) != UNUSED]
     while kept and names[kept[-1]] == UNUSED:
         kept.pop()
-    places = {number: place for place, number in enumerate(kept)}
+    places = {number: number if number == fixed else place for place, number in enumerate(kept)}
     numbers = {n: places[home] for n, home in homes.items() if names[n] != UNUSED}
-    return tuple(names[number] for number in kept), numbers
+    placed = {place: names[number] for number, place in places.items()}
+    return tuple(placed.get(n, UNUSED) for n in range(max(placed, default=-1) + 1)), numbers
 
 
 def _in_order(

@@ -17,7 +17,6 @@ from caffedb._store.view import View
 from caffedb._targets import BOXES, MASK, VECTOR
 from caffedb._targets.names import Names, composed
 from caffedb._tools.dividing import Memberships, in_folds, in_groups, stratified
-from caffedb._tools.select.matches import keys_and_names
 from caffedb._util.files import StrPath
 from caffedb._util.options import MAX_SEED, Progress, check_whole
 from caffedb._util.wording import counted, quoted, shape_text, some_of, warn
@@ -227,7 +226,8 @@ def _matches(view: View, given: str | re.Pattern[str]) -> list[tuple[str, ...]]:
             rf"--group {quoted(pattern)} is no regular expression, such as 'patient\d+' ({error})"
         ) from None
     found = []
-    for position, (_, name) in enumerate(keys_and_names(view)):
+    names = (name for own in view.pieces() for name in view.names(own, keeps_ids=True))
+    for position, name in enumerate(names):
         match = search(composed(name.decode(errors="surrogateescape")))
         if not any(parts := (match.groups() or (match[0],)) if match else ()):
             raise DataError(

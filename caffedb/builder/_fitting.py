@@ -33,10 +33,15 @@ def combinations(old: View, job: Job) -> list[Combination]:
     found = [_with_warnings(*each) for each in zip(found, olds, news, strict=True)]
     main = found[0] = _with_bare_numbers(found[0], olds[0], job.source)
     if old.targets is not None:
-        are_labels = main.targets or any(side.meaning.label_names for side in (olds[1], news[1]))
-        meaning = replace(found[1].meaning, label_names=main.meaning.names if are_labels else None)
-        found[1] = replace(found[1], meaning=meaning, labels=main.targets)
+        has_names = any(side.meaning.label_names for side in (olds[1], news[1]))
+        follows = has_names or (main.targets and all(_share_labels(*own) for own in (olds, news)))
+        meaning = replace(found[1].meaning, label_names=main.meaning.names if follows else None)
+        found[1] = replace(found[1], meaning=meaning, labels=main.targets if follows else {})
     return found
+
+
+def _share_labels(images: Side, targets: Side) -> bool:
+    return {*images.numbers(CLASS)} == {*targets.numbers(CLASS)}
 
 
 def _new_sides(job: Job) -> list[Side]:

@@ -162,3 +162,23 @@ def test_ignored_pixels_are_no_class(cli):
     assert not cli(
         *SPLIT, "--targets", "y", "--labels-out", "p", "q", "--folds", 2, "--fold", 0
     ).err
+
+
+def write_under_ids():
+    """Each key starts with its patient's number, which looks like a running one."""
+    keys = [b"%08d_%03d.png" % (patient, scan) for patient in range(10) for scan in range(4)]
+    write_lmdb("db", [(key, datum_bytes(pixels(1, 2, 2), 0)) for key in keys])
+
+
+def test_a_number_that_starts_several_keys_is_part_of_their_names(cli):
+    write_under_ids()
+    cli(*SPLIT, "--group", r"^\d+", "--val-fraction", 0.3)
+    train, val = ({key[:8] for key in caffedb.Reader(own).keys()} for own in ("train", "val"))
+    assert (len(train), len(val), train & val) == (7, 3, set())
+
+
+def test_new_keys_that_lose_such_numbers_get_a_warning(cli):
+    write_under_ids()
+    assert "run `caffedb split --group` first" in cli("copy", "db", "mixed", "--shuffle").err
+    assert cli("copy", "db", "same").err == ""
+    assert cli("copy", "mixed", "again", "--shuffle").err == ""

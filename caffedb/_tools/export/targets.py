@@ -11,7 +11,6 @@ from caffedb._loading.fill import images_of
 from caffedb._loading.records import records_at
 from caffedb._store.contents import Contents
 from caffedb._store.scan import SCAN_BYTES, all_labels
-from caffedb._store.targets import holds_its_labels
 from caffedb._tools.export.images import ImageFiles
 from caffedb._tools.export.job import Export
 from caffedb._util.wording import shape_text, some_of
@@ -51,7 +50,8 @@ def targets_of(job: Export) -> Targets | None:
     """None also where they only repeat the labels, from which a build makes them again."""
     targets = job.view.targets
     if targets is None or (
-        holds_its_labels(targets) and np.array_equal(all_labels(targets), all_labels(job.view))
+        targets.joined.holds_its_labels
+        and np.array_equal(all_labels(targets), all_labels(job.view))
     ):
         return None
     return Targets(job)

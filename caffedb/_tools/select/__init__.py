@@ -7,7 +7,7 @@ import numpy as np
 
 from caffedb._format.arrays import Array, Indices
 from caffedb._store.scan import all_labels
-from caffedb._store.targets import holds_its_labels, numbers_in_each
+from caffedb._store.targets import numbers_in_each
 from caffedb._store.view import View
 from caffedb._targets import BOXES, MASK, VECTOR
 from caffedb._targets.boxes import SSD_LABEL
@@ -62,7 +62,7 @@ def classes_of_labels(view: View, given: Classes | None) -> Classes:
 def _shows_classes(view: View) -> bool:
     """Whether its targets have classes of their own: a mask's values, or a vector's columns."""
     kind = view.target_kind
-    return kind is MASK or (kind is VECTOR and not holds_its_labels(view.targets or view))
+    return kind is MASK or (kind is VECTOR and not (view.targets or view).joined.holds_its_labels)
 
 
 def _with_labels(view: View, wanted: Sequence[str | int], given: Classes | None) -> Array:

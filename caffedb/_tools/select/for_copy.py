@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from caffedb._format.arrays import Indices
-from caffedb._store.scan import invalid_in
+from caffedb._store.scan import invalid_in, undecodable_in
 from caffedb._targets.names import Classes
 from caffedb._tools.select import classes_of_labels, select
 from caffedb._tools.select.relabel import new_labels
@@ -19,7 +19,10 @@ def chosen_for_copy(
     """A record whose label cannot be read is taken, so that `skip_bad` names it in its turn."""
     view, valid = view_of(db), None
     if skip_bad and (relabel or choice["label"]):
-        view = view.subset(valid := np.flatnonzero(~invalid_in(view)))
+        is_bad = invalid_in(view)
+        if choice["label"] and view.target_kind.has_own_database:
+            is_bad |= undecodable_in(view.targets or view)
+        view = view.subset(valid := np.flatnonzero(~is_bad))
     labels = (
         None if relabel is None else new_labels(view, relabel, classes_of_labels(view, classes))
     )

@@ -8,7 +8,7 @@ import numpy as np
 from caffedb._format.arrays import Indices
 from caffedb._image.mask import IGNORED
 from caffedb._store.scan import all_labels
-from caffedb._store.targets import count_targets, holds_its_labels
+from caffedb._store.targets import count_targets
 from caffedb._store.view import View
 from caffedb._targets import CLASS, IMAGE, MASK, VECTOR
 from caffedb._targets.combining import doubt_of_kind
@@ -32,7 +32,7 @@ def regroupings(
     if not (view and (classes or rename)):
         return None, None
     holder, meaning = view if view.targets is None else view.targets, view.target_meaning
-    holds_labels = meaning.kind is VECTOR and holds_its_labels(holder)
+    holds_labels = meaning.kind is VECTOR and holder.joined.holds_its_labels
     if meaning.kind not in (CLASS, IMAGE) and not holds_labels:
         of_targets = _of_targets(holder, meaning, classes, rename)
         if view.targets is None:
@@ -127,6 +127,8 @@ def _of_labels(
     numbers = {*map(old.label_of, rename)} - {*used, *range(len(old.names))}
     if used and numbers:
         warn(f"{view.name} has no label {some_of(sorted(numbers))} for --rename to change")
+    if view.joined.holds_its_labels:
+        return replace(change, meaning=Meaning(VECTOR, label_names=names or ()))
     if view.joined.kind.has_own_database:
         return replace(change, meaning=replace(meaning, label_names=names or ()))
     has_labels = labels is not None and labels.any()

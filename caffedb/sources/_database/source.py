@@ -64,7 +64,9 @@ class _Half:
                 "records are copied as stored, so open the Reader without channel_order; "
                 "to convert them, give that to sources.database"
             )
-        self.view, self.edits, self.checker, self._old = view, edits, BlockChecker(view), meaning
+        self.view, self.edits, self.checker = view, edits, BlockChecker(view)
+        repeats = edits.labels is not None and view.joined.repeats_its_labels
+        self._old = Meaning(VECTOR, label_names=()) if repeats else meaning
         self.meaning = edits.regrouping.meaning if edits.regrouping else meaning
         self.order = edits.images.order if edits.images else order
         if view.is_encoded:
@@ -185,13 +187,14 @@ class DatabaseSource(Source):
             return self
         meaning, labels, paired = view.target_meaning, self._halves[0].edits.labels, copy(self)
         check_is_in_step(view, targets, is_relabelled=labels is not None)
-        edits = replace(self._of_targets, labels=labels if meaning.label_names else None)
+        follows = labels is not None and (meaning.label_names or targets.joined.repeats_its_labels)
+        edits = replace(self._of_targets, labels=labels if follows else None)
         other = _Half(targets, edits, meaning, targets.channel_order)
         paired._halves = [self._halves[0], other]
         paired.info = replace(
             self.info, label_meaning=other.meaning, label_channel_order=other.order
         )
-        if labels is not None and not meaning.label_names and meaning.kind is VECTOR:
+        if labels is not None and not follows and meaning.kind is VECTOR:
             warn(f"only the images are relabelled; the vectors of {targets.name} stay as they are")
         return paired
 
@@ -266,7 +269,7 @@ class DatabaseSource(Source):
         if not (isinstance(positions, range) and self._keeps_keys):
             block, warning = (
                 replace(block, names=view.names(kept)),
-                view.joined.unpadded_keys_warning,
+                view.joined.lost_numbers_warning or view.joined.unpadded_keys_warning,
             )
         else:
             # Only these keys and the one before them, so that --limit leaves the rest unread.

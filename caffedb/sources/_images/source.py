@@ -22,6 +22,7 @@ from caffedb._image.prepare import ImageOptions, Prepared
 from caffedb._labels.class_names import with_columns_as_classes
 from caffedb._labels.listing import Listing
 from caffedb._labels.lists.file import Listings
+from caffedb._labels.words import LABEL_HEADING, folded
 from caffedb._targets import BOXES, MASK, VECTOR
 from caffedb._targets.boxes import SSD_LABEL
 from caffedb._targets.meaning import Meaning, of_images, of_targets, without_labels
@@ -112,9 +113,10 @@ class ImageFilesSource(Source):
             return Meaning(VECTOR, column_names=listing.tags.names)
         if listing.masks is not None:
             return Meaning(MASK, listing.masks.class_names, label_names=listing.class_names)
-        return of_targets(
-            form, listing.class_names, are_labels=self._has_plain_labels, headings=listing.headings
-        )
+        are_labels, headings = self._has_plain_labels, listing.headings
+        if are_labels and headings and LABEL_HEADING.fullmatch(folded(headings[0])):
+            headings = None  # It says that these are classes, and names no quantity.
+        return of_targets(form, listing.class_names, are_labels=are_labels, headings=headings)
 
     def place(self, position: int) -> str:
         return self._listing.place(position)
