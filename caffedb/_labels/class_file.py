@@ -44,7 +44,9 @@ _MAP_TOKEN = re.compile(
     r"|name\s*:\s*(?P<name>[-\w.]+)|(?P<block>\b\w+(?=\s*(?::\s*)?\{))|(?P<comment>(?:#|//).*)"
     r"""|"(?:[^"\\\n]|\\.)*"?|'(?:[^'\\\n]|\\.)*'?"""
 )
-_LONE_HEADING = re.compile(r"(?i)(\w*,)?(class(es)?|labels?|category)([ _]?names?)?")
+_HEADING_WORD = r"(class(es)?|labels?|category|categories)([ _]?names?)?|names?"
+_LONE_HEADING = re.compile(rf'(?i)([\w"]*,)?"?({_HEADING_WORD})"?(:|,[\w" ,]*)?')
+_COLOUR = re.compile("#[0-9a-fA-F]{6}")
 _NAME_HEADING = re.compile(r"(?i)(class|label|category|display)?[ _]?(name)?")
 
 
@@ -66,10 +68,18 @@ def read_classes(classes: StrPath | Sequence[str] | None) -> Classes | None:
     with located(classes):
         if structured := next(filter(None, (read(lines) for read in _STRUCTURED)), None):
             return structured
-        table = _from_table(lines) or _from_numbered_lines(lines, classes)
-    if not table and _LONE_HEADING.fullmatch(lines[0]):
+        table = _from_table(lines, classes) or _from_numbered_lines(lines, classes)
+    if not table and _may_be_headed(lines):
         warn(f"{classes}: {quoted(lines[0])} becomes class 0; if it is a heading, remove it")
     return replace(table, lines=lines) if table else Classes(lines)
+
+
+def _may_be_headed(lines: Sequence[str]) -> bool:
+    # pandas heads a list 0. Among single characters, that is a class like any other.
+    is_from_pandas = lines[0] == "0" and all(
+        len(own) > 1 and not own.isdigit() for own in lines[1:]
+    )
+    return bool(_LONE_HEADING.fullmatch(lines[0])) or (is_from_pandas and len(lines) > 2)
 
 
 def class_files(classes: StrPath | Sequence[str] | None) -> list[Path]:
@@ -206,7 +216,7 @@ def _in_brackets(text: str) -> _Pairs:
 _STRUCTURED = (_from_literal, _from_label_map, _from_yaml)
 
 
-def _from_table(lines: Sequence[str]) -> Classes | None:
+def _from_table(lines: Sequence[str], file: StrPath) -> Classes | None:
     for delimiter in "\t;,":
         kept = [line.strip(delimiter) for line in lines if line.lower()[:4] != "sep="]
         rows = [split_cells(line, delimiter) for line in kept if line]
@@ -225,7 +235,7 @@ def _from_table(lines: Sequence[str]) -> Classes | None:
         body = rows[start:]
         if body and len(body[0]) > 1 and all(len(row) == len(body[0]) for row in body):
             headings = rows[start - 1] if start and len(rows[start - 1]) == len(body[0]) else []
-            if classes := _from_rows(body, headings, delimiter):
+            if classes := _from_rows(body, headings, delimiter, file):
                 return classes
     return None
 
@@ -242,10 +252,11 @@ def _unclear(line: str) -> DataError:
 
 
 def _from_rows(
-    rows: Sequence[list[str]], headings: Sequence[str], delimiter: str
+    rows: Sequence[list[str]], headings: Sequence[str], delimiter: str, file: StrPath
 ) -> Classes | None:
     numeric = [i for i in range(len(rows[0])) if all(_WHOLE_CELL.fullmatch(row[i]) for row in rows)]
     texts = [i for i in range(len(rows[0])) if i not in numeric]
+    texts = [i for i in texts if not all(_COLOUR.fullmatch(row[i]) for row in rows)] or texts
     # Without numbers, a comma is part of a name, as in "tench, Tinca tinca".
     has_ids = len(texts) > 1 and all(re.fullmatch(r"n[0-9]+", row[0]) for row in rows)
     if not texts or not (numeric or has_ids or delimiter == "\t"):
@@ -254,7 +265,7 @@ def _from_rows(
     named = [i for i in texts if headings and _NAME_HEADING.fullmatch(headings[i])]
     if (numeric and len(runs) != 1) or (len(texts) > 2 and len(named) != 1):
         raise _unclear(delimiter.join(rows[0]))
-    name = (named or texts)[-1]
+    name = _column_of_names(rows, named or texts, headings, file)
     aliases = [i for i in texts if i < name]
     labels = runs.pop() if runs else range(len(rows))
     entries = [
@@ -264,10 +275,29 @@ def _from_rows(
     return replace(_stated(entries), states_numbers=bool(numeric))
 
 
+def _column_of_names(
+    rows: Sequence[list[str]], columns: Sequence[int], headings: Sequence[str], file: StrPath
+) -> int:
+    """The last, as an id comes before its name. But a group, whose names repeat, may follow it."""
+    *others, last = columns
+    called_name = [i for i in columns if headings and "name" in headings[i].lower()]
+    if not others or last in called_name:
+        return last
+    counts = {i: len({row[i] for row in rows}) for i in columns}
+    if called_name and counts[last] < counts[called_name[-1]]:
+        return called_name[-1]
+    if headings or 4 * counts[last] <= 3 * counts[others[-1]]:
+        warn(
+            f"{file}: the names are taken from column {last + 1}, as in {quoted(rows[0][last])}; "
+            "to choose or confirm their column, let only that one be headed `name`"
+        )
+    return last
+
+
 def _from_numbered_lines(lines: Sequence[str], file: StrPath) -> Classes | None:
     if len(lines) > 2 and _is_header(lines[0].split()) and not re.search("[0-9]", lines[0]):
         lines = lines[1:]
-    has_gaps = False
+    has_gaps = has_odd_top = False
     for pattern in (_NUMBER_FIRST, _NUMBER_LAST):
         matches = [
             match for line in lines if len(line) < 1000 and (match := pattern.fullmatch(line))
@@ -275,12 +305,20 @@ def _from_numbered_lines(lines: Sequence[str], file: StrPath) -> Classes | None:
         entries = [_Entry(int(match["number"]), unquoted(match["name"])) for match in matches]
         # "grade 1" and "grade 2" are two names, not one name twice.
         are_names = 2 * len({entry.name for entry in entries}) > len(entries)
+        labels = [entry.label for entry in entries]
+        is_below_one = len(entries) == len(lines) - 1 > 1 and not pattern.fullmatch(lines[0][:1000])
+        has_odd_top |= is_below_one and are_names and _is_run(labels)
         if len(entries) == len(lines) and are_names:
-            if _is_run(labels := [entry.label for entry in entries]):
+            if _is_run(labels):
                 return _stated(entries)
             is_dense = labels[0] == 1 and 4 * len(labels) >= 3 * labels[-1]  # Unlike 1, 2, 5 euros.
             has_gaps |= (labels[0] == 0 or is_dense) and labels == sorted(set(labels))
-    if has_gaps:
+    if has_odd_top:
+        warn(
+            f"{file}: {quoted(lines[0])} states no label, so each whole line is a name, and is "
+            "numbered by its place; if the numbers below it are the labels, remove it"
+        )
+    elif has_gaps:
         warn(
             f"{file}: its numbers have gaps, so each whole line is a name, and is numbered by its "
             'place; if the numbers are the labels, write JSON such as {"0": "road", "3": "sky"}'

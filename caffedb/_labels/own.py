@@ -8,12 +8,17 @@ from caffedb._containers.archive import Archive
 from caffedb._containers.base import Container
 from caffedb._containers.lmdb import ImageLmdb
 from caffedb._containers.parquet import Parquet
-from caffedb._labels.class_names import names_of_numbers, number_classes, with_columns_as_classes
+from caffedb._labels.class_names import (
+    names_of_numbers,
+    number_classes,
+    warn_of_numerals,
+    with_columns_as_classes,
+)
 from caffedb._labels.listing import Listing, Wanted
 from caffedb._labels.parquet import read_parquet
 from caffedb._labels.webdataset import read_webdataset
 from caffedb._targets.names import Classes
-from caffedb._util.wording import quoted, warn
+from caffedb._util.wording import warn
 from caffedb.errors import DataError
 
 
@@ -49,22 +54,10 @@ def read_own(root: Container, wanted: Wanted) -> Listing | None:
         _renumber(listing, listing.class_names, wanted.classes)
     elif wanted.classes and listing.has_labels and len(listing.labels) == len(listing):
         listing.class_names = names_of_numbers(listing, wanted.classes)
-        _warn_of_numerals(listing, wanted.classes)
+        warn_of_numerals(listing, wanted.classes)
     elif wanted.classes:
         return with_columns_as_classes(listing, wanted.classes.names)
     return listing
-
-
-def _warn_of_numerals(listing: Listing, classes: Classes) -> None:
-    """A list would take such labels for the names that they spell."""
-    numerals = [f"{label:.0f}" for label in sorted(set(listing.labels))]
-    names = classes.names_like(numerals) or {}
-    if odd := [own for own, name in names.items() if classes.labels_of(name) != [int(own)]]:
-        warn(
-            f"the labels of {listing.root.name} are taken as places in --classes, and not as "
-            f"names, so the label {odd[0]} is not the class {quoted(names[odd[0]])}; if it should "
-            "be, build without --classes and change the numbers with `caffedb copy --rename`"
-        )
 
 
 def _renumber(listing: Listing, names: tuple[str, ...], classes: Classes) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from caffedb._containers.parquet import Parquet
 from caffedb._containers.parquet.table import Table
-from caffedb._labels.class_names import number_classes
+from caffedb._labels.class_names import number_classes, warn_of_gaps, warn_of_values
 from caffedb._labels.listing import Listing, Wanted
 from caffedb._labels.one_hot import OneHot
 from caffedb._labels.tags import Tags, warn_of_tags
@@ -30,7 +30,7 @@ def read_parquet(root: Parquet, wanted: Wanted) -> Listing:
     if wanted.tags or wanted.one_hot:
         _read_marks(listing, root.tables, columns, wanted)
         return listing
-    labels, names = _read_labels(root.tables, columns)
+    labels, names = _read_labels(root.tables, columns, is_confirmed=bool(wanted.classes))
     if len(columns) == 1 and (tag_names := first.tag_names.get(columns[0])):
         names = tag_names if len(labels) == len(listing) else None
         if names is None:
@@ -85,7 +85,7 @@ def _rows(
 
 
 def _read_labels(
-    tables: Sequence[Table], columns: Sequence[str]
+    tables: Sequence[Table], columns: Sequence[str], *, is_confirmed: bool
 ) -> tuple["array[float]", tuple[str, ...] | None]:
     """Row after row, and the class names."""
     names = tables[0].class_names.get(columns[0]) if len(columns) == 1 else None
@@ -113,6 +113,9 @@ def _read_labels(
     if not words:
         return labels, names
     names, label_of = number_classes(places, None)
+    if not is_confirmed:
+        warn_of_gaps(places)
+        warn_of_values(places)
     by_first_use = [label_of[word] for word in words]
     return array("d", (by_first_use[int(label)] for label in labels)), names
 

@@ -4,13 +4,14 @@ import ast
 import json
 import re
 from array import array
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from caffedb._labels.class_names import number_classes
+import numpy as np
+
+from caffedb._labels.class_names import number_classes, warn_of_gaps
 from caffedb._labels.listing import Listing, TagRows
-from caffedb._labels.words import MISSING_VALUES
 from caffedb._targets.names import Classes
 from caffedb._util.wording import quoted, warn
 from caffedb.errors import DataError
@@ -21,6 +22,7 @@ _SEPARATORS = " ,;|"
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*["]""")
 _ALL_QUOTED = re.compile(rf"[, ]*(?:(?:{_QUOTED.pattern})[, ]*)+")
 _NUMBER = re.compile("[0-9]{1,9}")
+_NUMPY_SCALAR = re.compile(rf"\bnp\.\w+\(({_QUOTED.pattern}|[0-9]+)\)")
 _MARKS = {"0", "1", "0.0", "1.0", "False", "True"}
 
 
@@ -62,18 +64,13 @@ class Tags:
                 warn(f"{name}: the tag {odd} is column {columns[odd]}; --classes keeps the numbers")
         else:
             names, columns = number_classes(places, classes)
-        if not classes and (found := _joined_by(places)):
-            warn(f"{name}: the tag {quoted(found[0])} looks like several; try --tags '{found[1]}'")
-        if not classes and (gap := next(filter(MISSING_VALUES.__contains__, places), None)):
-            warn(
-                f"{places[gap]}: {quoted(gap)} becomes a tag, though it may mark a missing value; "
-                "empty such cells, or confirm the tags with --classes"
-            )
+        if not classes:
+            _warn_of_separators(name, places)
+            warn_of_gaps(places, "tag")
         by_id = [columns[tag] for tag in self._ids]
         listing.give_no_labels()
         listing.tags = TagRows(names, array("i", map(by_id.__getitem__, self._found)), self._ends)
-        rows = (i for i in range(1, len(listing)) if listing.name(i) == listing.name(i - 1))
-        if row := next((i for i in rows if self._of(i) != self._of(i - 1)), None):
+        if row := next((i for i, old in _repeats(listing) if self._of(i) != self._of(old)), None):
             warn(
                 f"{listing.place(row)}: it comes again with other tags, and is stored again; put "
                 "all of an image's tags in one cell"
@@ -83,9 +80,29 @@ class Tags:
         return set(self._found[self._ends[row] : self._ends[row + 1]])
 
 
+def _repeats(listing: Listing) -> Iterator[tuple[int, int]]:
+    """Each row whose image an earlier row has, with that row."""
+    hashes = np.fromiter(map(hash, map(listing.name, range(len(listing)))), np.int64)
+    order = np.argsort(hashes, kind="stable")
+    alike = np.flatnonzero(np.diff(hashes[order]) == 0)
+    pairs = sorted(zip(order[alike + 1].tolist(), order[alike].tolist(), strict=True))
+    return ((row, old) for row, old in pairs if listing.name(row) == listing.name(old))
+
+
+def _warn_of_separators(file: str, tags: Collection[str]) -> None:
+    if cut := next((tag for tag in tags if tag[-1] in _SEPARATORS), None):
+        warn(f"{file}: the tag {quoted(cut)} ends in a separator; try --tags '{cut[-1]}'")
+    elif found := _joined_by(tags):
+        warn(f"{file}: the tag {quoted(found[0])} looks like several; try --tags '{found[1]}'")
+
+
 def _tags_in(cell: str, separator: str | None) -> list[str]:
     """A cell may also be a list, as JSON, Python and NumPy print one, whatever the separator."""
     brackets, inside = cell[:1] + cell[-1:], cell[1:-1]
+    if brackets in ("[]", "()", "{}") and len(cell) <= _LONGEST_LIST:
+        inside = _NUMPY_SCALAR.sub(r"\1", inside)
+    if cell == "set()" or (brackets in ("()", "{}") and re.fullmatch(r"[0-9, ]*", inside)):
+        return re.findall("[0-9]+", inside)
     if brackets == "[]" and not re.search(r"""\A\s*['"]|[][]""", inside):
         return inside.split(None if re.fullmatch(r"[\d\s.]+", inside) else ",")
     if brackets != "{}" and not (brackets in ("[]", "()") and inside.lstrip()[:1] in ("'", '"')):
@@ -98,9 +115,10 @@ def _tags_in(cell: str, separator: str | None) -> list[str]:
 
 
 def _are_numbers(tags: Collection[str], classes: Classes) -> bool:
-    """As with a lone label, a number is a class's own unless all are among its names."""
+    """A number is a class's own, unless the classes have numbers as their names."""
     are_places = all(_NUMBER.fullmatch(tag) and int(tag) < len(classes.names) for tag in tags)
-    return are_places and not (all(map(classes.labels_of, tags)) and not classes.states_numbers)
+    are_names = all(map(classes.labels_of, tags)) or all(map(_NUMBER.fullmatch, classes.names))
+    return are_places and (classes.states_numbers or not are_names)
 
 
 def warn_of_tags(file: object, class_names: Collection[str]) -> None:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import PurePath
 
 from caffedb._containers.base import Container
 from caffedb._image.names import IMAGE_SUFFIX
-from caffedb._labels.finding import find_file
+from caffedb._labels.finding import find_file, images_with_stem
 from caffedb._labels.listing import Wanted
 from caffedb._labels.lists.form import Lines, ListForm, column_number, shown_columns
 from caffedb._labels.lists.rows import RowForm
@@ -16,6 +16,7 @@ from caffedb._labels.one_hot import mark_in
 from caffedb._labels.words import (
     ANNOTATION_SUFFIX,
     INDEX_HEADING,
+    LABEL_HEADING,
     MASK_HEADING,
     PATH_HEADING,
     TAG_HEADING,
@@ -72,6 +73,8 @@ class LabelColumns:
     """The first row, for messages."""
     are_masks: bool = False
     are_annotations: bool = False
+    unused_masks: str = ""
+    """The heading of a column of masks, where another was found to be the label."""
 
     def tag_cells(self, separator: str, row: Sequence[str]) -> Sequence[str]:
         """Tags that are not quoted may have become several cells, and there may be none."""
@@ -118,7 +121,11 @@ def choose_labels(
         and own[0] not in class_names
         and _is_an_annotation(own[0], image, root, wanted)
     )
-    return replace(chosen, are_masks=bool(files), are_annotations=are_annotations)
+    others = () if files or names else table.other_images
+    unused = next((heading for _, heading in others if MASK_HEADING.fullmatch(heading)), "")
+    return replace(
+        chosen, are_masks=bool(files), are_annotations=are_annotations, unused_masks=unused
+    )
 
 
 def _is_an_annotation(cell: str, image: str, root: Container, wanted: Wanted) -> bool:
@@ -150,6 +157,12 @@ def check_one_path_column(
         raise DataError(
             f"{file}: several columns could name the images ({table.shown}); choose one with "
             "--path-column"
+        )
+    if form.rows.by_stem and (rival := table.other_stems()):
+        warn(
+            f"{file}: the images are found by column {form.rows.path_column + 1}, though "
+            f"{quoted(rival)} could name them too ({table.shown}); choose or confirm the column "
+            "with --path-column"
         )
 
 
@@ -261,6 +274,17 @@ class _Table:
             )
             if any(file and file[1] != path for file, path in found):
                 yield position, heading
+
+    def other_stems(self) -> str | None:
+        """The heading of a column that names other images, and as many, without their suffixes."""
+        for position, heading in enumerate(self._headings):
+            cells = self._column(position)
+            is_other = LABEL_HEADING.fullmatch(heading) or self._is_index(position)
+            if not is_other and len(set(cells)) >= len(set(self._paths)) > 1:
+                found = takewhile(bool, (images_with_stem(self._root, cell) for cell in cells))
+                if len(paths := [own[0] for own in found]) == len(cells) and paths != self._paths:
+                    return self._written[position]
+        return None
 
     def _all_after_path(self) -> LabelColumns:
         is_headed = len(self._headings) == self._before + 1

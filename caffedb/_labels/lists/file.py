@@ -57,6 +57,7 @@ class Listings:
     with_labels_out: Listing | DataError
     without_labels_out: Listing
     columns: str = ""
+    unused_masks: str = ""
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,9 @@ def read_list(root: Container, file: ListFile, wanted: Wanted) -> Listings:
     labels.settle(listing)
     if not (wanted.classes or wanted.one_hot):
         _check_class_names(listing, is_json=keys is not None)
-    return Listings(fault or _relabelled(listing, several), listing, columns.shown)
+    return Listings(
+        fault or _relabelled(listing, several), listing, columns.shown, columns.unused_masks
+    )
 
 
 def _has_cells(file: str, rows: RowForm, records: Lines, root: Container) -> bool:

@@ -36,6 +36,8 @@ class ListForm:
 def decide_form(file: str, lines: Lines, root: Container, path_column: Column | None) -> ListForm:
     """`lines` are the first of the list, without comments."""
     start = _count_header_lines(lines, root, path_column)
+    if not any(_has_headings(text) for _, text in lines[:start]):
+        start += _starts_with_column_numbers(file, lines[start:])
     above = [text for _, text in lines[:start] if not text.lower().startswith("sep=")]
     header = next(filter(_has_headings, reversed(above)), above[-1] if above else None)
     if header and _has_headings(header) and not NAMES_IMAGE.search(lines[-1][1]):
@@ -131,6 +133,21 @@ def _count_header_lines(lines: Lines, root: Container, path_column: Column | Non
         elif count == position < _MOST_HEADER_LINES and not _ends_in_a_number(text):
             count += 1
     return count
+
+
+def _starts_with_column_numbers(file: str, lines: Lines) -> bool:
+    """As pandas heads columns that have no names. But "0,1" may be the image 0 and its label."""
+    cells = _words(lines[0][1]) if len(lines) > 1 and re.search("[,;\t]", lines[0][1]) else []
+    if len(cells) < 2 or cells != [*map(str, range(len(cells)))]:
+        return False
+    if all(map(NAMES_IMAGE.search, _probes(lines[1:]))):
+        return True
+    if _words(lines[1][1])[:1] != ["1"]:
+        warn(
+            f"{file}, line {lines[0][0]}: {quoted(lines[0][1])} is taken as the image 0; if it is "
+            "the header that pandas writes, remove it"
+        )
+    return False
 
 
 def _words(text: str) -> list[str]:

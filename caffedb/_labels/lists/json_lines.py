@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
+from caffedb._image.names import IMAGE_SUFFIX
 from caffedb._util.wording import quoted
 from caffedb.errors import DataError
 
@@ -40,6 +41,11 @@ def as_table(file: str, lines: Iterator[Line]) -> tuple[list[str], Iterator[Line
     for number, row in islice(rows, _SAMPLE_LINES):
         sample.append((number, row))
         keys.update(row)
+        if row and all(map(IMAGE_SUFFIX.search, row)):
+            raise DataError(
+                f"{file}, line {number}: its keys are files; write one object on each line "
+                f'instead, such as {{"file_name": {json.dumps(next(iter(row)))}, "label": 0}}'
+            )
         if len(keys) > _MOST_KEYS:
             raise DataError(
                 f"{file}, line {number}: the objects have more than {_MOST_KEYS:,} different keys; "

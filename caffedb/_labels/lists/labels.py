@@ -4,11 +4,16 @@ import re
 from array import array
 from collections.abc import Sequence
 
-from caffedb._labels.class_names import names_of_numbers, number_classes
+from caffedb._labels.class_names import (
+    names_of_numbers,
+    number_classes,
+    warn_of_gaps,
+    warn_of_numerals,
+    warn_of_values,
+)
 from caffedb._labels.listing import Listing
 from caffedb._labels.lists.columns import Selection
 from caffedb._labels.numbers import Numbers, is_numeric
-from caffedb._labels.words import MISSING_VALUES
 from caffedb._targets.names import Classes
 from caffedb._util.wording import counted, quoted, warn
 from caffedb.errors import DataError
@@ -92,12 +97,17 @@ class Labels:
             for text, name in names.items():
                 places.setdefault(name, self._place(text))
             listing.class_names, labels = number_classes(places, self._classes)
+            if not self._classes:
+                warn_of_gaps(places)
+                warn_of_values(places)
             by_id = [labels[names[text]] for text in self._ids]
             listing.labels = array("d", map(by_id.__getitem__, self._id_of_row))
             if not self._words and listing.labels != self._values:
                 warn(f"{self._file}: the labels are names in --classes, numbered by it")
         elif self._classes and self._width == 1:
             listing.class_names = names_of_numbers(listing, self._classes)
+            if self._numerals():
+                warn_of_numerals(listing, self._classes)
 
     def _place(self, text: str) -> str:
         return f"{self._file}, line {self._first_lines[text]}"
@@ -132,12 +142,6 @@ class Labels:
                 f"{self._place(word)} has the word {quoted(word)} as its label, but line "
                 f"{strays[0]} has a number; use only numbers or only words, or name all in "
                 "--classes"
-            )
-        gap = next(filter(self._words.__contains__, MISSING_VALUES), None)
-        if gap and not self._classes:
-            warn(
-                f"{self._place(gap)}: {quoted(gap)} becomes a class, though it may mark a missing "
-                "label; remove such lines, or confirm the names with --classes"
             )
         is_odd = 2 * len(self._words) < len(names) or any(map(str.isdigit, word))
         if is_odd and not self._classes and len(self._words) < len(names):

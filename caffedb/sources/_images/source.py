@@ -29,7 +29,7 @@ from caffedb._targets.meaning import Meaning, of_images, of_targets, without_lab
 from caffedb._util.digest import digest_of, digest_of_text
 from caffedb._util.extras import require
 from caffedb._util.files import file_version
-from caffedb._util.wording import located, warn
+from caffedb._util.wording import located, quoted, warn
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._base import (
     BLOCK_BYTES,
@@ -163,6 +163,11 @@ class ImageFilesSource(Source):
             if isinstance(paired, Listing) and paired.exported and not has_labels_out:
                 warn(
                     f"the targets in {listing.root.name} are left out; --labels-out DB stores them"
+                )
+            if (masks := self._listings.unused_masks) and has_labels_out:
+                warn(
+                    f"{self.info.name}: --labels-out gets the labels, and not the masks under "
+                    f"{quoted(masks)}; choose among {self._listings.columns} with --label-column"
                 )
         if listing is not self._listing:
             source._take(listing)
