@@ -16,6 +16,7 @@ from caffedb._labels.finding import (
     relative_paths,
 )
 from caffedb._labels.listing import Listing
+from caffedb._labels.splits import warn_of_other_split
 from caffedb._util.wording import command, counted, quoted, some_of, warn
 from caffedb.errors import DataError, NotFoundError
 
@@ -56,6 +57,11 @@ class Masks:
                 )
             usual = stem + self.mask_suffix + ("" if _has_ending(self.mask_suffix) else ".png")
             path = found[0] if found else usual
+            if self.are_among_images and path == image:
+                raise DataError(
+                    f"{listing.place(position)}: with --mask-suffix {self.mask_suffix} it would be "
+                    "its own mask; leave it out of the list, or name each mask in the list"
+                )
             masks.append(path, path)
             folder = posixpath.dirname(image)
             if found and is_absolute(image) and owners.setdefault(path, folder) != folder:
@@ -66,6 +72,8 @@ class Masks:
                 f"namesake in {owners[masks.relative_path(shared[0])]}; give the folders under "
                 "which images and masks have the same paths, or name each mask in the list"
             )
+        if listing:
+            warn_of_other_split(listing.path(0), masks.path(0))
         return masks
 
     def advice(self, listing: Listing) -> str | None:

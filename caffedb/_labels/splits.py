@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from pathlib import PurePath
 
 from caffedb._labels.words import splits_in
 from caffedb._util.wording import some_of, warn
@@ -32,6 +33,22 @@ def check_shards(name: str, files: Iterable[str], *, may_mix: bool) -> None:
         for split in list(splits_in(file))[:1]:
             splits[split].append(os.path.join(name, file) if os.path.isdir(name) else file)
     _check_one(name, list(splits.values()), may_mix)
+
+
+def splits_of(folders: Iterable[str]) -> set[str]:
+    """By their first letters, so that "val" and "valid" are one."""
+    return {split[:3] for name in folders for split in splits_in(name)}
+
+
+def warn_of_other_split(image: str, target: str) -> None:
+    """Each split may number its files from 0, so that all targets of another one are found."""
+    first, second = ({*PurePath(os.path.abspath(own)).parent.parts} for own in (image, target))
+    own, other = splits_of(first - second), splits_of(second - first)
+    if own and other and not own & other:
+        warn(
+            f"{image} is paired with {target}, which seems to be of another split; check the "
+            "names of both folders"
+        )
 
 
 def _check_one(name: str, splits: Sequence[Sequence[str]], may_mix: bool) -> None:

@@ -42,12 +42,13 @@ def test_every_form_gives_the_class_numbers(cli):
     for number, (name, mask) in enumerate(FORMS.items()):
         save_image(f"root/{number}{Path(name).stem}.png", RGB)
         save_image(f"masks/{number}{name}", mask)
-    Path("classes").write_text("sky\nroad\n")
+    names = list("abcdefghijklmnopqrstu")
+    Path("classes").write_text("\n".join(names))
     assert cli(*PAIR, "--classes", "classes", "--encode", "keep").err == ""
     assert_same(built().read().labels, np.stack([MASK] * len(FORMS)))
     assert not built().labels.any()
     assert built().class_names is None
-    assert caffedb.Reader("labels").class_names == ["sky", "road"]
+    assert caffedb.Reader("labels").class_names == names
 
 
 @pytest.mark.parametrize(

@@ -313,3 +313,94 @@ def test_a_further_number_after_a_colour_is_no_part_of_its_name(cli, line):
     ):
         cli(*build, write_text("colours", clear), "--overwrite")
         assert caffedb.Reader("targets").target_names == [clear[6:].strip('"')]
+
+
+@pytest.mark.parametrize(
+    ("images", "targets", "warnings"),
+    [
+        ("images/val", "targets/train", 1),
+        ("test/images", "train/targets", 1),
+        ("images/val", "targets/valid", 0),
+        ("train/images", "targets", 0),
+        ("images", "train/targets", 0),
+        ("dev/images/val", "dev/targets/train", 1),
+    ],
+)
+def test_targets_of_another_split(cli, images, targets, warnings):
+    write_images(images, "0.png")
+    write_mask(f"{targets}/0.png", 1)
+    write_text(f"{targets}/0.txt", "0 .5 .5 1 1")
+    build = *BUILD, images, "db", "--overwrite"
+    with_boxes = cli(*build, *absolute_list(f"{images}/0.png"), "--boxes", targets, *YOLO)
+    with_masks = cli(*build, "--masks", targets, "--labels-out", "masks")
+    assert [own.err.count("another split") for own in (with_boxes, with_masks)] == [warnings] * 2
+
+
+def test_no_image_is_its_own_mask(cli):
+    write_images("set", "a.jpg")
+    write_mask("set/a.png", 1)
+    write_mask("set/b.png", 1)
+    build = *BUILD, "set", "db", "--list", write_text("list", "a.jpg\nb.png"), "--labels-out", "m"
+    cli.refuses(*build, "--mask-suffix", ".png", saying=["line 2", "its own mask"])
+
+
+def masked(value, names):
+    write_images("set", "a.png")
+    write_mask("masks/a.png", value)
+    known = "--classes", write_text("classes", names)
+    return *BUILD, "set", "db", "--masks", "masks", "--labels-out", "targets", *known, "--overwrite"
+
+
+@pytest.mark.parametrize(("value", "warnings"), [(1, 0), (2, 1), (255, 0)])
+def test_a_value_of_a_mask_that_has_no_name(cli, value, warnings):
+    assert cli(*masked(value, "cat\ndog")).err.count("the names in --classes are for") == warnings
+
+
+def test_the_class_file_of_labelme_counts_from_its_background(cli):
+    cli(*masked(1, "__ignore__\n_background_\ncat"))
+    assert caffedb.Reader("targets").target_names == ["_background_", "cat"]
+
+
+def test_labels_that_only_fill_a_list_of_masks(cli):
+    build = *masked(7, "sky\nroad"), "--list", write_text("list", "a.png 0")
+    assert "add --no-labels" in cli(*build).err
+    assert "holds the value 7" in cli(*build, "--no-labels").err
+    assert cli(*build, "--mask-colors", write_text("colours", "7,7,7,road\n0,0,0,sky")).err == ""
+    assert mask_values() == [1]
+    write_text("list", "a.png 1")
+    assert cli(*build, "--mask-colors", write_text("colours", "7,7,7,tar\n0,0,0,sky")).err == ""
+    assert mask_values() == [0]
+
+
+def test_one_class_folder_is_no_filler(cli):
+    write_images("set", "cat/a.png")
+    write_mask("masks/cat/a.png", 1)
+    build = *BUILD, "set", "db", "--masks", "masks", "--labels-out", "targets"
+    assert cli(*build, "--classes", write_text("classes", "cat\ndog")).err == ""
+
+
+def test_a_column_of_masks_is_not_dropped_silently(cli):
+    write_images("set", "a.png")
+    write_mask("set/m.png", 2)
+    table = "--list", write_text("list", "image,mask,label\na.png,m.png,1")
+    build = *BUILD, "set", "db", *table, "--overwrite"
+    assert cli(*build).err == ""
+    assert "not the masks under 'mask'" in cli(*build, "--labels-out", "targets").err
+    assert cli(*build, "--labels-out", "targets", "--label-column", "label").err == ""
+    assert cli(*build, "--labels-out", "targets", "--label-column", "mask").err == ""
+    assert mask_values() == [2]
+
+
+@pytest.mark.parametrize("names", ["0 none\n1 cat\n2 dog", "BG\ncat\ndog", "cat\ndog"])
+def test_the_numbers_of_ssd_are_those_that_the_classes_state(cli, names):
+    write_images("set", "a.png")
+    write_text("boxes/a.txt", "1 0 0 8 8")
+    boxes = "--boxes", "boxes", "--box-format", "ssd"
+    cli(*BUILD, "set", "db", *boxes, "--classes", write_text("classes", names))
+    assert (box_labels(), caffedb.Reader("db").class_names[1:]) == ([[1]], ["cat", "dog"])
+
+
+def test_a_class_of_boxes_that_may_mark_a_missing_value(cli):
+    write_images("set", "a.png")
+    table = write_text("boxes.csv", f"{HEADER}a.png,cat,0,0,8,8\na.png,nan,0,0,8,8")
+    assert "may mark a missing value" in cli(*BUILD, "set", "db", "--boxes", table).err

@@ -13,6 +13,7 @@ from caffedb._labels.boxes.marks import Marks, Table
 from caffedb._labels.boxes.matching import file_beside, names_in_table, warn_of_other_folders
 from caffedb._labels.boxes.voc import read_voc
 from caffedb._labels.listing import Listing
+from caffedb._labels.splits import warn_of_other_split
 from caffedb._util.wording import counted, located, quoted, some_of, warn
 from caffedb.errors import DataError, NotFoundError, UsageError
 
@@ -56,6 +57,8 @@ def marks_in_files(listing: Listing, root: Container, name: str | None) -> Itera
             path, own = named.relative_path(position), named.root
             own = root if root.has_file(path) else own
             exists = own.has_file(path)
+        if exists and not found and named is None:
+            warn_of_other_split(listing.path(position), own.place(path))
         found += exists
         stem = IMAGE_SUFFIX.sub("", listing.relative_path(position))
         folder = posixpath.dirname(stem)

@@ -11,7 +11,7 @@ from caffedb._containers.base import Container
 from caffedb._image.names import IMAGE_SUFFIX
 from caffedb._labels.finding import find_file, relative_paths, tails
 from caffedb._labels.listing import Listing
-from caffedb._labels.words import splits_in
+from caffedb._labels.splits import splits_of
 from caffedb._util.wording import quoted, some_of, warn
 from caffedb.errors import DataError
 
@@ -81,8 +81,8 @@ def warn_of_other_folders(listing: Listing, names: Iterable[str | None], file: s
 
 
 def _splits_of(folder: str) -> set[str]:
-    """Of its last two names, as in train/images. "val" and "valid" are one."""
-    return {split[:3] for name in PurePath(folder).parts[-2:] for split in splits_in(name)}
+    """Of its last two names, as in train/images."""
+    return splits_of(PurePath(folder).parts[-2:])
 
 
 def _plain(name: str) -> str:

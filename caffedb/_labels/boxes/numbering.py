@@ -1,9 +1,10 @@
 """Which label each class of boxes gets. Label 0 is the background, on whose boxes SSD aborts."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from caffedb._labels.boxes.marks import Class, Table
-from caffedb._labels.class_names import warn_of_lookalikes
+from caffedb._labels.class_names import warn_of_gaps, warn_of_lookalikes
 from caffedb._targets.boxes import BACKGROUND, BOXES, NO_CLASS, OWN_BACKGROUND
 from caffedb._targets.names import (
     LARGEST_NAMED,
@@ -26,6 +27,9 @@ class Numbering:
         self._table, self._is_given = table, given is not None
         words = {kind: place for kind, place in found.items() if isinstance(kind, str)}
         if given is not None:
+            are_labels = bool(found) and not (words or from_zero or table.class_names)
+            if are_labels and (given.states_numbers or given.names[0].lower() == "bg"):
+                given = replace(given, has_background=True)  # SSD's numbers need no shift.
             is_own_list = from_zero and not (table.class_names or given.has_background)
             classes = _from_zero(given, found) if is_own_list else BOXES.listed(given)
             # A database's numbers are not the files', and a number past the last is a sign too.
@@ -44,6 +48,7 @@ class Numbering:
             )
         elif words:
             warn_of_lookalikes(words)
+            warn_of_gaps(words)
             classes = Classes((BACKGROUND, *_sorted(words)))
         else:
             labels = sorted(

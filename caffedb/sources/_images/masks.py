@@ -54,6 +54,12 @@ class MaskMaker:
                 "binary mask": "holds only 0 and 255, and 255 means ignore; --binary-masks stores "
                 "such masks as 0 and 1"
             }
+        names = self.listing.class_names
+        if names and (unnamed := mask[(mask >= len(names)) & (mask != IGNORED)]).size:
+            doubts["unnamed value"] = (
+                f"holds the value {unnamed.max()}, but the names in --classes are for 0 to "
+                f"{len(names) - 1}; name every value in order, starting with the background"
+            )
         if masks.may_be_upright(turn, size):
             doubts["turned mask"] = (
                 "is turned by the image's EXIF rotation, which is wrong if it was drawn on the "

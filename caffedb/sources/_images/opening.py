@@ -23,7 +23,7 @@ from caffedb._labels.own import read_own
 from caffedb._targets.names import Classes
 from caffedb._util.files import StrPath
 from caffedb._util.options import BOX_FORMATS, check_choice
-from caffedb._util.wording import quoted
+from caffedb._util.wording import quoted, warn
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._base import Source
 from caffedb.sources._images.boxes import Annotations, BoxMaker, box_rows, open_annotations
@@ -99,7 +99,7 @@ def open_images(
     elif box_format and listing:
         raise UsageError("--box-format needs --boxes, or a list that names each annotation")
     if listing.masks is not None:
-        numbers = _name_masks(listing.masks, None if listing.class_names else known, colours)
+        numbers = _name_masks(listing.masks, _classes_of_masks(listing, known, colours), colours)
         if not skip_bad:
             check_masks_exist(listing, listing.masks, finder)
     elif binary_masks or colours:
@@ -161,6 +161,23 @@ def _masks_of(root: Container, path: StrPath | None, image_suffix: str, mask_suf
             "or pair them in a --list instead"
         )
     return Masks(own.out_of_order(), are_among_images, image_suffix, mask_suffix)
+
+
+def _classes_of_masks(
+    images: Listing, known: Classes | None, colours: dict[Colour, str] | None
+) -> Classes | None:
+    """`known`, unless those are only the classes of the images."""
+    if known is None:
+        return None
+    if images.class_names and not (colours and all(map(known.labels_of, colours.values()))):
+        if images.list_file and not any(images.labels):
+            warn(
+                f"{images.list_file}: --classes names its labels, which are all 0; to name the "
+                "values of the masks instead, add --no-labels"
+            )
+        return None
+    # labelme's labels.txt counts from -1.
+    return Classes(known.names[1:]) if known.names[:2] == ("__ignore__", "_background_") else known
 
 
 def _name_masks(
