@@ -289,7 +289,7 @@ def _column_of_names(
     if headings or 4 * counts[last] <= 3 * counts[others[-1]]:
         warn(
             f"{file}: the names are taken from column {last + 1}, as in {quoted(rows[0][last])}; "
-            "to choose or confirm their column, let only that one be headed `name`"
+            "head that column `name` if it is the right one, and otherwise remove it"
         )
     return last
 

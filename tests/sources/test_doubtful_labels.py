@@ -148,6 +148,8 @@ def test_columns_that_the_classes_do_not_fit(cli):
         "id,name,category\n0,cat,animal\n1,dog,animal\n2,car,vehicle",
         "id,category,name\n0,animal,cat\n1,animal,dog\n2,vehicle,car",
         "0\tcat\t#ff0000\n1\tdog\t#00FF00\n2\tcar\t#000000",
+        "id,name,name\n0,Felis,cat\n1,Canis,dog\n2,Fiat,car",
+        "id,species\n0,cat\n1,dog\n2,car",
         "0,n01,cat\n1,n02,dog\n2,n03,car",
     ],
 )
