@@ -306,8 +306,8 @@ def _from_numbered_lines(lines: Sequence[str], file: StrPath) -> Classes | None:
         # "grade 1" and "grade 2" are two names, not one name twice.
         are_names = 2 * len({entry.name for entry in entries}) > len(entries)
         labels = [entry.label for entry in entries]
-        is_below_one = len(entries) == len(lines) - 1 > 1 and not pattern.fullmatch(lines[0][:1000])
-        has_odd_top |= is_below_one and are_names and _is_run(labels)
+        if len(entries) == len(lines) - 1 > 1 and not pattern.fullmatch(lines[0][:1000]):
+            has_odd_top |= are_names and _is_run(labels)
         if len(entries) == len(lines) and are_names:
             if _is_run(labels):
                 return _stated(entries)

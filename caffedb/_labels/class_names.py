@@ -20,7 +20,8 @@ _VALUE = re.compile(
     r"[\w.]*[\[({]+[\s\w.(+-]*[0-9][^'\"]*[\])}]"
     r"|[-+]?[$€£¥][0-9.,]+|[-+]?[0-9.,]+ ?[%°$€£¥]C?|[-+]?[0-9]*\.[0-9]+( ?[a-zA-Z]{1,3})?"
 )
-_LONGEST_VALUE = 200
+_KEPT_AT_EACH_END = 100
+"""Of a long cell, whose middle would only slow the pattern down."""
 
 
 def parse_class_names(lines: Iterable[tuple[int, str]], file: object) -> tuple[str, ...]:
@@ -77,9 +78,8 @@ def warn_of_gaps(found: Mapping[str, str], noun: str = "class") -> None:
 
 def warn_of_values(found: Mapping[str, str]) -> None:
     """Numbers in a form that is not read become names, and only their ranks are stored."""
-    half = _LONGEST_VALUE // 2
-    ends = {name: name[:half] + name[half:][-half:] for name in found}
-    values = [name for name in found if _VALUE.fullmatch(ends[name])]
+    end = _KEPT_AT_EACH_END
+    values = [name for name in found if _VALUE.fullmatch(name[:end] + name[end:][-end:])]
     if 2 * len(values) > len(found):
         warn(
             f"{found[values[0]]}: {quoted(values[0][:60])} becomes a class name, and its value is "

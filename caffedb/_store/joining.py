@@ -48,6 +48,7 @@ class Joined:
         self._databases = databases
         self.shards = tuple(shard for database in databases for shard in database)
         self._groups = _alike(databases)
+        self._grouped = [shard for group in self._groups for shard in group]
         self.warnings: list[str] = []
         self.recorded = self._combined()
         """`meaning`, without reading records to see whether the names cover them."""
@@ -105,7 +106,7 @@ class Joined:
         """Records that were built as images may serve as the targets of others."""
         if self.kind.has_own_database:
             return self.kind
-        forms = {shard.path: shard.form(decode) for group in self._groups for shard in group}
+        forms = {shard.path: shard.form(decode) for shard in self._grouped}
         kinds = {infer_kind(form): path for path, form in forms.items() if form}
         if len(kinds) > 1 and not all(kind.is_picture for kind in kinds):
             held = " and ".join(f"{path} holds {kind.plural}" for kind, path in kinds.items())
@@ -141,7 +142,7 @@ class Joined:
     @cached_property
     def repeats_its_labels(self) -> bool:
         """Whether each record is its label as one float, as `labels_out` stores classes."""
-        shards, meaning = [shard for group in self._groups for shard in group], self.meaning
+        shards, meaning = self._grouped, self.meaning
         if meaning.kind not in (None, VECTOR) or {own.kind for own in shards} != {_ONE_FLOAT}:
             return False
         if meaning.column_names and not any(self.side.numbers(CLASS)):
@@ -157,7 +158,7 @@ class Joined:
     @property
     def side(self) -> Side:
         """For `combine`, to join further records."""
-        return _side([shard for group in self._groups for shard in group], self.meaning)
+        return _side(self._grouped, self.meaning)
 
     @property
     def lineage(self) -> Lineage:

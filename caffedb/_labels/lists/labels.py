@@ -89,9 +89,11 @@ class Labels:
         """Give the listing its labels and class names."""
         self._numbers.settle()
         listing.labels, listing.headings = self._values, self._selection.headings
-        listing.numerals = () if self._words or self._classes else self._numerals()
+        numerals = () if self._words else self._numerals()
+        listing.numerals = () if self._classes else numerals
         listing.class_names = self._classes.names if self._classes else None
-        names = self._names_among_words(listing) if self._words else self._numbers_as_names()
+        as_names = self._classes.names_like(numerals) if self._classes else None
+        names = self._names_among_words(listing) if self._words else as_names
         if names:
             places: dict[str, str] = {}
             for text, name in names.items():
@@ -106,14 +108,11 @@ class Labels:
                 warn(f"{self._file}: the labels are names in --classes, numbered by it")
         elif self._classes and self._width == 1:
             listing.class_names = names_of_numbers(listing, self._classes)
-            if self._numerals():
+            if numerals:
                 warn_of_numerals(listing, self._classes)
 
     def _place(self, text: str) -> str:
         return f"{self._file}, line {self._first_lines[text]}"
-
-    def _numbers_as_names(self) -> dict[str, str] | None:
-        return self._classes.names_like(self._numerals()) if self._classes else None
 
     def _numerals(self) -> tuple[str, ...]:
         are_single = self._width == 1 and -1 not in self._id_of_row
