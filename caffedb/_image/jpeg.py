@@ -153,8 +153,13 @@ def _check_last_scan(tidy: bytes) -> None:
         raise DataError(LOST_DATA)
 
 
+def is_sideways(orientation: int) -> bool:
+    """Whether setting an image upright exchanges its height and its width."""
+    return orientation >= 5
+
+
 def upright(pixels: Array, orientation: int) -> Array:
-    if orientation >= 5:
+    if is_sideways(orientation):
         pixels = pixels.swapaxes(0, 1)
     if orientation in (2, 3, 6, 7):
         pixels = pixels[:, ::-1]

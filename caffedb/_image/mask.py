@@ -9,7 +9,7 @@ import numpy as np
 from caffedb._format.arrays import Array, Shape, check_plain_numbers, read_npy_header
 from caffedb._image import codec, pillow
 from caffedb._image.header import Header, orientation_of
-from caffedb._image.jpeg import upright
+from caffedb._image.jpeg import is_sideways, upright
 from caffedb._util.wording import counted, shape_text, some_of
 from caffedb.errors import DataError
 
@@ -124,7 +124,7 @@ def like_its_image(mask: Array, turn: int, size: Shape) -> Array:
 
 def may_be_upright(turn: int, size: Shape) -> bool:
     """Whether `like_its_image` turns a mask whose size cannot show how it was drawn."""
-    return turn != 1 and (turn < 5 or size[0] == size[1])
+    return turn != 1 and (not is_sideways(turn) or size[0] == size[1])
 
 
 def _values(mask: Array) -> list[int]:

@@ -9,6 +9,7 @@ import numpy as np
 from google.protobuf import text_format
 
 from caffedb._format.arrays import Array, Shape
+from caffedb._image.jpeg import is_sideways
 from caffedb._image.move import Plan
 from caffedb._image.prepare import ImageOptions
 from caffedb._targets.kind import Renumbering, TargetKind
@@ -155,7 +156,7 @@ def clipped(boxes: Boxes) -> Boxes:
 
 def turned(boxes: Boxes, orientation: int) -> Boxes:
     """With an image that is set upright by this EXIF orientation."""
-    corners = boxes.corners[:, [1, 0, 3, 2]] if orientation >= 5 else boxes.corners.copy()
+    corners = boxes.corners[:, [1, 0, 3, 2]] if is_sideways(orientation) else boxes.corners.copy()
     if orientation in (2, 3, 6, 7):
         corners[:, [0, 2]] = 1 - corners[:, [2, 0]]
     if orientation in (3, 4, 7, 8):

@@ -11,6 +11,7 @@ from caffedb._format.arrays import Array, Shape
 from caffedb._format.net import DataLayer
 from caffedb._image.codec import warning_for_caffe
 from caffedb._image.header import Header, format_of, orientation_of, read_header
+from caffedb._image.jpeg import is_sideways
 from caffedb._loading.digests import Digests, digests_of
 from caffedb._loading.fill import images_of
 from caffedb._loading.records import records_at
@@ -26,7 +27,6 @@ from caffedb.datum import parse_datum
 from caffedb.errors import DataError, MissingExtraError
 
 _SAMPLED = 1000
-_FIRST_SIDEWAYS = 5  # Of EXIF's orientations.
 
 
 class Data:
@@ -54,7 +54,7 @@ class Data:
             shapes = labels_and_shapes(self.view, positions)[1]
             for value, shape in zip(self.view.values(positions), shapes, strict=True):
                 if (datum := parse_datum(value)).encoded:
-                    sizes[shape[:0:-1] if _is_sideways(datum.data) else shape[1:]] = None
+                    sizes[shape[:0:-1] if _is_a_sideways_jpeg(datum.data) else shape[1:]] = None
         return list(sizes)
 
     @cached_property
@@ -166,8 +166,8 @@ def open_data(
     return data, [*findings, *map(Finding, troubles_for_caffe(view))]
 
 
-def _is_sideways(file: bytes) -> bool:
-    return format_of(file) == "JPEG" and orientation_of(file) >= _FIRST_SIDEWAYS
+def _is_a_sideways_jpeg(file: bytes) -> bool:
+    return format_of(file) == "JPEG" and is_sideways(orientation_of(file))
 
 
 def _images(view: View) -> Iterator[Array]:

@@ -10,7 +10,7 @@ from caffedb._format.arrays import Array, Shape, check_record_shape
 from caffedb._format.encode import annotated_value, encoded_value, raw_value
 from caffedb._image import codec
 from caffedb._image.header import format_of, orientation_of, read_header
-from caffedb._image.jpeg import upright
+from caffedb._image.jpeg import is_sideways, upright
 from caffedb._image.opencv import as_decoded_in_gray
 from caffedb._image.prepare import Extent, ImageOptions
 from caffedb._store.scan import SCAN_BYTES, all_labels
@@ -138,7 +138,7 @@ class ImageChange:
         channels, stored = form.shape[0], form.shape[1:]
         if image is not None and (options.resizes or image.turn != 1):
             turn = _turn_like(image, stored)
-        size = stored[::-1] if turn >= 5 else stored
+        size = stored[::-1] if is_sideways(turn) else stored
         old = format_of(datum.data) if datum.encoded else None
         new = ENCODINGS[self.encode] if self.encode else old
         if not (
@@ -244,8 +244,8 @@ class ImageChange:
 def _turn_like(image: Changed, size: Shape) -> int:
     if size == image.old_size:
         return image.turn
-    if image.turn >= 5 and size == image.old_size[::-1]:  # It was drawn on the upright image.
-        return 1
+    if is_sideways(image.turn) and size == image.old_size[::-1]:
+        return 1  # It was drawn on the upright image.
     raise DataError(
         f"the target is {shape_text(size)}, but its image is {shape_text(image.old_size)}, so "
         "they cannot be resized alike; copy each half by itself, with a size of its own"

@@ -13,6 +13,7 @@ from caffedb._containers.folder import Folder
 from caffedb._containers.parquet import Parquet, is_parquet
 from caffedb._format.arrays import Shape
 from caffedb._image.header import orientation_of
+from caffedb._image.jpeg import is_sideways
 from caffedb._image.prepare import ImageOptions
 from caffedb._labels.boxes import (
     OF_MANY_IMAGES,
@@ -176,9 +177,11 @@ class BoxMaker:
         if self.rows is None:
             return b"", []
         turn, stated = orientation_of(file), self.rows.stated_size(position)
-        stored = upright[::-1] if turn >= 5 else upright
+        stored = upright[::-1] if is_sideways(turn) else upright
         # Which side is longer tells on which it was drawn, even if the image was resized later.
-        leaning = (stated[0] - stated[1]) * (upright[0] - upright[1]) if stated and turn >= 5 else 0
+        leaning = 0.0
+        if stated and is_sideways(turn):
+            leaning = (stated[0] - stated[1]) * (upright[0] - upright[1])
         if leaning > 0:
             turn, stored = 1, upright
         boxes = self.rows.boxes(position, stored, self.precision)
