@@ -79,7 +79,7 @@ def saved(save, *arguments, **options):
 
 def tarred(stream, content):
     with tarfile.open(fileobj=stream, mode="w") as archive:
-        member = tarfile.TarInfo("c/data_batch_1.bin")
+        member = tarfile.TarInfo("c/test_batch.bin")
         member.size = len(content)
         archive.addfile(member, io.BytesIO(content))
 
@@ -130,7 +130,10 @@ CASES = {
     ),
     "idx gzip": (lambda: gzip.compress(IDX, mtime=0), lambda: sources.read_idx("file")),
     "cifar": (lambda: bytes(3073), lambda: build(sources.cifar("file"))),
-    "cifar tar": (lambda: saved(tarred, bytes(3073)), lambda: build(sources.cifar("file"))),
+    "cifar tar": (
+        lambda: saved(tarred, bytes(3073)),
+        lambda: build(sources.cifar("file", split="test")),
+    ),
     **{
         f"cifar pickle {p}": (
             lambda p=p: pickle.dumps(BATCH, p),

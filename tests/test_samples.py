@@ -39,7 +39,8 @@ def test_qmnist_labels(samples):
 
 
 def test_cifar(samples, cli):
-    assert "data_batch_2.bin" in cli("build", "cifar", samples / "cifar10", "ten").err
+    cli.refuses("build", "cifar", samples / "cifar10", "ten", saying=["data_batch_2.bin"])
+    cli("build", "cifar", samples / "cifar10", "ten", "--limit", 10)
     assert labels_of("ten") == [6, 9, 9, 4, 1, 1, 2, 7, 8, 3]
     assert caffedb.Reader("ten").class_names[6] == "frog"
     cli("build", "cifar", samples / "cifar100", "hundred", "--coarse")

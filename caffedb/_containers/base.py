@@ -31,6 +31,8 @@ class Container(ABC):
     """An archive's outer folders, which its paths leave out. It ends in a slash."""
     files: Sequence[str] = ()
     """Those that the members are packed in, which no output may replace."""
+    incomplete: str | None = None
+    """What to say if some of those files are missing."""
 
     def __init__(self, name: str) -> None:
         self.name = name

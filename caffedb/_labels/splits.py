@@ -20,9 +20,6 @@ def one_split(name: str, files: Iterable[str], *, may_mix: bool) -> list[str]:
     for file in ordered:
         splits[_split_of(file)].append(file)
     _check_one(name, list(splits.values()), may_mix)
-    for (_, _, count), own in splits.items():
-        if len(own) < count and own != [name]:
-            warn(f"{name} has only {len(own):,} of the {count:,} files that {own[0]} is one of")
     return ordered
 
 

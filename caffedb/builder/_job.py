@@ -57,6 +57,10 @@ class Job:
         check_choice("backend", self.backend, BACKENDS)
         if not len(self.source):
             raise DataError(f"{self.source.info.name} has no images, so there is nothing to build")
+        info, is_limited = self.source.info, self.limit and self.limit <= len(self.source)
+        # An append's new records have passed this in a job of their own.
+        if info.incomplete and not is_limited and not info.append_id:
+            raise DataError(f"{info.incomplete}, or take what is there with --limit {info.count}")
         if self.shards is not None:
             check_whole("shards", self.shards, least=1, most=MAX_SHARDS)
             if self.shards > self.count:

@@ -37,6 +37,7 @@ from caffedb.sources._array_source import ArraySource
 from caffedb.sources._base import Block, Positions, Source, SourceInfo, block_size_for, version_of
 from caffedb.sources._hdf5 import Hdf5, is_hdf5
 from caffedb.sources._hdf5.rows import DatasetRows
+from caffedb.sources._hdf5.written import written_rows
 from caffedb.sources._npz import Npz
 
 
@@ -92,8 +93,6 @@ def arrays(
         pixels = _input(images, images_set, images_key, "images", name)
         with located(pixels.place):
             arrangement = arrangement_of(pixels.rows, chw, layout)
-        if warning := wide_bytes_warning(pixels.rows):
-            warn(f"{name}: {warning}")
 
         count = len(pixels.rows)
         if labels_set:
@@ -110,6 +109,11 @@ def arrays(
             given = _input(np.broadcast_to(0, count), None, labels_key, "labels", name)
             warn(f"{name}: no labels were given, so every label is 0; --labels gives them")
         _check_counts(pixels, given)
+        count, incomplete = written_rows(*pixels, *given)
+        if incomplete:
+            pixels, given = _leading(pixels, count), _leading(given, count)
+        if warning := wide_bytes_warning(pixels.rows):
+            warn(f"{name}: {warning}")
         # Class labels are checked before the build starts. Masks are read along with their images.
         is_one_each = math.prod(given.rows.shape[1:]) == 1
         numbers = given.rows[:] if is_one_each else stand_in(given.rows)
@@ -136,6 +140,7 @@ def arrays(
         name=name,
         count=count,
         block_size=block_size_for(max(1, _row_bytes(pixels.rows), _row_bytes(given.rows))),
+        incomplete=incomplete,
         inputs=inputs,
         version=version_of(inputs, options) if is_all_in_files else None,
         reopen=reopen if is_all_in_files else None,
@@ -204,6 +209,13 @@ class _WithAnyLabels(ArraySource):
 
 def _for_order(rows: Rows, shuffle: bool) -> Rows:
     return rows.for_order(shuffle=shuffle) if isinstance(rows, DatasetRows) else rows
+
+
+def _leading(whole: _Input, count: int) -> _Input:
+    rows = whole.rows
+    return _Input(
+        rows.leading(count) if isinstance(rows, DatasetRows) else rows[:count], whole.place
+    )
 
 
 def _row_bytes(rows: Rows) -> int:

@@ -68,6 +68,8 @@ class SourceInfo:
     name: str
     count: int
     block_size: int
+    incomplete: str | None = None
+    """What is missing from the set, and the remedy. `count` is then only what is there."""
     inputs: tuple[Path, ...] = ()
     """The files that no output may replace."""
     version: str | None = None

@@ -3,7 +3,6 @@
 import io
 import mmap
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -74,29 +73,28 @@ def cifar(src: StrPath, *, split: str | None = None, coarse: bool = False) -> So
     coarse: label CIFAR-100 by its 20 superclasses.
     """
     check_choice("split", split, (None, "train", "test"))
-    return _open(Path(src), split, coarse=coarse, on_missing=warn)
+    return _open(Path(src), split, coarse=coarse)
 
 
 def whole_cifar(src: Path, split: str) -> Source:
     """For convert_cifar_data, which needs every batch. It is not public."""
+    source = _open(src, split, coarse=False)
+    if incomplete := source.info.incomplete:
+        raise NotFoundError(
+            f"{incomplete}, or take what is there with `caffedb build cifar --limit {len(source)}`"
+        )
+    return source
 
-    def refuse(message: str) -> None:
-        raise NotFoundError(f"{message}; `caffedb build cifar` builds what is there")
 
-    return _open(src, split, coarse=False, on_missing=refuse)
-
-
-def _open(
-    src: Path, split: str | None, *, coarse: bool, on_missing: Callable[[str], None]
-) -> Source:
+def _open(src: Path, split: str | None, *, coarse: bool) -> Source:
     files = _gather(src)
     if src in files:
-        batches = [src]
+        batches, incomplete = [src], None
         named_split = _KINDS.get(src.name, (None, split))[1]
         if split not in (None, named_split):
             raise UsageError(f"{src} is the {named_split} split; give its folder to take {split}")
     else:
-        batches = _choose_batches(src, files, split or "train", on_missing)
+        batches, incomplete = _choose_batches(src, files, split or "train")
 
     parsed = []
     for path in batches:
@@ -115,6 +113,7 @@ def _open(
         name=str(src),
         count=sum(len(batch.labels) for batch in parsed),
         block_size=block_size_for(_PIXELS),
+        incomplete=incomplete,
         inputs=inputs,
         version=version_of(inputs, [path.name for path in batches], bool(coarse)),
         reopen=partial(cifar, src.absolute(), split=split, coarse=coarse),
@@ -152,9 +151,8 @@ def _only(src: Path, choices: list[Path]) -> Path:
     return choices[0]
 
 
-def _choose_batches(
-    src: Path, files: _Files, split: str, on_missing: Callable[[str], None]
-) -> list[Path]:
+def _choose_batches(src: Path, files: _Files, split: str) -> tuple[list[Path], str | None]:
+    """Those that are there, and what to say if others are not."""
     found = [path for path in files if _KINDS.get(path.name, (0, ""))[1] == split]
     if not found:
         other = "test" if split == "train" else "train"
@@ -170,9 +168,9 @@ def _choose_batches(
     datasets = {(path.parent, _KINDS[path.name]): path for path in reversed(found)}
     first = _only(src, sorted(datasets.values()))
     expected = [first.with_name(name + first.suffix) for name in _BATCHES[_KINDS[first.name]]]
-    if missing := [path.name for path in expected if path not in files]:
-        on_missing(f"{first.parent} lacks {', '.join(missing)}, so the {split} set is incomplete")
-    return [path for path in expected if path in files]
+    missing = ", ".join(path.name for path in expected if path not in files)
+    finding = f"{first.parent} lacks {missing}, so the {split} set is incomplete; download it again"
+    return [path for path in expected if path in files], finding if missing else None
 
 
 def _class_names(files: _Files, folder: Path, classes: int) -> tuple[str, ...] | None:

@@ -65,7 +65,8 @@ def test_one_batch_and_missing_batches(cli, here):
     cli("build", "cifar", "in/renamed", "one")
     assert_holds("one", images[4:8], labels[4:8], 5)
     assert caffedb.Reader("one").class_names == list("abcdefghij")
-    assert "data_batch_2.bin, data_batch_5.bin" in cli("build", "cifar", "in", "some").err
+    cli.refuses("build", "cifar", "in", "some", saying=["data_batch_2.bin, data_batch_5.bin"])
+    cli("build", "cifar", "in", "some", "--limit", 12)
     assert_holds("some", images[np.r_[0:4, 8:16]], labels[np.r_[0:4, 8:16]], 5)
     cli.refuses("build", "cifar", "in", "x", "--coarse", saying=["no coarse labels"], status=2)
 

@@ -238,7 +238,8 @@ def test_values_that_were_never_written(cli):
     cli.refuses(*BUILD, saying=["x.h5: 'data'", "never written"])
     with h5py.File("x.h5", "a") as file:
         file["data"][:4] = IMAGES[:4]
-    assert "'data': parts of it were never written" in cli(*BUILD).err
+        file["label"] = LABELS
+    cli.refuses(*BUILD, saying=["x.h5: 'data'", "never written", "--limit 4"])
 
 
 def test_external_storage(cli):
@@ -279,7 +280,7 @@ def test_virtual_datasets_with_a_gap_or_a_circle(cli):
     cli.refuses(*BUILD, saying=["without end"])
     save({"data": IMAGES[:3]}, "a.h5")
     save_virtual([part("a.h5")])
-    assert "never written" in cli(*BUILD).err
+    cli.refuses(*BUILD, saying=["never written", "--limit 3"])
 
 
 def test_an_external_link(cli):

@@ -170,7 +170,7 @@ def test_splits_are_not_mixed_silently(cli, images, files):
 def test_the_manual(cli, images):
     write("pets/data/train-00000-of-00003.parquet", image=images[:5], label=LABELS[:5])
     write("pets/data/train-00001-of-00003.parquet", image=images[5:9], label=LABELS[5:9])
-    assert "only 2 of the 3 files" in cli("build", "images", "pets", "db").err
+    cli.refuses("build", "images", "pets", "db", saying=["only 2 of 3 numbered files"])
     write("pets/data/train-00002-of-00003.parquet", image=images[9:], label=LABELS[9:])
     write("pets/data/test-00000-of-00001.parquet", image=images[:2], label=LABELS[:2])
     pattern = "'pets/data/train-*-of-00003.parquet'"

@@ -8,7 +8,7 @@ from typing import IO, Any
 from caffedb._format.arrays import Shape
 from caffedb._format.signatures import HEAD_BYTES, Kind, identify
 from caffedb._util.extras import require
-from caffedb._util.wording import quoted, warn
+from caffedb._util.wording import quoted
 from caffedb.errors import DataError
 from caffedb.sources._hdf5.checks import check_numbers, explained, storage_of
 from caffedb.sources._hdf5.rows import DatasetRows
@@ -49,11 +49,7 @@ class Hdf5:
         with explained(place):
             dataset = self._dataset(key)
             check_numbers(dataset)
-            storage = storage_of(dataset)
-            rows = DatasetRows(dataset, storage, place)
-        if storage.has_gaps:
-            warn(f"{place}: parts of it were never written, and are stored as {dataset.fillvalue}")
-        return rows
+            return DatasetRows(dataset, storage_of(dataset), place)
 
     def _dataset(self, key: str) -> Any:
         if (dataset := _follow(self._file, key)) is not None:

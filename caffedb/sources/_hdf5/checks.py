@@ -3,6 +3,7 @@
 import errno
 import math
 import os
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,7 +27,8 @@ class Storage(NamedTuple):
     chunks: Shape | None
     is_filtered: bool
     """If so, as when it is compressed, a chunk can only be read whole."""
-    has_gaps: bool
+    first_gap: int | None
+    """The first row of which some part has no storage, and so was never written."""
 
 
 @contextmanager
@@ -81,14 +83,25 @@ def storage_of(dataset: Any, depth: int = 0) -> Storage:
     if dataset.is_virtual:
         return _virtual(dataset, own, depth)
     if dataset.external:
-        return Storage((own, *_external_files(dataset)), None, False, False)
+        return Storage((own, *_external_files(dataset)), None, False, None)
     if dataset.size and not dataset.id.get_storage_size():
         raise DataError("its values were never written; save it again, and close the file")
     if dataset.chunks is None:
-        return Storage((own,), None, False, False)
-    is_filtered = _check_filters(dataset)
-    needed = math.prod(-(-a // b) for a, b in zip(dataset.shape, dataset.chunks, strict=True))
-    return Storage((own,), dataset.chunks, is_filtered, dataset.id.get_num_chunks() < needed)
+        return Storage((own,), None, False, None)
+    return Storage((own,), dataset.chunks, _check_filters(dataset), _first_gap(dataset))
+
+
+def _first_gap(dataset: Any) -> int | None:
+    down, *across = (-(-a // b) for a, b in zip(dataset.shape, dataset.chunks, strict=True))
+    if (count := dataset.id.get_num_chunks()) >= down * math.prod(across):
+        return None
+    bands: Counter[int] = Counter()
+    if hasattr(dataset.id, "chunk_iter"):
+        dataset.id.chunk_iter(lambda chunk: bands.update(chunk.chunk_offset[:1]))
+    else:  # Before HDF5 1.12.3 there is only this, which walks the index for each chunk.
+        bands.update(dataset.id.get_chunk_info(number).chunk_offset[0] for number in range(count))
+    starts = range(0, len(dataset), dataset.chunks[0])
+    return next((start for start in starts if bands[start] < math.prod(across)), None)
 
 
 def _check_filters(dataset: Any) -> bool:
@@ -142,7 +155,7 @@ def _external_files(dataset: Any) -> Iterator[Path]:
 def _virtual(dataset: Any, own: Path, depth: int) -> Storage:
     if depth > _MOST_NESTING:
         raise DataError("virtual datasets refer to one another without end; save it again")
-    h5py, parts, covered = require("h5py"), [], 0
+    h5py, parts, targets, gaps = require("h5py"), [], [], []
     for target, file_name, key, selection in dataset.virtual_sources():
         path = own if file_name == "." else _find_part(file_name.replace("%%", "%"), own)
         with explained(f"its part {quoted(key)} in {path}"), h5py.File(path, "r") as file:
@@ -150,17 +163,42 @@ def _virtual(dataset: Any, own: Path, depth: int) -> Storage:
             if not isinstance(part, h5py.Dataset) or not _fills(part, selection, target):
                 raise DataError("it is missing or too small; put back the file that had it")
             parts.append(storage_of(part, depth + 1))
-        covered += _points(target, dataset.size)
+            if (gap := parts[-1].first_gap) is not None:
+                taken, placed = _rows_of(selection, part), _rows_of(target, dataset)
+                if gap < taken.stop:
+                    is_row_for_row = len(taken) == len(placed)
+                    gaps.append(placed.start + max(0, gap - taken.start) * is_row_for_row)
+        targets.append(target)
     if dataset.size and not parts:
         raise DataError("it is a virtual dataset without parts; save it again")
+    if dataset.ndim and sum(_points(target, dataset.size) for target in targets) < dataset.size:
+        gaps.append(_covered_rows(dataset, targets))
     # To read along the tallest chunks of its parts unpacks each of them only a few times.
     chunks = [part.chunks for part in parts if part.chunks and len(part.chunks) == dataset.ndim]
     return Storage(
         tuple(dict.fromkeys([own, *(file for part in parts for file in part.files)])),
         max(chunks, default=(1, *dataset.shape[1:])),
         any(part.is_filtered for part in parts),
-        covered < dataset.size or any(part.has_gaps for part in parts),
+        min(gaps, default=None),
     )
+
+
+def _covered_rows(dataset: Any, targets: list[Any]) -> int:
+    """The leading rows of a virtual dataset that its parts fill."""
+    covered = points = 0
+    for stop, own in sorted((_rows_of(each, dataset).stop, _points(each, 0)) for each in targets):
+        points += own
+        if points == stop * math.prod(dataset.shape[1:]):
+            covered = stop
+    return covered
+
+
+def _rows_of(selection: Any, dataset: Any) -> range:
+    """From the first row that is selected to the last, or all if the selection has no bounds."""
+    if selection.get_select_type() == require("h5py").h5s.SEL_ALL or not _points(selection, 0):
+        return range(len(dataset))
+    first, last = selection.get_select_bounds()
+    return range(first[0], last[0] + 1)
 
 
 def _find_part(name: str, own: Path) -> Path:

@@ -25,10 +25,20 @@ _BANDS_IN_ORDER = 2
 
 
 class DatasetRows:
-    def __init__(self, dataset: Any, storage: Storage, place: str, shuffle: bool = False) -> None:
-        self.shape: Shape = dataset.shape
+    def __init__(
+        self,
+        dataset: Any,
+        storage: Storage,
+        place: str,
+        shuffle: bool = False,
+        shape: Shape | None = None,
+    ) -> None:
+        self.shape: Shape = shape or dataset.shape
         self.dtype: np.dtype[Any] = dataset.dtype
-        self.files = storage.files
+        self.files, self.first_gap = storage.files, storage.first_gap
+        has_fill = dataset.id.get_create_plist().fill_value_defined()
+        self.fill = dataset.fillvalue if has_fill else 0
+        self.chunk_rows = storage.chunks[0] if storage.chunks else 1
         self._dataset, self._storage, self._place = dataset, storage, place
         self._row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         # Rows that are stored apart can be read where they are.
@@ -40,7 +50,28 @@ class DatasetRows:
 
     def for_order(self, *, shuffle: bool) -> "DatasetRows":
         """A shuffle comes back to every band, and so keeps them all."""
-        return DatasetRows(self._dataset, self._storage, self._place, shuffle)
+        return DatasetRows(self._dataset, self._storage, self._place, shuffle, self.shape)
+
+    def leading(self, count: int) -> "DatasetRows":
+        return DatasetRows(
+            self._dataset, self._storage, self._place, shape=(count, *self.shape[1:])
+        )
+
+    def ends_in_blanks(self, count: int) -> bool:
+        """It stops at the first other value, since these rows' chunks may be the whole file."""
+        last = slice(len(self) - count, len(self))
+        with explained(self._place):
+            return all(self._is_fill(self._dataset[(last, *own)]).all() for own in self._regions())
+
+    def blanks_before(self, stop: int) -> Iterator[bool]:
+        """Whether each row holds only the fill value, from the one before `stop` to the first."""
+        step = max(1, _PIECE_BYTES // self._row_bytes)
+        for end in range(stop, 0, -step):
+            rows = self[max(0, end - step) : end]
+            yield from self._is_fill(rows).reshape(len(rows), -1).all(axis=1)[::-1].tolist()
+
+    def _is_fill(self, values: Array) -> Any:
+        return np.isnan(values) if np.isnan(self.fill) else values == self.fill
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -82,12 +113,8 @@ class DatasetRows:
         if self._tile[1:] == self.shape[1:]:
             yield self._dataset[first:stop]
             return
-        cuts = (
-            [slice(start, start + step) for start in range(0, size, step)]
-            for size, step in zip(self.shape[1:], self._tile[1:], strict=True)
-        )
         scratch, tiles = Scratch(), []
-        for region in product(*cuts):
+        for region in self._regions():
             tiles.append((scratch.size, region))
             scratch.append(self._dataset[(slice(first, stop), *region)].tobytes())
         step = max(1, _PIECE_BYTES // self._row_bytes)
@@ -97,6 +124,14 @@ class DatasetRows:
                 part = rows[(slice(None), *region)]
                 part[...] = _read(scratch, offset + row * part[0].nbytes, part.shape, self.dtype)
             yield rows
+
+    def _regions(self) -> Iterator[tuple[slice, ...]]:
+        """The parts of a row that lie in each tile."""
+        cuts = (
+            [slice(start, start + step) for start in range(0, size, step)]
+            for size, step in zip(self.shape[1:], self._tile[1:], strict=True)
+        )
+        return product(*cuts)
 
 
 def _tile(shape: Shape, item_bytes: int, storage: Storage) -> Shape:

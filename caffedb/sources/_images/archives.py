@@ -11,6 +11,7 @@ from caffedb._containers import tar
 from caffedb._containers.archive import TAR, Archive, Format, listed, opened, refuse_as_no_archive
 from caffedb._containers.compressed import ArchiveFile, cut_short
 from caffedb._containers.members import Member, Members, is_visible, refuse
+from caffedb._containers.numbered import missing_from
 from caffedb._containers.scratch import Scratch
 from caffedb._image.names import IMAGE_SUFFIX
 from caffedb._labels import webdataset
@@ -40,7 +41,10 @@ def open_archive(name: str, path: str, folder: str, wanted: Wanted | None) -> Ar
         members = _joined(path, parts, wanted, may_mix=False)
     else:
         warn_of_archives(path, [member.path for member in inner], "its images")
-    return _as_folder(name, form, [file], members, folder, wanted)
+    archive = _as_folder(name, form, [file], members, folder, wanted)
+    if not folder:
+        archive.incomplete = missing_from(name, [own for own, _ in parts])
+    return archive
 
 
 def open_annotation_files(name: str, path: str, folder: str) -> Archive:

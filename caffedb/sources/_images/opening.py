@@ -67,6 +67,9 @@ def open_images(
     if annotations and list_file is None:
         wanted = replace(wanted, no_labels=True, classes=None)
     root = _open(path, list_file, wanted, annotations)
+    if annotations and annotations.root.incomplete and not root.incomplete:
+        # No limit would keep out the images whose boxes are missing.
+        raise DataError(f"{annotations.root.incomplete}, or give --boxes one of the files")
     if not (list_file or has_masks) and exported_in(root):
         check_has_no_list(root)
     finder = _masks_of(root, masks, *suffixes) if has_masks else None
@@ -124,7 +127,9 @@ def open_images(
     inputs += annotations.files if annotations else []
     files = tuple(Path(file) for file in inputs if isinstance(file, str | os.PathLike))
     mask_options = MaskOptions(binary_masks, numbers)
-    return ImageFilesSource(listings, options, skip_bad, files, mask_options, box_maker)
+    # A list says for itself which images are meant, and those that are missing are reported.
+    incomplete = None if list_file else root.incomplete
+    return ImageFilesSource(listings, options, skip_bad, files, mask_options, box_maker, incomplete)
 
 
 def open_listed(path: StrPath, file: ListFile) -> Container:

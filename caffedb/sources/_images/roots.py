@@ -12,6 +12,7 @@ from caffedb._containers.base import Container
 from caffedb._containers.compressed import ArchiveFile
 from caffedb._containers.folder import Folder
 from caffedb._containers.lmdb import ImageLmdb
+from caffedb._containers.numbered import missing_from
 from caffedb._containers.parquet import Parquet, is_parquet
 from caffedb._format.signatures import HEAD_BYTES, Kind, identify
 from caffedb._labels.listing import Wanted
@@ -48,11 +49,11 @@ def _open_folder(name: str, wanted: Wanted | None) -> Container:
     # img2dataset puts a table about each shard beside it.
     about_tars = {TAR_SUFFIX.sub(".parquet", tar) for tar in tars}
     if tables := [file for file in files if is_parquet(file) and file not in about_tars]:
-        return _open_tables(name, tables, wanted, may_mix=False)
+        return _checked(_open_tables(name, tables, wanted, may_mix=False))
     others = sorted(filter(is_archive, (os.path.relpath(f, name) for f in {*files} - {*tars})))
     if tars:
         warn_of_archives(name, others, "its tars")
-        return open_tars(name, sorted(tars), wanted, may_mix=False)
+        return _checked(open_tars(name, sorted(tars), wanted, may_mix=False))
     if others:
         raise DataError(
             f"{name} has no images, only archives ({some_of(others)}); give one of them, such as "
@@ -67,16 +68,23 @@ def _open_file(name: str, wanted: Wanted | None) -> Container:
     kind = identify(ArchiveFile(name).read(0, HEAD_BYTES)) if os.path.isfile(name) else None
     if kind is Kind.LMDB:
         return ImageLmdb(name)
+    # A file that is named, if only by braces, is meant whatever others there may be.
+    is_named = exists or not re.search(r"[*?\[]", name)
     if kind is Kind.PARQUET or is_parquet(name):
         tables = [name] if exists else _matches(name) or [name]
-        return _open_tables(name, tables, wanted, may_mix=True)
+        return _checked(_open_tables(name, tables, wanted, may_mix=True), is_named=is_named)
     if TAR_SUFFIX.search(name) and not exists and (tars := _matches(name)):
-        return open_tars(name, tars, wanted, may_mix=True)
+        return _checked(open_tars(name, tars, wanted, may_mix=True), is_named=is_named)
     if found := file_around(Path(name)):
         return open_archive(name, str(found[0]), found[1], wanted)
     if exists:
         raise DataError(f"{name}: this is a pipe or a device; save the archive to a file first")
     raise NotFoundError(f"{name}: no such folder or file; give the one that holds the images")
+
+
+def _checked(root: Container, *, is_named: bool = False) -> Container:
+    root.incomplete = None if is_named else missing_from(root.name, root.files)
+    return root
 
 
 def _open_tables(name: str, files: list[str], wanted: Wanted | None, *, may_mix: bool) -> Parquet:

@@ -54,12 +54,13 @@ class ImageFilesSource(Source):
         inputs: tuple[Path, ...],
         mask_options: MaskOptions,
         boxes: BoxMaker | None = None,
+        incomplete: str | None = None,
     ) -> None:
         require("cv2")
         self._listings: Listings | None = listings
         self._options, self._skip_bad = options, skip_bad
         self._inputs, self._mask_options, self._boxes = inputs, mask_options, boxes
-        self._box_rows = boxes and boxes.rows
+        self._box_rows, self._incomplete = boxes and boxes.rows, incomplete
         self._take(listings.without_labels_out)
 
     def _read_from(self, listing: Listing) -> None:
@@ -90,6 +91,7 @@ class ImageFilesSource(Source):
             name=listing.list_file or listing.root.name,
             count=len(listing),
             block_size=min(16, max(2, block_size_for(size))),
+            incomplete=self._incomplete,
             inputs=self._inputs,
             version=digest_of_text(f"({listed!a}, {options.description})"),
             older_version=digest_of_text(f"({listed!a}, {options.description_as_given})"),
