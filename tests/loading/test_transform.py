@@ -1,3 +1,4 @@
+import pickle
 from collections import Counter
 from itertools import product
 
@@ -101,3 +102,15 @@ def test_mirror_on_every_small_shape(dtype):
         same, flipped = ((out == images[..., ::step]).all(axis=(1, 2, 3)) for step in (1, -1))
         assert (same | flipped).all(), shape
         assert same.any() & flipped.any(), shape
+
+
+class Named(caffedb.Transform):
+    def __init__(self, name):
+        super().__init__(train=True, mean=9, crop_size=4)
+        self.name = name
+
+
+def test_a_pickle_keeps_a_subclass_and_its_attributes():
+    again = pickle.loads(pickle.dumps(Named("mine")))
+    assert (type(again), again.name) == (Named, "mine")
+    assert_same(again(IMAGES, 1), Named("mine")(IMAGES, 1))

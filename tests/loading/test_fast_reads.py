@@ -1,4 +1,4 @@
-"""Raw records are read in blocks, as released. Calls are counted, since times would vary."""
+"""Raw records are read in blocks. Calls are counted, since times would vary."""
 
 import sys
 
