@@ -110,7 +110,7 @@ def as_sidecar():
 
 def as_image():
     Path("one.txt").write_text("file 0\n")
-    build(sources.image_list(".", "one.txt", encode="keep", max_pixels=1 << 20))
+    build(sources.images(".", "one.txt", encode="keep", max_pixels=1 << 20))
 
 
 def image(suffix):
@@ -143,11 +143,11 @@ CASES = {
     },
     "list": (
         lambda: b'path,label\n"0.png",1\n1.png 2\n# x\n2.png;0\n',
-        lambda: build(sources.image_list("root", "file")),
+        lambda: build(sources.images("root", "file")),
     ),
     "list of words": (
         lambda: "0.png a\n1.png b c\n".encode("utf-16"),
-        lambda: build(sources.image_list("root", "file", skip_bad=True)),
+        lambda: build(sources.images("root", "file", skip_bad=True)),
     ),
     "sidecar": (lambda: Path("db/caffedb.json").read_bytes(), as_sidecar),
     "datum": (lambda: datum_bytes(pixels(3, 2, 2), 300), as_record),

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from caffedb.sources._cifar import whole_cifar as whole_cifar
     from caffedb.sources._database.opening import database
     from caffedb.sources._dataset import dataset
-    from caffedb.sources._images import image_folder, image_list, images
+    from caffedb.sources._images import images
     from caffedb.sources._images.for_caffe import caffe_list as caffe_list
     from caffedb.sources._mnist import mnist
     from caffedb.sources._mnist.idx import read_idx
@@ -22,7 +22,7 @@ else:
             "_cifar": "cifar whole_cifar",
             "_database.opening": "database",
             "_dataset": "dataset",
-            "_images": "image_folder image_list images",
+            "_images": "images",
             "_images.for_caffe": "caffe_list",
             "_mnist": "mnist",
             "_mnist.idx": "read_idx",
@@ -39,8 +39,6 @@ __all__ = [
     "cifar",
     "database",
     "dataset",
-    "image_folder",
-    "image_list",
     "images",
     "mnist",
     "read_idx",

@@ -13,8 +13,8 @@ _MODULES = ("caffedb", "caffedb.sources", "caffedb.io", "caffedb.torch", "caffed
 # Names are relative to caffedb. One that no module exports is the class of a returned object.
 _SECTIONS = {
     "Building": "build Report builder._pipeline.Skipped Writer split duplicates download",
-    "Sources": """sources.images sources.image_folder sources.image_list sources.mnist sources.cifar
-        sources.arrays sources.dataset sources.database sources.read_idx sources._base.Source""",
+    "Sources": """sources.images sources.mnist sources.cifar sources.arrays sources.dataset
+        sources.database sources.read_idx sources._base.Source""",
     "Reading": "Reader Record Batch reader.Batches Boxes Transform",
     "PyTorch": "torch.batches torch._TensorBatches torch.Dataset",
     "Ray Data": "ray.read ray.write",

@@ -300,7 +300,7 @@ def test_label_database_stays_aligned_through_skips_and_copies(cli):
 def test_skipping_is_reported_and_cannot_leave_nothing():
     write_listed(2)
     Path("root/0.png").write_bytes(b"")
-    source = caffedb.sources.image_list("root", "list.txt", skip_bad=True)
+    source = caffedb.sources.images("root", "list.txt", skip_bad=True)
     with pytest.warns(caffedb.DataWarning, match="skipped"):
         report = caffedb.build(source, "db")
     assert report.count == 1

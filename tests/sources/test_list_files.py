@@ -119,7 +119,7 @@ def test_words_become_class_names(cli, pattern):
 
 def test_classes_may_name_digits_among_words():
     write_list(listed(labels=["b", "1", "a"]))
-    caffedb.build(caffedb.sources.image_list("root", "list.txt", classes=["a", "b", "1"]), "db")
+    caffedb.build(caffedb.sources.images("root", "list.txt", classes=["a", "b", "1"]), "db")
     assert_built([1, 2, 0])
 
 

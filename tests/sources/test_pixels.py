@@ -85,8 +85,8 @@ WITHOUT_SIMPLEJPEG = """
 import sys
 sys.modules["simplejpeg"] = None
 import caffedb
-caffedb.build(caffedb.sources.image_folder("root", encode="keep", skip_bad=True), "db")
-caffedb.build(caffedb.sources.image_folder("root", skip_bad=True), "raw")
+caffedb.build(caffedb.sources.images("root", encode="keep", skip_bad=True), "db")
+caffedb.build(caffedb.sources.images("root", skip_bad=True), "raw")
 print(sum(int(record.image.sum()) for record in caffedb.Reader("db")))
 """
 
@@ -191,7 +191,7 @@ def test_unreadable_kinds_are_named(cli, kind):
 def test_numpy_options_are_the_same_as_plain_ones():
     write_listed()
     from_numpy = {"height": np.int64(8), "width": np.uint8(200), "gray": np.True_}
-    caffedb.build(caffedb.sources.image_list("root", "list.txt", **from_numpy), "db")
-    plain = caffedb.sources.image_list("root", "list.txt", height=8, width=200, gray=True)
+    caffedb.build(caffedb.sources.images("root", "list.txt", **from_numpy), "db")
+    plain = caffedb.sources.images("root", "list.txt", height=8, width=200, gray=True)
     with pytest.warns(caffedb.DataWarning, match="already finished"):
         assert caffedb.build(plain, "db", resume=True).count == 6

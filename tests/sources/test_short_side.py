@@ -30,7 +30,7 @@ def save(tmp_path, name, size, orientation=1):
 
 
 def build(tmp_path, **options):
-    caffedb.build(caffedb.sources.image_folder(tmp_path / "photos", **options), tmp_path / "db")
+    caffedb.build(caffedb.sources.images(tmp_path / "photos", **options), tmp_path / "db")
     return caffedb.Reader(tmp_path / "db")
 
 
@@ -72,7 +72,7 @@ def test_keep_leaves_small_files_and_shrinks_others_in_their_format(tmp_path):
 def test_a_mean_still_needs_one_shape(tmp_path):
     save(tmp_path, "a.png", (50, 75))
     save(tmp_path, "b.png", (75, 50))
-    source = caffedb.sources.image_folder(tmp_path / "photos", short_side=40)
+    source = caffedb.sources.images(tmp_path / "photos", short_side=40)
     with pytest.raises(caffedb.DataError, match="a mean needs one shape"):
         caffedb.build(source, tmp_path / "db", mean_out=tmp_path / "mean.npy")
 
@@ -82,4 +82,4 @@ def test_a_mean_still_needs_one_shape(tmp_path):
 )
 def test_other_ways_to_resize_are_refused(tmp_path, other):
     with pytest.raises(caffedb.UsageError, match="--short-side keeps each image's aspect"):
-        caffedb.sources.image_folder(tmp_path, short_side=40, **other)
+        caffedb.sources.images(tmp_path, short_side=40, **other)

@@ -126,7 +126,7 @@ def test_column_options_need_a_list_and_count_from_1(cli):
 def test_columns_and_progress_in_python():
     write("x,file,y|" + "1,a.png,2|" * 600)
     calls = []
-    source = caffedb.sources.image_list(
+    source = caffedb.sources.images(
         "root", "list.txt", label_column=["y", 1], progress=lambda *call: calls.append(call)
     )
     caffedb.build(source, "db", labels_out="labels", limit=1)
@@ -161,7 +161,7 @@ def test_many_numeric_names():
     write("|".join(f"a.png {i}" for i in range(40_000)))
     names = [str(i) for i in reversed(range(40_000))]
     with pytest.warns(caffedb.DataWarning, match="numbered by it"):
-        source = caffedb.sources.image_list("root", "list.txt", classes=names)
+        source = caffedb.sources.images("root", "list.txt", classes=names)
     caffedb.build(source, "db", limit=2)
     assert built() == [("a.png", 39_999), ("a.png", 39_998)]
 
@@ -271,7 +271,7 @@ def test_broken_json_is_not_a_name_on_each_line(classes):
     write("a.png 0|b.png 1")
     write(classes, "classes.json")
     with pytest.raises(caffedb.DataError, match="starts as JSON does"):
-        caffedb.sources.image_list("root", "list.txt", classes="classes.json")
+        caffedb.sources.images("root", "list.txt", classes="classes.json")
 
 
 @pytest.mark.parametrize(

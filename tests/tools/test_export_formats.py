@@ -228,7 +228,7 @@ def test_class_folders_warn_of_what_changes(cli, labels, names, words):
     assert words in cli("export", "db", "out", "--by-class").err
 
 
-def test_class_folders_hold_only_what_image_folder_takes(cli):
+def test_class_folders_hold_only_what_images_takes(cli):
     gray = pixels(4, 5)
     write_files(file_of(gray, "pgm"), file_of(np.dstack([gray] * 3), "gif"))
     cli("export", "db", "out", "--by-class")

@@ -117,42 +117,5 @@ def images(
     )
 
 
-def image_list(
-    root: StrPath,
-    list: StrPath,
-    *,
-    list_encoding: str | None = None,
-    path_column: str | int | None = None,
-    label_column: str | int | Sequence[str | int] | None = None,
-    progress: Progress | None = None,
-    **options: "Unpack[_ImageKeywords]",
-) -> Source:
-    """A source of the images that a list file names. It is `images` with a list.
-
-    root: the folder or archive where the list's paths start.
-    list: the file in which each line has an image's path and its labels.
-    list_encoding, path_column, label_column, progress: the same as in `images`.
-    options: any of the other keywords of `images`.
-    """
-    return images(
-        root,
-        list,
-        list_encoding=list_encoding,
-        path_column=path_column,
-        label_column=label_column,
-        progress=progress,
-        **options,
-    )
-
-
-def image_folder(root: StrPath, **options: "Unpack[_ImageKeywords]") -> Source:
-    """A source of images that are sorted into class folders. It is `images` without a list.
-
-    root: the folder or archive that has a subfolder for each class.
-    options: the keywords of `images`, from `classes` on.
-    """
-    return images(root, **options)
-
-
 def _check_column(option: str, column: str | int) -> str | int:
     return column if isinstance(column, str) else check_whole(option, column, least=1)
