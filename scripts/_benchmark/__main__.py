@@ -25,11 +25,12 @@ from _benchmark import (
     photos,
     pictures,
     reads,
+    regressions,
     twins,
 )
 from _benchmark.contest import HEADING, Contests
 
-PARTS = ("photos", "reads", "builds", "means", "duplicates", "gil", "memory", "cold")
+PARTS = ("photos", "reads", "builds", "means", "duplicates", "gil", "memory", "release", "cold")
 
 
 def main() -> None:
@@ -72,6 +73,8 @@ def main() -> None:
             gil.run()
         if "memory" in parts and sys.platform == "linux":
             growth.memory()
+        if "release" in parts:
+            regressions.run(contests)
         if "cold" in parts and sys.platform == "linux":
             cold.run(contests)
 

@@ -1,13 +1,12 @@
 """The contests of whole commands."""
 
-import compileall
 import operator
 import os
 import shutil
 import subprocess
 import sys
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,25 +19,11 @@ from _benchmark import annotations, inputs, pictures
 from _benchmark.contest import Contests, Runner, timed
 
 CAFFEDB = os.path.join(os.path.dirname(sys.executable), "caffedb")
-FIRST_RELEASE = "4d607c7"
 RESIZE = ("--height", "256", "--width", "256")
 
 
 def call(*command: str) -> None:
     subprocess.run(command, check=True, capture_output=True)
-
-
-def _by_the_first_release(*arguments: str) -> Runner | None:
-    """Our own start-up grows with every feature, so it is held against the smallest release's."""
-    git = ["git", "-C", str(Path(__file__).parents[2]), "archive", FIRST_RELEASE, "caffedb"]
-    try:
-        call(*git, "--output", os.path.abspath("release.zip"))
-    except (OSError, subprocess.CalledProcessError):
-        return None
-    shutil.unpack_archive("release.zip", "release")
-    compileall.compile_dir("release", quiet=1)
-    command = ["env", "PYTHONPATH=release", CAFFEDB, *arguments, "earlier/db"]
-    return making("earlier", partial(call, *command), ["earlier/db"])
 
 
 def database_digest(paths: list[str]) -> int:
@@ -86,22 +71,19 @@ def _contest(
     arguments: list[str],
     names: tuple[str, ...] = ("db",),
     agree: Callable[[Any, Any], bool] = operator.eq,
-    others: Mapping[str, Runner | None] | None = None,
 ) -> None:
     program = inputs.caffe_tool(tool)
     own, theirs = ([f"{folder}/{name}" for name in names] for folder in ("ours", "theirs"))
     peer = making("theirs", partial(call, program, *arguments), theirs) if program else None
     runner = making("ours", partial(call, CAFFEDB, *ours), own)
-    peers = {tool: peer, **(others or {})}
-    contests.hold_among(job, runner, peers, limit=plain_write(own), agree=agree)
+    contests.hold(job, runner, tool, peer, limit=plain_write(own), agree=agree)
 
 
 def run(contests: Contests) -> None:
     if contests.wants(job := "build 600,000 MNIST records"):
         files = inputs.idx_files(10)
         ours = ["build", "mnist", files[0], "ours/db"]
-        others = {f"release {FIRST_RELEASE}": _by_the_first_release(*ours[:-1])}
-        _contest(contests, job, ours, "convert_mnist_data", [*files, "theirs/db"], others=others)
+        _contest(contests, job, ours, "convert_mnist_data", [*files, "theirs/db"])
     if contests.wants(job := "build CIFAR-10, both sets"):
         tool, folder = "convert_cifar_data", inputs.cifar_folder()
         names = ("cifar10_train_lmdb", "cifar10_test_lmdb")

@@ -6,17 +6,19 @@ import statistics
 import time
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import lmdb
 import numpy as np
 
 import caffedb
-from _benchmark import usual
+from _benchmark import usual, versions
 from _benchmark.contest import Contests, spread
 
-_PATH = "cold"
+_PATH, _OF_RELEASE = "cold", "cold by the release"
 _STORED, _READ, _BATCH = 10_000, 1024, 128
 _SIDES = (184, 256)
 _HEADING = (
@@ -35,7 +37,13 @@ def run(contests: Contests) -> None:
         print(_HEADING)
     for side, job in wanted.items():
         _write(side)
-        _compare(job, _READ * 3 * side * side, contests.rounds)
+        with ExitStack() as stack:
+            call = None
+            if release := versions.release():
+                stack.callback(shutil.rmtree, _OF_RELEASE)
+                call = stack.enter_context(versions.started(release, _OF_RELEASE))
+                call(_write, side)
+            _compare(job, _READ * 3 * side * side, contests.rounds, call)
         shutil.rmtree(_PATH)
 
 
@@ -63,19 +71,24 @@ def _py_lmdb(positions: list[int], readahead: bool) -> Batches:
             yield np.stack(images), np.array(labels)
 
 
-def _compare(job: str, needed: int, rounds: int) -> None:
+def _compare(job: str, needed: int, rounds: int, in_release: versions.Call | None) -> None:
     positions = [label for _, labels in _ours() for label in labels.tolist()]
     readers: dict[str, Callable[[], Batches]] = {
         "caffedb": _ours,
         "py-lmdb": partial(_py_lmdb, positions, True),
         "py-lmdb, readahead=False": partial(_py_lmdb, positions, False),
     }
-    if len({tuple(zlib.crc32(images) for images, _ in read()) for read in readers.values()}) > 1:
-        raise SystemExit(f"{job}: caffedb and py-lmdb did not produce the same data")
-    runs: dict[str, list[Any]] = {name: [] for name in readers}
+    digests = set(map(_digest, readers.values()))
+    timings = {name: partial(_from_disk, read) for name, read in readers.items()}
+    if in_release:
+        digests.add(in_release(_digest))
+        timings[f"release {versions.RELEASE}"] = partial(in_release, _from_disk)
+    if len(digests) > 1:
+        raise SystemExit(f"{job}: caffedb and the other readers did not produce the same data")
+    runs: dict[str, list[Any]] = {name: [] for name in timings}
     for _ in range(rounds):
-        for name, read in readers.items():
-            runs[name].append(_from_disk(read))
+        for name, timing in timings.items():
+            runs[name].append(timing())
     ours = statistics.median(seconds for seconds, _ in runs["caffedb"])
     for name, results in runs.items():
         seconds, sizes = zip(*results, strict=True)
@@ -87,16 +100,21 @@ def _compare(job: str, needed: int, rounds: int) -> None:
             name,
             spread(list(seconds)),
             "" if name == "caffedb" else f"{ratio:.2f}",
-            f"{excess:.2f}",
+            f"{excess:.3f}",
         ]
         print("|", " | ".join(cells), "|", flush=True)
 
 
-def _from_disk(read: Callable[[], Batches]) -> tuple[float, int]:
+def _digest(read: Callable[[], Batches] = _ours) -> str:
+    return str([zlib.crc32(images) for images, _ in read()])
+
+
+def _from_disk(read: Callable[[], Batches] = _ours) -> tuple[float, int]:
     """The seconds taken and the bytes read."""
-    with open(f"{_PATH}/data.mdb", "rb") as file:
-        os.fsync(file.fileno())
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    for path in Path(_PATH).iterdir():
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     before, start = _bytes_read(), time.perf_counter()
     for _ in read():
         pass
