@@ -3,8 +3,8 @@
 import re
 from typing import TYPE_CHECKING
 
+from caffedb._upgrade import keep_old_paths_loadable
 from caffedb._util.lazy import lazy_names
-from caffedb._util.pickling import keep_old_paths_loadable
 from caffedb.errors import (
     DataError,
     DataWarning,
@@ -22,40 +22,44 @@ if TYPE_CHECKING:
     from caffedb import ray as ray
     from caffedb import sources
     from caffedb import torch as torch
-    from caffedb._loading.batches import Batch
+    from caffedb._loading.batches import Batches, BatchWithPositions
+    from caffedb._loading.fill import Batch
     from caffedb._loading.transform import Transform
     from caffedb._tools.download import download
     from caffedb._tools.duplicates import duplicates
     from caffedb._tools.export import export
     from caffedb._tools.info import DatabaseInfo, MeanInfo, info
-    from caffedb._tools.mean import channel_stats, compute_mean
+    from caffedb._tools.mean import ChannelStats, channel_stats, compute_mean
     from caffedb._tools.show import grid
     from caffedb._tools.split import split
-    from caffedb._tools.verify import Verdict, verify
+    from caffedb._tools.verifying import Verdict, verify
     from caffedb.blob import array_to_blob, blob_to_array, load_mean, save_mean
     from caffedb.builder import Report, build
     from caffedb.datum import Boxes, array_to_datum, datum_to_array
     from caffedb.reader import Reader, Record
+    from caffedb.sources._base import Skipped
     from caffedb.writer import Writer
 else:
     _find = lazy_names(
         globals(),
         {
             **dict.fromkeys(("io", "proto", "ray", "sources", "torch"), ""),
-            "_loading.batches": "Batch",
+            "_loading.batches": "Batches BatchWithPositions",
+            "_loading.fill": "Batch",
             "_loading.transform": "Transform",
             "_tools.download": "download",
             "_tools.duplicates": "duplicates",
             "_tools.export": "export",
             "_tools.info": "DatabaseInfo MeanInfo info",
-            "_tools.mean": "channel_stats compute_mean",
+            "_tools.mean": "ChannelStats channel_stats compute_mean",
             "_tools.show": "grid",
             "_tools.split": "split",
-            "_tools.verify": "Verdict verify",
+            "_tools.verifying": "Verdict verify",
             "blob": "array_to_blob blob_to_array load_mean save_mean",
             "builder": "Report build",
             "datum": "Boxes array_to_datum datum_to_array",
             "reader": "Reader Record",
+            "sources._base": "Skipped",
             "writer": "Writer",
         },
     )
@@ -79,11 +83,14 @@ def __dir__() -> list[str]:
 
 keep_old_paths_loadable()
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Batch",
+    "BatchWithPositions",
+    "Batches",
     "Boxes",
+    "ChannelStats",
     "DataError",
     "DataWarning",
     "DatabaseInfo",
@@ -95,6 +102,7 @@ __all__ = [
     "Reader",
     "Record",
     "Report",
+    "Skipped",
     "StorageError",
     "Transform",
     "UsageError",

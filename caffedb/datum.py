@@ -23,6 +23,7 @@ from caffedb._format.arrays import (
 from caffedb._format.encode import RecordKind
 from caffedb._image.codec import decode_record
 from caffedb._util.options import DECODE_MODES, check_choice
+from caffedb._util.pickling import public
 from caffedb._util.wording import shape_text, warn
 from caffedb.errors import DataError
 from caffedb.proto.annotated_datum_pb2 import AnnotatedDatum
@@ -34,6 +35,7 @@ DATUM_STARTS = list(b"\x08\x22")
 """The tags of `channels` and `data`. SSD's record starts with neither."""
 
 
+@public
 @dataclass(frozen=True, eq=False, init=False)
 class Boxes:
     """The K boxes of one image.

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from caffedb._loading.fetch import read_one
 from caffedb._loading.fill import read_each
-from caffedb._loading.records import read_one
-from caffedb._store.view import View
+from caffedb._store.dataset import Dataset
 from caffedb._util.cluster import cannot_see
 from caffedb._util.extras import require
 from caffedb._util.files import StrPath
@@ -17,10 +17,10 @@ from caffedb._util.options import check_class_names
 from caffedb._util.parallel import even_ranges
 from caffedb.builder import Report, build
 from caffedb.errors import NotFoundError
-from caffedb.reader import Database, view_of
+from caffedb.reader import Database, dataset_of
 from caffedb.sources._ray import ray_blocks
 
-_data: Any = require("ray.data")
+_ray_data: Any = require("ray.data")
 
 __all__ = ["read", "write"]
 
@@ -34,11 +34,11 @@ def read(database: Database, *, override_num_blocks: int | None = None) -> Any:
         options or a selection.
     override_num_blocks: the number of ranges that tasks read in parallel. By default Ray chooses.
 
-    The columns are `key` (bytes), `image` (CHW) and `label`. With `Reader(boxes=True)`, `label` has
+    The columns are `key` (bytes), `image` (CHW) and `label`. In a database of boxes, `label` has
     each box's class, beside `boxes` (K x 4 fractions) and `difficult`.
     """
-    source = _Datasource(view_of(database))
-    dataset = _data.read_datasource(source, override_num_blocks=override_num_blocks)
+    source = _Datasource(dataset_of(database))
+    dataset = _ray_data.read_datasource(source, override_num_blocks=override_num_blocks)
     dataset.context.execution_options.preserve_order = True
     return dataset
 
@@ -69,12 +69,12 @@ def write(
     return build(source, path, shards=shards or max(1, min(blocks, count)), ray="auto", **options)
 
 
-class _Datasource(_data.Datasource):  # type: ignore[misc]
-    def __init__(self, view: View) -> None:
+class _Datasource(_ray_data.Datasource):  # type: ignore[misc]
+    def __init__(self, data: Dataset) -> None:
         super().__init__()
-        # Bytes, so that a worker that cannot open the view fails inside the task, and says why.
-        self._pickled, self._count = pickle.dumps(view), len(view)
-        self._record_bytes = read_one(view, 0)[0].nbytes + 16 if view else 0
+        # Bytes, so that a worker that cannot open the data fails inside the task, and says why.
+        self._pickled, self._count = pickle.dumps(data), len(data)
+        self._record_bytes = read_one(data, 0)[0].nbytes + 16 if data else 0
 
     def get_name(self) -> str:
         return "CaffeDb"
@@ -85,31 +85,31 @@ class _Datasource(_data.Datasource):  # type: ignore[misc]
     def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[Any]:
         def task(span: range) -> Any:
             size = len(span) * self._record_bytes
-            metadata = _data.block.BlockMetadata(
+            metadata = _ray_data.block.BlockMetadata(
                 num_rows=len(span), size_bytes=size, input_files=None, exec_stats=None
             )
-            return _data.ReadTask(partial(_read_span, self._pickled, span), metadata)
+            return _ray_data.ReadTask(partial(_read_span, self._pickled, span), metadata)
 
         return [task(span) for span in even_ranges(self._count, parallelism) if span]
 
 
 def _read_span(pickled: bytes, span: range) -> Iterator[Any]:
     try:
-        whole: View = pickle.loads(pickled)
+        whole: Dataset = pickle.loads(pickled)
     except NotFoundError as error:
         raise cannot_see("the database", error) from None
-    view = whole.subset(slice(span.start, span.stop))
-    for positions in view.chunks(_BLOCK_BYTES):
-        images, labels = read_each(view, positions)
-        batch = {"key": view.keys(positions), "image": _column(images)}
-        if view.gives_boxes:
+    data = whole.subset(slice(span.start, span.stop))
+    for positions in data.records.chunks(_BLOCK_BYTES):
+        images, labels = read_each(data, positions)
+        batch = {"key": data.records.keys(positions), "image": _column(images)}
+        if data.gives_boxes:
             fields = {"boxes": "corners", "label": "labels", "difficult": "difficult"}
             batch |= {
                 name: _column([getattr(b, own) for b in labels]) for name, own in fields.items()
             }
         else:
             batch["label"] = _column(labels)
-        yield _data.block.BlockAccessor.batch_to_block(batch)
+        yield _ray_data.block.BlockAccessor.batch_to_block(batch)
 
 
 def _column(items: Any) -> Any:

@@ -16,21 +16,19 @@ from numpy.typing import ArrayLike
 
 from caffedb._format.arrays import Array, Indices
 from caffedb._loading.batches import Batches
-from caffedb._loading.check import check_database
-from caffedb._loading.doubts import warn_of_unlike_targets
-from caffedb._loading.fill import Batch, read_batch, read_each
-from caffedb._loading.order import Schedule
-from caffedb._loading.records import read_one
+from caffedb._loading.check import check_records
+from caffedb._loading.fetch import read_one
+from caffedb._loading.fill import Batch, check_is_upright, read_batch, read_each
 from caffedb._loading.transform import Transform
+from caffedb._store.dataset import Dataset
 from caffedb._store.directory import is_database
-from caffedb._store.pairing import doubt_of, paired
+from caffedb._store.pairing import paired, with_own_targets
+from caffedb._store.records import Records, reopen
 from caffedb._store.scan import all_labels
-from caffedb._store.targets import boxes_as_label, boxes_at
-from caffedb._store.view import View
-from caffedb._targets import BOXES
 from caffedb._util.files import StrPath
+from caffedb._util.findings import texts_of
 from caffedb._util.options import CHANNEL_ORDERS, DECODE_MODES, check_choice, check_key
-from caffedb._util.pickling import StablePickle
+from caffedb._util.pickling import Arguments, PickledByArguments, public
 from caffedb._util.wording import shape_text, some_of, warn
 from caffedb.datum import Boxes
 from caffedb.errors import DataError, UsageError
@@ -41,13 +39,7 @@ __all__ = ["Reader", "Record"]
 _CURSOR_BYTES = 512 << 10
 
 
-class _Default(int):
-    """A default that can be told from the same number when a caller passes it."""
-
-
-_UNSTATED = _Default(0)
-
-
+@public
 class Record(NamedTuple):
     """One record of a database. It is a named tuple."""
 
@@ -56,11 +48,12 @@ class Record(NamedTuple):
     image: Array
     """The CHW image. It is uint8, or float32 if the record holds floats."""
     label: Any
-    """An int. If the Reader has targets, it is the target, of shape (K,), (H, W) or CHW. With
-    `boxes=True`, it is a `Boxes`."""
+    """An int. If the Reader has targets, it is the target, of shape (K,), (H, W) or CHW. In a
+    database of boxes, it is a `Boxes`."""
 
 
-class Reader(StablePickle):
+@public
+class Reader(PickledByArguments):
     """Reads the records of a database in key order. It writes nothing and holds no lock.
 
     path: the folder of a database, or a list of several, which are read one after the other. They
@@ -69,19 +62,22 @@ class Reader(StablePickle):
         float32 if it has more than 8 bits. "color" always gives three channels, and "gray" gives
         one.
     channel_order: convert records of three channels to "rgb" or "bgr". By default they are given as
-        they are stored.
-    verify: first look for damage as `caffedb.verify` does, checksums included, and raise
-        `DataError` if there is any. Without it, only the structure of each record that you read is
-        checked.
+        they are stored. Targets in colour are converted too, unless they are a Reader with a
+        `channel_order` of its own.
+    stored_order: "rgb" or "bgr", for a database that does not record the order of its colours.
+        Whatever needs to know that order raises `DataError` without it.
+    verify: first look for damage in all the records, as `caffedb.verify` does, and raise
+        `DataError` if there is any. Without it, each record is checked when it is first read.
     targets: a database with the same keys, such as masks or vectors. Its records take the place of
         the labels. K x 1 x 1 is given as (K,), 1 x H x W as (H, W), and any other shape as CHW.
-    boxes: give each record's `Boxes` in the place of its label, for a detection database.
+    boxes: whether each record's `Boxes` take the place of its label. By default they do, if the
+        database has boxes and no `targets` are given.
 
     A Reader may be shared among threads, used after a fork, and pickled. A `with` block closes it.
     Its images are writable and C-contiguous, and they stay valid after it closes.
     """
 
-    _pickled = "_open_table:_open_view"
+    _derived = ("_open",)
 
     def __init__(
         self,
@@ -89,42 +85,64 @@ class Reader(StablePickle):
         *,
         decode: str = "native",
         channel_order: str | None = None,
+        stored_order: str | None = None,
         verify: bool = False,
         targets: "Database | None" = None,
-        boxes: bool = False,
+        boxes: bool | None = None,
     ) -> None:
         check_choice("decode", decode, DECODE_MODES)
         check_choice("channel_order", channel_order, CHANNEL_ORDERS)
-        view = replace(View.open(paths_of(path)), decode=decode, gives_boxes=bool(boxes))
         if boxes and targets is not None:
             raise UsageError("boxes and targets both take the place of the labels; give one")
-        if boxes and view and view.joined.kind is not BOXES:
+        data = dataset_of(paths_of(path), targets, stored_order=stored_order)
+        has_boxes = data.kind.is_annotation
+        if boxes and data and not has_boxes:
             raise DataError(
-                f"{view.name} has no boxes; leave out boxes=True, or build with --boxes"
+                f"{data.name} has no boxes; leave out boxes=True, or build with --boxes"
             )
-        if verify:
-            _verify(view)
-        view.give_warnings()
-        if targets is not None:
-            view = _with_targets(view, targets)
-            if view.is_replaced:
-                raise DataError(f"{view.name} was replaced while it was being opened; try again")
-        if verify and view.targets is not None:
-            _verify(view.targets)
-        self._open_view: View | None = (
-            view.in_channel_order(channel_order) if channel_order else view
-        )
+        for half in data.halves if verify else ():
+            _verify(half)
+        gives_boxes = has_boxes if boxes is None else bool(boxes)
+        data = replace(data, decode=decode, asked_order=channel_order, gives_boxes=gives_boxes)
+        data.check_order()
+        self._open: Dataset | None = data
 
     @property
-    def _view(self) -> View:
-        if self._open_view is None:
+    def _data(self) -> Dataset:
+        if self._open is None:
             raise UsageError("this Reader is closed")
-        return self._open_view
+        return self._open
+
+    def _arguments(self) -> Arguments:
+        if (data := self._open) is None:
+            return {}
+        return {
+            "path": list(map(str, data.records.paths)),
+            "version": data.records.version,
+            "positions": data.records.selection,
+            "decode": data.decode,
+            "channel_order": data.asked_order,
+            "stored_order": data.schema.channel_order,
+            "boxes": data.gives_boxes,
+            "targets": None if data.targets is None else reader_of(data.targets),
+        }
+
+    def _restore(self, **given: Any) -> None:
+        self._open = None
+        if given:
+            records = reopen(paths_of(given["path"]), given["version"], given["positions"])
+            self._open = replace(
+                Dataset.of(records, given["stored_order"]),
+                decode=given["decode"],
+                asked_order=given["channel_order"],
+                gives_boxes=given["boxes"],
+                targets=None if given["targets"] is None else given["targets"]._data.as_targets(),
+            )
 
     @property
     def class_names(self) -> list[str] | None:
         """The name of each label, or None if the database does not record them."""
-        names = self._view.class_names
+        names = self._data.schema.class_names
         return None if names is None else list(names)
 
     @property
@@ -134,7 +152,7 @@ class Reader(StablePickle):
         If the Reader has targets, it describes those. A database that does not record its kind is
         "class" or "boxes" by itself. As targets, it gets the kind that its records' shape suggests.
         """
-        return self._view.target_kind.name
+        return self._data.kind.name
 
     @property
     def target_names(self) -> list[str] | None:
@@ -142,24 +160,24 @@ class Reader(StablePickle):
 
         These are the names of the classes, of a mask's values, or of a vector's columns.
         """
-        names = self._view.target_meaning.names
+        names = self._data.holder.schema.names
         return None if names is None else list(names)
 
     @property
     def channel_order(self) -> str | None:
         """The order in which colours are given, "rgb" or "bgr", or None if it is not known."""
-        return self._view.channel_order
+        return self._data.channel_order
 
     @cached_property
     def labels(self) -> Indices:
         """Each record's own label, as a read-only int64 array. Targets do not replace these."""
-        labels = all_labels(self._view)
+        labels = all_labels(self._data.records)
         labels.flags.writeable = False
         return labels
 
     def __len__(self) -> int:
         """The number of records."""
-        return len(self._view)
+        return len(self._data)
 
     def __iter__(self) -> Iterator[Record]:
         """Iterate over all the records, each as a `Record`."""
@@ -172,13 +190,13 @@ class Reader(StablePickle):
             cursor starts at the first record.
         loop: go back to the first record after the last, for ever, as Caffe's Data layer does.
         """
-        view = self._view
-        if loop and not view:
-            raise DataError(f"{view.name}: there are no records to loop over")
-        first = 0 if start is None else view.seek(check_key(start))
+        data = self._data
+        if loop and not data:
+            raise DataError(f"{data.name}: there are no records to loop over")
+        first = 0 if start is None else data.records.seek(check_key(start))
         starts = chain([first], repeat(0)) if loop else iter([first])
-        chunks = (chunk for each in starts for chunk in view.chunks(_CURSOR_BYTES, each))
-        return chain.from_iterable(_records(view, chunk) for chunk in chunks)
+        chunks = (chunk for each in starts for chunk in data.records.chunks(_CURSOR_BYTES, each))
+        return chain.from_iterable(_records(data, chunk) for chunk in chunks)
 
     @overload
     def __getitem__(self, index: int | np.integer[Any]) -> Record: ...
@@ -194,40 +212,41 @@ class Reader(StablePickle):
 
         The new Reader shares the files, and stays open when this one closes.
         """
-        view = self._view
+        data = self._data
         if not isinstance(index, slice | list | tuple | range) and not getattr(index, "ndim", 0):
-            return _record(view, _position(view, index))
-        reader = object.__new__(Reader)
-        reader._open_view = view.subset(index if isinstance(index, slice) else _chosen(view, index))
-        return reader
+            return _record(data, _position(data, index))
+        return reader_of(data.subset(index if isinstance(index, slice) else _chosen(data, index)))
 
     def get(self, key: str | bytes) -> Record | None:
         """Return the record that has a key, or None if there is none.
 
         key: the key. If several databases have it, the record of the first is returned.
         """
-        found = self._view.look_up(check_key(key))
-        return None if found is None else _record(*found)
+        data, key = self._data, check_key(key)
+        if data.targets is not None:
+            return None if (position := data.records.find(key)) is None else _record(data, position)
+        found = data.records.look_up(key)
+        return None if found is None else _record(replace(data, records=found[0]), found[1])
 
     def __contains__(self, key: str | bytes) -> bool:
         """Whether a record has this key.
 
         key: the key, as str or bytes.
         """
-        return self._view.look_up(check_key(key)) is not None
+        return self._data.records.look_up(check_key(key)) is not None
 
     def keys(self) -> list[bytes]:
         """Return every record's key, in the order of the records."""
-        return self._view.keys(np.arange(len(self), dtype=np.int64))
+        return self._data.records.keys(np.arange(len(self), dtype=np.int64))
 
     def datum(self, index: int) -> Datum:
         """Return a record as the Datum that is stored, without decoding its image.
 
         index: the record's position.
         """
-        position = _position(self._view, index)
-        self._view.expect_one(position)
-        return self._view.datum(position)
+        position = _position(self._data, index)
+        self._data.records.expect_one(position)
+        return self._data.records.datum(position)
 
     def boxes(self, index: int) -> Boxes:
         """Return the boxes of a record in a database of SSD's AnnotatedDatums. There may be none.
@@ -236,12 +255,12 @@ class Reader(StablePickle):
 
         They are as they are stored. A record that is a plain Datum raises `DataError`.
         """
-        view, position = self._view, _position(self._view, index)
+        data, position = self._data, _position(self._data, index)
         self.datum(position)  # A value that is no record at all is refused by its name.
-        if (boxes := boxes_at(view, position)) is None:
+        if (boxes := data.stored_boxes(position)) is None:
             raise DataError(
-                f"{view.place(position)}: the record is a plain Datum, which has a label and no "
-                "boxes; only SSD's AnnotatedDatum has those"
+                f"{data.records.place(position)}: the record is a plain Datum, which has a label "
+                "and no boxes; only SSD's AnnotatedDatum has those"
             )
         return boxes
 
@@ -250,11 +269,11 @@ class Reader(StablePickle):
 
         indices: the positions to read, in the order that you want. By default all are read.
         """
-        view = self._view
-        positions = positions_in(view, np.arange(len(view)) if indices is None else indices)
+        data = self._data
+        positions = positions_in(data, np.arange(len(data)) if indices is None else indices)
         if len(positions):
-            return read_batch(view, positions)
-        if not view:
+            return read_batch(data, positions)
+        if not data:
             return Batch(np.empty((0, 0, 0, 0), np.uint8), positions)
         return Batch(*(like[:0].copy() for like in self.read([0])))
 
@@ -264,7 +283,7 @@ class Reader(StablePickle):
         *,
         shuffle: bool = False,
         seed: int = 0,
-        epoch: int = _UNSTATED,
+        epoch: int | None = None,
         transform: Transform | None = None,
         workers: int | None = None,
         rank: int = 0,
@@ -280,7 +299,7 @@ class Reader(StablePickle):
         batch_size: the number of records in a batch. The last batch may be smaller.
         shuffle: take the records in a random order, drawn over the whole database.
         seed, epoch: these two decide the shuffle and the transform's random choices. For another
-            epoch, pass another `epoch`, or call `set_epoch` on the result.
+            epoch, pass another `epoch`, or call `set_epoch` on the result. By default it is 0.
         transform: a `caffedb.Transform` to apply to each image.
         workers: the number of threads that work ahead of the loop, or 0 for none. By default there
             is one for each core if images are decoded or scaled, up to eight if large batches are
@@ -300,21 +319,29 @@ class Reader(StablePickle):
             `world_size` or `batch_size`. The ranks then share the records that remained, and each
             record gets the random choices that it would have had. It needs `even`.
         """
-        schedule = Schedule(batch_size, shuffle, seed, epoch, rank, world_size, even, drop_last)
-        return Batches(
-            self._view,
-            schedule,
+        batches = Batches()
+        batches._restore(
+            reader_of(self._data),
             transform,
             workers,
-            adopts_epoch=epoch is _UNSTATED,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            seed=seed,
+            epoch=0 if epoch is None else epoch,
+            adopts_epoch=epoch is None,
+            rank=rank,
+            world_size=world_size,
+            even=even,
+            drop_last=drop_last,
             positions=positions,
             skip_bad=skip_bad,
             elastic=elastic,
         )
+        return batches
 
     def close(self) -> None:
         """Release the files. Slices, cursors and batches that you already have keep working."""
-        self._open_view = None
+        self._open = None
 
     def __enter__(self) -> "Reader":
         return self
@@ -323,16 +350,19 @@ class Reader(StablePickle):
         self.close()
 
     def __repr__(self) -> str:
-        view = self._open_view
-        what = "closed" if view is None else f"of {len(view):,} records from {view.name}"
+        data = self._open
+        what = "closed" if data is None else f"of {len(data):,} records from {data.name}"
         return f"<caffedb.Reader {what}>"
 
     def _repr_png_(self) -> bytes | None:
         """A notebook shows the first records."""
-        if not self._open_view:
+        if not self._open:
             return None
         picture = io.BytesIO()
-        import_module("caffedb").grid(self, limit=16).save(picture, "PNG")  # It is a layer above.
+        try:
+            import_module("caffedb").grid(self, limit=16).save(picture, "PNG")  # A layer above.
+        except DataError:  # `grid` says why.
+            return None
         return picture.getvalue()
 
 
@@ -340,17 +370,49 @@ Database = StrPath | Iterable[StrPath] | Reader
 """What the functions that read a database take."""
 
 
-def view_of(database: Database, targets: Database | None = None) -> View:
-    view = (database if isinstance(database, Reader) else Reader(database))._view
-    return view if targets is None else _with_targets(view, targets)
+def reader_of(data: Dataset) -> Reader:
+    reader = object.__new__(Reader)
+    reader._open = data
+    return reader
 
 
-def _with_targets(images: View, targets: Database) -> View:
-    other = view_of(targets)
-    pair = paired(images, other)
-    if doubt := doubt_of(images, other):
-        warn(doubt)
-    return pair
+def dataset_of(
+    database: Database, targets: Database | None = None, *, stored_order: str | None = None
+) -> Dataset:
+    """What a Reader serves, with what the caller says of it."""
+    check_choice("stored_order", stored_order, CHANNEL_ORDERS)
+    data = _opened(database, stored_order).with_stored_order(stored_order)
+    if targets is None:
+        return data
+    data = paired(data, _opened(targets, stored_order))
+    if not isinstance(database, Reader) and data.records.is_replaced:
+        raise DataError(f"{data.name} was replaced while it was being opened; try again")
+    return data
+
+
+def whole_dataset_of(
+    database: Database,
+    targets: Database | None = None,
+    *,
+    no_targets: bool = False,
+    required: bool = False,
+    stored_order: str | None = None,
+) -> Dataset:
+    """For the tools, which follow images to the targets that were built with them."""
+    if no_targets and targets is not None:
+        raise UsageError("--no-targets leaves out what --targets names; give one of them")
+    data = dataset_of(database, targets, stored_order=stored_order)
+    if no_targets:
+        return replace(data, targets=None)
+    return with_own_targets(data, stored_order, required=required)
+
+
+def _opened(database: Database, stored_order: str | None) -> Dataset:
+    if isinstance(database, Reader):
+        return database._data
+    data = Dataset.of(Records.open(paths_of(database)), stored_order)
+    data.give_warnings()
+    return replace(data, gives_boxes=data.kind.is_annotation)
 
 
 def mean_file_in(given: Database) -> Path | None:
@@ -367,15 +429,15 @@ def paths_of(given: StrPath | Iterable[StrPath]) -> list[Path]:
     return [Path(path) for path in paths]
 
 
-def _verify(view: View) -> None:
-    findings = check_database(view)
-    if findings.errors:
-        raise DataError(some_of(findings.errors, 5, "\n"))
-    for unchecked in findings.unchecked:
+def _verify(data: Dataset) -> None:
+    findings = check_records(data).findings
+    if errors := texts_of(findings, are_errors=True):
+        raise DataError(some_of(errors, 5, "\n"))
+    for unchecked in texts_of(findings, are_errors=False):
         warn(unchecked)
 
 
-def positions_in(view: View, indices: ArrayLike) -> Indices:
+def positions_in(data: Dataset, indices: ArrayLike) -> Indices:
     """Users' indices, checked, and with negative ones counted from the end."""
     asked = np.asarray(indices)
     if asked.ndim != 1 or (asked.size and asked.dtype.kind not in "iu"):
@@ -383,46 +445,46 @@ def positions_in(view: View, indices: ArrayLike) -> Indices:
     if not asked.size:
         return np.empty(0, np.int64)
     for extreme in (asked.min(), asked.max()):
-        _position(view, extreme)
-    return asked.astype(np.int64) % len(view)
+        _position(data, extreme)
+    return asked.astype(np.int64) % len(data)
 
 
-def _chosen(view: View, index: ArrayLike) -> Indices:
+def _chosen(data: Dataset, index: ArrayLike) -> Indices:
     is_wrapped = isinstance(index, tuple) and len(index) == 1  # As np.where gives positions.
     asked = np.asarray(index).reshape(-1) if is_wrapped else np.asarray(index)
     if asked.dtype != bool:
-        return positions_in(view, asked)
-    if asked.shape != (len(view),):
-        raise IndexError(f"a mask of {shape_text(asked.shape)} does not fit {len(view):,} records")
+        return positions_in(data, asked)
+    if asked.shape != (len(data),):
+        raise IndexError(f"a mask of {shape_text(asked.shape)} does not fit {len(data):,} records")
     return np.flatnonzero(asked)
 
 
-def _position(view: View, index: int) -> int:
+def _position(data: Dataset, index: int) -> int:
     if isinstance(index, str | bytes):
         raise TypeError(f"a Reader is indexed by position; for a key, use get({index!r})")
-    position, count = operator.index(index), len(view)
+    position, count = operator.index(index), len(data)
     if not -count <= position < count:
         raise IndexError(f"position {position} is outside the {count:,} records")
     return position % count
 
 
-def _record(view: View, position: int) -> Record:
-    image, label = read_one(view, position)
-    if view.gives_boxes:
-        return Record(view.key(position), image, boxes_as_label(view, position))
-    if view.targets is None:
-        return Record(view.key(position), image, label)
-    warn_of_unlike_targets(view, np.array([position]))
-    target = read_one(view.targets, position)[0]
-    return Record(view.key(position), image, view.target_kind.served(target[None])[0])
+def _record(data: Dataset, position: int) -> Record:
+    image, label = read_one(data, position)
+    if data.gives_boxes:
+        return Record(data.records.key(position), image, data.boxes(position))
+    if (targets := data.served_targets()) is None:
+        return Record(data.records.key(position), image, label)
+    check_is_upright(data, np.array([position]))
+    target = read_one(targets, position)[0]
+    return Record(data.records.key(position), image, data.kind.served(target[None])[0])
 
 
-def _records(view: View, positions: Indices) -> Iterator[Record]:
+def _records(data: Dataset, positions: Indices) -> Iterator[Record]:
     try:
-        images, labels = read_each(view, positions)
+        images, labels = read_each(data, positions)
     except DataError:
         # The valid records before the faulty one come first.
-        return (_record(view, position) for position in positions.tolist())
-    fields = zip(view.keys(positions), images, labels, strict=True)
+        return (_record(data, position) for position in positions.tolist())
+    fields = zip(data.records.keys(positions), images, labels, strict=True)
     # Record(...) is a Python function, and would cost as much as the reading.
     return map(tuple.__new__, repeat(Record), fields)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
+from caffedb import _upgrade
 from caffedb._format.arrays import Array
 from caffedb._image.opencv import opencv
 from caffedb._loading.batches import Batches
@@ -23,24 +24,24 @@ from caffedb._loading.tensors import (
     with_boxes,
 )
 from caffedb._loading.transform import drawn
+from caffedb._schema import Target
 from caffedb._store.scan import all_labels
-from caffedb._store.view import View
-from caffedb._targets import BOXES, TargetKind
 from caffedb._util.extras import require
-from caffedb._util.pickling import StablePickle
+from caffedb._util.pickling import Arguments, PickledByArguments
 from caffedb._util.wording import warn
 from caffedb.errors import UsageError
-from caffedb.reader import Database, Reader, positions_in, view_of
+from caffedb.reader import Database, Reader, dataset_of, positions_in, reader_of
 
 if TYPE_CHECKING:
     import torch
 else:
     torch = require("torch")
 
-__all__ = ["Dataset", "batches"]
+__all__ = ["Dataset", "TensorBatches", "batches"]
+__getattr__ = _upgrade.in_torch
 
 
-class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
+class Dataset(PickledByArguments, torch.utils.data.Dataset[tuple[Any, Any]]):
     """A map-style dataset of (image, label), for a DataLoader with any number and kind of workers.
 
     database: the records. Pass a Reader to choose its options, a selection or targets.
@@ -55,7 +56,7 @@ class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
     `caffedb.Transform` moves a mask with its image. Any other transform is called with the image
     and the mask and must return both, as those of torchvision's v2 do.
 
-    With a `Reader(boxes=True)`, the label is a dict as torchvision's detectors take it: "boxes"
+    In a database of boxes, the label is a dict as torchvision's detectors take it: "boxes"
     (K x 4 float32, in pixels), "labels" and "difficult". The boxes are clipped to the image, and
     those with no area are dropped. Other transforms get the image and this dict, whose boxes are
     `BoundingBoxes` if torchvision is loaded.
@@ -67,8 +68,7 @@ class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
     ImageFolder, that does not change the items.
     """
 
-    _pickled = "transform target_transform _table:_view _gives_pil"
-    _gives_pil = False
+    _derived = ("transform", "target_transform", "_data", "_gives_pil")
 
     def __init__(
         self,
@@ -78,27 +78,36 @@ class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
         *,
         pil: bool = False,
     ) -> None:
+        self._restore(database, transform, target_transform, pil)
+        check_colours(self._data, transform, pil=self._gives_pil)
+        for half in self._data.halves:
+            half.records.index_all()
+
+    def _arguments(self) -> Arguments:
+        functions = {"transform": self.transform, "target_transform": self.target_transform}
+        return {"database": reader_of(self._data), **functions, "pil": self._gives_pil}
+
+    def _restore(  # type: ignore[override]
+        self, database: Database, transform: Any, target_transform: Any, pil: bool = False
+    ) -> None:
         self.transform, self.target_transform = transform, target_transform
-        self._view, self._gives_pil = view_of(database), bool(pil)
-        check_colours(self._view, transform, pil=self._gives_pil)
-        _warn_of_unused_boxes(self._view)
-        self._view.index_all()
+        self._data, self._gives_pil = dataset_of(database), bool(pil)
 
     @cached_property
     def targets(self) -> list[int]:
         """Each record's label, before `target_transform`. No image is decoded."""
-        labels: list[int] = all_labels(self._view).tolist()
+        labels: list[int] = all_labels(self._data.records).tolist()
         return labels
 
     @cached_property
     def classes(self) -> list[str]:
         """The name of each label. The attribute is missing if the database records no names."""
-        if self._view.class_names is None:
+        if self._data.schema.class_names is None:
             raise AttributeError(
-                f"{self._view.name} records no class names; assign them to classes, or count the "
+                f"{self._data.name} records no class names; assign them to classes, or count the "
                 "labels in targets"
             )
-        return list(self._view.class_names)
+        return list(self._data.schema.class_names)
 
     @cached_property
     def class_to_idx(self) -> dict[str, int]:
@@ -111,7 +120,7 @@ class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
 
     def __len__(self) -> int:
         """The number of records."""
-        return len(self._view)
+        return len(self._data)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         """Return a record's image and label, after their transforms.
@@ -128,22 +137,23 @@ class Dataset(StablePickle, torch.utils.data.Dataset[tuple[Any, Any]]):
     def _fetch(self, indices: Sequence[int]) -> list[tuple[Any, Any]]:
         if not len(indices):
             return []
-        view, kind = self._view, self._view.target_kind
-        moving = "boxes" if view.gives_boxes else "a mask" if kind.is_picture else None
-        recipe, later = chain_of(self.transform, pil=self._gives_pil, targets=moving)
-        if (view.is_encoded or recipe.geometry.scales) and torch.utils.data.get_worker_info():
+        data, kind = self._data, self._data.kind
+        recipe, later = chain_of(self.transform, data, pil=self._gives_pil)
+        if (
+            data.records.is_encoded or recipe.geometry.scales
+        ) and torch.utils.data.get_worker_info():
             # The workers use the cores. Asked for 1, it would wait for threads that a fork lost.
             opencv().setNumThreads(0)
         keep_freed_memory()
-        positions = positions_in(view, indices)
-        arrays, labels = read_each(view, positions, recipe, drawn(recipe, len(positions), torch))
+        positions = positions_in(data, indices)
+        arrays, labels = read_each(data, positions, recipe, drawn(recipe, len(positions), torch))
         # Each has its own storage. A slice of one tensor is saved or sent with all the others.
         images = list(map(_as_pil if self._gives_pil else torch.from_numpy, arrays))
-        if view.gives_boxes:
+        if data.gives_boxes:
             labels = list(map(as_detectors_take, labels, (own.shape[1:] for own in arrays)))
-        elif view.targets is not None:
+        elif data.targets is not None:
             labels = [as_losses_take(target, kind) for target in labels]
-        through = with_boxes if view.gives_boxes else with_a_mask if moving else alone
+        through = with_boxes if data.gives_boxes else with_a_mask if kind.is_picture else alone
         items = [through(later, *item) for item in zip(images, labels, strict=True)]
         if self.target_transform is None:
             return items
@@ -154,17 +164,24 @@ def _as_pil(rgb: Array) -> Image.Image:
     return Image.merge("RGB", [Image.fromarray(plane) for plane in rgb])
 
 
-class _TensorBatches(StablePickle):
+class TensorBatches(PickledByArguments):
     """The batches of one epoch, which `caffedb.torch.batches` returns."""
 
-    _pickled = "_arrays _pins _follows_group _lacks_rank"
-    _pins = _follows_group = _lacks_rank = False
+    _derived = ("_arrays", "_pins", "_follows_group", "_lacks_rank")
     batch_sampler = None  # Lightning reads this from whatever has a sampler.
 
-    def __init__(
-        self, arrays: Batches, *, pins: bool, follows_group: bool, lacks_rank: bool
+    def _arguments(self) -> Arguments:
+        of_ranks = {"follows_group": self._follows_group, "lacks_rank": self._lacks_rank}
+        return {"batches": self._arrays, "pin_memory": self._pins, **of_ranks}
+
+    def _restore(  # type: ignore[override]
+        self,
+        batches: Batches,
+        pin_memory: bool = False,
+        follows_group: bool = False,
+        lacks_rank: bool = False,
     ) -> None:
-        self._arrays, self._pins = arrays, pins
+        self._arrays, self._pins = batches, pin_memory
         self._follows_group, self._lacks_rank = follows_group, lacks_rank
 
     def __len__(self) -> int:
@@ -186,10 +203,10 @@ class _TensorBatches(StablePickle):
         if self._pins and not _can_pin():
             self._pins = False
             warn("pin_memory has no effect, because there is no accelerator that can use it")
-        return _as_tensors(iter(self._own_share()), self._arrays._view.target_kind, self._pins)
+        return _as_tensors(iter(self._own_share()), self._arrays._data.kind, self._pins)
 
     @property
-    def sampler(self) -> "_TensorBatches":
+    def sampler(self) -> "TensorBatches":
         """This same object, because Lightning and many scripts call `loader.sampler.set_epoch`."""
         return self
 
@@ -226,7 +243,7 @@ class _TensorBatches(StablePickle):
 
 def batches(
     database: Database, batch_size: int, *, pin_memory: bool = False, **options: Any
-) -> _TensorBatches:
+) -> TensorBatches:
     """Return one epoch of batches as tensors. It needs no DataLoader.
 
     database: the records. Pass a Reader to choose its options, a selection or targets.
@@ -250,20 +267,11 @@ def batches(
         options.setdefault("even", "pad")
     reader = database if isinstance(database, Reader) else Reader(database)
     arrays = reader.batches(batch_size, **options)
-    _warn_of_unused_boxes(arrays._view)
     if "even" not in options:
         _warn_if_uneven(arrays._schedule, len(reader))
-    return _TensorBatches(
-        arrays, pins=bool(pin_memory), follows_group=follows_group, lacks_rank=lacks_rank
-    )
-
-
-def _warn_of_unused_boxes(view: View) -> None:
-    if view.target_kind is BOXES and not view.gives_boxes:
-        warn(
-            f"{view.name} holds boxes, and so every label is -1; for the boxes, give a "
-            "caffedb.Reader(path, boxes=True)"
-        )
+    tensors = TensorBatches()
+    tensors._restore(arrays, bool(pin_memory), follows_group, lacks_rank)
+    return tensors
 
 
 def _warn_if_uneven(schedule: Schedule, count: int) -> None:
@@ -289,7 +297,7 @@ def _can_pin() -> bool:
 
 
 def _as_tensors(
-    arrays: Generator[Any, None, None], kind: TargetKind, pins: bool
+    arrays: Generator[Any, None, None], kind: Target, pins: bool
 ) -> Generator[tuple[Any, ...], None, None]:
     with closing(arrays):
         for images, labels, *more in arrays:

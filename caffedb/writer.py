@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -15,19 +15,17 @@ from caffedb._format.arrays import Array, as_chw, as_label, as_labels, as_nchw, 
 from caffedb._format.encode import NOT_ENCODED, annotated_value, encode_block, encoded_value
 from caffedb._image.codec import check_encoded, decode_record
 from caffedb._image.header import shape_from_start
+from caffedb._schema import BOXES, Schema
+from caffedb._schema.boxes import LARGEST_FRACTION, NO_CLASS, SSD_LABEL, annotation, fault_of
 from caffedb._store.directory import check_database_target
 from caffedb._store.keys import KEY_DIGITS, MAX_KEY_BYTES, numbered_keys
-from caffedb._store.sidecar import Sidecar
 from caffedb._store.sink import Sink
-from caffedb._targets import BOXES
-from caffedb._targets.boxes import LARGEST_FRACTION, NO_CLASS, SSD_LABEL, annotation, fault_of
-from caffedb._targets.meaning import Meaning
 from caffedb._util.files import StrPath
 from caffedb._util.options import CHANNEL_ORDERS, check_choice, check_class_names, check_key
 from caffedb._util.staging import Stage, publish
-from caffedb._util.wording import located, quoted, warn
+from caffedb._util.wording import counted, located, quoted, warn
 from caffedb.datum import Boxes
-from caffedb.errors import DataError, UsageError
+from caffedb.errors import DataError, Error, UsageError
 
 __all__ = ["Writer"]
 
@@ -45,7 +43,8 @@ class Writer:
 
     Use it in a `with` block. If the block raises an exception, nothing appears, and what was at
     `path` is untouched. A call that is refused for its arguments adds nothing, and you can go on
-    writing. Records without a key are numbered with eight digits.
+    writing. Records without a key are numbered with eight digits. If a Writer is never closed, its
+    database stays in a hidden folder beside `path`, which a warning names.
 
     Threads may share a Writer, and their calls take turns. A forked child may not use it.
     """
@@ -59,7 +58,7 @@ class Writer:
         channel_order: str | None = None,
     ) -> None:
         check_choice("channel_order", channel_order, CHANNEL_ORDERS)
-        self._sidecar = Sidecar(0, Meaning(None, check_class_names(class_names)), channel_order)
+        self._schema = Schema(None, check_class_names(class_names), None, channel_order)
         self._path, self._overwrite = Path(path), overwrite
         self._warnings: set[str] = set()
         self._process, self._lock = os.getpid(), threading.RLock()
@@ -72,7 +71,7 @@ class Writer:
         except BaseException:
             self._stage.release()
             raise
-        self._unfinished = weakref.finalize(self, _abandon, self._stage, self._sink, self._process)
+        self._unfinished = self._finalizer()
 
     def write(
         self,
@@ -143,7 +142,7 @@ class Writer:
         data: the bytes of the file, such as a JPEG or a PNG.
         label, key, boxes: the same as in `write`.
         """
-        if self._sidecar.channel_order == "rgb":
+        if self._schema.channel_order == "rgb":
             raise UsageError(f'{self._path}: encoded records decode to BGR, so it cannot be "rgb"')
         with located(self._next_record(key)):
             content = bytes(memoryview(data))
@@ -166,7 +165,7 @@ class Writer:
             try:
                 if not self._sink.count:
                     raise DataError(f"{self._path}: no records were written, so it was not made")
-                self._sink.finish(self._sidecar)
+                self._sink.finish(self._schema)
                 publish([self._stage], self._check_place)
             finally:
                 self._release()
@@ -182,6 +181,11 @@ class Writer:
         else:
             with self._turn():
                 self._release()
+
+    def _finalizer(self) -> "weakref.finalize[..., Writer]":
+        return weakref.finalize(
+            self, _abandon, self._stage, self._sink, self._schema, self._process
+        )
 
     def _turn(self) -> AbstractContextManager[object]:
         if os.getpid() != self._process:
@@ -241,7 +245,7 @@ class Writer:
             raise DataError(fault)
         if len(boxes) and boxes.corners.max() > LARGEST_FRACTION:
             raise DataError("the corners must be fractions; divide them by the width and height")
-        names = self._sidecar.meaning.class_names
+        names = self._schema.names
         most = len(names) - 1 if names else 2**31 - 1
         if wrong := [own for own in boxes.labels.tolist() if not 1 <= own <= most]:
             raise DataError(
@@ -251,15 +255,16 @@ class Writer:
         return SSD_LABEL
 
     def _check_kind(self, *, has_boxes: bool) -> None:
-        meaning = self._sidecar.meaning
-        if self._sink.count and has_boxes != (meaning.kind is BOXES):
+        if self._sink.count and has_boxes != self._schema.target.is_annotation:
             raise UsageError(
                 f"{self._next_record(None)}: give boxes for all records or for none; an image with "
                 "no objects has Boxes([], [])"
             )
         if has_boxes and not self._sink.count:
-            self._sidecar = replace(self._sidecar, meaning=replace(meaning, kind=BOXES))
-            if (names := meaning.class_names) and not NO_CLASS.fullmatch(names[0]):
+            self._schema = replace(self._schema, kind=BOXES)
+            self._unfinished.detach()
+            self._unfinished = self._finalizer()
+            if (names := self._schema.names) and not NO_CLASS.fullmatch(names[0]):
                 warn(
                     f"{self._path}: {quoted(names[0])} names label 0, which is the background; if "
                     'it is a class, put "background" before it in class_names'
@@ -290,8 +295,20 @@ class Writer:
             self._stage.release()
 
 
-def _abandon(stage: Stage, sink: Sink, owner: int) -> None:
-    if os.getpid() == owner:  # A forked child must leave its parent's work alone.
-        sink.close()
-        stage.release()
-        warn(f"{stage.target} was not made, because its Writer was never closed; use `with`")
+def _abandon(stage: Stage, sink: Sink, schema: Schema, owner: int) -> None:
+    """The program may have failed halfway, so the records are kept, but not put in place."""
+    if os.getpid() != owner:  # A forked child must leave its parent's work alone.
+        return
+    if sink.runs_the_caller:  # The collector has interrupted a commit, which has to end first.
+        threading.Thread(target=_abandon, args=(stage, sink, schema, owner)).start()
+        return
+    kept = ""
+    with suppress(Error), closing(sink):
+        if sink.count:
+            sink.finish(schema)
+            kept = (
+                f". Its {counted(sink.count, 'record')} can be read from {stage.new}; move that "
+                "folder before anything else is written to this place"
+            )
+    stage.release(keep=bool(kept))
+    warn(f"{stage.target} was not made, because its Writer was never closed; use `with`{kept}")

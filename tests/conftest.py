@@ -46,9 +46,10 @@ class CommandLine:
         return outcome
 
     def refuses(self, *arguments, saying, status=1):
-        """One message with all these words, and nothing made or changed."""
+        """One message with all these words, and nothing made or changed. None is 1 or 2."""
         before = snapshot(self._folder)
         outcome = self.run(*arguments)
+        status = status or (2 if outcome.status == 2 else 1)
         assert (outcome.status, outcome.out, outcome.err.count("Error:")) == (status, "", 1), (
             outcome
         )

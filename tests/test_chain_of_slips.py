@@ -2,25 +2,26 @@
 
 After each step, either it was refused and nothing changed, or every record still has its own
 image, target and names. An image's first two pixels give its number, and the model knows the
-target of each number by name.
+target of each number by name. A warning excuses nothing: only the result counts.
 """
 
 import os
 import random
-import re
 import shutil
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import count, pairwise
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 import pytest
+from promises.slips import add_a_stray_comma, flip, kill_with, touch, write
 
 import caffedb
 
 from pairs import kill_after, write_ssd
-from support import FULL, WINDOWS, save_image, snapshot
+from support import FULL, WINDOWS, pixels, save_image, snapshot
 
 NAMES = ["cat", "dog", "10", "2", "café"]
 COLUMNS = ["x", "y", "z"]
@@ -69,7 +70,7 @@ class Chain:
         self.cli, self.here, self.random = cli, here, random.Random(seed)
         self.paths, self.numbers = (f"p{n}" for n in count()), count()
         self.kinds = [KINDS[seed % len(KINDS)]] * 3 + self.random.sample(KINDS, 1)
-        self.sets = {}
+        self.sets, self.checked = {}, {}
 
     # The inputs. Each has its own order of names.
 
@@ -148,21 +149,14 @@ class Chain:
         )
         if "--gray" in command and self.random.random() < 0.2:
             command.remove("--gray")
-        outcome = self.attempt([*command, *outputs, "--append"])
-        if outcome and own.labels and len(outputs) == 1:
-            self.follow_the_advice(outputs[0], outcome.err)
-        elif outcome:
-            if own.labels and outputs[-1] != own.labels:  # Two copies of one half are as good.
-                for old, new in pairwise(["spare", own.labels, outputs[-1], "spare"]):
-                    os.rename(new, old)
-            self.grow(own, numbers)
-
-    def follow_the_advice(self, half, warning):
-        """A half that was copied alone cannot know whether its other half is still wanted."""
-        [limit] = re.findall(r"`caffedb copy --limit (\d+)`", warning)
-        self.cli("copy", half, "restored", "--limit", limit)
-        shutil.rmtree(half)
-        os.rename("restored", half)
+        if not self.attempt([*command, *outputs, "--append"]):
+            return
+        self.grow(own, numbers)
+        if own.labels and outputs != self.outputs(own):  # Two copies of one half are as good.
+            assert outputs == [own.images, "--labels-out", other.labels]
+            self.check(self.sets.pop(own.images), targets=other.labels)
+            del self.sets[other.images]
+            self.build()
 
     def append_changed_files(self):
         own, inbox = self.any_set(), next(self.paths)
@@ -172,16 +166,45 @@ class Chain:
         for _ in range(2):
             self.random.setstate(state)  # The same names in the same order, for other images.
             command, numbers = self.more_for(own, root=inbox, size=1)
-            for _ in range(2):
-                self.cli(*command, *self.outputs(own), "--append", "--resume")
+            append = [*command, *self.outputs(own), "--append"]
+            if not self.attempt([*append, "--resume"]):
+                self.cli(*append)
+            self.cli(*append, "--resume")
             self.grow(self.sets[own.images], numbers)
+
+    def resume_a_finished_append_of_touched_files(self):
+        own, inbox = self.any_set(), next(self.paths)
+        command, numbers = self.more_for(own, root=inbox)
+        append = [*command, *self.outputs(own), "--append", "--resume"]
+        self.cli(*append)
+        self.grow(own, numbers)
+        for name in ("{}.npz", "{}/in/0.png", "{}/data.mdb"):
+            with suppress(FileNotFoundError):
+                touch(name.format(inbox))
+        self.attempt(append)
 
     def append_halves_apart(self):
         own, other = self.any_set(), self.any_set()
-        if other is not own and self.attempt(["copy", other.paths[-1], own.paths[-1], "--append"]):
-            if own.labels:
-                self.cli("copy", other.images, own.images, "--append")
+        if other is own:
+            return
+        if own.labels:
+            for half in (0, -1):
+                assert not self.attempt(["copy", other.paths[half], own.paths[half], "--append"])
+        if self.attempt(["copy", *self.inputs(other), *self.outputs(own), "--append"]):
             self.grow(own, other.numbers)
+
+    def mix_in_other_meanings(self):
+        """Images without labels, numbers without names, and columns of other names."""
+        own, root, other = self.any_set(), next(self.paths), next(self.paths)
+        save_image(f"{root}/0.png", picture(0)[0])
+        command = ["build", "images", root, "--gray"]
+        assert not self.attempt([*command, "--no-labels", own.images, "--append"])
+        Path("list").write_text("0.png 1")
+        self.cli(*command, other, *self.random.choice([["--no-labels"], ["--list", "list"]]))
+        assert not self.attempt(["copy", *self.random.sample([own.images, other], 2), "mixed"])
+        assert not self.attempt(["copy", own.images, other, "--append"])
+        Path("list").write_text("path,x,y,weight\n0.png,0.5,0.5,0.5")
+        assert not self.attempt([*command, "--list", "list", *self.outputs(own), "--append"])
 
     def kill_an_append(self):
         if WINDOWS:  # It lacks fork.
@@ -197,21 +220,19 @@ class Chain:
         self.grow(own, numbers)
 
     def copy(self):
-        """A merge, a shuffle or a selection, of each half in turn."""
+        """A merge, a shuffle or a selection."""
         own, other = self.any_set(), self.any_set()
         sources = self.random.choice([[own], [own, other]])
         new = replace(
             own, images=next(self.paths), numbers=sum((s.numbers for s in sources), Counter())
         )
-        options = self.options()
-        if not self.attempt(["copy", *(s.paths[-1] for s in sources), new.paths[-1], *options]):
-            return
-        if new.labels and not self.attempt(
-            ["copy", *(s.images for s in sources), new.images, *options]
-        ):
-            return
-        self.sets[new.images] = new
-        self.select(new)
+        command = ["copy", *(s.images for s in sources), *self.options()]
+        assert not (own.labels and self.attempt([*command, new.images]))
+        if self.attempt([*command, *self.outputs(new)]):
+            self.sets[new.images] = new
+            self.select(new)
+        else:
+            assert len(sources) == 2
 
     def select(self, own):
         new, chosen = replace(own, images=next(self.paths)), self.random.sample(range(4), 3)
@@ -219,13 +240,21 @@ class Chain:
         caffedb.build(caffedb.sources.database(db), new.images, labels_out=new.labels)
         self.sets[new.images] = replace(new, numbers=Counter(map(number_of, db)))
 
-    def shuffle_one_half(self):
+    def take_the_wrong_half(self):
+        """One that was shuffled alone, another pair's, or the images themselves."""
         own, path = self.any_set(), next(self.paths)
-        if own.labels:
-            self.cli("copy", own.images, path, "--shuffle", "--seed", self.random.randrange(9))
-            if caffedb.verify(path, targets=own.labels).ok:  # The shuffle left all in place.
-                assert caffedb.Reader(path).keys() == caffedb.Reader(own.images).keys()
-                self.check(own, path)
+        if not own.labels:
+            return
+        self.cli("copy", own.labels, path, "--shuffle", "--seed", self.random.randrange(9))
+        other = replace(own, images=next(self.paths))
+        self.cli(*self.more_for(own, size=own.numbers.total())[0], *self.outputs(other))
+        for images, targets in [(own.images, path), (own.images, other.labels), own.paths[::-1]]:
+            new = replace(own, images=next(self.paths))
+            if self.attempt(["copy", images, "--targets", targets, *self.outputs(new)]):
+                self.check(new)
+        for targets in (path, other.labels):
+            with suppress(caffedb.Error):
+                self.check(own, targets=targets)
 
     def rework(self):
         """Other names and a padded size, and then back again in another order of names."""
@@ -251,16 +280,43 @@ class Chain:
         leaks = self.cli("duplicates", new.images, other.images).out.splitlines()
         assert len(leaks) == len(new.numbers & other.numbers)
 
+    def drop_leaks(self):
+        """The test set has two of the images, under the keys of others."""
+        own, test = self.any_set(), next(self.paths)
+        alone = ["--no-targets"] if own.labels else []
+        self.cli("copy", own.images, test, *alone, "--shuffle", "--limit", 2)
+        leaked = set(map(number_of, caffedb.Reader(test)))
+        clean = Counter({n: times for n, times in own.numbers.items() if n not in leaked})
+        new = replace(own, images=next(self.paths), numbers=clean)
+        command = ["copy", *self.inputs(own), "--without"]
+        assert not self.attempt(
+            [*command, test, *self.outputs(replace(own, images=test)), "--overwrite"]
+        )
+        self.cli(*command, test, *self.outputs(new))
+        self.check(new)
+        Path("leaks").write_text(self.cli("duplicates", test, own.images).out, "utf-8")
+        if self.attempt([*command, "leaks", *self.outputs(new), "--overwrite"]):
+            assert set(own.numbers - self.numbers_in(new.images)) == leaked
+
     def split(self):
-        own, other = self.any_set(), self.any_set()
+        own = self.any_set()
+        if self.random.random() < 0.5:
+            twice = replace(own, images=next(self.paths), numbers=own.numbers + own.numbers)
+            self.cli("copy", own.images, own.images, *self.outputs(twice))
+            own = twice
         parts = [replace(own, images=next(self.paths)) for _ in range(2)]
-        outputs = [part.images for part in parts]
-        outputs += ["--labels-out", *(part.labels for part in parts)] if own.labels else []
-        if own.labels and other.labels and own.numbers.total() != other.numbers.total():
-            assert not self.attempt(["split", own.images, "--targets", other.labels, *outputs])
-        self.cli("split", *self.inputs(own), *outputs, "--folds", 2, "--fold", 1)
-        found = [Counter(map(number_of, caffedb.Reader(part.images))) for part in parts]
+        command = ["split", *self.inputs(own), *(part.images for part in parts)]
+        command += ["--folds", 2, "--fold", 1]
+        if own.labels:
+            assert not self.attempt(command)
+            command += ["--labels-out", *(part.labels for part in parts)]
+        if not WINDOWS and self.random.random() < 0.5:
+            outputs = [path for part in parts for path in part.paths]
+            kill_with(self.random.randrange(1, len(outputs)), outputs, *command)
+        self.cli(*command)
+        found = [self.numbers_in(part.images) for part in parts]
         assert found[0] + found[1] == own.numbers
+        assert not found[0] & found[1]
         for part, numbers in zip(parts, found, strict=True):
             self.sets[part.images] = replace(part, numbers=numbers)
 
@@ -273,13 +329,87 @@ class Chain:
             self.cli(*(paths.get(word, word) for word in command.split()))
             self.sets[new.images] = new
 
+    def write_over_other_files(self):
+        own = self.any_set()
+        np.save("labels.npy", np.arange(16))
+        save_image("photo.png", picture(0)[0])
+        append = [*self.more_for(own)[0], *self.outputs(own), "--append"]
+        assert not self.attempt([*append, "--mean-out", "labels.npy"])
+        assert not self.attempt(["show", own.images, "-o", "photo.png"])
+
+    def copy_to_spoil(self):
+        own = self.any_set()
+        spoilt, new = (replace(own, images=next(self.paths)) for _ in range(2))
+        self.cli("copy", *self.inputs(own), *self.outputs(spoilt))
+        return spoilt, new
+
+    def flip_a_bit(self):
+        spoilt, new = self.copy_to_spoil()
+        position = self.random.randrange(spoilt.numbers.total())
+        record = caffedb.Reader(spoilt.images)[position]
+        if spoilt.labels and self.random.random() < 0.5:
+            flip(spoilt.labels, position, "label")
+        else:
+            flip(spoilt.images, position, record.image.tobytes())
+        with pytest.raises(caffedb.DataError, match="checksum"):
+            list(caffedb.Reader(spoilt.images, targets=spoilt.labels).batches(3))
+        assert not self.attempt(["export", *self.inputs(spoilt), new.images])
+        self.cli("copy", *self.inputs(spoilt), *self.outputs(new), "--skip-bad")
+        self.check(replace(new, numbers=new.numbers - Counter([number_of(record)])))
+
+    def edit_a_sidecar_badly(self):
+        spoilt, new = self.copy_to_spoil()
+        sidecar = Path(self.random.choice(spoilt.paths), "caffedb.json")
+        mended = add_a_stray_comma(sidecar)
+        command = ["copy", *self.inputs(spoilt), *self.outputs(new)]
+        if not self.attempt(command):
+            sidecar.write_text(mended, "utf-8")
+            self.cli(*command)
+        self.check(new)
+
+    def work_in_colour(self):
+        """The same colours are stored in either order, which is recorded or not."""
+        rgb, made = pixels(2, 3, 4, 4, seed=next(self.numbers)), []
+        for order, is_known in [("rgb", False), ("bgr", False), ("rgb", True), ("bgr", True)]:
+            made.append((next(self.paths), order))
+            stored = rgb if order == "rgb" else rgb[:, ::-1]
+            write(made[-1][0], stored, channel_order=order if is_known else None)
+        known = self.random.sample([path for path, _ in made[2:]], 2)
+        pair = caffedb.Reader(known[0], channel_order="rgb", targets=known[1])
+        assert np.array_equal(pair.read(), [rgb, rgb])
+        for path, order in self.random.sample(made, 4):
+            new, other = next(self.paths), self.random.choice(known)
+            command = self.random.choice(
+                [
+                    ["copy", path, new, "--encode", "png"],
+                    ["copy", path, new, "--channel-order", self.random.choice(["rgb", "bgr"])],
+                    ["copy", path, other, new, "--limit", 2],
+                    ["export", path, f"{new}.tar"],
+                ]
+            )
+            if not (self.attempt(command) or self.attempt([*command, "--stored-order", order])):
+                assert other in command
+                continue
+            if command[0] == "export":
+                self.cli("build", "images", f"{new}.tar", new)
+            assert np.array_equal(caffedb.Reader(new, channel_order="rgb").read().images, rgb)
+            self.cli("mean", new, f"{new}.mean")
+            transform = caffedb.Transform(train=False, mean=f"{new}.mean", channel_order="rgb")
+            [(centred, _)] = caffedb.Reader(new).batches(2, transform=transform)
+            assert np.array_equal(centred, rgb - rgb.mean(axis=0))
+
     # What the steps share.
 
     def inputs(self, own):
-        return [own.images, "--targets", own.labels] if own.labels else [own.images]
+        """The targets are named, or left for the sidecar to give."""
+        is_named = own.labels and self.random.random() < 0.5
+        return [own.images, "--targets", own.labels] if is_named else [own.images]
+
+    def numbers_in(self, images):
+        return Counter(map(number_of, caffedb.Reader(images)))
 
     def any_set(self):
-        return self.random.choice([own for own in self.sets.values() if own.numbers.total() > 3])
+        return self.random.choice([own for own in self.sets.values() if len(own.numbers) > 3])
 
     def outputs(self, own):
         return [own.images, "--labels-out", own.labels] if own.labels else [own.images]
@@ -298,8 +428,15 @@ class Chain:
             assert snapshot(self.here) == before, outcome.err
         return None if outcome.status else outcome
 
-    def check(self, own, images=None):
-        db = caffedb.Reader(images or own.images, targets=own.labels, verify=True)
+    def check_what_changed(self):
+        for own in self.sets.values():
+            state = own, [snapshot(Path(path)) for path in own.paths]
+            if self.checked.get(own.images) != state:
+                self.check(own)
+                self.checked[own.images] = state
+
+    def check(self, own, targets=None):
+        db = caffedb.Reader(own.images, targets=targets or own.labels, verify=True)
         assert db.target_kind == own.kind.replace("class pair", "vector")
         names, found = db.class_names if own.kind == "class pair" else db.target_names, Counter()
         for position, record in enumerate(db):
@@ -311,9 +448,7 @@ class Chain:
             elif own.kind == "image":
                 [target] = np.unique(label)
             else:
-                labels = (
-                    db.boxes(position).labels if own.kind == "boxes" else np.atleast_2d(label)[0]
-                )
+                labels = label.labels if own.kind == "boxes" else np.atleast_2d(label)[0]
                 target = [names[int(each)] for each in labels]
             assert target == target_of(number, own.kind)
             assert own.kind != "class pair" or label == db.labels[position]
@@ -321,18 +456,20 @@ class Chain:
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("CAFFEDB_EXAMPLES", 36 if FULL else 6))))
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning", "ignore::caffedb.DataWarning")
 def test_every_step_is_refused_or_right(cli, here, seed):
     chain = Chain(cli, here, seed)
     chain.build()
     chain.build()
     steps = [
         *(chain.build, chain.append, chain.append_changed_files, chain.append_halves_apart),
-        *(chain.kill_an_append, chain.copy, chain.copy, chain.shuffle_one_half),
+        *(chain.kill_an_append, chain.copy, chain.copy, chain.take_the_wrong_half),
         *(chain.rework, chain.drop_duplicates, chain.split, chain.export_and_build),
+        *(chain.resume_a_finished_append_of_touched_files, chain.write_over_other_files),
+        *(chain.flip_a_bit, chain.edit_a_sidecar_badly, chain.work_in_colour),
+        *(chain.drop_leaks, chain.mix_in_other_meanings),
         *[chain.append_with_a_slip] * 6,
     ]
     for step in chain.random.sample(steps, len(steps)):
         step()
-        for own in chain.sets.values():
-            chain.check(own)
+        chain.check_what_changed()

@@ -17,15 +17,14 @@ from google.protobuf import text_format
 from caffedb._labels.cells import split_cells, unquoted
 from caffedb._labels.class_names import parse_class_names
 from caffedb._labels.text import numbered_lines
-from caffedb._store.directory import is_database
-from caffedb._targets import BOXES
-from caffedb._targets.names import LARGEST_NAMED, UNUSED, Classes
+from caffedb._schema.classes import LARGEST_NAMED, UNUSED, Classes
+from caffedb._store.directory import input_files, is_database
 from caffedb._util.files import StrPath
 from caffedb._util.options import check_class_names
 from caffedb._util.wording import located, quoted, warn
 from caffedb.errors import DataError
 from caffedb.proto.label_map_pb2 import LabelMap
-from caffedb.reader import view_of
+from caffedb.reader import dataset_of
 
 _Pairs = list[tuple[str | None, str]]
 """Names, each after its number if it has one."""
@@ -83,10 +82,8 @@ def _may_be_headed(lines: Sequence[str]) -> bool:
 
 
 def class_files(classes: StrPath | Sequence[str] | None) -> list[Path]:
-    """What no output may replace. A database whose classes are taken may well be replaced."""
-    if isinstance(classes, str | os.PathLike) and not os.path.isdir(classes):
-        return [Path(classes)]
-    return []
+    """What no output may replace."""
+    return input_files(Path(classes)) if isinstance(classes, str | os.PathLike) else []
 
 
 def read_label_map(path: Path) -> Classes:
@@ -99,12 +96,12 @@ def read_label_map(path: Path) -> Classes:
 
 
 def _from_database(path: StrPath) -> Classes:
-    joined = view_of(path).joined
-    kind, names = joined.kind, joined.meaning.names
+    data = dataset_of(path)
+    kind, names = data.kind, data.schema.names
     if not names:
         raise DataError(f"{path} records no class names; give --classes a file of them")
-    in_full = partial(joined.side.names_in_full, kind, names)
-    return Classes(names, has_background=kind is BOXES, in_full=in_full)
+    in_full = partial(data.part.names_in_full, kind, names)
+    return Classes(names, has_background=kind.discarded == 0, in_full=in_full)
 
 
 def _from_literal(lines: Sequence[str]) -> Classes | None:

@@ -11,7 +11,7 @@ import numpy as np
 from caffedb._labels.listing import Listing
 from caffedb._labels.text import is_misdecoded
 from caffedb._labels.words import MISSING_VALUES
-from caffedb._targets.names import UNUSED, Classes, Names, composed, warn_of_new_classes
+from caffedb._schema.classes import UNUSED, Classes, Names, composed, warn_of_new_classes
 from caffedb._util.wording import located, quoted, some_of, warn
 from caffedb.errors import DataError
 

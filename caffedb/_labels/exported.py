@@ -17,9 +17,7 @@ from caffedb._format.arrays import Array
 from caffedb._labels import webdataset
 from caffedb._labels.finding import images_with_stem
 from caffedb._labels.listing import Exported, Listing, VectorRows
-from caffedb._targets import IMAGE, MASK, VECTOR
-from caffedb._targets.meaning import Meaning
-from caffedb._util.options import check_class_names
+from caffedb._store.sidecar import fields_of, schema_in
 from caffedb._util.wording import command, located
 from caffedb.errors import DataError, UsageError
 
@@ -27,18 +25,13 @@ DESCRIPTION_NAME, VECTORS_NAME = "targets.json", "targets.csv"
 LIST_NAME, CLASSES_NAME, EXACT_CLASSES_NAME = "list.txt", "classes.txt", "classes.json"
 PARQUET_KEY = "caffedb"
 _MARK = "caffedb_targets"
-_KINDS = {kind.name: kind for kind in (VECTOR, MASK, IMAGE)}
 
 
 def description(exported: Exported) -> bytes:
-    meaning = exported.meaning
-    assert meaning.kind is not None
+    fields = fields_of(exported.schema)
     fields = {
-        _MARK: meaning.kind.name,
-        "class_names": meaning.class_names,
-        "column_names": meaning.column_names,
-        "label_names": meaning.label_names,
-        "channel_order": exported.channel_order,
+        _MARK: fields.pop("target_kind"),
+        **fields,
         "dtype": exported.dtype,
         "images_have_classes": exported.images_have_classes,
     }
@@ -59,13 +52,10 @@ def exported_in(root: Container) -> Exported | None:
         raise DataError(f"{root.name}: its files have different targets; build each by itself")
     try:
         fields = json.loads(texts.pop())
-        names = (check_class_names(fields[f"{own}_names"]) for own in ("class", "column", "label"))
-        return Exported(
-            Meaning(_KINDS[fields[_MARK]], *names),
-            {None: None, "rgb": "rgb", "bgr": "bgr"}[fields["channel_order"]],
-            np.dtype(fields["dtype"]).name,
-            bool(fields["images_have_classes"]),
-        )
+        schema = schema_in(fields | {"target_kind": fields[_MARK]})
+        if not schema.target.has_own_database:
+            raise KeyError(fields[_MARK])
+        return Exported(schema, np.dtype(fields["dtype"]).name, bool(fields["images_have_classes"]))
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise DataError(
             f"{root.name}: the description of its targets is damaged ({error}); export it again"
@@ -84,7 +74,7 @@ def check_has_no_list(root: Container) -> None:
 def with_targets(listing: Listing, exported: Exported) -> Listing:
     paired, root = copy(listing), listing.root
     paired.exported, paths = exported, map(listing.relative_path, range(len(listing)))
-    if exported.meaning.kind is VECTOR:
+    if not exported.schema.target.is_picture:
         vector_of, rows = _vector_finder(root, exported), []
         for position, path in enumerate(paths):
             with located(listing.place(position)):
@@ -123,7 +113,7 @@ def _vector_finder(root: Container, exported: Exported) -> Callable[[str], Array
     def vector_of(path: str) -> Array:
         try:
             vector = np.array(find(path), np.float64)
-            if vector.ndim == 1 and len(vector) == len(exported.meaning.column_names or vector):
+            if vector.ndim == 1 and len(vector) == len(exported.schema.names or vector):
                 return vector.astype(exported.dtype)
         except (KeyError, ValueError, TypeError, EOFError):
             pass

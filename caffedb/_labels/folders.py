@@ -13,7 +13,7 @@ from caffedb._labels.class_names import number_classes
 from caffedb._labels.layouts import doubt_of_layout, doubt_of_masks
 from caffedb._labels.listing import Listing, Wanted
 from caffedb._labels.masks import Masks
-from caffedb._targets.names import Classes
+from caffedb._schema.classes import Classes
 from caffedb._util.wording import counted, quoted, some_of, warn
 from caffedb.errors import DataError
 

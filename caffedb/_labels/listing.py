@@ -10,9 +10,8 @@ from xxhash import xxh3_64
 
 from caffedb._containers.base import Container
 from caffedb._format.arrays import Array
-from caffedb._targets import MASK
-from caffedb._targets.meaning import Meaning
-from caffedb._targets.names import Classes
+from caffedb._schema import Schema
+from caffedb._schema.classes import Classes
 from caffedb._util.digest import digest_of
 from caffedb.errors import DataError, UsageError
 
@@ -88,15 +87,14 @@ class VectorRows:
 class Exported:
     """What `export` says of the targets that it puts beside the images."""
 
-    meaning: Meaning
-    channel_order: str | None
+    schema: Schema
     dtype: str
     images_have_classes: bool
 
     @property
     def field(self) -> str:
         """What their column, their members and their folder are called."""
-        return "mask" if self.meaning.kind is MASK else "target"
+        return self.schema.target.export_name
 
 
 class Listing:
@@ -109,6 +107,8 @@ class Listing:
         """Row after row, of equal length."""
         self.headings: tuple[str, ...] | None = None
         """Of the columns that the labels come from."""
+        self.columns = ""
+        """The list's first row, for messages."""
         self.numerals: tuple[str, ...] = ()
         """The labels as they are spelt, if they are numbers that `classes` would take for names."""
         self.has_labels = True
@@ -189,7 +189,7 @@ class Listing:
         packed = xxh3_64(self._text), xxh3_64(self._ends.tobytes()), xxh3_64(self.labels.tobytes())
         targets = [own.digest() for own in (self.masks, self.tags) if own is not None]
         if own := self.exported:
-            targets.append(digest_of((own.meaning.names, own.meaning.label_names, own.dtype)))
+            targets.append(digest_of((own.schema.description, own.dtype)))
         return digest_of(([part.hexdigest() for part in packed], self.class_names, *targets))
 
     def _entry(self, position: int) -> bytes:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from caffedb._labels.class_names import number_classes
 from caffedb._labels.listing import Listing
-from caffedb._targets.names import Classes
+from caffedb._schema.classes import Classes
 from caffedb._util.numerals import is_number
 from caffedb._util.wording import quoted, some_of
 from caffedb.errors import DataError

@@ -17,7 +17,7 @@ from caffedb._labels.class_names import (
 from caffedb._labels.listing import Listing, Wanted
 from caffedb._labels.parquet import read_parquet
 from caffedb._labels.webdataset import read_webdataset
-from caffedb._targets.names import Classes
+from caffedb._schema.classes import Classes
 from caffedb._util.wording import warn
 from caffedb.errors import DataError
 

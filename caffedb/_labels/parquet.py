@@ -13,7 +13,7 @@ from caffedb._labels.listing import Listing, Wanted
 from caffedb._labels.one_hot import OneHot
 from caffedb._labels.tags import Tags, warn_of_tags
 from caffedb._labels.words import INDEX_HEADING, TAG_HEADING, folded, label_columns
-from caffedb._targets.names import Classes
+from caffedb._schema.classes import Classes
 from caffedb._util.wording import counted, located, quoted, some_of, warn
 from caffedb.errors import DataError
 

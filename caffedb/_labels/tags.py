@@ -12,7 +12,7 @@ import numpy as np
 
 from caffedb._labels.class_names import number_classes, warn_of_gaps
 from caffedb._labels.listing import Listing, TagRows
-from caffedb._targets.names import Classes
+from caffedb._schema.classes import Classes
 from caffedb._util.wording import quoted, warn
 from caffedb.errors import DataError
 

@@ -2,23 +2,22 @@
 
 from collections.abc import Generator, Mapping
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from caffedb._format.arrays import Array, Indices
 from caffedb._loading.augment import AS_AUGMENT
 from caffedb._loading.epoch import Epoch
-from caffedb._loading.fill import Batch as Batch  # Released pickles look for it here.
-from caffedb._loading.fill import Filling
+from caffedb._loading.fill import Batch, Filling
 from caffedb._loading.lightning import correct_lightnings_count
 from caffedb._loading.order import Schedule
 from caffedb._loading.recipe import AS_STORED
 from caffedb._loading.transform import Transform, description_of, recipe_of
-from caffedb._store.view import View
+from caffedb._store.dataset import Dataset
 from caffedb._util.digest import digest_of
 from caffedb._util.options import check_whole
-from caffedb._util.pickling import StablePickle
+from caffedb._util.pickling import Arguments, PickledByArguments, public
 from caffedb._util.wording import counted, warn
 from caffedb.errors import DataError, UsageError
 
@@ -26,54 +25,87 @@ _STATE_VERSION = 1
 _SHARE = ("rank", "world_size", "batch_size")
 
 
+class _Reader(Protocol):
+    @property
+    def _data(self) -> Dataset: ...
+
+
+@public
 class BatchWithPositions(NamedTuple):
+    """What `positions=True` makes of a `Batch`. It is a named tuple."""
+
     images: Array
+    """As in `Batch`."""
     labels: Any
+    """As in `Batch`."""
     positions: Indices
+    """Where the Reader has these records, as int64."""
 
 
-class Batches(StablePickle):
+@public
+class Batches(PickledByArguments):
     """The batches of one epoch, which `Reader.batches` returns."""
 
-    _pickled = """_records:_view _schedule _transform _threads _step _resume_at _first_slot
-        _resumes_from _adopts_epoch _whole_passes _gives_positions _skips_bad _is_elastic"""
-    _adopts_epoch = _gives_positions = _skips_bad = _is_elastic = False
+    _derived = (
+        *("_database", "_data", "_schedule", "_transform", "_threads", "_adopts_epoch"),
+        *("_is_elastic", "_gives_positions", "_skips_bad", "_whole_passes"),
+        *("_step", "_first_slot", "_resume_at", "_resumes_from"),
+    )
     _may_be_cut_short = True
-    _whole_passes = 0
-    _step = _resume_at = 0
-    """How many batches the latest loop has been given, and at how many the next one starts."""
-    _first_slot = _resumes_from = 0
-    """For the same two loops: from where the epoch was dealt again, after an elastic resume."""
 
-    def __init__(
+    def _restore(  # type: ignore[override]
         self,
-        view: View,
-        schedule: Schedule,
+        database: _Reader,
         transform: Transform | None,
         workers: int | None,
         *,
-        adopts_epoch: bool,
-        positions: bool,
-        skip_bad: bool,
-        elastic: bool,
+        positions: bool = False,
+        skip_bad: bool = False,
+        elastic: bool = False,
+        adopts_epoch: bool = False,
+        step: int = 0,
+        first_slot: int = 0,
+        next_step: int = 0,
+        next_first_slot: int = 0,
+        **schedule: Any,
     ) -> None:
-        if transform is not None and recipe_of(transform) is None:
+        """`step` is how many batches the latest loop has been given, and `first_slot` from where
+        the epoch was dealt again after an elastic resume. The next loop starts at the other two.
+        """
+        self._database, self._data = database, database._data
+        self._schedule, self._transform = Schedule(**schedule), transform
+        if transform is not None and recipe_of(transform, self._data) is None:
             raise TypeError(
                 f"transform must be a caffedb.Transform; to use another, give that {AS_AUGMENT}"
             )
-        if elastic and not schedule.even:
+        if elastic and not self._schedule.even:
             raise UsageError('elastic needs ranks that go in step; give even="pad" or even="drop"')
-        self._view, self._schedule, self._transform = view, schedule, transform
         self._adopts_epoch, self._is_elastic = adopts_epoch, bool(elastic)
         self._gives_positions, self._skips_bad = bool(positions), bool(skip_bad)
+        self._go_to(next_step, next_first_slot)
+        self._step, self._first_slot = step, first_slot
         epoch = self._epoch()
-        if epoch.recipe.channel_order:
-            view.true_order(None)  # It warns if the stored order is only a guess.
+        self._data.check_order(epoch.recipe.channel_order)
         self._threads = epoch.usual_threads if workers is None else check_whole("workers", workers)
+
+    def _arguments(self) -> Arguments:
+        return asdict(self._schedule) | {
+            "database": self._database,
+            "transform": self._transform,
+            "workers": self._threads,
+            "positions": self._gives_positions,
+            "skip_bad": self._skips_bad,
+            "elastic": self._is_elastic,
+            "adopts_epoch": self._adopts_epoch,
+            "step": self._step,
+            "first_slot": self._first_slot,
+            "next_step": self._resume_at,
+            "next_first_slot": self._resumes_from,
+        }
 
     def __len__(self) -> int:
         """This rank's number of batches in the whole epoch, also after `load_state_dict`."""
-        return self._schedule.steps(len(self._view))
+        return self._schedule.steps(len(self._data))
 
     def __iter__(self) -> Generator[Any, None, None]:
         """Iterate over the batches, each as a `Batch`. `positions` adds a third item.
@@ -117,7 +149,7 @@ class Batches(StablePickle):
         It raises `DataError` if the database has changed, or any setting but `workers`, `positions`
         and `skip_bad`. With `elastic`, the rank, the world size and the batch size may differ too.
         """
-        saved, count = self._schedule_of(state), len(self._view)
+        saved, count = self._schedule_of(state), len(self._data)
         step, first, last = state["step"], state.get("first_slot", 0), saved.steps(count)
         if type(first) is not int or not 0 <= first <= count:
             raise DataError(f"the state's first_slot, {first!r}, is not one of {count:,} records")
@@ -164,7 +196,7 @@ class Batches(StablePickle):
                 "the epoch"
             )
         self._schedule = new
-        self._go_to(*old.dealt_again(len(self._view), *point, new) if any(point) else point)
+        self._go_to(*old.dealt_again(len(self._data), *point, new) if any(point) else point)
 
     def _go_to(self, step: int, first_slot: int) -> None:
         self._step = self._resume_at = step
@@ -174,19 +206,20 @@ class Batches(StablePickle):
     def _settings(self) -> dict[str, Any]:
         return {
             "version": _STATE_VERSION,
-            "database": self._view.content_digest,
+            "database": self._data.content_digest,
             "transform": self._transform and digest_of(description_of(self._transform)),
-            **self._schedule.__getstate__(),
+            **asdict(self._schedule),
         }
 
     def _epoch(self) -> Epoch:
-        return Epoch(self._view, recipe_of(self._transform) or AS_STORED, self._schedule)
+        recipe = recipe_of(self._transform, self._data)
+        return Epoch(self._data, recipe or AS_STORED, self._schedule)
 
     def _counted(self) -> Generator[Any, None, None]:
         # Not in __iter__: frameworks make iterators that they never use.
         start, first, last = self._resume_at, self._resumes_from, len(self)
         self._resume_at = self._resumes_from = 0
-        slots = self._schedule.remaining(len(self._view), start, first)
+        slots = self._schedule.remaining(len(self._data), start, first)
         with closing(self._epoch().filled(slots, self._threads, self._skips_bad)) as fillings:
             for step, batch in enumerate(map(self._batch, fillings), start + 1):
                 self._step = step

@@ -5,52 +5,64 @@ from dataclasses import replace
 from typing import Any
 
 from caffedb._loading.recipe import AS_STORED, Recipe
-from caffedb._loading.transform import Transform, recipe_of, settings_of
-from caffedb._store.view import View
+from caffedb._loading.transform import Transform, has_a_stored_mean, recipe_of, settings_of
+from caffedb._store.dataset import Dataset
 from caffedb._util.wording import warn
 from caffedb.errors import UsageError
 
 _FOR_PIL = Recipe("rgb", bytes_for="pil=True")
-_LIBRARIES_OF_RGB = {"torchvision", "timm", "albumentations", "kornia"}
 
 
-def chain_of(transform: object, *, pil: bool, targets: str | None) -> tuple[Recipe, Sequence[Any]]:
-    """The steps are to be called in turn, each with one image, or with an image and its target.
-
-    targets: "a mask" or "boxes", if the targets have to move with their images.
-    """
+def chain_of(transform: object, data: Dataset, *, pil: bool) -> tuple[Recipe, Sequence[Any]]:
+    """The steps are to be called in turn, each with one image, or with an image and its target."""
+    targets = "boxes" if data.gives_boxes else "a mask" if data.kind.is_picture else None
     order = _channel_order(transform)
-    # Only those need a Compose taken apart, for our part to move them.
-    steps = _in_turn(transform) if targets else [] if transform is None else [transform]
-    if steps and (recipe := recipe_of(steps[0])):
+    # A Compose is taken apart only where our part has to move targets, or to convert its mean.
+    has_a_mean = any(map(_has_a_stored_mean, _all_in(transform)))
+    steps = (
+        _in_turn(transform) if targets or has_a_mean else [] if transform is None else [transform]
+    )
+    if steps and (recipe := recipe_of(steps[0], data, order)):
         recipe, steps = replace(recipe, channel_order=order), steps[1:]
     else:
         recipe = _FOR_PIL if pil else Recipe(order) if order else AS_STORED
         if targets and steps and isinstance(steps[0], Transform):
             raise UsageError(f"a Transform with a __call__ of its own cannot move {targets}")
+    later = (step for outer in steps for step in _all_in(outer))
+    if (
+        has_a_mean
+        and any(map(_has_a_stored_mean, later))
+        and data.flips(order or recipe.channel_order)
+    ):
+        raise UsageError(
+            "a mean file is converted with the images only in the first step; give a later "
+            "caffedb.Transform an array in their order, such as caffedb.load_mean(path)[::-1]"
+        )
     if targets:
         _check_steps_for(targets, steps)
     return recipe, steps
 
 
-def check_colours(view: View, transform: object, *, pil: bool) -> None:
+def check_colours(data: Dataset, transform: object, *, pil: bool) -> None:
     """Warns if the transform may get its colours in an order that it does not expect."""
     if pil and _starts_with_ours(transform):
         raise UsageError("a caffedb.Transform takes no PIL images; leave out pil=True")
     if pil or _channel_order(transform):
-        view.true_order(None)  # It warns if the stored order is only a guess.
+        data.check_order(_channel_order(transform) or "rgb")
         return
     foreign = [step for step in _all_in(transform) if not isinstance(step, Transform)]
-    libraries = {type(step).__module__.partition(".")[0] for step in foreign}
-    # Three channels in an unrecorded order, for a function of the user's, may be no colours at all.
-    is_known = view.channel_order or view.is_encoded or libraries & _LIBRARIES_OF_RGB
-    is_left_to_us = not view.order_was_chosen and view.decode != "gray"
-    if foreign and is_known and is_left_to_us and view.joined.starts_in_bgr:
+    first = data.part.form() if foreign and not data.asked_order and data.decode != "gray" else None
+    order = data.schema.channel_order or ("bgr" if data.records.is_encoded else None)
+    if first and first.shape[0] in (3, 4) and order == "bgr":
         warn(
-            f"{view.name}: the transform gets BGR images, but pretrained models of PyTorch expect "
+            f"{data.name}: the transform gets BGR images, but pretrained models of PyTorch expect "
             'RGB; give the Dataset a Reader(path, channel_order="rgb"), or channel_order="bgr" if '
             "this is meant"
         )
+
+
+def _has_a_stored_mean(step: object) -> bool:
+    return isinstance(step, Transform) and has_a_stored_mean(step)
 
 
 def _parts(transform: object) -> list[Any]:

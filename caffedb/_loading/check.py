@@ -1,7 +1,7 @@
-"""Checking a database down to its pixels."""
+"""Checking a database from its pages down to its pixels."""
 
-from collections.abc import Callable
-from functools import partial
+from array import array
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -9,58 +9,94 @@ from caffedb._format.arrays import Array, Indices, Shape
 from caffedb._image import jpeg
 from caffedb._image.codec import warning_for_caffe
 from caffedb._image.header import format_of, read_header
-from caffedb._loading.records import read_one, records_at
-from caffedb._store.integrity import Findings, find_damage
-from caffedb._store.view import View
+from caffedb._loading.fetch import fetch, read_one
+from caffedb._store.dataset import Dataset
+from caffedb._util.findings import DAMAGED, Finding, warning
+from caffedb._util.options import Progress
 from caffedb._util.wording import located
 from caffedb.errors import DataError, MissingExtraError
 
-Visitor = Callable[[list[bytes], list[int], list[Shape]], None]
-"""Given the keys of some records, and the labels and shapes of the valid ones among them."""
+_CHUNK_BYTES = 4 << 20
+_MOST_ERRORS = 1000
+_NOT_FINITE = "can be read, but has NaN or infinite values, which spoil training"
 
 
-def check_database(view: View, visit: Visitor = lambda *_: None) -> Findings:
-    """The files and the checksums, and that each record parses, decodes and is finite."""
-    return find_damage(view, partial(_check_records, visit))
+@dataclass
+class Checked:
+    findings: list[Finding] = field(default_factory=list)
+    labels: "array[int]" = field(default_factory=lambda: array("q"))
+    """Of the valid records, as are the shapes."""
+    shapes: dict[Shape, None] = field(default_factory=dict)
+    damaged: int = 0
+    not_finite: int = 0
+
+    def add_damage(self, text: str) -> None:
+        self.damaged += 1
+        self.findings.append(Finding(text, gist=DAMAGED))
+
+    def add_warning(self, text: str) -> None:
+        if warning(text) not in self.findings:
+            self.findings.append(warning(text))
 
 
-def _check_records(visit: Visitor, view: View, positions: Indices, findings: Findings) -> None:
-    records = records_at(view, positions)
-    images = records.block(range(len(records)))
-    if images is not None and _is_finite(images):
-        visit(view.keys(positions), records.labels.tolist(), [images.shape[1:]] * len(images))
-        return
-    labels, shapes = [], []
-    for position in positions.tolist():
+def check_records(data: Dataset, progress: Progress | None = None) -> Checked:
+    """All that its files hold: that each record is as written, decodes and is finite."""
+    checked, total, done = Checked(), len(data.records.whole()), 0
+    for records in data.records.each_shard():
+        checked.findings += records.shards[0].findings()
         try:
-            image, label = _valid_record(view, position, findings)
+            for positions in records.chunks(_CHUNK_BYTES):
+                _check_chunk(Dataset(records, data.schema), positions, checked)
+                if checked.damaged > _MOST_ERRORS:
+                    raise DataError(f"{records.name}: stopped after {_MOST_ERRORS:,} faults")
+                if progress:
+                    progress(done := done + len(positions), total)
+            for fault in records.shards[0].unexplained_blocks():
+                checked.add_damage(fault)
         except DataError as error:
-            findings.errors.append(str(error))
+            checked.add_damage(str(error))
+            checked.add_warning(f"{records.name}: the records after that fault were not checked")
+    return checked
+
+
+def _check_chunk(data: Dataset, positions: Indices, checked: Checked) -> None:
+    faults = replace(data.records, checks_blocks=True).damage(positions)
+    for fault in dict.fromkeys(map(str, faults.values())):
+        checked.add_damage(fault)
+    fetched = fetch(data, positions)
+    images = fetched.block(range(len(positions)))
+    if images is not None and _is_finite(images):
+        checked.labels.extend(fetched.labels.tolist())
+        checked.shapes[images.shape[1:]] = None
+        return
+    for position in np.delete(positions, list(data.records.damage(positions))).tolist():
+        try:
+            image, label = _valid_record(data, position, checked)
+        except DataError as error:
+            checked.add_damage(str(error))
         except MissingExtraError as error:
-            findings.unchecked.append(f"encoded records were not decoded. {error}")
+            checked.add_warning(f"encoded records were not decoded. {error}")
         else:
-            labels.append(label)
-            shapes.append(image.shape)
-    visit(view.keys(positions), labels, shapes)
+            checked.labels.append(label)
+            checked.shapes[image.shape] = None
 
 
-def _valid_record(view: View, position: int, findings: Findings) -> tuple[Array, int]:
-    datum = view.datum(position)
+def _valid_record(data: Dataset, position: int, checked: Checked) -> tuple[Array, int]:
+    datum, place = data.records.datum(position), data.records.place(position)
     kind = format_of(datum.data) if datum.encoded else None
-    if kind:
-        with located(view.place(position)):
-            warning = warning_for_caffe(read_header(datum.data))
-        if warning and warning not in findings.unchecked:
-            findings.unchecked.append(warning)
+    with located(place):
+        if kind and (text := warning_for_caffe(read_header(datum.data))):
+            checked.add_warning(text)
     try:
-        image, label = read_one(view, position)
+        image, label = read_one(data, position)
     except MissingExtraError:
         if kind == "JPEG":
-            with located(view.place(position)):
+            with located(place):
                 jpeg.check(datum.data)
         raise
-    if not _is_finite(image):
-        findings.add_not_finite(view.place(position))
+    if not _is_finite(image) and checked.not_finite < _MOST_ERRORS:
+        checked.not_finite += 1
+        checked.findings.append(Finding(f"{place}: a value is NaN or infinite", gist=_NOT_FINITE))
     return image, label
 
 

@@ -10,8 +10,8 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 from caffedb._format.arrays import Array, Indices, Shape
 from caffedb._image.header import orientation_of
 from caffedb._image.jpeg import upright
-from caffedb._loading.records import read_one, records_at
-from caffedb._store.view import View
+from caffedb._loading.fetch import fetch, read_one
+from caffedb._store.dataset import Dataset
 from caffedb._util.options import Progress
 from caffedb._util.parallel import ordered_map, usable_cores
 from caffedb.errors import DataError
@@ -45,26 +45,37 @@ class Digests:
         return twins
 
 
-def digests_of(view: View, progress: Progress | None = None) -> Digests:
-    """Whatever the view's options are, they are of the stored records, upright and as BGR."""
-    is_rgb = view.may_be_rgb and view.colours is not None and view.colours.order == "rgb"
-    view = replace(view, decode="native", flips_channels=is_rgb, targets=None, gives_boxes=False)
-    words, sizes, done = np.empty((len(view), 2), np.uint64), set(), 0
-    threads = 0 if view.has_small_records else usable_cores()
-    with closing(ordered_map(partial(_of_chunk, view), view.chunks(_CHUNK_BYTES), threads)) as made:
+def digests_of(data: Dataset, progress: Progress | None = None, *, flips: bool = False) -> Digests:
+    """Of the stored records, upright, and in BGR if their order is known, unless that `flips`."""
+    schema = replace(data.schema, channel_order=data.schema.channel_order or "bgr")
+    data = Dataset(data.records, schema, asked_order="rgb" if flips else "bgr").fully_checked()
+    words, sizes, done = np.empty((len(data), 2), np.uint64), set(), 0
+    threads = 0 if data.records.has_small_records else usable_cores()
+    with closing(
+        ordered_map(partial(_of_chunk, data), data.records.chunks(_CHUNK_BYTES), threads)
+    ) as made:
         for digests, own_sizes in made:
             start, done = done, done + len(digests)
             words[start:done] = np.frombuffer(b"".join(digests), np.uint64).reshape(-1, 2)
             sizes |= own_sizes
             if progress:
-                progress(done, len(view))
+                progress(done, len(data))
     return Digests(words, sizes)
 
 
-def _of_chunk(view: View, positions: Indices) -> tuple[list[bytes], set[Shape]]:
-    block = records_at(view, positions).block(range(len(positions)))
+def check_comparable(one: Dataset, other: Dataset) -> None:
+    """Two unknown channel orders are compared as they are stored, but not one with a known one."""
+    if any(own.has_colour and (own.schema.channel_order or own.has_files) for own in (one, other)):
+        for own in (one, other):
+            own.check_order("bgr")
+
+
+def _of_chunk(data: Dataset, positions: Indices) -> tuple[list[bytes], set[Shape]]:
+    data.records.check(positions)
+    block = fetch(data, positions).block(range(len(positions)))
+    data.records.check(positions)
     if block is None:
-        images = [_picture(view, position) for position in positions.tolist()]
+        images = [_picture(data, position) for position in positions.tolist()]
         return list(map(_digest, images)), {image.shape[1:] for image in images}
     rows = block.reshape(len(block), -1)
     digests = list(map(partial(xxh3_128_digest, seed=_seed(block.shape[1:], block)), rows))
@@ -73,9 +84,9 @@ def _of_chunk(view: View, positions: Indices) -> tuple[list[bytes], set[Shape]]:
     return digests, {block.shape[2:]}
 
 
-def _picture(view: View, position: int) -> Array:
+def _picture(data: Dataset, position: int) -> Array:
     try:
-        image, datum = read_one(view, position)[0], view.datum(position)
+        image, datum = read_one(data, position)[0], data.records.datum(position)
     except DataError as error:
         raise DataError(f"{error}; `caffedb copy --skip-bad` leaves it out") from None
     if not datum.encoded:

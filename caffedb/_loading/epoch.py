@@ -7,12 +7,12 @@ from functools import partial
 
 from caffedb._format.arrays import Array
 from caffedb._image.opencv import WithoutOwnThreads
+from caffedb._loading.fetch import fetch_each
 from caffedb._loading.fill import Filling
 from caffedb._loading.memory import Recycler, keep_freed_memory
 from caffedb._loading.order import Schedule
 from caffedb._loading.recipe import AS_STORED, Recipe
-from caffedb._loading.records import find_records
-from caffedb._store.view import View
+from caffedb._store.dataset import Dataset
 from caffedb._util.parallel import even_ranges, ordered_map, ranges_of, usable_cores
 
 _DRAWN_AT_ONCE = 4096
@@ -29,7 +29,7 @@ _MOST_THREADS_FOR_SMALL_FILES = 4
 
 @dataclass(frozen=True)
 class Epoch:
-    view: View
+    data: Dataset
     recipe: Recipe
     schedule: Schedule
 
@@ -38,21 +38,25 @@ class Epoch:
         if self.recipe.augment:
             return usable_cores()
         if self._uses_opencv:
-            are_small = self._gives_small_images and self.view.stored_bytes <= _SMALL_FILE_BYTES
+            are_small = (
+                self._gives_small_images and self.data.records.stored_bytes <= _SMALL_FILE_BYTES
+            )
             cores = usable_cores()
             return min(cores, _MOST_THREADS_FOR_SMALL_FILES) if are_small else cores
         # On batches that fit the cache, threads lose more than they gain.
-        is_large = self.schedule.batch_size > self.view.records_in(_LARGE_BATCH_BYTES)
+        record_bytes = sum(half.records.record_bytes for half in self.data.halves)
+        is_large = self.schedule.batch_size > max(1, _LARGE_BATCH_BYTES // record_bytes)
         transforms = self.recipe is not AS_STORED
         return min(usable_cores(), _MOST_COPYING_THREADS) if is_large and transforms else 0
 
     def filled(self, slots: range, threads: int, skip_bad: bool) -> Generator[Filling, None, None]:
         """The batches of these slots, in order."""
         keep_freed_memory()
-        view, size, allocate = self.view, self.schedule.batch_size, Recycler().empty
-        positions = self.schedule.positions(len(view), slots)
-        found = find_records(view, positions, size)
-        targets = find_records(view.targets, positions, size) if view.targets else iter(())
+        data, size, allocate = self.data, self.schedule.batch_size, Recycler().empty
+        positions = self.schedule.positions(len(data), slots)
+        found = fetch_each(data, positions, size)
+        served = data.served_targets(self.recipe.channel_order)
+        targets = fetch_each(served, positions, size) if served else iter(())
         pieces, ahead = self._division(threads, -(-len(slots) // size))
 
         def tasks() -> Iterator[Callable[[], Filling | None]]:
@@ -74,14 +78,14 @@ class Epoch:
 
     @property
     def _uses_opencv(self) -> bool:
-        return self.view.is_encoded or self.recipe.geometry.scales
+        return self.data.records.is_encoded or self.recipe.geometry.scales
 
     def _division(self, threads: int, steps: int) -> tuple[int, int]:
         """How many tasks make a batch, and how many may be ahead of the loop."""
         size, image_bytes = self.schedule.batch_size, self._image_bytes
         batches = _AHEAD_BYTES // (size * image_bytes) if image_bytes else 1
         batches = max(1, min(batches, 2 * threads, steps))
-        goes_together = self.view.has_small_records and not self._uses_opencv
+        goes_together = self.data.records.has_small_records and not self._uses_opencv
         if not threads or (goes_together and not self.recipe.augment):
             return 1, batches
         # Threads share a batch, so that their number does not multiply the memory.
@@ -96,13 +100,15 @@ class Epoch:
     @property
     def _image_bytes(self) -> int | None:
         """About what an image takes in its batch, if that is known."""
-        view, geometry = self.view, self.recipe.geometry
+        data, geometry = self.data, self.recipe.geometry
         each = self.recipe.dtype.itemsize if self.recipe.dtype else 1
-        channels = max([3, *(kind.shape[0] for kind in view.kinds if kind)])
+        channels = max([3, *(kind.shape[0] for kind in data.records.kinds if kind)])
         if size := geometry.size:
             return each * channels * size[0] * size[1]
         is_as_stored = not (geometry.resize or geometry.padding)
-        return each * view.image_bytes if view.image_bytes and is_as_stored else None
+        return (
+            each * data.records.image_bytes if data.records.image_bytes and is_as_stored else None
+        )
 
     def _draws(self, slots: range) -> Iterator[Array]:
         """Each batch's random numbers."""

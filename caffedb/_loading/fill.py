@@ -1,21 +1,22 @@
 """One batch of records: their images, and their labels or targets."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from caffedb._format.arrays import Array, Indices
+from caffedb._image.header import orientation_of
 from caffedb._image.layout import Allocator
 from caffedb._image.move import Plan
 from caffedb._loading.canvas import Images
-from caffedb._loading.doubts import warn_of_unlike_targets
+from caffedb._loading.fetch import Fetched, fetch
 from caffedb._loading.recipe import AS_STORED, Recipe
-from caffedb._loading.records import Records, records_at
 from caffedb._loading.render import Rendering
-from caffedb._store.view import View
-from caffedb._targets import VECTOR
-from caffedb._targets.boxes import clipped, moved
+from caffedb._schema.boxes import clipped, moved
+from caffedb._store.dataset import Dataset
+from caffedb._util.pickling import public
 from caffedb._util.wording import placed
 from caffedb.datum import Boxes
 from caffedb.errors import DataError
@@ -23,6 +24,7 @@ from caffedb.errors import DataError
 _NO_DRAWS = np.empty((0, 0))
 
 
+@public
 class Batch(NamedTuple):
     """The images and labels of several records. It is a named tuple."""
 
@@ -33,32 +35,46 @@ class Batch(NamedTuple):
     `boxes=True`, it is a list of `Boxes`."""
 
 
-def read_batch(view: View, positions: Indices) -> Batch:
-    return _filled(view, positions, AS_STORED, _NO_DRAWS, np.empty).batch()
+def read_batch(data: Dataset, positions: Indices) -> Batch:
+    return _filled(data, positions, AS_STORED, _NO_DRAWS, np.empty).batch()
 
 
 def read_each(
-    view: View, positions: Indices, recipe: Recipe = AS_STORED, draws: Array = _NO_DRAWS
+    data: Dataset, positions: Indices, recipe: Recipe = AS_STORED, draws: Array = _NO_DRAWS
 ) -> tuple[Images, Sequence[Any]]:
     """For callers that take records one by one, so that their shapes may differ.
 
     A label is an int, or else a target.
     """
-    return _filled(view, positions, recipe, draws, None).each()
+    return _filled(data, positions, recipe, draws, None).each()
 
 
-def images_of(records: Records) -> Images:
+def images_of(records: Fetched) -> Images:
     records.find_files()
     rendering = Rendering(records, AS_STORED, _NO_DRAWS, None)
     rendering.fill(rows := range(len(records)))
     return rendering.canvas.take(rows)
 
 
+def check_is_upright(data: Dataset, positions: Indices) -> None:
+    """A decode to colour or gray turns an image by its EXIF rotation, but not its target."""
+    for position in positions.tolist() if data.decode != "native" and data.kind.is_picture else ():
+        turn = 1
+        with suppress(DataError):  # It is reported in its turn.
+            turn = orientation_of(own.data) if (own := data.records.datum(position)).encoded else 1
+        if turn != 1:
+            raise DataError(
+                f'{data.records.place(position)}: decode="{data.decode}" would turn this image by '
+                "its EXIF rotation, but not its target; turn both with `caffedb copy --encode raw`"
+            )
+
+
 def _filled(
-    view: View, positions: Indices, recipe: Recipe, draws: Array, allocate: Allocator | None
+    data: Dataset, positions: Indices, recipe: Recipe, draws: Array, allocate: Allocator | None
 ) -> "Filling":
-    targets = records_at(view.targets, positions) if view.targets else None
-    filling = Filling(records_at(view, positions), targets, recipe, draws, allocate)
+    served = data.served_targets(recipe.channel_order)
+    targets = fetch(served, positions) if served else None
+    filling = Filling(fetch(data, positions), targets, recipe, draws, allocate)
     filling.fill(range(len(positions)))
     return filling
 
@@ -68,8 +84,8 @@ class Filling:
 
     def __init__(
         self,
-        records: Records,
-        targets: Records | None,
+        records: Fetched,
+        targets: Fetched | None,
         recipe: Recipe,
         draws: Array,
         allocate: Allocator | None,
@@ -86,9 +102,9 @@ class Filling:
         self._clips = recipe.dtype is not None  # As every Transform does.
         self._targets = None
         if targets is not None:
-            warn_of_unlike_targets(records.view, records.positions, recipe.channel_order)
+            check_is_upright(records.data, records.positions)
             targets.faults = records.faults
-            self._kind, self._place_of_target = targets.view.kind_as_targets, targets.place
+            self._kind, self._place_of_target = targets.data.kind, targets.place
             plan = self._images.plan
             stock = targets if plan is None else _Moved(targets, plan)
             self._targets = Rendering(stock, AS_STORED, _NO_DRAWS, allocate)
@@ -97,7 +113,7 @@ class Filling:
         self._images.fill(rows)
         if self._targets is not None:
             self._targets.fill(rows)
-        for row in rows if self._records.view.gives_boxes else ():
+        for row in rows if self._records.data.gives_boxes else ():
             if (own := self._records.boxes(row)) is not None:
                 plan = self._images.plan
                 own = clipped(own) if self._clips else own
@@ -139,17 +155,17 @@ class Filling:
 class _Moved:
     """Targets, each after what was done to its image."""
 
-    def __init__(self, targets: Records, plan: Plan) -> None:
+    def __init__(self, targets: Fetched, plan: Plan) -> None:
         self._targets, self._plan = targets, plan
-        self._kind = targets.view.kind_as_targets
+        self._kind = targets.data.kind
         self.are_small, self.sizes = targets.are_small, targets.sizes
-        self.place, self.check_unchanged = targets.place, targets.check_unchanged
+        self.place, self.check = targets.place, targets.check
 
     def __len__(self) -> int:
         return len(self._targets)
 
     def block(self, rows: range, order: str | None) -> Array | None:
-        return self._targets.block(rows, order) if self._kind is VECTOR else None
+        return self._targets.block(rows, order) if not self._kind.is_picture else None
 
     def images(
         self, rows: range, order: str | None, reductions: Sequence[int]

@@ -1,4 +1,4 @@
-"""Summing a view's records, on threads or on Ray."""
+"""Summing records, on threads or on Ray."""
 
 import pickle
 from collections.abc import Callable, Generator
@@ -8,10 +8,10 @@ from functools import partial
 
 from caffedb._format.arrays import Array, as_indices
 from caffedb._format.sums import Sums
+from caffedb._loading.fetch import Fetched, fetch, fetch_each, read_one
 from caffedb._loading.fill import images_of
 from caffedb._loading.memory import keep_freed_memory
-from caffedb._loading.records import Records, find_records, read_one, records_at
-from caffedb._store.view import View
+from caffedb._store.dataset import Dataset
 from caffedb._util.cluster import cluster_map, connected
 from caffedb._util.options import Progress
 from caffedb._util.parallel import even_ranges, ordered_map, usable_cores
@@ -29,23 +29,24 @@ _BYTES_IN_FLIGHT = 160 << 20
 _TASK_MEMORY_IN_IMAGES = 12  # Totals of eight and two bytes for each, and two decoded images.
 
 
-def sum_view(
-    view: View,
+def sum_records(
+    data: Dataset,
     *,
     image: bool,
     moments: bool = False,
     ray: str | None = None,
     progress: Progress | None = None,
 ) -> Sums:
-    if not view:
-        raise DataError(f"{view.name}: the database has no records, so it has no mean")
+    if not data:
+        raise DataError(f"{data.name}: the database has no records, so it has no mean")
     keep_freed_memory()
+    data = data.fully_checked()
     empty = partial(Sums, image=image, moments=moments)
-    steps = _sum_here(empty, view) if ray is None else _merged(_sums_on_ray(empty, view, ray))
+    steps = _sum_here(empty, data) if ray is None else _merged(_sums_on_ray(empty, data, ray))
     with closing(steps):
         for total in steps:
             if progress:
-                progress(total.count, len(view))
+                progress(total.count, len(data))
     return total
 
 
@@ -58,17 +59,17 @@ def _merged(pieces: Generator[Sums, None, None]) -> Generator[Sums, None, None]:
             yield total
 
 
-def _sum_here(empty: Callable[[], Sums], view: View) -> Generator[Sums, None, None]:
+def _sum_here(empty: Callable[[], Sums], data: Dataset) -> Generator[Sums, None, None]:
     """The sums so far. How work is divided must not depend on the machine, or rounding would."""
-    image_bytes = view.image_bytes or read_one(view, 0)[0].nbytes
+    image_bytes = data.records.image_bytes or read_one(data, 0)[0].nbytes
     if image_bytes > _HUGE_BYTES:
-        return _sum_in_place(empty(), view, _threads(image_bytes) if view.is_encoded else 0)
+        return _sum_in_place(empty(), data, _threads(image_bytes) if data.records.is_encoded else 0)
     # Bytes need no wider copy, so fewer and larger tasks fit in the same memory.
-    are_bytes = all(kind and not kind.is_float for kind in view.kinds)
+    are_bytes = all(kind and not kind.is_float for kind in data.records.kinds)
     size = 4 * _TASK_BYTES if are_bytes else _TASK_BYTES
     threads = _threads(max(size, _TASK_MEMORY_IN_IMAGES * image_bytes))
     # Records are found here: left to the threads, each would walk the same pages.
-    found = (records_at(view, positions) for positions in view.chunks(size))
+    found = (fetch(data, positions) for positions in data.records.chunks(size))
     return _merged(ordered_map(lambda chunk: _add(empty(), chunk), found, threads, threads + 1))
 
 
@@ -77,49 +78,50 @@ def _threads(task_memory: int) -> int:
     return max(1, min(usable_cores(), _MOST_THREADS, _BYTES_IN_FLIGHT // task_memory - 2))
 
 
-def _sum_in_place(total: Sums, view: View, decoders: int) -> Generator[Sums, None, None]:
-    for records in find_records(view, as_indices(range(len(view))), _HUGE_AT_ONCE):
+def _sum_in_place(total: Sums, data: Dataset, decoders: int) -> Generator[Sums, None, None]:
+    for records in fetch_each(data, as_indices(range(len(data))), _HUGE_AT_ONCE):
         yield _add(total, records, decoders)
 
 
-def _add(sums: Sums, records: Records, decoders: int = 0) -> Sums:
-    view, before = records.view, sums.count
+def _add(sums: Sums, records: Fetched, decoders: int = 0) -> Sums:
+    data, before = records.data, sums.count
 
     def name(number: int) -> str:
-        return view.place(records.positions.item(number - before))
+        return data.records.place(records.positions.item(number - before))
 
-    if view.image_bytes and view.image_bytes < _SMALL_BYTES:
+    if data.records.image_bytes and data.records.image_bytes < _SMALL_BYTES:
         images = images_of(records)
         if isinstance(images, list):
             sums.add_each(images, name)
         else:
             sums.add_block(images, name)
         return sums
-    each = ordered_map(partial(_image, records), range(len(records)), decoders, decoders)
+    records.check(rows := range(len(records)))
+    each = ordered_map(partial(_image, records), rows, decoders, decoders)
     with closing(each):
         sums.add_each(each, name)
-    records.check_unchanged()
+    records.check(rows)
     return sums
 
 
-def _image(records: Records, row: int) -> Array:
+def _image(records: Fetched, row: int) -> Array:
     [image] = records.images(range(row, row + 1))
     assert image is not None
     return image.transpose(2, 0, 1)
 
 
 def _sums_on_ray(
-    empty: Callable[[], Sums], view: View, address: str
+    empty: Callable[[], Sums], data: Dataset, address: str
 ) -> Generator[Sums, None, None]:
     with connected(address) as ray:
         tasks = _TASKS_FOR_EACH_CORE * int(ray.cluster_resources().get("CPU", 1))
-        ranges = even_ranges(len(view), min(max(tasks, 1), len(view)))
-        reopen = partial(pickle.loads, pickle.dumps(view))
+        ranges = even_ranges(len(data), min(max(tasks, 1), len(data)))
+        reopen = partial(pickle.loads, pickle.dumps(data))
         yield from cluster_map(ray, partial(_sum_range, empty), reopen, ranges)
 
 
-def _sum_range(empty: Callable[[], Sums], view: View, span: range) -> Sums:
-    sums, step = empty(), view.records_in(_TASK_BYTES)
-    for records in find_records(view, as_indices(span), step):
+def _sum_range(empty: Callable[[], Sums], data: Dataset, span: range) -> Sums:
+    sums, step = empty(), data.records.records_in(_TASK_BYTES)
+    for records in fetch_each(data, as_indices(span), step):
         _add(sums, records)
     return sums

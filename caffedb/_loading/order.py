@@ -6,7 +6,6 @@ import numpy as np
 
 from caffedb._format.arrays import Array, Indices, as_indices
 from caffedb._util.options import MAX_SEED, check_choice, check_whole
-from caffedb._util.pickling import StablePickle
 
 _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 
@@ -19,8 +18,11 @@ def permutation(count: int, seed: int, epoch: int = 0) -> Indices:
 
 
 @dataclass
-class Schedule(StablePickle):
-    """One rank's share of an epoch. The epoch is a row of slots, dealt to the ranks in turn."""
+class Schedule:
+    """One rank's share of an epoch. The epoch is a row of slots, dealt to the ranks in turn.
+
+    Loader states have the names of these fields.
+    """
 
     batch_size: int
     shuffle: bool
@@ -31,16 +33,13 @@ class Schedule(StablePickle):
     even: str | None
     drop_last: bool
 
-    # Loader states have these names too.
-    _pickled = "batch_size shuffle seed epoch rank world_size even drop_last"
-
     def __post_init__(self) -> None:
         """Leaves plain Python values, fit for JSON."""
         check_choice("even", self.even, (None, "pad", "drop"))
         self.world_size = check_whole("world_size", self.world_size, least=1)
         self.batch_size = check_whole("batch_size", self.batch_size, least=1)
         self.seed = check_whole("seed", self.seed, most=MAX_SEED)
-        self.epoch = int(check_whole("epoch", self.epoch, most=MAX_SEED))
+        self.epoch = check_whole("epoch", self.epoch, most=MAX_SEED)
         self.rank = check_whole("rank", self.rank, most=self.world_size - 1)
         self.shuffle, self.drop_last = bool(self.shuffle), bool(self.drop_last)
 

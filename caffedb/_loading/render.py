@@ -26,7 +26,7 @@ _RUN_VALUES = 1 << 21
 
 
 class Stock(Protocol):
-    """Images to be rendered. `Records` explains the methods."""
+    """Images to be rendered. `Fetched` explains the methods."""
 
     @property
     def are_small(self) -> bool: ...
@@ -37,7 +37,7 @@ class Stock(Protocol):
         self, rows: range, order: str | None, reductions: Sequence[int]
     ) -> Iterator[Array | None]: ...
     def place(self, row: int) -> str: ...
-    def check_unchanged(self) -> None: ...
+    def check(self, rows: range) -> None: ...
 
 
 class Rendering:
@@ -76,14 +76,15 @@ class Rendering:
         self._expected = list(zip(*(expected.T * planned.fits).tolist(), strict=True))
 
     def fill(self, rows: range) -> None:
-        order = self._recipe.channel_order
-        if self._goes_together and (block := self._stock.block(rows, order)) is not None:
+        stock, order = self._stock, self._recipe.channel_order
+        stock.check(rows)
+        if self._goes_together and (block := stock.block(rows, order)) is not None:
             self._fill_together(rows, block)
-            return
-        for first, images in self._runs(rows):
-            self._fill_run(range(first, first + len(images)), images)
-            images.clear()  # Before the next are decoded.
-        self._stock.check_unchanged()
+        else:
+            for first, images in self._runs(rows):
+                self._fill_run(range(first, first + len(images)), images)
+                images.clear()  # Before the next are decoded.
+        stock.check(rows)
 
     def _fill_together(self, rows: range, block: Array) -> None:
         """Small raw images of one shape need no Python of their own."""

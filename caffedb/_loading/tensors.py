@@ -8,9 +8,9 @@ import numpy as np
 
 from caffedb._format.arrays import Array, Shape
 from caffedb._loading.transform import Transform
-from caffedb._targets import IMAGE, TargetKind
-from caffedb._targets.boxes import clipped
-from caffedb._targets.image import is_a_table
+from caffedb._schema import Target
+from caffedb._schema.boxes import clipped
+from caffedb._schema.image import is_a_table
 from caffedb._util.extras import require
 from caffedb.datum import Boxes
 from caffedb.errors import UsageError
@@ -19,9 +19,9 @@ torch = require("torch")
 Item = tuple[Any, Any]
 
 
-def as_losses_take(array: Array, kind: TargetKind) -> Any:
+def as_losses_take(array: Array, kind: Target) -> Any:
     """They want class numbers as int64."""
-    holds_classes = array.dtype == np.uint8 and kind is not IMAGE
+    holds_classes = array.dtype == np.uint8 and (kind.holds_classes or not kind.is_picture)
     return torch.from_numpy(array.astype(np.int64) if holds_classes else array)
 
 

@@ -20,16 +20,17 @@ from caffedb._loading.plan import Geometry
 from caffedb._loading.prototxt import transform_settings
 from caffedb._loading.recipe import Augment, Recipe
 from caffedb._loading.render import Rendering
+from caffedb._store.dataset import Dataset
 from caffedb._util.files import StrPath
 from caffedb._util.options import CHANNEL_ORDERS, check_choice, check_whole
-from caffedb._util.pickling import StablePickle
+from caffedb._util.pickling import Arguments, PickledByArguments, public
 from caffedb._util.wording import shape_text
 from caffedb.blob import as_mean, load_mean
 from caffedb.errors import DataError, UsageError
 
 _DTYPES = ("float32", "float16", "uint8")
 _LONGEST_SIDE = 1 << 20
-_ADDED_LATER = {
+_DEFAULTS = {
     "resize": None,
     "crop_area": None,
     "channel_order": None,
@@ -38,16 +39,19 @@ _ADDED_LATER = {
     "dtype": "float32",
     "channels_last": False,
 }
-"""With their defaults, which older pickles and loader states stand for."""
+"""Of the settings that a Transform's description leaves out unless they are used."""
+_ARGUMENTS = ("train", "mirror", "crop_size", "mean", "mean_is_stored", "scale", "std", *_DEFAULTS)
 
 
-class Transform(StablePickle):
+@public
+class Transform(PickledByArguments):
     """Crops, mirrors and normalises images, and gives them as float32 unless you choose a `dtype`.
 
     train: whether the crop and the mirror are random. Otherwise the crop is the centre, and nothing
         is mirrored.
-    mean: a mean file, an image of the uncropped size, or one value for each channel or for all. It
-        must be in the channel order of the images.
+    mean: a mean file, an image of the uncropped size, or one value for each channel or for all. A
+        file is in the channel order that the database stores, and is converted with the images.
+        Numbers and arrays are in the order that the images are given in.
     scale, std: the result is `(x - mean) * scale` or `(x - mean) / std`. Give at most one of them,
         as a number or as a number for each channel.
     crop_size: the side of the square that is cut out, or a height and a width.
@@ -80,8 +84,9 @@ class Transform(StablePickle):
     move in the same way. They are clipped to the result, and those left with no area are dropped.
     """
 
-    _pickled = """_train _mirror _crop _mean _scale _std _resize _crop_area _channel_order
-        _padding _augment _dtype _channels_last"""
+    _derived = tuple(f"_{name}" for name in _ARGUMENTS)
+    _mean_is_stored = False
+    """Whether the mean is in the channel order of the database, as a file is."""
     _resize: int | Shape | None = None
     _crop_area: tuple[float, float] | None = None
     _channel_order: str | None = None
@@ -120,7 +125,7 @@ class Transform(StablePickle):
                 "to each batch on its device"
             )
         if isinstance(mean, str | os.PathLike):
-            self._mean = load_mean(mean)
+            self._mean, self._mean_is_stored = load_mean(mean), True
         else:
             self._mean = as_mean(np.atleast_1d(0 if mean is None else mean))
         self._scale = None if scale is None else _per_channel("scale", scale)
@@ -128,7 +133,7 @@ class Transform(StablePickle):
         if self._std is not None and (self._std <= 0).any():
             raise UsageError(f"std must be above 0, not {self._std.ravel().tolist()}")
 
-        self._crop = 0 if crop_size is None else _checked_crop(crop_size, least=0)
+        self._crop_size = 0 if crop_size is None else _checked_crop(crop_size, least=0)
         self._padding = check_whole("padding", padding, most=_LONGEST_SIDE)
         if (resize is not None or crop_area is not None) and self._mean.shape[1:] != (1, 1):
             raise UsageError(
@@ -138,14 +143,16 @@ class Transform(StablePickle):
         if resize is not None:
             self._resize = _side_or_size("resize", resize, least=1)
         if crop_area is not None:
-            area = _checked_area(crop_area, bool(self._crop))
+            area = _checked_area(crop_area, bool(self._crop_size))
             if train:
                 self._resize, self._crop_area = None, area
         if self._resize:
             # A short side may be either, so it need only hold the shorter side of the crop.
-            needed = np.min(self._crop) if isinstance(self._resize, int) else self._crop
+            needed = np.min(self._crop_size) if isinstance(self._resize, int) else self._crop_size
             if np.any(np.add(self._resize, 2 * self._padding) < needed):
-                raise UsageError(f"resize must be at least crop_size, {self._crop}, not {resize}")
+                raise UsageError(
+                    f"resize must be at least crop_size, {self._crop_size}, not {resize}"
+                )
 
     @classmethod
     def imagenet(
@@ -173,9 +180,6 @@ class Transform(StablePickle):
         if _checked_dtype(dtype) != "uint8":
             settings["mean"] = np.multiply((0.485, 0.456, 0.406), 255)
             settings["std"] = np.multiply((0.229, 0.224, 0.225), 255)
-        # A subclass's own __init__ may not know these.
-        added = {"augment": augment, "dtype": dtype, "channels_last": channels_last}
-        settings |= {name: value for name, value in added.items() if value != _ADDED_LATER[name]}
         return cls(
             train=train,
             crop_size=crop,
@@ -183,6 +187,9 @@ class Transform(StablePickle):
             resize=(np.array(crop) * 8 // 7).tolist(),
             crop_area=(0.08, 1.0),
             channel_order="rgb",
+            augment=augment,
+            dtype=dtype,
+            channels_last=channels_last,
             **settings,
         )
 
@@ -199,7 +206,9 @@ class Transform(StablePickle):
         It warns of each setting that it does not follow: a mirror in testing, `force_color`,
         `force_gray`, and the settings of a fork of Caffe.
         """
-        return cls(**transform_settings(Path(path), phase, layer))
+        transform = cls(**transform_settings(Path(path), phase, layer))
+        transform._mean_is_stored = True
+        return transform
 
     def __call__(self, images: Any, rng: "np.random.Generator | int | None" = None) -> Any:
         """Return the transformed images as a new array, or as a tensor if they were a tensor.
@@ -214,6 +223,12 @@ class Transform(StablePickle):
         if array.ndim not in (3, 4):
             raise DataError(f"a Transform takes NCHW or CHW, not {shape_text(array.shape)}")
         batch = array if array.ndim == 4 else array[None]
+        if self._channel_order and has_a_stored_mean(self):
+            raise UsageError(
+                "a mean file is in its database's channel order, which a Transform learns only "
+                "as the first step of batches or of a Dataset; to call it elsewhere, give mean= "
+                "an array in the order of the images, such as caffedb.load_mean(path)[::-1]"
+            )
         recipe = self._recipe
         draws = drawn(recipe, len(batch), torch if is_tensor and rng is None else None, rng)
         result = _rendered(batch, recipe, draws)
@@ -221,24 +236,45 @@ class Transform(StablePickle):
         return torch.from_numpy(result) if is_tensor else result
 
     def __repr__(self) -> str:
-        settings = {"train": self._train, "crop_size": self._crop or None, "mirror": self._mirror}
+        settings = {
+            "train": self._train,
+            "crop_size": self._crop_size or None,
+            "mirror": self._mirror,
+        }
         listed = " ".join(f"{name}={value}" for name, value in (settings | _added(self)).items())
         return f"<caffedb.Transform {listed}>"
 
+    def _arguments(self) -> Arguments:
+        return {name: getattr(self, f"_{name}") for name in _ARGUMENTS}
+
+    def _restore(self, **arguments: Any) -> None:
+        vars(self).update({f"_{name}": value for name, value in arguments.items()})
+
     @cached_property
     def _recipe(self) -> Recipe:
-        crop = (self._crop, self._crop) if isinstance(self._crop, int) else self._crop
+        return self._with_mean(self._mean)
+
+    @cached_property
+    def _flipped_recipe(self) -> Recipe:
+        return self._with_mean(np.ascontiguousarray(self._mean[::-1]))
+
+    def _with_mean(self, mean: Array) -> Recipe:
+        crop = (
+            (self._crop_size, self._crop_size)
+            if isinstance(self._crop_size, int)
+            else self._crop_size
+        )
         geometry = Geometry(
-            is_random=self._train and bool(self._crop),
+            is_random=self._train and bool(self._crop_size),
             resize=self._resize,
             padding=self._padding,
-            crop=crop if self._crop else None,
+            crop=crop if self._crop_size else None,
             area=self._crop_area,
             mirror=self._mirror,
         )
         dtype, normaliser = np.dtype(self._dtype), None
         if dtype != np.uint8:
-            normaliser = Normaliser(self._mean, self._scale, self._std, geometry)
+            normaliser = Normaliser(mean, self._scale, self._std, geometry)
         return Recipe(
             channel_order=self._channel_order,
             geometry=geometry,
@@ -250,10 +286,20 @@ class Transform(StablePickle):
         )
 
 
-def recipe_of(transform: object) -> Recipe | None:
-    """None unless this is a Transform that is called as they all are."""
-    is_plain = isinstance(transform, Transform) and type(transform).__call__ is Transform.__call__
-    return settings_of(transform) if is_plain else None
+def recipe_of(transform: Any, data: Dataset, order: str | None = None) -> Recipe | None:
+    """None unless this is a Transform that is called as they all are.
+
+    `order` is the channel order of a later step, where this one has none.
+    """
+    if not isinstance(transform, Transform) or type(transform).__call__ is not Transform.__call__:
+        return None
+    flips = has_a_stored_mean(transform) and data.flips(transform._channel_order or order)
+    return transform._flipped_recipe if flips else transform._recipe
+
+
+def has_a_stored_mean(transform: Transform) -> bool:
+    """Whether its mean is in colour, and in the channel order of its database."""
+    return transform._mean_is_stored and len(transform._mean) == 3
 
 
 def settings_of(transform: Any) -> Recipe:
@@ -264,7 +310,7 @@ def settings_of(transform: Any) -> Recipe:
 
 def description_of(transform: Transform) -> tuple[object, ...]:
     """Loader states hold its digest, so it never changes for the same settings."""
-    crop, arrays = transform._crop or None, (transform._mean, transform._scale, transform._std)
+    crop, arrays = transform._crop_size or None, (transform._mean, transform._scale, transform._std)
     text = f"train={transform._train} crop_size={crop} mirror={transform._mirror}"
     values = (None if array is None else (array.shape, array.tobytes()) for array in arrays)
     added = _added(transform) | ({"augment": True} if transform._augment else {})
@@ -282,8 +328,8 @@ def drawn(recipe: Recipe, count: int, torch: Any, rng: Any = None) -> Array:
 
 
 def _added(transform: Transform) -> dict[str, object]:
-    settings = {name: getattr(transform, f"_{name}") for name in _ADDED_LATER}
-    return {name: value for name, value in settings.items() if value != _ADDED_LATER[name]}
+    settings = {name: getattr(transform, f"_{name}") for name in _DEFAULTS}
+    return {name: value for name, value in settings.items() if value != _DEFAULTS[name]}
 
 
 def _rendered(images: Array, recipe: Recipe, draws: Array) -> Array:
@@ -322,7 +368,7 @@ class _Given:
     def place(self, row: int) -> str:
         return f"image {row}"
 
-    def check_unchanged(self) -> None:
+    def check(self, rows: range) -> None:
         pass
 
 

@@ -12,6 +12,9 @@ from caffedb._util.wording import printable, some_of
 from caffedb.errors import ExistsError
 
 SIDECAR_NAME = "caffedb.json"
+MANIFEST_NAME = "MANIFEST-1"
+"""Of the records' checksums. Every release takes such a name for a database's own, as LevelDB has
+it too, and so can still replace the database or append to it."""
 MAX_SHARDS = 100_000
 
 LEVELDB_FILE = re.compile(r"CURRENT|LOCK|LOG|LOG\.old|MANIFEST-\d+|\d{6,}\.(log|ldb|sst|dbtmp)")
@@ -54,6 +57,13 @@ def database_files(directory: Path) -> list[Path]:
     return [directory / name for name in sorted(names)]
 
 
+def input_files(path: Path) -> list[Path]:
+    """What no output may replace, where a job reads this file or database."""
+    with reading(path):
+        folders = (shards_in(path) or [path]) if path.is_dir() else []
+        return [path, *(file for folder in folders for file in database_files(folder))]
+
+
 def check_database_target(target: Path, *, overwrite: bool, mean_name: str | None = None) -> None:
     """Raise unless a new database may take the place of what is at `target`."""
     with writing(target):
@@ -82,7 +92,7 @@ def _strangers(directory: Path, means: set[str | None]) -> list[str]:
             return is_shard or entry.name.endswith(STAGING_SUFFIX)
         if is_database:
             return is_database_file(entry.name) or entry.name in means
-        return entry.name in (*_LMDB_FILES, SIDECAR_NAME)
+        return entry.name in (*_LMDB_FILES, SIDECAR_NAME, MANIFEST_NAME)
 
     return [printable(entry.name) for entry in sorted(directory.iterdir()) if not is_own(entry)]
 

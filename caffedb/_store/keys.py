@@ -41,18 +41,19 @@ def number_widths(keys: Iterable[bytes]) -> set[int]:
     return {match.end() if match else 0 for match in map(_NUMBER.match, keys)}
 
 
-def running_width(first_key: bytes, widths: set[int]) -> int:
+def running_width(first_key: bytes, widths: set[int], *, repeats: bool) -> int:
     """The width of a database's running number, or 0 if its keys are all its own.
 
-    A date or an id does not start with 0, and numbers that someone chose vary in width.
+    A date does not start with 0, numbers that someone chose vary in width, and an id `repeats`.
     """
-    return max(widths) if len(widths - {0}) == 1 and first_key.startswith(b"0") else 0
+    is_running = len(widths - {0}) == 1 and first_key.startswith(b"0") and not repeats
+    return max(widths) if is_running else 0
 
 
-def repeated_number(keys: Iterable[bytes], width: int) -> bytes | None:
-    """The first number that starts two of these ascending keys."""
-    starts = pairwise(key[:width] for key in keys)
-    return next((low for low, high in starts if low == high and low.isdigit()), None)
+def repeats_a_number(keys: Iterable[bytes]) -> bool:
+    """Whether two of these ascending keys start with the same one."""
+    numbers = pairwise(key.partition(b"_")[0] for key in keys)
+    return any(low == high and _NUMBER.match(low + b"_") for low, high in numbers)
 
 
 def name_in_key(key: bytes, width: int) -> bytes:

@@ -58,7 +58,7 @@ class LevelDbWriter:
     def close(self) -> None:
         self._db.close()
 
-    finish = close
+    finish = close  # It needs no manifest, since LevelDB checks its own blocks.
 
     @contextmanager
     def _translating(self) -> Iterator[None]:

@@ -23,8 +23,10 @@ class Lineage:
     def renumbered(self, *step: object) -> "Lineage":
         return Lineage(self.origins, digest_of((self.numbering, step)))
 
-    def is_stranger_to(self, other: "Lineage") -> bool:
-        return bool(self.origins and other.origins) and self.origins != other.origins
+
+def origin_of(checksums: Sequence[tuple[str, ...] | None]) -> str:
+    """Names a new pair by the checksums of each shard of its images."""
+    return digest_of(list(checksums))
 
 
 def in_a_row(parts: Sequence[Lineage]) -> Lineage:

@@ -1,67 +1,109 @@
 """A database of images with a database of their targets, such as masks or vectors."""
 
 import os
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from caffedb._store.directory import SIDECAR_NAME
+from caffedb._store.dataset import Dataset
+from caffedb._store.directory import SIDECAR_NAME, holds_database
+from caffedb._store.lineage import Lineage, origin_of
+from caffedb._store.records import Records
 from caffedb._store.scan import all_labels
-from caffedb._store.sidecar import Sidecar, sidecars_in
-from caffedb._store.view import View
-from caffedb._targets import VECTOR
+from caffedb._store.sidecar import sidecars_in
 from caffedb._util.digest import digest_of
-from caffedb._util.staging import real_path, staging_directory
-from caffedb._util.wording import counted, quoted, warn
-from caffedb.datum import parse_datum
-from caffedb.errors import DataError
+from caffedb._util.staging import real_path
+from caffedb._util.wording import counted, quoted, some_of
+from caffedb.errors import DataError, NotFoundError, UsageError
 
 
-def paired(images: View, targets: View) -> View:
-    """Raises unless both have the same keys in the same order."""
-    if fault := misalignment(images, targets):
+def paired(images: Dataset, targets: Dataset) -> Dataset:
+    """Raises unless each record of `targets` belongs to the image at its position."""
+    if fault := misalignment(images.records, targets.records):
         raise DataError(fault)
-    if len(targets.paths) > 1:
-        targets.joined.kind_as_targets(targets.decode)  # It raises if their kinds differ.
-    return replace(images, targets=replace(targets, targets=None))
+    return replace(images, targets=targets.as_targets(), gives_boxes=False)
 
 
-def misalignment(images: View, targets: View) -> str | None:
+def with_own_targets(
+    images: Dataset, stored_order: str | None = None, *, required: bool
+) -> Dataset:
+    """With the targets that were written with these images, if there were any.
+
+    If those are no longer in their place, it raises where they are `required`.
+    """
+    if images.targets is not None or images.schema.target.has_own_database:
+        return images
+    databases = images.records.databases
+    if not any(own.lineage.other_half for own in databases):
+        return images
+    found = [other_half(path) for path in images.records.paths]
+    if all(found):
+        targets = Records.open(list(filter(None, found)))
+        whole = replace(images, records=images.records.whole())
+        whole = paired(whole, Dataset.of(targets, stored_order))
+        own = replace(whole.holder, records=replace(targets, selection=images.records.selection))
+        return replace(images, targets=own, gives_boxes=False)
+    if required:
+        lacking = [
+            f"{own.path} ({os.path.normpath(own.path / own.lineage.other_half)} is gone or is "
+            "another)"
+            if own.lineage.other_half
+            else own.path
+            for own, path in zip(databases, found, strict=True)
+            if not path
+        ]
+        raise NotFoundError(
+            f"{images.name} was built with targets, but none are found for {some_of(lacking)}; "
+            "name them with --targets and --labels-out, or go on without them with --no-targets"
+        )
+    return images
+
+
+def check_can_be_written(data: Dataset, *, is_relabelled: bool = False) -> None:
+    """Before both halves are written anew, after which nothing would tell of a slip."""
+    if (targets := data.targets) is None:
+        return
+    if (kind := data.schema.target).has_own_database:
+        raise UsageError(
+            f"{data.name} holds {kind.plural}, which have no targets; give the images first, and "
+            f"{data.name} as --targets"
+        )
+    if not is_relabelled and (fault := differing_classes(data, targets)):
+        raise DataError(fault)
+
+
+def misalignment(images: Records, targets: Records) -> str | None:
     """Why the records of the two do not belong together, naming the first that does not."""
     if not (difference := first_difference(images, targets)):
-        return None
+        return estrangement(images, targets)
     remedy = (
         "build them together with --labels-out, or take the matching targets with "
         "`caffedb copy --only`"
     )
     if is_left_ahead(targets, images):
         remedy = "an append was stopped before its last step, so run it again with --resume"
-    elif _has_one_path(images) and (own := other_half(Path(images.name))):
-        remedy = (
-            remedy
-            if real_path(own) in map(real_path, targets.paths)
-            else f"its own targets are {own}"
-        )
+    elif (own := other_half(images.paths[0])) and real_path(own) != real_path(targets.paths[0]):
+        remedy = f"its own targets are {own}"
     return f"{images.name} and its targets {targets.name} are not aligned: {difference}; {remedy}"
 
 
-def doubt_of(images: View, targets: View, *, trusts_names: bool = True) -> str | None:
-    """Why two databases with the same keys may yet be no pair.
+def estrangement(images: Records, targets: Records) -> str | None:
+    """Why a key of one database may stand for another record in the other.
 
-    Keys with file names leave no doubt of the order. With `trusts_names`, they leave none at all.
+    Keys with file names leave no doubt of the order, but two pairs may have the same ones.
     """
-    own, other = images.joined.lineage, targets.joined.lineage
-    are_strangers = own.is_stranger_to(other)
-    if not are_strangers and own.numbering == other.numbering:
-        return None
-    if (trusts_names or not are_strangers) and not _has_bare_numbers(images):
-        return None
+    own, other = images.lineage, targets.lineage
+    origins = own.origins or (origin_of([shard.block_checksums for shard in images.shards]),)
+    are_strangers = bool(other.origins) and origins != other.origins
+    if not (are_strangers and own.origins):
+        is_in_doubt = are_strangers or own.numbering != other.numbering
+        if not (is_in_doubt and has_bare_numbers(images)):
+            return None
     cause, remedy = (
         ("they come from different pairs", "name the other half of the same pair")
         if are_strangers
         else (
             "one was shuffled, merged or appended to without the other, or in another way",
-            "give both halves the same commands, with the same --seed",
+            "go back to the pair, and give it one command with --labels-out",
         )
     )
     return (
@@ -71,81 +113,49 @@ def doubt_of(images: View, targets: View, *, trusts_names: bool = True) -> str |
     )
 
 
-def proof_of_disorder(images: View, targets: View) -> str | None:
-    """`doubt_of`, where it is certain: both come from one pair, and were not treated alike."""
-    origins = images.joined.lineage.origins
-    return doubt_of(images, targets) if origins == targets.joined.lineage.origins != () else None
-
-
-def check_is_in_step(images: View, targets: View, *, is_relabelled: bool = False) -> None:
-    """Before both are written anew, after which nothing would tell."""
-    if fault := proof_of_disorder(images, targets):
-        raise DataError(fault)
-    try:
-        fault = None if is_relabelled else differing_classes(images, targets)
-    except DataError:  # A damaged record is reported, or skipped, in its turn.
-        return
-    if fault and targets.joined.meaning.label_names not in (None, images.class_names):
-        raise DataError(fault)
-    if fault:
-        warn(fault)
-
-
-def differing_classes(images: View, targets: View) -> str | None:
+def differing_classes(images: Dataset, targets: Dataset) -> str | None:
     """A label database of class numbers repeats its images' labels, until one half is changed."""
-    if targets.kind_as_targets is not VECTOR or not targets:
+    if not (targets and targets.holds_only_labels):
         return None
-    own, other = all_labels(images), all_labels(targets)
-    if (own == other).all() or not (other.any() or targets.joined.meaning.label_names):
+    try:
+        own, other = all_labels(images.records), all_labels(targets.records)
+    except DataError:  # A damaged record is reported, or skipped, in its turn.
         return None
-    position = int((own != other).argmax())
-    target = parse_datum(bytes(targets.value(position)))
-    if target.float_data != [target.label]:
+    if (own == other).all():
         return None
     return (
         f"{targets.name} holds class numbers, but {counted(int((own != other).sum()), 'image')} of "
-        f"{images.name} have another label, such as {quoted(images.key(position))}; if one half "
-        "was relabelled, shuffled or appended to, do the same to the other"
+        f"{images.name} have another label, such as "
+        f"{quoted(images.records.key(int((own != other).argmax())))}; if one half was relabelled, "
+        "shuffled or appended to, do the same to the other"
     )
 
 
-def key_digest(view: View) -> str | None:
+def key_digest(records: Records) -> str | None:
     """None if each key has more than a number, so that no other record can get it."""
-    if not _has_bare_numbers(view):
+    if not has_bare_numbers(records):
         return None
-    return digest_of([digest_of(b"\0".join(keys)) for keys in _keys(view)])
+    return digest_of([digest_of(b"\0".join(records.keys(own))) for own in records.pieces()])
 
 
-def _has_bare_numbers(view: View) -> bool:
-    return any(any(map(bytes.isdigit, keys)) for keys in _keys(view))
-
-
-def _keys(view: View) -> Iterator[list[bytes]]:
-    return map(view.keys, view.pieces())
+def has_bare_numbers(records: Records) -> bool:
+    return any(any(map(bytes.isdigit, records.keys(own))) for own in records.pieces())
 
 
 def other_half(database: Path) -> Path | None:
-    """The database that was written with this one, if both are in place and have changed alike."""
-    if not (other := _written_with(database)) or _written_with(other) != real_path(database):
+    """The database that was written with this one, if it is still there."""
+    own = next((sidecar.pair for sidecar in sidecars_in(database)), Lineage())
+    if not own.other_half or "\0" in own.other_half:
         return None
-    if (own := sidecars_in(database)[0].pair) != sidecars_in(other)[0].pair:
+    other = real_path(database / own.other_half)
+    if not holds_database(other) or other == real_path(database):
         return None
-    as_a_user_would_write_it = Path(os.path.normpath(database / own.other_half))
-    return as_a_user_would_write_it if real_path(as_a_user_would_write_it) == other else other
-
-
-def built_with(database: Path) -> Path | None:
-    """`other_half`, for the earlier releases, which gave both halves only the same `build`."""
-    own = sidecars_in(database)
-    if not own or own[0].meaning.kind or not own[0].build:
+    # One that cannot be read, or is ahead after a killed append, is refused when it is opened.
+    theirs = next((sidecar.pair for sidecar in sidecars_in(other)), own)
+    if theirs.origins[:1] != own.origins[:1]:
         return None
-    beside = {path: sidecars_in(path) for path in database.parent.glob("*")}
-    found = [
-        path
-        for path, other in beside.items()
-        if other and other[0].build == own[0].build and other[0].checksums != own[0].checksums
-    ]
-    return found[0] if len(found) == 1 else None
+    here = real_path(Path.cwd())
+    return other.relative_to(here) if other.is_relative_to(here) else other
 
 
 def path_between(database: Path, other: Path) -> str:
@@ -153,59 +163,18 @@ def path_between(database: Path, other: Path) -> str:
     try:
         return Path(os.path.relpath(real_path(other), real_path(database))).as_posix()
     except ValueError:  # Windows has no relative path between two drives.
-        return ""
+        return real_path(other).as_posix()
 
 
-def _written_with(database: Path) -> Path | None:
-    return next((_beside(database, sidecar) for sidecar in sidecars_in(database)), None)
-
-
-def _beside(database: Path, sidecar: Sidecar) -> Path | None:
-    path = sidecar.pair.other_half
-    return real_path(database / path) if path and "\0" not in path else None
-
-
-def waiting_append(database: Path) -> list[Sidecar]:
-    """Of the database that an append has finished, and has not yet put in the place of this one."""
-    waiting = sidecars_in(staging_directory(database) / "new")
-    return waiting if waiting and "+" in (waiting[0].build or "") else []
-
-
-def is_left_ahead(labels: View, images: View, job: str | None = None) -> bool:
-    """Whether the labels have more records only because an append to these images was killed.
-
-    Its work may have been removed since. Only the same `job`, if one is named, then counts.
-    """
-    sidecar = labels.shards[0].sidecar
-    if not (sidecar and len(labels) > len(images) and all(map(_has_one_path, (labels, images)))):
+def is_left_ahead(targets: Records, images: Records) -> bool:
+    """Whether the targets have more records only because an append to these images was killed."""
+    sidecar = targets.shards[0].sidecar
+    if not (sidecar and sidecar.append and len(targets) > len(images)):
         return False
-    waiting, append = waiting_append(images.paths[0]), sidecar.append
-    if sum(own.count for own in waiting) == len(labels):
-        return (waiting[0].build, waiting[0].append) == (sidecar.build, append)
-    return (
-        append is not None
-        and job in (None, append.job)
-        and append.onto == images.content_digest
-        and _written_with(labels.paths[0]) == real_path(images.paths[0])
-    )
+    return sidecar.append.onto == Dataset.of(images).content_digest
 
 
-def half_left_ahead(images: View) -> Path | None:
-    """The label database that a killed append to these images has already replaced."""
-    database = images.paths[0]
-    for sidecar in [*waiting_append(database)[:1], *sidecars_in(database)[:1]]:
-        labels = _beside(database, sidecar)
-        appends = (own.append for own in sidecars_in(labels)) if labels else ()
-        if any(append and append.onto == images.content_digest for append in appends):
-            return labels
-    return None
-
-
-def _has_one_path(view: View) -> bool:
-    return len(view.paths) == 1 and view.is_whole
-
-
-def first_difference(images: View, targets: View) -> str | None:
+def first_difference(images: Records, targets: Records) -> str | None:
     shared, difference = min(len(images), len(targets)), None
     for positions in images.subset(slice(shared)).pieces():
         own, other = images.keys(positions), targets.keys(positions)

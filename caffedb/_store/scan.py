@@ -1,17 +1,19 @@
 """The labels, kinds and shapes of records, found without reading their pixels."""
 
+from collections import Counter
+
 import numpy as np
 
-from caffedb._format.arrays import Array, Indices, Shape, as_indices
+from caffedb._format.arrays import Indices, Shape
 from caffedb._format.encode import RecordKind
 from caffedb._format.gather import outline
 from caffedb._format.spans import LARGE_BYTES
 from caffedb._image.codec import decode_record
 from caffedb._image.header import format_of, shape_from_start
-from caffedb._store.view import View
+from caffedb._store.records import Records
+from caffedb._util.options import Progress
 from caffedb._util.wording import located
-from caffedb.datum import DATUM_STARTS, datum_to_array, is_annotated, parse_datum
-from caffedb.errors import DataError
+from caffedb.datum import DATUM_STARTS, is_annotated
 
 SCAN_BYTES = 4 << 20
 _FIRST_LOOK_BYTES = 2048  # With the start of the record, this is still on its first page.
@@ -19,16 +21,18 @@ _DATUM_HEAD_BYTES = 64
 
 
 def scan(
-    view: View, positions: Indices, *, whole: bool = False
+    records: Records, positions: Indices, *, whole: bool = False
 ) -> tuple[Indices, list[RecordKind | None]]:
     """Each record's label and kind (None if encoded). Raises at one that is not valid.
 
-    Of large records only the ends are read, unless the caller has asked for them `whole`.
+    Of large records only the ends are read, unless the caller has asked for them `whole`. Those
+    ends cannot be held against a checksum.
     """
-    if not whole:
-        for number, _, own in view.by_shard(positions):
-            view.shards[number].file.ask_for_ends(own)
-    matched = view.match(positions)
+    if whole or records.stored_bytes < LARGE_BYTES:
+        records.check(positions)
+    for number, _, own in () if whole else records.by_shard(positions):
+        records.shards[number].file.ask_for_ends(own)
+    matched = records.match(positions)
     kinds = [matched.kind if matched else None] * len(positions)
     if matched is None:
         labels, is_plain = np.empty(len(positions), np.int64), np.zeros(len(positions), bool)
@@ -37,62 +41,67 @@ def scan(
         checks_tags = matched.kind.is_float and (whole or matched.kind.payload_size < LARGE_BYTES)
         is_plain = matched.images()[1] if checks_tags else matched.is_plain
         labels = matched.labels
-        view.check_unchanged(matched.payloads)
+        for number, _, _ in records.by_shard(positions):
+            records.shards[number].check_unchanged()
     for row in np.flatnonzero(~is_plain).tolist():
-        shard, within = view.locate(positions.item(row))
+        shard, within = records.locate(positions.item(row))
         labels[row], kinds[row] = shard.label_and_kind(within)
     return labels, kinds
 
 
-def all_labels(view: View) -> Indices:
-    chunks = [scan(view, positions)[0] for positions in view.chunks(SCAN_BYTES)]
+def all_labels(records: Records) -> Indices:
+    chunks = [scan(records, positions)[0] for positions in records.chunks(SCAN_BYTES)]
     return np.concatenate(chunks or [np.empty(0, np.int64)])
 
 
-def invalid_in(view: View) -> Array:
-    """A mask of the records at which `scan` raises."""
-    is_invalid = np.zeros(len(view), bool)
-    for positions in view.chunks(SCAN_BYTES):
-        matched = view.match(positions)
-        for position in (positions[~matched.is_plain] if matched else positions).tolist():
-            try:
-                scan(view, as_indices([position]))
-            except DataError:
-                is_invalid[position] = True
-    return is_invalid
-
-
-def undecodable_in(view: View) -> Array:
-    """Unlike `invalid_in`, this reads whole records, and decodes their files."""
-    is_bad = np.zeros(len(view), bool)
-    for positions in view.chunks(SCAN_BYTES):
-        for position, record in zip(positions.tolist(), view.values(positions), strict=True):
-            try:
-                datum_to_array(parse_datum(record))
-            except DataError:
-                is_bad[position] = True
-    return is_bad
-
-
-def labels_and_shapes(view: View, positions: Indices) -> tuple[Indices, list[Shape]]:
+def labels_and_shapes(records: Records, positions: Indices) -> tuple[Indices, list[Shape]]:
     """An encoded record has the shape that a native decode gives."""
-    labels, kinds = scan(view, positions)
+    labels, kinds = scan(records, positions)
     return labels, [
-        kind.shape if kind else describe_encoded(view, position)[1]
+        kind.shape if kind else _describe_encoded(records, position)[1]
         for position, kind in zip(positions.tolist(), kinds, strict=True)
     ]
 
 
-def annotated(view: View, positions: Indices) -> list[int]:
-    """Which of these valid records are SSD's."""
-    values = view.spans(positions)
+def _count_annotated(records: Records, positions: Indices) -> int:
+    """How many of these valid records are SSD's."""
+    values = records.spans(positions)
     others = positions[~np.isin(values.take(values.starts, "u1"), DATUM_STARTS)]
-    return [position for position in others.tolist() if is_annotated(view.value(position))]
+    return sum(is_annotated(records.value(position)) for position in others.tolist())
 
 
-def describe_encoded(view: View, position: int) -> tuple[str | None, Shape]:
+class Contents:
+    """Counts of the records by shape, by way of being stored and by label."""
+
+    def __init__(self, records: Records, progress: Progress | None = None) -> None:
+        self.shapes: Counter[Shape] = Counter()
+        self.storage: Counter[str] = Counter()
+        self.labels: Counter[int] = Counter()
+        self.raw_kinds: set[RecordKind] = set()
+        self.annotated = 0
+        for positions in records.chunks(SCAN_BYTES):
+            self._add(records, positions)
+            if progress:
+                progress(positions.item(-1) + 1, len(records))
+
+    def _add(self, records: Records, positions: Indices) -> None:
+        labels, kinds = scan(records, positions)
+        self.labels.update(labels.tolist())
+        self.annotated += _count_annotated(records, positions)
+        for kind, count in Counter(filter(None, kinds)).items():
+            self.raw_kinds.add(kind)
+            self.shapes[kind.shape] += count
+            self.storage["float32" if kind.is_float else "uint8"] += count
+        for position, own in zip(positions.tolist(), kinds, strict=True):
+            if own is None:
+                image_format, shape = _describe_encoded(records, position)
+                self.shapes[shape] += 1
+                self.storage[f"encoded {image_format or 'image'}"] += 1
+
+
+def _describe_encoded(records: Records, position: int) -> tuple[str | None, Shape]:
     """The format and the shape. Only what has no JPEG or PNG header to tell them is decoded."""
-    shard, within = view.locate(position)
+    shard, within = records.locate(position)
     found = outline(shard.file.view(within))
     file = found[1] if found else shard.datum(within).data
     start = bytes(file[:_FIRST_LOOK_BYTES])
@@ -102,6 +111,6 @@ def describe_encoded(view: View, position: int) -> tuple[str | None, Shape]:
         start = bytes(file[:size])
     shard.file.check_unchanged()
     if shape is None:
-        with located(view.place(position)):
+        with located(records.place(position)):
             shape = decode_record(start, "native").shape
     return format_of(start), shape

@@ -1,18 +1,25 @@
 """The plain databases behind a path: one, or several whose sidecars bind them together."""
 
 import os
+import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from caffedb._format.arrays import as_indices
+import numpy as np
+
+from caffedb._format.arrays import Indices, as_indices
 from caffedb._format.encode import RecordKind
-from caffedb._format.gather import outline
+from caffedb._format.gather import match, outline
+from caffedb._schema import BOXES, Schema
+from caffedb._schema.forms import form_of
+from caffedb._store.checksums import BLOCK_RECORDS, Checksums, Manifest, record_checksums
 from caffedb._store.directory import (
     LEVELDB_FILE,
+    MANIFEST_NAME,
     SIDECAR_NAME,
     database_files,
     holds_database,
@@ -21,26 +28,31 @@ from caffedb._store.directory import (
     shard_name,
     shards_in,
 )
+from caffedb._store.keys import number_widths, repeats_a_number, running_width, unpadded_warning
 from caffedb._store.leveldb import import_leveldb
+from caffedb._store.lineage import Lineage
 from caffedb._store.lmdb.reader import LmdbFile
+from caffedb._store.lmdb.structure import structure_faults
 from caffedb._store.lmdb.writer import DATA_NAME
-from caffedb._store.sidecar import Checksums, Sidecar, read_sidecar
-from caffedb._targets.meaning import Meaning
-from caffedb._targets.storing import form_of
+from caffedb._store.sidecar import Sidecar, read_sidecar
 from caffedb._util.digest import digest_of
 from caffedb._util.files import file_version, reading, visible_entries
+from caffedb._util.findings import DAMAGED, Finding, warning
+from caffedb._util.parallel import ranges_of
 from caffedb._util.staging import is_being_replaced, staging_directory
 from caffedb._util.wording import placed, quoted, some_of
 from caffedb.datum import is_annotated, kind_of, parse_datum
 from caffedb.errors import DataError, NotFoundError
 from caffedb.proto.datum_pb2 import Datum
 
-_SAMPLED = 64
+_SAMPLED, _RECORDS_AT_ONCE = 64, 4096
+_SECONDS_BETWEEN_LOOKS = 50e-6  # No file is written over in less, and a look takes a tenth.
+_CIFAR = RecordKind((3, 32, 32), is_float=False)
 _ATTEMPTS, _PAUSE_SECONDS = 200, 0.01
 _DECODED_BYTES = 128 << 10  # A guess, for an encoded record.
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Shard:
     """One plain Caffe database."""
 
@@ -51,8 +63,44 @@ class Shard:
     """The size in bytes and the time of the last change."""
     file: LmdbFile
     sidecar: Sidecar | None = None
-    sidecar_fault: str | None = None
-    """Why the sidecar that is there cannot be used."""
+    manifest: Manifest | None = None
+    outdated: str | None = None
+    """Why the checksums that are there no longer apply."""
+    is_miscounted: bool = False
+    """Whether that may be damage, since nothing shows that a program committed to it."""
+    _damaged_blocks: dict[int, bool] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._data = os.path.abspath(self.file.path)
+        self._status, self._looked_at = self._look(), 0.0
+
+    def close(self) -> None:
+        self.file.close()
+        if self.manifest:
+            self.manifest.close()
+
+    @property
+    def block_checksums(self) -> tuple[str, ...] | None:
+        return self.sidecar.checksums if self.sidecar else None
+
+    @property
+    def schema(self) -> Schema:
+        """What it records, or else what the marks of Caffe's own converters tell."""
+        schema = self.sidecar.schema if self.sidecar else Schema(channel_order=self._caffes_order)
+        has_boxes = self._first is not None and is_annotated(self.file.view(0))
+        return replace(schema, kind=BOXES) if has_boxes and not schema.kind else schema
+
+    @property
+    def _caffes_order(self) -> str | None:
+        if self.starts_encoded:
+            return "bgr"
+        if self.manifest or not (self.kind and self.kind.shape[0] == 3):
+            return None
+        key = self.file.key(0)
+        if re.match(rb"\d{8}_", key) and not self.kind.is_float:
+            return "bgr" if self.datum(0).HasField("encoded") else None
+        is_like_cifar = self.kind == _CIFAR and re.fullmatch(rb"\d{5}", key)
+        return "rgb" if is_like_cifar and not self.datum(0).HasField("encoded") else None
 
     @property
     def bookkeeping_warning(self) -> str | None:
@@ -97,13 +145,114 @@ class Shard:
     def starts_encoded(self) -> bool:
         return self._first is not None and self.kind is None
 
-    @property
-    def meaning(self) -> Meaning:
-        return self.sidecar.meaning if self.sidecar else Meaning()
+    @cached_property
+    def colour_forms(self) -> set[bool]:
+        """Whether its colour records are encoded. The first stands for all, if it may be one."""
+        if self.starts_encoded or (self.kind and self.kind.shape[0] == 3):
+            return {self.starts_encoded}
+        kinds = (kind for _, unusual in self.outlines() for kind in unusual)
+        return {kind is None for kind in kinds if kind is None or kind.shape[0] == 3}
 
-    @property
-    def starts_with_boxes(self) -> bool:
-        return self._first is not None and is_annotated(self.file.view(0))
+    def outlines(self) -> Iterator[tuple[Indices, list[RecordKind | None]]]:
+        """The labels of the valid records, with the kinds of those that are not like the first."""
+        for positions in self.pieces():
+            self.file.ask_for_ends(positions)
+            matched = self.kind and match(self.kind, self.file.spans(positions))
+            if matched:
+                yield matched.labels[matched.is_plain], []
+            for position in (positions[~matched.is_plain] if matched else positions).tolist():
+                with suppress(DataError):  # A record's fault is reported when it is read.
+                    label, kind = self.label_and_kind(position)
+                    yield np.array([label]), [kind]
+
+    def pieces(self) -> Iterator[Indices]:
+        return map(as_indices, ranges_of(range(self.file.count), _RECORDS_AT_ONCE))
+
+    def check_unchanged(self) -> None:
+        """A commit shows in the file. One that is copied over it shows only in its time."""
+        if (now := time.perf_counter()) - self._looked_at > _SECONDS_BETWEEN_LOOKS:
+            old, new, self._looked_at = self._status, self._look(), now
+            if old and new and new != old and new[0] == old[0]:
+                if not self.manifest or new[1] != old[1]:
+                    self._looked_at = 0.0
+                    raise self.file.written_to()
+                self.manifest.forget()  # It may only have been touched, as the checksums will tell.
+                self._status = new
+        self.file.check_unchanged()
+
+    def is_checked(self, *, by_blocks: bool) -> bool:
+        """Whether no record is left to be held against a checksum."""
+        return self.manifest.all_match if self.manifest else not by_blocks
+
+    def _look(self) -> tuple[int, int, int] | None:
+        try:
+            status = os.stat(self._data)
+        except OSError:  # A file that is moved or removed stays as it was for those that have it.
+            return None
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    def damage(self, positions: Indices, *, by_blocks: bool) -> dict[int, DataError]:
+        """The error of each of these records that does not match its checksum.
+
+        Where there is no manifest, `by_blocks` has their blocks read and checked.
+        """
+        self.check_unchanged()
+        if (manifest := self.manifest) is None:
+            return self._damage_by_blocks(positions) if by_blocks else {}
+        if manifest.all_match or not len(new := manifest.unchecked(positions)):
+            return {}
+        found = record_checksums(self.file.keys(new), self.file.spans(new).views())
+        return {
+            position: DataError(
+                f"{self.place(position)}: the record does not match its checksum, so it has been "
+                "damaged; copy the database again, or leave the record out with --skip-bad"
+            )
+            for position in manifest.mismatches(new, found)
+        }
+
+    def findings(self) -> list[Finding]:
+        """Of its files as a whole."""
+        found = []
+        if self.outdated:
+            text = f"{self.path}: {self.outdated}, and its checksums no longer apply"
+            found.append(Finding(text, self.is_miscounted, DAMAGED * self.is_miscounted))
+        if self.block_checksums is None and not self.manifest:
+            found.append(
+                warning(
+                    f"{self.path} has no checksums (a usable {SIDECAR_NAME}), so changed pixels, "
+                    "labels or keys cannot be found; `caffedb copy` adds them"
+                )
+            )
+        # A LevelDB was checked when it was imported.
+        for fault in structure_faults(self.file.path) if self.file.path in self.files else ():
+            found.append(Finding(f"{self.file.path}: LMDB's structure: {fault}", gist=DAMAGED))
+        return found
+
+    def unexplained_blocks(self) -> list[str]:
+        """Where the sidecar's checksums differ, though each record has matched the manifest."""
+        pieces = self.pieces() if self.manifest and self.manifest.all_match else ()
+        faults = (fault for own in pieces for fault in self._damage_by_blocks(own).values())
+        return list(dict.fromkeys(map(str, faults)))
+
+    def _damage_by_blocks(self, positions: Indices) -> dict[int, DataError]:
+        file, expected, faults = self.file, self.block_checksums or (), dict[int, DataError]()
+        for block in np.unique(positions // BLOCK_RECORDS).tolist() if expected else ():
+            records = range(file.count)[block * BLOCK_RECORDS :][:BLOCK_RECORDS]
+            if block not in self._damaged_blocks:
+                found = Checksums()
+                for piece in ranges_of(records, max(1, (4 << 20) // self.record_bytes)):
+                    found.add(file.keys(as_indices(piece)), list(file.spans(as_indices(piece))))
+                self._damaged_blocks[block] = found.of_blocks() != (expected[block],)
+            if self._damaged_blocks[block]:
+                first, last = (quoted(file.key(record)) for record in (records[0], records[-1]))
+                error = DataError(
+                    f"{self.path}: the checksum of keys {first} to {last} (records {records[0]} "
+                    f"to {records[-1]}) does not match, so one of them has changed since the "
+                    f"build; leave them out with --skip-bad, or remove {SIDECAR_NAME} if that "
+                    "was meant"
+                )
+                faults |= dict.fromkeys(records, error)
+        return faults
 
     def form(self, decode: str = "native") -> RecordKind | None:
         """The kind of the first valid record. An encoded one is given as it decodes."""
@@ -124,13 +273,13 @@ class Shard:
     @property
     def content_digest(self) -> str:
         """From the checksums, or without them from records spread over the database."""
-        if self.sidecar:
-            return digest_of(self.sidecar.checksums)
+        if self.block_checksums is not None:
+            return digest_of(self.block_checksums)
         file = self.file
         sample = {*range(0, file.count, file.count // _SAMPLED + 1), *range(file.count)[-1:]}
         file.ask_for(as_indices(sorted(sample)))
         checksums = Checksums((file.key(i), file.value(i)) for i in sorted(sample))
-        return digest_of((file.count, checksums.digests()))
+        return digest_of((file.count, checksums.of_blocks()))
 
     @cached_property
     def kind(self) -> RecordKind | None:
@@ -144,6 +293,46 @@ class Shard:
         # Pages waste some room. Far beyond that, the first record is not typical.
         stored = self.file.bytes_in_use // max(self.file.count, 1)
         return stored if stored > 4 * expected else expected
+
+
+@dataclass(frozen=True, eq=False)
+class ShardSet:
+    """The shards of one database, and what its keys tell."""
+
+    path: Path
+    shards: Sequence[Shard]
+
+    @property
+    def lineage(self) -> Lineage:
+        sidecar = self.shards[0].sidecar
+        return sidecar.pair if sidecar else Lineage()
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether its last key is something else than its count, less one."""
+        files = [shard.file for shard in self.shards if shard.file.count]
+        last = b"%d" % (sum(file.count for file in files) - 1)
+        return bool(files) and files[-1].last_key().lstrip(b"0") != last.lstrip(b"0")
+
+    @cached_property
+    def running_width(self) -> int:
+        first, widths, repeats = b"", set(), False
+        for keys in self._keys():
+            first, repeats = first or keys[0], repeats or repeats_a_number(keys)
+            widths |= number_widths(keys)
+        return running_width(first, widths, repeats=repeats)
+
+    @cached_property
+    def unpadded_keys_warning(self) -> str | None:
+        warning = next(filter(None, map(unpadded_warning, self._keys())), None)
+        return warning and f"{self.path}: {warning}"
+
+    def _keys(self) -> Iterator[list[bytes]]:
+        """All keys, in lists that overlap by one."""
+        keys: list[bytes] = []
+        for shard in self.shards:
+            for positions in shard.pieces():
+                yield (keys := keys[-1:] + shard.file.keys(positions))
 
 
 def open_shards(path: Path) -> list[Shard]:
@@ -201,24 +390,28 @@ def _open_shards(path: Path) -> list[Shard]:
 
 
 def _open_shard(path: Path, directory: Path) -> Shard:
-    files = database_files(directory)
+    files, data, sidecar = database_files(directory), directory / DATA_NAME, read_sidecar(directory)
     if holds_lmdb(directory):
-        shard = Shard(
-            path, files, file_version(directory / DATA_NAME), LmdbFile(directory / DATA_NAME)
-        )
+        version, file = file_version(data), LmdbFile(data)
+        manifest = Manifest(own) if (own := directory / MANIFEST_NAME) in files else None
     else:
-        shard = Shard(path, files, _leveldb_version(files), import_leveldb(directory))
-    try:
-        sidecar = read_sidecar(directory)
-    except DataError as error:
-        return replace(shard, sidecar_fault=str(error))
-    if sidecar is not None and sidecar.count != shard.file.count:
-        fault = (
-            f"{path}: {SIDECAR_NAME} counts {sidecar.count:,} records, "
-            f"but the database has {shard.file.count:,}, so some were lost or added"
+        version, file, manifest = _leveldb_version(files), import_leveldb(directory), None
+    counts = {own.count for own in (sidecar, manifest) if own}
+    if manifest and manifest.transaction < file.transaction:
+        outdated = "another program has written to it since it was built"
+    elif counts <= {file.count}:
+        return Shard(path, files, version, file, sidecar, manifest)
+    else:
+        outdated = (
+            f"it was built with {max(counts - {file.count}):,} records, but has {file.count:,}, so "
+            "some were lost or added"
         )
-        return replace(shard, sidecar_fault=fault)
-    return replace(shard, sidecar=sidecar)
+        if manifest:
+            raise DataError(
+                f"{path}: {outdated}; copy it again, or if that was meant, delete {MANIFEST_NAME}"
+            )
+    sidecar = sidecar and replace(sidecar, checksums=None)
+    return Shard(path, files, version, file, sidecar, None, outdated, is_miscounted=not manifest)
 
 
 def _leveldb_version(files: Sequence[Path]) -> tuple[int, int]:

@@ -1,25 +1,22 @@
 """caffedb.json: what a database's records cannot say of themselves, and their checksums."""
 
 import json
-import struct
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from xxhash import xxh3_64
-
+from caffedb import _upgrade
+from caffedb._schema import KINDS, Schema
+from caffedb._store.checksums import BLOCK_RECORDS
 from caffedb._store.directory import MAX_SHARDS, SIDECAR_NAME, shards_in
 from caffedb._store.lineage import Lineage
-from caffedb._targets import KINDS
-from caffedb._targets.meaning import Meaning
 from caffedb._util.files import reading
 from caffedb._util.options import CHANNEL_ORDERS
 from caffedb._util.staging import replace_durably
 from caffedb.errors import DataError, Error
 
 FORMAT_VERSION = 1
-BLOCK_RECORDS = 1024
+_NO_LABELS = ("(no label)",)
 _MAX_BYTES = 64 << 20
 
 
@@ -33,14 +30,16 @@ class Append:
     """Of the sizes and times of their files."""
     onto: str
     """Of the records that the main database had before."""
+    inputs: str
+    """Of the paths that it read. It is empty where those are unknown."""
 
 
 @dataclass(frozen=True)
 class Sidecar:
     count: int = 0
-    meaning: Meaning = field(default_factory=Meaning)
-    channel_order: str | None = None
-    checksums: tuple[str, ...] = ()
+    schema: Schema = field(default_factory=Schema)
+    checksums: tuple[str, ...] | None = ()
+    """Of the blocks. None once they no longer apply."""
     build: str | None = None
     """Names the job that made it. `Writer` has none."""
     shard: tuple[int, ...] | None = None
@@ -52,27 +51,20 @@ class Sidecar:
 
 
 def write_sidecar(directory: Path, sidecar: Sidecar) -> None:
-    path, meaning, pair, append = (
-        directory / SIDECAR_NAME,
-        sidecar.meaning,
-        sidecar.pair,
-        sidecar.append,
-    )
+    path, own = directory / SIDECAR_NAME, fields_of(sidecar.schema)
     fields = {
         "format_version": FORMAT_VERSION,
         "count": sidecar.count,
-        "class_names": meaning.class_names,
-        "channel_order": sidecar.channel_order,
+        "class_names": own.pop("class_names"),
+        "channel_order": own.pop("channel_order"),
         "checksums": sidecar.checksums,
     } | _present(
-        target_kind=meaning.kind and meaning.kind.name,
-        column_names=meaning.column_names,
-        label_names=meaning.label_names,
+        **own,
         build=sidecar.build,
         shard=sidecar.shard,
         siblings=sidecar.siblings,
-        pair=_present(origins=pair.origins, numbering=pair.numbering, other_half=pair.other_half),
-        append=append and {"job": append.job, "files": append.files, "onto": append.onto},
+        pair=_present(**asdict(sidecar.pair)),
+        append=sidecar.append and asdict(sidecar.append),
     )
     # A fixed name, so that a resumed build does not publish the draft that a kill left.
     replace_durably(path, json.dumps(fields, indent=1) + "\n", draft=path.with_suffix(".draft"))
@@ -101,10 +93,13 @@ def read_sidecar(directory: Path) -> Sidecar | None:
     try:
         fields = json.loads(content)
         version = fields["format_version"]
-        sidecar = _from_fields(fields) if version == FORMAT_VERSION else None
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        sidecar = _from_fields(_upgrade.sidecar(fields)) if version == FORMAT_VERSION else None
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise DataError(f"{path} is damaged ({cause})") from None
+        raise DataError(
+            f"{path} is damaged ({cause}); mend it, or delete it, which loses the class names and "
+            "the channel order"
+        ) from None
     if sidecar is None:
         raise DataError(f"{path} has format version {version!r:.20}, which needs a newer caffedb")
     return sidecar
@@ -114,19 +109,13 @@ def _from_fields(fields: dict[str, Any]) -> Sidecar:
     count, checksums = fields["count"], _tuple_of(str, fields, "checksums")
     if type(count) is not int or checksums is None or len(checksums) != -(-count // BLOCK_RECORDS):
         raise ValueError("its count and its checksums disagree")
-    if fields["channel_order"] not in CHANNEL_ORDERS:
-        raise ValueError('channel_order must be "rgb", "bgr" or null')
     shard = _tuple_of(int, fields, "shard")
     if shard is not None and not (len(shard) == 2 and 0 <= shard[0] < shard[1] <= MAX_SHARDS):
         raise ValueError("shard must be its number and the number of shards")
-    if (kind := fields.get("target_kind")) not in (None, *KINDS):
-        raise ValueError(f"target_kind must be one of {', '.join(KINDS)}, or is a newer caffedb's")
-    names = (_tuple_of(str, fields, f"{what}_names") for what in ("class", "column", "label"))
     pair, append = dict(fields.get("pair", {})), fields.get("append")
     return Sidecar(
         count=count,
-        meaning=Meaning(None if kind is None else KINDS[kind], *names),
-        channel_order=fields["channel_order"],
+        schema=schema_in(fields),
         checksums=checksums,
         build=str(fields.get("build", "")) or None,
         shard=shard,
@@ -136,8 +125,35 @@ def _from_fields(fields: dict[str, Any]) -> Sidecar:
             str(pair.get("numbering", "")),
             str(pair.get("other_half", "")),
         ),
-        append=Append(append["job"], append["files"], append["onto"]) if append else None,
+        append=append and Append(*(append[name] for name in ("job", "files", "onto", "inputs"))),
     )
+
+
+def fields_of(schema: Schema) -> dict[str, object]:
+    return {
+        "target_kind": schema.kind and schema.kind.name,
+        "class_names": schema.class_names,
+        "column_names": None if schema.target.holds_classes else schema.names,
+        "label_names": schema.label_names if schema.is_labelled else _NO_LABELS,
+        "channel_order": schema.channel_order,
+    }
+
+
+def schema_in(fields: dict[str, Any]) -> Schema:
+    """It raises `ValueError` or `KeyError` at a field that is wrong or missing."""
+    if fields["channel_order"] not in CHANNEL_ORDERS:
+        raise ValueError('channel_order must be "rgb", "bgr" or null')
+    if (name := fields.get("target_kind")) not in (None, *KINDS):
+        raise ValueError(f"target_kind must be one of {', '.join(KINDS)}, or is a newer caffedb's")
+    classes, columns, labels = (
+        _tuple_of(str, fields, f"{what}_names") for what in ("class", "column", "label")
+    )
+    kind, order = KINDS.get(name or ""), fields["channel_order"]
+    if not (kind and kind.has_own_database):
+        return Schema(kind, classes, None, order, is_labelled=labels != _NO_LABELS)
+    if kind.holds_classes:
+        return Schema(kind, classes, labels, order)
+    return Schema(kind, columns, labels or classes, order)
 
 
 def _tuple_of(kind: type, fields: dict[str, Any], name: str) -> tuple[Any, ...] | None:
@@ -147,39 +163,3 @@ def _tuple_of(kind: type, fields: dict[str, Any], name: str) -> tuple[Any, ...] 
     if type(items) is not list or any(type(item) is not kind for item in items):
         raise ValueError(f"{name} must be a list of {kind.__name__}")
     return tuple(items)
-
-
-class Checksums:
-    """Takes records in key order. How they are divided among calls makes no difference."""
-
-    def __init__(self, items: Iterable[tuple[bytes, bytes]] = ()) -> None:
-        self.count = 0
-        self._finished: list[str] = []
-        self._streams = [xxh3_64() for _ in range(4)]
-        for key, value in items:
-            self.add([key], [value])
-
-    def add(self, keys: list[bytes], values: list[bytes]) -> None:
-        start = 0
-        while start < len(keys):
-            end = min(len(keys), start + BLOCK_RECORDS - self.count % BLOCK_RECORDS)
-            for column, (sizes, content) in (keys, self._streams[:2]), (values, self._streams[2:]):
-                items = column[start:end]
-                sizes.update(struct.pack(f"<{len(items)}I", *map(len, items)))
-                content.update(b"".join(items))
-            self.count += end - start
-            start = end
-            if self.count % BLOCK_RECORDS == 0:
-                self._finished.append(self._open_block())
-                self._streams = [xxh3_64() for _ in range(4)]
-
-    def digests(self) -> tuple[str, ...]:
-        last = [self._open_block()] if self.count % BLOCK_RECORDS else []
-        return (*self._finished, *last)
-
-    def summary(self) -> str:
-        """One digest of all the records so far."""
-        return xxh3_64("".join(self.digests()).encode()).hexdigest()
-
-    def _open_block(self) -> str:
-        return xxh3_64(b"".join(stream.digest() for stream in self._streams)).hexdigest()

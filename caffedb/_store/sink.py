@@ -1,14 +1,15 @@
 """One database being written: buffering, checksums and the sidecar."""
 
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
-from caffedb._store.directory import SIDECAR_NAME
+from caffedb._schema import Schema
+from caffedb._store.checksums import Checksums
+from caffedb._store.directory import MANIFEST_NAME, SIDECAR_NAME
 from caffedb._store.leveldb import LevelDbWriter
 from caffedb._store.lmdb.structure import structure_faults
 from caffedb._store.lmdb.writer import DATA_NAME, LmdbWriter
-from caffedb._store.sidecar import Checksums, Sidecar, write_sidecar
+from caffedb._store.sidecar import Sidecar, write_sidecar
 from caffedb._util.files import writing
 from caffedb._util.staging import flush
 from caffedb.errors import DataError
@@ -64,13 +65,13 @@ class Sink:
         """Flush everything so far to disk. Returns the summary of its checksums."""
         return self._flush().summary()
 
-    def finish(self, description: Sidecar) -> str:
-        """`make_durable`, then close, with `description` completed as the sidecar."""
+    def finish(self, schema: Schema) -> str:
+        """`make_durable`, then close, and write the checksums and the sidecar."""
         checksums = self._flush()
         with writing(self._target):
-            self._backend.finish()
-            sidecar = replace(description, count=self.count, checksums=checksums.digests())
-            write_sidecar(self._directory, sidecar)
+            if (transaction := self._backend.finish()) is not None:
+                checksums.write_manifest(self._directory, transaction)
+            write_sidecar(self._directory, Sidecar(self.count, schema, checksums.of_blocks()))
         return checksums.summary()
 
     def _flush(self) -> Checksums:
@@ -79,6 +80,10 @@ class Sink:
             self._backend.sync()
             flush(self._directory)
             return self._checksums or Checksums(self._backend.items())
+
+    @property
+    def runs_the_caller(self) -> bool:
+        return isinstance(self._backend, LmdbWriter) and self._backend.runs_the_caller
 
     def close(self) -> None:
         self._backend.close()
@@ -100,7 +105,8 @@ def rewind(directory: Path, target: Path, backend: str, count: int) -> None:
         raise DataError(f"{directory}: {faults[0]}")  # liblmdb must not be given such a file.
     with writing(target):
         directory.mkdir(parents=True, exist_ok=True)
-        (directory / SIDECAR_NAME).unlink(missing_ok=True)
+        for name in (SIDECAR_NAME, MANIFEST_NAME) if backend == "lmdb" else (SIDECAR_NAME,):
+            (directory / name).unlink(missing_ok=True)
         with closing(_open_backend(directory, backend)) as writer:
             writer.truncate(count)
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from caffedb import sources
 from caffedb._labels.class_file import read_label_map
+from caffedb._schema.classes import UNUSED, Classes
 from caffedb._store.directory import holds_database
-from caffedb._targets.names import UNUSED, Classes
 from caffedb._util.options import check_choice
 from caffedb._util.wording import quoted, warn
 from caffedb.builder._job import Job

@@ -34,6 +34,23 @@ def in_folds(labels: Indices, folds: int, seed: int) -> Indices:
     return parts
 
 
+def linked(groups: Indices, twins: Indices) -> Indices:
+    """The groups, with those made one that hold a record and its twin. -1 stands for no twin."""
+    roots = np.arange(groups.max() + 1)
+
+    def root_of(group: int) -> int:
+        while roots[group] != group:
+            roots[group] = group = roots[roots[group]]
+        return group
+
+    for position in np.flatnonzero(twins >= 0).tolist():
+        first, second = sorted(root_of(groups[own]) for own in (position, twins[position]))
+        roots[second] = first
+    while (roots != (higher := roots[roots])).any():
+        roots = higher
+    return np.unique(roots, return_inverse=True)[1][groups]
+
+
 def _by_label(labels: Indices, seed: int) -> Indices:
     shuffled = permutation(len(labels), seed)
     return shuffled[np.argsort(labels[shuffled], kind="stable")]

@@ -1,31 +1,36 @@
 """Records with the same pixels, within a database or between two."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from caffedb._format.arrays import Indices
-from caffedb._loading.digests import Digests, digests_of
+from caffedb._loading.digests import Digests, check_comparable, digests_of
+from caffedb._schema.classes import composed
+from caffedb._store.dataset import Dataset
 from caffedb._store.keys import escaped
 from caffedb._store.scan import scan
-from caffedb._store.view import View
-from caffedb._targets.names import composed
 from caffedb._tools.ls import names_at
-from caffedb._util.options import Progress, check_key
+from caffedb._util.options import CHANNEL_ORDERS, Progress, check_choice, check_key
 from caffedb._util.wording import warn
-from caffedb.reader import Database, view_of
+from caffedb.reader import Database, dataset_of
 
 _ROWS_AT_ONCE = 4096
 
 
 def duplicates(
-    database: Database, other: Database | None = None, *, progress: Progress | None = None
+    database: Database,
+    other: Database | None = None,
+    *,
+    stored_order: str | None = None,
+    progress: Progress | None = None,
 ) -> Indices:
     """Find the records whose pixels are those of an earlier record, or of one in `other`.
 
     database: the records to look for.
     other: where to look for them, such as a test set. By default it is among the earlier records.
+    stored_order: "rgb" or "bgr", for one of the two that does not record the order of its colours.
     progress: a function that is called with the number of records that are done, and the total.
 
     It returns an int64 for each record: the position of its first twin, or -1 if it has none.
@@ -34,13 +39,13 @@ def duplicates(
     Twins have the same decoded pixels in their true colours, whatever their keys, labels, channel
     order and storage. A copy that was resized or compressed again is not found.
     """
-    return find_twins(view_of(database), None if other is None else view_of(other), progress).twins
+    return find_twins(database, other, stored_order, progress).twins
 
 
 @dataclass(frozen=True)
 class Twins:
-    view: View
-    other: View
+    data: Dataset
+    other: Dataset
     digests: Digests
     twins: Indices
 
@@ -50,7 +55,7 @@ class Twins:
         for start in range(0, len(found), _ROWS_AT_ONCE):
             positions = found[start : start + _ROWS_AT_ONCE]
             own, theirs = (
-                _Labelled(self.view, positions),
+                _Labelled(self.data, positions),
                 _Labelled(self.other, self.twins[positions]),
             )
             digests = [f"{word:016x}" for word in self.digests.words[positions, 0].tolist()]
@@ -59,9 +64,12 @@ class Twins:
 
 
 class _Labelled:
-    def __init__(self, view: View, positions: Indices) -> None:
-        self._keys, self._labels = view.keys(positions), scan(view, positions)[0].tolist()
-        self._names = names_at(view, positions, self._labels)
+    def __init__(self, data: Dataset, positions: Indices) -> None:
+        self._keys, self._labels = (
+            data.records.keys(positions),
+            scan(data.records, positions)[0].tolist(),
+        )
+        self._names = names_at(replace(data, targets=None), positions, self._labels)
 
     def cells(self, is_ascii: bool) -> list[list[str]]:
         pairs = zip(self._names, self._labels, strict=True)
@@ -74,27 +82,28 @@ class _Labelled:
         return sum(composed(a) != composed(b) if a and b else x != y for a, b, x, y in rows)
 
 
-def find_twins(view: View, other: View | None, progress: Progress | None) -> Twins:
-    total = len(view) + len(other or ())
+def find_twins(
+    database: Database, among: Database | None, stored_order: str | None, progress: Progress | None
+) -> Twins:
+    check_choice("stored_order", stored_order, CHANNEL_ORDERS)
+    data, other = dataset_of(database), None if among is None else dataset_of(among)
+    if other is None or not data.schema.channel_order or other.schema.channel_order:
+        data = data.with_stored_order(stored_order)
+    if other is not None:
+        other = other if other.schema.channel_order else other.with_stored_order(stored_order)
+        check_comparable(data, other)
+    total = len(data) + len(other or ())
 
-    def of(own: View, before: int) -> Digests:
+    def of(own: Dataset, before: int) -> Digests:
         return digests_of(own, progress and (lambda done, _: progress(before + done, total)))
 
-    digests = of(view, 0)
+    digests = of(data, 0)
     if other is None:
-        return Twins(view, view, digests, digests.twins())
-    theirs = of(other, len(view))
-    if view and other and digests.sizes.isdisjoint(theirs.sizes):
+        return Twins(data, data, digests, digests.twins())
+    theirs = of(other, len(data))
+    if data and other and digests.sizes.isdisjoint(theirs.sizes):
         warn(
-            f"no image of {view.name} has the size of one in {other.name}, and resized copies are "
+            f"no image of {data.name} has the size of one in {other.name}, and resized copies are "
             "not found; compare the databases from before the resize, or resize both alike"
         )
-    elif view.colours and other.colours and _one_is_guessed(view, other):
-        view.colours.rely_on()
-        other.colours.rely_on()
-    return Twins(view, other, digests, digests.twins(theirs))
-
-
-def _one_is_guessed(*views: View) -> bool:
-    """The same guess for both is as good as knowing."""
-    return len({(own.order, bool(own.guess)) for view in views if (own := view.colours)}) > 1
+    return Twins(data, other, digests, digests.twins(theirs))

@@ -4,18 +4,17 @@ from collections import Counter
 from dataclasses import dataclass
 
 from caffedb._format.arrays import Shape
-from caffedb._store.contents import Contents
-from caffedb._store.targets import count_targets
-from caffedb._store.view import View
-from caffedb._targets import BOXES, MASK
-from caffedb._targets.names import Names
+from caffedb._schema.classes import Names
+from caffedb._store.scan import Contents
 from caffedb._util.options import Progress
+from caffedb._util.pickling import public
 from caffedb._util.wording import warn
 from caffedb.blob import read_mean
 from caffedb.errors import UsageError
-from caffedb.reader import Database, mean_file_in, view_of
+from caffedb.reader import Database, mean_file_in, whole_dataset_of
 
 
+@public
 @dataclass(frozen=True)
 class DatabaseInfo:
     """What `caffedb.info` finds in a database."""
@@ -37,9 +36,7 @@ class DatabaseInfo:
     class_names: list[str] | None
     """The name of each label, if the database records them."""
     channel_order: str | None
-    """Either "rgb" or "bgr", if the database records it."""
-    guessed_order: str | None
-    """The order that colour records are assumed to have, if the database records none."""
+    """Either "rgb" or "bgr", if the order of its colours is known."""
     box_counts: Counter[int] | None = None
     """How many boxes have each class. None unless the database is SSD's."""
     target_kind: str = "class"
@@ -53,6 +50,7 @@ class DatabaseInfo:
     """The names for `label_counts`. They differ from `class_names` in a label database."""
 
 
+@public
 @dataclass(frozen=True)
 class MeanInfo:
     """What `caffedb.info` finds in a mean file."""
@@ -69,8 +67,8 @@ def info(
     """Describe a database or a mean file.
 
     path: a database, or the path of a mean file.
-    targets: a database of masks or vectors with the same keys. A Reader's own are described
-        without being named here.
+    targets: a database of masks or vectors with the same keys. A Reader's own, and those that the
+        images were built with, are described without being named here.
     progress: a function that is called with the number of records that are done, and the total.
     """
     if file := mean_file_in(path):
@@ -78,40 +76,29 @@ def info(
         if targets is not None:
             raise UsageError(f"{file} is a mean image, which has no targets")
         return MeanInfo(mean.shape, mean.mean(axis=(1, 2), dtype=float).tolist())
-    view = view_of(path, targets)
-    contents = Contents(view, progress)
-    view.warn_of_unpadded_keys()
-    view.warn_of_its_kind()
-    if contents.box_fault:
-        warn(f"{contents.box_fault}; the boxes of such records are not counted")
+    data = whole_dataset_of(path, targets)
+    contents = Contents(data.records, progress)
+    if warning := data.records.unpadded_keys_warning:
+        warn(warning)
+    is_a_label = not (data.shows_classes or data.kind.has_own_database)
+    counts = data.total_counts(progress) if data.shows_classes else None
+    counts = contents.labels if is_a_label else counts
     return DatabaseInfo(
-        count=len(view),
+        count=len(data),
         shapes=contents.shapes,
         storage=contents.storage,
         label_counts=contents.labels,
-        first_key=view.key(0) if view else None,
-        last_key=view.key(-1) if view else None,
-        size=view.size_on_disk,
-        class_names=_listed(view.class_names),
-        channel_order=view.channel_order,
-        guessed_order=view.colours.order if view.colours and not view.channel_order else None,
-        box_counts=contents.boxes,
-        target_kind=view.target_kind.name,
-        target_names=_listed(view.target_meaning.names),
-        target_counts=_target_counts(view, contents, progress),
-        label_names=_listed(view.joined.meaning.names_of_labels),
+        first_key=data.records.key(0) if data else None,
+        last_key=data.records.key(-1) if data else None,
+        size=data.records.size_on_disk,
+        class_names=_listed(data.schema.class_names),
+        channel_order=data.channel_order,
+        box_counts=counts if data.kind.is_annotation else None,
+        target_kind=data.kind.name,
+        target_names=_listed(data.holder.schema.names),
+        target_counts=counts,
+        label_names=_listed(data.schema.names_of_labels),
     )
-
-
-def _target_counts(
-    view: View, contents: Contents, progress: Progress | None
-) -> Counter[int] | None:
-    kind = view.target_kind
-    if not kind.has_own_database:
-        return contents.boxes if kind is BOXES else contents.labels
-    if kind is not MASK and not view.target_meaning.names:
-        return None
-    return count_targets(view if view.targets is None else view.targets, kind, progress)
 
 
 def _listed(names: Names | None) -> list[str] | None:

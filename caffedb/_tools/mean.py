@@ -7,13 +7,15 @@ import numpy as np
 
 from caffedb._format.arrays import Array
 from caffedb._format.sums import Sums
-from caffedb._loading.mean import sum_view
+from caffedb._loading.mean import sum_records
 from caffedb._util.options import Progress
+from caffedb._util.pickling import public
 from caffedb._util.staging import check_file_target, check_spares_inputs
 from caffedb.blob import save_mean
-from caffedb.reader import Database, view_of
+from caffedb.reader import Database, dataset_of
 
 
+@public
 class ChannelStats(NamedTuple):
     """What `caffedb.channel_stats` returns. It is a named tuple of two float64 arrays."""
 
@@ -34,7 +36,7 @@ def compute_mean(
 
     The sum of uint8 records is exact, however many there are. Float records are summed in float64.
     """
-    return sum_view(view_of(database), image=True, ray=ray, progress=progress).mean()
+    return sum_records(dataset_of(database), image=True, ray=ray, progress=progress).mean()
 
 
 def channel_stats(
@@ -46,7 +48,7 @@ def channel_stats(
     ray, progress: the same as in `compute_mean`.
     """
     return stats_of(
-        sum_view(view_of(database), image=False, moments=True, ray=ray, progress=progress)
+        sum_records(dataset_of(database), image=False, moments=True, ray=ray, progress=progress)
     )
 
 
@@ -60,12 +62,12 @@ def summarise(
     progress: Progress | None,
 ) -> Sums:
     """One pass for the moments, if they are wanted, and for the mean file, if one is named."""
-    view = view_of(database)
+    data = dataset_of(database)
     if mean_out is not None:
-        check_spares_inputs(mean_out, view.files)
+        check_spares_inputs(mean_out, data.files)
         check_file_target(mean_out, overwrite=overwrite)
-    sums = sum_view(
-        view, image=bool(mean_out) or not moments, moments=moments, ray=ray, progress=progress
+    sums = sum_records(
+        data, image=bool(mean_out) or not moments, moments=moments, ray=ray, progress=progress
     )
     if mean_out is not None:
         save_mean(mean_out, sums.mean(), overwrite=overwrite)

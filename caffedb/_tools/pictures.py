@@ -1,94 +1,45 @@
-"""Turning CHW arrays into pictures for people to look at."""
+"""Saving pictures for people to look at."""
 
-import colorsys
+from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
-from caffedb._format.arrays import Array, Shape
-from caffedb._format.encode import RecordKind
-from caffedb._image.mask import IGNORED
-from caffedb._targets import MASK, VECTOR, TargetKind, infer_kind
-from caffedb._targets.storing import form_of_array
+from caffedb._format.arrays import Array
+from caffedb._image.tile import to_picture
 from caffedb._util.staging import staged
-from caffedb._util.wording import warn
+from caffedb.errors import DataError
 
 PICTURE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".bmp": "BMP"}
+_MARK = "Drawn by caffedb show"
 
 
-def to_picture(image: Array, order: str | None) -> Image.Image:
-    """Gray or RGB. Of an image that is neither gray nor colour, the first channel is taken."""
-    if len(image) in (3, 4):
-        planes = image[:3] if order == "rgb" else image[2::-1]
-        return Image.fromarray(np.ascontiguousarray(_as_bytes(planes).transpose(1, 2, 0)))
-    if infer_kind(form_of_array(image)) is VECTOR:
-        return Image.fromarray(_as_bytes(image.reshape(1, -1)))
-    return Image.fromarray(_as_bytes(image[0]))
+def array_picture(name: object, image: Array, order: str | None) -> Image.Image:
+    check_has_order(name, image, order)
+    return to_picture(image, order)
 
 
-def mean_picture(name: object, mean: Array, order: str | None) -> Image.Image:
-    return to_picture(mean, order or guessed_order(name, mean.shape))
+def check_has_order(name: object, image: Array, order: str | None) -> None:
+    """For a CHW image that is in no database."""
+    if order is None and len(image) == 3 and image.shape[1:] != (1, 1):
+        raise DataError(
+            f"{name} does not record its channel order; say rgb or bgr with --stored-order, or in "
+            "Python with channel_order="
+        )
 
 
-def guessed_order(name: object, shape: Shape) -> str | None:
-    """For pixels that do not say their order."""
-    if shape[0] != 3 or infer_kind(RecordKind(shape, is_float=True)) is VECTOR:
-        return None
-    order = "rgb" if shape == (3, 32, 32) else "bgr"
-    reason = "it has CIFAR's size" if order == "rgb" else "that is usual for Caffe"
-    warn(
-        f"{name} does not record its channel order, and is taken as {order.upper()} because "
-        f"{reason}; --channel-order (channel_order=) says otherwise"
-    )
-    return order
-
-
-def overlaid(
-    picture: Image.Image, target: Array, kind: TargetKind, order: str | None
-) -> tuple[Image.Image, list[int]]:
-    """The picture under a CHW target, and the classes that it shows. Class 0 stays clear."""
-    picture = picture.convert("RGB")
-    if kind is not MASK:
-        layer = to_picture(target, order).convert("RGB").resize(picture.size)
-        return Image.blend(picture, layer, 0.5), []
-    layer, classes = coloured(target, picture.size, opacity=150)
-    picture.paste(layer, mask=layer)
-    return picture, [number for number in classes if number]
-
-
-def coloured(
-    mask: Array, size: tuple[int, int], opacity: int = 255
-) -> tuple[Image.Image, list[int]]:
-    """An RGBA picture of a 1 x H x W mask, in which class 0 is clear black, and its classes."""
-    numbers = mask[0].astype(np.uint8)
-    classes, colours = np.unique(numbers).tolist(), np.zeros((256, 4), np.uint8)
-    for number in filter(None, classes):
-        colours[number] = *class_colour(number), opacity
-    return Image.fromarray(colours[numbers]).resize(size, Image.Resampling.NEAREST), classes
-
-
-def class_colour(number: int) -> tuple[int, int, int]:
-    """Steps of the golden ratio keep the hues of any few classes far apart."""
-    if number == IGNORED:
-        return 255, 255, 255
-    hue, brightness = (number - 1) * 0.618034 % 1, 1 - 0.25 * ((number - 1) // 5 % 3)
-    red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb(hue, 1, brightness))
-    return red, green, blue
-
-
-def save_picture(picture: Image.Image, path: Path) -> None:
+def save_picture(picture: Image.Image, path: Path, *, is_marked: bool = False) -> None:
+    """A BMP has no place for the mark."""
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("comment", _MARK)
+    mark = {"pnginfo": notes, "comment": _MARK} if is_marked else {}
     with staged(path) as new:
-        picture.save(new, PICTURE_FORMATS[path.suffix.lower()])
+        picture.save(new, PICTURE_FORMATS[path.suffix.lower()], **mark)
 
 
-def _as_bytes(values: Array) -> Array:
-    """Floats from 0 to 1 or to 255 keep their brightness; others are stretched to fit."""
-    if values.dtype == np.uint8:
-        return values
-    finite = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
-    low, high = finite.min(), finite.max()
-    if low >= 0 and high <= 255:
-        low, high = 0, 1 if high <= 1 else 255
-    scaled: Array = np.rint((finite - low) * (255 / (high - low or 1))).astype(np.uint8)
-    return scaled
+def has_mark(path: Path) -> bool:
+    with suppress(OSError, ValueError, Image.DecompressionBombError):
+        if path.is_file():
+            with Image.open(path) as picture:
+                return picture.info.get("comment") in (_MARK, _MARK.encode())
+    return False

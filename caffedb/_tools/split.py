@@ -11,19 +11,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from caffedb._format.arrays import Array, Indices
+from caffedb._loading.digests import digests_of
+from caffedb._schema import infer_kind
+from caffedb._schema.classes import Names, composed
+from caffedb._store.dataset import Dataset
+from caffedb._store.pairing import check_can_be_written
 from caffedb._store.scan import all_labels
-from caffedb._store.targets import numbers_in_each
-from caffedb._store.view import View
-from caffedb._targets import BOXES, MASK, VECTOR
-from caffedb._targets.names import Names, composed
-from caffedb._tools.dividing import Memberships, in_folds, in_groups, stratified
+from caffedb._tools.dividing import Memberships, in_folds, in_groups, linked, stratified
 from caffedb._util.files import StrPath
 from caffedb._util.options import MAX_SEED, Progress, check_whole
 from caffedb._util.wording import counted, quoted, shape_text, some_of, warn
 from caffedb.builder._job import Job
-from caffedb.builder._pipeline import Report, run
+from caffedb.builder._run import Report, run
 from caffedb.errors import DataError, UsageError
-from caffedb.reader import Database, view_of
+from caffedb.reader import Database, whole_dataset_of
 from caffedb.sources._database.source import DatabaseSource
 
 _ABOUT_PATTERNS = (
@@ -37,7 +38,7 @@ def split(
     train: StrPath,
     val: StrPath,
     *,
-    val_fraction: float = 0.1,
+    val_fraction: float | None = None,
     group: str | re.Pattern[str] | None = None,
     groups: ArrayLike | None = None,
     folds: int | None = None,
@@ -45,6 +46,8 @@ def split(
     seed: int = 0,
     targets: Database | None = None,
     labels_out: Sequence[StrPath] | None = None,
+    no_targets: bool = False,
+    stored_order: str | None = None,
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> tuple[Report, Report]:
@@ -52,32 +55,36 @@ def split(
 
     database: the records to divide. It is not changed.
     train, val: the folders of the two new databases.
-    val_fraction: the share of each label's records that goes to `val`, between 0 and 1.
+    val_fraction: the share of each label's records that goes to `val`, between 0 and 1. By default
+        it is 0.1.
     group: a regular expression that is searched for in each record's file name. Records with the
         same match stay together. If it has parentheses, only what they match counts.
     groups: a number or a text for each record, in the place of `group`.
     folds, fold: divide the records into `folds` parts, and give `val` the part `fold`, from 0. With
         the same seed, the parts together have every record once.
     seed: the seed of the random choice.
-    targets: a database of masks or vectors with the same keys, unless the Reader has its own.
+    targets: a database of masks or vectors with the same keys, unless the Reader has its own or
+        the images were built with theirs.
     labels_out: the folders for the targets of `train` and of `val`.
+    no_targets: leave the images' targets behind.
+    stored_order: "rgb" or "bgr", for a database that does not record the order of its colours.
     overwrite: replace databases that are already there.
     progress: a function that is called with the number of records that are done, and the total.
 
-    Both sets keep their keys and their order, and no image is decoded. All the outputs appear
-    together. With groups or folds, each class has its share as nearly as the groups allow, and a
-    class that one set lacks gets a warning.
+    Both sets keep their keys and their order, and equal images stay in one set. All the outputs
+    appear together. With groups or folds, each class has its share as nearly as the groups allow,
+    and a class that one set lacks gets a warning.
     """
-    view = view_of(database, targets)
-    choice = Choice(
-        view, None if val_fraction == 0.1 else val_fraction, group, groups, folds, fold, seed
+    data = whole_dataset_of(
+        database, targets, no_targets=no_targets, required=True, stored_order=stored_order
     )
+    choice = Choice(data, val_fraction, group, groups, folds, fold, seed)
     return choice.write(train, val, labels_out, overwrite, progress)
 
 
 @dataclass(frozen=True)
 class Choice:
-    view: View
+    data: Dataset
     val_fraction: float | None
     """None if the user has not stated one."""
     group: str | re.Pattern[str] | None
@@ -106,7 +113,7 @@ class Choice:
 
     @property
     def is_plain(self) -> bool:
-        return self.group is None and self.groups is None and self.folds is None
+        return self.folds is None and self._groups is None
 
     def write(
         self,
@@ -120,10 +127,13 @@ class Choice:
             not isinstance(labels_out, tuple | list) or len(labels_out) != 2
         ):
             raise UsageError("labels_out takes two folders, for the targets of train and of val")
+        check_can_be_written(self.data)
+        if not labels_out and (unfit := DatabaseSource(self.data).unfit):
+            raise unfit  # Before the images are compared.
         outs = [None, None] if labels_out is None else list(map(Path, labels_out))
         jobs = [
             Job(
-                DatabaseSource(self.view.subset(np.flatnonzero(chosen))),
+                DatabaseSource(self.data.subset(np.flatnonzero(chosen))),
                 Path(path),
                 labels_out=out,
                 overwrite=overwrite,
@@ -154,21 +164,23 @@ class Choice:
 
     @cached_property
     def _in_val(self) -> Array:
-        view, count, fraction = self.view, len(self.view), self.val_fraction or 0.1
+        data, count, fraction = self.data, len(self.data), self.val_fraction or 0.1
         if self.is_plain:
             if not 0 < round(fraction * count) < count:
                 raise DataError(
-                    f"{view.name}: a --val-fraction of {fraction} of its {count:,} records "
+                    f"{data.name}: a --val-fraction of {fraction} of its {count:,} records "
                     "would leave one of the sets empty"
                 )
-            return stratified(all_labels(view), fraction, self.seed)
-        groups, wanted = self._groups(), self.folds or 2
+            return stratified(all_labels(data.records), fraction, self.seed)
+        groups, wanted = self._groups, self.folds or 2
         if (found := count if groups is None else int(groups.max(initial=-1)) + 1) < wanted:
             what = counted(found, "record" if groups is None else "group")
-            hint = _ABOUT_PATTERNS * bool(self.group)
-            raise DataError(f"{view.name} has {what}, too few for {wanted} parts{hint}")
-        if found == count and self.group is not None:
-            warn(f"{view.name}: no two names have the same match of --group, so none are grouped")
+            hint = (
+                _ABOUT_PATTERNS
+                if self.group
+                else ", as equal images stay together" * (found < count)
+            )
+            raise DataError(f"{data.name} has {what}, too few for {wanted} parts{hint}")
         members = self._classes[0]
         if groups is None and np.array_equal(members.records, np.arange(count)):
             parts = in_folds(members.classes, wanted, self.seed)
@@ -184,28 +196,40 @@ class Choice:
     @cached_property
     def _classes(self) -> tuple[Memberships, Names]:
         """The labels, or where those are all the same, the classes that the targets show."""
-        view, labels, meaning = self.view, all_labels(self.view), self.view.target_meaning
-        has_classes = meaning.kind in (BOXES, MASK) or (meaning.kind is VECTOR and meaning.names)
-        if (labels != labels[0]).any() or not has_classes:
-            return Memberships(
-                np.arange(len(view)), labels
-            ), view.joined.meaning.names_of_labels or ()
-        each = enumerate(numbers_in_each(view.targets or view, view.target_kind))
-        discarded = view.target_kind.discarded
+        data, labels = self.data, all_labels(self.data.records)
+        if (labels != labels[0]).any() or not data.shows_classes:
+            return Memberships(np.arange(len(data)), labels), data.schema.names_of_labels or ()
+        each, discarded = enumerate(data.counts()), data.kind.discarded
         pairs = np.fromiter(
             (own for at, shown in each for n in shown if n != discarded for own in (at, n)),
             np.int64,
         )
-        return Memberships(pairs[::2], pairs[1::2]), meaning.names or ()
+        return Memberships(pairs[::2], pairs[1::2]), data.holder.schema.names or ()
 
+    @cached_property
     def _groups(self) -> Indices | None:
-        """Numbered from 0 as they first occur."""
+        """Numbered from 0. Equal images are in one, and so are all that are grouped with them."""
+        data, groups = self.data, self._stated_groups()
+        holds_images = (
+            not data.schema.target.has_own_database and infer_kind(data.part.form()).is_picture
+        )
+        twins = digests_of(data).twins() if holds_images else np.empty(0, np.int64)
+        if not (twins >= 0).any():
+            return groups
+        return linked(np.arange(len(data), dtype=np.int64) if groups is None else groups, twins)
+
+    def _stated_groups(self) -> Indices | None:
         if self.group is not None:
-            given: Sequence[Any] = _matches(self.view, self.group)
+            given: Sequence[Any] = _matches(self.data, self.group)
+            if len(set(given)) == len(given) > 1:
+                raise DataError(
+                    f"{self.data.name}: no two names have the same match of --group, so none "
+                    f"would stay together{_ABOUT_PATTERNS}"
+                )
         elif self.groups is not None:
-            if (array := np.asarray(self.groups)).shape != (len(self.view),):
+            if (array := np.asarray(self.groups)).shape != (len(self.data),):
                 raise UsageError(
-                    f"groups needs a value for each of the {len(self.view):,} records, but it is "
+                    f"groups needs a value for each of the {len(self.data):,} records, but it is "
                     f"{shape_text(array.shape)}"
                 )
             given = array.tolist()
@@ -217,7 +241,7 @@ class Choice:
         return np.fromiter((numbers.setdefault(own, len(numbers)) for own in given), np.int64)
 
 
-def _matches(view: View, given: str | re.Pattern[str]) -> list[tuple[str, ...]]:
+def _matches(data: Dataset, given: str | re.Pattern[str]) -> list[tuple[str, ...]]:
     pattern, flags = (given, 0) if isinstance(given, str) else (given.pattern, given.flags)
     try:
         search = re.compile(composed(pattern), flags).search
@@ -226,17 +250,17 @@ def _matches(view: View, given: str | re.Pattern[str]) -> list[tuple[str, ...]]:
             rf"--group {quoted(pattern)} is no regular expression, such as 'patient\d+' ({error})"
         ) from None
     found = []
-    names = (name for own in view.pieces() for name in view.names(own, keeps_ids=True))
+    names = (name for own in data.records.pieces() for name in data.records.names(own))
     for position, name in enumerate(names):
         match = search(composed(name.decode(errors="surrogateescape")))
         if not any(parts := (match.groups() or (match[0],)) if match else ()):
             raise DataError(
-                f"{view.place(position)}: its name {quoted(name)} does not match --group "
+                f"{data.records.place(position)}: its name {quoted(name)} does not match --group "
                 f"{quoted(pattern)}; change the pattern, or leave the record out with "
                 "`caffedb copy --without`"
                 if name
-                else f"{view.place(position)}: its key has no file name for --group to match; in "
-                "Python, split takes a group for each record as `groups`"
+                else f"{data.records.place(position)}: its key has no file name for --group to "
+                "match; in Python, split takes a group for each record as `groups`"
             )
         found.append(parts)
     return found

@@ -8,8 +8,4 @@ def digest_of(description: object) -> str:
 
     Never pass an object of ours: renaming it would change the digest.
     """
-    return digest_of_text(ascii(description))
-
-
-def digest_of_text(text: str) -> str:
-    return xxh3_64(text.encode()).hexdigest()
+    return xxh3_64(ascii(description).encode()).hexdigest()

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import os
+import re
 import shutil
 import stat
 import sys
@@ -24,6 +25,7 @@ else:
     import fcntl
 
 STAGING_SUFFIX = ".caffedb-staging"
+_OF_A_DATABASE = re.compile(r".*\.mdb|caffedb\.json|MANIFEST-\d+")
 
 
 def real_path(path: Path) -> Path:
@@ -41,6 +43,11 @@ def staging_directory(target: Path) -> Path:
 def is_being_replaced(target: Path) -> bool:
     """Whether a job has moved `target` aside for a new one, and is still at it or was killed."""
     return any(os.path.exists(staging_directory(target) / name) for name in ("old", "replaced"))
+
+
+def is_waiting(target: Path) -> bool:
+    """Whether a job has finished what is to be at `target`, and has not put it there."""
+    return all(os.path.exists(staging_directory(target) / name) for name in ("finished", "new"))
 
 
 class Stage:
@@ -131,7 +138,7 @@ class Stage:
         Finished work that could not be published stays too.
         """
         holds_the_only_copy = self._old.exists() and not self.place.exists()
-        if keep or holds_the_only_copy or (self._finished.exists() and self.new.exists()):
+        if keep or holds_the_only_copy or is_waiting(self.target):
             os.close(self._lock)
             return
         with suppress(OSError):
@@ -169,7 +176,7 @@ def publish(stages: Sequence[Stage], last_check: Callable[[], None] = lambda: No
                 _replace_in_steps(stages)
         except OSError:
             for stage in stages:
-                if stage._finished.exists() and stage.new.exists():
+                if is_waiting(stage.target):
                     warn(
                         f"the finished {stage.target} is kept as {stage.new}; move or copy it "
                         "from there before the next build to that place"
@@ -254,7 +261,7 @@ def check_file_target(target: Path, *, overwrite: bool) -> None:
     with writing(target):
         if target.exists() and not target.is_file():
             raise ExistsError(f"{target} is a folder or a device; give the name of a file")
-        if target.exists() and target.suffix == ".mdb":
+        if target.exists() and _OF_A_DATABASE.fullmatch(target.name):
             raise ExistsError(f"{target} is a database's file; choose another name")
         if target.exists() and not overwrite:
             raise ExistsError(already_exists(target))

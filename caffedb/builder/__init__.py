@@ -1,13 +1,12 @@
 """The one pipeline from any source to a database."""
 
-from contextlib import ExitStack
 from pathlib import Path
 
 from caffedb._util.files import StrPath
 from caffedb._util.options import Progress
-from caffedb.builder._append import appending, open_for_append, report_if_appended
+from caffedb.builder._append import append_to
 from caffedb.builder._job import Job
-from caffedb.builder._pipeline import Report, run
+from caffedb.builder._run import Report, run
 from caffedb.sources._base import Source
 
 __all__ = ["Report", "build"]
@@ -78,11 +77,4 @@ def build(
         shards=None if append else shards,
         ray=None if append else ray,
     )
-    if not append:
-        return run([job], progress)[0]
-    with ExitStack() as old_files:
-        old = open_for_append(job, old_files)
-        if resume and (report := report_if_appended(old, job)):
-            return report
-        # Windows cannot replace a file that is mapped.
-        return run([appending(old, job, shards, ray)], progress, once_written=old_files.close)[0]
+    return append_to(job, shards, ray, progress) if append else run([job], progress)[0]

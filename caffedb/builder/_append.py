@@ -1,77 +1,363 @@
-"""An append: what it may be added to, whether it is already done, and its job."""
+"""An append is a build whose source is a database's records, followed by new ones."""
 
+import re
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
+from copy import copy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from caffedb._loading.mean import sum_view
+from caffedb import _upgrade
+from caffedb._format.arrays import Shape
+from caffedb._loading.mean import sum_records
+from caffedb._schema import CLASS, Schema
+from caffedb._schema.boxes import label_map
+from caffedb._schema.classes import Classes, warn_of_new_classes
+from caffedb._schema.forms import form_of
+from caffedb._schema.label import REPEATED_LABEL
+from caffedb._schema.merging import Part, merge, unknown_order
+from caffedb._schema.renumbering import Renumbering
+from caffedb._store.dataset import Dataset
 from caffedb._store.directory import USUAL_MEAN, holds_database, holds_leveldb, shards_in
-from caffedb._store.pairing import (
-    built_with,
-    doubt_of,
-    half_left_ahead,
-    is_left_ahead,
-    other_half,
-    paired,
-)
-from caffedb._store.sidecar import Append, Sidecar, sidecars_in
-from caffedb._store.view import View
-from caffedb._targets.boxes import label_map
+from caffedb._store.lineage import Lineage, in_a_row
+from caffedb._store.pairing import is_left_ahead, other_half, paired
+from caffedb._store.scan import Contents
+from caffedb._store.sidecar import Append, sidecars_in
 from caffedb._util.digest import digest_of
-from caffedb._util.staging import Stage, check_spares_inputs, is_being_replaced, real_path, staged
-from caffedb._util.wording import counted, warn
+from caffedb._util.numerals import is_number
+from caffedb._util.options import Progress
+from caffedb._util.parallel import ranges_of
+from caffedb._util.staging import (
+    Stage,
+    check_spares_inputs,
+    is_being_replaced,
+    real_path,
+    staged,
+    staging_directory,
+)
+from caffedb._util.wording import counted, located, quoted, shape_text, some_of, warn
 from caffedb.blob import load_mean, save_mean
-from caffedb.builder._appended import Appended
 from caffedb.builder._job import Job
 from caffedb.builder._outputs import check_label_map_target
-from caffedb.builder._pipeline import AlreadyDone
+from caffedb.builder._run import Report, run
+from caffedb.datum import parse_datum
 from caffedb.errors import DataError, ExistsError, NotFoundError, UsageError
-from caffedb.reader import view_of
+from caffedb.reader import dataset_of
+from caffedb.sources._base import Block, Positions, Source
 from caffedb.sources._database.source import DatabaseSource
 
 
-def open_for_append(job: Job, files: ExitStack) -> View:
-    """The old records, with their targets if the job has some, until `files` is closed.
-
-    `job` describes the new ones.
-    """
-    if job.overwrite:
+def append_to(new: Job, shards: int | None, ray: str | None, progress: Progress | None) -> Report:
+    """`new` describes the new records alone."""
+    if new.overwrite:
         raise UsageError("--append keeps the old records and --overwrite drops them; choose one")
-    old = files.enter_context(closing(_open(job.path)))
-    _check_means(job)
-    if job.labels_out:
-        labels = files.enter_context(closing(_open(job.labels_out)))
-        old = _with_labels(old, labels, job.labels_out, job)
-    _check_other_half(old, job)
-    return old
+    with ExitStack() as old_files:
+        old = _open_pair(new, old_files)
+        shapes = [set(Contents(half.records).shapes) for half in old.halves]
+        _check_means(new, shapes[0])
+        inputs = digest_of([str(real_path(path)) for path in new.source.inputs])
+        job_id = digest_of((new.source.fingerprint, new.shuffle_seed, int(new.count)))
+        append = Append(job_id, "", replace(old, targets=None).content_digest, inputs)
+        if new.resume and _is_done(new, append):
+            return _finish(old, new)
+        backend, own_shards = _layout(new.path)
+        layout = "leveldb" if new.backend == "leveldb" else backend, shards or own_shards
+        source = _Appended(old, replace(new, first_key=_first_key(old, new)), shapes, job_id)
+        whole = replace(
+            new, source=source, shuffle=False, limit=None, overwrite=True, append=append
+        )
+        whole = replace(whole, backend=layout[0], shards=layout[1], ray=ray)
+        for path in new.databases:
+            if _layout(path) != layout:
+                warn(f"{path} is {_describe(*_layout(path))}, and becomes {_describe(*layout)}")
+        # Windows cannot replace a file that is mapped.
+        return run([whole], progress, once_written=old_files.close)[0]
 
 
-def appending(old: View, job: Job, shards: int | None, ray: str | None) -> Job:
-    """The job that makes the whole new database."""
-    backend, own_shards = _layout(job.path)
-    layout = "leveldb" if job.backend == "leveldb" else backend, shards or own_shards
-    whole = replace(
-        job,
-        source=Appended(old, job),
-        shuffle=False,
-        limit=None,
-        overwrite=True,
-        backend=layout[0],
-        shards=layout[1],
-        ray=ray,
-        append=Append(_job_id(job), "", replace(old, targets=None).content_digest),
+class _Appended(Source):
+    def __init__(self, old: Dataset, new: Job, shapes: list[set[Shape]], job_id: str) -> None:
+        self._old, self._new, self._shapes = DatabaseSource(old), new, shapes
+        self._halves, source = old.halves, new.source
+        schemas, self._renumberings = _fit(old, new)
+        moves = [[dict(own.moves) for own in half] for half in self._renumberings]
+        super().__init__(
+            name=source.name,
+            count=len(old) + new.count,
+            block_size=source.block_size,
+            schema=schemas[0],
+            targets=schemas[1] if schemas[1:] else None,
+            fingerprint=source.fingerprint and digest_of((old.records.version, job_id, moves)),
+            skips_bad=source.skips_bad,
+            uses_all_cores=source.uses_all_cores,
+            sizes_vary_on_purpose=source.sizes_vary_on_purpose,
+        )
+        self._new_records(range(1))  # What does not fit is refused before anything is copied.
+
+    def records(self, positions: Positions) -> Block:
+        old, new = self._divided(positions)
+        first = self._old.records(old) if old else Block([])
+        second = self._new_records(new) if new else Block([])
+        return replace(
+            second,
+            values=first.values + second.values,
+            keys=(first.keys or []) + (second.keys or []),
+            targets=(first.targets or []) + (second.targets or []),
+        )
+
+    def place(self, position: int) -> str:
+        count = len(self._old)
+        return self._old.place(position) if position < count else self._new.place(position - count)
+
+    def files_version(self, positions: Positions) -> int:
+        return self._new.files_version(self._divided(positions)[1])
+
+    def inputs_near(self, output: Path) -> list[Path]:
+        for half in self._halves:
+            if half.records.is_replaced:  # The builder asks under its lock, and again at the end.
+                raise ExistsError(f"{half.name} was replaced meanwhile; append again")
+        # The old records stay, so they may be consulted, as for --classes or --without.
+        is_appended_to = output in self._new.databases
+        return [] if is_appended_to else self._new.source.inputs_near(output)
+
+    def lineage(self, seed: int | None, *, is_appended: bool = False) -> Lineage:
+        new = self._new.source.lineage(self._new.shuffle_seed, is_appended=True)
+        return in_a_row([self._halves[0].records.lineage, new])
+
+    def reopener(self) -> Callable[[], Source]:
+        sent, job = copy(self), self._new
+        del sent._new
+        names = ["path", "shuffle", "seed", "limit", "labels_out", "first_key"]
+        options = {name: getattr(job, name) for name in names}
+        return partial(_reopened, Source.reopener(sent), job.source.reopener(), options)
+
+    def _divided(self, positions: Positions) -> tuple[range, range]:
+        """The old records' positions, and the new ones' places in their own job."""
+        start, stop, count = positions[0], positions[-1] + 1, len(self._old)
+        return range(start, min(stop, count)), range(max(start - count, 0), max(stop - count, 0))
+
+    def _new_records(self, numbers: range) -> Block:
+        block = self._new.records(numbers)
+        kept = [number for number in numbers if number not in block.skipped]
+        columns = [block.values, block.targets or []]
+        for half, renumberings in enumerate(self._renumberings):
+            # Only where a source's shapes can vary does it name them.
+            checked = kept if block.shapes or block.names else kept[:1]
+            self._check_shapes(zip(checked, columns[half], strict=False), half)
+            for renumbering in renumberings:
+                for row, number in enumerate(kept):
+                    with located(self._new.place(number)):
+                        columns[half][row] = renumbering.applied(columns[half][row])
+        skipped = {len(self._old) + number: own for number, own in block.skipped.items()}
+        return replace(block, skipped=skipped, shapes={}, unfit=None)
+
+    def _check_shapes(self, records: Iterable[tuple[int, bytes]], half: int) -> None:
+        """Where the old records vary in size, the new ones need only their channels."""
+        old, name = self._shapes[half], self._halves[half].name
+        may_vary = len(old) > 1 or self.sizes_vary_on_purpose
+        for number, value in records if old else ():
+            with located(place := self._new.place(number)):
+                shape = form_of(value).shape
+            if shape not in old and not (may_vary and shape[0] in {own[0] for own in old}):
+                raise DataError(
+                    f"{place} gives {shape_text(shape)}, but the "
+                    f"{'labels' if half else 'records'} of {name} are "
+                    f"{some_of(sorted(map(shape_text, old)), 3)}; append with the options that "
+                    "built it, such as --height, --width and --gray"
+                )
+
+
+def _reopened(whole: Callable[[], Any], new: Callable[[], Source], options: Any) -> Source:
+    source: _Appended = whole()
+    source._new = Job(new(), **options)
+    return source
+
+
+# How the new records fit the old ones.
+
+
+def _fit(old: Dataset, new: Job) -> tuple[list[Schema], list[list[Renumbering]]]:
+    """For each database, its new schema, and what the new records need to fit it."""
+    parts = _parts_of(new)
+    pairs = [(old.part, parts[0])]
+    if old.targets is not None:  # The images decide the labels of both halves.
+        has_names = old.targets.schema.label_names or parts[1].schema.label_names
+        pairs.append((_without_label_names(old.targets.part), _without_label_names(parts[1])))
+    # The targets come first, since a fault of theirs explains any of the images.
+    *others, (images, renumberings) = [merge(*pair) for pair in reversed(pairs)]
+    if images.target is CLASS and images.names and not parts[0].schema.names:
+        renumberings = _by_numerals(old, new.source)
+    schemas, changes = [images], [renumberings]
+    for targets, own in others:
+        if parts[1].schema.label_names or not new.source.unfit:
+            own += [Renumbering(REPEATED_LABEL, each.moves) for each in renumberings if each.moves]
+        schemas.append(replace(targets, label_names=images.names if has_names else None))
+        changes.append(own)
+    for half, schema in zip(old.halves, schemas, strict=True):
+        if half.schema.names:
+            warn_of_new_classes(half.name, half.schema.names, schema.names or ())
+    return schemas, changes
+
+
+def _without_label_names(part: Part) -> Part:
+    return replace(part, schema=replace(part.schema, label_names=None))
+
+
+def _parts_of(job: Job) -> list[Part]:
+    blocks = map(job.records, ranges_of(range(job.count), 1))
+    block = next((block for block in blocks if block.values), Block([]))
+
+    def part(half: int, schema: Schema, values: list[bytes] | None) -> Part:
+        form = form_of(values[0]) if values else None
+
+        def channel_order() -> str | None:
+            if not (values and form and form.shape[0] == 3):
+                return None
+            if not (schema.channel_order or parse_datum(values[0]).encoded):
+                raise unknown_order(job.source.name, "--channel-order for arrays, or ")
+            return schema.channel_order or "bgr"
+
+        numbers = partial(job.source.numbers, half=half)
+        return Part(job.source.name, schema, lambda: form, numbers, channel_order)
+
+    return list(map(part, range(2), job.schemas, (block.values, block.targets)))
+
+
+def _by_numerals(old: Dataset, new: Source) -> list[Renumbering]:
+    """Labels without names are read as they would be with `--classes` and the old database."""
+    classes, labels = Classes(old.schema.names or ()), dict[int, int]()
+    for text, name in (classes.names_like(new.numerals) or {}).items():
+        with located(old.name):
+            label = classes.only_label_of(name)
+        if labels.setdefault(int(float(text)), label) != label:
+            raise DataError(
+                f"{new.name} spells one number in several ways; give --classes {old.name}"
+            )
+    odd = [n for n, name in enumerate(classes.names) if is_number(name) and float(name) != n]
+    if odd and not labels and any(map(classes.name_like, map(str, new.numbers(CLASS, 0)))):
+        raise DataError(
+            f"the labels of {new.name} may be numbers or class names, as the label {odd[0]} of "
+            f"{old.name} is the class {quoted(classes.names[odd[0]])}; name them with --classes"
+        )
+    if moves := {number: label for number, label in labels.items() if number != label}:
+        warn(f"{new.name}: the labels are names in {old.name}, numbered by it")
+    return [Renumbering(CLASS, moves)] if moves else []
+
+
+def _first_key(old: Dataset, job: Job) -> tuple[int, int]:
+    if not old:
+        return 0, job.key_digits
+    last = old.records.key(-1)
+    if not (number := re.match(rb"\d+(?=_|\Z)", last)) or not old.records.keys_ascend:
+        cause = "does not start with a number" if not number else "is not its highest"
+    elif int(number[0]) + job.count >= 10 ** number.end():
+        cause = f"leaves no room for {job.count:,} more numbers of its width"
+    else:
+        return int(number[0]) + 1, number.end()
+    raise DataError(
+        f"{old.name}: the new keys would not sort last, because its last key, {quoted(last)}, "
+        f"{cause}; build the new records apart, and merge both with `caffedb copy`"
     )
-    _warn_of_other_half(old, job)
+
+
+# What may be appended to.
+
+
+def _open_pair(job: Job, files: ExitStack) -> Dataset:
+    """The old records, with their targets if the job has some, until `files` is closed."""
+    images, *others = (_open(path, files) for path in job.databases)
     for path in job.databases:
-        if _layout(path) != layout:
-            warn(f"{path} is {_describe(*_layout(path))}, and becomes {_describe(*layout)}")
-    return whole
+        check_spares_inputs(path, job.source.databases())
+        other = other_half(path) or _upgrade.built_with(path, sidecars_in)
+        if other and real_path(other) not in map(real_path, job.databases):
+            raise DataError(
+                f"{path} is one half of a pair, and its other half, {other}, would get no new "
+                "records; append to the images with --labels-out and their label database, or to "
+                "a copy made with --no-targets if the pair is no longer wanted"
+            )
+    if not others:
+        return images
+    [targets] = others
+    if not is_left_ahead(targets.records, images.records):
+        return paired(images, targets)
+    if not job.resume:
+        extra = counted(len(targets) - len(images), "label")
+        warn(
+            f"a stopped append left {extra} in {targets.name} without images; starting before those"
+        )
+    return replace(images, targets=targets.subset(slice(len(images))).as_targets())
 
 
-def report_if_appended(old: View, job: Job) -> AlreadyDone | None:
-    """If the last thing that happened to the database was this very append."""
-    if job.source.info.version is None or not _is_last_append(old, job):
-        return None
+def _open(path: Path, files: ExitStack) -> Dataset:
+    if is_being_replaced(path) and not path.exists():
+        Stage(path).release(keep=True)  # This brings back what a killed job had moved aside.
+    if path.is_file() and holds_database(path.parent):
+        raise UsageError(f"{path} is a file of a database; append to its folder, {path.parent}")
+    if not holds_database(path):
+        raise NotFoundError(f"{path}: there is no database's folder to append to; drop --append")
+    whole = real_path(path).parent
+    if real_path(path) in shards_in(whole) and any(own.siblings for own in sidecars_in(path)):
+        raise UsageError(f"{path} is one shard of a database; append to {whole}")
+    data = dataset_of(path)
+    files.enter_context(closing(data.records))
+    return data
+
+
+def _check_means(job: Job, shapes: set[Shape]) -> None:
+    """An append replaces its mean unasked."""
+    inner = job.path / USUAL_MEAN
+    if inner.exists() and job.inner_mean != USUAL_MEAN:
+        raise ExistsError(
+            f"{inner} would be out of date; make it again with --mean-out {inner}, or move it away"
+        )
+    if job.labels_out and (inner := job.labels_out / USUAL_MEAN).exists():
+        raise ExistsError(f"{inner} would be out of date; move it away")
+    if job.mean_out and job.mean_out.is_file():
+        try:
+            is_their_mean = load_mean(job.mean_out).shape in shapes
+        except DataError:
+            is_their_mean = False
+        if not is_their_mean:
+            raise ExistsError(
+                f"{job.mean_out} exists and is no mean of these records; name another"
+            )
+
+
+def _layout(database: Path) -> tuple[str, int | None]:
+    folders = shards_in(database)
+    return "leveldb" if holds_leveldb((folders or [database])[0]) else "lmdb", len(folders) or None
+
+
+def _describe(backend: str, shards: int | None) -> str:
+    name = "LMDB" if backend == "lmdb" else "LevelDB"
+    return f"{name} in {counted(shards, 'shard')}" if shards else f"one {name}"
+
+
+# An append that is run again.
+
+
+def _is_done(job: Job, append: Append) -> bool:
+    """Whether this very append was the last. It raises where that cannot be told."""
+    last = next((sidecar.append for sidecar in sidecars_in(job.path)), None)
+    if last is None or job.source.fingerprint is None:
+        return False
+    if (last.job, last.files) == (append.job, digest_of(job.files_version(range(job.count)))):
+        return True
+    is_under_way = (staging_directory(job.path) / "new").exists()
+    if not is_under_way and (last.job == append.job or last.inputs in ("", append.inputs)):
+        cause = (
+            f"its last append, which is finished, {'read' if last.inputs else 'may have read'} "
+            f"{job.source.name} too, but with other options or files, so records could be added "
+            "twice"
+        )
+        raise DataError(
+            f"cannot resume {job.path}: {cause}; if they are all new, leave out --resume"
+        )
+    return False
+
+
+def _finish(old: Dataset, job: Job) -> Report:
     warn(f"these records were already appended to {job.path} by an earlier run")
     outer_mean = [job.mean_out] if job.mean_out and not job.inner_mean else []
     for path in job.databases + outer_mean:
@@ -83,126 +369,9 @@ def report_if_appended(old: View, job: Job) -> AlreadyDone | None:
     if file := job.labelmap_out:
         check_label_map_target(file)
         with staged(file) as new:
-            new.write_bytes(label_map(old.class_names or ()))
-    if job.mean_out is None:
-        return AlreadyDone(len(old), (), None)
-    check_spares_inputs(job.mean_out, [*job.source.inputs_near(job.mean_out), *old.files])
-    mean = sum_view(old, image=True).mean()
-    save_mean(job.mean_out, mean, overwrite=True)
-    return AlreadyDone(len(old), (), mean)
-
-
-def _job_id(job: Job) -> str:
-    """What decides the new records. Asking for a mean, or for shards, makes no other append."""
-    return digest_of((job.source.info.version, job.shuffle_seed, int(job.count)))
-
-
-def _is_last_append(old: View, job: Job) -> bool:
-    sidecar = next(iter(sidecars_in(job.path)), Sidecar())
-    if append := sidecar.append:
-        is_same_job = append.job == _job_id(job)
-    else:  # The earlier releases have this at the end of the build's id.
-        ids = (digest_of(job.settings | {"--mean-out": has_mean}) for has_mean in (False, True))
-        is_same_job = (sidecar.build or "").partition("+")[2] in ids
-    if not is_same_job:
-        return False
-    if append and append.files == digest_of(job.files_version(range(job.count))):
-        return True
-    if Appended(old, job).repeats_the_last_records():  # Copying a file changes its time.
-        return True
-    warn(f"files of these names were appended to {job.path} before, but they have changed")
-    return False
-
-
-def _open(path: Path) -> View:
-    if is_being_replaced(path) and not path.exists():
-        Stage(path).release(keep=True)  # This brings back what a killed job had moved aside.
-    if path.is_file() and holds_database(path.parent):
-        raise UsageError(f"{path} is a file of a database; append to its folder, {path.parent}")
-    if not holds_database(path):
-        raise NotFoundError(f"{path}: there is no database's folder to append to; drop --append")
-    whole = real_path(path).parent
-    if real_path(path) in shards_in(whole) and any(own.siblings for own in sidecars_in(path)):
-        raise UsageError(f"{path} is one shard of a database; append to {whole}")
-    return view_of(path)
-
-
-def _with_labels(images: View, labels: View, path: Path, job: Job) -> View:
-    if is_left_ahead(labels, images, _job_id(job)):
-        if not job.resume:
-            extra = counted(len(labels) - len(images), "label")
-            warn(f"a stopped append left {extra} in {path} without images; starting before those")
-        return paired(images, labels.subset(slice(len(images))))
-    pair = paired(images, labels)
-    own = other_half(path) or (None if _have_one_build(images, labels) else built_with(path))
-    if own and real_path(own) != real_path(job.path):
-        raise DataError(
-            f"{path} holds the targets of {own}, which would be left without some; check "
-            f"--labels-out, or give {job.path} targets of its own with `caffedb copy`"
-        )
-    if doubt := doubt_of(images, labels, trusts_names=False):
-        raise DataError(doubt)
-    return pair
-
-
-def _have_one_build(*views: View) -> bool:
-    return len({own.build for view in views for own in sidecars_in(view.paths[0])[:1]}) == 1
-
-
-def _check_other_half(old: View, job: Job) -> None:
-    """The halves of a pair may well be appended to one after the other, each from a database."""
-    other, source = _left_behind(job), job.source
-    finding = f"{job.path} is one half of a pair, and its other half, {other}, gets no new records"
-    if old.targets is not None:
-        if other and old.targets.joined.lineage.origins:
-            raise DataError(f"{finding}; give that as --labels-out")
-    elif ahead := half_left_ahead(old):
-        raise DataError(
-            f"an append to {job.path} was stopped after it had added to {ahead}; first run it "
-            "again with --resume"
-        )
-    elif other and source.info.meaning.kind and not isinstance(source, DatabaseSource):
-        raise DataError(
-            f"{finding}; append to the images with --labels-out and their label database, or to "
-            "a copy if the pair is no longer wanted"
-        )
-
-
-def _warn_of_other_half(old: View, job: Job) -> None:
-    is_alone = not job.labels_out and not job.source.lineage(None).origins
-    if (is_alone and old.joined.lineage.origins) or (job.labels_out and _left_behind(job)):
-        warn(
-            f"{job.path} comes from a pair, and grows alone; if its other half is still wanted, "
-            f"append to it as well, or get the old records back with `caffedb copy --limit "
-            f"{len(old)}`"
-        )
-
-
-def _left_behind(job: Job) -> Path | None:
-    other = other_half(job.path)
-    return None if other is None or real_path(other) in map(real_path, job.databases) else other
-
-
-def _check_means(job: Job) -> None:
-    inner = job.path / USUAL_MEAN
-    if inner.exists() and job.inner_mean != USUAL_MEAN:
-        raise ExistsError(
-            f"{inner} would be out of date; make it again with --mean-out {inner}, or move it away"
-        )
-    if job.labels_out and (inner := job.labels_out / USUAL_MEAN).exists():
-        raise ExistsError(f"{inner} would be out of date; move it away")
-    if job.mean_out and job.mean_out.is_file():
-        try:
-            load_mean(job.mean_out)
-        except DataError:
-            raise ExistsError(f"{job.mean_out} exists and is no mean; name another") from None
-
-
-def _layout(database: Path) -> tuple[str, int | None]:
-    folders = shards_in(database)
-    return "leveldb" if holds_leveldb((folders or [database])[0]) else "lmdb", len(folders) or None
-
-
-def _describe(backend: str, shards: int | None) -> str:
-    name = "LMDB" if backend == "lmdb" else "LevelDB"
-    return f"{name} in {counted(shards, 'shard')}" if shards else f"one {name}"
+            new.write_bytes(label_map(old.schema.names or ()))
+    mean = None
+    if job.mean_out:
+        check_spares_inputs(job.mean_out, [*job.source.inputs_near(job.mean_out), *old.files])
+        save_mean(job.mean_out, mean := sum_records(old, image=True).mean(), overwrite=True)
+    return Report(len(old), (), mean, was_finished=True)

@@ -5,21 +5,23 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from caffedb import __version__
 from caffedb._format.arrays import Indices, Shape
 from caffedb._format.sums import Sums
 from caffedb._loading.order import permutation
+from caffedb._schema import Schema
+from caffedb._schema.forms import label_record
+from caffedb._store.checksums import Checksums
 from caffedb._store.directory import MAX_SHARDS, shard_name
-from caffedb._store.sidecar import Append, Checksums, Sidecar
-from caffedb._targets import BOXES, CLASS
+from caffedb._store.keys import named_key, numbered_keys
+from caffedb._store.sidecar import Append
 from caffedb._util.digest import digest_of
 from caffedb._util.options import BACKENDS, MAX_SEED, check_choice, check_whole
 from caffedb._util.parallel import even_ranges, ranges_of, usable_cores
 from caffedb._util.staging import real_path
-from caffedb._util.wording import shape_text
+from caffedb._util.wording import located, shape_text
 from caffedb.errors import DataError, UsageError
-from caffedb.sources._base import Positions, Skipped, Source, Tally
-
-_SOURCE = "the source or its options"
+from caffedb.sources._base import Block, Positions, Skipped, Source, Tally
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Job:
     """Whether the caller has a way to resume, without which no work is kept."""
     append: Append | None = None
     """What the sidecars are to say of an append. Its files are known only at the end."""
+    first_key: tuple[int, int] | None = None
+    """Its number and its width, for records that follow others."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.source, Source):
@@ -56,11 +60,12 @@ class Job:
             check_whole("workers", self.workers)
         check_choice("backend", self.backend, BACKENDS)
         if not len(self.source):
-            raise DataError(f"{self.source.info.name} has no images, so there is nothing to build")
-        info, is_limited = self.source.info, self.limit and self.limit <= len(self.source)
-        # An append's new records have passed this in a job of their own.
-        if info.incomplete and not is_limited and not info.append_id:
-            raise DataError(f"{info.incomplete}, or take what is there with --limit {info.count}")
+            raise DataError(f"{self.source.name} has no images, so there is nothing to build")
+        source = self.source
+        if source.incomplete and not (self.limit and self.limit <= len(source)):
+            raise DataError(
+                f"{source.incomplete}, or take what is there with --limit {len(source)}"
+            )
         if self.shards is not None:
             check_whole("shards", self.shards, least=1, most=MAX_SHARDS)
             if self.shards > self.count:
@@ -72,27 +77,29 @@ class Job:
             self.source.reopener()
             if self.shards is None:
                 raise UsageError("--ray needs --shards, since each task writes one shard")
-        own = self.source.for_job(has_labels_out=self.labels_out is not None, shuffle=self.shuffle)
-        object.__setattr__(self, "source", own)
-        meaning = own.info.meaning
-        if self.labelmap_out and not (meaning.kind is BOXES and meaning.class_names):
+        if source.unfit and not self.labels_out:
+            raise source.unfit
+        if self.labels_out and not source.targets:
+            raise UsageError(
+                f"{source.name} has no targets for --labels-out: boxes are stored beside their "
+                "image, and a copy takes a label database as --targets; leave out --labels-out"
+            )
+        if self.labelmap_out and not (source.schema.target.is_annotation and source.schema.names):
             raise UsageError("--labelmap-out needs boxes with class names, as --boxes gives them")
+        if self.shuffle:
+            object.__setattr__(self, "source", source.out_of_order())
 
     @property
     def databases(self) -> list[Path]:
         return [self.path] if self.labels_out is None else [self.path, self.labels_out]
 
     @property
-    def descriptions(self) -> list[Sidecar]:
-        """What each of the databases says of itself, whatever its records turn out to be."""
-        info = self.source.info
-        if self.labels_out is None:
-            return [Sidecar(0, info.meaning, info.channel_order)]
-        images = replace(info.meaning, kind=info.meaning.kind or CLASS)
-        return [
-            Sidecar(0, images, info.channel_order),
-            Sidecar(0, info.label_meaning, info.label_channel_order),
-        ]
+    def schemas(self) -> list[Schema]:
+        """One for each of the databases."""
+        images, targets = self.source.schema, self.source.targets
+        if self.labels_out is None or targets is None:
+            return [images]
+        return [replace(images, kind=images.target), targets]
 
     @property
     def shuffle_seed(self) -> int | None:
@@ -102,7 +109,7 @@ class Job:
     def threads(self) -> int:
         """How many make records beside the one that stores them."""
         if self.workers is None:
-            return usable_cores() if self.source.info.uses_all_cores else 0
+            return usable_cores() if self.source.uses_all_cores else 0
         return 0 if self.workers == 1 else self.workers
 
     @property
@@ -112,7 +119,7 @@ class Job:
     @property
     def key_digits(self) -> int:
         """The source's, or as many more as it takes for the keys to sort as numbers."""
-        return max(self.source.info.key_digits, len(str(self.count - 1)))
+        return max(self.source.key_digits, len(str(self.count - 1)))
 
     @property
     def inner_mean(self) -> str | None:
@@ -137,6 +144,29 @@ class Job:
             return numbers
         return list(self._shuffled[numbers.start : numbers.stop].tolist())
 
+    def place(self, number: int) -> str:
+        return self.source.place(self.positions(range(number, number + 1))[0])
+
+    def records(self, numbers: range) -> Block:
+        """With their keys, and any targets. `skipped` is by place in the job's order."""
+        positions, (first, digits) = self.positions(numbers), self.first_key or (0, self.key_digits)
+        block = self.source.records(list(positions) if self.first_key else positions)
+        if block.unfit and not self.labels_out:
+            raise block.unfit
+        kept: range | list[int] = range(first + numbers.start, first + numbers.stop)
+        if block.skipped:  # As in Caffe, a skipped record leaves a gap in the numbers.
+            places = dict(zip(positions, numbers, strict=True))
+            kept = [first + number for at, number in places.items() if at not in block.skipped]
+            block = replace(block, skipped={places[at]: own for at, own in block.skipped.items()})
+        if block.keys is None or self.shuffle or self.first_key:
+            keys = numbered_keys(kept, digits)
+            named = keys if block.names is None else list(map(named_key, keys, block.names))
+            block = replace(block, keys=named)
+        if self.labels_out and block.targets is None:
+            with located(self.source.name):
+                return replace(block, targets=list(map(label_record, block.values)))
+        return block
+
     def files_version(self, numbers: range) -> int:
         pieces = ranges_of(numbers, 65536)
         return sum(self.source.files_version(self.positions(piece)) for piece in pieces)
@@ -147,16 +177,13 @@ class Job:
 
     @property
     def can_resume(self) -> bool:
-        return self.offers_resume and self.source.info.version is not None
+        return self.offers_resume and self.source.fingerprint is not None
 
     @property
     def settings(self) -> dict[str, object]:
-        """All that decides the outputs, under the names that an error would use.
-
-        Journals and sidecars hold this, so a new option belongs here only where it is used.
-        """
+        """All that decides the records, under the names that an error would use."""
         return {
-            _SOURCE: self.source.info.version,
+            "the source or its options": self.source.fingerprint,
             "--shuffle": bool(self.shuffle),
             "--seed": self.shuffle_seed,
             "--limit": int(self.count),
@@ -166,16 +193,10 @@ class Job:
             "--labels-out": self.labels_out is not None,
         }
 
-    @property
-    def accepted_settings(self) -> list[dict[str, object]]:
-        """The settings, and how an earlier release may have written the same ones."""
-        older = self.source.info.older_version
-        return [self.settings, *([self.settings | {_SOURCE: older}] if older else [])]
-
-    def build_id(self, files_version: int, settings: dict[str, object] | None = None) -> str:
-        """What a sidecar records, so that `resume` can tell that this very job made it."""
-        appended = f"+{self.source.info.append_id}" if self.source.info.append_id else ""
-        return f"{digest_of(settings or self.settings)}-{digest_of(files_version)}{appended}"
+    def build_id(self, files_version: int) -> str:
+        """What a sidecar records, so that a later run can tell that this very job made it."""
+        schemas = [schema.description for schema in self.schemas]
+        return digest_of((__version__, self.settings, schemas, files_version))
 
 
 @dataclass
@@ -253,6 +274,6 @@ def _mixed_shapes(job: Job, shapes: dict[Shape, str]) -> dict[str, str]:
         raise DataError(f"{finding}, and a mean needs one shape; {remedy}")
     if job.check_size:
         raise DataError(f"{finding}, which --check_size forbids")
-    if job.source.info.sizes_vary_on_purpose:
+    if job.source.sizes_vary_on_purpose:
         return {}
     return {"shapes": f"{finding}, so they can be batched only with a crop; {remedy}"}

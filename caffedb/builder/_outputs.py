@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from caffedb._format.arrays import Array
+from caffedb._schema.boxes import label_map
 from caffedb._store.directory import check_database_target, is_database_file
-from caffedb._store.lineage import Lineage
+from caffedb._store.lineage import Lineage, origin_of
 from caffedb._store.pairing import path_between
 from caffedb._store.sidecar import Sidecar, read_sidecar, write_sidecar
-from caffedb._targets.boxes import label_map
 from caffedb._util.digest import digest_of
 from caffedb._util.files import reading, writing
 from caffedb._util.staging import Stage, check_file_target, check_spares_inputs, flush
@@ -20,6 +20,7 @@ from caffedb.blob import mean_file_parts, save_mean
 from caffedb.builder._job import Job, ShardTask, Summary
 from caffedb.builder._resume import (
     cannot_resume,
+    is_of_another_release,
     is_published,
     journal_path,
     journal_paths,
@@ -34,6 +35,8 @@ class Outputs:
     stages: list[Stage]
     published: list[bool]
     """Which databases an earlier run of this job put in place before it was stopped."""
+    may_be_done: bool = False
+    """Whether such a run may also have put the mean in place."""
     mean_stage: Stage | None = None
     """For a mean that goes outside the database's directory."""
     label_map_stage: Stage | None = None
@@ -47,7 +50,7 @@ class Outputs:
             for number, directories in enumerate(by_shard)
         ]
 
-    def check(self, *, mean_may_be_ours: bool) -> None:
+    def check(self) -> None:
         job = self.job
         for database, is_in_place in zip(job.databases, self.published, strict=True):
             check_spares_inputs(database, job.source.inputs_near(database))
@@ -57,7 +60,7 @@ class Outputs:
             raise UsageError(f"{job.mean_out} is one of the database's own files; name another")
         if job.mean_out and not job.inner_mean:
             check_spares_inputs(job.mean_out, job.source.inputs_near(job.mean_out))
-            check_file_target(job.mean_out, overwrite=job.overwrite or mean_may_be_ours)
+            check_file_target(job.mean_out, overwrite=job.overwrite or self.may_be_done)
         if path := job.labelmap_out:
             check_spares_inputs(path, job.source.inputs_near(path))
             is_the_same = path.is_file() and path.read_bytes() == self._label_map
@@ -66,7 +69,7 @@ class Outputs:
 
     @property
     def _label_map(self) -> bytes:
-        return label_map(self.job.source.info.meaning.class_names or ())
+        return label_map(self.job.source.schema.names or ())
 
     def save_label_map(self) -> None:
         if stage := self.label_map_stage:
@@ -84,23 +87,22 @@ class Outputs:
             for stage, is_in_place in zip(self.stages, self.published, strict=True)
         ]
         sidecars = [list(map(_finished_sidecar, own)) for own in folders]
-        digests = [digest_of([sidecar.checksums for sidecar in own]) for own in sidecars]
-        lineage = job.source.lineage(job.shuffle_seed)
+        checksums = [[sidecar.checksums for sidecar in own] for own in sidecars]
+        lineage, build = job.source.lineage(job.shuffle_seed), job.build_id(summary.files_version)
         append = job.append and replace(job.append, files=digest_of(summary.files_version))
-        for number, (path, own) in enumerate(zip(job.databases, job.descriptions, strict=True)):
-            if self.published[number]:
-                continue
+        for half, (path, schema) in enumerate(zip(job.databases, job.schemas, strict=True)):
             if job.labels_out:
-                other_half = path_between(path, job.databases[1 - number])
-                lineage = Lineage(lineage.origins or (digests[0],), lineage.numbering, other_half)
-            siblings = digests[number] if job.shards else None
-            for folder, sidecar in zip(folders[number], sidecars[number], strict=True):
-                sealed = replace(
-                    sidecar, meaning=own.meaning, siblings=siblings, pair=lineage, append=append
+                origins = lineage.origins or (origin_of(checksums[0]),)
+                other_half = path_between(path, job.databases[1 - half])
+                lineage = Lineage(origins, lineage.numbering, other_half)
+            siblings = digest_of(checksums[half]) if job.shards else None
+            for number, folder in enumerate([] if self.published[half] else folders[half]):
+                own, shard = sidecars[half][number], (number, job.shards) if job.shards else None
+                sealed = Sidecar(
+                    own.count, schema, own.checksums, build, shard, siblings, lineage, append
                 )
-                if sealed != sidecar or lineage.other_half:
-                    with writing(path):
-                        write_sidecar(folder, sealed)
+                with writing(path):
+                    write_sidecar(folder, sealed)
 
     def clear(self) -> None:
         for stage in self.stages:
@@ -113,12 +115,12 @@ class Outputs:
             save_mean(self.stages[0].new / job.inner_mean, mean, overwrite=True)
             return
         parts = mean_file_parts(path, mean)
-        if job.resume and path.is_file() and path.read_bytes() == b"".join(parts):
+        if self.may_be_done and path.is_file() and path.read_bytes() == b"".join(parts):
             return
         if self.mean_stage is None:
             save_mean(path, mean, overwrite=job.overwrite)
             return
-        if job.resume:  # `check` has let pass a mean that might have been this job's.
+        if self.may_be_done:  # `check` has let pass a mean that might have been this job's.
             check_file_target(path, overwrite=job.overwrite)
         with writing(path):
             with self.mean_stage.new.open("wb") as file:
@@ -152,8 +154,11 @@ def _finished_sidecar(shard: Path) -> Sidecar:
 
 
 @contextmanager
-def staged_outputs(job: Job) -> Iterator[Outputs]:
-    """Lock and check the outputs. After a failure, work that can be resumed is kept."""
+def staged_outputs(job: Job, *, was_cut: bool) -> Iterator[Outputs]:
+    """Lock and check the outputs. After a failure, work that can be resumed is kept.
+
+    If a run `was_cut` between its renames, the outputs that are this job's may stay.
+    """
     stages: list[Stage] = []
     keep = False
 
@@ -165,12 +170,14 @@ def staged_outputs(job: Job) -> Iterator[Outputs]:
             stages.append(Stage(path))
             stack.callback(release, stages[-1])
             keep = bool(journal_paths(stages[0].directory))  # A refusal must not destroy it.
-        outputs = (
-            _resumed(job, stages) if job.resume else Outputs(job, stages, [False] * len(stages))
+        if job.resume:
+            _check_kept_work(job, stages)
+        may_be_done = (job.resume or was_cut) and job.source.fingerprint is not None
+        published = [may_be_done and is_published(job, path) for path in job.databases]
+        outputs = Outputs(
+            job, stages, published, may_be_done and (stages[0].new.exists() or any(published))
         )
-        outputs.check(
-            mean_may_be_ours=job.resume and (stages[0].new.exists() or any(outputs.published))
-        )
+        outputs.check()
         for stage in outputs.unpublished:
             stage.check_folder_can_move()
 
@@ -204,9 +211,15 @@ def staged_outputs(job: Job) -> Iterator[Outputs]:
                 stage.clear()  # A resumed job may have made again what was already in place.
 
 
-def _resumed(job: Job, stages: list[Stage]) -> Outputs:
-    if job.source.info.version is None:
-        raise cannot_resume(job, f"{job.source.info.name} cannot tell whether it has changed")
+def _check_kept_work(job: Job, stages: list[Stage]) -> None:
+    if job.source.fingerprint is None:
+        raise cannot_resume(job, f"{job.source.name} cannot tell whether it has changed")
+    if any(map(is_of_another_release, journal_paths(stages[0].directory))):
+        warn(
+            f"the build of {job.path} starts again, since the work that was kept is that of "
+            "another release, whose defaults may differ"
+        )
+        for stage in stages:
+            stage.clear()
     for path in journal_paths(stages[0].directory):
         read_journal(path, job)
-    return Outputs(job, stages, [is_published(job, path) for path in job.databases])

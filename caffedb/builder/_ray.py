@@ -41,7 +41,7 @@ def write_on_ray(outputs: Outputs, listen: Listener) -> Generator[Summary, None,
     cores = job.workers or 1
     options = {name: getattr(job, name) for name in _SENT_OPTIONS} | {"workers": cores}
     options |= {name: real_path(path) for name in _SENT_PATHS if (path := getattr(job, name))}
-    reopen = partial(_reopen_job, job.source.reopener(), job.source.info.version, options)
+    reopen = partial(_reopen_job, job.source.reopener(), job.source.fingerprint, options)
     with connected(job.ray) as ray:
         summaries = cluster_map(
             ray, partial(_run_task, permit), reopen, tasks, cores, stop=permit.unlink
@@ -52,11 +52,13 @@ def write_on_ray(outputs: Outputs, listen: Listener) -> Generator[Summary, None,
                 yield summary
 
 
-def _reopen_job(reopen: Callable[[], Source], version: str | None, options: dict[str, Any]) -> Job:
+def _reopen_job(
+    reopen: Callable[[], Source], fingerprint: str | None, options: dict[str, Any]
+) -> Job:
     source = reopen()
-    if source.info.version != version:
+    if source.fingerprint != fingerprint:
         raise DataError(
-            f"{source.info.name} is not the same on a Ray worker as where the build began; "
+            f"{source.name} is not the same on a Ray worker as where the build began; "
             "it has changed, or is not on a shared file system"
         )
     return Job(source, **options)

@@ -2,15 +2,20 @@
 
 import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from caffedb._loading.mean import sum_view
-from caffedb._store.integrity import checksums_of
+from caffedb import __version__
+from caffedb._format.sums import Sums
+from caffedb._loading.mean import sum_records
+from caffedb._store.checksums import Checksums
+from caffedb._store.dataset import Dataset
+from caffedb._store.records import Records
+from caffedb._store.scan import SCAN_BYTES
 from caffedb._store.sidecar import read_sidecar
 from caffedb._store.sink import rewind
-from caffedb._store.view import View
 from caffedb._util.files import writing
 from caffedb._util.staging import remove, replace_durably
 from caffedb._util.wording import warn
@@ -38,22 +43,8 @@ def journal_paths(staging: Path) -> list[Path]:
 
 
 def write_journal(path: Path, journal: Journal) -> None:
-    """The names here are the format that docs/formats.md describes."""
-    summary = journal.summary
-    fields = {
-        "plan": journal.settings,
-        "tally": {
-            "done": summary.done,
-            "count": summary.count,
-            "stamp": summary.files_version,
-            "skipped": [[skipped.path, skipped.reason] for skipped in summary.skipped],
-            "notes": summary.warnings,
-            "shapes": list(summary.shapes.items()),
-            **({"oddities": summary.tallies} if summary.tallies else {}),
-        },
-        "checksums": journal.checksums,
-        "is_finished": journal.is_finished,
-    }
+    summary = vars(journal.summary) | {"sums": None, "shapes": list(journal.summary.shapes.items())}
+    fields = vars(journal) | {"summary": summary, "release": __version__}
     draft = path.with_suffix(f".{os.urandom(4).hex()}")  # Two runs of one task may overlap.
     replace_durably(path, json.dumps(fields), draft=draft)
 
@@ -62,26 +53,25 @@ def read_journal(path: Path, job: Job) -> Journal | None:
     """None if there is none to trust. Raises if it is another job's."""
     try:
         fields = json.loads(path.read_bytes())
-        so_far = fields["tally"]
-        summary = Summary(
-            done=so_far["done"],
-            count=so_far["count"],
-            files_version=so_far["stamp"],
-            skipped=[Skipped(path=file, reason=reason) for file, reason in so_far["skipped"]],
-            warnings=so_far["notes"],
-            shapes={tuple(shape): place for shape, place in so_far["shapes"]},
-            tallies=[Tally(*each) for each in so_far.get("oddities", ())],
+        own = fields["summary"]
+        own["skipped"] = [Skipped(*each) for each in own["skipped"]]
+        own["tallies"] = [Tally(*each) for each in own["tallies"]]
+        own["shapes"] = {tuple(shape): place for shape, place in own["shapes"]}
+        journal = Journal(
+            fields["settings"], Summary(**own), fields["checksums"], fields["is_finished"]
         )
-        journal = Journal(fields["plan"], summary, fields["checksums"], fields["is_finished"])
-        changes = [
-            [name for name, now in settings.items() if journal.settings.get(name) != now]
-            for settings in job.accepted_settings
-        ]
+        changed = [name for name, now in job.settings.items() if journal.settings.get(name) != now]
     except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
         return None
-    if changed := min(changes, key=len):
+    if changed:
         raise cannot_resume(job, f"{changed[0]} changed since the build began")
     return journal
+
+
+def is_of_another_release(path: Path) -> bool:
+    with suppress(OSError, ValueError, AttributeError):
+        return bool(json.loads(path.read_bytes()).get("release") != __version__)
+    return False
 
 
 def cannot_resume(job: Job, cause: str) -> DataError:
@@ -91,16 +81,18 @@ def cannot_resume(job: Job, cause: str) -> DataError:
 def is_published(job: Job, target: Path) -> bool:
     """Whether `target` already is what this job would make of the inputs as they are now."""
     try:
-        for span, directory in zip(job.spans, job.shard_directories(target), strict=True):
-            sidecar = read_sidecar(directory)
-            if not sidecar:
+        sidecars = list(map(read_sidecar, job.shard_directories(target)))
+        build = all(sidecars) and job.build_id(job.files_version(range(job.count)))
+        for span, directory, own in zip(
+            job.spans, job.shard_directories(target), sidecars, strict=True
+        ):
+            if (
+                not own
+                or own.build != build
+                or (own.count < len(span) and not job.source.skips_bad)
+            ):
                 return False
-            files = job.files_version(span)
-            if sidecar.build not in [job.build_id(files, each) for each in job.accepted_settings]:
-                return False
-            if sidecar.count < len(span) and not job.source.info.skips_bad:
-                return False
-            if checksums_of(View.open([directory])).digests() != sidecar.checksums:
+            if _checksums_of(Records.open([directory])).of_blocks() != own.checksums:
                 return False
     except (DataError, NotFoundError):
         return False
@@ -108,11 +100,11 @@ def is_published(job: Job, target: Path) -> bool:
 
 
 def summary_of_published(job: Job) -> Summary:
-    view = View.open([job.path])
-    skips = f", which skipped {job.count - len(view):,} files" if len(view) < job.count else ""
+    records = Records.open([job.path])
+    count = len(records)
+    skips = f", which skipped {job.count - count:,} files" if count < job.count else ""
     warn(f"{job.path} was already finished by an earlier run{skips}")
-    sums = sum_view(view, image=True) if job.mean_out else None
-    return Summary(done=job.count, count=len(view), sums=sums)
+    return Summary(done=job.count, count=count, sums=_sums_of(records, job))
 
 
 def resumed(job: Job, task: ShardTask) -> ShardTask:
@@ -122,7 +114,7 @@ def resumed(job: Job, task: ShardTask) -> ShardTask:
         done = job.spans[task.number][: journal.summary.done]
         if journal.summary.files_version != job.files_version(done):
             raise cannot_resume(job, "input files that were already packed have changed")
-        if journal.summary.skipped and not job.source.info.skips_bad:
+        if journal.summary.skipped and not job.source.skips_bad:
             raise cannot_resume(job, "it has skipped files, and --skip-bad is now left out")
         try:
             return _restored(job, task, journal)
@@ -145,10 +137,21 @@ def _restored(job: Job, task: ShardTask, journal: Journal) -> ShardTask:
             directory = job.shard_directories(target)[task.number]
         elif not journal.is_finished:
             rewind(directory, target, job.backend, summary.count)
-        view = View.open([directory])
-        checksums.append(checksums_of(view))
+        records = Records.open([directory])
+        checksums.append(_checksums_of(records))
         if checksums[-1].summary() != journal.checksums[number]:
             raise DataError(f"{directory}: its records have changed")
-        if number == 0 and job.mean_out and view:
-            summary.sums = sum_view(view, image=True)
+        if number == 0:
+            summary.sums = _sums_of(records, job)
     return replace(task, summary=summary, checksums=checksums, is_finished=journal.is_finished)
+
+
+def _checksums_of(records: Records) -> Checksums:
+    checksums = Checksums()
+    for positions in records.chunks(SCAN_BYTES):
+        checksums.add(records.keys(positions), records.values(positions))
+    return checksums
+
+
+def _sums_of(records: Records, job: Job) -> Sums | None:
+    return sum_records(Dataset.of(records), image=True) if job.mean_out and records else None

@@ -3,15 +3,12 @@
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
 from functools import partial
 
 from caffedb._format.arrays import Array
 from caffedb._format.gather import match
 from caffedb._format.spans import Spans
 from caffedb._format.sums import Sums
-from caffedb._store.keys import named_key, numbered_keys
-from caffedb._store.sidecar import Sidecar
 from caffedb._store.sink import Sink
 from caffedb._util.files import writing
 from caffedb._util.parallel import ordered_map, ranges_of
@@ -35,7 +32,7 @@ def write_shard(
 ) -> Journal:
     """Fill and flush the directories. Writing the journal that says so is left to the caller."""
     summary, checkpoints = task.summary, checkpoints and job.can_resume
-    remaining, size = job.spans[task.number][summary.done :], job.source.info.block_size
+    remaining, size = job.spans[task.number][summary.done :], job.source.block_size
     spans = ranges_of(remaining, size)
     with ExitStack() as stack:
         sinks = []
@@ -56,7 +53,7 @@ def write_shard(
             for block, own in blocks:
                 is_consistent = False  # Ctrl-C can arrive between the summary and the sinks.
                 warnings = summary.merge(own, job)
-                for sink, values in zip(sinks, (block.values, block.label_values), strict=False):
+                for sink, values in zip(sinks, (block.values, block.targets), strict=False):
                     sink.add(block.keys or [], values or [])
                 if checkpoints and time.monotonic() >= due:
                     checkpoint()
@@ -69,28 +66,15 @@ def write_shard(
                 with suppress(Error):  # The last checkpoint still stands.
                     checkpoint()
             raise
-        sidecars = _sidecars(job, task)
-        checksums = [sink.finish(sidecar) for sink, sidecar in zip(sinks, sidecars, strict=False)]
+        checksums = [sink.finish(schema) for sink, schema in zip(sinks, job.schemas, strict=True)]
     return Journal(job.settings, summary, checksums, True)
 
 
 def _make_block(job: Job, numbers: range) -> tuple[Block, Summary]:
     """The records at these places in the job's order, with their keys. Safe on any thread."""
-    source, positions = job.source, job.positions(numbers)
-    version = source.files_version(positions)  # First, so that a change while reading shows later.
-    block = source.records(positions)
-
-    kept: range | list[int] = numbers
-    if block.skipped:  # As in Caffe, a skipped record leaves a gap in the numbers.
-        kept = [n for n, at in zip(numbers, positions, strict=True) if at not in block.skipped]
-    if block.keys is None or job.shuffle:
-        keys = numbered_keys(kept, job.key_digits)
-        named = keys if block.names is None else list(map(named_key, keys, block.names))
-        block = replace(block, keys=named)
-
-    skips = {
-        f"skip {at}": f"skipped {source.place(at)}: {why}" for at, (_, why) in block.skipped.items()
-    }
+    # This comes first, so that a change while reading shows later.
+    version, block = job.files_version(numbers), job.records(numbers)
+    skips = {f"skip {n}": f"skipped {job.place(n)}: {why}" for n, (_, why) in block.skipped.items()}
     summary = Summary(
         done=len(numbers),
         count=len(block.values),
@@ -101,9 +85,8 @@ def _make_block(job: Job, numbers: range) -> tuple[Block, Summary]:
         tallies=list(block.tallies),
     )
     if job.mean_out and len(block.shapes) <= 1:  # Mixed shapes get a better error in their turn.
-        summary.sums = _sum_values(
-            block.values, lambda row: source.place(positions[kept[row] - numbers[0]])
-        )
+        kept = [n for n in numbers if n not in block.skipped] if block.skipped else numbers
+        summary.sums = _sum_values(block.values, lambda row: job.place(kept[row]))
     return block, summary
 
 
@@ -123,9 +106,3 @@ def _sum_values(values: list[bytes], name: Callable[[int], str]) -> Sums:
             return sums
     sums.add_each(map(decode, range(len(values))), name)
     return sums
-
-
-def _sidecars(job: Job, task: ShardTask) -> list[Sidecar]:
-    build = job.build_id(task.summary.files_version)
-    shard = (task.number, len(job.spans)) if job.shards else None
-    return [replace(own, build=build, shard=shard) for own in job.descriptions]

@@ -110,6 +110,7 @@ def cifar(src: Path, db: Path, split: str | None, coarse: bool, **options: Any) 
 )
 @_parameters.channel_order
 @_parameters.labels_out
+@_parameters.target_kind
 @build_options
 def arrays(file: Path, db: Path, **options: Any) -> None:
     """Build from NumPy arrays or HDF5.
@@ -123,7 +124,7 @@ def arrays(file: Path, db: Path, **options: Any) -> None:
       caffedb build arrays mnist.npz train_lmdb --images-key x_train
       caffedb build arrays features.h5 features_lmdb --shape 128x1x1
     """
-    own = take(options, "labels images_key labels_key layout shape channel_order")
+    own = take(options, "labels images_key labels_key layout shape channel_order target_kind")
     build_and_report(caffedb.sources.arrays(file, **own), db, options)
 
 
@@ -145,9 +146,7 @@ def say_built(
     is_appended: bool = False,
     skips: str = "file",
 ) -> None:
-    from caffedb.builder._pipeline import AlreadyDone
-
-    if isinstance(report, AlreadyDone):
+    if report.was_finished:
         mean = f", whose mean is in {mean_out}" if mean_out else ""
         say(f"Nothing was left to do for {db}, which has {counted(report.count, 'record')}{mean}")
         return

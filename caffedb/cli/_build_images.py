@@ -54,6 +54,7 @@ from caffedb.cli._parameters import PATH, POSITIVE, build_options, title
     "--one-hot", is_flag=True, help="There is a column for each class, with one 1 in each row."
 )
 @_parameters.labels_out
+@_parameters.no_targets
 @title("Masks")
 @click.option(
     "--masks",
@@ -141,7 +142,7 @@ def images(root: Path, db: Path, list_file: Path | None, **options: Any) -> None
         options,
         "classes height width resize_mode gray channel_order float encode quality max_pixels "
         "short_side skip_bad no_labels masks binary_masks list_encoding path_column label_column "
-        "tags one_hot image_suffix mask_suffix mask_colors boxes box_format",
+        "tags one_hot image_suffix mask_suffix mask_colors boxes box_format no_targets",
     )
     with progress_bar("B") as progress:
         source = caffedb.sources.images(root, list_file, progress=progress, **own)

@@ -168,7 +168,7 @@ def compute_image_mean(db: str, out: str | None = None, *, backend: str) -> None
 
 def _convert(tool: str, *arguments: str, **flags: Any) -> None:
     from caffedb._tools import caffe_tools
-    from caffedb.builder._pipeline import run
+    from caffedb.builder._run import run
 
     jobs = getattr(caffe_tools, tool)(*arguments, **flags)
     with progress_bar() as progress:

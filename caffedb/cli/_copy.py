@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-import caffedb
 from caffedb._util.wording import counted
 from caffedb.cli import _parameters
 from caffedb.cli._build import build_and_report, say_built, take
@@ -43,22 +42,23 @@ from caffedb.cli._parameters import PATH, title
     type=PATH,
     multiple=True,
     metavar="DB",
-    help="The masks or vectors of DB, which go to --labels-out. Repeat it for each DB.",
+    help="The masks or vectors of DB, unless it was built with them. Repeat it for each DB.",
 )
 @click.option("--labels-out", type=PATH, metavar="DB", help="The new database of the targets.")
+@_parameters.no_targets
+@_parameters.target_kind
 @title("Size")
 @_parameters.size
 @title("Storage")
 @_parameters.colours
+@_parameters.stored_order
 @click.option(
     "--encode",
     type=click.Choice(["jpg", "png", "raw"]),
     help="Store image files, or with raw their pixels. By default each record stays as it is.",
 )
 @_parameters.quality
-@click.option(
-    "--skip-bad", is_flag=True, help="Leave out records that cannot be decoded, and name each."
-)
+@click.option("--skip-bad", is_flag=True, help="Leave out damaged records, and name each.")
 @title("Options of every build")
 @_parameters.build_options
 def copy(
@@ -82,21 +82,26 @@ def copy(
       caffedb copy all_lmdb clean_lmdb --without blurry.txt --relabel fixes.txt
       caffedb copy all_lmdb small_lmdb --height 64 --width 64 --encode jpg
       caffedb copy all_lmdb pets_lmdb --label cat --label dog --classes pets.txt
-      caffedb copy scans small_scans --targets masks --labels-out small_masks --short-side 256
+      caffedb copy scans small_scans --labels-out small_masks --short-side 256
     """
     from caffedb._labels.class_file import read_classes
+    from caffedb._tools.select import files_of
     from caffedb._tools.select.for_copy import chosen_for_copy
+    from caffedb.sources._database.opening import edited, open_for_copy
 
     _check_pair(targets, options["labels_out"], "--labels-out DB")
-    db, renames = caffedb.Reader(databases, targets=targets or None), _renames(rename)
-    choice = take(options, "label only without")
+    renames, choice = _renames(rename), take(options, "label only without")
+    data = open_for_copy(
+        databases, targets or None, **take(options, "no_targets target_kind stored_order")
+    )
     classes = read_classes(options["classes"]) if relabel or choice["label"] else None
-    db, labels = chosen_for_copy(db, relabel, classes, skip_bad=options["skip_bad"], **choice)
+    data, labels = chosen_for_copy(data, relabel, classes, skip_bad=options["skip_bad"], **choice)
     own = take(
         options,
         "classes height width resize_mode short_side gray channel_order encode quality skip_bad",
     )
-    source = caffedb.sources.database(db, labels, rename=renames, **own)
+    inputs = files_of(relabel, choice["only"], choice["without"])
+    source = edited(data, labels, inputs, rename=renames, **own)
     build_and_report(source, out, options, skips="record")
 
 
@@ -142,6 +147,8 @@ def _check_pair(targets: object, labels_out: object, wanted: str) -> None:
     metavar="TRAIN VAL",
     help="The two new databases of the targets.",
 )
+@_parameters.no_targets
+@_parameters.stored_order
 @_parameters.overwrite
 def split(
     db: Path,
@@ -149,31 +156,37 @@ def split(
     val: Path,
     targets: Path | None,
     labels_out: tuple[Path, Path] | None,
+    no_targets: bool,
+    stored_order: str | None,
     overwrite: bool,
     **options: Any,
 ) -> None:
     """Divide a database into a training and a validation set.
 
     The records of DB go to two new databases, TRAIN and VAL. Each label is divided in the same
-    proportion, as far as any groups allow, and the records keep their keys and their order.
+    proportion, as far as any groups allow. Equal images stay together, and the records keep their
+    keys and their order.
 
     \b
     Example:
       caffedb split all_lmdb train_lmdb val_lmdb --val-fraction 0.1
       caffedb split all_lmdb train_lmdb val_lmdb --group 'patient[0-9]+' --folds 5 --fold 0
-      caffedb split scans train val --targets masks --labels-out train_masks val_masks
+      caffedb split scans train val --labels-out train_masks val_masks
     """
     from caffedb._tools.split import Choice
-    from caffedb.reader import view_of
+    from caffedb.reader import whole_dataset_of
 
     _check_pair(targets, labels_out, "--labels-out TRAIN VAL")
-    choice = Choice(view_of(db, targets), groups=None, **options)
+    data = whole_dataset_of(
+        db, targets, no_targets=no_targets, required=True, stored_order=stored_order
+    )
+    choice = Choice(data, groups=None, **options)
     with progress_bar() as progress:
         reports = choice.write(train, val, labels_out, overwrite, progress)
     for report, path, out in zip(reports, (train, val), labels_out or (None, None), strict=True):
         say_built(report, path, out)
     if not choice.is_plain:
-        share = reports[1].count / len(choice.view)
+        share = reports[1].count / len(data)
         say(f"{val} has {share:.1%} of the records{_spread(choice.class_shares)}")
 
 
@@ -189,7 +202,8 @@ def _spread(shares: dict[str, float]) -> str:
 @click.command()
 @click.argument("db", type=PATH)
 @click.argument("other", type=PATH, required=False)
-def duplicates(db: Path, other: Path | None) -> None:
+@_parameters.stored_order
+def duplicates(db: Path, other: Path | None, stored_order: str | None) -> None:
     """List the records whose pixels are repeated, or are also in another database.
 
     Without OTHER, it prints each record of DB whose pixels equal an earlier record's. With OTHER,
@@ -204,16 +218,16 @@ def duplicates(db: Path, other: Path | None) -> None:
       caffedb copy train_lmdb clean_lmdb --without leaks.txt
     """
     from caffedb._tools.duplicates import find_twins
-    from caffedb.reader import view_of
 
-    view = view_of(db)
     with progress_bar() as progress:
-        found = find_twins(view, None if other is None else view_of(other), progress)
+        found = find_twins(db, other, stored_order, progress)
     count = unlike = 0
     for rows, disagree in found.rows(is_ascii=is_output_ascii()):
         say_rows(rows)
         count, unlike = count + len(rows), unlike + disagree
     where = "an earlier record" if other is None else f"a record of {other}"
     verb = "has" if count == 1 else "have"
-    summary = f"{count:,} of {counted(len(view), 'record')} in {db} {verb} the pixels of {where}"
+    summary = (
+        f"{count:,} of {counted(len(found.data), 'record')} in {db} {verb} the pixels of {where}"
+    )
     say(summary + (f"; the labels disagree for {unlike:,}" if count else ""), err=True)

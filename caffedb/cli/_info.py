@@ -2,10 +2,10 @@
 
 import json
 from collections import Counter
+from collections.abc import Sequence
 
-from caffedb._image.mask import IGNORED
-from caffedb._targets import KINDS, MASK, TargetKind
-from caffedb._targets.boxes import SSD_LABEL
+from caffedb._schema import KINDS
+from caffedb._schema.boxes import SSD_LABEL
 from caffedb._tools.info import DatabaseInfo, MeanInfo
 from caffedb._util.wording import counted, printable, shape_text, size_text, some_of
 
@@ -27,7 +27,6 @@ def info_json(info: DatabaseInfo | MeanInfo) -> str:
         "size": info.size,
         "class_names": info.class_names,
         "channel_order": info.channel_order,
-        "guessed_order": info.guessed_order,
         "boxes": _sorted(info.box_counts),
         "target_kind": info.target_kind,
         "target_names": info.target_names,
@@ -54,39 +53,23 @@ def info_text(info: DatabaseInfo | MeanInfo) -> str:
     rows["storage"] = _counts(info.storage)
     if info.channel_order:
         rows["channel order"] = info.channel_order.upper()
-    elif info.guessed_order:
-        rows["channel order"] = f"not recorded; taken as {info.guessed_order.upper()}"
+    elif any(shape[0] == 3 and shape[1:] != (1, 1) for shape in info.shapes):
+        rows["channel order"] = "not recorded"
     rows["first key"], rows["last key"] = printable(info.first_key), printable(info.last_key)
-    lines, labels, boxes = [_table(rows)], info.label_counts, info.box_counts
-    kind = KINDS[info.target_kind]
-    filler = SSD_LABEL if boxes is not None else 0 if kind.has_own_database else None
-    if set(labels) != {filler} or (filler == 0 and info.label_names and kind is not MASK):
+    lines, labels, kind = [_table(rows)], info.label_counts, KINDS[info.target_kind]
+    filler = SSD_LABEL if kind.is_annotation else 0 if kind.has_own_database else None
+    if set(labels) != {filler} or (filler == 0 and info.label_names):
         fewest, most = min(labels.values()), max(labels.values())
         sizes = f"{fewest:,} to " * (fewest < most) + counted(most, "record")
         summary = f"{len(labels):,} distinct, from {min(labels)} to {max(labels)}; {sizes} each"
         lines += [_table({"labels": summary}), *_histogram(labels, info.label_names)]
-    if boxes:
-        summary = f"{boxes.total():,}, with {counted(len(boxes), 'distinct label')}"
-        lines += [_table({"boxes": summary}), *_histogram(boxes, info.class_names)]
-    elif boxes is not None:
-        lines.append(_table({"boxes": "none"}))
     if kind.has_own_database:
-        lines += [_table({"targets": kind.plural}), *_target_lines(info, kind)]
-    return "\n".join(lines)
-
-
-def _target_lines(info: DatabaseInfo, kind: TargetKind) -> list[str]:
+        lines.append(_table({"targets": kind.plural}))
     counts, names = info.target_counts, info.target_names or []
-    if counts is None:
-        return []
-    if kind is not MASK:
-        columns = Counter({column: counts[column] for column in range(len(names))})
-        summary = f"{len(names):,}, each with its number of records that are above 0"
-        return [_table({"columns": summary}), *_histogram(columns, names)]
-    # A class without pixels is shown too, since it would get an infinite weight.
-    pixels = Counter(dict.fromkeys(range(len(names)), 0) | counts)
-    named = [*names[:IGNORED], *[""] * (IGNORED - len(names)), "(ignored)"]
-    return [_table({"pixels": f"{counts.total():,}"}), *_histogram(pixels, named, most_lines=256)]
+    if counts is not None and (own := kind.histogram(counts, names)):
+        lines.append(_table({own.title: own.summary}))
+        lines += _histogram(own.counts, own.names, own.most_lines) if own.counts else []
+    return "\n".join(lines)
 
 
 def _table(rows: dict[str, str]) -> str:
@@ -100,7 +83,7 @@ def _counts(counts: Counter[str]) -> str:
 
 
 def _histogram(
-    counts: Counter[int], class_names: list[str] | None, most_lines: int = _MOST_LABELS
+    counts: Counter[int], class_names: Sequence[str] | None, most_lines: int = _MOST_LABELS
 ) -> list[str]:
     names = dict(enumerate(class_names or ()))
     shown = sorted(counts)[:most_lines]

@@ -30,8 +30,29 @@ channel_order = click.option(
     help="The order of the input's colours, if it does not record that itself.",
 )
 
+_STORED_ORDER = "The order of the input's colours, if it does not record that itself."
+stored_order = click.option("--stored-order", type=click.Choice(["rgb", "bgr"]), help=_STORED_ORDER)
+only_stored_order = click.option(
+    "--stored-order",
+    "--channel-order",
+    "stored_order",
+    type=click.Choice(["rgb", "bgr"]),
+    help=_STORED_ORDER,
+)
+"""For the commands that convert no colours."""
+target_kind = click.option(
+    "--target-kind",
+    type=click.Choice(["class", "vector", "mask", "image"]),
+    help="What the targets are, or without any what the database itself holds.",
+)
+no_targets = click.option(
+    "--no-targets", is_flag=True, help="Take only the images, and leave out their targets."
+)
 targets = click.option(
-    "--targets", type=PATH, metavar="DB", help="A database of masks or vectors with the same keys."
+    "--targets",
+    type=PATH,
+    metavar="DB",
+    help="A database of masks or vectors with the same keys, unless the images were built with it.",
 )
 labels_out = click.option(
     "--labels-out",
@@ -99,7 +120,7 @@ _SELECTION = (
         "--without",
         type=PATH,
         metavar="NAMES",
-        help="Leave out the records named in this database or list.",
+        help="Leave out the images that this database has too, or the records named in this list.",
     ),
 )
 _SIZE = (

@@ -82,7 +82,7 @@ def ls(db: Path, **choice: Any) -> None:
     """List the records of a database.
 
     Each line has a record's position, key, label, class name and shape, with tabs between them.
-    For a mask or a vector, what it holds takes the place of the class name.
+    What a mask, a vector or the boxes hold is given with the class name, or in its place.
 
     \b
     Example:
@@ -90,10 +90,10 @@ def ls(db: Path, **choice: Any) -> None:
     """
     from caffedb._tools.ls import listed
     from caffedb._tools.select import select
-    from caffedb.reader import view_of
+    from caffedb.reader import whole_dataset_of
 
-    view = view_of(db)
-    for rows in listed(view, select(view, **choice), is_ascii=is_output_ascii()):
+    data = whole_dataset_of(db)
+    for rows in listed(data, select(data, **choice), is_ascii=is_output_ascii()):
         if not say_rows(rows):
             return
 
@@ -106,7 +106,7 @@ def ls(db: Path, **choice: Any) -> None:
     type=PATH,
     default="grid.png",
     metavar="FILE",
-    help="The picture to write or replace. The default is grid.png.",
+    help="The picture to write, by default grid.png. One that show drew before is replaced.",
 )
 @click.option(
     "--limit",
@@ -122,7 +122,9 @@ def ls(db: Path, **choice: Any) -> None:
 )
 @_parameters.selection
 @_parameters.targets
-@_parameters.channel_order
+@_parameters.no_targets
+@_parameters.only_stored_order
+@_parameters.overwrite
 def show(path: Path, output: Path, **options: Any) -> None:
     """Draw records as a labelled grid, or draw a mean image.
 
@@ -132,7 +134,7 @@ def show(path: Path, output: Path, **options: Any) -> None:
     \b
     Example:
       caffedb show train_lmdb -o grid.png
-      caffedb show images_lmdb --targets masks_lmdb --shuffle
+      caffedb show images_lmdb --shuffle
     """
     from caffedb._tools.show import save_picture_of
 
@@ -150,7 +152,8 @@ def show(path: Path, output: Path, **options: Any) -> None:
 )
 @_parameters.selection
 @_parameters.targets
-@_parameters.channel_order
+@_parameters.no_targets
+@_parameters.only_stored_order
 @_parameters.overwrite
 def export(path: Path, out: Path, **options: Any) -> None:
     """Write a database or a mean file in another format.

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from caffedb._format.arrays import (
     NPY_MAGIC,
     Array,
+    Indices,
     Rows,
     as_indices,
     as_labels,
@@ -25,16 +26,23 @@ from caffedb._format.arrays import (
     wide_bytes_warning,
 )
 from caffedb._format.encode import encode_block
-from caffedb._targets.meaning import of_images, of_targets, without_labels
-from caffedb._targets.storing import form_of_array, target_records
+from caffedb._schema import KINDS, Schema
+from caffedb._schema.forms import form_of_array, schema_of_labels, schema_of_targets, target_records
 from caffedb._util.files import StrPath, reading
 from caffedb._util.options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_class_names
-from caffedb._util.wording import located, placed, quoted, shape_text, warn
+from caffedb._util.wording import located, quoted, shape_text, warn
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._array_keys import choose_images, choose_labels
 from caffedb.sources._array_shape import Arrangement, arrangement_of, check_shape
 from caffedb.sources._array_source import ArraySource
-from caffedb.sources._base import Block, Positions, Source, SourceInfo, block_size_for, version_of
+from caffedb.sources._base import (
+    Block,
+    Positions,
+    Source,
+    block_size_for,
+    fingerprint_of,
+    schema_of_images,
+)
 from caffedb.sources._hdf5 import Hdf5, is_hdf5
 from caffedb.sources._hdf5.rows import DatasetRows
 from caffedb.sources._hdf5.written import written_rows
@@ -57,6 +65,7 @@ def arrays(
     shape: str | Sequence[int] | None = None,
     class_names: Iterable[str] | None = None,
     channel_order: str | None = None,
+    target_kind: str | None = None,
 ) -> Source:
     """A source of arrays. uint8 is stored as bytes, and any other numbers as float32.
 
@@ -72,12 +81,15 @@ def arrays(
         `layout="hwc"`, a row holds that image with its channels last.
     class_names: the name of each label, from label 0 on.
     channel_order: "rgb" or "bgr", to record which order the images have. No image is converted.
+    target_kind: "vector", "mask" or "image", if the shape of the labels suggests another. Without
+        such labels, it says that the images are themselves targets of this kind.
 
     A .npz that `caffedb.export` wrote has its own class names and channel order, which are used
     unless you give others.
     """
     check_choice("layout", layout, LAYOUTS)
     check_choice("channel_order", channel_order, CHANNEL_ORDERS)
+    check_choice("target_kind", target_kind, (None, *KINDS))
     chw, names = check_shape(shape), check_class_names(class_names)
     images_file, labels_file = _as_path(images), _as_path(labels)
     name = str(images_file or "the array")
@@ -107,7 +119,8 @@ def arrays(
             given = _input(labels, labels_set, labels_key, "labels", str(labels_file or name))
         else:
             given = _input(np.broadcast_to(0, count), None, labels_key, "labels", name)
-            warn(f"{name}: no labels were given, so every label is 0; --labels gives them")
+            if target_kind is None:
+                warn(f"{name}: no labels were given, so every label is 0; --labels gives them")
         _check_counts(pixels, given)
         count, incomplete = written_rows(*pixels, *given)
         if incomplete:
@@ -128,87 +141,93 @@ def arrays(
         "layout": layout,
         "class_names": names,
         "channel_order": channel_order,
-    } | ({"shape": chw} if chw else {})
+        "shape": chw,
+        "target_kind": target_kind,
+    }
     reopen = partial(arrays, *(file.absolute() for file in files), **options)
-    # What the files say stays out of `options`, whose digest stopped builds have kept.
     if names is None and isinstance(labels_set, Npz) and labels_key == "labels":
         names = check_class_names(labels_set.exported_texts("class_names"))
     if isinstance(images_set, Npz) and images_key == "images":
         channel_order = _order_of_export(images_set, channel_order)
-    is_labelled = bool(names or numbers.ndim > 1 or numbers.any())
-    info = SourceInfo(
+    classes, unfit = _classes_in(numbers, given)
+    images_form = form_of_array(arrangement.nchw(stand_in(pixels.rows)[:1])) if count else None
+    schema = schema_of_images(names, channel_order, has_classes=bool(names or classes.any()))
+    if unfit:
+        with located(given.place):
+            form = form_of_array(target_records(stand_in(given.rows)[:1], layout)[0])
+            targets = schema_of_targets(form, target_kind, names, channel_order)
+        schema = Schema(None, None, None, channel_order, is_labelled=False)
+    else:
+        schema = schema if has_labels else replace(schema, kind=None, is_labelled=False)
+        targets = schema_of_labels(schema)
+        if target_kind and not (has_labels and targets.target.name == target_kind):
+            with located(name):
+                schema = schema.as_kind(KINDS[target_kind], images_form)
+    return _WithAnyLabels(
+        pixels.rows,
+        arrangement,
+        given if unfit else None,
+        layout,
+        classes,
+        reopen if is_all_in_files else None,
         name=name,
-        count=count,
         block_size=block_size_for(max(1, _row_bytes(pixels.rows), _row_bytes(given.rows))),
-        incomplete=incomplete,
+        schema=schema,
+        targets=targets,
+        unfit=unfit,
+        fingerprint=fingerprint_of(inputs, options) if is_all_in_files else None,
         inputs=inputs,
-        version=version_of(inputs, options) if is_all_in_files else None,
-        reopen=reopen if is_all_in_files else None,
-        has_labels=has_labels,
-        meaning=of_images(names, has_labels=is_labelled),
-        channel_order=channel_order,
+        incomplete=incomplete,
     )
-    return _WithAnyLabels(pixels.rows, arrangement, given, numbers, layout, info)
+
+
+def _classes_in(numbers: Array, labels: _Input) -> tuple[Indices, DataError | None]:
+    """The labels, or else zeros and why they are none. Caffe's HDF5 has them as N x 1 x 1 x 1."""
+    count, is_blob = len(labels.rows), labels.rows.shape[1:] == (1, 1, 1)
+    try:
+        return as_labels(numbers[:, 0, 0] if is_blob else numbers, count), None
+    except DataError as error:
+        remedy = "--labels-out DB stores vectors and masks as they are"
+        return np.broadcast_to(np.int64(0), count), DataError(f"{labels.place}: {error}; {remedy}")
 
 
 class _WithAnyLabels(ArraySource):
-    """Its labels may be vectors or masks, which only a label database can take."""
+    """`given` are its labels if those are vectors or masks, which only a label database takes."""
 
     def __init__(
         self,
         images: Rows,
         arrangement: Arrangement,
-        labels: _Input,
-        numbers: Array,
+        given: _Input | None,
         layout: str | None,
-        info: SourceInfo,
+        *others: Any,
+        **facts: Any,
     ) -> None:
-        self._arrangement, self._layout = arrangement, layout
-        self._given, self._name = labels
-        self._fault = None
-        self._no_labels = np.broadcast_to(np.int64(0), len(images))
-        is_blob = self._given.shape[1:] == (1, 1, 1)
-        try:
-            classes = as_labels(numbers[:, 0, 0] if is_blob else numbers, len(images))
-        except DataError as error:
-            classes, self._fault = self._no_labels, placed(self._name, error)
-        # In a label database, 1x1x1 is a mask or a vector like any other of three axes.
-        self._are_classes = not (self._fault or is_blob)
-        super().__init__([images], classes, info)
+        super().__init__([images], *others, **facts)
+        self._arrangement, self._given, self._layout = arrangement, given, layout
 
-    def for_job(self, *, has_labels_out: bool, shuffle: bool) -> Source:
-        if self._fault and not has_labels_out:
-            raise DataError(f"{self._fault}; --labels-out DB stores vectors and masks as they are")
-        served = copy(self)
-        served._images = [_for_order(self._images[0], shuffle)]
-        served._given = _for_order(self._given, shuffle)
-        if not has_labels_out:
-            return served
-        with located(self._name):
-            form = form_of_array(target_records(stand_in(self._given)[:1], self._layout)[0])
-        own = self.info.meaning
-        meaning = of_targets(form, own.class_names, are_labels=self._are_classes)
-        if not self._are_classes:
-            served._labels, own = self._no_labels, without_labels(own)
-        served.info = replace(self.info, meaning=own, label_meaning=meaning)
+    def out_of_order(self) -> Source:
+        served, given = copy(self), self._given
+        served._images = [_out_of_order(self._images[0])]
+        served._given = given and given._replace(rows=_out_of_order(given.rows))
         return served
 
     def records(self, positions: Positions) -> Block:
         block, chosen = super().records(positions), as_indices(positions)
-        if self.info.label_meaning.kind is None:
+        if self._given is None:
             return block
-        given = self._given[chosen]
-        with located(self._name):
-            targets, warnings = target_records(given, self._layout)
-        label_values = encode_block(targets, self._labels[chosen])
-        return replace(block, label_values=label_values, warnings={**block.warnings, **warnings})
+        given = self._given.rows[chosen]
+        with located(self._given.place):
+            arrays, warnings = target_records(given, self._layout)
+        targets = encode_block(arrays, self._labels[chosen])
+        return replace(block, targets=targets, warnings={**block.warnings, **warnings})
 
     def _take(self, asked: Positions) -> Array:
         return self._arrangement.nchw(super()._take(asked))
 
 
-def _for_order(rows: Rows, shuffle: bool) -> Rows:
-    return rows.for_order(shuffle=shuffle) if isinstance(rows, DatasetRows) else rows
+def _out_of_order(rows: Rows) -> Rows:
+    return rows.for_order(shuffle=True) if isinstance(rows, DatasetRows) else rows
 
 
 def _leading(whole: _Input, count: int) -> _Input:

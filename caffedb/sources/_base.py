@@ -1,20 +1,23 @@
 """What the builder needs of an input. This protocol is private."""
 
 import os
-from abc import ABC, abstractmethod
+import pickle
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from caffedb._format.arrays import Shape
+from caffedb._schema import CLASS, Schema, Target
+from caffedb._schema.classes import Names
 from caffedb._store.keys import KEY_DIGITS
 from caffedb._store.lineage import Lineage
-from caffedb._targets import CLASS, TargetKind
-from caffedb._targets.meaning import Meaning
 from caffedb._util.digest import digest_of
 from caffedb._util.files import file_version
-from caffedb.errors import UsageError
+from caffedb._util.parallel import ranges_of
+from caffedb._util.pickling import public
+from caffedb.errors import Error, UsageError
 
 Positions = range | list[int]
 """A range has a step of 1."""
@@ -23,6 +26,7 @@ BLOCK_BYTES = 1 << 20
 """Small enough to stay in the processor's cache from the source to the store."""
 
 
+@public
 class Skipped(NamedTuple):
     """A file that a build left out. It is a named tuple."""
 
@@ -50,8 +54,8 @@ class Block:
     keys: list[bytes] | None = None
     """Keys that ascend with the position, and are kept unless the build shuffles. The builder
     fills in the others."""
-    label_values: list[bytes] | None = None
-    """The records of the label database."""
+    targets: list[bytes] | None = None
+    """The records of the label database, unless they would only repeat the labels."""
     skipped: Mapping[int, Skipped] = field(default_factory=dict)
     """By position."""
     shapes: Mapping[Shape, str] = field(default_factory=dict)
@@ -59,109 +63,101 @@ class Block:
     warnings: Mapping[str, str] = field(default_factory=dict)
     """Warnings by their kind. A build gives each kind once."""
     tallies: Sequence[Tally] = ()
+    unfit: Error | None = None
+    """As in `Source`, where only the records show it."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class SourceInfo:
-    """What a source says of itself."""
+@dataclass(kw_only=True, eq=False, repr=False)
+class Source:
+    """The input of a build. `len(source)` is its number of records, before any is skipped.
+
+    A source can make the records at any positions, any number of times, so it can be built more
+    than once. Its attributes and methods are private.
+    """
 
     name: str
     count: int
     block_size: int
+    schema: Schema
+    targets: Schema | None = None
+    """Of the label database that it can fill, if it can."""
+    unfit: Error | None = None
+    """Why it needs a label database: its targets are more than a Datum's label can hold."""
+    fingerprint: str | None = None
+    """Changes when the source or its options do. None if it cannot tell."""
+    inputs: tuple[Path, ...] = ()
+    """All that it reads, which no output may replace."""
     incomplete: str | None = None
     """What is missing from the set, and the remedy. `count` is then only what is there."""
-    inputs: tuple[Path, ...] = ()
-    """The files that no output may replace."""
-    version: str | None = None
-    """Changes when the source or its options do; None if it cannot tell."""
-    older_version: str | None = None
-    """What an earlier release called the same version, which a resume also accepts."""
-    reopen: "Callable[[], Source] | None" = None
-    """Opens the source's files again, by absolute paths."""
-    has_labels: bool = True
-    """False if each label is 0 only because a Datum needs one."""
-    meaning: Meaning = Meaning(CLASS)  # noqa: RUF009 (it is frozen)
-    channel_order: str | None = None
-    label_meaning: Meaning = Meaning()  # noqa: RUF009
-    """Of the label database, once `for_job` has been told that there is one."""
-    label_channel_order: str | None = None
     numerals: tuple[str, ...] = ()
     """The labels as a list spells them, if they are numbers that may be the names of classes."""
     key_digits: int = KEY_DIGITS
     skips_bad: bool = False
-    """Not part of the version, so that a build stopped by a bad file can go on past it."""
+    """Not part of the fingerprint, so that a build stopped by a bad file can go on past it."""
     uses_all_cores: bool = False
     """Whether making records is slow and leaves the interpreter free, so that threads pay."""
     sizes_vary_on_purpose: bool = False
     """Whether the user asked for records of different sizes, and so needs no warning of them."""
-    append_id: str | None = None
-    """Names the records that follow those of the database which this source is to replace."""
-
-
-class Source(ABC):
-    """The input of a build. `len(source)` is its number of records, before any is skipped.
-
-    A source can make the records at any positions, any number of times, so it can be built more
-    than once. Its methods are private.
-    """
-
-    info: SourceInfo
 
     def __len__(self) -> int:
-        return self.info.count
+        return self.count
 
     def __repr__(self) -> str:
-        return f"<caffedb source of {len(self):,} records from {self.info.name}>"
+        return f"<caffedb source of {len(self):,} records from {self.name}>"
 
-    @abstractmethod
-    def records(self, positions: Positions) -> Block: ...
+    def records(self, positions: Positions) -> Block:
+        raise NotImplementedError
 
     def place(self, position: int) -> str:
-        return f"{self.info.name}, item {position}"
+        return f"{self.name}, item {position}"
 
     def files_version(self, positions: Positions) -> int:
         """A sum over the positions that changes with their files, where each has its own."""
         return 0
 
     def reopener(self) -> "Callable[[], Source]":
-        """What to send another machine, so that it can open the source for itself."""
-        if self.info.reopen is None:
-            raise UsageError(
-                f"{self.info.name} lives in this process, so it cannot be sent to Ray workers; "
-                "save it to files on a shared disk, or use caffedb.ray.write"
-            )
-        return self.info.reopen
+        """What to send another machine, so that it has the source too."""
+        return partial(pickle.loads, pickle.dumps(self))
+
+    def out_of_order(self) -> "Source":
+        """The same source, ready to be read in a shuffle."""
+        return self
 
     def inputs_near(self, output: Path) -> list[Path]:
         """The inputs that `output` could replace."""
-        return list(self.info.inputs)
+        return list(self.inputs)
 
-    def presumed_order(self) -> str | None:
-        """The order of the colours, also where it is only a guess."""
-        return self.info.channel_order
+    def databases(self) -> list[Path]:
+        """The files of the databases whose records it gives."""
+        return []
 
-    def numbers(self, kind: TargetKind, *, of_labels_out: bool) -> Collection[int]:
-        """Those that its targets use, where some may have no name."""
-        return ()
+    def numbers(self, kind: Target, half: int) -> Collection[int]:
+        """Those that its records (0) or its targets (1) use, where some may have no name."""
+        blocks = map(self.records, ranges_of(range(len(self)), self.block_size))
+        return {
+            n for own in blocks for n in kind.count((own.targets or []) if half else own.values)
+        }
 
     def lineage(self, seed: int | None, *, is_appended: bool = False) -> Lineage:
         """Of its records, once they are stored. `seed` is that of the shuffle, if there is one."""
         return Lineage()
 
-    def for_job(self, *, has_labels_out: bool, shuffle: bool) -> "Source":
-        """The source that serves such a job. This one never changes, as other jobs may have it.
 
-        Raises unless the labels can be stored with, or without, a label database.
-        """
-        if has_labels_out:
-            raise UsageError(f"{self.info.name} has no labels for labels_out; leave that out")
-        return self
+def schema_of_images(names: Names | None, order: str | None, *, has_classes: bool = True) -> Schema:
+    """Without classes, the images may well be meant as the targets of others."""
+    return Schema(CLASS if has_classes else None, names, None, order)
+
+
+def cannot_be_sent(source: Source) -> Error:
+    return UsageError(
+        f"{source.name} lives in this process, so it cannot be sent to Ray workers; "
+        "save it to files on a shared disk, or use caffedb.ray.write"
+    )
 
 
 def block_size_for(record_bytes: int) -> int:
     return max(1, min(1024, BLOCK_BYTES // record_bytes))
 
 
-def version_of(files: Iterable[Path], *options: object) -> str:
-    """Journals hold this, so pass a new option only where it is used."""
+def fingerprint_of(files: Iterable[Path], *options: object) -> str:
     return digest_of(([(os.path.realpath(file), file_version(file)) for file in files], options))

@@ -21,14 +21,13 @@ from caffedb._format.pickles import PickledArray, as_text, is_pickle, load_dict
 from caffedb._format.signatures import Kind, refuse_other_kind
 from caffedb._labels.class_names import parse_class_names
 from caffedb._labels.text import stream_lines
-from caffedb._targets.meaning import of_images
 from caffedb._util.files import StrPath
 from caffedb._util.impostors import refuse_impostor
 from caffedb._util.options import check_choice
 from caffedb._util.wording import located, placed, some_of, warn
 from caffedb.errors import DataError, NotFoundError, UsageError
 from caffedb.sources._array_source import ArraySource
-from caffedb.sources._base import Source, SourceInfo, block_size_for, version_of
+from caffedb.sources._base import Source, block_size_for, fingerprint_of, schema_of_images
 
 _Files = dict[Path, File]
 
@@ -79,7 +78,7 @@ def cifar(src: StrPath, *, split: str | None = None, coarse: bool = False) -> So
 def whole_cifar(src: Path, split: str) -> Source:
     """For convert_cifar_data, which needs every batch. It is not public."""
     source = _open(src, split, coarse=False)
-    if incomplete := source.info.incomplete:
+    if incomplete := source.incomplete:
         raise NotFoundError(
             f"{incomplete}, or take what is there with `caffedb build cifar --limit {len(source)}`"
         )
@@ -109,20 +108,18 @@ def _open(src: Path, split: str | None, *, coarse: bool) -> Source:
         _check_labels(path, batch.labels, len(names) if names else classes)
 
     inputs = tuple(dict.fromkeys(file.on_disk for file in files.values()))
-    info = SourceInfo(
+    return ArraySource(
+        [batch.images for batch in parsed],
+        np.concatenate([batch.labels for batch in parsed]).astype(np.int64),
+        partial(cifar, src.absolute(), split=split, coarse=coarse),
         name=str(src),
-        count=sum(len(batch.labels) for batch in parsed),
         block_size=block_size_for(_PIXELS),
-        incomplete=incomplete,
+        schema=schema_of_images(names, "rgb"),
+        fingerprint=fingerprint_of(inputs, [path.name for path in batches], bool(coarse)),
         inputs=inputs,
-        version=version_of(inputs, [path.name for path in batches], bool(coarse)),
-        reopen=partial(cifar, src.absolute(), split=split, coarse=coarse),
-        meaning=of_images(names),
-        channel_order="rgb",
+        incomplete=incomplete,
         key_digits=5,
     )
-    labels = np.concatenate([batch.labels for batch in parsed]).astype(np.int64)
-    return ArraySource([batch.images for batch in parsed], labels, info)
 
 
 def _gather(src: Path) -> _Files:

@@ -1,7 +1,7 @@
 """Anything indexable that gives images and labels."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from PIL import Image
@@ -13,13 +13,20 @@ from caffedb._format.arrays import (
 )
 from caffedb._image.picture import is_gray, picture_in, pixels_of, turned_like
 from caffedb._labels.words import label_columns
-from caffedb._targets.meaning import of_images, of_targets, without_labels
-from caffedb._targets.storing import form_of_array
+from caffedb._schema import KINDS, Schema
+from caffedb._schema.forms import form_of_array, schema_of_labels, schema_of_targets
 from caffedb._util.options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_class_names
 from caffedb._util.wording import located, warn
 from caffedb.errors import DataError, UsageError
-from caffedb.reader import Reader, Record, view_of
-from caffedb.sources._base import Block, Positions, Source, SourceInfo, block_size_for
+from caffedb.reader import Reader, Record, dataset_of
+from caffedb.sources._base import (
+    Block,
+    Positions,
+    Source,
+    block_size_for,
+    cannot_be_sent,
+    schema_of_images,
+)
 from caffedb.sources._items import array_pair, block_of_pairs, plain_label, target_record
 
 _IMAGE_KEYS = ("image", "img", "pixel_values")
@@ -36,6 +43,7 @@ def dataset(
     gray: bool | None = None,
     class_names: Iterable[str] | None = None,
     channel_order: str | None = None,
+    target_kind: str | None = None,
 ) -> Source:
     """A source of the items of a dataset, such as one from torchvision or Hugging Face.
 
@@ -48,6 +56,7 @@ def dataset(
     class_names: the name of each label. By default they come from the dataset, if it has them.
     channel_order: "rgb" or "bgr". PIL images are converted to this order, which is BGR by default.
         Arrays and tensors are stored as they are, and the order is only recorded.
+    target_kind: the same as in `arrays`.
 
     An image is an array, a tensor or a PIL image. It may also be an undecoded file as Hugging Face
     has it, `{"bytes": ..., "path": ...}`, which is treated as the PIL image that it holds. PIL
@@ -58,6 +67,7 @@ def dataset(
     """
     check_choice("layout", layout, LAYOUTS)
     check_choice("channel_order", channel_order, CHANNEL_ORDERS)
+    check_choice("target_kind", target_kind, (None, *KINDS))
     name = f"the {type(items).__name__}"
     if not len(items):
         raise DataError(f"{name} has no images, so there is nothing to build")
@@ -72,21 +82,41 @@ def dataset(
         elif gray:
             raise UsageError("gray is for PIL images; arrays and tensors are stored as they are")
         elif isinstance(items, Reader):
-            layout, channel_order = "chw", channel_order or view_of(items).true_order(None)
+            layout, channel_order = "chw", channel_order or _order_of(items)
         reading = _Reading(keys, layout, bool(gray), is_guess, channel_order)
         pixels, label = reading.pair(first)
+        is_a_picture = isinstance(_opened(first[keys[1]], "label"), Image.Image)
     if warning := wide_bytes_warning(pixels):
         warn(f"{name}, item 0: {warning}")
-    info = SourceInfo(
+    names = check_class_names(_own_names(items, keys[1]) if class_names is None else class_names)
+    schema, unfit = schema_of_images(names, channel_order), None
+    targets = schema_of_labels(schema)
+    with located(f"{name}, item 0"):
+        if fault := plain_label(label)[1]:
+            form = form_of_array(target_record(label, layout)[0])
+            order = "rgb" if is_a_picture else channel_order  # A PIL target is stored as it is.
+            targets = schema_of_targets(form, target_kind, names, order)
+            schema = Schema(None, None, None, channel_order, is_labelled=False)
+            unfit = DataError(
+                f"{name}, item 0: {fault}; labels_out stores floats, vectors and masks"
+            )
+        elif target_kind not in (None, targets.target.name):
+            schema = schema.as_kind(KINDS[str(target_kind)], form_of_array(pixels))
+    return _DatasetSource(
+        items,
+        reading,
         name=name,
         count=len(items),
         block_size=min(64, block_size_for(pixels.nbytes)),
-        meaning=of_images(
-            check_class_names(_own_names(items, keys[1]) if class_names is None else class_names)
-        ),
-        channel_order=channel_order,
+        schema=schema,
+        targets=targets,
+        unfit=unfit,
     )
-    return _DatasetSource(items, reading, label, info)
+
+
+def _order_of(reader: Reader) -> str | None:
+    data = dataset_of(reader)
+    return data.channel_order or (data.served_order if data.records.is_encoded else None)
 
 
 @dataclass(frozen=True)
@@ -113,28 +143,16 @@ class _Reading:
 
 
 class _DatasetSource(Source):
-    def __init__(self, items: Any, reading: _Reading, first_label: Any, info: SourceInfo) -> None:
-        self.info = info
-        self._items, self._reading, self._first_label = items, reading, first_label
+    def __init__(self, items: Any, reading: _Reading, **facts: Any) -> None:
+        super().__init__(**facts)
+        self._items, self._reading = items, reading
 
-    def for_job(self, *, has_labels_out: bool, shuffle: bool) -> Source:
-        if not has_labels_out:
-            return self
-        label, names = self._first_label, self.info.meaning.class_names
-        with located(self.place(0)):
-            form = form_of_array(target_record(label, self._reading.layout)[0])
-        are_labels = plain_label(label) is not None
-        info = replace(
-            self.info,
-            meaning=self.info.meaning if are_labels else without_labels(self.info.meaning),
-            label_meaning=of_targets(form, names, are_labels=are_labels),
-        )
-        return _DatasetSource(self._items, self._reading, label, info)
+    def reopener(self) -> Callable[[], Source]:
+        raise cannot_be_sent(self)
 
     def records(self, positions: Positions) -> Block:
         items = (self._items[position] for position in positions)
-        reading, kind = self._reading, self.info.label_meaning.kind
-        return block_of_pairs(self, positions, items, reading.pair, reading.layout, kind)
+        return block_of_pairs(self, positions, items, self._reading.pair, self._reading.layout)
 
 
 def _keys(item: Any, images: str | None, labels: str | None) -> tuple[str | int, str | int]:
@@ -162,8 +180,8 @@ def _key(item: Mapping[str, Any], option: str, usual: tuple[str, ...]) -> str:
 
 def _own_names(items: Any, labels_key: str | int) -> list[str] | None:
     if isinstance(items, Reader):
-        view = view_of(items)
-        own = view.target_meaning.names if view.targets else view.target_meaning.names_of_labels
+        data = dataset_of(items)
+        own = data.targets.schema.names if data.targets else data.schema.names_of_labels
         return list(own) if own else None
     features = getattr(items, "features", None)
     feature = features.get(labels_key) if isinstance(features, Mapping) else None

@@ -13,8 +13,8 @@ from caffedb._format.arrays import (
     warnings_about,
 )
 from caffedb._format.encode import encode_block
-from caffedb._targets import TargetKind, infer_kind
-from caffedb._targets.storing import form_of_array, target_records
+from caffedb._schema import Schema, infer_kind
+from caffedb._schema.forms import form_of_array, label_record, target_records
 from caffedb._util.wording import located
 from caffedb.errors import DataError
 from caffedb.sources._base import Block, Positions, Source
@@ -31,10 +31,9 @@ def block_of_pairs(
     items: Iterable[Any],
     as_pair: Callable[[Any], tuple[Array, Any]],
     layout: str | None = None,
-    kind: TargetKind | None = None,
 ) -> Block:
-    """`kind` is that of the label database, if there is one."""
-    values, label_values = [], []
+    values: list[bytes] = []
+    targets, unfit = dict[int, bytes](), None
     shapes: dict[Shape, str] = {}
     warnings: dict[str, str] = {}
     for position, item in zip(positions, items, strict=True):
@@ -42,30 +41,40 @@ def block_of_pairs(
         with located(place):
             image, label = as_pair(item)
             found = warnings_about(image)
-            if kind is not None:
+            number, fault = plain_label(label)
+            if source.targets and (fault or source.unfit):
                 target, more = target_record(label, layout)
-                if (own := infer_kind(form_of_array(target))) is not kind:
-                    raise DataError(
-                        f"its target is of the kind {own.name}, but that of item 0 is of the kind "
-                        f"{kind.name}; give all the same type and the same number of axes"
-                    )
-                label, found = plain_label(label) or 0, found | more
-                label_values += encode_block(target, [label])
-            else:
-                label = as_label(label)
+                _check_kind(target, source.targets)
+                targets[len(values)], found = encode_block(target, [number])[0], found | more
+        if fault and not unfit:
+            remedy = "; labels_out stores floats, vectors and masks" * bool(source.targets)
+            unfit = DataError(f"{place}: {fault}{remedy}")
         warnings = {what: f"{place}: {warning}" for what, warning in found.items()} | warnings
         shapes.setdefault(image.shape, place)
-        values += encode_block(image[None], [label])
-    return Block(values, label_values=label_values, shapes=shapes, warnings=warnings)
+        values += encode_block(image[None], [number])
+    mixed = (
+        [targets.get(row) or label_record(own) for row, own in enumerate(values)]
+        if targets
+        else None
+    )
+    return Block(values, targets=mixed, shapes=shapes, warnings=warnings, unfit=unfit)
+
+
+def _check_kind(target: Array, schema: Schema) -> None:
+    if schema.target.misfit(form := form_of_array(target), ()):
+        raise DataError(
+            f"its target is of the kind {infer_kind(form).name}, but that of item 0 is of the kind "
+            f"{schema.target.name}; give all the same type and the same number of axes"
+        )
 
 
 def target_record(label: Any, layout: str | None) -> tuple[Array, dict[str, str]]:
     return target_records(as_numbers(label, "a label")[None], layout)
 
 
-def plain_label(label: Any) -> int | None:
-    """Where the label is an int32, both databases have it, so that `split` divides them alike."""
+def plain_label(label: Any) -> tuple[int, DataError | None]:
+    """The int32 that both databases of a pair have, or else 0 and why it is none."""
     try:
-        return as_label(label)
-    except DataError:
-        return None
+        return as_label(label), None
+    except DataError as error:
+        return 0, error

@@ -8,12 +8,17 @@ from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
-from caffedb._store.keys import MAX_KEY_BYTES, name_in_key, number_widths, running_width
-from caffedb._targets.meaning import of_images
+from caffedb._store.keys import (
+    MAX_KEY_BYTES,
+    name_in_key,
+    number_widths,
+    repeats_a_number,
+    running_width,
+)
 from caffedb._util.extras import require
 from caffedb._util.options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_key
 from caffedb.errors import DataError
-from caffedb.sources._base import Block, Positions, Source, SourceInfo
+from caffedb.sources._base import Block, Positions, Source, schema_of_images
 from caffedb.sources._items import array_pair, block_of_pairs
 
 
@@ -25,6 +30,7 @@ class _Summary:
     """The first and last key, if the keys are fit to keep."""
     least_key: bytes
     number_widths: set[int]
+    repeats: bool
 
 
 def ray_blocks(
@@ -45,17 +51,21 @@ def ray_blocks(
     ranges = [summary.key_range for _, summary in filled]
     keeps_keys = all(ranges) and all(low[1] < high[0] for low, high in pairwise(ranges))
     least_key = min((summary.least_key for _, summary in filled), default=b"")
-    width = running_width(least_key, {w for _, summary in filled for w in summary.number_widths})
+    widths = {width for _, summary in filled for width in summary.number_widths}
+    width = running_width(least_key, widths, repeats=any(own.repeats for _, own in filled))
     firsts = list(accumulate((summary.count for _, summary in filled), initial=0))
-    info = SourceInfo(
+    source = _BlocksSource(
+        [block for block, _ in filled],
+        firsts,
+        keeps_keys,
+        width,
+        layout,
         name="the Ray dataset",
         count=firsts[-1],
         block_size=64,
-        meaning=of_images(class_names),
-        channel_order=channel_order,
+        schema=schema_of_images(class_names, channel_order),
     )
-    blocks = [block for block, _ in filled]
-    return _BlocksSource(blocks, firsts, keeps_keys, width, layout, info), len(blocks)
+    return source, len(filled)
 
 
 def _summarise(table: Any) -> _Summary:
@@ -63,8 +73,9 @@ def _summarise(table: Any) -> _Summary:
     fit = all(1 <= len(key) <= MAX_KEY_BYTES for key in keys)
     ascend = all(low < high for low, high in pairwise(keys))
     key_range = (keys[0], keys[-1]) if keys and fit and ascend else None
+    of_numbers = number_widths(keys), repeats_a_number(sorted(set(keys)))
     return _Summary(
-        table.num_rows, table.column_names, key_range, min(keys, default=b""), number_widths(keys)
+        table.num_rows, table.column_names, key_range, min(keys, default=b""), *of_numbers
     )
 
 
@@ -79,7 +90,6 @@ class _BlocksSource(Source):
     _keeps_keys: bool
     _number_width: int
     _layout: str
-    info: SourceInfo
 
     def reopener(self) -> Callable[[], Source]:
         return partial(copy, self)

@@ -12,13 +12,13 @@ _MODULES = ("caffedb", "caffedb.sources", "caffedb.io", "caffedb.torch", "caffed
 
 # Names are relative to caffedb. One that no module exports is the class of a returned object.
 _SECTIONS = {
-    "Building": "build Report builder._pipeline.Skipped Writer split duplicates download",
+    "Building": "build Report Skipped Writer split duplicates download",
     "Sources": """sources.images sources.mnist sources.cifar sources.arrays sources.dataset
         sources.database sources.read_idx sources._base.Source""",
-    "Reading": "Reader Record Batch reader.Batches Boxes Transform",
-    "PyTorch": "torch.batches torch._TensorBatches torch.Dataset",
+    "Reading": "Reader Record Batch BatchWithPositions Batches Boxes Transform",
+    "PyTorch": "torch.batches torch.TensorBatches torch.Dataset",
     "Ray Data": "ray.read ray.write",
-    "Means": "compute_mean channel_stats _tools.mean.ChannelStats load_mean save_mean",
+    "Means": "compute_mean channel_stats ChannelStats load_mean save_mean",
     "Inspecting and exporting": "info DatabaseInfo MeanInfo verify Verdict grid export",
     "Caffe's messages": "array_to_datum datum_to_array array_to_blob blob_to_array",
     "For old scripts": """io.array_to_datum io.datum_to_array io.array_to_blobproto

@@ -5,7 +5,6 @@ import os
 import pickle
 import shutil
 import tarfile
-import warnings
 from functools import cache
 from pathlib import Path
 
@@ -106,7 +105,9 @@ def test_a_loader_state_gives_the_rest_of_its_epoch(stored, name):
 def test_a_pickle_loads_and_can_be_pickled_again(stored, name):
     first = pickle.loads(Path("pickles", name).read_bytes())
     for thing in (first, pickle.loads(pickle.dumps(first))):
-        assert isinstance(thing, getattr(caffedb, name.partition(",")[0], object))
+        home = caffedb.torch if name.startswith("Batches, torch") else caffedb
+        kind = "TensorBatches" if home is not caffedb else name.partition(",")[0]
+        assert isinstance(thing, getattr(home, kind, object))
         assert_gives(values_of(thing), stored["pickles"][name], name)
 
 
@@ -132,10 +133,9 @@ def test_a_copy_and_an_append_keep_the_records(stored, name, here):
 
 
 @each_release
-def test_a_stopped_build_is_finished_by_resuming(release, here, monkeypatch):
+def test_a_stopped_build_starts_again_and_says_so(release, here, monkeypatch):
     monkeypatch.chdir(unpack(release, here, "stopped/") / "stopped")
-    with warnings.catch_warnings(record=True):
-        warnings.simplefilter("always")
+    with pytest.warns(caffedb.DataWarning, match="starts again.*another release"):
         stopped_build(resume=True)
     resumed = lmdb_items("db")
     assert (sorted(os.listdir()), caffedb.verify("db").errors) == (["db", "source"], [])

@@ -9,8 +9,8 @@ from caffedb._labels.boxes.marks import Marks, Table, is_set, number_in, size_in
 from caffedb._labels.cells import delimiter_in, split_cells
 from caffedb._labels.text import is_misdecoded, stream_lines
 from caffedb._labels.words import CORNERS, folded
-from caffedb._targets.boxes import LARGEST_FRACTION
-from caffedb._targets.names import LARGEST_NAMED
+from caffedb._schema.boxes import LARGEST_FRACTION
+from caffedb._schema.classes import LARGEST_NAMED
 from caffedb._util.wording import counted, located, quoted, some_of
 from caffedb.errors import DataError
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from caffedb._labels.boxes.marks import Class, Table
 from caffedb._labels.class_names import warn_of_gaps, warn_of_lookalikes
-from caffedb._targets.boxes import BACKGROUND, BOXES, NO_CLASS, OWN_BACKGROUND
-from caffedb._targets.names import (
+from caffedb._schema.boxes import BACKGROUND, BOXES, NO_CLASS, OWN_BACKGROUND
+from caffedb._schema.classes import (
     LARGEST_NAMED,
     UNUSED,
     Classes,

@@ -9,7 +9,7 @@ from xxhash import xxh3_64
 from caffedb._format.arrays import Array, Shape
 from caffedb._labels.boxes.marks import Class, Marks, Table
 from caffedb._labels.boxes.numbering import Numbering
-from caffedb._targets.names import Classes
+from caffedb._schema.classes import Classes
 from caffedb._util.digest import digest_of
 from caffedb.datum import Boxes
 from caffedb.errors import DataError

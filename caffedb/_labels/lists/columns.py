@@ -67,8 +67,6 @@ class Selection:
 class LabelColumns:
     rows: RowForm
     labels: Selection
-    without_labels_out: Selection | None
-    """Of several numeric columns, the one that is headed as the label."""
     shown: str
     """The first row, for messages."""
     are_masks: bool = False
@@ -204,7 +202,7 @@ class _Table:
         last = len(self._headings) - 1
         if list(positions) == [last] == [self._before] and self._form.delimiter == " ":
             return self._all_after_path()
-        return LabelColumns(self._form, self._selection(positions), None, self.shown)
+        return LabelColumns(self._form, self._selection(positions), self.shown)
 
     def find_labels(self, place: str) -> LabelColumns:
         before = [i for i in range(self._before) if not self._is_index(i)]
@@ -216,12 +214,7 @@ class _Table:
         )
         is_overrun = self._width > len(self._headings) and all(map(self._is_numeric, after))
         if len(headed) == 1 and len(self._headings) > 1 and not (is_narrow or is_overrun):
-            numeric = [i for i in after if self._is_numeric(i)]
-            if len(numeric) < 2 or headed[0] not in numeric:
-                return self.choose(headed)
-            is_all = len(numeric) == len(after)
-            every = self._all_after_path() if is_all else self.choose(numeric)
-            return replace(every, without_labels_out=self._selection(headed))
+            return self.choose(headed)
         are_numbers = bool(self._headings and before) and all(map(self._is_numeric, before))
         if (len(before) == 1 or are_numbers) and not after:
             return self.choose(before)
@@ -260,7 +253,7 @@ class _Table:
             or (heading == "no" and None not in map(mark_in, self._column(position)))
         ]
         selection = self._selection(positions) if positions else Selection([])
-        return LabelColumns(self._form, selection, None, self.shown)
+        return LabelColumns(self._form, selection, self.shown)
 
     @property
     def other_images(self) -> Iterator[tuple[int, str]]:
@@ -293,7 +286,7 @@ class _Table:
             heading=self._headings[-1] if is_headed else None,
             headings=self._written[self._before :],
         )
-        return LabelColumns(self._joined, labels, None, self.shown)
+        return LabelColumns(self._joined, labels, self.shown)
 
     def _selection(self, positions: Sequence[int]) -> Selection:
         heading = self._headings[positions[0]] if positions[0] < len(self._headings) else None

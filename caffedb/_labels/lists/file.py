@@ -4,7 +4,6 @@ import re
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
@@ -19,7 +18,6 @@ from caffedb._labels.listing import Listing, Wanted
 from caffedb._labels.lists.columns import (
     NO_LABEL,
     LabelColumns,
-    Selection,
     check_one_path_column,
     choose_labels,
 )
@@ -51,16 +49,6 @@ class ListFile:
 
 
 @dataclass(frozen=True)
-class Listings:
-    """What a list with several numeric columns means depends on where its labels go."""
-
-    with_labels_out: Listing | DataError
-    without_labels_out: Listing
-    columns: str = ""
-    unused_masks: str = ""
-
-
-@dataclass(frozen=True)
 class _Chosen:
     """Gives a reader the cells of its columns."""
 
@@ -77,7 +65,7 @@ class _Chosen:
 _Reader = Labels | _Chosen
 
 
-def read_list(root: Container, file: ListFile, wanted: Wanted) -> Listings:
+def read_list(root: Container, file: ListFile, wanted: Wanted) -> Listing:
     name, (keys, lines) = str(file.path), _lines(root, file)
     sample = list(islice(lines, _SAMPLE_LINES))
     if keys is None:
@@ -87,15 +75,15 @@ def read_list(root: Container, file: ListFile, wanted: Wanted) -> Listings:
     records = [(n, text) for n, text in sample if n >= form.first_line and text != form.header_line]
     listing = Listing(root, name)
     if not records:
-        return Listings(listing, listing)
-    rows, columns, labels, several, fault = form.rows, None, None, None, None
+        return listing
+    rows, columns, labels = form.rows, None, None
     is_bare = not (wanted.tags or wanted.one_hot or _has_cells(name, rows, records, root))
     is_by_folder = (
         is_bare and wanted.needs_labels and not (wanted.label_columns or form.headings[1:])
     )
     if not (wanted.no_labels or is_by_folder or (is_bare and not wanted.needs_labels)):
         columns = choose_labels(name, form, records, root, wanted)
-        rows = columns.rows
+        rows, listing.columns = columns.rows, columns.shown
     if wanted.path_column is None:
         check_one_path_column(name, form, records, root, columns.labels if columns else None)
     if columns and columns.are_masks:
@@ -113,9 +101,7 @@ def read_list(root: Container, file: ListFile, wanted: Wanted) -> Listings:
                 f"{name} is a table of boxes, but as --list each row becomes a record with a class "
                 "label; give it as --boxes to store each image once, with its boxes"
             )
-        labels = _labels(name, columns, columns.without_labels_out, records, root, wanted)
-        if columns.without_labels_out:
-            several = _labels(name, columns, None, records, root, wanted)
+        labels = _labels(name, columns, records, root, wanted)
 
     missing = array("q")
     for number, text in chain(records, lines):
@@ -139,11 +125,6 @@ def read_list(root: Container, file: ListFile, wanted: Wanted) -> Listings:
                 raise DataError(f"it has a label, but line {records[0][0]} has none; give all one")
         except DataError as error:
             raise placed(f"{name}, line {number}", error) from None
-        if several and not fault:
-            try:
-                several.add(cells, number)
-            except DataError as error:
-                fault = placed(f"{name}, line {number}", error)
         if path is None:
             missing.append(len(listing))
         listing.append(key, path or key.lstrip("/"), number)
@@ -153,13 +134,11 @@ def read_list(root: Container, file: ListFile, wanted: Wanted) -> Listings:
         listing.give_no_labels()
         if is_by_folder and not label_by_paths(listing, wanted.classes):
             raise DataError(f"{name}, line {records[0][0]}: {NO_LABEL}")
-        return Listings(listing, listing, columns.shown if columns else "")
+        return listing
     labels.settle(listing)
     if not (wanted.classes or wanted.one_hot):
         _check_class_names(listing, is_json=keys is not None)
-    return Listings(
-        fault or _relabelled(listing, several), listing, columns.shown, columns.unused_masks
-    )
+    return listing
 
 
 def _has_cells(file: str, rows: RowForm, records: Lines, root: Container) -> bool:
@@ -188,12 +167,11 @@ def _file_in(cells: Sequence[str], root: Container, suffix: re.Pattern[str]) -> 
 def _labels(
     file: str,
     columns: LabelColumns,
-    selection: Selection | None,
     records: Lines,
     root: Container,
     wanted: Wanted,
 ) -> _Reader:
-    selection, classes = selection or columns.labels, wanted.classes
+    selection, classes = columns.labels, wanted.classes
     if wanted.tags:
         return _Chosen(Tags(wanted.tags, classes), partial(columns.tag_cells, wanted.tags))
     if wanted.one_hot:
@@ -204,17 +182,6 @@ def _labels(
         with suppress(DataError):  # It is raised again, with its line, when the line is read.
             sample.append(selection.of(columns.rows.read(text, root)[2]))
     return Labels(file, selection, Numbers(file, columns.rows.delimiter, sample), classes)
-
-
-def _relabelled(listing: Listing, labels: _Reader | None) -> Listing | DataError:
-    if labels is None:
-        return listing
-    other = copy(listing)
-    try:
-        labels.settle(other)
-    except DataError as error:
-        return error
-    return other
 
 
 def _check_class_names(listing: Listing, *, is_json: bool) -> None:

@@ -14,7 +14,7 @@ from caffedb._labels.class_names import (
 from caffedb._labels.listing import Listing
 from caffedb._labels.lists.columns import Selection
 from caffedb._labels.numbers import Numbers, is_numeric
-from caffedb._targets.names import Classes
+from caffedb._schema.classes import Classes
 from caffedb._util.wording import counted, quoted, warn
 from caffedb.errors import DataError
 

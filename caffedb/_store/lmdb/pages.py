@@ -45,6 +45,7 @@ class Tree:
     entries: int
     root: int
     last_page: int
+    transaction: int
 
     @classmethod
     def read(cls, buffer: mmap.mmap) -> "Tree":
@@ -67,14 +68,14 @@ class Tree:
             or page_size not in (2**power for power in range(9, 17))
         ):
             raise damaged("its header is not LMDB's")
-        flags, depth, entries, root, last_page, _ = max(first, second, key=lambda m: m[-1])[3:]
+        flags, depth, entries, root, last_page, number = max(first, second, key=lambda m: m[-1])[3:]
         if flags:
             raise OtherKindError("this LMDB has repeated or specially sorted keys, unlike Caffe's")
         if bool(entries) != bool(depth) or depth > _MAX_DEPTH or entries > len(buffer) // 10:
             raise damaged(f"{len(buffer):,} bytes cannot hold its {entries:,} records")
         if entries and root > len(buffer) // page_size:
             raise damaged("its first page lies past its end")
-        return cls(buffer, header_size, page_size, depth, entries, root, last_page)
+        return cls(buffer, header_size, page_size, depth, entries, root, last_page, number)
 
     @property
     def is_lmdb_1(self) -> bool:

@@ -54,7 +54,7 @@ class LmdbFile:
             self._refuse_sub_databases(outer)
             self._refuse_text_recognition()
         self.count = tree.entries - len(self._bookkeeping)
-        self.bytes_in_use = whole_size
+        self.bytes_in_use, self.transaction = whole_size, tree.transaction
         self._nodes = np.empty(self.count, np.int64)
         self._starts = np.empty(self.count, np.int64)
         self._sizes = np.empty(self.count, np.uint32)
@@ -173,10 +173,13 @@ class LmdbFile:
     def check_unchanged(self) -> None:
         """Call after copying from the file: LMDB reuses pages only after a later commit."""
         if self._tree.transaction_ids() != self._opened_at:
-            raise DataError(
-                f"{self.path}: something wrote to the database while it was being read; "
-                "open it again once the writer has finished"
-            )
+            raise self.written_to()
+
+    def written_to(self) -> DataError:
+        return DataError(
+            f"{self.path}: something wrote to the database while it was being read; "
+            "open it again once the writer has finished"
+        )
 
     def index_to(self, count: int) -> None:
         # No lock, which a fork could inherit held: racing threads write the same numbers.

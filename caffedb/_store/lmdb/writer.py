@@ -84,18 +84,24 @@ class LmdbWriter:
             self._await_flush()
             self._has_durable_records = True
 
-    def finish(self) -> None:
-        """Close, and cut off the rest of the map, to whose size Windows extends the file."""
-        used = self._used()
+    def finish(self) -> int:
+        """Close, and return the number of the last transaction.
+
+        It cuts off the rest of the map, to whose size Windows extends the file.
+        """
+        used, transaction = self._used(), int(self._environment.info()["last_txnid"])
         self.close()
         if self._data.stat().st_size > used:
             os.truncate(self._data, used)
+        return transaction
+
+    @property
+    def runs_the_caller(self) -> bool:
+        return self._committer.runs_the_caller or self._flusher.runs_the_caller
 
     def close(self) -> None:
         self._committer.close()
         self._flusher.close()
-        if self._committer.runs_the_caller:
-            return  # The collector has interrupted a commit. The environment goes with its object.
         with self._in_transaction:  # Ctrl-C can hide a starting thread from its pool.
             self._environment.close()
 

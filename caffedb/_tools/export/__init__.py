@@ -2,14 +2,12 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from caffedb._store.contents import Contents
-from caffedb._store.pairing import check_is_in_step
-from caffedb._store.view import View
-from caffedb._targets import BOXES
+from caffedb._store.dataset import Dataset
+from caffedb._store.pairing import check_can_be_written
+from caffedb._store.scan import Contents
 from caffedb._tools.export.by_class import write_by_class
 from caffedb._tools.export.folder import write_folder
 from caffedb._tools.export.job import Export
@@ -18,7 +16,7 @@ from caffedb._tools.export.npz import write_npz
 from caffedb._tools.export.parquet import write_parquet
 from caffedb._tools.export.tar import write_tar
 from caffedb._tools.pictures import PICTURE_FORMATS
-from caffedb._tools.select import Labels, selected
+from caffedb._tools.select import Labels, files_of, selected
 from caffedb._util.extras import require
 from caffedb._util.files import StrPath
 from caffedb._util.options import CHANNEL_ORDERS, Progress, check_choice
@@ -31,15 +29,17 @@ from caffedb._util.staging import (
 )
 from caffedb._util.wording import warn
 from caffedb.errors import DataError, UsageError
-from caffedb.reader import Database, mean_file_in, view_of
+from caffedb.reader import Database, mean_file_in, whole_dataset_of
 
 _Write = Callable[[Export, Path], list[str]]
 """Makes the file or folder, and returns the arguments of `caffedb build` that read it again."""
 
 _FILE_FORMATS: dict[str, _Write] = {".npz": write_npz, ".tar": write_tar, ".parquet": write_parquet}
-_REFUSED = (".csv", ".zip", ".h5", ".mat", ".npy", *PICTURE_FORMATS)
-# Such names have always made a folder, which whoever gives one may not expect.
-_DOUBTFUL = (".tsv", ".hdf5", ".tfrecord", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".binaryproto")
+_REFUSED = (
+    *(".csv", ".tsv", ".zip", ".h5", ".hdf5", ".mat", ".npy", ".tfrecord", ".binaryproto"),
+    *(".gz", ".tgz", ".bz2", ".xz", ".7z", *PICTURE_FORMATS),
+)
+"""Whoever gives such a name does not expect a folder."""
 
 
 def export(
@@ -47,7 +47,9 @@ def export(
     out: StrPath,
     *,
     targets: Database | None = None,
+    no_targets: bool = False,
     by_class: bool = False,
+    stored_order: str | None = None,
     channel_order: str | None = None,
     overwrite: bool = False,
     label: Labels = (),
@@ -62,10 +64,13 @@ def export(
     out: its name chooses the format, which is .npz, .tar (WebDataset), .parquet (as Hugging Face
         has it), or else a folder of image files. A folder must be new or empty. Boxes go into a
         folder's annotations.json, in COCO's form, or into Parquet's column `objects`.
-    targets: a database of masks or vectors with the same keys, unless the Reader has its own. A
-        folder, a .tar and a .parquet file get them beside the images.
+    targets: a database of masks or vectors with the same keys, unless the Reader has its own or
+        the images were built with theirs. A folder, a .tar and a .parquet file get them beside the
+        images.
+    no_targets: export only the images and their labels, without their targets or boxes.
     by_class: give the folder a subfolder for each class, which torchvision's ImageFolder reads.
-    channel_order: "rgb" or "bgr", for a database that does not record its order.
+    stored_order, channel_order: "rgb" or "bgr", for a database or a mean that does not record the
+        order of its colours. Either keyword says it.
     overwrite: replace a file that is already there.
     label: export only the records of this class, or of these classes, by name or by number.
     only: export only the records that are named in this database, or in this text file of keys or
@@ -77,8 +82,9 @@ def export(
         database,
         Path(out),
         targets=targets,
+        no_targets=no_targets,
         by_class=by_class,
-        channel_order=channel_order,
+        stored_order=stored_order or channel_order,
         overwrite=overwrite,
         progress=progress,
         label=label,
@@ -93,44 +99,45 @@ def export_files(
     out: Path,
     *,
     targets: Database | None,
+    no_targets: bool,
     by_class: bool,
-    channel_order: str | None,
+    stored_order: str | None,
     overwrite: bool,
     progress: Progress | None,
     **choice: Any,
 ) -> tuple[int | None, list[str]]:
     """The count (None for a mean), and the arguments of `caffedb build` that read `out` again."""
-    check_choice("channel_order", channel_order, CHANNEL_ORDERS)
+    check_choice("stored_order", stored_order, CHANNEL_ORDERS)
     if mean_file := mean_file_in(database):
         if by_class or targets or any(value not in (None, ()) for value in choice.values()):
             raise UsageError(f"{mean_file} is a mean image, which has no records to choose among")
-        export_mean(mean_file, out, channel_order, overwrite)
+        export_mean(mean_file, out, stored_order, overwrite)
         return None, []
     write = _format_of(out, by_class)
-    view = selected(view_of(database, targets), **choice)
-    check_spares_inputs(out, [*view.paths, *view.files])
+    data = whole_dataset_of(
+        database, targets, no_targets=no_targets, required=True, stored_order=stored_order
+    )
+    data = selected(data, **choice).fully_checked()
+    check_spares_inputs(
+        out, [*data.files, *files_of(*data.records.paths, choice["only"], choice["without"])]
+    )
     is_folder = write not in _FILE_FORMATS.values()
     if is_folder:
-        _check_folder(out, view)
+        _check_folder(out, data)
     else:
         check_file_target(out, overwrite=overwrite)
-    if view.targets is not None and (cause := _why_no_targets(view, write)):
-        if targets is not None:
-            raise UsageError(f"{cause}, or export each database by itself")
-        other = view.targets.name
-        warn(f"the targets of {view.name} are not exported: {cause}, or export {other} too")
-        view = replace(view, targets=None)
-    if view.targets is not None:
-        check_is_in_step(view, view.targets)
-    if not view:
-        raise DataError(f"{view.name}: the database has no records to export")
-    job = Export(view, Contents(view), out, channel_order, progress or (lambda *_: None))
-    _warn_of_losses(job, keeps_boxes=job.has_boxes and write in (write_folder, write_parquet))
+    has_boxes = data.schema.target.is_annotation and not no_targets
+    check_can_be_written(data)
+    _check_has_room(data, write, has_boxes=has_boxes)
+    if not data:
+        raise DataError(f"{data.name}: the database has no records to export")
+    job = Export(data, Contents(data.records), out, progress or (lambda *_: None), has_boxes)
+    _give_warnings(data)
     with staged(out) as new:
         arguments = write(job, new)
         if is_folder:
             check_folder_target(out)
-    return len(view), arguments + ["--labels-out", "LABELS_DB"] * (view.targets is not None)
+    return len(data), arguments + ["--labels-out", "LABELS_DB"] * (data.targets is not None)
 
 
 def _format_of(out: Path, by_class: bool) -> _Write:
@@ -140,8 +147,6 @@ def _format_of(out: Path, by_class: bool) -> _Write:
             f"{out}: a database cannot be exported as {suffix}; name a folder, or a .npz, .tar "
             "or .parquet file"
         )
-    if suffix in _DOUBTFUL:
-        warn(f"{out} becomes a folder; the files that export writes are .npz, .tar and .parquet")
     if suffix not in _FILE_FORMATS:
         return write_by_class if by_class else write_folder
     if by_class:
@@ -151,32 +156,33 @@ def _format_of(out: Path, by_class: bool) -> _Write:
     return _FILE_FORMATS[suffix]
 
 
-def _why_no_targets(view: View, write: _Write) -> str | None:
-    if view.joined.kind is BOXES:
-        return "an export holds either boxes or targets; leave out the targets"
-    if write in (write_npz, write_by_class):
-        what = "a .npz file" if write is write_npz else "a folder by class"
-        return f"{what} holds no targets; export to a .parquet or .tar file or a plain folder"
-    return None
+def _check_has_room(data: Dataset, write: _Write, *, has_boxes: bool) -> None:
+    has_targets = data.targets is not None and not data.targets.holds_only_labels
+    if has_boxes and has_targets:
+        raise UsageError("an export holds either boxes or targets; leave out --targets")
+    holders = [write_folder, write_parquet, *[write_tar] * has_targets]
+    if (has_boxes or has_targets) and write not in holders:
+        suffix = {own: f"a {suffix} file" for suffix, own in _FILE_FORMATS.items()}
+        what = "boxes" if has_boxes else "targets"
+        raise UsageError(
+            f"{suffix.get(write, 'a folder by class')} holds no {what}, "
+            f"which {data.name} has; export to a .parquet {'or .tar ' * has_targets}file or a "
+            "plain folder, or leave them out with --no-targets"
+        )
 
 
-def _check_folder(out: Path, view: View) -> None:
-    if out.name.startswith("part-") and real_path(out).parent in map(real_path, view.paths):
-        raise UsageError(f"{out} would pass for a shard of {view.name}; choose another name")
+def _check_folder(out: Path, data: Dataset) -> None:
+    if out.name.startswith("part-") and real_path(out).parent in map(real_path, data.records.paths):
+        raise UsageError(f"{out} would pass for a shard of {data.name}; choose another name")
     check_folder_target(out)
 
 
-def _warn_of_losses(job: Export, *, keeps_boxes: bool) -> None:
-    view = job.view
-    view.warn_of_unpadded_keys()
-    if (kind := view.joined.kind).has_own_database:
+def _give_warnings(data: Dataset) -> None:
+    if warning := data.records.unpadded_keys_warning:
+        warn(warning)
+    if (kind := data.schema.target).has_own_database:
         warn(
-            f"{view.name} holds {kind.plural}, which are exported as images with labels; nothing "
+            f"{data.name} holds {kind.plural}, which are exported as images with labels; nothing "
             "there says what they are, or what their names stand for, unless it is given as "
             "--targets beside its images"
-        )
-    if job.contents.boxes is not None and not keeps_boxes:
-        warn(
-            f"{view.name} is SSD's, and only its images are exported: the boxes are dropped; "
-            "a .parquet file keeps them, and so does a folder without --by-class"
         )

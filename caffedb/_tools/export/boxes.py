@@ -6,11 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from caffedb._image.header import read_header
-from caffedb._store.targets import boxes_as_label
-from caffedb._targets.names import UNUSED, placeholder, with_placeholders
+from caffedb._schema.boxes import exported
+from caffedb._schema.classes import UNUSED, placeholder, with_placeholders
 from caffedb._tools.export.images import ImageFile
 from caffedb._tools.export.job import Export
 from caffedb._util.wording import located
@@ -21,37 +19,26 @@ _REMEDY = "`caffedb verify` names such records, and `--without` leaves them out"
 
 def category_names(job: Export) -> tuple[str, ...]:
     """Of the labels from 1 on."""
-    labels = sorted(job.contents.boxes or ())
+    labels = sorted(replace(job.data, targets=None).total_counts())
     if labels and labels[0] < 1:
         raise DataError(
-            f"{job.view.name} has boxes of the class {labels[0]}, which is none; {_REMEDY}"
+            f"{job.data.name} has boxes of the class {labels[0]}, which is none; {_REMEDY}"
         )
-    names = job.view.class_names or ("",)
-    with located(job.view.name):
+    names = job.data.schema.names or ("",)
+    with located(job.data.name):
         names = with_placeholders(names, [label for label in labels if label >= len(names)])
     return tuple(placeholder(n) if name == UNUSED else name for n, name in enumerate(names))[1:]
 
 
 def objects_of(job: Export, file: ImageFile) -> tuple[dict[str, int], list[dict[str, Any]]]:
     """The size of the image that is written, and its objects."""
-    view, header = job.view, read_header(file.content)
-    is_its_own_file = view.decode == "native" or view.datum(file.position).data == file.content
-    boxes = boxes_as_label(
-        replace(view, decode="native") if is_its_own_file else view, file.position
+    data, header = job.data, read_header(file.content)
+    is_its_own_file = (
+        data.decode == "native" or data.records.datum(file.position).data == file.content
     )
-    sides = np.array([header.width, header.height] * 2)
-    pixels = boxes.corners * sides.astype(np.float64)
-    # Two decimals, wherever they give the same float32 again.
-    short = pixels.round(2)
-    pixels = np.where((short / sides).astype(np.float32) == boxes.corners, short, pixels)
-    bboxes = np.concatenate([pixels[:, :2], (pixels[:, 2:] - pixels[:, :2]).round(12)], axis=1)
-    objects = [
-        {"bbox": bbox, "area": round(bbox[2] * bbox[3], 4), "label": label, "difficult": difficult}
-        for bbox, label, difficult in zip(
-            bboxes.tolist(), boxes.labels.tolist(), boxes.difficult.tolist(), strict=True
-        )
-    ]
-    return {"width": header.width, "height": header.height}, objects
+    boxes = (replace(data, decode="native") if is_its_own_file else data).boxes(file.position)
+    size = {"width": header.width, "height": header.height}
+    return size, exported(boxes, (header.height, header.width))
 
 
 class CocoFile:

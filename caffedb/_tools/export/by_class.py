@@ -33,7 +33,7 @@ _MOST_NAME_BYTES = 200
 def write_by_class(job: Export, folder: Path) -> list[str]:
     if "float32" in job.contents.storage:
         raise DataError(
-            f"{job.view.name} has float records, whose values ImageFolder would not keep; export "
+            f"{job.data.name} has float records, whose values ImageFolder would not keep; export "
             "to a .npz file, or without --by-class"
         )
     files, folders, taken = ImageFiles(job, _ENDINGS), _class_folders(job), _Taken()
@@ -42,7 +42,7 @@ def write_by_class(job: Export, folder: Path) -> list[str]:
         (folder / name).mkdir(parents=True)
 
     def path_of(file: ImageFile) -> str:
-        stem, ending = _original_name(file, job.view.names(as_indices([file.position]))[0])
+        stem, ending = _original_name(file, job.data.records.names(as_indices([file.position]))[0])
         return taken.claim(f"{folders[file.label]}/{stem}", file.position, f".{ending}")
 
     # These paths may hold spaces and commas, but no tab.
@@ -64,7 +64,7 @@ class _Taken:
 
 def _class_folders(job: Export) -> dict[int, str]:
     """By label. A class without records gets none, since ImageFolder refuses an empty one."""
-    names, labels = dict(enumerate(job.view.class_names or ())), sorted(job.contents.labels)
+    names, labels = dict(enumerate(job.class_names or ())), sorted(job.contents.labels)
     digits = len(str(labels[-1]))  # Padded numbers sort as numbers do.
     taken = _Taken(LIST_NAME, CLASSES_NAME, EXACT_CLASSES_NAME)
     return {
@@ -76,7 +76,7 @@ def _class_folders(job: Export) -> dict[int, str]:
 def _warn_of_changes(job: Export, folders: dict[int, str]) -> None:
     renamed = [
         f"{quoted(name)} is {quoted(folders[label])}"
-        for label, name in enumerate(job.view.class_names or ())
+        for label, name in enumerate(job.class_names or ())
         if folders.get(label, name) != name
     ]
     if renamed:

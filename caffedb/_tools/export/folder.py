@@ -16,7 +16,7 @@ from caffedb._labels.exported import (
     VECTORS_NAME,
     description,
 )
-from caffedb._targets.names import Classes
+from caffedb._schema.classes import Classes
 from caffedb._tools.export.boxes import CocoFile
 from caffedb._tools.export.images import ImageFile, ImageFiles
 from caffedb._tools.export.job import Export
@@ -65,7 +65,7 @@ def _write_pair(job: Export, files: ImageFiles, targets: Targets, folder: Path) 
         return write_listed(job, files, folder, beside_its_target, " ")
     with (folder / VECTORS_NAME).open("w", encoding="utf-8", newline="") as stream:
         table, vectors = csv.writer(stream, lineterminator="\n"), targets.vectors()
-        names = targets.exported.meaning.column_names or map(str, range(1, targets.width + 1))
+        names = targets.exported.schema.names or map(str, range(1, targets.width + 1))
         # A spreadsheet would take some names for formulas. The description has them as they are.
         table.writerow(["path", *(re.sub(r"\A(?=[-+=@])", "'", printable(own)) for own in names)])
 
@@ -98,7 +98,7 @@ def write_listed(
     if classes and max(labels) < len(names):
         arguments += ["--classes", job.argument(classes)]
     elif classes:
-        warn(f"{job.view.name}: the label {max(labels)} has no name, so a build keeps no names")
+        warn(f"{job.data.name}: the label {max(labels)} has no name, so a build keeps no names")
     return arguments
 
 

@@ -12,7 +12,7 @@ from PIL import Image
 from caffedb._format.arrays import Array, Indices
 from caffedb._image.codec import check_whole_file, decode_record, encode, red_for_blue
 from caffedb._image.header import format_of
-from caffedb._loading.records import read_one
+from caffedb._loading.fetch import read_one
 from caffedb._tools.export.job import Export
 from caffedb._util.parallel import ordered_map, usable_cores
 from caffedb._util.wording import located, warn
@@ -50,26 +50,26 @@ class ImageFiles:
     """
 
     def __init__(self, job: Export, suffixes: Collection[str] | None = None) -> None:
-        view, contents = job.view, job.contents
+        data, contents = job.data, job.contents
         self._job, self._suffixes = job, suffixes
         self._kinds = {storage.split()[0] for storage in contents.storage}
         self._channels = {kind.shape[0] for kind in contents.raw_kinds}
         if not self._channels <= {1, 3}:
             raise DataError(
-                f"{view.name}: image files need 1 or 3 channels; export it alone to a .npz file"
+                f"{data.name}: image files need 1 or 3 channels; export it alone to a .npz file"
             )
-        if view.decode == "native":
+        if data.decode == "native":
             self._channels = {shape[0] for shape in contents.shapes}
         elif "encoded" in self._kinds:
-            self._channels.add(_FORCED_CHANNELS[view.decode])
+            self._channels.add(_FORCED_CHANNELS[data.decode])
         if len(self._kinds) > 1 or self._channels not in ({1}, {3}):
             warn(
-                f"{view.name} mixes kinds of record or has alpha, which building again will not "
+                f"{data.name} mixes kinds of record or has alpha, which building again will not "
                 "keep"
             )
-        self._order = view.true_order(job.stated_order)
-        is_stored_as_rgb = (self._order == "rgb") != view.flips_channels
-        self._may_differ_from_files = view.decode != "native" or is_stored_as_rgb
+        self._order = data.served_order
+        is_stored_as_rgb = (self._order == "rgb") != data.flips()
+        self._may_differ_from_files = data.decode != "native" or is_stored_as_rgb
 
     @property
     def build_options(self) -> list[str]:
@@ -84,22 +84,24 @@ class ImageFiles:
         return options
 
     def __iter__(self) -> Iterator[ImageFile]:
-        view = self._job.view
+        data = self._job.data
         # Small images take their time in Python, where threads only wait for one another.
-        threads = 0 if view.has_small_records else usable_cores()
-        with closing(ordered_map(self._files, view.chunks(_CHUNK_BYTES), threads)) as chunks:
+        threads = 0 if data.records.has_small_records else usable_cores()
+        with closing(
+            ordered_map(self._files, data.records.chunks(_CHUNK_BYTES), threads)
+        ) as chunks:
             for files in chunks:
                 yield from files
-                self._job.progress(files[-1].position + 1, len(view))
+                self._job.progress(files[-1].position + 1, len(data))
 
     def _files(self, positions: Indices) -> list[ImageFile]:
         return [self._file(position) for position in positions.tolist()]
 
     def _file(self, position: int) -> ImageFile:
-        view = self._job.view
-        key, datum = view.key(position), view.datum(position)
+        data = self._job.data
+        key, datum = data.records.key(position), data.records.datum(position)
         if datum.encoded:
-            with located(view.place(position)):
+            with located(data.records.place(position)):
                 check_whole_file(datum.data)
             kind = format_of(datum.data) or "bin"
             suffix = _SUFFIXES.get(kind, kind.lower())
@@ -114,7 +116,7 @@ class ImageFiles:
         )
 
     def _as_bgr(self, position: int) -> Array:
-        image = read_one(self._job.view, position)[0]
+        image = read_one(self._job.data, position)[0]
         return red_for_blue(image) if self._order == "rgb" else image
 
 
@@ -122,7 +124,7 @@ def refuse_colour_floats(job: Export) -> None:
     """For the formats whose readers open images with Pillow, which has floats only in gray."""
     if any(kind.is_float and kind.shape[0] > 1 for kind in job.contents.raw_kinds):
         raise DataError(
-            f"{job.view.name} has float records of several channels, which the readers of a "
+            f"{job.data.name} has float records of several channels, which the readers of a "
             f"{job.out.suffix} file cannot open as images; export to a plain folder, or "
             "without targets to a .npz file"
         )

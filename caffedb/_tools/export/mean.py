@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from caffedb._tools.pictures import PICTURE_FORMATS, mean_picture, save_picture
+from caffedb._tools.pictures import PICTURE_FORMATS, array_picture, save_picture
 from caffedb._util.staging import check_file_target, check_spares_inputs
 from caffedb.blob import load_mean, save_mean
 from caffedb.errors import UsageError
@@ -19,6 +19,6 @@ def export_mean(path: Path, out: Path, channel_order: str | None, overwrite: boo
     check_file_target(out, overwrite=overwrite)
     mean = load_mean(path)
     if out.suffix.lower() in PICTURE_FORMATS:
-        save_picture(mean_picture(path, mean, channel_order), out)
+        save_picture(array_picture(path, mean, channel_order), out)
     else:
         save_mean(out, mean, overwrite=overwrite)

@@ -80,7 +80,7 @@ def _class_feature(job: Export, names: Sequence[str]) -> dict[str, Any]:
         distinct[name] = label
     if renamed := [quoted(name) for name, label in distinct.items() if name != names[label]]:
         warn(
-            f"{job.view.name} repeats class names, which the datasets library refuses, so "
+            f"{job.data.name} repeats class names, which the datasets library refuses, so "
             f"{job.out} has {some_of(renamed, 3)} instead"
         )
     return {"names": list(distinct), "_type": "ClassLabel"}

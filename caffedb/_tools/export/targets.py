@@ -7,10 +7,9 @@ import numpy as np
 
 from caffedb._format.arrays import Array
 from caffedb._labels.listing import Exported
+from caffedb._loading.fetch import fetch
 from caffedb._loading.fill import images_of
-from caffedb._loading.records import records_at
-from caffedb._store.contents import Contents
-from caffedb._store.scan import SCAN_BYTES, all_labels
+from caffedb._store.scan import SCAN_BYTES, Contents
 from caffedb._tools.export.images import ImageFiles
 from caffedb._tools.export.job import Export
 from caffedb._util.wording import shape_text, some_of
@@ -21,37 +20,31 @@ class Targets:
     """Either `files` or `vectors` gives one for each record."""
 
     def __init__(self, pair: Export) -> None:
-        view = pair.view.targets
-        assert view is not None
+        data = pair.data.served_targets()
+        assert data is not None
         self.job = job = replace(
-            pair, view=view, contents=Contents(view), stated_order=None, progress=lambda *_: None
+            pair, data=data, contents=Contents(data.records), progress=lambda *_: None
         )
-        self.files = ImageFiles(job) if pair.view.target_kind.is_picture else None
+        self.files = ImageFiles(job) if pair.data.kind.is_picture else None
         shapes = list(job.contents.shapes)
         if self.files is None and len(shapes) > 1:
             listed = some_of(list(map(shape_text, shapes)), 3)
-            raise DataError(f"{view.name} has vectors of {listed}; give all one length")
+            raise DataError(f"{data.name} has vectors of {listed}; give all one length")
         self.width = shapes[0][0]
         self.exported = Exported(
-            pair.view.target_meaning,
-            view.channel_order,
+            replace(data.schema, channel_order=data.channel_order),
             "float32" if "float32" in job.contents.storage else "uint8",
             bool(pair.class_names),
         )
 
     def vectors(self) -> Iterator[Array]:
-        view = self.job.view
-        for positions in view.chunks(SCAN_BYTES):
-            block = np.asarray(images_of(records_at(view, positions)), self.exported.dtype)
+        data = self.job.data
+        for positions in data.records.chunks(SCAN_BYTES):
+            block = np.asarray(images_of(fetch(data, positions)), self.exported.dtype)
             yield from block.reshape(len(positions), -1)
 
 
 def targets_of(job: Export) -> Targets | None:
     """None also where they only repeat the labels, from which a build makes them again."""
-    targets = job.view.targets
-    if targets is None or (
-        targets.joined.holds_its_labels
-        and np.array_equal(all_labels(targets), all_labels(job.view))
-    ):
-        return None
-    return Targets(job)
+    targets = job.data.targets
+    return None if targets is None or targets.holds_only_labels else Targets(job)

@@ -7,7 +7,6 @@ from pathlib import Path
 from caffedb._format.net import Net, no_data_layer, read_nets
 from caffedb._tools.nets.data import Data, Opened, open_data
 from caffedb._tools.nets.detection import check_detection, check_kind
-from caffedb._tools.nets.finding import Finding, texts_of
 from caffedb._tools.nets.flow import follow
 from caffedb._tools.nets.layer import check_layer
 from caffedb._tools.nets.losses import check_losses
@@ -15,19 +14,15 @@ from caffedb._tools.nets.pairs import check_pairs
 from caffedb._tools.nets.phases import Run, check_runs
 from caffedb._tools.nets.weights import check_each_record
 from caffedb._tools.nets.wiring import check_form, check_other_inputs, check_wiring, other_inputs
+from caffedb._util.findings import Finding
 from caffedb.errors import DataError, NotFoundError
 
 _Opener = Callable[[Path], tuple[Data | None, list[Finding]]]
 
 
-def check_nets(
-    path: Path, verify: Callable[[Path], tuple[list[str], list[str]]]
-) -> tuple[int, list[str], list[str], tuple[str, ...]]:
-    """The count of all its records, the errors, the warnings, and what was not checked.
-
-    `verify` gives a database's errors and warnings.
-    """
-    nets, open_once = read_nets(path), cache(lambda source: open_data(source, *verify(source)))
+def check_nets(path: Path, verify: Callable[[Path], list[Finding]]) -> tuple[int, list[Finding]]:
+    """The count of all its records, and the findings. `verify` gives those of a database."""
+    nets, open_once = read_nets(path), cache(lambda source: open_data(source, verify(source)))
     findings = [Finding(net.level_warning, is_error=False) for net in nets if net.level_warning]
     if not findings and not any(net.data_layers or other_inputs(net) for net in nets):
         raise no_data_layer(path, nets)
@@ -38,12 +33,9 @@ def check_nets(
         runs.append(run)
         findings += own
     findings += check_runs(runs)
-    return (
-        sum(len(data.view) for data in {data for run in runs for data in run.opened.values()}),
-        texts_of(findings, are_errors=True),
-        texts_of(findings, are_errors=False),
-        tuple(dict.fromkeys(finding.unchecked for finding in findings if finding.unchecked)),
-    )
+    return sum(
+        len(data.records) for data in {d for run in runs for d in run.opened.values()}
+    ), findings
 
 
 def _check_net(net: Net, open_once: _Opener) -> tuple[Run, list[Finding]]:

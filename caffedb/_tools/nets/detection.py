@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from caffedb._format.net import DataLayer, Net
 from caffedb._labels.class_file import read_label_map
-from caffedb._targets import BOXES
-from caffedb._targets.names import UNUSED, Classes
+from caffedb._schema import BOXES
+from caffedb._schema.classes import UNUSED, Classes
 from caffedb._tools.nets.data import Data
-from caffedb._tools.nets.finding import Finding
+from caffedb._util.findings import Finding
 from caffedb._util.wording import quoted, some_of
 from caffedb.errors import DataError, NotFoundError
 
@@ -16,7 +16,7 @@ _COUNTS_CLASSES = ("multibox_loss_param", "detection_output_param", "detection_e
 
 def check_kind(layer: DataLayer, data: Data) -> None:
     """Raises unless the layer is the one that reads such records."""
-    has_boxes, name = data.contents.boxes is not None, data.view.name
+    has_boxes, name = bool(data.contents.annotated), data.records.name
     if has_boxes and not layer.is_annotated:
         raise DataError(f"{name} is SSD's, which only the AnnotatedData layer of that fork reads")
     if layer.is_annotated and not has_boxes:
@@ -24,7 +24,7 @@ def check_kind(layer: DataLayer, data: Data) -> None:
 
 
 def check_detection(net: Net, layer: DataLayer, data: Data) -> Iterator[Finding]:
-    labels, name = sorted(data.contents.boxes or ()), data.view.name
+    labels, name = data.box_classes, data.records.name
     classes = None
     if file := layer.message.annotated_data_param.label_map_file:
         try:
@@ -33,7 +33,7 @@ def check_detection(net: Net, layer: DataLayer, data: Data) -> Iterator[Finding]
             yield Finding(str(error))
         else:
             yield from _check_label_map(classes, file, data)
-    known = classes.names if classes else data.view.class_names
+    known = classes.names if classes else data.schema.class_names
     for other in net.layers:
         for settings in (getattr(other, own) for own in _COUNTS_CLASSES if other.HasField(own)):
             count, which = settings.num_classes, f"layer {quoted(other.name)}"
@@ -53,14 +53,14 @@ def check_detection(net: Net, layer: DataLayer, data: Data) -> Iterator[Finding]
 
 
 def _check_label_map(classes: Classes, file: str, data: Data) -> Iterator[Finding]:
-    name, remedy = data.view.name, "write its own with `build images --labelmap-out`"
+    name, remedy = data.records.name, "write its own with `build images --labelmap-out`"
     named = {label for label, own in enumerate(classes.names) if own != UNUSED}
-    used = sorted(data.contents.boxes or ())
+    used = data.box_classes
     if missing := [label for label in used if label not in named]:
         yield Finding(
             f"{name} has boxes of the class {some_of(missing)}, which {file} lacks; {remedy}"
         )
-    for label, own in enumerate(data.view.class_names or ()):
+    for label, own in enumerate(data.schema.class_names or ()):
         if BOXES.is_a_name(label, own) and label in named and label not in classes.labels_of(own):
             yield Finding(
                 f"the label {label} is {quoted(own)} in {name}, but {quoted(classes.names[label])} "

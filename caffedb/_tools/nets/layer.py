@@ -8,7 +8,7 @@ from caffedb._format.arrays import Array, Shape
 from caffedb._format.net import DataLayer, Net
 from caffedb._loading.prototxt import mean_of
 from caffedb._tools.nets.data import Data
-from caffedb._tools.nets.finding import Finding
+from caffedb._util.findings import Finding
 from caffedb._util.wording import counted, shape_text, some_of
 from caffedb.errors import DataError, NotFoundError
 
@@ -34,7 +34,7 @@ def check_layer(net: Net, layer: DataLayer, data: Data | None) -> Iterator[Findi
             f"Caffe has no {some_of(layer.fork_settings)} in transform_param; correct that unless "
             "you train with a fork, whose own settings these checks do not follow",
             is_error=False,
-            unchecked=f"{some_of(layer.fork_settings)} in transform_param",
+            gist=f"{some_of(layer.fork_settings)} in transform_param",
         )
     if layer.ignored_settings:
         names = some_of(layer.ignored_settings)
@@ -60,14 +60,14 @@ def _check_backend(layer: DataLayer, data: Data) -> Iterator[Finding]:
         said = "its backend is " + ("not one of Caffe's" if backend == "OTHER" else backend)
         said = said if given.HasField("backend") else "it has no backend, which means LEVELDB"
         yield Finding(
-            f"{said}, and {data.view.name} is in {data.backend}; write backend: {data.backend}"
+            f"{said}, and {data.records.name} is in {data.backend}; write backend: {data.backend}"
         )
 
 
 def _check_forcing(layer: DataLayer, data: Data) -> Iterator[Finding]:
     forced = [name for name in ("force_color", "force_gray") if getattr(layer.transform, name)]
-    if forced and not data.view.is_encoded:
-        text = f"Caffe ignores {forced[0]}, as the records of {data.view.name} are not encoded"
+    if forced and not data.records.is_encoded:
+        text = f"Caffe ignores {forced[0]}, as the records of {data.records.name} are not encoded"
         yield Finding(text, is_error=False)
     elif len(forced) > 1:
         yield Finding("it has both force_color and force_gray, which Caffe refuses; keep one")
@@ -79,8 +79,9 @@ def _check_depth(layer: DataLayer, data: Data) -> Iterator[Finding]:
     for header in data.deep_files[:1]:
         setting = "force_gray" if {shape[0] for shape in data.shapes} == {1} else "force_color"
         yield Finding(
-            f"{data.view.name} has records encoded as {header.bits}-bit {header.format}, on which "
-            f"Caffe aborts; add {setting}: true to keep their top 8 bits, or build it with --float"
+            f"{data.records.name} has records encoded as {header.bits}-bit {header.format}, on "
+            f"which Caffe aborts; add {setting}: true to keep their top 8 bits, or build it with "
+            "--float"
         )
 
 
@@ -111,7 +112,7 @@ def remedy_for_mixed(layer: DataLayer, data: Data) -> str:
 
 
 def _check_sizes(layer: DataLayer, data: Data, shapes: list[Shape]) -> Iterator[Finding]:
-    crop, name = layer.transform.crop_size, data.view.name
+    crop, name = layer.transform.crop_size, data.records.name
     is_sure = layer.is_annotated or not layer.fork_settings  # A fork's own may resize.
     if _is_resized(layer):
         shapes = list({shape[0]: (shape[0], crop, crop) for shape in shapes}.values())
@@ -141,13 +142,13 @@ def _check_mean(
             remedy = "make it with `caffedb mean`" if len(shapes) == 1 else "use mean_value"
             yield Finding(
                 f"its mean_file {layer.transform.mean_file} is {shape_text(mean.shape)}, but "
-                f"{data.view.name} has records of {shape_text(shape)}; {remedy}"
+                f"{data.records.name} has records of {shape_text(shape)}; {remedy}"
             )
             return
         if len(mean) not in (1, shape[0]):
             yield Finding(
-                f"it has {counted(len(mean), 'mean_value')}, but {data.view.name} has records of "
-                f"{counted(shape[0], 'channel')}; give one, or one for each channel"
+                f"it has {counted(len(mean), 'mean_value')}, but {data.records.name} has records "
+                f"of {counted(shape[0], 'channel')}; give one, or one for each channel"
             )
             return
     if shapes == data.shapes and mean.any() and data.channel_moments:

@@ -8,8 +8,8 @@ import numpy as np
 from caffedb._format.arrays import Array
 from caffedb._format.net import DataLayer, Net, type_of
 from caffedb._tools.nets.data import Data, Opened
-from caffedb._tools.nets.finding import Finding, not_checked
 from caffedb._tools.nets.flow import Blob, Flow
+from caffedb._util.findings import Finding, not_checked
 from caffedb._util.wording import counted, quoted, shape_text, some_of
 from caffedb.proto.net_pb2 import LayerParameter
 
@@ -114,7 +114,7 @@ def _check_classes(
         if scorer := scores.scorer:
             limit = f"{quoted(scorer.name)} gives {quoted(loss.name)} a num_output of {classes}"
         yield Finding(
-            f"{data.view.name} has the label {some_of([f'{own:.0f}' for own in outside])}, but "
+            f"{data.records.name} has the label {some_of([f'{own:.0f}' for own in outside])}, but "
             f"layer {limit}; {remedy}",
             is_error=not is_accuracy,
         )

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from caffedb._format.net import DataLayer, Net, type_of
-from caffedb._store.pairing import doubt_of, first_difference
+from caffedb._store.pairing import estrangement, first_difference
 from caffedb._tools.nets.data import Opened
-from caffedb._tools.nets.finding import Finding
 from caffedb._tools.nets.flow import Flow, is_stacking, joins_records
+from caffedb._util.findings import Finding
 from caffedb._util.wording import quoted
 
 Pair = tuple[DataLayer, DataLayer]
@@ -21,7 +21,7 @@ def check_pairs(net: Net, opened: Opened, flow: Flow) -> Iterator[Finding]:
         if opened[first].is_spatial and opened[second].is_spatial and is_sure:
             for layer, other in ((first, second), (second, first)):
                 if text := _random_change(layer, other, opened):
-                    yield Finding(text, is_error=False).at(layer.place, net.phase)
+                    yield Finding(text).at(layer.place, net.phase)
 
 
 def _pairs(opened: Opened, flow: Flow) -> dict[Pair, bool]:
@@ -50,20 +50,20 @@ def _has_own_labels(source: DataLayer, flow: Flow) -> bool:
 def _check_step(
     first: DataLayer, second: DataLayer, opened: Opened, *, is_sure: bool
 ) -> Iterator[Finding]:
-    views, name = (opened[first].view, opened[second].view), quoted(first.message.name)
+    records, name = (opened[first].records, opened[second].records), quoted(first.message.name)
     sizes = [own.message.data_param.batch_size for own in (first, second)]
-    if sizes[0] != sizes[1] and len(views[0]) * sizes[1] == len(views[1]) * sizes[0]:
+    if sizes[0] != sizes[1] and len(records[0]) * sizes[1] == len(records[1]) * sizes[0]:
         return  # They keep in step, as the frames of clips do with a label for each clip.
     proviso = "" if is_sure else "if its records belong with those of the other layer: "
-    if fault := first_difference(*views):
+    if fault := first_difference(*records):
         yield Finding(
             f"{proviso}it is not aligned with layer {name}, so Caffe would pair records that do "
             f"not belong together: {fault}; build both with --labels-out, or use `copy --only`",
             is_error=is_sure,
         )
         return
-    if doubt := doubt_of(*views):
-        yield Finding(doubt, is_error=False)
+    if fault := estrangement(*records):
+        yield Finding(proviso + fault, is_error=is_sure)
     if sizes[0] != sizes[1]:
         text = f"its batch_size is {sizes[1]}, but that of layer {name} is {sizes[0]}; use one"
         yield Finding(proviso + text, is_error=is_sure)

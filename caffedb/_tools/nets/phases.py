@@ -6,11 +6,11 @@ from itertools import combinations, product
 
 from caffedb._format.net import Net
 from caffedb._tools.nets.data import Opened
-from caffedb._tools.nets.finding import Finding
 from caffedb._tools.nets.flow import Flow
 from caffedb._tools.nets.losses import is_used_as_label
 from caffedb._tools.nets.weights import check_phases
 from caffedb._tools.nets.wiring import loose_end
+from caffedb._util.findings import Finding
 from caffedb._util.wording import counted, quoted
 
 
@@ -50,7 +50,7 @@ def _by_phase(runs: list[Run]) -> tuple[list[Run], list[Run]]:
 def _check_coverage(test: Run) -> Iterator[Finding]:
     layer, data = next(iter(test.opened.items()))
     test_iter, batch_size = test.net.test_iter, layer.message.data_param.batch_size
-    count = len(data.view)
+    count = len(data.records)
     if test_iter is None or not batch_size or (seen := test_iter * batch_size) == count:
         return
     size = next(size for size in range(min(batch_size, count), 0, -1) if count % size == 0)
@@ -72,8 +72,8 @@ def _check_sets(training: Run, test: Run) -> Iterator[Finding]:
             if other.message == layer.message and test.net.is_guessed:
                 continue
             are_inputs = (data.is_spatial or number == 0) and not is_used_as_label(test.flow, layer)
-            for text in data.differences(training.opened[other], may_share=not are_inputs):
-                yield Finding(text, is_error=False).at(layer.place, test.net.phase)
+            for finding in data.differences(training.opened[other], may_share=not are_inputs):
+                yield finding.at(layer.place, test.net.phase)
 
 
 def _check_locks(runs: list[Run]) -> list[Finding]:

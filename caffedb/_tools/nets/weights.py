@@ -7,9 +7,9 @@ from math import prod
 from caffedb._format.arrays import Shape
 from caffedb._format.net import DataLayer, Net, type_of
 from caffedb._tools.nets.data import Opened
-from caffedb._tools.nets.finding import Finding, not_checked
 from caffedb._tools.nets.flow import Flow, follow
 from caffedb._tools.nets.layer import remedy_for_mixed, served_shapes
+from caffedb._util.findings import Finding, not_checked
 from caffedb._util.wording import counted, quoted, shape_text
 
 _MOST_SHAPES = 16
@@ -75,13 +75,13 @@ def _among_records(
             if own.clashes_with(first[name]):
                 what = "has mixed sizes" if shape[0] == shapes[0][0] else "mixes channels"
                 return Finding(
-                    f"{data.view.name} {what} ({_text(shapes[0])}, {_text(shape)}), but the "
+                    f"{data.records.name} {what} ({_text(shapes[0])}, {_text(shape)}), but the "
                     f"weights of layer {quoted(name)} cannot take both {first[name]} and {own}; "
                     f"{remedy_for_mixed(source, data)}"
                 )
     for name, own in first.items():
         if own.source is source and not own.count and own.depends_on(shapes[0], shapes[-1]):
-            return _unsure(name, f"the mixed shapes of {data.view.name}")
+            return _unsure(name, f"the mixed shapes of {data.records.name}")
     return None
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from caffedb._format.net import Net, type_of
 from caffedb._store.directory import holds_leveldb, holds_lmdb
-from caffedb._tools.nets.finding import Finding, not_checked
+from caffedb._util.findings import Finding, not_checked
 from caffedb._util.wording import command, quoted
 from caffedb.proto.net_pb2 import LayerParameter, NetParameter
 

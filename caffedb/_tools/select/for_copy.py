@@ -5,33 +5,45 @@ from typing import Any
 
 import numpy as np
 
-from caffedb._format.arrays import Indices
-from caffedb._store.scan import invalid_in, undecodable_in
-from caffedb._targets.names import Classes
+from caffedb._format.arrays import Array, Indices
+from caffedb._schema.classes import Classes
+from caffedb._store.dataset import Dataset
+from caffedb._store.directory import is_database
+from caffedb._store.scan import SCAN_BYTES
 from caffedb._tools.select import classes_of_labels, select
 from caffedb._tools.select.relabel import new_labels
-from caffedb.reader import Reader, view_of
+from caffedb.datum import datum_to_array, parse_datum
+from caffedb.errors import DataError
 
 
 def chosen_for_copy(
-    db: Reader, relabel: Path | None, classes: Classes | None, *, skip_bad: bool, **choice: Any
-) -> tuple[Reader, Indices | None]:
-    """A record whose label cannot be read is taken, so that `skip_bad` names it in its turn."""
-    view, valid = view_of(db), None
-    if skip_bad and (relabel or choice["label"]):
-        is_bad = invalid_in(view)
-        if choice["label"] and view.target_kind.has_own_database:
-            is_bad |= undecodable_in(view.targets or view)
-        view = view.subset(valid := np.flatnonzero(~is_bad))
-    labels = (
-        None if relabel is None else new_labels(view, relabel, classes_of_labels(view, classes))
-    )
-    chosen = select(view, classes=classes, **choice)
-    if valid is not None and labels is not None:
-        labels, own = np.zeros(len(db), np.int64), labels
-        labels[valid] = own
-    if chosen is None:
-        return db, labels
-    if valid is not None:
-        chosen = np.delete(np.arange(len(db)), np.delete(valid, chosen))
-    return db[chosen], None if labels is None else labels[chosen]
+    data: Dataset, relabel: Path | None, classes: Classes | None, *, skip_bad: bool, **choice: Any
+) -> tuple[Dataset, Indices | None]:
+    """A damaged record is taken, so that `skip_bad` names it in its turn."""
+    valid = np.arange(len(data), dtype=np.int64)
+    by_pixels = any(own and is_database(own) for own in (choice["only"], choice["without"]))
+    if skip_bad and (relabel or choice["label"] or by_pixels):
+        valid = valid[
+            ~np.logical_or.reduce([_damaged(half) for half in data.fully_checked().halves])
+        ]
+    own = data if len(valid) == len(data) else data.subset(valid)
+    labels = None
+    if relabel is not None:
+        labels = np.zeros(len(data), np.int64)
+        labels[valid] = new_labels(own, relabel, classes_of_labels(own, classes))
+    if (chosen := select(own, classes=classes, **choice)) is None:
+        return data, labels
+    chosen = np.delete(np.arange(len(data)), np.delete(valid, chosen))
+    return data.subset(chosen), None if labels is None else labels[chosen]
+
+
+def _damaged(data: Dataset) -> Array:
+    is_bad = np.zeros(len(data), bool)
+    for positions in data.records.chunks(SCAN_BYTES):
+        is_bad[positions[list(data.records.damage(positions))]] = True
+        for position, record in zip(positions.tolist(), data.records.spans(positions), strict=True):
+            try:
+                datum_to_array(parse_datum(record))
+            except DataError:
+                is_bad[position] = True
+    return is_bad

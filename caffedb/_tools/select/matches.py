@@ -4,12 +4,11 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 
 from caffedb._labels.cells import unquoted
+from caffedb._store.dataset import Dataset
 from caffedb._store.keys import unescaped
-from caffedb._store.view import View
-from caffedb._util.wording import quoted, some_of, warn
+from caffedb._util.wording import quoted, some_of
 from caffedb.errors import DataError
 
 _ROW_NUMBER = re.compile(rb"row-\d+(/.*)?", re.DOTALL)
@@ -17,25 +16,19 @@ _ROW_NUMBER = re.compile(rb"row-\d+(/.*)?", re.DOTALL)
 
 
 class Matches:
-    """Where a view has some names. One pass finds them, and no other key is kept."""
+    """Where a dataset has some names. One pass finds them, and no other key is kept."""
 
-    def __init__(self, view: View, names: Iterable[bytes]) -> None:
+    def __init__(self, data: Dataset, names: Iterable[bytes]) -> None:
         wanted = set(names) - {b""}
-        self._view, self._used_a_number = view, False
-        self._numbers: set[bytes] = set()
         self._by_key: dict[bytes, list[int]] = defaultdict(list)
         self._by_name: dict[bytes, list[int]] = defaultdict(list)
         self._by_last_part: dict[bytes, set[bytes]] = defaultdict(set)
-        for position, (key, name) in enumerate(keys_and_names(view)):
+        for position, (key, name) in enumerate(keys_and_names(data)):
             if key in wanted:
                 self._by_key[key].append(position)
-                if not name or _ROW_NUMBER.fullmatch(name):
-                    self._numbers.add(key)
             if (last := name.rpartition(b"/")[2]) in wanted or name in wanted:
                 self._by_name[name].append(position)
                 self._by_last_part[last].add(name)
-                if _ROW_NUMBER.fullmatch(name):
-                    self._numbers.add(name)
 
     def is_key(self, name: bytes) -> bool:
         return name in self._by_key
@@ -43,7 +36,6 @@ class Matches:
     def of(self, spellings: Sequence[bytes]) -> list[int]:
         for name in spellings:
             if positions := self._by_key.get(name) or self._by_name.get(name):
-                self._used_a_number |= name in self._numbers
                 return positions
         for name in spellings:  # "tom.jpg" may stand for "cats/tom.jpg".
             paths = sorted(self._by_last_part.get(name, ()))
@@ -54,17 +46,15 @@ class Matches:
                 return self._by_name[paths[0]]
         return []
 
-    def warn_of_running_numbers(self, names: Path) -> None:
-        if self._used_a_number:
-            warn(
-                f"{names} is matched with {self._view.name} by running numbers, which holds only "
-                "if neither was renumbered (by a shuffle or a merge) since they were one"
-            )
+
+def is_a_number(name: bytes) -> bool:
+    """Whether a key's name tells only a place in some order."""
+    return not name or bool(_ROW_NUMBER.fullmatch(name))
 
 
-def keys_and_names(view: View) -> Iterator[tuple[bytes, bytes]]:
-    for positions in view.pieces():
-        yield from zip(view.keys(positions), view.names(positions), strict=True)
+def keys_and_names(data: Dataset) -> Iterator[tuple[bytes, bytes]]:
+    for positions in data.records.pieces():
+        yield from zip(data.records.keys(positions), data.records.names(positions), strict=True)
 
 
 def spellings_of(name: str) -> list[bytes]:

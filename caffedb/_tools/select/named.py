@@ -1,76 +1,111 @@
 """The records that another database, or a text file, names."""
 
 import re
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from caffedb._format.arrays import Array, as_indices
 from caffedb._labels.text import numbered_lines
-from caffedb._loading.digests import digests_of
+from caffedb._loading.digests import check_comparable, digests_of
+from caffedb._store.dataset import Dataset
 from caffedb._store.directory import is_database
-from caffedb._store.view import View
-from caffedb._tools.select.matches import Matches, keys_and_names, spellings_of
-from caffedb._util.wording import command, counted, located, quoted, some_of, warn
-from caffedb.errors import DataError, MissingExtraError
-from caffedb.reader import view_of
+from caffedb._store.pairing import estrangement
+from caffedb._store.scan import scan
+from caffedb._tools.select.matches import Matches, is_a_number, keys_and_names, spellings_of
+from caffedb._util.wording import counted, located, quoted, some_of
+from caffedb.errors import DataError
+from caffedb.reader import dataset_of
 
-_LINE_OF_LS = re.compile(r"\d+\t(?P<key>[^\t]+)\t-?\d+\t[^\t]*\t\d+x\d+x\d+")
+_LINE_OF_LS = re.compile(r"\d+\t(?P<key>[^\t]+)\t(?P<label>-?\d+)\t[^\t]*\t\d+x\d+x\d+")
 _LINE_OF_DUPLICATES = re.compile(r"(?P<key>[^\t]+)(\t[^\t]+){3}\t(?P<digest>[0-9a-f]{16})")
 
 _Wanted = Sequence[tuple[str, Sequence[bytes]]]
 """For each name, what a message calls it and how it may be spelt."""
 
 
-def named_in(view: View, names: Path, option: str) -> Array:
-    """A mask of the view's records."""
+def named_in(data: Dataset, names: Path, option: str) -> Array:
+    """A mask of the records."""
     read = _in_database if is_database(names) else _in_text
-    is_named = np.zeros(len(view), bool)
-    is_named[read(view, names, option)] = True
+    is_named = np.zeros(len(data), bool)
+    is_named[read(data, names, option)] = True
     return is_named
 
 
-def _in_database(view: View, path: Path, option: str) -> list[int]:
-    other = view_of(path)
+def _in_database(data: Dataset, path: Path, option: str) -> list[int]:
+    """Images are told by their pixels. Targets are not their images, and so go by names."""
+    other = dataset_of(path)
     pairs = list(keys_and_names(other))
-    matches = Matches(view, (name for pair in pairs for name in pair))
+    has_numbers = any(is_a_number(name) for _, name in pairs)
+    are_images = not any(own.schema.target.has_own_database for own in (data, other))
+    if are_images and (option == "--without" or (has_numbers and not _may_be_targets(data, other))):
+        return _by_pixels(data, other, option)
+    if has_numbers and (fault := estrangement(other.records, data.records)):
+        raise DataError(fault)
+    matches = Matches(data, (name for pair in pairs for name in pair))
     # Whole keys, while all still fit, tell apart two records that were made of one file.
-    # But --without drops both: a twin of a validation image must not stay for training.
     are_intact = option == "--only" and all(matches.is_key(key) for key, _ in pairs)
-    theirs: dict[bytes, list[int]] = defaultdict(list)
-    for position, (key, name) in enumerate(pairs):
-        theirs[key if are_intact else name or key].append(position)
-    wanted = [(quoted(pairs[own[0]][0]), [name]) for name, own in theirs.items()]
-    found = _found(view, matches, wanted, path, option)
-    matches.warn_of_running_numbers(path)
-    if option == "--without":
-        _warn_of_namesakes(view, other, found, list(theirs.values()))
-    return [position for own in found for position in own]
+    theirs = {key if are_intact else name or key: key for key, name in reversed(pairs)}
+    wanted = [(quoted(key), [name]) for name, key in reversed(theirs.items())]
+    return [position for own in _found(data, matches, wanted, path, option) for position in own]
 
 
-def _in_text(view: View, path: Path, option: str) -> list[int]:
-    lines: dict[str, int] = {}
-    digests: dict[str, int] = {}
+def _may_be_targets(data: Dataset, other: Dataset) -> bool:
+    """A database of another shape, which does not say that it holds images."""
+    return not data.schema.kind and data.part.form() != other.part.form()
+
+
+def _by_pixels(data: Dataset, other: Dataset, option: str) -> list[int]:
+    if other.schema.channel_order is None:
+        other = other.with_stored_order(data.stated_order)
+    check_comparable(data, other)
+    own, theirs = digests_of(data), digests_of(other)
+    found: list[int] = np.flatnonzero(own.twins(theirs) >= 0).tolist()
+    missing = np.flatnonzero(theirs.twins(own) < 0)
+    if len(missing) and option == "--only":
+        raise DataError(
+            f"--only finds no image in {data.name} like {counted(len(missing), 'record')} of "
+            f"{other.name}, such as {quoted(other.records.key(missing[0]))}; to go by keys, give "
+            "it a file of those that `caffedb ls` shows"
+        )
+    if not found:
+        raise DataError(
+            f"no record of {data.name} has the pixels of one in {other.name}, so {option} would do "
+            "nothing; if they were resized apart, give it a file of the names that `caffedb ls` "
+            "shows"
+        )
+    return found
+
+
+def _in_text(data: Dataset, path: Path, option: str) -> list[int]:
+    lines: dict[str, tuple[int, Mapping[str, str]]] = {}
     for number, text in numbered_lines(path):
-        if match := _LINE_OF_DUPLICATES.fullmatch(text):
-            digests[match["key"]] = int(match["digest"], 16)
-        match = match or _LINE_OF_LS.fullmatch(text)
-        lines.setdefault(match["key"] if match else text, number)
-    wanted = [(f"{quoted(name)} on line {n}", spellings_of(name)) for name, n in lines.items()]
-    matches = Matches(view, (name for _, spellings in wanted for name in spellings))
-    found = _found(view, matches, wanted, path, option)
-    pairs = zip(lines, found, strict=True)
-    stated = {at: digests[name] for name, own in pairs if name in digests for at in own}
-    if not (stated and _still_hold(view, stated, path) and len(digests) == len(lines)):
-        matches.warn_of_running_numbers(path)
-    return [position for own in found for position in own]
+        match = _LINE_OF_DUPLICATES.fullmatch(text) or _LINE_OF_LS.fullmatch(text)
+        lines.setdefault(
+            match["key"] if match else text, (number, match.groupdict() if match else {})
+        )
+    wanted = [(f"{quoted(name)} on line {n}", spellings_of(name)) for name, (n, _) in lines.items()]
+    matches = Matches(data, (name for _, spellings in wanted for name in spellings))
+    found = _found(data, matches, wanted, path, option)
+    said = {at: cells for (_, cells), own in zip(lines.values(), found, strict=True) for at in own}
+    _check_digests(
+        data, {at: int(own["digest"], 16) for at, own in said.items() if "digest" in own}, path
+    )
+    _check_labels(
+        data,
+        {
+            at: int(own["label"])
+            for at, own in said.items()
+            if "label" in own and own["key"].isdigit()
+        },
+        path,
+    )
+    return list(said)
 
 
 def _found(
-    view: View, matches: Matches, wanted: _Wanted, names: Path, option: str
+    data: Dataset, matches: Matches, wanted: _Wanted, names: Path, option: str
 ) -> list[list[int]]:
     """The positions for each name."""
     if not wanted and option == "--only":
@@ -83,51 +118,39 @@ def _found(
         if not own and not spellings[0].startswith(b"# ")
     ]
     if unmatched:
-        finding = (
+        raise DataError(
             f"{names}: {len(unmatched):,} of the {len(wanted):,} names for {option} match no key "
-            f"or file name in {view.name} ({some_of(unmatched, 3)})"
+            f"or file name in {data.name} ({some_of(unmatched, 3)}); correct or remove them, and "
+            "see the keys with `caffedb ls`"
         )
-        if option == "--only":
-            raise DataError(f"{finding}; `caffedb ls` shows the keys")
-        warn(finding)
     return found
 
 
-def _digests(view: View, positions: list[int]) -> list[int] | None:
-    """None for targets, which are not their images, and where a record cannot be decoded."""
-    if not view.joined.kind.has_own_database:
-        with suppress(DataError, MissingExtraError):
-            words: list[int] = digests_of(view.subset(as_indices(positions))).words[:, 0].tolist()
-            return words
-    return None
-
-
-def _warn_of_namesakes(
-    view: View, other: View, found: Sequence[list[int]], theirs: Sequence[list[int]]
-) -> None:
-    groups = [pair for pair in zip(found, theirs, strict=True) if pair[0]]
-    own = _digests(view, [position for positions, _ in groups for position in positions])
-    others = _digests(other, [position for _, positions in groups for position in positions])
-    if not own or not others:
+def _check_digests(data: Dataset, stated: dict[int, int], path: Path) -> None:
+    """That these records have the pixels that `duplicates` saw. A label database has others."""
+    if not stated or data.schema.target.has_own_database:
         return
-    held, positions = set(others), (position for positions, _ in groups for position in positions)
-    if strangers := [at for at, digest in zip(positions, own, strict=True) if digest not in held]:
-        warn(
-            f"--without goes by names, and drops {counted(len(strangers), 'record')} of "
-            f"{view.name} with other pixels than their namesakes in {other.name}, such as "
-            f"{quoted(view.key(strangers[0]))}; to drop just the images that both have, give it "
-            f"the lines of `{command('caffedb', 'duplicates', view.name, other.name)}`"
-        )
+    # It may have been told a channel order that is not given now.
+    for flips in (False, True):
+        own = data.subset(as_indices(list(stated)))
+        digests = digests_of(own, flips=flips).words[:, 0].tolist()
+        pairs = zip(stated.items(), digests, strict=True)
+        if not (stated := {at: said for (at, said), digest in pairs if said != digest}):
+            return
+    raise DataError(
+        f"{path} is about other pixels than {data.name} has under {counted(len(stated), 'key')}, "
+        f"such as {quoted(data.records.key(next(iter(stated))))}; run `caffedb duplicates` again, "
+        "with this database first"
+    )
 
 
-def _still_hold(view: View, stated: Mapping[int, int], path: Path) -> bool:
-    """Whether these records have the pixels that `duplicates` saw."""
-    if (digests := _digests(view, list(stated))) is None:
-        return False
-    if others := [at for at, digest in zip(stated, digests, strict=True) if stated[at] != digest]:
-        warn(
-            f"{path} is about other pixels than {view.name} has under "
-            f"{counted(len(others), 'key')}, such as {quoted(view.key(others[0]))}; unless it was "
-            "resized since, run `caffedb duplicates` again, with this database first"
+def _check_labels(data: Dataset, stated: dict[int, int], path: Path) -> None:
+    """A key that is only a number stands for another record after a shuffle."""
+    positions = as_indices(list(stated))
+    wrong = scan(data.records, positions)[0] != list(stated.values()) if stated else positions
+    if wrong.any() and not data.schema.target.has_own_database:
+        raise DataError(
+            f"{path} has another label than {data.name} under the key "
+            f"{quoted(data.records.key(positions[wrong][0]))}, so it may be about other records; "
+            "run `caffedb ls` again on this database, or keep only the keys"
         )
-    return not others

@@ -9,9 +9,9 @@ from caffedb._labels.cells import SEPARATOR, delimiter_in, split_cells, unquoted
 from caffedb._labels.lists.rows import NAMES_IMAGE
 from caffedb._labels.text import numbered_lines
 from caffedb._labels.words import LABEL_HEADING, PATH_HEADING, folded, label_columns
+from caffedb._schema.classes import Classes
+from caffedb._store.dataset import Dataset
 from caffedb._store.scan import all_labels
-from caffedb._store.view import View
-from caffedb._targets.names import Classes
 from caffedb._tools.select.matches import Matches, spellings_of
 from caffedb._util.wording import located, quoted, some_of
 from caffedb.errors import DataError
@@ -26,12 +26,12 @@ _Splits = list[tuple[str, str]]
 """The ways to read a line as a name and a label."""
 
 
-def new_labels(view: View, file: Path, classes: Classes) -> Indices:
+def new_labels(data: Dataset, file: Path, classes: Classes) -> Indices:
     """Each record's label, with those that the lines of `file` change."""
     lines = list(_read(file))
     names = (name for _, splits in lines for name, _ in splits)
-    matches = Matches(view, (spelling for name in names for spelling in spellings_of(name)))
-    labels = all_labels(view)
+    matches = Matches(data, (spelling for name in names for spelling in spellings_of(name)))
+    labels = all_labels(data.records)
     changed_by: dict[int, int] = {}
     for number, splits in lines:
         with located(f"{file}, line {number}"):
@@ -41,7 +41,7 @@ def new_labels(view: View, file: Path, classes: Classes) -> Indices:
                 continue
             if not positions:
                 raise DataError(
-                    f"no record of {view.name} has the key or file name {quoted(splits[0][0])}"
+                    f"no record of {data.name} has the key or file name {quoted(splits[0][0])}"
                     if splits
                     else "there is no label; write a key or a file name, and then its new label"
                 )
@@ -54,7 +54,6 @@ def new_labels(view: View, file: Path, classes: Classes) -> Indices:
                 labels[position] = label
     if not changed_by:
         raise DataError(f"{file}: there are no records in it to relabel")
-    matches.warn_of_running_numbers(file)
     return labels
 
 

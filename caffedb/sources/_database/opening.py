@@ -3,21 +3,26 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
+from pathlib import Path
+from typing import Any
 
 from numpy.typing import ArrayLike
 
 from caffedb._format.arrays import as_labels
-from caffedb._image.prepare import ImageOptions
+from caffedb._image.convert import ImageOptions
 from caffedb._labels.class_file import class_files, read_classes
+from caffedb._schema import KINDS
+from caffedb._store.dataset import Dataset
+from caffedb._store.pairing import check_can_be_written
 from caffedb._util.files import StrPath
 from caffedb._util.options import check_choice
 from caffedb._util.wording import located, warn
 from caffedb.errors import UsageError
-from caffedb.reader import Database, view_of
+from caffedb.reader import Database, whole_dataset_of
 from caffedb.sources._base import Source
-from caffedb.sources._database.classes import regroupings
-from caffedb.sources._database.images import ENCODINGS, ImageChange
-from caffedb.sources._database.source import DatabaseSource, Edits
+from caffedb.sources._database.classes import class_edits
+from caffedb.sources._database.conversion import ENCODINGS, Conversion
+from caffedb.sources._database.source import DatabaseSource
 
 
 def database(
@@ -25,6 +30,9 @@ def database(
     relabel: ArrayLike | None = None,
     *,
     targets: Database | None = None,
+    no_targets: bool = False,
+    target_kind: str | None = None,
+    stored_order: str | None = None,
     classes: StrPath | Sequence[str] | None = None,
     rename: Mapping[str | int, str | int] | None = None,
     height: int | None = None,
@@ -42,7 +50,13 @@ def database(
     path: the records. A slice or a selection of a Reader gives just those.
     relabel: a new label for each record. Targets that are the same classes change with them.
     targets: a database of masks or vectors with the same keys, which go to the build's
-        `labels_out`. So do a Reader's own targets. Masks are resized with their images.
+        `labels_out`. So do a Reader's own targets, and those that the images were built with. Masks
+        are resized with their images.
+    no_targets: leave the images' targets behind.
+    target_kind: "class", "vector", "mask" or "image". It says what the targets are, or without any
+        what the database itself holds, and the copy records it.
+    stored_order: "rgb" or "bgr", for a database that does not record the order of its colours. The
+        copy records it.
     classes: the class names in the order of their labels, or a file or a database that has them.
         They name the labels of a database without names. One that has names is renumbered to this
         order, and a class that has records must be among them.
@@ -56,40 +70,80 @@ def database(
         stored as it was.
     quality: encode each JPEG again with this quality, from 1 to 100. Otherwise only those that
         change are encoded, with 95.
-    skip_bad: leave out the records that cannot be decoded, and list them in `Report.skipped`.
+    skip_bad: leave out the records that are damaged, and list them in `Report.skipped`.
 
     The records keep their keys. They are numbered again only if the build shuffles or appends, if
     there are several databases, or if a Reader repeats or reorders records. Each new key then ends
     in the old one, without its running number.
     """
-    check_choice("encode", encode, (None, *ENCODINGS))
-    options = ImageOptions(
+    data = open_for_copy(path, targets, no_targets, target_kind, stored_order)
+    return edited(
+        data,
+        relabel,
+        classes=classes,
+        rename=rename,
         height=height,
         width=width,
         resize_mode=resize_mode,
         short_side=short_side,
-        gray=bool(gray),
+        gray=gray,
         channel_order=channel_order,
-        encode=None if encode == "raw" else encode or (None if quality is None else "keep"),
+        encode=encode,
         quality=quality,
+        skip_bad=skip_bad,
     )
+
+
+def open_for_copy(
+    path: Database,
+    targets: Database | None,
+    no_targets: bool,
+    target_kind: str | None,
+    stored_order: str | None,
+) -> Dataset:
+    check_choice("target_kind", target_kind, (None, *KINDS))
+    data = whole_dataset_of(
+        path, targets, no_targets=no_targets, required=True, stored_order=stored_order
+    )
+    return data.with_target_kind(KINDS[target_kind]) if target_kind else data
+
+
+def edited(
+    data: Dataset,
+    relabel: ArrayLike | None,
+    inputs: Sequence[Path] = (),
+    *,
+    classes: StrPath | Sequence[str] | None,
+    rename: Mapping[str | int, str | int] | None,
+    encode: str | None,
+    quality: int | None,
+    skip_bad: bool,
+    **geometry: Any,
+) -> Source:
+    """`inputs` are the files by which the records and their labels were chosen."""
+    check_choice("encode", encode, (None, *ENCODINGS))
+    stored_as = None if encode == "raw" else encode or (None if quality is None else "keep")
+    options = ImageOptions(encode=stored_as, quality=quality, **geometry)
     if rename is not None and not (
         isinstance(rename, Mapping)
         and all(isinstance(own, str | Integral) for own in rename.values())
     ):
         raise UsageError("rename maps old names to new ones, as in {'tabby': 'cat'}")
-    view = view_of(path, targets)
-    with located(f"relabel, for {view.name}"):
-        labels = None if relabel is None else as_labels(relabel, len(view))
-    names = view.joined.meaning.names_of_labels
+    check_can_be_written(data, is_relabelled=relabel is not None)
+    with located(f"relabel, for {data.name}"):
+        labels = None if relabel is None else as_labels(relabel, len(data))
+    names = data.schema.names_of_labels
     if labels is not None and names and labels.max(initial=0) >= len(names):
-        warn(f"{view.name}: the new label {labels.max()} has no class name")
+        warn(f"{data.name}: the new label {labels.max()} has no class name")
+    if labels is not None and not data.schema.is_labelled:
+        data = replace(data, schema=replace(data.schema, names=None, is_labelled=True))
 
-    own, other = regroupings(view, labels, read_classes(classes), rename or {})
-    edits, of_targets = Edits(labels, own), Edits(None, other)
-    if view and (encode or options != ImageOptions()):
-        edits = replace(edits, images=ImageChange.of_images(view, options, encode))
-        of_targets = replace(of_targets, images=ImageChange.of_targets(view, options))
-    return DatabaseSource(
-        view, edits, of_targets, skip_bad=bool(skip_bad), inputs=class_files(classes)
-    )
+    edits = class_edits(data, labels, read_classes(classes), rename or {})
+    if data and (encode or options != ImageOptions()):
+        own = Conversion.of_images(data, options, encode)
+        schema = replace(edits[0].schema, channel_order=own.order)
+        edits[0] = replace(edits[0], schema=schema, conversion=own)
+        if data.targets is not None:
+            edits[1] = replace(edits[1], conversion=Conversion.of_targets(data.targets, options))
+    inputs = [*inputs, *class_files(classes)]
+    return DatabaseSource(data, edits, skip_bad=bool(skip_bad), inputs=inputs)

@@ -1,279 +1,224 @@
-"""The records of a view, and of its targets, with their edits."""
+"""The records of a dataset, with their edits."""
 
-import pickle
-from collections.abc import Callable, Collection, Sequence
-from copy import copy
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from caffedb._format.arrays import Indices, Shape, as_indices
-from caffedb._store.integrity import BlockChecker
+from caffedb._image import codec
+from caffedb._image.convert import Converted
+from caffedb._schema import CLASS, Schema, Target
+from caffedb._schema.label import Label
+from caffedb._schema.renumbering import Renumbering
+from caffedb._store.dataset import Dataset
 from caffedb._store.keys import unpadded_warning
 from caffedb._store.lineage import Lineage
-from caffedb._store.pairing import check_is_in_step, key_digest
+from caffedb._store.pairing import key_digest
 from caffedb._store.scan import scan
-from caffedb._store.view import View
-from caffedb._targets import BOXES, CLASS, MASK, VECTOR, TargetKind
-from caffedb._targets.meaning import Meaning
-from caffedb._targets.regrouping import Regrouping
 from caffedb._util.digest import digest_of
-from caffedb._util.wording import located, placed, warn
+from caffedb._util.wording import placed
+from caffedb.datum import kind_of, parse_boxes, parse_datum
 from caffedb.errors import DataError, UsageError
-from caffedb.sources._base import BLOCK_BYTES, Block, Positions, Skipped, Source, SourceInfo
-from caffedb.sources._database.images import (
-    Changed,
-    ImageChange,
-    UndecodableError,
-    check_decodes,
-    unchanged,
-)
+from caffedb.sources._base import BLOCK_BYTES, Block, Positions, Skipped, Source
+from caffedb.sources._database.conversion import Conversion
 
 _SKIP_BAD = "`caffedb copy --skip-bad` goes on without it"
 
 
 @dataclass(frozen=True)
 class Edits:
-    """What is done to the records of one database."""
+    """What is done to the records of one database, in this order, and what they then mean."""
 
+    schema: Schema
     labels: Indices | None = None
-    regrouping: Regrouping | None = None
-    images: ImageChange | None = None
+    label: Label = CLASS
+    """The kind that gives a record its new label."""
+    renumbering: Renumbering | None = None
+    conversion: Conversion | None = None
+
+    def __bool__(self) -> bool:
+        return self.labels is not None or bool(self.renumbering or self.conversion)
 
     @property
-    def early_regrouping(self) -> Regrouping | None:
-        """That of masks comes before they are resized, or their padding would be renamed too."""
-        own = self.regrouping
-        return own if own and own.kind is MASK and self.images else None
+    def description(self) -> tuple[object, ...]:
+        moves = sorted(self.renumbering.moves.items()) if self.renumbering else None
+        labels = None if self.labels is None else digest_of(self.labels.tobytes())
+        return labels, moves, self.conversion and self.conversion.description
 
-    @property
-    def digests(self) -> list[str]:
-        """Journals hold these, so an edit that is not made adds none."""
-        made = [own.description for own in (self.regrouping, self.images) if own]
-        return ([] if self.labels is None else [digest_of(self.labels.tobytes())]) + made
-
-
-class _Half:
-    """The images or the targets."""
-
-    def __init__(self, view: View, edits: Edits, meaning: Meaning, order: str | None) -> None:
-        if view.flips_channels:
-            raise UsageError(
-                "records are copied as stored, so open the Reader without channel_order; "
-                "to convert them, give that to sources.database"
-            )
-        self.view, self.edits, self.checker = view, edits, BlockChecker(view)
-        repeats = edits.labels is not None and view.joined.repeats_its_labels
-        self._old = Meaning(VECTOR, label_names=()) if repeats else meaning
-        self.meaning = edits.regrouping.meaning if edits.regrouping else meaning
-        self.order = edits.images.order if edits.images else order
-        if view.is_encoded:
-            self._refuse_decoding()
-
-    def numbers(self, kind: TargetKind) -> Collection[int]:
-        labels, regrouping = self.edits.labels, self.edits.regrouping
-        if labels is not None and kind is CLASS:
-            old: Collection[int] = set(labels.tolist())
-        else:
-            old = self.view.joined.side.numbers(kind)
-        return regrouping.new_numbers(old) if regrouping and regrouping.kind is kind else old
-
-    def change_classes(
-        self, values: list[bytes], positions: Indices, shapes: dict[Shape, str] | None = None
-    ) -> None:
-        """Raises at a record that is not valid. `shapes` is told where each shape first occurs."""
-        view, edits = self.view, self.edits
-        try:
-            labels, kinds = scan(view, positions, whole=True)
-        except DataError as error:
-            raise DataError(f"{error}; {_SKIP_BAD}") from None
-        if None in kinds:
-            self._refuse_decoding()
-        if shapes is not None:
-            for kind in filter(None, dict.fromkeys(kinds)):
-                shapes.setdefault(kind.shape, view.place(positions[kinds.index(kind)]))
-        if edits.labels is not None:
-            new = edits.labels[positions]
-            for row in np.flatnonzero(labels != new).tolist():
-                with located(view.place(positions[row])):
-                    values[row] = self._old.relabelled(values[row], new.item(row))
-        if edits.regrouping and not edits.early_regrouping:
-            for row, value in enumerate(values):
-                try:
-                    values[row] = edits.regrouping.applied(value)
-                except DataError as error:
-                    raise placed(view.place(positions[row]), error) from None
-
-    def _refuse_decoding(self) -> None:
-        if self.view.decode != "native":
-            raise UsageError(
-                "records are copied as stored, so open the Reader without decode; to store the "
-                'decoded pixels, give encode="raw" to sources.database'
-            )
+    def applied(
+        self, record: bytes, position: int, image: Converted | None
+    ) -> tuple[bytes, Converted | None]:
+        """`image` is what became of the image whose target this record is."""
+        label = parse_datum(record).label  # It raises at a record that is not valid.
+        if self.labels is not None and self.labels[position] != label:
+            record = self.label.relabelled(record, self.labels.item(position))
+        if self.renumbering:
+            record = self.renumbering.applied(record)
+        return self.conversion.applied(record, image) if self.conversion else (record, None)
 
 
 class DatabaseSource(Source):
     def __init__(
         self,
-        view: View,
-        edits: Edits = Edits(),
-        of_targets: Edits = Edits(),
+        data: Dataset,
+        edits: Sequence[Edits] = (),
         *,
         skip_bad: bool = False,
         inputs: Sequence[Path] = (),
     ) -> None:
-        meaning, order = view.joined.meaning, view.channel_order
-        if order is None and not edits.images and view.may_be_rgb and view.colours:
-            order = view.colours.rely_on()  # New keys would hide what the guess rests on.
-        meaning = replace(meaning, kind=BOXES) if view.joined.kind is BOXES else meaning
-        self._view, self._halves = view, [_Half(view, edits, meaning, order)]
-        self._of_targets, self._is_on_a_worker = of_targets, False
-        self._keeps_keys = len(view.paths) == 1 and view.keys_ascend
-        self._decodes = skip_bad or edits.images is not None
-        others = edits.digests
-        if view.targets is not None:
-            others += [view.targets.content_digest, *of_targets.digests]
-        block_size = min(4096, view.records_in(BLOCK_BYTES))
-        self.info = SourceInfo(
-            name=view.name,
-            count=len(view),
-            block_size=min(block_size, edits.images.block_size) if edits.images else block_size,
-            inputs=(*view.files, *inputs),
-            version=digest_of((view.version, view.selection_digest, self._keeps_keys, *others)),
-            meaning=self._halves[0].meaning,
-            channel_order=self._halves[0].order,
-            skips_bad=skip_bad,
-            uses_all_cores=self._decodes and not view.has_small_records,
-            sizes_vary_on_purpose=bool(edits.images and edits.images.keeps_aspects),
+        """There are `edits` for each half, or for none."""
+        for half in data.halves:
+            _check_is_as_stored(half)
+        self._data, records = data.fully_checked(), data.records
+        self._edits = edits = edits or [Edits(half.schema) for half in data.halves]
+        self._keeps_keys = len(records.paths) == 1 and records.keys_ascend
+        conversion = edits[0].conversion
+        size = sum(half.records.record_bytes for half in data.halves)
+        versions = [(half.records.version, half.records.selection_digest) for half in data.halves]
+        unfit = data.targets and UsageError(
+            f"{data.name} has its targets in {data.targets.name}; say where they go with "
+            "--labels-out, or leave them behind with --no-targets"
         )
-
-    def reopener(self) -> Callable[[], Source]:
-        sent = copy(self)
-        sent._is_on_a_worker = True
-        return partial(pickle.loads, pickle.dumps(sent))
+        super().__init__(
+            name=data.name,
+            count=len(data),
+            block_size=min(
+                4096, max(1, BLOCK_BYTES // size), conversion.block_size if conversion else 4096
+            ),
+            schema=edits[0].schema,
+            targets=edits[1].schema if edits[1:] else None,
+            unfit=unfit or None,
+            fingerprint=digest_of((versions, self._keeps_keys, [own.description for own in edits])),
+            inputs=(*data.files, *inputs),
+            skips_bad=skip_bad,
+            uses_all_cores=bool(skip_bad or conversion) and not records.has_small_records,
+            sizes_vary_on_purpose=bool(conversion and conversion.keeps_aspects),
+        )
 
     def place(self, position: int) -> str:
-        return self._view.place(position)
+        return self._data.records.place(position)
 
-    def presumed_order(self) -> str | None:
-        if change := self._halves[0].edits.images:
-            return change.presumed_order
-        return self._view.served_order if self._view.colours else None
+    def databases(self) -> list[Path]:
+        return self._data.files
 
-    def numbers(self, kind: TargetKind, *, of_labels_out: bool) -> Collection[int]:
-        return self._halves[-1 if of_labels_out else 0].numbers(kind)
+    def numbers(self, kind: Target, half: int) -> Collection[int]:
+        edits, is_label = self._edits[half], isinstance(kind, Label)
+        if edits.labels is not None and is_label:
+            old: Collection[int] = set(edits.labels.tolist())
+        else:
+            old = self._data.halves[half].part.numbers(kind)
+        moves = edits.renumbering.moves if edits.renumbering else {}
+        applies = edits.renumbering and isinstance(edits.renumbering.kind, Label) == is_label
+        return {moves.get(number, number) for number in old} if applies else old
 
     def lineage(self, seed: int | None, *, is_appended: bool = False) -> Lineage:
-        view, own = self._view, self._view.joined.lineage
-        keeps_keys = self._keeps_keys and not is_appended
-        if seed is None and (keeps_keys or (view.is_whole and not view.joined.has_gaps)):
+        records, own = self._data.records, self._data.records.lineage
+        keeps_numbers = records.is_whole and not any(each.has_gaps for each in records.databases)
+        if seed is None and (keeps_numbers or (self._keeps_keys and not is_appended)):
             return own
-        keys = key_digest(view)
+        keys = key_digest(records)
         return own if keys is None else own.renumbered(keys, seed)
 
-    def for_job(self, *, has_labels_out: bool, shuffle: bool) -> Source:
-        view, targets = self._view, self._view.targets
-        if targets is None and has_labels_out:
-            raise UsageError(
-                f"{view.name} has no labels for labels_out; name their database with --targets, "
-                "or leave that out"
-            )
-        if targets is None:
-            return self
-        if not has_labels_out:
-            warn(f"the targets of {view.name} are not copied; labels_out would take them")
-            return self
-        meaning, labels, paired = view.target_meaning, self._halves[0].edits.labels, copy(self)
-        check_is_in_step(view, targets, is_relabelled=labels is not None)
-        follows = labels is not None and (meaning.label_names or targets.joined.repeats_its_labels)
-        edits = replace(self._of_targets, labels=labels if follows else None)
-        other = _Half(targets, edits, meaning, targets.channel_order)
-        paired._halves = [self._halves[0], other]
-        paired.info = replace(
-            self.info, label_meaning=other.meaning, label_channel_order=other.order
-        )
-        if labels is not None and not follows and meaning.kind is VECTOR:
-            warn(f"only the images are relabelled; the vectors of {targets.name} stay as they are")
-        return paired
-
     def records(self, positions: Positions) -> Block:
-        chosen, is_in_order = as_indices(positions), isinstance(positions, range)
-        # A copy gets fresh checksums, which must not vouch for damaged records. But in a
-        # shuffle, each of many workers would have to read the whole database for this.
-        warnings = self._check(chosen) if is_in_order or not self._is_on_a_worker else {}
-        for half in self._halves:
-            half.view.expect(chosen)
-        values, *others = (half.view.values(chosen) for half in self._halves)
-        block = Block(values, label_values=others[0] if others else None, warnings=warnings)
-        if self._decodes:
-            block = self._with_new_images(block, positions)
-        kept = chosen[~np.isin(chosen, list(block.skipped))] if block.skipped else chosen
-        if not len(kept):
-            return block
-        shapes = dict(block.shapes)
-        self._halves[0].change_classes(block.values, kept, None if self._decodes else shapes)
-        for half in self._halves[1:]:
-            half.change_classes(block.label_values or [], kept)
-        return self._with_keys(replace(block, shapes=shapes), positions, kept)
+        chosen, halves = as_indices(positions), self._data.halves
+        skipped: dict[int, Skipped] = {}
+        for half in halves:
+            half.records.expect(chosen)
+            for row, fault in sorted(half.records.damage(chosen).items()):
+                if not self.skips_bad:
+                    raise fault
+                cause = str(fault).removeprefix(f"{self.place(positions[row])}: ").partition(";")[0]
+                skipped[positions[row]] = Skipped(self.place(positions[row]), cause)
+        kept = chosen[~np.isin(chosen, list(skipped))] if skipped else chosen
+        columns = [half.records.values(kept) for half in halves] if len(kept) else [[], []]
+        if self.skips_bad or any(self._edits):
+            block = self._edited(kept, columns, skipped)
+            kept = kept[~np.isin(kept, list(skipped))]
+        else:
+            block = Block(columns[0], targets=columns[-1], shapes=self._valid_shapes(kept))
+        return self._with_keys(block, positions, kept) if len(kept) else block
 
-    def _check(self, positions: Indices) -> dict[str, str]:
-        warnings = {}
-        for half in self._halves:
-            for fault in half.checker.faults(positions):
-                if not self.info.skips_bad:
-                    raise DataError(f"{fault}; if that was meant, remove caffedb.json")
-                warnings[fault] = f"{fault}; those that still decode are copied as they are"
-        return warnings
+    def _valid_shapes(self, positions: Indices) -> dict[Shape, str]:
+        """Where each shape first occurs. Raises at a record that is not valid."""
+        try:
+            kinds, *_ = (scan(half.records, positions, whole=True)[1] for half in self._data.halves)
+        except DataError as error:
+            raise DataError(f"{error}; {_SKIP_BAD}") from None
+        firsts = (kind for kind in dict.fromkeys(kinds) if kind)
+        return {kind.shape: self.place(positions[kinds.index(kind)]) for kind in firsts}
 
-    def _with_new_images(self, block: Block, positions: Positions) -> Block:
+    def _edited(
+        self, positions: Indices, stored: list[list[bytes]], skipped: dict[int, Skipped]
+    ) -> Block:
+        """It adds to `skipped`."""
         columns: list[list[bytes]] = [[], []]
         shapes: dict[Shape, str] = {}
-        skipped, warnings = {}, dict(block.warnings)
-        stored = [block.values, block.label_values or []][: len(self._halves)]
-        for position, *records in zip(positions, *stored, strict=True):
-            made: list[Changed] = []
+        warnings: dict[str, str] = {}
+        for position, *records in zip(positions.tolist(), *stored, strict=True):
+            made: list[tuple[bytes, Converted | None]] = []
             try:
-                for half, record in zip(self._halves, records, strict=True):
-                    made.append(self._changed(half, record, *made))
-            except UndecodableError as error:
-                place = half.view.place(position)
-                if not self.info.skips_bad:
-                    raise DataError(f"{place}: {error}; {_SKIP_BAD}") from None
-                cause = f"its target, {place}: {error}" if made else str(error)
+                for edits, record in zip(self._edits, records, strict=False):
+                    made.append(edits.applied(record, position, made[0][1] if made else None))
+                    if self.skips_bad and not (made[-1][1] and made[-1][1].content is not None):
+                        _check_decodes(record)
+            except DataError as error:
+                place = self._data.halves[half := records.index(record)].records.place(position)
+                cause = self._cause_to_skip(record, error, place)
+                cause = f"its target, {place}: {cause}" if half else cause
                 skipped[position] = Skipped(self.place(position), cause)
                 continue
-            except DataError as error:
-                raise placed(half.view.place(position), error) from None
-            if made[0].shape not in shapes:
-                shapes[made[0].shape] = self.place(position)
-            for column, own in zip(columns, made, strict=False):
-                column.append(own.record)
-                for kind in own.warnings.keys() - warnings.keys():
-                    warnings[kind] = f"{self.place(position)}: {own.warnings[kind]}"
+            for column, (record, converted) in zip(columns, made, strict=False):
+                column.append(record)
+                for kind, text in converted.warnings.items() if converted else ():
+                    warnings.setdefault(kind, f"{self.place(position)}: {text}")
+            form = made[0][1] or kind_of(parse_datum(made[0][0]))
+            if form and form.shape not in shapes:
+                shapes[form.shape] = self.place(position)
         return Block(columns[0], None, None, columns[1], skipped, shapes, warnings)
 
-    def _changed(self, half: _Half, record: bytes, image: Changed | None = None) -> Changed:
-        change = half.edits.images
-        if regrouping := half.edits.early_regrouping:
-            check_decodes(unchanged(record).record)
-            record = regrouping.applied(record)
-        made = change.changed(record, image) if change else unchanged(record)
-        if self.info.skips_bad and made.record is record:
-            check_decodes(record)
-        return made
+    def _cause_to_skip(self, record: bytes, error: DataError, place: str) -> str:
+        """Only a damaged record is skipped. An option that cannot apply is no fault of its."""
+        try:
+            _check_decodes(record)
+        except DataError as damage:
+            if self.skips_bad:
+                return str(damage)
+            raise DataError(f"{place}: {damage}; {_SKIP_BAD}") from None
+        raise placed(place, error) from None
 
     def _with_keys(self, block: Block, positions: Positions, kept: Indices) -> Block:
-        view = self._view
+        records = self._data.records
         if not (isinstance(positions, range) and self._keeps_keys):
             block, warning = (
-                replace(block, names=view.names(kept)),
-                view.joined.lost_numbers_warning or view.joined.unpadded_keys_warning,
+                replace(block, names=records.names(kept)),
+                records.unpadded_keys_warning,
             )
         else:
             # Only these keys and the one before them, so that --limit leaves the rest unread.
-            keys = view.keys(np.concatenate([[positions[0] - 1], kept]) if positions[0] else kept)
+            keys = records.keys(
+                np.concatenate([[positions[0] - 1], kept]) if positions[0] else kept
+            )
             block, fault = replace(block, keys=keys[-len(kept) :]), unpadded_warning(keys)
-            warning = fault and f"{view.name}: {fault}"
+            warning = fault and f"{records.name}: {fault}"
         return replace(block, warnings={**block.warnings, "keys": warning}) if warning else block
+
+
+def _check_decodes(record: bytes) -> None:
+    if (datum := parse_datum(record)).encoded:
+        codec.decode(datum.data, "native")
+    parse_boxes(record)
+
+
+def _check_is_as_stored(data: Dataset) -> None:
+    if data.flips():
+        raise UsageError(
+            "records are copied as stored, so open the Reader without channel_order; "
+            "to convert them, give that to sources.database"
+        )
+    if data.decode != "native" and data.has_files:
+        raise UsageError(
+            "records are copied as stored, so open the Reader without decode; to store the "
+            'decoded pixels, give encode="raw" to sources.database'
+        )

@@ -38,6 +38,7 @@ class _ImageKeywords(TypedDict, total=False):
     binary_masks: bool
     boxes: StrPath | None
     box_format: str | None
+    no_targets: bool
 
 
 def images(
@@ -101,6 +102,7 @@ def images(
         JSON, a CSV with a row for each box, or Parquet with a column `objects`. Label 0 is the
         background, and `classes` names the others.
     box_format: "voc", "coco", "yolo", "ssd" or "csv". It is needed only for text files.
+    no_targets: take only the images of a pair that `caffedb.export` wrote.
 
     The `**options` are the keywords from `classes` on.
     """

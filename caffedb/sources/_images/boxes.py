@@ -12,9 +12,9 @@ from caffedb._containers.base import Container
 from caffedb._containers.folder import Folder
 from caffedb._containers.parquet import Parquet, is_parquet
 from caffedb._format.arrays import Shape
+from caffedb._image.convert import ImageOptions
 from caffedb._image.header import orientation_of
 from caffedb._image.jpeg import is_sideways
-from caffedb._image.prepare import ImageOptions
 from caffedb._labels.boxes import (
     OF_MANY_IMAGES,
     OF_ONE_IMAGE,
@@ -29,7 +29,7 @@ from caffedb._labels.boxes.rows import BoxRows
 from caffedb._labels.folders import read_folders
 from caffedb._labels.listing import Listing, Wanted
 from caffedb._labels.own import read_own
-from caffedb._targets import boxes as kind
+from caffedb._schema import boxes as kind
 from caffedb._util.files import StrPath, reading
 from caffedb._util.wording import counted, located, warn
 from caffedb.errors import DataError, NotFoundError, UsageError

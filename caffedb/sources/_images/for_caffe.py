@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from caffedb._format.arrays import Array
+from caffedb._image.convert import Extent, ImageOptions
 from caffedb._image.opencv import opencv
-from caffedb._image.prepare import Extent, ImageOptions
 from caffedb._labels.listing import Wanted
 from caffedb._labels.lists.file import ListFile, read_list
-from caffedb._targets.names import Classes
+from caffedb._schema.classes import Classes
 from caffedb.errors import DataError
 from caffedb.sources._base import Source
 from caffedb.sources._images.boxes import BoxMaker, box_rows
@@ -52,8 +52,7 @@ def caffe_list(
     """With a `box_format`, each line names an annotation, and otherwise it has a label."""
     file, wanted = ListFile(Path(list_file)), Wanted(classes=label_map)
     folder = open_listed(root, file)
-    listings = read_list(folder.out_of_order(), file, Wanted())
-    listing, rows = listings.without_labels_out, None
+    listing, rows = read_list(folder.out_of_order(), file, Wanted()), None
     if listing and (listing.annotations is None) != (box_format is None):
         finding = "has a label, and not the path of an annotation; leave out"
         if box_format is None:
@@ -62,7 +61,7 @@ def caffe_list(
     if listing and box_format:
         rows = box_rows(listing, None, box_format, wanted)
     return ImageFilesSource(
-        listings,
+        listing,
         _WithBounds(**options),
         skip_bad=False,
         inputs=tuple(map(Path, (list_file, folder.name, *folder.files))),

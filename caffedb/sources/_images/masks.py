@@ -10,12 +10,11 @@ import numpy as np
 from caffedb._format.arrays import NPY_MAGIC, Array, Shape
 from caffedb._image import codec
 from caffedb._image import mask as masks
+from caffedb._image.convert import ImageOptions
 from caffedb._image.header import Header, orientation_of
 from caffedb._image.mask import IGNORED, Colour
-from caffedb._image.prepare import ImageOptions
 from caffedb._labels.listing import Exported, Listing
-from caffedb._targets import MASK
-from caffedb._targets.image import Picture
+from caffedb._schema.image import Picture
 from caffedb._util.digest import digest_of
 from caffedb._util.wording import located, placed
 from caffedb.errors import DataError
@@ -30,7 +29,6 @@ class MaskOptions:
 
     @property
     def description(self) -> str:
-        """Journals hold its digest."""
         return "binary" * self.is_binary + (digest_of(dict(self.colours)) if self.colours else "")
 
 
@@ -46,7 +44,7 @@ class MaskMaker:
             data = self.listing.read(position)
             mask, doubts = self._numbers(data)
             turn = masks.turn_from_image(data, image_file)
-            mask = masks.like_its_image(mask, turn, size)
+            fitted = self._options.fitted_target(mask, IGNORED, turn, size)
         except DataError as error:
             raise placed(f"its mask {path}", error) from None
         if not doubts and _is_black_and_white(mask) and mask.any() and not self._have_other_classes:
@@ -67,7 +65,7 @@ class MaskMaker:
                 "upright"
             )
         warnings = {kind: f"its mask {path} {doubt}" for kind, doubt in doubts.items()}
-        return self._options.fitted_target(mask, IGNORED)[None], warnings
+        return fitted[None], warnings
 
     def _numbers(self, data: bytes) -> tuple[Array, dict[str, str]]:
         if data.startswith(NPY_MAGIC) and not self._own.colours:
@@ -128,18 +126,23 @@ class TargetMaker:
     exported: Exported
 
     def make(self, position: int, image_file: bytes, size: Shape) -> tuple[Array, dict[str, str]]:
-        kind = self.exported.meaning.kind
+        kind = self.exported.schema.kind
         assert isinstance(kind, Picture)
         with located(f"its target {self.listing.path(position)}"):
             header = self.options.checked_header(data := self.listing.read(position))
-            is_mask = kind is MASK
-            pixels = masks.class_numbers(data, header) if is_mask else codec.decode(data, "native")
+            pixels = (
+                masks.class_numbers(data, header)
+                if kind.holds_classes
+                else codec.decode(data, "native")
+            )
             pixels = pixels if pixels.dtype == np.uint8 else pixels.astype(np.float32)
             if orientation_of(image_file) != 1 or self.options.size_for(size) != size:
-                pixels = masks.like_its_image(pixels, masks.turn_from_image(data, image_file), size)
-                pixels = self.options.fitted_target(pixels, kind.padding)
+                turn = masks.turn_from_image(data, image_file)
+                pixels = self.options.fitted_target(pixels, kind.padding, turn, size)
         target = codec.to_chw(pixels)
-        return codec.red_for_blue(target) if self.exported.channel_order == "rgb" else target, {}
+        return codec.red_for_blue(
+            target
+        ) if self.exported.schema.channel_order == "rgb" else target, {}
 
 
 def _is_black_and_white(mask: Array) -> bool:

@@ -9,18 +9,18 @@ from typing import Any
 from caffedb._containers.base import Container
 from caffedb._containers.folder import Folder
 from caffedb._containers.parquet import Parquet
+from caffedb._image.convert import ImageOptions
 from caffedb._image.mask import IGNORED, Colour
-from caffedb._image.prepare import ImageOptions
 from caffedb._labels.class_file import class_files, read_classes
-from caffedb._labels.class_names import number_classes
+from caffedb._labels.class_names import number_classes, with_columns_as_classes
 from caffedb._labels.colours import read_colours
 from caffedb._labels.exported import check_has_no_list, exported_in, with_targets
 from caffedb._labels.folders import read_folders
 from caffedb._labels.listing import Column, Listing, Wanted
-from caffedb._labels.lists.file import ListFile, Listings, finds_files, read_list
+from caffedb._labels.lists.file import ListFile, finds_files, read_list
 from caffedb._labels.masks import Masks, check_masks_exist
 from caffedb._labels.own import read_own
-from caffedb._targets.names import Classes
+from caffedb._schema.classes import Classes
 from caffedb._util.files import StrPath
 from caffedb._util.options import BOX_FORMATS, check_choice
 from caffedb._util.wording import quoted, warn
@@ -50,6 +50,7 @@ def open_images(
     binary_masks: bool = False,
     boxes: StrPath | None = None,
     box_format: str | None = None,
+    no_targets: bool = False,
     **keywords: Any,
 ) -> Source:
     options, suffixes = ImageOptions(**keywords), (image_suffix or "", mask_suffix or "")
@@ -75,23 +76,20 @@ def open_images(
     finder = _masks_of(root, masks, *suffixes) if has_masks else None
 
     if annotations and list_file and annotations.is_also(list_file.path):
-        chosen = annotations.listing_in(root.out_of_order(), skip_bad=skip_bad)
-        listings = Listings(chosen, chosen)
+        listing = annotations.listing_in(root.out_of_order(), skip_bad=skip_bad)
     elif list_file is not None:
-        listings = read_list(root.out_of_order(), list_file, wanted)
+        listing = read_list(root.out_of_order(), list_file, wanted)
+    elif (own := read_own(root, wanted)) is not None:
+        listing = own
     else:
-        if (own := read_own(root, wanted)) is None:
-            own = read_folders(root, wanted, finder)
-        listings = Listings(own, own)
-    listing = listings.without_labels_out
+        listing = read_folders(root, wanted, finder)
     if finder:
         if listing.masks is not None or listing.annotations or len(listing.labels) > len(listing):
             raise UsageError(
                 "with --masks, a list may give each image one label, and no mask; choose it among "
-                f"{listings.columns or 'the columns'} with --label-column, or give --no-labels"
+                f"{listing.columns or 'the columns'} with --label-column, or give --no-labels"
             )
         listing.masks = finder.find(listing)
-        listings = Listings(listing, listing)
 
     numbers, box_maker = None, None
     if (annotations or listing.annotations) and listing:
@@ -111,15 +109,17 @@ def open_images(
     elif no_labels and known and not box_maker:
         raise UsageError("--no-labels leaves --classes nothing to name; drop one of them")
 
-    has_other_targets = listing.masks or box_maker or label_columns or tags or one_hot
+    has_other_targets = listing.masks or box_maker or label_columns or tags or one_hot or no_targets
     if listing and not has_other_targets and (exported := exported_in(root)):
         if known and not exported.images_have_classes:
             raise UsageError(
                 f"{root.name} is an exported pair whose images have no class names; build it "
                 "without --classes, and give that to `caffedb copy --targets` afterwards"
             )
-        listings = replace(listings, with_labels_out=with_targets(listing, exported))
+        listing = with_targets(listing, exported)
 
+    if list_file:
+        listing = with_columns_as_classes(listing, listing.class_names or ())
     inputs = [list_file and list_file.path, *class_files(classes), mask_colors]
     inputs += [
         file for own in (root, finder and finder.root) if own for file in (own.name, *own.files)
@@ -129,7 +129,7 @@ def open_images(
     mask_options = MaskOptions(binary_masks, numbers)
     # A list says for itself which images are meant, and those that are missing are reported.
     incomplete = None if list_file else root.incomplete
-    return ImageFilesSource(listings, options, skip_bad, files, mask_options, box_maker, incomplete)
+    return ImageFilesSource(listing, options, skip_bad, files, mask_options, box_maker, incomplete)
 
 
 def open_listed(path: StrPath, file: ListFile) -> Container:

@@ -1,7 +1,7 @@
 """Records from a listing of image files."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -10,36 +10,29 @@ from pathlib import Path
 
 import numpy as np
 
-from caffedb._format.arrays import Array, Shape, value_warning
-from caffedb._format.encode import (
-    RecordKind,
-    annotated_value,
-    encode_block,
-    encoded_value,
-    raw_value,
-)
-from caffedb._image.prepare import ImageOptions, Prepared
-from caffedb._labels.class_names import with_columns_as_classes
+from caffedb._format.arrays import Shape, value_warning
+from caffedb._format.encode import RecordKind, annotated_value, encode_block, raw_value
+from caffedb._image.convert import Converted, ImageOptions
 from caffedb._labels.listing import Listing
-from caffedb._labels.lists.file import Listings
 from caffedb._labels.words import LABEL_HEADING, folded
-from caffedb._targets import BOXES, MASK, VECTOR
-from caffedb._targets.boxes import SSD_LABEL
-from caffedb._targets.meaning import Meaning, of_images, of_targets, without_labels
-from caffedb._util.digest import digest_of, digest_of_text
+from caffedb._schema import BOXES, MASK, VECTOR, Schema, Target
+from caffedb._schema.boxes import SSD_LABEL
+from caffedb._schema.forms import schema_of_labels, schema_of_targets
+from caffedb._schema.label import Label
+from caffedb._util.digest import digest_of
 from caffedb._util.extras import require
 from caffedb._util.files import file_version
-from caffedb._util.wording import located, quoted, warn
-from caffedb.errors import DataError, UsageError
+from caffedb._util.wording import located
+from caffedb.errors import DataError, Error, UsageError
 from caffedb.sources._base import (
     BLOCK_BYTES,
     Block,
     Positions,
     Skipped,
     Source,
-    SourceInfo,
     Tally,
     block_size_for,
+    schema_of_images,
 )
 from caffedb.sources._images.boxes import BoxMaker
 from caffedb.sources._images.masks import MaskMaker, MaskOptions, TargetMaker
@@ -48,7 +41,7 @@ from caffedb.sources._images.masks import MaskMaker, MaskOptions, TargetMaker
 class ImageFilesSource(Source):
     def __init__(
         self,
-        listings: Listings,
+        listing: Listing,
         options: ImageOptions,
         skip_bad: bool,
         inputs: tuple[Path, ...],
@@ -57,11 +50,31 @@ class ImageFilesSource(Source):
         incomplete: str | None = None,
     ) -> None:
         require("cv2")
-        self._listings: Listings | None = listings
-        self._options, self._skip_bad = options, skip_bad
-        self._inputs, self._mask_options, self._boxes = inputs, mask_options, boxes
-        self._box_rows, self._incomplete = boxes and boxes.rows, incomplete
-        self._take(listings.without_labels_out)
+        self._options, self._mask_options, self._boxes = options, mask_options, boxes
+        self._box_rows = rows = boxes and boxes.rows
+        self._read_from(listing)
+        self._labels = labels = np.array(listing.labels).reshape(len(listing), -1 if listing else 1)
+        self._is_whole = (labels == np.trunc(labels)) & (labels >= -(2**31)) & (labels < 2**31)
+        self._has_plain_labels = labels.shape[1] == 1 and bool(self._is_whole.all())
+        size = (
+            3 * options.height * options.width if options.height and options.width else BLOCK_BYTES
+        )
+        schema, listed = self._schema(), (listing.digest(), rows and rows.digest())
+        super().__init__(
+            name=listing.list_file or listing.root.name,
+            count=len(listing),
+            block_size=min(16, max(2, block_size_for(size))),
+            schema=schema,
+            targets=None if boxes else self._targets(schema),
+            unfit=self._unfit(),
+            fingerprint=digest_of((listed, mask_options.description, vars(options))),
+            inputs=inputs,
+            incomplete=incomplete,
+            numerals=listing.numerals if self._has_plain_labels else (),
+            skips_bad=skip_bad,
+            uses_all_cores=True,
+            sizes_vary_on_purpose=options.short_side is not None or bool(rows),
+        )
 
     def _read_from(self, listing: Listing) -> None:
         self._listing, options, masks = listing, self._options, listing.masks
@@ -71,54 +84,75 @@ class ImageFilesSource(Source):
         elif masks is not None:
             self._masks = MaskMaker(masks, options, self._mask_options)
 
-    def _take(self, listing: Listing) -> None:
-        self._read_from(listing)
-        options = self._options
-        self._labels = np.array(listing.labels).reshape(len(listing), -1 if listing else 1)
-        self._is_whole = (self._labels == np.trunc(self._labels)) & (self._labels >= -(2**31))
-        self._is_whole &= self._labels < 2**31
-        self._has_plain_labels = self._labels.shape[1] == 1 and bool(self._is_whole.all())
-        size = (
-            3 * options.height * options.width if options.height and options.width else BLOCK_BYTES
-        )
-        names = listing.class_names
-        # Lists of masks for Caffe give each the label 0.
-        meaning = of_images(names, has_labels=bool(names or self._labels.any()))
-        listed = listing.digest() + self._mask_options.description
+    def _schema(self) -> Schema:
+        listing, options = self._listing, self._options
+        order = None if options.gray else options.channel_order or "bgr"
         if self._box_rows:
-            meaning, listed = Meaning(BOXES, self._box_rows.names), listed + self._box_rows.digest()
-        self.info = SourceInfo(
-            name=listing.list_file or listing.root.name,
-            count=len(listing),
-            block_size=min(16, max(2, block_size_for(size))),
-            incomplete=self._incomplete,
-            inputs=self._inputs,
-            version=digest_of_text(f"({listed!a}, {options.description})"),
-            older_version=digest_of_text(f"({listed!a}, {options.description_as_given})"),
-            skips_bad=self._skip_bad,
-            has_labels=listing.has_labels,
-            meaning=meaning if self._has_plain_labels else without_labels(meaning),
-            label_meaning=self._label_meaning(),
-            label_channel_order=listing.exported.channel_order if listing.exported else None,
-            numerals=listing.numerals if self._has_plain_labels else (),
-            channel_order=None if options.gray else options.channel_order or "bgr",
-            uses_all_cores=True,
-            sizes_vary_on_purpose=options.short_side is not None or bool(self._box_rows),
-        )
+            return Schema(BOXES, self._box_rows.names, None, order)
+        if not (listing.has_labels and self._has_plain_labels):
+            return Schema(None, None, None, order, is_labelled=False)
+        # Lists of masks for Caffe give each the label 0.
+        names = listing.class_names
+        return schema_of_images(names, order, has_classes=bool(names or self._labels.any()))
 
-    def _label_meaning(self) -> Meaning:
-        listing, form = self._listing, RecordKind((self._labels.shape[1], 1, 1), is_float=True)
+    def _targets(self, images: Schema) -> Schema:
+        listing, width = self._listing, self._labels.shape[1]
         if listing.exported:
-            own = listing.exported.meaning
+            own = listing.exported.schema
             return replace(own, label_names=own.label_names and listing.class_names)
         if listing.tags is not None:
-            return Meaning(VECTOR, column_names=listing.tags.names)
+            return Schema(VECTOR, listing.tags.names)
         if listing.masks is not None:
-            return Meaning(MASK, listing.masks.class_names, label_names=listing.class_names)
-        are_labels, headings = self._has_plain_labels, listing.headings
-        if are_labels and headings and LABEL_HEADING.fullmatch(folded(headings[0])):
-            headings = None  # It says that these are classes, and names no quantity.
-        return of_targets(form, listing.class_names, are_labels=are_labels, headings=headings)
+            return Schema(MASK, listing.masks.class_names, listing.class_names)
+        headings = listing.headings or ()
+        headings = headings if len(headings) == width and all(headings) else ()
+        if self._has_plain_labels:
+            # A heading such as "label" says that these are classes, and names no quantity.
+            quantities = (own for own in headings if not LABEL_HEADING.fullmatch(folded(own)))
+            return schema_of_labels(images, next(quantities, None))
+        form = RecordKind((width, 1, 1), is_float=True)
+        return schema_of_targets(form, None, headings or listing.class_names, None)
+
+    def _unfit(self) -> Error | None:
+        listing, labels = self._listing, self._labels
+        if listing.exported:
+            return UsageError(
+                f"{listing.root.name} is an exported pair; give --labels-out DB for its targets, "
+                "or leave them out with --no-targets"
+            )
+        if listing.tags is not None:
+            return UsageError(
+                "--tags makes vectors, which a Datum cannot hold; add --labels-out DB"
+            )
+        if listing.masks is not None and listing:
+            return DataError(
+                f"{self.place(0)}: its label is the mask {listing.masks.path(0)}, which a "
+                "Datum cannot hold; --labels-out DB stores the masks"
+            )
+        if self._has_plain_labels or not listing:
+            return None
+        with np.errstate(over="ignore"):
+            narrow = labels.astype(np.float32)
+        if (
+            wrong := ~np.isfinite(narrow) | ((labels == np.trunc(labels)) & (narrow != labels))
+        ).any():
+            raise DataError(
+                f"{self.place(int(wrong.any(axis=1).argmax()))}: float32, which the label database "
+                f"stores, cannot hold the label {labels[wrong][0]}, and it is not an int32; scale "
+                "it"
+            )
+        remedy = "which a Datum cannot hold; --labels-out DB stores them as floats"
+        if labels.shape[1] == 1:
+            position = int(self._is_whole.argmin())
+            return DataError(
+                f"{self.place(position)}: the label {labels[position, 0]} is not an int32, {remedy}"
+            )
+        is_one_hot = listing.headings and np.count_nonzero(labels) == len(listing)
+        return DataError(
+            f"{self.place(0)}: several labels, {remedy}, and --label-column chooses among "
+            f"{listing.columns or 'the columns'}"
+            + ("; --one-hot takes each row's 1 as its class" if is_one_hot else "")
+        )
 
     def place(self, position: int) -> str:
         return self._listing.place(position)
@@ -134,7 +168,6 @@ class ImageFilesSource(Source):
 
     def reopener(self) -> Callable[[], Source]:
         sent = copy(self)
-        sent._listings = None
         sent._read_from(self._listing.for_workers())
         # Without a file to look for, skip_bad would let a blind worker skip its whole shard.
         witnesses: dict[str, object] = {}
@@ -151,61 +184,23 @@ class ImageFilesSource(Source):
             for i in suspects
             if listing.name(i).endswith(name)
         ]
-        return [*self.info.inputs, *map(Path, images)]
+        return [*self.inputs, *map(Path, images)]
 
     @property
     def _files(self) -> list[Listing]:
         return [self._listing] if self._masks is None else [self._listing, self._masks.listing]
 
-    def for_job(self, *, has_labels_out: bool, shuffle: bool) -> Source:
-        listing, source = self._listing, copy(self)
-        if self._listings is not None:
-            listing = _chosen(self._listings, has_labels_out)
-            paired = self._listings.with_labels_out
-            if isinstance(paired, Listing) and paired.exported and not has_labels_out:
-                warn(
-                    f"the targets in {listing.root.name} are left out; --labels-out DB stores them"
-                )
-            if (masks := self._listings.unused_masks) and has_labels_out:
-                warn(
-                    f"{self.info.name}: --labels-out gets the labels, and not the masks under "
-                    f"{quoted(masks)}; choose among {self._listings.columns} with --label-column"
-                )
-        if listing is not self._listing:
-            source._take(listing)
-        if shuffle:
-            source._read_from(listing.out_of_order())
-        source._check_labels(has_labels_out)
+    def numbers(self, kind: Target, half: int) -> Collection[int]:
+        is_known = isinstance(kind, Label)
+        return set(map(self._label, range(len(self)))) if is_known else super().numbers(kind, half)
+
+    def out_of_order(self) -> Source:
+        source = copy(self)
+        source._read_from(self._listing.out_of_order())
         return source
 
-    def _check_labels(self, has_labels_out: bool) -> None:
-        if self._boxes and has_labels_out:
-            raise UsageError("boxes are stored beside their image, so leave out --labels-out")
-        if self._listing.tags is not None and not has_labels_out:
-            raise UsageError("--tags makes vectors, which a Datum cannot hold; add --labels-out DB")
-        if self._masks is not None and not has_labels_out:
-            raise DataError(
-                f"{self.place(0)}: its label is the mask {self._masks.listing.path(0)}, which a "
-                "Datum cannot hold; --labels-out DB stores the masks"
-            )
-        if has_labels_out and self._masks is None and not self._listing.exported:
-            with np.errstate(over="ignore"):
-                narrow = self._labels.astype(np.float32)
-            is_whole = self._labels == np.trunc(self._labels)
-            wrong = ~np.isfinite(narrow) | (is_whole & (narrow != self._labels))
-            fault = "float32, which the label database stores, cannot hold the label {}; scale it"
-        else:
-            wrong = ~self._is_whole | (self._labels.shape[1] > 1)
-            what = (
-                "the label {} is not an int32" if self._labels.shape[1] == 1 else "several labels"
-            )
-            fault = f"{what}, which a Datum cannot hold; --labels-out DB stores them as floats"
-        if wrong.any():
-            position = int(wrong.any(axis=1).argmax())
-            raise DataError(f"{self.place(position)}: {fault.format(self._labels[wrong][0])}")
-
     def records(self, positions: Positions) -> Block:
-        kept, values, mask_values, skipped = [], [], [], {}
+        kept, values, targets, skipped = [], [], [], {}
         shapes: dict[Shape, str] = {}
         warnings: dict[str, str] = {}
         tallies: list[Tally] = []
@@ -215,19 +210,19 @@ class ImageFilesSource(Source):
                 if self._box_rows and position in self._box_rows.faults:
                     raise DataError(self._box_rows.faults[position])
                 file = self._listing.read(position)
-                prepared = self._options.prepare(file)
+                prepared = self._options.of_file(file)
                 if self._masks is not None:
                     mask, found = self._masks.make(position, file, prepared.original_size)
-                    mask_values.append(_value(mask, self._label(position)))
+                    targets.append(raw_value(mask, self._label(position)))
                     prepared.warnings.update(found)
             except DataError as error:
-                if not self._skip_bad:
+                if not self.skips_bad:
                     remedy = "fix it, or go on without it with --skip-bad"
                     raise type(error)(f"{place}: {error}; {remedy}") from None
                 skipped[position] = Skipped(self._listing.path(position), str(error))
                 continue
             kept.append(position)
-            value = _value(prepared.content, self._label(position))
+            value = prepared.value(self._label(position))
             if self._boxes:
                 size = prepared.original_size
                 annotation, odd = self._boxes.make(position, file, size, self._options, place)
@@ -237,14 +232,14 @@ class ImageFilesSource(Source):
             values.append(value)
             shapes.setdefault(prepared.shape, place)
             warnings = _warnings(prepared, place) | warnings
-        with np.errstate(over="ignore"):  # Refused by `for_job` if they are to be stored.
+        if self.unfit and self._masks is None and kept:
             tags = self._listing.tags
             rows = self._labels[kept].astype(np.float32) if tags is None else tags.vectors(kept)
+            targets = encode_block(rows[:, :, None, None], [*map(self._label, kept)])
         return Block(
             values,
             names=[self._listing.name(position) for position in kept],
-            label_values=mask_values
-            or (encode_block(rows[:, :, None, None], [*map(self._label, kept)]) if kept else []),
+            targets=targets if self.unfit else None,
             skipped=skipped,
             shapes=shapes,
             warnings=warnings,
@@ -258,20 +253,6 @@ class ImageFilesSource(Source):
         return int(self._labels[position, 0]) if self._has_plain_labels else 0
 
 
-def _chosen(listings: Listings, has_labels_out: bool) -> Listing:
-    listing = listings.with_labels_out if has_labels_out else listings.without_labels_out
-    if isinstance(listing, DataError):
-        raise listing
-    if not has_labels_out and len(listing.labels) > len(listing):
-        is_one_hot = listing.headings and np.count_nonzero(listing.labels) == len(listing)
-        raise DataError(
-            f"{listing.place(0)}: several labels, which a Datum cannot hold; --labels-out DB "
-            f"stores them as floats, and --label-column chooses among {listings.columns}"
-            + ("; --one-hot takes each row's 1 as its class" if is_one_hot else "")
-        )
-    return with_columns_as_classes(listing, listing.class_names or ())
-
-
 def _if_visible(source: Source, witnesses: dict[str, object]) -> Source:
     for path, version in witnesses.items():
         if version not in (file_version(path), None):
@@ -282,15 +263,9 @@ def _if_visible(source: Source, witnesses: dict[str, object]) -> Source:
     return source
 
 
-def _value(content: Array | bytes, label: int) -> bytes:
-    if isinstance(content, bytes):
-        return encoded_value(content, label)
-    return raw_value(content, label)
-
-
-def _warnings(prepared: Prepared, place: str) -> dict[str, str]:
+def _warnings(prepared: Converted, place: str) -> dict[str, str]:
     warnings = dict(prepared.warnings)
     with located(place):
-        if not isinstance(prepared.content, bytes) and (odd := value_warning(prepared.content)):
+        if isinstance(prepared.content, np.ndarray) and (odd := value_warning(prepared.content)):
             warnings[odd] = odd
     return {kind: f"{place}: {warning}" for kind, warning in warnings.items()}

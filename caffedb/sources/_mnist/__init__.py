@@ -19,7 +19,7 @@ from caffedb._util.options import check_choice
 from caffedb._util.wording import located, shape_text, warn
 from caffedb.errors import DataError, Error
 from caffedb.sources._array_source import ArraySource
-from caffedb.sources._base import Source, SourceInfo, block_size_for, version_of
+from caffedb.sources._base import Source, block_size_for, fingerprint_of, schema_of_images
 from caffedb.sources._mnist.files import find_images, find_labels
 from caffedb.sources._mnist.idx import idx_view
 
@@ -66,22 +66,18 @@ def mnist(
 
     inputs = file.on_disk, labels_file.on_disk
     member = [file.name] if file.container.files else []
-    info = SourceInfo(
-        name=str(file.path),
-        count=count,
-        block_size=block_size_for(math.prod(shape)),
-        inputs=inputs,
-        version=version_of(inputs, bool(transpose), *member),
-        reopen=partial(
-            mnist,
-            inputs[0].absolute(),
-            split=split,
-            labels=None if inputs[1] == inputs[0] else inputs[1].absolute(),
-            transpose=transpose,
-        ),
-    )
     array = images.reshape(count, *shape)
-    return ArraySource([array.swapaxes(2, 3) if transpose else array], numbers, info)
+    apart = None if inputs[1] == inputs[0] else inputs[1].absolute()
+    return ArraySource(
+        [array.swapaxes(2, 3) if transpose else array],
+        numbers,
+        partial(mnist, inputs[0].absolute(), split=split, labels=apart, transpose=transpose),
+        name=str(file.path),
+        block_size=block_size_for(math.prod(shape)),
+        schema=schema_of_images(None, None),
+        fingerprint=fingerprint_of(inputs, bool(transpose), *member),
+        inputs=inputs,
+    )
 
 
 def _idx_images(file: File) -> Array:

@@ -4,20 +4,25 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from google.protobuf import text_format
 
 from caffedb._format.arrays import Array, Shape
+from caffedb._image.convert import ImageOptions
 from caffedb._image.jpeg import is_sideways
 from caffedb._image.move import Plan
-from caffedb._image.prepare import ImageOptions
-from caffedb._targets.kind import Renumbering, TargetKind
-from caffedb._targets.names import UNUSED, Classes, Names, placeholder
-from caffedb._util.wording import some_of, warn
+from caffedb._schema.classes import UNUSED, Classes, Names, placeholder
+from caffedb._schema.target import Histogram, Moves, Target
+from caffedb._util.wording import counted, quoted, some_of
 from caffedb.datum import Boxes, parse_boxes
+from caffedb.errors import DataError
 from caffedb.proto.annotated_datum_pb2 import AnnotatedDatum
 from caffedb.proto.label_map_pb2 import LabelMap
+
+if TYPE_CHECKING:
+    from caffedb._image.tile import Tile
 
 BACKGROUND = "none_of_the_above"
 """SSD's name for label 0."""
@@ -30,9 +35,17 @@ SSD_LABEL = -1
 """Of the Datum in a record with boxes."""
 
 
-class _Boxes(TargetKind):
+class _Boxes(Target):
     name, plural = "boxes", "images with boxes"
     instances, discarded = "boxes", 0
+    is_annotation, export_name = True, "objects"
+
+    def shows_classes(self, names: Names | None) -> bool:
+        return True
+
+    def histogram(self, counts: Counter[int], names: Sequence[str]) -> Histogram:
+        summary = f"{counts.total():,}, with {counted(len(counts), 'distinct label')}"
+        return Histogram("boxes", summary if counts else "none", counts, names)
 
     def count(self, records: Sequence[bytes]) -> Counter[int]:
         found = filter(None, map(parse_boxes, records))
@@ -43,33 +56,34 @@ class _Boxes(TargetKind):
         shown = [f"{n} {names[own] if 0 <= own < len(names) else f'of {own}'}" for own, n in counts]
         return some_of(shown, 8) or "no boxes"
 
-    def merged(
-        self, old: Names, new: Names, old_in_full: Callable[[], Names]
-    ) -> tuple[Names, Renumbering]:
-        """Label 0 is the background, whatever its name. A label without a name stays."""
-        if old[: len(new)] == new:
-            return old, {}
-        if not any(self.is_a_name(*each) for each in enumerate(old)):
-            warn(f"boxes whose classes have no names take those of the others: {some_of(new[1:])}")
-            return (*new, *old[len(new) :]), {}
-        if not any(self.is_a_name(*each) for each in enumerate(new)):
-            warn(f"boxes whose classes have no names take those of the others: {some_of(old[1:])}")
-            return (*old, *new[len(old) :]), {}
-        if new[1 : len(old)] == old[1:] and new[1 : len(old_in_full())] == old_in_full()[1:]:
-            return (old[0], *new[1:]), {}
-        names, moves = super().merged(
-            (BACKGROUND, *old[1:]), (BACKGROUND, *new[1:]), lambda: (BACKGROUND, *old_in_full()[1:])
-        )
-        return (old[0] if NO_CLASS.fullmatch(old[0]) else BACKGROUND, *names[1:]), moves
+    def merged(self, old: Names, new: Names, in_full: Callable[[], Names]) -> tuple[Names, Moves]:
+        """Label 0 is the background, whatever its name."""
+        if new[0] != old[0] and (own := next(filter(self._names_a_class, (old, new)), None)):
+            raise DataError(
+                f"one calls label 0 {quoted(own[0])}, which is the background in SSD; give both "
+                "the same classes with `caffedb copy --classes`"
+            )
+        return super().merged(old, (old[0], *new[1:]), in_full)
 
-    def renumbered(self, record: bytes, renumbering: Renumbering) -> bytes:
-        if not self.count([record]).keys() & renumbering:
-            return record
-        message = AnnotatedDatum.FromString(record)
-        for group in message.annotation_group:
-            group.group_label = renumbering.get(group.group_label, group.group_label)
-            for box in (each.bbox for each in group.annotation if each.bbox.HasField("label")):
-                box.label = renumbering.get(box.label, box.label)
+    def _names_a_class(self, names: Names) -> bool:
+        return self.is_a_class(0, names)
+
+    def renumbered(self, record: bytes, moves: Moves) -> bytes:
+        """Classes that are merged get one group. A box of the background is no box."""
+        message, merged = AnnotatedDatum.FromString(record), dict[int, tuple[int, Any]]()
+        message.ClearField("annotation_group")
+        for group in AnnotatedDatum.FromString(record).annotation_group:
+            old, label = group.group_label, moves.get(group.group_label, group.group_label)
+            if label == self.discarded != old:
+                continue
+            if merged.get(label, (old,))[0] == old:
+                merged[label] = old, message.annotation_group.add(group_label=label).annotation
+            boxes = merged[label][1]
+            for each in group.annotation:
+                each.instance_id = len(boxes)
+                if each.bbox.HasField("label"):
+                    each.bbox.label = moves.get(each.bbox.label, each.bbox.label)
+                boxes.append(each)
         return message.SerializeToString()
 
     def listed(self, classes: Classes) -> Classes:
@@ -91,15 +105,9 @@ class _Boxes(TargetKind):
         """Some databases give label 0 the name of a class, and use it for one."""
         return bool(number) or (names[0] != placeholder(0) and not NO_CLASS.fullmatch(names[0]))
 
-    def regrouped(self, record: bytes, renumbering: Renumbering) -> bytes:
-        """Classes that are merged get one group. A box of the background is no box."""
-        boxes = parse_boxes(record)
-        assert boxes is not None
-        labels = np.array([renumbering.get(label, label) for label in boxes.labels.tolist()])
-        kept = (labels != 0) | (boxes.labels == 0)
-        message = AnnotatedDatum(datum=AnnotatedDatum.FromString(record).datum)
-        own = Boxes(boxes.corners[kept], labels[kept], boxes.difficult[kept])
-        return message.SerializeToString() + annotation(own)
+    def draw(self, tile: "Tile", target: Boxes, names: Names) -> None:
+        tile.outline(target.corners, target.labels.tolist(), names, thin=target.difficult.tolist())
+        tile.caption = ["1 box" if len(target) == 1 else f"{len(target):,} boxes"]
 
 
 BOXES = _Boxes()
@@ -125,6 +133,22 @@ def label_map(names: Names) -> bytes:
         if name != UNUSED:
             message.item.add(name=name, label=label, display_name=name)
     return text_format.MessageToString(message, as_utf8=True).encode()
+
+
+def exported(boxes: Boxes, size: Shape) -> list[dict[str, Any]]:
+    """In the pixels of an image of this height and width, as COCO has them."""
+    sides = np.array(size[::-1] * 2)
+    pixels = boxes.corners * sides.astype(np.float64)
+    # Two decimals, wherever they give the same float32 again.
+    short = pixels.round(2)
+    pixels = np.where((short / sides).astype(np.float32) == boxes.corners, short, pixels)
+    bboxes = np.concatenate([pixels[:, :2], (pixels[:, 2:] - pixels[:, :2]).round(12)], axis=1)
+    return [
+        {"bbox": bbox, "area": round(bbox[2] * bbox[3], 4), "label": label, "difficult": difficult}
+        for bbox, label, difficult in zip(
+            bboxes.tolist(), boxes.labels.tolist(), boxes.difficult.tolist(), strict=True
+        )
+    ]
 
 
 def fault_of(boxes: Boxes) -> str | None:

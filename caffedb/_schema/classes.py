@@ -131,7 +131,7 @@ def warn_of_new_classes(database: str, known: Names, names: Names) -> None:
     if len(new) < len(further):
         warn(
             f"{database} uses numbers that have no name, which get names such as "
-            f"{quoted(placeholder(len(known)))}; you can change those in caffedb.json"
+            f"{quoted(placeholder(len(known)))}; `caffedb copy --rename` changes those"
         )
 
 

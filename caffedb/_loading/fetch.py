@@ -1,4 +1,4 @@
-"""From the records that a view has found to their pixels. Every read goes through here."""
+"""From stored records to their pixels. Every read goes through here."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,8 +12,7 @@ from caffedb._format.spans import LARGE_BYTES
 from caffedb._image import jpeg, png
 from caffedb._image.codec import decode_record, red_for_blue
 from caffedb._image.jpeg_segments import Frame
-from caffedb._store.targets import boxes_as_label
-from caffedb._store.view import View
+from caffedb._store.dataset import Dataset
 from caffedb._util.wording import placed
 from caffedb.datum import Boxes, datum_to_array, parse_datum
 from caffedb.errors import DataError
@@ -22,22 +21,22 @@ _FEWEST_FOR_FAST_PATH = 12  # Below this, its fixed cost outweighs the compiled 
 _LONGEST_SIDE = 1 << 24  # A damaged header may say anything.
 
 
-class Records:
+class Fetched:
     """The records of one batch: found, but not yet copied or decoded.
 
     Where a method takes an `order`, the images are gray or in that channel order, with 8 bits and
-    no alpha if they are decoded. Without one, they are as the view serves them.
+    no alpha if they are decoded. Without one, they are as the dataset serves them.
     """
 
-    def __init__(self, view: View, positions: Indices, matched: Matched | None) -> None:
+    def __init__(self, data: Dataset, positions: Indices, matched: Matched | None) -> None:
         if matched and np.count_nonzero(matched.is_plain) < len(positions):
             matched = None
-        self.view, self.positions, self._matched = view, positions, matched
+        self.data, self.positions, self._matched = data, positions, matched
         self.labels = matched.labels.copy() if matched else np.empty(len(positions), np.int64)
         """Each is right once its image has been given."""
         self.faults: dict[int, DataError] | None = None
         """If this is set, a damaged record's error goes here and is not raised."""
-        self._spans = matched.payloads if matched else view.spans(positions)
+        self._spans = matched.payloads if matched else data.records.spans(positions)
         self._shapes: Sequence[Shape | None] = ()
         self._files: Sequence[memoryview | None] = ()
         self._frames: Sequence[Frame | None] = ()
@@ -47,7 +46,7 @@ class Records:
         """Call this once before `sizes`. It also makes `images` quicker."""
         if self._matched:
             return
-        self.check_unchanged()
+        self.check(range(0))
         if len(self) >= 2 * _FEWEST_FOR_FAST_PATH and (encoded := match_files(self._spans)):
             self._shapes, self._files = [None] * len(self), list(encoded[0].views())
             self.labels = encoded[1]
@@ -85,10 +84,9 @@ class Records:
         is_all = len(rows) == len(self.positions)
         matched = self._matched if is_all else self._matched[rows.start : rows.stop]
         images, is_right = matched.images()
-        self.check_unchanged()
         if np.count_nonzero(is_right) < len(images):
             return None
-        return np.ascontiguousarray(_in_order(images, self.view, order))
+        return np.ascontiguousarray(_in_order(images, self.data, order))
 
     def images(
         self, rows: range, order: str | None = None, reductions: Sequence[int] = ()
@@ -97,8 +95,8 @@ class Records:
 
         reductions: for each row of the batch. A JPEG's sides are divided by that, or not at all.
         """
-        view, frames, files = self.view, self._frames, self._files
-        mode, step = view.decode, -1 if any(frames) and _flips(view, order) else 1
+        data, frames, files = self.data, self._frames, self._files
+        mode, step = data.decode, -1 if any(frames) and data.flips(order) else 1
         for row in rows:
             image = None
             try:
@@ -118,62 +116,69 @@ class Records:
         """Of a row whose image has been given. None if the record is left out."""
         try:
             if not (self.faults and row in self.faults):
-                return boxes_as_label(self.view, self.positions.item(row))
+                return self.data.boxes(self.positions.item(row))
         except DataError as error:
             self._note(row, error)
         return None
 
     def _note(self, row: int, fault: DataError) -> None:
-        self.check_unchanged()  # A record that was written over is not a damaged one.
+        self.check(range(row, row + 1))  # A record that was written over is not a damaged one.
         if self.faults is None:
             raise fault from None
         self.faults[row] = fault.with_traceback(None)
 
     def _image(self, row: int, order: str | None) -> Array:
         if self._matched and (pixels := self._matched.image(row)) is not None:
-            return _in_order(pixels, self.view, order)
-        value = self.view.value(self.positions.item(row))
-        image, self.labels[row] = _parsed(value, self.view, order)
+            return _in_order(pixels, self.data, order)
+        value = self.data.records.value(self.positions.item(row))
+        image, self.labels[row] = _parsed(value, self.data, order)
         return image
 
     def place(self, row: int) -> str:
-        return self.view.place(self.positions.item(row))
+        return self.data.records.place(self.positions.item(row))
 
-    def check_unchanged(self) -> None:
-        """Call after copying from what `images` gave."""
-        self.view.check_unchanged(self._spans)
+    def check(self, rows: range) -> None:
+        """Call before and after copying from these rows, to hold them against their checksums."""
+        faults = self.data.records.damage(self.positions[rows.start : rows.stop])
+        for row in sorted(faults):
+            if self.faults is None:
+                raise faults[row] from None
+            self.faults[rows[row]] = faults[row]
 
 
-def find_records(view: View, positions: Indices, size: int) -> Iterator[Records]:
+def fetch_each(data: Dataset, positions: Indices, size: int) -> Iterator[Fetched]:
     """The records at these positions, `size` at a time."""
     # Matching the records of several batches at once spreads NumPy's cost for each call.
-    step = size * max(1, view.records_in(view.matched_at_once) // size)
-    view.expect(positions[:step])
+    records = data.records
+    step = size * max(1, records.records_in(records.matched_at_once) // size)
+    records.expect(positions[:step])
     for first in range(0, len(positions), step):
-        view.expect(positions[first + step : first + 2 * step])  # The disk works a step ahead.
+        records.expect(positions[first + step : first + 2 * step])  # The disk works a step ahead.
         chosen = positions[first : first + step]
-        is_worth_it = len(chosen) >= min(_FEWEST_FOR_FAST_PATH, view.records_in(LARGE_BYTES))
-        matched = view.match(chosen) if is_worth_it else None
+        is_worth_it = len(chosen) >= min(_FEWEST_FOR_FAST_PATH, records.records_in(LARGE_BYTES))
+        matched = records.match(chosen) if is_worth_it else None
         for start in range(0, len(chosen), size):
             rows = slice(start, start + size)
-            yield Records(view, chosen[rows], matched and matched[rows])
+            yield Fetched(data, chosen[rows], matched and matched[rows])
 
 
-def records_at(view: View, positions: Indices) -> Records:
-    return next(find_records(view, positions, len(positions)))
+def fetch(data: Dataset, positions: Indices) -> Fetched:
+    return next(fetch_each(data, positions, len(positions)))
 
 
-def read_one(view: View, position: int) -> tuple[Array, int]:
+def read_one(data: Dataset, position: int) -> tuple[Array, int]:
     """A record's own copy of its image, and its label."""
-    view.expect_one(position)
-    value = view.value(position)
+    records = data.records
+    records.expect_one(position)
+    records.check_one(position)
+    value = records.value(position)
     try:
-        image, label = _parsed(value, view, None)
+        image, label = _parsed(value, data, None)
         image = np.require(image, requirements=("C", "W"))
     except DataError as error:
-        raise placed(view.place(position), error) from None
+        raise placed(records.place(position), error) from None
     finally:
-        view.check_unchanged_at(position)
+        records.check_one(position)
     return image, label
 
 
@@ -185,27 +190,22 @@ def _file_in(value: memoryview) -> tuple[None, memoryview | None, int]:
     return None, None, 0
 
 
-def _parsed(value: memoryview, view: View, order: str | None) -> tuple[Array, int]:
+def _parsed(value: memoryview, data: Dataset, order: str | None) -> tuple[Array, int]:
     """Any record's CHW image, perhaps where it lies in the file, and its label."""
     if found := outline(value):
         shape, payload, label = found
         if shape:
-            return _in_order(np.ndarray(shape, np.uint8, payload), view, order), label
+            return _in_order(np.ndarray(shape, np.uint8, payload), data, order), label
         file = bytes(payload)
     else:
         datum = parse_datum(bytes(value))
         if not datum.encoded:
-            return _in_order(datum_to_array(datum), view, order), datum.label
+            return _in_order(datum_to_array(datum), data, order), datum.label
         file, label = datum.data, datum.label
-    image = decode_record(file, view.decode, as_photo=order is not None)
-    return red_for_blue(image) if len(image) > 1 and _flips(view, order) else image, label
+    image = decode_record(file, data.decode, as_photo=order is not None)
+    return red_for_blue(image) if len(image) > 1 and data.flips(order) else image, label
 
 
-def _in_order(raw: Array, view: View, order: str | None) -> Array:
+def _in_order(raw: Array, data: Dataset, order: str | None) -> Array:
     """CHW or NCHW."""
-    return raw[..., ::-1, :, :] if raw.shape[-3] == 3 and _flips(view, order) else raw
-
-
-def _flips(view: View, order: str | None) -> bool:
-    """Whether colours are wanted in the other order than they are stored in."""
-    return view.flips_channels != (order is not None and order != view.served_order)
+    return raw[..., ::-1, :, :] if raw.shape[-3] == 3 and data.flips(order) else raw

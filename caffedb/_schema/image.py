@@ -1,26 +1,36 @@
 """A picture that is no mask, such as a depth map or a sharper copy of the image."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from caffedb._format.arrays import Array, Shape
 from caffedb._format.encode import RecordKind
 from caffedb._image.layout import empty, is_interleaved
 from caffedb._image.move import Mover, Plan
-from caffedb._targets.kind import TargetKind
+from caffedb._schema.classes import Names
+from caffedb._schema.target import Target
 from caffedb._util.wording import shape_text, warn
 from caffedb.errors import DataError
+
+if TYPE_CHECKING:
+    from caffedb._image.tile import Tile
 
 _WIDEST_TABLE = 4
 
 
-class Picture(TargetKind):
+class Picture(Target):
     name, plural = "image", "images that are targets"
     has_own_database = is_picture = True
+    holds_classes = False
     padding = 0
     """What it holds where its image is padded."""
 
-    def is_stored_as(self, form: RecordKind) -> bool:
-        return True
+    def misfit(self, form: RecordKind, names: Names) -> str | None:
+        return f"it holds {self.plural}" if form.shape[1:] == (1, 1) else None
+
+    def draw(self, tile: "Tile", target: Array, names: Names) -> None:
+        tile.blend(target.reshape(-1, *target.shape[-2:]))
 
     def moved(self, target: Array, plan: Plan) -> Array:
         size, frame = target.shape[1:], tuple(plan.frames[0].tolist())

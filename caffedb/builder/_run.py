@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from caffedb._format.arrays import Array
 from caffedb._util.files import writing
 from caffedb._util.options import Progress
+from caffedb._util.pickling import public
 from caffedb._util.signals import uninterrupted
-from caffedb._util.staging import check_apart, check_not_in_use, publish
+from caffedb._util.staging import check_apart, check_not_in_use, is_waiting, publish
 from caffedb._util.wording import warn
 from caffedb.builder._job import Job, Summary
 from caffedb.builder._outputs import Outputs, staged_outputs
@@ -19,6 +20,7 @@ from caffedb.errors import DataError
 from caffedb.sources._base import Skipped
 
 
+@public
 @dataclass(frozen=True)
 class Report:
     """What a build has written."""
@@ -29,11 +31,8 @@ class Report:
     """The files that `skip_bad` left out."""
     mean: Array | None
     """The mean image as CHW float32, or None if no `mean_out` was given."""
-
-
-@dataclass(frozen=True)
-class AlreadyDone(Report):
-    """That of a resumed build which an earlier run had finished."""
+    was_finished: bool = False
+    """Whether an earlier run had done it all, so that no record was written."""
 
 
 def run(
@@ -44,14 +43,15 @@ def run(
     check_apart(databases + means + [job.labelmap_out for job in jobs if job.labelmap_out])
     listen = _listener(sum(job.count for job in jobs), progress)
     with ExitStack() as stack:
-        staged = [stack.enter_context(staged_outputs(job)) for job in jobs]
+        was_cut = any(map(is_waiting, databases))
+        staged = [stack.enter_context(staged_outputs(job, was_cut=was_cut)) for job in jobs]
         summaries = [_write(outputs, listen) for outputs in staged]
         reports = list(map(_complete, staged, summaries))
         once_written()
 
         def check_again() -> None:  # Hours may have passed since the first check.
             for outputs in staged:
-                outputs.check(mean_may_be_ours=outputs.job.resume)
+                outputs.check()
 
         stages = [stage for outputs in staged for stage in outputs.unpublished]
         if not jobs[0].append:
@@ -112,9 +112,7 @@ def _complete(outputs: Outputs, summary: Summary) -> Report:
     job = outputs.job
     if not summary.count:
         outputs.clear()
-        raise DataError(
-            f"{job.source.info.name}: every file was skipped, so {job.path} was not made"
-        )
+        raise DataError(f"{job.source.name}: every file was skipped, so {job.path} was not made")
     for text, number, example in summary.tallies:
         warn(f"{text} ({number:,}, the first in {example})")
     outputs.seal(summary)
@@ -122,5 +120,4 @@ def _complete(outputs: Outputs, summary: Summary) -> Report:
     mean = None if summary.sums is None else summary.sums.mean()
     if mean is not None:
         outputs.save_mean(mean)
-    report = AlreadyDone if all(outputs.published) else Report
-    return report(summary.count, tuple(summary.skipped), mean)
+    return Report(summary.count, tuple(summary.skipped), mean, all(outputs.published))

@@ -6,9 +6,12 @@ from caffedb._format.arrays import Array, channels_first, check_record_shape, va
 from caffedb._format.encode import RecordKind
 from caffedb._image.codec import decode_record
 from caffedb._image.header import read_header, shape_from_start
+from caffedb._schema import KINDS, VECTOR, Schema, infer_kind
+from caffedb._schema.classes import Names
 from caffedb._util.wording import shape_text
 from caffedb.datum import kind_of, parse_datum
 from caffedb.errors import DataError
+from caffedb.proto.datum_pb2 import Datum
 
 
 def target_records(labels: Array, layout: str | None) -> tuple[Array, dict[str, str]]:
@@ -34,6 +37,31 @@ def target_records(labels: Array, layout: str | None) -> tuple[Array, dict[str, 
             "to 255, where 255 means ignore; renumber them, or pass floats"
         )
     return narrow, {}
+
+
+def schema_of_targets(
+    form: RecordKind, kind: str | None, names: Names | None, channel_order: str | None
+) -> Schema:
+    """For a user's arrays of targets. `names` are of a mask's values, or of as many columns."""
+    own = Schema().as_kind(KINDS[kind] if kind else infer_kind(form), form).target
+    fits = own.holds_classes or not (own.is_picture or own.misfit(form, names or ()))
+    is_colour = own.is_picture and form.shape[0] == 3
+    return Schema(own, names if fits else None, None, channel_order if is_colour else None)
+
+
+def schema_of_labels(images: Schema, heading: str | None = None) -> Schema:
+    """Of a label database that holds each image's label as a float."""
+    return Schema(VECTOR, (heading,) if heading and not images.names else None, images.names)
+
+
+def label_record(image: bytes) -> bytes:
+    """The label of an image's record, as a label database has it."""
+    label = parse_datum(image).label
+    if np.float32(label).item() != label:
+        raise DataError(
+            f"float32, which the label database stores, cannot hold the label {label}; scale it"
+        )
+    return Datum(channels=1, height=1, width=1, label=label, float_data=[label]).SerializeToString()
 
 
 def form_of(record: bytes, decode: str = "native") -> RecordKind:

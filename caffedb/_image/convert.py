@@ -1,14 +1,16 @@
-"""From a user's image file to what a record holds, by one rule for raw and encoded records."""
+"""From an image to what a record holds, by one rule for builds and copies."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 
 import numpy as np
 
 from caffedb._format.arrays import Array, Shape, check_record_shape
+from caffedb._format.encode import encoded_value, raw_value
 from caffedb._image import codec, jpeg, jpeg_segments, pillow, tiff
-from caffedb._image.header import CAFFE_FORMATS, Header, read_header
-from caffedb._image.opencv import in_mode, opencv
+from caffedb._image.header import CAFFE_FORMATS, Header, orientation_of, read_header
+from caffedb._image.mask import like_its_image
+from caffedb._image.opencv import as_decoded_in_gray, in_mode, opencv
 from caffedb._image.resample import Box, block_sides, nearest_chw, resample, with_short_side
 from caffedb._util.options import CHANNEL_ORDERS, MAX_PIXELS, check_choice, check_whole
 from caffedb._util.wording import size_text
@@ -28,14 +30,35 @@ _PALETTE_WARNING = (
 
 
 @dataclass(frozen=True)
-class Prepared:
-    content: Array | bytes
-    """CHW pixels, or an image file."""
+class Storage:
+    """How a record is to hold its image. A build takes it from the options alone."""
+
+    channels: int | None
+    """What gray and colour images both get. None keeps the image's own, and its orientation."""
+    order: str | None
+    format: str | None
+    """Of the file, or None for pixels. What is no JPEG is stored without loss."""
+    dtype: type | None
+    """None keeps the depth that the image has."""
+
+
+@dataclass(frozen=True)
+class Converted:
+    content: Array | bytes | None
+    """CHW pixels, or an image file. None for a record that stays as it is."""
     shape: Shape
     original_size: Shape
-    """The upright height and width of the file's image."""
+    """The upright height and width that the image had."""
+    turn: int
+    """The EXIF orientation by which it was set upright."""
     warnings: dict[str, str]
     """By their kind."""
+
+    def value(self, label: int) -> bytes:
+        assert self.content is not None
+        if isinstance(self.content, bytes):
+            return encoded_value(self.content, label)
+        return raw_value(self.content, label)
 
 
 @dataclass(frozen=True)
@@ -63,11 +86,8 @@ class ImageOptions:
     encode: str | None = None
     quality: int | None = None
     max_pixels: int = MAX_PIXELS
-    description_as_given: str = field(init=False, compare=False, repr=False)
-    """With NumPy's numbers spelt as NumPy does, which is what older journals hold."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "description_as_given", self.description)
         for option in fields(self):
             value = getattr(self, option.name)
             if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
@@ -100,18 +120,6 @@ class ImageOptions:
             if self.encode not in ("jpg", "keep"):
                 raise UsageError("--quality is for JPEG, so it needs --encode jpg")
 
-    @property
-    def description(self) -> str:
-        """Journals and sidecars hold its digest, so it never changes for the same options."""
-        short_side = "" if self.short_side is None else f", short_side={self.short_side}"
-        return (
-            f"Recipe(height={self.height!a}, width={self.width!a}, "
-            f"resize_mode={self.resize_mode!a}, gray={self.gray!a}, "
-            f"channel_order={self.channel_order!a}, as_float={self.float!a}, "
-            f"encode={self.encode!a}, quality={self.quality!a}, max_pixels={self.max_pixels!a}"
-            f"{short_side})"
-        )
-
     def checked_header(self, data: bytes) -> Header:
         header = read_header(data)
         if header.height * header.width > self.max_pixels:
@@ -121,30 +129,81 @@ class ImageOptions:
             )
         return header
 
-    def prepare(self, data: bytes) -> Prepared:
-        header = self.checked_header(data)
-        decoded, whole = self.decoded(data, header, "gray" if self.gray else "color")
-        pixels, warnings = self._in_record_type(decoded, header)
+    def of_file(self, file: bytes) -> Converted:
+        """A user's image, as a build stores it."""
+        header = self.checked_header(file)
+        dtype = np.float32 if self.float else np.uint8
+        raw = Storage(1 if self.gray else 3, self.channel_order, None, dtype)
+        pixels, whole, warnings = self._pixels(file, header, raw)
         fitted = self.fitted(pixels, whole)
-        pixels, is_resized = fitted, fitted is not pixels
-
-        shape = (1 if self.gray else 3, *pixels.shape[:2])
-        if not self.encode:
-            check_record_shape(shape, is_float=self.float)
-            bgr = codec.to_chw(pixels)
-            return Prepared(
-                bgr[::-1] if self.channel_order == "rgb" else bgr, shape, whole.size, warnings
-            )
-        if not is_resized and (kept := self._kept(data, header, pixels)):
-            return Prepared(kept, shape, whole.size, warnings)
+        is_resized, turn = fitted is not pixels, orientation_of(file)
+        if self.encode and not is_resized and (kept := self._kept(file, header, pixels)):
+            return Converted(kept, codec.to_chw(pixels).shape, whole.size, turn, warnings)
         # "keep" loses nothing that a resize has not lost already.
         is_jpeg = self.encode == "jpg" or (
             self.encode == "keep" and is_resized and header.format == "JPEG"
         )
-        encoded = codec.encode(pixels, ".jpg" if is_jpeg else ".png", self.quality or 95)
-        if self.encode == "keep" and not is_resized and len(encoded) > _NOTABLE_GROWTH * len(data):
-            warnings["growth"] = _growth_warning(header, len(data), len(encoded))
-        return Prepared(encoded, shape, whole.size, warnings)
+        content = self._stored(fitted, self.encode and ("JPEG" if is_jpeg else "PNG"), raw.order)
+        if self.encode == "keep" and not is_resized and len(content) > _NOTABLE_GROWTH * len(file):
+            warnings["growth"] = _growth_warning(header, len(file), len(content))
+        return Converted(content, codec.to_chw(fitted).shape, whole.size, turn, warnings)
+
+    def of_record(
+        self,
+        image: Array | bytes,
+        order: str | None,
+        storage: Storage,
+        padding: int | None = None,
+        turn: int = 1,
+    ) -> Converted:
+        """A record's CHW pixels or its file, whose colours are in this `order`.
+
+        With a `padding` it is a target. `turn` is the EXIF orientation, its own or its image's.
+        """
+        header = self.checked_header(image) if isinstance(image, bytes) else None
+        decoder = self if padding is None else ImageOptions()  # It decodes at the full scale.
+        pixels, whole, warnings = decoder._pixels(image, header, storage, is_rgb=order == "rgb")
+        if padding is None:
+            pixels = self.fitted(pixels, whole)
+        else:
+            size = whole.size[::-1] if jpeg.is_sideways(turn) else whole.size
+            pixels = self.fitted_target(pixels, padding, turn, size)
+        content = self._stored(pixels, storage.format, storage.order)
+        return Converted(content, codec.to_chw(pixels).shape, whole.size, turn, warnings)
+
+    def _pixels(
+        self, image: Array | bytes, header: Header | None, storage: Storage, is_rgb: bool = False
+    ) -> tuple[Array, Extent, dict[str, str]]:
+        """HW or HWC in BGR, with the channels and the type of the record, and what that loses."""
+        if not isinstance(image, bytes):
+            pixels = image[0] if len(image) == 1 else np.dstack(list(image))
+            whole = Extent(pixels.shape[:2])
+        elif header and storage.channels:
+            mode = "gray" if storage.channels == 1 and not is_rgb else "color"
+            pixels, whole = self._decoded(image, header, mode)
+        else:
+            whole = Extent((pixels := codec.decode(image, "native")).shape[:2])
+        if is_rgb and pixels.shape[2:] == (3,):
+            pixels = np.ascontiguousarray(pixels[..., ::-1])
+        if (storage.channels, pixels.shape[2:]) == (1, (3,)):
+            pixels = as_decoded_in_gray(pixels)
+        elif (storage.channels, pixels.ndim) == (3, 2):
+            pixels = np.dstack([pixels] * 3)
+        if header and storage.dtype:
+            pixels, warnings = self._in_type(pixels, header, storage.dtype)
+            return pixels, whole, warnings
+        is_deep = pixels.dtype != np.uint8 and not storage.format
+        return pixels.astype(np.float32, copy=False) if is_deep else pixels, whole, {}
+
+    def _stored(self, pixels: Array, format: str | None, order: str | None) -> Array | bytes:
+        if format:
+            lossless = ".png" if pixels.dtype in (np.uint8, np.uint16) else ".tif"
+            return codec.encode(
+                pixels, ".jpg" if format == "JPEG" else lossless, self.quality or 95
+            )
+        image = codec.to_chw(pixels)
+        check_record_shape(image.shape, is_float=image.dtype != np.uint8)
+        return image[::-1] if order == "rgb" and len(image) == 3 else image
 
     @property
     def resizes(self) -> bool:
@@ -185,7 +244,7 @@ class ImageOptions:
             return None
         return with_short_side(size, self.short_side)
 
-    def decoded(self, data: bytes, header: Header, mode: str) -> tuple[Array, Extent]:
+    def _decoded(self, data: bytes, header: Header, mode: str) -> tuple[Array, Extent]:
         """Upright. A JPEG that is to shrink a lot is decoded at a reduced scale."""
         frame = jpeg.frame_of(data) if self.short_side else None
         if frame and frame.orientation == 1 and (size := self._shrunk_size(frame.size)):
@@ -196,20 +255,20 @@ class ImageOptions:
         pixels = codec.decode(data, mode) if unblended is None else in_mode(unblended, mode)
         return pixels, Extent(pixels.shape[:2])
 
-    def _in_record_type(self, pixels: Array, header: Header) -> tuple[Array, dict[str, str]]:
+    def _in_type(self, pixels: Array, header: Header, dtype: type) -> tuple[Array, dict[str, str]]:
         """With warnings of what that loses."""
         warnings = {"palette": _PALETTE_WARNING} if self.gray and header.has_palette else {}
-        if self.float and header.bits > 8 and pixels.dtype == np.uint8:
+        if dtype is np.float32 and header.bits > 8 and pixels.dtype == np.uint8:
             raise DataError(
                 f"only the top 8 of this {header.format}'s {header.bits} bits can be decoded; "
                 "for --float, save it as uncompressed RGB or gray"
             )
-        if self.float:
+        if dtype is np.float32:
             return pixels.astype(np.float32), warnings
         if header.bits > 8 or pixels.dtype != np.uint8:
             warnings["depth"] = (
                 f"this {header.bits if header.bits > 8 else 16}-bit image, and any later one, is "
-                "reduced to its top 8 bits; --float keeps the values"
+                "reduced to its top 8 bits; --float keeps the values, or in a copy --encode raw"
             )
         return pixels if pixels.dtype == np.uint8 else codec.to_eight_bits(pixels, header), warnings
 
@@ -232,8 +291,12 @@ class ImageOptions:
         native = codec.decode(data, "native")
         return data if native.dtype == pixels.dtype and np.array_equal(native, pixels) else None
 
-    def fitted_target(self, target: Array, padding: int) -> Array:
-        """HW or HWC, resized as its image is. Bytes may be class numbers, so none are blended."""
+    def fitted_target(self, target: Array, padding: int, turn: int, size: Shape) -> Array:
+        """HW or HWC, turned and resized as its image is, whose upright size was `size`.
+
+        Bytes may be class numbers, so none are blended.
+        """
+        target = like_its_image(target, turn, size)
 
         def resize(part: Array, size: Shape) -> Array:
             box = Box(0, 0, *part.shape[:2])
@@ -244,7 +307,7 @@ class ImageOptions:
             return self.fitted(target, Extent(target.shape[:2]))
         if self.height is not None:
             return self._resized(target, resize, padding)
-        return resize(target, size) if (size := self._shrunk_size(target.shape[:2])) else target
+        return resize(target, shrunk) if (shrunk := self._shrunk_size(size)) else target
 
     def _resized(self, pixels: Array, resize: Callable[[Array, Shape], Array], fill: int) -> Array:
         assert self.height is not None

@@ -1,12 +1,12 @@
-"""Finding records: any positions over any shards, numbered from 0. Nothing here decodes."""
+"""Finding records: any positions over any shards. Nothing here knows what they mean."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,85 +14,71 @@ from caffedb._format.arrays import Indices, as_indices
 from caffedb._format.encode import RecordKind
 from caffedb._format.gather import Matched, match
 from caffedb._format.spans import LARGE_BYTES, Spans, group_rows
-from caffedb._store.joining import Colours, Joined
+from caffedb._store.checksums import record_checksums
 from caffedb._store.keys import name_in_key
+from caffedb._store.lineage import Lineage, in_a_row
 from caffedb._store.lmdb.advice import Habits, cache_bytes
-from caffedb._store.shard import Shard, open_shards
-from caffedb._targets import MASK, TargetKind
-from caffedb._targets.combining import doubt_of_kind
-from caffedb._targets.meaning import Meaning
+from caffedb._store.shard import Shard, ShardSet, open_shards
 from caffedb._util.digest import digest_of
 from caffedb._util.parallel import ranges_of
-from caffedb._util.wording import some_of, warn
-from caffedb.errors import DataError, UsageError
+from caffedb._util.wording import some_of
+from caffedb.errors import DataError
 from caffedb.proto.datum_pb2 import Datum
 
+_FEW_SHARDS = 8
 _LONG_RUN_BYTES = 2 << 20  # Beside this, what read-ahead takes in excess is little.
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class Records:
     paths: tuple[Path, ...]
-    """Absolute, for opening the view again in another process."""
-    shards: tuple[Shard, ...]
-    """For the store alone."""
+    """Absolute, for opening them again in another process."""
+    databases: tuple[ShardSet, ...]
     selection: range | Indices
     """The record at each position, counted through all shards."""
-    joined: Joined
-    channel_order: str | None
-    """The order in which channels are served, if it is known or was asked for."""
-    flips_channels: bool = False
-    order_was_chosen: bool = False
-    decode: str = "native"
-    gives_boxes: bool = False
-    """Whether each record's boxes serve as its label."""
-    targets: "View | None" = None
-    """The records that serve as the labels of these, at the same positions."""
+    checks_blocks: bool = False
+    """Whether whole blocks are checked, where records have no checksums of their own."""
 
     @classmethod
-    def open(cls, paths: Sequence[Path]) -> "View":
-        joined = Joined([open_shards(path) for path in paths])
-        return cls(
-            paths=tuple(path.absolute() for path in paths),
-            shards=joined.shards,
-            selection=range(sum(shard.file.count for shard in joined.shards)),
-            joined=joined,
-            channel_order=joined.channel_order,
-        )
+    def open(cls, paths: Sequence[Path]) -> "Records":
+        databases = tuple(ShardSet(path, open_shards(path)) for path in paths)
+        count = sum(shard.file.count for own in databases for shard in own.shards)
+        return cls(tuple(path.absolute() for path in paths), databases, range(count))
 
     def __reduce__(self) -> tuple[object, ...]:
-        """These names are a format: people keep pickles."""
-        served = {"channel_order": self.channel_order, "flips_channels": self.flips_channels}
-        settings: dict[str, object] = {"rows": self.selection, "decode": self.decode, **served}
-        settings |= {own: True for own in ("order_was_chosen", "gives_boxes") if getattr(self, own)}
-        if self.targets is not None:
-            settings["targets"] = self.targets
-        return reopen, (self.paths, self.version, settings)
+        return reopen, (self.paths, self.version, self.selection, self.checks_blocks)
 
     def __len__(self) -> int:
         return len(self.selection)
 
     def close(self) -> None:
-        """For the one who opened the files: no view of them can be read afterwards."""
+        """For the one who opened the files: no records of them can be read afterwards."""
         for shard in self.shards:
-            shard.file.close()
+            shard.close()
 
-    # Other views of the same files.
+    def subset(self, positions: slice | Indices) -> "Records":
+        if isinstance(positions, slice):
+            return replace(self, selection=self.selection[positions])
+        return replace(self, selection=self._selected(positions))
 
-    def subset(self, positions: slice | Indices) -> "View":
-        return replace(
-            self,
-            selection=self.selection[positions]
-            if isinstance(positions, slice)
-            else self._selected(positions),
-            targets=None if self.targets is None else self.targets.subset(positions),
-        )
+    def whole(self) -> "Records":
+        """All that the files hold."""
+        return replace(self, selection=range(self._stored_count))
 
-    def in_channel_order(self, order: str) -> "View":
-        flips = self.colours is not None and self.colours.rely_on() != order
-        return replace(self, channel_order=order, flips_channels=flips, order_was_chosen=True)
+    def each_shard(self) -> Iterator["Records"]:
+        for shard in self.shards:
+            yield _alone(shard)
 
-    # The view as a whole.
+    # The records as a whole.
+
+    @cached_property
+    def shards(self) -> tuple[Shard, ...]:
+        """For the store alone."""
+        return tuple(shard for own in self.databases for shard in own.shards)
+
+    @property
+    def lineage(self) -> Lineage:
+        return in_a_row([own.lineage for own in self.databases])
 
     @property
     def name(self) -> str:
@@ -101,49 +87,13 @@ class View:
         return some_of([shard.path for shard in self.shards], 3)
 
     @property
-    def class_names(self) -> tuple[str, ...] | None:
-        return self.joined.meaning.class_names
-
-    @cached_property
-    def kind_as_targets(self) -> TargetKind:
-        return self.joined.kind_as_targets(self.decode)
-
-    @property
-    def target_kind(self) -> TargetKind:
-        """Of its targets if it has any, and otherwise of its own records."""
-        return self.joined.kind if self.targets is None else self.targets.kind_as_targets
-
-    @property
-    def target_meaning(self) -> Meaning:
-        holder = self if self.targets is None else self.targets
-        meaning = replace(holder.joined.meaning, kind=self.target_kind)
-        if meaning.kind is MASK and holder.joined.has_names_of_labels:
-            return Meaning(MASK, label_names=meaning.names_of_labels or meaning.class_names)
-        return meaning
-
-    @property
-    def colours(self) -> Colours | None:
-        """Where the first record is not in colour, this looks at all the others."""
-        return self.joined.colours
-
-    @property
-    def may_be_rgb(self) -> bool:
-        """Unlike `colours`, this reads no record but each shard's first."""
-        return "rgb" in self.joined.presumed_orders
-
-    @property
     def is_whole(self) -> bool:
         return isinstance(self.selection, range) and self.selection == range(self._stored_count)
 
     @property
-    def has_a_sidecar(self) -> bool:
-        return any(shard.sidecar for shard in self.shards)
-
-    @property
     def files(self) -> list[Path]:
         """The files that no output may replace."""
-        own = [file for shard in self.shards for file in shard.files]
-        return own if self.targets is None else own + self.targets.files
+        return [file for shard in self.shards for file in shard.files]
 
     @property
     def size_on_disk(self) -> int:
@@ -152,20 +102,12 @@ class View:
     @cached_property
     def version(self) -> str:
         """Changes when any of the files is written to or replaced."""
-        return digest_of([(s.version, s.sidecar and s.sidecar.checksums) for s in self.shards])
+        return digest_of([(s.version, s.block_checksums) for s in self.shards])
 
     @property
     def is_replaced(self) -> bool:
         """Whether another build has taken the place of these files since they were opened."""
         return any(shard.is_replaced for shard in self.shards)
-
-    @cached_property
-    def content_digest(self) -> str:
-        """Tells what is served from other data, wherever the files have been copied or moved."""
-        contents = [shard.content_digest for shard in self.shards]
-        if self.targets is not None:
-            contents += ["targets", self.targets.content_digest]
-        return digest_of((contents, self.selection_digest, self.decode, self.flips_channels))
 
     @property
     def selection_digest(self) -> range | str:
@@ -185,7 +127,7 @@ class View:
     @property
     def image_bytes(self) -> int | None:
         """About what a raw record takes. For encoded ones, only decoding tells."""
-        return None if self.is_encoded else self._record_bytes
+        return None if self.is_encoded else self.record_bytes
 
     @property
     def stored_bytes(self) -> int:
@@ -197,11 +139,6 @@ class View:
         return all(kind and kind.payload_size < LARGE_BYTES for kind in self.kinds)
 
     @property
-    def served_order(self) -> str | None:
-        """`true_order`, without its warning."""
-        return self.channel_order or (self.colours.order if self.colours else None)
-
-    @property
     def keys_ascend(self) -> bool:
         """They do through our shards. Databases that are read side by side may repeat keys."""
         if isinstance(self.selection, range):
@@ -211,32 +148,14 @@ class View:
         files = [shard.file for shard in self.shards if shard.file.count]
         return in_order and all(a.last_key() < b.key(0) for a, b in pairwise(files))
 
-    def give_warnings(self) -> None:
-        for shard in self.shards:
-            if shard.sidecar_fault:
-                warn(f"{shard.sidecar_fault}; going on without that file")
-            if shard.bookkeeping_warning:
-                warn(shard.bookkeeping_warning)
-        for warning in self.joined.warnings:
-            warn(warning)
-
-    def warn_of_unpadded_keys(self) -> None:
-        if warning := self.joined.unpadded_keys_warning:
-            warn(warning)
-
-    def warn_of_its_kind(self) -> None:
-        if doubt := doubt_of_kind(self.joined.side):
-            warn(doubt)
-
-    def true_order(self, stated: str | None) -> str | None:
-        """The order in which colours are served, given what the user says of it, if anything."""
-        if stated and self.channel_order not in (None, stated):
-            raise UsageError(f"{self.name} records that it is {self.channel_order}, not {stated}")
-        return stated or self.channel_order or (self.colours.rely_on() if self.colours else None)
+    @property
+    def unpadded_keys_warning(self) -> str | None:
+        """It reads all keys."""
+        return next(filter(None, (own.unpadded_keys_warning for own in self.databases)), None)
 
     def records_in(self, size: int) -> int:
         """About how many records take `size` bytes once they are read."""
-        return max(1, size // self._record_bytes)
+        return max(1, size // self.record_bytes)
 
     def chunks(self, size: int, start: int = 0) -> Iterator[Indices]:
         """All positions from `start` on, about `size` bytes of records at a time."""
@@ -250,8 +169,6 @@ class View:
         """Build the whole index now, so that forked processes share it."""
         for shard in self.shards:
             shard.file.index_to(shard.file.count)
-        if self.targets is not None:
-            self.targets.index_all()
 
     # One record.
 
@@ -260,14 +177,20 @@ class View:
         return shard.file.last_key() if within == shard.file.count - 1 else shard.file.key(within)
 
     def value(self, position: int) -> memoryview:
-        """Where it lies in the file. After copying from there, call `check_unchanged_at`."""
+        """Where it lies in the file, unchecked."""
         shard, within = self.locate(position)
         return shard.file.view(within)
 
-    def check_unchanged_at(self, position: int) -> None:
-        self.locate(position)[0].file.check_unchanged()
+    def check_one(self, position: int) -> None:
+        """`check`, for one record."""
+        shard, within = self.locate(position)
+        shard.check_unchanged()
+        is_due = not shard.manifest.has_matched(within) if shard.manifest else self.checks_blocks
+        if is_due:
+            self.check(as_indices([position]))
 
     def datum(self, position: int) -> Datum:
+        self.check_one(position)
         shard, within = self.locate(position)
         return shard.datum(within)
 
@@ -284,17 +207,18 @@ class View:
                     return position
         return None
 
-    def look_up(self, key: bytes) -> tuple["View", int] | None:
-        """The record that `find` finds, in a view that may hold no other, to spare the index."""
-        if not self.is_whole or self.targets is not None:
-            position = self.find(key)
-            return None if position is None else (self, position)
+    def look_up(self, key: bytes) -> tuple["Records", int] | None:
+        """The record that `find` finds, perhaps by itself, to spare the index."""
+        if not self.is_whole:
+            return None if (position := self.find(key)) is None else (self, position)
         for shard, first in zip(self.shards, self._firsts, strict=True):
-            if shard.file.is_worth_indexing:
-                if (within := shard.file.find(key)) is not None:
-                    return self, first + within
-            elif file := shard.file.narrowed_to(key):
-                return replace(self, shards=(replace(shard, file=file),), selection=range(1)), 0
+            if not shard.file.is_worth_indexing:
+                if not (file := shard.file.narrowed_to(key)):
+                    continue
+                if _is_sound(shard, key, file.view(0), first):
+                    return _alone(replace(shard, file=file, manifest=None)), 0
+            if (within := shard.file.find(key)) is not None:
+                return self, first + within
         return None
 
     def seek(self, key: bytes) -> int:
@@ -319,29 +243,52 @@ class View:
         asked = np.concatenate([np.asarray(rows) for _, rows, _ in groups])
         return [keys[row] for row in np.argsort(asked).tolist()]
 
-    def names(self, positions: Indices, *, keeps_ids: bool = False) -> list[bytes]:
-        """What each key holds beside a running number: a file name, all of the key, or nothing.
-
-        With `keeps_ids`, numbers that repeat are part of the names.
-        """
+    def names(self, positions: Indices) -> list[bytes]:
+        """What each key holds beside a running number: a file name, all of the key, or nothing."""
+        of_shards = [own.running_width for own in self.databases for _ in own.shards]
         widths = np.empty(len(positions), np.int64)
         for number, rows, _ in self.by_shard(positions):
-            are_ids = keeps_ids and self.joined.repeated_numbers[number]
-            widths[rows] = 0 if are_ids else self.joined.running_widths[number]
+            widths[rows] = of_shards[number]
         return list(map(name_in_key, self.keys(positions), widths.tolist()))
 
     def values(self, positions: Indices) -> list[bytes]:
-        spans = self.spans(positions)
-        values = list(spans)
-        self.check_unchanged(spans)
+        self.check(positions)
+        values = list(self.spans(positions))
+        self.check(positions)
         return values
 
+    def damage(self, positions: Indices) -> dict[int, DataError]:
+        """By row, the errors of the records that do not match their checksums.
+
+        Call it before and after copying from the files. It raises if they were written to.
+        """
+        faults: dict[int, DataError] = {}
+        if len(self.shards) <= _FEW_SHARDS:  # Asking them all is quicker than sorting the rows.
+            for shard in self.shards:
+                shard.check_unchanged()
+                if not shard.is_checked(by_blocks=self.checks_blocks):
+                    break
+            else:
+                return faults
+        for number, rows, within in self.by_shard(positions):
+            if found := self.shards[number].damage(within, by_blocks=self.checks_blocks):
+                pairs = zip(np.arange(len(positions))[rows].tolist(), within.tolist(), strict=True)
+                faults |= {row: found[own] for row, own in pairs if own in found}
+        return faults
+
+    def check(self, positions: Indices) -> None:
+        """Raises the first of the errors that `damage` finds."""
+        if faults := self.damage(positions):
+            raise faults[min(faults)]
+
     def spans(self, positions: Indices) -> Spans:
-        """Where the values lie. After copying from there, call `check_unchanged`."""
+        """Where the values lie, unchecked."""
         if len(self.shards) == 1:
+            self.shards[0].check_unchanged()  # Touching a file that was cut ends the process.
             return self.shards[0].file.spans(self._selected(positions))
         starts, sizes, owners = np.empty((3, len(positions)), np.int64)
         for number, rows, within in self.by_shard(positions):
+            self.shards[number].check_unchanged()
             own = self.shards[number].file.spans(within)
             starts[rows], sizes[rows], owners[rows] = own.starts, own.sizes, number
         return Spans(self._buffers, starts, sizes, owners)
@@ -349,19 +296,12 @@ class View:
     @property
     def matched_at_once(self) -> int:
         """The bytes of records over which to spread the cost of `match`, which grows by shard."""
-        return min(len(self.shards), 8) * (4 << 20)
+        return min(len(self.shards), _FEW_SHARDS) * (4 << 20)
 
     def match(self, positions: Indices) -> Matched | None:
         """The records held against the kind of the first one's shard, if most are of that kind."""
         kind = self.locate(positions.item(0))[0].kind
         return None if kind is None else match(kind, self.spans(positions))
-
-    def check_unchanged(self, spans: Spans) -> None:
-        shards, owners = self.shards, spans.owners
-        if owners is not None and len(shards) > 8:
-            shards = tuple(shards[number] for number in set(owners.tolist()))
-        for shard in shards:
-            shard.file.check_unchanged()
 
     # Advice to the system, before records are touched.
 
@@ -444,16 +384,32 @@ class View:
         return list(accumulate((shard.file.count for shard in self.shards[:-1]), initial=0))
 
     @cached_property
-    def _record_bytes(self) -> int:
-        own = max((shard.record_bytes for shard in self.shards if shard.file.count), default=1)
-        return own if self.targets is None else own + self.targets._record_bytes
+    def record_bytes(self) -> int:
+        return max((shard.record_bytes for shard in self.shards if shard.file.count), default=1)
 
 
-def reopen(paths: tuple[Path, ...], version: str, settings: dict[str, Any]) -> View:
-    view = View.open(paths)
-    if view.version != version:
+def reopen(
+    paths: Sequence[Path], version: str, selection: range | Indices, checks_blocks: bool = False
+) -> Records:
+    records = Records.open(paths)
+    if records.version != version:
         raise DataError(
-            f"{view.name}: the database has been replaced or changed since this Reader was "
+            f"{records.name}: the database has been replaced or changed since this Reader was "
             "pickled; open it again"
         )
-    return replace(view, selection=settings.pop("rows"), **settings)
+    return replace(records, selection=selection, checks_blocks=checks_blocks)
+
+
+def _alone(shard: Shard) -> Records:
+    database = ShardSet(shard.path, [shard])
+    return Records((shard.path.absolute(),), (database,), range(shard.file.count))
+
+
+def _is_sound(shard: Shard, key: bytes, value: memoryview, first: int) -> bool:
+    """Only the index tells which checksum is a record's, but a running number suggests it."""
+    if shard.manifest is None:
+        return True
+    with suppress(ValueError, IndexError, OverflowError):
+        expected = shard.manifest.checksums[int(key.partition(b"_")[0]) - first]
+        return bool(record_checksums([key], [value])[0] == expected)
+    return False

@@ -2,19 +2,33 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from caffedb._format.arrays import Array
 from caffedb._format.encode import RecordKind
 from caffedb._image.move import Plan
-from caffedb._targets.names import UNUSED, Classes, Names, placeholder
-from caffedb._util.wording import quoted, warn
+from caffedb._schema.classes import UNUSED, Classes, Names, placeholder
+from caffedb._util.wording import quoted
 from caffedb.errors import DataError
 
-Renumbering = Mapping[int, int]
+if TYPE_CHECKING:
+    from caffedb._image.tile import Tile
+
+Moves = Mapping[int, int]
 """The new number of each old one that changes."""
 
 
-class TargetKind:
+class Histogram(NamedTuple):
+    """Counts as `info` prints them."""
+
+    title: str
+    summary: str
+    counts: Counter[int]
+    names: Sequence[str]
+    most_lines: int = 20
+
+
+class Target:
     """There is one object of each kind. Its methods take records as they are stored."""
 
     name: str
@@ -24,10 +38,16 @@ class TargetKind:
     """What has a class."""
     discarded: int | None = None
     """The number that stands for no class. A class that is merged into it is gone."""
+    holds_classes = True
+    """Whether its values are class numbers, and not quantities."""
     has_own_database = False
     """Whether a record's data is the target. Otherwise the target is stored beside its image."""
+    is_annotation = False
+    """Whether it follows the Datum, in SSD's record."""
     is_picture = False
     """Whether it lies over its image, and so has to move with it."""
+    export_name = "target"
+    """What its column, its files and their folder are called in an export."""
 
     def __reduce__(self) -> str:
         return self.name.upper()
@@ -35,8 +55,11 @@ class TargetKind:
     # Stored.
 
     def is_stored_as(self, form: RecordKind) -> bool:
-        """Whether a record of a label database can be a target of this kind."""
-        return False
+        return True
+
+    def misfit(self, form: RecordKind, names: Names) -> str | None:
+        """Why a record of this form does not belong among targets with these names."""
+        return None if self.is_stored_as(form) else f"it holds {self.plural}"
 
     def served(self, block: Array) -> Array:
         """NCHW records, in the shape in which users get them."""
@@ -44,52 +67,46 @@ class TargetKind:
 
     # Counted.
 
+    def shows_classes(self, names: Names | None) -> bool:
+        """Whether `count` finds classes that are not the record's label."""
+        return False
+
     def count(self, records: Sequence[bytes]) -> Counter[int]:
         """How often each of the numbers that names stand for is used."""
         return Counter()
 
-    def summary(self, record: bytes, names: Names) -> str:
-        """What a line of `ls` says of a record of a label database."""
-        return self.name
+    def histogram(self, counts: Counter[int], names: Sequence[str]) -> Histogram | None:
+        return None
 
-    # Checked.
+    def summary(self, record: bytes, names: Names) -> str:
+        """What a line of `ls` says of it."""
+        return self.name
 
     def unnamed(self, numbers: Iterable[int], names: Names) -> list[int]:
         """Those that need a name and have none. A negative one marks a missing target."""
         return sorted(number for number in numbers if number >= len(names))
 
-    # Merged.
+    # Renumbered.
 
-    def merged(
-        self, old: Names, new: Names, old_in_full: Callable[[], Names]
-    ) -> tuple[Names, Renumbering]:
-        """Names for both, with the old numbers. `old_in_full` names all that are in use."""
-        if old[: len(new)] == new:
-            return old, {}
-        known = Classes(old, in_full=old_in_full)
-        if new[: len(old)] == old and new[: len(old_in_full())] == old_in_full():
-            return new, {}  # Names may repeat, and then only their places tell them apart.
-        named = {own: name for own, name in enumerate(new) if name != UNUSED}  # Gaps are no class.
-        classes = known.extended(named.values())
-        if twice := next((own for own in named.values() if classes.labels_of(own)[1:]), None):
-            raise DataError(
-                f"the first has several classes named {quoted(twice)}; give them names of their "
-                "own in both, with `caffedb copy --rename NUMBER=NAME`"
-            )
-        numbers = {own: classes.only_label_of(name) for own, name in named.items()}
-        if joined := [
-            classes.names[n] for n, count in Counter(numbers.values()).items() if count > 1
-        ]:
-            warn(
-                f"the new records have several classes named {quoted(joined[0])}, which become "
-                "one; to keep them apart, first use `caffedb copy --rename NUMBER=NAME`"
-            )
-        return classes.names, {own: now for own, now in numbers.items() if own != now}
-
-    def renumbered(self, record: bytes, renumbering: Renumbering) -> bytes:
+    def renumbered(self, record: bytes, moves: Moves) -> bytes:
         return record
 
-    # Regrouped.
+    def merged(self, old: Names, new: Names, in_full: Callable[[], Names]) -> tuple[Names, Moves]:
+        """Names for both, with the old numbers. `in_full` names all that the old records use."""
+        if old[: len(new)] == new:
+            return old, {}
+        if new[: len(old)] == old and new[: len(in_full())] == in_full():
+            return new, {}  # Names may repeat, and then only their places tell them apart.
+        named = {own: name for own, name in enumerate(new) if name != UNUSED}  # Gaps are no class.
+        classes, counts = Classes(old, in_full=in_full).extended(named.values()), Counter(new)
+        for name in named.values():
+            if counts[name] > 1 or classes.labels_of(name)[1:]:
+                raise DataError(
+                    f"one has several classes named {quoted(name)}; give them names of their "
+                    "own in both, with `caffedb copy --rename NUMBER=NAME`"
+                )
+        numbers = {own: classes.only_label_of(name) for own, name in named.items()}
+        return classes.names, {own: now for own, now in numbers.items() if own != now}
 
     def listed(self, classes: Classes) -> Classes:
         """With the numbers that a class file gives to targets of this kind."""
@@ -99,6 +116,9 @@ class TargetKind:
         """Whether someone has called a class so."""
         return name not in (placeholder(number), UNUSED)
 
+    def has_names(self, names: Names | None) -> bool:
+        return any(self.is_a_name(*each) for each in enumerate(names or ()))
+
     def is_a_class(self, number: int, names: Sequence[str]) -> bool:
         """Whether it can be renamed, and others can join it."""
         return True
@@ -106,12 +126,19 @@ class TargetKind:
     def check_room(self, numbers: Iterable[int]) -> None:
         """Raises unless records can hold these."""
 
-    def regrouped(self, record: bytes, renumbering: Renumbering) -> bytes:
-        """`renumbered`, where a class may also be discarded."""
-        return self.renumbered(record, renumbering)
+    def check_renamed(self, form: RecordKind, names: Names, numbers: Moves) -> None:
+        """Raises unless records of this form can have these names, and these new numbers."""
 
-    # Moved.
+    # Moved and drawn.
 
     def moved(self, target: Array, plan: Plan) -> Array:
         """A CHW target, after the plan of its one image."""
         return target
+
+    def draw(self, tile: "Tile", target: Any, names: Names) -> None:
+        """Put it on its image's tile. `target` is as a Reader gives it."""
+        raise NotImplementedError
+
+    def draw_alone(self, tile: "Tile", record: Array, names: Names) -> None:
+        """Fill the tile of a CHW record of this kind."""
+        tile.show(record)

@@ -1,14 +1,17 @@
-"""An error or a warning about a net, and its wording."""
+"""What `verify` finds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+
+DAMAGED = "is damaged"
 
 
 @dataclass(frozen=True)
 class Finding:
     text: str
     is_error: bool = True
-    unchecked: str = ""
-    """A few words for what was not checked, if that is what it says."""
+    gist: str = ""
+    """A few words for the last line: what an error makes of the whole, or what was not checked."""
     place: str = ""
     phase: str = ""
 
@@ -16,12 +19,16 @@ class Finding:
         return replace(self, place=place, phase=phase)
 
 
+def warning(text: str) -> Finding:
+    return Finding(text, is_error=False)
+
+
 def not_checked(what: str, text: str) -> Finding:
-    return Finding(text, is_error=False, unchecked=what)
+    return Finding(text, is_error=False, gist=what)
 
 
-def texts_of(findings: list[Finding], *, are_errors: bool) -> list[str]:
-    """A layer that serves both phases is named once."""
+def texts_of(findings: Sequence[Finding], *, are_errors: bool) -> list[str]:
+    """Each once. A layer that serves both phases of a net is named once."""
     phases: dict[tuple[str, str], dict[str, None]] = {}
     for finding in findings:
         if finding.is_error == are_errors:

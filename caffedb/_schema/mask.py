@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,22 +10,36 @@ from caffedb._format.arrays import Array
 from caffedb._format.encode import RecordKind
 from caffedb._image.codec import encode
 from caffedb._image.mask import IGNORED
-from caffedb._targets.image import Picture
-from caffedb._targets.kind import Renumbering
-from caffedb._targets.names import Names
-from caffedb._targets.storing import form_of_array
+from caffedb._schema.classes import Names
+from caffedb._schema.image import Picture
+from caffedb._schema.target import Histogram, Moves
 from caffedb._util.wording import shape_text, some_of
 from caffedb.datum import datum_to_array, parse_datum
 from caffedb.errors import DataError
+
+if TYPE_CHECKING:
+    from caffedb._image.tile import Tile
 
 
 class _Mask(Picture):
     name, plural = "mask", "masks"
     instances = "pixels"
     padding = discarded = IGNORED
+    holds_classes, export_name = True, "mask"
 
     def is_stored_as(self, form: RecordKind) -> bool:
         return form.shape[0] == 1 and not form.is_float
+
+    def misfit(self, form: RecordKind, names: Names) -> str | None:
+        return None if self.is_stored_as(form) else "it holds masks"
+
+    def shows_classes(self, names: Names | None) -> bool:
+        return True
+
+    def histogram(self, counts: Counter[int], names: Sequence[str]) -> Histogram:
+        # A class without pixels is shown too, since it would get an infinite weight.
+        pixels = Counter(dict.fromkeys(range(len(names)), 0) | counts)
+        return Histogram("pixels", f"{counts.total():,}", pixels, _with_ignored(names), 256)
 
     def count(self, records: Sequence[bytes]) -> Counter[int]:
         total = np.zeros(256, np.int64)
@@ -40,17 +55,15 @@ class _Mask(Picture):
     def unnamed(self, numbers: Iterable[int], names: Names) -> list[int]:
         return [number for number in super().unnamed(numbers, names) if number != IGNORED]
 
-    def merged(
-        self, old: Names, new: Names, old_in_full: Callable[[], Names]
-    ) -> tuple[Names, Renumbering]:
-        names, renumbering = super().merged(old, new, old_in_full)
-        renumbering = {own: now for own, now in renumbering.items() if own < IGNORED}
-        if max(renumbering.values(), default=0) >= IGNORED:
+    def merged(self, old: Names, new: Names, in_full: Callable[[], Names]) -> tuple[Names, Moves]:
+        names, moves = super().merged(old, new, in_full)
+        moves = {own: now for own, now in moves.items() if own < IGNORED}
+        if max(moves.values(), default=0) >= IGNORED:
             raise DataError(
                 f"together they have {len(names):,} classes, but a mask has room for {IGNORED}; "
                 "give both the same --classes"
             )
-        return names, renumbering
+        return names, moves
 
     def check_room(self, numbers: Iterable[int]) -> None:
         if outside := [number for number in numbers if not 0 <= number <= IGNORED]:
@@ -58,21 +71,31 @@ class _Mask(Picture):
                 f"a mask holds numbers from 0 to {IGNORED}, and not {outside[0]}; use fewer classes"
             )
 
-    def renumbered(self, record: bytes, renumbering: Renumbering) -> bytes:
+    def renumbered(self, record: bytes, moves: Moves) -> bytes:
         table = np.arange(256, dtype=np.uint8)
-        table[list(renumbering)] = list(renumbering.values())
+        table[list(moves)] = list(moves.values())
         datum, pixels = parse_datum(record), table[self._pixels(record)]
         datum.data = encode(pixels[0], ".png") if datum.encoded else pixels.tobytes()
         return datum.SerializeToString()
 
+    def draw(self, tile: "Tile", target: Array, names: Names) -> None:
+        tile.paint(target.reshape(target.shape[-2:]), _with_ignored(names, "ignored"))
+
+    def draw_alone(self, tile: "Tile", record: Array, names: Names) -> None:
+        self.draw(tile, record, names)
+
     def _pixels(self, record: bytes) -> Array:
         pixels = datum_to_array(parse_datum(record), decode="gray")
-        if not self.is_stored_as(form_of_array(pixels)):
+        if not self.is_stored_as(RecordKind(pixels.shape, is_float=pixels.dtype != np.uint8)):
             raise DataError(
                 f"a record of {shape_text(pixels.shape)} {pixels.dtype} is among the masks; "
                 "`caffedb ls` shows which, and `caffedb copy --without` leaves it out"
             )
         return pixels
+
+
+def _with_ignored(names: Sequence[str], last: str = "(ignored)") -> list[str]:
+    return [*names[:IGNORED], *[""] * (IGNORED - len(names)), last]
 
 
 MASK = _Mask()

@@ -1,0 +1,77 @@
+"""What a database holds. Each kind of target has a file here, and a place in `KINDS`."""
+
+from dataclasses import dataclass, replace
+
+from caffedb._format.encode import RecordKind
+from caffedb._schema.boxes import BOXES
+from caffedb._schema.classes import Names
+from caffedb._schema.image import IMAGE
+from caffedb._schema.label import CLASS
+from caffedb._schema.mask import MASK
+from caffedb._schema.target import Target
+from caffedb._schema.vector import VECTOR
+from caffedb._util.wording import shape_text
+from caffedb.errors import DataError
+
+__all__ = ["BOXES", "CLASS", "IMAGE", "KINDS", "MASK", "VECTOR", "Schema", "Target", "infer_kind"]
+
+KINDS = {kind.name: kind for kind in (CLASS, BOXES, VECTOR, MASK, IMAGE)}
+
+
+def infer_kind(form: RecordKind | None) -> Target:
+    """The kind of a label database whose records have this form, where nothing records it.
+
+    This is the only place where a shape decides a kind. None stands for a damaged record.
+    """
+    kinds = (kind for kind in KINDS.values() if kind.has_own_database)
+    return next((kind for kind in kinds if form and kind.is_stored_as(form)), IMAGE)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """It is settled when a database is built or opened. None stands for what nobody has said."""
+
+    kind: Target | None = None
+    names: Names | None = None
+    """Of the targets' numbers: the classes, a mask's values or a vector's columns."""
+    label_names: Names | None = None
+    """Of the labels of a label database, which repeats those of its images."""
+    channel_order: str | None = None
+    is_labelled: bool = True
+    """False if each label is 0 only because a Datum needs one."""
+
+    @property
+    def target(self) -> Target:
+        """The kind as which the records are read."""
+        return self.kind or CLASS
+
+    @property
+    def class_names(self) -> Names | None:
+        return self.names if self.target.holds_classes else None
+
+    @property
+    def names_of_labels(self) -> Names | None:
+        if self.target.has_own_database:
+            return self.label_names
+        return self.names if self.is_labelled else None
+
+    @property
+    def description(self) -> tuple[object, ...]:
+        """Plain values, for a digest."""
+        return tuple((vars(self) | {"kind": self.kind and self.kind.name}).values())
+
+    def as_kind(self, kind: Target, form: RecordKind | None) -> "Schema":
+        """Raises unless records of this form can be of that kind."""
+        if kind is self.kind:
+            return self
+        if self.target.is_annotation or (form and not kind.is_stored_as(form)):
+            held = form and f"{shape_text(form.shape)} {'floats' if form.is_float else 'bytes'}"
+            raise DataError(
+                f"its {self.target.plural if self.target.is_annotation else f'records of {held}'} "
+                f"cannot be {kind.plural}; check --target-kind"
+            )
+        if not kind.has_own_database:
+            return replace(self, kind=kind, names=self.names_of_labels, label_names=None)
+        if self.kind is None and kind.holds_classes:
+            return replace(self, kind=kind, is_labelled=True)
+        return Schema(kind, None, self.names_of_labels, self.channel_order)

@@ -1,0 +1,161 @@
+"""The one rule for putting records together, in an append, a merge or a Reader of several paths.
+
+Both parts must have the same kind of target and the same colours, and names decide which numbers
+are the same. Only an append can then renumber records, so the others refuse where that is needed.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cache
+
+from caffedb._format.encode import RecordKind
+from caffedb._schema import CLASS, Schema, Target, infer_kind
+from caffedb._schema.classes import UNUSED, Names, with_placeholders
+from caffedb._schema.label import REPEATED_LABEL
+from caffedb._schema.renumbering import Renumbering
+from caffedb._util.wording import located, shape_text, warn
+from caffedb.errors import DataError
+
+
+@dataclass(frozen=True)
+class Part:
+    """Records that have one schema. The functions read them, and are seldom called."""
+
+    name: str
+    schema: Schema
+    form: Callable[[], RecordKind | None]
+    """How the first record is stored, or decodes. None if there is no valid one."""
+    numbers: Callable[[Target], Collection[int]]
+    """Those that the records use as targets of a kind, as far as they are known."""
+    channel_order: Callable[[], str | None]
+    """None if no record is in colour. It raises if some are, and their order is unknown."""
+
+    def names_in_full(self, kind: Target, names: Names) -> Names:
+        with located(self.name):
+            return with_placeholders(names, kind.unnamed(self.numbers(kind), names))
+
+
+def merge(old: Part, new: Part) -> tuple[Schema, list[Renumbering]]:
+    """The schema of both, and what the new records need to fit it. The old keep their numbers."""
+    with located(f"cannot join {old.name} with {new.name}"):
+        kind = _common_kind(old, new)
+        first, second = (p.schema.as_kind(kind, None) if kind else p.schema for p in (old, new))
+        target, order = first.target, _common_order(old, new)
+        if not target.has_own_database:
+            _warn_of_floats(old, new)
+        if not (first.is_labelled and second.is_labelled):
+            _check_has_no_classes(old, new)
+            _check_has_no_classes(new, old)
+            return Schema(kind, None, None, order, is_labelled=False), []
+        names, of_targets = _merged(target, old, first.names, second.names)
+        labels, of_labels = _merged(REPEATED_LABEL, old, first.label_names, second.label_names)
+    schema = Schema(kind, names, labels, order)
+    return schema, list(filter(None, (of_targets, of_labels)))
+
+
+def join(old: Part, new: Part) -> Schema:
+    """`merge`, for records that are read as they are stored."""
+    schema, renumberings = merge(old, new)
+    with located(f"cannot join {old.name} with {new.name}"):
+        if any(own.moves for own in renumberings):
+            raise DataError(
+                "their class names differ, so one number would mean two things; add the second to "
+                "a copy of the first with `caffedb copy --append`, which renumbers it by name"
+            )
+        if (schema.names or schema.label_names) and not (
+            new.schema.names or new.schema.label_names
+        ):
+            raise _lacks_names(new)
+    with located(new.name):
+        for own in renumberings:
+            own.check(new.numbers(own.kind))
+    return schema
+
+
+def unknown_order(name: str, option: str = "") -> DataError:
+    return DataError(
+        f"{name} does not record its channel order; say rgb or bgr with {option}--stored-order "
+        "(stored_order=). `caffedb show` then lets you judge it, and `caffedb copy` records it"
+    )
+
+
+def _common_kind(old: Part, new: Part) -> Target | None:
+    if (kind := old.schema.kind or new.schema.kind) is None:
+        return None
+    first, second = (part.schema.kind or _presumed(part, kind) for part in (old, new))
+    if first is not second:
+        raise DataError(
+            f"the kinds differ: the first holds {first.plural}, and the second {second.plural}; "
+            "check the paths and the options, or keep them in two databases"
+        )
+    forms = [part.form() for part in (old, new)] if kind.has_own_database else [None, None]
+    if forms[0] and forms[1] and forms[0].shape[0] != forms[1].shape[0]:
+        raise DataError(
+            f"the first has targets of {shape_text(forms[0].shape)}, and the second of "
+            f"{shape_text(forms[1].shape)}; build both with the same columns and options"
+            + (", and for tags the same --classes" if new.schema.names else "")
+        )
+    return kind
+
+
+def _presumed(part: Part, other: Target) -> Target:
+    """The kind of records that do not say theirs, beside records that do."""
+    if other is CLASS or (form := part.form()) is None:
+        return other
+    has_classes = part.schema.names and any(part.numbers(CLASS))
+    return infer_kind(form) if other.has_own_database and not has_classes else CLASS
+
+
+def _common_order(old: Part, new: Part) -> str | None:
+    recorded = old.schema.channel_order, new.schema.channel_order
+    if recorded[0] == recorded[1]:
+        return recorded[0]
+    found = [part.channel_order() for part in (old, new) if part.schema.channel_order]
+    if any(found):  # Only then does the order of a part that records none matter.
+        found = [part.channel_order() for part in (old, new)]
+    if len(orders := [*filter(None, found)]) == 2 and orders[0] != orders[1]:
+        raise DataError(
+            f"{old.name} is {orders[0].upper()}, but {new.name} is {orders[1].upper()}; make both "
+            f"with --channel-order {orders[0]}, which `caffedb copy` takes too"
+        )
+    return orders[0] if orders else None
+
+
+def _check_has_no_classes(labelled: Part, unlabelled: Part) -> None:
+    if labelled.schema.names_of_labels or any(labelled.numbers(CLASS)):
+        raise DataError(
+            f"{labelled.name} has labels and {unlabelled.name} has none, so its images would pass "
+            "for the class 0; give them labels, or keep them in a database of their own"
+        )
+
+
+def _merged(
+    kind: Target, old: Part, known: Names | None, offered: Names | None
+) -> tuple[Names | None, Renumbering | None]:
+    if known == offered or not kind.has_names(offered):
+        return known or offered, None
+    if not (known and offered and kind.has_names(known)):
+        raise _lacks_names(old)
+    names, moves = kind.merged(known, offered, cache(lambda: old.names_in_full(kind, known)))
+    # Among other names, a number that has none would pass for another class.
+    placed = frozenset(number for number, name in enumerate(offered) if name != UNUSED)
+    remedy = "name it in --classes, or with `caffedb copy --rename NUMBER=NAME`"
+    return names, Renumbering(kind, moves, placed, remedy=remedy)
+
+
+def _lacks_names(part: Part) -> DataError:
+    return DataError(
+        f"{part.name} has numbers without names, which would take on those of the other; first "
+        "name them with `caffedb copy --classes FILE`, in their own order"
+    )
+
+
+def _warn_of_floats(old: Part, new: Part) -> None:
+    """Caffe and Reader take bytes, floats and image files in any mixture."""
+    first, second = old.form(), new.form()
+    if first and second and first.is_float != second.is_float:
+        floats, others = (old, new) if first.is_float else (new, old)
+        warn(
+            f"{floats.name} has float records and {others.name} has not; unless those floats are "
+            "from 0 to 255 too, store both alike"
+        )

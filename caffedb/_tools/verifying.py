@@ -1,0 +1,310 @@
+"""Whether a database is valid, and what in it will trouble Caffe."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from caffedb._format.arrays import as_indices
+from caffedb._format.foreign import has_fork_label, other_format
+from caffedb._format.prototxt import is_prototxt
+from caffedb._loading.check import Checked, check_records
+from caffedb._schema.boxes import fault_of
+from caffedb._store.dataset import Dataset
+from caffedb._store.pairing import differing_classes, misalignment, other_half
+from caffedb._store.records import Records
+from caffedb._store.scan import SCAN_BYTES, Contents
+from caffedb._store.sidecar import sidecars_in
+from caffedb._tools.for_caffe import order_warning, troubles_for_caffe
+from caffedb._tools.nets import check_nets
+from caffedb._util.findings import DAMAGED, Finding, texts_of, warning
+from caffedb._util.impostors import OtherKindError
+from caffedb._util.options import Progress
+from caffedb._util.pickling import public
+from caffedb._util.staging import staging_directory
+from caffedb._util.wording import counted, shape_text, some_of
+from caffedb.blob import read_mean
+from caffedb.datum import parse_annotations
+from caffedb.errors import DataError, MissingExtraError, UsageError
+from caffedb.reader import Database, Reader, dataset_of, mean_file_in, paths_of, reader_of
+
+_OTHER_KIND = "is not a database or a mean file that Caffe can read"
+_MIXED = "can be read, but its targets are not all of one kind"
+_WRONG_BOXES = "can be read, but some of its boxes are wrong"
+_APART = "keep each kind in a database of its own; `caffedb copy --only` takes some records"
+
+
+@public
+@dataclass(frozen=True)
+class Verdict:
+    """What `caffedb.verify` finds."""
+
+    count: int
+    """The number of records. A mean file counts as 1, and a net counts those of its databases."""
+    errors: list[str]
+    """A message for each error. One about damage names the key, or a range of keys."""
+    warnings: list[str]
+    """What will trouble Caffe, and what could not be checked."""
+    summary: str = field(default="", compare=False)
+    """The result in one line."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether there are no errors. There may still be warnings."""
+        return not self.errors
+
+
+def verify(
+    database: Database, *, targets: Database | None = None, progress: Progress | None = None
+) -> Verdict:
+    """Check a database, a mean file or a net. Damage is reported in the result, not raised.
+
+    database: a database, whose structure, records and checksums are all checked. It may also be a
+        mean file, or the .prototxt of a net or a solver. A net's Data layers are checked against
+        their databases and means. Other input layers, such as ImageData, are not checked, and get
+        a warning. A file of any other kind is reported as an error.
+    targets: a database of masks or vectors. It is checked too. Both must have the same keys in the
+        same order, and neither may have been shuffled alone. A Reader's own targets, and those
+        that the images were built with, are checked without being named here.
+    progress: a function that is called with the number of records that are done in the current
+        database, and its total.
+    """
+    if isinstance(database, str | os.PathLike) and _is_net(Path(database)):
+        if targets is not None:
+            raise UsageError("a net names its own databases; leave out --targets")
+        return _verify_net(Path(database), progress)
+    if targets is not None and (mean_file_in(database) or mean_file_in(targets)):
+        raise UsageError("--targets pairs two databases, and one of these is a mean file")
+    if file := mean_file_in(database):
+        return _verify_mean(file)
+
+    name, (images, findings) = _name_of(database), _verify_one(database, progress)
+    count = 0 if images is None else len(images.records.whole())
+    is_whole = targets is None and (images is None or images.targets is None)
+    if targets is None and images is not None:
+        targets = _own_targets(images, findings)
+    if targets is None:
+        return _verdict(count, findings, name, f"{name} is valid: {counted(count, 'record')}")
+    other, (labels, more) = _name_of(targets), _verify_one(targets, progress, as_targets=True)
+    findings += more
+    if images is not None and labels is not None and not any(own.is_error for own in findings):
+        images = replace(images, records=images.records.whole()) if is_whole else images
+        if fault := misalignment(images.records, labels.records) or differing_classes(
+            images, labels
+        ):
+            verdict = _verdict(count, [*findings, Finding(fault)], name, "")
+            return replace(verdict, summary=f"{name} and {other} are not aligned")
+    valid = f"{name} is valid: {counted(count, 'record')}, aligned with {other}"
+    return _verdict(count, findings, f"{name} or {other}", valid)
+
+
+def _verdict(count: int, findings: Sequence[Finding], name: str, if_valid: str) -> Verdict:
+    errors, warnings = (texts_of(findings, are_errors=own) for own in (True, False))
+    gists = [finding.gist for finding in findings if finding.is_error]
+    if DAMAGED in gists:  # Damage comes before whatever else is wrong.
+        return Verdict(
+            count, errors, warnings, f"{name} {DAMAGED}: {counted(len(errors), 'fault')}"
+        )
+    how_many = f": {counted(len(errors), 'error')}" * (gists[:1] != [_OTHER_KIND])
+    return Verdict(count, errors, warnings, f"{name} {gists[0]}{how_many}" if gists else if_valid)
+
+
+def _name_of(database: Database) -> str:
+    return (
+        dataset_of(database).name
+        if isinstance(database, Reader)
+        else some_of(paths_of(database), 3)
+    )
+
+
+def _own_targets(images: Dataset, findings: list[Finding]) -> Database | None:
+    if images.targets is not None:
+        return reader_of(images.targets)
+    if images.kind.has_own_database or not any(
+        own.lineage.other_half for own in images.records.databases
+    ):
+        return None
+    found = [other_half(path) for path in images.records.paths]
+    if not all(found):
+        text = (
+            f"{images.name} was built with targets, which are not found; name them with --targets"
+        )
+        findings.append(warning(text))
+    return list(filter(None, found)) if all(found) else None
+
+
+def _is_net(path: Path) -> bool:
+    with suppress(DataError):  # An empty file, for one, is named as any other would be.
+        return is_prototxt(path)
+    return False
+
+
+def _verify_net(path: Path, progress: Progress | None) -> Verdict:
+    try:
+        count, findings = check_nets(
+            path, lambda own: _verify_one(own, progress, for_a_net=True)[1]
+        )
+    except DataError as error:
+        count, findings = 0, [Finding(str(error))]
+    unchecked = list(dict.fromkeys(own.gist for own in findings if own.gist and not own.is_error))
+    rest = f"{some_of(unchecked, 3)}, and " if unchecked else ""
+    valid = f"{path} agrees with its data: {counted(count, 'record')}"
+    valid += f" (not checked: {rest}the rest of the net)"
+    if not count:
+        valid = f"{path} was not checked against its data, because it has no Data layer"
+    findings = [replace(own, gist="is not ready to train") for own in findings]
+    return _verdict(count, findings, str(path), valid)
+
+
+def _verify_mean(file: Path) -> Verdict:
+    try:
+        read_mean(file, "a database or a mean file")
+    except DataError as error:
+        return _verdict(0, _unopened(error), str(file), "")
+    return _verdict(1, list(_stopped_jobs([file])), str(file), f"{file} is valid: a mean image")
+
+
+def _unopened(error: DataError) -> list[Finding]:
+    if isinstance(error, OtherKindError):
+        return [Finding(str(error), gist=_OTHER_KIND)]
+    return [
+        Finding(str(error), gist=DAMAGED),
+        warning("it could not be opened, so no record was checked"),
+    ]
+
+
+def _verify_one(
+    database: Database,
+    progress: Progress | None,
+    *,
+    as_targets: bool = False,
+    for_a_net: bool = False,
+) -> tuple[Dataset | None, list[Finding]]:
+    """The check of a net judges for itself what Caffe can read, the shapes and the order."""
+    try:
+        if isinstance(database, Reader):
+            data = dataset_of(database)
+        else:  # Without a Reader's warnings, which are findings here.
+            data = Dataset.of(Records.open(paths_of(database)))
+    except DataError as error:
+        return None, _unopened(error)
+    whole = Dataset(data.records.whole(), data.schema)
+    if refusal := _other_format(whole.records):
+        return data, [Finding(refusal, gist=_OTHER_KIND)]
+    checked = check_records(whole, progress)
+    texts = [] if for_a_net else list(_habits(whole.records, checked))
+    with suppress(DataError):  # Keys that cannot be read are among the errors already.
+        texts += filter(None, [whole.records.unpadded_keys_warning])
+    texts += [] if for_a_net else troubles_for_caffe(whole.records)
+    findings = [*map(warning, texts), *checked.findings, *_stopped_jobs(whole.records.paths)]
+    if checked.damaged:
+        return data, findings
+    try:
+        data, whole = (data.as_targets(), whole.as_targets()) if as_targets else (data, whole)
+        return data, [*_check_targets(whole, set(checked.labels)), *findings]
+    except MissingExtraError:  # That is among the warnings already.
+        return data, findings
+    except DataError as error:
+        return data, [Finding(str(error), gist=_MIXED), *findings]
+
+
+def _habits(records: Records, checked: Checked) -> Iterator[str]:
+    if len(checked.shapes) > 1:
+        listed = some_of([shape_text(shape) for shape in checked.shapes], 3)
+        needs = "Caffe needs a crop and no mean file"
+        yield f"{records.name}: the shapes are mixed ({listed}), so {needs}"
+    yield from filter(None, [order_warning(records, np.asarray(checked.labels))])
+
+
+def _check_targets(data: Dataset, labels: Collection[int]) -> list[Finding]:
+    """Whether valid records are the targets that their database says they are."""
+    kind, names, contents = data.kind, data.schema.names or (), Contents(data.records)
+    findings = list(_check_boxes(data.records)) if contents.annotated else []
+    if 0 < contents.annotated < len(data):
+        text = (
+            f"it mixes {counted(contents.annotated, 'record')} with boxes and "
+            f"{len(data) - contents.annotated:,} with class labels, which no layer of Caffe reads "
+            "together"
+        )
+        findings.append(Finding(f"{data.name}: {text}; {_APART}", gist=_MIXED))
+    for form in sorted(contents.raw_kinds, key=lambda form: form.shape):
+        if misfit := kind.misfit(form, names):
+            shown = f"records of {shape_text(form.shape)} {'floats' if form.is_float else 'bytes'}"
+            findings.append(
+                Finding(f"{data.name}: {misfit}, but also has {shown}; {_APART}", gist=_MIXED)
+            )
+    if any(own.is_error for own in findings) or not (names and kind.holds_classes):
+        return findings
+    if unnamed := kind.unnamed(data.total_counts() if data.shows_classes else labels, names):
+        findings.append(
+            warning(
+                f"{data.name} has names for the numbers 0 to {len(names) - 1}, but also uses "
+                f"{some_of(unnamed)}; name them with `caffedb copy --rename NUMBER=NAME`, or "
+                "correct them"
+            )
+        )
+    return findings
+
+
+def _check_boxes(records: Records) -> Iterator[Finding]:
+    without_a_box, of_no_class = list[int](), list[int]()
+    for positions in records.chunks(SCAN_BYTES):
+        for position, value in zip(positions.tolist(), records.values(positions), strict=True):
+            try:
+                boxes, without = parse_annotations(value)
+                if boxes and (fault := fault_of(boxes)):
+                    raise DataError(fault)
+            except DataError as error:
+                yield Finding(f"{records.place(position)}: {error}", gist=_WRONG_BOXES)
+                continue
+            without_a_box += [position] * without
+            of_no_class += [position] * (np.count_nonzero(boxes.labels < 1) if boxes else 0)
+    for text, own in (
+        ("there are annotations without a box, which are left out", without_a_box),
+        ("there are boxes whose class is below 1, on which SSD aborts", of_no_class),
+    ):
+        if own:
+            yield warning(f"{text} ({len(own):,}, the first in {records.place(own[0])})")
+
+
+def _stopped_jobs(paths: Iterable[Path]) -> Iterator[Finding]:
+    """An append replaces the mean and the labels first, and the main database last."""
+    for path in filter(lambda path: staging_directory(path).is_dir(), paths):
+        finding = "a job that writes it was stopped, or is still running"
+        remedy = "the same command with --resume finishes that"
+        if path.is_file():
+            finding += ", so it may include records that its database does not have yet"
+            remedy += ", and `caffedb mean --overwrite` makes it anew"
+        elif _is_behind(path):
+            finding = (
+                "an append to it was stopped before its last step, so its mean and its label "
+                "database may already include the new records"
+            )
+        yield warning(f"{path}: {finding}; {remedy}")
+
+
+def _is_behind(database: Path) -> bool:
+    waiting = sidecars_in(staging_directory(database) / "new")
+    count = sum(sidecar.count for sidecar in waiting if sidecar.append)
+    return count > sum(sidecar.count for sidecar in sidecars_in(database))
+
+
+def _other_format(records: Records) -> str | None:
+    """Why no record can be read, if those at both ends and between are of a known other format."""
+    if not records or any(shard.sidecar for shard in records.shards):
+        return None
+    refusals = []
+    for position in (0, len(records) // 2, len(records) - 1):
+        try:
+            [value] = records.values(as_indices([position]))
+        except DataError:
+            return None
+        try:
+            records.datum(position)
+        except DataError as error:
+            if other_format(value) or has_fork_label(value):
+                refusals.append(str(error))
+    return refusals[0] if len(refusals) == 3 else None

@@ -1,0 +1,156 @@
+"""Reading what the earlier releases stored. No other module knows an older form.
+
+It is loaded with the package, and so imports the rest only when an old pickle is read.
+"""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+Fields = dict[str, Any]
+
+_VERDICTS = (
+    "Mean",
+    "OtherKind",
+    "Misaligned",
+    "Doubtful",
+    "NotFinite",
+    "Mixed",
+    "WrongBoxes",
+    "Net",
+)
+# The modules that old pickles name and that are gone, with what each of their names now is.
+_MOVED = {
+    "_statistics": {"ChannelStats": "ChannelStats"},
+    "_store.table": {"_reopen": "_upgrade.reader"},
+    "_store.view": {"reopen": "_upgrade.reader"},
+    "_tools.verify": {f"{own}Verdict": "Verdict" for own in ("", *_VERDICTS)},
+    "builder._pipeline": {"Report": "Report", "AlreadyDone": "Report"},
+    "sources._source": {"Skipped": "Skipped"},
+}
+# For the attributes in old pickles, the arguments that they are now.
+_ARGUMENTS = {
+    "Transform": {"_crop": "crop_size"}
+    | {f"_{own}": own for own in ("train", "mirror", "mean", "scale", "std", "resize", "crop_area")}
+    | {f"_{own}": own for own in ("channel_order", "padding", "augment", "dtype", "channels_last")},
+    "Batches": {
+        "_records": "database",
+        "_transform": "transform",
+        "_threads": "workers",
+        "_gives_positions": "positions",
+        "_skips_bad": "skip_bad",
+        "_is_elastic": "elastic",
+        "_step": "step",
+        "_first_slot": "first_slot",
+        "_resume_at": "next_step",
+        "_resumes_from": "next_first_slot",
+        "_adopts_epoch": "adopts_epoch",
+    },
+    "Dataset": {
+        "_table": "database",
+        "transform": "transform",
+        "target_transform": "target_transform",
+        "_gives_pil": "pil",
+    },
+    "TensorBatches": {
+        "_arrays": "batches",
+        "_pins": "pin_memory",
+        "_follows_group": "follows_group",
+        "_lacks_rank": "lacks_rank",
+    },
+}
+_CACHES = ("_mean_windows", "_slots")
+
+
+def sidecar(fields: Fields) -> Fields:
+    """An append once named no inputs, and before that was known only by a + in `build`."""
+    if "append" in fields or "+" in str(fields.get("build")):
+        unknown = dict.fromkeys(("job", "files", "onto", "inputs"), "")
+        return fields | {"append": unknown | (fields.get("append") or {})}
+    return fields
+
+
+def built_with(database: Path, sidecars_in: Callable[[Path], Sequence[Any]]) -> Path | None:
+    """The halves of a pair once shared only their `build`, and recorded no kind."""
+    if not (own := sidecars_in(database)) or own[0].schema.kind or not own[0].build:
+        return None
+    found = [
+        path
+        for path in database.parent.glob("*")
+        for other in sidecars_in(path)[:1]
+        if other.build == own[0].build and other.checksums != own[0].checksums
+    ]
+    return found[0] if len(found) == 1 else None
+
+
+def pickled(instance: object, attributes: Fields) -> tuple[Fields, Fields]:
+    """The arguments and the other attributes of an object that was pickled by its attributes."""
+    attributes = {name: own for name, own in attributes.items() if name not in _CACHES}
+    if "_open_table" in attributes:
+        opened = attributes.pop("_open_table")
+        return {} if opened is None else opened.__getstate__()[0], attributes
+    [names] = (_ARGUMENTS[c.__name__] for c in type(instance).__mro__ if _is_listed(c))
+    arguments = {new: attributes.pop(old) for old, new in names.items() if old in attributes}
+    if schedule := attributes.pop("_schedule", None):
+        arguments |= vars(schedule)
+    if "database" in arguments:
+        arguments["database"] = _with_an_order(arguments["database"])
+    return arguments, attributes
+
+
+def _is_listed(own: type) -> bool:
+    return own.__name__ in _ARGUMENTS and own.__module__.partition(".")[0] == "caffedb"
+
+
+def reader(paths: Any, version: str, settings: Fields) -> Any:
+    """A Reader, from the order in which colours were served and whether that flipped them."""
+    order, flips = settings["channel_order"], settings["flips_channels"]
+    targets = settings.get("targets")
+    if targets is not None and order:  # They were served as stored, whatever the images' order.
+        own = _with_an_order(targets).__getstate__()[0]
+        targets = _restored(own | {"channel_order": own["channel_order"] or own["stored_order"]})
+    return _restored(
+        {
+            "path": paths,
+            "version": version,
+            "positions": settings["rows"],
+            "decode": settings["decode"],
+            "channel_order": order if flips or settings.get("order_was_chosen") else None,
+            "stored_order": order[::-1] if flips else order,
+            "boxes": settings.get("gives_boxes", False),
+            "targets": targets,
+        }
+    )
+
+
+def _with_an_order(database: Any) -> Any:
+    """Colours of an unknown order were taken as BGR."""
+    own = database.__getstate__()[0]
+    return _restored(own | {"stored_order": own["stored_order"] or "bgr"})
+
+
+def _restored(arguments: Fields) -> Any:
+    database = object.__new__(import_module("caffedb").Reader)
+    database.__setstate__((arguments, {}))
+    return database
+
+
+def keep_old_paths_loadable() -> None:
+    """Stand an empty module in for each one that is gone."""
+    for name, homes in _MOVED.items():
+        module = sys.modules[f"caffedb.{name}"] = ModuleType(f"caffedb.{name}")
+        vars(module)["__getattr__"] = partial(moved, homes)
+
+
+def moved(homes: Mapping[str, str], name: str) -> object:
+    if name not in homes:
+        raise AttributeError(name)
+    module, _, new_name = f"caffedb.{homes[name]}".rpartition(".")
+    return getattr(import_module(module), new_name)
+
+
+in_torch = partial(moved, {"_TensorBatches": "torch.TensorBatches"})
