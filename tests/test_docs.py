@@ -25,7 +25,11 @@ from support import (
     write_lmdb,
 )
 
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+PAGES = [
+    "README.md",
+    "CHANGELOG.md",
+    *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md")),
+]
 
 # What each page says that it starts from. These are the names of fixtures.
 INPUTS = {
@@ -51,8 +55,8 @@ TESTED_IN = {
     "docs/pytorch.md": "test_docs.py",
     "docs/scaling.md": "cluster/isolated_cases.py",
 }
-# The first two are for contributors, and the third is generated.
-NOT_RUN = ["docs/architecture.md", "docs/performance.md", "docs/reference.md"]
+# The first has no examples, the next two are for contributors, and the last is generated.
+NOT_RUN = ["CHANGELOG.md", "docs/architecture.md", "docs/performance.md", "docs/reference.md"]
 
 
 @pytest.fixture
@@ -98,9 +102,9 @@ def painted(scans):
 @pytest.fixture
 def scans():
     require_module("cv2")
-    for name in "abcdefghij":
-        save_image(f"scans/{name}.png", photo())
-        save_image(f"outlines/{name}.png", photo()[..., 0] // 64)
+    for seed, name in enumerate("abcdefghij"):
+        save_image(f"scans/{name}.png", photo(seed=seed))
+        save_image(f"outlines/{name}.png", photo(seed=seed)[..., 0] // 64)
 
 
 @pytest.fixture
@@ -109,13 +113,16 @@ def inherited():
     scans = [(f"patient{n // 3:02}_{n % 3}.png", n, n // 3 % 4) for n in range(60)]
     scans.append(("patient19_3.png", 0, 3))
     tests = [(f"{n}.png", 100 + n if n else 12, 0) for n in range(10)]
-    for path, own, image in [
-        ("old_lmdb", scans, lambda seed: bgr(photo(48, 64, seed))),
-        ("masks_lmdb", scans, lambda seed: bgr(photo(48, 64, seed))[:1] // 128),
-        ("test_lmdb", tests, lambda seed: bgr(photo(48, 64, seed))),
+    for path, own, channels, fields in [
+        ("old_lmdb", scans, lambda image: image[::-1], {}),
+        ("masks_lmdb", scans, lambda image: image[:1] // 128, {}),
+        ("test_lmdb", tests, lambda image: image, {"encoded": False}),  # As convert_imageset does.
     ]:
         keys = (f"{n:08}_{name}".encode() for n, (name, _, _) in enumerate(own))
-        values = (datum_bytes(image(seed), label) for _, seed, label in own)
+        values = (
+            datum_bytes(channels(bgr(photo(48, 64, seed))), label, **fields)
+            for _, seed, label in own
+        )
         write_lmdb(path, zip(keys, values, strict=True))
 
 
