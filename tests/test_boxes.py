@@ -107,9 +107,9 @@ def test_unreadable_boxes_are_not_taken_for_none(cli, rest):
     write_lmdb("db", numbered([RECORDS[2], message(1, PLAIN) + rest]))
     with pytest.raises(caffedb.DataError, match=r"'00000001'.*not SSD's boxes"):
         caffedb.Reader("db").boxes(1)
-    assert "'00000001'" in cli("info", "db").err
+    cli.refuses("info", "db", saying=["'00000001'", "not SSD's boxes"])
     assert "'00000001'" in cli("show", "db").err
-    assert "boxes are dropped" in cli("export", "db", "out.npz").err
+    cli.refuses("export", "db", "out.npz", saying=["holds no boxes"], status=2)
 
 
 def test_info_counts_the_boxes(cli, db):
@@ -145,14 +145,19 @@ def test_show_takes_boxes_that_leave_the_image():
     assert np.flatnonzero(tile[80].any(axis=1)).tolist() == [0, 1, 158, 159]
 
 
-def test_copy_and_split_keep_the_boxes(cli, db):
+def test_copy_and_split_keep_the_boxes(cli):
+    distinct = [value.replace(PLAIN, datum_bytes(BLACK + n, -1)) for n, value in enumerate(RECORDS)]
+    write_lmdb("db", numbered(distinct))
     cli("copy", "db", "shuffled", "--shuffle")
     cli("split", "db", "train", "val", "--val-fraction", 0.3)
     for items in (lmdb_items("shuffled"), lmdb_items("train") + lmdb_items("val")):
-        assert sorted(value for _, value in items) == sorted(RECORDS)
+        assert sorted(value for _, value in items) == sorted(distinct)
 
 
+@pytest.mark.parametrize("starts_plain", [False, True])
 @pytest.mark.parametrize("out", ["out.npz", "out.tar"])
-def test_export_warns_that_it_drops_them(db, out):
-    with pytest.warns(caffedb.DataWarning, match="the boxes are dropped"):
-        assert caffedb.export(db, out) == 3
+def test_an_export_drops_them_only_on_request(out, starts_plain):
+    write_lmdb("db", numbered([PLAIN] * starts_plain + RECORDS))
+    with pytest.raises(caffedb.Error, match=r"boxes.*no.targets"):
+        caffedb.export("db", out)
+    assert caffedb.export("db", out, no_targets=True) == 3 + starts_plain

@@ -55,7 +55,7 @@ def test_the_kind_and_the_names_survive_everything(cli, kind):
         assert described(path) == expected, path
     view = pickle.loads(pickle.dumps(pair[[3, 1]]))
     assert (view.target_kind, view.target_names) == expected
-    assert described("x") == ("class", NAMES)
+    assert described("x") == ("class", None)
 
 
 @pytest.mark.parametrize("kind", TARGETS)
@@ -99,7 +99,8 @@ def test_a_dataset_names_its_targets_and_keeps_to_one_kind():
     [
         ("path,Left Eye,größe\n1.png,1,2", [], ["Left Eye", "größe"]),
         (",a,path,b\n0,1,1.png,2", ["--label-column", "b", "--label-column", "a"], ["b", "a"]),
-        ("path,label,x\n1.png,1,0.5", [], ["label", "x"]),
+        ("path,label,x\n1.png,1,0.5", [], None),
+        ("path,label,x\n1.png,1,0.5", ["--label-column=label", "--label-column=x"], ["label", "x"]),
         ("path label\n1.png 1 2", [], None),
         ("1.png 1 2", [], None),
         ("1.png 1 0 1", ["--classes", "classes"], NAMES),
@@ -249,17 +250,24 @@ def test_names_of_targets_do_not_name_the_images_labels(cli):
         caffedb.build(source, "x", labels_out="y", append=names[0] == "Car")
     assert caffedb.Reader("x").labels.tolist() == [0] * 12
     assert len(cli("ls", "y", "--label", "Car").out.splitlines()) == 12
-    assert "Sky" not in cli("info", "x").out + cli("ls", "x").out
+    assert caffedb.Reader("x").class_names is None
+    assert lines_of(cli("info", "x"))[-2:] == ["0 Sky 0", "1 Car 768 " + "#" * 30]
+    assert "Sky" not in cli("ls", "x").out
 
 
-def test_info_and_show_say_that_old_masks_may_be_masks(cli):
+@pytest.mark.parametrize("command", ["info", "show", "append"])
+def test_old_masks_that_may_be_images_are_asked_what_they_are(cli, command):
     cli(*write_masks("a", NAMES, ["Car"] * 4), "x", "--labels-out", "y")
-    as_an_earlier_release("y")
-    for command in ("info", "show"):
-        assert '"target_kind": "mask"' in cli(command, "y").err
-        assert cli(command, "x", "--targets", "y").err == ""
-    gray = write_folder("b", "cat/1.png", size=(4, 4))
-    cli.refuses(*gray, "y", "--gray", "--append", saying=['"target_kind": "mask"'])
+    cli("copy", "y", "apart/y")
+    as_an_earlier_release("y", "apart/y")
+    cli("copy", "apart/y", "masks", "--target-kind", "mask")
+    if command == "append":
+        gray = write_folder("b", "cat/1.png", size=(4, 4))
+        cli.refuses(*gray, "masks", "--gray", "--append", saying=["masks"])
+        cli.refuses(*gray, "apart/y", "--gray", "--append", saying=["--target-kind"])
+    else:
+        assert cli(command, "x", "--targets", "y").err + cli(command, "masks").err == ""
+        assert "--target-kind" in cli(command, "apart/y").err
 
 
 def test_a_file_of_another_kind_keeps_its_errors_class():

@@ -179,7 +179,9 @@ def test_masks_that_caffe_made_are_named_as_targets_and_stay_encoded(cli):
     assert named_masks("out_y") == [["bus", "car", "bus"]]
     assert Datum.FromString(lmdb_items("out_y")[0][1]).encoded
     assert caffedb.Reader("out").class_names is None
-    assert "--targets" in cli("copy", "y", "alone", *options).err
+    cli.refuses("copy", "y", "alone", *options, saying=["--target-kind mask"])
+    cli("copy", "y", "alone", *options, "--target-kind", "mask")
+    assert lmdb_items("alone") == lmdb_items("out_y")
 
 
 def test_the_classes_of_boxes(cli):
@@ -223,11 +225,13 @@ def test_a_class_is_merged_into_one_that_is_given_by_its_synset(cli):
     assert caffedb.Reader("out").class_names == ["n01440764 tench"]
 
 
-def test_images_that_hold_the_names_of_their_masks_follow_them(cli):
+def test_only_the_masks_of_a_pair_of_arrays_have_the_names(cli):
     source = caffedb.sources.arrays(pixels(1, 1, 2), np.uint8([[[0, 1]]]), class_names=["a", "b"])
     caffedb.build(source, "db", labels_out="y")
     cli("copy", "db", "out", "--targets", "y", "--labels-out", "out_y", *classes("b", "a"))
-    assert caffedb.Reader("out").class_names == caffedb.Reader("out_y").target_names == ["b", "a"]
+    assert caffedb.Reader("out").class_names is None
+    assert caffedb.Reader("out_y").target_names == ["b", "a"]
+    assert named_masks("out_y") == [["a", "b"]]
 
 
 def test_ignored_pixels_stay_ignored_whatever_they_are_called(cli):
@@ -240,7 +244,11 @@ def test_ignored_pixels_stay_ignored_whatever_they_are_called(cli):
 def test_masks_of_an_earlier_release_must_first_say_what_they_are(cli):
     cli(*write_masks("in", ["sky", "car"], ["sky", "car"]), "db", "--labels-out", "y")
     as_an_earlier_release("y")
-    cli.refuses("copy", "y", "out", *classes("car", "sky"), saying=["target_kind"])
+    copy = "copy", "y", "out", *classes("car", "sky")
+    cli.refuses(*copy, saying=["--target-kind mask"])
+    cli(*copy, "--target-kind", "mask")
+    assert caffedb.Reader("out").target_names == ["car", "sky"]
+    assert named_masks("out") == [["sky", "car"]]
 
 
 def test_an_append_sees_the_new_numbers(cli):
@@ -306,4 +314,6 @@ def test_gaps_among_the_names_are_no_class(cli):
     assert caffedb.Reader("plain").class_names == ["fox", "dog", "cat"]
     assert class_of_each("plain") == ["cat", "dog", "fox"] * 2
     caffedb.build(caffedb.sources.database("db", relabel=[1, 2, 5]), "stray")
-    cli.refuses("copy", "stray", "plain", "--append", saying=["number 2 has no name", "'cat'"])
+    cli.refuses("copy", "stray", "plain", "--append", saying=["number 2", "no name", "'cat'"])
+    cli("copy", "stray", "plain", "--append", *renames("2=dog"))
+    assert class_of_each("plain")[6:] == ["cat", "dog", "fox"]

@@ -93,8 +93,10 @@ def test_whole_blocks_are_compared_in_their_true_colours():
         assert caffedb.duplicates("bgr", other).tolist() == list(range(40))
     assert np.flatnonzero(caffedb.duplicates("rgb", "gray") >= 0).tolist() == [7]
     build("unknown", images)
-    with pytest.warns(caffedb.DataWarning, match="taken as BGR"):
+    with pytest.raises(caffedb.DataError, match="stored_order"):
         caffedb.duplicates("rgb", "unknown")
+    told = caffedb.Reader("unknown", stored_order="bgr")
+    assert caffedb.duplicates("rgb", told).tolist() == list(range(40))
     assert caffedb.duplicates("unknown", "unknown").min() == 0
 
 
@@ -125,14 +127,6 @@ def test_databases_of_other_sizes_get_a_warning(cli):
     assert "resized copies are not found" in outcome.err
 
 
-def test_lines_about_the_other_database_get_a_warning(cli):
-    images = pixels(5, 1, 4, 4)
-    Path("leaks").write_text(
-        cli("duplicates", build("val", images[3:]), build("train", images[:4])).out
-    )
-    assert "with this database first" in cli("copy", "train", "out", "--without", "leaks").err
-
-
 @pytest.fixture
 def leak(cli):
     for number in range(4):
@@ -159,12 +153,12 @@ def test_the_advice_for_a_leak_removes_exactly_the_leak(cli, leak):
     ]
 
 
-def test_without_a_database_warns_of_namesakes_with_other_pixels(cli, leak):
-    warnings = cli("copy", "train", "out", "--without", "val").err
-    assert "drops 1 record of train with other pixels" in warnings
-    assert "`caffedb duplicates train val`" in warnings
+def test_without_a_database_keeps_namesakes_and_sees_through_the_storage(cli, leak):
+    assert not cli("copy", "train", "out", "--without", "val").err
     cli("copy", "train", "part", "--limit", 2, "--encode", "png")
     assert not cli("copy", "train", "rest", "--without", "part").err
+    keys = caffedb.Reader("train").keys()
+    assert (caffedb.Reader("out").keys(), caffedb.Reader("rest").keys()) == (keys[:3], keys[2:])
 
 
 def test_masks_are_not_expected_to_equal_their_images(cli):
@@ -172,17 +166,20 @@ def test_masks_are_not_expected_to_equal_their_images(cli):
         save_image(f"in/{name}.png", photo())
         save_image(f"masks/{name}.png", photo()[..., 0] // 99)
     cli("build", "images", "in", "x", "--masks", "masks", "--labels-out", "y")
-    cli("copy", "x", "val", "--limit", 1)
+    cli("copy", "x", "val", "--limit", 1, "--no-targets")
     assert not cli("copy", "y", "train_y", "--without", "val").err
+    assert caffedb.Reader("train_y").keys() == [b"00000001_b.png"]
 
 
-def test_the_rows_of_a_table_have_running_numbers(cli):
+def test_the_rows_of_a_table_are_not_matched_by_their_running_numbers(cli):
     arrow, parquet = require_module("pyarrow"), require_module("pyarrow.parquet")
-    for name, seeds in ("train", [0, 1, 2]), ("test", [7]):
+    for name, seeds in ("train", [0, 1, 2]), ("test", [7]), ("leaky", [2]):
         files = [{"bytes": saved("PNG", photo(seed=seed)), "path": None} for seed in seeds]
         parquet.write_table(arrow.table({"image": files, "label": seeds}), f"{name}.parquet")
         cli("build", "images", f"{name}.parquet", name)
-    assert "by running numbers" in cli("copy", "train", "clean", "--without", "test").err
+    cli.refuses("copy", "train", "clean", "--without", "test", saying=["no record", "pixels"])
+    cli("copy", "train", "clean", "--without", "leaky")
+    assert caffedb.Reader("clean").labels.tolist() == [0, 1]
 
 
 def calls_of(job):

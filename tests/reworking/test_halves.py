@@ -65,8 +65,8 @@ def test_a_quantity_that_equals_some_labels_is_not_relabelled(cli):
     write_lmdb("x", zip(names, map(datum_bytes, pixels(2, 1, 4, 4), [0, 1]), strict=True))
     weights = np.float32([0, 2.5]).reshape(2, 1, 1, 1)
     write_lmdb("y", zip(names, map(datum_bytes, weights, [0, 1]), strict=True))
-    outcome = cli(*COPY, "--relabel", write_text("new.txt", "a.png 1\n"))
-    assert "stay as they are" in outcome.err
+    cli(*COPY, "--relabel", write_text("new.txt", "a.png 1\n"))
+    assert caffedb.Reader("x2").labels.tolist() == [1, 1]
     assert caffedb.Reader("x2", targets="y2").read().labels.tolist() == [[0], [2.5]]
 
 
@@ -129,11 +129,14 @@ def test_classes_without_names_are_still_classes_after_an_export_to_parquet(cli)
 
 
 @pytest.mark.parametrize("order", [("bare", "named"), ("named", "bare")])
-def test_merged_images_keep_no_outdated_names_of_their_masks(cli, order):
+def test_masks_are_merged_once_both_have_names(cli, order):
     for path, names in ("bare", None), ("named", ["road", "car"]):
         source = caffedb.sources.arrays(pixels(2, 3, 5, 5), pixels(2, 5, 5) % 2, class_names=names)
         caffedb.build(source, f"{path}_x", labels_out=f"{path}_y")
     images, masks = [f"{own}_x" for own in order], [f"--targets={own}_y" for own in order]
-    cli("copy", *images, "x", *masks, "--labels-out", "y", "--rename", "car=van")
+    merge = "copy", *images, "x", *masks, "--labels-out", "y", "--rename", "car=van"
+    cli.refuses(*merge, saying=["bare_y has numbers without names", "--classes"])
+    cli("copy", "bare_y", "mended_y", "--classes", write_text("names", "road\ncar"))
+    cli(*(word.replace("bare_y", "mended_y") for word in merge))
     assert caffedb.Reader("y").target_names == ["road", "van"]
-    assert caffedb.Reader("x").class_names == ["road", "van"]
+    assert caffedb.Reader("x").class_names is None

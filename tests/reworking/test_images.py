@@ -125,9 +125,11 @@ def test_a_quality_encodes_each_jpeg_again(cli):
     assert worse[1] == old[1]
 
 
-def test_a_guessed_channel_order_is_converted_with_a_warning(cli):
+def test_an_unknown_channel_order_is_converted_once_it_is_stated(cli):
     write_images("db", images := pixels(2, 3, 4, 4), [0, 1])
-    assert "taken as BGR" in cli("copy", "db", "rgb", "--channel-order", "rgb").err
+    copy = "copy", "db", "rgb", "--channel-order", "rgb"
+    cli.refuses(*copy, saying=["--stored-order"])
+    assert not cli(*copy, "--stored-order", "bgr").err
     assert_same(caffedb.Reader("rgb").read().images, images[:, ::-1])
     assert caffedb.Reader("rgb").channel_order == "rgb"
     assert not cli("copy", "db", "small", "--height", 2, "--width", 2).err
@@ -154,7 +156,7 @@ def test_floats_are_resized_as_floats(cli, channels):
 
 def test_floats_become_gray_without_rounding(cli):
     write_images("db", [np.float32([1, 0.5, 0.25]).reshape(3, 1, 1)], [1])
-    cli("copy", "db", "gray", "--gray")
+    cli("copy", "db", "gray", "--gray", "--stored-order", "bgr")
     assert caffedb.Reader("gray")[0].image.item() == pytest.approx(
         0.114 + 0.587 / 2 + 0.299 / 4, 1e-3
     )
@@ -165,7 +167,7 @@ def test_deep_files_keep_their_values_unless_an_encoding_is_named(cli):
     encoded([saved("PNG", deep)] * 2)
     cli("copy", "db", "small", "--height", 4, "--width", 4)
     cli("copy", "db", "raw", "--encode", "raw")
-    assert "reduced to 8" in cli("copy", "db", "bytes", "--encode", "png").err
+    assert "reduced to its top 8 bits" in cli("copy", "db", "bytes", "--encode", "png").err
     found = {
         own: np.unique(caffedb.Reader(own)[0].image).tolist() for own in ("small", "raw", "bytes")
     }
@@ -194,7 +196,8 @@ def test_alpha_is_dropped_with_a_warning(cli):
 )
 def test_an_option_that_cannot_apply_is_refused_by_name(cli, image, options, words, status):
     encoded([saved("PNG")]) if image is None else write_images("db", [image], [1])
-    cli.refuses("copy", "db", "out", *options, saying=[words], status=status)
+    order = ["--stored-order", "bgr"] * (image is not None and len(image) == 3)
+    cli.refuses("copy", "db", "out", *order, *options, saying=[words], status=status)
 
 
 @pytest.mark.parametrize("storage", [[], ["--encode", "png"]], ids=str)

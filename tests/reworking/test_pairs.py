@@ -59,9 +59,11 @@ def test_masks_are_resized_as_in_a_build(cli, options):
 def test_masks_that_do_not_say_so_are_not_blended_in_silence(cli):
     write_images("x", pixels(2, 3, 9, 9), [0, 0])
     write_images("y", pixels(2, 1, 9, 9) % 2 * 9, [0, 0])
-    assert "--targets" in cli("copy", "y", "alone", *SIZE).err
+    cli.refuses("copy", "y", "alone", *SIZE, saying=["--target-kind mask"])
+    cli("copy", "y", "alone", *SIZE, "--target-kind", "mask")
     assert not cli(*COPY, *SIZE).err
     assert np.unique(caffedb.Reader("y2").read().images).tolist() == [0, 9]
+    assert lmdb_items("alone") == lmdb_items("y2")
     cli.refuses("copy", "y2", "out", "--encode", "jpg", saying=["JPEG would blur"], status=2)
 
 
@@ -127,14 +129,15 @@ def test_slips(cli):
     build_vectors(cli, "a", 12)
     build_vectors(cli, "b", 8)
     cli.refuses("copy", "a", "x", "--targets", "a_y", saying=["--labels-out DB"], status=2)
-    cli.refuses("copy", "a", "x", "--labels-out", "y", saying=["--targets"], status=2)
+    cli("copy", "a", "alone", "--no-targets")
+    cli.refuses("copy", "alone", "x", "--labels-out", "y", saying=["--targets"], status=2)
     cli.refuses("copy", "a", "x", "--targets", "b_y", "--labels-out", "y", saying=["not aligned"])
     split = "split", "a", "t", "v", "--targets", "a_y"
     cli.refuses(*split, saying=["--labels-out TRAIN VAL"], status=2)
     cli.refuses(*split, "--labels-out", "y", "y", saying=["overlap"], status=2)
     cli.refuses(*split, "--labels-out", "a_y", "y", "--overwrite", saying=["overwrite the input"])
     cli.refuses("export", "a", "x.npz", "--targets", "a_y", saying=[".parquet"], status=2)
-    with pytest.warns(caffedb.DataWarning, match="labels_out would take them"):
+    with pytest.raises(caffedb.UsageError, match=r"labels.out"):
         caffedb.split(caffedb.Reader("a", targets="a_y"), "t", "v")
     with pytest.raises(caffedb.UsageError, match="two folders"):
         caffedb.split("a", "p", "q", targets="a_y", labels_out="xy")
@@ -217,7 +220,8 @@ def test_an_exported_pair_takes_the_options_of_a_build(cli, out):
     cli(*build, "new", "--labels-out", "new_y", *options)
     cli(*COPY, *options)
     assert_same(*(caffedb.Reader(own).read().images for own in ("new_y", "y2")))
-    assert "--labels-out DB stores them" in cli(*build, "alone", *SIZE).err
+    cli.refuses(*build, "alone", *SIZE, saying=["--labels-out DB", "--no-targets"], status=2)
+    assert not cli(*build, "alone", *SIZE, "--no-targets").err
     assert len(caffedb.Reader("alone")) == 3
     Path("names").write_text("a\nb\n")
     cli.refuses(*build, "z", "--labels-out", "w", "--classes", "names", saying=["copy"], status=2)
@@ -263,8 +267,9 @@ def test_a_mask_that_is_a_jpeg_is_not_blurred_again(cli):
 
 
 def test_class_numbers_that_are_not_the_images_labels_are_exported(cli):
-    PAIRS["classes"]()
-    caffedb.build(caffedb.sources.database("x", relabel=[0, 0, 0]), "other")
+    write_images("other", pixels(3, 1, 4, 5), [0, 0, 0])
+    numbers = np.float32([2, 0, 1])
+    write_images("y", numbers.reshape(3, 1, 1, 1), numbers)
     cli("export", "other", "out.tar", "--targets", "y")
     cli("build", "images", "out.tar", "x2", "--labels-out", "y2")
     assert caffedb.Reader("y2").read().images.ravel().tolist() == [2, 0, 1]

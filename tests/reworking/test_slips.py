@@ -78,17 +78,19 @@ def test_other_names_for_columns_need_rename(cli):
 )
 def test_a_half_that_was_shuffled_alone_makes_no_new_pair(cli, command):
     build_vectors(cli, "x", 6)
-    cli("copy", "x", "shuffled", "--shuffle")
-    cli.refuses(*command.split(), "--targets", "x_y", saying=["with the same --seed"])
+    cli("copy", "x", "shuffled", "--shuffle", "--no-targets")
+    cli.refuses(*command.split(), "--targets", "x_y", saying=["one was shuffled", "--labels-out"])
     cli("copy", "x_y", "shuffled_y", "--shuffle")
     cli(*command.split(), "--targets", "shuffled_y")
+    cli("copy", "x", "both", "--shuffle", "--labels-out", "both_y")
+    assert lmdb_items("both_y") == lmdb_items("shuffled_y")
 
 
 def test_float_masks_have_no_classes_to_rename(cli):
     write_images("x", pixels(1, 3, 4, 4), [0])
     write_images("y", np.ones((1, 1, 4, 4), "f4"), [0])
     cli.refuses(*COPY, "--rename", "0=255", saying=["y holds images", "build it with --masks"])
-    cli("export", "x", "out", "--targets", "y")
+    cli("export", "x", "out", "--targets", "y", "--stored-order", "bgr")
     masks = "--masks", "out/targets", "--classes", write_text("names", "road\ncar")
     cli("build", "images", "out/images", "x2", *masks, "--labels-out", "y2")
     assert named_masks("y2") == [["car"] * 4]
@@ -97,8 +99,10 @@ def test_float_masks_have_no_classes_to_rename(cli):
 def test_a_label_database_that_was_left_behind_gets_no_other_names(cli):
     cli(*write_folder("photos", "cat/0.png", "dog/1.png"), "old", "--labels-out", "y")
     reorder = "--classes", write_text("names", "dog\ncat")
-    cli("copy", "old", "x", *reorder)
-    cli.refuses(*COPY, "--rename", "cat=kitten", saying=["first do the same to the other"])
+    cli("copy", "old", "x", *reorder, "--no-targets")
+    cli.refuses(
+        *COPY, "--rename", "cat=kitten", saying=["another label", "do the same to the other"]
+    )
     cli("copy", "old", "x2", "--targets", "y", "--labels-out", "y2")
     for command in (*COPY, "--append"), ("export", "x", "folder", "--targets", "y"):
         cli.refuses(*command, saying=["do the same to the other"])
@@ -112,10 +116,16 @@ def test_a_label_database_that_was_left_behind_gets_no_other_names(cli):
     assert caffedb.Reader("x2", targets="y2").read().labels.tolist() == [[1], [0]]
 
 
-def test_a_half_that_was_relabelled_alone_gets_a_warning(cli):
-    cli(*write_folder("photos", "cat/0.png", "dog/1.png"), "old", "--labels-out", "y")
-    caffedb.build(caffedb.sources.database("old", [1, 0]), "x")
-    assert "do the same to the other" in cli(*COPY).err
+def test_a_half_that_was_relabelled_alone_makes_no_new_pair(cli):
+    cli(*write_folder("photos", "cat/0.png", "dog/1.png"), "old", "--labels-out", "old_y")
+    relabel = "--relabel", write_text("fixes", "0.png dog\n1.png cat\n")
+    cli("copy", "old", "x", *relabel, "--no-targets")
+    cli("copy", "old_y", "y")
+    cli.refuses(*COPY, saying=["another label", "do the same to the other"])
+    cli("copy", "old_y", "y", *relabel, "--overwrite")
+    assert not cli(*COPY).err
+    pair = caffedb.Reader("x2", targets="y2")
+    assert pair.read().labels.ravel().tolist() == pair.labels.tolist() == [1, 0]
 
 
 def test_beside_depth_maps_the_classes_are_the_labels(cli):
@@ -164,14 +174,6 @@ def test_a_database_of_boxes_keeps_its_numbers_whatever_it_calls_the_background(
     assert caffedb.Reader("val2").boxes(0).labels.tolist() == [2]
 
 
-def test_an_appended_database_without_labels_gets_a_warning(cli):
-    cli(*write_folder("photos", "cat/0.png", "dog/1.png"), "db")
-    cli(*write_folder("flat", "2.png"), "bare", "--no-labels")
-    assert "join the class 'cat'" in cli("copy", "bare", "db", "--append").err
-    write_images("numbers", pixels(2, 3, 4, 5), [0, 1])
-    assert "join the class" not in cli("copy", "numbers", "db", "--append").err
-
-
 @pytest.mark.parametrize(
     ("lines", "has_gaps"),
     [("0 road\n1 car\n3 sky", True), ("road 1\ncar 2\nsky 4", True), ("1 a\n2 b\n5 c", False)],
@@ -188,5 +190,6 @@ def test_classes_with_one_name_are_not_joined_in_silence(cli):
         with caffedb.Writer(path, class_names=names) as writer:
             writer.write(pixels(1, 4, 4), 1)
     cli.refuses("copy", "once", "twice", "--append", saying=["several classes named 'crane'"])
-    assert "which become one" in cli("copy", "twice", "once", "--append").err
-    assert class_of_each("once") == ["crane", "crane"]
+    cli.refuses("copy", "twice", "once", "--append", saying=["named 'crane'", "--rename"])
+    cli("copy", "twice", "once", "--append", "--rename", "1=hoist")
+    assert class_of_each("once") == ["crane", "hoist"]

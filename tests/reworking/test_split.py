@@ -16,12 +16,12 @@ SPLIT = ["split", "db", "train", "val", "--overwrite"]
 
 
 def write(names, labels):
-    image = pixels(1, 2, 2)
+    images = pixels(len(names), 1, 4, 4)
     pairs = enumerate(zip(names, labels, strict=True))
     shutil.rmtree("db", ignore_errors=True)
     write_lmdb(
         "db",
-        [(f"{n:08}_{name}".encode(), datum_bytes(image, int(own))) for n, (name, own) in pairs],
+        [(f"{n:08}_{name}".encode(), datum_bytes(images[n], int(own))) for n, (name, own) in pairs],
     )
 
 
@@ -101,9 +101,10 @@ def test_no_part_is_empty_and_a_class_that_one_lacks_is_named(cli):
 
 def test_folds_keep_the_shares_of_boxes_and_of_masks(cli):
     rare = np.arange(60) % 15 == 0
-    write_ssd("boxes", [(pixels(3, 2, 2), [1, 2] if own else [1]) for own in rare])
+    images = pixels(60, 3, 2, 2)
+    write_ssd("boxes", zip(images, ([1, 2] if own else [1] for own in rare), strict=True))
     masks = np.where(rare[:, None, None], np.uint8([[0, 1], [0, 255]]), np.uint8(0))
-    caffedb.build(caffedb.sources.arrays(masks, masks), "x", labels_out="y")
+    caffedb.build(caffedb.sources.arrays(images, masks, layout="chw"), "x", labels_out="y")
     pair = "x", "train", "val", "--targets", "y", "--labels-out", "p", "q"
     for paths, fold in product([("boxes", "train", "val"), pair], range(4)):
         outcome = cli("split", *paths, "--folds", 4, "--fold", fold, "--overwrite")
@@ -134,7 +135,7 @@ def test_slips(cli, options, words, status):
 
 def test_groups_that_cannot_be_meant(cli):
     write(["a", "b", "c"], [0, 0, 0])
-    assert "none are grouped" in cli(*SPLIT, "--group", ".+").err
+    cli.refuses(*SPLIT, "--group", ".+", saying=["no two names have the same match"])
     for groups, words in ([1, 2], "each of the 3"), ([1, np.nan, 2], "position 1"):
         with pytest.raises(caffedb.Error, match=words):
             caffedb.split("db", "t", "v", groups=groups)
@@ -144,6 +145,12 @@ def test_groups_that_cannot_be_meant(cli):
     assert caffedb.split("db", "t", "v", group=re.compile("[AB]", re.I))[1].count == 1
     caffedb.build(caffedb.sources.arrays(pixels(3, 2, 2), [0] * 3), "bare")
     cli.refuses("split", "bare", "t", "v", "--group", r"\d", saying=["no file name", "`groups`"])
+
+
+def test_equal_images_that_join_the_groups_are_named_as_the_cause(cli):
+    names = [b"p1_a.png", b"p1_b.png", b"p2_a.png", b"p2_b.png"]
+    write_lmdb("db", zip(names, map(datum_bytes, pixels(3, 1, 4, 4)[[0, 1, 1, 2]]), strict=True))
+    cli.refuses(*SPLIT, "--group", r"p\d", saying=["1 group", "equal images"])
 
 
 def test_large_groups_are_dealt_first():
@@ -164,21 +171,9 @@ def test_ignored_pixels_are_no_class(cli):
     ).err
 
 
-def write_under_ids():
-    """Each key starts with its patient's number, which looks like a running one."""
-    keys = [b"%08d_%03d.png" % (patient, scan) for patient in range(10) for scan in range(4)]
-    write_lmdb("db", [(key, datum_bytes(pixels(1, 2, 2), 0)) for key in keys])
-
-
 def test_a_number_that_starts_several_keys_is_part_of_their_names(cli):
-    write_under_ids()
+    keys = [b"%08d_%03d.png" % (patient, scan) for patient in range(10) for scan in range(4)]
+    write_lmdb("db", zip(keys, map(datum_bytes, pixels(40, 1, 4, 4)), strict=True))
     cli(*SPLIT, "--group", r"^\d+", "--val-fraction", 0.3)
     train, val = ({key[:8] for key in caffedb.Reader(own).keys()} for own in ("train", "val"))
     assert (len(train), len(val), train & val) == (7, 3, set())
-
-
-def test_new_keys_that_lose_such_numbers_get_a_warning(cli):
-    write_under_ids()
-    assert "run `caffedb split --group` first" in cli("copy", "db", "mixed", "--shuffle").err
-    assert cli("copy", "db", "same").err == ""
-    assert cli("copy", "mixed", "again", "--shuffle").err == ""

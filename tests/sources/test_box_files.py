@@ -472,10 +472,11 @@ def test_yolos_numbers_are_places_in_its_own_list(cli):
     write_text("yolo/000001.txt", "1 .5 .5 .2 .2\n2 .5 .5 .2 .2")
     options = "--boxes", "yolo", "--box-format", "yolo", "--overwrite", "--classes"
     own = write_text("own.yaml", "names: [background, cat, dog]")
-    for classes in (own, "db", "map"):
+    for classes in (own, "earlier", "map"):
         cli(*BUILD, *options, classes, "--labelmap-out", "next map")
         assert labels_by_name() == {"cat": 2, "dog": 3}
         os.replace("next map", "map")
+        cli("copy", "db", "earlier", "--overwrite")
     cli(*BUILD, *options, write_text("own.txt", "none_of_the_above\nant\ncat\ndog"))
     assert labels_by_name() == {"cat": 2, "dog": 3}
     write_text("yolo/classes.txt", "ant")
@@ -498,19 +499,24 @@ def test_a_supercategory_with_its_classs_name(cli):
     assert lmdb_items("val") == lmdb_items("db")
 
 
-@pytest.mark.parametrize("named_first", [False, True])
-def test_appended_numbers_without_names_keep_their_numbers(cli, named_first):
+def test_appended_numbers_without_names_keep_their_numbers(cli):
     named = write_yolo()
-    first, second = (named, named[:4])[:: 1 if named_first else -1]
-    cli(*BUILD, *first)
-    assert "take those of the others: cat" in cli(*BUILD, *second, "--append").err
+    cli(*BUILD, *named)
+    cli(*BUILD, *named[:4], "--append")
     assert (in_pixels("db"), caffedb.Reader("db").class_names) == (expected() * 2, NAMES)
 
 
-@pytest.mark.filterwarnings("ignore:.*names label 0")
-@pytest.mark.parametrize("names", [["background", "dog"], ["cat", "dog"]])
-def test_an_append_keeps_label_zero_for_the_background(cli, names):
-    with caffedb.Writer("db", class_names=names, channel_order="bgr") as out:
+def test_numbers_without_names_must_get_them_before_named_boxes_are_appended(cli):
+    named = write_yolo()
+    cli(*BUILD, *named[:4])
+    cli.refuses(*BUILD, *named, "--append", saying=["db has numbers without names", "--classes"])
+    cli("copy", "db", "named", "--classes", "data.yaml")
+    cli("build", "images", "images", "named", *named, "--append")
+    assert (in_pixels("named"), caffedb.Reader("named").class_names) == (expected() * 2, NAMES)
+
+
+def test_an_append_keeps_label_zero_for_the_background(cli):
+    with caffedb.Writer("db", class_names=["background", "dog"], channel_order="bgr") as out:
         out.write(np.zeros((3, 8, 8), "u1"), boxes=caffedb.Boxes([[0, 0, 1, 1]], [1]))
     cli(*BUILD, *write_voc(), "--append")
     assert labels_by_name() == {"dog": 1, "cat": 2, "traffic light": 3}
@@ -522,9 +528,12 @@ def test_boxes_that_have_label_zero_keep_their_class(cli, order):
     image = np.zeros((1, 4, 4), "u1")
     write_ssd("zero", [(image, [0, 1])], ["cat", "dog"])
     write_ssd("ssd", [(image, [1])], ["background", "dog"])
-    cli.refuses("copy", *order, "merged", saying=["class names differ"])
-    cli("copy", order[1], order[0], "--append")
-    db = caffedb.Reader(order[0])
+    for paths in [*order, "merged"], [*order, "--append"]:
+        cli.refuses("copy", *paths, saying=["label 0 'cat'", "copy --classes"])
+    for path in order:
+        cli("copy", path, f"{path}2", "--classes", write_text("names", "cat\ndog"))
+    cli("copy", *(f"{path}2" for path in order), "merged")
+    db = caffedb.Reader("merged")
     names = [[db.class_names[label] for label in db.boxes(n).labels] for n in range(2)]
     assert dict(zip(order, names, strict=True)) == {"zero": ["cat", "dog"], "ssd": ["dog"]}
 

@@ -49,7 +49,7 @@ def test_a_copy_keeps_names_and_colours(cli):
     assert caffedb.Reader("twice").class_names == ["x"]
     assert caffedb.Reader("twice").channel_order == "rgb"
     write_lmdb("cifar", numbered([datum_bytes(pixels(3, 32, 32), 0)], 5))
-    assert "taken as RGB" in cli("copy", "cifar", "shuffled", "--shuffle").err
+    assert not cli("copy", "cifar", "shuffled", "--shuffle").err
     assert caffedb.Reader("shuffled").channel_order == "rgb"
 
 

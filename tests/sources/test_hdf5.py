@@ -143,11 +143,11 @@ def test_the_same_records_as_from_npz(cli, options, labels):
     assert made[0] == made[1]
 
 
-def test_a_blob_of_labels_is_a_target_with_labels_out(cli):
+def test_a_blob_of_whole_numbers_holds_classes_also_with_labels_out(cli):
     save({"data": IMAGES, "label": LABELS.astype("f4").reshape(6, 1, 1, 1)})
     cli(*BUILD, "--labels-out", "y")
-    assert_holds("db", IMAGES, [0] * 6)
-    assert_holds("y", LABELS.reshape(6, 1, 1, 1), [0] * 6)
+    assert_holds("db", IMAGES, LABELS)
+    assert_holds("y", LABELS.reshape(6, 1, 1, 1), LABELS)
 
 
 @pytest.mark.parametrize("compression", [None, "lzf"])

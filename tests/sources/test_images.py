@@ -284,9 +284,9 @@ def test_label_database_stays_aligned_through_skips_and_copies(cli):
     assert outcome.out == "Wrote 18 records to db, their labels to labels; skipped 2 files\n"
     assert "line 1: root/0.png: the file is missing" in outcome.err
     assert "line 8: root/7.png: the file is empty" in outcome.err
-    for name in ("db", "labels"):
-        cli("copy", name, f"{name}2", "--shuffle", "--seed", 5, "--limit", 11)
-        cli("split", name, f"{name}3", f"{name}4", "--val-fraction", 0.3)
+    for name, alone in ("db", ["--no-targets"]), ("labels", []):
+        cli("copy", name, f"{name}2", "--shuffle", "--seed", 5, "--limit", 11, *alone)
+        cli("split", name, f"{name}3", f"{name}4", "--val-fraction", 0.3, *alone)
     for copy, count in (("", 18), ("2", 11), ("3", 13), ("4", 5)):
         pairs = list(zip(caffedb.Reader(f"db{copy}"), caffedb.Reader(f"labels{copy}"), strict=True))
         assert len(pairs) == count

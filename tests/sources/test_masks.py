@@ -203,5 +203,7 @@ def test_a_pair_is_copied_and_appended_as_one(cli):
     cli(*PAIR, "--append")
     caffedb.build(caffedb.sources.database(built()[::-1]), "a", labels_out="b")
     assert_same(caffedb.Reader("a", targets="b").read().labels, np.stack([MASK] * 2))
-    with pytest.warns(caffedb.DataWarning, match="targets .* not copied"):
+    with pytest.raises(caffedb.UsageError, match=r"labels.out.*no.targets"):
         caffedb.build(caffedb.sources.database(built()), "alone")
+    caffedb.build(caffedb.sources.database(built(), no_targets=True), "alone")
+    assert_same(caffedb.Reader("alone").read().images, built().read().images)

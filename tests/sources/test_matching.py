@@ -158,7 +158,8 @@ def test_yolo_files_that_may_count_from_one_get_a_warning(cli, classes, numbers,
     if is_doubtful:
         assert cli(*build, write_text("advised", "background\ncat\ndog")).err == ""
         assert in_pixels("db") == [[(("cat", "dog")[kind - 1], *WHOLE)] for kind in numbers]
-        assert cli(*build, "db").err == ""
+        cli("copy", "db", "earlier")
+        assert cli(*build, "earlier").err == ""
 
 
 @pytest.mark.parametrize("out", ["folder", "table.parquet"])
@@ -379,14 +380,15 @@ def test_one_class_folder_is_no_filler(cli):
     assert cli(*build, "--classes", write_text("classes", "cat\ndog")).err == ""
 
 
-def test_a_column_of_masks_is_not_dropped_silently(cli):
+def test_a_column_of_masks_beside_the_label_is_read_when_it_is_named(cli):
     write_images("set", "a.png")
     write_mask("set/m.png", 2)
     table = "--list", write_text("list", "image,mask,label\na.png,m.png,1")
     build = *BUILD, "set", "db", *table, "--overwrite"
     assert cli(*build).err == ""
-    assert "not the masks under 'mask'" in cli(*build, "--labels-out", "targets").err
-    assert cli(*build, "--labels-out", "targets", "--label-column", "label").err == ""
+    for column in [], ["--label-column", "label"]:
+        assert cli(*build, "--labels-out", "targets", *column).err == ""
+        assert caffedb.Reader("db", targets="targets").read().labels.tolist() == [[1]]
     assert cli(*build, "--labels-out", "targets", "--label-column", "mask").err == ""
     assert mask_values() == [2]
 

@@ -55,7 +55,7 @@ def test_no_usual_padding_is_warned_of(tool):
         if tool == "tar":
             write_files(files)
             subprocess.run(["tar", "cf", "a.tar", *files], check=True)
-        assert caffedb.sources.images("a.tar").info.count == 2
+        assert caffedb.sources.images("a.tar").count == 2
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def built():
         ("a.png,1,2|b.png\t3\t4|a.png;5,5;6|b.png 7 8", [[1, 2], [3, 4], [5.5, 6], [7, 8]]),
         ("a.png 10 200|b.png,20 300", [[10, 200], [20, 300]]),
         ("id,label,score|a.png,4,5,6", [[4, 5, 6]]),
-        ("path,label,checked|a.png,3,1", [[3, 1]]),
+        ("path,label,checked|a.png,3,1", [[3]]),
         (",0,1,2|0,a.png,3,4|1,b.png,5,6", [[3, 4], [5, 6]]),
     ],
 )
@@ -97,7 +97,7 @@ def test_the_columns_are_found(cli, content, options):
         ("a.png 0|b.png 1|a.png O", "", ["line 3", "'O'"]),
         ("path,label|a.png,0|b.png,N/A", "", ["line 3", "'N/A'"]),
         ("path,label,ok|a.png,cat,y|b.png,big,cat,y", "", ["line 3", "4 columns"]),
-        ("path,label,x|a.png,1,2|b.png,1,", "--labels-out l", ["line 3", "1 label"]),
+        ("path,x,y|a.png,1,2|b.png,1,", "--labels-out l", ["line 3", "1 label"]),
         ("path,label|a.png,1", "--label-column kind", ["'kind'", "'path', 'label'"]),
         ("a.png,1", "--label-column 1", ["is the path"]),
         ("a.png,1", "--label-column 3", ["holds nothing"]),
