@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from caffedb._upgrade import keep_old_paths_loadable
 from caffedb._util.lazy import lazy_names
+from caffedb._version import __version__ as __version__
 from caffedb.errors import (
     DataError,
     DataWarning,
@@ -82,8 +83,6 @@ def __dir__() -> list[str]:
 
 
 keep_old_paths_loadable()
-
-__version__ = "0.2.0"
 
 __all__ = [
     "Batch",

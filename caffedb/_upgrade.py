@@ -32,36 +32,21 @@ _MOVED = {
     "builder._pipeline": {"Report": "Report", "AlreadyDone": "Report"},
     "sources._source": {"Skipped": "Skipped"},
 }
-# For the attributes in old pickles, the arguments that they are now.
-_ARGUMENTS = {
-    "Transform": {"_crop": "crop_size"}
-    | {f"_{own}": own for own in ("train", "mirror", "mean", "scale", "std", "resize", "crop_area")}
-    | {f"_{own}": own for own in ("channel_order", "padding", "augment", "dtype", "channels_last")},
-    "Batches": {
-        "_records": "database",
-        "_transform": "transform",
-        "_threads": "workers",
-        "_gives_positions": "positions",
-        "_skips_bad": "skip_bad",
-        "_is_elastic": "elastic",
-        "_step": "step",
-        "_first_slot": "first_slot",
-        "_resume_at": "next_step",
-        "_resumes_from": "next_first_slot",
-        "_adopts_epoch": "adopts_epoch",
-    },
-    "Dataset": {
-        "_table": "database",
-        "transform": "transform",
-        "target_transform": "target_transform",
-        "_gives_pil": "pil",
-    },
-    "TensorBatches": {
-        "_arrays": "batches",
-        "_pins": "pin_memory",
-        "_follows_group": "follows_group",
-        "_lacks_rank": "lacks_rank",
-    },
+# The attributes in old pickles that are not simply an argument with an underscore in front.
+_RENAMED = {
+    "_arrays": "_batches",
+    "_crop": "_crop_size",
+    "_gives_pil": "_pil",
+    "_gives_positions": "_positions",
+    "_is_elastic": "_elastic",
+    "_pins": "_pin_memory",
+    "_records": "_database",
+    "_resume_at": "_next_step",
+    "_resumes_from": "_next_first_slot",
+    "_schedule": "_options",
+    "_skips_bad": "_skip_bad",
+    "_table": "_database",
+    "_threads": "_workers",
 }
 _CACHES = ("_mean_windows", "_slots")
 
@@ -87,23 +72,19 @@ def built_with(database: Path, sidecars_in: Callable[[Path], Sequence[Any]]) -> 
     return found[0] if len(found) == 1 else None
 
 
-def pickled(instance: object, attributes: Fields) -> tuple[Fields, Fields]:
-    """The arguments and the other attributes of an object that was pickled by its attributes."""
-    attributes = {name: own for name, own in attributes.items() if name not in _CACHES}
-    if "_open_table" in attributes:
-        opened = attributes.pop("_open_table")
-        return {} if opened is None else opened.__getstate__()[0], attributes
-    [names] = (_ARGUMENTS[c.__name__] for c in type(instance).__mro__ if _is_listed(c))
-    arguments = {new: attributes.pop(old) for old, new in names.items() if old in attributes}
-    if schedule := attributes.pop("_schedule", None):
-        arguments |= vars(schedule)
+def pickled(names: Sequence[str], attributes: Fields) -> tuple[Fields, Fields]:
+    """The arguments of these names, and the other attributes, from a pickle of attributes."""
+    others = {name: own for name, own in attributes.items() if name not in _CACHES}
+    if "_open_table" in others:
+        opened = others.pop("_open_table")
+        return {} if opened is None else opened.__getstate__()[0], others
+    now = {old: _RENAMED.get(old, old)[1:] for old in others if old[0] == "_"}
+    arguments = {name: others.pop(old) for old, name in now.items() if name in names}
+    if "options" in arguments:
+        arguments["options"] = vars(arguments["options"])
     if "database" in arguments:
         arguments["database"] = _with_an_order(arguments["database"])
-    return arguments, attributes
-
-
-def _is_listed(own: type) -> bool:
-    return own.__name__ in _ARGUMENTS and own.__module__.partition(".")[0] == "caffedb"
+    return arguments, others
 
 
 def reader(paths: Any, version: str, settings: Fields) -> Any:

@@ -22,6 +22,7 @@ from caffedb._format.arrays import (
 )
 from caffedb._format.encode import RecordKind
 from caffedb._image.codec import decode_record
+from caffedb._image.header import read_header, shape_from_start
 from caffedb._util.options import DECODE_MODES, check_choice
 from caffedb._util.pickling import public
 from caffedb._util.wording import shape_text, warn
@@ -207,3 +208,17 @@ def _checked_shape(datum: Datum, data_size: int) -> Shape:
             f"it holds {size:,} {unit}; it is damaged or was written wrongly, so build it again"
         )
     return shape
+
+
+def form_of(record: bytes, decode: str = "native") -> RecordKind:
+    """The shape and type of a record's data, once it is decoded."""
+    datum = parse_datum(record)
+    if raw := kind_of(datum):
+        return raw
+    if decode == "native" and (shape := shape_from_start(datum.data)):
+        return RecordKind(shape, is_float=read_header(datum.data).bits > 8)
+    return form_of_array(decode_record(datum.data, decode))
+
+
+def form_of_array(image: Array) -> RecordKind:
+    return RecordKind(image.shape[-3:], is_float=image.dtype != np.uint8)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from caffedb._dataset.dataset import Dataset
 from caffedb._loading.fetch import read_one
 from caffedb._loading.fill import read_each
-from caffedb._store.dataset import Dataset
 from caffedb._util.cluster import cannot_see
 from caffedb._util.extras import require
 from caffedb._util.files import StrPath

@@ -14,15 +14,18 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from caffedb._dataset.dataset import Dataset
+from caffedb._dataset.pairs import paired, with_own_targets
+from caffedb._dataset.targets import as_targets, boxes_as_label, stored_boxes, with_target_kind
 from caffedb._format.arrays import Array, Indices
 from caffedb._loading.batches import Batches
 from caffedb._loading.check import check_records
 from caffedb._loading.fetch import read_one
 from caffedb._loading.fill import Batch, check_is_upright, read_batch, read_each
+from caffedb._loading.order import Schedule
 from caffedb._loading.transform import Transform
-from caffedb._store.dataset import Dataset
+from caffedb._schema import KINDS
 from caffedb._store.directory import is_database
-from caffedb._store.pairing import paired, with_own_targets
 from caffedb._store.records import Records, reopen
 from caffedb._store.scan import all_labels
 from caffedb._util.files import StrPath
@@ -127,7 +130,7 @@ class Reader(PickledByArguments):
             "targets": None if data.targets is None else reader_of(data.targets),
         }
 
-    def _restore(self, **given: Any) -> None:
+    def _restore(self, given: Arguments) -> None:
         self._open = None
         if given:
             records = reopen(paths_of(given["path"]), given["version"], given["positions"])
@@ -136,7 +139,7 @@ class Reader(PickledByArguments):
                 decode=given["decode"],
                 asked_order=given["channel_order"],
                 gives_boxes=given["boxes"],
-                targets=None if given["targets"] is None else given["targets"]._data.as_targets(),
+                targets=None if given["targets"] is None else as_targets(given["targets"]._data),
             )
 
     @property
@@ -257,7 +260,7 @@ class Reader(PickledByArguments):
         """
         data, position = self._data, _position(self._data, index)
         self.datum(position)  # A value that is no record at all is refused by its name.
-        if (boxes := data.stored_boxes(position)) is None:
+        if (boxes := stored_boxes(data, position)) is None:
             raise DataError(
                 f"{data.records.place(position)}: the record is a plain Datum, which has a label "
                 "and no boxes; only SSD's AnnotatedDatum has those"
@@ -319,25 +322,26 @@ class Reader(PickledByArguments):
             `world_size` or `batch_size`. The ranks then share the records that remained, and each
             record gets the random choices that it would have had. It needs `even`.
         """
-        batches = Batches()
-        batches._restore(
+        schedule = Schedule(
+            batch_size,
+            shuffle,
+            seed,
+            0 if epoch is None else epoch,
+            rank,
+            world_size,
+            even,
+            drop_last,
+        )
+        return Batches(
             reader_of(self._data),
+            schedule,
             transform,
             workers,
-            batch_size=batch_size,
-            shuffle=shuffle,
-            seed=seed,
-            epoch=0 if epoch is None else epoch,
             adopts_epoch=epoch is None,
-            rank=rank,
-            world_size=world_size,
-            even=even,
-            drop_last=drop_last,
             positions=positions,
             skip_bad=skip_bad,
             elastic=elastic,
         )
-        return batches
 
     def close(self) -> None:
         """Release the files. Slices, cursors and batches that you already have keep working."""
@@ -380,14 +384,7 @@ def dataset_of(
     database: Database, targets: Database | None = None, *, stored_order: str | None = None
 ) -> Dataset:
     """What a Reader serves, with what the caller says of it."""
-    check_choice("stored_order", stored_order, CHANNEL_ORDERS)
-    data = _opened(database, stored_order).with_stored_order(stored_order)
-    if targets is None:
-        return data
-    data = paired(data, _opened(targets, stored_order))
-    if not isinstance(database, Reader) and data.records.is_replaced:
-        raise DataError(f"{data.name} was replaced while it was being opened; try again")
-    return data
+    return _with_stored_order(_pair(database, targets, stored_order), stored_order)
 
 
 def whole_dataset_of(
@@ -397,21 +394,58 @@ def whole_dataset_of(
     no_targets: bool = False,
     required: bool = False,
     stored_order: str | None = None,
+    target_kind: str | None = None,
 ) -> Dataset:
     """For the tools, which follow images to the targets that were built with them."""
+    check_choice("target_kind", target_kind, (None, *KINDS))
     if no_targets and targets is not None:
         raise UsageError("--no-targets leaves out what --targets names; give one of them")
-    data = dataset_of(database, targets, stored_order=stored_order)
+    data = _pair(database, targets, stored_order)
     if no_targets:
-        return replace(data, targets=None)
-    return with_own_targets(data, stored_order, required=required)
+        data = replace(data, targets=None)
+    else:
+        data = with_own_targets(data, stored_order, required=required)
+    data = _with_stored_order(data, stored_order)
+    return with_target_kind(data, KINDS[target_kind]) if target_kind else data
+
+
+def _pair(database: Database, targets: Database | None, stored_order: str | None) -> Dataset:
+    check_choice("stored_order", stored_order, CHANNEL_ORDERS)
+    data = _opened(database, stored_order)
+    if targets is None:
+        return data
+    data = paired(data, _opened(targets, stored_order))
+    if not isinstance(database, Reader) and data.records.is_replaced:
+        raise DataError(f"{data.name} was replaced while it was being opened; try again")
+    return data
+
+
+def _with_stored_order(data: Dataset, order: str | None) -> Dataset:
+    data = data.with_stored_order(order)
+    check_stored_order(data.halves, order)
+    return data
+
+
+def check_stored_order(databases: Sequence[Dataset], order: str | None) -> None:
+    """Raises if it is the order of none, though they record one."""
+    recorded = [own for own in databases if order and own.schema.channel_order and own.has_colour]
+    if recorded and order not in (own.schema.channel_order for own in recorded):
+        name, own = recorded[0].name, recorded[0].schema.channel_order
+        raise UsageError(
+            f"{name} records that it is {own}, not {order}; to convert it, give --channel-order to "
+            'a copy, and if it is mistaken, correct "channel_order" in its caffedb.json'
+        )
 
 
 def _opened(database: Database, stored_order: str | None) -> Dataset:
     if isinstance(database, Reader):
         return database._data
     data = Dataset.of(Records.open(paths_of(database)), stored_order)
-    data.give_warnings()
+    for shard in data.records.shards:
+        if shard.is_miscounted:
+            warn(f"{shard.path}: {shard.outdated}; going on without its checksums")
+        if shard.foreign_keys_warning:
+            warn(shard.foreign_keys_warning)
     return replace(data, gives_boxes=data.kind.is_annotation)
 
 
@@ -471,7 +505,7 @@ def _position(data: Dataset, index: int) -> int:
 def _record(data: Dataset, position: int) -> Record:
     image, label = read_one(data, position)
     if data.gives_boxes:
-        return Record(data.records.key(position), image, data.boxes(position))
+        return Record(data.records.key(position), image, boxes_as_label(data, position))
     if (targets := data.served_targets()) is None:
         return Record(data.records.key(position), image, label)
     check_is_upright(data, np.array([position]))

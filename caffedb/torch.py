@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from PIL import Image
 
 from caffedb import _upgrade
+from caffedb._dataset.dataset import Dataset as Data
 from caffedb._format.arrays import Array
 from caffedb._image.opencv import opencv
 from caffedb._loading.batches import Batches
@@ -27,7 +28,7 @@ from caffedb._loading.transform import drawn
 from caffedb._schema import Target
 from caffedb._store.scan import all_labels
 from caffedb._util.extras import require
-from caffedb._util.pickling import Arguments, PickledByArguments
+from caffedb._util.pickling import PickledByArguments
 from caffedb._util.wording import warn
 from caffedb.errors import UsageError
 from caffedb.reader import Database, Reader, dataset_of, positions_in, reader_of
@@ -68,7 +69,8 @@ class Dataset(PickledByArguments, torch.utils.data.Dataset[tuple[Any, Any]]):
     ImageFolder, that does not change the items.
     """
 
-    _derived = ("transform", "target_transform", "_data", "_gives_pil")
+    _pickled = "database pil"
+    _pil = False
 
     def __init__(
         self,
@@ -78,20 +80,15 @@ class Dataset(PickledByArguments, torch.utils.data.Dataset[tuple[Any, Any]]):
         *,
         pil: bool = False,
     ) -> None:
-        self._restore(database, transform, target_transform, pil)
-        check_colours(self._data, transform, pil=self._gives_pil)
+        self.transform, self.target_transform = transform, target_transform
+        self._database, self._pil = reader_of(dataset_of(database)), bool(pil)
+        check_colours(self._data, transform, pil=self._pil)
         for half in self._data.halves:
             half.records.index_all()
 
-    def _arguments(self) -> Arguments:
-        functions = {"transform": self.transform, "target_transform": self.target_transform}
-        return {"database": reader_of(self._data), **functions, "pil": self._gives_pil}
-
-    def _restore(  # type: ignore[override]
-        self, database: Database, transform: Any, target_transform: Any, pil: bool = False
-    ) -> None:
-        self.transform, self.target_transform = transform, target_transform
-        self._data, self._gives_pil = dataset_of(database), bool(pil)
+    @property
+    def _data(self) -> Data:
+        return self._database._data
 
     @cached_property
     def targets(self) -> list[int]:
@@ -138,7 +135,7 @@ class Dataset(PickledByArguments, torch.utils.data.Dataset[tuple[Any, Any]]):
         if not len(indices):
             return []
         data, kind = self._data, self._data.kind
-        recipe, later = chain_of(self.transform, data, pil=self._gives_pil)
+        recipe, later = chain_of(self.transform, data, pil=self._pil)
         if (
             data.records.is_encoded or recipe.geometry.scales
         ) and torch.utils.data.get_worker_info():
@@ -148,7 +145,7 @@ class Dataset(PickledByArguments, torch.utils.data.Dataset[tuple[Any, Any]]):
         positions = positions_in(data, indices)
         arrays, labels = read_each(data, positions, recipe, drawn(recipe, len(positions), torch))
         # Each has its own storage. A slice of one tensor is saved or sent with all the others.
-        images = list(map(_as_pil if self._gives_pil else torch.from_numpy, arrays))
+        images = list(map(_as_pil if self._pil else torch.from_numpy, arrays))
         if data.gives_boxes:
             labels = list(map(as_detectors_take, labels, (own.shape[1:] for own in arrays)))
         elif data.targets is not None:
@@ -167,21 +164,14 @@ def _as_pil(rgb: Array) -> Image.Image:
 class TensorBatches(PickledByArguments):
     """The batches of one epoch, which `caffedb.torch.batches` returns."""
 
-    _derived = ("_arrays", "_pins", "_follows_group", "_lacks_rank")
+    _pickled = "batches pin_memory follows_group lacks_rank"
+    _pin_memory = _follows_group = _lacks_rank = False
     batch_sampler = None  # Lightning reads this from whatever has a sampler.
 
-    def _arguments(self) -> Arguments:
-        of_ranks = {"follows_group": self._follows_group, "lacks_rank": self._lacks_rank}
-        return {"batches": self._arrays, "pin_memory": self._pins, **of_ranks}
-
-    def _restore(  # type: ignore[override]
-        self,
-        batches: Batches,
-        pin_memory: bool = False,
-        follows_group: bool = False,
-        lacks_rank: bool = False,
+    def __init__(
+        self, arrays: Batches, *, pins: bool, follows_group: bool, lacks_rank: bool
     ) -> None:
-        self._arrays, self._pins = batches, pin_memory
+        self._batches, self._pin_memory = arrays, pins
         self._follows_group, self._lacks_rank = follows_group, lacks_rank
 
     def __len__(self) -> int:
@@ -200,10 +190,10 @@ class TensorBatches(PickledByArguments):
                 f"each of the {world_size} processes gets all the records, because no rank was "
                 'given; pass rank="auto" to divide them, or rank=0 if this is meant'
             )
-        if self._pins and not _can_pin():
-            self._pins = False
+        if self._pin_memory and not _can_pin():
+            self._pin_memory = False
             warn("pin_memory has no effect, because there is no accelerator that can use it")
-        return _as_tensors(iter(self._own_share()), self._arrays._data.kind, self._pins)
+        return _as_tensors(iter(self._own_share()), self._batches._data.kind, self._pin_memory)
 
     @property
     def sampler(self) -> "TensorBatches":
@@ -215,12 +205,12 @@ class TensorBatches(PickledByArguments):
 
         epoch: its number.
         """
-        self._arrays.set_epoch(epoch)
+        self._batches.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """Return a state for your checkpoint, as `Batches.state_dict` does."""
         # After the group has ended, the state is still that of the loop that ran in it.
-        return (self._own_share() if _place_in_group()[1] > 1 else self._arrays).state_dict()
+        return (self._own_share() if _place_in_group()[1] > 1 else self._batches).state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next loop give only the batches that remained, as in `Batches`.
@@ -228,7 +218,7 @@ class TensorBatches(PickledByArguments):
         state: what `state_dict` returned.
         """
         arrays = self._own_share()
-        is_of_any_rank = self._follows_group and arrays._schedule.even and not arrays._is_elastic
+        is_of_any_rank = self._follows_group and arrays._schedule.even and not arrays._elastic
         if is_of_any_rank and isinstance(state, Mapping):
             # Even ranks go in step, and a checkpoint usually holds the state of rank 0 alone.
             state = {**state, "rank": arrays._schedule.rank}
@@ -237,8 +227,8 @@ class TensorBatches(PickledByArguments):
     def _own_share(self) -> Batches:
         """The group is asked at each use: Lightning starts it after the batches are made."""
         if self._follows_group:
-            self._arrays._set_rank(*_place_in_group())
-        return self._arrays
+            self._batches._set_rank(*_place_in_group())
+        return self._batches
 
 
 def batches(
@@ -269,9 +259,9 @@ def batches(
     arrays = reader.batches(batch_size, **options)
     if "even" not in options:
         _warn_if_uneven(arrays._schedule, len(reader))
-    tensors = TensorBatches()
-    tensors._restore(arrays, bool(pin_memory), follows_group, lacks_rank)
-    return tensors
+    return TensorBatches(
+        arrays, pins=bool(pin_memory), follows_group=follows_group, lacks_rank=lacks_rank
+    )
 
 
 def _warn_if_uneven(schedule: Schedule, count: int) -> None:

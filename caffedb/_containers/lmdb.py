@@ -4,9 +4,8 @@ from pathlib import Path
 
 from caffedb._containers.base import Packed, check_size, row_names
 from caffedb._image.names import starts_an_image
-from caffedb._store.keys import escaped
 from caffedb._store.raw import RawValues
-from caffedb._util.wording import located, quoted, some_of, warn
+from caffedb._util.wording import escaped, located, quoted, some_of, warn
 from caffedb.datum import parse_datum
 from caffedb.errors import DataError
 

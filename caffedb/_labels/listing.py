@@ -109,8 +109,6 @@ class Listing:
         """Of the columns that the labels come from."""
         self.columns = ""
         """The list's first row, for messages."""
-        self.numerals: tuple[str, ...] = ()
-        """The labels as they are spelt, if they are numbers that `classes` would take for names."""
         self.has_labels = True
         self.tags: TagRows | VectorRows | None = None
         self.exported: Exported | None = None

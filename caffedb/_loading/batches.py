@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
+from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array, Indices
 from caffedb._loading.augment import AS_AUGMENT
 from caffedb._loading.epoch import Epoch
@@ -14,7 +15,6 @@ from caffedb._loading.lightning import correct_lightnings_count
 from caffedb._loading.order import Schedule
 from caffedb._loading.recipe import AS_STORED
 from caffedb._loading.transform import Transform, description_of, recipe_of
-from caffedb._store.dataset import Dataset
 from caffedb._util.digest import digest_of
 from caffedb._util.options import check_whole
 from caffedb._util.pickling import Arguments, PickledByArguments, public
@@ -46,62 +46,53 @@ class BatchWithPositions(NamedTuple):
 class Batches(PickledByArguments):
     """The batches of one epoch, which `Reader.batches` returns."""
 
-    _derived = (
-        *("_database", "_data", "_schedule", "_transform", "_threads", "_adopts_epoch"),
-        *("_is_elastic", "_gives_positions", "_skips_bad", "_whole_passes"),
-        *("_step", "_first_slot", "_resume_at", "_resumes_from"),
-    )
+    _pickled = """database options transform workers adopts_epoch positions skip_bad elastic
+        step first_slot next_step next_first_slot"""
+    _derived = ("_schedule",)
+    _adopts_epoch = _positions = _skip_bad = _elastic = False
     _may_be_cut_short = True
+    _whole_passes = 0
+    _step = _next_step = 0
+    """How many batches the latest loop has been given, and at how many the next one starts."""
+    _first_slot = _next_first_slot = 0
+    """For the same two loops: from where the epoch was dealt again, after an elastic resume."""
 
-    def _restore(  # type: ignore[override]
+    def __init__(
         self,
         database: _Reader,
+        schedule: Schedule,
         transform: Transform | None,
         workers: int | None,
         *,
-        positions: bool = False,
-        skip_bad: bool = False,
-        elastic: bool = False,
-        adopts_epoch: bool = False,
-        step: int = 0,
-        first_slot: int = 0,
-        next_step: int = 0,
-        next_first_slot: int = 0,
-        **schedule: Any,
+        adopts_epoch: bool,
+        positions: bool,
+        skip_bad: bool,
+        elastic: bool,
     ) -> None:
-        """`step` is how many batches the latest loop has been given, and `first_slot` from where
-        the epoch was dealt again after an elastic resume. The next loop starts at the other two.
-        """
-        self._database, self._data = database, database._data
-        self._schedule, self._transform = Schedule(**schedule), transform
+        self._database, self._schedule, self._transform = database, schedule, transform
         if transform is not None and recipe_of(transform, self._data) is None:
             raise TypeError(
                 f"transform must be a caffedb.Transform; to use another, give that {AS_AUGMENT}"
             )
-        if elastic and not self._schedule.even:
+        if elastic and not schedule.even:
             raise UsageError('elastic needs ranks that go in step; give even="pad" or even="drop"')
-        self._adopts_epoch, self._is_elastic = adopts_epoch, bool(elastic)
-        self._gives_positions, self._skips_bad = bool(positions), bool(skip_bad)
-        self._go_to(next_step, next_first_slot)
-        self._step, self._first_slot = step, first_slot
+        self._adopts_epoch, self._elastic = adopts_epoch, bool(elastic)
+        self._positions, self._skip_bad = bool(positions), bool(skip_bad)
         epoch = self._epoch()
         self._data.check_order(epoch.recipe.channel_order)
-        self._threads = epoch.usual_threads if workers is None else check_whole("workers", workers)
+        self._workers = epoch.usual_threads if workers is None else check_whole("workers", workers)
 
-    def _arguments(self) -> Arguments:
-        return asdict(self._schedule) | {
-            "database": self._database,
-            "transform": self._transform,
-            "workers": self._threads,
-            "positions": self._gives_positions,
-            "skip_bad": self._skips_bad,
-            "elastic": self._is_elastic,
-            "adopts_epoch": self._adopts_epoch,
-            "step": self._step,
-            "first_slot": self._first_slot,
-            "next_step": self._resume_at,
-            "next_first_slot": self._resumes_from,
-        }
+    @property
+    def _data(self) -> Dataset:
+        return self._database._data
+
+    @property
+    def _options(self) -> Arguments:
+        return asdict(self._schedule)
+
+    @_options.setter
+    def _options(self, options: Arguments) -> None:
+        self._schedule = Schedule(**options)
 
     def __len__(self) -> int:
         """This rank's number of batches in the whole epoch, also after `load_state_dict`."""
@@ -112,7 +103,7 @@ class Batches(PickledByArguments):
 
         Every loop starts at the first batch, except the next one after `load_state_dict`.
         """
-        self._step, self._first_slot = self._resume_at, self._resumes_from
+        self._step, self._first_slot = self._next_step, self._next_first_slot
         return self._counted()
 
     def set_epoch(self, epoch: int) -> None:
@@ -169,7 +160,7 @@ class Batches(PickledByArguments):
                 "this is not a state from Batches.state_dict(): it has no step or epoch"
             )
         free = ["epoch"] if self._adopts_epoch else []
-        if self._is_elastic:  # A single process is in step with itself.
+        if self._elastic:  # A single process is in step with itself.
             free += [*_SHARE, "even"] if state["world_size"] == 1 else _SHARE
         for name, value in self._settings().items():
             if state.get(name) != value and name not in free:
@@ -188,8 +179,8 @@ class Batches(PickledByArguments):
         old, new = self._schedule, replace(self._schedule, rank=rank, world_size=world_size)
         if new == old:
             return
-        point = self._resume_at, self._resumes_from
-        if any(point) and world_size != old.world_size and not self._is_elastic:
+        point = self._next_step, self._next_first_slot
+        if any(point) and world_size != old.world_size and not self._elastic:
             raise DataError(
                 f"the state was saved with a different world_size ({old.world_size}, not "
                 f"{world_size}); resume with as many processes, give elastic=True, or restart "
@@ -199,8 +190,8 @@ class Batches(PickledByArguments):
         self._go_to(*old.dealt_again(len(self._data), *point, new) if any(point) else point)
 
     def _go_to(self, step: int, first_slot: int) -> None:
-        self._step = self._resume_at = step
-        self._first_slot = self._resumes_from = first_slot
+        self._step = self._next_step = step
+        self._first_slot = self._next_first_slot = first_slot
         self._whole_passes = 0
 
     def _settings(self) -> dict[str, Any]:
@@ -208,7 +199,7 @@ class Batches(PickledByArguments):
             "version": _STATE_VERSION,
             "database": self._data.content_digest,
             "transform": self._transform and digest_of(description_of(self._transform)),
-            **asdict(self._schedule),
+            **self._options,
         }
 
     def _epoch(self) -> Epoch:
@@ -217,10 +208,10 @@ class Batches(PickledByArguments):
 
     def _counted(self) -> Generator[Any, None, None]:
         # Not in __iter__: frameworks make iterators that they never use.
-        start, first, last = self._resume_at, self._resumes_from, len(self)
-        self._resume_at = self._resumes_from = 0
+        start, first, last = self._next_step, self._next_first_slot, len(self)
+        self._next_step = self._next_first_slot = 0
         slots = self._schedule.remaining(len(self._data), start, first)
-        with closing(self._epoch().filled(slots, self._threads, self._skips_bad)) as fillings:
+        with closing(self._epoch().filled(slots, self._workers, self._skip_bad)) as fillings:
             for step, batch in enumerate(map(self._batch, fillings), start + 1):
                 self._step = step
                 if step == last and not (start or first):
@@ -233,7 +224,7 @@ class Batches(PickledByArguments):
             if str(fault) not in self._skipped:
                 self._skipped.add(str(fault))
                 warn(f"{fault}; skipping this record")
-        return BatchWithPositions(*batch, filling.positions) if self._gives_positions else batch
+        return BatchWithPositions(*batch, filling.positions) if self._positions else batch
 
     @cached_property
     def _skipped(self) -> set[str]:

@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from caffedb._dataset.dataset import Dataset
 from caffedb._loading.recipe import AS_STORED, Recipe
 from caffedb._loading.transform import Transform, has_a_stored_mean, recipe_of, settings_of
-from caffedb._store.dataset import Dataset
 from caffedb._util.wording import warn
 from caffedb.errors import UsageError
 
 _FOR_PIL = Recipe("rgb", bytes_for="pil=True")
+_LIBRARIES_OF_RGB = {"torchvision", "timm", "albumentations", "kornia"}
 
 
 def chain_of(transform: object, data: Dataset, *, pil: bool) -> tuple[Recipe, Sequence[Any]]:
@@ -52,8 +53,14 @@ def check_colours(data: Dataset, transform: object, *, pil: bool) -> None:
         return
     foreign = [step for step in _all_in(transform) if not isinstance(step, Transform)]
     first = data.part.form() if foreign and not data.asked_order and data.decode != "gray" else None
+    if not first or first.shape[0] not in (3, 4):
+        return
     order = data.schema.channel_order or ("bgr" if data.records.is_encoded else None)
-    if first and first.shape[0] in (3, 4) and order == "bgr":
+    # Three channels in an unknown order, for a function of the user's, may be no colours at all.
+    libraries = {type(step).__module__.partition(".")[0] for step in foreign}
+    if order is None and first.shape[0] == 3 and libraries & _LIBRARIES_OF_RGB:
+        data.check_order("rgb")
+    if order == "bgr":
         warn(
             f"{data.name}: the transform gets BGR images, but pretrained models of PyTorch expect "
             'RGB; give the Dataset a Reader(path, channel_order="rgb"), or channel_order="bgr" if '

@@ -1,16 +1,19 @@
 """Checking a database from its pages down to its pixels."""
 
 from array import array
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array, Indices, Shape
 from caffedb._image import jpeg
 from caffedb._image.codec import warning_for_caffe
 from caffedb._image.header import format_of, read_header
 from caffedb._loading.fetch import fetch, read_one
-from caffedb._store.dataset import Dataset
+from caffedb._store.directory import SIDECAR_NAME
+from caffedb._store.records import Records
 from caffedb._util.findings import DAMAGED, Finding, warning
 from caffedb._util.options import Progress
 from caffedb._util.wording import located
@@ -43,7 +46,7 @@ def check_records(data: Dataset, progress: Progress | None = None) -> Checked:
     """All that its files hold: that each record is as written, decodes and is finite."""
     checked, total, done = Checked(), len(data.records.whole()), 0
     for records in data.records.each_shard():
-        checked.findings += records.shards[0].findings()
+        checked.findings += _of_the_files(records)
         try:
             for positions in records.chunks(_CHUNK_BYTES):
                 _check_chunk(Dataset(records, data.schema), positions, checked)
@@ -51,12 +54,32 @@ def check_records(data: Dataset, progress: Progress | None = None) -> Checked:
                     raise DataError(f"{records.name}: stopped after {_MOST_ERRORS:,} faults")
                 if progress:
                     progress(done := done + len(positions), total)
-            for fault in records.shards[0].unexplained_blocks():
-                checked.add_damage(fault)
+            shard = records.shards[0]
+            # Where each record matches the manifest, the sidecar's checksums may be the damage.
+            for positions in (
+                records.pieces() if shard.manifest and shard.manifest.all_match else ()
+            ):
+                for fault in dict.fromkeys(shard.damage_by_blocks(positions).values()):
+                    checked.add_damage(str(fault))
         except DataError as error:
             checked.add_damage(str(error))
             checked.add_warning(f"{records.name}: the records after that fault were not checked")
     return checked
+
+
+def _of_the_files(records: Records) -> Iterator[Finding]:
+    [shard] = records.shards
+    if shard.outdated:
+        text = f"{shard.path}: {shard.outdated}, and its checksums no longer apply; "
+        text += "`caffedb copy` makes new ones"
+        yield Finding(text, gist=DAMAGED) if shard.is_miscounted else warning(text)
+    elif shard.block_checksums is None and not shard.manifest:
+        yield warning(
+            f"{shard.path} has no checksums (a usable {SIDECAR_NAME}), so changed pixels, labels "
+            "or keys cannot be found; `caffedb copy` adds them"
+        )
+    for fault in shard.structure_faults():
+        yield Finding(f"{shard.file.path}: LMDB's structure: {fault}", gist=DAMAGED)
 
 
 def _check_chunk(data: Dataset, positions: Indices, checked: Checked) -> None:

@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
+from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array, Indices, Shape
 from caffedb._image.header import orientation_of
 from caffedb._image.jpeg import upright
 from caffedb._loading.fetch import fetch, read_one
-from caffedb._store.dataset import Dataset
 from caffedb._util.options import Progress
 from caffedb._util.parallel import ordered_map, usable_cores
 from caffedb.errors import DataError

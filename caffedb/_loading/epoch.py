@@ -5,6 +5,7 @@ from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
+from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array
 from caffedb._image.opencv import WithoutOwnThreads
 from caffedb._loading.fetch import fetch_each
@@ -12,7 +13,6 @@ from caffedb._loading.fill import Filling
 from caffedb._loading.memory import Recycler, keep_freed_memory
 from caffedb._loading.order import Schedule
 from caffedb._loading.recipe import AS_STORED, Recipe
-from caffedb._store.dataset import Dataset
 from caffedb._util.parallel import even_ranges, ordered_map, ranges_of, usable_cores
 
 _DRAWN_AT_ONCE = 4096

@@ -6,13 +6,14 @@ from itertools import chain
 
 import numpy as np
 
+from caffedb._dataset.dataset import Dataset
+from caffedb._dataset.targets import boxes_as_label
 from caffedb._format.arrays import Array, Indices, Shape
 from caffedb._format.gather import Matched, match_files, outline
 from caffedb._format.spans import LARGE_BYTES
 from caffedb._image import jpeg, png
 from caffedb._image.codec import decode_record, red_for_blue
 from caffedb._image.jpeg_segments import Frame
-from caffedb._store.dataset import Dataset
 from caffedb._util.wording import placed
 from caffedb.datum import Boxes, datum_to_array, parse_datum
 from caffedb.errors import DataError
@@ -116,7 +117,7 @@ class Fetched:
         """Of a row whose image has been given. None if the record is left out."""
         try:
             if not (self.faults and row in self.faults):
-                return self.data.boxes(self.positions.item(row))
+                return boxes_as_label(self.data, self.positions.item(row))
         except DataError as error:
             self._note(row, error)
         return None

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array, Indices
 from caffedb._image.header import orientation_of
 from caffedb._image.layout import Allocator
@@ -15,7 +16,6 @@ from caffedb._loading.fetch import Fetched, fetch
 from caffedb._loading.recipe import AS_STORED, Recipe
 from caffedb._loading.render import Rendering
 from caffedb._schema.boxes import clipped, moved
-from caffedb._store.dataset import Dataset
 from caffedb._util.pickling import public
 from caffedb._util.wording import placed
 from caffedb.datum import Boxes

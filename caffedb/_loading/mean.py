@@ -6,15 +6,19 @@ from contextlib import closing
 from copy import deepcopy
 from functools import partial
 
+from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array, as_indices
+from caffedb._format.gather import match
+from caffedb._format.spans import Spans
 from caffedb._format.sums import Sums
 from caffedb._loading.fetch import Fetched, fetch, fetch_each, read_one
 from caffedb._loading.fill import images_of
 from caffedb._loading.memory import keep_freed_memory
-from caffedb._store.dataset import Dataset
 from caffedb._util.cluster import cluster_map, connected
 from caffedb._util.options import Progress
 from caffedb._util.parallel import even_ranges, ordered_map, usable_cores
+from caffedb._util.wording import located
+from caffedb.datum import datum_to_array, kind_of, parse_datum
 from caffedb.errors import DataError
 
 _TASK_BYTES = 4 << 20
@@ -124,4 +128,22 @@ def _sum_range(empty: Callable[[], Sums], data: Dataset, span: range) -> Sums:
     sums, step = empty(), data.records.records_in(_TASK_BYTES)
     for records in fetch_each(data, as_indices(span), step):
         _add(sums, records)
+    return sums
+
+
+def sum_values(values: list[bytes], name: Callable[[int], str]) -> Sums:
+    """Summing what is stored, not what went in, gives just what `compute_mean` would."""
+
+    def decode(row: int) -> Array:
+        with located(name(row)):
+            return datum_to_array(parse_datum(values[row]))
+
+    sums = Sums(image=True)
+    kind = kind_of(parse_datum(values[0])) if values else None
+    if kind and (matched := match(kind, Spans.of(values))):
+        images, is_right = matched.images()
+        if is_right.all():
+            sums.add_block(images, name)
+            return sums
+    sums.add_each(map(decode, range(len(values))), name)
     return sums

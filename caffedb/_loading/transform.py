@@ -13,6 +13,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array, Indices, Shape, as_numbers
 from caffedb._loading.augment import AS_AUGMENT
 from caffedb._loading.normalise import Normaliser
@@ -20,10 +21,9 @@ from caffedb._loading.plan import Geometry
 from caffedb._loading.prototxt import transform_settings
 from caffedb._loading.recipe import Augment, Recipe
 from caffedb._loading.render import Rendering
-from caffedb._store.dataset import Dataset
 from caffedb._util.files import StrPath
 from caffedb._util.options import CHANNEL_ORDERS, check_choice, check_whole
-from caffedb._util.pickling import Arguments, PickledByArguments, public
+from caffedb._util.pickling import PickledByArguments, public
 from caffedb._util.wording import shape_text
 from caffedb.blob import as_mean, load_mean
 from caffedb.errors import DataError, UsageError
@@ -40,7 +40,6 @@ _DEFAULTS = {
     "channels_last": False,
 }
 """Of the settings that a Transform's description leaves out unless they are used."""
-_ARGUMENTS = ("train", "mirror", "crop_size", "mean", "mean_is_stored", "scale", "std", *_DEFAULTS)
 
 
 @public
@@ -84,7 +83,7 @@ class Transform(PickledByArguments):
     move in the same way. They are clipped to the result, and those left with no area are dropped.
     """
 
-    _derived = tuple(f"_{name}" for name in _ARGUMENTS)
+    _pickled = f"train mirror crop_size mean mean_is_stored scale std {' '.join(_DEFAULTS)}"
     _mean_is_stored = False
     """Whether the mean is in the channel order of the database, as a file is."""
     _resize: int | Shape | None = None
@@ -243,12 +242,6 @@ class Transform(PickledByArguments):
         }
         listed = " ".join(f"{name}={value}" for name, value in (settings | _added(self)).items())
         return f"<caffedb.Transform {listed}>"
-
-    def _arguments(self) -> Arguments:
-        return {name: getattr(self, f"_{name}") for name in _ARGUMENTS}
-
-    def _restore(self, **arguments: Any) -> None:
-        vars(self).update({f"_{name}": value for name, value in arguments.items()})
 
     @cached_property
     def _recipe(self) -> Recipe:

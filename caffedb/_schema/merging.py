@@ -13,7 +13,7 @@ from caffedb._schema import CLASS, Schema, Target, infer_kind
 from caffedb._schema.classes import UNUSED, Names, with_placeholders
 from caffedb._schema.label import REPEATED_LABEL
 from caffedb._schema.renumbering import Renumbering
-from caffedb._util.wording import located, shape_text, warn
+from caffedb._util.wording import located, quoted, shape_text, some_of, warn
 from caffedb.errors import DataError
 
 
@@ -79,8 +79,25 @@ def unknown_order(name: str, option: str = "") -> DataError:
     )
 
 
+def doubt_of_kind(part: Part) -> str | None:
+    """For records of no known kind whose names may be those of their labels or of their pixels."""
+    names = part.schema.names
+    if part.schema.kind or not names or not (kind := infer_kind(part.form())).holds_classes:
+        return None
+    if any(part.numbers(CLASS)) or kind.unnamed(part.numbers(kind), names):
+        return None
+    return (
+        f"{part.name} does not record whether its class names are of its labels or of its pixels; "
+        f"say which in a copy, with --target-kind class or --target-kind {kind.name}"
+    )
+
+
 def _common_kind(old: Part, new: Part) -> Target | None:
-    if (kind := old.schema.kind or new.schema.kind) is None:
+    kind = old.schema.kind or new.schema.kind
+    if kind is CLASS or (kind is None and old.schema.names != new.schema.names):
+        for doubt in filter(None, map(doubt_of_kind, (old, new))):
+            raise DataError(doubt)
+    if kind is None:
         return None
     first, second = (part.schema.kind or _presumed(part, kind) for part in (old, new))
     if first is not second:
@@ -139,7 +156,10 @@ def _merged(
     names, moves = kind.merged(known, offered, cache(lambda: old.names_in_full(kind, known)))
     # Among other names, a number that has none would pass for another class.
     placed = frozenset(number for number, name in enumerate(offered) if name != UNUSED)
-    remedy = "name it in --classes, or with `caffedb copy --rename NUMBER=NAME`"
+    remedy = (
+        f"it could pass for one of {some_of([*map(quoted, names)])}, so name it in --classes, or "
+        "with `caffedb copy --rename NUMBER=NAME`"
+    )
     return names, Renumbering(kind, moves, placed, remedy=remedy)
 
 

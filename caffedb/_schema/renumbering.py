@@ -38,8 +38,7 @@ class Renumbering:
             )
         if left:
             raise DataError(
-                f"it has {self.kind.instances} with the number {some_of(left, 10)}, which has no "
-                f"name; {self.remedy}"
+                f"it uses the number {some_of(left, 10)}, which has no name; {self.remedy}"
             )
 
     def applied(self, record: bytes) -> bytes:

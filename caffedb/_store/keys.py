@@ -11,8 +11,6 @@ MAX_KEY_BYTES = 511
 
 _NUMBER = re.compile(rb"\d+\Z|\d{8,}(?=_)")
 _ENDINGS = [b"%03d" % number for number in range(1000)]
-_ORDINARY = re.compile(r"[\w./-]*", re.ASCII)
-_ESCAPE = re.compile(rb"\\x([0-9a-f]{2})|\\\\")
 _FIRST_NUMBER = re.compile(rb"(\D*)(\d{1,30})")
 
 
@@ -72,25 +70,3 @@ def unpadded_warning(keys: list[bytes]) -> str | None:
                 f"{quoted(high.string)}; write them with leading zeros"
             )
     return None
-
-
-def escaped(key: bytes, *, is_ascii: bool = False) -> str:
-    """One line without tabs, which survives being saved in a text file and read back."""
-    text = key.decode(errors="surrogateescape")
-    if _ORDINARY.fullmatch(text):
-        return text
-    pieces = []
-    for place, character in enumerate(text):
-        is_at_an_end = character in " \"'`<#,;" and place in (0, len(text) - 1)
-        if character.isprintable() and not is_at_an_end and (character.isascii() or not is_ascii):
-            pieces.append(character.replace("\\", "\\\\"))
-        else:
-            pieces += [f"\\x{byte:02x}" for byte in character.encode(errors="surrogateescape")]
-    return "".join(pieces)
-
-
-def unescaped(text: str) -> bytes:
-    return _ESCAPE.sub(
-        lambda match: bytes.fromhex(match[1].decode()) if match[1] else b"\\",
-        text.encode(errors="surrogateescape"),
-    )

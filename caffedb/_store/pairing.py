@@ -1,74 +1,16 @@
-"""A database of images with a database of their targets, such as masks or vectors."""
+"""Whether two databases are the halves of one pair, and where the other half is."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 
-from caffedb._store.dataset import Dataset
 from caffedb._store.directory import SIDECAR_NAME, holds_database
 from caffedb._store.lineage import Lineage, origin_of
 from caffedb._store.records import Records
-from caffedb._store.scan import all_labels
-from caffedb._store.sidecar import sidecars_in
+from caffedb._store.sidecar import Sidecar, sidecars_in
 from caffedb._util.digest import digest_of
-from caffedb._util.staging import real_path
-from caffedb._util.wording import counted, quoted, some_of
-from caffedb.errors import DataError, NotFoundError, UsageError
-
-
-def paired(images: Dataset, targets: Dataset) -> Dataset:
-    """Raises unless each record of `targets` belongs to the image at its position."""
-    if fault := misalignment(images.records, targets.records):
-        raise DataError(fault)
-    return replace(images, targets=targets.as_targets(), gives_boxes=False)
-
-
-def with_own_targets(
-    images: Dataset, stored_order: str | None = None, *, required: bool
-) -> Dataset:
-    """With the targets that were written with these images, if there were any.
-
-    If those are no longer in their place, it raises where they are `required`.
-    """
-    if images.targets is not None or images.schema.target.has_own_database:
-        return images
-    databases = images.records.databases
-    if not any(own.lineage.other_half for own in databases):
-        return images
-    found = [other_half(path) for path in images.records.paths]
-    if all(found):
-        targets = Records.open(list(filter(None, found)))
-        whole = replace(images, records=images.records.whole())
-        whole = paired(whole, Dataset.of(targets, stored_order))
-        own = replace(whole.holder, records=replace(targets, selection=images.records.selection))
-        return replace(images, targets=own, gives_boxes=False)
-    if required:
-        lacking = [
-            f"{own.path} ({os.path.normpath(own.path / own.lineage.other_half)} is gone or is "
-            "another)"
-            if own.lineage.other_half
-            else own.path
-            for own, path in zip(databases, found, strict=True)
-            if not path
-        ]
-        raise NotFoundError(
-            f"{images.name} was built with targets, but none are found for {some_of(lacking)}; "
-            "name them with --targets and --labels-out, or go on without them with --no-targets"
-        )
-    return images
-
-
-def check_can_be_written(data: Dataset, *, is_relabelled: bool = False) -> None:
-    """Before both halves are written anew, after which nothing would tell of a slip."""
-    if (targets := data.targets) is None:
-        return
-    if (kind := data.schema.target).has_own_database:
-        raise UsageError(
-            f"{data.name} holds {kind.plural}, which have no targets; give the images first, and "
-            f"{data.name} as --targets"
-        )
-    if not is_relabelled and (fault := differing_classes(data, targets)):
-        raise DataError(fault)
+from caffedb._util.staging import real_path, staging_directory
+from caffedb._util.wording import quoted
+from caffedb.errors import NotFoundError
 
 
 def misalignment(images: Records, targets: Records) -> str | None:
@@ -113,24 +55,6 @@ def estrangement(images: Records, targets: Records) -> str | None:
     )
 
 
-def differing_classes(images: Dataset, targets: Dataset) -> str | None:
-    """A label database of class numbers repeats its images' labels, until one half is changed."""
-    if not (targets and targets.holds_only_labels):
-        return None
-    try:
-        own, other = all_labels(images.records), all_labels(targets.records)
-    except DataError:  # A damaged record is reported, or skipped, in its turn.
-        return None
-    if (own == other).all():
-        return None
-    return (
-        f"{targets.name} holds class numbers, but {counted(int((own != other).sum()), 'image')} of "
-        f"{images.name} have another label, such as "
-        f"{quoted(images.records.key(int((own != other).argmax())))}; if one half was relabelled, "
-        "shuffled or appended to, do the same to the other"
-    )
-
-
 def key_digest(records: Records) -> str | None:
     """None if each key has more than a number, so that no other record can get it."""
     if not has_bare_numbers(records):
@@ -140,6 +64,24 @@ def key_digest(records: Records) -> str | None:
 
 def has_bare_numbers(records: Records) -> bool:
     return any(any(map(bytes.isdigit, records.keys(own))) for own in records.pieces())
+
+
+def other_halves(records: Records) -> list[Path]:
+    """One for each database, or none if none has one. It raises if some are missing."""
+    if not any(own.lineage.other_half for own in records.databases):
+        return []
+    found = list(map(other_half, records.paths))
+    for own, other in zip(records.databases, found, strict=True):
+        if not (path := own.lineage.other_half):
+            raise NotFoundError(
+                f"{own.path} has no targets, though the others were built with some"
+            )
+        if other is None:
+            place = os.path.normpath(own.path / path)
+            raise NotFoundError(
+                f"{own.path} was built with targets, which are no longer in {place}"
+            )
+    return list(filter(None, found))
 
 
 def other_half(database: Path) -> Path | None:
@@ -166,12 +108,23 @@ def path_between(database: Path, other: Path) -> str:
         return real_path(other).as_posix()
 
 
-def is_left_ahead(targets: Records, images: Records) -> bool:
-    """Whether the targets have more records only because an append to these images was killed."""
-    sidecar = targets.shards[0].sidecar
-    if not (sidecar and sidecar.append and len(targets) > len(images)):
+def waiting_append(database: Path) -> Sidecar | None:
+    """Of the database that an append has finished, and has not yet put in the place of this one."""
+    return next(
+        (own for own in sidecars_in(staging_directory(database) / "new") if own.append), None
+    )
+
+
+def is_left_ahead(targets: Records, images: Records, job: str | None = None) -> bool:
+    """Whether the targets have more records only because an append to these images was killed.
+
+    Its work may have been removed since. Only the same `job`, if one is named, then counts.
+    """
+    append = (targets.shards[0].sidecar or Sidecar()).append
+    if not (append and len(targets) > len(images) and append.onto == images.digest()):
         return False
-    return sidecar.append.onto == Dataset.of(images).content_digest
+    waiting = waiting_append(images.paths[0])
+    return job in (None, append.job) or bool(waiting and waiting.append == append)
 
 
 def first_difference(images: Records, targets: Records) -> str | None:

@@ -77,6 +77,11 @@ class Records:
         return tuple(shard for own in self.databases for shard in own.shards)
 
     @property
+    def filled_shards(self) -> Sequence[Shard]:
+        """Those that have records, or else the first."""
+        return [shard for shard in self.shards if shard.file.count] or self.shards[:1]
+
+    @property
     def lineage(self) -> Lineage:
         return in_a_row([own.lineage for own in self.databases])
 
@@ -108,6 +113,11 @@ class Records:
     def is_replaced(self) -> bool:
         """Whether another build has taken the place of these files since they were opened."""
         return any(shard.is_replaced for shard in self.shards)
+
+    def digest(self, *others: str, decode: str = "native", flips: bool = False) -> str:
+        """Of what is read, wherever the files have been copied or moved. Loader states hold it."""
+        contents = [*(shard.content_digest for shard in self.shards), *others]
+        return digest_of((contents, self.selection_digest, decode, flips))
 
     @property
     def selection_digest(self) -> range | str:
@@ -225,7 +235,7 @@ class Records:
         """The position of `key`, or else the first whose key is above it, or else the end."""
         if (exact := self.find(key)) is not None:
             return exact
-        # Keys ascend within each shard, whatever they do through the view.
+        # Keys ascend within each shard, whatever they do through the selection.
         return min(
             self._first_among(first + shard.file.rank(key), first + shard.file.count)
             for shard, first in zip(self.shards, self._firsts, strict=True)
@@ -361,15 +371,11 @@ class Records:
     def _first_among(self, low: int, high: int) -> int:
         """The first position whose record is in `range(low, high)`, or else the end."""
         selection = self.selection
-        if not isinstance(selection, range):
-            among = np.flatnonzero((selection >= low) & (selection < high))
-            return int(among[0]) if len(among) else len(self)
-        if selection.step > 0:
+        if isinstance(selection, range) and selection.step > 0:
             position = bisect_left(selection, low)
-        else:
-            position = bisect_left(selection, True, key=lambda record: record < high)
-        is_among = position < len(self) and low <= selection[position] < high
-        return position if is_among else len(self)
+            return position if position < len(self) and selection[position] < high else len(self)
+        records = as_indices(selection)
+        return next(iter(np.flatnonzero((records >= low) & (records < high)).tolist()), len(self))
 
     @cached_property
     def _buffers(self) -> list[memoryview]:

@@ -1,7 +1,6 @@
 """The plain databases behind a path: one, or several whose sidecars bind them together."""
 
 import os
-import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -14,8 +13,6 @@ import numpy as np
 from caffedb._format.arrays import Indices, as_indices
 from caffedb._format.encode import RecordKind
 from caffedb._format.gather import match, outline
-from caffedb._schema import BOXES, Schema
-from caffedb._schema.forms import form_of
 from caffedb._store.checksums import BLOCK_RECORDS, Checksums, Manifest, record_checksums
 from caffedb._store.directory import (
     LEVELDB_FILE,
@@ -37,17 +34,15 @@ from caffedb._store.lmdb.writer import DATA_NAME
 from caffedb._store.sidecar import Sidecar, read_sidecar
 from caffedb._util.digest import digest_of
 from caffedb._util.files import file_version, reading, visible_entries
-from caffedb._util.findings import DAMAGED, Finding, warning
 from caffedb._util.parallel import ranges_of
 from caffedb._util.staging import is_being_replaced, staging_directory
 from caffedb._util.wording import placed, quoted, some_of
-from caffedb.datum import is_annotated, kind_of, parse_datum
+from caffedb.datum import form_of, kind_of, parse_datum
 from caffedb.errors import DataError, NotFoundError
 from caffedb.proto.datum_pb2 import Datum
 
 _SAMPLED, _RECORDS_AT_ONCE = 64, 4096
 _SECONDS_BETWEEN_LOOKS = 50e-6  # No file is written over in less, and a look takes a tenth.
-_CIFAR = RecordKind((3, 32, 32), is_float=False)
 _ATTEMPTS, _PAUSE_SECONDS = 200, 0.01
 _DECODED_BYTES = 128 << 10  # A guess, for an encoded record.
 
@@ -80,30 +75,17 @@ class Shard:
             self.manifest.close()
 
     @property
+    def database(self) -> Path:
+        """What messages call the whole of which it may be a part."""
+        is_a_part = self.sidecar and self.sidecar.shard and self.path.parent.name
+        return self.path.parent if is_a_part else self.path
+
+    @property
     def block_checksums(self) -> tuple[str, ...] | None:
         return self.sidecar.checksums if self.sidecar else None
 
     @property
-    def schema(self) -> Schema:
-        """What it records, or else what the marks of Caffe's own converters tell."""
-        schema = self.sidecar.schema if self.sidecar else Schema(channel_order=self._caffes_order)
-        has_boxes = self._first is not None and is_annotated(self.file.view(0))
-        return replace(schema, kind=BOXES) if has_boxes and not schema.kind else schema
-
-    @property
-    def _caffes_order(self) -> str | None:
-        if self.starts_encoded:
-            return "bgr"
-        if self.manifest or not (self.kind and self.kind.shape[0] == 3):
-            return None
-        key = self.file.key(0)
-        if re.match(rb"\d{8}_", key) and not self.kind.is_float:
-            return "bgr" if self.datum(0).HasField("encoded") else None
-        is_like_cifar = self.kind == _CIFAR and re.fullmatch(rb"\d{5}", key)
-        return "rgb" if is_like_cifar and not self.datum(0).HasField("encoded") else None
-
-    @property
-    def bookkeeping_warning(self) -> str | None:
+    def foreign_keys_warning(self) -> str | None:
         if not (keys := self.file.bookkeeping_keys):
             return None
         return (
@@ -198,43 +180,24 @@ class Shard:
         """
         self.check_unchanged()
         if (manifest := self.manifest) is None:
-            return self._damage_by_blocks(positions) if by_blocks else {}
+            return self.damage_by_blocks(positions) if by_blocks else {}
         if manifest.all_match or not len(new := manifest.unchecked(positions)):
             return {}
         found = record_checksums(self.file.keys(new), self.file.spans(new).views())
         return {
             position: DataError(
                 f"{self.place(position)}: the record does not match its checksum, so it has been "
-                "damaged; copy the database again, or leave the record out with --skip-bad"
+                "damaged; fetch the database again, or leave the record out with "
+                "`caffedb copy --skip-bad`, or in batches with skip_bad=True"
             )
             for position in manifest.mismatches(new, found)
         }
 
-    def findings(self) -> list[Finding]:
-        """Of its files as a whole."""
-        found = []
-        if self.outdated:
-            text = f"{self.path}: {self.outdated}, and its checksums no longer apply"
-            found.append(Finding(text, self.is_miscounted, DAMAGED * self.is_miscounted))
-        if self.block_checksums is None and not self.manifest:
-            found.append(
-                warning(
-                    f"{self.path} has no checksums (a usable {SIDECAR_NAME}), so changed pixels, "
-                    "labels or keys cannot be found; `caffedb copy` adds them"
-                )
-            )
-        # A LevelDB was checked when it was imported.
-        for fault in structure_faults(self.file.path) if self.file.path in self.files else ():
-            found.append(Finding(f"{self.file.path}: LMDB's structure: {fault}", gist=DAMAGED))
-        return found
+    def structure_faults(self) -> list[str]:
+        """A LevelDB was checked when it was imported."""
+        return structure_faults(self.file.path) if self.file.path in self.files else []
 
-    def unexplained_blocks(self) -> list[str]:
-        """Where the sidecar's checksums differ, though each record has matched the manifest."""
-        pieces = self.pieces() if self.manifest and self.manifest.all_match else ()
-        faults = (fault for own in pieces for fault in self._damage_by_blocks(own).values())
-        return list(dict.fromkeys(map(str, faults)))
-
-    def _damage_by_blocks(self, positions: Indices) -> dict[int, DataError]:
+    def damage_by_blocks(self, positions: Indices) -> dict[int, DataError]:
         file, expected, faults = self.file, self.block_checksums or (), dict[int, DataError]()
         for block in np.unique(positions // BLOCK_RECORDS).tolist() if expected else ():
             records = range(file.count)[block * BLOCK_RECORDS :][:BLOCK_RECORDS]
@@ -248,8 +211,9 @@ class Shard:
                 error = DataError(
                     f"{self.path}: the checksum of keys {first} to {last} (records {records[0]} "
                     f"to {records[-1]}) does not match, so one of them has changed since the "
-                    f"build; leave them out with --skip-bad, or remove {SIDECAR_NAME} if that "
-                    "was meant"
+                    "build; fetch the database again, or leave them out with `caffedb copy "
+                    f"--skip-bad`. If the change was meant, remove {SIDECAR_NAME}, which also "
+                    "holds the names and the channel order"
                 )
                 faults |= dict.fromkeys(records, error)
         return faults

@@ -5,16 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Indices
 from caffedb._loading.digests import Digests, check_comparable, digests_of
 from caffedb._schema.classes import composed
-from caffedb._store.dataset import Dataset
-from caffedb._store.keys import escaped
 from caffedb._store.scan import scan
 from caffedb._tools.ls import names_at
 from caffedb._util.options import CHANNEL_ORDERS, Progress, check_choice, check_key
-from caffedb._util.wording import warn
-from caffedb.reader import Database, dataset_of
+from caffedb._util.wording import escaped, warn
+from caffedb.reader import Database, check_stored_order, dataset_of
 
 _ROWS_AT_ONCE = 4096
 
@@ -86,11 +85,10 @@ def find_twins(
     database: Database, among: Database | None, stored_order: str | None, progress: Progress | None
 ) -> Twins:
     check_choice("stored_order", stored_order, CHANNEL_ORDERS)
-    data, other = dataset_of(database), None if among is None else dataset_of(among)
-    if other is None or not data.schema.channel_order or other.schema.channel_order:
-        data = data.with_stored_order(stored_order)
+    data = dataset_of(database).with_stored_order(stored_order)
+    other = None if among is None else dataset_of(among).with_stored_order(stored_order)
+    check_stored_order([data, other or data], stored_order)
     if other is not None:
-        other = other if other.schema.channel_order else other.with_stored_order(stored_order)
         check_comparable(data, other)
     total = len(data) + len(other or ())
 

@@ -12,8 +12,8 @@ def troubles_for_caffe(records: Records) -> list[str]:
     for shard in records.shards:
         if not shard.file.count:
             found.append(f"{shard.path}: there are no records, so Caffe cannot read it")
-        if shard.bookkeeping_warning:
-            found.append(shard.bookkeeping_warning)
+        if warning := shard.foreign_keys_warning:
+            found.append(warning)
         if shard.file.is_lmdb_1:
             found.append(
                 f"{shard.path} is in LMDB 1.0's format, which Caffe cannot open; "

@@ -3,8 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from caffedb._dataset.targets import box_counts, total_counts
 from caffedb._format.arrays import Shape
 from caffedb._schema.classes import Names
+from caffedb._schema.merging import doubt_of_kind
 from caffedb._store.scan import Contents
 from caffedb._util.options import Progress
 from caffedb._util.pickling import public
@@ -80,9 +82,12 @@ def info(
     contents = Contents(data.records, progress)
     if warning := data.records.unpadded_keys_warning:
         warn(warning)
-    is_a_label = not (data.shows_classes or data.kind.has_own_database)
-    counts = data.total_counts(progress) if data.shows_classes else None
-    counts = contents.labels if is_a_label else counts
+    if data.targets is None and (doubt := doubt_of_kind(data.part)):
+        warn(doubt)
+    boxes = box_counts(data) if contents.annotated else None
+    counts: Counter[int] | None = boxes if data.kind.is_annotation else contents.labels
+    if data.kind.has_own_database:
+        counts = total_counts(data, progress) if data.shows_classes else None
     return DatabaseInfo(
         count=len(data),
         shapes=contents.shapes,
@@ -93,7 +98,7 @@ def info(
         size=data.records.size_on_disk,
         class_names=_listed(data.schema.class_names),
         channel_order=data.channel_order,
-        box_counts=counts if data.kind.is_annotation else None,
+        box_counts=boxes,
         target_kind=data.kind.name,
         target_names=_listed(data.holder.schema.names),
         target_counts=counts,

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Indices
-from caffedb._store.dataset import Dataset
-from caffedb._store.keys import escaped
 from caffedb._store.scan import labels_and_shapes
 from caffedb._util.options import check_key
-from caffedb._util.wording import located, shape_text
+from caffedb._util.wording import escaped, placed, shape_text
+from caffedb.errors import DataError
 
 _BYTES_AT_ONCE = 1 << 20
 
@@ -41,9 +41,12 @@ def names_at(data: Dataset, positions: Indices, labels: list[int]) -> list[str]:
         data.shows_classes or data.kind.is_picture or (data.kind.has_own_database and not names)
     ):
         return classes
-    records = holder.records.values(positions)
-    with located(holder.name):
-        targets = [data.kind.summary(record, holder.schema.names or ()) for record in records]
+    targets = []
+    for position, record in zip(positions.tolist(), holder.records.values(positions), strict=True):
+        try:
+            targets.append(data.kind.summary(record, holder.schema.names or ()))
+        except DataError as error:
+            raise placed(holder.records.place(position), error) from None
     if data.targets is None:
         return targets
     return [f"{name}; {own}" if name else own for name, own in zip(classes, targets, strict=True)]

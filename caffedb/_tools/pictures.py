@@ -23,8 +23,8 @@ def check_has_order(name: object, image: Array, order: str | None) -> None:
     """For a CHW image that is in no database."""
     if order is None and len(image) == 3 and image.shape[1:] != (1, 1):
         raise DataError(
-            f"{name} does not record its channel order; say rgb or bgr with --stored-order, or in "
-            "Python with channel_order="
+            f"{name} does not record its channel order; say rgb or bgr with --stored-order, or for "
+            "`grid` with channel_order="
         )
 
 

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
+from caffedb._dataset.dataset import Dataset
+from caffedb._dataset.targets import decoded_boxes
 from caffedb._format.arrays import CHANNEL_COUNTS, Array, Shape, as_numbers
 from caffedb._format.encode import RecordKind
 from caffedb._image.tile import LINE, Tile, class_colour, fitted, font
@@ -18,7 +20,7 @@ from caffedb._loading.fetch import read_one
 from caffedb._loading.order import permutation
 from caffedb._schema import BOXES, CLASS, Target, infer_kind
 from caffedb._schema.classes import Names
-from caffedb._store.dataset import Dataset
+from caffedb._schema.merging import doubt_of_kind
 from caffedb._store.scan import labels_and_shapes
 from caffedb._tools.pictures import (
     PICTURE_FORMATS,
@@ -127,6 +129,8 @@ def save_picture_of(
 def _of_dataset(data: Dataset, limit: int) -> Image.Image:
     if not data:
         raise DataError(f"{data.name}: the database has no records to show")
+    if data.targets is None and (doubt := doubt_of_kind(data.part)):
+        warn(doubt)
     orders = [half.served_order if _has_pictures(half) else None for half in data.halves]
     positions = np.arange(min(len(data), limit), dtype=np.int64)
     labels, shapes = labels_and_shapes(data.records, positions)
@@ -157,7 +161,7 @@ def _has_pictures(data: Dataset) -> bool:
 
 def _boxes_at(data: Dataset, position: int) -> list[tuple[Target, Any, Names]]:
     try:
-        boxes = data.decoded_boxes(position)
+        boxes = decoded_boxes(data, position)
     except DataError as error:
         warn(f"{error}; its image is shown without them")
         return []

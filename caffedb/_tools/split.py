@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from caffedb._dataset.dataset import Dataset
+from caffedb._dataset.pairs import check_can_be_written
+from caffedb._dataset.targets import counts_in_each
 from caffedb._format.arrays import Array, Indices
 from caffedb._loading.digests import digests_of
 from caffedb._schema import infer_kind
 from caffedb._schema.classes import Names, composed
-from caffedb._store.dataset import Dataset
-from caffedb._store.pairing import check_can_be_written
 from caffedb._store.scan import all_labels
 from caffedb._tools.dividing import Memberships, in_folds, in_groups, linked, stratified
 from caffedb._util.files import StrPath
@@ -175,11 +176,10 @@ class Choice:
         groups, wanted = self._groups, self.folds or 2
         if (found := count if groups is None else int(groups.max(initial=-1)) + 1) < wanted:
             what = counted(found, "record" if groups is None else "group")
-            hint = (
-                _ABOUT_PATTERNS
-                if self.group
-                else ", as equal images stay together" * (found < count)
-            )
+            stated = self._stated_groups()
+            are_linked = found < (count if stated is None else stated.max(initial=-1) + 1)
+            hint = _ABOUT_PATTERNS * bool(self.group)
+            hint = ", as equal images stay together" if are_linked else hint
             raise DataError(f"{data.name} has {what}, too few for {wanted} parts{hint}")
         members = self._classes[0]
         if groups is None and np.array_equal(members.records, np.arange(count)):
@@ -199,7 +199,7 @@ class Choice:
         data, labels = self.data, all_labels(self.data.records)
         if (labels != labels[0]).any() or not data.shows_classes:
             return Memberships(np.arange(len(data)), labels), data.schema.names_of_labels or ()
-        each, discarded = enumerate(data.counts()), data.kind.discarded
+        each, discarded = enumerate(counts_in_each(data)), data.kind.discarded
         pairs = np.fromiter(
             (own for at, shown in each for n in shown if n != discarded for own in (at, n)),
             np.int64,

@@ -8,13 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
+from caffedb._dataset.dataset import Dataset
+from caffedb._dataset.pairs import differing_classes
+from caffedb._dataset.targets import as_targets, total_counts
 from caffedb._format.arrays import as_indices
 from caffedb._format.foreign import has_fork_label, other_format
 from caffedb._format.prototxt import is_prototxt
 from caffedb._loading.check import Checked, check_records
 from caffedb._schema.boxes import fault_of
-from caffedb._store.dataset import Dataset
-from caffedb._store.pairing import differing_classes, misalignment, other_half
+from caffedb._store.pairing import misalignment, other_halves
 from caffedb._store.records import Records
 from caffedb._store.scan import SCAN_BYTES, Contents
 from caffedb._store.sidecar import sidecars_in
@@ -28,7 +30,7 @@ from caffedb._util.staging import staging_directory
 from caffedb._util.wording import counted, shape_text, some_of
 from caffedb.blob import read_mean
 from caffedb.datum import parse_annotations
-from caffedb.errors import DataError, MissingExtraError, UsageError
+from caffedb.errors import DataError, MissingExtraError, NotFoundError, UsageError
 from caffedb.reader import Database, Reader, dataset_of, mean_file_in, paths_of, reader_of
 
 _OTHER_KIND = "is not a database or a mean file that Caffe can read"
@@ -88,7 +90,7 @@ def verify(
         targets = _own_targets(images, findings)
     if targets is None:
         return _verdict(count, findings, name, f"{name} is valid: {counted(count, 'record')}")
-    other, (labels, more) = _name_of(targets), _verify_one(targets, progress, as_targets=True)
+    other, (labels, more) = _name_of(targets), _verify_one(targets, progress, are_targets=True)
     findings += more
     if images is not None and labels is not None and not any(own.is_error for own in findings):
         images = replace(images, records=images.records.whole()) if is_whole else images
@@ -123,17 +125,11 @@ def _name_of(database: Database) -> str:
 def _own_targets(images: Dataset, findings: list[Finding]) -> Database | None:
     if images.targets is not None:
         return reader_of(images.targets)
-    if images.kind.has_own_database or not any(
-        own.lineage.other_half for own in images.records.databases
-    ):
+    try:
+        return None if images.kind.has_own_database else other_halves(images.records) or None
+    except NotFoundError as error:
+        findings.append(warning(f"{error}; name them with --targets"))
         return None
-    found = [other_half(path) for path in images.records.paths]
-    if not all(found):
-        text = (
-            f"{images.name} was built with targets, which are not found; name them with --targets"
-        )
-        findings.append(warning(text))
-    return list(filter(None, found)) if all(found) else None
 
 
 def _is_net(path: Path) -> bool:
@@ -180,7 +176,7 @@ def _verify_one(
     database: Database,
     progress: Progress | None,
     *,
-    as_targets: bool = False,
+    are_targets: bool = False,
     for_a_net: bool = False,
 ) -> tuple[Dataset | None, list[Finding]]:
     """The check of a net judges for itself what Caffe can read, the shapes and the order."""
@@ -203,7 +199,7 @@ def _verify_one(
     if checked.damaged:
         return data, findings
     try:
-        data, whole = (data.as_targets(), whole.as_targets()) if as_targets else (data, whole)
+        data, whole = (as_targets(data), as_targets(whole)) if are_targets else (data, whole)
         return data, [*_check_targets(whole, set(checked.labels)), *findings]
     except MissingExtraError:  # That is among the warnings already.
         return data, findings
@@ -238,7 +234,7 @@ def _check_targets(data: Dataset, labels: Collection[int]) -> list[Finding]:
             )
     if any(own.is_error for own in findings) or not (names and kind.holds_classes):
         return findings
-    if unnamed := kind.unnamed(data.total_counts() if data.shows_classes else labels, names):
+    if unnamed := kind.unnamed(total_counts(data) if data.shows_classes else labels, names):
         findings.append(
             warning(
                 f"{data.name} has names for the numbers 0 to {len(names) - 1}, but also uses "

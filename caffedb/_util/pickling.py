@@ -18,28 +18,34 @@ def public(own: _Class) -> _Class:
 class PickledByArguments:
     """A subclass's own attributes go along, and caches do not."""
 
-    _derived: ClassVar[tuple[str, ...]]
-    """The attributes that `_restore` sets."""
+    _pickled: ClassVar[str] = ""
+    """The arguments. Each is kept in the attribute of its name, with an underscore in front.
+
+    One that is added later needs a default on its class, for older pickles.
+    """
+    _derived: ClassVar[tuple[str, ...]] = ()
+    """Attributes that follow from the arguments."""
 
     def _arguments(self) -> Arguments:
-        raise NotImplementedError
+        return {name: getattr(self, f"_{name}") for name in self._pickled.split()}
 
-    def _restore(self, **arguments: Any) -> None:
-        """An argument that is added later needs a default here, for older pickles."""
-        raise NotImplementedError
+    def _restore(self, arguments: Arguments) -> None:
+        for name, value in arguments.items():
+            setattr(self, f"_{name}", value)
 
     def __getstate__(self) -> tuple[Arguments, Arguments]:
         return self._arguments(), self._others(vars(self))
 
     def __setstate__(self, state: tuple[Arguments, Arguments] | Arguments) -> None:
-        arguments, others = state if isinstance(state, tuple) else _upgrade.pickled(self, state)
-        self._restore(**arguments)
+        if isinstance(state, dict):
+            state = _upgrade.pickled(self._pickled.split(), state)
+        arguments, others = state
+        self._restore(arguments)
         vars(self).update(self._others(others))
 
     def _others(self, attributes: Arguments) -> Arguments:
-        return {
-            k: v for k, v in attributes.items() if not (k in self._derived or self._is_cache(k))
-        }
+        own = {*self._derived, *(f"_{name}" for name in self._pickled.split())}
+        return {k: v for k, v in attributes.items() if k not in own and not self._is_cache(k)}
 
     def _is_cache(self, name: str) -> bool:
         return isinstance(getattr(type(self), name, None), cached_property)

@@ -13,6 +13,8 @@ from caffedb.errors import DataError, DataWarning, Error
 
 _Error = TypeVar("_Error", bound=Error)
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_ORDINARY = re.compile(r"[\w./-]*", re.ASCII)
+_ESCAPE = re.compile(rb"\\x([0-9a-f]{2})|\\\\")
 _PLAIN_ON_WINDOWS = re.compile(r"[\w.:/\\+-]+")
 
 
@@ -89,3 +91,25 @@ def size_text(size: float) -> str:
             return f"{size:.{0 if unit == 'bytes' else 1}f} {unit}"
         size /= 1000
     return f"{size:.1f} TB"
+
+
+def escaped(key: bytes, *, is_ascii: bool = False) -> str:
+    """One line without tabs, which survives being saved in a text file and read back."""
+    text = key.decode(errors="surrogateescape")
+    if _ORDINARY.fullmatch(text):
+        return text
+    pieces = []
+    for place, character in enumerate(text):
+        is_at_an_end = character in " \"'`<#,;" and place in (0, len(text) - 1)
+        if character.isprintable() and not is_at_an_end and (character.isascii() or not is_ascii):
+            pieces.append(character.replace("\\", "\\\\"))
+        else:
+            pieces += [f"\\x{byte:02x}" for byte in character.encode(errors="surrogateescape")]
+    return "".join(pieces)
+
+
+def unescaped(text: str) -> bytes:
+    return _ESCAPE.sub(
+        lambda match: bytes.fromhex(match[1].decode()) if match[1] else b"\\",
+        text.encode(errors="surrogateescape"),
+    )

@@ -1,5 +1,6 @@
 """An append is a build whose source is a database's records, followed by new ones."""
 
+import os
 import re
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
@@ -10,19 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from caffedb import _upgrade
+from caffedb._dataset.dataset import Dataset
+from caffedb._dataset.pairs import paired
+from caffedb._dataset.targets import as_targets
 from caffedb._format.arrays import Shape
-from caffedb._loading.mean import sum_records
 from caffedb._schema import CLASS, Schema
-from caffedb._schema.boxes import label_map
 from caffedb._schema.classes import Classes, warn_of_new_classes
-from caffedb._schema.forms import form_of
 from caffedb._schema.label import REPEATED_LABEL
 from caffedb._schema.merging import Part, merge, unknown_order
 from caffedb._schema.renumbering import Renumbering
-from caffedb._store.dataset import Dataset
 from caffedb._store.directory import USUAL_MEAN, holds_database, holds_leveldb, shards_in
 from caffedb._store.lineage import Lineage, in_a_row
-from caffedb._store.pairing import is_left_ahead, other_half, paired
+from caffedb._store.pairing import is_left_ahead, other_half, waiting_append
 from caffedb._store.scan import Contents
 from caffedb._store.sidecar import Append, sidecars_in
 from caffedb._util.digest import digest_of
@@ -34,15 +34,13 @@ from caffedb._util.staging import (
     check_spares_inputs,
     is_being_replaced,
     real_path,
-    staged,
     staging_directory,
 )
 from caffedb._util.wording import counted, located, quoted, shape_text, some_of, warn
-from caffedb.blob import load_mean, save_mean
+from caffedb.blob import load_mean
 from caffedb.builder._job import Job
-from caffedb.builder._outputs import check_label_map_target
 from caffedb.builder._run import Report, run
-from caffedb.datum import parse_datum
+from caffedb.datum import form_of, parse_datum
 from caffedb.errors import DataError, ExistsError, NotFoundError, UsageError
 from caffedb.reader import dataset_of
 from caffedb.sources._base import Block, Positions, Source
@@ -54,14 +52,17 @@ def append_to(new: Job, shards: int | None, ray: str | None, progress: Progress 
     if new.overwrite:
         raise UsageError("--append keeps the old records and --overwrite drops them; choose one")
     with ExitStack() as old_files:
-        old = _open_pair(new, old_files)
+        job_id = digest_of((new.source.fingerprint, new.shuffle_seed, int(new.count)))
+        old = _open_pair(new, job_id, old_files)
         shapes = [set(Contents(half.records).shapes) for half in old.halves]
         _check_means(new, shapes[0])
         inputs = digest_of([str(real_path(path)) for path in new.source.inputs])
-        job_id = digest_of((new.source.fingerprint, new.shuffle_seed, int(new.count)))
-        append = Append(job_id, "", replace(old, targets=None).content_digest, inputs)
+        append = Append(job_id, "", old.records.digest(), inputs)
         if new.resume and _is_done(new, append):
-            return _finish(old, new)
+            warn(f"these records were already appended to {new.path} by an earlier run")
+            own = DatabaseSource(old, inputs=new.source.inputs)
+            done = replace(new, source=own, limit=None, resume=False, overwrite=True, is_done=True)
+            return run([done], None, once_written=old_files.close)[0]
         backend, own_shards = _layout(new.path)
         layout = "leveldb" if new.backend == "leveldb" else backend, shards or own_shards
         source = _Appended(old, replace(new, first_key=_first_key(old, new)), shapes, job_id)
@@ -126,11 +127,9 @@ class _Appended(Source):
         return in_a_row([self._halves[0].records.lineage, new])
 
     def reopener(self) -> Callable[[], Source]:
-        sent, job = copy(self), self._new
+        sent = copy(self)
         del sent._new
-        names = ["path", "shuffle", "seed", "limit", "labels_out", "first_key"]
-        options = {name: getattr(job, name) for name in names}
-        return partial(_reopened, Source.reopener(sent), job.source.reopener(), options)
+        return partial(_reopened, Source.reopener(sent), self._new.reopener())
 
     def _divided(self, positions: Positions) -> tuple[range, range]:
         """The old records' positions, and the new ones' places in their own job."""
@@ -168,9 +167,9 @@ class _Appended(Source):
                 )
 
 
-def _reopened(whole: Callable[[], Any], new: Callable[[], Source], options: Any) -> Source:
+def _reopened(whole: Callable[[], Any], new: Callable[[], Job]) -> Source:
     source: _Appended = whole()
-    source._new = Job(new(), **options)
+    source._new = new()
     return source
 
 
@@ -187,10 +186,10 @@ def _fit(old: Dataset, new: Job) -> tuple[list[Schema], list[list[Renumbering]]]
     # The targets come first, since a fault of theirs explains any of the images.
     *others, (images, renumberings) = [merge(*pair) for pair in reversed(pairs)]
     if images.target is CLASS and images.names and not parts[0].schema.names:
-        renumberings = _by_numerals(old, new.source)
+        _check_are_no_names(old, new.source)
     schemas, changes = [images], [renumberings]
     for targets, own in others:
-        if parts[1].schema.label_names or not new.source.unfit:
+        if parts[1].schema.label_names:
             own += [Renumbering(REPEATED_LABEL, each.moves) for each in renumberings if each.moves]
         schemas.append(replace(targets, label_names=images.names if has_names else None))
         changes.append(own)
@@ -219,30 +218,22 @@ def _parts_of(job: Job) -> list[Part]:
             return schema.channel_order or "bgr"
 
         numbers = partial(job.source.numbers, half=half)
-        return Part(job.source.name, schema, lambda: form, numbers, channel_order)
+        name = f"the targets of {job.source.name}" if half else job.source.name
+        return Part(name, schema, lambda: form, numbers, channel_order)
 
     return list(map(part, range(2), job.schemas, (block.values, block.targets)))
 
 
-def _by_numerals(old: Dataset, new: Source) -> list[Renumbering]:
-    """Labels without names are read as they would be with `--classes` and the old database."""
-    classes, labels = Classes(old.schema.names or ()), dict[int, int]()
-    for text, name in (classes.names_like(new.numerals) or {}).items():
-        with located(old.name):
-            label = classes.only_label_of(name)
-        if labels.setdefault(int(float(text)), label) != label:
-            raise DataError(
-                f"{new.name} spells one number in several ways; give --classes {old.name}"
-            )
+def _check_are_no_names(old: Dataset, new: Source) -> None:
+    """Class folders called 1, 2 and 10 have the labels 0, 2 and 1."""
+    classes = Classes(old.schema.names or ())
     odd = [n for n, name in enumerate(classes.names) if is_number(name) and float(name) != n]
-    if odd and not labels and any(map(classes.name_like, map(str, new.numbers(CLASS, 0)))):
+    if odd and any(classes.name_like(str(label)) for label in new.numbers(CLASS, 0)):
         raise DataError(
             f"the labels of {new.name} may be numbers or class names, as the label {odd[0]} of "
-            f"{old.name} is the class {quoted(classes.names[odd[0]])}; name them with --classes"
+            f"{old.name} is the class {quoted(classes.names[odd[0]])}; say which with --classes "
+            f"which for a list may be {old.name}"
         )
-    if moves := {number: label for number, label in labels.items() if number != label}:
-        warn(f"{new.name}: the labels are names in {old.name}, numbered by it")
-    return [Renumbering(CLASS, moves)] if moves else []
 
 
 def _first_key(old: Dataset, job: Job) -> tuple[int, int]:
@@ -264,9 +255,15 @@ def _first_key(old: Dataset, job: Job) -> tuple[int, int]:
 # What may be appended to.
 
 
-def _open_pair(job: Job, files: ExitStack) -> Dataset:
+def _open_pair(job: Job, job_id: str, files: ExitStack) -> Dataset:
     """The old records, with their targets if the job has some, until `files` is closed."""
     images, *others = (_open(path, files) for path in job.databases)
+    if not others and (waiting := waiting_append(job.path)) and waiting.pair.other_half:
+        raise DataError(
+            f"an append to {job.path} and to "
+            f"{os.path.normpath(job.path / waiting.pair.other_half)} was stopped before its last "
+            "step; first run it again with --resume"
+        )
     for path in job.databases:
         check_spares_inputs(path, job.source.databases())
         other = other_half(path) or _upgrade.built_with(path, sidecars_in)
@@ -279,14 +276,14 @@ def _open_pair(job: Job, files: ExitStack) -> Dataset:
     if not others:
         return images
     [targets] = others
-    if not is_left_ahead(targets.records, images.records):
+    if not is_left_ahead(targets.records, images.records, job_id):
         return paired(images, targets)
     if not job.resume:
         extra = counted(len(targets) - len(images), "label")
         warn(
             f"a stopped append left {extra} in {targets.name} without images; starting before those"
         )
-    return replace(images, targets=targets.subset(slice(len(images))).as_targets())
+    return replace(images, targets=as_targets(targets.subset(slice(len(images)))))
 
 
 def _open(path: Path, files: ExitStack) -> Dataset:
@@ -355,23 +352,3 @@ def _is_done(job: Job, append: Append) -> bool:
             f"cannot resume {job.path}: {cause}; if they are all new, leave out --resume"
         )
     return False
-
-
-def _finish(old: Dataset, job: Job) -> Report:
-    warn(f"these records were already appended to {job.path} by an earlier run")
-    outer_mean = [job.mean_out] if job.mean_out and not job.inner_mean else []
-    for path in job.databases + outer_mean:
-        stage = Stage(path)  # A run that was killed at its end has left the old database here.
-        try:
-            stage.clear()
-        finally:
-            stage.release()
-    if file := job.labelmap_out:
-        check_label_map_target(file)
-        with staged(file) as new:
-            new.write_bytes(label_map(old.schema.names or ()))
-    mean = None
-    if job.mean_out:
-        check_spares_inputs(job.mean_out, [*job.source.inputs_near(job.mean_out), *old.files])
-        save_mean(job.mean_out, mean := sum_records(old, image=True).mean(), overwrite=True)
-    return Report(len(old), (), mean, was_finished=True)

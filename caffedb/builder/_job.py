@@ -1,16 +1,16 @@
 """What is to be built, in which shards, and what has come of it so far."""
 
+from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
-from caffedb import __version__
 from caffedb._format.arrays import Indices, Shape
 from caffedb._format.sums import Sums
 from caffedb._loading.order import permutation
 from caffedb._schema import Schema
-from caffedb._schema.forms import label_record
 from caffedb._store.checksums import Checksums
 from caffedb._store.directory import MAX_SHARDS, shard_name
 from caffedb._store.keys import named_key, numbered_keys
@@ -20,8 +20,10 @@ from caffedb._util.options import BACKENDS, MAX_SEED, check_choice, check_whole
 from caffedb._util.parallel import even_ranges, ranges_of, usable_cores
 from caffedb._util.staging import real_path
 from caffedb._util.wording import located, shape_text
+from caffedb._version import __version__
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._base import Block, Positions, Skipped, Source, Tally
+from caffedb.sources._targets import label_record
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Job:
     """Whether the caller has a way to resume, without which no work is kept."""
     append: Append | None = None
     """What the sidecars are to say of an append. Its files are known only at the end."""
+    is_done: bool = False
+    """Whether the databases are known to be in place."""
     first_key: tuple[int, int] | None = None
     """Its number and its width, for records that follow others."""
 
@@ -128,10 +132,22 @@ class Job:
             return self.mean_out.name
         return None
 
+    @property
+    def files(self) -> list[Path]:
+        """The outputs that lie outside the databases."""
+        return list(filter(None, (None if self.inner_mean else self.mean_out, self.labelmap_out)))
+
     @cached_property
     def spans(self) -> list[range]:
         """Each shard's places in the job's order."""
         return even_ranges(self.count, self.shards or 1)
+
+    def reopener(self, **changes: Any) -> "Callable[[], Job]":
+        """What to send another machine, so that it can do a part of the job."""
+        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        own |= {name: real_path(path) for name, path in own.items() if isinstance(path, Path)}
+        own |= {"source": self.source.reopener(), "ray": None, **changes}
+        return partial(_reopened, self.source.fingerprint, **own)
 
     def shard_directories(self, database: Path) -> list[Path]:
         if self.shards is None:
@@ -197,6 +213,15 @@ class Job:
         """What a sidecar records, so that a later run can tell that this very job made it."""
         schemas = [schema.description for schema in self.schemas]
         return digest_of((__version__, self.settings, schemas, files_version))
+
+
+def _reopened(fingerprint: str | None, source: Callable[[], Source], **options: Any) -> Job:
+    if (own := source()).fingerprint != fingerprint:
+        raise DataError(
+            f"{own.name} is not the same on a Ray worker as where the build began; "
+            "it has changed, or is not on a shared file system"
+        )
+    return Job(own, **options)
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from caffedb._format.arrays import Array
@@ -14,7 +14,7 @@ from caffedb._store.pairing import path_between
 from caffedb._store.sidecar import Sidecar, read_sidecar, write_sidecar
 from caffedb._util.digest import digest_of
 from caffedb._util.files import reading, writing
-from caffedb._util.staging import Stage, check_file_target, check_spares_inputs, flush
+from caffedb._util.staging import Stage, check_file_target, check_spares_inputs
 from caffedb._util.wording import warn
 from caffedb.blob import mean_file_parts, save_mean
 from caffedb.builder._job import Job, ShardTask, Summary
@@ -37,9 +37,7 @@ class Outputs:
     """Which databases an earlier run of this job put in place before it was stopped."""
     may_be_done: bool = False
     """Whether such a run may also have put the mean in place."""
-    mean_stage: Stage | None = None
-    """For a mean that goes outside the database's directory."""
-    label_map_stage: Stage | None = None
+    files: list[Stage] = field(default_factory=list)
 
     @property
     def tasks(self) -> list[ShardTask]:
@@ -52,30 +50,21 @@ class Outputs:
 
     def check(self) -> None:
         job = self.job
-        for database, is_in_place in zip(job.databases, self.published, strict=True):
+        for database in (own.target for own in self._of_new_databases):
             check_spares_inputs(database, job.source.inputs_near(database))
-            if not is_in_place:
-                check_database_target(database, overwrite=job.overwrite, mean_name=job.inner_mean)
+            check_database_target(database, overwrite=job.overwrite, mean_name=job.inner_mean)
         if job.inner_mean and is_database_file(job.inner_mean):
             raise UsageError(f"{job.mean_out} is one of the database's own files; name another")
-        if job.mean_out and not job.inner_mean:
-            check_spares_inputs(job.mean_out, job.source.inputs_near(job.mean_out))
-            check_file_target(job.mean_out, overwrite=job.overwrite or self.may_be_done)
-        if path := job.labelmap_out:
+        for path in job.files:
             check_spares_inputs(path, job.source.inputs_near(path))
-            is_the_same = path.is_file() and path.read_bytes() == self._label_map
-            check_file_target(path, overwrite=job.overwrite or is_the_same)
-            check_label_map_target(path)
+            is_ours = self.may_be_done if path == job.mean_out else _holds(path, self._label_map)
+            check_file_target(path, overwrite=job.overwrite or is_ours)
+        if job.labelmap_out:
+            _check_is_a_label_map(job.labelmap_out)
 
     @property
     def _label_map(self) -> bytes:
         return label_map(self.job.source.schema.names or ())
-
-    def save_label_map(self) -> None:
-        if stage := self.label_map_stage:
-            with writing(stage.target):
-                stage.new.write_bytes(self._label_map)
-                flush(stage.new)
 
     def seal(self, summary: Summary) -> None:
         """Add to the sidecars what is known only once all the shards are finished."""
@@ -108,37 +97,43 @@ class Outputs:
         for stage in self.stages:
             stage.clear()
 
-    def save_mean(self, mean: Array) -> None:
-        job, path = self.job, self.job.mean_out
-        assert path is not None
-        if job.inner_mean and not self.published[0]:
-            save_mean(self.stages[0].new / job.inner_mean, mean, overwrite=True)
-            return
-        parts = mean_file_parts(path, mean)
-        if self.may_be_done and path.is_file() and path.read_bytes() == b"".join(parts):
-            return
-        if self.mean_stage is None:
-            save_mean(path, mean, overwrite=job.overwrite)
-            return
-        if self.may_be_done:  # `check` has let pass a mean that might have been this job's.
-            check_file_target(path, overwrite=job.overwrite)
-        with writing(path):
-            with self.mean_stage.new.open("wb") as file:
-                file.writelines(parts)
-            flush(self.mean_stage.new)
+    def save_files(self, mean: Array | None) -> None:
+        job, contents = self.job, {self.job.labelmap_out: self._label_map}
+        if job.mean_out and mean is not None:
+            contents[job.mean_out] = b"".join(mean_file_parts(job.mean_out, mean))
+            if job.inner_mean and not self.published[0]:
+                save_mean(self.stages[0].new / job.inner_mean, mean, overwrite=True)
+            elif job.inner_mean and not _holds(job.mean_out, contents[job.mean_out]):
+                save_mean(job.mean_out, mean, overwrite=job.overwrite)
+        for stage in self.files:
+            if not _holds(stage.target, contents[stage.target]):
+                # `check` has let pass a mean that might have been this job's.
+                check_file_target(stage.target, overwrite=job.overwrite)
+                with writing(stage.target):
+                    stage.new.write_bytes(contents[stage.target])
 
     @property
     def unpublished(self) -> list[Stage]:
         """The main database comes last, so that where it stands, everything does."""
-        pairs = zip(self.stages, self.published, strict=True)
-        stages = [stage for stage, is_in_place in pairs if not is_in_place]
-        stages += [
-            own for own in (self.mean_stage, self.label_map_stage) if own and own.new.exists()
+        return [*self._of_new_databases, *(own for own in self.files if own.new.exists())][::-1]
+
+    @property
+    def _of_new_databases(self) -> list[Stage]:
+        return [
+            own
+            for own, is_in_place in zip(self.stages, self.published, strict=True)
+            if not is_in_place
         ]
-        return stages[::-1]
 
 
-def check_label_map_target(path: Path) -> None:
+def _holds(path: Path, content: bytes) -> bool:
+    with reading(path):
+        return (
+            path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
+        )
+
+
+def _check_is_a_label_map(path: Path) -> None:
     """An append replaces the old one unasked, and annotations may lie beside it."""
     if path.is_file():
         with reading(path), path.open("rb") as file:
@@ -173,25 +168,19 @@ def staged_outputs(job: Job, *, was_cut: bool) -> Iterator[Outputs]:
         if job.resume:
             _check_kept_work(job, stages)
         may_be_done = (job.resume or was_cut) and job.source.fingerprint is not None
-        published = [may_be_done and is_published(job, path) for path in job.databases]
+        published = [
+            job.is_done or (may_be_done and is_published(job, path)) for path in job.databases
+        ]
         outputs = Outputs(
             job, stages, published, may_be_done and (stages[0].new.exists() or any(published))
         )
         outputs.check()
         for stage in outputs.unpublished:
             stage.check_folder_can_move()
-
-        def of_a_file(path: Path | None) -> Stage | None:
-            if path is None:
-                return None
+        for path in job.files:
             stack.callback((stage := Stage(path)).release)
             stage.clear()
-            return stage
-
-        mean_stage = of_a_file(None if job.inner_mean else job.mean_out)
-        outputs = replace(
-            outputs, mean_stage=mean_stage, label_map_stage=of_a_file(job.labelmap_out)
-        )
+            outputs.files.append(stage)
         if not job.resume:
             outputs.clear()
         try:

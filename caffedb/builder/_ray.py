@@ -2,26 +2,21 @@
 
 import os
 import shutil
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from caffedb._store.sidecar import read_sidecar
 from caffedb._util.cluster import cannot_see, cluster_map, connected
 from caffedb._util.files import writing
-from caffedb._util.staging import flush, real_path
+from caffedb._util.staging import flush
 from caffedb.builder._job import Job, ShardTask, Summary
 from caffedb.builder._outputs import Outputs
 from caffedb.builder._resume import discard, read_journal, resumed, write_journal
 from caffedb.builder._shard import Listener, write_shard
 from caffedb.errors import DataError
-from caffedb.sources._base import Source
-
-_SENT_OPTIONS = ("shuffle", "seed", "limit", "backend", "shards")
-_SENT_PATHS = ("path", "mean_out", "labels_out")
 
 
 def write_on_ray(outputs: Outputs, listen: Listener) -> Generator[Summary, None, None]:
@@ -39,9 +34,7 @@ def write_on_ray(outputs: Outputs, listen: Listener) -> Generator[Summary, None,
         permit.touch()
 
     cores = job.workers or 1
-    options = {name: getattr(job, name) for name in _SENT_OPTIONS} | {"workers": cores}
-    options |= {name: real_path(path) for name in _SENT_PATHS if (path := getattr(job, name))}
-    reopen = partial(_reopen_job, job.source.reopener(), job.source.fingerprint, options)
+    reopen = job.reopener(workers=cores)
     with connected(job.ray) as ray:
         summaries = cluster_map(
             ray, partial(_run_task, permit), reopen, tasks, cores, stop=permit.unlink
@@ -50,18 +43,6 @@ def write_on_ray(outputs: Outputs, listen: Listener) -> Generator[Summary, None,
             for summary in summaries:
                 listen(summary.done, summary.warnings)
                 yield summary
-
-
-def _reopen_job(
-    reopen: Callable[[], Source], fingerprint: str | None, options: dict[str, Any]
-) -> Job:
-    source = reopen()
-    if source.fingerprint != fingerprint:
-        raise DataError(
-            f"{source.name} is not the same on a Ray worker as where the build began; "
-            "it has changed, or is not on a shared file system"
-        )
-    return Job(source, **options)
 
 
 def _run_task(permit: Path, job: Job, task: ShardTask) -> Summary:

@@ -7,18 +7,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from caffedb import __version__
+from caffedb._dataset.dataset import Dataset
 from caffedb._format.sums import Sums
 from caffedb._loading.mean import sum_records
 from caffedb._store.checksums import Checksums
-from caffedb._store.dataset import Dataset
 from caffedb._store.records import Records
 from caffedb._store.scan import SCAN_BYTES
-from caffedb._store.sidecar import read_sidecar
+from caffedb._store.sidecar import sidecars_in
 from caffedb._store.sink import rewind
 from caffedb._util.files import writing
 from caffedb._util.staging import remove, replace_durably
 from caffedb._util.wording import warn
+from caffedb._version import __version__
 from caffedb.builder._job import Job, ShardTask, Summary
 from caffedb.errors import DataError, NotFoundError
 from caffedb.sources._base import Skipped, Tally
@@ -81,29 +81,26 @@ def cannot_resume(job: Job, cause: str) -> DataError:
 def is_published(job: Job, target: Path) -> bool:
     """Whether `target` already is what this job would make of the inputs as they are now."""
     try:
-        sidecars = list(map(read_sidecar, job.shard_directories(target)))
-        build = all(sidecars) and job.build_id(job.files_version(range(job.count)))
-        for span, directory, own in zip(
-            job.spans, job.shard_directories(target), sidecars, strict=True
-        ):
-            if (
-                not own
-                or own.build != build
-                or (own.count < len(span) and not job.source.skips_bad)
-            ):
-                return False
-            if _checksums_of(Records.open([directory])).of_blocks() != own.checksums:
-                return False
+        if not (sidecars := sidecars_in(target)) or len(sidecars) != len(job.spans):
+            return False
+        build = job.build_id(job.files_version(range(job.count)))
+        is_short = sum(own.count for own in sidecars) < job.count and not job.source.skips_bad
+        if is_short or any(own.build != build for own in sidecars):
+            return False
+        records = replace(Records.open([target]), checks_blocks=True)
+        for positions in records.chunks(SCAN_BYTES):
+            records.check(positions)
+        return not any(shard.outdated for shard in records.shards)
     except (DataError, NotFoundError):
         return False
-    return True
 
 
 def summary_of_published(job: Job) -> Summary:
     records = Records.open([job.path])
     count = len(records)
     skips = f", which skipped {job.count - count:,} files" if count < job.count else ""
-    warn(f"{job.path} was already finished by an earlier run{skips}")
+    if not job.is_done:
+        warn(f"{job.path} was already finished by an earlier run{skips}")
     return Summary(done=job.count, count=count, sums=_sums_of(records, job))
 
 
@@ -138,19 +135,14 @@ def _restored(job: Job, task: ShardTask, journal: Journal) -> ShardTask:
         elif not journal.is_finished:
             rewind(directory, target, job.backend, summary.count)
         records = Records.open([directory])
-        checksums.append(_checksums_of(records))
+        checksums.append(Checksums())
+        for positions in records.chunks(SCAN_BYTES):
+            checksums[-1].add(records.keys(positions), records.values(positions))
         if checksums[-1].summary() != journal.checksums[number]:
             raise DataError(f"{directory}: its records have changed")
         if number == 0:
             summary.sums = _sums_of(records, job)
     return replace(task, summary=summary, checksums=checksums, is_finished=journal.is_finished)
-
-
-def _checksums_of(records: Records) -> Checksums:
-    checksums = Checksums()
-    for positions in records.chunks(SCAN_BYTES):
-        checksums.add(records.keys(positions), records.values(positions))
-    return checksums
 
 
 def _sums_of(records: Records, job: Job) -> Sums | None:

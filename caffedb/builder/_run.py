@@ -39,8 +39,7 @@ def run(
     jobs: Sequence[Job], progress: Progress | None, once_written: Callable[[], None] = lambda: None
 ) -> list[Report]:
     databases = [path for job in jobs for path in job.databases]
-    means = [job.mean_out for job in jobs if job.mean_out and not job.inner_mean]
-    check_apart(databases + means + [job.labelmap_out for job in jobs if job.labelmap_out])
+    check_apart(databases + [path for job in jobs for path in job.files])
     listen = _listener(sum(job.count for job in jobs), progress)
     with ExitStack() as stack:
         was_cut = any(map(is_waiting, databases))
@@ -116,8 +115,6 @@ def _complete(outputs: Outputs, summary: Summary) -> Report:
     for text, number, example in summary.tallies:
         warn(f"{text} ({number:,}, the first in {example})")
     outputs.seal(summary)
-    outputs.save_label_map()
     mean = None if summary.sums is None else summary.sums.mean()
-    if mean is not None:
-        outputs.save_mean(mean)
+    outputs.save_files(mean)
     return Report(summary.count, tuple(summary.skipped), mean, all(outputs.published))

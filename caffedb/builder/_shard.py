@@ -5,17 +5,12 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 
-from caffedb._format.arrays import Array
-from caffedb._format.gather import match
-from caffedb._format.spans import Spans
-from caffedb._format.sums import Sums
+from caffedb._loading.mean import sum_values
 from caffedb._store.sink import Sink
 from caffedb._util.files import writing
 from caffedb._util.parallel import ordered_map, ranges_of
-from caffedb._util.wording import located
 from caffedb.builder._job import Job, ShardTask, Summary
 from caffedb.builder._resume import Journal, write_journal
-from caffedb.datum import datum_to_array, kind_of, parse_datum
 from caffedb.errors import Error
 from caffedb.sources._base import Block
 
@@ -86,23 +81,5 @@ def _make_block(job: Job, numbers: range) -> tuple[Block, Summary]:
     )
     if job.mean_out and len(block.shapes) <= 1:  # Mixed shapes get a better error in their turn.
         kept = [n for n in numbers if n not in block.skipped] if block.skipped else numbers
-        summary.sums = _sum_values(block.values, lambda row: job.place(kept[row]))
+        summary.sums = sum_values(block.values, lambda row: job.place(kept[row]))
     return block, summary
-
-
-def _sum_values(values: list[bytes], name: Callable[[int], str]) -> Sums:
-    """Summing what is stored, not what went in, gives just what `compute_mean` would."""
-
-    def decode(row: int) -> Array:
-        with located(name(row)):
-            return datum_to_array(parse_datum(values[row]))
-
-    sums = Sums(image=True)
-    kind = kind_of(parse_datum(values[0])) if values else None
-    if kind and (matched := match(kind, Spans.of(values))):
-        images, is_right = matched.images()
-        if is_right.all():
-            sums.add_block(images, name)
-            return sums
-    sums.add_each(map(decode, range(len(values))), name)
-    return sums

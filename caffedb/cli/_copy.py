@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+import caffedb
 from caffedb._util.wording import counted
 from caffedb.cli import _parameters
 from caffedb.cli._build import build_and_report, say_built, take
@@ -87,21 +88,22 @@ def copy(
     from caffedb._labels.class_file import read_classes
     from caffedb._tools.select import files_of
     from caffedb._tools.select.for_copy import chosen_for_copy
-    from caffedb.sources._database.opening import edited, open_for_copy
+    from caffedb.reader import reader_of, whole_dataset_of
 
     _check_pair(targets, options["labels_out"], "--labels-out DB")
     renames, choice = _renames(rename), take(options, "label only without")
-    data = open_for_copy(
-        databases, targets or None, **take(options, "no_targets target_kind stored_order")
-    )
+    said = take(options, "no_targets target_kind stored_order")
+    data = whole_dataset_of(databases, targets or None, required=True, **said)
     classes = read_classes(options["classes"]) if relabel or choice["label"] else None
     data, labels = chosen_for_copy(data, relabel, classes, skip_bad=options["skip_bad"], **choice)
     own = take(
         options,
         "classes height width resize_mode short_side gray channel_order encode quality skip_bad",
     )
-    inputs = files_of(relabel, choice["only"], choice["without"])
-    source = edited(data, labels, inputs, rename=renames, **own)
+    source = caffedb.sources.database(
+        reader_of(data), labels, no_targets=said["no_targets"], rename=renames, **own
+    )
+    source.inputs += tuple(files_of(relabel, choice["only"], choice["without"]))
     build_and_report(source, out, options, skips="record")
 
 

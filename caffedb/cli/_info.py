@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 
-from caffedb._schema import KINDS
+from caffedb._schema import BOXES, KINDS, Target
 from caffedb._schema.boxes import SSD_LABEL
 from caffedb._tools.info import DatabaseInfo, MeanInfo
 from caffedb._util.wording import counted, printable, shape_text, size_text, some_of
@@ -65,11 +65,18 @@ def info_text(info: DatabaseInfo | MeanInfo) -> str:
         lines += [_table({"labels": summary}), *_histogram(labels, info.label_names)]
     if kind.has_own_database:
         lines.append(_table({"targets": kind.plural}))
-    counts, names = info.target_counts, info.target_names or []
-    if counts is not None and (own := kind.histogram(counts, names)):
-        lines.append(_table({own.title: own.summary}))
-        lines += _histogram(own.counts, own.names, own.most_lines) if own.counts else []
+    if info.box_counts is not None and not kind.is_annotation:
+        lines += _counted(BOXES, info.box_counts, info.class_names)
+    if info.target_counts is not None:
+        lines += _counted(kind, info.target_counts, info.target_names)
     return "\n".join(lines)
+
+
+def _counted(kind: Target, counts: Counter[int], names: Sequence[str] | None) -> list[str]:
+    if not (own := kind.histogram(counts, names or ())):
+        return []
+    bars = _histogram(own.counts, own.names, own.most_lines) if own.counts else []
+    return [_table({own.title: own.summary}), *bars]
 
 
 def _table(rows: dict[str, str]) -> str:

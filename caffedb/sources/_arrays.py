@@ -27,10 +27,10 @@ from caffedb._format.arrays import (
 )
 from caffedb._format.encode import encode_block
 from caffedb._schema import KINDS, Schema
-from caffedb._schema.forms import form_of_array, schema_of_labels, schema_of_targets, target_records
 from caffedb._util.files import StrPath, reading
 from caffedb._util.options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_class_names
 from caffedb._util.wording import located, quoted, shape_text, warn
+from caffedb.datum import form_of_array
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._array_keys import choose_images, choose_labels
 from caffedb.sources._array_shape import Arrangement, arrangement_of, check_shape
@@ -47,6 +47,7 @@ from caffedb.sources._hdf5 import Hdf5, is_hdf5
 from caffedb.sources._hdf5.rows import DatasetRows
 from caffedb.sources._hdf5.written import written_rows
 from caffedb.sources._npz import Npz
+from caffedb.sources._targets import schema_of_labels, schema_of_targets, target_records
 
 
 class _Input(NamedTuple):

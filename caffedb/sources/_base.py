@@ -89,8 +89,6 @@ class Source:
     """All that it reads, which no output may replace."""
     incomplete: str | None = None
     """What is missing from the set, and the remedy. `count` is then only what is there."""
-    numerals: tuple[str, ...] = ()
-    """The labels as a list spells them, if they are numbers that may be the names of classes."""
     key_digits: int = KEY_DIGITS
     skips_bad: bool = False
     """Not part of the fingerprint, so that a build stopped by a bad file can go on past it."""

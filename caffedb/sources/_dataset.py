@@ -14,9 +14,9 @@ from caffedb._format.arrays import (
 from caffedb._image.picture import is_gray, picture_in, pixels_of, turned_like
 from caffedb._labels.words import label_columns
 from caffedb._schema import KINDS, Schema
-from caffedb._schema.forms import form_of_array, schema_of_labels, schema_of_targets
 from caffedb._util.options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_class_names
 from caffedb._util.wording import located, warn
+from caffedb.datum import form_of_array
 from caffedb.errors import DataError, UsageError
 from caffedb.reader import Reader, Record, dataset_of
 from caffedb.sources._base import (
@@ -28,6 +28,7 @@ from caffedb.sources._base import (
     schema_of_images,
 )
 from caffedb.sources._items import array_pair, block_of_pairs, plain_label, target_record
+from caffedb.sources._targets import schema_of_labels, schema_of_targets
 
 _IMAGE_KEYS = ("image", "img", "pixel_values")
 _LABEL_KEYS = ("label", "labels", "fine_label", "target")

@@ -14,10 +14,11 @@ from caffedb._format.arrays import (
 )
 from caffedb._format.encode import encode_block
 from caffedb._schema import Schema, infer_kind
-from caffedb._schema.forms import form_of_array, label_record, target_records
 from caffedb._util.wording import located
+from caffedb.datum import form_of_array
 from caffedb.errors import DataError
 from caffedb.sources._base import Block, Positions, Source
+from caffedb.sources._targets import label_record, target_records
 
 
 def array_pair(item: tuple[Any, Any], layout: str | None) -> tuple[Array, Any]:

@@ -90,7 +90,6 @@ class Labels:
         self._numbers.settle()
         listing.labels, listing.headings = self._values, self._selection.headings
         numerals = () if self._words else self._numerals()
-        listing.numerals = () if self._classes else numerals
         listing.class_names = self._classes.names if self._classes else None
         as_names = self._classes.names_like(numerals) if self._classes else None
         names = self._names_among_words(listing) if self._words else as_names

@@ -46,6 +46,7 @@ class Tree:
     root: int
     last_page: int
     transaction: int
+    """0 unless the two headers are those of one commit and of the next, as LMDB leaves them."""
 
     @classmethod
     def read(cls, buffer: mmap.mmap) -> "Tree":
@@ -68,7 +69,9 @@ class Tree:
             or page_size not in (2**power for power in range(9, 17))
         ):
             raise damaged("its header is not LMDB's")
-        flags, depth, entries, root, last_page, number = max(first, second, key=lambda m: m[-1])[3:]
+        before, newest = sorted((second, first), key=lambda meta: meta[-1])
+        flags, depth, entries, root, last_page, number = newest[3:]
+        number *= number - before[-1] == 1 and last_page >= before[-2]
         if flags:
             raise OtherKindError("this LMDB has repeated or specially sorted keys, unlike Caffe's")
         if bool(entries) != bool(depth) or depth > _MAX_DEPTH or entries > len(buffer) // 10:

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from caffedb._store.dataset import Dataset
-from caffedb._store.pairing import check_can_be_written
+from caffedb._dataset.dataset import Dataset
+from caffedb._dataset.pairs import check_can_be_written, only_repeat_labels
+from caffedb._dataset.targets import holds_only_labels
 from caffedb._store.scan import Contents
 from caffedb._tools.export.by_class import write_by_class
 from caffedb._tools.export.folder import write_folder
@@ -126,12 +127,13 @@ def export_files(
         _check_folder(out, data)
     else:
         check_file_target(out, overwrite=overwrite)
-    has_boxes = data.schema.target.is_annotation and not no_targets
+    contents = Contents(data.records)
+    has_boxes = bool(contents.annotated) and not no_targets
     check_can_be_written(data)
     _check_has_room(data, write, has_boxes=has_boxes)
     if not data:
         raise DataError(f"{data.name}: the database has no records to export")
-    job = Export(data, Contents(data.records), out, progress or (lambda *_: None), has_boxes)
+    job = Export(data, contents, out, progress or (lambda *_: None), has_boxes)
     _give_warnings(data)
     with staged(out) as new:
         arguments = write(job, new)
@@ -157,7 +159,7 @@ def _format_of(out: Path, by_class: bool) -> _Write:
 
 
 def _check_has_room(data: Dataset, write: _Write, *, has_boxes: bool) -> None:
-    has_targets = data.targets is not None and not data.targets.holds_only_labels
+    has_targets = data.targets is not None and not only_repeat_labels(data)
     if has_boxes and has_targets:
         raise UsageError("an export holds either boxes or targets; leave out --targets")
     holders = [write_folder, write_parquet, *[write_tar] * has_targets]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from caffedb._dataset.targets import box_counts, boxes_as_label
 from caffedb._image.header import read_header
 from caffedb._schema.boxes import exported
 from caffedb._schema.classes import UNUSED, placeholder, with_placeholders
@@ -19,7 +20,7 @@ _REMEDY = "`caffedb verify` names such records, and `--without` leaves them out"
 
 def category_names(job: Export) -> tuple[str, ...]:
     """Of the labels from 1 on."""
-    labels = sorted(replace(job.data, targets=None).total_counts())
+    labels = sorted(box_counts(job.data))
     if labels and labels[0] < 1:
         raise DataError(
             f"{job.data.name} has boxes of the class {labels[0]}, which is none; {_REMEDY}"
@@ -36,7 +37,9 @@ def objects_of(job: Export, file: ImageFile) -> tuple[dict[str, int], list[dict[
     is_its_own_file = (
         data.decode == "native" or data.records.datum(file.position).data == file.content
     )
-    boxes = (replace(data, decode="native") if is_its_own_file else data).boxes(file.position)
+    boxes = boxes_as_label(
+        (replace(data, decode="native") if is_its_own_file else data), file.position
+    )
     size = {"width": header.width, "height": header.height}
     return size, exported(boxes, (header.height, header.width))
 

@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from caffedb._dataset.dataset import Dataset
 from caffedb._schema.classes import Names
-from caffedb._store.dataset import Dataset
 from caffedb._store.scan import Contents
 from caffedb._util.options import Progress
 

@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from caffedb._labels.exported import PARQUET_KEY, description
-from caffedb._store.keys import escaped
 from caffedb._tools.export.boxes import category_names, objects_of
 from caffedb._tools.export.images import ImageFile, ImageFiles, refuse_colour_floats
 from caffedb._tools.export.job import Export
 from caffedb._tools.export.targets import targets_of
 from caffedb._util.extras import require
-from caffedb._util.wording import quoted, some_of, warn
+from caffedb._util.wording import escaped, quoted, some_of, warn
 
 # Readers hold a whole row group in memory, and so does the writer.
 _GROUP_ROWS, _GROUP_BYTES = 1000, 16 << 20

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from caffedb._dataset.pairs import only_repeat_labels
 from caffedb._format.arrays import Array
 from caffedb._labels.listing import Exported
 from caffedb._loading.fetch import fetch
@@ -46,5 +47,4 @@ class Targets:
 
 def targets_of(job: Export) -> Targets | None:
     """None also where they only repeat the labels, from which a build makes them again."""
-    targets = job.data.targets
-    return None if targets is None or targets.holds_only_labels else Targets(job)
+    return None if job.data.targets is None or only_repeat_labels(job.data) else Targets(job)

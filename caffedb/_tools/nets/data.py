@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from caffedb._dataset.dataset import Dataset
+from caffedb._dataset.targets import box_counts
 from caffedb._format.arrays import Array, Shape
 from caffedb._format.net import DataLayer
 from caffedb._image.codec import warning_for_caffe
@@ -17,7 +19,6 @@ from caffedb._loading.fetch import fetch
 from caffedb._loading.fill import images_of
 from caffedb._schema import Schema, infer_kind
 from caffedb._schema.classes import Names
-from caffedb._store.dataset import Dataset
 from caffedb._store.directory import holds_leveldb, holds_lmdb, shards_in
 from caffedb._store.records import Records
 from caffedb._store.scan import SCAN_BYTES, Contents, all_labels, labels_and_shapes
@@ -72,7 +73,7 @@ class Data:
 
     @cached_property
     def box_classes(self) -> list[int]:
-        return sorted(self._data.total_counts()) if self.contents.annotated else []
+        return sorted(box_counts(self._data)) if self.contents.annotated else []
 
     @cached_property
     def order_warning(self) -> str | None:

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from caffedb._dataset.dataset import Dataset
+from caffedb._dataset.targets import counts_in_each, has_target_classes
 from caffedb._format.arrays import Array, Indices
 from caffedb._schema.boxes import SSD_LABEL
 from caffedb._schema.classes import Classes
-from caffedb._store.dataset import Dataset
 from caffedb._store.directory import input_files
 from caffedb._store.scan import all_labels
 from caffedb._tools.select.named import named_in
@@ -68,7 +69,7 @@ def classes_of_labels(data: Dataset, given: Classes | None) -> Classes:
 
 def _has_own_classes(data: Dataset) -> bool:
     """Whether its label database has classes of its own: a mask's values, or a vector's columns."""
-    return data.kind.has_own_database and data.has_target_classes
+    return data.kind.has_own_database and has_target_classes(data)
 
 
 def _with_labels(data: Dataset, wanted: Sequence[str | int], given: Classes | None) -> Array:
@@ -86,7 +87,7 @@ def _with_labels(data: Dataset, wanted: Sequence[str | int], given: Classes | No
     chosen = {*numbers.values()}
     # The label -1 is that of every record with boxes.
     if by_targets or (kind.is_annotation and SSD_LABEL not in chosen):
-        shown = [chosen & own.keys() for own in holder.counts()]
+        shown = [chosen & own.keys() for own in counts_in_each(holder)]
         found, is_chosen = set[int]().union(*shown), np.array(list(map(bool, shown)), bool)
     else:
         is_chosen = np.isin(labels := all_labels(data.records), list(chosen))

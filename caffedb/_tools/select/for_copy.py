@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array, Indices
 from caffedb._schema.classes import Classes
-from caffedb._store.dataset import Dataset
 from caffedb._store.directory import is_database
 from caffedb._store.scan import SCAN_BYTES
 from caffedb._tools.select import classes_of_labels, select

@@ -5,10 +5,9 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from caffedb._dataset.dataset import Dataset
 from caffedb._labels.cells import unquoted
-from caffedb._store.dataset import Dataset
-from caffedb._store.keys import unescaped
-from caffedb._util.wording import quoted, some_of
+from caffedb._util.wording import quoted, some_of, unescaped
 from caffedb.errors import DataError
 
 _ROW_NUMBER = re.compile(rb"row-\d+(/.*)?", re.DOTALL)

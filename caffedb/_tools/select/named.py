@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array, as_indices
 from caffedb._labels.text import numbered_lines
 from caffedb._loading.digests import check_comparable, digests_of
-from caffedb._store.dataset import Dataset
 from caffedb._store.directory import is_database
 from caffedb._store.pairing import estrangement
 from caffedb._store.scan import scan
@@ -57,8 +57,7 @@ def _may_be_targets(data: Dataset, other: Dataset) -> bool:
 
 
 def _by_pixels(data: Dataset, other: Dataset, option: str) -> list[int]:
-    if other.schema.channel_order is None:
-        other = other.with_stored_order(data.stated_order)
+    other = other.with_stored_order(data.stated_order)
     check_comparable(data, other)
     own, theirs = digests_of(data), digests_of(other)
     found: list[int] = np.flatnonzero(own.twins(theirs) >= 0).tolist()
@@ -72,8 +71,8 @@ def _by_pixels(data: Dataset, other: Dataset, option: str) -> list[int]:
     if not found:
         raise DataError(
             f"no record of {data.name} has the pixels of one in {other.name}, so {option} would do "
-            "nothing; if they were resized apart, give it a file of the names that `caffedb ls` "
-            "shows"
+            "nothing; if they were resized apart, give it a list of their file names, not "
+            "`caffedb ls` shows"
         )
     return found
 

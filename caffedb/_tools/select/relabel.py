@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Indices
 from caffedb._labels.cells import SEPARATOR, delimiter_in, split_cells, unquoted
 from caffedb._labels.lists.rows import NAMES_IMAGE
 from caffedb._labels.text import numbered_lines
 from caffedb._labels.words import LABEL_HEADING, PATH_HEADING, folded, label_columns
 from caffedb._schema.classes import Classes
-from caffedb._store.dataset import Dataset
 from caffedb._store.scan import all_labels
 from caffedb._tools.select.matches import Matches, spellings_of
 from caffedb._util.wording import located, quoted, some_of

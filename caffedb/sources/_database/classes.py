@@ -5,13 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
+from caffedb._dataset.dataset import Dataset
+from caffedb._dataset.targets import (
+    check_kind_is_known,
+    has_target_classes,
+    holds_only_labels,
+    repeats_labels,
+    total_counts,
+)
 from caffedb._format.arrays import Indices
 from caffedb._image.mask import IGNORED
 from caffedb._schema import CLASS, VECTOR
 from caffedb._schema.classes import Classes
 from caffedb._schema.label import REPEATED_LABEL
 from caffedb._schema.renaming import Renames, renamed
-from caffedb._store.dataset import Dataset
 from caffedb._store.scan import all_labels
 from caffedb._util.wording import command, located, quoted, some_of, warn
 from caffedb.errors import DataError
@@ -24,13 +31,13 @@ def class_edits(
     data: Dataset, labels: Indices | None, classes: Classes | None, rename: Renames
 ) -> list[Edits]:
     """For each half. The records are first given the `labels`."""
-    are_of_targets = data.has_target_classes
+    are_of_targets = has_target_classes(data)
     renames = bool(data and (classes or rename))
     edits = [
         Edits(
             data.schema,
             labels,
-            REPEATED_LABEL if labels is not None and data.repeats_labels else CLASS,
+            REPEATED_LABEL if labels is not None and repeats_labels(data) else CLASS,
         )
     ]
     if renames and not are_of_targets:
@@ -47,7 +54,7 @@ def class_edits(
 def _following(data: Dataset, targets: Dataset, images: Edits) -> Edits:
     """A label database that repeats the labels of its images changes with them."""
     schema = targets.schema
-    if not (schema.label_names or ((data.schema.names or images) and targets.repeats_labels)):
+    if not (schema.label_names or ((data.schema.names or images) and repeats_labels(targets))):
         return Edits(schema)
     renumbering = images.renumbering and replace(images.renumbering, kind=REPEATED_LABEL)
     if renumbering and images.labels is None:
@@ -79,7 +86,7 @@ def _of_targets(data: Dataset, edits: Edits, classes: Classes | None, rename: Re
     if kind.discarded == IGNORED and names and len(names) == 2 and IGNORED not in renumbering.moves:
         with suppress(DataError):  # It is reported in its turn.
             sample = data.subset(slice(None, None, len(data) // _SAMPLED + 1))
-            if sample.total_counts().keys() == {0, IGNORED}:
+            if total_counts(sample).keys() == {0, IGNORED}:
                 warn(
                     f"the masks of {data.name} seem to hold only 0 and 255, and 255 means ignore; "
                     f"--rename {command(f'255={names[1]}')} makes that a class"
@@ -88,7 +95,7 @@ def _of_targets(data: Dataset, edits: Edits, classes: Classes | None, rename: Re
 
 
 def _of_labels(data: Dataset, edits: Edits, classes: Classes | None, rename: Renames) -> Edits:
-    data.check_kind_is_known()
+    check_kind_is_known(data)
     schema, labels = data.schema, edits.labels
     if labels is None:
         with suppress(DataError):  # A damaged record is reported, or skipped, in its turn.
@@ -100,14 +107,14 @@ def _of_labels(data: Dataset, edits: Edits, classes: Classes | None, rename: Ren
             "labels for --classes or --rename to change; only masks of one byte for each pixel "
             "have classes, so export the pair to a folder and build it with --masks"
         )
-    kind = REPEATED_LABEL if data.holds_only_labels else CLASS
+    kind = REPEATED_LABEL if holds_only_labels(data) else CLASS
     with located(data.name):
         names, renumbering = renamed(kind, schema.names_of_labels, classes, rename)
         renumbering.check(used)
     old = Classes(schema.names_of_labels or (classes.names if classes else ()))
     if used and (numbers := {*map(old.label_of, rename)} - {*used, *range(len(old.names))}):
         warn(f"{data.name} has no label {some_of(sorted(numbers))} for --rename to change")
-    if data.holds_only_labels:
+    if holds_only_labels(data):
         schema = replace(schema, kind=VECTOR, names=None, label_names=names)
     elif schema.target.has_own_database:
         schema = replace(schema, label_names=names)

@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from caffedb._dataset.dataset import Dataset
+from caffedb._dataset.targets import check_kind_is_known
 from caffedb._format.arrays import Shape
 from caffedb._format.encode import annotated_value
 from caffedb._image.convert import Converted, ImageOptions, Storage
 from caffedb._image.header import format_of, orientation_of
 from caffedb._image.jpeg import is_sideways
 from caffedb._schema import Target, boxes
-from caffedb._schema.forms import form_of
 from caffedb._schema.image import Picture
-from caffedb._store.dataset import Dataset
 from caffedb._store.scan import SCAN_BYTES
 from caffedb._util.wording import shape_text
-from caffedb.datum import datum_to_array, is_annotated, kind_of, parse_boxes, parse_datum
+from caffedb.datum import datum_to_array, form_of, is_annotated, kind_of, parse_boxes, parse_datum
 from caffedb.errors import DataError, UsageError
 from caffedb.proto.annotated_datum_pb2 import AnnotatedDatum
 from caffedb.proto.datum_pb2 import Datum
@@ -173,7 +173,7 @@ def _check_applies(data: Dataset, options: ImageOptions, encode: str | None) -> 
     if options.quality and not encode and not data.records.is_encoded:
         raise UsageError("--quality is for JPEG, so it needs --encode jpg")
     if options.resizes or encode == "jpg":
-        data.check_kind_is_known()
+        check_kind_is_known(data)
 
 
 def _has_colour(data: Dataset) -> bool:

@@ -3,17 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
-from pathlib import Path
-from typing import Any
 
 from numpy.typing import ArrayLike
 
+from caffedb._dataset.pairs import check_can_be_written
 from caffedb._format.arrays import as_labels
 from caffedb._image.convert import ImageOptions
 from caffedb._labels.class_file import class_files, read_classes
-from caffedb._schema import KINDS
-from caffedb._store.dataset import Dataset
-from caffedb._store.pairing import check_can_be_written
 from caffedb._util.files import StrPath
 from caffedb._util.options import check_choice
 from caffedb._util.wording import located, warn
@@ -76,60 +72,32 @@ def database(
     there are several databases, or if a Reader repeats or reorders records. Each new key then ends
     in the old one, without its running number.
     """
-    data = open_for_copy(path, targets, no_targets, target_kind, stored_order)
-    return edited(
-        data,
-        relabel,
-        classes=classes,
-        rename=rename,
+    check_choice("encode", encode, (None, *ENCODINGS))
+    stored_as = None if encode == "raw" else encode or (None if quality is None else "keep")
+    options = ImageOptions(
         height=height,
         width=width,
         resize_mode=resize_mode,
         short_side=short_side,
-        gray=gray,
+        gray=bool(gray),
         channel_order=channel_order,
-        encode=encode,
+        encode=stored_as,
         quality=quality,
-        skip_bad=skip_bad,
     )
-
-
-def open_for_copy(
-    path: Database,
-    targets: Database | None,
-    no_targets: bool,
-    target_kind: str | None,
-    stored_order: str | None,
-) -> Dataset:
-    check_choice("target_kind", target_kind, (None, *KINDS))
-    data = whole_dataset_of(
-        path, targets, no_targets=no_targets, required=True, stored_order=stored_order
-    )
-    return data.with_target_kind(KINDS[target_kind]) if target_kind else data
-
-
-def edited(
-    data: Dataset,
-    relabel: ArrayLike | None,
-    inputs: Sequence[Path] = (),
-    *,
-    classes: StrPath | Sequence[str] | None,
-    rename: Mapping[str | int, str | int] | None,
-    encode: str | None,
-    quality: int | None,
-    skip_bad: bool,
-    **geometry: Any,
-) -> Source:
-    """`inputs` are the files by which the records and their labels were chosen."""
-    check_choice("encode", encode, (None, *ENCODINGS))
-    stored_as = None if encode == "raw" else encode or (None if quality is None else "keep")
-    options = ImageOptions(encode=stored_as, quality=quality, **geometry)
     if rename is not None and not (
         isinstance(rename, Mapping)
         and all(isinstance(own, str | Integral) for own in rename.values())
     ):
         raise UsageError("rename maps old names to new ones, as in {'tabby': 'cat'}")
-    check_can_be_written(data, is_relabelled=relabel is not None)
+    data = whole_dataset_of(
+        path,
+        targets,
+        no_targets=no_targets,
+        required=True,
+        stored_order=stored_order,
+        target_kind=target_kind,
+    )
+    check_can_be_written(data, is_relabelled=relabel is not None, skip_bad=skip_bad)
     with located(f"relabel, for {data.name}"):
         labels = None if relabel is None else as_labels(relabel, len(data))
     names = data.schema.names_of_labels
@@ -145,5 +113,4 @@ def edited(
         edits[0] = replace(edits[0], schema=schema, conversion=own)
         if data.targets is not None:
             edits[1] = replace(edits[1], conversion=Conversion.of_targets(data.targets, options))
-    inputs = [*inputs, *class_files(classes)]
-    return DatabaseSource(data, edits, skip_bad=bool(skip_bad), inputs=inputs)
+    return DatabaseSource(data, edits, skip_bad=bool(skip_bad), inputs=class_files(classes))

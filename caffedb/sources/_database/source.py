@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Indices, Shape, as_indices
 from caffedb._image import codec
 from caffedb._image.convert import Converted
 from caffedb._schema import CLASS, Schema, Target
 from caffedb._schema.label import Label
 from caffedb._schema.renumbering import Renumbering
-from caffedb._store.dataset import Dataset
 from caffedb._store.keys import unpadded_warning
 from caffedb._store.lineage import Lineage
 from caffedb._store.pairing import key_digest

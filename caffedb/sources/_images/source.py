@@ -17,7 +17,6 @@ from caffedb._labels.listing import Listing
 from caffedb._labels.words import LABEL_HEADING, folded
 from caffedb._schema import BOXES, MASK, VECTOR, Schema, Target
 from caffedb._schema.boxes import SSD_LABEL
-from caffedb._schema.forms import schema_of_labels, schema_of_targets
 from caffedb._schema.label import Label
 from caffedb._util.digest import digest_of
 from caffedb._util.extras import require
@@ -36,6 +35,7 @@ from caffedb.sources._base import (
 )
 from caffedb.sources._images.boxes import BoxMaker
 from caffedb.sources._images.masks import MaskMaker, MaskOptions, TargetMaker
+from caffedb.sources._targets import schema_of_labels, schema_of_targets
 
 
 class ImageFilesSource(Source):
@@ -70,7 +70,6 @@ class ImageFilesSource(Source):
             fingerprint=digest_of((listed, mask_options.description, vars(options))),
             inputs=inputs,
             incomplete=incomplete,
-            numerals=listing.numerals if self._has_plain_labels else (),
             skips_bad=skip_bad,
             uses_all_cores=True,
             sizes_vary_on_purpose=options.short_side is not None or bool(rows),

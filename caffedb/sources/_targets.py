@@ -1,15 +1,13 @@
-"""From users' labels to the records of a label database, and from a record to its form."""
+"""From users' labels to the schema and the records of a label database."""
 
 import numpy as np
 
 from caffedb._format.arrays import Array, channels_first, check_record_shape, value_warning
 from caffedb._format.encode import RecordKind
-from caffedb._image.codec import decode_record
-from caffedb._image.header import read_header, shape_from_start
 from caffedb._schema import KINDS, VECTOR, Schema, infer_kind
 from caffedb._schema.classes import Names
 from caffedb._util.wording import shape_text
-from caffedb.datum import kind_of, parse_datum
+from caffedb.datum import parse_datum
 from caffedb.errors import DataError
 from caffedb.proto.datum_pb2 import Datum
 
@@ -62,20 +60,6 @@ def label_record(image: bytes) -> bytes:
             f"float32, which the label database stores, cannot hold the label {label}; scale it"
         )
     return Datum(channels=1, height=1, width=1, label=label, float_data=[label]).SerializeToString()
-
-
-def form_of(record: bytes, decode: str = "native") -> RecordKind:
-    """The shape and type of a record's data, once it is decoded."""
-    datum = parse_datum(record)
-    if raw := kind_of(datum):
-        return raw
-    if decode == "native" and (shape := shape_from_start(datum.data)):
-        return RecordKind(shape, is_float=read_header(datum.data).bits > 8)
-    return form_of_array(decode_record(datum.data, decode))
-
-
-def form_of_array(image: Array) -> RecordKind:
-    return RecordKind(image.shape[-3:], is_float=image.dtype != np.uint8)
 
 
 def _channels_first(labels: Array, layout: str | None) -> Array:

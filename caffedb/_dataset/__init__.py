@@ -1,0 +1,1 @@
+"""Records with what they mean: their schema, their colours and their targets."""

@@ -1,0 +1,138 @@
+"""Records with their schema and their targets, as a Reader serves them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from caffedb._dataset.schemas import part_of, schema_of
+from caffedb._format.arrays import Indices
+from caffedb._schema import Schema, Target
+from caffedb._schema.merging import Part
+from caffedb._store.records import Records
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    records: Records
+    schema: Schema
+    decode: str = "native"
+    asked_order: str | None = None
+    """The channel order that colours are converted to."""
+    gives_boxes: bool = False
+    """Whether each record's boxes serve as its label."""
+    targets: "Dataset | None" = None
+    """The records that serve as the labels of these, at the same positions."""
+    stated_order: str | None = None
+    """What the user says of databases that do not record their channel order."""
+
+    @classmethod
+    def of(cls, records: Records, stored_order: str | None = None) -> "Dataset":
+        """`stored_order` is for the databases that record none."""
+        return cls(records, schema_of(records, stored_order), stated_order=stored_order)
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    @property
+    def name(self) -> str:
+        return self.records.name
+
+    @property
+    def halves(self) -> list["Dataset"]:
+        return [self] if self.targets is None else [self, self.targets]
+
+    @property
+    def files(self) -> list[Path]:
+        """Those that no output may replace."""
+        return [file for half in self.halves for file in half.records.files]
+
+    @cached_property
+    def content_digest(self) -> str:
+        """Tells what is served from other data, wherever the files have been copied or moved."""
+        others = () if self.targets is None else ("targets", self.targets.content_digest)
+        return self.records.digest(*others, decode=self.decode, flips=self.flips())
+
+    def subset(self, positions: slice | Indices) -> "Dataset":
+        targets = None if self.targets is None else self.targets.subset(positions)
+        return replace(self, records=self.records.subset(positions), targets=targets)
+
+    def fully_checked(self) -> "Dataset":
+        """For a job that reads all of it anyway, and so can check blocks of records."""
+        targets = None if self.targets is None else self.targets.fully_checked()
+        return replace(self, records=replace(self.records, checks_blocks=True), targets=targets)
+
+    # Colours.
+
+    @property
+    def channel_order(self) -> str | None:
+        """The order in which channels are served, if it is known or was asked for."""
+        return self.asked_order or self.schema.channel_order
+
+    @property
+    def has_colour(self) -> bool:
+        """Where the first record is not in colour, this looks at all the others."""
+        return any(shard.colour_forms for shard in self.records.shards)
+
+    @property
+    def has_files(self) -> bool:
+        """Whether any record is encoded, as far as `has_colour` looks."""
+        return any(True in shard.colour_forms for shard in self.records.shards)
+
+    @cached_property
+    def stored_order(self) -> str | None:
+        """None if no record is in colour. It raises if some are, and their order is unknown."""
+        return self.part.channel_order()
+
+    @property
+    def served_order(self) -> str | None:
+        """`channel_order`, for a job that needs to know it."""
+        return self.stored_order and (self.asked_order or self.stored_order)
+
+    def flips(self, order: str | None = None) -> bool:
+        """Whether colours change places on their way to this order, or to the one asked for."""
+        wanted = order or self.asked_order
+        return wanted is not None and self.stored_order not in (None, wanted)
+
+    def served_targets(self, order: str | None = None) -> "Dataset | None":
+        """Pictures in colour follow their images, unless they have been asked for in an order."""
+        targets, wanted = self.targets, order or self.asked_order
+        if targets is None or targets.asked_order or not (wanted and self.kind.is_picture):
+            return targets
+        # Targets of an unknown order are in question only if their images are converted.
+        is_due = (targets.schema.channel_order or self.flips(wanted)) and targets.flips(wanted)
+        return replace(targets, asked_order=wanted) if is_due else targets
+
+    def check_order(self, order: str | None = None) -> None:
+        """Raises now if its colours, or its targets', cannot be served in this order."""
+        self.flips(order)
+        self.served_targets(order)
+
+    def with_stored_order(self, order: str | None) -> "Dataset":
+        """For the halves that do not record theirs."""
+        if order is None:
+            return self
+        own = None if order == self.schema.channel_order else schema_of(self.records, order)
+        schema = replace(self.schema, channel_order=own.channel_order) if own else self.schema
+        targets = None if self.targets is None else self.targets.with_stored_order(order)
+        return replace(self, schema=schema, targets=targets, stated_order=order)
+
+    # Targets.
+
+    @property
+    def holder(self) -> "Dataset":
+        """The half that holds the targets."""
+        return self.halves[-1]
+
+    @property
+    def kind(self) -> Target:
+        return self.holder.schema.target
+
+    @cached_property
+    def part(self) -> Part:
+        """Of all the records behind it."""
+        return part_of(self.records.filled_shards, self.schema)
+
+    @property
+    def shows_classes(self) -> bool:
+        """Whether its targets have classes of their own: boxes, a mask's values, or tags."""
+        return self.kind.shows_classes(self.holder.schema.names)

@@ -1,0 +1,86 @@
+"""Images and their targets as one dataset."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from caffedb._dataset.dataset import Dataset
+from caffedb._dataset.targets import as_targets, holds_only_labels
+from caffedb._store.pairing import misalignment, other_halves
+from caffedb._store.records import Records
+from caffedb._store.scan import all_labels
+from caffedb._util.wording import counted, quoted, warn
+from caffedb.errors import DataError, NotFoundError, UsageError
+
+
+def paired(images: Dataset, targets: Dataset) -> Dataset:
+    """Raises unless each record of `targets` belongs to the image at its position."""
+    if fault := misalignment(images.records, targets.records):
+        raise DataError(fault)
+    return replace(images, targets=as_targets(targets), gives_boxes=False)
+
+
+def with_own_targets(
+    images: Dataset, stored_order: str | None = None, *, required: bool
+) -> Dataset:
+    """With the targets that were written with these images, if there were any.
+
+    If those are no longer in their place, it raises where they are `required`.
+    """
+    if images.targets is not None or images.schema.target.has_own_database:
+        return images
+    try:
+        paths = other_halves(images.records)
+    except NotFoundError as error:
+        if required:
+            remedy = "name them with --targets, or go on without them with --no-targets"
+            raise NotFoundError(f"{error}; {remedy}") from None
+        warn(f"{error}; going on with the images alone")
+        return images
+    if not paths:
+        return images
+    targets = Records.open(paths)
+    whole = paired(
+        replace(images, records=images.records.whole()), Dataset.of(targets, stored_order)
+    )
+    own = replace(whole.holder, records=replace(targets, selection=images.records.selection))
+    return replace(images, targets=own, gives_boxes=False)
+
+
+def check_can_be_written(
+    data: Dataset, *, is_relabelled: bool = False, skip_bad: bool = False
+) -> None:
+    """Before both halves are written anew, after which nothing would tell of a slip."""
+    if (targets := data.targets) is None:
+        return
+    if (kind := data.schema.target).has_own_database:
+        raise UsageError(
+            f"{data.name} holds {kind.plural}, which have no targets; give the images first, and "
+            f"{data.name} as --targets"
+        )
+    fault = None
+    with suppress(*[DataError] * skip_bad):  # A damaged record is skipped in its turn.
+        fault = None if is_relabelled else differing_classes(data, targets)
+    if fault:
+        raise DataError(fault)
+
+
+def only_repeat_labels(data: Dataset) -> bool:
+    """Whether its targets say nothing that the labels of its images do not."""
+    if not (data.targets and holds_only_labels(data.targets)):
+        return False
+    return bool((all_labels(data.records) == all_labels(data.targets.records)).all())
+
+
+def differing_classes(images: Dataset, targets: Dataset) -> str | None:
+    """A label database of class numbers repeats its images' labels, until one half is changed."""
+    if not (targets and holds_only_labels(targets)):
+        return None
+    own, other = (all_labels(half.fully_checked().records) for half in (images, targets))
+    if (own == other).all() or not (other.any() or targets.schema.label_names):
+        return None
+    return (
+        f"{targets.name} holds class numbers, but {counted(int((own != other).sum()), 'image')} of "
+        f"{images.name} have another label, such as "
+        f"{quoted(images.records.key(int((own != other).argmax())))}; if one half was relabelled, "
+        "shuffled or appended to, do the same to the other"
+    )

@@ -1,0 +1,141 @@
+"""What a dataset's targets are, and reading their numbers and their boxes."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from caffedb._dataset.dataset import Dataset
+from caffedb._format.encode import RecordKind
+from caffedb._image.header import orientation_of
+from caffedb._schema import BOXES, CLASS, IMAGE, VECTOR, Schema, Target, infer_kind
+from caffedb._schema.boxes import fault_of, turned
+from caffedb._store.scan import SCAN_BYTES
+from caffedb._util.options import Progress
+from caffedb._util.wording import located, placed, warn
+from caffedb.datum import Boxes, parse_annotations
+from caffedb.errors import DataError, UsageError
+
+_ONE_FLOAT = RecordKind((1, 1, 1), is_float=True)
+
+
+def with_target_kind(data: Dataset, kind: Target) -> Dataset:
+    """As the user says that it is, whatever was recorded or inferred."""
+    if data.targets is None:
+        return _as_kind(data, kind, data.part.form())
+    if not kind.has_own_database:
+        raise UsageError(f"{data.targets.name} holds targets, which cannot be {kind.plural}")
+    return replace(data, targets=with_target_kind(data.targets, kind))
+
+
+def as_targets(data: Dataset) -> Dataset:
+    """Records that were built as images may serve as the targets of others."""
+    data = replace(data, targets=None, gives_boxes=False)
+    if data.kind.has_own_database:
+        return data
+    forms = {shard.path: shard.form(data.decode) for shard in data.records.shards}
+    kinds = {infer_kind(form): path for path, form in forms.items() if form}
+    if len(kinds) > 1 and not all(kind.is_picture for kind in kinds):
+        held = " and ".join(f"{path} holds {kind.plural}" for kind, path in kinds.items())
+        raise DataError(f"the kinds of the targets differ: {held}; read them apart")
+    data = replace(data, schema=replace(data.schema, kind=data.schema.kind and CLASS))
+    return _as_kind(data, next(iter(kinds)) if len(kinds) == 1 else IMAGE, None)
+
+
+def _as_kind(data: Dataset, kind: Target, form: RecordKind | None) -> Dataset:
+    schema = data.schema
+    if not schema.kind and schema.names and any(data.part.numbers(CLASS)):
+        schema = replace(schema, kind=CLASS)  # Its names are then those of its labels.
+    with located(data.name):
+        return replace(data, schema=schema.as_kind(kind, form))
+
+
+def check_kind_is_known(data: Dataset) -> None:
+    """For a job that treats masks and gray images differently."""
+    kind = infer_kind(None if data.schema.kind or data.targets else data.part.form())
+    if kind.is_picture and kind.holds_classes and not any(data.part.numbers(CLASS)):
+        raise DataError(
+            f"{data.name} has no labels, and does not record whether it holds gray images or "
+            f"{kind.plural}; say which with --target-kind class or --target-kind {kind.name}"
+        )
+
+
+def repeats_labels(data: Dataset) -> bool:
+    """Whether each record is its label as one float, as `labels_out` stores classes."""
+    if data.schema.kind not in (None, VECTOR) or data.records.kinds != {_ONE_FLOAT}:
+        return False
+    is_a_quantity = data.schema.kind and data.schema.names and not any(data.part.numbers(CLASS))
+    if data.schema.label_names or is_a_quantity:
+        return bool(data.schema.label_names)
+    for shard in data.records.shards:
+        for position in range(shard.file.count):
+            with suppress(DataError):  # A record's fault is reported when it is read.
+                if (datum := shard.datum(position)).float_data != [datum.label]:
+                    return False
+    return True
+
+
+def holds_only_labels(data: Dataset) -> bool:
+    """Whether it `repeats_labels`, and says nothing more, such as a column's name."""
+    return not (data.schema.kind and data.schema.names) and repeats_labels(data)
+
+
+def has_target_classes(data: Dataset) -> bool:
+    """`Dataset.shows_classes`, or would once its columns have names."""
+    return data.kind.shows_classes(("",)) and not holds_only_labels(data.holder)
+
+
+def counts_in_each(data: Dataset, progress: Progress | None = None) -> Iterator[Counter[int]]:
+    """The numbers in each record's target. This reads whole records."""
+    records, kind = data.holder.records, data.kind
+    for positions in records.chunks(SCAN_BYTES):
+        records.expect(positions)
+        for position, record in zip(positions.tolist(), records.values(positions), strict=True):
+            try:
+                yield kind.count([record])
+            except DataError as error:
+                raise placed(records.place(position), error) from None
+        if progress:
+            progress(positions.item(-1) + 1, len(records))
+
+
+def total_counts(data: Dataset, progress: Progress | None = None) -> Counter[int]:
+    total: Counter[int] = Counter()
+    for counts in counts_in_each(data, progress):
+        total.update(counts)
+    return total
+
+
+def box_counts(data: Dataset) -> Counter[int]:
+    """Of its own records, even if only some of them are SSD's."""
+    return total_counts(Dataset(data.records, Schema(BOXES)))
+
+
+def stored_boxes(data: Dataset, position: int) -> Boxes | None:
+    """Of a valid record. None if it is not SSD's."""
+    value = bytes(data.records.value(position))
+    data.records.check_one(position)
+    with located(data.records.place(position)):
+        boxes, without = parse_annotations(value)
+    if without:
+        warn(f"{data.name} has annotations without a box, which are left out; see `caffedb verify`")
+    return boxes
+
+
+def decoded_boxes(data: Dataset, position: int) -> Boxes | None:
+    """A decode to colour or gray sets an image upright, and so its boxes have to turn."""
+    boxes = stored_boxes(data, position)
+    if boxes and data.decode != "native" and (datum := data.records.datum(position)).encoded:
+        with located(data.records.place(position)):
+            return turned(boxes, orientation_of(datum.data))
+    return boxes
+
+
+def boxes_as_label(data: Dataset, position: int) -> Boxes:
+    """It raises unless a model could be trained on them."""
+    boxes = decoded_boxes(data, position)
+    if boxes is None or (fault := fault_of(boxes)):
+        cause = "it has a class label among records with boxes" if boxes is None else fault
+        place = data.records.place(position)
+        raise DataError(f"{place}: {cause}; `caffedb verify` names all such records")
+    return boxes
