@@ -88,9 +88,9 @@ def build(source):
     caffedb.build(source, "out", overwrite=True, mean_out="out/mean.binaryproto")
 
 
-def read_database():
+def read_database(**options):
     caffedb.verify("db")
-    db = caffedb.Reader("db")
+    db = caffedb.Reader("db", **options)
     list(db)
     list(db.batches(16))
     caffedb.grid(db)
@@ -100,11 +100,12 @@ def read_database():
 def as_record():
     shutil.rmtree("db")
     write_lmdb("db", numbered([Path("file").read_bytes()] * 13))
-    read_database()
+    read_database(stored_order="bgr")
 
 
-def as_sidecar():
-    shutil.copy("file", "db/caffedb.json")
+def as_part(name):
+    Path("db", name).unlink()
+    shutil.copy("file", Path("db", name))
     read_database()
 
 
@@ -149,7 +150,10 @@ CASES = {
         lambda: "0.png a\n1.png b c\n".encode("utf-16"),
         lambda: build(sources.images("root", "file", skip_bad=True)),
     ),
-    "sidecar": (lambda: Path("db/caffedb.json").read_bytes(), as_sidecar),
+    **{
+        name: (Path("db", name).read_bytes, lambda name=name: as_part(name))
+        for name in ("caffedb.json", "MANIFEST-1")
+    },
     "datum": (lambda: datum_bytes(pixels(3, 2, 2), 300), as_record),
     "float datum": (lambda: datum_bytes(np.ones((1, 2, 2)), 1), as_record),
     "encoded datum": (

@@ -144,7 +144,7 @@ def test_several_paths_are_one():
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"channel_order": "bgr"}, "RGB, with b, which is BGR"),
+        ({"channel_order": "bgr"}, "a is RGB, but b is BGR"),
         ({"channel_order": "rgb", "class_names": ["y"]}, "class names differ"),
         ({}, "does not record"),
     ],
@@ -158,10 +158,11 @@ def test_databases_that_disagree_are_not_joined(options, words):
 
 
 def test_channel_order(db):
-    with pytest.warns(caffedb.DataWarning, match="taken as BGR"):
-        guessed = caffedb.Reader("db", channel_order="rgb")
-    assert guessed.channel_order == "rgb"
-    assert_same(pickle.loads(pickle.dumps(guessed)).read(range(700)).images, IMAGES[:, ::-1])
+    with pytest.raises(caffedb.DataError, match=r"does not record its channel order.*stored_order"):
+        caffedb.Reader("db", channel_order="rgb")
+    stated = caffedb.Reader("db", channel_order="rgb", stored_order="bgr")
+    assert stated.channel_order == "rgb"
+    assert_same(pickle.loads(pickle.dumps(stated)).read(range(700)).images, IMAGES[:, ::-1])
     with caffedb.Writer("rgb", channel_order="rgb") as out:
         out.write(IMAGES[0])
     assert_same(caffedb.Reader("rgb", channel_order="rgb")[0].image, IMAGES[0])
@@ -242,16 +243,18 @@ def test_missing_databases(db):
         caffedb.Reader(".")
 
 
-@pytest.mark.parametrize("content", ["", "[]", '{"format_version": 2}', None])
-def test_a_sidecar_that_does_not_match_is_set_aside(content):
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [("", "delete"), ("[]", "delete"), ('{"format_version": 2}', "needs a newer caffedb")],
+)
+def test_a_sidecar_that_is_not_understood_is_refused_until_it_is_deleted(content, words):
     with caffedb.Writer("db", class_names=["x"]) as out:
         out.write(IMAGES[0])
-    if content is None:
-        write_lmdb("db", [(b"more", datum_bytes(IMAGES[1], 1))])
-    else:
-        Path("db/caffedb.json").write_text(content)
-    with pytest.warns(caffedb.DataWarning, match=r"caffedb\.json"):
-        db = caffedb.Reader("db")
+    Path("db/caffedb.json").write_text(content)
+    with pytest.raises(caffedb.DataError, match=rf"caffedb\.json.*{words}"):
+        caffedb.Reader("db")
+    os.remove("db/caffedb.json")
+    db = caffedb.Reader("db")
     assert db.class_names is None
     assert db[0].label == 0
 

@@ -122,8 +122,15 @@ def test_two_processes_finish_an_epoch_of_an_awkward_size():
 
 
 def private_bytes():
-    lines = Path("/proc/self/smaps_rollup").read_text().splitlines()
-    return 1024 * next(int(line.split()[1]) for line in lines if line.startswith("Private_Dirty"))
+    """Of private maps alone: a shared one's pages count as private until two processes use them."""
+    total, is_private = 0, False
+    with Path("/proc/self/smaps").open() as lines:
+        for name, value, *_ in (line.split() for line in lines if not line.startswith("VmFlags")):
+            if not name.endswith(":"):
+                is_private = value.endswith("p")
+            elif is_private and name == "Private_Dirty:":
+                total += 1024 * int(value)
+    return total
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -68,14 +68,16 @@ def test_what_pil_cannot_do_is_refused():
         caffedb.torch.Dataset("db", caffedb.Transform.imagenet(), pil=True)
 
 
-def test_a_guessed_channel_order_gives_a_warning():
+def test_what_needs_an_unknown_channel_order_asks_for_it():
     images = pixels(2, 3, 4, 5)
-    write_images("caffes", images, [0, 1])
-    with pytest.warns(caffedb.DataWarning, match="(?i)bgr"):
-        dataset = caffedb.torch.Dataset("caffes", pil=True)
-    assert_same(np.array(dataset[1][0]), images[1, ::-1].transpose(1, 2, 0))
-    with pytest.warns(caffedb.DataWarning, match="(?i)bgr"):
-        caffedb.torch.Dataset("caffes", caffedb.Transform.imagenet())
+    write_images("unknown", images, [0, 1])
+    for options in ({"pil": True}, {"transform": caffedb.Transform.imagenet()}):
+        with pytest.raises(caffedb.DataError, match="stored_order"):
+            caffedb.torch.Dataset("unknown", **options)
+    stated = caffedb.Reader("unknown", stored_order="bgr")
+    picture, _ = caffedb.torch.Dataset(stated, pil=True)[1]
+    assert_same(np.array(picture), images[1, ::-1].transpose(1, 2, 0))
+    assert caffedb.torch.Dataset(stated, caffedb.Transform.imagenet())[1][0].shape == (3, 224, 224)
 
 
 class Plain(caffedb.Transform):
@@ -195,7 +197,7 @@ class FromTorchvision(SimpleNamespace):
 
 def test_another_librarys_transform_is_warned_of_bgr(cli):
     cli("build", "images", "photos", "raw")
-    write_images("caffes", COLOUR.transpose(2, 0, 1)[None, ::-1], [0])
+    write_lmdb("caffes", lmdb_items("raw"))
     write_lmdb("files", lmdb_items("db"))
     cases = [(path, torch.clone) for path in ("db", "raw", "files")] + [
         ("caffes", FromTorchvision())

@@ -31,7 +31,7 @@ def test_every_job_works_in_a_folder_whose_name_is_not_ascii(cli, monkeypatch, n
     build = [*LISTED, name, "--labels-out", "y", "--mean-out", "mean", "--shards", 2]
     cli(*build)
     cli(*build, "--append")
-    cli("split", name, "train", "val", "--val-fraction", 0.5)
+    cli("split", name, "train", "val", "--val-fraction", 0.5, "--no-targets")
     cli("export", "val", "exported")
     with caffedb.Writer("written") as writer:
         writer.write(pixels(1, 2, 2))
@@ -61,6 +61,7 @@ def test_a_database_has_the_same_bytes_on_every_system():
     with caffedb.Writer("db", class_names=["a", "b"]) as writer:
         writer.write_batch(images, [0, 1] * 15)
     assert xxhash.xxh64_hexdigest(Path("db/caffedb.json").read_bytes()) == "7c9ba6179ce36cdc"
+    assert xxhash.xxh64_hexdigest(Path("db/MANIFEST-1").read_bytes()) == "1c5c27425d4e7e99"
     if PAGESIZE == 4096:  # LMDB's pages are the system's.
         assert os.path.getsize("db/data.mdb") == 36_864
         assert xxhash.xxh64_hexdigest(Path("db/data.mdb").read_bytes()) == "4f452a5862d9d1ed"
@@ -70,7 +71,7 @@ def test_no_line_that_is_written_ends_in_a_carriage_return(cli, here):
     names = ["a", "b", " c"]  # The last does not fit in a text file, so JSON is written too.
     caffedb.build(caffedb.sources.arrays(pixels(3, 4, 4), [0, 1, 2], class_names=names), "db")
     caffedb.build(caffedb.sources.arrays(pixels(3, 4, 4), pixels(3, 2) / 2), "x", labels_out="y")
-    with caffedb.Writer("boxes", class_names=["background", "a"]) as writer:
+    with caffedb.Writer("boxes", class_names=["background", "a"], channel_order="rgb") as writer:
         writer.write(pixels(3, 4, 4), boxes=caffedb.Boxes([[0, 0, 1, 1]], [1]))
     cli("export", "db", "plain")
     cli("export", "x", "vectors", "--targets", "y")
@@ -78,7 +79,7 @@ def test_no_line_that_is_written_ends_in_a_carriage_return(cli, here):
     texts = {
         path: content
         for path, content in snapshot(here).items()
-        if content and path.suffix not in (".mdb", ".png")
+        if content and path.suffix not in (".mdb", ".png") and path.name != "MANIFEST-1"
     }
     assert {path.suffix for path in texts} == {".json", ".txt", ".csv"}
     texts["stdout"] = printed_by("ls", "db")

@@ -1,4 +1,3 @@
-import gc
 import json
 import os
 import stat
@@ -162,15 +161,6 @@ def test_a_block_that_raises_changes_nothing(here, path):
     assert snapshot(here) == before
 
 
-def test_a_forgotten_writer_says_so_and_leaves_nothing():
-    out = caffedb.Writer("db")
-    out.write(IMAGE)
-    with pytest.warns(caffedb.DataWarning, match="never closed"):
-        del out
-        gc.collect()
-    assert os.listdir() == []
-
-
 def test_a_closed_writer_takes_no_more():
     out = caffedb.Writer("db")
     out.write(IMAGE)
@@ -187,7 +177,7 @@ def test_overwrite_replaces_only_a_database():
     Path("db/lock.mdb").touch()
     Path("db/mean.binaryproto").touch()
     write_one("db", 3, overwrite=True)
-    assert sorted(os.listdir("db")) == ["caffedb.json", "data.mdb"]
+    assert sorted(os.listdir("db")) == ["MANIFEST-1", "caffedb.json", "data.mdb"]
     Path("db/notes.txt").touch()
     for path in ("db", "db/notes.txt"):
         with pytest.raises(FileExistsError, match=r"notes\.txt"):

@@ -35,7 +35,8 @@ def test_caffe_trains_on_a_database_with_checksums_and_leaves_them_valid(caffe, 
     assert losses[-1] < 0.5
 
     assert Path("db/MANIFEST-1").read_bytes() == checksums
-    assert caffedb.verify("db") == caffedb.Verdict(12, [], [])
+    verdict = caffedb.verify("db")
+    assert (verdict.count, verdict.errors, verdict.warnings) == (12, [], [])
     flip("db", 7)
     with pytest.raises(caffedb.DataError, match="checksum"):
         caffedb.Reader("db")[7]

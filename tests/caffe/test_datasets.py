@@ -49,8 +49,7 @@ def test_full_size_cifar_is_byte_for_byte_caffes(caffe, cli, here):
             f"{split}/mean.binaryproto",
         )
         assert_same_as_caffes(caffe, split, f"cifar10_{split}_lmdb", count)
-    with pytest.warns(caffedb.DataWarning, match="taken as RGB"):
-        theirs = caffedb.Reader("cifar10_test_lmdb", channel_order="rgb")
+    theirs = caffedb.Reader("cifar10_test_lmdb", channel_order="rgb")
     assert_same(theirs[7].image, caffedb.Reader("test")[7].image)
 
 

@@ -6,11 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import caffedb
 
-from support import LISTED, needs, require_module, write_listed, write_mnist
+from support import LISTED, needs, pixels, require_module, write_images, write_listed, write_mnist
 
 CAFFEDB = [sys.executable, "-m", "caffedb"]
 
@@ -53,6 +54,6 @@ def test_a_library_that_does_not_fit_in_memory_gives_one_line(cli, monkeypatch):
     def fail(*_):
         raise ImportError("Some advice.\n\nlibblas.so: failed to map segment from shared object\n")
 
-    monkeypatch.setattr("caffedb._store.view.open_shards", fail)
-    Path("db").mkdir()
+    write_images("db", pixels(1, 1, 2, 2), [0])
+    monkeypatch.setattr(np, "frombuffer", fail)
     assert cli.refuses("info", "db", saying=["libblas.so", "ulimit -v"]).err.count("\n") == 1

@@ -119,7 +119,11 @@ def test_resuming_does_not_read_the_earlier_batches(db):
     batches = db.batches(20)
     list(islice(batches, 2))
     shutil.copytree("db", "moved")
-    write_lmdb("moved", numbered([b"junk"] * 40))
+    content = Path("moved/data.mdb").read_bytes()
+    for image in IMAGES[:40]:
+        content = content.replace(image.tobytes(), bytes(image.size))
+    Path("moved/data.mdb").write_bytes(content)
+    assert caffedb.verify("moved").summary == "moved is damaged: 40 faults"
     resumed = caffedb.Reader("moved").batches(20)
     resumed.load_state_dict(batches.state_dict())
     assert order(resumed) == list(range(40, 103))
@@ -200,7 +204,7 @@ def test_the_index_is_small_and_needs_no_values():
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 32 * count
-    assert sorted(os.listdir("many")) == ["caffedb.json", "data.mdb"]
+    assert sorted(os.listdir("many")) == ["MANIFEST-1", "caffedb.json", "data.mdb"]
 
     # Whole pages of values are wiped, headers too, and the other records are still found.
     big = [datum_bytes(np.full((1, 90, 90), 7, np.uint8), 1)] * 50

@@ -175,15 +175,6 @@ def test_both_routes_of_pytorch_give_what_detectors_take():
             assert (second["boxes"].shape, second["labels"].dtype) == ((0, 4), torch.int64)
 
 
-def test_pytorch_warns_of_labels_that_are_all_minus_one():
-    require_module("torch")
-    write([(IMAGE, BOX)])
-    with pytest.warns(caffedb.DataWarning, match="boxes=True"):
-        assert caffedb.torch.Dataset("db")[0][1] == -1
-    with pytest.warns(caffedb.DataWarning, match="boxes=True"):
-        assert next(iter(caffedb.torch.batches("db", 1)))[1].tolist() == [-1]
-
-
 class SanitizeBoundingBoxes:
     """As torchvision's, it drops small boxes and their labels."""
 

@@ -10,7 +10,6 @@ import signal
 import sys
 import threading
 import tracemalloc
-import warnings
 from itertools import islice
 
 import cv2
@@ -108,12 +107,6 @@ def test_three_channels_in_the_asked_order_whatever_is_stored(scaling, served):
         assert_same(epoch(db, transform), expected[:, ::step])
         assert_same(epoch(write("gray", [gray] * 20), transform)[0], expected[-1])
         assert_same(transform(bgr(rgb)), bgr(rgb).astype("f4"))
-
-
-def test_a_guessed_channel_order_is_said():
-    db = write("db", [pixels(3, 8, 8)])
-    with pytest.warns(caffedb.DataWarning, match="taken as BGR"):
-        db.batches(1, transform=caffedb.Transform.imagenet())
 
 
 @pytest.fixture
@@ -296,12 +289,11 @@ def test_an_image_does_not_depend_on_its_neighbours_or_its_wrapping():
     write("turned", [turned.getvalue(), file])
     assert_same(epoch(caffedb.Reader("turned", decode="color"), centre)[1], expected)
     for name, other in others.items():
-        db = caffedb.Reader(write_lmdb(name, numbered([other] * 30 + [value, wrapped])))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Of the raw records' channel order.
-            assert_same(epoch(db, centre)[-2:], np.array([expected] * 2))
-            assert_same(epoch(db[:31], centre)[-1], expected)
-            assert_same(epoch(db[29:31], centre)[-1], expected)
+        write_lmdb(name, numbered([other] * 30 + [value, wrapped]))
+        db = caffedb.Reader(name, stored_order="bgr", boxes=False)
+        assert_same(epoch(db, centre)[-2:], np.array([expected] * 2))
+        assert_same(epoch(db[:31], centre)[-1], expected)
+        assert_same(epoch(db[29:31], centre)[-1], expected)
 
 
 def test_a_whole_batch_of_files_gives_each_its_label_and_its_size():

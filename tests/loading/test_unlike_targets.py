@@ -1,5 +1,6 @@
 """Where reading does something to an image, and not to the picture that is its target."""
 
+import numpy as np
 import pytest
 
 import caffedb
@@ -11,26 +12,16 @@ READS = [lambda db: db[0], lambda db: db.read()]
 
 
 @pytest.mark.parametrize("read", READS)
-def test_a_decode_that_turns_an_image(cli, read):
+@pytest.mark.parametrize("encode", ["raw", "png"])
+def test_a_decode_that_would_turn_only_the_image_is_refused(cli, read, encode):
     with caffedb.Writer("x") as out:
         out.write_encoded(saved("JPEG", photo(8, 8), exif=exif(6)))
-    write_images("y", pixels(1, 1, 8, 8), [0])
-    read(caffedb.Reader("x", targets="y"))
-    with pytest.warns(caffedb.DataWarning, match="but not their targets"):
+    mask = pixels(1, 8, 8) % 3
+    write_images("y", [mask], [0])
+    *_, image, _ = read(caffedb.Reader("x", targets="y"))
+    with pytest.raises(caffedb.DataError, match=r"but not its target.*caffedb copy --encode raw"):
         read(caffedb.Reader("x", targets="y", decode="color"))
-    cli("copy", "x", "x2", "--targets", "y", "--labels-out", "y2", "--encode", "png")
-    read(caffedb.Reader("x2", targets="y2", decode="color"))
-
-
-@pytest.mark.parametrize("read", READS)
-def test_a_channel_order_that_converts_an_image(read):
-    source = caffedb.sources.arrays(pixels(1, 3, 4, 5), [0], channel_order="bgr")
-    caffedb.build(source, "x")
-    with pytest.warns(caffedb.DataWarning, match="their targets do not"):
-        read(caffedb.Reader("x", targets="x", channel_order="rgb"))
-    to_rgb = caffedb.Transform(train=False, channel_order="rgb")
-    with pytest.warns(caffedb.DataWarning, match="their targets do not"):
-        next(iter(caffedb.Reader("x", targets="x").batches(1, transform=to_rgb)))
-    read(caffedb.Reader("x", targets="x", channel_order="bgr"))
-    targets = caffedb.Reader("x", channel_order="rgb")
-    assert_same(*read(caffedb.Reader("x", targets=targets, channel_order="rgb"))[-2:])
+    cli("copy", "x", "x2", "--targets", "y", "--labels-out", "y2", "--encode", encode)
+    *_, turned, target = read(caffedb.Reader("x2", targets="y2", decode="color"))
+    assert_same(turned, np.rot90(image, -1, (-2, -1)))
+    assert np.array_equal(target.squeeze(), np.rot90(mask[0], -1))

@@ -11,9 +11,7 @@ import pytest
 from PIL import Image
 
 import caffedb
-from caffedb._store.scan import labels_and_shapes
 from caffedb.proto.datum_pb2 import Datum
-from caffedb.reader import view_of
 
 from support import (
     assert_same,
@@ -35,7 +33,7 @@ def bytes_read():
 
 
 def drop(folder):
-    for path in Path(folder).rglob("data.mdb"):
+    for path in (*Path(folder).rglob("data.mdb"), *Path(folder).rglob("MANIFEST-1")):
         with path.open("rb") as file:
             os.fsync(file.fileno())
             while file.read(1 << 20):  # Pages that are still on their way in cannot be dropped.
@@ -163,6 +161,18 @@ def test_small_records_are_found_and_copied_without_the_whole_index():
     assert read_cold("db", copy) < images.size / 4
 
 
+def test_a_record_is_checked_without_reading_all_the_checksums():
+    with caffedb.Writer("db") as out:
+        out.write_batch(pixels(300_000, 1, 2, 2))
+
+    def look_up():
+        assert caffedb.Reader("db").get("00150000").label == 0
+
+    checked = read_cold("db", look_up)
+    os.remove("db/MANIFEST-1")
+    assert 0 < checked - read_cold("db", look_up) <= 8 * mmap.PAGESIZE
+
+
 @pytest.mark.filterwarnings("ignore:.*ignoring")
 def test_searches_agree_before_and_after_the_index_is_built():
     images = pixels(6000, 1, 4, 4)
@@ -182,7 +192,7 @@ def test_reading_needs_no_advice(large, monkeypatch):
     assert_same(caffedb.Reader(large[0]).read(CHOSEN).images, expected.images)
 
 
-def test_headers_give_the_shapes_that_decoding_does():
+def test_headers_give_the_shapes_that_decoding_does(cli):
     rgb = Image.fromarray(pixels(5, 7, 3))
     values = [encoded(rgb.convert(mode), "PNG") for mode in ("1", "L", "LA", "P", "RGB", "RGBA")]
     values += [encoded(rgb.convert(mode), "PNG", transparency=0) for mode in ("L", "P")]
@@ -190,6 +200,5 @@ def test_headers_give_the_shapes_that_decoding_does():
     values += [encoded(rgb.convert(mode), "JPEG") for mode in ("L", "RGB", "CMYK")]
     values += [encoded(rgb, kind, icc_profile=IMAGE.tobytes()) for kind in ("JPEG", "PNG")]
     db = caffedb.Reader(write_lmdb("db", numbered([*values, datum_bytes(IMAGE, 1)])))
-    labels, shapes = labels_and_shapes(view_of(db), np.arange(len(db)))
-    assert shapes == [record.image.shape for record in db]
-    assert labels.tolist() == [1] * len(db)
+    listed = [line.split("\t")[2::2] for line in cli("ls", "db").out.splitlines()]
+    assert listed == [["1", "x".join(map(str, record.image.shape))] for record in db]

@@ -48,7 +48,8 @@ def test_ssds_annotated_datum_gives_its_image():
     annotated = field(1, datum_bytes(IMAGE, -1)) + b"\x10\x00" + field(3, b"\x08\x07")
     [record] = caffedb.Reader(write_lmdb("db", numbered([annotated])))
     assert_same(record.image, IMAGE)
-    assert record.label == -1
+    assert record.label.corners.shape == (0, 4)
+    assert caffedb.Reader("db", boxes=False)[0].label == -1
 
 
 KINDS = {

@@ -37,7 +37,7 @@ def test_every_command_reads_it_and_leaves_it_as_it_was(cli, digits):
     with plyvel.DB("db") as db:
         assert list(db) == lmdb_items("copy")
     cli("build", "mnist", "in", "db", "--overwrite")
-    assert sorted(os.listdir("db")) == ["caffedb.json", "data.mdb"]
+    assert sorted(os.listdir("db")) == ["MANIFEST-1", "caffedb.json", "data.mdb"]
 
 
 @pytest.mark.usefixtures("digits")

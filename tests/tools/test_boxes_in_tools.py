@@ -49,7 +49,7 @@ def test_verify_reports_corners_that_are_no_box(cli, xmax, words):
     outcome = cli.run("verify", path)
     assert (outcome.status, "some of its boxes are wrong" in outcome.out) == (1, True)
     assert f"'00000001': the corners of box 1 are {words}" in outcome.err
-    cli.refuses("export", path, "out", saying=["00000001", words])
+    cli.refuses("export", path, "out", "--stored-order", "bgr", saying=["00000001", words])
 
 
 def test_an_annotation_without_a_box_loses_no_other(cli):

@@ -147,7 +147,9 @@ def test_a_cut_image_is_not_exported(cli, suffix):
     cli.refuses("export", write_lmdb("db", [(b"cut", value)]), "out", saying=["'cut'", "cut short"])
 
 
-def test_any_other_name_is_a_folder_as_before(cli):
+@pytest.mark.parametrize("suffix", [".tar.gz", ".tsv"])
+def test_the_name_of_another_kind_of_file_is_refused(cli, suffix):
     write_lmdb("db", [(b"a", datum_bytes(pixels(1, 2, 2), 0))])
-    assert "becomes a folder" in cli("export", "db", "out.tar.gz").err
-    assert Path("out.tar.gz/list.txt").is_file()
+    cli.refuses("export", "db", f"out{suffix}", saying=[suffix[-3:], "name a folder"], status=2)
+    cli("export", "db", "out.v1")
+    assert Path("out.v1/list.txt").is_file()

@@ -50,10 +50,10 @@ def test_arrays_batches_and_means():
         assert_same(np.stack(drawn)[:, ::21, ::21], images.transpose(0, 2, 3, 1))
     caffedb.save_mean("mean.npy", images[0])
     for given in ("mean.npy", caffedb.load_mean("mean.npy")):
-        with pytest.warns(caffedb.DataWarning, match="taken as BGR"):
-            assert_same(
-                np.asarray(caffedb.grid(given))[::64, ::64], images[0, ::-1].transpose(1, 2, 0)
-            )
+        with pytest.raises(caffedb.DataError, match="channel_order"):
+            caffedb.grid(given)
+        drawn = np.asarray(caffedb.grid(given, channel_order="bgr"))
+        assert_same(drawn[::64, ::64], images[0, ::-1].transpose(1, 2, 0))
     with pytest.raises(caffedb.DataError, match="CHW"):
         caffedb.grid(np.arange(5))
 

@@ -26,7 +26,6 @@ def test_info(cli):
         "size": os.path.getsize("db/data.mdb"),
         "class_names": ["cat", "d\x1b[2Jog"],
         "channel_order": "bgr",
-        "guessed_order": None,
         "boxes": None,
         "target_kind": "class",
         "target_names": ["cat", "d\x1b[2Jog"],
@@ -86,7 +85,8 @@ def test_the_grid_is_labelled():
 
 def test_show_of_a_mean(cli):
     caffedb.save_mean("mean", np.ones((3, 8, 8)) * np.array([10, 50, 200])[:, None, None])
-    assert "taken as BGR" in cli("show", "mean").err
+    cli.refuses("show", "mean", saying=["channel order", "--stored-order"])
+    assert cli("show", "mean", "--stored-order", "bgr").err == ""
     assert list(colour_counts(Image.open("grid.png"))) == [(200, 50, 10)]
     assert cli("show", "mean", "--channel-order", "rgb").err == ""
     assert list(colour_counts(Image.open("grid.png"))) == [(10, 50, 200)]

@@ -95,8 +95,11 @@ def test_by_names_in_a_file(cli):
     assert positions(cli, "--without", names) == [4]
     cli.refuses("ls", "db", "--only", write_names("a.png"), saying=["'cat/a.png', 'dog/a.png'"])
     names = write_names("cat/a.png", "gone.png")
-    cli.refuses("copy", "db", "out", "--only", names, saying=["1 of the 2", "'gone.png' on line 2"])
-    assert "'gone.png' on line 2" in cli("copy", "db", "out", "--without", names).err
+    for option in ("--only", "--without"):
+        cli.refuses(
+            "copy", "db", "out", option, names, saying=["1 of the 2", "'gone.png' on line 2"]
+        )
+    cli("copy", "db", "out", "--without", write_names("cat/a.png"))
     assert lmdb_items("out") == lmdb_items("db")[1:]
 
 
@@ -109,14 +112,13 @@ def test_by_a_database_even_after_a_shuffle(cli):
     assert caffedb.export("db", "dogs.npz", label="dog") == 2
 
 
-def test_bare_running_numbers_warn(cli):
+def test_bare_running_numbers_go_by_pixels_in_a_database_and_as_written_in_a_list(cli):
     with caffedb.Writer("bare") as out:
         out.write_batch(pixels(4, 2, 2))
-    cli("copy", "bare", "two", "--limit", 2)
-    for names in ("two", write_names("00000000", "00000001")):
-        outcome = cli("ls", "bare", "--without", names)
-        assert [line[0] for line in outcome.out.splitlines()] == ["2", "3"]
-        assert "neither was renumbered" in outcome.err
+    with caffedb.Writer("last") as out:
+        out.write_batch(pixels(4, 2, 2)[2:])
+    for names, left in (("last", "01"), (write_names("00000000", "00000001"), "23")):
+        assert [cells[0] for cells in listed(cli, "bare", "--without", names)] == [*left]
 
 
 def test_split_and_copy_only_divide_a_pair(cli):
@@ -124,7 +126,7 @@ def test_split_and_copy_only_divide_a_pair(cli):
         "".join(f"{name} {i} 0.5\n" for i, name in enumerate(FILES * 2)), "utf-8"
     )
     cli("build", "images", "root", "images", "--list", "list.txt", "--labels-out", "vectors")
-    cli("split", "images", "train", "val", "--val-fraction", 0.3)
+    cli("split", "images", "train", "val", "--val-fraction", 0.4, "--no-targets")
     for half in ("train", "val"):
         cli("copy", "vectors", f"{half}_vectors", "--only", half)
         assert "aligned with" in cli("verify", half, "--targets", f"{half}_vectors").out
@@ -133,7 +135,7 @@ def test_split_and_copy_only_divide_a_pair(cli):
     outcome = cli.run("verify", "train", "--targets", "val_vectors")
     assert outcome.status == 1
     assert "not aligned" in outcome.out
-    assert "7 and 3 records" in outcome.err
+    assert "6 and 4 records" in outcome.err
 
 
 @pytest.mark.parametrize(
@@ -200,8 +202,8 @@ def test_an_empty_list_of_names_is_named_as_the_cause(cli):
 
 
 def test_without_drops_every_record_of_a_file(cli):
-    for name in ("a", "b"):
-        save_image(f"flat/{name}.png", photo())
+    for seed, name in enumerate("ab"):
+        save_image(f"flat/{name}.png", photo(seed=seed))
     cli("build", "images", "flat", "once", "--no-labels")
     cli("copy", "once", "once", "twice")
     cli("copy", "twice", "val", "--limit", 1)

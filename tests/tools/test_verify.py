@@ -32,9 +32,9 @@ def test_a_sound_database_and_a_changed_pixel(cli):
     outcome = cli.run("verify", "db")
     assert outcome.status == 1
     assert outcome.out == "db is damaged: 1 fault\n"
-    assert "keys '00001024' to '00002047'" in outcome.err
+    assert "key '00001500'" in outcome.err
     assert len(caffedb.Reader("db")) == 3000
-    cli.refuses("copy", "db", "washed", "--shuffle", saying=["'00001024' to '00002047'"])
+    cli.refuses("copy", "db", "washed", "--shuffle", saying=["key '00001500'"])
     cli.refuses("split", "db", "a", "b", saying=["checksum"])
     with pytest.raises(caffedb.DataError, match="checksum"):
         caffedb.Reader("db", verify=True)
@@ -58,10 +58,11 @@ def test_each_bad_record_is_named_without_a_sidecar():
     assert ["no checksums" in warning for warning in verdict.warnings] == [True]
 
 
-def test_a_sidecar_that_does_not_match_is_an_error():
+def test_another_count_is_an_error_where_nothing_shows_a_commit():
     build(pixels(5, 1, 4, 4))
+    os.remove("db/MANIFEST-1")
     write_lmdb("db", [(b"more", datum_bytes(IMAGE, 0))])
-    assert "counts 5 records, but the database has 6" in caffedb.verify("db").errors[0]
+    assert "built with 5 records, but has 6" in caffedb.verify("db").errors[0]
 
 
 TROUBLES = {
@@ -110,6 +111,18 @@ def test_every_cut_or_changed_byte_that_matters_is_found(side):
         else:
             found += 1
     assert found > 100
+
+
+@pytest.mark.parametrize("bit", [0, 1, 24])
+def test_a_changed_number_of_a_transaction_is_not_taken_for_a_commit(bit):
+    """LMDB then takes its first header for the newer, and that has no records."""
+    data = build(pixels(5, 1, 4, 4))
+    content = bytearray(data.read_bytes())
+    content[144 + bit // 8] ^= 1 << bit % 8
+    data.write_bytes(content)
+    assert not caffedb.verify("db").ok
+    with pytest.raises(caffedb.DataError):
+        caffedb.Reader("db")
 
 
 @pytest.mark.parametrize("command", ["info", "verify"])

@@ -70,12 +70,14 @@ def both(test="val", transform=""):
 
 
 def test_training_and_test_sets_that_disagree():
-    assert verdict(both()).warnings == []
+    found = verdict(both())
+    assert (found.errors, found.warnings) == ([], [])
     images = pixels(12, 3, 8, 8)
     write("db", images, class_names=["a", "b", "c"], channel_order="bgr")
     leaky = [*pixels(9, 3, 8, 8, seed=3), *images[3:6, ::-1]]
     write("val", leaky, [0] * 12, class_names=["b", "a"], channel_order="rgb")
-    order, names, shared = verdict(both()).warnings
+    found = verdict(both())
+    [order, names], [shared] = found.errors, found.warnings
     assert "layer 'in' (TEST): val is RGB, but the training set db is BGR" in order
     assert "class names" in names
     assert (
@@ -105,9 +107,9 @@ def test_test_iter(test_iter, words):
 )
 def test_random_changes_to_a_pair(transform, words):
     found = verdict(pair(transform=transform))
-    assert found.ok
-    assert [words in warning for warning in found.warnings] == [True, True]
-    assert verdict(pair(transform="crop_size: 8")).warnings == []
+    assert [words in error for error in found.errors] == [True, True]
+    whole = verdict(pair(transform="crop_size: 8"))
+    assert (whole.errors, whole.warnings) == ([], [])
 
 
 def test_masks_that_are_scaled():
