@@ -76,9 +76,12 @@ def class_of_each(path):
 
 
 def as_an_earlier_release(*databases):
-    """Leave only the fields that those wrote."""
+    """Leave only the files and the fields that the first two wrote."""
     for path in (file for database in databases for file in Path(database).rglob("caffedb.json")):
         fields = json.loads(path.read_text())
+        if "append" in fields:
+            fields["build"] += "+" + fields["append"]["job"]
+        path.with_name("MANIFEST-1").unlink(missing_ok=True)
         new = ("target_kind", "column_names", "label_names", "pair", "append")
         path.write_text(json.dumps({name: fields[name] for name in fields if name not in new}))
 

@@ -80,6 +80,7 @@ class Chain:
         names = self.random.sample(*((COLUMNS, 3) if kind == "vector" else (NAMES, 5)))
         targets = [target_of(number, kind) for number in numbers]
         if kind == "boxes":
+            names = ["background", *names]
             labels = [list(map(names.index, target)) for target in targets]
             write_ssd(root, zip(map(picture, numbers), labels, strict=True), names)
             return ["copy", root], Counter(numbers)

@@ -38,8 +38,10 @@ def test_colour_records_after_a_gray_one_are_converted(cli):
     write("rgb", [COLOUR], channel_order="rgb")
     cli.refuses("copy", "bgr", "rgb", "both", saying=["BGR", "RGB"])
     os.remove("bgr/caffedb.json")
-    with pytest.warns(caffedb.DataWarning, match="taken as BGR"):
-        assert_same(caffedb.Reader("bgr", channel_order="rgb")[-1].image, COLOUR[::-1])
+    with pytest.raises(caffedb.DataError, match="stored_order"):
+        caffedb.Reader("bgr", channel_order="rgb")[-1]
+    told = caffedb.Reader("bgr", channel_order="rgb", stored_order="bgr")
+    assert_same(told[-1].image, COLOUR[::-1])
 
 
 @pytest.mark.parametrize("order", ["rgb", "bgr"])
@@ -71,17 +73,6 @@ def test_a_shuffle_drops_only_a_running_number(cli, keys, names):
 def test_each_merged_database_has_its_own_running_number(cli):
     cli("copy", write("a", keys=["00007"]), write("b", keys=["2024"]), write("c"), "all")
     assert caffedb.Reader("all").keys() == [b"00000000", b"00000001_2024", b"00000002"]
-
-
-def test_class_names_are_kept_where_they_cover_the_labels(cli):
-    write("named", class_names=["cat", "dog"])
-    assert cli("copy", write("covered", [GRAY] * 2), "named", "kept").err == ""
-    assert caffedb.Reader("kept").class_names == ["cat", "dog"]
-    assert caffedb.Reader(["named", "covered"]).class_names == ["cat", "dog"]
-    warned = cli("copy", "named", write("beyond", [GRAY] * 3), "dropped").err
-    assert "class names of named are dropped" in warned
-    assert "label 2" in warned
-    assert caffedb.Reader("dropped").class_names is None
 
 
 @pytest.mark.parametrize("raw_first", [False, True])

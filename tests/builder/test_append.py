@@ -8,6 +8,7 @@ import pytest
 
 import caffedb
 
+from pairs import class_of_each
 from support import (
     assert_same,
     datum_bytes,
@@ -79,15 +80,14 @@ def test_classes_from_a_database_and_merging_lists_that_extend(cli):
         assert caffedb.Reader(path).labels.tolist() == [0, 1, 2, 1]
 
 
-@pytest.mark.parametrize(
-    ("label", "names", "fate"),
-    [(1, ["ant", "dog"], "the old records take these names"), (2, None, "no names are stored")],
-)
-def test_a_database_without_class_names_is_told_what_it_gets(cli, label, names, fate):
-    write_lmdb("db", [(b"00000000_tom.png", datum_bytes(pixels(3, 4, 5), label))])
-    outcome = cli("build", "images", folder("b", "ant/3.png", "dog/4.png"), "db", "--append")
-    assert fate in outcome.err
-    assert caffedb.Reader("db").class_names == names
+def test_a_database_of_caffes_takes_named_classes_once_its_own_have_names(cli):
+    write_lmdb("db", [(b"00000000_tom.png", datum_bytes(pixels(3, 4, 5), 1, encoded=False))])
+    build = "build", "images", folder("b", "ant/3.png", "dog/4.png")
+    cli.refuses(*build, "db", "--append", saying=["db has numbers without names", "--classes"])
+    Path("classes").write_text("dog\ncat\n")
+    cli("copy", "db", "named", "--classes", "classes")
+    cli(*build, "named", "--append")
+    assert class_of_each("named") == ["cat", "ant", "dog"]
 
 
 def test_what_is_refused(cli):
@@ -156,8 +156,8 @@ def test_an_append_never_undoes_another():
 
     def replace_it(done, total):
         if os.path.exists("other"):
-            os.replace("other/data.mdb", "db/data.mdb")
-            os.replace("other/caffedb.json", "db/caffedb.json")
+            for name in os.listdir("other"):
+                os.replace(f"other/{name}", f"db/{name}")
             os.rmdir("other")
 
     with pytest.raises(caffedb.ExistsError, match="replaced meanwhile"):
@@ -205,9 +205,3 @@ def test_a_chain_of_selects_relabels_and_appends_agrees_with_a_list(cli, seed):
         for key, image, _ in db:
             assert_same(image.transpose(1, 2, 0), photo(4, 5, seed=sum(key[9:])))
         db.close()
-
-
-def test_unlabelled_records_do_not_join_a_class_in_silence(cli):
-    cli("build", "images", folder("a", "cat/1.png"), "db")
-    outcome = cli("build", "images", folder("b", "2.png"), "db", "--no-labels", "--append")
-    assert "join the class 'cat'" in outcome.err

@@ -2,7 +2,6 @@
 
 import os
 import stat
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -55,7 +54,7 @@ def test_masks_are_renumbered_by_name(cli, classes, is_old):
     cli.refuses("copy", "y", "new_y", "merged", saying=["names differ", "copy --append"])
     with pytest.raises(caffedb.DataError, match="names differ"):
         caffedb.Reader(["y", "new_y"])
-    cli("copy", "new_y", "y", "--append")
+    cli("copy", "new_x", *PAIR, "--append")
     assert named_masks("y") == [OLD, NEW, NEW]
     assert caffedb.Reader("y").class_names[:3] == ["bg", "cat", "dog"]
 
@@ -63,12 +62,11 @@ def test_masks_are_renumbered_by_name(cli, classes, is_old):
 def test_old_masks_that_may_be_images_are_not_guessed_at(cli):
     cli(*write_masks("a", ["bg", "cat", "dog"], OLD), *PAIR)
     cli(*write_masks("b", ["bg", "dog", "cat"], NEW), "new_x", "--labels-out", "new_y")
-    as_an_earlier_release("y", "new_y")
-    cli.refuses("copy", "new_y", "y", "--append", saying=['"target_kind": "mask"'])
-    sidecar = Path("new_y/caffedb.json")
-    sidecar.write_text(sidecar.read_text().replace("{", '{"target_kind": "mask",', 1))
-    cli("copy", "new_y", "y", "--append")
-    assert named_masks("y") == [OLD, NEW]
+    cli("copy", "y", "masks")
+    as_an_earlier_release("masks", "new_y")
+    cli.refuses("copy", "new_y", "masks", "--append", saying=["--target-kind"])
+    cli("copy", "new_y", "masks", "--append", "--target-kind", "mask")
+    assert named_masks("masks") == [OLD, NEW]
 
 
 def test_old_gray_images_of_one_class_are_still_renumbered(cli):
@@ -85,7 +83,10 @@ def test_a_masks_number_without_a_name_keeps_its_own(cli):
     cli(*write_masks("b", ["bg", "cat", "dog"], [0, 1, 2, 2]), *PAIR, "--append")
     assert named_masks("y") == [["bg", "cat", "(label 2)", 255], ["bg", "cat", "dog", "dog"]]
     unnamed = write_masks("c", ["cat", "bg"], [0, 1, 3, 3])
-    cli.refuses(*unnamed, *PAIR, "--append", saying=["0.png", "3 has no name", "'dog'"])
+    cli.refuses(*unnamed, *PAIR, "--append", saying=["0.png", "3, which has no name"])
+    Path("c/classes.json").write_text('["cat", "bg", "dog", "fox"]')
+    cli(*unnamed, *PAIR, "--append")
+    assert named_masks("y")[2] == ["cat", "bg", "fox", "fox"]
 
 
 def test_no_class_of_a_mask_becomes_the_ignored_one(cli):
@@ -107,7 +108,7 @@ def test_masks_keep_the_labels_of_their_images(cli):
             "--labels-out",
             f"{root}_y",
         )
-    cli("copy", "b_y", "a_y", "--append")
+    cli("copy", "b_x", "a_x", "--labels-out", "a_y", "--append")
     assert caffedb.Reader("a_y").labels.tolist() == [0, 1]
     assert (caffedb.Reader("a_y").read().images == 1).all()
     assert cli("ls", "a_y", "--label", "dog").out.startswith("1\t")
@@ -123,12 +124,6 @@ def test_columns_are_matched_by_their_headings(cli):
     cli.refuses(*listed("d", "path,x,y,w\n4.png,1,2,3"), *PAIR, "--append", saying=["'z'", "'w'"])
     cli(*listed("e", "5.png 1 2"), "short_x", "--labels-out", "short_y")
     cli.refuses("copy", "y", "short_y", "merged", saying=["3x1x1", "2x1x1"])
-
-
-def test_a_lone_column_may_change_its_heading(cli):
-    cli(*listed("a", "path,age\n1.png,1.5"), *PAIR)
-    assert "'years' is taken" in cli(*listed("b", "path,years\n2.png,2"), *PAIR, "--append").err
-    assert caffedb.Reader("y").target_names == ["age"]
 
 
 def test_boxes_are_renumbered_by_name(cli):
@@ -151,10 +146,12 @@ def test_a_new_class_does_not_take_a_label_that_is_in_use(cli):
     assert caffedb.Reader(["db", "apart"]).labels.tolist() == [0, 1, 2, 3]
     Path("classes").write_text("cat\ndog\nbird\n")
     cli(*birds, "named", "--classes", "classes")
-    for paths in (["db", "named"], ["named", "db"]):
-        cli.refuses("copy", *paths, "merged", saying=["names differ"])
-    cli("copy", "db", "named", "--append")
-    assert class_of_each("named") == ["bird", "cat", "dog", "(label 2)"]
+    cli.refuses("copy", "db", "named", "merged", saying=["names differ"])
+    cli.refuses("copy", "named", "db", "merged", saying=["2, which has no name"])
+    cli.refuses("copy", "db", "named", "--append", saying=["2, which has no name", "--rename"])
+    cli("copy", "db", "foxes", "--rename", "2=fox")
+    cli("copy", "foxes", "named", "--append")
+    assert class_of_each("named") == ["bird", "cat", "dog", "fox"]
     assert "have no name" in cli(*birds, "db", "--append").err
     assert class_of_each("db") == ["cat", "dog", "(label 2)", "bird"]
 
@@ -166,11 +163,12 @@ def test_a_huge_label_without_a_name_is_refused_quickly(cli):
 
 
 @pytest.mark.parametrize("pair", [(), ("--labels-out", "y")])
-def test_numbers_in_a_list_are_class_names_where_the_folders_were_numbers(cli, pair):
+def test_numbers_in_a_list_need_classes_where_the_folders_were_numbers(cli, pair):
     cli(*write_folder("a", "0/a.png", "1/a.png", "2/a.png", "10/a.png"), "x", *pair)
-    assert "the labels are names" in cli(*listed("b", "b.png 2"), "x", *pair, "--append").err
-    indices = listed("c", "path,class_index\nc.png,2")
-    assert "the label 2 is the class '10'" in cli(*indices, "x", *pair, "--append").err
+    for new in (listed("b", "b.png 2"), listed("c", "path,class_index\nc.png,2")):
+        append = *new, "x", *pair, "--append"
+        cli.refuses(*append, saying=["the label 2 of x is the class '10'", "--classes"])
+        cli(*append, "--classes", "x")
     assert class_of_each("x") == ["0", "1", "10", "2", "2", "10"]
     assert not pair or caffedb.Reader("y").read().images.ravel().tolist() == [0, 1, 2, 3, 3, 2]
 
@@ -178,7 +176,7 @@ def test_numbers_in_a_list_are_class_names_where_the_folders_were_numbers(cli, p
 def test_one_number_in_two_spellings_is_refused(cli):
     cli(*write_folder("a", "01/a.png", "1/a.png"), "db")
     new = listed("b", "b.png 1\nc.png 01")
-    cli.refuses(*new, "db", "--append", saying=["--classes db"])
+    cli.refuses(*new, "db", "--append", saying=["the class '01'", "--classes"])
     cli(*new, "db", "--append", "--classes", "db")
     assert class_of_each("db") == ["01", "1", "1", "01"]
 
@@ -217,11 +215,11 @@ def test_class_numbers_do_not_join_masks(cli, is_old):
     cli.refuses(*new, *PAIR, "--short-side", 4, "--append", saying=["masks", "vectors"])
     cli(*new, "x2", "--labels-out", "y2")
     as_an_earlier_release("y2")
-    write_lmdb("mixed", numbered([lmdb_items(path)[0][1] for path in ("y", "y2")]))
-    cli("copy", "x", "x2", "both")
-    assert "but also records of 1x1x1" in caffedb.verify("both", targets="mixed").errors[0]
+    write_lmdb("mixed", [lmdb_items(path)[0] for path in ("y", "y2")])
+    write_lmdb("both", [lmdb_items(path)[0] for path in ("x", "x2")])
+    assert "but also has records of 1x1x1" in caffedb.verify("both", targets="mixed").errors[0]
     with pytest.raises(caffedb.DataError, match="kinds"):
-        caffedb.Reader(["x", "x2"], targets=["y", "y2"])
+        caffedb.Reader("both", targets=["y", "y2"])
 
 
 def test_masks_made_by_hand_join_masks_and_classes_do_not(cli):
@@ -229,9 +227,13 @@ def test_masks_made_by_hand_join_masks_and_classes_do_not(cli):
     for name, label, value in (("by_hand", 0, 1), ("beyond", 0, 2), ("gray", 1, 1)):
         with caffedb.Writer(name, class_names=["bg", "cat"] if label else None) as out:
             out.write(np.full((4, 4), value, "u1"), label)
-    assert cli("copy", "by_hand", "y", "merged").err == ""
+    for paths in (["by_hand", "y"], ["y", "beyond"]):
+        cli.refuses("copy", *paths, "merged", saying=["numbers without names", "--classes"])
+    naming = "--classes", "a/classes.json", "--target-kind", "mask"
+    cli("copy", "by_hand", "named", *naming)
+    assert cli("copy", "named", "y", "merged").err == ""
     assert named_masks("merged") == [["cat"] * 4, ["bg", "cat", "cat", "bg"]]
-    assert "are dropped" in cli("copy", "y", "beyond", "nameless").err
+    cli.refuses("copy", "beyond", "nameless", *naming, saying=["2, which has no name"])
     cli.refuses("copy", "y", "gray", "mixed", saying=["kinds differ"])
     cli("build", "images", "a/masks", "merged", "--append", "--gray", "--no-labels")
     assert len(named_masks("merged")) == 3
@@ -252,8 +254,8 @@ def test_a_changed_file_is_appended_once(cli, shards):
     command = *write_folder("inbox", "cat/1.png"), "db", "--append", "--resume"
     cli(*command)
     save_image("inbox/cat/1.png", photo(4, 5, seed=77))
-    assert "have changed" in cli(*command).err
-    os.utime("inbox/cat/1.png", (1, 1))
+    cli.refuses(*command, saying=["added twice", "leave out --resume"])
+    cli(*command[:-1])
     assert "Nothing was left to do" in cli(*command, "--mean-out", "mean.npy").out
     images = caffedb.Reader("db", channel_order="rgb").read().images
     assert len(images) == 4
@@ -261,28 +263,34 @@ def test_a_changed_file_is_appended_once(cli, shards):
     assert_same(caffedb.load_mean("mean.npy"), images[:, ::-1].mean(axis=0).astype("f4"))
 
 
-def test_a_changed_file_is_noticed_after_an_earlier_release_appended_it(cli):
+def test_an_earlier_releases_append_is_not_done_twice(cli):
     cli(*write_folder("first", "cat/0.png"), "db")
-    command = *write_folder("inbox", "cat/1.png"), "db", "--append", "--resume"
+    command = *write_folder("inbox", "cat/1.png"), "db", "--append"
     cli(*command)
     as_an_earlier_release("db")
-    assert "Nothing was left" in cli(*command, "--mean-out", "mean").out
-    save_image("inbox/cat/1.png", photo(4, 5, seed=77))
+    cli.refuses(*command, "--resume", saying=["may have read inbox", "leave out --resume"])
     assert "all 3 records" in cli(*command).out
 
 
-def test_another_part_of_the_same_source_is_another_append(cli):
+def test_another_part_of_the_same_source_is_not_taken_for_the_last_append(cli):
     build = *write_folder("a", "cat/1.png", "cat/2.png", "cat/3.png"), "db"
     cli(*build)
-    for options in ([], ["--seed", 1]):
-        cli(*build, "--append", "--resume", "--shuffle", "--limit", 1, *options)
+    append = *build, "--append", "--shuffle", "--limit", 1
+    cli(*append, "--resume")
+    cli.refuses(*append, "--resume", "--seed", 1, saying=["other options", "leave out --resume"])
+    cli(*append, "--seed", 1)
     assert len(caffedb.Reader("db")) == 5
 
 
 def test_old_columns_do_not_take_new_headings(cli):
     cli(*listed("a", "1.png 1 2"), *PAIR)
-    assert "in this order" in cli(*listed("b", "path,h,age\n2.png,3,4"), *PAIR, "--append").err
-    assert caffedb.Reader("y").target_names is None
+    new = listed("b", "path,h,age\n2.png,3,4")
+    cli.refuses(*new, *PAIR, "--append", saying=["y has numbers without names", "--classes"])
+    Path("columns").write_text("age\nh\n")
+    cli("copy", "x", "x2", "--labels-out", "y2", "--classes", "columns")
+    cli(*new, "x2", "--labels-out", "y2", "--append")
+    pair = caffedb.Reader("x2", targets="y2")
+    assert (pair.target_names, pair.read().labels.tolist()) == (["age", "h"], [[1, 2], [4, 3]])
 
 
 def test_encoded_masks_are_renumbered(cli):
@@ -290,8 +298,9 @@ def test_encoded_masks_are_renumbered(cli):
     write_masks("b", ["dog", "bg", "cat"], NEW)
     with caffedb.Writer("encoded", class_names=["dog", "bg", "cat"]) as out:
         out.write_encoded(Path("b/masks/0.png").read_bytes())
-    cli("copy", "encoded", "y", "--append")
-    assert named_masks("y") == [OLD, NEW]
+    cli("copy", "y", "masks")
+    cli("copy", "encoded", "masks", "--append")
+    assert named_masks("masks") == [OLD, NEW]
 
 
 def test_masks_with_labels_of_0_join_masks(cli):
@@ -360,14 +369,11 @@ def test_a_build_does_not_change_its_source(cli, kind):
     if kind == "database":
         source = caffedb.sources.database(caffedb.Reader("x", targets="y"))
 
+    other_targets = "plain_y" if kind == "database" else None
+
     def build_another(done, total):
         if not os.path.exists("plain"):
-            with (
-                pytest.warns(caffedb.DataWarning, match="not copied")
-                if kind == "database"
-                else nullcontext()
-            ):
-                caffedb.build(source, "plain", shuffle=True)
+            caffedb.build(source, "plain", shuffle=True, labels_out=other_targets)
 
     caffedb.build(source, "x2", labels_out="y2", shards=4, workers=1, progress=build_another)
     pair, again = (caffedb.Reader(x, targets=y).read() for x, y in (("x", "y"), ("x2", "y2")))

@@ -70,7 +70,6 @@ PAIR = "--labels-out y --mean-out x/mean.binaryproto"
 COMMANDS = {
     "build": [f"{BUILD} new --labels-out new_y --mean-out mean --shards 2"],
     "overwrite": [f"{BUILD} db --overwrite", f"{BUILD} x {PAIR} --overwrite"],
-    "overwrite with its own classes": [f"{BUILD} db --overwrite --classes db"],
     "append": [f"{BUILD} db --append --workers 2", f"{BUILD} db --append --classes db"],
     "append to a pair, with a mean": [f"{BUILD} x {PAIR} --append"] * 2,
     "append to shards": [f"{BUILD} parts --append --mean-out mean"] * 2,

@@ -45,10 +45,14 @@ main(sys.argv[3:])
 SPLIT = ["split", "db", "train", "val", "--val-fraction", "0.5", "--overwrite"]
 
 
-def build(path, value=0, count=4, **options):
-    images = np.full((count, 2, 2), value, "u1")
-    source = caffedb.sources.arrays(images, [0] * count, class_names=[str(value)])
+def build(path, value=0, **options):
+    images = np.full((4, 2, 2), value, "u1")
+    source = caffedb.sources.arrays(images, [0] * 4, class_names=[str(value)])
     return caffedb.build(source, path, overwrite=True, **options)
+
+
+def build_distinct(**options):
+    caffedb.build(caffedb.sources.arrays(pixels(40, 2, 2), [0] * 40), "db", **options)
 
 
 def signalled(number, rename, arguments):
@@ -63,7 +67,7 @@ def halves():
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @needs("signals")
 def test_a_signal_waits_for_the_whole_set(cli, number):
-    build("db", count=40)
+    build_distinct()
     cli(*SPLIT, "--seed", 1)
     new = halves()
     cli(*SPLIT)
@@ -75,7 +79,7 @@ def test_a_signal_waits_for_the_whole_set(cli, number):
 @pytest.mark.parametrize("rename", range(1, 7))
 @needs("signals")
 def test_a_kill_leaves_no_mixed_pair_even_after_the_next_job_tidies_up(cli, rename):
-    build("db", count=40)
+    build_distinct()
     cli(*SPLIT)
     old = halves()
     assert signalled(signal.SIGKILL, rename, [*SPLIT, "--seed", "1"]).returncode == -signal.SIGKILL
@@ -93,7 +97,7 @@ def test_a_kill_leaves_no_mixed_set_of_a_pair_that_is_split(cli, rename):
         paths = filter(os.path.exists, ("train", "val", "train_y", "val_y"))
         return {path: caffedb.Reader(path).keys() for path in paths}
 
-    build("db", count=40, labels_out="y")
+    build_distinct(labels_out="y")
     command = [*SPLIT, "--targets", "y", "--labels-out", "train_y", "val_y"]
     cli(*command, "--seed", 1)
     new = standing()
