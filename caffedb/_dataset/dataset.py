@@ -1,6 +1,6 @@
 """Records with their schema and their targets, as a Reader serves them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -29,6 +29,10 @@ class Dataset:
     def of(cls, records: Records, stored_order: str | None = None) -> "Dataset":
         """`stored_order` is for the databases that record none."""
         return cls(records, schema_of(records, stored_order), stated_order=stored_order)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """What it has cached refers to open files."""
+        return Dataset, tuple(getattr(self, field.name) for field in fields(self))
 
     def __len__(self) -> int:
         return len(self.records)

@@ -231,8 +231,8 @@ def _check_are_no_names(old: Dataset, new: Source) -> None:
     if odd and any(classes.name_like(str(label)) for label in new.numbers(CLASS, 0)):
         raise DataError(
             f"the labels of {new.name} may be numbers or class names, as the label {odd[0]} of "
-            f"{old.name} is the class {quoted(classes.names[odd[0]])}; say which with --classes "
-            f"which for a list may be {old.name}"
+            f"{old.name} is the class {quoted(classes.names[odd[0]])}; name the classes "
+            f"first, or for a list give --classes {old.name}"
         )
 
 

@@ -20,9 +20,9 @@ _PRIVATE_PROTOCOLS = ("Source",)
 
 
 def entry(
-    title: str, module: str, definition: Definition, known: Collection[str], *, is_exported: bool
+    title: str, module: str, definition: Definition, known: Collection[str], *, is_made: bool
 ) -> Iterator[str]:
-    """A class that is not exported is only ever returned, so its constructor is not shown."""
+    """The constructor is shown only of a class whose objects users make themselves."""
     yield f"### `{title}`"
     if isinstance(definition, ast.FunctionDef):
         yield _code(signature(title, definition, known))
@@ -30,7 +30,7 @@ def entry(
         return
     # The last of several definitions is the one that the overloads stand for.
     methods = {node.name: node for node in definition.body if isinstance(node, ast.FunctionDef)}
-    constructor = methods.get("__init__") if is_exported else None
+    constructor = methods.get("__init__") if is_made else None
     if constructor:
         yield _code(signature(title, constructor, known))
     yield from _explained(title, module, definition, constructor)

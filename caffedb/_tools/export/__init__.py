@@ -7,7 +7,6 @@ from typing import Any
 
 from caffedb._dataset.dataset import Dataset
 from caffedb._dataset.pairs import check_can_be_written, only_repeat_labels
-from caffedb._dataset.targets import holds_only_labels
 from caffedb._store.scan import Contents
 from caffedb._tools.export.by_class import write_by_class
 from caffedb._tools.export.folder import write_folder

@@ -71,8 +71,7 @@ def _by_pixels(data: Dataset, other: Dataset, option: str) -> list[int]:
     if not found:
         raise DataError(
             f"no record of {data.name} has the pixels of one in {other.name}, so {option} would do "
-            "nothing; if they were resized apart, give it a list of their file names, not "
-            "`caffedb ls` shows"
+            "nothing; if they were resized apart, give it a list of their file names"
         )
     return found
 
