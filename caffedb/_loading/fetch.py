@@ -140,11 +140,10 @@ class Fetched:
 
     def check(self, rows: range) -> None:
         """Call before and after copying from these rows, to hold them against their checksums."""
-        faults = self.data.records.damage(self.positions[rows.start : rows.stop])
-        for row in sorted(faults):
+        if faults := self.data.records.damage(self.positions[rows.start : rows.stop]):
             if self.faults is None:
-                raise faults[row] from None
-            self.faults[rows[row]] = faults[row]
+                raise faults[min(faults)] from None
+            self.faults.update((rows[row], faults[row]) for row in sorted(faults))
 
 
 def fetch_each(data: Dataset, positions: Indices, size: int) -> Iterator[Fetched]:
@@ -175,7 +174,8 @@ def read_one(data: Dataset, position: int) -> tuple[Array, int]:
     value = records.value(position)
     try:
         image, label = _parsed(value, data, None)
-        image = np.require(image, requirements=("C", "W"))
+        if not (image.flags.c_contiguous and image.flags.writeable):
+            image = image.copy()
     except DataError as error:
         raise placed(records.place(position), error) from None
     finally:

@@ -104,6 +104,12 @@ class Manifest:
     def has_matched(self, position: int) -> bool:
         return self.all_match or bool(self._matches.item(position))
 
+    def matches(self, position: int, key: bytes, value: Buffer) -> bool:
+        """`mismatches`, for one record, without NumPy's cost for each call."""
+        found = (xxh3_64_intdigest(key) ^ xxh3_64_intdigest(value)) & 0xFFFF_FFFF
+        self._matches[position] = matches = bool(found == self.checksums.item(position))
+        return matches
+
     def mismatches(self, positions: Indices, found: Array) -> list[int]:
         """Those of the records whose checksums are not the ones that were `found`."""
         self._matches[positions] = matches = found == self.checksums[positions]

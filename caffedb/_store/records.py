@@ -14,7 +14,6 @@ from caffedb._format.arrays import Indices, as_indices
 from caffedb._format.encode import RecordKind
 from caffedb._format.gather import Matched, match
 from caffedb._format.spans import LARGE_BYTES, Spans, group_rows
-from caffedb._store.checksums import record_checksums
 from caffedb._store.keys import name_in_key
 from caffedb._store.lineage import Lineage, in_a_row
 from caffedb._store.lmdb.advice import Habits, cache_bytes
@@ -194,9 +193,7 @@ class Records:
     def check_one(self, position: int) -> None:
         """`check`, for one record."""
         shard, within = self.locate(position)
-        shard.check_unchanged()
-        is_due = not shard.manifest.has_matched(within) if shard.manifest else self.checks_blocks
-        if is_due:
+        if not shard.is_sound(within, by_blocks=self.checks_blocks):
             self.check(as_indices([position]))
 
     def datum(self, position: int) -> Datum:
@@ -347,6 +344,8 @@ class Records:
 
     def locate(self, position: int) -> tuple[Shard, int]:
         record = int(self.selection[position])
+        if len(self.shards) == 1:
+            return self.shards[0], record
         number = bisect_right(self._firsts, record) - 1
         return self.shards[number], record - self._firsts[number]
 
@@ -416,6 +415,5 @@ def _is_sound(shard: Shard, key: bytes, value: memoryview, first: int) -> bool:
     if shard.manifest is None:
         return True
     with suppress(ValueError, IndexError, OverflowError):
-        expected = shard.manifest.checksums[int(key.partition(b"_")[0]) - first]
-        return bool(record_checksums([key], [value])[0] == expected)
+        return shard.manifest.matches(int(key.partition(b"_")[0]) - first, key, value)
     return False

@@ -42,7 +42,7 @@ from caffedb.errors import DataError, NotFoundError
 from caffedb.proto.datum_pb2 import Datum
 
 _SAMPLED, _RECORDS_AT_ONCE = 64, 4096
-_SECONDS_BETWEEN_LOOKS = 50e-6  # No file is written over in less, and a look takes a tenth.
+_COPIED_IN_A_SECOND = 20e9  # More bytes than any machine manages.
 _ATTEMPTS, _PAUSE_SECONDS = 200, 0.01
 _DECODED_BYTES = 128 << 10  # A guess, for an encoded record.
 
@@ -67,7 +67,9 @@ class Shard:
 
     def __post_init__(self) -> None:
         self._data = os.path.abspath(self.file.path)
-        self._status, self._looked_at = self._look(), 0.0
+        self._status, self._next_look = self._look(), 0.0
+        # A look at each small batch would show, and the file is not written over in less time.
+        self._pause = min(50e-6 + self.version[0] / _COPIED_IN_A_SECOND, 1e-3)
 
     def close(self) -> None:
         self.file.close()
@@ -152,19 +154,28 @@ class Shard:
 
     def check_unchanged(self) -> None:
         """A commit shows in the file. One that is copied over it shows only in its time."""
-        if (now := time.perf_counter()) - self._looked_at > _SECONDS_BETWEEN_LOOKS:
-            old, new, self._looked_at = self._status, self._look(), now
+        if (now := time.perf_counter()) > self._next_look:
+            old, new = self._status, self._look()
             if old and new and new != old and new[0] == old[0]:
                 if not self.manifest or new[1] != old[1]:
-                    self._looked_at = 0.0
                     raise self.file.written_to()
                 self.manifest.forget()  # It may only have been touched, as the checksums will tell.
                 self._status = new
+            self._next_look = now + self._pause
         self.file.check_unchanged()
 
     def is_checked(self, *, by_blocks: bool) -> bool:
         """Whether no record is left to be held against a checksum."""
         return self.manifest.all_match if self.manifest else not by_blocks
+
+    def is_sound(self, position: int, *, by_blocks: bool) -> bool:
+        """A quick `damage`, for one record. False means that only `damage` can tell."""
+        self.check_unchanged()
+        if (manifest := self.manifest) is None:
+            return not by_blocks
+        return manifest.has_matched(position) or manifest.matches(
+            position, self.file.key(position), self.file.view(position)
+        )
 
     def _look(self) -> tuple[int, int, int] | None:
         try:

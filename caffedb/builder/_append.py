@@ -185,7 +185,7 @@ def _fit(old: Dataset, new: Job) -> tuple[list[Schema], list[list[Renumbering]]]
         pairs.append((_without_label_names(old.targets.part), _without_label_names(parts[1])))
     # The targets come first, since a fault of theirs explains any of the images.
     *others, (images, renumberings) = [merge(*pair) for pair in reversed(pairs)]
-    if images.target is CLASS and images.names and not parts[0].schema.names:
+    if images.names_of_labels and not parts[0].schema.names:
         _check_are_no_names(old, new.source)
     schemas, changes = [images], [renumberings]
     for targets, own in others:
@@ -226,7 +226,7 @@ def _parts_of(job: Job) -> list[Part]:
 
 def _check_are_no_names(old: Dataset, new: Source) -> None:
     """Class folders called 1, 2 and 10 have the labels 0, 2 and 1."""
-    classes = Classes(old.schema.names or ())
+    classes = Classes(old.schema.names_of_labels or ())
     odd = [n for n, name in enumerate(classes.names) if is_number(name) and float(name) != n]
     if odd and any(classes.name_like(str(label)) for label in new.numbers(CLASS, 0)):
         raise DataError(

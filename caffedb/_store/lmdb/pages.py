@@ -10,6 +10,7 @@ import struct
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -86,9 +87,13 @@ class Tree:
 
     def transaction_ids(self) -> bytes:
         """Bytes that change with every commit."""
-        end = self.header_size + _META.size
-        other_end = end + self.page_size
-        return self.buffer[end - 8 : end] + self.buffer[other_end - 8 : other_end]
+        first, second = self._transaction_places
+        return self.buffer[first] + self.buffer[second]
+
+    @cached_property
+    def _transaction_places(self) -> list[slice]:
+        ends = (self.header_size + _META.size + page for page in (0, self.page_size))
+        return [slice(end - 8, end) for end in ends]
 
     def leaves(self) -> Indices:
         """The numbers of all leaf pages, in key order. Only branch pages are read."""
