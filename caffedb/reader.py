@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from caffedb._dataset.dataset import Dataset
 from caffedb._dataset.pairs import paired, with_own_targets
+from caffedb._dataset.schemas import schema_of
 from caffedb._dataset.targets import as_targets, boxes_as_label, stored_boxes, with_target_kind
 from caffedb._format.arrays import Array, Indices
 from caffedb._loading.batches import Batches
@@ -68,7 +69,8 @@ class Reader(PickledByArguments):
         they are stored. Targets in colour are converted too, unless they are a Reader with a
         `channel_order` of its own.
     stored_order: "rgb" or "bgr", for a database that does not record the order of its colours.
-        Whatever needs to know that order raises `DataError` without it.
+        Whatever needs to know that order raises `DataError` without it. To say it of the targets,
+        give them as a Reader of their own.
     verify: first look for damage in all the records, as `caffedb.verify` does, and raise
         `DataError` if there is any. Without it, each record is checked when it is first read.
     targets: a database with the same keys, such as masks or vectors. Its records take the place of
@@ -135,7 +137,7 @@ class Reader(PickledByArguments):
         if given:
             records = reopen(paths_of(given["path"]), given["version"], given["positions"])
             self._open = replace(
-                Dataset.of(records, given["stored_order"]),
+                Dataset(records, schema_of(records, given["stored_order"], overrules=True)),
                 decode=given["decode"],
                 asked_order=given["channel_order"],
                 gives_boxes=given["boxes"],
@@ -384,7 +386,7 @@ def dataset_of(
     database: Database, targets: Database | None = None, *, stored_order: str | None = None
 ) -> Dataset:
     """What a Reader serves, with what the caller says of it."""
-    return _with_stored_order(_pair(database, targets, stored_order), stored_order)
+    return with_stored_order([_pair(database, targets, stored_order)], stored_order)[0]
 
 
 def whole_dataset_of(
@@ -395,17 +397,22 @@ def whole_dataset_of(
     required: bool = False,
     stored_order: str | None = None,
     target_kind: str | None = None,
+    makes_pictures: bool = False,
 ) -> Dataset:
-    """For the tools, which follow images to the targets that were built with them."""
+    """For the tools, which follow images to the targets that were built with them.
+
+    To one that `makes_pictures` of the targets, `stored_order` says their order too.
+    """
     check_choice("target_kind", target_kind, (None, *KINDS))
     if no_targets and targets is not None:
         raise UsageError("--no-targets leaves out what --targets names; give one of them")
     data = _pair(database, targets, stored_order)
-    if no_targets:
-        data = replace(data, targets=None)
+    data = replace(data, targets=None) if no_targets else with_own_targets(data, required=required)
+    if makes_pictures and data.targets is not None and data.kind.is_picture:
+        data, own = with_stored_order(data.halves, stored_order)
+        data = replace(data, targets=own)
     else:
-        data = with_own_targets(data, stored_order, required=required)
-    data = _with_stored_order(data, stored_order)
+        [data] = with_stored_order([data], stored_order)
     return with_target_kind(data, KINDS[target_kind]) if target_kind else data
 
 
@@ -414,27 +421,25 @@ def _pair(database: Database, targets: Database | None, stored_order: str | None
     data = _opened(database, stored_order)
     if targets is None:
         return data
-    data = paired(data, _opened(targets, stored_order))
+    data = paired(data, _opened(targets, None))
     if not isinstance(database, Reader) and data.records.is_replaced:
         raise DataError(f"{data.name} was replaced while it was being opened; try again")
     return data
 
 
-def _with_stored_order(data: Dataset, order: str | None) -> Dataset:
-    data = data.with_stored_order(order)
-    check_stored_order(data.halves, order)
-    return data
-
-
-def check_stored_order(databases: Sequence[Dataset], order: str | None) -> None:
-    """Raises if it is the order of none, though they record one."""
-    recorded = [own for own in databases if order and own.schema.channel_order and own.has_colour]
-    if recorded and order not in (own.schema.channel_order for own in recorded):
-        name, own = recorded[0].name, recorded[0].schema.channel_order
-        raise UsageError(
-            f"{name} records that it is {own}, not {order}; to convert it, give --channel-order to "
-            'a copy, and if it is mistaken, correct "channel_order" in its caffedb.json'
-        )
+def with_stored_order(databases: Sequence[Dataset], order: str | None) -> list[Dataset]:
+    """It is said of those whose order nothing tells, or else of those that do not record theirs."""
+    check_choice("stored_order", order, CHANNEL_ORDERS)
+    for overrules in (False, True):
+        stated = [own.with_stored_order(order, overrules=overrules) for own in databases]
+        coloured = [own for own in stated if order and own.stored_order]
+        if not coloured or order in (own.stored_order for own in coloured):
+            return stated
+    raise UsageError(
+        f"{coloured[0].name} records that it is {coloured[0].stored_order}, not {order}; leave out "
+        "--stored-order, or to convert it, give --channel-order to a copy. Only if `caffedb show` "
+        'has its colours wrong, correct "channel_order" in its caffedb.json'
+    )
 
 
 def _opened(database: Database, stored_order: str | None) -> Dataset:

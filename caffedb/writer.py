@@ -61,6 +61,7 @@ class Writer:
         self._schema = Schema(None, check_class_names(class_names), None, channel_order)
         self._path, self._overwrite = Path(path), overwrite
         self._warnings: set[str] = set()
+        self._colours_are_encoded: bool | None = None
         self._process, self._lock = os.getpid(), threading.RLock()
         self._stage = Stage(self._path)
         try:
@@ -147,6 +148,7 @@ class Writer:
         with located(self._next_record(key)):
             content = bytes(memoryview(data))
             check_encoded(content)
+            self._check_colours(are_encoded=True)
             value = encoded_value(content, self._checked_label(label, boxes))
             if boxes is not None:
                 shape = shape_from_start(content) or decode_record(content, "native").shape
@@ -202,7 +204,17 @@ class Writer:
         which = f"record {self._sink.count}" if key is None else f"key {quoted(check_key(key))}"
         return f"{self._path}, {which}"
 
+    def _check_colours(self, *, are_encoded: bool) -> None:
+        """Image files decode to BGR, so arrays beside them must be known to be that too."""
+        if self._colours_are_encoded is (not are_encoded) and not self._schema.channel_order:
+            raise UsageError(
+                'colour arrays beside image files must be BGR; say so with channel_order="bgr"'
+            )
+        self._colours_are_encoded = are_encoded
+
     def _check(self, images: Array) -> None:
+        if images.shape[1] == 3:
+            self._check_colours(are_encoded=False)
         for kind, warning in warnings_about(images).items():
             if kind not in self._warnings:
                 warn(f"{self._next_record(None)}: {warning}")

@@ -8,7 +8,10 @@ from caffedb._dataset.schemas import part_of, schema_of
 from caffedb._format.arrays import Indices
 from caffedb._schema import Schema, Target
 from caffedb._schema.merging import Part
+from caffedb._store.directory import input_files
+from caffedb._store.pairing import other_half
 from caffedb._store.records import Records
+from caffedb.errors import DataError
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,13 +25,11 @@ class Dataset:
     """Whether each record's boxes serve as its label."""
     targets: "Dataset | None" = None
     """The records that serve as the labels of these, at the same positions."""
-    stated_order: str | None = None
-    """What the user says of databases that do not record their channel order."""
 
     @classmethod
     def of(cls, records: Records, stored_order: str | None = None) -> "Dataset":
-        """`stored_order` is for the databases that record none."""
-        return cls(records, schema_of(records, stored_order), stated_order=stored_order)
+        """`stored_order` is for the databases whose order nothing tells."""
+        return cls(records, schema_of(records, stored_order))
 
     def __reduce__(self) -> tuple[object, ...]:
         """What it has cached refers to open files."""
@@ -47,8 +48,10 @@ class Dataset:
 
     @property
     def files(self) -> list[Path]:
-        """Those that no output may replace."""
-        return [file for half in self.halves for file in half.records.files]
+        """Those that no output may replace. A half that is left behind is among them."""
+        paths = (path for half in self.halves for path in half.records.paths)
+        others = [file for own in filter(None, map(other_half, paths)) for file in input_files(own)]
+        return [file for half in self.halves for file in half.records.files] + others
 
     @cached_property
     def content_digest(self) -> str:
@@ -102,23 +105,29 @@ class Dataset:
         targets, wanted = self.targets, order or self.asked_order
         if targets is None or targets.asked_order or not (wanted and self.kind.is_picture):
             return targets
-        # Targets of an unknown order are in question only if their images are converted.
-        is_due = (targets.schema.channel_order or self.flips(wanted)) and targets.flips(wanted)
-        return replace(targets, asked_order=wanted) if is_due else targets
+        # Three channels may as well be heat maps or normals, which no conversion may touch.
+        if targets.schema.channel_order or targets.has_files:
+            return replace(targets, asked_order=wanted) if targets.flips(wanted) else targets
+        if self.flips(wanted) and targets.has_colour:
+            raise DataError(
+                f"{targets.name} does not record whether its three channels are colours, which "
+                "would have to be converted with the images; open it as a Reader with "
+                "stored_order=, or record that with `caffedb copy --stored-order`: their own order "
+                f"if they are colours, and {wanted} to leave them as they are"
+            )
+        return targets
 
     def check_order(self, order: str | None = None) -> None:
         """Raises now if its colours, or its targets', cannot be served in this order."""
         self.flips(order)
         self.served_targets(order)
 
-    def with_stored_order(self, order: str | None) -> "Dataset":
-        """For the halves that do not record theirs."""
-        if order is None:
+    def with_stored_order(self, order: str | None, *, overrules: bool = False) -> "Dataset":
+        """As in `schema_of`. It says nothing of the targets."""
+        if order is None or (self.schema.channel_order and not overrules):
             return self
-        own = None if order == self.schema.channel_order else schema_of(self.records, order)
-        schema = replace(self.schema, channel_order=own.channel_order) if own else self.schema
-        targets = None if self.targets is None else self.targets.with_stored_order(order)
-        return replace(self, schema=schema, targets=targets, stated_order=order)
+        settled = schema_of(self.records, order, overrules=overrules).channel_order
+        return replace(self, schema=replace(self.schema, channel_order=settled))
 
     # Targets.
 

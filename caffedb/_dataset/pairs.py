@@ -19,9 +19,7 @@ def paired(images: Dataset, targets: Dataset) -> Dataset:
     return replace(images, targets=as_targets(targets), gives_boxes=False)
 
 
-def with_own_targets(
-    images: Dataset, stored_order: str | None = None, *, required: bool
-) -> Dataset:
+def with_own_targets(images: Dataset, *, required: bool) -> Dataset:
     """With the targets that were written with these images, if there were any.
 
     If those are no longer in their place, it raises where they are `required`.
@@ -32,22 +30,20 @@ def with_own_targets(
         paths = other_halves(images.records)
     except NotFoundError as error:
         if required:
-            remedy = "name them with --targets, or go on without them with --no-targets"
+            remedy = "name them with --targets, or leave them with --no-targets (no_targets=True)"
             raise NotFoundError(f"{error}; {remedy}") from None
         warn(f"{error}; going on with the images alone")
         return images
     if not paths:
         return images
     targets = Records.open(paths)
-    whole = paired(
-        replace(images, records=images.records.whole()), Dataset.of(targets, stored_order)
-    )
+    whole = paired(replace(images, records=images.records.whole()), Dataset.of(targets))
     own = replace(whole.holder, records=replace(targets, selection=images.records.selection))
     return replace(images, targets=own, gives_boxes=False)
 
 
 def check_can_be_written(
-    data: Dataset, *, is_relabelled: bool = False, skip_bad: bool = False
+    data: Dataset, *, compares_labels: bool = True, skip_bad: bool = False
 ) -> None:
     """Before both halves are written anew, after which nothing would tell of a slip."""
     if (targets := data.targets) is None:
@@ -59,7 +55,7 @@ def check_can_be_written(
         )
     fault = None
     with suppress(*[DataError] * skip_bad):  # A damaged record is skipped in its turn.
-        fault = None if is_relabelled else differing_classes(data, targets)
+        fault = differing_classes(data, targets) if compares_labels else None
     if fault:
         raise DataError(fault)
 
@@ -75,8 +71,9 @@ def differing_classes(images: Dataset, targets: Dataset) -> str | None:
     """A label database of class numbers repeats its images' labels, until one half is changed."""
     if not (targets and holds_only_labels(targets)):
         return None
-    own, other = (all_labels(half.fully_checked().records) for half in (images, targets))
-    if (own == other).all() or not (other.any() or targets.schema.label_names):
+    own, other = all_labels(images.records), all_labels(targets.fully_checked().records)
+    has_fillers = not (targets.schema.label_names or (own.any() and other.any()))
+    if has_fillers or (own == other).all():
         return None
     return (
         f"{targets.name} holds class numbers, but {counted(int((own != other).sum()), 'image')} of "

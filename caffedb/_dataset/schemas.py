@@ -17,14 +17,17 @@ from caffedb.datum import is_annotated
 _CIFAR = RecordKind((3, 32, 32), is_float=False)
 
 
-def schema_of(records: Records, stored_order: str | None) -> Schema:
-    """Raises unless all its shards can be read as one. `stored_order` is for those without one."""
+def schema_of(records: Records, stored_order: str | None, *, overrules: bool = False) -> Schema:
+    """Raises unless all its shards can be read as one.
+
+    `stored_order` is for those whose order nothing tells, or if it `overrules`, that record none.
+    """
     schemas = {}
     for database in records.databases:
         # A shard that has lost its sidecar goes by those of the others.
         recorded = next((shard for shard in database.shards if shard.sidecar), None)
         for shard in database.shards:
-            own = _of_shard(shard if shard.sidecar else recorded or shard, stored_order)
+            own = _of_shard(shard if shard.sidecar else recorded or shard, stored_order, overrules)
             schemas[shard] = database, own
     so_far, schema = list[Shard](), Schema()
     for (_, own), group in groupby(records.filled_shards, schemas.__getitem__):
@@ -34,7 +37,7 @@ def schema_of(records: Records, stored_order: str | None) -> Schema:
     return schema
 
 
-def _of_shard(shard: Shard, stored_order: str | None) -> Schema:
+def _of_shard(shard: Shard, stored_order: str | None, overrules: bool) -> Schema:
     schema = shard.sidecar.schema if shard.sidecar else Schema()
     if (
         not schema.kind
@@ -42,9 +45,11 @@ def _of_shard(shard: Shard, stored_order: str | None) -> Schema:
         and is_annotated(shard.file.view(0))
     ):
         schema = replace(schema, kind=BOXES)
+    order = schema.channel_order if shard.sidecar else _caffes_order(shard)
     if stored_order and not schema.channel_order and shard.colour_forms:
-        return replace(schema, channel_order=stored_order)
-    return schema if shard.sidecar else replace(schema, channel_order=_caffes_order(shard))
+        is_unknown = not order and False in shard.colour_forms
+        order = stored_order if is_unknown or overrules else order
+    return replace(schema, channel_order=order)
 
 
 def _caffes_order(shard: Shard) -> str | None:
@@ -79,4 +84,5 @@ def part_of(shards: Sequence[Shard], schema: Schema) -> Part:
             raise unknown_order(name)
         return (schema.channel_order or "bgr") if are_encoded else None
 
-    return Part(name, schema, shards[0].form, numbers, channel_order)
+    has_files = any(shard.starts_encoded for shard in shards)
+    return Part(name, schema, shards[0].form, numbers, channel_order, has_files)

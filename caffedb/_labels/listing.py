@@ -109,6 +109,8 @@ class Listing:
         """Of the columns that the labels come from."""
         self.columns = ""
         """The list's first row, for messages."""
+        self.unused_masks = ""
+        """The heading of a column of masks, where another was found to be the label."""
         self.has_labels = True
         self.tags: TagRows | VectorRows | None = None
         self.exported: Exported | None = None

@@ -26,8 +26,8 @@ class Picture(Target):
     padding = 0
     """What it holds where its image is padded."""
 
-    def misfit(self, form: RecordKind, names: Names) -> str | None:
-        return f"it holds {self.plural}" if form.shape[1:] == (1, 1) else None
+    def is_stored_as(self, form: RecordKind) -> bool:
+        return form.shape[1:] != (1, 1)
 
     def draw(self, tile: "Tile", target: Array, names: Names) -> None:
         tile.blend(target.reshape(-1, *target.shape[-2:]))

@@ -30,9 +30,6 @@ class _Mask(Picture):
     def is_stored_as(self, form: RecordKind) -> bool:
         return form.shape[0] == 1 and not form.is_float
 
-    def misfit(self, form: RecordKind, names: Names) -> str | None:
-        return None if self.is_stored_as(form) else "it holds masks"
-
     def shows_classes(self, names: Names | None) -> bool:
         return True
 

@@ -29,6 +29,8 @@ class Part:
     """Those that the records use as targets of a kind, as far as they are known."""
     channel_order: Callable[[], str | None]
     """None if no record is in colour. It raises if some are, and their order is unknown."""
+    has_files: bool
+    """Whether it starts with encoded records, whose order is known without being recorded."""
 
     def names_in_full(self, kind: Target, names: Names) -> Names:
         with located(self.name):
@@ -75,7 +77,8 @@ def join(old: Part, new: Part) -> Schema:
 def unknown_order(name: str, option: str = "") -> DataError:
     return DataError(
         f"{name} does not record its channel order; say rgb or bgr with {option}--stored-order "
-        "(stored_order=). `caffedb show` then lets you judge it, and `caffedb copy` records it"
+        "(stored_order=) where it is the input, or else record it first in a copy with that "
+        "option. `caffedb show` lets you judge it"
     )
 
 
@@ -125,15 +128,18 @@ def _presumed(part: Part, other: Target) -> Target:
 
 def _common_order(old: Part, new: Part) -> str | None:
     recorded = old.schema.channel_order, new.schema.channel_order
-    if recorded[0] == recorded[1]:
+    if recorded[0] == recorded[1] and (recorded[0] or old.has_files == new.has_files):
         return recorded[0]
-    found = [part.channel_order() for part in (old, new) if part.schema.channel_order]
+    found = [
+        part.channel_order() for part in (old, new) if part.schema.channel_order or part.has_files
+    ]
     if any(found):  # Only then does the order of a part that records none matter.
         found = [part.channel_order() for part in (old, new)]
     if len(orders := [*filter(None, found)]) == 2 and orders[0] != orders[1]:
         raise DataError(
-            f"{old.name} is {orders[0].upper()}, but {new.name} is {orders[1].upper()}; make both "
-            f"with --channel-order {orders[0]}, which `caffedb copy` takes too"
+            f"{old.name} is {orders[0].upper()}, but {new.name} is {orders[1].upper()}; first "
+            "convert the second, in a database of its own, with `caffedb copy --channel-order "
+            f"{orders[0]}`"
         )
     return orders[0] if orders else None
 

@@ -3,8 +3,9 @@
 import os
 from pathlib import Path
 
-from caffedb._store.directory import SIDECAR_NAME, holds_database
-from caffedb._store.lineage import Lineage, origin_of
+from caffedb._store.directory import SIDECAR_NAME, holds_database, shard_name, shards_in
+from caffedb._store.lineage import origin_of
+from caffedb._store.lmdb.writer import DATA_NAME
 from caffedb._store.records import Records
 from caffedb._store.sidecar import Sidecar, sidecars_in
 from caffedb._util.digest import digest_of
@@ -24,7 +25,7 @@ def misalignment(images: Records, targets: Records) -> str | None:
     if is_left_ahead(targets, images):
         remedy = "an append was stopped before its last step, so run it again with --resume"
     elif (own := other_half(images.paths[0])) and real_path(own) != real_path(targets.paths[0]):
-        remedy = f"its own targets are {own}"
+        remedy = f"its other half is {own}"
     return f"{images.name} and its targets {targets.name} are not aligned: {difference}; {remedy}"
 
 
@@ -70,34 +71,47 @@ def other_halves(records: Records) -> list[Path]:
     """One for each database, or none if none has one. It raises if some are missing."""
     if not any(own.lineage.other_half for own in records.databases):
         return []
-    found = list(map(other_half, records.paths))
-    for own, other in zip(records.databases, found, strict=True):
-        if not (path := own.lineage.other_half):
+    for own in records.databases:
+        if not own.lineage.other_half:
             raise NotFoundError(
                 f"{own.path} has no targets, though the others were built with some"
             )
-        if other is None:
-            place = os.path.normpath(own.path / path)
+        if other_half(own.path) is None:
             raise NotFoundError(
-                f"{own.path} was built with targets, which are no longer in {place}"
+                f"{own.path} was built with targets, which are no longer in "
+                f"{recorded_half(own.path)}"
             )
-    return list(filter(None, found))
+    return list(filter(None, map(other_half, records.paths)))
+
+
+def recorded_half(database: Path) -> Path | None:
+    """Where the database that was written with this one was put. A shard's is a shard."""
+    folder = _folder(database)
+    own = next(iter(sidecars_in(folder)), Sidecar())
+    if not own.pair.other_half or "\0" in own.pair.other_half:
+        return None
+    if own.shard and not shards_in(folder):
+        whole = real_path(folder).parent
+        other = real_path(whole / own.pair.other_half) / shard_name(own.shard[0])
+    else:
+        other = real_path(folder / own.pair.other_half)
+    here = real_path(Path.cwd())
+    return other.relative_to(here) if other.is_relative_to(here) else other
 
 
 def other_half(database: Path) -> Path | None:
     """The database that was written with this one, if it is still there."""
-    own = next((sidecar.pair for sidecar in sidecars_in(database)), Lineage())
-    if not own.other_half or "\0" in own.other_half:
+    folder, other = _folder(database), recorded_half(database)
+    if not other or not holds_database(other) or real_path(other) == real_path(folder):
         return None
-    other = real_path(database / own.other_half)
-    if not holds_database(other) or other == real_path(database):
-        return None
+    own = sidecars_in(folder)[0].pair
     # One that cannot be read, or is ahead after a killed append, is refused when it is opened.
     theirs = next((sidecar.pair for sidecar in sidecars_in(other)), own)
-    if theirs.origins[:1] != own.origins[:1]:
-        return None
-    here = real_path(Path.cwd())
-    return other.relative_to(here) if other.is_relative_to(here) else other
+    return other if theirs.origins[:1] == own.origins[:1] else None
+
+
+def _folder(database: Path) -> Path:
+    return database.parent if database.name == DATA_NAME else database
 
 
 def path_between(database: Path, other: Path) -> str:

@@ -50,7 +50,9 @@ def scan(
 
 
 def all_labels(records: Records) -> Indices:
-    chunks = [scan(records, positions)[0] for positions in records.chunks(SCAN_BYTES)]
+    """Records that are to be fully checked are read whole, since the labels may decide a job."""
+    whole = records.checks_blocks
+    chunks = [scan(records, positions, whole=whole)[0] for positions in records.chunks(SCAN_BYTES)]
     return np.concatenate(chunks or [np.empty(0, np.int64)])
 
 

@@ -156,10 +156,13 @@ class Shard:
         """A commit shows in the file. One that is copied over it shows only in its time."""
         if (now := time.perf_counter()) > self._next_look:
             old, new = self._status, self._look()
-            if old and new and new != old and new[0] == old[0]:
-                if not self.manifest or new[1] != old[1]:
+            if old and new and new.st_ino == old.st_ino and _version(new) != _version(old):
+                # Only `touch` sets all three times at once. Checksums can tell for certain.
+                was_touched = new.st_atime_ns == new.st_mtime_ns == new.st_ctime_ns
+                if new.st_size != old.st_size or not (self.manifest or was_touched):
                     raise self.file.written_to()
-                self.manifest.forget()  # It may only have been touched, as the checksums will tell.
+                if self.manifest:
+                    self.manifest.forget()
                 self._status = new
             self._next_look = now + self._pause
         self.file.check_unchanged()
@@ -177,12 +180,11 @@ class Shard:
             position, self.file.key(position), self.file.view(position)
         )
 
-    def _look(self) -> tuple[int, int, int] | None:
+    def _look(self) -> os.stat_result | None:
         try:
-            status = os.stat(self._data)
+            return os.stat(self._data)
         except OSError:  # A file that is moved or removed stays as it was for those that have it.
             return None
-        return status.st_ino, status.st_size, status.st_mtime_ns
 
     def damage(self, positions: Indices, *, by_blocks: bool) -> dict[int, DataError]:
         """The error of each of these records that does not match its checksum.
@@ -336,6 +338,10 @@ def open_shards(path: Path) -> list[Shard]:
             f"{staging_directory(directory)}; run that job again"
         )
     raise DataError(f"{path} is replaced faster than it can be opened; wait for the job writing it")
+
+
+def _version(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
 
 
 def _identity(directory: Path) -> tuple[int, int] | None:

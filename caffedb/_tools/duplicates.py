@@ -11,9 +11,9 @@ from caffedb._loading.digests import Digests, check_comparable, digests_of
 from caffedb._schema.classes import composed
 from caffedb._store.scan import scan
 from caffedb._tools.ls import names_at
-from caffedb._util.options import CHANNEL_ORDERS, Progress, check_choice, check_key
+from caffedb._util.options import Progress, check_key
 from caffedb._util.wording import escaped, warn
-from caffedb.reader import Database, check_stored_order, dataset_of
+from caffedb.reader import Database, dataset_of, with_stored_order
 
 _ROWS_AT_ONCE = 4096
 
@@ -84,10 +84,9 @@ class _Labelled:
 def find_twins(
     database: Database, among: Database | None, stored_order: str | None, progress: Progress | None
 ) -> Twins:
-    check_choice("stored_order", stored_order, CHANNEL_ORDERS)
-    data = dataset_of(database).with_stored_order(stored_order)
-    other = None if among is None else dataset_of(among).with_stored_order(stored_order)
-    check_stored_order([data, other or data], stored_order)
+    given = [database] if among is None else [database, among]
+    data, *others = with_stored_order(list(map(dataset_of, given)), stored_order)
+    other = others[0] if others else None
     if other is not None:
         check_comparable(data, other)
     total = len(data) + len(other or ())

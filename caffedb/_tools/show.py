@@ -85,7 +85,9 @@ def grid(database: Any, *, limit: int = 40, channel_order: str | None = None) ->
         return _of_arrays(database, limit, channel_order)
     if file := mean_file_in(database):
         return _enlarged(array_picture(file, load_mean(file), channel_order))
-    return _of_dataset(whole_dataset_of(database, stored_order=channel_order), limit)
+    return _of_dataset(
+        whole_dataset_of(database, stored_order=channel_order, makes_pictures=True), limit
+    )
 
 
 def save_picture_of(
@@ -114,7 +116,9 @@ def save_picture_of(
             raise UsageError(f"{path} is a mean image, which has no records to choose among")
         save_picture(grid(path, channel_order=stored_order), output, is_marked=True)
         return
-    data = whole_dataset_of(path, targets, no_targets=no_targets, stored_order=stored_order)
+    data = whole_dataset_of(
+        path, targets, no_targets=no_targets, stored_order=stored_order, makes_pictures=True
+    )
     data = selected(data, label, only, without)
     if shuffle:
         data = data.subset(permutation(len(data), check_whole("seed", seed, most=MAX_SEED)))

@@ -14,7 +14,7 @@ from caffedb import _upgrade
 from caffedb._dataset.dataset import Dataset
 from caffedb._dataset.pairs import paired
 from caffedb._dataset.targets import as_targets
-from caffedb._format.arrays import Shape
+from caffedb._format.arrays import NPY_MAGIC, Shape, view_npy
 from caffedb._schema import CLASS, Schema
 from caffedb._schema.classes import Classes, warn_of_new_classes
 from caffedb._schema.label import REPEATED_LABEL
@@ -22,10 +22,11 @@ from caffedb._schema.merging import Part, merge, unknown_order
 from caffedb._schema.renumbering import Renumbering
 from caffedb._store.directory import USUAL_MEAN, holds_database, holds_leveldb, shards_in
 from caffedb._store.lineage import Lineage, in_a_row
-from caffedb._store.pairing import is_left_ahead, other_half, waiting_append
+from caffedb._store.pairing import is_left_ahead, other_half, recorded_half, waiting_append
 from caffedb._store.scan import Contents
 from caffedb._store.sidecar import Append, sidecars_in
 from caffedb._util.digest import digest_of
+from caffedb._util.files import map_file
 from caffedb._util.numerals import is_number
 from caffedb._util.options import Progress
 from caffedb._util.parallel import ranges_of
@@ -186,7 +187,7 @@ def _fit(old: Dataset, new: Job) -> tuple[list[Schema], list[list[Renumbering]]]
     # The targets come first, since a fault of theirs explains any of the images.
     *others, (images, renumberings) = [merge(*pair) for pair in reversed(pairs)]
     if images.names_of_labels and not parts[0].schema.names:
-        _check_are_no_names(old, new.source)
+        _check_numbers(old, new.source)
     schemas, changes = [images], [renumberings]
     for targets, own in others:
         if parts[1].schema.label_names:
@@ -209,30 +210,37 @@ def _parts_of(job: Job) -> list[Part]:
 
     def part(half: int, schema: Schema, values: list[bytes] | None) -> Part:
         form = form_of(values[0]) if values else None
+        has_files = bool(values and parse_datum(values[0]).encoded)
 
         def channel_order() -> str | None:
-            if not (values and form and form.shape[0] == 3):
+            if not (form and form.shape[0] == 3):
                 return None
-            if not (schema.channel_order or parse_datum(values[0]).encoded):
+            if not (schema.channel_order or has_files):
                 raise unknown_order(job.source.name, "--channel-order for arrays, or ")
             return schema.channel_order or "bgr"
 
         numbers = partial(job.source.numbers, half=half)
         name = f"the targets of {job.source.name}" if half else job.source.name
-        return Part(name, schema, lambda: form, numbers, channel_order)
+        return Part(name, schema, lambda: form, numbers, channel_order, has_files)
 
     return list(map(part, range(2), job.schemas, (block.values, block.targets)))
 
 
-def _check_are_no_names(old: Dataset, new: Source) -> None:
-    """Class folders called 1, 2 and 10 have the labels 0, 2 and 1."""
+def _check_numbers(old: Dataset, new: Source) -> None:
+    """Raises where labels without names may be no numbers of the old classes."""
     classes = Classes(old.schema.names_of_labels or ())
+    # Class folders called 1, 2 and 10 have the labels 0, 2 and 1.
     odd = [n for n, name in enumerate(classes.names) if is_number(name) and float(name) != n]
     if odd and any(classes.name_like(str(label)) for label in new.numbers(CLASS, 0)):
         raise DataError(
             f"the labels of {new.name} may be numbers or class names, as the label {odd[0]} of "
             f"{old.name} is the class {quoted(classes.names[odd[0]])}; name the classes "
             f"first, or for a list give --classes {old.name}"
+        )
+    if new.databases() and set(new.numbers(CLASS, 0)) == {0}:
+        raise DataError(
+            f"{new.name} has only the label 0, as images without labels have; if they are all of "
+            f"the class {quoted(classes.names[0])}, give --classes {old.name}"
         )
 
 
@@ -267,6 +275,8 @@ def _open_pair(job: Job, job_id: str, files: ExitStack) -> Dataset:
     for path in job.databases:
         check_spares_inputs(path, job.source.databases())
         other = other_half(path) or _upgrade.built_with(path, sidecars_in)
+        if not (other or others):  # It may only have been renamed.
+            other = recorded_half(path)
         if other and real_path(other) not in map(real_path, job.databases):
             raise DataError(
                 f"{path} is one half of a pair, and its other half, {other}, would get no new "
@@ -312,13 +322,21 @@ def _check_means(job: Job, shapes: set[Shape]) -> None:
         raise ExistsError(f"{inner} would be out of date; move it away")
     if job.mean_out and job.mean_out.is_file():
         try:
-            is_their_mean = load_mean(job.mean_out).shape in shapes
+            is_their_mean = load_mean(job.mean_out).shape in shapes and not _holds_integers(
+                job.mean_out
+            )
         except DataError:
             is_their_mean = False
         if not is_their_mean:
             raise ExistsError(
                 f"{job.mean_out} exists and is no mean of these records; name another"
             )
+
+
+def _holds_integers(path: Path) -> bool:
+    """An image has the shape of its mean."""
+    content = map_file(path)
+    return content[: len(NPY_MAGIC)] == NPY_MAGIC and view_npy(content).dtype.kind != "f"
 
 
 def _layout(database: Path) -> tuple[str, int | None]:

@@ -85,8 +85,7 @@ class Job:
             raise source.unfit
         if self.labels_out and not source.targets:
             raise UsageError(
-                f"{source.name} has no targets for --labels-out: boxes are stored beside their "
-                "image, and a copy takes a label database as --targets; leave out --labels-out"
+                f"{source.name} has no targets for --labels-out: {source.lacks_targets}"
             )
         if self.labelmap_out and not (source.schema.target.is_annotation and source.schema.names):
             raise UsageError("--labelmap-out needs boxes with class names, as --boxes gives them")

@@ -64,7 +64,7 @@ class Outputs:
 
     @property
     def _label_map(self) -> bytes:
-        return label_map(self.job.source.schema.names or ())
+        return label_map(self.job.source.schema.names or ()) if self.job.labelmap_out else b""
 
     def seal(self, summary: Summary) -> None:
         """Add to the sidecars what is known only once all the shards are finished."""

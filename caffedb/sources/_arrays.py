@@ -156,7 +156,7 @@ def arrays(
     if unfit:
         with located(given.place):
             form = form_of_array(target_records(stand_in(given.rows)[:1], layout)[0])
-            targets = schema_of_targets(form, target_kind, names, channel_order)
+            targets = schema_of_targets(form, target_kind, names)
         schema = Schema(None, None, None, channel_order, is_labelled=False)
     else:
         schema = schema if has_labels else replace(schema, kind=None, is_labelled=False)

@@ -95,7 +95,7 @@ def dataset(
     with located(f"{name}, item 0"):
         if fault := plain_label(label)[1]:
             form = form_of_array(target_record(label, layout)[0])
-            order = "rgb" if is_a_picture else channel_order  # A PIL target is stored as it is.
+            order = "rgb" if is_a_picture else None  # A PIL target is stored as it is.
             targets = schema_of_targets(form, target_kind, names, order)
             schema = Schema(None, None, None, channel_order, is_labelled=False)
             unfit = DataError(

@@ -38,13 +38,12 @@ def target_records(labels: Array, layout: str | None) -> tuple[Array, dict[str, 
 
 
 def schema_of_targets(
-    form: RecordKind, kind: str | None, names: Names | None, channel_order: str | None
+    form: RecordKind, kind: str | None, names: Names | None, channel_order: str | None = None
 ) -> Schema:
     """For a user's arrays of targets. `names` are of a mask's values, or of as many columns."""
     own = Schema().as_kind(KINDS[kind] if kind else infer_kind(form), form).target
     fits = own.holds_classes or not (own.is_picture or own.misfit(form, names or ()))
-    is_colour = own.is_picture and form.shape[0] == 3
-    return Schema(own, names if fits else None, None, channel_order if is_colour else None)
+    return Schema(own, names if fits else None, None, channel_order if form.shape[0] == 3 else None)
 
 
 def schema_of_labels(images: Schema, heading: str | None = None) -> Schema:

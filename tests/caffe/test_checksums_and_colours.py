@@ -10,7 +10,7 @@ import caffedb
 import nets
 from support import LISTED, assert_same, lmdb_items, save_image, write_cifar10, write_listed
 
-SOLVER = """net: "net.prototxt" base_lr: 0.1 lr_policy: "fixed" max_iter: 60 display: 10
+SOLVER = """net: "net.prototxt" base_lr: 0.1 lr_policy: "fixed" max_iter: 200 display: 10
 solver_mode: CPU snapshot_after_train: false"""
 
 

@@ -1,5 +1,6 @@
 """The order of the colours is known, or it is asked for."""
 
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -358,3 +359,73 @@ def test_a_transform_that_is_called_directly_cannot_know_its_mean_files_order():
     caffedb.save_mean("mean.binaryproto", BGR[0].astype("f4"))
     refused_in_python(lambda: Transform(mean="mean.binaryproto", **TO_RGB)(RGB[0]))
     assert not Transform(mean=caffedb.load_mean("mean.binaryproto")[::-1], **TO_RGB)(RGB[0]).any()
+
+
+# What is said of one database is not said of another.
+
+
+def as_convert_imageset(path, images):
+    values = [datum_bytes(image, 0, encoded=False) for image in images]
+    return write_lmdb(path, [(b"%08d_a.png" % n, value) for n, value in enumerate(values)])
+
+
+def write_files(path):
+    with caffedb.Writer(path) as out:
+        for image in RGB[:4]:
+            out.write_encoded(Path(save_image("one.png", image.transpose(1, 2, 0))).read_bytes())
+
+
+@pytest.mark.parametrize("known", [lambda path: as_convert_imageset(path, BGR[:4]), write_files])
+def test_a_stated_order_is_for_the_database_that_needs_it(cli, unknown, known):
+    known("known")
+    refused(cli, "duplicates db known", "db does not record", "--stored-order")
+    assert "4 of 6 records" in run(cli, "duplicates db known --stored-order rgb").err
+    for command in "copy db known both", "copy known db both", "copy db known --append":
+        refused(cli, command, "db does not record", "--stored-order")
+    refused(cli, "copy db known both --stored-order rgb", "db is RGB, but known is BGR")
+    run(cli, "copy db converted --stored-order rgb --channel-order bgr")
+    run(cli, "copy converted known both")
+    assert_same(images_of("both", channel_order="rgb"), np.concatenate([RGB, RGB[:4]]))
+
+
+def test_a_stated_order_overrules_what_only_the_keys_suggest():
+    as_convert_imageset("lookalike", RGB)
+    db = Reader("lookalike", stored_order="rgb", channel_order="bgr")
+    for each in db, pickle.loads(pickle.dumps(db)):
+        assert_same(each.read().images, BGR)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_writer_mixes_image_files_only_with_arrays_that_are_bgr(step):
+    file = Path(save_image("one.png", RGB[0].transpose(1, 2, 0))).read_bytes()
+    first, second = [lambda out: out.write(BGR[0]), lambda out: out.write_encoded(file)][::step]
+    with caffedb.Writer("unsaid") as out:
+        first(out)
+        with pytest.raises(caffedb.UsageError, match='channel_order="bgr"'):
+            second(out)
+    with caffedb.Writer("said", channel_order="bgr") as out:
+        first(out)
+        second(out)
+    assert_same(images_of("said", channel_order="rgb"), RGB[[0, 0]])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_three_channels_of_targets_are_converted_only_if_they_are_said_to_be_colours(cli, dtype):
+    maps = np.zeros(BGR.shape, dtype)
+    maps[:, 0] = 1
+    caffedb.build(caffedb.sources.arrays(BGR, maps, layout="chw"), "x", labels_out="y")
+    run(cli, "copy x x2 --labels-out y2 --stored-order bgr")
+    with pytest.raises(caffedb.DataError, match="y2 does not record whether its three channels"):
+        Reader("x2", targets="y2", channel_order="rgb", stored_order="bgr")
+    refused(cli, "copy x2 x3 --labels-out y3 --channel-order rgb", "rgb to leave them as they are")
+    for order, expected in ("rgb", maps), ("bgr", maps[:, ::-1]):
+        targets = Reader("y2", stored_order=order)
+        assert_same(Reader("x2", targets=targets, channel_order="rgb").read().labels, expected)
+
+
+def test_a_vector_of_three_columns_gets_no_channel_order(cli):
+    vectors = np.arange(18, dtype=np.float32).reshape(6, 3) + 0.5
+    caffedb.build(caffedb.sources.arrays(RGB, vectors, layout="chw"), "x", labels_out="y")
+    run(cli, "copy x x2 --labels-out y2 --stored-order rgb")
+    assert Reader("y2").channel_order is None
+    assert_same(Reader("x2", targets="y2", channel_order="bgr").read().labels, vectors)

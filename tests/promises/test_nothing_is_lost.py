@@ -8,6 +8,7 @@ import pickletools
 import struct
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import lmdb
@@ -45,6 +46,7 @@ from support import (
     pixels,
     require_module,
     save_image,
+    write_images,
     write_listed,
     write_lmdb,
 )
@@ -603,3 +605,38 @@ def test_a_pickle_names_only_what_is_public(what):
     else:
         for ours, theirs in zip(again, original, strict=True):
             assert all(map(np.array_equal, ours, theirs))
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["copy x x_y --no-targets", "copy x_y x", "split x x_y val --no-targets"],
+)
+def test_the_half_that_a_job_leaves_behind_is_not_replaced(cli, command):
+    write_pair("x", grays())
+    refused(cli, f"{command} --overwrite", "would overwrite the input")
+
+
+def test_an_image_of_the_right_shape_is_not_replaced_by_a_mean(cli):
+    write("old", grays())
+    write("new", grays(seed=1))
+    np.save("image.npy", grays()[0])
+    refused(cli, "copy new old --append --mean-out image.npy", "is no mean of these records")
+
+
+@pytest.mark.parametrize("command", ["copy db ones", "export db ones.npz"])
+def test_a_large_record_whose_label_is_damaged_is_not_passed_over(cli, command):
+    images = pixels(4, 1, 200, 200)
+    write("db", images, [3, 3, 2, 2])
+    content, end = Path("db/data.mdb").read_bytes(), images[1].tobytes()[-16:]
+    Path("db/data.mdb").write_bytes(content.replace(end + b"\x28\x03", end + b"\x28\x02"))
+    refused(cli, f"{command} --label 3", "00000001", "checksum")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows keeps no time of the last change")
+def test_a_touch_does_not_end_the_reading_of_a_database_without_checksums():
+    images = grays()
+    write_images("db", images, range(len(images)))
+    db = caffedb.Reader("db")
+    time.sleep(0.02)  # The clock of files moves in ticks.
+    Path("db/data.mdb").touch()
+    assert_same(db.read().images, images)

@@ -609,3 +609,61 @@ def test_a_net_whose_sets_have_other_columns_is_an_error(cli, headings, is_error
 def test_a_net_that_crops_or_mirrors_a_pair_at_random_is_an_error(cli, images, setting, word):
     assert word in errors_of(cli, nets.pair("db_y", setting))
     assert not errors_of(cli, nets.pair("db_y"))
+
+
+@pytest.mark.parametrize(("renamed", "half"), [("x_y", ""), ("x", "_y")])
+def test_a_half_whose_other_was_renamed_is_not_appended_to(cli, renamed, half):
+    write_pair("x", grays())
+    write_pair("more", grays(seed=1))
+    Path(renamed).rename("renamed")
+    refused(cli, f"copy more{half} x{half} --append --no-targets", "one half of a pair")
+
+
+@pytest.mark.parametrize(
+    ("part", "count"), [("part-00001", 6), ("part-00001/data.mdb", 6), ("", 12)]
+)
+def test_a_part_of_a_pair_is_followed_to_the_same_part_of_its_targets(cli, part, count):
+    images = write_pair("whole", grays())
+    run(cli, "copy whole x --labels-out x_y --shards 2")
+    run(cli, f"copy x/{part} out --labels-out out_y")
+    assert paired_positions(images, "out") == list(range(12 - count, 12))
+
+
+def test_a_pair_that_is_named_by_its_file_is_followed_to_its_targets(cli):
+    images = write_pair("x", grays())
+    run(cli, "copy x/data.mdb out --labels-out out_y")
+    assert paired_positions(images, "out") == list(range(12))
+
+
+def test_a_database_of_only_label_0_joins_named_classes_only_if_that_is_meant(cli):
+    write("db", grays(), class_names=CLASSES)
+    write("zeros", grays(4, seed=1), [0] * 4)
+    refused(cli, "copy zeros db --append", "only the label 0", "--classes db")
+    run(cli, "copy zeros db --append --classes db --target-kind class")
+    assert caffedb.Reader("db").labels[12:].tolist() == [0] * 4
+
+
+@pytest.mark.parametrize("out", ["folder", "out.tar"])
+def test_images_without_labels_have_none_after_an_export(cli, out):
+    save_image("scans/0.png", grays()[0, 0])
+    run(cli, "build images scans bare --no-labels --gray")
+    again = run(cli, f"export bare {out}").out.partition("again: caffedb ")[2]
+    run(cli, again.replace("\\", "/").replace('"', ""))
+    write("labelled", grays())
+    refused(cli, "copy labelled DB both", "DB has none")
+
+
+def test_images_without_labels_are_each_given_one_or_left_out(cli):
+    for number, image in enumerate(grays(3)):
+        save_image(f"scans/{number}.png", image[0])
+    run(cli, "build images scans bare --no-labels")
+    Path("fixes").write_text("0.png 0\n2.png 1\n")
+    refused(cli, "copy bare out --relabel fixes", "gives none to 1 record", "1.png", "--only")
+    Path("kept").write_text("0.png\n2.png\n")
+    run(cli, "copy bare out --relabel fixes --only kept")
+    assert caffedb.Reader("out").labels.tolist() == [0, 1]
+
+
+def test_vectors_are_not_said_to_be_pictures(cli):
+    write("vectors", np.ones((4, 3, 1, 1), np.float32))
+    refused(cli, "copy vectors out --target-kind image", "check --target-kind")

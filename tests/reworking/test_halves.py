@@ -79,7 +79,10 @@ def test_the_folders_of_masks_do_not_name_their_pixels(cli, is_old):
     if is_old:
         as_an_earlier_release("x", "y")
     assert caffedb.Reader("x", targets="y").target_names is None
-    cli.refuses(*COPY, "--rename", "malignant=benign", saying=["malignant"])
+    cli(*COPY, "--rename", "malignant=benign")
+    assert class_of_each("x2") == ["benign", "benign"]
+    masks = caffedb.Reader("x2", targets="y2").read().labels
+    assert masks[:, 0].tolist() == [[0, 0, 1, 1, 0]] * 2
 
 
 @pytest.mark.parametrize(

@@ -386,9 +386,9 @@ def test_a_column_of_masks_beside_the_label_is_read_when_it_is_named(cli):
     table = "--list", write_text("list", "image,mask,label\na.png,m.png,1")
     build = *BUILD, "set", "db", *table, "--overwrite"
     assert cli(*build).err == ""
-    for column in [], ["--label-column", "label"]:
-        assert cli(*build, "--labels-out", "targets", *column).err == ""
-        assert caffedb.Reader("db", targets="targets").read().labels.tolist() == [[1]]
+    cli.refuses(*build, "--labels-out", "targets", saying=["'mask'", "--label-column"], status=2)
+    assert cli(*build, "--labels-out", "targets", "--label-column", "label").err == ""
+    assert caffedb.Reader("db", targets="targets").read().labels.tolist() == [[1]]
     assert cli(*build, "--labels-out", "targets", "--label-column", "mask").err == ""
     assert mask_values() == [2]
 

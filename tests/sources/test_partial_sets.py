@@ -222,7 +222,7 @@ def blanked(values, rows):
 
 def test_one_black_image_does_not_hide_unwritten_ones(cli):
     save(10, 10, data=blanked(IMAGES, 3))
-    assert_needs_a_limit(cli, ARRAYS, 10, "hold only 0")
+    assert_needs_a_limit(cli, ARRAYS, 10, "holds only 0")
 
 
 def test_a_blank_end_that_is_meant(cli):

@@ -136,6 +136,7 @@ def read_list(root: Container, file: ListFile, wanted: Wanted) -> Listing:
             raise DataError(f"{name}, line {records[0][0]}: {NO_LABEL}")
         return listing
     labels.settle(listing)
+    listing.unused_masks = columns.unused_masks
     if not (wanted.classes or wanted.one_hot):
         _check_class_names(listing, is_json=keys is not None)
     return listing

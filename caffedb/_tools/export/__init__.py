@@ -78,6 +78,10 @@ def export(
     without: leave out the records that are named there, in the same way.
     progress: a function that is called with the number of records that are done, and the total.
     """
+    if stored_order and channel_order not in (None, stored_order):
+        raise UsageError(
+            "export converts no colours; for that, give it a Reader with channel_order"
+        )
     count, _ = export_files(
         database,
         Path(out),
@@ -115,9 +119,14 @@ def export_files(
         return None, []
     write = _format_of(out, by_class)
     data = whole_dataset_of(
-        database, targets, no_targets=no_targets, required=True, stored_order=stored_order
+        database,
+        targets,
+        no_targets=no_targets,
+        required=True,
+        stored_order=stored_order,
+        makes_pictures=True,
     )
-    data = selected(data, **choice).fully_checked()
+    data = selected(data.fully_checked(), **choice)
     check_spares_inputs(
         out, [*data.files, *files_of(*data.records.paths, choice["only"], choice["without"])]
     )
@@ -168,7 +177,7 @@ def _check_has_room(data: Dataset, write: _Write, *, has_boxes: bool) -> None:
         raise UsageError(
             f"{suffix.get(write, 'a folder by class')} holds no {what}, "
             f"which {data.name} has; export to a .parquet {'or .tar ' * has_targets}file or a "
-            "plain folder, or leave them out with --no-targets"
+            "plain folder, or leave them out with --no-targets (no_targets=True)"
         )
 
 

@@ -75,6 +75,9 @@ class ImageFiles:
     def build_options(self) -> list[str]:
         """Those with which `build images` makes the same records of these files."""
         options = ["--gray"] if self._channels == {1} else []
+        data = self._job.data
+        if not (data.schema.is_labelled or data.targets):
+            options.append("--no-labels")
         if self._kinds == {"encoded"}:
             return [*options, "--encode", "keep"]
         if "float32" in self._kinds:

@@ -57,7 +57,6 @@ def _may_be_targets(data: Dataset, other: Dataset) -> bool:
 
 
 def _by_pixels(data: Dataset, other: Dataset, option: str) -> list[int]:
-    other = other.with_stored_order(data.stated_order)
     check_comparable(data, other)
     own, theirs = digests_of(data), digests_of(other)
     found: list[int] = np.flatnonzero(own.twins(theirs) >= 0).tolist()

@@ -16,6 +16,8 @@ from caffedb._tools.select.matches import Matches, spellings_of
 from caffedb._util.wording import located, quoted, some_of
 from caffedb.errors import DataError
 
+NO_LABEL = 1 << 32
+"""Of an image that had none and is given none. No Datum can hold it."""
 _MOST_SPLITS, _MOST_HEADER_LINES = 8, 10
 _NAME_AND_LABEL = (0, 1, 2)
 _GAPS = " \t,;"
@@ -32,6 +34,8 @@ def new_labels(data: Dataset, file: Path, classes: Classes) -> Indices:
     names = (name for _, splits in lines for name, _ in splits)
     matches = Matches(data, (spelling for name in names for spelling in spellings_of(name)))
     labels = all_labels(data.records)
+    if not data.schema.is_labelled:
+        labels[:] = NO_LABEL
     changed_by: dict[int, int] = {}
     for number, splits in lines:
         with located(f"{file}, line {number}"):

@@ -31,7 +31,9 @@ def class_edits(
     data: Dataset, labels: Indices | None, classes: Classes | None, rename: Renames
 ) -> list[Edits]:
     """For each half. The records are first given the `labels`."""
-    are_of_targets = has_target_classes(data)
+    of_labels, of_targets = (set(own.schema.names or ()) for own in (data, data.holder))
+    names_labels = bool(rename) and set(rename) <= of_labels - of_targets
+    are_of_targets = has_target_classes(data) and not names_labels
     renames = bool(data and (classes or rename))
     edits = [
         Edits(

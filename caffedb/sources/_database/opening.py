@@ -97,7 +97,7 @@ def database(
         stored_order=stored_order,
         target_kind=target_kind,
     )
-    check_can_be_written(data, is_relabelled=relabel is not None, skip_bad=skip_bad)
+    check_can_be_written(data, compares_labels=relabel is None, skip_bad=skip_bad)
     with located(f"relabel, for {data.name}"):
         labels = None if relabel is None else as_labels(relabel, len(data))
     names = data.schema.names_of_labels
@@ -109,6 +109,8 @@ def database(
     edits = class_edits(data, labels, read_classes(classes), rename or {})
     if data and (encode or options != ImageOptions()):
         own = Conversion.of_images(data, options, encode)
+        if own.order:
+            data.check_order(own.order)
         schema = replace(edits[0].schema, channel_order=own.order)
         edits[0] = replace(edits[0], schema=schema, conversion=own)
         if data.targets is not None:

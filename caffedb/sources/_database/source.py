@@ -79,7 +79,7 @@ class DatabaseSource(Source):
         versions = [(half.records.version, half.records.selection_digest) for half in data.halves]
         unfit = data.targets and UsageError(
             f"{data.name} has its targets in {data.targets.name}; say where they go with "
-            "--labels-out, or leave them behind with --no-targets"
+            "--labels-out, or leave them behind with --no-targets (no_targets=True)"
         )
         super().__init__(
             name=data.name,

@@ -40,7 +40,7 @@ def written_rows(
         elif blanks := _blank_labels(rows, count) if are_labels else _blank_images(rows):
             count -= blanks
             incomplete = (
-                f"{place}: from row {count:,} on, its {total:,} rows hold only {rows.fill}, as "
+                f"{place}: from row {count:,} of {total:,} on, it holds only {rows.fill}, as "
                 "rows that were never written do; write the rest, give that array as a .npy file "
                 "if it is meant so"
             )

@@ -21,7 +21,7 @@ from caffedb._schema.label import Label
 from caffedb._util.digest import digest_of
 from caffedb._util.extras import require
 from caffedb._util.files import file_version
-from caffedb._util.wording import located
+from caffedb._util.wording import located, quoted
 from caffedb.errors import DataError, Error, UsageError
 from caffedb.sources._base import (
     BLOCK_BYTES,
@@ -65,7 +65,8 @@ class ImageFilesSource(Source):
             count=len(listing),
             block_size=min(16, max(2, block_size_for(size))),
             schema=schema,
-            targets=None if boxes else self._targets(schema),
+            targets=None if self._lacks_targets() else self._targets(schema),
+            lacks_targets=self._lacks_targets(),
             unfit=self._unfit(),
             fingerprint=digest_of((listed, mask_options.description, vars(options))),
             inputs=inputs,
@@ -94,6 +95,17 @@ class ImageFilesSource(Source):
         names = listing.class_names
         return schema_of_images(names, order, has_classes=bool(names or self._labels.any()))
 
+    def _lacks_targets(self) -> str:
+        listing = self._listing
+        if self._boxes:
+            return "boxes are stored beside their image, so leave out --labels-out"
+        if listing.unused_masks and listing.masks is None:
+            return (
+                f"it has both labels and the masks under {quoted(listing.unused_masks)}; choose "
+                "with --label-column"
+            )
+        return ""
+
     def _targets(self, images: Schema) -> Schema:
         listing, width = self._listing, self._labels.shape[1]
         if listing.exported:
@@ -110,7 +122,7 @@ class ImageFilesSource(Source):
             quantities = (own for own in headings if not LABEL_HEADING.fullmatch(folded(own)))
             return schema_of_labels(images, next(quantities, None))
         form = RecordKind((width, 1, 1), is_float=True)
-        return schema_of_targets(form, None, headings or listing.class_names, None)
+        return schema_of_targets(form, None, headings or listing.class_names)
 
     def _unfit(self) -> Error | None:
         listing, labels = self._listing, self._labels
