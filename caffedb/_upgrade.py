@@ -59,6 +59,13 @@ def sidecar(fields: Fields) -> Fields:
     return fields
 
 
+def schema(fields: Fields) -> Fields:
+    """Targets without classes once had the names of their images' classes as `class_names`."""
+    if fields.get("target_kind") in ("vector", "image") and not fields.get("label_names"):
+        return fields | {"label_names": fields.get("class_names")}
+    return fields
+
+
 def built_with(database: Path, sidecars_in: Callable[[Path], Sequence[Any]]) -> Path | None:
     """The halves of a pair once shared only their `build`, and recorded no kind."""
     if not (own := sidecars_in(database)) or own[0].schema.kind or not own[0].build:

@@ -62,22 +62,27 @@ def check_can_be_written(
 
 def only_repeat_labels(data: Dataset) -> bool:
     """Whether its targets say nothing that the labels of its images do not."""
-    if not (data.targets and holds_only_labels(data.targets)):
-        return False
-    return bool((all_labels(data.records) == all_labels(data.targets.records)).all())
+    targets = data.targets
+    return bool(targets and holds_only_labels(targets) and not differing_labels(data, targets))
 
 
 def differing_classes(images: Dataset, targets: Dataset) -> str | None:
     """A label database of class numbers repeats its images' labels, until one half is changed."""
     if not (targets and holds_only_labels(targets)):
         return None
-    own, other = all_labels(images.records), all_labels(targets.fully_checked().records)
-    has_fillers = not (targets.schema.label_names or (own.any() and other.any()))
-    if has_fillers or (own == other).all():
+    # In Caffe's own pairs, the labels of one half may all be fillers.
+    are_meant = (all_labels(half.records).any() for half in (targets, images))
+    return (
+        differing_labels(images, targets) if targets.schema.label_names or all(are_meant) else None
+    )
+
+
+def differing_labels(images: Dataset, targets: Dataset) -> str | None:
+    differ = all_labels(images.records) != all_labels(targets.fully_checked().records)
+    if not differ.any():
         return None
     return (
-        f"{targets.name} holds class numbers, but {counted(int((own != other).sum()), 'image')} of "
-        f"{images.name} have another label, such as "
-        f"{quoted(images.records.key(int((own != other).argmax())))}; if one half was relabelled, "
-        "shuffled or appended to, do the same to the other"
+        f"{counted(int(differ.sum()), 'image')} of {images.name} have another label than in "
+        f"{targets.name}, such as {quoted(images.records.key(int(differ.argmax())))}; if one half "
+        "was relabelled, shuffled or appended to, do the same to the other"
     )

@@ -54,7 +54,7 @@ def holds_database(directory: Path) -> bool:
 def database_files(directory: Path) -> list[Path]:
     """The files that make up a database, or would. A mean is not among them."""
     names = {*_LMDB_FILES, SIDECAR_NAME, *filter(is_database_file, os.listdir(directory))}
-    return [directory / name for name in sorted(names)]
+    return [directory / name for name in sorted(names, key=str.lower)]
 
 
 def input_files(path: Path) -> list[Path]:

@@ -141,6 +141,7 @@ def fields_of(schema: Schema) -> dict[str, object]:
 
 def schema_in(fields: dict[str, Any]) -> Schema:
     """It raises `ValueError` or `KeyError` at a field that is wrong or missing."""
+    fields = _upgrade.schema(fields)
     if fields["channel_order"] not in CHANNEL_ORDERS:
         raise ValueError('channel_order must be "rgb", "bgr" or null')
     if (name := fields.get("target_kind")) not in (None, *KINDS):
@@ -151,9 +152,7 @@ def schema_in(fields: dict[str, Any]) -> Schema:
     kind, order = KINDS.get(name or ""), fields["channel_order"]
     if not (kind and kind.has_own_database):
         return Schema(kind, classes, None, order, is_labelled=labels != _NO_LABELS)
-    if kind.holds_classes:
-        return Schema(kind, classes, labels, order)
-    return Schema(kind, columns, labels or classes, order)
+    return Schema(kind, classes if kind.holds_classes else columns, labels, order)
 
 
 def _tuple_of(kind: type, fields: dict[str, Any], name: str) -> tuple[Any, ...] | None:

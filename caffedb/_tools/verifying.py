@@ -16,10 +16,9 @@ from caffedb._format.foreign import has_fork_label, other_format
 from caffedb._format.prototxt import is_prototxt
 from caffedb._loading.check import Checked, check_records
 from caffedb._schema.boxes import fault_of
-from caffedb._store.pairing import misalignment, other_halves
+from caffedb._store.pairing import misalignment, other_halves, waiting_append
 from caffedb._store.records import Records
 from caffedb._store.scan import SCAN_BYTES, Contents
-from caffedb._store.sidecar import sidecars_in
 from caffedb._tools.for_caffe import order_warning, troubles_for_caffe
 from caffedb._tools.nets import check_nets
 from caffedb._util.findings import DAMAGED, Finding, texts_of, warning
@@ -274,18 +273,12 @@ def _stopped_jobs(paths: Iterable[Path]) -> Iterator[Finding]:
         if path.is_file():
             finding += ", so it may include records that its database does not have yet"
             remedy += ", and `caffedb mean --overwrite` makes it anew"
-        elif _is_behind(path):
+        elif waiting_append(path):
             finding = (
                 "an append to it was stopped before its last step, so its mean and its label "
                 "database may already include the new records"
             )
         yield warning(f"{path}: {finding}; {remedy}")
-
-
-def _is_behind(database: Path) -> bool:
-    waiting = sidecars_in(staging_directory(database) / "new")
-    count = sum(sidecar.count for sidecar in waiting if sidecar.append)
-    return count > sum(sidecar.count for sidecar in sidecars_in(database))
 
 
 def _other_format(records: Records) -> str | None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from caffedb._dataset.dataset import Dataset
+from caffedb._dataset.pairs import differing_labels
 from caffedb._dataset.targets import (
     check_kind_is_known,
     has_target_classes,
@@ -20,7 +21,7 @@ from caffedb._schema.classes import Classes
 from caffedb._schema.label import REPEATED_LABEL
 from caffedb._schema.renaming import Renames, renamed
 from caffedb._store.scan import all_labels
-from caffedb._util.wording import command, located, quoted, some_of, warn
+from caffedb._util.wording import command, located, some_of, warn
 from caffedb.errors import DataError
 from caffedb.sources._database.source import Edits
 
@@ -60,22 +61,13 @@ def _following(data: Dataset, targets: Dataset, images: Edits) -> Edits:
         return Edits(schema)
     renumbering = images.renumbering and replace(images.renumbering, kind=REPEATED_LABEL)
     if renumbering and images.labels is None:
-        _check_have_one_label(data, targets)
+        fault = None
+        with suppress(DataError):  # A damaged record is reported, or skipped, in its turn.
+            fault = differing_labels(data, targets)
+        if fault:
+            raise DataError(fault)
     names = None if schema.names and not schema.label_names else images.schema.names_of_labels
     return Edits(replace(schema, label_names=names), images.labels, REPEATED_LABEL, renumbering)
-
-
-def _check_have_one_label(data: Dataset, targets: Dataset) -> None:
-    try:
-        differ = all_labels(data.records) != all_labels(targets.records)
-    except DataError:  # A damaged record is reported, or skipped, in its turn.
-        return
-    if differ.any():
-        raise DataError(
-            f"{data.name} and {targets.name} have different labels, such as for "
-            f"{quoted(data.records.key(int(differ.argmax())))}; if one half was relabelled or "
-            "given other classes, first do the same to the other"
-        )
 
 
 def _of_targets(data: Dataset, edits: Edits, classes: Classes | None, rename: Renames) -> Edits:
