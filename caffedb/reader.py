@@ -17,7 +17,13 @@ from numpy.typing import ArrayLike
 from caffedb._dataset.dataset import Dataset
 from caffedb._dataset.pairs import paired, with_own_targets
 from caffedb._dataset.schemas import schema_of
-from caffedb._dataset.targets import as_targets, boxes_as_label, stored_boxes, with_target_kind
+from caffedb._dataset.targets import (
+    as_targets,
+    boxes_as_label,
+    repeats_labels,
+    stored_boxes,
+    with_target_kind,
+)
 from caffedb._format.arrays import Array, Indices
 from caffedb._loading.batches import Batches
 from caffedb._loading.check import check_records
@@ -146,8 +152,15 @@ class Reader(PickledByArguments):
 
     @property
     def class_names(self) -> list[str] | None:
-        """The name of each label, or None if the database does not record them."""
-        names = self._data.schema.class_names
+        """The name of each label, or None if the database does not record them.
+
+        A label database that only repeats the classes of its images has none of its own.
+        """
+        schema = self._data.schema
+        has_own = schema.label_names and not schema.target.holds_classes
+        names = (
+            schema.label_names if has_own and not repeats_labels(self._data) else schema.class_names
+        )
         return None if names is None else list(names)
 
     @property

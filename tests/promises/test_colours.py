@@ -429,3 +429,15 @@ def test_a_vector_of_three_columns_gets_no_channel_order(cli):
     run(cli, "copy x x2 --labels-out y2 --stored-order rgb")
     assert Reader("y2").channel_order is None
     assert_same(Reader("x2", targets="y2", channel_order="bgr").read().labels, vectors)
+
+
+def test_records_with_the_field_encoded_are_not_those_of_convert_cifar_data():
+    values = [datum_bytes(image, 0, encoded=False) for image in pixels(2, 3, 32, 32)]
+    write_lmdb("db", [(b"%05d" % n, value) for n, value in enumerate(values)])
+    assert Reader("db").channel_order is None
+
+
+def test_an_export_is_not_told_two_orders(unknown):
+    refused_in_python(
+        lambda: caffedb.export("db", "out", stored_order="rgb", channel_order="bgr"), "converts no"
+    )

@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import pickletools
+import shutil
 import struct
 import subprocess
 import sys
@@ -640,3 +641,45 @@ def test_a_touch_does_not_end_the_reading_of_a_database_without_checksums():
     time.sleep(0.02)  # The clock of files moves in ticks.
     Path("db/data.mdb").touch()
     assert_same(db.read().images, images)
+
+
+def test_checksums_still_apply_to_a_compacted_copy():
+    write("db", pixels(10_000, 1, 32, 32))
+    Path("small").mkdir()
+    with lmdb.open("db", readonly=True, lock=False) as old:
+        old.copy("small", compact=True)
+    shutil.copy("db/MANIFEST-1", "small")
+    flip("small", 7)
+    with pytest.raises(DataError, match="checksum"):
+        Reader("small")[7]
+
+
+@needs("the touching of a mapped file")
+def test_a_file_that_is_copied_with_its_times_is_not_taken_for_a_touch():
+    for seed, path in enumerate(["db", "other"]):
+        write_images(path, grays(seed=seed), range(12))
+    db = Reader("db")
+    with open("db/data.mdb", "r+b") as file:
+        file.write(Path("other/data.mdb").read_bytes())
+    os.utime("db/data.mdb", (1e9, 1e9))
+    with pytest.raises(DataError, match="something wrote"):
+        db.read()
+
+
+@needs("the touching of a mapped file")
+def test_a_file_whose_size_changes_is_read_no_further():
+    write("db", grays())
+    db = Reader("db")
+    os.truncate("db/data.mdb", os.path.getsize("db/data.mdb") + 4096)
+    with pytest.raises(DataError, match="something wrote"):
+        db.read()
+
+
+def test_a_job_that_another_version_finished_is_not_taken_for_this_one(cli):
+    write("old", grays())
+    shutil.copytree(Path(caffedb.__file__).parent, "later/caffedb")
+    Path("later/caffedb/_version.py").write_text('__version__ = "99.0"\n')
+    command = sys.executable, "-m", "caffedb", "copy", "old", "db"
+    subprocess.run(command, env=os.environ | {"PYTHONPATH": "later"}, check=True)
+    refused(cli, "copy old db --resume", "already exists")
+    assert "Wrote 12" in run(cli, "copy old db --resume --overwrite").out

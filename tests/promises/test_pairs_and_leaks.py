@@ -1,5 +1,6 @@
 """A pair is one dataset, and nothing leaks from one set into another."""
 
+import json
 import shutil
 import tarfile
 from collections import Counter
@@ -667,3 +668,59 @@ def test_images_without_labels_are_each_given_one_or_left_out(cli):
 def test_vectors_are_not_said_to_be_pictures(cli):
     write("vectors", np.ones((4, 3, 1, 1), np.float32))
     refused(cli, "copy vectors out --target-kind image", "check --target-kind")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_groups_that_share_images_with_a_third_stay_together(seed):
+    images = grays(8)
+    images[[2, 3]] = images[[1, 0]]
+    write("db", images, [0] * 8)
+    groups = [0, 1, 2, 2, 3, 4, 5, 6]
+    caffedb.split("db", "train", "val", groups=groups, val_fraction=0.4, seed=seed)
+    assert not set(positions_in(images, images_of("train"))) & set(
+        positions_in(images, images_of("val"))
+    )
+
+
+def test_images_that_were_all_relabelled_to_0_do_not_fit_their_old_label_database(cli):
+    source = caffedb.sources.arrays(grays(), np.arange(12) % 3, class_names=CLASSES, layout="chw")
+    caffedb.build(source, "x", labels_out="y")
+    caffedb.build(database("x", relabel=[0] * 12, no_targets=True), "zeros")
+    refused(cli, "copy zeros out --targets y --labels-out out_y", "8 images", "another label")
+
+
+def test_a_number_without_a_name_does_not_take_that_of_a_longer_list(cli):
+    write("long", grays(), class_names=CLASSES)
+    write("short", grays(seed=1), class_names=CLASSES[:2])
+    refused(cli, "copy long short both", "the number 2, which has no name")
+
+
+def test_ignored_pixels_stay_ignored_in_an_append_whatever_they_are_called(cli):
+    for path, names in (
+        ("x", ["road", "sky"]),
+        ("more", ["sky", "road", *["(unused)"] * 253, "void"]),
+    ):
+        masks = np.tile(np.uint8([0, 1, 1, 255]), (2, 4, 1))
+        source = caffedb.sources.arrays(grays(2), masks, layout="chw", class_names=names)
+        caffedb.build(source, path, labels_out=f"{path}_y")
+    run(cli, "copy more x --append --labels-out x_y")
+    assert Reader("x", targets="x_y")[-1].label[0].tolist() == [1, 0, 0, 255]
+
+
+def test_a_stranger_in_the_place_of_the_targets_is_not_followed(cli):
+    write_pair("x", grays())
+    write_pair("other", grays(seed=1))
+    shutil.rmtree("x_y")
+    Path("other_y").rename("x_y")
+    assert "no longer in x_y" in run(cli, "info x").err
+
+
+@pytest.mark.parametrize("field", ["label_names", "class_names"])
+def test_vectors_keep_the_names_of_their_labels_in_either_form(cli, field):
+    write("x", grays())
+    write("y", np.ones((12, 5, 1, 1), np.float32), class_names=CLASSES)
+    run(cli, "copy x x2 --targets y --labels-out y2")
+    fields = json.loads(Path("y2/caffedb.json").read_text())
+    fields[field] = fields.pop("label_names")
+    Path("y2/caffedb.json").write_text(json.dumps(fields))
+    assert (Reader("y2").target_kind, Reader("y2").class_names) == ("vector", CLASSES)
