@@ -57,6 +57,8 @@ def class_edits(
 def _following(data: Dataset, targets: Dataset, images: Edits) -> Edits:
     """A label database that repeats the labels of its images changes with them."""
     schema = targets.schema
+    if schema.label_names and not images and images.schema == data.schema:
+        return Edits(schema)
     if not (schema.label_names or ((data.schema.names or images) and repeats_labels(targets))):
         return Edits(schema)
     renumbering = images.renumbering and replace(images.renumbering, kind=REPEATED_LABEL)
