@@ -220,7 +220,7 @@ class Batches(PickledByArguments):
 
     def _batch(self, filling: Filling) -> Batch | BatchWithPositions:
         batch = filling.batch()
-        for _, fault in sorted(filling.faults.items()):
+        for _, fault in sorted(filling.faults.items()) if filling.faults else ():
             if str(fault) not in self._skipped:
                 self._skipped.add(str(fault))
                 warn(f"{fault}; skipping this record")

@@ -85,7 +85,7 @@ class Fetched:
         is_all = len(rows) == len(self.positions)
         matched = self._matched if is_all else self._matched[rows.start : rows.stop]
         images, is_right = matched.images()
-        if np.count_nonzero(is_right) < len(images):
+        if matched.kind.is_float and not is_right.all():
             return None
         return np.ascontiguousarray(_in_order(images, self.data, order))
 
@@ -140,7 +140,10 @@ class Fetched:
 
     def check(self, rows: range) -> None:
         """Call before and after copying from these rows, to hold them against their checksums."""
-        if faults := self.data.records.damage(self.positions[rows.start : rows.stop]):
+        records = self.data.records
+        if records.are_checked():
+            return
+        if faults := records.damage(self.positions[rows.start : rows.stop]):
             if self.faults is None:
                 raise faults[min(faults)] from None
             self.faults.update((rows[row], faults[row]) for row in sorted(faults))

@@ -264,19 +264,22 @@ class Records:
         self.check(positions)
         return values
 
+    def are_checked(self) -> bool:
+        """A quick `damage`, for each batch. False means that only `damage` can tell."""
+        if len(shards := self.shards) > _FEW_SHARDS:  # Sorting the rows is quicker than asking all.
+            return False
+        for shard in shards:
+            shard.check_unchanged()
+            if not (shard.manifest.all_match if shard.manifest else not self.checks_blocks):
+                return False
+        return True
+
     def damage(self, positions: Indices) -> dict[int, DataError]:
         """By row, the errors of the records that do not match their checksums.
 
         Call it before and after copying from the files. It raises if they were written to.
         """
         faults: dict[int, DataError] = {}
-        if len(self.shards) <= _FEW_SHARDS:  # Asking them all is quicker than sorting the rows.
-            for shard in self.shards:
-                shard.check_unchanged()
-                if not shard.is_checked(by_blocks=self.checks_blocks):
-                    break
-            else:
-                return faults
         for number, rows, within in self.by_shard(positions):
             if found := self.shards[number].damage(within, by_blocks=self.checks_blocks):
                 pairs = zip(np.arange(len(positions))[rows].tolist(), within.tolist(), strict=True)
@@ -285,7 +288,7 @@ class Records:
 
     def check(self, positions: Indices) -> None:
         """Raises the first of the errors that `damage` finds."""
-        if faults := self.damage(positions):
+        if not self.are_checked() and (faults := self.damage(positions)):
             raise faults[min(faults)]
 
     def spans(self, positions: Indices) -> Spans:

@@ -167,10 +167,6 @@ class Shard:
             self._next_look = now + self._pause
         self.file.check_unchanged()
 
-    def is_checked(self, *, by_blocks: bool) -> bool:
-        """Whether no record is left to be held against a checksum."""
-        return self.manifest.all_match if self.manifest else not by_blocks
-
     def is_sound(self, position: int, *, by_blocks: bool) -> bool:
         """A quick `damage`, for one record. False means that only `damage` can tell."""
         self.check_unchanged()
