@@ -41,14 +41,16 @@ class Checksums:
             self.add([key], [value])
 
     def add(self, keys: list[bytes], values: list[bytes]) -> None:
-        self._records += record_checksums(keys, values).tobytes()
         start = 0
         while start < len(keys):
             end = min(len(keys), start + BLOCK_RECORDS - self.count % BLOCK_RECORDS)
-            for column, (sizes, content) in (keys, self._streams[:2]), (values, self._streams[2:]):
-                items = column[start:end]
+            columns = keys[start:end], values[start:end]
+            for items, sizes, content in zip(
+                columns, self._streams[::2], self._streams[1::2], strict=True
+            ):
                 sizes.update(struct.pack(f"<{len(items)}I", *map(len, items)))
                 content.update(b"".join(items))
+            self._records += record_checksums(*columns).tobytes()  # While they are in the cache.
             self.count += end - start
             start = end
             if self.count % BLOCK_RECORDS == 0:
