@@ -103,3 +103,10 @@ def test_an_open_reader_is_named_as_the_obstacle(cli, flag, held):
     cli(*build, flag)
     assert len(records("db")) == len(records("y")) == (8 if flag == "--append" else 6)
     assert sorted(os.listdir()) == ["db", "list.txt", "root", "y"]
+
+
+def test_a_file_that_ends_in_the_byte_of_ctrl_z_is_written_whole():
+    mean = np.frombuffer(b"\0\0\0\x1a", "<f4").reshape(1, 1, 1)
+    caffedb.save_mean("mean.npy", mean)
+    assert Path("mean.npy").read_bytes().endswith(b"\x1a")
+    assert caffedb.load_mean("mean.npy").tolist() == mean.tolist()

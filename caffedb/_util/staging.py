@@ -24,6 +24,7 @@ if sys.platform == "win32":
 else:
     import fcntl
 
+_BINARY = getattr(os, "O_BINARY", 0)
 STAGING_SUFFIX = ".caffedb-staging"
 _OF_A_DATABASE = re.compile(r".*\.mdb|caffedb\.json|MANIFEST-\d+")
 
@@ -47,7 +48,11 @@ def is_being_replaced(target: Path) -> bool:
 
 def is_waiting(target: Path) -> bool:
     """Whether a job has finished what is to be at `target`, and has not put it there."""
-    return all(os.path.exists(staging_directory(target) / name) for name in ("finished", "new"))
+    return _holds_finished_work(staging_directory(target))
+
+
+def _holds_finished_work(directory: Path) -> bool:
+    return all(os.path.exists(directory / name) for name in ("finished", "new"))
 
 
 class Stage:
@@ -138,7 +143,7 @@ class Stage:
         Finished work that could not be published stays too.
         """
         holds_the_only_copy = self._old.exists() and not self.place.exists()
-        if keep or holds_the_only_copy or is_waiting(self.target):
+        if keep or holds_the_only_copy or _holds_finished_work(self.directory):
             os.close(self._lock)
             return
         with suppress(OSError):
@@ -324,7 +329,8 @@ def flush(path: Path) -> None:
     is_directory = path.is_dir()
     if is_directory and sys.platform == "win32":
         return
-    descriptor = os.open(path, os.O_RDONLY if is_directory else os.O_RDWR)
+    # In its text mode, Windows would cut off a last byte of 0x1A.
+    descriptor = os.open(path, os.O_RDONLY if is_directory else os.O_RDWR | _BINARY)
     try:
         _flush_descriptor(descriptor)
     except OSError as error:

@@ -1,7 +1,7 @@
 """What is to be built, in which shards, and what has come of it so far."""
 
 from collections.abc import Callable
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -82,7 +82,7 @@ class Job:
             if self.shards is None:
                 raise UsageError("--ray needs --shards, since each task writes one shard")
         if source.unfit and not self.labels_out:
-            raise source.unfit
+            raise copy(source.unfit)  # Its traceback would keep the source's files mapped.
         if self.labels_out and not source.targets:
             raise UsageError(
                 f"{source.name} has no targets for --labels-out: {source.lacks_targets}"
