@@ -88,11 +88,16 @@ def as_an_earlier_release(*databases):
 
 def kill_after(replaced, *arguments):
     """Runs a command in a child, which ends without cleaning up once that output is replaced."""
+    old = os.stat(replaced).st_ino
+    kill_when(lambda event, _: event == "call" and os.stat(replaced).st_ino != old, *arguments)
+
+
+def kill_when(is_due, *arguments):
+    """Runs a command in a child, which ends at the first event of the profiler that `is_due`."""
     if not (child := os.fork()):
-        old = os.stat(replaced).st_ino
 
         def watch(frame, event, argument):
-            if event == "call" and os.stat(replaced).st_ino != old:
+            if is_due(event, argument):
                 os._exit(KILLED)
 
         try:

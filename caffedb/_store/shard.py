@@ -33,7 +33,7 @@ from caffedb._store.lmdb.structure import structure_faults
 from caffedb._store.lmdb.writer import DATA_NAME
 from caffedb._store.sidecar import Sidecar, read_sidecar
 from caffedb._util.digest import digest_of
-from caffedb._util.files import file_version, reading, visible_entries
+from caffedb._util.files import file_version, reading, version_in, visible_entries
 from caffedb._util.parallel import ranges_of
 from caffedb._util.staging import is_being_replaced, staging_directory
 from caffedb._util.wording import placed, quoted, some_of
@@ -156,7 +156,7 @@ class Shard:
         """A commit shows in the file. One that is copied over it shows only in its time."""
         if (now := time.perf_counter()) > self._next_look:
             old, new = self._status, self._look()
-            if old and new and new.st_ino == old.st_ino and _version(new) != _version(old):
+            if old and new and new.st_ino == old.st_ino and version_in(new) != version_in(old):
                 # Only `touch` sets all three times at once. Checksums can tell for certain.
                 was_touched = new.st_atime_ns == new.st_mtime_ns == new.st_ctime_ns
                 if new.st_size != old.st_size or not (self.manifest or was_touched):
@@ -334,10 +334,6 @@ def open_shards(path: Path) -> list[Shard]:
             f"{staging_directory(directory)}; run that job again"
         )
     raise DataError(f"{path} is replaced faster than it can be opened; wait for the job writing it")
-
-
-def _version(status: os.stat_result) -> tuple[int, int]:
-    return status.st_size, status.st_mtime_ns
 
 
 def _identity(directory: Path) -> tuple[int, int] | None:

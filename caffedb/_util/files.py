@@ -101,7 +101,10 @@ def mapping(what: StrPath, size: int) -> Iterator[None]:
 def file_version(path: StrPath) -> tuple[int, int]:
     """What changes when a file does, and is the same on every machine that mounts it."""
     with reading(path):
-        status = os.stat(path)
+        return version_in(os.stat(path))
+
+
+def version_in(status: os.stat_result) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 

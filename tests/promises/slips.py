@@ -2,17 +2,15 @@
 
 import operator
 import os
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import caffedb
-from caffedb.cli import main
 from caffedb.proto.datum_pb2 import Datum
 
-from pairs import KILLED
+from pairs import kill_when
 from support import lmdb_items, pixels, snapshot
 
 CLASSES = ["cat", "dog", "fox"]
@@ -104,17 +102,10 @@ def touch(path, seconds=10):
 
 def kill_with(in_place, outputs, *arguments):
     """Runs a command in a child, which ends without cleaning up once so many outputs exist."""
-    if not (child := os.fork()):
 
-        def watch(frame, event, function):
-            is_renamed = event == "c_return" and function.__name__ in ("rename", "replace")
-            if is_renamed and sum(map(os.path.exists, outputs)) >= in_place:
-                os._exit(KILLED)
+    def is_due(event, function):
+        is_renamed = event == "c_return" and function.__name__ in ("rename", "replace")
+        return is_renamed and sum(map(os.path.exists, outputs)) >= in_place
 
-        try:
-            sys.setprofile(watch)
-            main(list(map(str, arguments)))
-        finally:
-            os._exit(0)
-    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == KILLED
+    kill_when(is_due, *arguments)
     assert sum(map(os.path.exists, outputs)) == in_place

@@ -60,13 +60,14 @@ class ImageFilesSource(Source):
             3 * options.height * options.width if options.height and options.width else BLOCK_BYTES
         )
         schema, listed = self._schema(), (listing.digest(), rows and rows.digest())
+        lacks_targets = self._lacks_targets()
         super().__init__(
             name=listing.list_file or listing.root.name,
             count=len(listing),
             block_size=min(16, max(2, block_size_for(size))),
             schema=schema,
-            targets=None if self._lacks_targets() else self._targets(schema),
-            lacks_targets=self._lacks_targets(),
+            targets=None if lacks_targets else self._targets(schema),
+            lacks_targets=lacks_targets,
             unfit=self._unfit(),
             fingerprint=digest_of((listed, mask_options.description, vars(options))),
             inputs=inputs,
