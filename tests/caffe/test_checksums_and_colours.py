@@ -7,11 +7,33 @@ from promises.slips import flip
 
 import caffedb
 
-import nets
 from support import LISTED, assert_same, lmdb_items, save_image, write_cifar10, write_listed
 
+# Nothing in this net is random: its weights start at zero, and it has no dropout.
+NET = """
+layer { name: "in" type: "Data" top: "data" top: "label"
+        transform_param { scale: 0.01 mean_value: 128 }
+        data_param { source: "db" backend: LMDB batch_size: 4 } }
+layer { name: "score" type: "InnerProduct" bottom: "data" top: "score"
+        inner_product_param { num_output: 3 bias_term: false } }
+layer { name: "loss" type: "SoftmaxWithLoss" bottom: "score" bottom: "label" top: "loss" }
+"""
 SOLVER = """net: "net.prototxt" base_lr: 0.1 lr_policy: "fixed" max_iter: 200 display: 10
 solver_mode: CPU snapshot_after_train: false"""
+
+
+def expected_losses(images, labels):
+    """The losses that SOLVER displays for NET, by gradient descent in NumPy."""
+    inputs = (images.reshape(len(images), -1) - 128.0) * 0.01
+    weights, losses = np.zeros((inputs.shape[1], 3)), []
+    for step in range(201):
+        batch = (4 * step + np.arange(4)) % len(images)
+        truth = np.eye(3)[labels[batch]]
+        odds = np.exp(inputs[batch] @ weights)
+        predicted = odds / odds.sum(axis=1, keepdims=True)
+        losses.append(-np.log(predicted[truth == 1]).mean())
+        weights -= 0.1 * inputs[batch].T @ (predicted - truth) / 4
+    return losses[::10]
 
 
 def test_caffe_trains_on_a_database_with_checksums_and_leaves_them_valid(caffe, cli):
@@ -27,12 +49,12 @@ def test_caffe_trains_on_a_database_with_checksums_and_leaves_them_valid(caffe, 
     assert_same(read_images, images.astype(np.float32))
     assert_same(read_labels, labels)
 
-    Path("net.prototxt").write_text(nets.data("db", "scale: 0.01 mean_value: 128") + nets.head())
+    Path("net.prototxt").write_text(NET)
     Path("solver.prototxt").write_text(SOLVER)
     log = caffe("caffe", "train", "--solver=solver.prototxt")
     losses = [float(loss) for loss in re.findall(r"Iteration \d+.*, loss = (\S+)", log)]
-    assert abs(losses[0] - np.log(3)) < 0.01
-    assert losses[-1] < 0.5
+    assert losses == pytest.approx(expected_losses(images, labels), rel=0.001)
+    assert losses[-1] < 0.05
 
     assert Path("db/MANIFEST-1").read_bytes() == checksums
     verdict = caffedb.verify("db")
