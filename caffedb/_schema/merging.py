@@ -13,7 +13,7 @@ from caffedb._schema import CLASS, Schema, Target, infer_kind
 from caffedb._schema.classes import UNUSED, Names, with_placeholders
 from caffedb._schema.label import REPEATED_LABEL
 from caffedb._schema.renumbering import Renumbering
-from caffedb._util.wording import located, quoted, shape_text, some_of, warn
+from caffedb._util.wording import located, quoted, shape_text, some_of
 from caffedb.errors import DataError
 
 
@@ -44,7 +44,7 @@ def merge(old: Part, new: Part) -> tuple[Schema, list[Renumbering]]:
         first, second = (p.schema.as_kind(kind, None) if kind else p.schema for p in (old, new))
         target, order = first.target, _common_order(old, new)
         if not target.has_own_database:
-            _warn_of_floats(old, new)
+            _check_same_type(old, new)
         if not (first.is_labelled and second.is_labelled):
             _check_has_no_classes(old, new)
             _check_has_no_classes(new, old)
@@ -176,12 +176,13 @@ def _lacks_names(part: Part) -> DataError:
     )
 
 
-def _warn_of_floats(old: Part, new: Part) -> None:
-    """Caffe and Reader take bytes, floats and image files in any mixture."""
+def _check_same_type(old: Part, new: Part) -> None:
+    """Nothing records the range of floats, which may be 0 to 1 or 0 to 65,535."""
     first, second = old.form(), new.form()
     if first and second and first.is_float != second.is_float:
         floats, others = (old, new) if first.is_float else (new, old)
-        warn(
-            f"{floats.name} has float records and {others.name} has not; unless those floats are "
-            "from 0 to 255 too, store both alike"
+        raise DataError(
+            f"the kinds of record differ: {floats.name} has floats or 16 bits and {others.name} "
+            "has bytes, whose range may be another; build both as bytes, or both as floats of one "
+            "range (--float), or keep them apart"
         )

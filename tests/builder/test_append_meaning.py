@@ -206,7 +206,6 @@ def test_images_and_boxes_do_not_mix(cli, ssd):
 
 
 @pytest.mark.parametrize("is_old", [False, True])
-@pytest.mark.filterwarnings("ignore:y2 has float records")
 def test_class_numbers_do_not_join_masks(cli, is_old):
     cli(*write_masks("a", [], [0, 1, 2, 3]), *PAIR, "--short-side", 4)
     if is_old:
@@ -239,13 +238,26 @@ def test_masks_made_by_hand_join_masks_and_classes_do_not(cli):
     assert len(named_masks("merged")) == 3
 
 
-def test_floats_among_bytes_are_warned_of(cli):
+def test_floats_and_bytes_are_not_joined(cli):
     build = write_folder("a", "cat/1.png")
     cli(*build, "db")
     cli(*build, "floats", "--float")
-    assert "floats has float records" in cli("copy", "db", "floats", "merged").err
+    cli.refuses("copy", "db", "floats", "merged", saying=["floats has float", "db has bytes"])
+    cli.refuses(*build, "db", "--append", "--float", saying=["a has float", "--float"])
+    cli.refuses(*build, "floats", "--append", saying=["floats has float", "a has bytes"])
+    with pytest.raises(caffedb.DataError, match="floats has float"):
+        caffedb.Reader(["floats", "db"])
     assert cli(*build, "db", "--append", "--encode", "png").err == ""
-    assert "a has float records" in cli(*build, "db", "--append", "--float").err
+    assert cli(*build, "floats", "--append", "--float").err == ""
+
+
+def test_vectors_and_depth_maps_are_not_read_as_one_set_of_targets():
+    for name, shape, key in (("vectors", (4, 1, 1), "a"), ("depths", (1, 4, 4), "b")):
+        with caffedb.Writer(name) as targets, caffedb.Writer(key) as images:
+            targets.write(np.ones(shape, "f4"), 0, key=key)
+            images.write(np.ones((1, 4, 4), "u1"), 0, key=key)
+    with pytest.raises(caffedb.DataError, match="kinds of the targets differ"):
+        caffedb.Reader(["a", "b"], targets=["vectors", "depths"])
 
 
 @pytest.mark.parametrize("shards", [(), ("--shards", 2)])
