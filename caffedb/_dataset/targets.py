@@ -122,6 +122,14 @@ def stored_boxes(data: Dataset, position: int) -> Boxes | None:
     return boxes
 
 
+def exif_turn(data: Dataset, position: int) -> int:
+    """The EXIF orientation of a record's image. It is 1 for a raw or a damaged record."""
+    with suppress(DataError):  # A record's fault is reported when it is read.
+        if (datum := data.records.datum(position)).encoded:
+            return orientation_of(datum.data)
+    return 1
+
+
 def decoded_boxes(data: Dataset, position: int) -> Boxes | None:
     """A decode to colour or gray sets an image upright, and so its boxes have to turn."""
     boxes = stored_boxes(data, position)

@@ -1,14 +1,13 @@
 """One batch of records: their images, and their labels or targets."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from caffedb._dataset.dataset import Dataset
+from caffedb._dataset.targets import exif_turn
 from caffedb._format.arrays import Array, Indices
-from caffedb._image.header import orientation_of
 from caffedb._image.layout import Allocator
 from caffedb._image.move import Plan
 from caffedb._loading.canvas import Images
@@ -59,10 +58,7 @@ def images_of(records: Fetched) -> Images:
 def check_is_upright(data: Dataset, positions: Indices) -> None:
     """A decode to colour or gray turns an image by its EXIF rotation, but not its target."""
     for position in positions.tolist() if data.decode != "native" and data.kind.is_picture else ():
-        turn = 1
-        with suppress(DataError):  # It is reported in its turn.
-            turn = orientation_of(own.data) if (own := data.records.datum(position)).encoded else 1
-        if turn != 1:
+        if exif_turn(data, position) != 1:
             raise DataError(
                 f'{data.records.place(position)}: decode="{data.decode}" would turn this image by '
                 "its EXIF rotation, but not its target; turn both with `caffedb copy --encode raw`"

@@ -167,6 +167,26 @@ def test_an_image_that_turns_without_its_mask_gets_a_warning(cli):
     assert cli("copy", "boxes", "upright", "--encode", "raw").err == ""
 
 
+@pytest.mark.parametrize("turn", [1, 3])
+def test_images_that_turned_without_their_masks_are_no_longer_their_half(cli, turn):
+    with caffedb.Writer("photos") as writer:
+        for own in (1, turn):
+            writer.write_encoded(saved("JPEG", photo(8, 8), exif=exif(own)), 0)
+    write_images("masks", pixels(2, 1, 8, 8), [0, 0])
+    cli("copy", "photos", "x", "--targets", "masks", "--labels-out", "y")
+    cli(*COPY, "--encode", "raw")
+    cli("copy", "y2", "turned_masks")
+    assert len(caffedb.Reader("x2", targets="turned_masks")) == 2
+    cli("copy", "x", "as_it_is", "--no-targets")
+    cli("copy", "x", "alone", "--no-targets", "--encode", "raw")
+    assert len(caffedb.Reader("as_it_is", targets="y")) == 2
+    if turn == 1:
+        assert len(caffedb.Reader("alone", targets="y")) == 2
+    else:
+        with pytest.raises(caffedb.DataError, match="different pairs"):
+            caffedb.Reader("alone", targets="y")
+
+
 def test_a_database_of_boxes_keeps_its_numbers_whatever_it_calls_the_background(cli):
     write_ssd("train", [(pixels(3, 4, 4), [1, 2])], ["bg", "cat", "dog"])
     write_ssd("val", [(pixels(3, 4, 4), [1])], ["background", "dog"])

@@ -73,6 +73,11 @@ class Conversion:
         return self.options.short_side is not None or self.kind.is_annotation
 
     @property
+    def sets_upright(self) -> bool:
+        """Whether it applies the EXIF rotation of an encoded image."""
+        return bool(self.channels) and not self.kind.is_picture
+
+    @property
     def block_size(self) -> int:
         """So that small records which grow do not fill the memory."""
         return max(2, block_size_for(3 * (self.options.height or 1) * (self.options.width or 1)))
@@ -82,8 +87,7 @@ class Conversion:
         options, datum = self.options, parse_datum(record)
         form = kind_of(datum) or form_of(record)
         channels, stored = form.shape[0], form.shape[1:]
-        is_a_photo = datum.encoded and self.channels and not self.kind.is_picture
-        turn = orientation_of(datum.data) if is_a_photo else 1
+        turn = orientation_of(datum.data) if datum.encoded and self.sets_upright else 1
         if image is not None and (options.resizes or image.turn != 1):
             turn = _turn_like(image, stored)
         size = stored[::-1] if is_sideways(turn) else stored

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from caffedb._dataset.dataset import Dataset
+from caffedb._dataset.targets import exif_turn
 from caffedb._format.arrays import Indices, Shape, as_indices
 from caffedb._image import codec
 from caffedb._image.convert import Converted
@@ -115,11 +116,19 @@ class DatabaseSource(Source):
 
     def lineage(self, seed: int | None, *, is_appended: bool = False) -> Lineage:
         records, own = self._data.records, self._data.records.lineage
+        if own.origins and self._turns_without_targets():  # Their old masks no longer fit.
+            own = replace(own, origins=(digest_of((own.origins, "turned")),))
         keeps_numbers = records.is_whole and not any(each.has_gaps for each in records.databases)
         if seed is None and (keeps_numbers or (self._keeps_keys and not is_appended)):
             return own
         keys = key_digest(records)
         return own if keys is None else own.renumbered(keys, seed)
+
+    def _turns_without_targets(self) -> bool:
+        data, conversion = self._data, self._edits[0].conversion
+        if not conversion or conversion.has_targets or not conversion.sets_upright:
+            return False
+        return any(exif_turn(data, position) != 1 for position in range(len(data)))
 
     def records(self, positions: Positions) -> Block:
         chosen, halves = as_indices(positions), self._data.halves
