@@ -157,9 +157,8 @@ class Shard:
         if (now := time.perf_counter()) > self._next_look:
             old, new = self._status, self._look()
             if old and new and new.st_ino == old.st_ino and version_in(new) != version_in(old):
-                # Only `touch` sets all three times at once. Checksums can tell for certain.
-                was_touched = new.st_atime_ns == new.st_mtime_ns == new.st_ctime_ns
-                if new.st_size != old.st_size or not (self.manifest or was_touched):
+                # Checksums can tell for certain whether the content is still the same.
+                if new.st_size != old.st_size or not (self.manifest or _was_touched(old, new)):
                     raise self.file.written_to()
                 if self.manifest:
                     self.manifest.forget()
@@ -306,6 +305,11 @@ class ShardSet:
         for shard in self.shards:
             for positions in shard.pieces():
                 yield (keys := keys[-1:] + shard.file.keys(positions))
+
+
+def _was_touched(old: os.stat_result, new: os.stat_result) -> bool:
+    """Only `touch` moves all three times. A write in the tick of the last read only equals it."""
+    return old.st_atime_ns != new.st_atime_ns == new.st_mtime_ns == new.st_ctime_ns
 
 
 def open_shards(path: Path) -> list[Shard]:
