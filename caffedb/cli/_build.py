@@ -20,6 +20,8 @@ _split = click.option(
 class _Kinds(click.Group):
     """Says what is missing from `caffedb build photos db`."""
 
+    command_class = _parameters.Command
+
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.commands and os.path.exists(cmd_name) and not ctx.resilient_parsing:
             ctx.fail(

@@ -123,7 +123,7 @@ def _check_pair(targets: object, labels_out: object, wanted: str) -> None:
         raise click.UsageError(f"--targets needs {wanted}, where the targets go")
 
 
-@click.command()
+@click.command(cls=_parameters.Command)
 @click.argument("db", type=PATH)
 @click.argument("train", type=PATH)
 @click.argument("val", type=PATH)
@@ -201,7 +201,7 @@ def _spread(shares: dict[str, float]) -> str:
     return f": from {shares[low]:.1%} of the class {low} to {shares[high]:.1%} of {high}"
 
 
-@click.command()
+@click.command(cls=_parameters.Command)
 @click.argument("db", type=PATH)
 @click.argument("other", type=PATH, required=False)
 @_parameters.stored_order

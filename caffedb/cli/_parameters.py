@@ -1,5 +1,6 @@
 """Parameters that several commands share."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import reduce
 from pathlib import Path
@@ -169,7 +170,18 @@ def title(text: str) -> Callable[[_Function], _Function]:
     return mark
 
 
-class Titled(click.Command):
+class Command(click.Command):
+    """Refuses a second path or text for one option, of which click would drop the first."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        given = Counter(self.make_parser(ctx).parse_args(list(args))[2])
+        for option, times in () if ctx.resilient_parsing else given.items():
+            if times > 1 and not option.multiple and option.type in (PATH, click.STRING):
+                ctx.fail(f"{option.opts[-1]} is given {times} times; a command takes only one")
+        return super().parse_args(ctx, args)
+
+
+class Titled(Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for heading, options in groups_of(self.get_params(ctx)):
             with formatter.section(heading):

@@ -14,7 +14,7 @@ from caffedb.cli._console import is_output_ascii, progress_bar, say, say_rows
 from caffedb.cli._parameters import PATH, POSITIVE
 
 
-@click.command()
+@click.command(cls=_parameters.Command)
 @click.argument("db", type=PATH)
 @click.argument("out", type=PATH, required=False)
 @click.option(
@@ -52,7 +52,7 @@ def mean(db: Path, out: Path | None, decode: str, ray: str | None, overwrite: bo
         say(f"Wrote the mean image to {out}")
 
 
-@click.command()
+@click.command(cls=_parameters.Command)
 @click.argument("path", type=PATH)
 @_parameters.targets
 @_parameters.as_json
@@ -75,7 +75,7 @@ def info(path: Path, targets: Path | None, as_json: bool) -> None:
     say(info_json(found) if as_json else info_text(found))
 
 
-@click.command()
+@click.command(cls=_parameters.Command)
 @click.argument("db", type=PATH)
 @_parameters.selection
 def ls(db: Path, **choice: Any) -> None:
@@ -98,7 +98,7 @@ def ls(db: Path, **choice: Any) -> None:
             return
 
 
-@click.command()
+@click.command(cls=_parameters.Command)
 @click.argument("path", type=PATH)
 @click.option(
     "-o",
@@ -142,7 +142,7 @@ def show(path: Path, output: Path, **options: Any) -> None:
     say(f"Wrote {output}")
 
 
-@click.command()
+@click.command(cls=_parameters.Command)
 @click.argument("path", type=PATH)
 @click.argument("out", type=PATH)
 @click.option(
@@ -178,7 +178,7 @@ def export(path: Path, out: Path, **options: Any) -> None:
         say(f"To build them again: {command('caffedb', 'build', *rebuild)}")
 
 
-@click.command()
+@click.command(cls=_parameters.Command)
 @click.argument("name", type=click.Choice(["mnist", "fashion-mnist", "cifar10", "cifar100"]))
 @click.argument("folder", metavar="DIR", type=PATH)
 @click.option(

@@ -11,7 +11,7 @@ from caffedb.cli._console import FAILED, progress_bar, say
 from caffedb.cli._parameters import PATH
 
 
-@click.command()
+@click.command(cls=_parameters.Command)
 @click.argument("db", type=PATH)
 @_parameters.targets
 @_parameters.as_json
