@@ -4,7 +4,7 @@ Keys that are only numbers match those of any other database of that size, in an
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from caffedb._util.digest import digest_of
 
@@ -17,11 +17,16 @@ class Lineage:
     """Names each pair that records came from, in their order. "" stands for other records."""
     numbering: str = ""
     """A digest of the steps that gave records other numbers since they were built."""
+    framing: str = ""
+    """A digest of the crops, paddings and turns that moved their pixels since they were built."""
     other_half: str = field(default="", compare=False)
     """The relative path of the database that was written with this one. No copy inherits it."""
 
     def renumbered(self, *step: object) -> "Lineage":
-        return Lineage(self.origins, digest_of((self.numbering, step)))
+        return replace(self, numbering=digest_of((self.numbering, step)))
+
+    def reframed(self, *step: object) -> "Lineage":
+        return replace(self, framing=digest_of((self.framing, step)))
 
 
 def origin_of(checksums: Sequence[tuple[str, ...] | None]) -> str:
@@ -33,9 +38,12 @@ def in_a_row(parts: Sequence[Lineage]) -> Lineage:
     """Of records that follow one another."""
     origins = _trimmed(list(dict.fromkeys(own for part in parts for own in part.origins or [""])))
     numberings = _trimmed([part.numbering for part in parts]) or [""]
-    return Lineage(
-        tuple(origins), numberings[0] if len(set(numberings)) == 1 else digest_of(numberings)
-    )
+    framings = [part.framing for part in parts]
+    return Lineage(tuple(origins), _joined(numberings), _joined(framings))
+
+
+def _joined(digests: list[str]) -> str:
+    return digests[0] if len(set(digests)) == 1 else digest_of(digests)
 
 
 def _trimmed(digests: list[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from caffedb._schema import infer_kind
 from caffedb._store.directory import SIDECAR_NAME, holds_database, shard_name, shards_in
 from caffedb._store.lineage import origin_of
 from caffedb._store.lmdb.writer import DATA_NAME
@@ -17,7 +18,7 @@ from caffedb.errors import NotFoundError
 def misalignment(images: Records, targets: Records) -> str | None:
     """Why the records of the two do not belong together, naming the first that does not."""
     if not (difference := first_difference(images, targets)):
-        return estrangement(images, targets)
+        return estrangement(images, targets) or _other_framing(images, targets)
     remedy = (
         "build them together with --labels-out, or take the matching targets with "
         "`caffedb copy --only`"
@@ -29,14 +30,29 @@ def misalignment(images: Records, targets: Records) -> str | None:
     return f"{images.name} and its targets {targets.name} are not aligned: {difference}; {remedy}"
 
 
-def estrangement(images: Records, targets: Records) -> str | None:
+def _other_framing(images: Records, targets: Records) -> str | None:
+    own, other = images.lineage, targets.lineage
+    if not (own.origins and other.origins) or own.framing == other.framing:
+        return None
+    if not infer_kind(targets.shards[0].form()).is_picture:
+        return None
+    return (
+        f"one of {images.name} and {targets.name} was cropped, padded or set upright without the "
+        "other, or in another way, so their pixels do not line up; go back to the pair, and give "
+        "it one command with --labels-out"
+    )
+
+
+def estrangement(images: Records, targets: Records, *, may_grow: bool = False) -> str | None:
     """Why a key of one database may stand for another record in the other.
 
-    Keys with file names leave no doubt of the order, but two pairs may have the same ones.
+    Keys with file names leave no doubt of the order, but two pairs may have the same ones. Where
+    the two `may_grow` apart, it is enough that they start alike.
     """
     own, other = images.lineage, targets.lineage
     origins = own.origins or (origin_of([shard.block_checksums for shard in images.shards]),)
-    are_strangers = bool(other.origins) and origins != other.origins
+    shared = min(len(origins), len(other.origins)) if may_grow else None
+    are_strangers = bool(other.origins) and origins[:shared] != other.origins[:shared]
     if not (are_strangers and own.origins):
         is_in_doubt = are_strangers or own.numbering != other.numbering
         if not (is_in_doubt and has_bare_numbers(images)):

@@ -32,6 +32,8 @@ class Append:
     """Of the records that the main database had before."""
     inputs: str
     """Of the paths that it read. It is empty where those are unknown."""
+    earlier: tuple["Append", ...] = ()
+    """The appends before it, from the first."""
 
 
 @dataclass(frozen=True)
@@ -123,10 +125,16 @@ def _from_fields(fields: dict[str, Any]) -> Sidecar:
         pair=Lineage(
             _tuple_of(str, pair, "origins") or (),
             str(pair.get("numbering", "")),
+            str(pair.get("framing", "")),
             str(pair.get("other_half", "")),
         ),
-        append=append and Append(*(append[name] for name in ("job", "files", "onto", "inputs"))),
+        append=append and _append_in(append),
     )
+
+
+def _append_in(fields: dict[str, Any]) -> Append:
+    job, files, onto, inputs = (fields[name] for name in ("job", "files", "onto", "inputs"))
+    return Append(job, files, onto, inputs, tuple(map(_append_in, fields.get("earlier", ()))))
 
 
 def fields_of(schema: Schema) -> dict[str, object]:

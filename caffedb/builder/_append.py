@@ -58,7 +58,7 @@ def append_to(new: Job, shards: int | None, ray: str | None, progress: Progress 
         shapes = [set(Contents(half.records).shapes) for half in old.halves]
         _check_means(new, shapes[0])
         inputs = digest_of([str(real_path(path)) for path in new.source.inputs])
-        append = Append(job_id, "", old.records.digest(), inputs)
+        append = Append(job_id, "", old.records.digest(), inputs, _appends_to(new.path))
         if new.resume and _is_done(new, append):
             warn(f"these records were already appended to {new.path} by an earlier run")
             own = DatabaseSource(old, inputs=new.source.inputs)
@@ -352,17 +352,23 @@ def _describe(backend: str, shards: int | None) -> str:
 # An append that is run again.
 
 
+def _appends_to(database: Path) -> tuple[Append, ...]:
+    last = next((sidecar.append for sidecar in sidecars_in(database)), None)
+    return (*last.earlier, replace(last, earlier=())) if last else ()
+
+
 def _is_done(job: Job, append: Append) -> bool:
-    """Whether this very append was the last. It raises where that cannot be told."""
-    last = next((sidecar.append for sidecar in sidecars_in(job.path)), None)
-    if last is None or job.source.fingerprint is None:
+    """Whether this very append was made before. It raises where that cannot be told."""
+    if not append.earlier or job.source.fingerprint is None:
         return False
-    if (last.job, last.files) == (append.job, digest_of(job.files_version(range(job.count)))):
+    same = [own.files for own in append.earlier if own.job == append.job]
+    if same and digest_of(job.files_version(range(job.count))) in same:
         return True
+    has_read = same or append.inputs in (own.inputs for own in append.earlier)
     is_under_way = (staging_directory(job.path) / "new").exists()
-    if not is_under_way and (last.job == append.job or last.inputs in ("", append.inputs)):
+    if not is_under_way and (has_read or not append.earlier[-1].inputs):
         cause = (
-            f"its last append, which is finished, {'read' if last.inputs else 'may have read'} "
+            f"an earlier append, which is finished, {'read' if has_read else 'may have read'} "
             f"{job.source.name} too, but with other options or files, so records could be added "
             "twice"
         )

@@ -9,7 +9,7 @@ from pathlib import Path
 from caffedb._format.arrays import Array
 from caffedb._schema.boxes import label_map
 from caffedb._store.directory import check_database_target, is_database_file
-from caffedb._store.lineage import Lineage, origin_of
+from caffedb._store.lineage import origin_of
 from caffedb._store.pairing import path_between
 from caffedb._store.sidecar import Sidecar, read_sidecar, write_sidecar
 from caffedb._util.digest import digest_of
@@ -79,11 +79,11 @@ class Outputs:
         checksums = [[sidecar.checksums for sidecar in own] for own in sidecars]
         lineage, build = job.source.lineage(job.shuffle_seed), job.build_id(summary.files_version)
         append = job.append and replace(job.append, files=digest_of(summary.files_version))
+        if job.labels_out and (job.append or not lineage.origins):
+            lineage = replace(lineage, origins=(*lineage.origins, origin_of(checksums[0])))
         for half, (path, schema) in enumerate(zip(job.databases, job.schemas, strict=True)):
             if job.labels_out:
-                origins = lineage.origins or (origin_of(checksums[0]),)
-                other_half = path_between(path, job.databases[1 - half])
-                lineage = Lineage(origins, lineage.numbering, other_half)
+                lineage = replace(lineage, other_half=path_between(path, job.databases[1 - half]))
             siblings = digest_of(checksums[half]) if job.shards else None
             for number, folder in enumerate([] if self.published[half] else folders[half]):
                 own, shard = sidecars[half][number], (number, job.shards) if job.shards else None

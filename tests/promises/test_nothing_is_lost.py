@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import lmdb
 import numpy as np
@@ -405,6 +406,7 @@ def test_with_only_block_checksums_the_loader_reads_all_and_a_copy_skips_the_blo
 
 # Files that change, or cannot be read.
 
+DAY = 24 * 60 * 60
 LOOPS = {
     "batches": lambda db: (image for b in db.batches(2, workers=0) for image in b.images),
     "indexes": lambda db: (db[n].image for n in range(len(db))),
@@ -430,6 +432,31 @@ def test_another_file_copied_over_the_database_during_a_loop_is_an_error(loop, s
     with pytest.raises(DataError):
         seen.extend(steps)
     assert_same(np.stack(seen), images[: len(seen)])
+
+
+@needs("the overwriting of a mapped file")
+def test_a_write_in_the_tick_of_the_opening_does_not_pass_for_a_touch(monkeypatch):
+    """The clock of files moves in ticks. Here they last a day, so that this always happens."""
+    for seed, path in enumerate(["db", "other"]):
+        write_images(path, grays(seed=seed), range(12))
+    touch("db/data.mdb", -10 * DAY)
+    stat = os.stat
+
+    def coarse_stat(*arguments, **options):
+        status = stat(*arguments, **options)
+        fields = {name: getattr(status, name) for name in dir(status) if name.startswith("st_")}
+        for name in ("st_atime_ns", "st_mtime_ns", "st_ctime_ns"):
+            fields[name] -= fields[name] % (DAY * 10**9)
+        return SimpleNamespace(**fields)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "stat", coarse_stat)
+        db = Reader("db")
+        with open("db/data.mdb", "r+b") as file:
+            file.write(Path("other/data.mdb").read_bytes())
+        time.sleep(0.01)
+        with pytest.raises(DataError, match="something wrote"):
+            db.read()
 
 
 @needs("the touching of a mapped file")
@@ -683,3 +710,17 @@ def test_a_job_that_another_version_finished_is_not_taken_for_this_one(cli):
     subprocess.run(command, env=os.environ | {"PYTHONPATH": "later"}, check=True)
     refused(cli, "copy old db --resume", "already exists")
     assert "Wrote 12" in run(cli, "copy old db --resume --overwrite").out
+
+
+def test_a_script_of_several_appends_can_be_run_again(cli):
+    images = grays()
+    for name, part in zip("dabc", np.split(images, 4), strict=True):
+        np.savez(f"{name}.npz", images=part, labels=[0, 1, 2])
+    run(cli, "build arrays d.npz db --layout chw")
+    for name in "abcabc":
+        run(cli, f"build arrays {name}.npz db --layout chw --append --resume")
+    assert_same(Reader("db").read().images, images)
+    touch("a.npz")
+    refused(
+        cli, "build arrays a.npz db --layout chw --append --resume", "an earlier append", "twice"
+    )

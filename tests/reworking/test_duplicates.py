@@ -162,13 +162,15 @@ def test_without_a_database_keeps_namesakes_and_sees_through_the_storage(cli, le
 
 
 def test_masks_are_not_expected_to_equal_their_images(cli):
-    for name in "ab":
-        save_image(f"in/{name}.png", photo())
+    for seed, name in enumerate("ab"):
+        save_image(f"in/{name}.png", photo(seed=seed))
         save_image(f"masks/{name}.png", photo()[..., 0] // 99)
     cli("build", "images", "in", "x", "--masks", "masks", "--labels-out", "y")
     cli("copy", "x", "val", "--limit", 1, "--no-targets")
-    assert not cli("copy", "y", "train_y", "--without", "val").err
-    assert caffedb.Reader("train_y").keys() == [b"00000001_b.png"]
+    cli("copy", "y", "alone")
+    for masks in ("y", "alone"):
+        assert not cli("copy", masks, "train_y", "--without", "val", "--overwrite").err
+        assert caffedb.Reader("train_y").keys() == [b"00000001_b.png"]
 
 
 def test_the_rows_of_a_table_are_not_matched_by_their_running_numbers(cli):

@@ -183,7 +183,7 @@ def test_images_that_turned_without_their_masks_are_no_longer_their_half(cli, tu
     if turn == 1:
         assert len(caffedb.Reader("alone", targets="y")) == 2
     else:
-        with pytest.raises(caffedb.DataError, match="different pairs"):
+        with pytest.raises(caffedb.DataError, match="set upright without the other"):
             caffedb.Reader("alone", targets="y")
 
 

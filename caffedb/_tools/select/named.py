@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from caffedb._format.arrays import Array, as_indices
 from caffedb._labels.text import numbered_lines
 from caffedb._loading.digests import check_comparable, digests_of
 from caffedb._store.directory import is_database
-from caffedb._store.pairing import estrangement
+from caffedb._store.pairing import estrangement, misalignment, other_half
 from caffedb._store.scan import scan
 from caffedb._tools.select.matches import Matches, is_a_number, keys_and_names, spellings_of
 from caffedb._util.wording import counted, located, quoted, some_of
@@ -34,14 +35,16 @@ def named_in(data: Dataset, names: Path, option: str) -> Array:
 
 
 def _in_database(data: Dataset, path: Path, option: str) -> list[int]:
-    """Images are told by their pixels. Targets are not their images, and so go by names."""
+    """Images are told by their pixels. Targets go by their images, or without those by names."""
     other = dataset_of(path)
+    if option == "--without":
+        data, other = _images_of(data), _images_of(other)
     pairs = list(keys_and_names(other))
     has_numbers = any(is_a_number(name) for _, name in pairs)
     are_images = not any(own.schema.target.has_own_database for own in (data, other))
     if are_images and (option == "--without" or (has_numbers and not _may_be_targets(data, other))):
         return _by_pixels(data, other, option)
-    if has_numbers and (fault := estrangement(other.records, data.records)):
+    if has_numbers and (fault := estrangement(other.records, data.records, may_grow=True)):
         raise DataError(fault)
     matches = Matches(data, (name for pair in pairs for name in pair))
     # Whole keys, while all still fit, tell apart two records that were made of one file.
@@ -49,6 +52,17 @@ def _in_database(data: Dataset, path: Path, option: str) -> list[int]:
     theirs = {key if are_intact else name or key: key for key, name in reversed(pairs)}
     wanted = [(quoted(key), [name]) for name, key in reversed(theirs.items())]
     return [position for own in _found(data, matches, wanted, path, option) for position in own]
+
+
+def _images_of(data: Dataset) -> Dataset:
+    """For a label database, those that were written with it, if they are still in their place."""
+    paths = [other_half(path) for path in data.records.paths]
+    if not (data.schema.target.has_own_database and all(paths)):
+        return data
+    images = dataset_of(list(filter(None, paths)))
+    if misalignment(images.records, data.records.whole()):
+        return data
+    return replace(images, records=replace(images.records, selection=data.records.selection))
 
 
 def _may_be_targets(data: Dataset, other: Dataset) -> bool:

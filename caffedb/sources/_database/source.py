@@ -115,20 +115,24 @@ class DatabaseSource(Source):
         return {moves.get(number, number) for number in old} if applies else old
 
     def lineage(self, seed: int | None, *, is_appended: bool = False) -> Lineage:
-        records, own = self._data.records, self._data.records.lineage
-        if own.origins and self._turns_without_targets():  # Their old masks no longer fit.
-            own = replace(own, origins=(digest_of((own.origins, "turned")),))
+        records, own = self._data.records, self._framed_lineage()
         keeps_numbers = records.is_whole and not any(each.has_gaps for each in records.databases)
         if seed is None and (keeps_numbers or (self._keeps_keys and not is_appended)):
             return own
         keys = key_digest(records)
         return own if keys is None else own.renumbered(keys, seed)
 
-    def _turns_without_targets(self) -> bool:
-        data, conversion = self._data, self._edits[0].conversion
-        if not conversion or conversion.has_targets or not conversion.sets_upright:
-            return False
-        return any(exif_turn(data, position) != 1 for position in range(len(data)))
+    def _framed_lineage(self) -> Lineage:
+        """With what a half of a pair goes through here that the other half must go through too."""
+        data, own, conversion = self._data, self._data.records.lineage, self._edits[0].conversion
+        if not (own.origins and conversion):
+            return own
+        if (options := conversion.options).resize_mode != "squash":
+            own = own.reframed(options.resize_mode, options.height, options.width)
+        may_turn = conversion.sets_upright and not conversion.has_targets
+        if may_turn and any(exif_turn(data, position) != 1 for position in range(len(data))):
+            own = own.reframed("turned")
+        return own
 
     def records(self, positions: Positions) -> Block:
         chosen, halves = as_indices(positions), self._data.halves
