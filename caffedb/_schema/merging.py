@@ -137,9 +137,9 @@ def _common_order(old: Part, new: Part) -> str | None:
         found = [part.channel_order() for part in (old, new)]
     if len(orders := [*filter(None, found)]) == 2 and orders[0] != orders[1]:
         raise DataError(
-            f"{old.name} is {orders[0].upper()}, but {new.name} is {orders[1].upper()}; first "
-            "convert the second, in a database of its own, with `caffedb copy --channel-order "
-            f"{orders[0]}`"
+            f"{old.name} is {orders[0].upper()}, but {new.name} is {orders[1].upper()}; convert "
+            f"the second with --channel-order {orders[0]}, in a `caffedb copy --encode raw` of its "
+            "own, or in `caffedb build images` without --encode"
         )
     return orders[0] if orders else None
 

@@ -1,6 +1,7 @@
 """Dividing a database into a training and a validation set."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +29,7 @@ from caffedb.errors import DataError, UsageError
 from caffedb.reader import Database, whole_dataset_of
 from caffedb.sources._database.source import DatabaseSource
 
+_EXTENSION = re.compile(r"\.[A-Za-z]{3,4}\Z")
 _ABOUT_PATTERNS = (
     r"; --group is a regular expression, such as 'patient\d+', and if it has parentheses, only "
     "what they match counts"
@@ -221,11 +223,6 @@ class Choice:
     def _stated_groups(self) -> Indices | None:
         if self.group is not None:
             given: Sequence[Any] = _matches(self.data, self.group)
-            if len(set(given)) == len(given) > 1:
-                raise DataError(
-                    f"{self.data.name}: no two names have the same match of --group, so none "
-                    f"would stay together{_ABOUT_PATTERNS}"
-                )
         elif self.groups is not None:
             if (array := np.asarray(self.groups)).shape != (len(self.data),):
                 raise UsageError(
@@ -249,7 +246,7 @@ def _matches(data: Dataset, given: str | re.Pattern[str]) -> list[tuple[str, ...
         raise UsageError(
             rf"--group {quoted(pattern)} is no regular expression, such as 'patient\d+' ({error})"
         ) from None
-    found = []
+    found, takes_extensions = [], True
     names = (name for own in data.records.pieces() for name in data.records.names(own))
     for position, name in enumerate(names):
         match = search(composed(name.decode(errors="surrogateescape")))
@@ -263,4 +260,12 @@ def _matches(data: Dataset, given: str | re.Pattern[str]) -> list[tuple[str, ...
                 "match; in Python, split takes a group for each record as `groups`"
             )
         found.append(parts)
+        takes_extensions &= any(_EXTENSION.search(part or "") for part in parts)
+    # A match that includes the extension groups only namesakes, of which there may be a few.
+    alone = list(Counter(found).values()).count(1)
+    if alone == len(found) > 1 or (takes_extensions and 2 * alone > len(found) > 1):
+        raise DataError(
+            f"{data.name}: {alone:,} of its {len(found):,} names have a match of --group that no "
+            f"other has, so they would not stay together{_ABOUT_PATTERNS}"
+        )
     return found

@@ -43,7 +43,7 @@ from caffedb.sources._base import (
     fingerprint_of,
     schema_of_images,
 )
-from caffedb.sources._hdf5 import Hdf5, is_hdf5
+from caffedb.sources._hdf5 import Hdf5, is_hdf5, stored_rows
 from caffedb.sources._hdf5.rows import DatasetRows
 from caffedb.sources._hdf5.written import written_rows
 from caffedb.sources._npz import Npz
@@ -98,7 +98,8 @@ def arrays(
 
     with ExitStack() as on_failure:
         images_set, labels_set = _open(images_file, on_failure), _open(labels_file, on_failure)
-        if labels is None and images_set:
+        has_none = isinstance(images_set, Npz) and images_set.is_unlabelled_export
+        if labels is None and images_set and not has_none:
             labels_file, labels_set = images_file, images_set
 
         if images_set:
@@ -123,7 +124,7 @@ def arrays(
             if target_kind is None:
                 warn(f"{name}: no labels were given, so every label is 0; --labels gives them")
         _check_counts(pixels, given)
-        count, incomplete = written_rows(*pixels, *given)
+        count, incomplete = written_rows(*_as_stored(images, pixels), *_as_stored(labels, given))
         if incomplete:
             pixels, given = _leading(pixels, count), _leading(given, count)
         if warning := wide_bytes_warning(pixels.rows):
@@ -229,6 +230,11 @@ class _WithAnyLabels(ArraySource):
 
 def _out_of_order(rows: Rows) -> Rows:
     return rows.for_order(shuffle=True) if isinstance(rows, DatasetRows) else rows
+
+
+def _as_stored(given: object, read: _Input) -> _Input:
+    """An open HDF5 dataset is read whole, but only its storage tells what was written."""
+    return read._replace(rows=stored_rows(given, read.place) or read.rows)
 
 
 def _leading(whole: _Input, count: int) -> _Input:

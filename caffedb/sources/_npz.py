@@ -25,13 +25,20 @@ class Npz:
     def __init__(self, path: Path) -> None:
         self.path, file = path, ArchiveFile(str(path))
         self.shapes: dict[str, Shape] = {}
+        numeric = []
         with located(path):
             self._archive = Archive(str(path), ZIP, [file], Members(listed(file, ZIP, overlook)))
             for name in (name for name in self._archive.paths if name.endswith(".npy")):
                 with located(quoted(name)):
-                    self.shapes[name[:-4]] = read_npy_header(File(self._archive, name).stream())[0]
+                    shape, _, dtype = read_npy_header(File(self._archive, name).stream())
+                self.shapes[name[:-4]] = shape
+                if dtype.kind not in "SU":
+                    numeric.append(name[:-4])
             if not self.shapes:
                 refuse_other_kind(map_file(path), "a .npz file of arrays", Kind.NPZ)
+        self.is_unlabelled_export = numeric == ["images"] and (
+            self.shapes.keys() - {"channel_order"} == {"images", "keys"}
+        )
 
     def array(self, key: str, *, of_texts: bool = False) -> Array:
         with located(f"{self.path}: {quoted(key)}"):
@@ -49,7 +56,7 @@ class Npz:
 
     def exported_texts(self, key: str) -> list[str] | None:
         """None if the file is no export, or has no texts under this key."""
-        if not {"images", "labels", "keys", key} <= self.shapes.keys():
+        if not {"images", "keys", key} <= self.shapes.keys():
             return None
         try:
             return self.array(key, of_texts=True).ravel().tolist() or None

@@ -724,3 +724,128 @@ def test_vectors_keep_the_names_of_their_labels_in_either_form(cli, field):
     fields[field] = fields.pop("label_names")
     Path("y2/caffedb.json").write_text(json.dumps(fields))
     assert (Reader("y2").target_kind, Reader("y2").class_names) == ("vector", CLASSES)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "copy db new --no-targets --without a --without b",
+        "copy db new --no-targets --relabel=a --relabel b",
+        "export db new --only a --only b",
+        "split db new val --no-targets --group a --group b",
+        "build arrays db.npz new --labels-key a --labels-key b",
+        "verify db --targets a --targets db_y",
+    ],
+)
+def test_the_first_of_two_values_is_not_dropped(cli, images, command):
+    refused(cli, command, "is given 2 times")
+
+
+def test_a_later_number_still_overrides_an_earlier_one(cli, images):
+    run(cli, "copy db new --labels-out new_y --limit 5 --limit 2")
+    assert paired_positions(images, "new") == [0, 1]
+
+
+def test_without_goes_by_the_images_of_a_label_database(cli, images):
+    """The keys of the validation set are those of three innocent records."""
+    write_pair("val", images[[8, 9, 11]])
+    kept = [0, 1, 2, 3, 4, 5, 6, 7, 10]
+    run(cli, "copy db new --labels-out new_y --without val_y")
+    assert paired_positions(images, "new") == kept
+    run(cli, "copy db_y masks --without val")
+    assert_same(images_of("masks"), images[kept] % 3)
+    with pytest.warns(caffedb.DataWarning, match="holds masks"):
+        caffedb.export(Reader("db_y")[7:], "some.npz", without="val")
+    assert_same(np.load("some.npz")["images"], images[[7, 10]] % 3)
+
+
+def test_one_namesake_does_not_pass_for_groups(cli):
+    names = [f"cat/patient{n // 4}_{n % 4}.png" for n in range(11)] + ["dog/patient0_0.png"]
+    write("db", grays(), keys=names)
+    refused(cli, "split db a b --group patient.*", "10 of its 12 names")
+    run(cli, r"split db a b --group patient\d+_\d --val-fraction 0.5")
+
+
+def test_files_of_one_name_may_be_the_groups(cli):
+    images = write("db", grays(), keys=[f"{eye}/p{n}.png" for eye in "LR" for n in range(6)])
+    run(cli, "split db a b --group p.* --val-fraction 0.5")
+    found = positions_in(images, images_of("b"))
+    assert found[3:] == [position + 6 for position in found[:3]]
+
+
+def test_an_export_keeps_a_number_that_is_no_running_one(cli):
+    write("db", grays(2), keys=["00000017_0.png", "00000017_1.png"])
+    run(cli, "export db out")
+    names = sorted(path.name for path in Path("out/images").iterdir())
+    assert names == ["00000000_00000017_0.png", "00000001_00000017_1.png"]
+
+
+def test_two_copies_of_a_pair_part_when_each_gets_other_records(cli, images):
+    run(cli, "copy db few --labels-out few_y --limit 3")
+    for seed, name in enumerate("ab", 1):
+        run(cli, f"copy db {name} --labels-out {name}_y")
+        new = grays(3, seed)
+        source = caffedb.sources.arrays(new, new[:, 0] % 3, layout="chw", class_names=PARTS)
+        caffedb.build(source, name, labels_out=f"{name}_y", append=True)
+    refused_in_python(lambda: Reader("a", targets="b_y"), "different pairs")
+    assert paired_positions(np.concatenate([images, new]), "b") == list(range(15))
+    run(cli, "copy a_y masks --only few")
+    assert_same(images_of("masks"), images[:3] % 3)
+
+
+@pytest.mark.parametrize(
+    ("of_images", "of_masks"),
+    [
+        ("--width 4 --resize-mode crop", "--width 4"),
+        ("--width 4 --resize-mode crop", "--width 4 --resize-mode pad"),
+        ("--width 4 --resize-mode crop", "--width 2 --resize-mode crop"),
+    ],
+)
+def test_halves_that_were_framed_apart_are_refused(cli, images, of_images, of_masks):
+    require_module("cv2")
+    run(cli, f"copy db new --no-targets --height 2 {of_images}")
+    run(cli, f"copy db_y new_y --height 2 {of_images}")
+    run(cli, f"copy db_y other_y --height 2 {of_masks}")
+    assert_same(Reader("new", targets="new_y").read().labels, images[:, 0, 1:3] % 3)
+    refused_in_python(lambda: Reader("new", targets="other_y"), "do not line up")
+    refused_in_python(lambda: Reader(["new"] * 2, targets=["new_y", "other_y"]), "do not line up")
+
+
+def test_a_crop_keeps_images_with_their_vectors_and_with_masks_made_for_it(cli):
+    require_module("cv2")
+    vectors = np.arange(24, dtype="f4").reshape(12, 2)
+    caffedb.build(caffedb.sources.arrays(grays(), vectors, layout="chw"), "db", labels_out="db_y")
+    run(cli, "copy db new --no-targets --height 2 --width 4 --resize-mode crop")
+    assert_same(Reader("new", targets="db_y").read().labels, vectors)
+    masks = write("masks", images_of("new") % 3)
+    assert_same(Reader("new", targets="masks").read().labels, masks[:, 0])
+
+
+def test_images_without_labels_get_none_by_way_of_an_npz(cli):
+    images = pixels(4, 3, 4, 4)
+    with pytest.warns(caffedb.DataWarning, match="no labels"):
+        caffedb.build(caffedb.sources.arrays(images, layout="chw", channel_order="rgb"), "db")
+    write("labelled", images, channel_order="rgb")
+    run(cli, "export db out.npz")
+    run(cli, "build arrays out.npz again --layout chw")
+    assert_same(images_of("again", channel_order="rgb"), images)
+    refused(cli, "copy again labelled --append", "has none")
+    np.savez("own.npz", images=images, keys=[3, 2, 1, 0])
+    run(cli, "build arrays own.npz own --layout chw")
+    assert Reader("own").labels.tolist() == [3, 2, 1, 0]
+
+
+def test_the_advice_for_a_test_sets_masks_renumbers_them(cli, images):
+    masks = images[:, 0] % 3
+    source = caffedb.sources.arrays(grays(seed=1), 2 - masks, layout="chw", class_names=PARTS[::-1])
+    caffedb.build(source, "val", labels_out="val_y")
+
+    def net(targets):
+        layers = in_phases("db", "val", tops=["data"])
+        layers += in_phases("db_y", targets, name="masks", tops=["label"])
+        return layers + nets.head(kind="Convolution")
+
+    assert "`caffedb copy --classes db_y`" in errors_of(cli, net("val_y"))
+    run(cli, "copy val_y new_y --classes db_y")
+    assert errors_of(cli, net("new_y")) == ""
+    assert_same(images_of("new_y")[:, 0], masks)

@@ -135,7 +135,7 @@ def test_slips(cli, options, words, status):
 
 def test_groups_that_cannot_be_meant(cli):
     write(["a", "b", "c"], [0, 0, 0])
-    cli.refuses(*SPLIT, "--group", ".+", saying=["no two names have the same match"])
+    cli.refuses(*SPLIT, "--group", ".+", saying=["3 of its 3 names have a match"])
     for groups, words in ([1, 2], "each of the 3"), ([1, np.nan, 2], "position 1"):
         with pytest.raises(caffedb.Error, match=words):
             caffedb.split("db", "t", "v", groups=groups)

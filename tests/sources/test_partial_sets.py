@@ -250,3 +250,16 @@ def test_ordinary_files_with_blank_rows(cli, case, chunks):
     save(chunks=chunks, **ORDINARY[case])
     cli(*ARRAYS, "--labels-out", "targets")
     assert count() == 100
+
+
+@pytest.mark.parametrize("chunks", CHUNKS)
+@pytest.mark.parametrize(("images", "labels"), [(11, 100), (100, 11), (100, 100)])
+def test_datasets_that_the_caller_has_opened(chunks, images, labels):
+    save(images, labels, chunks=chunks)
+    with require_module("h5py").File("x.h5") as file:
+        source = sources.arrays(file["data"], file["label"])
+    if (written := min(images, labels)) < 100:
+        with pytest.raises(caffedb.DataError, match="--limit 11"):
+            caffedb.build(source, "db")
+    caffedb.build(source, "db", limit=written)
+    assert_holds("db", IMAGES[:written], LABELS[:written])

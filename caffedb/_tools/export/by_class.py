@@ -4,7 +4,6 @@ import re
 import unicodedata
 from pathlib import Path
 
-from caffedb._format.arrays import as_indices
 from caffedb._image.names import IMAGE_SUFFIX
 from caffedb._labels.exported import CLASSES_NAME, EXACT_CLASSES_NAME, LIST_NAME
 from caffedb._tools.export.folder import write_listed
@@ -42,7 +41,7 @@ def write_by_class(job: Export, folder: Path) -> list[str]:
         (folder / name).mkdir(parents=True)
 
     def path_of(file: ImageFile) -> str:
-        stem, ending = _original_name(file, job.data.records.names(as_indices([file.position]))[0])
+        stem, ending = _original_name(file)
         return taken.claim(f"{folders[file.label]}/{stem}", file.position, f".{ending}")
 
     # These paths may hold spaces and commas, but no tab.
@@ -94,9 +93,9 @@ def _warn_of_changes(job: Export, folders: dict[int, str]) -> None:
         )
 
 
-def _original_name(file: ImageFile, name_in_key: bytes) -> tuple[str, str]:
+def _original_name(file: ImageFile) -> tuple[str, str]:
     """The stem and the ending. The original's ending stays only if it is true of the content."""
-    name = re.split(r"[/\\]", name_in_key.decode(errors="surrogateescape"))[-1]
+    name = re.split(r"[/\\]", file.name_in_key.decode(errors="surrogateescape"))[-1]
     stem, _, ending = name.rpartition(".") if IMAGE_SUFFIX.search(name) else (name, "", "")
     endings = _ENDINGS[file.suffix]
     if ending.lower() not in endings:

@@ -27,6 +27,7 @@ _CHUNK_BYTES = 1 << 20
 class ImageFile:
     position: int
     key: bytes
+    name_in_key: bytes
     label: int
     content: bytes
     suffix: str
@@ -34,7 +35,7 @@ class ImageFile:
     @property
     def stem(self) -> str:
         """The position makes it unique. Of the key, only letters and digits go into it."""
-        text = re.sub(r"\A\d+(_|\Z)|\.\w{1,4}\Z", "", self.key.decode(errors="replace"))
+        text = re.sub(r"\.\w{1,4}\Z", "", self.name_in_key.decode(errors="replace"))
         words = re.sub(r"[^\w-]+", "_", text, flags=re.ASCII).strip("_")[-80:]
         return f"{self.position:08d}{words and '_'}{words}"
 
@@ -98,9 +99,9 @@ class ImageFiles:
                 self._job.progress(files[-1].position + 1, len(data))
 
     def _files(self, positions: Indices) -> list[ImageFile]:
-        return [self._file(position) for position in positions.tolist()]
+        return list(map(self._file, positions.tolist(), self._job.data.records.names(positions)))
 
-    def _file(self, position: int) -> ImageFile:
+    def _file(self, position: int, name: bytes) -> ImageFile:
         data = self._job.data
         key, datum = data.records.key(position), data.records.datum(position)
         if datum.encoded:
@@ -110,8 +111,8 @@ class ImageFiles:
             suffix = _SUFFIXES.get(kind, kind.lower())
             is_allowed = self._suffixes is None or suffix in self._suffixes
             if is_allowed and self._is_served_as_it_is(position, datum.data):
-                return ImageFile(position, key, datum.label, datum.data, suffix)
-        return ImageFile(position, key, datum.label, *_without_loss(self._as_bgr(position)))
+                return ImageFile(position, key, name, datum.label, datum.data, suffix)
+        return ImageFile(position, key, name, datum.label, *_without_loss(self._as_bgr(position)))
 
     def _is_served_as_it_is(self, position: int, file: bytes) -> bool:
         return not self._may_differ_from_files or np.array_equal(

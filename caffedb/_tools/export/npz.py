@@ -23,9 +23,10 @@ def write_npz(job: Export, file: Path) -> list[str]:
     dtype = np.dtype(np.float32 if "float32" in job.contents.storage else first.dtype)
     header = {"descr": dtype.str, "fortran_order": False, "shape": (len(data), *first.shape)}
     others: dict[str, Array] = {
-        "labels": all_labels(data.records),
         "keys": np.array(data.records.keys(np.arange(len(data), dtype=np.int64))),
     }
+    if data.schema.is_labelled:
+        others["labels"] = all_labels(data.records)
     if job.class_names:
         others["class_names"] = np.array(job.class_names)
     if order := data.channel_order or (data.served_order if data.has_files else None):

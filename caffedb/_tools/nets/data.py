@@ -128,13 +128,13 @@ class Data:
             if names and theirs and names != theirs:
                 are_columns = names is self.schema.names and not self.schema.target.holds_classes
                 what, remedy = (
-                    ("columns", "both with the same --label-column options")
+                    ("columns", "build both with the same --label-column options")
                     if are_columns
-                    else ("class names", f"it with --classes {other.name}")
+                    else ("class names", f"renumber it with `caffedb copy --classes {other.name}`")
                 )
                 yield Finding(
                     f"the {what} of {own.name} differ from those of the training set "
-                    f"{other.name}; build {remedy}",
+                    f"{other.name}; {remedy}",
                     is_error=any(map(str.__ne__, names, theirs)),
                 )
         if may_share:

@@ -1,6 +1,7 @@
 """The datasets of an HDF5 file, by name."""
 
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -29,6 +30,14 @@ def is_hdf5(stream: IO[bytes]) -> bool:
             return True
         offset *= 2
     return False
+
+
+def stored_rows(given: Any, place: str) -> DatasetRows | None:
+    """The rows of a dataset that the caller has opened with h5py. None for anything else."""
+    if not ((h5py := sys.modules.get("h5py")) and isinstance(given, h5py.Dataset)):
+        return None
+    with explained(place):
+        return DatasetRows(given, storage_of(given), place)
 
 
 class Hdf5:
