@@ -724,3 +724,17 @@ def test_a_script_of_several_appends_can_be_run_again(cli):
     refused(
         cli, "build arrays a.npz db --layout chw --append --resume", "an earlier append", "twice"
     )
+
+
+def test_only_the_last_append_of_unknown_inputs_stops_a_resume(cli):
+    """An earlier release recorded none."""
+    for seed, name in enumerate(["db", "a", "b", "c"]):
+        write(name, grays(3, seed))
+    run(cli, "copy a db --append")
+    fields = json.loads(Path("db/caffedb.json").read_text("utf-8"))
+    del fields["append"]["inputs"], fields["append"]["earlier"]
+    Path("db/caffedb.json").write_text(json.dumps(fields), "utf-8")
+    refused(cli, "copy b db --append --resume", "may have read")
+    run(cli, "copy b db --append")
+    run(cli, "copy c db --append --resume")
+    assert len(Reader("db")) == 12

@@ -759,6 +759,24 @@ def test_without_goes_by_the_images_of_a_label_database(cli, images):
     assert_same(np.load("some.npz")["images"], images[[7, 10]] % 3)
 
 
+def test_without_does_not_go_by_images_that_are_out_of_step(cli, images):
+    run(cli, "copy db val --no-targets --limit 2")
+    run(cli, "copy db mixed --no-targets --shuffle")
+    shutil.rmtree("db")
+    Path("mixed").rename("db")
+    run(cli, "copy db_y masks --without val")
+    assert_same(images_of("masks"), images[2:] % 3)
+
+
+def test_halves_of_other_merges_are_no_pair(cli, images):
+    write_pair("other", grays(seed=1))
+    with pytest.warns(caffedb.DataWarning, match="no labels"):
+        caffedb.build(caffedb.sources.arrays(grays(seed=2), layout="chw"), "by_hand")
+    run(cli, "copy db_y other_y masks")
+    run(cli, "copy db by_hand both --no-targets")
+    refused_in_python(lambda: Reader("both", targets="masks"), "different pairs")
+
+
 def test_one_namesake_does_not_pass_for_groups(cli):
     names = [f"cat/patient{n // 4}_{n % 4}.png" for n in range(11)] + ["dog/patient0_0.png"]
     write("db", grays(), keys=names)
@@ -767,10 +785,10 @@ def test_one_namesake_does_not_pass_for_groups(cli):
 
 
 def test_files_of_one_name_may_be_the_groups(cli):
-    images = write("db", grays(), keys=[f"{eye}/p{n}.png" for eye in "LR" for n in range(6)])
+    write("db", grays(11), keys=[f"{eye}/p{n}.png" for eye in "LR" for n in range(6)][:11])
     run(cli, "split db a b --group p.* --val-fraction 0.5")
-    found = positions_in(images, images_of("b"))
-    assert found[3:] == [position + 6 for position in found[:3]]
+    train, val = ({key[2:] for key in Reader(path).keys()} for path in "ab")
+    assert (len(train | val), train & val) == (6, set())
 
 
 def test_an_export_keeps_a_number_that_is_no_running_one(cli):
@@ -809,6 +827,9 @@ def test_halves_that_were_framed_apart_are_refused(cli, images, of_images, of_ma
     assert_same(Reader("new", targets="new_y").read().labels, images[:, 0, 1:3] % 3)
     refused_in_python(lambda: Reader("new", targets="other_y"), "do not line up")
     refused_in_python(lambda: Reader(["new"] * 2, targets=["new_y", "other_y"]), "do not line up")
+    run(cli, "copy new last --no-targets --height 2 --width 2 --resize-mode crop")
+    run(cli, "copy other_y last_y --height 2 --width 2 --resize-mode crop")
+    refused_in_python(lambda: Reader("last", targets="last_y"), "do not line up")
 
 
 def test_a_crop_keeps_images_with_their_vectors_and_with_masks_made_for_it(cli):

@@ -177,7 +177,7 @@ def test_images_that_turned_without_their_masks_are_no_longer_their_half(cli, tu
     cli(*COPY, "--encode", "raw")
     cli("copy", "y2", "turned_masks")
     assert len(caffedb.Reader("x2", targets="turned_masks")) == 2
-    cli("copy", "x", "as_it_is", "--no-targets")
+    cli("copy", "x", "as_it_is", "--no-targets", "--channel-order", "bgr")
     cli("copy", "x", "alone", "--no-targets", "--encode", "raw")
     assert len(caffedb.Reader("as_it_is", targets="y")) == 2
     if turn == 1:
