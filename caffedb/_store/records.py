@@ -133,6 +133,10 @@ class Records:
     def is_encoded(self) -> bool:
         return None in self.kinds
 
+    def has_any_encoded(self) -> bool:
+        """`is_encoded` goes by each shard's first record. This reads the ends of the others too."""
+        return any(None in unusual for shard in self.shards for _, unusual in shard.outlines())
+
     @property
     def image_bytes(self) -> int | None:
         """About what a raw record takes. For encoded ones, only decoding tells."""

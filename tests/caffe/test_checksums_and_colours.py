@@ -7,13 +7,11 @@ from promises.slips import flip
 
 import caffedb
 
+import nets
 from support import LISTED, assert_same, lmdb_items, save_image, write_cifar10, write_listed
 
-# Nothing in this net is random: its weights start at zero, and it has no dropout.
-NET = """
-layer { name: "in" type: "Data" top: "data" top: "label"
-        transform_param { scale: 0.01 mean_value: 128 }
-        data_param { source: "db" backend: LMDB batch_size: 4 } }
+# Unlike `nets.head`, this has no dropout. Its weights start at zero, so nothing is random.
+HEAD = """
 layer { name: "score" type: "InnerProduct" bottom: "data" top: "score"
         inner_product_param { num_output: 3 bias_term: false } }
 layer { name: "loss" type: "SoftmaxWithLoss" bottom: "score" bottom: "label" top: "loss" }
@@ -23,7 +21,7 @@ solver_mode: CPU snapshot_after_train: false"""
 
 
 def expected_losses(images, labels):
-    """The losses that SOLVER displays for NET, by gradient descent in NumPy."""
+    """The losses that SOLVER displays for HEAD, by gradient descent in NumPy."""
     inputs = (images.reshape(len(images), -1) - 128.0) * 0.01
     weights, losses = np.zeros((inputs.shape[1], 3)), []
     for step in range(201):
@@ -49,7 +47,7 @@ def test_caffe_trains_on_a_database_with_checksums_and_leaves_them_valid(caffe, 
     assert_same(read_images, images.astype(np.float32))
     assert_same(read_labels, labels)
 
-    Path("net.prototxt").write_text(NET)
+    Path("net.prototxt").write_text(nets.data("db", "scale: 0.01 mean_value: 128") + HEAD)
     Path("solver.prototxt").write_text(SOLVER)
     log = caffe("caffe", "train", "--solver=solver.prototxt")
     losses = [float(loss) for loss in re.findall(r"Iteration \d+.*, loss = (\S+)", log)]

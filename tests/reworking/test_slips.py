@@ -167,11 +167,15 @@ def test_an_image_that_turns_without_its_mask_gets_a_warning(cli):
     assert cli("copy", "boxes", "upright", "--encode", "raw").err == ""
 
 
+@pytest.mark.parametrize("starts_raw", [False, True])
 @pytest.mark.parametrize("turn", [1, 3])
-def test_images_that_turned_without_their_masks_are_no_longer_their_half(cli, turn):
-    with caffedb.Writer("photos") as writer:
-        for own in (1, turn):
-            writer.write_encoded(saved("JPEG", photo(8, 8), exif=exif(own)), 0)
+def test_images_that_turned_without_their_masks_are_no_longer_their_half(cli, turn, starts_raw):
+    with caffedb.Writer("photos", channel_order="bgr") as writer:
+        if starts_raw:
+            writer.write(pixels(3, 8, 8), 0)
+        else:
+            writer.write_encoded(saved("JPEG", photo(8, 8), exif=exif(1)), 0)
+        writer.write_encoded(saved("JPEG", photo(8, 8), exif=exif(turn)), 0)
     write_images("masks", pixels(2, 1, 8, 8), [0, 0])
     cli("copy", "photos", "x", "--targets", "masks", "--labels-out", "y")
     cli(*COPY, "--encode", "raw")

@@ -56,8 +56,9 @@ def _in_database(data: Dataset, path: Path, option: str) -> list[int]:
 
 def _images_of(data: Dataset) -> Dataset:
     """For a label database, those that were written with it, if they are still in their place."""
-    paths = [other_half(path) for path in data.records.paths]
-    if not (data.schema.target.has_own_database and all(paths)):
+    if not data.schema.target.has_own_database:
+        return data
+    if not all(paths := [other_half(path) for path in data.records.paths]):
         return data
     images = dataset_of(list(filter(None, paths)))
     if misalignment(images.records, data.records.whole()):

@@ -129,10 +129,10 @@ class DatabaseSource(Source):
             return own
         if (options := conversion.options).resize_mode != "squash":
             own = own.reframed(options.resize_mode, options.height, options.width)
-        may_turn = conversion.sets_upright and not conversion.has_targets
-        if may_turn and any(exif_turn(data, position) != 1 for position in range(len(data))):
-            own = own.reframed("turned")
-        return own
+        if conversion.has_targets or not conversion.sets_upright:
+            return own
+        positions = range(len(data) if data.records.has_any_encoded() else 0)
+        return own.reframed("turned") if any(exif_turn(data, at) != 1 for at in positions) else own
 
     def records(self, positions: Positions) -> Block:
         chosen, halves = as_indices(positions), self._data.halves
