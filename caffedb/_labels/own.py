@@ -32,7 +32,7 @@ def _read_lmdb(root: ImageLmdb, wanted: Wanted) -> Listing:
 
 
 _READERS: dict[type, Callable[[Any, Wanted], Listing | None]] = {
-    Archive: read_webdataset,
+    Archive: lambda root, wanted: read_webdataset(root, no_labels=wanted.no_labels),
     Parquet: read_parquet,
     ImageLmdb: _read_lmdb,
 }

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from caffedb._containers.archive import Archive
 from caffedb._containers.members import is_visible
 from caffedb._image.names import IMAGE_SUFFIX
-from caffedb._labels.listing import Listing, Wanted
+from caffedb._labels.listing import Listing
 from caffedb._util.wording import located, quoted, some_of
 from caffedb.errors import DataError
 
@@ -71,13 +71,13 @@ def _label_finder(paths: Sequence[str], labels: set[str]) -> Callable[[str], lis
     return labels_of
 
 
-def read_webdataset(root: Archive, wanted: Wanted) -> Listing | None:
+def read_webdataset(root: Archive, *, no_labels: bool) -> Listing | None:
     name, paths = root.name, root.paths
     if not has_labels(paths):
         return None
     if any(root.starting_with(TARGETS)):
         paths = [path for path in paths if not _TARGET_FILE.search(path)]
-    if wanted.no_labels:
+    if no_labels:
         return Listing.of(root, filter(is_image, paths))
     with located(name):
         names = _class_names(root)

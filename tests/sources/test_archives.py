@@ -114,8 +114,10 @@ def test_a_folder_inside_an_archive(cli):
 def test_one_more_class_is_appended(cli):
     write_files({"x.tar": tar_bytes({"new/bird/a.png": image()})})
     cli("build", "images", "pets", "db")
-    assert "'bird', which becomes" in cli("build", "images", "x.tar", "db", "--append").err
-    assert built()[5:] == [("bird/a.png", 2)]
+    cli.refuses("build", "images", "x.tar", "db", "--append", saying=["--no-labels"])
+    write_files({"x.tar": tar_bytes({"new/bird/a.png": image(), "new/cat/a.png": image()})})
+    cli("build", "images", "x.tar", "db", "--append")
+    assert built()[5:] == [("bird/a.png", 2), ("cat/a.png", 0)]
     assert caffedb.Reader("db").class_names == ["cat", "dog", "bird"]
 
 

@@ -15,7 +15,6 @@ from caffedb._containers.numbered import missing_from
 from caffedb._containers.scratch import Scratch
 from caffedb._image.names import IMAGE_SUFFIX
 from caffedb._labels import webdataset
-from caffedb._labels.listing import Wanted
 from caffedb._labels.splits import check_shards
 from caffedb._labels.words import ANNOTATION_SUFFIX
 from caffedb._util.files import is_hidden
@@ -27,7 +26,7 @@ _ARCHIVE_SUFFIX = re.compile(r"(?i)\.(tar(\.\w+)?|tgz|tbz2?|txz|zip|7z|rar)\Z")
 _WANTED = "a folder or an archive of images"
 
 
-def open_archive(name: str, path: str, folder: str, wanted: Wanted | None) -> Archive:
+def open_archive(name: str, path: str, folder: str) -> Archive:
     """`folder` is the part of the archive at `path` that `name` means, with a slash, or nothing."""
     with located(path):
         file, form = _opened(path, Scratch())
@@ -38,10 +37,10 @@ def open_archive(name: str, path: str, folder: str, wanted: Wanted | None) -> Ar
                 raise _too_deep(odd[0].path)
             parts = [(own.path, _inner_tar(file, own)) for own in inner]
     if parts:
-        members = _joined(path, parts, wanted, may_mix=False)
+        members = _joined(path, parts, may_mix=False)
     else:
         warn_of_archives(path, [member.path for member in inner], "its images")
-    archive = _as_folder(name, form, [file], members, folder, wanted)
+    archive = _as_folder(name, form, [file], members, folder)
     if not folder:
         archive.incomplete = missing_from(name, [own for own, _ in parts])
     return archive
@@ -62,7 +61,7 @@ def open_annotation_files(name: str, path: str, folder: str) -> Archive:
     return archive
 
 
-def open_tars(name: str, paths: Sequence[str], wanted: Wanted | None, *, may_mix: bool) -> Archive:
+def open_tars(name: str, paths: Sequence[str], *, may_mix: bool) -> Archive:
     """`name` is the folder or the pattern that gave `paths`."""
     files, parts, scratch = [], [], Scratch()
     for number, path in enumerate(paths):
@@ -73,8 +72,8 @@ def open_tars(name: str, paths: Sequence[str], wanted: Wanted | None, *, may_mix
                 (os.path.basename(path), _flat(own._replace(file=number) for own in found))
             )
         files.append(file)
-    members = _joined(name, parts, wanted, may_mix=may_mix)
-    return _as_folder(name, TAR, files, members, "", wanted)
+    members = _joined(name, parts, may_mix=may_mix)
+    return _as_folder(name, TAR, files, members, "")
 
 
 def file_around(path: Path) -> tuple[Path, str] | None:
@@ -109,23 +108,14 @@ def _as_folder(
     files: list[ArchiveFile],
     members: Members,
     folder: str,
-    wanted: Wanted | None,
 ) -> Archive:
     paths = _below(folder, members.paths)
     if folder and not paths:
         tops = sorted(_entries(members.paths))
         raise NotFoundError(f"{name}: no such folder in the archive, which has {some_of(tops)}")
     if paths and not any(map(webdataset.is_image, paths)):
-        _check_for_images(Archive(name, form, files, members), has_list=wanted is None)
+        _check_for_images(Archive(name, form, files, members))
     top = _single_top(paths)
-    is_flat = not any(entry.endswith("/") for entry in _entries(_below(top, paths)))
-    if wanted and wanted.needs_labels and top and is_flat and not webdataset.has_labels(paths):
-        top, lone = posixpath.split(top[:-1])
-        top = posixpath.join(top, "")
-        warn(
-            f"{name}: all its images are in the folder {quoted(lone)}, which becomes the only "
-            "class; if that is not meant, give --list or --no-labels"
-        )
     if folder or top or members.where(webdataset.is_about_its_shard):
         members = Members(_inside(folder + top, members))
     archive = Archive(name, form, files, members, top)
@@ -133,12 +123,10 @@ def _as_folder(
     return archive
 
 
-def _check_for_images(archive: Archive, *, has_list: bool) -> None:
+def _check_for_images(archive: Archive) -> None:
     """Only their content can tell now. Masks may also be arrays."""
     files = [path for path in archive.paths if path[-1] != "/" and is_visible(path)]
-    if not files or any(
-        archive.may_be_image(path) or (has_list and path[-4:] == ".npy") for path in files
-    ):
+    if not files or any(archive.may_be_image(path) or path[-4:] == ".npy" for path in files):
         return
     remedy = "`caffedb build --help` names the commands for other data"
     if packed := next((path for path in files if path.endswith(("data.mdb", ".parquet"))), None):
@@ -203,23 +191,12 @@ def _too_deep(path: str) -> DataError:
     )
 
 
-def _joined(
-    name: str, tars: Sequence[tuple[str, Members]], wanted: Wanted | None, *, may_mix: bool
-) -> Members:
+def _joined(name: str, tars: Sequence[tuple[str, Members]], *, may_mix: bool) -> Members:
     """Shards are read as one archive, and any other tar as a folder of its name."""
     parts = [(TAR_SUFFIX.sub("", path), members) for path, members in tars]
     if not any(webdataset.is_shard(os.path.basename(stem), own.paths) for stem, own in parts):
         return Members(chain.from_iterable(_in_folder(*part) for part in parts))
     check_shards(name, [path for path, _ in tars], may_mix=may_mix)
-    if (
-        wanted
-        and wanted.needs_labels
-        and not any(webdataset.has_labels(own.paths) for _, own in parts)
-    ):
-        raise DataError(
-            f"{name}: its tars are numbered as shards are, but no image has a .cls file with "
-            "its label; give --list or --no-labels, or unpack them if each is a class"
-        )
     files = [
         {path for path in own.paths if path[-1] != "/" and not webdataset.is_about_its_shard(path)}
         for _, own in parts

@@ -95,7 +95,7 @@ def open_annotations(path: StrPath, form: str | None) -> Annotations:
             "table of all boxes give --box-format csv"
         )
     elif is_parquet(name):
-        tables = open_root(name, None)
+        tables = open_root(name)
         assert isinstance(tables, Parquet)
         return Annotations(name, tables, read_objects(tables))
     elif found := file_around(Path(path)):

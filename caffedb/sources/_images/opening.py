@@ -136,7 +136,7 @@ def open_listed(path: StrPath, file: ListFile) -> Container:
     # A list's paths may lead out of a folder that itself holds nothing but a stray archive.
     if os.path.isdir(path) and finds_files(folder := Folder(str(Path(path))), file):
         return folder
-    return open_root(path, None)
+    return open_root(path)
 
 
 def _open(
@@ -144,8 +144,8 @@ def _open(
 ) -> Container:
     if file is not None:
         is_a_table = annotations and annotations.is_also(file.path)
-        return open_root(path, None) if is_a_table else open_listed(path, file)
-    root = open_root(path, wanted)
+        return open_root(path) if is_a_table else open_listed(path, file)
+    root = open_root(path, path_column=wanted.path_column)
     for_tables = {
         "--path-column": wanted.path_column,
         "--label-column": wanted.label_columns,
@@ -158,7 +158,7 @@ def _open(
 
 
 def _masks_of(root: Container, path: StrPath | None, image_suffix: str, mask_suffix: str) -> Masks:
-    own = root if path is None else open_root(path, None)
+    own = root if path is None else open_root(path)
     are_among_images = own.identity("") == root.identity("")
     if are_among_images and image_suffix == mask_suffix:
         raise UsageError(

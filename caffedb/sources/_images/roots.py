@@ -15,7 +15,6 @@ from caffedb._containers.lmdb import ImageLmdb
 from caffedb._containers.numbered import missing_from
 from caffedb._containers.parquet import Parquet, is_parquet
 from caffedb._format.signatures import HEAD_BYTES, Kind, identify
-from caffedb._labels.listing import Wanted
 from caffedb._labels.splits import one_split
 from caffedb._store.directory import holds_lmdb
 from caffedb._util.files import StrPath
@@ -33,13 +32,13 @@ from caffedb.sources._images.archives import (
 _MOST_IN_BRACES = 1_000_000
 
 
-def open_root(path: StrPath, wanted: Wanted | None) -> Container:
-    """Without `wanted`, only its files are of interest, as for a list or for masks."""
+def open_root(path: StrPath, *, path_column: str | int | None = None) -> Container:
+    """`path_column` chooses among the columns of Parquet files."""
     name = str(Path(path))
-    return _open_folder(name, wanted) if os.path.isdir(name) else _open_file(name, wanted)
+    return (_open_folder if os.path.isdir(name) else _open_file)(name, path_column)
 
 
-def _open_folder(name: str, wanted: Wanted | None) -> Container:
+def _open_folder(name: str, column: str | int | None) -> Container:
     """A folder is of another kind only if it has no images of its own."""
     folder = Folder(name)
     files = folder.files_unless_images()
@@ -49,11 +48,11 @@ def _open_folder(name: str, wanted: Wanted | None) -> Container:
     # img2dataset puts a table about each shard beside it.
     about_tars = {TAR_SUFFIX.sub(".parquet", tar) for tar in tars}
     if tables := [file for file in files if is_parquet(file) and file not in about_tars]:
-        return _checked(_open_tables(name, tables, wanted, may_mix=False))
+        return _checked(_open_tables(name, tables, column, may_mix=False))
     others = sorted(filter(is_archive, (os.path.relpath(f, name) for f in {*files} - {*tars})))
     if tars:
         warn_of_archives(name, others, "its tars")
-        return _checked(open_tars(name, sorted(tars), wanted, may_mix=False))
+        return _checked(open_tars(name, sorted(tars), may_mix=False))
     if others:
         raise DataError(
             f"{name} has no images, only archives ({some_of(others)}); give one of them, such as "
@@ -62,7 +61,7 @@ def _open_folder(name: str, wanted: Wanted | None) -> Container:
     return folder
 
 
-def _open_file(name: str, wanted: Wanted | None) -> Container:
+def _open_file(name: str, column: str | int | None) -> Container:
     """`name` may be a pattern, or go on into an archive, as `data.zip/train` does."""
     exists = os.path.exists(name)
     kind = identify(ArchiveFile(name).read(0, HEAD_BYTES)) if os.path.isfile(name) else None
@@ -72,11 +71,11 @@ def _open_file(name: str, wanted: Wanted | None) -> Container:
     is_named = exists or not re.search(r"[*?\[]", name)
     if kind is Kind.PARQUET or is_parquet(name):
         tables = [name] if exists else _matches(name) or [name]
-        return _checked(_open_tables(name, tables, wanted, may_mix=True), is_named=is_named)
+        return _checked(_open_tables(name, tables, column, may_mix=True), is_named=is_named)
     if TAR_SUFFIX.search(name) and not exists and (tars := _matches(name)):
-        return _checked(open_tars(name, tars, wanted, may_mix=True), is_named=is_named)
+        return _checked(open_tars(name, tars, may_mix=True), is_named=is_named)
     if found := file_around(Path(name)):
-        return open_archive(name, str(found[0]), found[1], wanted)
+        return open_archive(name, str(found[0]), found[1])
     if exists:
         raise DataError(f"{name}: this is a pipe or a device; save the archive to a file first")
     raise NotFoundError(f"{name}: no such folder or file; give the one that holds the images")
@@ -87,8 +86,9 @@ def _checked(root: Container, *, is_named: bool = False) -> Container:
     return root
 
 
-def _open_tables(name: str, files: list[str], wanted: Wanted | None, *, may_mix: bool) -> Parquet:
-    column = wanted.path_column if wanted else None
+def _open_tables(
+    name: str, files: list[str], column: str | int | None, *, may_mix: bool
+) -> Parquet:
     return Parquet(name, one_split(name, files, may_mix=may_mix), column)
 
 
