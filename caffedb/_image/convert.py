@@ -83,6 +83,9 @@ class ImageOptions:
     gray: bool = False
     channel_order: str | None = None
     float: bool = False
+    bits: int | None = None
+    alpha: str | None = None
+    first_frame: bool = False
     encode: str | None = None
     quality: int | None = None
     max_pixels: int = MAX_PIXELS

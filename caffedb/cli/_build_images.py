@@ -101,6 +101,20 @@ from caffedb.cli._parameters import PATH, POSITIVE, build_options, title
 @_parameters.colours
 @click.option("--float", is_flag=True, help="Store float32, which keeps 16-bit values.")
 @click.option(
+    "--bits",
+    type=click.IntRange(8, 16),
+    metavar="N",
+    help="How many bits the values of 16-bit files use, such as 12. Their top 8 are stored.",
+)
+@click.option(
+    "--alpha",
+    type=click.Choice(["white", "black", "drop"]),
+    help="Put transparent images on this background, or drop their alpha.",
+)
+@click.option(
+    "--first-frame", is_flag=True, help="Store the first page of a TIFF that has several."
+)
+@click.option(
     "--encode",
     type=click.Choice(["keep", "jpg", "png"]),
     help="Store image files instead of pixels. With keep, a file stays as it is if it can.",
@@ -141,6 +155,7 @@ def images(root: Path, db: Path, list_file: Path | None, **options: Any) -> None
     own = take(
         options,
         "classes height width resize_mode gray channel_order float encode quality max_pixels "
+        "alpha bits first_frame "
         "short_side skip_bad no_labels masks binary_masks list_encoding path_column label_column "
         "tags one_hot image_suffix mask_suffix mask_colors boxes box_format no_targets",
     )

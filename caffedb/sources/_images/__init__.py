@@ -24,6 +24,9 @@ class _ImageKeywords(TypedDict, total=False):
     gray: bool
     channel_order: str | None
     float: bool
+    bits: int | None
+    alpha: str | None
+    first_frame: bool
     encode: str | None
     quality: int | None
     max_pixels: int
@@ -74,6 +77,11 @@ def images(
         Use it instead of `height` and `width`.
     gray: store one channel.
     float: store float32, which keeps the values of 16-bit images.
+    bits: how many bits the values of 16-bit files use, from 8 to 16. The top 8 of those are stored.
+        Without it or `float`, a file whose values would fit in 14 bits is refused.
+    alpha: "white" or "black" puts transparent images on that background, and "drop" keeps the
+        colours that lie under the transparency. Without it, they are refused.
+    first_frame: store the first page of a TIFF that has several. Without it, they are refused.
     channel_order: the order in which pixels are stored, "bgr" (the default) or "rgb". Encoded
         records are always BGR.
     encode: store image files instead of pixels. "jpg" and "png" store that format. "keep" stores
