@@ -11,6 +11,9 @@ ANNOTATION_SUFFIX = re.compile(r"(?i).\.(xml|txt|json)\Z")
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 TAG_HEADING = r"tags?|keywords?"
 MISSING_VALUES = ("nan", "NaN", "NA", "N/A", "#N/A", "<NA>", "NULL", "\\N")
+_OTHER_HEADING = re.compile(
+    r"(photo|picture|frame|scan|mask|tag|key|caption|text)s?|category|index"
+)
 _RARE_LABEL_HEADING = re.compile(r"finelabel|digit")
 
 _SPLIT = re.compile(
@@ -38,3 +41,12 @@ def splits_in(name: str) -> dict[str, int]:
         (match[1].lower().replace("t10k", "test"), match.end()) for match in _SPLIT.finditer(name)
     )
     return dict(found)
+
+
+def is_usual_heading(text: str) -> bool:
+    """By its last word, as in `image_id` and `GalaxyID`, or as a whole, as in `filepath`."""
+    last = "".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+", text[-40:])[-1:]) * text[-1:].isalpha()
+    patterns = PATH_HEADING, LABEL_HEADING, _OTHER_HEADING
+    return any(
+        pattern.fullmatch(word) for word in (last.lower(), folded(text)) for pattern in patterns
+    )
