@@ -6,11 +6,13 @@ from pathlib import Path
 
 from caffedb._dataset.schemas import part_of, schema_of
 from caffedb._format.arrays import Indices
+from caffedb._image import codec
 from caffedb._schema import Schema, Target
 from caffedb._schema.merging import Part
 from caffedb._store.directory import input_files
 from caffedb._store.pairing import other_half
 from caffedb._store.records import Records
+from caffedb.datum import parse_boxes, parse_datum
 from caffedb.errors import DataError
 
 
@@ -67,6 +69,22 @@ class Dataset:
         """For a job that reads all of it anyway, and so can check blocks of records."""
         targets = None if self.targets is None else self.targets.fully_checked()
         return replace(self, records=replace(self.records, checks_blocks=True), targets=targets)
+
+    def damage(self, positions: Indices) -> dict[int, str]:
+        """By position, why a record or its target fails its checksum or cannot be decoded."""
+        causes = {}
+        for half in reversed(self.halves):
+            faults, stored = half.records.damage(positions), half.records.spans(positions)
+            for row, (position, record) in enumerate(zip(positions.tolist(), stored, strict=True)):
+                try:
+                    if row in faults:
+                        place = f"{half.records.place(position)}: "
+                        raise DataError(str(faults[row]).removeprefix(place).partition(";")[0])
+                    check_decodes(record)
+                except DataError as error:
+                    whose = "" if half is self else f"its target, {half.records.place(position)}: "
+                    causes[position] = f"{whose}{error}"
+        return dict(sorted(causes.items()))
 
     # Colours.
 
@@ -149,3 +167,9 @@ class Dataset:
     def shows_classes(self) -> bool:
         """Whether its targets have classes of their own: boxes, a mask's values, or tags."""
         return self.kind.shows_classes(self.holder.schema.names)
+
+
+def check_decodes(record: bytes) -> None:
+    if (datum := parse_datum(record)).encoded:
+        codec.decode(datum.data, "native")
+    parse_boxes(record)

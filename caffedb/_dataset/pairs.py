@@ -19,6 +19,16 @@ def paired(images: Dataset, targets: Dataset) -> Dataset:
     return replace(images, targets=as_targets(targets), gives_boxes=False)
 
 
+def other_half_of(data: Dataset) -> Dataset | None:
+    """The records that were written with these, if any were. It raises if they are gone."""
+    if not (paths := other_halves(data.records)):
+        return None
+    other = Dataset.of(Records.open(paths))
+    if len(other) != len(data.records.whole()):
+        return other  # `misalignment` says how they differ.
+    return replace(other, records=replace(other.records, selection=data.records.selection))
+
+
 def with_own_targets(images: Dataset, *, required: bool) -> Dataset:
     """With the targets that were written with these images, if there were any.
 
@@ -27,19 +37,14 @@ def with_own_targets(images: Dataset, *, required: bool) -> Dataset:
     if images.targets is not None or images.schema.target.has_own_database:
         return images
     try:
-        paths = other_halves(images.records)
+        targets = other_half_of(images)
     except NotFoundError as error:
         if required:
             remedy = "name them with --targets, or leave them with --no-targets (no_targets=True)"
             raise NotFoundError(f"{error}; {remedy}") from None
         warn(f"{error}; going on with the images alone")
         return images
-    if not paths:
-        return images
-    targets = Records.open(paths)
-    whole = paired(replace(images, records=images.records.whole()), Dataset.of(targets))
-    own = replace(whole.holder, records=replace(targets, selection=images.records.selection))
-    return replace(images, targets=own, gives_boxes=False)
+    return images if targets is None else paired(images, targets)
 
 
 def check_can_be_written(

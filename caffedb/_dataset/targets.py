@@ -8,6 +8,7 @@ from dataclasses import replace
 from caffedb._dataset.dataset import Dataset
 from caffedb._format.encode import RecordKind
 from caffedb._image.header import orientation_of
+from caffedb._image.mask import IGNORED
 from caffedb._schema import BOXES, CLASS, IMAGE, VECTOR, Schema, Target, infer_kind
 from caffedb._schema.boxes import fault_of, turned
 from caffedb._store.scan import SCAN_BYTES
@@ -104,6 +105,19 @@ def total_counts(data: Dataset, progress: Progress | None = None) -> Counter[int
     for counts in counts_in_each(data, progress):
         total.update(counts)
     return total
+
+
+def is_black_and_white(data: Dataset) -> bool:
+    """Whether these are masks, and all that are stored hold only 0 and 255, with some 255."""
+    found = set[int]()
+    if data.kind.discarded == IGNORED:
+        records = data.records.whole()
+        for position in range(len(records)):
+            with suppress(DataError):  # A record's fault is reported when it is read.
+                found.update(data.kind.count([bytes(records.value(position))]))
+            if found - {0, IGNORED}:
+                return False
+    return IGNORED in found
 
 
 def box_counts(data: Dataset) -> Counter[int]:

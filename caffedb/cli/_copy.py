@@ -6,11 +6,12 @@ from typing import Any
 import click
 
 import caffedb
+from caffedb._util.options import MAX_PIXELS
 from caffedb._util.wording import counted
 from caffedb.cli import _parameters
 from caffedb.cli._build import build_and_report, say_built, take
 from caffedb.cli._console import is_output_ascii, progress_bar, say, say_rows
-from caffedb.cli._parameters import PATH, title
+from caffedb.cli._parameters import PATH, POSITIVE, title
 
 
 @click.command(cls=_parameters.Titled)
@@ -37,6 +38,9 @@ from caffedb.cli._parameters import PATH, title
     metavar="LIST",
     help="Change labels. Each line has a key or a file name, and its new label.",
 )
+@click.option(
+    "--list-encoding", metavar="NAME", help="The encoding of the text files, if it is not Unicode."
+)
 @title("Pairs")
 @click.option(
     "--targets",
@@ -48,6 +52,13 @@ from caffedb.cli._parameters import PATH, title
 @click.option("--labels-out", type=PATH, metavar="DB", help="The new database of the targets.")
 @_parameters.no_targets
 @_parameters.target_kind
+@click.option(
+    "--drawn-on",
+    type=click.Choice(["upright", "stored"]),
+    default="stored",
+    help="What the boxes or masks of files with an EXIF rotation were drawn on. The default is "
+    "the stored pixels, which Caffe decodes.",
+)
 @title("Size")
 @_parameters.size
 @title("Storage")
@@ -59,6 +70,24 @@ from caffedb.cli._parameters import PATH, title
     help="Store image files, or with raw their pixels. By default each record stays as it is.",
 )
 @_parameters.quality
+@click.option(
+    "--bits",
+    type=click.IntRange(8, 16),
+    metavar="N",
+    help="How many bits the values of 16-bit files use, such as 12. --encode keeps their top 8.",
+)
+@click.option(
+    "--alpha",
+    type=click.Choice(["white", "black", "drop"]),
+    help="Put transparent images on this background, or drop their alpha.",
+)
+@click.option(
+    "--max-pixels",
+    type=POSITIVE,
+    default=MAX_PIXELS,
+    metavar="N",
+    help=f"Refuse to convert an image with more pixels. The default is {MAX_PIXELS}.",
+)
 @click.option("--skip-bad", is_flag=True, help="Leave out damaged records, and name each.")
 @title("Options of every build")
 @_parameters.build_options
@@ -98,7 +127,8 @@ def copy(
     data, labels = chosen_for_copy(data, relabel, classes, skip_bad=options["skip_bad"], **choice)
     own = take(
         options,
-        "classes height width resize_mode short_side gray channel_order encode quality skip_bad",
+        "classes height width resize_mode short_side gray channel_order encode quality bits alpha "
+        "max_pixels drawn_on list_encoding skip_bad",
     )
     source = caffedb.sources.database(
         reader_of(data), labels, no_targets=said["no_targets"], rename=renames, **own

@@ -12,7 +12,7 @@ from caffedb.proto.datum_pb2 import Datum
 from annotations import write_photos, write_voc
 from image_files import saved
 from pairs import as_an_earlier_release, class_of_each, named_masks, write_masks, write_ssd
-from support import WINDOWS, lmdb_items, numbered, pixels, write_images, write_lmdb
+from support import lmdb_items, numbered, pixels, write_images, write_lmdb
 
 PETS = ["cat", "dog", "tabby", "fox"]
 
@@ -273,16 +273,6 @@ def test_a_class_is_discarded_also_among_names_that_are_numbers(cli):
     cli(*write_masks("in", ["sky", "car", "13"], ["sky", "car", "13"]), "db", "--labels-out", "y")
     cli("copy", "y", "out", *renames("car=255"))
     assert named_masks("out") == [["sky", 255, "13"]]
-
-
-def test_the_white_of_black_and_white_masks_can_become_a_class(cli):
-    write_images("db", pixels(1, 1, 1, 2), [0])
-    write_images("y", np.uint8([[[[0, 255]]]]), [0])
-    copy = "copy", "db", "x", "--targets", "y", "--labels-out", "out", *classes("bg", "fg")
-    assert ('--rename "255=fg"' if WINDOWS else "--rename 255=fg") in cli(*copy).err
-    assert not cli(*copy, "--overwrite", *renames("255=fg")).err
-    assert named_masks("out") == [["bg", "fg"]]
-    assert caffedb.Reader("out").target_names == ["bg", "fg"]
 
 
 def test_a_number_that_nothing_has_gets_a_warning(cli):

@@ -16,7 +16,6 @@ from annotations import write_photos, write_voc
 from image_files import exif, saved
 from support import (
     assert_same,
-    bgr,
     datum_bytes,
     lmdb_items,
     numbered,
@@ -174,20 +173,14 @@ def test_deep_files_keep_their_values_unless_an_encoding_is_named(cli):
     assert found == {"small": [40_000], "raw": [40_000], "bytes": [40_000 >> 8]}
 
 
-def test_alpha_is_dropped_with_a_warning(cli):
-    encoded([saved("PNG", np.dstack([photo(20, 16), np.full((20, 16), 9, "u1")]))])
-    assert "alpha" in cli("copy", "db", "copied", *SIZE).err
-    assert_same(caffedb.Reader("copied")[0].image, bgr(photo(20, 16)))
-
-
 @pytest.mark.parametrize(
     ("image", "options", "words", "status"),
     [
-        (pixels(3, 4, 4) / 2, ["--encode", "png"], "floats, which --encode png", 1),
-        (pixels(3, 4, 4) / 2, ["--encode", "jpg", "--skip-bad"], "floats, which --encode jpg", 1),
-        (pixels(4, 4, 4), ["--encode", "png"], "4 channels, but --encode png", 1),
+        (pixels(3, 4, 4) / 2, ["--encode", "png"], "floats, which --encode", 1),
+        (pixels(3, 4, 4) / 2, ["--encode", "jpg", "--skip-bad"], "floats, which --encode", 1),
+        (pixels(4, 4, 4), ["--encode", "png"], "4 channels, but", 1),
         (pixels(2, 4, 4), ["--gray"], "2 channels, but --gray", 1),
-        (pixels(6, 4, 4), ["--channel-order", "rgb"], "6 channels, but --channel-order", 1),
+        (pixels(6, 4, 4), ["--channel-order", "rgb"], "6 channels, but --gray, --channel-order", 1),
         (pixels(3, 4, 4), ["--quality", 50], "needs --encode jpg", 2),
         (pixels(3, 4, 4), ["--height", 50], "both --height and --width", 2),
         (pixels(3, 4, 4), ["--encode", "jpg", "--channel-order", "rgb"], "decode to BGR", 2),

@@ -9,7 +9,7 @@ import pytest
 import caffedb
 from caffedb.proto.datum_pb2 import Datum
 
-from image_files import exif, saved
+from image_files import saved
 from pairs import are_matched, build_vectors, write_ssd
 from support import (
     assert_same,
@@ -65,16 +65,6 @@ def test_masks_that_do_not_say_so_are_not_blended_in_silence(cli):
     assert np.unique(caffedb.Reader("y2").read().images).tolist() == [0, 9]
     assert lmdb_items("alone") == lmdb_items("y2")
     cli.refuses("copy", "y2", "out", "--encode", "jpg", saying=["JPEG would blur"], status=2)
-
-
-def test_a_mask_turns_with_its_image(cli):
-    image = Datum(data=saved("JPEG", photo(8, 16), exif=exif(6)), encoded=True).SerializeToString()
-    write_lmdb("x", numbered([image] * 2))
-    mask = pixels(1, 8, 16)
-    upright = np.rot90(mask, -1, (1, 2))
-    write_images("y", [mask, upright], [0, 0])
-    cli(*COPY, "--encode", "raw")
-    assert_same(caffedb.Reader("y2").read().images, np.stack([upright] * 2))
 
 
 def test_other_targets(cli):

@@ -156,17 +156,6 @@ def test_a_damaged_mask_is_skipped_while_the_others_are_renamed_and_resized(cli)
     assert caffedb.Reader("x2", targets="y2").read().labels.tolist() == [[[2]]]
 
 
-def test_an_image_that_turns_without_its_mask_gets_a_warning(cli):
-    with caffedb.Writer("x") as writer:
-        writer.write_encoded(saved("JPEG", photo(8, 8), exif=exif(3)), 0)
-    write_images("y", pixels(1, 1, 8, 8), [0])
-    assert "give that as --targets" in cli("copy", "x", "alone", "--encode", "raw").err
-    assert cli(*COPY, "--encode", "raw").err == ""
-    with caffedb.Writer("boxes") as writer:
-        writer.write_encoded(saved("JPEG", photo(8, 8), exif=exif(3)), boxes=caffedb.Boxes([], []))
-    assert cli("copy", "boxes", "upright", "--encode", "raw").err == ""
-
-
 @pytest.mark.parametrize("starts_raw", [False, True])
 @pytest.mark.parametrize("turn", [1, 3])
 def test_images_that_turned_without_their_masks_are_no_longer_their_half(cli, turn, starts_raw):

@@ -1,9 +1,12 @@
 """Which numbers of a database, or of a pair, `relabel`, `classes` and `rename` are about."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from numbers import Integral
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from caffedb._dataset.dataset import Dataset
 from caffedb._dataset.pairs import differing_labels
@@ -11,47 +14,65 @@ from caffedb._dataset.targets import (
     check_kind_is_known,
     has_target_classes,
     holds_only_labels,
+    is_black_and_white,
     repeats_labels,
-    total_counts,
 )
-from caffedb._format.arrays import Indices
-from caffedb._image.mask import IGNORED
+from caffedb._format.arrays import Indices, as_labels
 from caffedb._schema import CLASS, VECTOR
 from caffedb._schema.classes import Classes
 from caffedb._schema.label import REPEATED_LABEL
 from caffedb._schema.renaming import Renames, renamed
 from caffedb._store.scan import all_labels
 from caffedb._util.wording import command, located, some_of, warn
-from caffedb.errors import DataError
+from caffedb.errors import DataError, UsageError
 from caffedb.sources._database.source import Edits
-
-_SAMPLED = 32
 
 
 def class_edits(
-    data: Dataset, labels: Indices | None, classes: Classes | None, rename: Renames
+    data: Dataset, relabel: ArrayLike | None, classes: Classes | None, rename: Renames, pads: bool
 ) -> list[Edits]:
-    """For each half. The records are first given the `labels`."""
-    of_labels, of_targets = (set(own.schema.names or ()) for own in (data, data.holder))
+    """One for each half. `relabel` applies first."""
+    is_mapping = isinstance(rename, Mapping)
+    if not (is_mapping and all(isinstance(new, str | Integral) for new in rename.values())):
+        raise UsageError("rename maps old names to new ones, as in {'tabby': 'cat'}")
+    edits = [Edits(data.schema)]
+    if relabel is not None:
+        if not data.schema.is_labelled:
+            data = replace(data, schema=replace(data.schema, names=None, is_labelled=True))
+        kind = REPEATED_LABEL if repeats_labels(data) else CLASS
+        edits = [Edits(data.schema, _new_labels(data, relabel), kind)]
+    of_labels, of_targets = (set(half.schema.names or ()) for half in (data, data.holder))
     names_labels = bool(rename) and set(rename) <= of_labels - of_targets
-    are_of_targets = has_target_classes(data) and not names_labels
     renames = bool(data and (classes or rename))
-    edits = [
-        Edits(
-            data.schema,
-            labels,
-            REPEATED_LABEL if labels is not None and repeats_labels(data) else CLASS,
-        )
-    ]
-    if renames and not are_of_targets:
+    renames_targets = renames and has_target_classes(data) and not names_labels
+    if renames and not renames_targets:
         edits = [_of_labels(data, edits[0], classes, rename)]
     if data.targets is not None:
         edits.append(_following(data, data.targets, edits[0]))
-    if renames and are_of_targets:
+    if renames_targets:
         edits[-1] = _of_targets(data.holder, edits[-1], classes, rename)
         if data.targets is not None and not data.schema.is_labelled:
             edits[0] = replace(edits[0], schema=replace(data.schema, names=None))
+    names = edits[-1].schema.names or ()
+    is_stated = len(names) > 255 or "255" in map(str, rename)
+    if (pads or renames_targets) and not is_stated and is_black_and_white(data.holder):
+        raise DataError(
+            f"the masks of {data.holder.name} hold only 0 and 255, and 255 means ignore; make it a "
+            f"class with --rename {command(f'255={names[1] if names[1:] else 1}')}, or keep that "
+            "meaning with --rename 255=255"
+        )
     return edits
+
+
+def _new_labels(data: Dataset, relabel: ArrayLike) -> Indices:
+    with located(f"relabel, for {data.name}"):
+        labels, names = as_labels(relabel, len(data)), data.schema.names_of_labels
+        unnamed = set(labels[labels >= len(names)].tolist()) if names else set()
+        if unnamed and (new := unnamed - set(data.part.numbers(CLASS))):
+            raise DataError(
+                f"the label {min(new)} has no name; first add one with `caffedb copy --classes`"
+            )
+    return labels
 
 
 def _following(data: Dataset, targets: Dataset, images: Edits) -> Edits:
@@ -79,14 +100,6 @@ def _of_targets(data: Dataset, edits: Edits, classes: Classes | None, rename: Re
         if form := data.part.form():
             placed = range(form.shape[0]) if renumbering.placed is None else renumbering.placed
             kind.check_renamed(form, names or (), {n: renumbering.moves.get(n, n) for n in placed})
-    if kind.discarded == IGNORED and names and len(names) == 2 and IGNORED not in renumbering.moves:
-        with suppress(DataError):  # It is reported in its turn.
-            sample = data.subset(slice(None, None, len(data) // _SAMPLED + 1))
-            if total_counts(sample).keys() == {0, IGNORED}:
-                warn(
-                    f"the masks of {data.name} seem to hold only 0 and 255, and 255 means ignore; "
-                    f"--rename {command(f'255={names[1]}')} makes that a class"
-                )
     return replace(edits, schema=replace(edits.schema, names=names), renumbering=renumbering)
 
 

@@ -19,15 +19,9 @@ from caffedb._util.wording import shape_text
 from caffedb.datum import datum_to_array, form_of, is_annotated, kind_of, parse_boxes, parse_datum
 from caffedb.errors import DataError, UsageError
 from caffedb.proto.annotated_datum_pb2 import AnnotatedDatum
-from caffedb.proto.datum_pb2 import Datum
-from caffedb.sources._base import block_size_for
 
 ENCODINGS = {"jpg": "JPEG", "png": "PNG", "raw": None}
-_ALPHA = "this image, and any later one with alpha, loses that channel, as it would in a build"
-_TURNED = (
-    "this image, and any later one with an EXIF rotation, is turned upright; if it has a mask in "
-    "another database, give that as --targets, so that it turns too"
-)
+_SIZE = ("height", "width", "resize_mode", "short_side")
 
 
 @dataclass(frozen=True)
@@ -38,131 +32,110 @@ class Conversion:
     """Where that is a picture, each record is a target, which has no rotation of its own."""
     old_order: str | None
     order: str | None
-    """What the new database records."""
-    channels: int | None = None
+    channels: int | None
     """What gray and colour images both get, as in a build. None leaves each as it is."""
-    has_targets: bool = True
-    """Whether any that an image has are in this job."""
-
-    @classmethod
-    def of_images(cls, data: Dataset, options: ImageOptions, encode: str | None) -> "Conversion":
-        kind, has_colour, channels = data.schema.target, _has_colour(data), None
-        _check_applies(data, options, encode)
-        if options.gray or ((options.resizes or options.encode or encode) and not kind.is_picture):
-            channels = 3 if has_colour and not options.gray else 1
-        order = "bgr" if ENCODINGS.get(encode or "") else options.channel_order
-        needs_order = order or options.gray or data.records.is_encoded
-        old_order = data.stored_order if has_colour and needs_order else data.schema.channel_order
-        order = (order or old_order) if has_colour and not options.gray else None
-        has_targets = data.targets is not None or kind.is_annotation
-        return cls(options, encode, kind, old_order, order, channels, has_targets)
-
-    @classmethod
-    def of_targets(cls, targets: Dataset, options: ImageOptions) -> "Conversion | None":
-        """They follow their images, and are stored as they were."""
-        order = targets.schema.channel_order
-        geometry = replace(options, gray=False, channel_order=None, encode=None, quality=None)
-        return cls(geometry, None, targets.kind, order, order) if targets.kind.is_picture else None
+    is_drawn_upright: bool
+    """Whether boxes and masks belong to the upright image, and not to the stored pixels."""
 
     @property
-    def description(self) -> tuple[object, ...]:
-        return vars(self.options), self.encode, self.kind.name, self.old_order
-
-    @property
-    def keeps_aspects(self) -> bool:
-        return self.options.short_side is not None or self.kind.is_annotation
+    def description(self) -> dict[str, object]:
+        return vars(self) | {"options": vars(self.options), "kind": self.kind.name}
 
     @property
     def sets_upright(self) -> bool:
         """Whether it applies the EXIF rotation of an encoded image."""
         return bool(self.channels) and not self.kind.is_picture
 
-    @property
-    def block_size(self) -> int:
-        """So that small records which grow do not fill the memory."""
-        return max(2, block_size_for(3 * (self.options.height or 1) * (self.options.width or 1)))
-
     def applied(self, record: bytes, image: Converted | None) -> tuple[bytes, Converted]:
         """A record that needs no change is not decoded. `image` is the one whose target it is."""
         options, datum = self.options, parse_datum(record)
         form = kind_of(datum) or form_of(record)
         channels, stored = form.shape[0], form.shape[1:]
-        turn = orientation_of(datum.data) if datum.encoded and self.sets_upright else 1
-        if image is not None and (options.resizes or image.turn != 1):
-            turn = _turn_like(image, stored)
-        size = stored[::-1] if is_sideways(turn) else stored
         old = format_of(datum.data) if datum.encoded else None
         new = ENCODINGS[self.encode] if self.encode else old
-        flips = self.order not in (None, self.old_order)
+        if not old and new and form.is_float:
+            raise DataError("it holds floats, which --encode would cut to bytes; leave that out")
+        if not old and channels not in (1, 3) and (new or options.gray or options.channel_order):
+            raise DataError(
+                f"it has {channels} channels, but --gray, --channel-order and image files need 1 "
+                "or 3; give only a size"
+            )
+
+        turn = orientation_of(datum.data) if old and self.sets_upright else 1
+        if image is not None and (options.resizes or image.turn != 1):
+            turn = self._turn_like(image, stored)
+        size = stored[::-1] if is_sideways(turn) else stored
+        has_colour = channels == 3 or (old and channels == 4)
         if not (
-            turn != 1
-            or options.size_for(size) != size
-            or new != old
+            (turn, options.size_for(size), new) != (1, size, old)
             or (new == "JPEG" and options.quality)
             or (new and self.encode and form.is_float)
-            or (flips and (channels == 3 or (old and channels == 4)))
-            or (self.channels not in (None, channels) and (channels in (1, 3) or old))
-            or (channels not in (1, 3) and not old and self._needs_colours)
+            or (has_colour and self.order not in (None, self.old_order))
+            or ((old or channels in (1, 3)) and self.channels not in (None, channels))
         ):
             return record, Converted(None, form.shape, stored, 1, {})
 
-        self._check_record(datum, channels, new)
+        if new and self.order == "rgb":
+            raise DataError("encoded records decode to BGR, so the order rgb needs --encode raw")
         if new == "JPEG" and self.kind.is_picture and not self.encode:
             new = "PNG"
         storage = Storage(self.channels, self.order, new, np.uint8 if new and self.encode else None)
         padding = self.kind.padding if isinstance(self.kind, Picture) else None
         content = datum.data if datum.encoded else datum_to_array(datum)
         converted = options.of_record(content, self.old_order, storage, padding, turn)
-        if old and channels == 4 and self.channels:
-            converted.warnings["alpha"] = _ALPHA
-        if turn != 1 and not self.has_targets:
-            converted.warnings["turned"] = _TURNED
         value = converted.value(datum.label)
         if is_annotated(record):
-            annotation = self._annotation(record, turn, size)
+            annotation = self._annotation(record, 1 if self.is_drawn_upright else turn, size)
             value = annotated_value(value, converted.shape if new else None, annotation)
         return value, converted
 
-    @property
-    def _needs_colours(self) -> str | None:
-        """An option that cannot apply to an image which is neither gray nor in colour."""
-        if ENCODINGS.get(self.encode or ""):
-            return f"--encode {self.encode}"
-        return "--gray" if self.options.gray else self.options.channel_order and "--channel-order"
-
-    def _check_record(self, datum: Datum, channels: int, new: str | None) -> None:
-        if datum.encoded:
-            if new and self.order == "rgb":
-                raise DataError(
-                    "encoded records decode to BGR, so --channel-order rgb needs --encode raw"
-                )
-        elif new and not datum.data:
-            raise DataError(
-                f"it holds floats, which --encode {self.encode} would cut to bytes; leave that out"
-            )
-        elif channels not in (1, 3) and (option := self._needs_colours):
-            raise DataError(
-                f"it has {channels} channels, but {option} needs 1 or 3; leave that out"
-            )
-
     def _annotation(self, record: bytes, turn: int, size: Shape) -> bytes:
-        own = parse_boxes(record)
-        if own and (turn != 1 or self.options.window_of(size)):
-            return boxes.annotation(boxes.fitted(own, turn, size, self.options))
+        stored = parse_boxes(record)
+        if stored and (turn != 1 or self.options.window_of(size)):
+            return boxes.annotation(boxes.fitted(stored, turn, size, self.options))
         message = AnnotatedDatum.FromString(record)
         message.ClearField("datum")
         return message.SerializeToString()
 
-
-def _turn_like(image: Converted, size: Shape) -> int:
-    upright = image.original_size
-    stored = upright[::-1] if is_sideways(image.turn) else upright
-    if size not in (stored, upright):
+    def _turn_like(self, image: Converted, size: Shape) -> int:
+        turn = 1 if self.is_drawn_upright else image.turn
+        expected = image.original_size[::-1] if is_sideways(turn) else image.original_size
+        if size == expected:
+            return turn
+        remedy = "copy each half by itself, the images with --no-targets"
+        if is_sideways(image.turn) and size == expected[::-1]:
+            drawn_on = "stored" if self.is_drawn_upright else "upright"
+            remedy = f"the image has an EXIF rotation, so give --drawn-on {drawn_on}"
         raise DataError(
-            f"the target is {shape_text(size)}, but its image is {shape_text(stored)}, so they "
-            "cannot be resized alike; copy each half by itself, the images with --no-targets"
+            f"the target is {shape_text(size)}, but its image is {shape_text(expected)}, so they "
+            f"cannot be moved alike; {remedy}"
         )
-    return image.turn if size == stored else 1  # Otherwise it was drawn on the upright image.
+
+
+def conversions(
+    data: Dataset, options: ImageOptions, encode: str | None, is_drawn_upright: bool
+) -> list[Conversion]:
+    """One for each half that changes. Pictures follow their images, and are stored as they were."""
+    kind, plain = data.schema.target, ImageOptions(max_pixels=options.max_pixels)
+    is_rebuilt = bool(encode or is_drawn_upright or replace(options, channel_order=None) != plain)
+    if not (data and (is_rebuilt or options.channel_order)):
+        return []
+    _check_applies(data, options, encode)
+    has_colour = _has_colour(data)
+    keeps_colour = has_colour and not options.gray
+    order = "bgr" if ENCODINGS.get(encode or "") else options.channel_order
+    needs_order = order or options.gray or data.records.is_encoded
+    old_order = data.stored_order if has_colour and needs_order else data.schema.channel_order
+    if order := (order or old_order) if keeps_colour else None:
+        data.check_order(order)
+    is_alike = options.gray or (is_rebuilt and not kind.is_picture)
+    channels = (3 if keeps_colour else 1) if is_alike else None
+    found = [Conversion(options, encode, kind, old_order, order, channels, is_drawn_upright)]
+    if data.targets is not None and data.kind.is_picture:
+        order = data.targets.schema.channel_order
+        size = replace(plain, **{name: getattr(options, name) for name in _SIZE})
+        found.append(Conversion(size, None, data.kind, order, order, None, is_drawn_upright))
+    return found
 
 
 def _check_applies(data: Dataset, options: ImageOptions, encode: str | None) -> None:
@@ -176,6 +149,8 @@ def _check_applies(data: Dataset, options: ImageOptions, encode: str | None) -> 
         raise UsageError(f"{data.name} holds {kind.plural}, whose numbers JPEG would blur; use png")
     if options.quality and not encode and not data.records.is_encoded:
         raise UsageError("--quality is for JPEG, so it needs --encode jpg")
+    if options.bits and not ENCODINGS.get(encode or ""):
+        raise UsageError("--bits is for files that become bytes, so it needs --encode jpg or png")
     if options.resizes or encode == "jpg":
         check_kind_is_known(data)
 

@@ -2,22 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral
 
 from numpy.typing import ArrayLike
 
 from caffedb._dataset.pairs import check_can_be_written
-from caffedb._format.arrays import as_labels
 from caffedb._image.convert import ImageOptions
 from caffedb._labels.class_file import class_files, read_classes
 from caffedb._util.files import StrPath
-from caffedb._util.options import check_choice
-from caffedb._util.wording import located, warn
-from caffedb.errors import UsageError
+from caffedb._util.options import MAX_PIXELS, check_choice
 from caffedb.reader import Database, whole_dataset_of
 from caffedb.sources._base import Source
 from caffedb.sources._database.classes import class_edits
-from caffedb.sources._database.conversion import ENCODINGS, Conversion
+from caffedb.sources._database.conversion import ENCODINGS, conversions
 from caffedb.sources._database.source import DatabaseSource
 
 
@@ -39,6 +35,11 @@ def database(
     channel_order: str | None = None,
     encode: str | None = None,
     quality: int | None = None,
+    alpha: str | None = None,
+    bits: int | None = None,
+    max_pixels: int = MAX_PIXELS,
+    drawn_on: str = "stored",
+    list_encoding: str | None = None,
     skip_bad: bool = False,
 ) -> Source:
     """A source of the records of existing databases. One that needs no change is not decoded.
@@ -59,13 +60,17 @@ def database(
     rename: a new name for some classes, which are given by name or by number. A class that gets
         the name of another is merged into it, and the later classes move up. `classes` then holds
         the new names. Both apply to the targets: the labels, the boxes or a mask's values.
-    height, width, resize_mode, short_side, gray: the same as in `images`. The pixels are those of
-        a build from the same images. Boxes move with their image, and floats stay floats.
+    height, width, resize_mode, short_side, gray, alpha, bits, max_pixels: the same as in `images`.
+        The pixels are those of a build from the same images. Boxes move with their image, and
+        floats stay floats.
     channel_order: convert the colours to this order, "bgr" or "rgb".
     encode: store the images as "jpg" or "png" files, or as "raw" pixels. By default each record is
         stored as it was.
     quality: encode each JPEG again with this quality, from 1 to 100. Otherwise only those that
         change are encoded, with 95.
+    drawn_on: "upright" if the boxes or masks of files with an EXIF rotation were drawn on the
+        upright image. By default they belong to the "stored" pixels, which Caffe decodes.
+    list_encoding: the encoding of the file of `classes`, if it is not Unicode.
     skip_bad: leave out the records that are damaged, and list them in `Report.skipped`.
 
     The records keep their keys. They are numbered again only if the build shuffles or appends, if
@@ -73,7 +78,7 @@ def database(
     in the old one, without its running number.
     """
     check_choice("encode", encode, (None, *ENCODINGS))
-    stored_as = None if encode == "raw" else encode or (None if quality is None else "keep")
+    check_choice("drawn_on", drawn_on, ("stored", "upright"))
     options = ImageOptions(
         height=height,
         width=width,
@@ -81,14 +86,12 @@ def database(
         short_side=short_side,
         gray=bool(gray),
         channel_order=channel_order,
-        encode=stored_as,
+        encode=None if encode == "raw" else encode or (None if quality is None else "keep"),
         quality=quality,
+        alpha=alpha,
+        bits=bits,
+        max_pixels=max_pixels,
     )
-    if rename is not None and not (
-        isinstance(rename, Mapping)
-        and all(isinstance(own, str | Integral) for own in rename.values())
-    ):
-        raise UsageError("rename maps old names to new ones, as in {'tabby': 'cat'}")
     data = whole_dataset_of(
         path,
         targets,
@@ -98,21 +101,8 @@ def database(
         target_kind=target_kind,
     )
     check_can_be_written(data, compares_labels=relabel is None, skip_bad=skip_bad)
-    with located(f"relabel, for {data.name}"):
-        labels = None if relabel is None else as_labels(relabel, len(data))
-    names = data.schema.names_of_labels
-    if labels is not None and names and labels.max(initial=0) >= len(names):
-        warn(f"{data.name}: the new label {labels.max()} has no class name")
-    if labels is not None and not data.schema.is_labelled:
-        data = replace(data, schema=replace(data.schema, names=None, is_labelled=True))
-
-    edits = class_edits(data, labels, read_classes(classes), rename or {})
-    if data and (encode or options != ImageOptions()):
-        own = Conversion.of_images(data, options, encode)
-        if own.order:
-            data.check_order(own.order)
-        schema = replace(edits[0].schema, channel_order=own.order)
-        edits[0] = replace(edits[0], schema=schema, conversion=own)
-        if data.targets is not None:
-            edits[1] = replace(edits[1], conversion=Conversion.of_targets(data.targets, options))
+    edits = class_edits(data, relabel, read_classes(classes), rename or {}, resize_mode == "pad")
+    for half, conversion in enumerate(conversions(data, options, encode, drawn_on == "upright")):
+        schema = replace(edits[half].schema, channel_order=conversion.order)
+        edits[half] = replace(edits[half], schema=schema, conversion=conversion)
     return DatabaseSource(data, edits, skip_bad=bool(skip_bad), inputs=class_files(classes))

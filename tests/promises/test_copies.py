@@ -1,0 +1,123 @@
+"""A copy has the right labels, pixels, masks and boxes, or is refused."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from promises.slips import images_of, refused, refused_in_python, run, write
+
+import caffedb
+from caffedb.proto.annotated_datum_pb2 import AnnotatedDatum
+from caffedb.proto.datum_pb2 import Datum
+
+from image_files import exif, saved
+from support import assert_same, numbered, photo, pixels, require_module, write_images, write_lmdb
+
+PAIR = "copy x x2 --targets y --labels-out y2"
+
+
+@pytest.fixture(autouse=True)
+def _images():
+    require_module("cv2")
+
+
+def write_files(path, *files):
+    write_lmdb(path, numbered(Datum(data=file, encoded=True).SerializeToString() for file in files))
+
+
+def write_masks(*rows):
+    write_images("x", pixels(len(rows), 1, 1, 2), [0] * len(rows))
+    write_images("y", np.uint8(rows)[:, None, None], [0] * len(rows))
+    Path("names").write_text("skin\nlesion\n")
+
+
+@pytest.mark.parametrize(
+    ("options", "advice", "as_a_class", "as_ignored"),
+    [
+        ("--classes names", "255=lesion", [0, 1], [0, 255]),
+        ("--rename 0=2", "255=1", [2, 1], [2, 255]),
+        ("--height 1 --width 4 --resize-mode pad", "255=1", [255, 0, 1, 255], [255, 0, 255, 255]),
+    ],
+)
+def test_the_white_of_black_and_white_masks_is_asked_about(
+    cli, options, advice, as_a_class, as_ignored
+):
+    """One mask of many shows the object."""
+    write_masks(*[[0, 0]] * 99, [0, 255])
+    refused(cli, f"{PAIR} {options}", "only 0 and 255", advice, "--rename 255=255")
+    for rename, expected in (advice, as_a_class), ("255=255", as_ignored):
+        assert not run(cli, f"{PAIR} {options} --rename {rename} --overwrite").err
+        assert images_of("y2")[-1].ravel().tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("rows", "options"),
+    [
+        ([[0, 255], [0, 1]], "--classes names --limit 1"),
+        ([[0, 255], [0, 1]], "--classes names --only first"),
+        ([[0, 0]], "--classes names"),
+        ([[0, 255]], "--classes void.json"),
+        ([[0, 255]], "--height 1 --width 2"),
+    ],
+)
+def test_other_masks_are_copied_as_they_are(cli, rows, options):
+    write_masks(*rows)
+    Path("first").write_text("00000000")
+    Path("void.json").write_text('{"0": "skin", "255": "void"}')
+    assert not run(cli, f"{PAIR} {options}").err
+    assert images_of("y2").ravel().tolist() == rows[0]
+
+
+@pytest.mark.parametrize(("orientation", "quarters"), [(3, 2), (6, -1), (8, 1)])
+@pytest.mark.parametrize("drawn_on", ["stored", "upright"])
+def test_a_mask_lands_on_its_upright_image(cli, orientation, quarters, drawn_on):
+    """Each mask is its own gray image."""
+    stored = pixels(8, 16)
+    upright = np.rot90(stored, quarters)
+    write_files("x", saved("PNG", stored, exif=exif(orientation)))
+    write_images("y", [(stored if drawn_on == "stored" else upright)[None]], [0])
+    said, unsaid = "--drawn-on upright", ""
+    right, wrong = (unsaid, said) if drawn_on == "stored" else (said, unsaid)
+    if quarters != 2:
+        refused(cli, f"{PAIR} --encode raw {wrong}", "'00000000'", f"--drawn-on {drawn_on}")
+    assert not run(cli, f"{PAIR} --encode raw {right}").err
+    assert_same(images_of("x2"), upright[None, None])
+    assert_same(images_of("y2"), upright[None, None])
+
+
+@pytest.mark.parametrize(
+    ("options", "corners"),
+    [("--encode raw", [0.75, 0, 1, 0.5]), ("--drawn-on upright", [0, 0, 0.5, 0.25])],
+)
+def test_boxes_land_on_their_upright_image(cli, options, corners):
+    record = AnnotatedDatum(type=0)
+    record.datum.data, record.datum.encoded = saved("JPEG", photo(24, 32), exif=exif(6)), True
+    box = record.annotation_group.add(group_label=1).annotation.add().bbox
+    box.xmin, box.ymin, box.xmax, box.ymax = 0, 0, 0.5, 0.25
+    write_lmdb("db", numbered([record.SerializeToString()]))
+    run(cli, f"copy db out {options}")
+    _, image, boxes = caffedb.Reader("out")[0]
+    assert (image.shape, boxes.corners.tolist()) == ((3, 32, 24), [corners])
+
+
+def test_images_that_were_set_upright_do_not_fit_their_old_masks(cli):
+    write_files("photos", saved("PNG", pixels(8, 8), exif=exif(3)))
+    write_images("masks", pixels(1, 1, 8, 8), [0])
+    run(cli, "copy photos x --targets masks --labels-out y")
+    run(cli, f"{PAIR} --encode raw")
+    refused_in_python(lambda: caffedb.Reader("x2", targets="y"), "set upright without the other")
+
+
+def test_a_new_label_needs_a_name_in_python_too(cli):
+    write("db", pixels(2, 1, 2, 2), class_names=["cat", "dog"])
+    refused_in_python(lambda: caffedb.sources.database("db", [0, 2]), "label 2 .* --classes")
+    Path("names").write_text("cat\ndog\nfox\n")
+    run(cli, "copy db more --classes names")
+    caffedb.build(caffedb.sources.database("more", [0, 2]), "out")
+    assert caffedb.Reader("out").labels.tolist() == [0, 2]
+
+
+def test_a_large_image_is_converted_as_its_error_advises(cli):
+    write_files("db", saved("PNG", photo(8, 8)))
+    refused(cli, "copy db out --encode raw --max-pixels 63", "raise --max-pixels")
+    run(cli, "copy db out --encode raw --max-pixels 64")
