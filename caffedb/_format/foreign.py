@@ -1,5 +1,6 @@
 """Telling what a value is, when it is not a plain Datum."""
 
+import re
 from typing import Any
 
 from google.protobuf.empty_pb2 import Empty
@@ -10,12 +11,14 @@ from caffedb._format.signatures import Kind, identify
 
 _LABEL = 5
 _VARINT, _BYTES = 0, 2
+_MSGPACK = re.compile(rb"[\x91-\x9f]?[\x81-\x8f]([\xa1-\xbf]|\xc4.)\w|[\x91-\x9f][\xc4-\xc6]", re.S)
+"""A map with named fields, or a list that starts with one or with bytes."""
+_REWRITE = "load the values with the code that wrote them, and store them with Writer"
 
 _VALUE_KINDS = {
     Kind.IMAGE: "a bare image file; `caffedb build images DB NEW_DB` packs an LMDB of those",
-    Kind.PICKLE: "a Python pickle, which caffedb never loads; convert it with the code that "
-    "wrote it",
-    Kind.NPY: "a .npy array; load such values and write them with Writer",
+    Kind.PICKLE: f"a Python pickle, which caffedb never loads; {_REWRITE}",
+    Kind.NPY: f"a .npy array; {_REWRITE}",
 }
 
 
@@ -56,9 +59,11 @@ def other_format(value: bytes) -> str | None:
     tensors = wrapped_messages(value)
     if tensors and all(_is_tensor(tensor) for tensor in tensors):
         return "Caffe2's TensorProtos, a different format; export it with Caffe2"
+    if _MSGPACK.match(value):
+        return f"MessagePack (msgpack); {_REWRITE}"
     kind = identify(value)
     # A damaged Datum may look like any of Caffe's messages.
-    if kind in (None, Kind.DATUM, Kind.BLOB, Kind.BLOBS, Kind.CIFAR):
+    if kind in (None, Kind.DATUM, Kind.BLOB, Kind.CIFAR):
         return None
     if kind is Kind.TEXT:
         return f"text (it starts with {value[:12]!r})"
