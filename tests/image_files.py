@@ -39,12 +39,12 @@ def chunk(name, body, checksum=None):
     return struct.pack(">I", len(body)) + name + body + struct.pack(">I", checksum)
 
 
-def tiff(strips, *, bits, channels=1, photometric=1, planar=1, order="<", big=False):
+def tiff(strips, *, bits, channels=1, photometric=1, planar=1, order="<", big=False, more=()):
     """An uncompressed TIFF of the picture's size, with a strip for each plane."""
     sizes = [len(strip) for strip in strips]
     offsets = [16 + sum(sizes[:number]) for number in range(len(sizes))]
     tags = {256: [64], 257: [48], 258: [bits] * channels, 259: [1], 262: [photometric]}
-    tags |= {273: offsets, 277: [channels], 278: [48], 279: sizes, 284: [planar]}
+    tags |= {273: offsets, 277: [channels], 278: [48], 279: sizes, 284: [planar], **dict(more)}
     word, count = ("Q", "Q") if big else ("I", "H")
     width = struct.calcsize(order + word)
     body, entries = b"".join(strips), b""

@@ -8,6 +8,7 @@ from caffedb._image.header import (
     CAFFE_FORMATS,
     Header,
     format_of,
+    orientation_of,
     read_header,
     unknown_format,
 )
@@ -31,18 +32,53 @@ def decode(data: bytes, mode: str) -> Array:
     if kind == "TIFF":
         return tiff.decode(data, mode)
     pixels = imdecode(png.default_image(data) if kind == "PNG" else data, mode)
-    if pixels is not None:
-        return pixels
+    if pixels is None:
+        pixels = in_mode(_without_opencv(kind, data), mode)
+    return pixels if mode == "native" else jpeg.upright(pixels, orientation_of(data))
+
+
+def _without_opencv(kind: str | None, data: bytes) -> Array:
     if kind is None:
         raise unknown_format(data)
     # A build has a format's reader and writer together, and only the writer can be asked for.
-    if kind in _OPTIONAL_CODECS and not opencv().haveImageWriter(_OPTIONAL_CODECS[kind]):
-        pixels = pillow.decode(kind, data)
+    lacks_codec = kind in _OPTIONAL_CODECS and not opencv().haveImageWriter(_OPTIONAL_CODECS[kind])
+    pixels = pillow.decode(kind, data) if lacks_codec else None
     if pixels is None:
         raise DataError(
             f"the {kind} image cannot be decoded: it is cut short, damaged or too large"
         )
-    return in_mode(pixels, mode)
+    return pixels
+
+
+def decode_with_alpha(data: bytes, header: Header) -> Array | None:
+    """Upright BGRA, whose colours are not multiplied by the alpha. None if no library gets it."""
+    # OpenCV blends a TIFF onto black and differs by version on others, but Pillow has only 8 bits.
+    is_for_opencv = header.format == "PNG" or header.bits > 8
+    pixels = decode(data, "native") if is_for_opencv else pillow.decode(header.format, data)
+    if pixels is not None and pixels.ndim == 2 and header.format == "PNG":
+        alpha = np.where(pixels == png.transparent_gray(data), 0, white_of(pixels, header))
+        pixels = np.dstack([pixels, pixels, pixels, alpha.astype(pixels.dtype)])
+    if pixels is None or pixels.shape[2:] != (4,):
+        return None
+    if header.format != "TIFF":  # Both libraries turn that themselves.
+        return jpeg.upright(pixels, header.orientation)
+    if is_for_opencv and tiff.read_tags(data).is_premultiplied:
+        white = white_of(pixels, header)
+        opacity = np.where(pixels[..., 3:] > 0, pixels[..., 3:] / white, 1)
+        pixels[..., :3] = np.minimum(pixels[..., :3] / opacity, np.maximum(pixels[..., :3], white))
+    return pixels
+
+
+def white_of(pixels: Array, header: Header) -> int:
+    """The value of white, and of an opaque alpha, in the pixels of this file."""
+    if pixels.dtype.kind == "f":
+        return 1
+    return 255 if pixels.dtype == np.uint8 else (1 << bits_of(header)) - 1
+
+
+def bits_of(header: Header) -> int:
+    """Of a file that decodes to more than 8."""
+    return header.bits if header.bits > 8 else 16
 
 
 def decode_record(data: bytes, mode: str, *, as_photo: bool = False) -> Array:
@@ -57,12 +93,13 @@ def decode_record(data: bytes, mode: str, *, as_photo: bool = False) -> Array:
     if pixels.dtype != np.uint8 and mode == "native":
         pixels = pixels.astype(np.float32)
     elif pixels.dtype != np.uint8:
-        pixels = to_eight_bits(pixels, read_header(data))
+        header = read_header(data)
+        pixels = to_eight_bits(pixels, header, bits_of(header), 'decode="native"')
     return to_chw(pixels)
 
 
 def check_encoded(data: bytes) -> None:
-    """Raise unless this is a whole image for a record. JPEG and PNG need no OpenCV."""
+    """Raise unless this is a whole image for a record. A PNG needs no extra."""
     header = read_header(data)
     if header.format not in (*CAFFE_FORMATS, "WebP"):  # Some builds of Caffe have WebP.
         raise DataError(f"Caffe cannot decode {header.format}; convert the image to PNG or JPEG")
@@ -114,10 +151,11 @@ def encode(pixels: Array, suffix: str, quality: int = 95) -> bytes:
     return bytes(data)
 
 
-def to_eight_bits(pixels: Array, header: Header) -> Array:
+def to_eight_bits(pixels: Array, header: Header, bits: int, keeping: str) -> Array:
+    """The top 8 of so many `bits`. `keeping` is the option that would keep the values."""
     if pixels.dtype != np.uint16:
-        raise DataError(f"the image holds {pixels.dtype} values, which only --float can keep")
-    top = (pixels >> (header.bits - 8 if header.bits > 8 else 8)).astype(np.uint8)
+        raise DataError(f"the image holds {pixels.dtype} values, which only {keeping} can keep")
+    top = (pixels >> bits - 8).astype(np.uint8)
     return ~top if header.is_white_zero else top
 
 

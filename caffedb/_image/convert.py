@@ -1,14 +1,14 @@
 """From an image to what a record holds, by one rule for builds and copies."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from caffedb._format.arrays import Array, Shape, check_record_shape
 from caffedb._format.encode import encoded_value, raw_value
-from caffedb._image import codec, jpeg, jpeg_segments, pillow, tiff
-from caffedb._image.header import CAFFE_FORMATS, Header, orientation_of, read_header
+from caffedb._image import codec, jpeg, jpeg_segments, tiff
+from caffedb._image.header import CAFFE_FORMATS, Header, read_header
 from caffedb._image.mask import like_its_image
 from caffedb._image.opencv import as_decoded_in_gray, in_mode, opencv
 from caffedb._image.resample import Box, block_sides, nearest_chw, resample, with_short_side
@@ -23,10 +23,10 @@ _KEPT_FORMATS = {
     "png": ("PNG",),
 }
 _NOTABLE_GROWTH = 1.5
-_PALETTE_WARNING = (
-    "this image, and any later one with a palette, is stored as the brightness of its colours; "
-    "if they are masks, their class numbers are lost, so give them with --masks and --labels-out"
-)
+_MOST_CLASSES = 32
+"""A palette image with more colours than this is a picture. Few masks show so many classes."""
+_DIM = 1 << 14
+"""Cameras and scanners put values of 10, 12 or 14 bits into files of 16."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ class Storage:
     """Of the file, or None for pixels. What is no JPEG is stored without loss."""
     dtype: type | None
     """None keeps the depth that the image has."""
+    keeps_depth: str = "--encode raw"
+    """The option that would keep deep values, for messages."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ class ImageOptions:
     bits: int | None = None
     alpha: str | None = None
     first_frame: bool = False
+    any_palette: bool = False
+    """For Caffe's tools, which make gray even what looks like a mask."""
     encode: str | None = None
     quality: int | None = None
     max_pixels: int = MAX_PIXELS
@@ -97,6 +101,11 @@ class ImageOptions:
                 object.__setattr__(self, option.name, value.item())
         check_choice("resize_mode", self.resize_mode, ("squash", "crop", "pad"))
         check_choice("encode", self.encode, (None, *_KEPT_FORMATS))
+        check_choice("alpha", self.alpha, (None, "white", "black", "drop"))
+        if self.bits is not None:
+            check_whole("bits", self.bits, least=8, most=16)
+            if self.float:
+                raise UsageError("--bits makes bytes, and --float keeps the values; choose one")
         check_whole("max_pixels", self.max_pixels, least=1, most=1 << 30)
         if self.short_side is not None:
             check_whole("short_side", self.short_side, least=1)
@@ -135,11 +144,22 @@ class ImageOptions:
     def of_file(self, file: bytes) -> Converted:
         """A user's image, as a build stores it."""
         header = self.checked_header(file)
+        if header.format == "TIFF" and not self.first_frame and tiff.has_several_pages(file):
+            raise DataError(
+                "this TIFF has several pages, and a record holds one; save each as a file, or "
+                "store only the first with --first-frame"
+            )
+        # Every GIF has a palette, so there it is no sign of a mask.
+        if self.gray and header.has_palette and header.format != "GIF" and not self.any_palette:
+            _refuse_mask(codec.decode(file, "color"))
         dtype = np.float32 if self.float else np.uint8
-        raw = Storage(1 if self.gray else 3, self.channel_order, None, dtype)
+        keeps_depth = "--float without --encode" if self.encode else "--float"
+        raw = Storage(1 if self.gray else 3, self.channel_order, None, dtype, keeps_depth)
         pixels, whole, warnings = self._pixels(file, header, raw)
+        if self.float and not np.isfinite(pixels).all():
+            raise DataError("some of its values are NaN or infinite; replace them with numbers")
         fitted = self.fitted(pixels, whole)
-        is_resized, turn = fitted is not pixels, orientation_of(file)
+        is_resized, turn = fitted is not pixels, header.orientation
         if self.encode and not is_resized and (kept := self._kept(file, header, pixels)):
             return Converted(kept, codec.to_chw(pixels).shape, whole.size, turn, warnings)
         # "keep" loses nothing that a resize has not lost already.
@@ -164,7 +184,7 @@ class ImageOptions:
         With a `padding` it is a target. `turn` is the EXIF orientation, its own or its image's.
         """
         header = self.checked_header(image) if isinstance(image, bytes) else None
-        decoder = self if padding is None else ImageOptions()  # It decodes at the full scale.
+        decoder = self if padding is None else replace(self, short_side=None)  # At the full scale.
         pixels, whole, warnings = decoder._pixels(image, header, storage, is_rgb=order == "rgb")
         if padding is None:
             pixels = self.fitted(pixels, whole)
@@ -178,12 +198,17 @@ class ImageOptions:
         self, image: Array | bytes, header: Header | None, storage: Storage, is_rgb: bool = False
     ) -> tuple[Array, Extent, dict[str, str]]:
         """HW or HWC in BGR, with the channels and the type of the record, and what that loses."""
+        opacity = None
         if not isinstance(image, bytes):
             pixels = image[0] if len(image) == 1 else np.dstack(list(image))
             whole = Extent(pixels.shape[:2])
         elif header and storage.channels:
             mode = "gray" if storage.channels == 1 and not is_rgb else "color"
-            pixels, whole = self._decoded(image, header, mode)
+            if header.has_alpha:
+                pixels, opacity = self._with_opacity(image, header, mode)
+                whole = Extent(pixels.shape[:2])
+            else:
+                pixels, whole = self._decoded(image, mode)
         else:
             whole = Extent((pixels := codec.decode(image, "native")).shape[:2])
         if is_rgb and pixels.shape[2:] == (3,):
@@ -192,11 +217,14 @@ class ImageOptions:
             pixels = as_decoded_in_gray(pixels)
         elif (storage.channels, pixels.ndim) == (3, 2):
             pixels = np.dstack([pixels] * 3)
-        if header and storage.dtype:
-            pixels, warnings = self._in_type(pixels, header, storage.dtype)
-            return pixels, whole, warnings
-        is_deep = pixels.dtype != np.uint8 and not storage.format
-        return pixels.astype(np.float32, copy=False) if is_deep else pixels, whole, {}
+        warnings: dict[str, str] = {}
+        if header and (header.bits > 8 or pixels.dtype != np.uint8):
+            pixels, warnings = self._of_deep_file(pixels, header, storage)
+        if header and opacity is not None:
+            ground = codec.white_of(pixels, header) if self.alpha == "white" else 0
+            pixels = _blended(pixels, opacity, ground)
+        is_float = storage.dtype is np.float32 or (pixels.dtype != np.uint8 and not storage.format)
+        return pixels.astype(np.float32, copy=False) if is_float else pixels, whole, warnings
 
     def _stored(self, pixels: Array, format: str | None, order: str | None) -> Array | bytes:
         if format:
@@ -247,33 +275,71 @@ class ImageOptions:
             return None
         return with_short_side(size, self.short_side)
 
-    def _decoded(self, data: bytes, header: Header, mode: str) -> tuple[Array, Extent]:
+    def _decoded(self, data: bytes, mode: str) -> tuple[Array, Extent]:
         """Upright. A JPEG that is to shrink a lot is decoded at a reduced scale."""
         frame = jpeg.frame_of(data) if self.short_side else None
         if frame and frame.orientation == 1 and (size := self._shrunk_size(frame.size)):
             [wanted] = jpeg.reductions_within(block_sides([frame.size], [size])).tolist()
             pixels, reduction = jpeg.decode_reduced(data, frame, mode, wanted)
             return pixels, Extent(frame.size, reduction)
-        unblended = pillow.decode("TIFF", data) if header.has_alpha and header.bits == 8 else None
-        pixels = codec.decode(data, mode) if unblended is None else in_mode(unblended, mode)
+        pixels = codec.decode(data, mode)
         return pixels, Extent(pixels.shape[:2])
 
-    def _in_type(self, pixels: Array, header: Header, dtype: type) -> tuple[Array, dict[str, str]]:
-        """With warnings of what that loses."""
-        warnings = {"palette": _PALETTE_WARNING} if self.gray and header.has_palette else {}
-        if dtype is np.float32 and header.bits > 8 and pixels.dtype == np.uint8:
+    def _with_opacity(self, data: bytes, header: Header, mode: str) -> tuple[Array, Array | None]:
+        """Upright colours, and how opaque each is from 0 to 1, if they need a background."""
+        layers = codec.decode_with_alpha(data, header)
+        # Caffe's gray comes from the decoder. But that blends a TIFF onto black.
+        if layers is not None and (header.format == "TIFF" or mode == "color"):
+            pixels = np.ascontiguousarray(in_mode(layers, mode))
+        else:
+            pixels = codec.decode(data, mode)
+        if self.alpha == "drop":
+            return pixels, None
+        if layers is None:
+            raise DataError("its transparency cannot be read; --alpha drop stores it without that")
+        alpha, opaque = layers[..., 3], codec.white_of(layers, header)
+        if alpha.min() >= opaque:
+            return pixels, None
+        if self.alpha is None:
             raise DataError(
-                f"only the top 8 of this {header.format}'s {header.bits} bits can be decoded; "
-                "for --float, save it as uncompressed RGB or gray"
+                "it has transparent pixels; give it a background with --alpha white or --alpha "
+                "black, or store the colours that they hide with --alpha drop"
             )
-        if dtype is np.float32:
-            return pixels.astype(np.float32), warnings
-        if header.bits > 8 or pixels.dtype != np.uint8:
-            warnings["depth"] = (
-                f"this {header.bits if header.bits > 8 else 16}-bit image, and any later one, is "
-                "reduced to its top 8 bits; --float keeps the values, or in a copy --encode raw"
+        return pixels, alpha / np.float32(opaque)
+
+    def _of_deep_file(
+        self, pixels: Array, header: Header, storage: Storage
+    ) -> tuple[Array, dict[str, str]]:
+        """Its values, or their top 8 bits with a warning, where the record holds bytes."""
+        stated = codec.bits_of(header)
+        bits = min(self.bits or stated, stated)
+        if pixels.dtype == np.uint8 and storage.dtype:
+            if storage.dtype is np.float32 or bits < stated:
+                raise DataError(
+                    f"only the top 8 of this {header.format}'s {stated} bits can be decoded; "
+                    "save it as an uncompressed TIFF in RGB or gray"
+                )
+            pixels = pixels.astype(np.uint16) << stated - 8
+        if storage.dtype is not np.uint8:
+            return pixels, {}
+        reduced = codec.to_eight_bits(pixels, header, bits, storage.keeps_depth)
+        brightest = int(pixels.max())
+        used = max(8, brightest.bit_length() + brightest.bit_length() % 2)
+        if brightest >> bits:
+            raise DataError(f"its values reach {brightest:,}, which needs --bits {used} or more")
+        if self.bits is not None:
+            return reduced, {}
+        if stated == 16 and 0 < brightest < _DIM:
+            raise DataError(
+                f"its 16-bit values reach only {brightest:,}, so it would be stored nearly black; "
+                f"say how many bits the files use, as in --bits {used}, or --bits 16 if this one "
+                f"is just dark, or keep the values with {storage.keeps_depth}"
             )
-        return pixels if pixels.dtype == np.uint8 else codec.to_eight_bits(pixels, header), warnings
+        warning = (
+            f"this {stated}-bit image, and any later one, is reduced to its top 8 bits; "
+            f"{storage.keeps_depth} keeps the values"
+        )
+        return reduced, {"depth": warning}
 
     def _kept(self, data: bytes, header: Header, pixels: Array) -> bytes | None:
         """The file, if Caffe, which decodes records with no conversion, gets just these pixels."""
@@ -327,6 +393,23 @@ class ImageOptions:
         padded = np.full((*target, *pixels.shape[2:]), fill, pixels.dtype)
         _centre(padded, size)[...] = resized
         return padded
+
+
+def _refuse_mask(colours: Array) -> None:
+    """Gray would replace a mask's class numbers with the brightness of their colours."""
+    is_gray = (colours == colours[..., :1]).all()
+    if not is_gray and len(np.unique(colours @ [1, 1 << 8, 1 << 16])) <= _MOST_CLASSES:
+        raise DataError(
+            "it has a palette of few colours, as a mask does, and --gray would lose its class "
+            "numbers; give masks with --masks and --labels-out, or if it is a picture, build "
+            "without --gray and then use `caffedb copy --gray`"
+        )
+
+
+def _blended(pixels: Array, opacity: Array, ground: int) -> Array:
+    opacity = opacity if pixels.ndim == 2 else opacity[..., None]
+    mixed: Array = pixels * opacity + ground * (1 - opacity)
+    return (mixed if pixels.dtype.kind == "f" else np.rint(mixed)).astype(pixels.dtype)
 
 
 def _growth_warning(header: Header, before: int, after: int) -> str:

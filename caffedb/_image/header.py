@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from caffedb._format.arrays import Shape
 from caffedb._image import pillow, png, tiff
-from caffedb._image.jpeg_segments import ORIENTATION_TAG, read_frame
+from caffedb._image.jpeg_segments import exif_orientation, read_frame
 from caffedb._image.tiff import Tag
 from caffedb._util.impostors import refuse_impostor
 from caffedb.errors import DataError
@@ -25,18 +25,7 @@ _SIGNATURES = {
 _UNREADABLE_SIGNATURES = {
     "HEIC": rb"....ftyp(he[iv][cxms]|m[is]f1)",
     "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
-    "JPEG XR": rb"II\xbc",
-    "Photoshop": rb"8BPS",
-    "OpenEXR": rb"v/1\x01",
-    "Radiance HDR": rb"#\?(RADIANCE|RGBE)",
     "DICOM": rb".{128}DICM",
-    "PDF": rb"%PDF-",
-    "SVG": rb"(<\?xml.{,300})?<svg",
-    "ICO": rb"\0\0\x01\0[^\0]\0",
-    "QOI": rb"qoif",
-    "PAM": rb"P7\s",
-    "PFM": rb"P[Ff]\s",
-    "Sun raster": rb"\x59\xa6\x6a\x95",
 }
 CAFFE_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "PNM")
 
@@ -47,11 +36,13 @@ class Header:
     height: int
     width: int
     bits: int = 8
-    """Of each value, in a PNG or TIFF."""
+    """Of each value. A PNM counts as 8, and shows its 16 when it is decoded."""
+    orientation: int = 1
+    """EXIF's, from 1 (upright) to 8. As in Caffe and in browsers, XMP's does not count."""
     has_palette: bool = False
-    """Whether this is a PNG or TIFF whose stored numbers stand for colours."""
+    """Whether the stored numbers stand for colours."""
     has_alpha: bool = False
-    """Whether this is a TIFF with alpha, which OpenCV would blend onto black."""
+    """Whether any pixel can be transparent."""
     is_white_zero: bool = False
     foreign_kind: str | None = None
     """The name of the format or its variant, if Caffe cannot decode it."""
@@ -75,19 +66,12 @@ def read_header(data: bytes) -> Header:
         raise unknown_format(data)
     if kind == "JPEG":
         frame = read_frame(data)
-        return Header(kind, frame.height, frame.width, foreign_kind=frame.unusual_kind)
+        return Header(
+            kind, *frame.size, orientation=frame.orientation, foreign_kind=frame.unusual_kind
+        )
     if kind == "PNG":
         return Header(kind, *png.describe(data))
-    if kind == "TIFF":
-        return _tiff_header(data)
-    try:
-        image = pillow.open_image(kind, data)
-    except ImportError:
-        raise DataError(f"this Pillow cannot read {kind}; upgrade it, or convert to PNG") from None
-    except Exception as error:  # Pillow's parsers raise many kinds.
-        raise DataError(f"the {kind} file is cut short, damaged or unusual ({error})") from None
-    foreign_kind = None if kind in CAFFE_FORMATS else kind
-    return Header(kind, image.height, image.width, foreign_kind=foreign_kind)
+    return _tiff_header(data) if kind == "TIFF" else _header_by_pillow(kind, data)
 
 
 def shape_from_start(start: bytes) -> Shape | None:
@@ -102,13 +86,10 @@ def shape_from_start(start: bytes) -> Shape | None:
 
 
 def orientation_of(data: bytes) -> int:
-    """EXIF's, from 1 (upright) to 8."""
+    """The turn that decoding in colour or gray applies, from 1 (none) to 8, as in EXIF."""
     kind = format_of(data)
-    if kind == "JPEG":
-        return read_frame(data).orientation
-    if kind in ("PNG", "TIFF", "WebP") and (kind != "PNG" or b"eXIf" in data):
-        with suppress(Exception):  # Metadata that cannot be read turns nothing.
-            return int(pillow.open_image(kind, data).getexif().get(ORIENTATION_TAG, 1))
+    if kind in ("JPEG", "TIFF", "WebP", "AVIF") or (kind == "PNG" and b"eXIf" in data):
+        return read_header(data).orientation
     return 1
 
 
@@ -124,8 +105,38 @@ def _tiff_header(data: bytes) -> Header:
         tags[Tag.HEIGHT],
         tags[Tag.WIDTH],
         bits=tags[Tag.BITS],
+        orientation=tags[Tag.ORIENTATION] if tags[Tag.ORIENTATION] in range(1, 9) else 1,
         has_palette=tags[Tag.PHOTOMETRIC] == tiff.PALETTE,
         has_alpha=tags.has_alpha,
         is_white_zero=tags[Tag.PHOTOMETRIC] == tiff.WHITE_IS_ZERO,
         foreign_kind="BigTIFF" if tiff.is_big(data) else None,
     )
+
+
+def _header_by_pillow(kind: str, data: bytes) -> Header:
+    try:
+        image = pillow.open_image(kind, data)
+    except ImportError:
+        raise DataError(f"this Pillow cannot read {kind}; upgrade it, or convert to PNG") from None
+    except Exception as error:  # Pillow's parsers raise many kinds.
+        raise DataError(f"the {kind} file is cut short, damaged or unusual ({error})") from None
+    return Header(
+        kind,
+        image.height,
+        image.width,
+        bits=_stated_bits(kind, data),
+        # Pillow puts AVIF's rotation and mirror into the EXIF.
+        orientation=exif_orientation(image.info.get("exif", b"")) or 1,
+        has_palette=image.mode == "P",
+        has_alpha=image.has_transparency_data,
+        foreign_kind=None if kind in CAFFE_FORMATS else kind,
+    )
+
+
+def _stated_bits(kind: str, data: bytes) -> int:
+    """Pillow does not tell them, and OpenCV leaves such values unscaled in 16 bits."""
+    if kind == "AVIF" and (found := re.search(rb"pixi\0{4}.(.)", data, re.DOTALL)):
+        return ord(found[1])
+    if kind == "JPEG 2000" and (found := re.search(rb"\xff\x4f\xff\x51.{38}(.)", data, re.DOTALL)):
+        return (ord(found[1]) & 0x7F) + 1
+    return 8

@@ -1,14 +1,13 @@
 """Decoding JPEG, and telling lost data from a harmless flaw.
 
 simplejpeg passes on libjpeg's complaints, so one decode both gives the pixels and vouches for
-them. OpenCV gives the same pixels but fills in what is lost, so it needs a second opinion.
+them. OpenCV gives the same pixels but fills in what is lost, so it decodes only the
+files that simplejpeg cannot, with a second opinion.
 """
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -21,16 +20,15 @@ from caffedb._image.jpeg_segments import (
     START,
     Frame,
     check_scans,
-    is_closed,
     read_frame,
     tidied,
 )
 from caffedb._image.opencv import imdecode
+from caffedb._util.extras import require
 from caffedb.errors import DataError
 
 _MOST_PIXELS = 1 << 30  # OpenCV's limit.
 _COMPLAINT_OF_LOSS = re.compile("premature end of data|bad (Huffman|arithmetic)|instead of RST")
-_FILLER = 128
 _REDUCTIONS = np.array([1, 1, 2, 2, 4, 4, 4, 4, 8])
 _SIGNATURE = START + b"\xff"
 
@@ -90,19 +88,16 @@ def decode_reduced(
 
 
 def check(data: bytes) -> None:
-    """Raise if image data is lost. This is quicker than `decode`, and needs no extra."""
+    """Raise if image data is lost. This is quicker than `decode`."""
     frame = read_frame(data)
     _check_frame(data, frame)
-    smallest = _strictly(data, frame, "GRAY", (1, 1))
-    if smallest is None and (_simplejpeg() or not is_closed(data)):
+    if _strictly(data, frame, "GRAY", (1, 1)) is None:
         _check_last_scan(tidied(data))
 
 
 @cache
 def _simplejpeg() -> Any:
-    with suppress(ImportError, ValueError):  # The latter if it was built for another NumPy.
-        return import_module("simplejpeg")
-    return None
+    return require("simplejpeg")
 
 
 def _check_frame(data: bytes | memoryview, frame: Frame) -> None:
@@ -115,15 +110,16 @@ def _check_frame(data: bytes | memoryview, frame: Frame) -> None:
 def _strictly(data: bytes | memoryview, frame: Frame, colours: str, least: Shape) -> Array | None:
     """HWC pixels that are known to be whole, or None if simplejpeg cannot tell."""
     # simplejpeg's conversion of CMYK is not Caffe's.
-    if (library := _simplejpeg()) is None or frame.unusual_kind or frame.channels == 4:
+    if frame.unusual_kind or frame.channels == 4:
         return None
+    decode_jpeg = _simplejpeg().decode_jpeg
     options = colours, False, False, *least  # Neither the quick DCT nor quick upsampling.
     pixels: Array | None = None
     try:
-        pixels = library.decode_jpeg(data, *options, strict=True)
+        pixels = decode_jpeg(data, *options, strict=True)
     except ValueError:
         try:
-            pixels = library.decode_jpeg(tidied(bytes(data)), *options, strict=True)
+            pixels = decode_jpeg(tidied(bytes(data)), *options, strict=True)
         except ValueError as complaint:
             if _COMPLAINT_OF_LOSS.search(str(complaint)):
                 raise DataError(LOST_DATA) from None
@@ -137,10 +133,7 @@ def _with_opencv(data: bytes, frame: Frame, mode: str) -> Array:
         raise DataError(f"this is a {frame.unusual_kind}, which cannot be read; convert it to PNG")
     if pixels is None:
         raise DataError("the JPEG image cannot be decoded: it is cut short or damaged")
-    # An ordinary JPEG that has lost its end shows it, as a gray last block.
-    is_ordinary = not (frame.has_several_scans or frame.unusual_kind or frame.channels == 4)
-    if not (is_ordinary and is_closed(data)) or (pixels[-1, -1] == _FILLER).all():
-        _check_last_scan(tidy)
+    _check_last_scan(tidy)
     return pixels
 
 

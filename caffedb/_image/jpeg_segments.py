@@ -67,7 +67,7 @@ def read_frame(data: bytes | memoryview) -> Frame:
                 kind = _unusual_kind(frame_marker, bits, channels)
                 return Frame(height, width, channels, orientation or 1, is_split, kind, end)
             elif marker == _EXIF and data[start:end][:5] == b"Exif\0":
-                orientation = orientation or _orientation(bytes(data[start + 6 : end]))
+                orientation = orientation or exif_orientation(bytes(data[start + 6 : end]))
     raise DataError(LOST_DATA)
 
 
@@ -138,7 +138,9 @@ def _unusual_kind(marker: int, bits: int, channels: int) -> str | None:
     return None if channels in (1, 3, 4) else f"{channels}-channel JPEG"
 
 
-def _orientation(exif: bytes) -> int | None:
+def exif_orientation(exif: bytes) -> int | None:
+    """None if the EXIF data of any format has none, or is broken."""
+    exif = exif.removeprefix(b"Exif\0\0")
     order = "<" if exif.startswith(b"II") else ">"
     with suppress(struct.error):
         (directory,) = struct.unpack_from(f"{order}I", exif, 4)

@@ -44,13 +44,15 @@ class WithoutOwnThreads:
 
 
 def imdecode(data: bytes, mode: str) -> Array | None:
-    """None if OpenCV cannot, whatever the reason."""
+    """None if OpenCV cannot, whatever the reason. It turns a TIFF, and no other format."""
     cv2 = opencv()
+    # Which formats OpenCV would turn by their EXIF depends on its version.
+    as_stored = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
     flags = {
         "native": cv2.IMREAD_UNCHANGED,
-        "color": cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH,
+        "color": cv2.IMREAD_COLOR | as_stored,
         # Converting a colour decode to gray would differ from Caffe in half the pixels.
-        "gray": cv2.IMREAD_GRAYSCALE | cv2.IMREAD_ANYDEPTH,
+        "gray": cv2.IMREAD_GRAYSCALE | as_stored,
     }
     try:
         pixels: Array | None = cv2.imdecode(np.frombuffer(data, np.uint8), flags[mode])

@@ -17,6 +17,11 @@ _GRAY_MODES = ("1", "L", "LA", "La")
 def pixels_of(picture: Image.Image, *, gray: bool, channel_order: str | None) -> Array:
     """Upright, and HW or CHW."""
     turned: Any = ImageOps.exif_transpose(picture)
+    if not _is_deep(turned) and _is_transparent(turned):
+        raise DataError(
+            "its image is partly transparent; have the dataset paste it on a background, or drop "
+            'its alpha with convert("RGB")'
+        )
     if _is_deep(turned):
         return np.stack([np.asarray(turned)] * (1 if gray else 3))
     if gray:
@@ -27,6 +32,10 @@ def pixels_of(picture: Image.Image, *, gray: bool, channel_order: str | None) ->
 
 def is_gray(picture: Any) -> bool:
     return picture.mode in _GRAY_MODES or _is_deep(picture)
+
+
+def _is_transparent(picture: Any) -> bool:
+    return bool(picture.has_transparency_data and picture.convert("RGBA").getextrema()[3][0] < 255)
 
 
 def _is_deep(picture: Any) -> bool:

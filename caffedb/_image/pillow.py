@@ -24,11 +24,21 @@ _PLUGINS = {
 def open_image(kind: str, data: bytes) -> Any:
     # Not Image.open, whose limit on pixels is a global that the user may rely on.
     name = _PLUGINS[kind]
-    return getattr(import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")(io.BytesIO(data))
+    image = getattr(import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")(io.BytesIO(data))
+    return _with_only_exif(image)
 
 
 def turned(image: Any) -> Any:
-    return import_module("PIL.ImageOps").exif_transpose(image)
+    """Upright, by the orientation in the file's header."""
+    image.load()  # A PNG may have metadata behind its pixels.
+    return import_module("PIL.ImageOps").exif_transpose(_with_only_exif(image))
+
+
+def _with_only_exif(image: Any) -> Any:
+    """Pillow would find an orientation in these too, and turns a TIFF as it loads it."""
+    for key in ("xmp", "XML:com.adobe.xmp", "Raw profile type exif"):
+        image.info.pop(key, None)
+    return image
 
 
 def decode(kind: str, data: bytes) -> Array | None:
@@ -36,13 +46,13 @@ def decode(kind: str, data: bytes) -> Array | None:
     try:
         image = open_image(kind, data)
         image.load()
+        if image.has_transparency_data:
+            return np.array(image.convert("RGBA")).take([2, 1, 0, 3], axis=2)
         if image.mode in ("1", "L"):
             return np.array(image.convert("L"))
         if image.mode.startswith(("I", "F")):
             deep = np.array(image)
             return deep.astype(deep.dtype.newbyteorder("="))
-        if image.mode in ("RGBA", "LA"):
-            return np.array(image.convert("RGBA")).take([2, 1, 0, 3], axis=2)
         return np.array(image.convert("RGB")).take([2, 1, 0], axis=2)
     except Exception:  # Pillow's parsers raise many kinds.
         return None

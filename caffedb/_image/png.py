@@ -3,6 +3,7 @@
 import struct
 import zlib
 
+from caffedb._image.jpeg_segments import exif_orientation
 from caffedb.errors import DataError
 
 _SIGNATURE_BYTES = 8
@@ -74,9 +75,20 @@ def shape_from_start(start: bytes) -> tuple[int, int, int] | None:
     return (channels, height, width) if channels and height and width else None
 
 
-def describe(data: bytes) -> tuple[int, int, int, bool]:
-    """The height, width and bits, and whether a palette changes the stored numbers."""
-    chunks = dict(image_chunks(data))
-    width, height, bits, colour_type = struct.unpack_from(">IIBB", chunks[b"IHDR"], 8)
-    palette = chunks.get(b"PLTE", b"")[8:-4] if colour_type == 3 else b""
-    return height, width, bits, any(level != place // 3 for place, level in enumerate(palette))
+def describe(data: bytes) -> tuple[int, int, int, int, bool, bool]:
+    """The height, width, bits and orientation, and whether it has a palette and transparency."""
+    chunks = _bodies(data)
+    width, height, bits, colour_type = struct.unpack_from(">IIBB", chunks[b"IHDR"])
+    orientation = exif_orientation(bytes(chunks.get(b"eXIf", b""))) or 1
+    return height, width, bits, orientation, colour_type == 3, colour_type > 3 or b"tRNS" in chunks
+
+
+def transparent_gray(data: bytes) -> int:
+    """The decoded level that a gray PNG marks as transparent, which OpenCV ignores."""
+    chunks = _bodies(data)
+    level, bits = int.from_bytes(chunks[b"tRNS"][:2], "big"), chunks[b"IHDR"][8]
+    return level * 255 // (2**bits - 1) if bits < 8 else level
+
+
+def _bodies(data: bytes) -> dict[bytes, memoryview]:
+    return {name: chunk[8:-4] for name, chunk in image_chunks(data)}

@@ -2,10 +2,12 @@
 
 import io
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from importlib import import_module
+from itertools import islice
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from caffedb.errors import DataError
 
 
 class Tag(IntEnum):
+    SUBFILE_TYPE = 254
     WIDTH = 256
     HEIGHT = 257
     BITS = 258
@@ -40,12 +43,14 @@ class Tag(IntEnum):
 WHITE_IS_ZERO, _GRAY, _RGB, PALETTE = range(4)
 _COMMON_COMPRESSIONS = (1, 5, 8, 32773, 32946)  # None, LZW, Deflate, PackBits, Deflate again.
 _PIECES = {Tag.STRIP_OFFSETS: Tag.STRIP_SIZES, Tag.TILE_OFFSETS: Tag.TILE_SIZES}
+_PREVIEW_OR_MASK = 0b101  # Bits of the subfile type.
+_MOST_PREVIEWS = 64
 _CUT_SHORT = "the TIFF file is cut short or damaged"
 
 
 @dataclass(frozen=True)
 class Tags:
-    """Those of the first image that decide its pixels."""
+    """Those of one image that decide its pixels."""
 
     values: Mapping[Tag, tuple[int, ...]]
 
@@ -55,7 +60,18 @@ class Tags:
 
     @property
     def has_alpha(self) -> bool:
-        return (self[Tag.PHOTOMETRIC], self[Tag.CHANNELS]) in ((_GRAY, 2), (_RGB, 4))
+        """An extra channel of the type 0 is something else."""
+        colours = 3 if self[Tag.PHOTOMETRIC] == _RGB else 1
+        has_extra = self[Tag.PHOTOMETRIC] <= PALETTE and self[Tag.CHANNELS] == colours + 1
+        return has_extra and self[Tag.EXTRA_CHANNELS] != 0
+
+    @property
+    def is_premultiplied(self) -> bool:
+        return self.values.get(Tag.EXTRA_CHANNELS) == (1,)
+
+    @property
+    def area(self) -> int:
+        return self[Tag.HEIGHT] * self[Tag.WIDTH]
 
     @property
     def is_plain(self) -> bool:
@@ -73,27 +89,43 @@ def is_big(data: bytes) -> bool:
 
 
 def read_tags(data: bytes) -> Tags:
-    """Raises if the tags, or the pixels that they point at, lie beyond the end."""
-    try:
-        # Pillow looks for BigTIFF's mark only where little-endian files have it.
-        start = b"II+\0" + data[4:16] if is_big(data) else data[:8]
-        prefix = b"MM" if data.startswith(b"MM\0+") else None
-        directory = import_module("PIL.TiffImagePlugin").ImageFileDirectory_v2(start, prefix)
-        stream = io.BytesIO(data)
-        stream.seek(directory.next)
-        directory.load(stream)
-        values = {tag: _numbers(directory[tag]) for tag in Tag if tag in directory}
-    except Exception:  # Pillow's parsers raise many kinds.
-        raise DataError(_CUT_SHORT) from None
-    tags = Tags(values)
-    if not {Tag.WIDTH, Tag.HEIGHT} <= values.keys():
+    """Those of the first image. Raises if they, or the pixels they point at, lie beyond the end."""
+    tags = next(_directories(data), None)
+    if tags is None:
         raise DataError(_CUT_SHORT)
     for offsets, sizes in _PIECES.items():
-        pieces = list(zip(values.get(offsets, ()), values.get(sizes, ()), strict=False))
+        pieces = list(zip(tags.values.get(offsets, ()), tags.values.get(sizes, ()), strict=False))
         # Writers often misstate the size of an only strip, and libtiff works it out again.
         if len(pieces) > 1 and max(map(sum, pieces)) > len(data):
             raise DataError(_CUT_SHORT)
     return tags
+
+
+def has_several_pages(data: bytes) -> bool:
+    """A thumbnail or a level of a pyramid is no page: it is marked so, or is much smaller."""
+    directories = _directories(data)
+    first = next(directories)
+    return any(
+        2 * other.area >= first.area
+        and not (Tag.SUBFILE_TYPE in other.values and other[Tag.SUBFILE_TYPE] & _PREVIEW_OR_MASK)
+        for other in islice(directories, _MOST_PREVIEWS)
+    )
+
+
+def _directories(data: bytes) -> Iterator[Tags]:
+    """The tags of each image, up to the first that is damaged."""
+    # Pillow looks for BigTIFF's mark only where little-endian files have it.
+    start = b"II+\0" + data[4:16] if is_big(data) else data[:8]
+    prefix = b"MM" if data.startswith(b"MM\0+") else None
+    stream, seen = io.BytesIO(data), {0}
+    with suppress(Exception):  # Pillow's parsers raise many kinds.
+        directory = import_module("PIL.TiffImagePlugin").ImageFileDirectory_v2(start, prefix)
+        while directory.next < len(data) and directory.next not in seen:
+            seen.add(stream.seek(directory.next))
+            directory.load(stream)
+            if Tag.WIDTH not in directory or Tag.HEIGHT not in directory:
+                return
+            yield Tags({tag: _numbers(directory[tag]) for tag in Tag if tag in directory})
 
 
 def decode(data: bytes, mode: str) -> Array:

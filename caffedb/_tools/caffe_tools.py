@@ -14,6 +14,7 @@ from caffedb.builder._job import Job
 from caffedb.errors import DataError, ExistsError, UsageError
 
 _LOSSLESS_TYPES = ("bmp", "dib", "pgm", "pnm", "ppm", "tif", "tiff")
+_AS_CAFFE_CONVERTS = {"alpha": "drop", "bits": 16, "first_frame": True, "any_palette": True}
 _LABEL_TYPES = {"xml": "voc", "json": "coco", "txt": "ssd"}
 
 
@@ -45,7 +46,7 @@ def convert_imageset(
     check_size: bool,
     encoded: bool,
     encode_type: str,
-    **for_ssd: Any,
+    **options: Any,
 ) -> list[Job]:
     height, width = (size if size > 0 else None for size in (resize_height, resize_width))
     if (height is None) != (width is None):
@@ -58,9 +59,8 @@ def convert_imageset(
         encode = "png"
     if encode_type and encode not in ("jpg", "png"):
         raise UsageError(f"--encode_type must be jpg or png, not {encode_type!r}")
-    source = sources.caffe_list(
-        root, list_file, height=height, width=width, gray=gray, encode=encode, **for_ssd
-    )
+    options |= {"height": height, "width": width, "gray": gray, "encode": encode}
+    source = sources.caffe_list(root, list_file, **options | _AS_CAFFE_CONVERTS)
     return [Job(source, _new(db), shuffle=shuffle, backend=backend, check_size=check_size)]
 
 

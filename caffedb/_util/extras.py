@@ -6,8 +6,10 @@ from typing import Any
 
 from caffedb.errors import MissingExtraError
 
+_IMAGES = "Decoding images", "opencv-python-headless simplejpeg", "images"
 _EXTRAS = {
-    "cv2": ("Decoding images", "opencv-python-headless simplejpeg", "images"),
+    "cv2": _IMAGES,
+    "simplejpeg": _IMAGES,
     "h5py": ("HDF5", "h5py", "hdf5"),
     "plyvel": ("LevelDB", "plyvel", "leveldb"),
     "pyarrow": ("Parquet", "pyarrow", "parquet"),
@@ -32,7 +34,8 @@ def require(module: str) -> Any:
             raise MissingExtraError(
                 f"{purpose} needs the {extra} extra{cause}: pip install {package}"
             ) from None
-        except (ImportError, OSError, MemoryError, SystemError) as error:
+        # A package that was built for another NumPy raises ValueError.
+        except (ImportError, OSError, MemoryError, SystemError, ValueError) as error:
             _failures.setdefault(module, load_failure(error))
     raise MissingExtraError(
         f"{purpose} needs {module}, which is installed but cannot be loaded: {_failures[module]}"

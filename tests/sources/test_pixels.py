@@ -81,29 +81,12 @@ def test_lost_jpeg_data_is_an_error_everywhere(cli, kind):
         out.write_encoded(content)
 
 
-WITHOUT_SIMPLEJPEG = """
-import sys
-sys.modules["simplejpeg"] = None
-import caffedb
-caffedb.build(caffedb.sources.images("root", encode="keep", skip_bad=True), "db")
-caffedb.build(caffedb.sources.images("root", skip_bad=True), "raw")
-print(sum(int(record.image.sum()) for record in caffedb.Reader("db")))
-"""
-
-
-def test_opencv_alone_is_enough():
-    for name, content in files.ODD_JPEGS.items():
-        place(content, name)
-    for kind, content in files.CUT_JPEGS.items():
-        place(content, f"{kind}.jpg")
-    done = subprocess.run(
-        [sys.executable, "-c", WITHOUT_SIMPLEJPEG], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert int(done.stdout) == len(files.ODD_JPEGS) * int(by_opencv(JPEG).sum())
-    assert [key[11:].decode() for key in caffedb.Reader("raw").keys()] == sorted(files.ODD_JPEGS)
-    for record in caffedb.Reader("raw"):
-        assert_same(record.image, by_opencv(JPEG))
+def test_a_jpeg_needs_simplejpeg():
+    place(JPEG)
+    code = "import sys; sys.modules['simplejpeg'] = None; from caffedb.cli import main; main()"
+    done = subprocess.run([sys.executable, "-c", code, *BUILD], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "pip install opencv-python-headless simplejpeg" in done.stderr
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -153,14 +136,6 @@ def test_formats_that_caffe_aborts_on(cli, kind):
         out.write_encoded(content)
     outcome = cli("verify", "own")
     assert (outcome.out + outcome.err).count(kind) == 1
-
-
-def test_palette_masks_made_gray_give_a_warning(cli):
-    mask = Image.fromarray(GRAY % 3)
-    mask.putpalette([0, 0, 0, 128, 0, 0, 0, 128, 0])
-    place(saved("PNG", mask), "x.png")
-    assert "masks" in cli(*BUILD, "--gray").err
-    assert cli(*BUILD).err == ""
 
 
 def test_growth_is_reported_once(cli):
