@@ -18,6 +18,7 @@ from caffedb._format.arrays import (
     as_chw,
     as_label,
     as_numbers,
+    layout_warning,
     warnings_about,
 )
 from caffedb._format.encode import RecordKind
@@ -83,8 +84,23 @@ def array_to_datum(image: ArrayLike, label: int = 0) -> Datum:
 
     image: a CHW or HW array. uint8 goes to `data`, and any other numbers to `float_data`.
     label: an integer that fits in int32.
+
+    An array that looks like HWC is refused, and so are NaN and infinity.
     """
     array = as_chw(image)
+    otherwise = "or store it as it is with caffedb.io.array_to_datum"
+    if layout_warning(array.shape):
+        raise DataError(
+            f"an image of {shape_text(array.shape)} looks like HWC, and a Datum is CHW; pass "
+            f"image.transpose(2, 0, 1), {otherwise}"
+        )
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        raise DataError(f"the image has NaN or infinite values; replace them, {otherwise}")
+    return datum_of(array, label)
+
+
+def datum_of(array: Array, label: int) -> Datum:
+    """The Datum of a CHW array, whatever it holds, as pycaffe makes it."""
     for warning in warnings_about(array).values():
         warn(warning)
     channels, height, width = array.shape

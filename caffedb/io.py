@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import ArrayLike
 
 from caffedb import datum as datums
-from caffedb._format.arrays import Array, as_numbers
+from caffedb._format.arrays import Array, as_chw, as_numbers
 from caffedb._util.wording import shape_text
 from caffedb.blob import in_shape_of
 from caffedb.errors import DataError
@@ -49,7 +49,7 @@ def array_to_datum(arr: ArrayLike, label: int | None = None) -> Datum:
             f"Incorrect array shape: {shape_text(array.shape)} is not C x H x W; for a gray image, "
             "pass arr[None]"
         )
-    datum = datums.array_to_datum(array, 0 if label is None else label)
+    datum = datums.datum_of(as_chw(array), 0 if label is None else label)
     if label is None:
         datum.ClearField("label")
     return datum

@@ -42,6 +42,7 @@ FILES = {
     "pickle": lambda: pickle.dumps([1.0, 2.0]),
     ".npz": lambda: saved(np.savez),
     "zip archive": lambda: saved(zip_of_text),
+    "7-Zip": lambda: b"7z\xbc\xaf\x27\x1c" + bytes(99),
     "bzip2": lambda: bz2.compress(BLOB),
     "xz": lambda: lzma.compress(BLOB),
     "HDF5": lambda: b"\x89HDF\r\n\x1a\n" + bytes(99),
@@ -85,6 +86,15 @@ def test_info_and_verify_name_it(cli, kind):
     assert outcome.status == 1
     assert kind in outcome.err
     assert "damaged" not in outcome.out + outcome.err
+
+
+@pytest.mark.parametrize(
+    "shape", [{"channels": 1, "height": 2, "width": 3}, {"shape": {"dim": [6]}}]
+)
+def test_a_mean_is_named(shape):
+    Path("given").write_bytes(BlobProto(data=range(6), **shape).SerializeToString())
+    with pytest.raises(caffedb.DataError, match="this is a BlobProto"):
+        caffedb.sources.cifar("given")
 
 
 def test_a_zip_archive_may_be_for_build_images(cli):

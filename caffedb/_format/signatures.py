@@ -11,7 +11,7 @@ from caffedb._util.impostors import OtherKindError
 Content = bytes | mmap.mmap
 
 HEAD_BYTES = 4096
-"""This much of a file tells its kind, unless it is a CIFAR batch."""
+"""This much of a file tells most kinds apart."""
 
 _UNPACK = "unpack it first"
 _UNPACK_OR_BUILD = f"{_UNPACK}, or if it holds image files, give it to `caffedb build images`"
@@ -109,6 +109,8 @@ def identify(content: Content) -> Kind | None:
     for kind, fields in _MESSAGES.items():
         if re.match(fields.replace(b"#", _VARINT), head, re.DOTALL):
             return kind
+    if head[:1] == b"\x2a" and re.search(rb"\x3a.\x0a", content[-24:], re.DOTALL):
+        return Kind.BLOB  # A newer blob starts with its values, and ends with its shape.
     return Kind.CIFAR if _is_cifar(content) else None
 
 

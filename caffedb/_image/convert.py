@@ -204,7 +204,8 @@ class ImageOptions:
             whole = Extent(pixels.shape[:2])
         elif header and storage.channels:
             mode = "gray" if storage.channels == 1 and not is_rgb else "color"
-            if header.has_alpha:
+            # To drop an alpha is what OpenCV does, except in a TIFF, which it blends onto black.
+            if header.has_alpha and (self.alpha != "drop" or header.format == "TIFF"):
                 pixels, opacity = self._with_opacity(image, header, mode)
                 whole = Extent(pixels.shape[:2])
             else:
@@ -288,11 +289,10 @@ class ImageOptions:
     def _with_opacity(self, data: bytes, header: Header, mode: str) -> tuple[Array, Array | None]:
         """Upright colours, and how opaque each is from 0 to 1, if they need a background."""
         layers = codec.decode_with_alpha(data, header)
-        # Caffe's gray comes from the decoder. But that blends a TIFF onto black.
         if layers is not None and (header.format == "TIFF" or mode == "color"):
             pixels = np.ascontiguousarray(in_mode(layers, mode))
         else:
-            pixels = codec.decode(data, mode)
+            pixels = codec.decode(data, mode)  # Only the decoder gives Caffe's gray.
         if self.alpha == "drop":
             return pixels, None
         if layers is None:

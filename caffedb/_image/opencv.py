@@ -63,6 +63,9 @@ def imdecode(data: bytes, mode: str) -> Array | None:
 
 def in_mode(native: Array, mode: str) -> Array:
     """Gray, BGR or BGRA pixels with the channels that `mode` asks for."""
+    if mode == "color" and native.shape[2:] == (4,) and native.dtype == np.uint8:
+        bgr: Array = opencv().cvtColor(native, opencv().COLOR_BGRA2BGR)  # NumPy's copy is slow.
+        return bgr
     if mode == "color":
         return np.dstack([native] * 3) if native.ndim == 2 else native[..., :3]
     if mode == "gray" and native.ndim == 3:

@@ -59,8 +59,8 @@ def convert_imageset(
         encode = "png"
     if encode_type and encode not in ("jpg", "png"):
         raise UsageError(f"--encode_type must be jpg or png, not {encode_type!r}")
-    options |= {"height": height, "width": width, "gray": gray, "encode": encode}
-    source = sources.caffe_list(root, list_file, **options | _AS_CAFFE_CONVERTS)
+    options.update(_AS_CAFFE_CONVERTS, height=height, width=width, gray=gray, encode=encode)
+    source = sources.caffe_list(root, list_file, **options)
     return [Job(source, _new(db), shuffle=shuffle, backend=backend, check_size=check_size)]
 
 

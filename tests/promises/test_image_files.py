@@ -44,6 +44,13 @@ def deep_tiff(*planes, photometric, extra=2):
     )
 
 
+def bmp_with_alpha(bgra):
+    """Only a mask in the header makes the fourth byte an alpha."""
+    masks = 0xFF0000, 0xFF00, 0xFF, 0xFF000000
+    header = struct.pack("<3I2H2I16x4I52x", 108, 64, 48, 1, 32, 3, bgra.size, *masks)
+    return b"BM" + struct.pack("<I4xI", 122 + bgra.size, 122) + header + bgra[::-1].tobytes()
+
+
 INK = np.zeros((48, 64), "u1")
 INK[8:24, 16:48] = 1
 BLACK = 0 * INK
@@ -65,7 +72,7 @@ DRAWINGS = {
     "WebP": (lambda: saved("WebP", DRAWING, lossless=True), 0),
     "AVIF": (lambda: saved("AVIF", DRAWING, quality=100), 0),
     "JPEG 2000": (lambda: saved("JPEG2000", DRAWING), 0),
-    "BMP": (lambda: by_opencv(".bmp", DRAWING), 0),
+    "BMP": (lambda: bmp_with_alpha(DRAWING), 0),
     "RGBA TIFF": (lambda: saved("TIFF", DRAWING), 0),
     "gray and alpha TIFF": (lambda: saved("TIFF", DRAWING[..., 2:]), 0),
     "16-bit TIFF": (
@@ -357,6 +364,15 @@ def test_caffes_tools_refuse_none_of_these(cli):
         cli("caffe", tool, "--gray", "root/c/", "root/c/list.txt", tool)
         for record, (_, expected) in zip(caffedb.Reader(tool), files.values(), strict=True):
             assert_same(record.image[0], expected.astype("u1"))
+
+
+@pytest.mark.parametrize(("image", "words"), [(RGB, "HWC"), (np.full((1, 2, 2), np.nan), "NaN")])
+def test_only_pycaffes_conversion_takes_any_array(image, words):
+    with pytest.raises(caffedb.DataError, match=words):
+        caffedb.array_to_datum(image)
+    with pytest.warns(caffedb.DataWarning, match=words):
+        datum = caffedb.io.array_to_datum(image)
+    assert np.array_equal(caffedb.io.datum_to_array(datum), image, equal_nan=True)
 
 
 MSGPACK = {
