@@ -1,109 +1,256 @@
 """A zip or tar file, or several tars, as the folder that unpacking them would give."""
 
-from collections.abc import Callable, Iterator, Sequence
+import os
+import re
+import tarfile
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple, NoReturn
+from pathlib import Path
+from typing import NoReturn
 
-from caffedb._containers import tar, zip
-from caffedb._containers.base import Packed, check_size
-from caffedb._containers.compressed import (
-    CHUNK_BYTES,
-    COMPRESSIONS,
-    ArchiveFile,
-    CompressedFile,
-    first_bytes,
-)
-from caffedb._containers.members import Member, Members, Objection, refuse
-from caffedb._containers.scratch import Scratch, spooled
-from caffedb._format.arrays import MAX_RECORD_BYTES
-from caffedb._format.signatures import HEAD_BYTES, identify, refuse_other_kind
+from caffedb._containers.base import Container, File, Packed, check_size
+from caffedb._containers.folder import Folder
+from caffedb._containers.members import ArchiveFile, CompressedTar, Member, Tar, Zip, is_visible
+from caffedb._containers.streams import CHUNK_BYTES, Scratch, decompressed
+from caffedb._format.signatures import HEAD_BYTES, Kind, identify, refuse_other_kind
 from caffedb._image.header import format_of, unknown_format
-from caffedb._util.impostors import OtherKindError, refuse_impostor
-from caffedb._util.wording import quoted
-from caffedb.errors import DataError
+from caffedb._util.files import StrPath, map_file, reading
+from caffedb._util.impostors import refuse_impostor
+from caffedb._util.wording import located, quoted, some_of
+from caffedb.errors import DataError, NotFoundError
 
+TAR_SUFFIX = re.compile(r"(?i)\.(tar(\.(gz|bz2|xz))?|tgz|tbz2?|txz)\Z")
+NOTES = ".__notes__/"
+"""A hidden folder for what describes the whole archive. It always stays at the top."""
+
+_COMPRESSIONS = {b"\x1f\x8b\x08": "gzip", b"BZh": "bz2", b"\xfd7z": "lzma"}
+_ZIP_STARTS = (b"PK\3\4", b"PK\5\6", b"PK\7\10")
+_FIELDS = len(Member._fields) - 1
 _LARGE_BYTES = 32 << 20
-_MOST_IDENTIFIED_BYTES = 64 << 20  # Some kinds are known by their size, and MNIST has 47 MB.
-
-
-class Format(NamedTuple):
-    name: str
-    starts: Callable[[bytes], bool]
-    members: Callable[[ArchiveFile, Objection], Iterator[Member]]
-    chunks: Callable[[ArchiveFile, Member, int], Iterator[bytes]]
-    may_be_compressed: bool = False
-    """As a whole, which only a format that can be listed from its start allows."""
-
-
-TAR = Format("tar", tar.starts, tar.members, tar.chunks, may_be_compressed=True)
-ZIP = Format("zip", zip.starts, zip.members, zip.chunks)
-FORMATS = (TAR, ZIP)
+_MOST_DATASET_BYTES = 2 << 30
+_MOST_DATASET_MEMBERS = 10_000
 
 
 class Archive(Packed):
+    """Its members are packed into an array, since there may be millions."""
+
+    why_no_classes: str | None = None
+    """What to say if its folders would be taken for classes."""
+
     def __init__(
-        self, name: str, form: Format, files: Sequence[ArchiveFile], members: Members, top: str = ""
+        self, name: str, parts: Sequence[ArchiveFile], members: Iterable[Member], top: str = ""
     ) -> None:
-        super().__init__(name, [file.path for file in files], members.paths)
-        self.format, self._archives, self._members, self.top = form, files, members, top
+        if parts is ZIP:  # The former signature.
+            parts, members, top = members, top, ""
+        self.parts, self.top, self._fields = parts, top, array("q")
+        paths, passed_over = [], {""}  # And each folder, once it has been seen.
+        for member in members:
+            if member.path not in passed_over:
+                paths.append(member.path)
+                self._fields.extend(member[1:])
+            if member.path.endswith("/"):
+                passed_over.add(member.path)
+        super().__init__(name, list(dict.fromkeys(part.path for part in parts)), paths)
+        self.incomplete = next((part.incomplete for part in parts if part.incomplete), None)
+
+    def member(self, number: int) -> Member:
+        start = number * _FIELDS
+        return Member(self.paths[number], *self._fields[start : start + _FIELDS])
+
+    def members(self) -> Iterator[Member]:
+        return map(self.member, range(len(self.paths)))
 
     def size(self, path: str) -> int:
-        return self._members[self.existing(path)].size
+        return self.member(self.existing(path)).size
 
     def chunks(self, path: str, size: int = CHUNK_BYTES) -> Iterator[bytes]:
-        member = self._members[self.existing(path)]
-        return self.format.chunks(self._archives[member.file], member, size)
+        member = self.member(self.existing(path))
+        return self.parts[member.file].chunks(member, size)
 
     def read(self, path: str) -> bytes:
-        check_size(size := self.size(path))
+        member = self.member(self.existing(path))
+        check_size(member.size)
         # A small archive can claim a huge file, so its start has to earn it the memory.
-        if size > _LARGE_BYTES and not format_of(head := self.head(path)):
+        if member.size > _LARGE_BYTES and not format_of(head := self.head(path)):
             raise unknown_format(head)
-        return b"".join(self.chunks(path, size + 1))
+        return b"".join(self.parts[member.file].chunks(member, member.size + 1))
+
+    def check(self) -> None:
+        """Refuse what would not unpack to plain files, one for each name, within one folder."""
+        if part := next((part for part in self.parts if part.fault), None):
+            raise DataError(f"{part.name}: {part.fault}")
+        if twice := next(filter(is_visible, self.repeated_paths()), None):
+            raise DataError(f"{self.name} holds {quoted(twice)} twice; pack it again with one")
+
+    def inside(self, folder: str) -> "Archive":
+        """The archive of one folder, whose path ends in a slash and is added to `top`."""
+        if not folder:
+            return self
+        members = (
+            Member(member.path.removeprefix(folder), *member[1:])
+            for member in self.members()
+            if member.path.startswith((folder, NOTES))
+        )
+        archive = Archive(self.name, self.parts, members, self.top + folder)
+        archive.incomplete = self.incomplete
+        return archive
+
+    def unwrapped(self, name: str, folder: str, matters: Callable[[str], object]) -> "Archive":
+        """The `folder` that `name` means, less outer folders beside which nothing `matters`."""
+        if folder and not any(self.starting_with(folder)):
+            tops = [quoted(top + "/" * is_folder) for top, is_folder in self.entries()]
+            raise NotFoundError(f"{name}: no such folder in the archive, which has {some_of(tops)}")
+        top = folder
+        while True:
+            entries = [entry for entry in self.entries(top[:-1]) if entry[1] or matters(entry[0])]
+            if len(entries) != 1 or not entries[0][1]:
+                break
+            top += f"{entries[0][0]}/"
+        archive = self.inside(top)
+        archive.name, archive.top = name, top.removeprefix(folder)
+        return archive
 
 
-def opened(name: str, scratch: Scratch) -> tuple[ArchiveFile, Format | None]:
-    """Its content tells what a file is, whatever its name. The format is None for no archive."""
-    file = ArchiveFile(name)
-    head = file.read(0, HEAD_BYTES)
-    refuse_impostor(head)
-    if not TAR.starts(head) and (kind := identify(head)) in COMPRESSIONS:
-        file, head = CompressedFile(name, kind, scratch), b""
-        with suppress(DataError), file.stream() as stream:  # Whoever reads it will say so.
-            head = stream.read(512)
-        return file, next((f for f in FORMATS if f.may_be_compressed and f.starts(head)), None)
-    return file, next((form for form in FORMATS if form.starts(head)), None)
+def head_of(path: StrPath) -> bytes:
+    with reading(path), open(path, "rb") as file, located(path):
+        refuse_impostor(head := file.read(HEAD_BYTES))
+    return head
 
 
-def listed(file: ArchiveFile, form: Format, object_to: Objection = refuse) -> Iterator[Member]:
-    for member in form.members(file, object_to):
-        if isinstance(file, CompressedFile) and member.size > MAX_RECORD_BYTES:
+def archive_file(path: StrPath, scratch: Scratch) -> ArchiveFile | None:
+    """Its content tells what a file is, whatever its name. None if it is no archive."""
+    name, head = str(path), head_of(path)
+    if _starts_a_tar(name, head[: tarfile.BLOCKSIZE]):
+        return Tar(name)
+    if module := _COMPRESSIONS.get(head[:3]):
+        # Whoever reads it as another kind of file will say what is wrong with it.
+        with suppress(DataError), reading(name), open(name, "rb") as file:
+            if _starts_a_tar(name, decompressed(file, module).read(tarfile.BLOCKSIZE)):
+                return CompressedTar(name, module, scratch)
+    # NumPy's and PyTorch's files are zips too, but one is better told what they are.
+    is_plain = identify(head) in (Kind.ZIP, None) or name.lower().endswith(".zip")
+    return Zip(name) if is_plain and head.startswith(_ZIP_STARTS) else None
+
+
+def _starts_a_tar(name: str, head: bytes) -> bool:
+    """An empty tar is all zeros, so only its name can tell."""
+    try:
+        tarfile.TarInfo.frombuf(head, "utf-8", "surrogateescape")
+    except tarfile.HeaderError:
+        return head[257:262] == b"ustar" or bool(TAR_SUFFIX.search(name) and not any(head))
+    return True
+
+
+def archive_of(file: ArchiveFile) -> Archive:
+    with located(file.name):
+        return Archive(file.name, [file], file.members())
+
+
+def open_archive(path: StrPath) -> Archive | None:
+    """A zip file of any kind, such as a .npz. None for another file."""
+    return archive_of(Zip(str(path))) if head_of(path).startswith(_ZIP_STARTS) else None
+
+
+def refuse_as_no_archive(path: StrPath, wanted: str) -> NoReturn:
+    content = map_file(Path(path))
+    with located(path):
+        refuse_other_kind(content, wanted)
+    raise DataError(f"{path}: this is not {wanted}; give a folder, a .zip or a .tar")
+
+
+def file_around(path: Path) -> tuple[Path, str] | None:
+    """The file that `path` is or leads into, and the rest as a folder with a slash, or nothing."""
+    for file in filter(os.path.isfile, (path, *path.parents)):
+        return file, "".join(f"{part}/" for part in path.relative_to(file).parts)
+    return None
+
+
+def checked_archive(path: StrPath, wanted: str) -> tuple[Archive, str]:
+    """The archive that `path` is or leads into, and the rest as `file_around` gives it."""
+    if (found := file_around(Path(path))) is None:
+        if os.path.exists(path):
+            raise DataError(f"{path}: this is a pipe or a device; save the archive to a file first")
+        raise NotFoundError(f"{path}: no such folder or file; give {wanted}")
+    file = archive_file(found[0], Scratch()) or refuse_as_no_archive(found[0], wanted)
+    archive = archive_of(file)
+    archive.check()
+    return archive, found[1]
+
+
+def open_files(path: StrPath) -> Container:
+    """A folder, an archive or a folder in an archive, with files of any kind."""
+    name = str(Path(path))
+    if os.path.isdir(name):
+        return Folder(name)
+    archive, folder = checked_archive(name, "a folder or an archive")
+    return archive.unwrapped(name, folder, re.compile(r"(?i)(?!readme|licen[cs]e)").match)
+
+
+def read_file(path: StrPath) -> bytes:
+    """A file on the disk, or one inside an archive, as COCO's annotations are published."""
+    found = file_around(Path(path))
+    if found is None or not found[1]:
+        with reading(path):
+            return Path(path).read_bytes()
+    archive, inner = checked_archive(path, "an archive")[0], found[1].removesuffix("/")
+    if not archive.has_file(inner):
+        raise NotFoundError(f"{path}: no such file in the archive")
+    with located(path):
+        check_size(archive.size(inner))
+        return b"".join(archive.chunks(inner))
+
+
+def open_dataset(path: Path) -> Container | None:
+    """Where the few files of a published dataset are. None for a file that is no archive."""
+    with reading(path):
+        if path.is_dir():
+            return Folder(str(path))
+    map_file(path)  # It refuses what is no file of data.
+    if (file := archive_file(path, Scratch())) is None:
+        return None
+    with located(path):
+        return Archive(str(path), [file], _limited(file))
+
+
+def _limited(file: ArchiveFile) -> Iterator[Member]:
+    """A tar may have to be unpacked whole. Of a zip file, only the members that are used are."""
+    total, is_tar = 0, isinstance(file, Tar)
+    for number, member in enumerate(file.members()):
+        total = member.size + total * is_tar
+        if total > _MOST_DATASET_BYTES or (is_tar and number >= _MOST_DATASET_MEMBERS):
             raise DataError(
-                f"{quoted(member.path)} is above the limit of 1 GiB for a file in a compressed "
-                "tar; decompress the archive first"
+                f"at {quoted(member.path) if member.path else 'a special file'} the archive passes "
+                "the limit of 2 GiB or 10,000 files; unpack it and give the folder"
             )
         yield member
 
 
-def member_of(name: str, path: str) -> bytes | None:
-    """The file under just this path in an archive, if there is one."""
-    file, form = opened(name, Scratch())
-    if form is None:
-        refuse_as_no_archive(file, "an archive")
-    for member in list(listed(file, form)):
-        if member.path == path:
-            check_size(member.size)
-            return b"".join(form.chunks(file, member, CHUNK_BYTES))
-    return None
+def holds_other_files(archive: Archive, wanted: str) -> DataError:
+    held = some_of([quoted(file.path.name) for file in archive.below(100)]) or "no files"
+    kind = "zip" if isinstance(archive.parts[0], Zip) else "tar"
+    return DataError(
+        f"{archive.name}: this is a {kind} archive of {held}, not of {wanted}; if they are "
+        "archives unpack it first, and if they are images use `caffedb build images`"
+    )
 
 
-def refuse_as_no_archive(file: ArchiveFile, wanted: str) -> NoReturn:
-    most, start = HEAD_BYTES, ""
-    if isinstance(file, CompressedFile):
-        most, start = _MOST_IDENTIFIED_BYTES, f"this is {file.kind.value[0]}, and once unpacked, "
-    try:
-        with file.stream() as stream:
-            refuse_other_kind(spooled(first_bytes(stream, most)), wanted)
-    except OtherKindError as error:
-        raise OtherKindError(f"{start}{error}") from None
-    raise DataError(f"{start}this is not {wanted}; give a folder, a .zip or a .tar")
+def alone(path: Path) -> File:
+    return File(Folder(str(path.parent)), path.name)
+
+
+# Former names, until nothing imports them.
+ZIP = None
+Archive.check_each_once = Archive.check  # type: ignore[attr-defined]
+
+
+def listed(file: Zip, *_: object) -> Iterator[Member]:
+    return file.members()
+
+
+def opened(*_: object) -> tuple[None]:
+    return (None,)
+
+
+def member_of(name: str, path: str) -> bytes:
+    return read_file(f"{name}/{path}")

@@ -14,13 +14,12 @@ from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO
 
-from caffedb._containers.compressed import CHUNK_BYTES, as_stream
-from caffedb._containers.scratch import spooled
+from caffedb._containers.streams import CHUNK_BYTES, as_stream, spooled
 from caffedb._format.arrays import MAX_RECORD_BYTES
 from caffedb._image.names import IMAGE_SUFFIX, starts_an_image
 from caffedb._util.digest import digest_of
 from caffedb._util.files import file_version, is_hidden
-from caffedb._util.wording import located, quoted
+from caffedb._util.wording import located, printable
 from caffedb.errors import DataError
 
 
@@ -77,7 +76,7 @@ class Container(ABC):
             path = posixpath.join(folder, name)
             if not is_folder:
                 yield File(self, path)
-            elif depth and (self.files or os.access(self.place(path), os.R_OK | os.X_OK)):
+            elif depth and (self.files or os.access(self.location(path), os.R_OK | os.X_OK)):
                 yield from self.below(depth - 1, path)
 
     def may_be_image(self, path: str) -> bool:
@@ -91,6 +90,11 @@ class Container(ABC):
         return next(self.chunks(path, 64), b"")[:64]
 
     def place(self, path: str) -> str:
+        """For messages, in which a name must not start a line of its own."""
+        return printable(self.location(path))
+
+    def location(self, path: str) -> str:
+        """Where a file is, or would be if its archive were a folder."""
         # The paths within have slashes, which Windows' backslashes should not be mixed with.
         return os.path.join(self.name, self.top, path).replace(os.sep, "/")
 
@@ -103,7 +107,7 @@ class Container(ABC):
 
     def identity(self, folder: str) -> str:
         """The same for a folder and for any link to it."""
-        return os.path.realpath(self.place(folder))
+        return os.path.realpath(self.location(folder))
 
 
 @dataclass(frozen=True)
@@ -115,8 +119,7 @@ class File:
 
     @property
     def path(self) -> Path:
-        """Where it is, or would be if its archive were a folder."""
-        return Path(self.container.place(self.name))
+        return Path(self.container.location(self.name))
 
     @property
     def on_disk(self) -> Path:
@@ -140,10 +143,9 @@ class Packed(Container):
         self._numbers = array("q", sorted(range(len(paths)), key=paths.__getitem__))
         self._sorted = [paths[number] for number in self._numbers]
 
-    def check_each_once(self) -> None:
-        """Otherwise the last of two namesakes counts, as it does when an archive is unpacked."""
-        if twice := next((a for a, b in pairwise(self._sorted) if a == b), None):
-            raise DataError(f"{self.name} holds {quoted(twice)} twice; pack it again with one")
+    def repeated_paths(self) -> Iterator[str]:
+        """Of two namesakes the last counts, as it does when an archive is unpacked."""
+        return (a for a, b in pairwise(self._sorted) if a == b)
 
     def number_of(self, path: str) -> int | None:
         for spelling in (

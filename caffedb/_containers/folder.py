@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from caffedb._containers.base import Container, check_size
-from caffedb._containers.compressed import CHUNK_BYTES
+from caffedb._containers.streams import CHUNK_BYTES
 from caffedb._image.names import IMAGE_SUFFIX
 from caffedb._store.directory import holds_database
 from caffedb._util.files import file_version, is_hidden, map_file, visible_entries
@@ -27,18 +27,18 @@ class Folder(Container):
         return b"".join(self.chunks(path, -1))
 
     def mapped(self, path: str) -> mmap.mmap:
-        return map_file(Path(self.place(path)))
+        return map_file(Path(self.location(path)))
 
     def chunks(self, path: str, size: int = CHUNK_BYTES) -> Iterator[bytes]:
-        place = self.place(path)
+        location = self.location(path)
         try:
-            status = os.stat(place)
+            status = os.stat(location)
             if not stat.S_ISREG(status.st_mode):
                 raise DataError("this is not a file")
             check_size(status.st_size if size < 0 else size)
             # Windows makes room for all that is asked for, however little is there.
             size = min(size, max(status.st_size, mmap.PAGESIZE))
-            with open(place, "rb", buffering=0) as file:
+            with open(location, "rb", buffering=0) as file:
                 yield from [file.read()] if size < 0 else iter(partial(file.read, size), b"")
         except FileNotFoundError:
             raise DataError("the file is missing") from None
@@ -49,7 +49,7 @@ class Folder(Container):
 
     def version(self, path: str) -> object:
         # File by file, so that fixing one that is not yet packed does not prevent a resume.
-        return file_version(self.place(path))
+        return file_version(self.location(path))
 
     def for_workers(self) -> "Folder":
         return Folder(os.path.abspath(self.name))
@@ -62,7 +62,7 @@ class Folder(Container):
         is_plain = path[:1] != "/" and path[1:2] != ":"  # Joining costs as much as the look-up.
         try:
             return stat.S_ISREG(
-                os.stat(self._prefix + path if is_plain else self.place(path)).st_mode
+                os.stat(self._prefix + path if is_plain else self.location(path)).st_mode
             )
         except (OSError, ValueError):
             return False
@@ -72,31 +72,31 @@ class Folder(Container):
         if folder not in self._suffixes:
             # The suffixes alone are kept, as a folder may hold millions of names.
             try:
-                with os.scandir(self.place(folder)) as scan:
+                with os.scandir(self.location(folder)) as scan:
                     matches = (IMAGE_SUFFIX.search(entry.name) for entry in scan)
                     self._suffixes[folder] = {match[0] for match in matches if match}
             except (OSError, ValueError):
                 return []
         paths = sorted(filter(self.has_file, (stem + end for end in self._suffixes[folder])))
         if len(paths) > 1:  # Where case is ignored, a.jpg and a.JPG are one file.
-            return list({os.stat(self.place(path)): path for path in paths}.values())
+            return list({os.stat(self.location(path)): path for path in paths}.values())
         return paths
 
     def entries(self, folder: str = "") -> list[tuple[str, bool]]:
-        return visible_entries(self.place(folder) if folder else self.name)
+        return visible_entries(self.location(folder) if folder else self.name)
 
     def files_unless_images(self) -> list[str]:
         """The visible files at any depth, or none as soon as one may be an image."""
         files, waiting, seen = [], [""], {self.identity("")}
         try:
             while waiting:
-                with os.scandir(self.place(parent := waiting.pop())) as scan:
+                with os.scandir(self.location(parent := waiting.pop())) as scan:
                     for entry in (entry for entry in scan if not is_hidden(entry.name)):
                         path = os.path.join(parent, entry.name)
                         if not entry.is_dir():
                             if self.may_be_image(path):
                                 return []
-                            files.append(self.place(path))
+                            files.append(self.location(path))
                         elif (identity := self.identity(path)) not in seen:
                             seen.add(identity)
                             waiting.append(path)

@@ -5,7 +5,7 @@ from pathlib import Path
 from caffedb._containers.base import Packed, check_size, row_names
 from caffedb._image.names import starts_an_image
 from caffedb._store.raw import RawValues
-from caffedb._util.wording import escaped, located, quoted, some_of, warn
+from caffedb._util.wording import escaped, located, quoted
 from caffedb.datum import parse_datum
 from caffedb.errors import DataError
 
@@ -20,8 +20,6 @@ class ImageLmdb(Packed):
         _check_for_images(name, self._values)
         paths = row_names(map(escaped, self._values.keys()))
         super().__init__(name, [str(self._values.path)], paths)
-        if keys := self._values.bookkeeping_keys:
-            warn(f"{name}: ignoring {some_of([quoted(key) for key in keys])}: not records")
 
     def read(self, path: str) -> bytes:
         check_size(self._values.size(number := self.existing(path)))

@@ -1,28 +1,54 @@
-"""What an archive holds, and where."""
+"""The members of zip and tar files: what zipfile and tarfile find, and what they overlook."""
 
+import os
 import re
-from array import array
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+import stat
+import struct
+import tarfile
+import zipfile
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any, BinaryIO, NamedTuple
 
-from caffedb._util.files import is_hidden
+from caffedb._containers.streams import (
+    CHUNK_BYTES,
+    Scratch,
+    cut_short,
+    damaged,
+    decompressed,
+    decompressing,
+)
+from caffedb._format.arrays import MAX_RECORD_BYTES
+from caffedb._util.files import file_version, is_hidden, reading, version_in
 from caffedb._util.wording import quoted
-from caffedb.errors import DataError
+from caffedb.errors import DataError, StorageError
+
+_ReadAt = Callable[[int, int], bytes]
+"""Takes an offset and a size, and gives less only at the end."""
 
 _MOST_NAME_LENGTH = 4096
 _MOST_DEPTH = 100
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
-Objection = Callable[[str], None]
-"""Told of a member that is no plain file under a plain name, or of an odd end. It may raise."""
+_LOCAL_HEADER = struct.Struct("<26xHH")
+_ENCRYPTED, _UTF_8 = 0x1, 0x800
+_UNICODE_PATH = 0x7075
+_MODULES = {
+    zipfile.ZIP_STORED: "zlib",
+    zipfile.ZIP_DEFLATED: "zlib",
+    zipfile.ZIP_BZIP2: "bz2",
+    zipfile.ZIP_LZMA: "lzma",
+}
+_BYTES_AT_ONCE = {zipfile.ZIP_BZIP2: 128, zipfile.ZIP_LZMA: 4096}
+"""With these methods zipfile expands all that it reads, which can be a million times as much."""
 
-
-def refuse(objection: str) -> None:
-    raise DataError(objection)
-
-
-def overlook(objection: str) -> None:
-    """For the formats that look for a few files by their names."""
+_MOST_HEADER_BYTES = 1 << 20
+_USUAL_PADDING_BYTES = 2 * tarfile.BLOCKSIZE + tarfile.RECORDSIZE
+_MOST_PADDING_BYTES = 4 << 20
+_GNU_FOLDER, _GNU_VOLUME = b"D", b"V"
 
 
 class Member(NamedTuple):
@@ -35,59 +61,296 @@ class Member(NamedTuple):
     method: int = 0
     checksum: int = 0
     file: int = 0
-    """The number of the archive, where a root has several."""
-
-
-class Members:
-    """Packed into an array, since an archive may hold millions."""
-
-    _WIDTH = len(Member._fields) - 1
-
-    def __init__(self, members: Iterable[Member]) -> None:
-        self.paths: list[str] = []
-        self._numbers = array("q")
-        passed_over = {""}  # And each folder, once it has been seen.
-        for member in members:
-            if member.path not in passed_over:
-                self.paths.append(member.path)
-                self._numbers.extend(member[1:])
-            if member.path.endswith("/"):
-                passed_over.add(member.path)
-
-    def __getitem__(self, number: int) -> Member:
-        start = number * self._WIDTH
-        return Member(self.paths[number], *self._numbers[start : start + self._WIDTH])
-
-    def __iter__(self) -> Iterator[Member]:
-        return map(self.__getitem__, range(len(self.paths)))
-
-    def where(self, is_wanted: Callable[[str], object]) -> list[Member]:
-        return [self[number] for number, path in enumerate(self.paths) if is_wanted(path)]
-
-
-def member_path(name: str, object_to: Objection, *, is_folder: bool) -> str:
-    """The name without `./` and doubled slashes. It is empty for the archive's own folder."""
-    parts = [part for part in name.split("/") if part not in ("", ".")]
-    if len(name) > _MOST_NAME_LENGTH or len(parts) > _MOST_DEPTH or "\0" in name:
-        object_to(
-            f"the name {quoted(name[:100])} is no path of up to {_MOST_NAME_LENGTH:,} characters "
-            f"and {_MOST_DEPTH} levels; pack the files again under plain names"
-        )
-        return ""
-    if ".." in parts or (parts and _ABSOLUTE.match(name)):
-        object_to(
-            f"{quoted(name)} leads outside the archive; pack the files again with relative names"
-        )
-    return "/".join(parts) + ("/" if is_folder and parts else "")
+    """The number of its file, where an archive has several."""
 
 
 def is_visible(path: str) -> bool:
     return not any(map(is_hidden, path.split("/")))
 
 
-def link_in(path: str, object_to: Objection) -> None:
-    if is_visible(path):
-        object_to(
-            f"{quoted(path)} is a link, not a file; pack the files themselves, as "
-            "`tar --dereference --hard-dereference` and `zip` without -y do"
+class ArchiveFile(ABC):
+    """Opened for each read, so that threads and forks share nothing, and a pickle is small."""
+
+    fault: str | None = None
+    """Its first odd member, or its odd end. Neither harms a reader that wants a few known names."""
+    incomplete: str | None = None
+    has_legacy_folders = False
+    """Whether the name of a folder is in a code page that the file does not state."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.path = name, os.path.abspath(name)
+        self._version = file_version(name)
+
+    @abstractmethod
+    def members(self) -> Iterator[Member]: ...
+
+    @abstractmethod
+    def chunks(self, member: Member, size: int) -> Iterator[bytes]: ...
+
+    @contextmanager
+    def _opened(self) -> Iterator[BinaryIO]:
+        with reading(self.name), open(self.path, "rb") as file:
+            if version_in(os.fstat(file.fileno())) != self._version:
+                raise StorageError(f"{self.name} has changed since it was listed; start again")
+            yield file
+
+    def _note(self, fault: object) -> None:
+        self.fault = self.fault or str(fault)
+
+    def _path_of(self, name: str, *, is_folder: bool, is_special: bool) -> str:
+        """The name without `./` and doubled slashes, or nothing for a member to pass over."""
+        parts = [part for part in name.split("/") if part not in ("", ".")]
+        path = "/".join(parts)
+        if len(name) > _MOST_NAME_LENGTH or len(parts) > _MOST_DEPTH or "\0" in name:
+            self._note(
+                f"the name {quoted(name[:100])} is no path of up to {_MOST_NAME_LENGTH:,} "
+                f"characters and {_MOST_DEPTH} levels; pack the files again under plain names"
+            )
+            return ""
+        if ".." in parts or (parts and _ABSOLUTE.match(name)):
+            self._note(f"{quoted(name)} leads outside the archive; pack it with relative names")
+        if is_special and is_visible(path):
+            self._note(
+                f"{quoted(path)} is a link, a device, a pipe or a sparse file; pack plain files, "
+                "as `tar --dereference --hard-dereference` and `zip` without -y do"
+            )
+        return "" if is_special else path + ("/" if is_folder and parts else "")
+
+
+class Zip(ArchiveFile):
+    def members(self) -> Iterator[Member]:
+        with self._opened() as file:
+            try:
+                with zipfile.ZipFile(file) as archive:
+                    entries, end = archive.infolist(), archive.start_dir
+            except (zipfile.BadZipFile, NotImplementedError, ValueError, struct.error) as error:
+                raise DataError(
+                    f"the archive is cut short, damaged or one part of several ({error}); "
+                    "download or copy it again, whole"
+                ) from None
+        _check_apart(entries, end)
+        for entry in entries:
+            name, is_link = self._name_of(entry), stat.S_ISLNK(entry.external_attr >> 16)
+            if path := self._path_of(name, is_folder=name.endswith("/"), is_special=is_link):
+                _check_readable(entry, path)
+                sizes = entry.file_size, entry.compress_size
+                yield Member(path, entry.header_offset, *sizes, entry.compress_type, entry.CRC)
+
+    def _name_of(self, entry: zipfile.ZipInfo) -> str:
+        """As `unzip` shows it. macOS writes UTF-8 without saying so, and Windows backslashes."""
+        name = entry.orig_filename
+        if not entry.flag_bits & _UTF_8 and (entry.extra or not name.isascii()):
+            try:
+                name = _unicode_path(name.encode("cp437"), entry.extra).decode()
+            except UnicodeError:
+                # In Shift-JIS and GBK, a backslash may be half a letter.
+                name = name if "/" in name else name.replace("\\", "/")
+                self.has_legacy_folders |= not name.rpartition("/")[0].isascii()
+                return name
+        return name.replace("\\", "/")
+
+    def chunks(self, member: Member, size: int) -> Iterator[bytes]:
+        """A `ZipFile` would hold an object for every member, and one position for all forks."""
+        entry = zipfile.ZipInfo()
+        entry.filename, entry.compress_type, entry.CRC = member.path, member.method, member.checksum
+        entry.file_size, entry.compress_size = member.size, member.packed_size
+        with self._opened() as file, decompressing(_MODULES[member.method], "the file"):
+            file.seek(member.offset)
+            file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
+            most = _BYTES_AT_ONCE.get(member.method, member.packed_size)
+            packed: Any = SimpleNamespace(read=lambda count: file.read(min(count, most)))
+            stream = zipfile.ZipExtFile(packed, "r", entry)
+            while chunk := stream.read1(size):
+                yield chunk
+
+
+def _unicode_path(stored: bytes, extra: bytes) -> bytes:
+    """The name in Info-ZIP's field, if that was written for this one. zipfile needs Python 3.12."""
+    while len(extra) >= 4:
+        kind, size = struct.unpack_from("<HH", extra)
+        field, extra = extra[4 : 4 + size], extra[4 + size :]
+        if kind == _UNICODE_PATH and field[:5] == struct.pack("<BI", 1, zlib.crc32(stored)):
+            return field[5:] or stored
+    return stored
+
+
+def _check_apart(entries: list[zipfile.ZipInfo], end: int) -> None:
+    """Members that share their bytes could expand without any bound."""
+    for entry in sorted(entries, key=lambda entry: -entry.header_offset):
+        last_start = end - entry.compress_size - _LOCAL_HEADER.size
+        if not 0 <= entry.header_offset <= last_start or entry.file_size >> 60:
+            raise damaged("the archive", f"{quoted(entry.filename)} overlaps another part of it")
+        end = entry.header_offset
+
+
+def _check_readable(entry: zipfile.ZipInfo, path: str) -> None:
+    if entry.flag_bits & _ENCRYPTED:
+        raise DataError(f"{quoted(path)} is encrypted; unpack the archive with its password")
+    if entry.compress_type not in _MODULES:
+        raise DataError(
+            f"{quoted(path)} is compressed in another way than deflate, bzip2 or LZMA, such as "
+            "Deflate64; unpack the archive first"
         )
+
+
+class Tar(ArchiveFile):
+    def members(self) -> Iterator[Member]:
+        with self.scanning() as read:
+            headers: Any = _Headers(read)
+            try:
+                archive: Any = tarfile.TarFile(fileobj=headers, encoding="utf-8")
+                is_empty = archive.firstmember is None  # Python 3.10 would seek before the start.
+                while not is_empty and (entry := archive.next()):
+                    archive.members.clear()  # There may be millions.
+                    headers.allowance = _MOST_HEADER_BYTES
+                    yield self._member(entry, headers.last)
+            except DataError:
+                raise
+            except (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError) as e:
+                raise cut_short() if headers.is_at_the_end else damaged("the archive", e) from None
+            self._check_end(read(archive.offset, _MOST_PADDING_BYTES + 1), archive.offset)
+
+    def _member(self, entry: tarfile.TarInfo, header: bytes) -> Member:
+        if not 0 <= entry.size < 1 << 60:
+            raise damaged("the archive", f"the header at byte {entry.offset:,} has no size")
+        name = "" if entry.type == _GNU_VOLUME else entry.name
+        if header[257:265] == tarfile.GNU_MAGIC and header[345]:
+            # tarfile takes the time that `tar --incremental` puts here for an outer folder.
+            name = name.removeprefix(f"{header[345:356].decode('latin-1')}/")
+        is_folder = entry.isdir() or entry.type in (_GNU_FOLDER, _GNU_VOLUME) or name.endswith("/")
+        is_special = not (is_folder or entry.isreg()) or entry.issparse()
+        path = self._path_of(name, is_folder=is_folder, is_special=is_special)
+        return Member(path, entry.offset_data, entry.size)
+
+    def _check_end(self, rest: bytes, offset: int) -> None:
+        """tarfile takes a cut, a bad header and the zeros of a stopped download for the end."""
+        goes_on = DataError(
+            f"the archive goes on after its end at byte {offset:,}, so it is damaged or is several "
+            "joined together; download it again, or give a folder of the parts"
+        )
+        if len(rest) < tarfile.BLOCKSIZE:
+            self._note(cut_short())
+        elif any(rest[: tarfile.BLOCKSIZE]):
+            cause = f"the header at byte {offset:,} has a wrong checksum or number"
+            self._note(f"{damaged('the archive', cause)}, or unpack it")
+        elif len(rest) > _MOST_PADDING_BYTES:
+            raise goes_on
+        elif rest.count(0) < len(rest):
+            self._note(goes_on)
+        elif len(rest) > _USUAL_PADDING_BYTES:
+            self.incomplete = (
+                f"{self.name} ends in {len(rest):,} zero bytes, as a download that stopped does, "
+                "where tar leaves about 10 KiB; download it again"
+            )
+
+    def chunks(self, member: Member, size: int) -> Iterator[bytes]:
+        for start in range(0, member.size, size):
+            yield self.read(member.offset + start, min(size, member.size - start))
+
+    def read(self, offset: int, size: int) -> bytes:
+        with self._opened() as file:
+            file.seek(offset)
+            return file.read(size)
+
+    @contextmanager
+    def scanning(self) -> Iterator[_ReadAt]:
+        """A quicker `read`, for one thread that goes through all the headers."""
+        with self._opened() as file:
+
+            def read(offset: int, size: int) -> bytes:
+                file.seek(min(offset, self._version[0]))
+                return file.read(size)
+
+            yield read
+
+
+class CompressedTar(Tar):
+    """Unpacked to scratch as it is listed. Another machine unpacks it when it first reads it."""
+
+    def __init__(self, name: str, module: str, scratch: Scratch) -> None:
+        super().__init__(name)
+        self._module, self._scratch = module, scratch
+        self._start: int | None = None
+        self._size = 0
+
+    def __getstate__(self) -> dict[str, object]:
+        return self.__dict__ | {"_start": None}
+
+    def members(self) -> Iterator[Member]:
+        for member in super().members():
+            if member.size > MAX_RECORD_BYTES:
+                raise DataError(
+                    f"{quoted(member.path)} is above the limit of 1 GiB for a file in a compressed "
+                    "tar; decompress the archive first"
+                )
+            yield member
+
+    def read(self, offset: int, size: int) -> bytes:
+        with self._scratch.lock:
+            if self._start is None:
+                with self.scanning() as read:
+                    read(self._size, 1)
+        assert self._start is not None
+        return self._scratch.read(self._start + offset, min(size, self._size - offset))
+
+    @contextmanager
+    def scanning(self) -> Iterator[_ReadAt]:
+        """Unpacks no further than is asked for, so that a bad header stops it early."""
+        scratch, start = self._scratch, self._scratch.size
+
+        def read(offset: int, size: int) -> bytes:
+            while scratch.size - start < offset + size and (chunk := stream.read(CHUNK_BYTES)):
+                scratch.append(chunk)
+            return scratch.read(start + offset, min(size, scratch.size - start - offset))
+
+        if self._start is not None:
+            yield self.read
+            return
+        with self._opened() as file:
+            stream = decompressed(file, self._module, "the archive")
+            yield read
+        self._start, self._size = start, scratch.size - start
+
+
+class InnerTar(Tar):
+    """A plain tar that is a member of another."""
+
+    def __init__(self, outer: Tar, member: Member) -> None:
+        super().__init__(outer.path)
+        self.name = f"{outer.name}: {quoted(member.path)}"
+        self._outer, self._start, self._size = outer, member.offset, member.size
+
+    def read(self, offset: int, size: int) -> bytes:
+        return self._outer.read(self._start + offset, size)
+
+    @contextmanager
+    def scanning(self) -> Iterator[_ReadAt]:
+        with self._outer.scanning() as read:
+            yield lambda at, size: read(self._start + at, max(0, min(size, self._size - at)))
+
+
+class _Headers:
+    """The file that tarfile gets. It would read an extended header of any size into memory."""
+
+    def __init__(self, read: _ReadAt) -> None:
+        self._read, self._position = read, 0
+        self.allowance, self.last, self.is_at_the_end = _MOST_HEADER_BYTES, b"", False
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, position: int) -> None:
+        self._position = position
+
+    def read(self, size: int) -> bytes:
+        self.allowance -= size
+        if size < 0 or self.allowance < 0:
+            raise damaged("the archive", f"the header at byte {self._position:,} is above 1 MiB")
+        self.last = self._read(self._position, size)
+        self._position += len(self.last)
+        self.is_at_the_end = len(self.last) < size
+        return self.last
+
+
+# Former names, until nothing imports them.
+Members, overlook, refuse = list, None, None

@@ -6,7 +6,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from caffedb._containers.archive import Archive
+from caffedb._containers.archive import NOTES, Archive
 from caffedb._containers.members import is_visible
 from caffedb._image.names import IMAGE_SUFFIX
 from caffedb._labels.listing import Listing
@@ -15,33 +15,40 @@ from caffedb.errors import DataError
 
 CLASSES_MEMBER, TARGETS_MEMBER = "__classes__", "__targets__"
 """They describe their shard. The webdataset and datasets libraries both skip names of this form."""
-CLASS_NAMES, TARGETS = f".{CLASSES_MEMBER}/", f".{TARGETS_MEMBER}/"
+CLASS_NAMES, TARGETS = f"{NOTES}{CLASSES_MEMBER}/", f"{NOTES}{TARGETS_MEMBER}/"
 """The hidden folders in which a root has those of each shard."""
 _TARGET_FILE = re.compile(r"\.(mask|target)\.\w+\Z")
 _MOST_CLASS_NAMES_BYTES = 64 << 20
 _MOST_LABEL_BYTES = 64
 _LABEL = ".cls"
 _UNTYPED_IMAGES = (".img", ".image")
-_SHARD_NUMBER = re.compile(r"(\A|[-_.])\d{3,}\Z")
+_SHARD_NUMBER = re.compile(r"(\A|[-_./])\d{3,}\Z")
 
 
 def is_image(path: str) -> bool:
     return bool(IMAGE_SUFFIX.search(path) or path.endswith(_UNTYPED_IMAGES)) and is_visible(path)
 
 
-def is_about_its_shard(path: str) -> bool:
-    return path.rpartition("/")[2] in (CLASSES_MEMBER, TARGETS_MEMBER)
+def with_notes(shard: Archive, number: int = 0) -> Archive:
+    """The shard with the members that describe it in the hidden folders, under its number."""
+    notes = {
+        path: f"{NOTES}{name}/{number}/{path}"
+        for path in shard.paths
+        if (name := path.rpartition("/")[2]) in (CLASSES_MEMBER, TARGETS_MEMBER)
+    }
+    members = (each._replace(path=notes.get(each.path, each.path)) for each in shard.members())
+    return Archive(shard.name, shard.parts, members) if notes else shard
 
 
-def has_labels(paths: Sequence[str]) -> bool:
+def _has_labels(paths: Sequence[str]) -> bool:
     """LaTeX's classes end in .cls too, so one must belong to an image."""
     labels = _labels(paths)
     return bool(labels) and any(map(_label_finder(paths, labels), filter(is_image, paths)))
 
 
-def is_shard(stem: str, paths: Sequence[str]) -> bool:
+def is_shard(stem: str, tar: Archive) -> bool:
     """Whether a tar among several is a part of the whole, rather than a class."""
-    return bool(_SHARD_NUMBER.search(stem)) or has_labels(paths)
+    return bool(_SHARD_NUMBER.search(stem)) or _has_labels(tar.paths)
 
 
 def _key(path: str) -> str:
@@ -65,15 +72,18 @@ def _label_finder(paths: Sequence[str], labels: set[str]) -> Callable[[str], lis
         fields[_key(label)].append(label)
 
     def labels_of(image: str) -> list[str]:
-        own = [label for label in (namesake(image), _key(image) + _LABEL) if label in labels]
-        return own[:1] or fields.get(_key(image), [])
+        exact = [label for label in (namesake(image), _key(image) + _LABEL) if label in labels]
+        return exact[:1] or fields.get(_key(image), [])
 
     return labels_of
 
 
 def read_webdataset(root: Archive, *, no_labels: bool) -> Listing | None:
+    """None if it has no `.cls` files, which leaves the labels to its folders."""
     name, paths = root.name, root.paths
-    if not has_labels(paths):
+    if not _has_labels(paths):
+        if root.why_no_classes and not no_labels and any(entry[1] for entry in root.entries()):
+            raise DataError(f"{name}: {root.why_no_classes}, or give --list or --no-labels")
         return None
     if any(root.starting_with(TARGETS)):
         paths = [path for path in paths if not _TARGET_FILE.search(path)]

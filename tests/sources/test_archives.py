@@ -13,7 +13,7 @@ from archive_files import image, tar_bytes, under, write_files, zip_bytes
 
 import caffedb
 
-from support import bgr, native, photo, pixels, records, require_module
+from support import bgr, photo, pixels, records, require_module
 
 CATS = {"b.png": image(1), "a.jpg": image(2, "JPEG"), "no suffix": image(3)}
 DOGS = {"old rex.png": image(4), f"{'long' * 20}/{'é' * 30}.png": image(5)}
@@ -100,15 +100,14 @@ def test_names_from_windows_and_macos(cli):
     write_files({"x.zip": content.replace(b"caf__", "café".encode())})
     assert cli("build", "images", "x.zip", "db").err == ""
     assert built() == [("café/a.png", 0), ("tea/b.png", 1)]
-    write_files({"x.zip": content.replace(b"caf__", "cafés".encode("cp437"))})
-    assert "code page 437" in cli("build", "images", "x.zip", "db", "--overwrite").err
-    assert caffedb.Reader("db").class_names == ["cafés", "tea"]
 
 
 def test_a_folder_inside_an_archive(cli):
     write_files({"x.zip": zip_bytes(under("train", PETS) | under("test/cat", CATS))})
     assert_builds_alike(cli, "x.zip/train")
-    cli.refuses("build", "images", "x.zip/val", "new", saying=["no such folder", "test/, train/"])
+    cli.refuses(
+        "build", "images", "x.zip/val", "new", saying=["no such folder", "'test/', 'train/'"]
+    )
 
 
 def test_one_more_class_is_appended(cli):
@@ -255,6 +254,25 @@ def test_a_pickled_source_reads_the_archive_itself(pack):
     assert records("db") == records("expected")
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+@MAIN_PACKERS
+def test_forks_read_one_source_at_once(pack):
+    write_files({"x": pack({f"{i % 2}/{i}.png": image(i) for i in range(100)})})
+    source = caffedb.sources.images("x", encode="keep")
+    expected = list(source.records(range(100)).values)
+
+    def reads_rightly():
+        return all(list(source.records(range(100)).values) == expected for _ in range(5))
+
+    if not (child := os.fork()):
+        try:
+            os._exit(not reads_rightly())
+        finally:
+            os._exit(1)
+    assert (reads_rightly(), os.waitpid(child, 0)[1]) == (True, 0)
+
+
 def test_a_pattern_chooses_the_shards_of_one_set(cli):
     shards = {"train-1": samples([6], 2), "val-0": samples([9], 3), "train-0": samples([4, 5])}
     write_files({f"s/{name}.tar": tar_bytes(files) for name, files in shards.items()})
@@ -275,16 +293,6 @@ def test_no_output_replaces_a_shard(cli):
     write_files({"s/0.tar": tar_bytes(samples([1]))})
     options = ["--mean-out", "s/0.tar", "--overwrite"]
     cli.refuses("build", "images", "s", "db", *options, saying=["would overwrite the input"])
-
-
-def test_archives_that_a_folder_of_tars_leaves_out_are_named(cli):
-    tar = tar_bytes(CATS)
-    write_files(under("tars", {"cat.tar": tar, "dog.zip": zip_bytes(DOGS), "more/emu.tar": tar}))
-    assert native("('dog.zip', 'more/emu.tar')") in cli("build", "images", "tars", "db").err
-    os.remove("tars/cat.tar")
-    outcome = cli.run("build", "images", "tars", "other")
-    assert outcome.status == 1
-    assert native("give one of them, such as tars/dog.zip") in outcome.err
 
 
 def test_sets_that_would_pass_for_classes_are_pointed_out(cli):

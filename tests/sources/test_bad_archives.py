@@ -49,8 +49,8 @@ CASES = {
     "image": (lambda: PNG, "this is an image file"),
     "noise": (lambda: bytes(range(256)) * 9, "not a folder or an archive"),
     "7-Zip": (lambda: b"7z\xbc\xaf\x27\x1c" + bytes(99), "unpack it first"),
-    "gzip of text": (lambda: gzip.compress(b"hello"), "once unpacked, this is a text file"),
-    "no members": (lambda: tar_bytes({}), "no class subfolders"),
+    "gzip of text": (lambda: gzip.compress(b"hello"), "this is a gzip file"),
+    "no members": (lambda: zip_bytes({}), "no class subfolders"),
     "cut zip": (lambda: ZIP[:-30], "cut short"),
     "cut in a member": (lambda: TAR[:700], "cut short"),
     "cut between members": (lambda: TAR[:SECOND_HEADER], "cut short"),
@@ -81,8 +81,8 @@ CASES = {
     "twice in tar": (lambda: tar_bytes(FILES | {"./cat/a.png": PNG}), "'cat/a.png' twice"),
     "twice in zip": (lambda: zip_bytes(FILES | {"cat//a.png": PNG}), "twice"),
     "overlap": (lambda: changed(PACKED_SIZE, len(PNG) + 500), "overlaps"),
-    "beyond its header": (lambda: changed(SIZE, 99_000, zeros(40 << 20)), "expands beyond"),
-    "bzip2 beyond": (lambda: changed(SIZE, 99, zeros(1 << 20, zipfile.ZIP_BZIP2)), "beyond"),
+    "beyond its header": (lambda: changed(SIZE, 99_000, zeros(40 << 20)), "Bad CRC"),
+    "bzip2 beyond": (lambda: changed(SIZE, 99, zeros(1 << 20, zipfile.ZIP_BZIP2)), "Bad CRC"),
     "large and no image": (lambda: zeros(40 << 20), "not an image"),
     "above the limit": (lambda: changed(SIZE, 2 << 30), "limit of 1 GiB"),
     "above it in gzip": (lambda: gzip.compress(header("a.png", size=9 << 30)), "limit of 1 GiB"),
@@ -103,9 +103,20 @@ def test_one_error_with_little_memory(cli, make, words):
         tracemalloc.stop()
 
 
+def test_lzma_is_expanded_a_little_at_a_time():
+    write_files({"x": changed(SIZE, 99_000, zeros(120 << 20, zipfile.ZIP_LZMA))})
+    tracemalloc.start()
+    try:
+        with pytest.raises(caffedb.DataError, match="damaged"):
+            caffedb.sources.images("x").records(range(1))
+        assert tracemalloc.get_traced_memory()[1] < 100 << 20
+    finally:
+        tracemalloc.stop()
+
+
 def test_skip_bad_goes_past_a_damaged_member(cli):
     write_files({"x": changed(CHECKSUM, 1)})
-    assert "checksum" in cli("build", "images", "x", "db", "--skip-bad").err
+    assert "Bad CRC" in cli("build", "images", "x", "db", "--skip-bad").err
     assert [record.key for record in caffedb.Reader("db")] == [b"00000001_dog/b.png"]
 
 

@@ -36,13 +36,11 @@ def test_the_same_records_as_from_a_folder(cli, items, options):
         assert records(f"db{number}") == records("db0")
 
 
-def test_any_keys_and_a_warning_of_no_labels(cli, items):
+def test_any_keys(cli, items):
     keys = [b"\0\xff", b".", b"a//b", b"a/b"]
     pairs = [(key, file) for key, (_, file) in zip(keys, items, strict=False)]
     write_lmdb("in", [*pairs, (b"__len__", b"4")])
-    warnings = cli("build", "images", "in", "db").err
-    assert "every label is 0" in warnings
-    assert "'__len__'" in warnings
+    assert cli("build", "images", "in", "db", "--no-labels").err == ""
     assert [r[1:] for r in records("db")] == [(bgr(photo(seed=i)).tobytes(), 0) for i in range(4)]
 
 
@@ -80,7 +78,7 @@ def test_a_value_that_is_no_image(cli, items):
 )
 def test_other_lmdbs_are_named(cli, values, words):
     write_lmdb("in", [(b"key", value) for value in values])
-    cli.refuses("build", "images", "in", "db", saying=[words])
+    cli.refuses("build", "images", "in", "db", "--no-labels", saying=[words])
 
 
 def test_a_folder_of_images_with_a_stray_lmdb(cli, items):

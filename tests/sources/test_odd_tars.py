@@ -38,8 +38,9 @@ def test_a_download_that_stopped_and_left_zeros(cli):
     with tarfile.open("a.tar") as archive:
         end = archive.getmembers()[42].offset
     Path("a.tar").write_bytes(whole[:end].ljust(len(whole), b"\0"))
-    warning = cli("build", "images", "a.tar", "part").err
-    assert f"a.tar ends in {len(whole) - end:,} zero bytes" in warning
+    words = [f"a.tar ends in {len(whole) - end:,} zero bytes", "--limit 42"]
+    cli.refuses("build", "images", "a.tar", "part", saying=words)
+    assert cli("build", "images", "a.tar", "part", "--limit", 42).err == ""
     Path("a.tar").write_bytes(whole)
     assert cli("build", "images", "a.tar", "all").err == ""
     assert (len(caffedb.Reader("part")), len(caffedb.Reader("all"))) == (42, 100)
@@ -47,7 +48,7 @@ def test_a_download_that_stopped_and_left_zeros(cli):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("tool", ["tarfile", "tar"])
-def test_no_usual_padding_is_warned_of(tool):
+def test_usual_padding_is_not_taken_for_a_stopped_download(tool):
     require(tool == "tarfile" or shutil.which("tar"), "tar")
     for blocks in range(20):
         files = FILES | {".filler": b"x" * 512 * blocks}
@@ -55,20 +56,22 @@ def test_no_usual_padding_is_warned_of(tool):
         if tool == "tar":
             write_files(files)
             subprocess.run(["tar", "cf", "a.tar", *files], check=True)
-        assert caffedb.sources.images("a.tar").count == 2
+        source = caffedb.sources.images("a.tar")
+        assert (source.count, source.incomplete) == (2, None)
 
 
-@pytest.mark.parametrize(
-    ("at", "value"),
-    [(108, b"99999999"), (136, b"yesterday"), (329, b"none"), (345, b"14000000000\0")],
-    ids=["owner", "time", "device", "incremental"],
-)
-def test_fields_that_do_not_matter(cli, at, value):
+def test_the_times_of_an_incremental_tar_are_no_folders(cli):
     tar = tar_bytes(FILES, format=tarfile.GNU_FORMAT)
-    write_files({"plain.tar": tar, "odd.tar": with_field(tar, at, value)})
+    write_files({"plain.tar": tar, "odd.tar": with_field(tar, 345, b"14000000000\0")})
     cli("build", "images", "plain.tar", "plain")
     cli("build", "images", "odd.tar", "odd")
     assert records("odd") == records("plain")
+
+
+@pytest.mark.parametrize(("at", "value"), [(108, b"99999999"), (136, b"yesterday"), (329, b"none")])
+def test_a_field_that_is_no_number_is_not_taken_for_the_end(cli, at, value):
+    write_files({"odd.tar": with_field(tar_bytes(FILES, format=tarfile.GNU_FORMAT), at, value)})
+    cli.refuses("build", "images", "odd.tar", "db", saying=["damaged", "unpack it"])
 
 
 BATCHES = {

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from caffedb._containers.parquet.table import Table
+from caffedb._containers.parquet import ParquetFile
 
 from support import require_module
 
@@ -24,5 +24,5 @@ def test_a_list_of_classes_is_told_from_one_class(tags):
     columns = {"image": [b"x"], "label": [0], "tags": [[0, 1]], "box": [[1, 2]]}
     metadata = {"huggingface": json.dumps({"info": {"features": features}})}
     parquet.write_table(arrow.table(columns, metadata=metadata), "a.parquet")
-    table = Table.open("a.parquet", None)
+    table = ParquetFile.open("a.parquet", None)
     assert (table.class_names, table.tag_names) == ({"label": ("cat",)}, {"tags": ("fog", "road")})
