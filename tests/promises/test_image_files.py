@@ -140,11 +140,20 @@ def test_an_opaque_alpha_is_dropped(cli, kind):
     assert_same(stored(), bgr(RGB))
 
 
+def test_any_transparency_counts(cli):
+    nearly = OPAQUE.copy()
+    nearly[0, 0, 3] = 254
+    place(saved("PNG", nearly), "x.png")
+    cli.refuses(*BUILD, saying=["transparent"])
+
+
 def test_an_alpha_that_no_library_reads(cli):
     place(deep_tiff(DEEP[..., 0], INK * np.uint16(65535), photometric=1), "x.tif")
     cli.refuses(*BUILD, "--alpha", "white", saying=["cannot be read", "--alpha drop"])
     cli(*BUILD, "--alpha", "drop", "--gray")
     assert_same(stored()[0], GRAY)
+    for depth in ["--float"], ["--bits", 12]:
+        cli.refuses(*BUILD, "--alpha", "drop", *depth, saying=["only the top 8"])
 
 
 def test_a_transparent_picture_in_a_dataset():
@@ -336,7 +345,7 @@ def test_one_orientation_serves_pixels_and_boxes(cli, place_of_turn, kind, turn,
         f"<annotation><object><name>a</name><bndbox>{box}</bndbox></object></annotation>".encode(),
         "x.xml",
     )
-    cli("build", "images", "root/c", "db", "--boxes", "root/c", "--alpha", "black", *DRAWN_ON)
+    cli("build", "images", "root/c", "db", "--boxes", "root/c", "--alpha", "black")
     record, expected = caffedb.Reader("db")[0], TURNS[turn](OBJECT) > 0
     assert_same(record.image[0] > 128, expected)
     rows, columns = np.nonzero(expected)
@@ -344,7 +353,13 @@ def test_one_orientation_serves_pixels_and_boxes(cli, place_of_turn, kind, turn,
     assert np.allclose(record.label.corners[0] * (expected.shape[::-1] * 2), corners)
 
 
-DRAWN_ON = ()
+def test_xmp_does_not_turn_a_mask(cli):
+    place(saved("PNG"), "x.png")
+    png = saved("PNG", with_palette(INK, [[0, 0, 0], [128, 0, 0]]))
+    text = chunk(b"iTXt", b"XML:com.adobe.xmp" + bytes(5) + xmp(3))
+    place(png[:-12] + text + png[-12:], "x_mask.png")
+    cli("build", "images", "root/c", "db", "--mask-suffix", "_mask", "--labels-out", "masks")
+    assert_same(stored("masks")[0], INK)
 
 
 def test_caffes_tools_refuse_none_of_these(cli):
