@@ -112,7 +112,10 @@ def _values(table: Table, first_rows: dict[Any, int], marks: str) -> dict[Any, A
         if part == "":
             fault = "a number is missing, as its cell is empty; fill it in"
         elif readings[","][part] is not None:
-            fault = f"{quoted(part)} could be one number or two; write a decimal point, or a space between numbers"
+            fault = (
+                f"{quoted(part)} could be one number or two; write a decimal point, or a "
+                "space between numbers"
+            )
         raise DataError(f"{table.place(first_rows[part])}: {fault}")
     point, comma = readings.values()
     doubts = [] if unread["."] or unread[","] else [p for p in point if point[p] != comma[p]]

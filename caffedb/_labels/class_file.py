@@ -56,14 +56,16 @@ class _Entry:
     aliases: Sequence[str] = ()
 
 
-def read_classes(classes: StrPath | Sequence[str] | None) -> Classes | None:
+def read_classes(
+    classes: StrPath | Sequence[str] | None, encoding: str | None = None
+) -> Classes | None:
     """The `classes` option: a file, a database, or the names themselves."""
     if not isinstance(classes, str | os.PathLike):
         names = check_class_names(classes)
         return Classes(names) if names else None
     if is_database(Path(classes)):
         return _from_database(classes)
-    lines = parse_class_names(numbered_lines(Path(classes)), classes)
+    lines = parse_class_names(numbered_lines(Path(classes), encoding), classes)
     with located(classes):
         if structured := next(filter(None, (read(lines) for read in _STRUCTURED)), None):
             return structured

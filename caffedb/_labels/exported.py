@@ -5,7 +5,6 @@ import io
 import json
 import posixpath
 from collections.abc import Callable, Iterator
-from copy import copy
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -16,7 +15,7 @@ from caffedb._containers.parquet import Parquet
 from caffedb._format.arrays import Array
 from caffedb._labels import webdataset
 from caffedb._labels.finding import images_with_stem
-from caffedb._labels.listing import Exported, Listing, VectorRows
+from caffedb._labels.listing import Exported, Listing
 from caffedb._store.sidecar import fields_of, schema_in
 from caffedb._util.wording import command, located
 from caffedb.errors import DataError, UsageError
@@ -71,25 +70,24 @@ def check_has_no_list(root: Container) -> None:
         raise UsageError(f"{root.name} is an exported pair; build it with {command(*options)}")
 
 
-def with_targets(listing: Listing, exported: Exported) -> Listing:
-    paired, root = copy(listing), listing.root
-    paired.exported, paths = exported, map(listing.relative_path, range(len(listing)))
-    if not exported.schema.target.is_picture:
-        vector_of, rows = _vector_finder(root, exported), []
-        for position, path in enumerate(paths):
-            with located(listing.place(position)):
-                rows.append(vector_of(path))
-        if len({len(row) for row in rows}) > 1:
-            raise DataError(f"{root.name}: its vectors differ in length; export it again")
-        paired.tags = VectorRows(np.array(rows, exported.dtype))
-    elif isinstance(root, Parquet):
+def vectors_in(listing: Listing, exported: Exported) -> Array:
+    vector_of, rows = _vector_finder(listing.root, exported), []
+    for position, path in enumerate(listing.relative_paths()):
+        with located(listing.place(position)):
+            rows.append(vector_of(path))
+    if len({len(row) for row in rows}) > 1:
+        raise DataError(f"{listing.root.name}: its vectors differ in length; export it again")
+    return np.array(rows, exported.dtype)
+
+
+def files_of(listing: Listing, exported: Exported) -> Listing:
+    root, paths = listing.root, listing.relative_paths()
+    if isinstance(root, Parquet):
         column = Parquet(root.name, root.files, exported.field)
-        paired.masks = Listing.of(column, (column.paths[root.existing(path)] for path in paths))
-    else:
-        stems = (_stem_of_target(root, path, exported) for path in paths)
-        files = ((images_with_stem(root, stem) or [f"{stem}.png"])[0] for stem in stems)
-        paired.masks = Listing.of(root.out_of_order(), files)
-    return paired
+        return Listing.of(column, (column.paths[root.existing(path)] for path in paths))
+    stems = (_stem_of_target(root, path, exported) for path in paths)
+    files = ((images_with_stem(root, stem) or [f"{stem}.png"])[0] for stem in stems)
+    return Listing.of(root.out_of_order(), files)
 
 
 def _stem_of_target(root: Container, image: str, exported: Exported) -> str:

@@ -1,103 +1,130 @@
-"""Downloads whose folders are no classes, though they would pass for them."""
+"""How downloads are laid out: folders that are no classes, and the training set beside a set."""
 
+import os
 import re
 from collections.abc import Sequence
+from pathlib import PurePath
 
 from caffedb._containers.base import Container
 from caffedb._image.names import IMAGE_SUFFIX
 from caffedb._labels.listing import Listing
+from caffedb._labels.matching import _folders
 from caffedb._labels.words import MASK_HEADING, folded, splits_in
-from caffedb._util.wording import command, some_of
-from caffedb.errors import NotFoundError
+from caffedb._util.wording import command, printable, some_of
+from caffedb.errors import DataError
 
 _IMAGES = re.compile(r"(jpeg|png)?(images?|imgs?)|leftimg8bit")
 _ABOUT_IMAGES = re.compile(rf"{MASK_HEADING.pattern}|ann(o|ot)?s?|imagesets|meta|gtfine|trimaps")
 _NAMED_AS_MASK = re.compile(r"(?i)(.+)([-_](?:mask|seg|segmentation|label|gt))\.\w+")
-_METADATA = ("metadata.jsonl", "metadata.csv")
+_HELD_OUT = re.compile(
+    r"(?i)(?<![a-z])(test(ing)?|val(id(ation)?)?|dev|eval(uation)?)(?=(set|data)?(?![a-z]))"
+)
+_SHARD = re.compile(r"-[0-9]+-of-[0-9]+[^.]*(?=\.parquet\Z)")
+_NAMING_PARTS = 3
 _SAMPLED = 100
 
 
-def doubt_of_layout(root: Container, folders: Sequence[str], *, has_masks: bool) -> str | None:
-    """Why these folders may be no classes, with the command that is then right."""
-    sets = [folder for folder in folders if splits_in(folder)]
-    if shared := _shared_subfolders(root, folders):
-        layout = f"these hold the same folders ({some_of(shared, 3)})"
-    elif len(sets) == len(folders) or 2 * len(sets) > max(len(folders), 2):
-        layout = "these are named as a dataset's splits are"
-    elif _images_among(folders):
-        layout = "that is how images are kept apart from their labels"
-    else:
-        return None
-    images, masks = _images_and_masks(root, "")
-    advice = f"`caffedb build images {command(root.place(images))} DB"
-    names = [name for name, _ in root.entries(images)]
-    if has_masks:
-        advice += "` and the options for its masks"
-    elif masks:
-        advice += f" --masks {command(root.place(masks))} --labels-out MASKS_DB`"
-    elif table := next((name for name in _METADATA if name in names), None):
-        advice += f" --list {command(root.place(f'{images}/{table}'))}`"
-    else:
-        is_flat = not _subfolders(root, images)
-        advice += " --no-labels`, or give the labels with --list" if is_flat else "`"
-    return (
-        f"{root.name}: its classes are {some_of(folders, 3)}, but {layout}; if they are no "
-        f"classes, build one part at a time, as in {advice}"
+def training_paths(path: str | os.PathLike[str]) -> list[str]:
+    """Where the training set would be, if the end of this path names a validation or test set."""
+    parts = PurePath(os.path.abspath(path)).parts
+    found = []
+    for count in range(1, _NAMING_PARTS + 1):  # As in val/images, and in seg_test/seg_test.
+        end = os.path.join(*parts[-count:])
+        for word in (
+            ("train", "training", "Train", "Training", "TRAIN") if _HELD_OUT.search(end) else ()
+        ):
+            other = os.path.join(*parts[:-count], _SHARD.sub("-*", _HELD_OUT.sub(word, end)))
+            found.append(other if os.path.isabs(path) else os.path.relpath(other))
+    return list(dict.fromkeys(found))
+
+
+def are_like_classes(folders: Sequence[str]) -> bool:
+    splits = sum(bool(splits_in(folder)) for folder in folders)
+    return not (
+        splits == len(folders) or 2 * splits > max(len(folders), 2) or _images_among(folders)
     )
 
 
-def doubt_of_masks(listing: Listing) -> str | None:
-    paths = [listing.relative_path(i) for i in range(min(len(listing), _SAMPLED))]
-    stems = {IMAGE_SUFFIX.sub("", path) for path in paths}
-    twins = [own for own in map(_NAMED_AS_MASK.fullmatch, paths) if own and own[1] in stems]
-    if 4 * len(twins) <= len(paths):
-        return None
-    return (
-        f"{listing.root.name}: files such as {twins[0][0]} are taken as images; if they are masks, "
-        f"give --mask-suffix={twins[0][2]} and --labels-out"
+def check_are_classes(root: Container, folders: Sequence[str], *, has_masks: bool) -> None:
+    """Raises with the command that suits the layout."""
+    first = _subfolders(root, folders[0])
+    others = (set(_subfolders(root, folder)) for folder in folders[1:])
+    if not are_like_classes(folders):
+        layout = "they are named as the parts of a dataset are"
+    elif len(first) > 1 and (
+        len(folders) == 1 or any(len(each.intersection(first)) > 1 for each in others)
+    ):
+        layout = f"the classes seem to lie below them ({some_of([*map(printable, first)], 3)})"
+    else:
+        return
+    images, beside = _images_and_targets(root, "")
+    options = " and the options for its masks" if has_masks else ""
+    words = [] if has_masks else _options_for(root, images, beside)
+    raise DataError(
+        f"{root.name}: its folders {some_of([*map(printable, folders)], 3)} would be the classes, "
+        f"but {layout}; build one part at a time, as in "
+        f"`{command('caffedb', 'build', 'images', root.place(images), 'DB', *words)}`{options}, "
+        "or if they are classes, list them in a file and give that as --classes"
     )
+
+
+def check_has_no_masks(listing: Listing) -> None:
+    paths = listing.relative_paths()
+    named = [match for path in paths if (match := _NAMED_AS_MASK.fullmatch(path))]
+    stems = {IMAGE_SUFFIX.sub("", path) for path in paths} if named else set()
+    if mask := next((match for match in named if match[1] in stems), None):
+        raise DataError(
+            f"{listing.root.place(mask[0])} is named as the mask of the image beside it; give "
+            f"--mask-suffix={mask[2]} and --labels-out, or if it is an image too, name the classes "
+            "with --classes or the images with --list"
+        )
 
 
 def _subfolders(root: Container, folder: str) -> list[str]:
     return [name for name, is_folder in root.entries(folder) if is_folder]
 
 
-def _shared_subfolders(root: Container, folders: Sequence[str]) -> list[str]:
-    first = _subfolders(root, folders[0])
-    others = (set(_subfolders(root, folder)) for folder in folders[1:] if len(first) > 1)
-    return first if any(len(own.intersection(first)) > 1 for own in others) else []
-
-
 def _images_among(folders: Sequence[str]) -> str | None:
     """The folder of images, if the others say something about those."""
     images = [folder for folder in folders if _IMAGES.fullmatch(folded(folder))]
-    others = [folder for folder in folders if folder not in images]
-    about_them = [folder for folder in others if _ABOUT_IMAGES.fullmatch(folded(folder))]
-    return images[0] if len(images) == 1 and 2 * len(about_them) >= len(others) else None
+    about_them = [folder for folder in folders if _ABOUT_IMAGES.fullmatch(folded(folder))]
+    return images[0] if len(images) == 1 and 2 * len(about_them) >= len(folders) - 1 else None
 
 
-def _images_and_masks(root: Container, folder: str) -> tuple[str, str | None]:
-    """The folders of one part of the data, below `folder`."""
+def _images_and_targets(root: Container, folder: str) -> tuple[str, list[str]]:
+    """The images of one part of the data below `folder`, and the folders that may describe them."""
     start, below = f"{folder}/" if folder else "", _subfolders(root, folder)
+    splits = [name for name in below if splits_in(name)]
     if images := _images_among(below):
-        others = [own for own in below if own != images]
+        others = [name for name in below if name != images]
+    elif folder and 2 * len(splits) <= len(below):
+        return folder, []
     else:
-        sets = [own for own in below if splits_in(own)]
-        if folder and 2 * len(sets) <= len(below):
-            return folder, None
-        images = min(sets or below, key=lambda own: ("train" not in splits_in(own), len(own)))
-        endings = {own: folded(own.removeprefix(images)) for own in below if own.startswith(images)}
-        others = [own for own, ending in endings.items() if _ABOUT_IMAGES.fullmatch(ending)]
-    deeper, masks = _images_and_masks(root, start + images)
+        images = min(splits or below, key=lambda name: ("train" not in splits_in(name), len(name)))
+        others = [
+            name
+            for name in below
+            if name.startswith(images) and _ABOUT_IMAGES.fullmatch(folded(name[len(images) :]))
+        ]
+    deeper, beside = _images_and_targets(root, start + images)
     rest = deeper.removeprefix(start + images)
-    beside = (start + own + rest for own in others)
-    return deeper, masks or next((own for own in beside if _has_images(root, own)), None)
+    return deeper, beside + [
+        start + name + rest for name in others if _folders(root, start + name + rest + "/")
+    ]
 
 
-def _has_images(root: Container, folder: str) -> bool:
-    """In it, or in its first subfolder."""
-    try:
-        folders = [folder, *(f"{folder}/{own}" for own in _subfolders(root, folder)[:1])]
-    except NotFoundError:
-        return False
-    return any(IMAGE_SUFFIX.search(name) for own in folders for name, _ in root.entries(own))
+def _options_for(root: Container, images: str, beside: Sequence[str]) -> list[str]:
+    for folder in beside:
+        name = next((file.name for file in root.below(1, folder)), "").lower()
+        if IMAGE_SUFFIX.search(name):
+            return ["--masks", root.place(folder), "--labels-out", "MASKS_DB"]
+        if name.endswith((".xml", ".txt")):
+            return [
+                "--boxes",
+                root.place(folder),
+                *["--box-format", "yolo"] * name.endswith(".txt"),
+            ]
+    for table in (f"{images}/metadata.jsonl", f"{images}/metadata.csv"):
+        if root.has_file(table):
+            return ["--list", root.place(table)]
+    return [] if _subfolders(root, images) else ["--no-labels"]

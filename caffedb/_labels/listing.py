@@ -1,38 +1,42 @@
 """Which image files there are, and their labels."""
 
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64
 
 from caffedb._containers.base import Container
 from caffedb._format.arrays import Array
+from caffedb._labels.table import Column
 from caffedb._schema import Schema
-from caffedb._schema.classes import Classes
+from caffedb._schema.classes import Classes, Names
 from caffedb._util.digest import digest_of
+from caffedb._util.wording import counted
 from caffedb.errors import DataError, UsageError
 
-Column = str | int
-"""A heading, or a number from 1."""
+_MOST_NAMED = 10
 
 
-@dataclass(frozen=True)
-class Wanted:
+@dataclass(frozen=True, kw_only=True)
+class LabelOptions:
     """What the user says of the labels, wherever they come from."""
 
     path_column: Column | None = None
     label_columns: Sequence[Column] = ()
     classes: Classes | None = None
     no_labels: bool = False
-    has_masks: bool = False
-    skip_bad: bool = False
     tags: str | None = None
     """Their separator."""
     one_hot: bool = False
+    has_masks: bool = False
     has_boxes: bool = False
+    encoding: str | None = None
+    """Of every text file that is not marked as Unicode."""
+    skip_bad: bool = False
 
     def __post_init__(self) -> None:
         if self.tags is not None and (not isinstance(self.tags, str) or not self.tags):
@@ -51,39 +55,6 @@ class Wanted:
 
 
 @dataclass(frozen=True)
-class TagRows:
-    """Each image's columns, one image after another. Most of a vector is 0, and is not held."""
-
-    names: tuple[str, ...]
-    columns: "array[int]"
-    ends: "array[int]"
-
-    def vectors(self, positions: Sequence[int]) -> Array:
-        vectors = np.zeros((len(positions), len(self.names)), np.float32)
-        for vector, position in zip(vectors, positions, strict=True):
-            vector[self.columns[self.ends[position] : self.ends[position + 1]].tolist()] = 1
-        return vectors
-
-    def digest(self) -> str:
-        packed = (xxh3_64(own.tobytes()).hexdigest() for own in (self.columns, self.ends))
-        return digest_of((self.names, *packed))
-
-
-@dataclass(frozen=True)
-class VectorRows:
-    """`TagRows`, for any numbers."""
-
-    rows: Array
-    names = None
-
-    def vectors(self, positions: Sequence[int]) -> Array:
-        return self.rows[list(positions)]
-
-    def digest(self) -> str:
-        return xxh3_64(self.rows.tobytes()).hexdigest()
-
-
-@dataclass(frozen=True)
 class Exported:
     """What `export` says of the targets that it puts beside the images."""
 
@@ -97,30 +68,48 @@ class Exported:
         return self.schema.target.export_name
 
 
+@dataclass(frozen=True)
+class Tags:
+    """Each image's columns, one image after another. Most of a vector is 0, and is not held."""
+
+    names: Names
+    columns: "array[int]"
+    ends: "array[int]"
+
+    def vector(self, position: int) -> Array:
+        vector = np.zeros(len(self.names), np.float32)
+        vector[self.columns[self.ends[position] : self.ends[position + 1]].tolist()] = 1
+        return vector
+
+
 class Listing:
     """Packed into arrays, so that a million files take tens of megabytes, not hundreds."""
 
     def __init__(self, root: Container, list_file: str | None = None) -> None:
         self.root, self.list_file = root, list_file
-        self.class_names: tuple[str, ...] | None = None
-        self.labels = array("d")
-        """Row after row, of equal length."""
-        self.headings: tuple[str, ...] | None = None
+        self.labels: Array | None = None
+        """A row of float64 for each file."""
+        self.class_names: Names | None = None
+        self.headings: Names = ()
         """Of the columns that the labels come from."""
         self.columns = ""
-        """The list's first row, for messages."""
-        self.unused_masks = ""
-        """The heading of a column of masks, where another was found to be the label."""
-        self.has_labels = True
-        self.tags: TagRows | VectorRows | None = None
-        self.exported: Exported | None = None
-        """If `tags` or `masks` are targets that `export` wrote."""
+        """All the table's columns, for messages."""
+        self.is_sorted_by_class = False
+        self.tags: Tags | None = None
         self.masks: Listing | None = None
-        """The file of each image's mask, whose class names are those of its numbers."""
+        """The file of each image's mask, if the list names those."""
         self.annotations: Listing | None = None
         """The file of each image's boxes, if the list names those."""
-        self.faults: Mapping[str, str] = {}
-        """Why some paths are to be skipped."""
+        self.unused_masks = ""
+        """The heading of a column of masks, where another is the label."""
+        self.inputs: list[str] = []
+        """Further files that were read, which no output may replace."""
+        self.faults: dict[str, str] = {}
+        """Why some paths are refused, or else skipped."""
+        self.outsiders: dict[str, str] = {}
+        """The same for those of a class that only an append may add."""
+        self.appended_names: Names | None = None
+        """`class_names`, followed by the classes of the outsiders."""
         self._text = bytearray()
         self._ends = array("q", [0])
         self._lines = array("q")
@@ -131,7 +120,6 @@ class Listing:
         listing = cls(root)
         for path in paths:
             listing.append(path, path)
-        listing.give_no_labels()
         return listing
 
     def __len__(self) -> int:
@@ -147,17 +135,14 @@ class Listing:
         name = self._entry(position).partition(b"\0")[0]
         return name.decode(errors="surrogatepass").encode(errors="surrogateescape")
 
-    def path(self, position: int) -> str:
-        return self.root.place(self.relative_path(position))
-
-    def read(self, position: int) -> bytes:
-        path = self.relative_path(position)
-        if path in self.faults:
-            raise DataError(self.faults[path])
-        return self.root.read(path)
-
     def relative_path(self, position: int) -> str:
         return self._entry(position).rpartition(b"\0")[2].decode(errors="surrogatepass")
+
+    def relative_paths(self) -> list[str]:
+        return list(map(self.relative_path, range(len(self))))
+
+    def path(self, position: int) -> str:
+        return self.root.place(self.relative_path(position))
 
     def line(self, position: int) -> int:
         return self._lines[position]
@@ -167,30 +152,42 @@ class Listing:
             return self.path(position)
         return f"{self.list_file}, line {self.line(position)}: {self.path(position)}"
 
-    def for_workers(self) -> "Listing":
+    def read(self, position: int) -> bytes:
+        path = self.relative_path(position)
+        if fault := self.faults.get(path) or self.outsiders.get(path):
+            raise DataError(fault)
+        return self.root.read(path)
+
+    def in_root(self, root: Container) -> "Listing":
+        """The same files, read through another container of them."""
         other = copy(self)
-        other.root = self.root.for_workers()
-        other.masks = None if self.masks is None else self.masks.for_workers()
+        other.root = root
         return other
 
-    def out_of_order(self) -> "Listing":
-        other = copy(self)
-        other.root = self.root.out_of_order()
-        return other
+    def give_labels(self, labels: Any, names: Names | None) -> None:
+        self.labels = np.asarray(labels, np.float64).reshape(len(self), -1 if self else 1)
+        self.class_names = names
 
-    def give_no_labels(self) -> None:
-        self.has_labels = False
-        self.labels = array("d", bytes(8 * len(self)))
-
-    def give_labels(self, labels: "array[float]", names: tuple[str, ...] | None) -> None:
-        self.has_labels, self.labels, self.class_names = True, labels, names
+    def refusal(self, faults: dict[str, str]) -> DataError:
+        """For `faults` or `outsiders`, where they are not to be skipped."""
+        positions = [at for at, path in enumerate(self.relative_paths()) if path in faults]
+        lines = [
+            f"{self.place(at)}: {faults[self.relative_path(at)]}" for at in positions[:_MOST_NAMED]
+        ]
+        finding = f"{len(positions):,} of {counted(len(self), 'image')} cannot be stored"
+        remedy = "fix them, or go on without them with --skip-bad"
+        return DataError("\n  ".join([f"{finding}; {remedy}", *lines]))
 
     def digest(self) -> str:
-        packed = xxh3_64(self._text), xxh3_64(self._ends.tobytes()), xxh3_64(self.labels.tobytes())
-        targets = [own.digest() for own in (self.masks, self.tags) if own is not None]
-        if own := self.exported:
-            targets.append(digest_of((own.schema.description, own.dtype)))
-        return digest_of(([part.hexdigest() for part in packed], self.class_names, *targets))
+        tags = (self.tags.columns, self.tags.ends) if self.tags else ()
+        packed = (
+            self._text,
+            self._ends,
+            b"" if self.labels is None else self.labels.tobytes(),
+            *tags,
+        )
+        parts = [xxh3_64(bytes(part)).hexdigest() for part in packed]
+        return digest_of((parts, self.class_names, self.tags and self.tags.names))
 
     def _entry(self, position: int) -> bytes:
         return bytes(self._text[self._ends[position] : self._ends[position + 1]])

@@ -28,10 +28,17 @@ _MOST_GUESSES = 50
 class Masks:
     """A mask has its image's relative path, with one suffix in the place of the other."""
 
+    images: Container
     root: Container
     are_among_images: bool = False
     image_suffix: str = ""
     mask_suffix: str = ""
+
+    def keeps(self, path: str) -> bool:
+        """Whether a path under the images' root may be an image, or lead to one."""
+        if path.endswith("/"):
+            return self.are_among_images or self.images.identity(path) != self.root.identity("")
+        return not self.is_a_mask(path) and self.is_an_image(path)
 
     def is_a_mask(self, path: str) -> bool:
         """Of a file among the images. Where it has both suffixes, the longer counts."""

@@ -66,16 +66,16 @@ def find_all(
     return found
 
 
-def is_file_in(root: Container, name: str) -> bool:
-    """Whether this is an image's path as it is written."""
-    return bool(_as_written(root, [], partial(_spelt, partial(images_at, root)))(name))
+def file_in(root: Container, name: str) -> str | None:
+    """The image that this name finds as it is written."""
+    return next(iter(_as_written(root, [], partial(_spelt, partial(images_at, root)))(name)), None)
 
 
 def _spelt(probe: Probe, path: str) -> Sequence[str]:
     if (files := probe(path)) or (path.isascii() and "\\" not in path):
         return files
     slashed = path.replace("\\", "/")
-    # macOS decomposes accents. Under a locale that is not UTF-8, the names on disk mostly still are.
+    # macOS decomposes accents. In a locale that is not UTF-8, names on disk mostly still are.
     spellings = (
         slashed,
         *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD")),

@@ -21,7 +21,7 @@ Line = tuple[int, str]
 
 _LONGEST_LINE = 1 << 20
 _LINES_PER_REPORT = 256
-_UNDECODED = re.compile("[\udc80-\udcff]")
+_UNDECODED = re.compile("[\ud800-\udfff]")
 _MARKDOWN_FENCE = re.compile(r"```\w*")
 _ENCODING_REMEDY = "save the file as UTF-8, or name its encoding with --list-encoding"
 

@@ -32,6 +32,8 @@ class Classes:
     in_full: Callable[[], Names] | None = None
     """For a database's classes, which may grow: these names, and one for each further number that
     its records use. It reads the records."""
+    origin: str = "--classes"
+    """Where they come from, for messages."""
 
     def extended(self, names: Iterable[str]) -> "Classes":
         """These, and then the names that are not among them, under numbers that are free."""

@@ -16,7 +16,7 @@ def build(
     source: Source,
     path: StrPath,
     *,
-    shuffle: bool = False,
+    shuffle: bool | None = None,
     seed: int = 0,
     limit: int | None = None,
     mean_out: StrPath | None = None,
@@ -36,7 +36,7 @@ def build(
     source: what one of the functions in `caffedb.sources` returns.
     path: the folder of the new database.
     shuffle: store the records in a random order, which depends only on `seed` and on the length of
-        the source.
+        the source. By default only class folders are shuffled, as they are sorted by class.
     seed: the seed of the shuffle.
     limit: take only the first `limit` records, after any shuffle.
     mean_out: also write the mean image to this file, in the same pass. It is a BlobProto, or a
@@ -60,10 +60,12 @@ def build(
         `shards`. The records are the same as without it.
     progress: a function that is called with the number of records that are done, and the total.
     """
+    if not isinstance(source, Source):
+        raise TypeError(f"build takes one of caffedb.sources, not {type(source).__name__}")
     job = Job(
-        source,
+        source.for_append() if append else source,
         Path(path),
-        shuffle=shuffle,
+        shuffle=source.is_sorted_by_class if shuffle is None else shuffle,
         seed=seed,
         limit=limit,
         mean_out=None if mean_out is None else Path(mean_out),

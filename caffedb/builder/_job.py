@@ -55,8 +55,6 @@ class Job:
     """Its number and its width, for records that follow others."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.source, Source):
-            raise TypeError(f"build takes one of caffedb.sources, not {type(self.source).__name__}")
         check_whole("seed", self.seed, most=MAX_SEED)
         if self.limit is not None:
             check_whole("limit", self.limit, least=1)
@@ -66,6 +64,8 @@ class Job:
         if not len(self.source):
             raise DataError(f"{self.source.name} has no images, so there is nothing to build")
         source = self.source
+        if source.refusal:
+            raise copy(source.refusal)
         if source.incomplete and not (self.limit and self.limit <= len(source)):
             raise DataError(
                 f"{source.incomplete}, or take what is there with --limit {len(source)}"

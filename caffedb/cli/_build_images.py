@@ -24,7 +24,9 @@ from caffedb.cli._parameters import PATH, POSITIVE, build_options, title
     metavar="FILE",
     help="A text, CSV or JSON Lines file with an image's path and its labels on each line.",
 )
-@click.option("--list-encoding", metavar="NAME", help="The list's encoding, if it is not Unicode.")
+@click.option(
+    "--list-encoding", metavar="NAME", help="The encoding of the text files, if it is not Unicode."
+)
 @click.option(
     "--path-column",
     metavar="C",
@@ -76,7 +78,12 @@ from caffedb.cli._parameters import PATH, POSITIVE, build_options, title
     metavar="FILE",
     help="The masks are in colour. Each line of this file has a class name and its r, g, b.",
 )
-@click.option("--binary-masks", is_flag=True, help="Store masks of 0 and 255 as 0 and 1.")
+@click.option(
+    "--binary-masks/--no-binary-masks",
+    default=None,
+    help="Whether the masks are black and white, to be stored as 0 and 1. "
+    "By default, they are if all have only 0 and 255.",
+)
 @title("Boxes")
 @click.option(
     "--boxes",
@@ -88,6 +95,16 @@ from caffedb.cli._parameters import PATH, POSITIVE, build_options, title
     "--box-format",
     type=click.Choice(BOX_FORMATS),
     help="The form of the annotations. Text files need it, since YOLO's and SSD's look alike.",
+)
+@click.option(
+    "--bbox",
+    type=click.Choice(["xywh", "xyxy"]),
+    help="Whether a bbox is a corner and a size, as COCO's is, or two corners.",
+)
+@click.option(
+    "--drawn-on",
+    type=click.Choice(["upright", "stored"]),
+    help="Whether boxes and masks were drawn after a photo's EXIF rotation, or before it.",
 )
 @click.option(
     "--labelmap-out",
@@ -144,7 +161,7 @@ def images(root: Path, db: Path, list_file: Path | None, **options: Any) -> None
 
     \b
     Example:
-      caffedb build images photos train_lmdb --height 256 --width 256 --shuffle
+      caffedb build images photos train_lmdb --height 256 --width 256
       caffedb build images photos.zip train_lmdb --short-side 256 --encode jpg
       caffedb build images photos val_lmdb --list val.txt --classes classes.txt --encode keep
       caffedb build images train.parquet train_lmdb --label-column label --encode keep
@@ -157,7 +174,8 @@ def images(root: Path, db: Path, list_file: Path | None, **options: Any) -> None
         "classes height width resize_mode gray channel_order float encode quality max_pixels "
         "alpha bits first_frame "
         "short_side skip_bad no_labels masks binary_masks list_encoding path_column label_column "
-        "tags one_hot image_suffix mask_suffix mask_colors boxes box_format no_targets",
+        "tags one_hot image_suffix mask_suffix mask_colors boxes box_format no_targets "
+        "bbox drawn_on",
     )
     with progress_bar("B") as progress:
         source = caffedb.sources.images(root, list_file, progress=progress, **own)

@@ -66,7 +66,11 @@ ray = click.option(
 )
 
 _BUILD_OPTIONS = (
-    click.option("--shuffle", is_flag=True, help="Store the records in a random order."),
+    click.option(
+        "--shuffle/--no-shuffle",
+        default=None,
+        help="Store the records in a random order. By default, only class folders are shuffled.",
+    ),
     seed,
     click.option(
         "--limit",

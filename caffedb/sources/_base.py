@@ -85,12 +85,16 @@ class Source:
     """Why it cannot, and the remedy."""
     unfit: Error | None = None
     """Why it needs a label database: its targets are more than a Datum's label can hold."""
+    refusal: Error | None = None
+    """Why only an append can take it."""
     fingerprint: str | None = None
     """Changes when the source or its options do. None if it cannot tell."""
     inputs: tuple[Path, ...] = ()
     """All that it reads, which no output may replace."""
     incomplete: str | None = None
     """What is missing from the set, and the remedy. `count` is then only what is there."""
+    is_sorted_by_class: bool = False
+    """Whether its order is only that of the class folders, so that a build shuffles it."""
     key_digits: int = KEY_DIGITS
     skips_bad: bool = False
     """Not part of the fingerprint, so that a build stopped by a bad file can go on past it."""
@@ -118,6 +122,10 @@ class Source:
     def reopener(self) -> "Callable[[], Source]":
         """What to send another machine, so that it has the source too."""
         return partial(pickle.loads, pickle.dumps(self))
+
+    def for_append(self) -> "Source":
+        """The same source, with the classes that only an append may add."""
+        return self
 
     def out_of_order(self) -> "Source":
         """The same source, ready to be read in a shuffle."""

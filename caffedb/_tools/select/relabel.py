@@ -7,7 +7,7 @@ from pathlib import Path
 from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Indices
 from caffedb._labels.cells import SEPARATOR, delimiter_in, split_cells, unquoted
-from caffedb._labels.lists.rows import NAMES_IMAGE
+from caffedb._labels.table import _NAMES_IMAGE as NAMES_IMAGE
 from caffedb._labels.text import numbered_lines
 from caffedb._labels.words import LABEL_HEADING, PATH_HEADING, folded, label_columns
 from caffedb._schema.classes import Classes

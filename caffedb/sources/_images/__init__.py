@@ -4,10 +4,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
-from caffedb._labels.lists.file import ListFile
 from caffedb._util.files import StrPath
 from caffedb._util.options import Progress, check_whole
-from caffedb.errors import UsageError
 from caffedb.sources._base import Source
 from caffedb.sources._images.opening import open_images
 
@@ -38,9 +36,11 @@ class _ImageKeywords(TypedDict, total=False):
     image_suffix: str | None
     mask_suffix: str | None
     mask_colors: StrPath | None
-    binary_masks: bool
+    binary_masks: bool | None
     boxes: StrPath | None
     box_format: str | None
+    bbox: str | None
+    drawn_on: str | None
     no_targets: bool
 
 
@@ -116,13 +116,13 @@ def images(
     """
     given = () if label_column is None else label_column
     labels = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if list is None and list_encoding is not None:
-        raise UsageError("--list-encoding needs --list")
     return open_images(
         root,
-        None if list is None else ListFile(Path(list), list_encoding, progress),
-        None if path_column is None else _check_column("path_column", path_column),
-        tuple(_check_column("label_column", column) for column in labels),
+        None if list is None else Path(list),
+        progress,
+        list_encoding=list_encoding,
+        path_column=None if path_column is None else _check_column("path_column", path_column),
+        label_columns=tuple(_check_column("label_column", column) for column in labels),
         **options,
     )
 

@@ -10,6 +10,7 @@ import numpy as np
 from caffedb._containers.archive import member_of
 from caffedb._containers.base import Container
 from caffedb._containers.folder import Folder
+from caffedb._containers.lmdb import ImageLmdb
 from caffedb._containers.parquet import Parquet, is_parquet
 from caffedb._format.arrays import Shape
 from caffedb._image.convert import ImageOptions
@@ -24,20 +25,18 @@ from caffedb._labels.boxes import (
 )
 from caffedb._labels.boxes.coco import read_objects
 from caffedb._labels.boxes.marks import Table
-from caffedb._labels.boxes.matching import names_in_table
 from caffedb._labels.boxes.rows import BoxRows
-from caffedb._labels.folders import read_folders
-from caffedb._labels.listing import Listing, Wanted
-from caffedb._labels.own import read_own
+from caffedb._labels.folders import all_images
+from caffedb._labels.listing import LabelOptions, Listing
 from caffedb._schema import boxes as kind
 from caffedb._util.files import StrPath, reading
-from caffedb._util.wording import counted, located, warn
+from caffedb._util.options import BOX_FORMATS, check_choice
+from caffedb._util.wording import located, warn
 from caffedb.errors import DataError, NotFoundError, UsageError
 from caffedb.sources._base import Tally
 from caffedb.sources._images.archives import file_around, open_annotation_files
 from caffedb.sources._images.roots import open_root
 
-_MOST_NAMED = 10
 _SLACK = 1e-6
 _NO_SIZE = "boxes of no size are stored as they are, and a Transform drops them"
 _BEYOND = "boxes that reach beyond their image are stored as they are, and a Transform clips them"
@@ -67,18 +66,40 @@ class Annotations:
     def files(self) -> list[str]:
         return [self.root.name, *self.root.files]
 
-    def is_also(self, list_file: Path) -> bool:
-        """A table may serve as the list too, to take only the images that it has."""
-        return self.table is not None and os.path.realpath(self.name) == os.path.realpath(list_file)
 
-    def listing_in(self, root: Container, *, skip_bad: bool) -> Listing:
-        """All of `root`, less the images that the table does not have."""
-        assert self.table
-        everything = Wanted(no_labels=True, has_boxes=True, skip_bad=skip_bad)
-        whole = read_own(root, everything) or read_folders(root, everything, None)
-        names = names_in_table(whole, self.table.by_name, self.name)
-        known = [whole.relative_path(at) for at, name in enumerate(names) if name is not None]
-        return Listing.of(root, known) if known else whole
+@dataclass(frozen=True)
+class BoxOptions:
+    path: StrPath | None = None
+    form: str | None = None
+    bbox: str | None = None
+    drawn_on: str | None = None
+
+
+def open_boxes(
+    root: Container,
+    listing: Listing | None,
+    options: BoxOptions,
+    labels: LabelOptions,
+    pixels: ImageOptions,
+) -> "tuple[Listing, BoxMaker | None]":
+    """Without a listing, the annotations choose among the images of `root`."""
+    check_choice("box_format", options.form, (None, *BOX_FORMATS))
+    given = None if options.path is None else open_annotations(options.path, options.form)
+    if given and given.root.incomplete and not root.incomplete:
+        # No limit would keep out the images whose boxes are missing.
+        raise DataError(f"{given.root.incomplete}, or give --boxes one of the files")
+    if listing is None:
+        listing = (
+            Listing.of(root, root.paths)
+            if isinstance(root, Parquet | ImageLmdb)
+            else all_images(root)
+        )
+    if not (listing and (given or listing.annotations)):
+        if listing and options.form:
+            raise UsageError("--box-format needs --boxes, or a list that names each annotation")
+        return listing, None
+    listing.inputs += given.files if given else []
+    return listing, BoxMaker(box_rows(listing, given, options.form, labels), pixels)
 
 
 def open_annotations(path: StrPath, form: str | None) -> Annotations:
@@ -124,7 +145,7 @@ def _table_in(path: Path, form: str) -> Annotations:
 
 
 def box_rows(
-    listing: Listing, given: Annotations | None, form: str | None, wanted: Wanted
+    listing: Listing, given: Annotations | None, form: str | None, wanted: LabelOptions
 ) -> BoxRows:
     """Without `given`, the list has named each image's annotation."""
     table = given and given.table
@@ -138,13 +159,9 @@ def box_rows(
     else:
         marks = list(marks_in_files(listing, given.root if given else listing.root, form))
     listing.annotations = None
-    listing.give_no_labels()
     rows = BoxRows(marks, table or Table({}), wanted.classes)
-    if rows.faults and not wanted.skip_bad:
-        lines = [f"{listing.path(at)}: {fault}" for at, fault in rows.faults.items()][:_MOST_NAMED]
-        finding = f"the boxes of {len(rows.faults):,} of {counted(len(listing), 'image')} are wrong"
-        remedy = "fix them, or go on without those images with --skip-bad"
-        raise DataError("\n  ".join([f"{finding}; {remedy}", *lines]))
+    listing.class_names = rows.names
+    listing.faults |= {listing.relative_path(at): fault for at, fault in rows.faults.items()}
     if not any(own.classes for own in marks):
         warn(f"{given.name if given else listing.list_file} gives none of the images a box")
     elif form == "yolo" and given and not wanted.classes and given.root.has_file("classes.txt"):
@@ -168,10 +185,19 @@ def _check_has_names(tables: Container, images: Container) -> None:
 class BoxMaker:
     rows: BoxRows | None
     """None gives convert_annoset's records for classification, which have no annotation."""
+    options: ImageOptions
     precision: type = np.float64
 
+    @property
+    def has_boxes(self) -> bool:
+        return self.rows is not None
+
+    @property
+    def digest(self) -> str:
+        return self.rows.digest() if self.rows else ""
+
     def make(
-        self, position: int, file: bytes, upright: Shape, options: ImageOptions, place: str
+        self, position: int, file: bytes, upright: Shape, place: str
     ) -> tuple[bytes, list[Tally]]:
         """The annotation of an image that has this upright size, and what is odd about it."""
         if self.rows is None:
@@ -199,5 +225,5 @@ class BoxMaker:
             tallies.append(Tally(_OTHER_SIZE, 1, f"{place}, which is {sizes}"))
         if turn != 1 and len(boxes) and not leaning:
             tallies.append(Tally(_TURNED, 1, place))
-        boxes = kind.fitted(boxes, turn, upright, options)
+        boxes = kind.fitted(boxes, turn, upright, self.options)
         return kind.annotation(boxes), [tally for tally in tallies if tally.number]

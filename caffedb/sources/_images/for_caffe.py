@@ -9,15 +9,15 @@ import numpy as np
 from caffedb._format.arrays import Array
 from caffedb._image.convert import Extent, ImageOptions
 from caffedb._image.opencv import opencv
-from caffedb._labels.listing import Wanted
-from caffedb._labels.lists.file import ListFile, read_list
+from caffedb._labels.listing import LabelOptions
+from caffedb._labels.lists import read_list
 from caffedb._schema.classes import Classes
 from caffedb.errors import DataError
 from caffedb.sources._base import Source
 from caffedb.sources._images.boxes import BoxMaker, box_rows
-from caffedb.sources._images.masks import MaskOptions
-from caffedb.sources._images.opening import open_listed
+from caffedb.sources._images.opening import open_list
 from caffedb.sources._images.source import ImageFilesSource
+from caffedb.sources._images.targets import vectors_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,21 +50,24 @@ def caffe_list(
     **options: Any,
 ) -> Source:
     """With a `box_format`, each line names an annotation, and otherwise it has a label."""
-    file, wanted = ListFile(Path(list_file)), Wanted(classes=label_map)
-    folder = open_listed(root, file)
-    listing, rows = read_list(folder.out_of_order(), file, Wanted()), None
+    labels, pixels = LabelOptions(classes=label_map), _WithBounds(**options)
+    folder, table = open_list(root, Path(list_file), LabelOptions())
+    listing, rows = read_list(table, folder, LabelOptions()), None
     if listing and (listing.annotations is None) != (box_format is None):
         finding = "has a label, and not the path of an annotation; leave out"
         if box_format is None:
             finding = "names an annotation, which is no label; for boxes, use convert_annoset with"
         raise DataError(f"{list_file}, line {listing.line(0)} {finding} --anno_type=detection")
     if listing and box_format:
-        rows = box_rows(listing, None, box_format, wanted)
+        rows = box_rows(listing, None, box_format, labels)
+    if listing.masks:
+        raise DataError(
+            f"{listing.place(0)}: its label is an image; for masks, use `caffedb build images`"
+        )
     return ImageFilesSource(
         listing,
-        _WithBounds(**options),
-        skip_bad=False,
-        inputs=tuple(map(Path, (list_file, folder.name, *folder.files))),
-        mask_options=MaskOptions(),
-        boxes=BoxMaker(rows, precision=np.float32) if is_for_ssd else None,
+        pixels,
+        (list_file, folder.name, *folder.files),
+        targets=vectors_of(listing),
+        boxes=BoxMaker(rows, pixels, np.float32) if is_for_ssd else None,
     )

@@ -4,49 +4,152 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
+from caffedb._containers.base import Container
 from caffedb._format.arrays import NPY_MAGIC, Array, Shape
-from caffedb._image import codec
 from caffedb._image import mask as masks
 from caffedb._image.convert import ImageOptions
-from caffedb._image.header import Header, orientation_of
+from caffedb._image.header import Header
 from caffedb._image.mask import IGNORED, Colour
-from caffedb._labels.listing import Exported, Listing
-from caffedb._schema.image import Picture
+from caffedb._labels.class_names import number_classes
+from caffedb._labels.colours import read_colours
+from caffedb._labels.listing import LabelOptions, Listing
+from caffedb._labels.masks import Masks, check_masks_exist
+from caffedb._schema import MASK, Schema
+from caffedb._schema.classes import Classes
 from caffedb._util.digest import digest_of
-from caffedb._util.wording import located, placed
-from caffedb.errors import DataError
+from caffedb._util.files import StrPath
+from caffedb._util.wording import quoted, warn
+from caffedb.errors import DataError, UsageError
+from caffedb.sources._images.roots import open_root
+from caffedb.sources._images.targets import Targets
 
 _SAMPLED = 32
 
 
 @dataclass(frozen=True)
 class MaskOptions:
-    is_binary: bool = False
-    colours: Mapping[Colour, int] | None = None
+    path: StrPath | None = None
+    image_suffix: str = ""
+    mask_suffix: str = ""
+    colours: StrPath | None = None
+    is_binary: bool | None = None
+    drawn_on: str | None = None
 
-    @property
-    def description(self) -> str:
-        return "binary" * self.is_binary + (digest_of(dict(self.colours)) if self.colours else "")
+
+def open_mask_folder(root: Container, options: MaskOptions) -> Masks:
+    own = root if options.path is None else open_root(options.path)
+    are_among_images = own.identity("") == root.identity("")
+    if are_among_images and options.image_suffix == options.mask_suffix:
+        raise UsageError(
+            "the masks lie among the images; tell them apart with --mask-suffix, such as _mask, "
+            "or pair them in a --list instead"
+        )
+    return Masks(
+        root, own.out_of_order(), are_among_images, options.image_suffix, options.mask_suffix
+    )
+
+
+def open_masks(
+    listing: Listing,
+    folder: Masks | None,
+    options: MaskOptions,
+    labels: LabelOptions,
+    pixels: ImageOptions,
+) -> Targets | None:
+    """None if neither the options nor the list name any."""
+    if options.is_binary and options.colours is not None:
+        raise UsageError("--binary-masks and --mask-colors both say what a mask means; choose one")
+    colours = None if options.colours is None else read_colours(Path(options.colours))
+    files = listing.masks
+    if folder:
+        if (
+            files is not None
+            or listing.annotations
+            or (listing.labels is not None and listing.labels.shape[1] > 1)
+        ):
+            raise UsageError(
+                "with --masks, a list may give each image one label, and no mask; choose it among "
+                f"{listing.columns or 'the columns'} with --label-column, or give --no-labels"
+            )
+        files = folder.find(listing)
+    if not files:
+        if listing and (options.is_binary is not None or colours):
+            option = "--mask-colors" if colours else "--binary-masks"
+            raise UsageError(f"{option} needs masks, from --masks or from a list's second column")
+        return None
+    numbers = _name_masks(files, _classes_of_masks(listing, labels.classes, colours), colours)
+    if not labels.skip_bad:
+        check_masks_exist(listing, files, folder)
+    unfit = DataError(
+        f"{listing.place(0)}: its label is the mask {files.path(0)}, which a "
+        "Datum cannot hold; --labels-out DB stores the masks"
+    )
+    inputs = [files.root.name, *files.root.files, *([str(options.colours)] if colours else [])]
+    maker = MaskMaker(files, pixels, _Reading(bool(options.is_binary), numbers))
+    digest = digest_of((options.is_binary, numbers))
+    return Targets(Schema(MASK, files.class_names), maker.make, unfit, files, digest, inputs)
+
+
+def _classes_of_masks(
+    images: Listing, known: Classes | None, colours: dict[Colour, str] | None
+) -> Classes | None:
+    """`known`, unless those are only the classes of the images."""
+    if known is None:
+        return None
+    if images.class_names and not (colours and all(map(known.labels_of, colours.values()))):
+        if images.list_file and images.labels is not None and not images.labels.any():
+            warn(
+                f"{images.list_file}: --classes names its labels, which are all 0; to name the "
+                "values of the masks instead, add --no-labels"
+            )
+        return None
+    # labelme's labels.txt counts from -1.
+    return Classes(known.names[1:]) if known.names[:2] == ("__ignore__", "_background_") else known
+
+
+def _name_masks(
+    masks: Listing, classes: Classes | None, colours: dict[Colour, str] | None
+) -> dict[Colour, int] | None:
+    """Returns each colour's number: its place in its file, or that of its name in `classes`."""
+    if colours is None:
+        masks.class_names = classes.names if classes else None
+        return None
+    if classes is None:
+        masks.class_names = names = tuple(colours.values())
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise DataError(
+                f"--mask-colors has {quoted(twice)} twice; rename one, or give --classes, with "
+                "which several colours may share a class"
+            )
+        return {colour: number for number, colour in enumerate(colours)}
+    places = dict.fromkeys(colours.values(), "--mask-colors")
+    masks.class_names, numbers = number_classes(places, classes)
+    if max(numbers.values()) >= IGNORED:
+        raise DataError(f"a mask has room for {IGNORED} classes, and --classes has more")
+    return {colour: numbers[name] for colour, name in colours.items()}
+
+
+@dataclass(frozen=True)
+class _Reading:
+    is_binary: bool
+    colours: Mapping[Colour, int] | None
 
 
 class MaskMaker:
-    def __init__(self, listing: Listing, options: ImageOptions, own: MaskOptions) -> None:
+    def __init__(self, listing: Listing, options: ImageOptions, own: _Reading) -> None:
         self.listing = listing
         self._options, self._own = options, own
 
-    def make(self, position: int, image_file: bytes, size: Shape) -> tuple[Array, dict[str, str]]:
+    def make(self, position: int, data: bytes, image_file: bytes, size: Shape) -> Array:
         """1 x H x W, with the geometry of its image, whose upright size was `size`."""
         path = self.listing.path(position)
-        try:
-            data = self.listing.read(position)
-            mask, doubts = self._numbers(data)
-            turn = masks.turn_from_image(data, image_file)
-            fitted = self._options.fitted_target(mask, IGNORED, turn, size)
-        except DataError as error:
-            raise placed(f"its mask {path}", error) from None
+        mask, doubts = self._numbers(data)
+        turn = masks.turn_from_image(data, image_file)
+        fitted = self._options.fitted_target(mask, IGNORED, turn, size)
         if not doubts and _is_black_and_white(mask) and mask.any() and not self._have_other_classes:
             doubts = {
                 "binary mask": "holds only 0 and 255, and 255 means ignore; --binary-masks stores "
@@ -64,8 +167,9 @@ class MaskMaker:
                 "upright image; check with `caffedb show --targets`, and if so save the images "
                 "upright"
             )
-        warnings = {kind: f"its mask {path} {doubt}" for kind, doubt in doubts.items()}
-        return fitted[None], warnings
+        for doubt in doubts.values():
+            warn(f"its mask {path} {doubt}")
+        return fitted[None]
 
     def _numbers(self, data: bytes) -> tuple[Array, dict[str, str]]:
         if data.startswith(NPY_MAGIC) and not self._own.colours:
@@ -115,34 +219,6 @@ class MaskMaker:
                 if not _is_black_and_white(self._numbers(self.listing.read(position))[0]):
                     return True
         return False
-
-
-@dataclass(frozen=True)
-class TargetMaker:
-    """`MaskMaker`, for the files that `export` made of a pair's targets."""
-
-    listing: Listing
-    options: ImageOptions
-    exported: Exported
-
-    def make(self, position: int, image_file: bytes, size: Shape) -> tuple[Array, dict[str, str]]:
-        kind = self.exported.schema.kind
-        assert isinstance(kind, Picture)
-        with located(f"its target {self.listing.path(position)}"):
-            header = self.options.checked_header(data := self.listing.read(position))
-            pixels = (
-                masks.class_numbers(data, header)
-                if kind.holds_classes
-                else codec.decode(data, "native")
-            )
-            pixels = pixels if pixels.dtype == np.uint8 else pixels.astype(np.float32)
-            if orientation_of(image_file) != 1 or self.options.size_for(size) != size:
-                turn = masks.turn_from_image(data, image_file)
-                pixels = self.options.fitted_target(pixels, kind.padding, turn, size)
-        target = codec.to_chw(pixels)
-        return codec.red_for_blue(
-            target
-        ) if self.exported.schema.channel_order == "rgb" else target, {}
 
 
 def _is_black_and_white(mask: Array) -> bool:

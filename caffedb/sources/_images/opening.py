@@ -1,43 +1,52 @@
-"""From the options of `images` to a listing of the files, with their labels and masks."""
+"""From the options of `images` to a listing of the files, with their labels, masks or boxes."""
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from caffedb._containers.archive import Archive
 from caffedb._containers.base import Container
 from caffedb._containers.folder import Folder
+from caffedb._containers.lmdb import ImageLmdb
 from caffedb._containers.parquet import Parquet
 from caffedb._image.convert import ImageOptions
-from caffedb._image.mask import IGNORED, Colour
 from caffedb._labels.class_file import class_files, read_classes
-from caffedb._labels.class_names import number_classes, with_columns_as_classes
-from caffedb._labels.colours import read_colours
-from caffedb._labels.exported import check_has_no_list, exported_in, with_targets
-from caffedb._labels.folders import read_folders
-from caffedb._labels.listing import Column, Listing, Wanted
-from caffedb._labels.lists.file import ListFile, finds_files, read_list
-from caffedb._labels.masks import Masks, check_masks_exist
-from caffedb._labels.own import read_own
-from caffedb._schema.classes import Classes
+from caffedb._labels.classes import name_numbers
+from caffedb._labels.columns import choose_columns, give_stated_classes, read_labels
+from caffedb._labels.folders import Keeps, read_folders
+from caffedb._labels.layouts import training_paths
+from caffedb._labels.listing import LabelOptions, Listing
+from caffedb._labels.lists import list_table, read_list
+from caffedb._labels.matching import file_in
+from caffedb._labels.parquet import parquet_table
+from caffedb._labels.table import Column, Table
+from caffedb._labels.text import read_lines
+from caffedb._labels.webdataset import read_webdataset
 from caffedb._util.files import StrPath
-from caffedb._util.options import BOX_FORMATS, check_choice
-from caffedb._util.wording import quoted, warn
-from caffedb.errors import DataError, UsageError
+from caffedb._util.options import Progress
+from caffedb.errors import DataError, NotFoundError, UsageError
 from caffedb.sources._base import Source
-from caffedb.sources._images.boxes import Annotations, BoxMaker, box_rows, open_annotations
-from caffedb.sources._images.masks import MaskOptions
+from caffedb.sources._images.boxes import BoxOptions, open_boxes
+from caffedb.sources._images.exported import check_is_no_exported_folder, exported_targets
+from caffedb.sources._images.masks import MaskOptions, open_mask_folder, open_masks
 from caffedb.sources._images.roots import open_root
 from caffedb.sources._images.source import ImageFilesSource
+from caffedb.sources._images.targets import vectors_of
+
+_PROBED_LINES = 100
 
 
 def open_images(
     path: StrPath,
-    list_file: ListFile | None,
-    path_column: Column | None,
-    label_columns: tuple[Column, ...],
+    list_file: Path | None,
+    progress: Progress | None,
     *,
+    list_encoding: str | None,
+    path_column: Column | None,
+    label_columns: Sequence[Column],
     classes: StrPath | Sequence[str] | None = None,
     skip_bad: bool = False,
     no_labels: bool = False,
@@ -47,161 +56,131 @@ def open_images(
     image_suffix: str | None = None,
     mask_suffix: str | None = None,
     mask_colors: StrPath | None = None,
-    binary_masks: bool = False,
+    binary_masks: bool | None = None,
     boxes: StrPath | None = None,
     box_format: str | None = None,
+    bbox: str | None = None,
+    drawn_on: str | None = None,
     no_targets: bool = False,
     **keywords: Any,
 ) -> Source:
-    options, suffixes = ImageOptions(**keywords), (image_suffix or "", mask_suffix or "")
-    has_masks = masks is not None or any(suffixes)
-    known = read_classes(classes)
-    check_choice("box_format", box_format, (None, *BOX_FORMATS))
-    has_boxes = boxes is not None
-    wanted = Wanted(
-        path_column, label_columns, known, no_labels, has_masks, skip_bad, tags, one_hot, has_boxes
+    pixels = ImageOptions(**keywords)
+    mask_options = MaskOptions(
+        masks, image_suffix or "", mask_suffix or "", mask_colors, binary_masks, drawn_on
     )
-    if binary_masks and mask_colors is not None:
-        raise UsageError("--binary-masks and --mask-colors both say what a mask means; choose one")
-    colours = None if mask_colors is None else read_colours(Path(mask_colors))
-    annotations = None if boxes is None else open_annotations(boxes, box_format)
-    if annotations and list_file is None:
-        wanted = replace(wanted, no_labels=True, classes=None)
-    root = _open(path, list_file, wanted, annotations)
-    if annotations and annotations.root.incomplete and not root.incomplete:
-        # No limit would keep out the images whose boxes are missing.
-        raise DataError(f"{annotations.root.incomplete}, or give --boxes one of the files")
-    if not (list_file or has_masks) and exported_in(root):
-        check_has_no_list(root)
-    finder = _masks_of(root, masks, *suffixes) if has_masks else None
+    box_options = BoxOptions(boxes, box_format, bbox, drawn_on)
+    options = LabelOptions(
+        path_column=path_column,
+        label_columns=label_columns,
+        classes=read_classes(classes, list_encoding),
+        no_labels=no_labels,
+        tags=tags,
+        one_hot=one_hot,
+        has_masks=masks is not None or bool(image_suffix or mask_suffix),
+        has_boxes=boxes is not None,
+        encoding=list_encoding,
+        skip_bad=skip_bad,
+    )
+    inputs: list[StrPath] = [*class_files(classes), *filter(None, [list_file])]
+    if list_file and boxes and os.path.realpath(list_file) == os.path.realpath(boxes):
+        list_file = None  # A table of boxes chooses its images anyway.
 
-    if annotations and list_file and annotations.is_also(list_file.path):
-        listing = annotations.listing_in(root.out_of_order(), skip_bad=skip_bad)
-    elif list_file is not None:
-        listing = read_list(root.out_of_order(), list_file, wanted)
-    elif (own := read_own(root, wanted)) is not None:
-        listing = own
-    else:
-        listing = read_folders(root, wanted, finder)
-    if finder:
-        if listing.masks is not None or listing.annotations or len(listing.labels) > len(listing):
-            raise UsageError(
-                "with --masks, a list may give each image one label, and no mask; choose it among "
-                f"{listing.columns or 'the columns'} with --label-column, or give --no-labels"
-            )
-        listing.masks = finder.find(listing)
-
-    numbers, box_maker = None, None
-    if (annotations or listing.annotations) and listing:
-        if listing.masks is not None:
-            raise UsageError("a record with boxes has no mask; give --no-labels, or build twice")
-        wanted = replace(wanted, classes=known)
-        box_maker = BoxMaker(box_rows(listing, annotations, box_format, wanted))
-    elif box_format and listing:
-        raise UsageError("--box-format needs --boxes, or a list that names each annotation")
-    if listing.masks is not None:
-        numbers = _name_masks(listing.masks, _classes_of_masks(listing, known, colours), colours)
-        if not skip_bad:
-            check_masks_exist(listing, listing.masks, finder)
-    elif binary_masks or colours:
-        option = "--binary-masks" if binary_masks else "--mask-colors"
-        raise UsageError(f"{option} needs masks, from --masks or from a list's second column")
-    elif no_labels and known and not box_maker:
-        raise UsageError("--no-labels leaves --classes nothing to name; drop one of them")
-
-    has_other_targets = listing.masks or box_maker or label_columns or tags or one_hot or no_targets
-    if listing and not has_other_targets and (exported := exported_in(root)):
-        if known and not exported.images_have_classes:
-            raise UsageError(
-                f"{root.name} is an exported pair whose images have no class names; build it "
-                "without --classes, and give that to `caffedb copy --targets` afterwards"
-            )
-        listing = with_targets(listing, exported)
-
+    listing, mask_folder = None, None
     if list_file:
-        listing = with_columns_as_classes(listing, listing.class_names or ())
-    inputs = [list_file and list_file.path, *class_files(classes), mask_colors]
-    inputs += [
-        file for own in (root, finder and finder.root) if own for file in (own.name, *own.files)
-    ]
-    inputs += annotations.files if annotations else []
-    files = tuple(Path(file) for file in inputs if isinstance(file, str | os.PathLike))
-    mask_options = MaskOptions(binary_masks, numbers)
-    # A list says for itself which images are meant, and those that are missing are reported.
-    incomplete = None if list_file else root.incomplete
-    return ImageFilesSource(listing, options, skip_bad, files, mask_options, box_maker, incomplete)
+        root, table = open_list(path, list_file, options, progress)
+        listing = read_list(table, root, options)
+    else:
+        root = open_root(path, path_column=path_column)
+        _check_needs_no_list(root, options)
+    if options.has_masks:
+        mask_folder = open_mask_folder(root, mask_options)
+    if listing is None and not options.has_boxes:
+        listing = _unlisted(root, options, mask_folder.keeps if mask_folder else lambda _: True)
+
+    listing, box_maker = open_boxes(root, listing, box_options, options, pixels)
+    targets = open_masks(listing, mask_folder, mask_options, options, pixels)
+    if box_maker and targets:
+        raise UsageError("a record with boxes has no mask; give --no-labels, or build twice")
+    if not (targets or box_maker):
+        if no_labels and options.classes:
+            raise UsageError("--no-labels leaves --classes nothing to name; drop one of them")
+        if drawn_on:
+            raise UsageError("--drawn-on is about boxes or masks; give those, or leave it out")
+        if listing and not (label_columns or tags or one_hot or no_targets):
+            targets = exported_targets(listing, options, pixels)
+    targets = targets or vectors_of(listing)
+    inputs += [root.name, *root.files, *listing.inputs, *(targets.inputs if targets else ())]
+    return ImageFilesSource(
+        listing, pixels, inputs, targets=targets, boxes=box_maker, skip_bad=skip_bad
+    )
 
 
-def open_listed(path: StrPath, file: ListFile) -> Container:
-    # A list's paths may lead out of a folder that itself holds nothing but a stray archive.
-    if os.path.isdir(path) and finds_files(folder := Folder(str(Path(path))), file):
-        return folder
-    return open_root(path)
+def open_list(
+    path: StrPath, file: Path, options: LabelOptions, progress: Progress | None = None
+) -> tuple[Container, Table]:
+    lines = read_lines(file, options.encoding, progress)
+    first, folder = list(islice(lines, _PROBED_LINES)), Folder(str(Path(path)))
+    # The paths may lead out of a folder that itself holds nothing but a stray archive.
+    leads_to_files = False
+    with suppress(DataError):  # It is raised when the whole list is read.
+        table = list_table(iter(first), str(file), folder, options)
+        cells = (cell for i in range(table.width) for cell in table.column(i)[:10])
+        leads_to_files = any(isinstance(cell, str) and file_in(folder, cell) for cell in cells)
+    root = folder if leads_to_files and os.path.isdir(path) else open_root(path).out_of_order()
+    return root, list_table(chain(first, lines), str(file), root, options)
 
 
-def _open(
-    path: StrPath, file: ListFile | None, wanted: Wanted, annotations: Annotations | None
-) -> Container:
-    if file is not None:
-        is_a_table = annotations and annotations.is_also(file.path)
-        return open_root(path) if is_a_table else open_listed(path, file)
-    root = open_root(path, path_column=wanted.path_column)
+def _check_needs_no_list(root: Container, options: LabelOptions) -> None:
     for_tables = {
-        "--path-column": wanted.path_column,
-        "--label-column": wanted.label_columns,
-        "--tags": wanted.tags,
-        "--one-hot": wanted.one_hot,
+        "--path-column": options.path_column,
+        "--label-column": options.label_columns,
+        "--tags": options.tags,
+        "--one-hot": options.one_hot,
     }
     if (option := next(filter(for_tables.get, for_tables), None)) and not isinstance(root, Parquet):
         raise UsageError(f"{option} needs --list")
-    return root
+    if not options.has_masks:
+        check_is_no_exported_folder(root)
 
 
-def _masks_of(root: Container, path: StrPath | None, image_suffix: str, mask_suffix: str) -> Masks:
-    own = root if path is None else open_root(path)
-    are_among_images = own.identity("") == root.identity("")
-    if are_among_images and image_suffix == mask_suffix:
-        raise UsageError(
-            "the masks lie among the images; tell them apart with --mask-suffix, such as _mask, "
-            "or pair them in a --list instead"
-        )
-    return Masks(own.out_of_order(), are_among_images, image_suffix, mask_suffix)
-
-
-def _classes_of_masks(
-    images: Listing, known: Classes | None, colours: dict[Colour, str] | None
-) -> Classes | None:
-    """`known`, unless those are only the classes of the images."""
-    if known is None:
-        return None
-    if images.class_names and not (colours and all(map(known.labels_of, colours.values()))):
-        if images.list_file and not any(images.labels):
-            warn(
-                f"{images.list_file}: --classes names its labels, which are all 0; to name the "
-                "values of the masks instead, add --no-labels"
-            )
-        return None
-    # labelme's labels.txt counts from -1.
-    return Classes(known.names[1:]) if known.names[:2] == ("__ignore__", "_background_") else known
-
-
-def _name_masks(
-    masks: Listing, classes: Classes | None, colours: dict[Colour, str] | None
-) -> dict[Colour, int] | None:
-    """Returns each colour's number: its place in its file, or that of its name in `classes`."""
-    if colours is None:
-        masks.class_names = classes.names if classes else None
-        return None
-    if classes is None:
-        masks.class_names = names = tuple(colours.values())
-        if twice := next((name for name in names if names.count(name) > 1), None):
+def _unlisted(root: Container, options: LabelOptions, keeps: Keeps) -> Listing:
+    """The root's own labels, or else those of its class folders."""
+    if isinstance(root, Parquet):
+        return _rows(root, options)
+    if isinstance(root, ImageLmdb):
+        if options.needs_labels:
             raise DataError(
-                f"--mask-colors has {quoted(twice)} twice; rename one, or give --classes, with "
-                "which several colours may share a class"
+                f"{root.name} holds no labels; give them with --list, or take the images as they "
+                "are with --no-labels"
             )
-        return {colour: number for number, colour in enumerate(colours)}
-    places = dict.fromkeys(colours.values(), "--mask-colors")
-    masks.class_names, numbers = number_classes(places, classes)
-    if max(numbers.values()) >= IGNORED:
-        raise DataError(f"a mask has room for {IGNORED} classes, and --classes has more")
-    return {colour: numbers[name] for colour, name in colours.items()}
+        return Listing.of(root, root.paths)
+    listing = (
+        read_webdataset(root, no_labels=options.no_labels) if isinstance(root, Archive) else None
+    )
+    if listing is None:
+        return read_folders(root, options, keeps, lambda: _training_root(root, options))
+    if options.classes and listing.class_names:
+        give_stated_classes(listing, options.classes)
+    elif options.classes and listing.labels is not None:
+        name_numbers(listing, options.classes)
+    return listing
+
+
+def _rows(root: Parquet, options: LabelOptions) -> Listing:
+    def training() -> Table | None:
+        other = _training_root(root, options)
+        return parquet_table(other) if isinstance(other, Parquet) else None
+
+    listing, table = Listing.of(root, root.paths), parquet_table(root)
+    if listing and not options.no_labels:
+        columns = choose_columns(table, table.headings.index(root.tables[0].image_column), options)
+        if columns or options.one_hot:
+            read_labels(listing, table, columns, options, training)
+    return listing
+
+
+def _training_root(root: Container, options: LabelOptions) -> Container | None:
+    for path in training_paths(root.name):
+        with suppress(NotFoundError):
+            return open_root(path, path_column=options.path_column)
+    return None

@@ -1,0 +1,156 @@
+"""Which label each class gets: by `--classes`, by the training set, or in sorted order."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from caffedb._labels.listing import Listing
+from caffedb._labels.text import check_decoded
+from caffedb._labels.words import MISSING_VALUES
+from caffedb._schema.classes import UNUSED, Classes, Names, composed
+from caffedb._util.wording import located, quoted, some_of
+from caffedb.errors import DataError
+
+Places = Mapping[str, Callable[[], str]]
+"""Each name that was found, with where it first stands."""
+
+_SEPARATORS = " ,;|"
+# A number with the sign of its unit, one with decimals and a unit, or an array as it is printed.
+_QUANTITY = re.compile(
+    r"[-+]?([$€£¥][0-9.,]+|[0-9.,]+ ?[%°$€£¥]C?|[0-9]*\.[0-9]+ ?[a-zA-Z]{1,3})\Z"
+    r"|[\w.]*[\[({]+[-+ ]*[0-9]"
+)
+_CONFIRM = "or list the classes in a file, and give that as --classes"
+
+
+def sorted_names(names: Iterable[str]) -> Names:
+    """Whole numbers are in the order of their values."""
+    distinct = set(map(composed, names))
+    return tuple(sorted(distinct, key=lambda n: (n.zfill(20) if n.isdecimal() else n, n)))
+
+
+def check_distinct(places: Places) -> None:
+    """Raises for two names that look like one. `a` and `A`, of one letter, are often two."""
+    seen: dict[str, str] = {}
+    for name, place in places.items():
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        twin = seen.setdefault(plain, name)
+        if len(plain) > 1 and composed(twin) != composed(name):
+            raise DataError(
+                f"{place()}: {quoted(name)} and {quoted(twin)} would be two classes; spell them "
+                f"alike, {_CONFIRM}"
+            )
+
+
+def check_cells(places: Places) -> None:
+    """Raises for a table's cell that looks like something other than one class's name."""
+    check_distinct(places)
+    for name, place in places.items():
+        if name in MISSING_VALUES:
+            fault = "marks a missing value; fill it in"
+        elif _QUANTITY.match(name[:100]):
+            fault = "looks like a value, which a class would lose; write plain numbers"
+        elif separator := _joining(name, places):
+            fault = f"looks like several tags; give --tags '{separator}' and --labels-out"
+        else:
+            continue
+        raise DataError(f"{place()}: {quoted(name[:60])} {fault}, {_CONFIRM}")
+
+
+def _joining(name: str, names: Collection[str]) -> str | None:
+    """The separator, if this name is a list, or is made of other names."""
+    if re.match(r"""\[\s*["'\]]""", name):
+        return ","
+    for separator in _SEPARATORS:
+        parts = [part.strip() for part in name.split(separator)]
+        if len(parts) > 1 and any(parts) and all(part in names or not part for part in parts):
+            return separator
+    return None
+
+
+def training_classes(names: Names, origin: str) -> Classes:
+    """Those of a training set, to which an append may add, as to a database's."""
+    return Classes(names, in_full=partial(tuple, names), origin=origin)
+
+
+def give_classes(listing: Listing, owners: Sequence[str | None], classes: Classes) -> None:
+    """Label each file by the name of its class. None stays without one, as -1."""
+    found = [name for name in dict.fromkeys(owners) if name is not None]
+    if classes.lines and all(map(Classes(classes.lines).labels_of, found)):
+        classes = Classes(classes.lines)
+    causes = {name: unknown_class(name, classes) for name in found if not classes.labels_of(name)}
+    extended = classes.extended(sorted_names(causes))
+    labels: dict[str | None, int] = {None: -1}
+    for name in found:
+        if len(extended.labels_of(name)) > 1:
+            with located(listing.place(owners.index(name))):
+                extended.only_label_of(name)
+        labels[name] = extended.labels_of(name)[0]
+    listing.give_labels(list(map(labels.__getitem__, owners)), classes.names)
+    listing.appended_names = extended.names if causes and classes.in_full else None
+    refused = listing.outsiders if classes.in_full else listing.faults
+    for position, owner in enumerate(owners if causes else ()):
+        if owner in causes:
+            refused[listing.relative_path(position)] = causes[owner]
+
+
+def unknown_class(name: str, classes: Classes) -> str:
+    check_decoded(name)
+    known = some_of([quoted(known) for known in classes.names])
+    return (
+        f"the class {quoted(name)} is not in {classes.origin} ({known}); correct the name, or "
+        "give --classes a file that has it"
+    )
+
+
+def name_numbers(listing: Listing, classes: Classes, *, are_places: bool = False) -> None:
+    """Give a column of numbers its classes. Where all are names, as folders' are, those count."""
+    assert listing.labels is not None
+    labels, count = listing.labels[:, 0], len(classes.names)
+    are_places = are_places or classes.states_numbers
+    values = [] if are_places else np.unique(labels).tolist()
+    names = {value: classes.name_like(f"{value:.15g}") for value in values}
+    if names and all(names.values()):
+        return give_classes(listing, [names[label] for label in labels.tolist()], classes)
+    is_unnamed = labels >= count
+    if classes.states_numbers:
+        is_unnamed |= np.isin(labels, [n for n, name in enumerate(classes.names) if name == UNUSED])
+    if is_unnamed.any():
+        position = int(is_unnamed.argmax())
+        first = next(n for n, name in enumerate(classes.names) if name != UNUSED)
+        raise DataError(
+            f"{listing.place(position)}: the label {labels[position]:.15g} has no name in "
+            f"--classes, whose labels are from {first} to {count - 1}; correct one of them, or "
+            "write a name on each line without a number, which counts from 0"
+        )
+    # A label 0 that is no name shows that the labels count the lines.
+    moved = [n for n, name in names.items() if name and classes.labels_of(name) != [n]]
+    if moved and (names.get(0) or 0 not in names):
+        stray = next(n for n, name in names.items() if not name)
+        raise DataError(
+            f"{listing.place(int((labels == stray).argmax()))}: the label {stray:g} is no name in "
+            f"--classes, but {moved[0]:g} is; add it there, or if the labels count its lines, "
+            "head their column class_index"
+        )
+    listing.class_names = classes.names
+    return None
+
+
+def name_columns(listing: Listing, names: Names) -> None:
+    """Vectors take the names of `--classes`, and its order if they are headed with those."""
+    assert listing.labels is not None
+    headings, width = list(map(composed, listing.headings)), listing.labels.shape[1]
+    if len(names) != width or (headings and sorted(headings) != sorted(map(composed, names))):
+        raise DataError(
+            f"{listing.list_file or listing.root.name}: its {width} columns of labels "
+            f"({some_of(headings) or 'without headings'}) are not the {len(names)} of --classes "
+            f"({some_of(names)}); give it one name for each, as they are headed, or leave it out"
+        )
+    if headings:
+        listing.labels = listing.labels[
+            :, np.argsort([*map(Classes(names).only_label_of, headings)])
+        ]
+    listing.headings = names

@@ -1,1 +1,0 @@
-"""List files and tables: their form is decided once, and then each line is read that way."""
