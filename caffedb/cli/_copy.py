@@ -115,12 +115,12 @@ def copy(
       caffedb copy scans small_scans --labels-out small_masks --short-side 256
     """
     from caffedb._labels.class_file import read_classes
-    from caffedb._tools.select import files_of
-    from caffedb._tools.select.for_copy import chosen_for_copy
+    from caffedb._tools.select import chosen_for_copy, files_of
     from caffedb.reader import reader_of, whole_dataset_of
 
     _check_pair(targets, options["labels_out"], "--labels-out DB")
     renames, choice = _renames(rename), take(options, "label only without")
+    encoding = choice["list_encoding"] = options["list_encoding"]
     said = take(options, "no_targets target_kind stored_order")
     data = whole_dataset_of(databases, targets or None, required=True, **said)
     classes = read_classes(options["classes"]) if relabel or choice["label"] else None

@@ -121,3 +121,78 @@ def test_a_large_image_is_converted_as_its_error_advises(cli):
     write_files("db", saved("PNG", photo(8, 8)))
     refused(cli, "copy db out --encode raw --max-pixels 63", "raise --max-pixels")
     run(cli, "copy db out --encode raw --max-pixels 64")
+
+
+@pytest.mark.parametrize(("alpha", "value"), [("white", 255), ("black", 0), ("drop", 40)])
+def test_a_transparent_file_is_converted_as_its_error_advises(cli, alpha, value):
+    write_files("db", saved("PNG", np.full((4, 4, 4), [40, 40, 40, 0], np.uint8)))
+    refused(cli, "copy db out --encode raw --skip-bad", "'00000000'", f"--alpha {alpha}")
+    assert not run(cli, f"copy db out --alpha {alpha}").err
+    assert_same(images_of("out"), np.full((1, 3, 4, 4), value, np.uint8))
+
+
+def test_a_dim_file_is_converted_as_its_error_advises(cli):
+    write_files("db", saved("PNG", np.full((4, 4), 4000, np.uint16)))
+    refused(cli, "copy db out --encode png", "--bits 12", "--encode raw")
+    refused(cli, "copy db out --bits 12", "needs --encode jpg or png")
+    for options, value in ("--encode png --bits 12", 4000 >> 4), ("--encode raw", 4000):
+        assert not run(cli, f"copy db out {options} --overwrite").err
+        assert np.unique(images_of("out")).tolist() == [value]
+
+
+def write_pets():
+    keys = ["00000000_a/tom.jpg", "00000001_a/zoë b.jpg", "00000002_b/tom.png", "00000003_rex"]
+    write("db", pixels(4, 1, 2, 2), [0] * 4, keys=keys, class_names=["cat", "grade 2", "büffel"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a/zoë b.jpg grade 2\nrex büffel\n",
+        "zoë b.jpg,1\n,\n00000003_rex,2.0\n",
+        "Review\n\nfile;verdict\na\\zoë b.jpg;grade 2\nrex;büffel\n",
+        "path,key,label,new\ntom.jpg,00000001_a/zoë b.jpg,cat,1\ntom.png,00000003_rex,cat,2\n",
+        "sample\tlabel\tnote\nzoë b.jpg\t1\t\nrex\t2\tseen twice\n",
+        "name,file,label\nZ,zoë b.jpg,1\nR,rex,2\n",
+        '{"file_name": "zoë b.jpg", "label": 1}\n{"file_name": "rex", "label": "büffel"}\n',
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_each_form_of_new_labels_gives_the_same_records(cli, text, encoding):
+    write_pets()
+    Path("fixes").write_text(text, encoding, newline="\r\n")
+    command = "copy db out --relabel fixes"
+    if encoding == "cp1252":
+        refused(cli, command, "fixes, line", "--list-encoding")
+        command += " --list-encoding cp1252"
+    run(cli, command)
+    assert caffedb.Reader("out").labels.tolist() == [0, 1, 0, 2]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("tom.jgp cat\ntom.png cat\n", "tom.jgp"),
+        ("tom.jgp büffel\ntom.png cat\n", "tom.jgp"),
+        ("tom.jpg,cat,1\ntom.png,cat,2\n", "key and new_label"),
+        ("file,path,label\ntom.jpg,tom.png,1\n", "key and new_label"),
+        ("file,label\ntom.jpg,1\ntom.png,\n", "line 3: there is no label"),
+        ("file,label\ngone.jpg,1\n", "line 2: no record"),
+        ('{"file": "rex", "label": null}', "line 1: there is no label"),
+    ],
+)
+def test_new_labels_that_are_in_doubt_are_refused(cli, text, words):
+    write_pets()
+    Path("fixes").write_text(text, "utf-8")
+    refused(cli, "copy db out --relabel fixes", "fixes", words)
+
+
+@pytest.mark.parametrize(("option", "kept"), [("--only", [1, 3]), ("--without", [0, 2])])
+def test_a_column_from_a_spreadsheet_selects_records(cli, option, kept):
+    write_pets()
+    Path("names").write_text('File name;\n"zoë b.jpg";\n;\nrex;\nrex;\n', "cp1252")
+    refused(cli, f"copy db out {option} names", "names, line 2", "--list-encoding")
+    run(cli, f"copy db out {option} names --list-encoding cp1252")
+    assert caffedb.Reader("out").keys() == caffedb.Reader("db")[kept].keys()
+    Path("names").write_text("rex\nfile\n")
+    refused(cli, f"copy db new {option} names", "'file' on line 2")

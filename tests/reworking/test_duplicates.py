@@ -238,7 +238,7 @@ def test_relabel_reads_a_table_by_its_headings(cli, text):
     cli("copy", "db", "out", "--relabel", "fixes.csv")
     assert caffedb.Reader("out").labels.tolist() == [0, 1, 1]
     Path("fixes.csv").write_text("file,label,class\n1.png,a,b\n")
-    cli.refuses("copy", "db", "new", "--relabel", "fixes.csv", saying=["line 1", "new_label"])
+    cli.refuses("copy", "db", "new", "--relabel", "fixes.csv", saying=["3 (class)", "new_label"])
 
 
 def test_a_reader_is_a_dataset():

@@ -143,7 +143,7 @@ def test_split_and_copy_only_divide_a_pair(cli):
     [
         ["cat/b c.png tabby cat", "00000004_tabby cat/x, 1.png 1"],
         ["file,new label", '"cat/b c.png","tabby cat"', '"tabby cat/x, 1.png",dog'],
-        ["# fixes", "b c.png\t2", "x, 1.png\t1.0", "cat/b c.png;2"],
+        ["# fixes", "b c.png\t2", "x, 1.png\t1.0", "cat/b c.png\t2"],
     ],
 )
 def test_relabel(cli, lines):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +12,10 @@ from caffedb._dataset.targets import counts_in_each, has_target_classes
 from caffedb._format.arrays import Array, Indices
 from caffedb._schema.boxes import SSD_LABEL
 from caffedb._schema.classes import Classes
-from caffedb._store.directory import input_files
-from caffedb._store.scan import all_labels
+from caffedb._store.directory import input_files, is_database
+from caffedb._store.scan import SCAN_BYTES, all_labels
 from caffedb._tools.select.named import named_in
+from caffedb._tools.select.relabel import NO_LABEL, new_labels
 from caffedb._util.files import StrPath
 from caffedb._util.wording import counted, located, quoted, some_of, warn
 from caffedb.errors import DataError
@@ -26,6 +28,7 @@ def select(
     label: Labels = (),
     only: StrPath | None = None,
     without: StrPath | None = None,
+    list_encoding: str | None = None,
     classes: Classes | None = None,
 ) -> Indices | None:
     """The positions that pass all three tests, or None if none is asked for.
@@ -39,74 +42,93 @@ def select(
     if labels:
         is_chosen &= _with_labels(data, labels, classes)
     if only is not None:
-        is_chosen &= named_in(data, Path(only), "--only")
+        is_chosen &= named_in(data, Path(only), "--only", list_encoding)
     if without is not None:
-        is_chosen &= ~named_in(data, Path(without), "--without")
+        is_chosen &= ~named_in(data, Path(without), "--without", list_encoding)
     if not is_chosen.any():
         raise DataError(f"{data.name}: none of its {counted(len(data), 'record')} is selected")
     return np.flatnonzero(is_chosen)
 
 
-def selected(
-    data: Dataset, label: Labels, only: StrPath | None, without: StrPath | None
-) -> Dataset:
-    positions = select(data, label, only, without)
+def selected(data: Dataset, *choice: Any, **named: Any) -> Dataset:
+    positions = select(data, *choice, **named)
     return data if positions is None else data.subset(positions)
+
+
+def chosen_for_copy(
+    data: Dataset, relabel: Path | None, classes: Classes | None, *, skip_bad: bool, **choice: Any
+) -> tuple[Dataset, Indices | None]:
+    """The records and their new labels. A damaged one is taken, for `skip_bad` to name it."""
+    data, sound = data.fully_checked(), np.arange(len(data), dtype=np.int64)
+    by_pixels = any(names and is_database(names) for names in (choice["only"], choice["without"]))
+    if skip_bad and (relabel or choice["label"] or by_pixels):
+        chunks = data.records.chunks(SCAN_BYTES)
+        sound = np.delete(sound, [position for chunk in chunks for position in data.damage(chunk)])
+    readable, labels = data if len(sound) == len(data) else data.subset(sound), None
+    if relabel is not None:
+        labels, known = np.zeros(len(data), np.int64), classes_of_labels(readable, classes)
+        labels[sound] = new_labels(readable, relabel, known, choice["list_encoding"])
+    if (chosen := select(readable, classes=classes, **choice)) is not None:
+        chosen = np.delete(np.arange(len(data)), np.delete(sound, chosen))
+        data, labels = data.subset(chosen), None if labels is None else labels[chosen]
+    if labels is not None and (left := np.flatnonzero(labels == NO_LABEL)).size:
+        raise DataError(
+            f"{data.name} has no labels, and {relabel} gives none to "
+            f"{counted(len(left), 'record')}, such as {quoted(data.records.key(left[0]))}; give "
+            "each a label, or leave those out with --only"
+        )
+    return data, labels
 
 
 def files_of(*choices: StrPath | None) -> list[Path]:
     """What no output may replace, of the files and databases that choose the records."""
-    return [file for own in choices if own is not None for file in input_files(Path(own))]
+    return [file for path in choices if path is not None for file in input_files(Path(path))]
 
 
 def classes_of_labels(data: Dataset, given: Classes | None) -> Classes:
     """`given` stand in for names that it does not have, unless they are of its targets."""
     kind, names = data.schema.target, data.schema.names_of_labels or ()
-    if given and not (kind.has_names(names) or _has_own_classes(data)):
+    if given and not (kind.has_names(names) or _has_classes_apart(data)):
         return kind.listed(given)
     return Classes(names)
 
 
-def _has_own_classes(data: Dataset) -> bool:
+def _has_classes_apart(data: Dataset) -> bool:
     """Whether its label database has classes of its own: a mask's values, or a vector's columns."""
     return data.kind.has_own_database and has_target_classes(data)
 
 
-def _with_labels(data: Dataset, wanted: Sequence[str | int], given: Classes | None) -> Array:
+def _with_labels(data: Dataset, labels: Sequence[str | int], given: Classes | None) -> Array:
     """An image with boxes, a mask or tags is of each class that it shows."""
-    holder, kind, classes = (
-        replace(data, targets=None),
-        data.schema.target,
-        classes_of_labels(data, given),
-    )
-    shown_classes = Classes(names) if (names := data.holder.schema.names) else given or Classes(())
-    if by_targets := _are_of_targets(data, wanted, classes, shown_classes):
-        holder, kind, classes = data, data.kind, shown_classes
+    holder, classes = replace(data, targets=None), classes_of_labels(data, given)
+    of_targets = Classes(names) if (names := data.holder.schema.names) else given or Classes(())
+    if by_targets := _are_of_targets(data, labels, classes, of_targets):
+        holder, classes = data, of_targets
     with located(data.name):
-        numbers = {own: classes.label_of(own) for own in wanted}
+        numbers = {label: classes.label_of(label) for label in labels}
     chosen = {*numbers.values()}
     # The label -1 is that of every record with boxes.
-    if by_targets or (kind.is_annotation and SSD_LABEL not in chosen):
-        shown = [chosen & own.keys() for own in counts_in_each(holder)]
+    if by_targets or (holder.kind.is_annotation and SSD_LABEL not in chosen):
+        shown = [chosen & counts.keys() for counts in counts_in_each(holder)]
         found, is_chosen = set[int]().union(*shown), np.array(list(map(bool, shown)), bool)
     else:
-        is_chosen = np.isin(labels := all_labels(data.records), list(chosen))
-        found = set(np.unique(labels[is_chosen]).tolist())
-    absent = [quoted(str(own)) for own, number in numbers.items() if number not in found]
+        is_chosen = np.isin(stored := all_labels(data.records), list(chosen))
+        found = set(np.unique(stored[is_chosen]).tolist())
+    absent = [quoted(str(label)) for label, number in numbers.items() if number not in found]
     if 0 < len(absent) < len(numbers):
         warn(f"{data.name}: no record has the label {some_of(absent)}")
     return is_chosen
 
 
 def _are_of_targets(
-    data: Dataset, wanted: Sequence[str | int], of_labels: Classes, of_targets: Classes
+    data: Dataset, labels: Sequence[str | int], of_labels: Classes, of_targets: Classes
 ) -> bool:
     """The labels come first. A vector's columns go by their names alone."""
-    names = [own for own in wanted if isinstance(own, str) and not of_labels.labels_of(own)]
+    names = [name for name in labels if isinstance(name, str) and not of_labels.labels_of(name)]
     if any(map(of_targets.labels_of, names)):
-        return _has_own_classes(data)
+        return _has_classes_apart(data)
     if of_labels.names or not (data.kind.is_picture and data.shows_classes):
         return False
     if data.targets is None:
         return bool(of_targets.names)
-    return not all_labels(data.records).any() and [*map(str, wanted)] != ["0"]
+    return not all_labels(data.records).any() and [*map(str, labels)] != ["0"]

@@ -1,121 +1,73 @@
-"""New labels for some records, from a text file."""
+"""New labels for some records, from a table."""
 
-import re
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Indices
-from caffedb._labels.cells import SEPARATOR, delimiter_in, split_cells, unquoted
-from caffedb._labels.table import _NAMES_IMAGE as NAMES_IMAGE
-from caffedb._labels.text import numbered_lines
-from caffedb._labels.words import LABEL_HEADING, PATH_HEADING, folded, label_columns
+from caffedb._labels.table import Table, read_table
+from caffedb._labels.text import check_decoded
+from caffedb._labels.words import LABEL_HEADING, folded, label_columns
 from caffedb._schema.classes import Classes
 from caffedb._store.scan import all_labels
-from caffedb._tools.select.matches import Matches, spellings_of
-from caffedb._util.wording import located, quoted, some_of
+from caffedb._tools.select.named import KEY_HEADING, KeyIndex
+from caffedb._util.wording import located, quoted
 from caffedb.errors import DataError
 
 NO_LABEL = 1 << 32
 """Of an image that had none and is given none. No Datum can hold it."""
-_MOST_SPLITS, _MOST_HEADER_LINES = 8, 10
-_NAME_AND_LABEL = (0, 1, 2)
-_GAPS = " \t,;"
 _NEW_LABEL = rf"(new|correct(ed)?|true){LABEL_HEADING.pattern}|new"
-_NAME_HEADING = re.compile(rf"key|{PATH_HEADING.pattern}")
-
-_Splits = list[tuple[str, str]]
-"""The ways to read a line as a name and a label."""
 
 
-def new_labels(data: Dataset, file: Path, classes: Classes) -> Indices:
-    """Each record's label, with those that the lines of `file` change."""
-    lines = list(_read(file))
-    names = (name for _, splits in lines for name, _ in splits)
-    matches = Matches(data, (spelling for name in names for spelling in spellings_of(name)))
-    labels = all_labels(data.records)
+def new_labels(data: Dataset, file: Path, classes: Classes, encoding: str | None) -> Indices:
+    """Each record's label, with those that the rows of `file` change."""
+    index = KeyIndex(data)
+    table = read_table(file, encoding, is_file=index.has, headings=["new"])
+    if not table:
+        raise DataError(f"{file}: there are no records in it to relabel")
+    labels, rows = all_labels(data.records), dict[int, int]()
     if not data.schema.is_labelled:
         labels[:] = NO_LABEL
-    changed_by: dict[int, int] = {}
-    for number, splits in lines:
-        with located(f"{file}, line {number}"):
-            found = ((matches.of(spellings_of(name)), text) for name, text in splits)
-            positions, text = next((pair for pair in found if pair[0]), ([], ""))
-            if not positions and _is_header_or_comment(splits, is_first=not changed_by):
-                continue
-            if not positions:
+    for row, (name, text) in enumerate(zip(*_names_and_labels(table, index), strict=True)):
+        with located(table.place(row)):
+            if not (positions := index.find(name)):
                 raise DataError(
-                    f"no record of {data.name} has the key or file name {quoted(splits[0][0])}"
-                    if splits
-                    else "there is no label; write a key or a file name, and then its new label"
+                    f"no record of {data.name} has the key or file name {quoted(name)}; correct "
+                    "or remove it, and see the keys with `caffedb ls`"
                 )
-            label = classes.label_of(text)
-            if classes.names and label >= len(classes.names):
-                raise DataError(f"the label {label} has no name among {len(classes.names)} classes")
+            if not text:
+                raise DataError("there is no label; write a new one after the key or file name")
+            check_decoded(text)
+            if (label := classes.label_of(text)) >= len(classes.names) > 0:
+                raise DataError(
+                    f"the label {label} has no name; first add one with `caffedb copy --classes`"
+                )
             for position in positions:
-                if changed_by.setdefault(position, number) != number and labels[position] != label:
-                    raise DataError(f"line {changed_by[position]} gives this record another label")
+                if rows.setdefault(position, row) != row and labels[position] != label:
+                    line = table.lines[rows[position]]
+                    raise DataError(f"line {line} gives this record another label; remove one")
                 labels[position] = label
-    if not changed_by:
-        raise DataError(f"{file}: there are no records in it to relabel")
     return labels
 
 
-def _read(file: Path) -> Iterator[tuple[int, _Splits]]:
-    lines = [line for line in numbered_lines(file, keep_indent=True) if line[1].strip(_GAPS)]
-    for place, (number, text) in enumerate(lines[:_MOST_HEADER_LINES]):
-        if text[0] == "#":
-            continue
-        if NAMES_IMAGE.search(text):  # Only titles stand above a header.
-            break
-        delimiter = delimiter_in(text)
-        with located(f"{file}, line {number}"):
-            columns = _columns(split_cells(text, delimiter))
-        if columns:
-            return _rows(file, lines[place + 1 :], delimiter, columns)
-    return ((number, _splits(text.lstrip())) for number, text in lines)
-
-
-def _rows(
-    file: Path, lines: Sequence[tuple[int, str]], delimiter: str, columns: Sequence[int]
-) -> Iterator[tuple[int, _Splits]]:
-    """In a table of just two columns, a name that is not quoted may hold the delimiter."""
-    for number, text in lines:
-        with located(f"{file}, line {number}"):
-            cells = dict(enumerate(split_cells(text, delimiter)))
-        name, label = (cells.get(column, "") for column in columns[:2])
-        if tuple(columns) == _NAME_AND_LABEL:
-            yield number, _splits(text.lstrip())
-        elif label or not text.startswith("#"):
-            yield number, [(name, label)] if label else []
-
-
-def _columns(headings: Sequence[str]) -> tuple[int, int, int] | None:
-    """If this is a header: the columns of the name and of the label, and how many there are."""
-    words, labels = list(map(folded, headings)), label_columns(headings, _NEW_LABEL)
-    names = [i for i, word in enumerate(words) if _NAME_HEADING.fullmatch(word)]
-    names = [i for i in names if words[i] not in ("id", "ids")] or names
-    if not (names and labels):
-        return None
-    if len(labels) > 1:
+def _names_and_labels(table: Table, index: KeyIndex) -> tuple[list[str], list[str]]:
+    """Without a header, the name comes first. With one, the headings choose the columns."""
+    columns = [
+        ["" if cell is None else str(cell) for cell in table.column(number)]
+        for number in range(table.width)
+    ]
+    if not table.headings and (table.width <= 2 or table.delimiter == " "):
+        # A class such as "grade 2" looks like two columns.
+        return columns[0], [" ".join(cells[1:]).strip() for cells in zip(*columns, strict=True)]
+    words, labels = list(map(folded, table.headings)), label_columns(table.headings, _NEW_LABEL)
+    others = [number for number in range(len(words)) if number not in labels]
+    headed = [number for number in others if KEY_HEADING.fullmatch(words[number])]
+    names = [number for number in headed or others if any(map(index.has, columns[number]))]
+    names = [number for number in names if words[number] == "key"] or names or headed[:1]
+    if headed and not labels:
+        labels = [number for number in others if words[number] and number not in names]
+    if len(names) != 1 or len(labels) != 1:
         raise DataError(
-            f"{some_of([quoted(headings[i]) for i in labels])} could each hold the new labels; "
-            "head the right one new_label"
+            f"{table.name}: cannot tell the records and their new labels among {table.shown}; "
+            "give it a header that calls them key and new_label"
         )
-    return names[0], labels[0], len(list(filter(None, words)))
-
-
-def _splits(line: str) -> _Splits:
-    """Names and labels may both hold separators, so the keys decide. The longest name is first."""
-    line = line.rstrip(_GAPS)
-    gaps = [gap for gap in SEPARATOR.finditer(line) if gap.start()][::-1][:_MOST_SPLITS]
-    return [(line[: gap.start()], unquoted(line[gap.end() :])) for gap in gaps]
-
-
-def _is_header_or_comment(splits: _Splits, *, is_first: bool) -> bool:
-    if splits and splits[0][0].startswith("#"):
-        return True
-    headings = (folded(label) for _, label in splits)
-    return is_first and any(
-        re.fullmatch(rf"{LABEL_HEADING.pattern}|{_NEW_LABEL}", own) for own in headings
-    )
+    return columns[names[0]], columns[labels[0]]
