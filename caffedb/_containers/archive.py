@@ -98,7 +98,7 @@ class Archive(Packed):
 
     def unwrapped(self, name: str, folder: str, matters: Callable[[str], object]) -> "Archive":
         """The `folder` that `name` means, less outer folders beside which nothing `matters`."""
-        if folder and not any(self.starting_with(folder)):
+        if folder and not self.has_folder(folder):
             tops = [quoted(top + "/" * is_folder) for top, is_folder in self.entries()]
             raise NotFoundError(f"{name}: no such folder in the archive, which has {some_of(tops)}")
         top = folder

@@ -64,6 +64,9 @@ class Container(ABC):
     def has_file(self, path: str) -> bool: ...
 
     @abstractmethod
+    def has_folder(self, path: str) -> bool: ...
+
+    @abstractmethod
     def images_with_stem(self, stem: str) -> list[str]: ...
 
     @abstractmethod
@@ -172,6 +175,9 @@ class Packed(Container):
 
     def has_file(self, path: str) -> bool:
         return not path.endswith("/") and self.number_of(path) is not None
+
+    def has_folder(self, path: str) -> bool:
+        return any(self.starting_with(posixpath.join(path, "")))
 
     def images_with_stem(self, stem: str) -> list[str]:
         start = posixpath.normpath(f"{stem}.x")[:-1]

@@ -67,6 +67,9 @@ class Folder(Container):
         except (OSError, ValueError):
             return False
 
+    def has_folder(self, path: str) -> bool:
+        return os.path.isdir(self.location(path))
+
     def images_with_stem(self, stem: str) -> list[str]:
         folder = os.path.dirname(stem)
         if folder not in self._suffixes:

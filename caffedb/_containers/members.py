@@ -195,7 +195,7 @@ def _check_readable(entry: zipfile.ZipInfo, path: str) -> None:
 
 class Tar(ArchiveFile):
     def members(self) -> Iterator[Member]:
-        with self.scanning() as read:
+        with self.reader() as read:
             headers: Any = _Headers(read)
             try:
                 archive: Any = tarfile.TarFile(fileobj=headers, encoding="utf-8")
@@ -244,17 +244,12 @@ class Tar(ArchiveFile):
             )
 
     def chunks(self, member: Member, size: int) -> Iterator[bytes]:
-        for start in range(0, member.size, size):
-            yield self.read(member.offset + start, min(size, member.size - start))
-
-    def read(self, offset: int, size: int) -> bytes:
-        with self._opened() as file:
-            file.seek(offset)
-            return file.read(size)
+        with self.reader() as read:
+            for start in range(0, member.size, size):
+                yield read(member.offset + start, min(size, member.size - start))
 
     @contextmanager
-    def scanning(self) -> Iterator[_ReadAt]:
-        """A quicker `read`, for one thread that goes through all the headers."""
+    def reader(self) -> Iterator[_ReadAt]:
         with self._opened() as file:
 
             def read(offset: int, size: int) -> bytes:
@@ -272,6 +267,7 @@ class CompressedTar(Tar):
         self._module, self._scratch = module, scratch
         self._start: int | None = None
         self._size = 0
+        """Unpacked. It is 0 until the tar has been listed."""
 
     def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"_start": None}
@@ -285,16 +281,21 @@ class CompressedTar(Tar):
                 )
             yield member
 
-    def read(self, offset: int, size: int) -> bytes:
+    @contextmanager
+    def reader(self) -> Iterator[_ReadAt]:
+        if not self._size:
+            with self._unpacking() as read:
+                yield read
+            return
         with self._scratch.lock:
             if self._start is None:
-                with self.scanning() as read:
+                with self._unpacking() as read:
                     read(self._size, 1)
-        assert self._start is not None
-        return self._scratch.read(self._start + offset, min(size, self._size - offset))
+        start = self._start or 0
+        yield lambda at, size: self._scratch.read(start + at, min(size, self._size - at))
 
     @contextmanager
-    def scanning(self) -> Iterator[_ReadAt]:
+    def _unpacking(self) -> Iterator[_ReadAt]:
         """Unpacks no further than is asked for, so that a bad header stops it early."""
         scratch, start = self._scratch, self._scratch.size
 
@@ -303,9 +304,6 @@ class CompressedTar(Tar):
                 scratch.append(chunk)
             return scratch.read(start + offset, min(size, scratch.size - start - offset))
 
-        if self._start is not None:
-            yield self.read
-            return
         with self._opened() as file:
             stream = decompressed(file, self._module, "the archive")
             yield read
@@ -320,12 +318,9 @@ class InnerTar(Tar):
         self.name = f"{outer.name}: {quoted(member.path)}"
         self._outer, self._start, self._size = outer, member.offset, member.size
 
-    def read(self, offset: int, size: int) -> bytes:
-        return self._outer.read(self._start + offset, size)
-
     @contextmanager
-    def scanning(self) -> Iterator[_ReadAt]:
-        with self._outer.scanning() as read:
+    def reader(self) -> Iterator[_ReadAt]:
+        with self._outer.reader() as read:
             yield lambda at, size: read(self._start + at, max(0, min(size, self._size - at)))
 
 

@@ -151,33 +151,26 @@ class ParquetFile:
 
     def _with_images(self, schema: Any, chosen: str | int | None) -> "ParquetFile":
         fields = {field.name: _image_fields(field.type) for field in schema}
-        found = [name for name in fields if fields[name]]
-        found = found or [name for name in fields if self.types[name] in _BYTES_TYPES]
-        column = None if chosen is None else self.column(chosen, "--path-column")
+        column = None if chosen is None else self._column(chosen)
         names = column if column and self.types[column] in _TEXT_TYPES else None
-        if column and not names:
-            found = [column] if fields[column] or self.types[column] in _BYTES_TYPES else []
+        among = [column] if column and not names else list(fields)
+        found = [name for name in among if fields[name]]
+        found = found or [name for name in among if self.types[name] in _BYTES_TYPES]
         found = [name for name in found if name.casefold() in _IMAGE_NAMES] or found
         if len(found) > 1:
             raise DataError(
-                f"{some_of([quoted(name) for name in found])} could each hold the images; "
-                "choose one with --path-column"
+                f"{_shown(found)} could each hold the images; choose one with --path-column"
             )
         if not found:
-            finding = f"{quoted(column)} does not hold" if column and not names else "none holds"
             raise DataError(
-                f"of {self.shown_columns}, {finding} image files; pack arrays with "
+                f"of the columns {_shown(among)}, none holds image files; pack arrays with "
                 "caffedb.sources.dataset, and save any other table as a CSV file"
             )
         return replace(
             self, image_column=found[0], image_fields=fields[found[0]], name_column=names
         )
 
-    @property
-    def shown_columns(self) -> str:
-        return f"the columns {some_of([quoted(name) for name in self.types], 20)}"
-
-    def column(self, chosen: str | int, option: str) -> str:
+    def _column(self, chosen: str | int) -> str:
         """By its name, or by a number from 1."""
         names, text = list(self.types), str(chosen)
         if isinstance(chosen, str):
@@ -186,7 +179,7 @@ class ParquetFile:
                     return same[0]
         if re.fullmatch(r"[0-9]{1,9}", text) and 1 <= int(text) <= len(names):
             return names[int(text) - 1]
-        raise DataError(f"{option} {quoted(text)} is not among {self.shown_columns}")
+        raise DataError(f"--path-column {quoted(text)} is not among the columns {_shown(names)}")
 
     def place(self, row: int) -> str:
         return f"{printable(self.name)}, row {row}"
@@ -218,6 +211,10 @@ class ParquetFile:
             field = "bytes" if self.image_fields else None
             for some in _batches(file, self.image_column, field, count, [group]):
                 yield from some
+
+
+def _shown(columns: Sequence[str]) -> str:
+    return some_of([quoted(name) for name in columns], 20)
 
 
 def _batches(
