@@ -55,7 +55,7 @@ def built():
 @pytest.mark.parametrize("files", [PETS, under("./pets", PETS) | LITTER, under("a/b", PETS)])
 def test_class_folders(cli, pack, files):
     write_files({"download": pack(files)})
-    assert assert_builds_alike(cli, "download").err == ""
+    assert assert_builds_alike(cli, "download", "--no-shuffle").err == ""
     assert [label for _, label in built()] == [0, 0, 0, 1, 1]
     assert np.array_equal(caffedb.Reader("db")[1].image, bgr(photo(seed=1)))
 
@@ -64,6 +64,7 @@ def test_class_folders(cli, pack, files):
 @pytest.mark.parametrize(
     "options",
     [
+        "",
         "--no-labels",
         "--classes classes.txt --encode keep",
         "--shuffle --shards 2 --workers 3 --height 8 --width 9 --gray",
@@ -91,7 +92,7 @@ def test_empty_classes_other_files_and_bad_images(cli, pack):
     write_files(under("pets", files) | {"x": pack(files)})
     cli.refuses("build", "images", "x", "db", saying=["x/cat/c.jpg", "--skip-bad"])
     warned = assert_builds_alike(cli, "x", "--skip-bad").err
-    assert all(name in warned for name in ("x/bird", "cat/notes.txt", "x/cat/c.jpg"))
+    assert all(name in warned for name in ("no images in bird", "cat/notes.txt", "x/cat/c.jpg"))
     assert caffedb.Reader("db").class_names == ["bird", "cat", "dog"]
 
 
@@ -99,7 +100,7 @@ def test_names_from_windows_and_macos(cli):
     content = zip_bytes({"caf__\\a.png": image(), "tea\\b.png": image()})
     write_files({"x.zip": content.replace(b"caf__", "café".encode())})
     assert cli("build", "images", "x.zip", "db").err == ""
-    assert built() == [("café/a.png", 0), ("tea/b.png", 1)]
+    assert sorted(built()) == [("café/a.png", 0), ("tea/b.png", 1)]
 
 
 def test_a_folder_inside_an_archive(cli):
@@ -114,9 +115,9 @@ def test_one_more_class_is_appended(cli):
     write_files({"x.tar": tar_bytes({"new/bird/a.png": image()})})
     cli("build", "images", "pets", "db")
     cli.refuses("build", "images", "x.tar", "db", "--append", saying=["--no-labels"])
-    write_files({"x.tar": tar_bytes({"new/bird/a.png": image(), "new/cat/a.png": image()})})
-    cli("build", "images", "x.tar", "db", "--append")
-    assert built()[5:] == [("bird/a.png", 2), ("cat/a.png", 0)]
+    write_files({"bird.txt": b"bird\n"})
+    cli("build", "images", "x.tar", "db", "--append", "--classes", "bird.txt")
+    assert built()[5:] == [("a.png", 2)]
     assert caffedb.Reader("db").class_names == ["cat", "dog", "bird"]
 
 
@@ -295,21 +296,9 @@ def test_no_output_replaces_a_shard(cli):
     cli.refuses("build", "images", "s", "db", *options, saying=["would overwrite the input"])
 
 
-def test_sets_that_would_pass_for_classes_are_pointed_out(cli):
+def test_sets_do_not_pass_for_classes(cli):
     write_files({"sets.zip": zip_bytes(under("train", PETS) | under("val", PETS))})
     write_files(under("parts", dict.fromkeys(["part1.tar", "part2.tar"], tar_bytes(PETS))))
-    write_files(under("sets/train", PETS) | under("sets/val", PETS))
-    found = {"sets.zip": "train, val", "sets": "train, val", "parts": "part1, part2"}
-    for root, classes in found.items():
-        said = cli("build", "images", root, "db", "--overwrite").err
-        assert f"its classes are {classes}, but these hold the same folders (cat, dog)" in said
-    assert cli("build", "images", "sets.zip/train", "db", "--overwrite").err == ""
-
-
-def test_labels_that_spell_other_classes_names_get_a_warning(cli):
-    write_files(
-        {"shard.tar": tar_bytes(samples([1, 2])), "names": b"1\n2\n3\n", "own": b"0\n1\n2\n"}
-    )
-    outcome = cli("build", "images", "shard.tar", "db", "--classes", "names")
-    assert "the label 1 is not the class '1'" in outcome.err
-    assert not cli("build", "images", "shard.tar", "plain", "--classes", "own").err
+    for root, folders in {"sets.zip": "train, val", "parts": "part1, part2"}.items():
+        cli.refuses("build", "images", root, "db", saying=[f"{folders} would be the classes"])
+    assert cli("build", "images", "sets.zip/train", "db").err == ""

@@ -50,7 +50,7 @@ CASES = {
     "noise": (lambda: bytes(range(256)) * 9, "not a folder or an archive"),
     "7-Zip": (lambda: b"7z\xbc\xaf\x27\x1c" + bytes(99), "unpack it first"),
     "gzip of text": (lambda: gzip.compress(b"hello"), "this is a gzip file"),
-    "no members": (lambda: zip_bytes({}), "no class subfolders"),
+    "no members": (lambda: zip_bytes({}), "has no images"),
     "cut zip": (lambda: ZIP[:-30], "cut short"),
     "cut in a member": (lambda: TAR[:700], "cut short"),
     "cut between members": (lambda: TAR[:SECOND_HEADER], "cut short"),
@@ -116,7 +116,7 @@ def test_lzma_is_expanded_a_little_at_a_time():
 
 def test_skip_bad_goes_past_a_damaged_member(cli):
     write_files({"x": changed(CHECKSUM, 1)})
-    assert "Bad CRC" in cli("build", "images", "x", "db", "--skip-bad").err
+    assert "Bad CRC" in cli("build", "images", "x", "db", "--skip-bad", "--no-shuffle").err
     assert [record.key for record in caffedb.Reader("db")] == [b"00000001_dog/b.png"]
 
 
