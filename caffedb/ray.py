@@ -50,7 +50,7 @@ def write(
     shards: int | None = None,
     class_names: Iterable[str] | None = None,
     channel_order: str | None = None,
-    layout: str = "chw",
+    layout: str | None = None,
     **options: Any,
 ) -> Report:
     """Write a Ray dataset as a sharded database, which appears whole or not at all.
@@ -61,7 +61,8 @@ def write(
     shards: the number of shards. By default there is one for each block of the dataset.
     class_names: the name of each label, from label 0 on.
     channel_order: "rgb" or "bgr", to record which order the images have. No image is converted.
-    layout: "chw" or "hwc", which says where the images have their channels.
+    layout: "chw" or "hwc", which says where the images have their channels. Without it they are
+        CHW, and one that could be HWC is refused.
     options: other keywords of `caffedb.build`, such as `shuffle` and `overwrite`.
     """
     source, blocks = ray_blocks(dataset, layout, check_class_names(class_names), channel_order)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from numpy.typing import ArrayLike
 
-from caffedb._format.arrays import Array, as_chw, as_label, as_labels, as_nchw, warnings_about
+from caffedb._format.arrays import Array, as_chw, as_label, as_labels, as_nchw, check_pixels
 from caffedb._format.encode import NOT_ENCODED, annotated_value, encode_block, encoded_value
 from caffedb._image.codec import check_encoded, decode_record
 from caffedb._image.header import shape_from_start
@@ -21,7 +21,13 @@ from caffedb._store.directory import check_database_target
 from caffedb._store.keys import KEY_DIGITS, MAX_KEY_BYTES, numbered_keys
 from caffedb._store.sink import Sink
 from caffedb._util.files import StrPath
-from caffedb._util.options import CHANNEL_ORDERS, check_choice, check_class_names, check_key
+from caffedb._util.options import (
+    CHANNEL_ORDERS,
+    LAYOUTS,
+    check_choice,
+    check_class_names,
+    check_key,
+)
 from caffedb._util.staging import Stage, publish
 from caffedb._util.wording import counted, located, quoted, warn
 from caffedb.datum import Boxes
@@ -40,6 +46,8 @@ class Writer:
     class_names: the name of each label, from label 0 on.
     channel_order: "rgb" or "bgr", to record which order your colour images have. No image is
         converted.
+    layout: "chw" or "hwc", which says where your arrays have their channels. Without it they are
+        CHW, and one that could be HWC, such as 32x32x3, is refused.
 
     Use it in a `with` block. If the block raises an exception, nothing appears, and what was at
     `path` is untouched. A call that is refused for its arguments adds nothing, and you can go on
@@ -56,10 +64,12 @@ class Writer:
         overwrite: bool = False,
         class_names: Iterable[str] | None = None,
         channel_order: str | None = None,
+        layout: str | None = None,
     ) -> None:
+        check_choice("layout", layout, LAYOUTS)
         check_choice("channel_order", channel_order, CHANNEL_ORDERS)
         self._schema = Schema(None, check_class_names(class_names), None, channel_order)
-        self._path, self._overwrite = Path(path), overwrite
+        self._path, self._overwrite, self._layout = Path(path), overwrite, layout
         self._warnings: set[str] = set()
         self._colours_are_encoded: bool | None = None
         self._process, self._lock = os.getpid(), threading.RLock()
@@ -84,14 +94,16 @@ class Writer:
     ) -> None:
         """Add one image.
 
-        image: a CHW or HW array. uint8 is stored as bytes, and any other numbers as float32.
+        image: an HW array, or one with channels in the Writer's `layout`. uint8 is stored as bytes,
+            and any other numbers as float32. NaN and infinity are refused.
         label: an integer that fits in int32.
         key: a key of 1 to 511 bytes that no other record has. By default it is the record's number.
         boxes: store the image with these in the place of a label, as SSD does. Their classes count
             from 1, since 0 is the background. Give them for all records, or for none.
         """
         with located(self._next_record(key)):
-            images, labels = as_chw(image)[None], [self._checked_label(label, boxes)]
+            images = as_chw(image, self._layout, expects_chw=True)[None]
+            labels = [self._checked_label(label, boxes)]
             self._check(images)
         value = encode_block(images, labels)[0]
         if boxes is not None:
@@ -107,8 +119,8 @@ class Writer:
     ) -> None:
         """Add several images of one shape.
 
-        images: an NCHW or NHW array, which is stored as in `write`. A memory-mapped array is read a
-            piece at a time.
+        images: an array of images as `write` takes them, such as NCHW or NHW. A memory-mapped array
+            is read a piece at a time.
         labels: an integer for each image. By default they are all 0.
         keys: a key for each image, in the same order. By default the records are numbered.
         """
@@ -118,12 +130,12 @@ class Writer:
                 f"not a {type(keys).__name__} object"
             )
         with located(f"{self._path}, batch from record {self._sink.count}"):
-            batch = as_nchw(images)
+            batch = as_nchw(images, self._layout, expects_chw=True)
             numbers = [0] * len(batch) if labels is None else as_labels(labels, len(batch)).tolist()
             step = max(1, _VALUES_AT_ONCE // batch[:1].size) if len(batch) else 1
             pieces = [slice(first, first + step) for first in range(0, len(batch), step)]
             for piece in pieces:
-                self._check(batch[piece])
+                self._check(batch[piece], range(len(batch))[piece])
         with self._turn():
             new_keys = self._new_keys(keys, len(batch))
             self._check_kind(has_boxes=False)
@@ -212,13 +224,13 @@ class Writer:
             )
         self._colours_are_encoded = are_encoded
 
-    def _check(self, images: Array) -> None:
+    def _check(self, images: Array, numbers: range | None = None) -> None:
+        warning = check_pixels(images, numbers)
         if images.shape[1] == 3:
             self._check_colours(are_encoded=False)
-        for kind, warning in warnings_about(images).items():
-            if kind not in self._warnings:
-                warn(f"{self._next_record(None)}: {warning}")
-                self._warnings.add(kind)
+        if warning and warning not in self._warnings:
+            warn(f"{self._next_record(None)}: {warning}")
+            self._warnings.add(warning)
 
     def _new_keys(self, given: Iterable[str | bytes] | None, count: int) -> list[bytes]:
         self._check_open()
@@ -258,6 +270,11 @@ class Writer:
         if len(boxes) and boxes.corners.max() > LARGEST_FRACTION:
             raise DataError("the corners must be fractions; divide them by the width and height")
         names = self._schema.names
+        if names and not NO_CLASS.fullmatch(names[0]):
+            raise UsageError(
+                f"{self._path}: {quoted(names[0])} names label 0, which is the background; start "
+                'class_names with "background", and count the classes of the boxes from 1'
+            )
         most = len(names) - 1 if names else 2**31 - 1
         if wrong := [own for own in boxes.labels.tolist() if not 1 <= own <= most]:
             raise DataError(
@@ -276,11 +293,6 @@ class Writer:
             self._schema = replace(self._schema, kind=BOXES)
             self._unfinished.detach()
             self._unfinished = self._finalizer()
-            if (names := self._schema.names) and not NO_CLASS.fullmatch(names[0]):
-                warn(
-                    f"{self._path}: {quoted(names[0])} names label 0, which is the background; if "
-                    'it is a class, put "background" before it in class_names'
-                )
 
     def _add_one(self, key: str | bytes | None, value: bytes, *, has_boxes: bool) -> None:
         with self._turn():

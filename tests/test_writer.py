@@ -113,17 +113,9 @@ def test_a_refused_batch_adds_nothing():
     assert_holds("db", [IMAGE], [7])
 
 
-@pytest.mark.parametrize(
-    ("image", "words"),
-    [
-        (pixels(32, 32, 3), "looks like HWC"),
-        (pixels(28, 28, 1), "looks like HWC"),
-        (np.full((2, 2), np.nan), "NaN"),
-        (np.full((2, 2), 1e-60), "too small"),
-    ],
-)
-def test_doubtful_images_warn_once_at_the_callers_line(image, words):
-    with pytest.warns(caffedb.DataWarning, match=words) as caught, caffedb.Writer("db") as out:
+def test_values_that_become_0_warn_once_at_the_callers_line():
+    image = np.full((2, 2), 1e-60)
+    with pytest.warns(caffedb.DataWarning, match="small") as caught, caffedb.Writer("db") as out:
         out.write(image)
         out.write_batch([image])
     assert [warning.filename for warning in caught] == [__file__]

@@ -3,15 +3,13 @@
 import math
 import mmap
 import operator
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from caffedb._format.signatures import refuse_other_kind
-from caffedb._util.files import map_file
-from caffedb._util.wording import located, shape_text, size_text, warn
+from caffedb._util.wording import shape_text, size_text
 from caffedb.errors import DataError
 
 Array = NDArray[Any]
@@ -21,6 +19,9 @@ Shape = tuple[int, ...]
 CHANNEL_COUNTS = (1, 3, 4)
 MAX_RECORD_BYTES = 1 << 30
 NPY_MAGIC = b"\x93NUMPY"
+
+_MOST_GRAY_RATIO = 4
+_NOT_FINITE = "some values are NaN or infinite, which will spoil a mean and a training run"
 
 
 class Rows(Protocol):
@@ -71,66 +72,112 @@ def as_numbers(values: ArrayLike, what: str) -> Array:
     return array
 
 
-def as_chw(image: ArrayLike) -> Array:
+def as_chw(image: ArrayLike, layout: str | None = "chw", *, expects_chw: bool = False) -> Array:
+    """An image of two or three axes. The options are those of `layout_of`."""
     array = as_numbers(image, "an image")
     if array.ndim not in (2, 3):
         raise DataError(
             f"an image must be CHW or HW, but this is {shape_text(array.shape)}; "
             "a vector goes in as values.reshape(-1, 1, 1)"
         )
-    array = array[None] if array.ndim == 2 else array
+    if array.ndim == 2:
+        array = array[None]
+    elif layout_of(array.shape, layout, expects_chw=expects_chw) == "hwc":
+        array = array.transpose(2, 0, 1)
     check_record_shape(array.shape, is_float=array.dtype != np.uint8)
     return array
 
 
-def as_nchw(images: ArrayLike) -> Array:
+def as_nchw(images: ArrayLike, layout: str | None, *, expects_chw: bool = False) -> Array:
+    """Images of two or three axes each. The options are those of `layout_of`."""
     array = as_numbers(images, "the images")
     if array.ndim not in (3, 4):
         raise DataError(
             f"images must be NCHW or NHW, but these are {shape_text(array.shape)}; "
             "flattened images need a reshape, such as images.reshape(-1, 28, 28)"
         )
-    if array.ndim == 3 and array.shape[2] in (3, 4) and min(array.shape[:2]) > 4:
-        warn(
-            f"{shape_text(array.shape)} looks like one HWC image, but is taken as {len(array)} "
-            "gray ones; if that is meant, pass images[:, None]"
-        )
-    array = array[:, None] if array.ndim == 3 else array
+    if array.ndim == 3:
+        if layout != "chw" and array.shape[2] in (3, 4) and min(array.shape[:2]) > 4:
+            raise DataError(
+                f"{shape_text(array.shape)} could be one HWC image or {len(array):,} gray ones; "
+                f"give images[None] for one, or {_option('chw', expects_chw)} for gray ones"
+            )
+        array = array[:, None]
+    elif layout_of(array.shape[1:], layout, expects_chw=expects_chw) == "hwc":
+        array = array.transpose(0, 3, 1, 2)
     check_record_shape(array.shape[1:], is_float=array.dtype != np.uint8)
     return array
 
 
-def channels_first(images: Array, layout: str | None) -> Array:
-    """One image or many, with the last three axes as CHW. An unstated layout must be evident."""
-    layout = layout or evident_layout(images.shape[-3:])
-    return images if layout == "chw" else np.moveaxis(images, -1, -3)
+def layout_of(shape: Shape, stated: str | None, *, expects_chw: bool = False) -> str:
+    """Where an image of three axes has its channels: as stated, or else beyond doubt.
+
+    With `expects_chw`, the caller has asked its users for CHW, so an image is that unless it
+    could be HWC, and is never turned unasked.
+    """
+    if stated:
+        return stated
+    if expects_chw:
+        if not _could_be_hwc(shape):
+            return "chw"
+    elif shape[0] in CHANNEL_COUNTS and shape[2] not in CHANNEL_COUNTS:
+        return "chw"
+    elif is_plainly_hwc(shape):
+        return "hwc"
+    raise DataError(
+        f"images of {shape_text(shape)} could be CHW or HWC; "
+        f"say which with {_option('chw', expects_chw)} or {_option('hwc', expects_chw)}"
+    )
 
 
-def evident_layout(shape: Shape) -> str:
-    is_chw, is_hwc = (shape[axis] in CHANNEL_COUNTS for axis in (0, -1))
-    if is_chw == is_hwc:
-        raise DataError(
-            f"images of {shape_text(shape)} could be CHW or HWC; "
-            "say which with --layout chw or --layout hwc"
-        )
-    return "chw" if is_chw else "hwc"
+def is_plainly_hwc(shape: Shape) -> bool:
+    """Features (4096x1x1), feature maps (64x4x4) and signals (6x128x1) only end as HWC does."""
+    height, width, channels = shape
+    is_a_signal = channels == 1 and max(height, width) > _MOST_GRAY_RATIO * min(height, width)
+    ends_in_channels = channels in CHANNEL_COUNTS and height not in CHANNEL_COUNTS
+    return ends_in_channels and width != channels and not is_a_signal
 
 
-def warnings_about(images: Array) -> dict[str, str]:
-    """Check CHW or NCHW images. Warnings come by their kind, so that each can be given once."""
-    layout, values = layout_warning(images.shape[-3:]), value_warning(images)
+def _could_be_hwc(shape: Shape) -> bool:
+    height, width, channels = shape
+    return channels in CHANNEL_COUNTS and height > max(CHANNEL_COUNTS) and width > 1
+
+
+def _option(layout: str, is_keyword: bool) -> str:
+    return f'layout="{layout}"' if is_keyword else f"--layout {layout}"
+
+
+def warnings_about(image: Array) -> dict[str, str]:
+    """For a CHW image in a message that, as in pycaffe, may hold anything."""
+    layout, values = layout_warning(image.shape), value_warning(image)
     return ({"layout": layout} if layout else {}) | ({values: values} if values else {})
 
 
 def layout_warning(shape: Shape) -> str | None:
     """A warning if a shape that is taken as CHW looks like HWC."""
-    first, middle, last = shape
-    if first in CHANNEL_COUNTS or last not in CHANNEL_COUNTS or first < 3 or middle == 1:
+    if not _could_be_hwc(shape):
         return None
     return (
-        f"an image of {shape_text(shape)} looks like HWC, but is taken as CHW with {first} "
+        f"an image of {shape_text(shape)} looks like HWC, but is taken as CHW with {shape[0]} "
         "channels; if it is HWC, pass image.transpose(2, 0, 1)"
     )
+
+
+def check_pixels(images: Array, numbers: Sequence[int] | None = None) -> str | None:
+    """Raise unless a net can train on these values; else any warning.
+
+    `numbers` are what to call the images along the first axis.
+    """
+    warning = value_warning(images)
+    if warning == _NOT_FINITE:
+        place = tuple(np.argwhere(~np.isfinite(images))[0])
+        which = "the image" if numbers is None else f"image {numbers[place[0]]}"
+        raise DataError(
+            f"{which} holds {'NaN' if np.isnan(images[place]) else 'infinity'}, which would spoil "
+            "a mean and a training run; replace such values, as "
+            "numpy.nan_to_num(images, posinf=0, neginf=0) does"
+        )
+    return warning
 
 
 def value_warning(values: Array) -> str | None:
@@ -147,19 +194,23 @@ def value_warning(values: Array) -> str | None:
         finite = np.isfinite(narrow)
         if not finite.all():
             _refuse_changed(values, ~finite & np.isfinite(values))
-            return "some values are NaN or infinite, which will spoil a mean and a training run"
+            return _NOT_FINITE
         if values.itemsize > 4 and ((narrow == 0) & (values != 0)).any():
             return "some values are too small for float32 and are stored as 0; scale them up"
     return None
 
 
-def wide_bytes_warning(images: Rows) -> str | None:
+def pieces_of(rows: Rows, count: int) -> Iterator[Array]:
+    """The first `count` rows, about a million values at a time."""
+    step = max(1, (1 << 20) // max(1, math.prod(rows.shape[1:])))
+    return (rows[first : min(first + step, count)] for first in range(0, count, step))
+
+
+def wide_bytes_warning(images: Rows, count: int) -> str | None:
     """A warning for integer pixels that would fit in bytes, but are stored as floats."""
     if images.dtype.kind not in "iu" or images.dtype.itemsize == 1 or 0 in images.shape:
         return None
-    step = max(1, (1 << 20) // math.prod(images.shape[1:]))
-    pieces = (images[first : first + step] for first in range(0, len(images), step))
-    if not all(piece.min() >= 0 and piece.max() <= 255 for piece in pieces):
+    if not all(piece.min() >= 0 and piece.max() <= 255 for piece in pieces_of(images, count)):
         return None
     return (
         f"the pixels are {images.dtype.name}, so they are stored as floats, which take five times "
@@ -236,8 +287,6 @@ def check_plain_numbers(dtype: np.dtype[Any]) -> None:
 
 
 def view_npy(buffer: mmap.mmap) -> Array:
-    if buffer[: len(NPY_MAGIC)] != NPY_MAGIC:
-        refuse_other_kind(buffer, "a .npy or .npz file")
     shape, is_fortran, dtype = read_npy_header(buffer)
     check_plain_numbers(dtype)
     try:
@@ -247,9 +296,3 @@ def view_npy(buffer: mmap.mmap) -> Array:
             f"the file is cut short: its header promises {shape_text(shape)} of {dtype.name}, "
             f"but it has {len(buffer):,} bytes; save or copy it again"
         ) from None
-
-
-def map_npy(path: Path) -> Array:
-    buffer = map_file(path)
-    with located(path):
-        return view_npy(buffer)

@@ -51,11 +51,13 @@ def build() -> None:
     metavar="FILE",
     help="The file of labels, if it is not beside the images.",
 )
-@click.option("--transpose", is_flag=True, help="Swap rows and columns, as EMNIST needs.")
+@click.option(
+    "--transpose/--no-transpose",
+    default=None,
+    help="Swap rows and columns. By default only files named emnist* are, which sets them upright.",
+)
 @build_options
-def mnist(
-    src: Path, db: Path, split: str | None, labels: Path | None, transpose: bool, **options: Any
-) -> None:
+def mnist(src: Path, db: Path, **options: Any) -> None:
     """Build from MNIST, Fashion-MNIST, KMNIST, QMNIST or EMNIST.
 
     SRC is the folder or the archive as you downloaded it, or the IDX or CSV file of the images.
@@ -66,7 +68,7 @@ def mnist(
       caffedb build mnist downloads train_lmdb --mean-out mean.binaryproto
       caffedb build mnist downloads test_lmdb --split test
     """
-    source = caffedb.sources.mnist(src, split=split, labels=labels, transpose=transpose)
+    source = caffedb.sources.mnist(src, **take(options, "split labels transpose"))
     build_and_report(source, db, options)
 
 
@@ -98,6 +100,7 @@ def cifar(src: Path, db: Path, split: str | None, coarse: bool, **options: Any) 
     metavar="FILE",
     help="A .npy, .npz or HDF5 file of labels, if they are not with the images.",
 )
+@click.option("--no-labels", is_flag=True, help="Take the images alone, and give each the label 0.")
 @click.option("--images-key", metavar="K", help="The name of the images in a .npz or HDF5 file.")
 @click.option("--labels-key", metavar="K", help="The name of the labels in a .npz or HDF5 file.")
 @click.option(
@@ -109,6 +112,11 @@ def cifar(src: Path, db: Path, split: str | None, coarse: bool, **options: Any) 
     "--shape",
     metavar="CxHxW",
     help="What each flat row is, such as 128x1x1 for features or 1x28x28 for flattened images.",
+)
+@click.option(
+    "--binary-masks/--no-binary-masks",
+    default=True,
+    help="Store masks that hold only 0 and 255 as 0 and 1, which is the default.",
 )
 @_parameters.channel_order
 @_parameters.labels_out
@@ -126,8 +134,9 @@ def arrays(file: Path, db: Path, **options: Any) -> None:
       caffedb build arrays mnist.npz train_lmdb --images-key x_train
       caffedb build arrays features.h5 features_lmdb --shape 128x1x1
     """
-    own = take(options, "labels images_key labels_key layout shape channel_order target_kind")
-    build_and_report(caffedb.sources.arrays(file, **own), db, options)
+    names = "labels no_labels images_key labels_key layout shape binary_masks channel_order"
+    source = caffedb.sources.arrays(file, **take(options, f"{names} target_kind"))
+    build_and_report(source, db, options)
 
 
 def take(options: dict[str, Any], names: str) -> dict[str, Any]:

@@ -1,62 +1,52 @@
 """Records from arrays of images. MNIST and CIFAR load this, so it knows no format of file."""
 
-from bisect import bisect_right
-from collections.abc import Callable, Collection, Sequence
-from itertools import accumulate
-from typing import Any
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Protocol
 
-import numpy as np
-
-from caffedb._format.arrays import Array, Indices, Rows, as_indices, value_warning
+from caffedb._format.arrays import Array, Indices, as_indices, check_pixels
 from caffedb._format.encode import encode_block
-from caffedb._format.spans import group_rows
 from caffedb._schema import Target
 from caffedb._schema.label import Label
 from caffedb._util.wording import located
 from caffedb.sources._base import Block, Positions, Source, cannot_be_sent
+from caffedb.sources._targets import target_warnings
 
 
+class Images(Protocol):
+    """An NCHW array, or something that gives some of its rows as one."""
+
+    def __getitem__(self, rows: slice | Indices, /) -> Array: ...
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
 class ArraySource(Source):
-    """NCHW arrays that follow one another."""
-
-    def __init__(
-        self,
-        images: Sequence[Rows],
-        labels: Indices,
-        reopen: Callable[[], Source] | None,
-        **facts: Any,
-    ) -> None:
-        """`reopen` opens its files again, by absolute paths."""
-        super().__init__(count=len(labels), **facts)
-        self._images, self._labels, self._reopen = images, labels, reopen
-        self._firsts = list(accumulate(map(len, images), initial=0))
+    images: Images
+    labels: Indices
+    target_arrays: Images | None = None
+    """The records of the label database, if they are more than the labels."""
+    reopen: Callable[[], Source] | None
+    """Opens its files again, by absolute paths."""
 
     def records(self, positions: Positions) -> Block:
-        images = self._take(positions)
+        is_run = isinstance(positions, range)
+        rows = slice(positions[0], positions[-1] + 1) if is_run else as_indices(positions)
+        images, labels = self.images[rows], self.labels[rows]
         with located(self.name):
-            warning = value_warning(images)
-        return Block(
-            encode_block(images, self._labels[as_indices(positions)]),
-            warnings={warning: f"{self.name}: {warning}"} if warning else {},
-        )
+            warning = check_pixels(images, positions)
+        values = encode_block(images, labels)
+        warnings = {warning: f"{self.name}: {warning}"} if warning else {}
+        if self.target_arrays is None:
+            return Block(values, warnings=warnings)
+        targets = self.target_arrays[rows]
+        with located(self.name):
+            warnings |= target_warnings(targets)
+        return Block(values, targets=encode_block(targets, labels), warnings=warnings)
 
     def reopener(self) -> Callable[[], Source]:
-        if self._reopen is None:
+        if self.reopen is None:
             raise cannot_be_sent(self)
-        return self._reopen
+        return self.reopen
 
     def numbers(self, kind: Target, half: int) -> Collection[int]:
-        return (
-            set(self._labels.tolist()) if isinstance(kind, Label) else super().numbers(kind, half)
-        )
-
-    def _take(self, asked: Positions) -> Array:
-        number = bisect_right(self._firsts, asked[0]) - 1
-        first, end = self._firsts[number : number + 2]
-        if isinstance(asked, range) and asked.stop <= end:
-            return self._images[number][asked.start - first : asked.stop - first]
-        positions = as_indices(asked)
-        images = np.empty((len(positions), *self._images[0].shape[1:]), self._images[0].dtype)
-        for number, rows in group_rows(np.searchsorted(self._firsts, positions, "right") - 1):
-            images[rows] = self._images[number][positions[rows] - self._firsts[number]]
-        return images
+        return set(self.labels.tolist()) if isinstance(kind, Label) else super().numbers(kind, half)

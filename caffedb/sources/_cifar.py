@@ -3,8 +3,10 @@
 import io
 import mmap
 import re
+from bisect import bisect_right
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +18,16 @@ from caffedb._containers.compressed import CompressedFile
 from caffedb._containers.dataset import alone, holds_other_files, open_dataset
 from caffedb._containers.members import overlook
 from caffedb._containers.scratch import Scratch
-from caffedb._format.arrays import Array
+from caffedb._format.arrays import Array, Indices
 from caffedb._format.pickles import PickledArray, as_text, is_pickle, load_dict
 from caffedb._format.signatures import Kind, refuse_other_kind
+from caffedb._format.spans import group_rows
 from caffedb._labels.class_names import parse_class_names
 from caffedb._labels.text import stream_lines
 from caffedb._util.files import StrPath
 from caffedb._util.impostors import refuse_impostor
 from caffedb._util.options import check_choice
-from caffedb._util.wording import located, placed, some_of, warn
+from caffedb._util.wording import located, some_of
 from caffedb.errors import DataError, NotFoundError, UsageError
 from caffedb.sources._array_source import ArraySource
 from caffedb.sources._base import Source, block_size_for, fingerprint_of, schema_of_images
@@ -34,7 +37,6 @@ _Files = dict[Path, File]
 _SHAPE = (3, 32, 32)
 _PIXELS = 3072
 _IMAGE_SHAPES = ((_PIXELS,), _SHAPE)
-_STL_PIXELS = 3 * 96 * 96
 _MOST_OBJECT_IMAGES = 100_000
 _ARCHIVE_NAME = re.compile(r"cifar.*\.(tar(\.gz|\.bz2|\.xz)?|tgz|zip)")
 _BATCHES = {
@@ -61,6 +63,25 @@ class _Batch:
     """10 or 100."""
     images: Array
     labels: Array
+
+
+class _Joined:
+    """The images of several batches, which stay where they are mapped."""
+
+    def __init__(self, batches: list[Array]) -> None:
+        self._batches, self._firsts = batches, list(accumulate(map(len, batches), initial=0))
+
+    def __getitem__(self, asked: slice | Indices, /) -> Array:
+        if isinstance(asked, slice):
+            number = bisect_right(self._firsts, asked.start) - 1
+            first, end = self._firsts[number : number + 2]
+            if asked.stop <= end:
+                return self._batches[number][asked.start - first : asked.stop - first]
+            asked = np.arange(asked.start, asked.stop, dtype=np.int64)
+        images = np.empty((len(asked), *_SHAPE), np.uint8)
+        for number, rows in group_rows(np.searchsorted(self._firsts, asked, "right") - 1):
+            images[rows] = self._batches[number][asked[rows] - self._firsts[number]]
+        return images
 
 
 def cifar(src: StrPath, *, split: str | None = None, coarse: bool = False) -> Source:
@@ -107,11 +128,13 @@ def _open(src: Path, split: str | None, *, coarse: bool) -> Source:
     for path, batch in zip(batches, parsed, strict=True):
         _check_labels(path, batch.labels, len(names) if names else classes)
 
+    labels = np.concatenate([batch.labels for batch in parsed]).astype(np.int64)
     inputs = tuple(dict.fromkeys(file.on_disk for file in files.values()))
     return ArraySource(
-        [batch.images for batch in parsed],
-        np.concatenate([batch.labels for batch in parsed]).astype(np.int64),
-        partial(cifar, src.absolute(), split=split, coarse=coarse),
+        images=_Joined([batch.images for batch in parsed]),
+        labels=labels,
+        count=len(labels),
+        reopen=partial(cifar, src.absolute(), split=split, coarse=coarse),
         name=str(src),
         block_size=block_size_for(_PIXELS),
         schema=schema_of_images(names, "rgb"),
@@ -132,8 +155,6 @@ def _gather(src: Path) -> _Files:
         return {file.path: file for file in (alone(src), *beside)}
     files = {file.path: file for file in container.below(100 if container.files else 2)}
     if not any(path.name in _KINDS for path in files):
-        if any(path.name in ("train_X.bin", "test_X.bin") for path in files):
-            raise placed(src, _stl_10("it holds"))
         if isinstance(container, Archive):
             raise holds_other_files(container, "CIFAR's batches")
         if archives := [path for path in files if _ARCHIVE_NAME.fullmatch(path.name)]:
@@ -171,22 +192,24 @@ def _choose_batches(src: Path, files: _Files, split: str) -> tuple[list[Path], s
 
 
 def _class_names(files: _Files, folder: Path, classes: int) -> tuple[str, ...] | None:
+    """Other sets in this format have other numbers of classes, which a pickle lists exactly."""
     text_name, pickle_name, key = _NAME_FILES[classes]
     if (path := folder / text_name) in files:
         content = files[path].mapped()[: 1 << 20]
         names = parse_class_names(stream_lines(io.BytesIO(content), content[:256], str(path)), path)
-    elif (path := folder / pickle_name) in files:
+        if len(names) > classes:
+            raise DataError(
+                f"{path} has {len(names)} lines, but CIFAR has {classes} classes; write one name "
+                "on each line and nothing else, or remove the file"
+            )
+        return names
+    if (path := folder / pickle_name) in files:
         buffer = files[path].mapped()
         with located(path):
-            listed = load_dict(buffer).get(key)
-            if not isinstance(listed, list):
+            if not isinstance(listed := load_dict(buffer).get(key), list):
                 raise DataError(f"the pickle has no list of {key}")
-            names = tuple(map(as_text, listed))
-    else:
-        return None
-    if len(names) != classes:
-        warn(f"{path} has {len(names)} class names, where CIFAR has {classes}")
-    return names
+            return tuple(map(as_text, listed))
+    return None
 
 
 def _check_labels(path: Path, labels: Array, classes: int) -> None:
@@ -228,9 +251,6 @@ def _parse_binary(buffer: bytes | mmap.mmap, classes: int | None, coarse: bool) 
         classes = 10 if max(buffer[:: strides[10]]) < 10 else 100
     if classes is None or classes not in fitting:
         refuse_other_kind(buffer, "a CIFAR batch", Kind.CIFAR)
-        # A batch that is cut at such a length still has a label at the start of each row.
-        if len(buffer) % _STL_PIXELS == 0 and all(max(buffer[::n]) >= 20 for n in strides.values()):
-            raise _stl_10(f"its rows of {_STL_PIXELS:,} bytes look like")
         raise DataError(
             f"the file is cut short or is not a CIFAR batch: its {len(buffer):,} bytes are not "
             f"whole rows of {strides[classes or 10]:,}; download or copy it again"
@@ -240,15 +260,6 @@ def _parse_binary(buffer: bytes | mmap.mmap, classes: int | None, coarse: bool) 
     rows = np.frombuffer(buffer, np.uint8).reshape(-1, strides[classes])
     labels = rows[:, int(classes == 100 and not coarse)]
     return _Batch(classes, rows[:, -_PIXELS:].reshape(-1, *_SHAPE), labels)
-
-
-def _stl_10(finding: str) -> DataError:
-    return DataError(
-        f"{finding} STL-10's images of 3x96x96, not CIFAR's; among its unpacked files, run "
-        "`numpy.savez('stl.npz', images=numpy.fromfile('train_X.bin', 'u1').reshape(-1, 3, 96, 96)"
-        ".swapaxes(2, 3), labels=numpy.fromfile('train_y.bin', 'u1') - 1)` or the same for test, "
-        "and then `caffedb build arrays stl.npz DB --channel-order rgb`"
-    )
 
 
 def _whole_numbers(items: Any, what: str) -> Array:

@@ -1,6 +1,6 @@
 """Anything indexable that gives images and labels."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +8,17 @@ from PIL import Image
 
 from caffedb._format.arrays import (
     Array,
+    Shape,
     as_chw,
+    as_label,
+    as_numbers,
+    check_pixels,
     wide_bytes_warning,
 )
+from caffedb._format.encode import encode_block
 from caffedb._image.picture import is_gray, picture_in, pixels_of, turned_like
 from caffedb._labels.words import label_columns
-from caffedb._schema import KINDS, Schema
+from caffedb._schema import KINDS, Schema, infer_kind
 from caffedb._util.options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_class_names
 from caffedb._util.wording import located, warn
 from caffedb.datum import form_of_array
@@ -27,12 +32,23 @@ from caffedb.sources._base import (
     cannot_be_sent,
     schema_of_images,
 )
-from caffedb.sources._items import array_pair, block_of_pairs, plain_label, target_record
-from caffedb.sources._targets import schema_of_labels, schema_of_targets
+from caffedb.sources._targets import (
+    are_binary,
+    as_stored,
+    as_targets,
+    form_of_targets,
+    label_record,
+    schema_of_labels,
+    schema_of_targets,
+    target_warnings,
+)
 
 _IMAGE_KEYS = ("image", "img", "pixel_values")
 _LABEL_KEYS = ("label", "labels", "fine_label", "target")
 _MASK_KEYS = ("mask", "annotation", "segmentation")
+_LABELS_OUT = "labels_out stores floats, vectors and masks"
+
+_Keys = tuple[str | int, str | int]
 
 
 def dataset(
@@ -45,6 +61,7 @@ def dataset(
     class_names: Iterable[str] | None = None,
     channel_order: str | None = None,
     target_kind: str | None = None,
+    binary_masks: bool = True,
 ) -> Source:
     """A source of the items of a dataset, such as one from torchvision or Hugging Face.
 
@@ -57,7 +74,8 @@ def dataset(
     class_names: the name of each label. By default they come from the dataset, if it has them.
     channel_order: "rgb" or "bgr". PIL images are converted to this order, which is BGR by default.
         Arrays and tensors are stored as they are, and the order is only recorded.
-    target_kind: the same as in `arrays`.
+    target_kind, binary_masks: the same as in `arrays`. To find that all masks hold only 0 and 255,
+        the items are read once more. The masks of a `Reader` are stored as they are.
 
     An image is an array, a tensor or a PIL image. It may also be an undecoded file as Hugging Face
     has it, `{"bytes": ..., "path": ...}`, which is treated as the PIL image that it holds. PIL
@@ -72,91 +90,152 @@ def dataset(
     name = f"the {type(items).__name__}"
     if not len(items):
         raise DataError(f"{name} has no images, so there is nothing to build")
-    with located(f"{name}, item 0"):
+    place = f"{name}, item 0"
+    with located(place):
         first = items[0]
         keys = _keys(first, images_key, labels_key)
-        image = _opened(first[keys[0]], "image")
-        is_guess = gray is None
-        if isinstance(image, Image.Image):
-            gray = is_gray(image) if is_guess else gray
-            channel_order = None if gray else channel_order or "bgr"
-        elif gray:
-            raise UsageError("gray is for PIL images; arrays and tensors are stored as they are")
-        elif isinstance(items, Reader):
-            layout, channel_order = "chw", channel_order or _order_of(items)
-        reading = _Reading(keys, layout, bool(gray), is_guess, channel_order)
-        pixels, label = reading.pair(first)
-        is_a_picture = isinstance(_opened(first[keys[1]], "label"), Image.Image)
-    if warning := wide_bytes_warning(pixels):
-        warn(f"{name}, item 0: {warning}")
+        image, label = _fields(first, keys)
+    is_guess, is_labelled = gray is None, True
+    if isinstance(image, Image.Image):
+        gray = is_gray(image) if is_guess else gray
+        channel_order = None if gray else channel_order or "bgr"
+    elif gray:
+        raise UsageError("gray is for PIL images; arrays and tensors are stored as they are")
+    elif isinstance(items, Reader):
+        data = dataset_of(items)
+        served = data.channel_order or (data.served_order if data.records.is_encoded else None)
+        layout, channel_order, binary_masks = "chw", channel_order or served, False
+        is_labelled = data.schema.is_labelled
     names = check_class_names(_own_names(items, keys[1]) if class_names is None else class_names)
-    schema, unfit = schema_of_images(names, channel_order), None
-    targets = schema_of_labels(schema)
-    with located(f"{name}, item 0"):
-        if fault := plain_label(label)[1]:
-            form = form_of_array(target_record(label, layout)[0])
-            order = "rgb" if is_a_picture else None  # A PIL target is stored as it is.
-            targets = schema_of_targets(form, target_kind, names, order)
-            schema = Schema(None, None, None, channel_order, is_labelled=False)
-            unfit = DataError(
-                f"{name}, item 0: {fault}; labels_out stores floats, vectors and masks"
-            )
-        elif target_kind not in (None, targets.target.name):
-            schema = schema.as_kind(KINDS[str(target_kind)], form_of_array(pixels))
-    return _DatasetSource(
-        items,
-        reading,
+    schema = schema_of_images(names, channel_order)
+    if not is_labelled:
+        schema = Schema(None, None, None, channel_order, is_labelled=False)
+    source = _Dataset(
+        items=items,
+        keys=keys,
+        gray=bool(gray),
+        gray_is_a_guess=is_guess,
+        layout=layout,
         name=name,
         count=len(items),
-        block_size=min(64, block_size_for(pixels.nbytes)),
+        block_size=1,
         schema=schema,
-        targets=targets,
-        unfit=unfit,
+        targets=schema_of_labels(schema),
     )
+    # A PIL target is stored as it is.
+    target_order = "rgb" if isinstance(label, Image.Image) else None
+    with located(place):
+        pixels, label = source.pair(first)
+        if fault := _class_label(label)[1]:
+            form = form_of_targets(source.target(pixels, label))
+            source.targets = schema_of_targets(form, target_kind, names, target_order)
+            source.schema = Schema(None, None, None, channel_order, is_labelled=False)
+            source.unfit = DataError(f"{place}: {fault}; {_LABELS_OUT}")
+        elif target_kind not in (None, "vector"):
+            source.schema = schema.as_kind(KINDS[target_kind], form_of_array(pixels))
+    if warning := wide_bytes_warning(pixels, len(pixels)):
+        warn(f"{place}: {warning}")
+    source.block_size = min(64, block_size_for(pixels.nbytes))
+    if binary_masks and source.targets and source.targets.target.holds_classes:
+        source.is_binary = are_binary(source.masks())
+    return source
 
 
-def _order_of(reader: Reader) -> str | None:
-    data = dataset_of(reader)
-    return data.channel_order or (data.served_order if data.records.is_encoded else None)
+@dataclass(kw_only=True, eq=False, repr=False)
+class ItemSource(Source):
+    """A source of images that come one by one, each with its label."""
 
-
-@dataclass(frozen=True)
-class _Reading:
-    keys: tuple[str | int, str | int]
     layout: str | None
-    gray: bool
-    gray_is_a_guess: bool
-    channel_order: str | None
+    is_binary: bool = False
 
     def pair(self, item: Any) -> tuple[Array, Any]:
-        try:
-            image, label = map(_opened, (item[key] for key in self.keys), ("image", "label"))
-            if isinstance(image, Image.Image):
-                return as_chw(self._from_picture(image)), turned_like(image, label)
-        except (LookupError, TypeError, OSError) as error:
-            raise DataError(f"it does not give an image and a label ({error!r})") from error
-        return array_pair((image, label), self.layout)
+        """Its CHW image, and its label."""
+        raise NotImplementedError
 
-    def _from_picture(self, picture: Any) -> Array:
-        if self.gray and self.gray_is_a_guess and not is_gray(picture):
-            raise DataError("it is in colour, but item 0 is gray; pass gray=False or gray=True")
-        return pixels_of(picture, gray=self.gray, channel_order=self.channel_order)
+    def target(self, image: Array, label: Any) -> Array:
+        return as_targets(as_numbers(label, "a label")[None], image.shape[1:], self.layout)
+
+    def block_of(self, positions: Positions, items: Iterable[Any]) -> Block:
+        values: list[bytes] = []
+        targets, unfit = dict[int, bytes](), None
+        shapes: dict[Shape, str] = {}
+        warnings: dict[str, str] = {}
+        for position, item in zip(positions, items, strict=True):
+            place = self.place(position)
+            with located(place):
+                image, label = self.pair(item)
+                found = {warning: warning} if (warning := check_pixels(image)) else {}
+                number, fault = _class_label(label)
+                if self.targets and (fault or self.unfit):
+                    target = self._stored(self.target(image, label), self.targets)
+                    found |= target_warnings(target)
+                    targets[len(values)] = encode_block(target, [number])[0]
+            if fault and not unfit:
+                unfit = DataError(f"{place}: {fault}" + f"; {_LABELS_OUT}" * bool(self.targets))
+            warnings = {kind: f"{place}: {text}" for kind, text in found.items()} | warnings
+            shapes.setdefault(image.shape, place)
+            values += encode_block(image[None], [number])
+        # Among numbers with a fraction, some may happen to be whole.
+        mixed = [targets.get(row) or label_record(v) for row, v in enumerate(values) if targets]
+        return Block(values, targets=mixed or None, shapes=shapes, warnings=warnings, unfit=unfit)
+
+    def _stored(self, target: Array, schema: Schema) -> Array:
+        if schema.target.misfit(form := form_of_targets(target), ()):
+            raise DataError(
+                f"its target is of the kind {infer_kind(form).name}, but that of item 0 is of the "
+                f"kind {schema.target.name}; give all the same type and the same number of axes"
+            )
+        return as_stored(target, schema.target, is_binary=self.is_binary)
 
 
-class _DatasetSource(Source):
-    def __init__(self, items: Any, reading: _Reading, **facts: Any) -> None:
-        super().__init__(**facts)
-        self._items, self._reading = items, reading
+@dataclass(kw_only=True, eq=False, repr=False)
+class _Dataset(ItemSource):
+    items: Any
+    keys: _Keys
+    gray: bool
+    gray_is_a_guess: bool
 
     def reopener(self) -> Callable[[], Source]:
         raise cannot_be_sent(self)
 
     def records(self, positions: Positions) -> Block:
-        items = (self._items[position] for position in positions)
-        return block_of_pairs(self, positions, items, self._reading.pair, self._reading.layout)
+        return self.block_of(positions, (self.items[position] for position in positions))
+
+    def pair(self, item: Any) -> tuple[Array, Any]:
+        image, label = _fields(item, self.keys)
+        if not isinstance(image, Image.Image):
+            return as_chw(image, self.layout), label
+        if self.gray and self.gray_is_a_guess and not is_gray(image):
+            raise DataError("it is in colour, but item 0 is gray; pass gray=False or gray=True")
+        try:
+            pixels = pixels_of(image, gray=self.gray, channel_order=self.schema.channel_order)
+            return as_chw(pixels), turned_like(image, label)
+        except OSError as error:  # Pillow decodes a file only now.
+            raise DataError(f"it cannot be decoded ({error}); fix or remove it") from error
+
+    def masks(self) -> Iterator[Array]:
+        for position in range(len(self)):
+            with located(self.place(position)):
+                label = _fields(self.items[position], self.keys)[1]
+                yield as_numbers(label, "a label")
 
 
-def _keys(item: Any, images: str | None, labels: str | None) -> tuple[str | int, str | int]:
+def _class_label(label: Any) -> tuple[int, DataError | None]:
+    """The int32 that both databases of a pair have, or else 0 and why it is none."""
+    try:
+        return as_label(label), None
+    except DataError as error:
+        return 0, error
+
+
+def _fields(item: Any, keys: _Keys) -> tuple[Any, Any]:
+    try:
+        return _opened(item[keys[0]], "image"), _opened(item[keys[1]], "label")
+    except (LookupError, TypeError) as error:
+        raise DataError(f"it does not give an image and a label ({error!r})") from error
+
+
+def _keys(item: Any, images: str | None, labels: str | None) -> _Keys:
     if isinstance(item, Mapping):
         names = [key for key in item if isinstance(key, str)]
         headed = tuple(names[i] for i in label_columns(names))

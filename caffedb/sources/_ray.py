@@ -8,6 +8,7 @@ from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
+from caffedb._format.arrays import Array, as_chw
 from caffedb._store.keys import (
     MAX_KEY_BYTES,
     name_in_key,
@@ -19,7 +20,7 @@ from caffedb._util.extras import require
 from caffedb._util.options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_key
 from caffedb.errors import DataError
 from caffedb.sources._base import Block, Positions, Source, schema_of_images
-from caffedb.sources._items import array_pair, block_of_pairs
+from caffedb.sources._dataset import ItemSource
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class _Summary:
 
 
 def ray_blocks(
-    dataset: Any, layout: str, class_names: tuple[str, ...] | None, channel_order: str | None
+    dataset: Any, layout: str | None, class_names: tuple[str, ...] | None, channel_order: str | None
 ) -> tuple[Source, int]:
     """The source, and the number of its blocks. The dataset is run here, once."""
     check_choice("layout", layout, LAYOUTS)
@@ -59,7 +60,7 @@ def ray_blocks(
         firsts,
         keeps_keys,
         width,
-        layout,
+        layout=layout,
         name="the Ray dataset",
         count=firsts[-1],
         block_size=64,
@@ -84,15 +85,17 @@ def _as_key(key: object) -> bytes:
 
 
 @dataclass(eq=False, repr=False)
-class _BlocksSource(Source):
+class _BlocksSource(ItemSource):
     _blocks: list[Any]
     _firsts: list[int]
     _keeps_keys: bool
     _number_width: int
-    _layout: str
 
     def reopener(self) -> Callable[[], Source]:
         return partial(copy, self)
+
+    def pair(self, item: Any) -> tuple[Array, Any]:
+        return as_chw(item[0], self.layout, expects_chw=True), item[1]
 
     def records(self, positions: Positions) -> Block:
         ray, accessor = require("ray"), require("ray.data").block.BlockAccessor
@@ -106,6 +109,6 @@ class _BlocksSource(Source):
             keys.append(_as_key(row["key"][0].as_py()) if "key" in row.column_names else b"")
             columns = accessor.for_block(row).to_numpy(["image", "label"])
             items.append((columns["image"][0], columns["label"][0]))
-        block = block_of_pairs(self, positions, items, partial(array_pair, layout=self._layout))
+        block = self.block_of(positions, items)
         names = [name_in_key(key, self._number_width) for key in keys]
         return replace(block, names=names, keys=keys if self._keeps_keys else None)

@@ -1,10 +1,21 @@
 """From users' labels to the schema and the records of a label database."""
 
+import math
+from collections.abc import Iterable
+
 import numpy as np
 
-from caffedb._format.arrays import Array, channels_first, check_record_shape, value_warning
+from caffedb._format.arrays import (
+    Array,
+    Shape,
+    check_record_shape,
+    is_plainly_hwc,
+    layout_of,
+    value_warning,
+)
 from caffedb._format.encode import RecordKind
-from caffedb._schema import KINDS, VECTOR, Schema, infer_kind
+from caffedb._image.mask import IGNORED
+from caffedb._schema import KINDS, VECTOR, Schema, Target, infer_kind
 from caffedb._schema.classes import Names
 from caffedb._util.wording import shape_text
 from caffedb.datum import parse_datum
@@ -12,38 +23,84 @@ from caffedb.errors import DataError
 from caffedb.proto.datum_pb2 import Datum
 
 
-def target_records(labels: Array, layout: str | None) -> tuple[Array, dict[str, str]]:
-    """N numbers, vectors or masks as NCHW, with warnings by their kind.
+def as_targets(labels: Array, size: Shape, layout: str | None) -> Array:
+    """N numbers, vectors or pictures as NCHW. `size` and `layout` are those of their images."""
+    shape = labels.shape[1:]
+    if len(shape) > 3:
+        raise DataError(f"a label of {shape_text(shape)} is no vector, mask or image")
+    if len(shape) < 2:
+        # Only pictures stay integers, since those alone are stored as bytes.
+        labels = _as_floats(labels).reshape(len(labels), math.prod(shape), 1, 1)
+    elif len(shape) == 2:
+        labels = labels[:, None]
+    elif _target_layout(shape, size, layout) == "hwc":
+        labels = labels.transpose(0, 3, 1, 2)
+    check_record_shape(labels.shape[1:], is_float=labels.dtype.kind == "f")
+    return labels
 
-    Integer masks become bytes. All else, but images of bytes, becomes float32.
-    """
-    if labels.ndim > 4:
-        raise DataError(f"a label of {shape_text(labels.shape[1:])} is no vector, mask or image")
-    if labels.ndim <= 2:
-        records = labels.reshape(len(labels), -1, 1, 1)
-    else:
-        records = labels[:, None] if labels.ndim == 3 else _channels_first(labels, layout)
-    is_mask = labels.ndim > 2 and records.dtype.kind != "f"
-    check_record_shape(records.shape[1:], is_float=not is_mask)
-    if not is_mask:
-        warning = value_warning(records)
-        return records.astype(np.float32), {warning: f"labels: {warning}"} if warning else {}
-    narrow = records.astype(np.uint8)
-    if (narrow != records).any():
+
+def _target_layout(shape: Shape, size: Shape, layout: str | None) -> str:
+    """A vector, or a picture of one channel, shows its layout whatever its image's is."""
+    if shape[1:] == (1, 1) or shape[0] == 1 < shape[2]:
+        return "chw"
+    if shape[2] == 1 and (shape[:2] == size or is_plainly_hwc(shape)):
+        return "hwc"
+    return layout_of(shape, layout)
+
+
+def _as_floats(numbers: Array) -> Array:
+    if numbers.dtype.kind == "f":
+        return numbers
+    value_warning(numbers)  # It refuses an integer that would be rounded.
+    return numbers.astype(np.float32)
+
+
+def form_of_targets(targets: Array) -> RecordKind:
+    return RecordKind(targets.shape[1:], is_float=targets.dtype.kind == "f")
+
+
+def are_binary(masks: Iterable[Array]) -> bool:
+    """Whether a set marks its objects with 255. It stops reading at any other class number."""
+    has_objects = False
+    for piece in masks:
+        are_objects = piece == 255
+        if not (are_objects | (piece == 0) | (piece == -1)).all():
+            return False
+        has_objects = has_objects or bool(are_objects.any())
+    return has_objects
+
+
+def as_stored(targets: Array, kind: Target, *, is_binary: bool) -> Array:
+    """Integers become bytes. In a mask -1 becomes 255, and in a binary one 255 becomes 1."""
+    if targets.dtype.kind == "f":
+        return targets
+    narrow = targets.astype(np.uint8)
+    changed = narrow != targets
+    if kind.holds_classes:
+        changed &= targets != -1  # As a byte it is 255.
+    if changed.any():
         raise DataError(
-            f"a mask holds the value {records[narrow != records][0]}, but class numbers are from 0 "
-            "to 255, where 255 means ignore; renumber them, or pass floats"
+            f"a mask holds the value {targets[changed][0]}, but class numbers are from 0 to "
+            f"{IGNORED}, where {IGNORED} means ignore; renumber them, or pass floats"
         )
-    return narrow, {}
+    if is_binary:
+        narrow[targets == 255] = 1
+    return narrow
+
+
+def target_warnings(targets: Array) -> dict[str, str]:
+    warning = value_warning(targets)
+    return {f"labels: {warning}": f"labels: {warning}"} if warning else {}
 
 
 def schema_of_targets(
     form: RecordKind, kind: str | None, names: Names | None, channel_order: str | None = None
 ) -> Schema:
     """For a user's arrays of targets. `names` are of a mask's values, or of as many columns."""
-    own = Schema().as_kind(KINDS[kind] if kind else infer_kind(form), form).target
-    fits = own.holds_classes or not (own.is_picture or own.misfit(form, names or ()))
-    return Schema(own, names if fits else None, None, channel_order if form.shape[0] == 3 else None)
+    found = Schema().as_kind(KINDS[kind] if kind else infer_kind(form), form).target
+    fits = found.holds_classes or not (found.is_picture or found.misfit(form, names or ()))
+    order = channel_order if form.shape[0] == 3 else None
+    return Schema(found, names if fits else None, None, order)
 
 
 def schema_of_labels(images: Schema, heading: str | None = None) -> Schema:
@@ -59,10 +116,3 @@ def label_record(image: bytes) -> bytes:
             f"float32, which the label database stores, cannot hold the label {label}; scale it"
         )
     return Datum(channels=1, height=1, width=1, label=label, float_data=[label]).SerializeToString()
-
-
-def _channels_first(labels: Array, layout: str | None) -> Array:
-    """A single channel shows the layout, whatever the images' is."""
-    if (labels.shape[1] == 1) != (labels.shape[3] == 1):
-        layout = "chw" if labels.shape[1] == 1 else "hwc"
-    return labels if labels.shape[2:] == (1, 1) else channels_first(labels, layout)

@@ -83,8 +83,12 @@ def test_a_build_does_not_resume_with_another_shape(cli):
     assert cli.run(*build, "3x7x5").status == 1
 
 
-def test_a_shape_with_its_channels_last_is_pointed_out(cli):
+def test_a_shape_with_its_channels_last_is_refused(cli):
     np.savez("x.npz", x=HWC.reshape(6, 105), y=LABELS)
-    warned = cli("build", "arrays", "x.npz", "db", "--shape", "5x7x3").err
-    cli("build", "arrays", "x.npz", "db", "--overwrite", *re.search("give (.*)", warned)[1].split())
+    build = "build", "arrays", "x.npz"
+    for layout in ([], ["--layout", "hwc"]):
+        error = cli.refuses(*build, "db", "--shape", "5x7x3", *layout, saying=["5 channels"]).err
+    cli(*build, "db", *re.search("give (.*)", error)[1].split())
     assert_holds("db", IMAGES, LABELS)
+    cli(*build, "meant", "--shape", "5x7x3", "--layout", "chw")
+    assert_holds("meant", HWC, LABELS)

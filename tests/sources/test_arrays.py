@@ -62,7 +62,6 @@ def test_ambiguous_labels_and_layout(cli):
 def test_faults(cli):
     np.save("x.npy", IMAGES)
     np.savez("x.npz", x=IMAGES, y=LABELS)
-    assert "every label is 0" in cli("build", "arrays", "x.npy", "unlabelled").err
     for labels, words in (
         (LABELS[:5], "need 6 labels"),
         (np.eye(6), "one-hot"),
@@ -121,8 +120,10 @@ def test_labels_are_never_taken_from_another_array(cli):
 
 
 def test_one_hwc_image_is_not_quietly_a_batch():
-    with pytest.warns(caffedb.DataWarning, match="one HWC image"):
+    with pytest.raises(caffedb.DataError, match="one HWC image"):
         caffedb.sources.arrays(photo(), np.zeros(24))
+    caffedb.build(caffedb.sources.arrays(photo(), np.zeros(24), layout="chw"), "db")
+    assert_holds("db", photo()[:, None], [0] * 24)
 
 
 def test_classes_do_not_name_labels_that_a_target_transform_changed():

@@ -1,9 +1,7 @@
 """MNIST and CIFAR in other archives, and the files that are mistaken for them."""
 
-import re
 from pathlib import Path
 
-import numpy as np
 import pytest
 from archive_files import tar_bytes, under, write_files, zip_bytes
 
@@ -19,13 +17,6 @@ PACKERS = {
 
 def packed(folder, suffix):
     return PACKERS[suffix](under("top", {p.name: p.read_bytes() for p in folder.iterdir()}))
-
-
-def follow(cli, error, **modules):
-    """Runs the Python and then the command that an error gives, which builds DB."""
-    code, command = re.findall(r"`(.*?)`", error)
-    exec(code, modules)
-    assert cli(*command.split()[1:]).err == ""
 
 
 @pytest.mark.parametrize("suffix", ["zip", "tar.xz", "tar.bz2"])
@@ -55,26 +46,15 @@ def test_mnist_in_a_zip_that_repeats_a_hidden_file(cli):
     cli("build", "mnist", "a.zip", "db")
 
 
-@pytest.mark.parametrize("src", ["train_X.bin", "."])
-def test_stl_10_is_not_cifar(cli, src):
-    images = pixels(5, 3, 96, 96)
-    write_files({"train_X.bin": images.swapaxes(2, 3).tobytes(), "train_y.bin": b"\1\2\3\4\5"})
-    follow(cli, cli.refuses("build", "cifar", src, "db", saying=["STL-10"]).err, numpy=np)
-    assert_holds("DB", images, range(5))
-
-
-def test_a_batch_that_is_cut_at_the_size_of_an_stl_image(cli, here):
-    write_cifar10(here / "in", rows=10)
-    Path("cut.bin").write_bytes(Path("in/test_batch.bin").read_bytes()[:27_648])
-    cli.refuses("build", "cifar", "cut.bin", "db", saying=["cut short"])
+@pytest.mark.parametrize(("src", "words"), [("train_X.bin", "not a CIFAR"), (".", "no train")])
+def test_stl_10_is_not_cifar(cli, src, words):
+    write_files({"train_X.bin": pixels(5, 3, 96, 96).tobytes(), "train_y.bin": b"\1\2\3\4\5"})
+    cli.refuses("build", "cifar", src, "db", saying=[words])
 
 
 @pytest.mark.parametrize("command", ["mnist", "images"])
 def test_parquet_with_a_column_for_each_pixel(cli, command):
-    arrow, parquet, _ = map(require_module, ["pyarrow", "pyarrow.parquet", "pyarrow.csv"])
-    images = pixels(6, 1, 28, 28)
-    columns = {f"pixel{i}": column for i, column in enumerate(images.reshape(6, -1).T)}
+    arrow, parquet = map(require_module, ["pyarrow", "pyarrow.parquet"])
+    columns = {f"pixel{i}": column for i, column in enumerate(pixels(784, 6))}
     parquet.write_table(arrow.table(columns | {"label": range(6)}), "a.parquet")
-    error = cli.refuses("build", command, "a.parquet", "db", saying=["785 columns"]).err
-    follow(cli, error, pyarrow=arrow)
-    assert_holds("DB", images, range(6))
+    cli.refuses("build", command, "a.parquet", "db", saying=["a.parquet"])

@@ -81,7 +81,7 @@ def test_what_only_contains_hdf5_is_not_taken_for_it(cli):
     images = np.zeros((1, 1, 32, 32), "u1")
     images.flat[512 - 128 : 520 - 128] = list(b"\x89HDF\r\n\x1a\n")
     np.save("x.npy", images)
-    cli("build", "arrays", "x.npy", "db")
+    cli("build", "arrays", "x.npy", "db", "--no-labels")
     assert_holds("db", images, [0])
 
 
@@ -359,7 +359,7 @@ def test_a_virtual_dataset_is_read_along_the_chunks_of_its_parts():
     layout[:] = h5py.VirtualSource("a.h5", "data", images.shape)
     with h5py.File("x.h5", "w") as file:
         file.create_virtual_dataset("data", layout)
-    done = capped(*BUILD, "--limit", 600)
+    done = capped(*BUILD, "--no-labels", "--limit", 600)
     assert int(done.stdout.split()[-1]) < 3 * images.nbytes
     assert_holds("db", images[:600, None], [0] * 600)
 

@@ -56,7 +56,6 @@ def test_emnist(cli, here):
     images, labels = write_mnist(here / "in", prefix="emnist-letters-train", shape=(4, 5))
     assert cli("build", "mnist", "in", "db", "--transpose").err == ""
     assert_holds("db", images.swapaxes(2, 3), labels)
-    assert "--transpose" in cli("build", "mnist", "in", "as_stored").err
     write_mnist(here / "in", prefix="emnist-digits-train")
     cli.refuses("build", "mnist", "in", "x", saying=["several", "emnist-digits", "emnist-letters"])
 

@@ -11,7 +11,7 @@ from caffedb._format.signatures import HEAD_BYTES, Kind, identify
 from caffedb._util.extras import require
 from caffedb._util.wording import quoted
 from caffedb.errors import DataError
-from caffedb.sources._hdf5.checks import check_numbers, explained, storage_of
+from caffedb.sources._hdf5.checks import check_numbers, explained, open_file, storage_of
 from caffedb.sources._hdf5.rows import DatasetRows
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -41,13 +41,10 @@ def stored_rows(given: Any, place: str) -> DatasetRows | None:
 
 
 class Hdf5:
-    usual_keys: tuple[str, str] | None = ("data", "label")
-
     def __init__(self, path: Path) -> None:
-        self.path, h5py = path, require("h5py")
+        self.path = path
         with explained(str(path)):
-            # Each chunk is read once, and every part of a virtual dataset has a cache of this size.
-            self._file = h5py.File(path, "r", rdcc_nbytes=1 << 20)
+            self._file = open_file(path)
             self.shapes: dict[str, Shape] = dict(_shapes(self._file))
 
     def close(self) -> None:

@@ -3,9 +3,11 @@
 import errno
 import math
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,6 +57,17 @@ def explained(place: str) -> Iterator[None]:
                 ) from None
             fault = "cut short" if "truncated file" in cause else "damaged"
             raise DataError(f"the HDF5 file is {fault} ({cause}); save or copy it again") from None
+
+
+def open_file(path: Path) -> Any:
+    # Each chunk is read once, and every part of a virtual dataset has a cache of this size.
+    opener = partial(require("h5py").File, path, "r", rdcc_nbytes=1 << 20)
+    try:
+        return opener()  # The lock shows whether a program is writing the file.
+    except OSError as error:
+        if error.errno == errno.EAGAIN or not re.search(r"\block", str(error)):
+            raise
+    return opener(locking=False)  # Some network file systems have no locks.
 
 
 def check_numbers(dataset: Any) -> None:
@@ -158,7 +171,7 @@ def _virtual(dataset: Any, own: Path, depth: int) -> Storage:
     h5py, parts, targets, gaps = require("h5py"), [], [], []
     for target, file_name, key, selection in dataset.virtual_sources():
         path = own if file_name == "." else _find_part(file_name.replace("%%", "%"), own)
-        with explained(f"its part {quoted(key)} in {path}"), h5py.File(path, "r") as file:
+        with explained(f"its part {quoted(key)} in {path}"), open_file(path) as file:
             part = file.get(key)
             if not isinstance(part, h5py.Dataset) or not _fills(part, selection, target):
                 raise DataError("it is missing or too small; put back the file that had it")

@@ -1,4 +1,4 @@
-"""Any rows of an HDF5 dataset, in bounded memory, and with each chunk unpacked once.
+"""The rows of an HDF5 dataset: how many were written, and reading any in bounded memory.
 
 A chunk may hold a few values of each of thousands of rows. So a band of rows that shares its chunks
 is unpacked to a scratch file, and its rows are read from there. Nothing is mapped, since the data
@@ -8,13 +8,15 @@ may be larger than the address space.
 import math
 import threading
 from collections.abc import Iterator
-from itertools import pairwise, product
+from itertools import islice, pairwise, product, takewhile
 from typing import Any
 
 import numpy as np
 
 from caffedb._containers.scratch import Scratch
 from caffedb._format.arrays import Array, Indices, Shape
+from caffedb._util.wording import counted
+from caffedb.errors import DataError
 from caffedb.sources._hdf5.checks import Storage, explained
 
 _PIECE_BYTES = 8 << 20
@@ -22,24 +24,21 @@ _MOST_CHUNKS = 1024
 """In one read. HDF5 takes some kilobytes for each, however small it is."""
 _BANDS_IN_ORDER = 2
 """Threads may be on both sides of a border."""
+_FEWEST_BLANK_IMAGES = 2
+_FEWEST_BLANK_LABELS = 20
+"""Shuffled labels end in fewer of one class."""
+_ROWS_COMPARED = 1000
 
 
 class DatasetRows:
-    def __init__(
-        self,
-        dataset: Any,
-        storage: Storage,
-        place: str,
-        shuffle: bool = False,
-        shape: Shape | None = None,
-    ) -> None:
-        self.shape: Shape = shape or dataset.shape
+    def __init__(self, dataset: Any, storage: Storage, place: str, shuffle: bool = False) -> None:
+        self.shape: Shape = dataset.shape
         self.dtype: np.dtype[Any] = dataset.dtype
         self.files, self.first_gap = storage.files, storage.first_gap
         has_fill = dataset.id.get_create_plist().fill_value_defined()
         self.fill = dataset.fillvalue if has_fill else 0
         self.chunk_rows = storage.chunks[0] if storage.chunks else 1
-        self._dataset, self._storage, self._place = dataset, storage, place
+        self._dataset, self._storage, self.place = dataset, storage, place
         self._row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         # Rows that are stored apart can be read where they are.
         self._is_direct = storage.chunks in (None, (1, *self.shape[1:])) and not dataset.is_virtual
@@ -48,19 +47,14 @@ class DatasetRows:
         self._bands: dict[int, tuple[Scratch, int]] = {}
         self._all_bands = Scratch() if shuffle else None
 
-    def for_order(self, *, shuffle: bool) -> "DatasetRows":
+    def for_a_shuffle(self) -> "DatasetRows":
         """A shuffle comes back to every band, and so keeps them all."""
-        return DatasetRows(self._dataset, self._storage, self._place, shuffle, self.shape)
-
-    def leading(self, count: int) -> "DatasetRows":
-        return DatasetRows(
-            self._dataset, self._storage, self._place, shape=(count, *self.shape[1:])
-        )
+        return DatasetRows(self._dataset, self._storage, self.place, shuffle=True)
 
     def ends_in_blanks(self, count: int) -> bool:
         """It stops at the first other value, since these rows' chunks may be the whole file."""
         last = slice(len(self) - count, len(self))
-        with explained(self._place):
+        with explained(self.place):
             return all(self._is_fill(self._dataset[(last, *own)]).all() for own in self._regions())
 
     def blanks_before(self, stop: int) -> Iterator[bool]:
@@ -83,7 +77,7 @@ class DatasetRows:
             return rows
         # Each run of consecutive rows within a band is one read.
         is_start = (np.diff(positions) != 1) | (positions[1:] % self._tile[0] == 0)
-        with explained(self._place):
+        with explained(self.place):
             for start, stop in pairwise([0, *(np.flatnonzero(is_start) + 1).tolist(), len(rows)]):
                 rows[start:stop] = self._run(int(positions[start]), stop - start)
         return rows
@@ -149,3 +143,61 @@ def _tile(shape: Shape, item_bytes: int, storage: Storage) -> Shape:
 
 def _read(scratch: Scratch, offset: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
     return np.ndarray(shape, dtype, scratch.read(offset, math.prod(shape) * dtype.itemsize))
+
+
+def written_rows(
+    total: int, images: DatasetRows | None, labels: DatasetRows | None
+) -> tuple[int, str | None]:
+    """How many leading rows of both were written, and what to say if that is not all.
+
+    HDF5 gives the fill value for the others, and records only which chunks have storage. So within
+    a chunk, and in a dataset without chunks, the sole sign is that it ends in blank rows.
+    """
+    count, incomplete = total, None
+    for rows, count_blanks in ((images, _blank_images), (labels, _blank_labels)):
+        if rows is None or 0 in rows.shape:
+            continue
+        if rows.first_gap is not None and rows.first_gap < count:
+            # Only the first row of the last chunk is sure to have been written.
+            doubtful = islice(rows.blanks_before(rows.first_gap), rows.chunk_rows - 1)
+            count = rows.first_gap - sum(takewhile(bool, doubtful))
+            incomplete = (
+                f"{rows.place}: from row {count:,} on, some or all of its {counted(total, 'row')} "
+                "were never written; write the rest"
+            )
+        elif blanks := count_blanks(rows, count):
+            count -= blanks
+            incomplete = (
+                f"{rows.place}: from row {count:,} of {total:,} on, it holds only {rows.fill}, as "
+                "rows that were never written do; write the rest, give that array as a .npy file "
+                "if it is meant so"
+            )
+    if incomplete and not count:
+        raise DataError(incomplete)
+    return count, incomplete
+
+
+def _blank_images(rows: DatasetRows, count: int) -> int:
+    if count <= _FEWEST_BLANK_IMAGES or not rows.ends_in_blanks(_FEWEST_BLANK_IMAGES):
+        return 0
+    return _unusual_blanks(rows, count)
+
+
+def _blank_labels(rows: DatasetRows, count: int) -> int:
+    """A set may well end with its empty masks or vectors, or, if it is sorted, with class 0."""
+    if math.prod(rows.shape[1:]) > 1:
+        return 0
+    if (blanks := _unusual_blanks(rows, count)) < _FEWEST_BLANK_LABELS:
+        return 0
+    before = rows[max(0, count - blanks - _ROWS_COMPARED) : count - blanks]
+    is_shuffled = 4 * np.count_nonzero(before[1:] != before[:-1]) > len(before)
+    return blanks if is_shuffled else 0
+
+
+def _unusual_blanks(rows: DatasetRows, stop: int) -> int:
+    """The blank rows that end at `stop`, unless such rows are common before them, as in masks."""
+    are_blank = rows.blanks_before(stop)
+    last = sum(takewhile(bool, are_blank))
+    enough = (last + 1) // 2
+    earlier = sum(islice(filter(None, islice(are_blank, _ROWS_COMPARED)), enough))
+    return last if earlier < enough and last < stop else 0

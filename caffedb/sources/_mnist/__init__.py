@@ -9,15 +9,14 @@ from typing import BinaryIO, TypeVar
 from caffedb._containers.base import File
 from caffedb._containers.compressed import GZIP_MAGIC, decompressed
 from caffedb._containers.dataset import alone
-from caffedb._containers.parquet.table import PixelColumnsError, Table
 from caffedb._format.arrays import Array, Indices, as_labels, check_record_shape
 from caffedb._format.signatures import HEAD_BYTES, Kind, identify
 from caffedb._labels.pixel_table import Line, read_label_table, read_pixel_table
 from caffedb._labels.text import stream_lines
 from caffedb._util.files import StrPath
 from caffedb._util.options import check_choice
-from caffedb._util.wording import located, shape_text, warn
-from caffedb.errors import DataError, Error
+from caffedb._util.wording import located, shape_text
+from caffedb.errors import DataError
 from caffedb.sources._array_source import ArraySource
 from caffedb.sources._base import Source, block_size_for, fingerprint_of, schema_of_images
 from caffedb.sources._mnist.files import find_images, find_labels
@@ -32,7 +31,7 @@ def mnist(
     *,
     split: str | None = None,
     labels: StrPath | None = None,
-    transpose: bool = False,
+    transpose: bool | None = None,
 ) -> Source:
     """A source of MNIST, Fashion-MNIST, KMNIST, QMNIST or EMNIST.
 
@@ -41,7 +40,8 @@ def mnist(
         column or in the one headed "label".
     split: "train" or "test". A folder gives "train" by default.
     labels: the file of labels, if it cannot be found by its name.
-    transpose: swap rows and columns, which EMNIST needs.
+    transpose: whether to swap rows and columns. By default that is done if the file's name starts
+        with "emnist", since EMNIST stores its images on their side.
     """
     check_choice("split", split, (None, "train", "test"))
     file = labels_file = find_images(Path(src), split)
@@ -61,17 +61,18 @@ def mnist(
             f"{file.path} has {count:,} images, but {labels_file.path} has {len(numbers):,} "
             "labels; take both files from one split of one dataset"
         )
-    if file.path.name.lower().startswith("emnist") and not transpose:
-        warn(f"{file.path}: EMNIST stores its images transposed; --transpose sets them upright")
+    if transpose is None:
+        transpose = file.path.name.lower().startswith("emnist")
 
     inputs = file.on_disk, labels_file.on_disk
     member = [file.name] if file.container.files else []
     array = images.reshape(count, *shape)
     apart = None if inputs[1] == inputs[0] else inputs[1].absolute()
     return ArraySource(
-        [array.swapaxes(2, 3) if transpose else array],
-        numbers,
-        partial(mnist, inputs[0].absolute(), split=split, labels=apart, transpose=transpose),
+        images=array.swapaxes(2, 3) if transpose else array,
+        labels=numbers,
+        count=count,
+        reopen=partial(mnist, inputs[0].absolute(), split=split, labels=apart, transpose=transpose),
         name=str(file.path),
         block_size=block_size_for(math.prod(shape)),
         schema=schema_of_images(None, None),
@@ -81,8 +82,6 @@ def mnist(
 
 
 def _idx_images(file: File) -> Array:
-    if identify(_head(file)) is Kind.PARQUET:
-        _refuse_pixel_columns(file.path)
     images = idx_view(file.mapped(), file.path)
     with located(file.path):
         if len(images.shape) not in (3, 4):
@@ -92,16 +91,6 @@ def _idx_images(file: File) -> Array:
             )
         check_record_shape(images.shape[1:], is_float=images.dtype != "u1")
     return images
-
-
-def _refuse_pixel_columns(path: Path) -> None:
-    """Any other Parquet file is sent on to `build images`, which says what else is wrong."""
-    try:
-        Table.open(str(path), None)
-    except PixelColumnsError:
-        raise
-    except (Error, ImportError):
-        pass
 
 
 def _read_labels(file: File) -> Indices:

@@ -1,0 +1,212 @@
+"""Opening a user's arrays, and choosing the images and labels in a .npz or HDF5 file."""
+
+import math
+import os
+import re
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from caffedb._containers.archive import ZIP, Archive, listed
+from caffedb._containers.base import File
+from caffedb._containers.compressed import ArchiveFile, first_bytes
+from caffedb._containers.members import Members, overlook
+from caffedb._containers.scratch import spooled
+from caffedb._format.arrays import (
+    NPY_MAGIC,
+    Array,
+    Rows,
+    Shape,
+    as_numbers,
+    check_plain_numbers,
+    read_npy_header,
+    view_npy,
+)
+from caffedb._format.signatures import Kind, refuse_other_kind
+from caffedb._util.files import map_file, reading
+from caffedb._util.wording import located, quoted, shape_text, some_of
+from caffedb.errors import DataError, UsageError
+from caffedb.sources._hdf5 import Hdf5, is_hdf5, stored_rows
+from caffedb.sources._hdf5.rows import DatasetRows
+
+_READ = "a .npy, .npz or HDF5 file"
+_MOST_TEXT_BYTES = 256 << 20
+_EXPORTED, _EXPORTED_TEXTS = ("images", "labels"), ("keys", "class_names", "channel_order")
+_IMAGE_WORDS = r"x|images?|imgs?|data"
+_LABEL_WORDS = r"y|labels?|targets?"
+_MASK_WORDS = r"masks?"
+
+
+class Npz:
+    """Each array that is asked for is unpacked to a scratch file, and mapped."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, file = path, ArchiveFile(str(path))
+        self.shapes: dict[str, Shape] = {}
+        self._types: dict[str, np.dtype[Any]] = {}
+        with located(path):
+            self._archive = Archive(str(path), ZIP, [file], Members(listed(file, ZIP, overlook)))
+            for key in (name[:-4] for name in self._archive.paths if name.endswith(".npy")):
+                with located(quoted(key)):
+                    self.shapes[key], _, self._types[key] = read_npy_header(self._stream(key))
+            if not self.shapes:
+                refuse_other_kind(map_file(path), _READ, Kind.NPZ)
+
+    @property
+    def is_export(self) -> bool:
+        has_its_names = {"images", "keys"} <= self.shapes.keys() <= {*_EXPORTED, *_EXPORTED_TEXTS}
+        return has_its_names and self._types["keys"].kind in "SU"
+
+    def array(self, key: str) -> Array:
+        with located(f"{self.path}: {quoted(key)}"):
+            check_plain_numbers(self._types[key])
+            return self._unpacked(key)
+
+    def texts(self, key: str) -> list[str] | None:
+        if key not in self._types or self._types[key].kind != "U":
+            return None
+        try:
+            if 0 < math.prod(self.shapes[key]) * self._types[key].itemsize <= _MOST_TEXT_BYTES:
+                return self._unpacked(key).ravel().tolist()
+        except (DataError, SystemError):  # NumPy raises the latter for a character beyond Unicode.
+            raise DataError(f"{self.path}: {quoted(key)} is damaged; export it again") from None
+        return None
+
+    def _stream(self, key: str) -> Any:
+        return File(self._archive, f"{key}.npy").stream()
+
+    def _unpacked(self, key: str) -> Array:
+        stream = self._stream(key)
+        shape, is_fortran, dtype = read_npy_header(stream)
+        size = math.prod(shape) * dtype.itemsize
+        content = spooled(first_bytes(stream, size + 1))  # One more reaches the checksum.
+        if len(content) != size:
+            raise DataError(f"it is not the {shape_text(shape)} that its header promises")
+        return np.ndarray(shape, dtype, content, order="F" if is_fortran else "C")
+
+
+@dataclass(frozen=True)
+class Input:
+    """The images or the labels that a user gave."""
+
+    rows: Rows
+    place: str
+    """What messages call it."""
+    path: Path | None = None
+    file: Npz | Hdf5 | None = None
+    key: str | None = None
+    dataset: DatasetRows | None = None
+    """Its storage, if that is HDF5."""
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """All that a build reads of it."""
+        return (self.path, *(self.dataset.files if self.dataset else ())) if self.path else ()
+
+    @property
+    def export(self) -> Npz | None:
+        """Its file, if `caffedb.export` wrote that."""
+        return self.file if isinstance(self.file, Npz) and self.file.is_export else None
+
+
+def open_images(images: Any, key: str | None, shape: Shape | None, on_failure: ExitStack) -> Input:
+    if (file := _open(images, on_failure)) is None:
+        return _one_array(images, key, "images", "the array")
+    shapes = file.shapes
+    if isinstance(file, Hdf5) and "data" in shapes:
+        return _member(file, key, ["data"], "images")
+    if shape:
+        fitting = [name for name in shapes if math.prod(shapes[name][1:]) == math.prod(shape)]
+    else:
+        fitting = [name for name in shapes if len(shapes[name]) >= 3]
+    fitting = fitting or list(shapes)
+    # Masks have as many axes as images do.
+    unlike_labels = [n for n in fitting if "*" not in _stem(n, f"{_LABEL_WORDS}|{_MASK_WORDS}")]
+    return _member(file, key, unlike_labels or fitting, "images")
+
+
+def open_labels(labels: Any, key: str | None, images: Input, on_failure: ExitStack) -> Input | None:
+    """None if none are given, and the file of the images has none."""
+    file = images.file if labels is None else _open(labels, on_failure)
+    if file is None:
+        is_absent = labels is None and key is None
+        return None if is_absent else _one_array(labels, key, "labels", images.place)
+    is_apart = file.path != images.path
+    # Labels in a file of their own may have the images' name, as NumPy's arr_0 does.
+    may_share_name = is_apart and (len(file.shapes) == 1 or isinstance(file, Hdf5))
+    others = {n: own for n, own in file.shapes.items() if may_share_name or n != images.key}
+    if isinstance(file, Npz) and file.is_export:
+        others = {n: own for n, own in others.items() if n not in _EXPORTED_TEXTS}
+    if not (others or is_apart or key):
+        return None
+    if isinstance(file, Hdf5) and "label" in others and images.key in (None, "data"):
+        return _member(file, key, ["label"], "labels")
+    return _member(file, key, _fitting_labels(others, images), "labels")
+
+
+def _fitting_labels(shapes: dict[str, Shape], images: Input) -> list[str]:
+    """By their names, where x_train goes with y_train; or else by having a number for each."""
+    stem, count = _stem(images.key or "", _IMAGE_WORDS), len(images.rows)
+    stems = {name: _stem(name, _LABEL_WORDS) for name in shapes}
+    if "*" not in "".join(stems.values()) and all(len(shape) > 2 for shape in shapes.values()):
+        stems = {name: _stem(name, _MASK_WORDS) for name in shapes}
+    if named := [name for name in shapes if "*" in stems[name]]:
+        return [name for name in named if stems[name] in (stem, "*") or "*" not in stem]
+    return [name for name, shape in shapes.items() if shape in ((count,), (count, 1))]
+
+
+def _stem(key: str, words: str) -> str:
+    """The key with a star for each of these words."""
+    return re.sub(rf"(?<![a-z])({words})(?![a-z])", "*", key.lower())
+
+
+def _open(given: Any, on_failure: ExitStack) -> Npz | Hdf5 | None:
+    """None for anything but a file of named arrays."""
+    if not (isinstance(given, str | os.PathLike) and os.path.isfile(given)):
+        return None
+    # A map of the file would not fit under a cap on the address space.
+    with reading(path := Path(given)), path.open("rb") as stream:
+        head = stream.read(len(NPY_MAGIC))
+        if head.startswith(b"PK"):
+            return Npz(path)
+        if head == NPY_MAGIC or not is_hdf5(stream):
+            return None
+    # Whoever mends the file must be able to open it, even while the error is still held.
+    return on_failure.enter_context(closing(Hdf5(path)))
+
+
+def _member(file: Npz | Hdf5, key: str | None, fitting: list[str], role: str) -> Input:
+    # HDF5's own tools print each name with a slash in front.
+    chosen = fitting if key is None else [key if key in file.shapes else key.removeprefix("/")]
+    if len(chosen) != 1 or chosen[0] not in file.shapes:
+        held = [f"{quoted(name)} ({shape_text(shape)})" for name, shape in file.shapes.items()]
+        missing = "" if key is None else f", but no {quoted(key)}"
+        raise DataError(
+            f"{file.path} holds {some_of(held, 12) or 'no arrays'}{missing}; say which are the "
+            f"{role} with --{role}-key{', or give --no-labels' if role == 'labels' else ''}"
+        )
+    rows, place = file.array(chosen[0]), f"{file.path}: {quoted(chosen[0])}"
+    dataset = rows if isinstance(rows, DatasetRows) else None
+    return Input(rows, place, file.path, file, chosen[0], dataset)
+
+
+def _one_array(given: Any, key: str | None, role: str, place: str) -> Input:
+    if key is not None:
+        raise UsageError(f"--{role}-key chooses an array of a .npz or HDF5 file, and there is none")
+    if not isinstance(given, str | os.PathLike):
+        with located(place):
+            rows = as_numbers(given, "the images" if role == "images" else "a label (an int32)")
+        # An open HDF5 dataset is read whole, but only its storage tells what was written.
+        return Input(rows, place, dataset=stored_rows(given, place))
+    content = map_file(path := Path(given))
+    with located(path):
+        if content[: len(NPY_MAGIC)] != NPY_MAGIC:
+            refuse_other_kind(content, _READ, Kind.TEXT, Kind.TABLE)
+            raise DataError(
+                f"this is not {_READ}, which are what `build arrays` reads; give one such file, "
+                "and add any others with --append"
+            )
+        return Input(view_npy(content), str(path), path)
