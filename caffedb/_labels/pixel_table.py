@@ -2,61 +2,48 @@
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain, islice
 
 import numpy as np
 
 from caffedb._containers.scratch import spooled
 from caffedb._format.arrays import Array, Indices
-from caffedb._format.signatures import refuse_other_kind
-from caffedb._labels.cells import split_cells, without_empty_end
-from caffedb._labels.words import label_columns
-from caffedb._util.wording import counted, located, quoted, warn
+from caffedb._labels.cell_numbers import numbers_in
+from caffedb._labels.table import Form, Table, find_form
+from caffedb._labels.text import Line
+from caffedb._labels.words import INDEX_HEADING, PATH_HEADING, folded, label_columns
+from caffedb._util.wording import counted, quoted, some_of
 from caffedb.errors import DataError
 
-Line = tuple[int, str]
-
-_MOST_TITLES = 20
+_SAMPLED_LINES = 30
 _CELLS_AT_ONCE = 1 << 18
 _ROWS_TO_JUDGE_BY = 10
-_INDEX_HEADING = re.compile(r"(?i)(unnamed: \d+|index|row|(image|img|row)?[ _]?id)?")
-_NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
-_NUMBERED_HEADING = re.compile(r"(\D*)([0-9]{1,9})")
-_EMPTY_ROW = re.compile(r'[\s,;|"]*')
+_LABEL_HEADINGS = ("label", "labels", "class", "target", "digit")
+_LABELS = ("a label", -(2**31), 2**31 - 1)
+_PIXELS = ("a pixel", 0, 255)
 
 
-@dataclass(frozen=True)
-class _Columns:
-    """What the cells of each line are. Any others are skipped."""
-
-    delimiter: str
-    count: int
-    label: int | None
-    pixels: Sequence[int]
-
-
-def read_pixel_table(lines: Iterator[Line], name: object) -> tuple[Array, Indices | None]:
+def read_pixel_table(lines: Iterator[Line], name: str) -> tuple[Array, Indices | None]:
     """N x H x W images, mapped from a scratch file, and their labels if the table has any."""
-    delimiter, count, headings, rows = _find_table(lines, name, least_columns=2)
-    with located(name):
-        columns = _pixel_columns(delimiter, count, headings)
+    form, lines = _form_of(lines, name)
+    label, pixels = _columns(form)
     labels = []
 
     def chunks() -> Iterator[bytes]:
-        for pixels, some_labels in _blocks(rows, columns, name):
+        for some_labels, some_pixels in _blocks(form, lines, label, pixels):
             labels.append(some_labels)
-            yield pixels.tobytes()
+            yield some_pixels.astype(np.uint8).tobytes()
 
-    side = math.isqrt(len(columns.pixels))
+    side = math.isqrt(len(pixels))
     images = np.frombuffer(spooled(chunks()), np.uint8).reshape(-1, side, side)
-    if columns.label is None:
+    if not label:
         return images, None
-    numbers = np.concatenate(labels)
-    if _headed_label(headings) is None and _label_seems_last(numbers, images[:, -1, -1]):
+    numbers = np.concatenate(labels)[:, 0].astype(np.int64)
+    is_by_place = label < pixels and not label_columns(form.headings)
+    if is_by_place and _label_seems_last(numbers, images):
         raise DataError(
             f"{name}: the first column is nearly all 0 and the last is not, so the label may be "
             "last; add a header in which the labels' column is headed 'label'"
@@ -64,184 +51,127 @@ def read_pixel_table(lines: Iterator[Line], name: object) -> tuple[Array, Indice
     return images, numbers
 
 
-def read_label_table(lines: Iterator[Line], name: object) -> Indices:
-    """The only column of a table, or the one headed as labels are."""
-    delimiter, count, headings, rows = _find_table(lines, name, least_columns=1)
-    label = _headed_label(headings)
-    if label is None and count > 1:
-        raise DataError(f"{name}: none of its {count:,} columns is headed 'label'; head one so")
-    columns = _Columns(delimiter, count, label or 0, [])
-    return np.concatenate([labels for _, labels in _blocks(rows, columns, name)])
+def read_label_table(lines: Iterator[Line], name: str) -> Indices:
+    """The column that is headed as labels are, or else the only one beside the row numbers."""
+    form, lines = _form_of(lines, name)
+    label = label_columns(form.headings, *_LABEL_HEADINGS) or _data_columns(form)
+    if len(label) != 1:
+        raise DataError(f"{name}: head just one of {_shown(form)} 'label'")
+    blocks = [labels[:, 0] for labels, _ in _blocks(form, lines, label, [])]
+    return np.concatenate(blocks).astype(np.int64)
 
 
-def _find_table(
-    lines: Iterator[Line], name: object, least_columns: int
-) -> tuple[str, int, list[str], Iterator[Line]]:
-    """The delimiter, the number of columns, any headings, and at least one row."""
-    lines = _without_comments(lines)
-    top = list(islice(lines, _MOST_TITLES))
-    texts = [text for _, text in top]
-    sample = max(texts if least_columns > 1 else texts[-1:], key=len, default="")
-    delimiter = next((mark for mark in ";\t|," if mark in sample), " ")
-    table = [_cells(text, delimiter) for text in texts]
-    start = next((i for i, cells in enumerate(table) if _is_mostly_numbers(cells)), None)
-    if start is None or len(table[start]) < least_columns:
-        with located(name):
-            head = "\n".join(texts).encode(errors="replace")
-            refuse_other_kind(head, "an IDX file or rows of numbers")
-        raise DataError(f"{name}: it does not start with rows of numbers")
-    if _is_header(table[start]):
-        if all(map(_NUMBER.fullmatch, table[start])) and len(table[start]) <= 256:
-            warn(f"{name}: line {top[start][0]} counts the columns, so it is taken as a header")
-        start += 1
-        if start == len(top):
-            raise DataError(f"{name} has a header but no rows, so there is nothing to build")
-    wide = [i for i in range(start) if 2 * len(table[i]) > len(table[start])]
-    headed = [i for i in wide if _headed_label(table[i]) is not None] or wide
-    if not headed:
-        return delimiter, len(table[start]), [], chain(top[start:], lines)
-    header, headings = texts[headed[-1]], table[headed[-1]]  # Joining files repeats the header.
-    rest = (line for line in chain(top[start + 1 :], lines) if line[1] != header)
-    return delimiter, len(headings), headings, chain([top[start]], rest)
+def _form_of(lines: Iterator[Line], name: str) -> tuple[Form, Iterator[Line]]:
+    """A few lines show it, and a thousand of them could be gigabytes of cells."""
+    form, first = find_form(islice(lines, _SAMPLED_LINES), name)
+    if not (rows := list(first)):
+        raise DataError(f"{name} has no rows, so there is nothing to build")
+    header = form.delimiter.join(form.header)  # Joining files repeats it, and it may be numbers.
+    return form, (line for line in chain(rows, lines) if line[1] != header)
 
 
-def _without_comments(lines: Iterator[Line]) -> Iterator[Line]:
-    """A spreadsheet's #N/A starts none, and numpy.savetxt writes its header as one."""
-    for number, text in lines:
-        if not text.startswith(("# ", "##")) and not _EMPTY_ROW.fullmatch(text):
-            yield number, text
-        elif number == 1 and "label" in text.casefold():
-            yield number, text.lstrip("# ")
+def _data_columns(form: Form) -> list[int]:
+    """All but those that number or name the rows. A digit's class may be headed "number"."""
+    words = map(folded, form.headings)
+    skipped = {
+        column
+        for column, word in enumerate(words)
+        if word != "number" and (INDEX_HEADING.fullmatch(word) or PATH_HEADING.fullmatch(word))
+    }
+    return [column for column in range(form.width) if column not in skipped]
 
 
-def _cells(text: str, delimiter: str) -> list[str]:
-    return without_empty_end(split_cells(text, delimiter))
-
-
-def _is_mostly_numbers(cells: Sequence[str]) -> bool:
-    return 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > sum(map(bool, cells))
-
-
-def _is_header(cells: Sequence[str]) -> bool:
-    """For a line of numbers, since pandas heads unnamed columns 0, 1, 2."""
-    numbers = [cell for cell in cells if cell.isdigit()]
-    is_counted = len(numbers) > 3 and numbers == list(map(str, range(len(numbers))))
-    return is_counted or _headed_label(cells) is not None
-
-
-def _headed_label(headings: Sequence[str]) -> int | None:
-    return next(iter(label_columns(headings, "label", "labels", "class", "target", "digit")), None)
-
-
-def _pixel_columns(delimiter: str, count: int, headings: Sequence[str]) -> _Columns:
-    label = _headed_label(headings)
-    pixels = [
-        i
-        for i in range(count)
-        if i != label and not (headings and _INDEX_HEADING.fullmatch(headings[i]))
-    ]
-    if label is None and not _is_square(len(pixels)) and _is_square(len(pixels) - 1):
-        if headings and _only_the_last_differs([headings[i] for i in pixels]):
-            raise DataError(
-                f"no column is headed 'label'; if {quoted(headings[-1])} holds the labels, "
-                "head it so"
-            )
-        label = pixels.pop(0)
-    if headings:
-        pixels = _by_their_numbers(headings, pixels, may_drop=_headed_label(headings) is not None)
-    if not _is_square(len(pixels)):
+def _columns(form: Form) -> tuple[list[int], list[int]]:
+    """That of the label, if there is one, and those of the pixels in their order."""
+    label = label_columns(form.headings, *_LABEL_HEADINGS)
+    others = [column for column in _data_columns(form) if column not in label]
+    pixels = _numbered_alike(form.headings, others) or others
+    if not label:
+        label = sorted({*others} - {*pixels})
+    if not label and not _is_square(len(pixels)):
+        label, pixels = pixels[:1], pixels[1:]
+    if len(label) > 1 or not _is_square(len(pixels)) or form.width < 2:
         raise DataError(
-            f"this is a text file of {counted(count, 'column')}, not a label and the pixels of a "
-            "square, gray image; for other shapes, save an array for `caffedb build arrays`"
+            f"{form.name}: it has {_shown(form)}, but `build mnist` reads IDX files, or a table of "
+            "square, gray images with one column headed 'label' and a column for each pixel; save "
+            "other images as a .npy file for `caffedb build arrays`"
         )
-    return _Columns(delimiter, count, label, pixels)
+    return label, pixels
 
 
-def _by_their_numbers(headings: Sequence[str], columns: list[int], *, may_drop: bool) -> list[int]:
-    """Columns that are headed pixel0, pixel1 and so on may be in any order, and among others."""
-    series = defaultdict(list)
-    for column in columns:
-        if match := _NUMBERED_HEADING.fullmatch(headings[column]):
-            series[match[1]].append((int(match[2]), column))
-    longest = sorted(series[max(series, key=lambda word: len(series[word]), default="")])
-    numbers = [number for number, _ in longest]
-    is_run = numbers[:1] in ([0], [1]) and numbers == list(range(numbers[0], numbers[-1] + 1))
-    is_enough = len(numbers) == len(columns) or (may_drop and 4 * len(numbers) > 3 * len(columns))
-    return [column for _, column in longest] if is_run and is_enough else columns
+def _numbered_alike(headings: Sequence[str], columns: list[int]) -> list[int]:
+    """Most of the columns, if their headings differ only in numbers, as pixel0 and pixel1 do."""
+    patterns = {i: re.sub("[0-9]{1,9}", "\0", headings[i]) for i in columns if headings}
+    for pattern, count in Counter(patterns.values()).most_common(1):
+        if "\0" in pattern and 2 * count > len(columns):
+            alike = [column for column in columns if patterns[column] == pattern]
+            if pattern.count("\0") == 1:  # Sorting the headings puts pixel10 before pixel2.
+                alike.sort(key=lambda column: int(re.findall("[0-9]+", headings[column])[0]))
+            return alike
+    return []
+
+
+def _shown(form: Form) -> str:
+    headings = some_of([quoted(heading[:40]) for heading in form.headings])
+    return counted(form.width, "column") + (f" ({headings})" if headings else "")
 
 
 def _is_square(count: int) -> bool:
     return count > 0 and math.isqrt(count) ** 2 == count
 
 
-def _only_the_last_differs(headings: Sequence[str]) -> bool:
-    first, second, last = (re.sub(r"\d+", "", headings[i]) for i in (0, 1, -1))
-    return first == second != last and headings[0] != first
-
-
-def _label_seems_last(first: Array, last: Array) -> bool:
+def _label_seems_last(first: Array, images: Array) -> bool:
     """The corners of these images are nearly always black, and labels seldom are all 0."""
-    is_plain = np.mean(first == 0) > 0.9 and np.mean(last == 0) < 0.5 and len(set(last)) > 1
-    return len(first) >= _ROWS_TO_JUDGE_BY and bool(is_plain)
+    last = images[:, -1, -1]
+    if len(first) < _ROWS_TO_JUDGE_BY:
+        return False
+    return bool(np.mean(first == 0) > 0.9 and np.mean(last == 0) < 0.5 and len(set(last)) > 1)
 
 
-def _blocks(rows: Iterator[Line], columns: _Columns, name: object) -> Iterator[tuple[Array, Array]]:
-    """Pixels and labels, a few rows at a time."""
-    while some := list(islice(rows, 1 + _CELLS_AT_ONCE // columns.count)):
-        table = _read_plain([text for _, text in some], columns)
-        if table is None:
-            table = np.zeros((len(some), columns.count))
-            for row, (number, text) in zip(table, some, strict=True):
-                with located(f"{name}, line {number}"):
-                    _read_cells(text, columns, row)
-        yield table[:, columns.pixels].astype(np.uint8), table[:, columns.label or 0].astype("i8")
+def _blocks(
+    form: Form, lines: Iterator[Line], label: list[int], pixels: list[int]
+) -> Iterator[tuple[Array, Array]]:
+    """Labels and pixels, a few rows at a time."""
+    while some := list(islice(lines, 1 + _CELLS_AT_ONCE // form.width)):
+        plain = _plain_numbers(form, some)
+        if plain is not None and not _misfits(plain, *_PIXELS[1:])[:, pixels].any():
+            yield plain[:, label], plain[:, pixels]
+        elif rows := list(form.rows(iter(some))):
+            numbers, cells = zip(*rows, strict=True)
+            column = list(zip(*cells, strict=True)).__getitem__
+            table = Table(form.name, form.headings, form.width, column, numbers, form.delimiter)
+            yield _whole_numbers(table, label, *_LABELS), _whole_numbers(table, pixels, *_PIXELS)
 
 
-def _read_plain(texts: list[str], columns: _Columns) -> Array | None:
-    """At NumPy's speed. None unless all is in order."""
-    delimiter = columns.delimiter
-    texts = [text.rstrip(delimiter) for text in texts]
+def _plain_numbers(form: Form, lines: list[Line]) -> Array | None:
+    """At NumPy's speed. None unless every cell is an int32 in its plain spelling."""
+    texts = [text.rstrip(form.delimiter) for _, text in lines]
+    delimiter = None if form.delimiter == " " else form.delimiter
     is_digits = not "".join(texts).encode(errors="replace").translate(None, b"0123456789,;\t| ")
     with suppress(ValueError):
-        table = np.loadtxt(
-            texts,
-            np.int64 if is_digits else np.float64,
-            comments=None,
-            delimiter=None if delimiter == " " else delimiter,
-            quotechar='"',
-            ndmin=2,
-        )
-        is_whole = is_digits or (table == np.trunc(table)).all()
-        if table.shape == (len(texts), columns.count) and is_whole:
-            pixels = table[:, columns.pixels]
-            if np.abs(table).max() < 2**31 and ((pixels >= 0) & (pixels <= 255)).all():
+        if all(texts):
+            dtype = np.int64 if is_digits else np.float64
+            table = np.loadtxt(texts, dtype, None, delimiter, quotechar='"', ndmin=2)
+            if table.shape == (len(texts), form.width) and not _misfits(table, *_LABELS[1:]).any():
                 return table
     return None
 
 
-def _read_cells(text: str, columns: _Columns, row: Array) -> None:
-    cells = _cells(text, columns.delimiter)
-    if len(cells) != columns.count:
+def _misfits(numbers: Array, least: int, most: int) -> Array:
+    outside: Array = (numbers < least) | (numbers > most)
+    return outside | (numbers != np.trunc(numbers)) if numbers.dtype.kind == "f" else outside
+
+
+def _whole_numbers(table: Table, columns: list[int], what: str, least: int, most: int) -> Array:
+    if not columns:
+        return np.zeros((len(table), 0))
+    numbers = numbers_in(table, columns)
+    if numbers.shape[1] != len(columns):
+        raise DataError(f"{table.place(0)}: a cell holds several numbers; give each a column")
+    for row, at in np.argwhere(_misfits(numbers, least, most))[:1].tolist():
         raise DataError(
-            f"it has {counted(len(cells), 'value')}, but the table has {columns.count:,} columns; "
-            "fix the line, or download the file again if it is cut short"
+            f"{table.place(row)}: {quoted(table.column(columns[at])[row][:60])} in column "
+            f"{columns[at] + 1} is {what}, so it must be a whole number from {least:,} to "
+            f"{most:,}; correct it, or save an array for `caffedb build arrays`"
         )
-    if columns.label is not None:
-        if (label := _whole(cells[columns.label], -(2**31), 2**31 - 1)) is None:
-            raise DataError(
-                f"the label {quoted(cells[columns.label][:60])} is not a whole number (an int32); "
-                "give each line the number of its class"
-            )
-        row[columns.label] = label
-    for column in columns.pixels:
-        if (pixel := _whole(cells[column], 0, 255)) is None:
-            raise DataError(
-                f"the pixel {quoted(cells[column][:60])} in column {column + 1} is not a whole "
-                "number from 0 to 255; fix it, or save an array for `caffedb build arrays`"
-            )
-        row[column] = pixel
-
-
-def _whole(cell: str, least: int, most: int) -> float | None:
-    value = float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else math.nan
-    return value if value.is_integer() and least <= value <= most else None
+    return numbers

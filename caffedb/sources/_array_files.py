@@ -34,7 +34,6 @@ from caffedb.sources._hdf5.rows import DatasetRows
 
 _READ = "a .npy, .npz or HDF5 file"
 _MOST_TEXT_BYTES = 256 << 20
-_EXPORTED, _EXPORTED_TEXTS = ("images", "labels"), ("keys", "class_names", "channel_order")
 _IMAGE_WORDS = r"x|images?|imgs?|data"
 _LABEL_WORDS = r"y|labels?|targets?"
 _MASK_WORDS = r"masks?"
@@ -46,30 +45,25 @@ class Npz:
     def __init__(self, path: Path) -> None:
         self.path, file = path, ArchiveFile(str(path))
         self.shapes: dict[str, Shape] = {}
-        self._types: dict[str, np.dtype[Any]] = {}
+        self.types: dict[str, np.dtype[Any]] = {}
         with located(path):
             self._archive = Archive(str(path), ZIP, [file], Members(listed(file, ZIP, overlook)))
             for key in (name[:-4] for name in self._archive.paths if name.endswith(".npy")):
                 with located(quoted(key)):
-                    self.shapes[key], _, self._types[key] = read_npy_header(self._stream(key))
+                    self.shapes[key], _, self.types[key] = read_npy_header(self._stream(key))
             if not self.shapes:
                 refuse_other_kind(map_file(path), _READ, Kind.NPZ)
 
-    @property
-    def is_export(self) -> bool:
-        has_its_names = {"images", "keys"} <= self.shapes.keys() <= {*_EXPORTED, *_EXPORTED_TEXTS}
-        return has_its_names and self._types["keys"].kind in "SU"
-
     def array(self, key: str) -> Array:
         with located(f"{self.path}: {quoted(key)}"):
-            check_plain_numbers(self._types[key])
+            check_plain_numbers(self.types[key])
             return self._unpacked(key)
 
     def texts(self, key: str) -> list[str] | None:
-        if key not in self._types or self._types[key].kind != "U":
+        if key not in self.types or self.types[key].kind != "U":
             return None
         try:
-            if 0 < math.prod(self.shapes[key]) * self._types[key].itemsize <= _MOST_TEXT_BYTES:
+            if 0 < math.prod(self.shapes[key]) * self.types[key].itemsize <= _MOST_TEXT_BYTES:
                 return self._unpacked(key).ravel().tolist()
         except (DataError, SystemError):  # NumPy raises the latter for a character beyond Unicode.
             raise DataError(f"{self.path}: {quoted(key)} is damaged; export it again") from None
@@ -108,8 +102,10 @@ class Input:
 
     @property
     def export(self) -> Npz | None:
-        """Its file, if `caffedb.export` wrote that."""
-        return self.file if isinstance(self.file, Npz) and self.file.is_export else None
+        """Its file, if this is an array that `caffedb.export` wrote."""
+        if isinstance(self.file, Npz) and self.key in ("images", "labels"):
+            return self.file if {"images", "keys"} <= self.file.shapes.keys() else None
+        return None
 
 
 def open_images(images: Any, key: str | None, shape: Shape | None, on_failure: ExitStack) -> Input:
@@ -137,9 +133,10 @@ def open_labels(labels: Any, key: str | None, images: Input, on_failure: ExitSta
     is_apart = file.path != images.path
     # Labels in a file of their own may have the images' name, as NumPy's arr_0 does.
     may_share_name = is_apart and (len(file.shapes) == 1 or isinstance(file, Hdf5))
-    others = {n: own for n, own in file.shapes.items() if may_share_name or n != images.key}
-    if isinstance(file, Npz) and file.is_export:
-        others = {n: own for n, own in others.items() if n not in _EXPORTED_TEXTS}
+    others = {n: shape for n, shape in file.shapes.items() if may_share_name or n != images.key}
+    export = None if is_apart else images.export
+    if export and "labels" not in others:  # Its keys and its channel order are texts.
+        others = {n: shape for n, shape in others.items() if export.types[n].kind not in "SU"}
     if not (others or is_apart or key):
         return None
     if isinstance(file, Hdf5) and "label" in others and images.key in (None, "data"):

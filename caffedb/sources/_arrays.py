@@ -115,7 +115,7 @@ def arrays(
         on_failure.pop_all()
     if pixels.path and (given is None or given.path):
         options |= {"images_key": pixels.key, "labels_key": given and given.key}
-        paths = pixels.path.absolute(), given and given.path and given.path.absolute()
+        paths = [each.path.absolute() for each in (pixels, given) if each and each.path]
         source.reopen = partial(arrays, *paths, **options)
         source.fingerprint = fingerprint_of(source.inputs, options)
     return source
@@ -165,7 +165,7 @@ def _source(
             f"{given.place}: {count:,} images need {count:,} labels, but the labels are "
             f"{shape_text(given.rows.shape)}; give one for each row of {pixels.place}"
         )
-    count, incomplete = written_rows(count, pixels.dataset, given and given.dataset)
+    count, incomplete = written_rows(count, pixels.dataset, given.dataset if given else None)
     kind, order = options["target_kind"], _channel_order(pixels, options["channel_order"])
     names = options["class_names"]
     if names is None and given and given.export:

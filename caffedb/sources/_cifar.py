@@ -1,6 +1,5 @@
 """CIFAR-10 and CIFAR-100, in their binary and python versions."""
 
-import io
 import mmap
 import re
 from bisect import bisect_right
@@ -22,8 +21,7 @@ from caffedb._format.arrays import Array, Indices
 from caffedb._format.pickles import PickledArray, as_text, is_pickle, load_dict
 from caffedb._format.signatures import Kind, refuse_other_kind
 from caffedb._format.spans import group_rows
-from caffedb._labels.class_names import parse_class_names
-from caffedb._labels.text import stream_lines
+from caffedb._labels.text import check_decoded, lines_in
 from caffedb._util.files import StrPath
 from caffedb._util.impostors import refuse_impostor
 from caffedb._util.options import check_choice
@@ -195,9 +193,11 @@ def _class_names(files: _Files, folder: Path, classes: int) -> tuple[str, ...] |
     """Other sets in this format have other numbers of classes, which a pickle lists exactly."""
     text_name, pickle_name, key = _NAME_FILES[classes]
     if (path := folder / text_name) in files:
-        content = files[path].mapped()[: 1 << 20]
-        names = parse_class_names(stream_lines(io.BytesIO(content), content[:256], str(path)), path)
-        if len(names) > classes:
+        lines = lines_in(files[path].mapped()[: 1 << 20], str(path))
+        names = tuple(text.strip() for _, text in lines if not text.startswith("# "))
+        with located(path):
+            check_decoded("".join(names))
+        if not 0 < len(names) <= classes:
             raise DataError(
                 f"{path} has {len(names)} lines, but CIFAR has {classes} classes; write one name "
                 "on each line and nothing else, or remove the file"

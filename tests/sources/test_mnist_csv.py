@@ -36,6 +36,12 @@ FORMS = {
     "headed": HEADED.encode(),
     "other heading": table(header=f"number,{PIXELS}").encode(),
     "label last": table("{pixels},{label}", f"{PIXELS},Label").encode(),
+    "last, by its heading": table("{pixels},{label}", f"{PIXELS},kind").encode(),
+    "rows and columns": table(header="label,1x1,1x2,1x3,2x1,2x2,2x3,3x1,3x2,3x3").encode(),
+    "joined": "".join(
+        table(header="0,1,2,3,4,5,6,7,8,9", images=IMAGES[half], labels=LABELS[half])
+        for half in (slice(6), slice(6, 12))
+    ).encode(),
     "numbered pixels": table(header="label,1,2,3,4,5,6,7,8,9").encode(),
     "index": table("{number},{label},{pixels}", f",label,{PIXELS}").encode(),
     "named rows": table("a{number},{label},{pixels}", f"id,label,{PIXELS}").encode(),
@@ -70,27 +76,30 @@ def test_any_square_size(cli, side):
 
 def test_the_header_that_pandas_gives_unnamed_columns(cli):
     Path("a.csv").write_text(table(header="0,1,2,3,4,5,6,7,8,9"))
-    assert "taken as a header" in cli("build", "mnist", "a.csv", "db").err
+    assert cli("build", "mnist", "a.csv", "db").err == ""
     assert_holds("db", IMAGES, LABELS)
 
 
 BAD_TABLES = {
-    "too bright": (HEADED + "1,0,0,256,0,0,0,0,0,0", "line 14: the pixel '256' in column 4"),
-    "negative": (HEADED + "1,-1,0,0,0,0,0,0,0,0", "the pixel '-1'"),
+    "too bright": (HEADED + "1,0,0,256,0,0,0,0,0,0", "line 14: '256' in column 4 is a pixel"),
+    "negative": (HEADED + "1,-1,0,0,0,0,0,0,0,0", "'-1' in column 2"),
     "huge": (HEADED + f"1,{2**64},0,0,0,0,0,0,0,0", "from 0 to 255"),
-    "fraction": ("1,0.5,0,0,0\n", "line 1: the pixel '0.5'"),
-    "no pixel": (HEADED + "1,0,,0,0,0,0,0,0,0", "the pixel ''"),
-    "no label": (HEADED + ",0,0,0,0,0,0,0,0,0", "the label ''"),
-    "spreadsheet's error": (HEADED + "#N/A,0,0,0,0,0,0,0,0,0", "the label '#N/A'"),
-    "word": ("cat,0,0,0,0\n", "the label 'cat'"),
-    "large label": (f"{2**31},0,0,0,0\n", "int32"),
-    "cut": (HEADED + "1,0,0", "line 14: it has 3 values, but the table has 10"),
+    "fraction": ("1,0.5,0,0,0\n", "line 1: '0.5' in column 2"),
+    "no pixel": (HEADED + "1,0,,0,0,0,0,0,0,0", "line 14: a number is missing"),
+    "no label": (HEADED + ",0,0,0,0,0,0,0,0,0", "line 14: a number is missing"),
+    "spreadsheet's error": (HEADED + "#N/A,0,0,0,0,0,0,0,0,0", "line 14: '#N/A'"),
+    "word": ("cat,0,0,0,0\n", "line 1: 'cat'"),
+    "large label": (f"{2**31},0,0,0,0\n", "is a label"),
+    "label with a fraction": ("1.5,0,0,0,0\n", "is a label"),
+    "cut": (HEADED + "1,0,0", "line 14: a number is missing"),
+    "too long": (HEADED + "1,0,0,0,0,0,0,0,0,0,0", "line 14: it has 11 columns"),
     "not square": (table("{label},{pixels},0"), "11 columns"),
-    "only a header": (f"label,{PIXELS}\n", "rows of numbers"),
+    "two others": (table("{label},1,{pixels}", f"kind,age,{PIXELS}"), "'kind', 'age'"),
+    "only a header": (f"label,{PIXELS}\n", "no rows"),
     "unlabelled": (table("{pixels}", PIXELS), "no column of labels"),
     "only ids": (table("{number},{pixels}", f"id,{PIXELS}"), "no column of labels"),
-    "last, by its heading": (table("{pixels},{label}", f"{PIXELS},kind"), "'kind'"),
     "last, by its values": (table("0,0,9,0,{label}"), "label may be last"),
+    "last, and numbered": (table("0,0,9,0,{label}", "c0,c1,c2,c3,c4"), "label may be last"),
     "MATLAB": ("MATLAB 5.0 MAT-file", "scipy.io.loadmat"),
     "Parquet": ("PAR1\x15\x04", "caffedb build images"),
 }
