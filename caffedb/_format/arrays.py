@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from caffedb._util.wording import shape_text, size_text
-from caffedb.errors import DataError
+from caffedb.errors import DataError, Error
 
 Array = NDArray[Any]
 Indices = NDArray[np.int64]
@@ -274,6 +274,8 @@ def read_npy_header(stream: Any) -> tuple[Shape, bool, np.dtype[Any]]:
         major, _ = np.lib.format.read_magic(stream)
         read = getattr(np.lib.format, f"read_array_header_{min(major, 2)}_0")
         shape, is_fortran, dtype = read(stream)
+    except Error:  # The stream's, if it is damaged.
+        raise
     except Exception as error:  # NumPy's parser raises half a dozen kinds.
         raise DataError(f"this is not a valid .npy array ({error}); save it again") from None
     if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**56 or len(shape) > 32:

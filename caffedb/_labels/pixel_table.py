@@ -9,12 +9,13 @@ from itertools import chain, islice
 
 import numpy as np
 
-from caffedb._containers.scratch import spooled
+from caffedb._containers.streams import spooled
 from caffedb._format.arrays import Array, Indices
 from caffedb._labels.cell_numbers import numbers_in
 from caffedb._labels.table import Form, Table, find_form
 from caffedb._labels.text import Line
 from caffedb._labels.words import INDEX_HEADING, PATH_HEADING, folded, label_columns
+from caffedb._util.numerals import is_number
 from caffedb._util.wording import counted, quoted, some_of
 from caffedb.errors import DataError
 
@@ -28,8 +29,8 @@ _PIXELS = ("a pixel", 0, 255)
 
 def read_pixel_table(lines: Iterator[Line], name: str) -> tuple[Array, Indices | None]:
     """N x H x W images, mapped from a scratch file, and their labels if the table has any."""
-    form, lines = _form_of(lines, name)
-    label, pixels = _columns(form)
+    form, first_row, lines = _form_of(lines, name)
+    label, pixels = _columns(form, first_row)
     labels = []
 
     def chunks() -> Iterator[bytes]:
@@ -53,7 +54,7 @@ def read_pixel_table(lines: Iterator[Line], name: str) -> tuple[Array, Indices |
 
 def read_label_table(lines: Iterator[Line], name: str) -> Indices:
     """The column that is headed as labels are, or else the only one beside the row numbers."""
-    form, lines = _form_of(lines, name)
+    form, _, lines = _form_of(lines, name)
     label = label_columns(form.headings, *_LABEL_HEADINGS) or _data_columns(form)
     if len(label) != 1:
         raise DataError(f"{name}: head just one of {_shown(form)} 'label'")
@@ -61,13 +62,15 @@ def read_label_table(lines: Iterator[Line], name: str) -> Indices:
     return np.concatenate(blocks).astype(np.int64)
 
 
-def _form_of(lines: Iterator[Line], name: str) -> tuple[Form, Iterator[Line]]:
-    """A few lines show it, and a thousand of them could be gigabytes of cells."""
-    form, first = find_form(islice(lines, _SAMPLED_LINES), name)
-    if not (rows := list(first)):
+def _form_of(lines: Iterator[Line], name: str) -> tuple[Form, list[str], Iterator[Line]]:
+    """Also returns the cells of the first row, and the lines of all rows."""
+    # A thousand lines, which is the usual sample, could be gigabytes of cells.
+    form, below_header = find_form(islice(lines, _SAMPLED_LINES), name)
+    sample = list(below_header)
+    if (first := next(form.rows(iter(sample)), None)) is None:
         raise DataError(f"{name} has no rows, so there is nothing to build")
     header = form.delimiter.join(form.header)  # Joining files repeats it, and it may be numbers.
-    return form, (line for line in chain(rows, lines) if line[1] != header)
+    return form, first[1], (line for line in chain(sample, lines) if line[1] != header)
 
 
 def _data_columns(form: Form) -> list[int]:
@@ -81,7 +84,7 @@ def _data_columns(form: Form) -> list[int]:
     return [column for column in range(form.width) if column not in skipped]
 
 
-def _columns(form: Form) -> tuple[list[int], list[int]]:
+def _columns(form: Form, first_row: list[str]) -> tuple[list[int], list[int]]:
     """That of the label, if there is one, and those of the pixels in their order."""
     label = label_columns(form.headings, *_LABEL_HEADINGS)
     others = [column for column in _data_columns(form) if column not in label]
@@ -90,7 +93,8 @@ def _columns(form: Form) -> tuple[list[int], list[int]]:
         label = sorted({*others} - {*pixels})
     if not label and not _is_square(len(pixels)):
         label, pixels = pixels[:1], pixels[1:]
-    if len(label) > 1 or not _is_square(len(pixels)) or form.width < 2:
+    has_numbers = any(is_number(first_row[column].replace(",", ".")) for column in pixels)
+    if len(label) > 1 or not (_is_square(len(pixels)) and has_numbers):
         raise DataError(
             f"{form.name}: it has {_shown(form)}, but `build mnist` reads IDX files, or a table of "
             "square, gray images with one column headed 'label' and a column for each pixel; save "

@@ -3,18 +3,17 @@
 import math
 import os
 import re
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from caffedb._containers.archive import ZIP, Archive, listed
+from caffedb._containers.archive import Archive, open_archive
 from caffedb._containers.base import File
-from caffedb._containers.compressed import ArchiveFile, first_bytes
-from caffedb._containers.members import Members, overlook
-from caffedb._containers.scratch import spooled
+from caffedb._containers.streams import first_bytes, spooled
 from caffedb._format.arrays import (
     NPY_MAGIC,
     Array,
@@ -42,44 +41,46 @@ _MASK_WORDS = r"masks?"
 class Npz:
     """Each array that is asked for is unpacked to a scratch file, and mapped."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, file = path, ArchiveFile(str(path))
+    def __init__(self, path: Path, archive: Archive) -> None:
+        self.path, self._archive = path, archive
         self.shapes: dict[str, Shape] = {}
         self.types: dict[str, np.dtype[Any]] = {}
-        with located(path):
-            self._archive = Archive(str(path), ZIP, [file], Members(listed(file, ZIP, overlook)))
-            for key in (name[:-4] for name in self._archive.paths if name.endswith(".npy")):
-                with located(quoted(key)):
-                    self.shapes[key], _, self.types[key] = read_npy_header(self._stream(key))
-            if not self.shapes:
+        for key in (name[:-4] for name in archive.paths if name.endswith(".npy")):
+            with self._opened(key) as stream:
+                self.shapes[key], _, self.types[key] = read_npy_header(stream)
+        if not self.shapes:
+            with located(path):
                 refuse_other_kind(map_file(path), _READ, Kind.NPZ)
 
     def array(self, key: str) -> Array:
         with located(f"{self.path}: {quoted(key)}"):
             check_plain_numbers(self.types[key])
-            return self._unpacked(key)
+        with self._opened(key) as stream:
+            return _unpacked(stream)
 
     def texts(self, key: str) -> list[str] | None:
         if key not in self.types or self.types[key].kind != "U":
             return None
+        if not 0 < math.prod(self.shapes[key]) * self.types[key].itemsize <= _MOST_TEXT_BYTES:
+            return None
+        with self._opened(key) as stream:
+            return _unpacked(stream).ravel().tolist()
+
+    @contextmanager
+    def _opened(self, key: str) -> Iterator[BinaryIO]:
         try:
-            if 0 < math.prod(self.shapes[key]) * self.types[key].itemsize <= _MOST_TEXT_BYTES:
-                return self._unpacked(key).ravel().tolist()
-        except (DataError, SystemError):  # NumPy raises the latter for a character beyond Unicode.
-            raise DataError(f"{self.path}: {quoted(key)} is damaged; export it again") from None
-        return None
+            yield File(self._archive, f"{key}.npy").stream()
+        except (DataError, SystemError) as error:  # The latter is for a character beyond Unicode.
+            raise DataError(f"{self.path}: {quoted(key)} is damaged: {error}") from None
 
-    def _stream(self, key: str) -> Any:
-        return File(self._archive, f"{key}.npy").stream()
 
-    def _unpacked(self, key: str) -> Array:
-        stream = self._stream(key)
-        shape, is_fortran, dtype = read_npy_header(stream)
-        size = math.prod(shape) * dtype.itemsize
-        content = spooled(first_bytes(stream, size + 1))  # One more reaches the checksum.
-        if len(content) != size:
-            raise DataError(f"it is not the {shape_text(shape)} that its header promises")
-        return np.ndarray(shape, dtype, content, order="F" if is_fortran else "C")
+def _unpacked(stream: BinaryIO) -> Array:
+    shape, is_fortran, dtype = read_npy_header(stream)
+    size = math.prod(shape) * dtype.itemsize
+    content = spooled(first_bytes(stream, size + 1))  # One more reaches the checksum.
+    if len(content) != size:
+        raise DataError(f"its header promises another size, {shape_text(shape)}; save it again")
+    return np.ndarray(shape, dtype, content, order="F" if is_fortran else "C")
 
 
 @dataclass(frozen=True)
@@ -164,12 +165,11 @@ def _open(given: Any, on_failure: ExitStack) -> Npz | Hdf5 | None:
     """None for anything but a file of named arrays."""
     if not (isinstance(given, str | os.PathLike) and os.path.isfile(given)):
         return None
+    if archive := open_archive(path := Path(given)):
+        return Npz(path, archive)
     # A map of the file would not fit under a cap on the address space.
-    with reading(path := Path(given)), path.open("rb") as stream:
-        head = stream.read(len(NPY_MAGIC))
-        if head.startswith(b"PK"):
-            return Npz(path)
-        if head == NPY_MAGIC or not is_hdf5(stream):
+    with reading(path), path.open("rb") as stream:
+        if not is_hdf5(stream):
             return None
     # Whoever mends the file must be able to open it, even while the error is still held.
     return on_failure.enter_context(closing(Hdf5(path)))

@@ -11,12 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from caffedb._containers.archive import Archive, opened, refuse_as_no_archive
+from caffedb._containers.archive import Archive, alone, holds_other_files, open_dataset
 from caffedb._containers.base import File
-from caffedb._containers.compressed import CompressedFile
-from caffedb._containers.dataset import alone, holds_other_files, open_dataset
-from caffedb._containers.members import overlook
-from caffedb._containers.scratch import Scratch
 from caffedb._format.arrays import Array, Indices
 from caffedb._format.pickles import PickledArray, as_text, is_pickle, load_dict
 from caffedb._format.signatures import Kind, refuse_other_kind
@@ -145,10 +141,7 @@ def _open(src: Path, split: str | None, *, coarse: bool) -> Source:
 
 def _gather(src: Path) -> _Files:
     """The files that may matter, in a folder, in an archive or beside one batch."""
-    if (container := open_dataset(src, overlook)) is None:
-        with located(src):
-            if isinstance(file := opened(str(src), Scratch())[0], CompressedFile):
-                refuse_as_no_archive(file, "a tar archive")
+    if (container := open_dataset(src)) is None:
         beside = (file for file in alone(src).container.below(0) if file.name in _BESIDE_BATCHES)
         return {file.path: file for file in (alone(src), *beside)}
     files = {file.path: file for file in container.below(100 if container.files else 2)}

@@ -235,11 +235,12 @@ FER2013 = "emotion,pixels,Usage\n" + f"3,{' '.join(['70'] * 48 * 48)},Training\n
     ("kind", "text", "words"),
     [
         ("mnist", FER2013, "a column for each pixel"),
+        ("mnist", "emotion,pixels\n3,70 80 82 72\n", "a column for each pixel"),
         ("arrays", FER2013, "a .npy, .npz or HDF5 file"),
         ("arrays", "data/train_0.h5\ndata/train_1.h5\n", "a .npy, .npz or HDF5 file"),
         ("mnist", "data/train_0.h5\ndata/train_1.h5\n", "a column for each pixel"),
     ],
-    ids=["FER2013 as MNIST", "FER2013", "HDF5 files", "HDF5 files as MNIST"],
+    ids=["FER2013 as MNIST", "two columns", "FER2013", "HDF5 files", "HDF5 files as MNIST"],
 )
 def test_other_formats_are_told_what_is_read(cli, kind, text, words):
     Path("given.txt").write_text(text)

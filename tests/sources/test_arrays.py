@@ -91,7 +91,8 @@ def test_a_dataset_of_pictures():
     rgb = photo()
     turned = Image.fromarray(np.rot90(rgb))
     turned.getexif()[0x0112] = 6
-    pictures = [Image.fromarray(x) for x in (rgb, np.dstack([rgb, rgb[..., 0]]), rgb[..., 0])]
+    opaque = np.dstack([rgb, np.full_like(rgb[..., 0], 255)])
+    pictures = [Image.fromarray(x) for x in (rgb, opaque, rgb[..., 0])]
     caffedb.build(caffedb.sources.dataset(Pictures((x, 1) for x in [*pictures, turned])), "db")
     assert_holds("db", [bgr(rgb), bgr(rgb), bgr(rgb[..., [0, 0, 0]]), bgr(rgb)], [1] * 4)
     assert caffedb.Reader("db").class_names == ["a", "b"]

@@ -21,8 +21,8 @@ _SMALLEST_USER_BLOCK = 512
 def is_hdf5(stream: IO[bytes]) -> bool:
     """The signature may follow a user block, such as MATLAB's, whose size is a power of two."""
     stream.seek(0)
-    if (kind := identify(stream.read(HEAD_BYTES))) in (Kind.HDF5, Kind.TAR):
-        return kind is Kind.HDF5  # The first file in a tar archive starts at 512 too.
+    if (kind := identify(stream.read(HEAD_BYTES))) in (Kind.HDF5, Kind.TAR, Kind.NPY):
+        return kind is Kind.HDF5  # The others may hold the signature further on.
     offset, size = _SMALLEST_USER_BLOCK, stream.seek(0, os.SEEK_END)
     while offset < size:
         stream.seek(offset)

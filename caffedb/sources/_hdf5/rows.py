@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from caffedb._containers.scratch import Scratch
+from caffedb._containers.streams import Scratch
 from caffedb._format.arrays import Array, Indices, Shape
 from caffedb._util.wording import counted
 from caffedb.errors import DataError

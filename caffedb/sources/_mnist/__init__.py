@@ -8,12 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from caffedb._containers.archive import Archive
+from caffedb._containers.archive import Archive, alone, holds_other_files, open_dataset
 from caffedb._containers.base import File
-from caffedb._containers.compressed import GZIP_MAGIC, decompressed
-from caffedb._containers.dataset import alone, holds_other_files, open_dataset
 from caffedb._containers.folder import Folder
-from caffedb._containers.members import refuse
+from caffedb._containers.streams import GZIP_MAGIC, decompressed
 from caffedb._format.arrays import Array, Indices, as_labels, check_record_shape
 from caffedb._format.signatures import HEAD_BYTES, Kind, identify
 from caffedb._labels.pixel_table import read_label_table, read_pixel_table
@@ -162,14 +160,14 @@ def _names(files: Iterable[File]) -> Iterator[_Name]:
 
 def _find_images(src: Path, split: str | None) -> File:
     """The IDX file of images or the table that `src` is or holds."""
-    if (container := open_dataset(src, refuse)) is None:
+    if (container := open_dataset(src)) is None:
         named = next((name.split for name in _names([alone(src)])), None)
         if split and named not in (None, split):
             raise UsageError(f"{src} is the {named} split; give its folder to take {split}")
         return alone(src)
     names = [name for name in _names(container.below(_DEPTH)) if name.role != "labels"]
     if isinstance(container, Archive):
-        container.check_each_once()
+        container.check()
         if not names:
             raise holds_other_files(container, "IDX files or a CSV file")
         if len(names) == 1 and not (split and names[0].split):

@@ -8,8 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from caffedb._containers.compressed import GZIP_MAGIC, decompressed, first_bytes
-from caffedb._containers.scratch import spooled
+from caffedb._containers.streams import GZIP_MAGIC, decompressed, first_bytes, spooled
 from caffedb._format.arrays import Array, Shape
 from caffedb._format.signatures import HEAD_BYTES, refuse_other_kind
 from caffedb._util.files import StrPath, map_file
