@@ -133,7 +133,7 @@ def leak(cli):
         save_image(f"t/a/{number}.png", photo(seed=number))
     save_image("v/a/0.png", photo(seed=9))
     save_image("v/a/copy.png", photo(seed=3))
-    cli("build", "images", "t", "train")
+    cli("build", "images", "t", "train", "--no-shuffle")
     cli("build", "images", "v", "val", "--encode", "png")
 
 
@@ -233,7 +233,7 @@ def test_many_keys_may_share_a_name(cli):
 def test_relabel_reads_a_table_by_its_headings(cli, text):
     for name in ("a/0", "a/1", "b/2"):
         save_image(f"in/{name}.png", photo())
-    cli("build", "images", "in", "db")
+    cli("build", "images", "in", "db", "--no-shuffle")
     Path("fixes.csv").write_text(text)
     cli("copy", "db", "out", "--relabel", "fixes.csv")
     assert caffedb.Reader("out").labels.tolist() == [0, 1, 1]

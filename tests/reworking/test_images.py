@@ -47,7 +47,7 @@ def write_pets(suffix="png"):
     for number, size in enumerate([(24, 32), (45, 31), (20, 16), (64, 90)]):
         save_image(f"pets/{'cat' if number % 2 else 'dog'}/{number}.{suffix}", photo(*size, number))
     save_image(f"pets/cat/0gray.{suffix}", photo()[..., 0])
-    return "build", "images", "pets"
+    return "build", "images", "--no-shuffle", "pets"
 
 
 def encoded(files):

@@ -277,7 +277,7 @@ def test_masks_repeat_the_labels_that_a_build_renumbers(cli):
     for name in ("day/0", "night/1"):
         save_image(f"scans/{name}.png", photo())
         save_image(f"masks/{name}.png", photo()[..., 0] // 99)
-    cli("build", "images", "scans", "x", "--masks", "masks", "--labels-out", "y")
+    cli("build", "images", "scans", "x", "--masks", "masks", "--labels-out", "y", "--no-shuffle")
     cli("export", "x", "out.tar", "--targets", "y")
     Path("names").write_text("night\nday\n")
     cli("build", "images", "out.tar", "x2", "--labels-out", "y2", "--classes", "names")

@@ -18,7 +18,7 @@ FILES = ["cat/a.png", "cat/b c.png", "dog/a.png", "dog/é.png", "tabby cat/x, 1.
 def db(here, cli):
     for seed, name in enumerate(FILES):
         save_image(f"root/{name}", photo(4, 5, seed))
-    cli("build", "images", "root", "db")
+    cli("build", "images", "root", "db", "--no-shuffle")
 
 
 def listed(cli, *arguments):

@@ -105,9 +105,12 @@ class DatabaseSource(Source):
         return self._data.files
 
     def numbers(self, kind: Target, half: int) -> Collection[int]:
-        if (edits := self._edits[half]).labels is not None or edits.renumbering:
-            return super().numbers(kind, half)
-        return self._data.halves[half].part.numbers(kind)
+        edits, is_label = self._edits[half], isinstance(kind, Label)
+        labels = edits.labels if is_label else None
+        old = self._data.halves[half].part.numbers(kind) if labels is None else labels.tolist()
+        applies = edits.renumbering and isinstance(edits.renumbering.kind, Label) == is_label
+        moves = edits.renumbering.moves if edits.renumbering and applies else {}
+        return {moves.get(number, number) for number in old}
 
     def lineage(self, seed: int | None, *, is_appended: bool = False) -> Lineage:
         """With each step after which its halves no longer fit those of the old pair."""
