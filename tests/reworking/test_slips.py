@@ -97,7 +97,13 @@ def test_float_masks_have_no_classes_to_rename(cli):
 
 
 def test_a_label_database_that_was_left_behind_gets_no_other_names(cli):
-    cli(*write_folder("photos", "cat/0.png", "dog/1.png"), "old", "--no-shuffle", "--labels-out", "y")
+    cli(
+        *write_folder("photos", "cat/0.png", "dog/1.png"),
+        "old",
+        "--no-shuffle",
+        "--labels-out",
+        "y",
+    )
     reorder = "--classes", write_text("names", "dog\ncat")
     cli("copy", "old", "x", *reorder, "--no-targets")
     cli.refuses(
@@ -117,7 +123,13 @@ def test_a_label_database_that_was_left_behind_gets_no_other_names(cli):
 
 
 def test_a_half_that_was_relabelled_alone_makes_no_new_pair(cli):
-    cli(*write_folder("photos", "cat/0.png", "dog/1.png"), "old", "--no-shuffle", "--labels-out", "old_y")
+    cli(
+        *write_folder("photos", "cat/0.png", "dog/1.png"),
+        "old",
+        "--no-shuffle",
+        "--labels-out",
+        "old_y",
+    )
     relabel = "--relabel", write_text("fixes", "0.png dog\n1.png cat\n")
     cli("copy", "old", "x", *relabel, "--no-targets")
     cli("copy", "old_y", "y")
