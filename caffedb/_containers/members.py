@@ -23,7 +23,7 @@ from caffedb._containers.streams import (
 )
 from caffedb._format.arrays import MAX_RECORD_BYTES
 from caffedb._util.files import file_version, is_hidden, reading, version_in
-from caffedb._util.wording import quoted
+from caffedb._util.wording import printable, quoted
 from caffedb.errors import DataError, StorageError
 
 _ReadAt = Callable[[int, int], bytes]
@@ -78,7 +78,7 @@ class ArchiveFile(ABC):
     """Whether the name of a folder is in a code page that the file does not state."""
 
     def __init__(self, name: str) -> None:
-        self.name, self.path = name, os.path.abspath(name)
+        self.name, self.path = printable(name), os.path.abspath(name)
         self._version = file_version(name)
 
     @abstractmethod

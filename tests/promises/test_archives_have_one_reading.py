@@ -204,3 +204,13 @@ def test_an_image_with_a_line_break_in_its_name_is_read(cli):
     write_files(under("x", {"c\nat/a\n.png": PNG, "dog/b.png": PNG}))
     cli("build", "images", "x", "db")
     assert built() == [("c\nat/a\n.png", "c\nat"), ("dog/b.png", "dog")]
+
+
+@pytest.mark.parametrize("ending", ["tar", "parquet"])
+def test_nor_does_one_in_the_name_of_a_shard(cli, ending):
+    require(os.name != "nt", "names with line breaks")
+    write_shards(["s/a\nWrote 9"], ending)
+    (file,) = Path("s").iterdir()
+    file.write_bytes(file.read_bytes()[:-20] if ending == "parquet" else file.read_bytes()[:700])
+    error = cli.refuses("build", "images", "s", "db", saying=["cut short"]).err
+    assert "a\\nWrote 9" in error

@@ -245,7 +245,11 @@ def test_resume(pack):
     assert records("db") == records("whole")
 
 
-@MAIN_PACKERS
+def tars_in_a_tgz(_):
+    return tar_bytes({"cat.tar": tar_bytes(CATS), "dog.tar": tar_bytes(DOGS)}, "w:gz")
+
+
+@pytest.mark.parametrize("pack", [zip_bytes, tar_bytes, PACKERS["gz"], tars_in_a_tgz])
 def test_a_pickled_source_reads_the_archive_itself(pack):
     write_files({"x": pack(PETS)})
     sent = pickle.dumps(caffedb.sources.images("x"))
@@ -272,6 +276,13 @@ def test_forks_read_one_source_at_once(pack):
         finally:
             os._exit(1)
     assert (reads_rightly(), os.waitpid(child, 0)[1]) == (True, 0)
+
+
+def test_pickled_shards_are_unpacked_in_any_order():
+    write_files({f"s/{i}.tgz": tar_bytes(samples([i], i), "w:gz") for i in range(3)})
+    source = caffedb.sources.images("s", encode="keep")
+    sent = pickle.loads(pickle.dumps(source))
+    assert list(sent.records([2, 0, 1]).values) == list(source.records([2, 0, 1]).values)
 
 
 def test_a_pattern_chooses_the_shards_of_one_set(cli):

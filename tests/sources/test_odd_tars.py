@@ -3,6 +3,7 @@
 import gzip
 import shutil
 import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
@@ -58,6 +59,24 @@ def test_usual_padding_is_not_taken_for_a_stopped_download(tool):
             subprocess.run(["tar", "cf", "a.tar", *files], check=True)
         source = caffedb.sources.images("a.tar")
         assert (source.count, source.incomplete) == (2, None)
+
+
+@pytest.mark.parametrize(
+    "options", ["--incremental", "--label=Pets", "--format=v7", "--format=posix"]
+)
+def test_what_gnu_tar_writes(cli, options):
+    require(sys.platform == "linux" and shutil.which("tar"), "GNU tar")
+    write_files(under("pets", FILES))
+    subprocess.run(["tar", options, "-cf", "a.tar", "pets"], check=True)
+    assert cli("build", "images", "a.tar", "db").err == ""
+    cli("build", "images", "pets", "expected")
+    assert records("db") == records("expected")
+
+
+def test_an_empty_tar_is_an_empty_class(cli):
+    write_files({"in/a.tar": tar_bytes({}), "in/b.tar": tar_bytes({"b.png": image()})})
+    cli("build", "images", "in", "db")
+    assert caffedb.Reader("db").labels.tolist() == [1]
 
 
 def test_the_times_of_an_incremental_tar_are_no_folders(cli):

@@ -131,6 +131,7 @@ class ParquetFile:
     def open(cls, name: str, chosen: str | int | None) -> "ParquetFile":
         """`chosen` is the column of images, or one of texts that name them."""
         content, path, version = map_file(Path(name)), os.path.abspath(name), file_version(name)
+        name = printable(name)
         with located(name):
             if content[:4] == b"PARE":
                 raise DataError("the Parquet file is encrypted; save it again without that")
@@ -182,7 +183,7 @@ class ParquetFile:
         raise DataError(f"--path-column {quoted(text)} is not among the columns {_shown(names)}")
 
     def place(self, row: int) -> str:
-        return f"{printable(self.name)}, row {row}"
+        return f"{self.name}, row {row}"
 
     def values(self, column: str, field: str | None = None) -> Iterator[Any]:
         """One for each row. With `field`, the rest of the column is not read."""
