@@ -6,6 +6,7 @@ import struct
 import subprocess
 import zipfile
 import zlib
+from pathlib import Path
 
 import pytest
 from archive_files import image, tar_bytes, under, write_files, zip_bytes

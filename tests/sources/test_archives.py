@@ -285,6 +285,23 @@ def test_pickled_shards_are_unpacked_in_any_order():
     assert list(sent.records([2, 0, 1]).values) == list(source.records([2, 0, 1]).values)
 
 
+def test_a_webdataset_in_one_folder_keeps_its_class_names(cli):
+    files = {"__classes__": b'["dog", "cat"]'} | under("pets", samples([1, 0]))
+    write_files({"x.tar": tar_bytes(files)})
+    cli("build", "images", "x.tar", "db")
+    assert caffedb.Reader("db").class_names == ["dog", "cat"]
+
+
+def test_a_zip_that_starts_with_an_array_is_no_npz(cli):
+    write_files({"x.zip": zip_bytes({"mean.npy": b"1"} | under("pets", PETS))})
+    assert_builds_alike(cli, "x.zip")
+
+
+def test_a_hidden_file_may_come_twice(cli):
+    write_files({"x.tar": tar_bytes([*PETS.items(), (".DS_Store", b"1"), (".DS_Store", b"2")])})
+    assert_builds_alike(cli, "x.tar")
+
+
 def test_a_pattern_chooses_the_shards_of_one_set(cli):
     shards = {"train-1": samples([6], 2), "val-0": samples([9], 3), "train-0": samples([4, 5])}
     write_files({f"s/{name}.tar": tar_bytes(files) for name, files in shards.items()})

@@ -57,6 +57,10 @@ CASES = {
     "cut gzip": (lambda: gzip.compress(TAR)[:-4], "cut short"),
     "cut xz": (lambda: tar_bytes(FILES, "w:xz")[:-40], "cut short"),
     "cut inner tar": (lambda: tar_bytes({"a.tar": TAR[:700], "b.tar": TAR}), "'a.tar': the"),
+    "inner tar cut between members": (
+        lambda: tar_bytes({"a.tar": TAR[:SECOND_HEADER]}),
+        "'a.tar': the archive is cut short",
+    ),
     "gzip checksum": (lambda: gzip.compress(TAR)[:-8] + bytes(8), "damaged"),
     "tar checksum": (lambda: TAR.replace(b"dog/b", b"dog/c"), "wrong checksum"),
     "zip checksum": (lambda: changed(CHECKSUM, 1), "x/cat/a.png: the file is damaged"),
