@@ -41,8 +41,6 @@ class Archive(Packed):
     def __init__(
         self, name: str, parts: Sequence[ArchiveFile], members: Iterable[Member], top: str = ""
     ) -> None:
-        if parts is ZIP:  # The former signature.
-            parts, members, top = members, top, ""
         self.parts, self.top, self._fields = parts, top, array("q")
         paths, passed_over = [], {""}  # And each folder, once it has been seen.
         for member in members:
@@ -240,17 +238,5 @@ def alone(path: Path) -> File:
 
 
 # Former names, until nothing imports them.
-ZIP = None
-Archive.check_each_once = Archive.check  # type: ignore[attr-defined]
-
-
-def listed(file: Zip, *_: object) -> Iterator[Member]:
-    return file.members()
-
-
-def opened(*_: object) -> tuple[None]:
-    return (None,)
-
-
 def member_of(name: str, path: str) -> bytes:
     return read_file(f"{name}/{path}")

@@ -345,7 +345,3 @@ class _Headers:
         self._position += len(self.last)
         self.is_at_the_end = len(self.last) < size
         return self.last
-
-
-# Former names, until nothing imports them.
-Members, overlook, refuse = list, None, None

@@ -1,5 +1,0 @@
-"""Former names, until nothing imports them."""
-
-# ruff: noqa
-# mypy: ignore-errors
-from caffedb._containers.streams import *
