@@ -106,7 +106,8 @@ def arrays(
         with located(pixels.place):
             arrange = _arrangement(pixels.rows, options["shape"], layout)
         given = None if no_labels else open_labels(labels, labels_key, pixels, on_failure)
-        if not (given or no_labels or target_kind or pixels.export):
+        are_targets = target_kind and KINDS[target_kind].has_own_database
+        if not (given or no_labels or are_targets or pixels.export):
             raise DataError(
                 f"{pixels.place}: the images have no labels; give them with --labels, or take "
                 "the images alone with --no-labels"

@@ -87,20 +87,7 @@ def cifar(src: StrPath, *, split: str | None = None, coarse: bool = False) -> So
     coarse: label CIFAR-100 by its 20 superclasses.
     """
     check_choice("split", split, (None, "train", "test"))
-    return _open(Path(src), split, coarse=coarse)
-
-
-def whole_cifar(src: Path, split: str) -> Source:
-    """For convert_cifar_data, which needs every batch. It is not public."""
-    source = _open(src, split, coarse=False)
-    if incomplete := source.incomplete:
-        raise NotFoundError(
-            f"{incomplete}, or take what is there with `caffedb build cifar --limit {len(source)}`"
-        )
-    return source
-
-
-def _open(src: Path, split: str | None, *, coarse: bool) -> Source:
+    src = Path(src)
     files = _gather(src)
     if src in files:
         batches, incomplete = [src], None
@@ -137,6 +124,16 @@ def _open(src: Path, split: str | None, *, coarse: bool) -> Source:
         incomplete=incomplete,
         key_digits=5,
     )
+
+
+def whole_cifar(src: Path, split: str) -> Source:
+    """For convert_cifar_data, which needs every batch. It is not public."""
+    source = cifar(src, split=split)
+    if incomplete := source.incomplete:
+        raise NotFoundError(
+            f"{incomplete}, or take what is there with `caffedb build cifar --limit {len(source)}`"
+        )
+    return source
 
 
 def _gather(src: Path) -> _Files:
@@ -225,7 +222,9 @@ def _parse_batch(buffer: bytes | mmap.mmap, classes: int | None, *, coarse: bool
         if isinstance(labels := content[key], PickledArray):
             labels = labels.to_numpy().ravel().tolist()
         labels = _whole_numbers(labels, "labels")
-        _check_sizes(content.get("image_sizes", ()))
+        # Datumaro adds each image's height and width when they are not all CIFAR's.
+        if any(tuple(size) != _SHAPE[1:] for size in content.get("image_sizes", ())):
+            raise DataError("the pickle's image_sizes are not all 32x32, as CIFAR's are")
         return _Batch(classes, _pickled_images(content["data"], len(labels)), labels)
     except DataError:
         raise
@@ -262,37 +261,27 @@ def _whole_numbers(items: Any, what: str) -> Array:
     return np.array(numbers)
 
 
-def _check_sizes(sizes: Any) -> None:
-    """Datumaro adds each image's height and width when they are not all CIFAR's."""
-    if isinstance(sizes, list) and any(tuple(size) != _SHAPE[1:] for size in sizes):
-        raise DataError("the pickle's image_sizes are not all 32x32, as CIFAR's are")
-
-
-def _images_of_objects(data: PickledArray, count: int) -> Array:
-    """An array of Python objects, as Datumaro saves: N x 3072 numbers, or N arrays."""
-    if tuple(data.shape[1:]) in _IMAGE_SHAPES:
-        values = _whole_numbers(data.data, "pixels")
-        if ((values < 0) | (values > 255)).any():
-            raise DataError("the pickle's pixels are not all from 0 to 255")
-        return values.astype(np.uint8)
-    if count > _MOST_OBJECT_IMAGES:  # Two bytes of a pickle can repeat an image.
-        raise DataError("the pickle has far more images than CIFAR; use the binary version")
-    images = np.empty((count, *_SHAPE), np.uint8)
-    for row, item in zip(range(count), data.data, strict=True):
-        image = item.to_numpy() if isinstance(item, PickledArray) else np.empty(0)
-        if image.dtype != np.uint8 or image.shape not in _IMAGE_SHAPES:
-            raise DataError(f"image {row} of the pickle is not 3,072 uint8 values, as CIFAR's are")
-        images[row] = image.reshape(_SHAPE)
-    return images
-
-
 def _pickled_images(data: Any, count: int) -> Array:
-    has_objects = isinstance(data, PickledArray) and isinstance(data.data, list)
-    if not has_objects and (not isinstance(data, PickledArray) or data.dtype.name[1:] != "u1"):
-        raise DataError("the pickle's data is not an array of uint8")
-    if not has_objects and tuple(data.shape[1:]) not in _IMAGE_SHAPES:
-        raise DataError("the pickle's data is not N x 3072, as CIFAR's is")
+    """Beside arrays of bytes, Datumaro saves arrays of Python objects: numbers, or N arrays."""
     if data.shape[0] != count:
         raise DataError(f"the pickle has {data.shape[0]:,} images but {count:,} labels")
-    images: Array = _images_of_objects(data, count) if has_objects else data.to_numpy()
-    return images.reshape(count, *_SHAPE)
+    has_objects, is_whole = isinstance(data.data, list), tuple(data.shape[1:]) in _IMAGE_SHAPES
+    images: Array
+    if not has_objects:
+        images = data.to_numpy()
+        if images.dtype != np.uint8 or not is_whole:
+            raise DataError("the pickle's data is not N x 3072 uint8 values, as CIFAR's is")
+    elif is_whole:
+        images = _whole_numbers(data.data, "pixels")
+        if ((images < 0) | (images > 255)).any():
+            raise DataError("the pickle's pixels are not all from 0 to 255")
+    elif count > _MOST_OBJECT_IMAGES:  # Two bytes of a pickle can repeat an image.
+        raise DataError("the pickle has far more images than CIFAR; use the binary version")
+    else:
+        images = np.empty((count, _PIXELS), np.uint8)
+        for row, item in zip(range(count), data.data, strict=True):
+            image = item.to_numpy() if isinstance(item, PickledArray) else np.empty(0)
+            if image.dtype != np.uint8 or image.shape not in _IMAGE_SHAPES:
+                raise DataError(f"image {row} of the pickle is not 3,072 uint8 values")
+            images[row] = image.ravel()
+    return images.astype(np.uint8, copy=False).reshape(count, *_SHAPE)

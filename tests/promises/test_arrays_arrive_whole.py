@@ -13,7 +13,7 @@ from promises.slips import images_of, refused, refused_in_python, run
 import caffedb
 from caffedb import Reader, sources
 
-from support import assert_holds, assert_same, pixels, require_module, write_mnist
+from support import assert_holds, assert_same, pixels, require_module, write_cifar10, write_mnist
 
 GRAYS, LABELS = pixels(4, 1, 5, 6), [2, 0, 1, 1]
 
@@ -143,6 +143,7 @@ def test_images_without_labels_need_no_labels(cli, file):
 
 def test_no_labels_in_python():
     refused_in_python(lambda: sources.arrays(GRAYS), "no-labels", caffedb.DataError)
+    refused_in_python(lambda: sources.arrays(GRAYS, target_kind="class"), "no-labels")
     refused_in_python(lambda: sources.arrays(GRAYS, LABELS, no_labels=True), "drop one")
     np.savez("x.npz", x=GRAYS, y=LABELS)
     caffedb.build(sources.arrays("x.npz", no_labels=True).reopener()(), "db")
@@ -226,6 +227,25 @@ def test_emnist_is_upright(cli, here, prefix, option, is_swapped):
     images, labels = write_mnist(here / "in", prefix=prefix, shape=(4, 5))
     assert run(cli, f"build mnist in db {option}").err == ""
     assert_holds("db", images.swapaxes(2, 3) if is_swapped else images, labels)
+
+
+def test_a_heading_above_cifars_names_does_not_shift_them(cli, here):
+    write_cifar10(here / "in")
+    Path("in/batches.meta.txt").write_text("\n".join(["name", *"abcdefghij"]))
+    refused(cli, "build cifar in db", "batches.meta.txt has 11 lines")
+
+
+def test_an_image_is_named_by_its_place_in_the_whole_input():
+    images = np.zeros((3000, 1, 10, 10), "f4")
+    images[2500, 0, 9, 9] = np.nan
+    source = sources.arrays(images, np.zeros(3000))
+    refused_in_python(lambda: caffedb.build(source, "db", shuffle=True), "image 2500 ")
+    refused_in_python(lambda: by_write_batch(images, None), "image 2500 ")
+
+
+def test_a_vector_of_integers_is_never_rounded():
+    vectors = np.full((4, 2), 2**24 + 1)
+    refused_in_python(lambda: from_memory(GRAYS, vectors, labels_out="y"), "16777217")
 
 
 FER2013 = "emotion,pixels,Usage\n" + f"3,{' '.join(['70'] * 48 * 48)},Training\n" * 3

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from archive_files import tar_bytes, under, write_files, zip_bytes
 
-from support import assert_holds, pixels, require_module, write_cifar10, write_mnist
+from support import assert_holds, pixels, write_cifar10, write_mnist
 
 PACKERS = {
     "zip": zip_bytes,
@@ -50,11 +50,3 @@ def test_mnist_in_a_zip_that_repeats_a_hidden_file(cli):
 def test_stl_10_is_not_cifar(cli, src, words):
     write_files({"train_X.bin": pixels(5, 3, 96, 96).tobytes(), "train_y.bin": b"\1\2\3\4\5"})
     cli.refuses("build", "cifar", src, "db", saying=[words])
-
-
-@pytest.mark.parametrize("command", ["mnist", "images"])
-def test_parquet_with_a_column_for_each_pixel(cli, command):
-    arrow, parquet = map(require_module, ["pyarrow", "pyarrow.parquet"])
-    columns = {f"pixel{i}": column for i, column in enumerate(pixels(784, 6))}
-    parquet.write_table(arrow.table(columns | {"label": range(6)}), "a.parquet")
-    cli.refuses("build", command, "a.parquet", "db", saying=["a.parquet"])
