@@ -28,10 +28,7 @@ def is_numeric(cell: Any, table: Table) -> bool:
     """Whether a cell holds one number or several, in any spelling."""
     if isinstance(cell, str) and table.row_place:
         return False
-    parts = _parts(cell, splits=True)
-    return bool(parts) and all(
-        _value(part, ".") is not None or _value(part, ",") is not None for part in parts
-    )
+    return any(all(map(_is_one, _parts(cell, splits=splits))) for splits in (False, True))
 
 
 def numbers_in(table: Table, columns: Sequence[int], rows: Sequence[int] | None = None) -> Array:
@@ -83,7 +80,16 @@ def _parts(cell: Any, *, splits: bool) -> list[Any]:
         return [cell if isinstance(cell, int | float) else "" if cell is None else repr(cell)]
     if match := _BRACKETED.fullmatch(cell):
         return (match[1] or match[2] or "").replace(",", " ").split() or [""]
-    return cell.split(" ") if splits else [cell]
+    if not splits:
+        return [cell]
+    words = [word.rstrip(",") for word in cell.split(" ") if word]
+    return [
+        part for word in words for part in ([word] if _is_one(word) else re.split("[,;]", word))
+    ] or [""]
+
+
+def _is_one(part: Any) -> bool:
+    return _value(part, ".") is not None or _value(part, ",") is not None
 
 
 def _value(part: Any, mark: str) -> float | None:
@@ -110,7 +116,7 @@ def _values(table: Table, first_rows: dict[Any, int], marks: str) -> dict[Any, A
         part = max((unread[mark][0] for mark in marks), key=first_rows.__getitem__)
         fault = f"{quoted(str(part)[:60])} is not a plain, finite number; correct it"
         if part == "":
-            fault = "a number is missing, as its cell is empty; fill it in"
+            fault = "there is no label or number, as its cell is empty; fill it in"
         elif readings[","][part] is not None:
             fault = (
                 f"{quoted(part)} could be one number or two; write a decimal point, or a "

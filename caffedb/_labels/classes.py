@@ -20,8 +20,8 @@ Places = Mapping[str, Callable[[], str]]
 _SEPARATORS = " ,;|"
 # A number with the sign of its unit, one with decimals and a unit, or an array as it is printed.
 _QUANTITY = re.compile(
-    r"[-+]?([$€£¥][0-9.,]+|[0-9.,]+ ?[%°$€£¥]C?|[0-9]*\.[0-9]+ ?[a-zA-Z]{1,3})\Z"
-    r"|[\w.]*[\[({]+[-+ ]*[0-9]"
+    r"[-+]?([$€£¥][0-9.,]+|[0-9.,]+ ?[%°$€£¥]C?|[0-9]*\.[0-9]+( ?[a-zA-Z]{1,3})?)\Z"
+    r"|[\w.]*[\[({][\[({\s\w.+-]*[0-9]"
 )
 _CONFIRM = "or list the classes in a file, and give that as --classes"
 
@@ -48,10 +48,11 @@ def check_distinct(places: Places) -> None:
 def check_cells(places: Places) -> None:
     """Raises for a table's cell that looks like something other than one class's name."""
     check_distinct(places)
+    quantities = {name for name in places if _QUANTITY.match(name[:100])}
     for name, place in places.items():
         if name in MISSING_VALUES:
             fault = "marks a missing value; fill it in"
-        elif _QUANTITY.match(name[:100]):
+        elif name in quantities and 2 * len(quantities) > len(places):
             fault = "looks like a value, which a class would lose; write plain numbers"
         elif separator := _joining(name, places):
             fault = f"looks like several tags; give --tags '{separator}' and --labels-out"

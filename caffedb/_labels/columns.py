@@ -77,8 +77,6 @@ def choose_columns(table: Table, path: int, options: LabelOptions) -> list[int]:
         fault = "is a table of boxes; give it as --boxes, or choose one label with --label-column"
     elif not found and others and (options.needs_labels or not table.row_place):
         fault = "has no one column of labels; choose with --label-column, or give --no-labels"
-    elif not table.headings and found[:1] < [path] and _never_repeats(table, found[0:1]):
-        fault = "has no label, only a running number; add labels, or confirm it with --label-column"
     elif is_one_class and not (options.tags or options.classes) and _has_captions(table, found[0]):
         fault = (
             "has a caption for each image, which a Datum cannot hold; give --no-labels, or "
@@ -91,22 +89,13 @@ def choose_columns(table: Table, path: int, options: LabelOptions) -> list[int]:
 
 def _is_index(table: Table, column: int, path: int, options: LabelOptions) -> bool:
     """Or empty. After the path, `id` may well be the label, and `no` a class."""
-    heading = folded(table.heading(column))
-    if not table.heading(column) and not any(table.column(column)):
-        return True
-    is_placed = column < path or options.one_hot or not heading or "unnamed" in heading
-    if not (table.headings and is_placed and INDEX_HEADING.fullmatch(heading)):
-        return False
-    return (
-        not options.one_hot
-        or (not heading.isalpha() and not table.heading(column).strip("#"))
-        or not _are_marks(table, column)
-    )
-
-
-def _are_marks(table: Table, column: int) -> bool:
-    cells = {str(cell).lower().removesuffix(".0") for cell in table.column(column)}
-    return cells <= _MARKS.keys() and folded(table.heading(column)) in ("no", "")
+    if not table.headings:
+        cells = table.column(column)
+        never_repeats = column < path and len(set(cells)) == len(table) > 1
+        return not any(cells) or (never_repeats and all(map(str.isdecimal, cells)))
+    heading = folded(table.heading(column)) or table.heading(column).strip("#")
+    is_placed = column < path or not heading or (options.one_hot and heading != "no")
+    return is_placed and bool(INDEX_HEADING.fullmatch(heading))
 
 
 def _are_numbers(table: Table, column: int) -> bool:
@@ -117,12 +106,6 @@ def _are_numbers(table: Table, column: int) -> bool:
 
 def _has_boxes(headings: Sequence[str]) -> bool:
     return any(words <= set(headings) for words in _BOX_HEADINGS)
-
-
-def _never_repeats(table: Table, columns: Sequence[int]) -> bool:
-    return any(
-        _are_numbers(table, i) and len(set(table.column(i))) == len(table) > 1 for i in columns
-    )
 
 
 def _has_captions(table: Table, column: int) -> bool:
@@ -266,9 +249,7 @@ def _places(table: Table, column: int) -> Places:
             with located(table.place(row)):
                 check_decoded(name)
                 if not name:
-                    raise DataError(
-                        "it has no label, as its cell is empty; fill it in, or give --no-labels"
-                    )
+                    raise DataError("there is no label, as its cell is empty; fill it in")
                 if isinstance(cell, list | dict | bytes):
                     raise DataError(
                         f"{quoted(name[:60])} is no number and no class name; read a list of tags "

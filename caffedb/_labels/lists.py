@@ -27,7 +27,6 @@ from caffedb.errors import DataError, NotFoundError, UsageError
 
 _SAMPLED = 24
 _MOST_NAMED = 50
-_ROW_NUMBER_HEADING = re.compile(r"|unnamed\d*|index|row")
 
 
 def list_table(lines: Iterator[Line], name: str, root: Container, options: LabelOptions) -> Table:
@@ -69,7 +68,7 @@ def read_list(table: Table, root: Container, options: LabelOptions) -> Listing:
             f"{table.name} has labels ({table.shown}), for which a record with boxes has no place; "
             "give --no-labels to let it only choose the images"
         )
-    elif columns or options.one_hot:
+    elif columns or options.one_hot or options.tags:
         read_labels(listing, table, columns, options, training)
         listing.unused_masks = (
             "" if options.label_columns else _heading_of_masks(table, [path, *columns])
@@ -79,8 +78,8 @@ def read_list(table: Table, root: Container, options: LabelOptions) -> Listing:
         paths = _texts(other, path) if other and other.width == table.width else []
         if table.width > 1 or not label_by_paths(listing, options.classes, paths):
             raise DataError(
-                f"{table.place(0)}: there is no label beside the path; give every line one, or "
-                "use --no-labels"
+                f"{table.place(0)}: there is no label beside the path in {table.shown}; give every "
+                "line one, name their column with --label-column, or use --no-labels"
             )
     return listing
 
@@ -117,7 +116,7 @@ def _path_column(table: Table, root: Container, options: LabelOptions) -> int:
     def may_name_files(column: int) -> bool:
         """Without extensions, a label or a row's number may find images by chance."""
         heading, cells = headings[column], _sample(table, column)
-        is_other = LABEL_HEADING.fullmatch(heading) or _ROW_NUMBER_HEADING.fullmatch(heading)
+        is_other = LABEL_HEADING.fullmatch(heading) or not heading
         is_outdone = named and (
             column > named[0]
             or (all(map(str.isdecimal, cells)) and not MASK_HEADING.fullmatch(headings[named[0]]))

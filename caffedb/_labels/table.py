@@ -40,6 +40,7 @@ _FILE_NAME = re.compile(rf".{_ENDING}\Z", re.DOTALL)
 _AFTER_FILE_NAME = re.compile(rf"({_ENDING})\s+")
 _NAMES_IMAGE = re.compile(rf"""{IMAGE_ENDING}(?=[\s,;|"]|\Z)""")
 _STARTS_JSON = re.compile(r'\s*(\{\s*("|\Z)|\[\s*(\{|\Z))')
+_REMARK = re.compile(r'[\s,;][-+.0-9]{1,30}( {1,30}#[^",;\t]{0,200})\Z')  # After a number.
 _COMMENT = re.compile(r'"?(#[#\s]|#\Z|// )')
 
 
@@ -136,6 +137,12 @@ class Form:
     def split(self, lines: Iterator[Line]) -> Iterator[Row]:
         """Without the empty cells with which spreadsheets fill a row up."""
         for number, text in lines:
+            if (
+                "#" in text
+                and (remark := _REMARK.search(text))
+                and not _NAMES_IMAGE.search(remark[1])
+            ):
+                text = text[: remark.start(1)]
             try:
                 cells = self._words(text) if self.delimiter == " " else self._cells(text, lines)
             except csv.Error as error:
@@ -155,6 +162,11 @@ class Form:
             texts = (f"{line}\n" for _, line in chain([(0, text)], later))
             options: Any = {"delimiter": self.delimiter, "skipinitialspace": True, "strict": True}
             cells = next(csv.reader(texts, **options))
+        elif self.is_file and len(cells) > self.width and (end := _NAMES_IMAGE.search(text)):
+            # A script that joins a path and a label does not quote a path that holds a comma.
+            count = text.count(self.delimiter, 0, end.end()) + 1
+            if count > 1 and self.is_file(path := self.delimiter.join(cells[:count]).strip()):
+                cells[:count] = [path]
         return [cell.strip() for cell in cells]
 
     def _words(self, text: str) -> list[str]:

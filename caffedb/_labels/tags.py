@@ -28,10 +28,12 @@ def read_tags(table: Table, columns: Sequence[int], separator: str) -> tuple[Tag
     """The tags in the order in which they first appear."""
     numbers, places = dict[str, int](), {}
     found, ends = array("i"), array("q", [0])
-    for row, cells in enumerate(zip(*map(table.column, columns), strict=True)):
+    for row in range(len(table)):
         try:
-            for column, cell in zip(columns, cells, strict=True):
-                for tag in _tags_in(cell, separator, table.class_names.get(column)):
+            for column in columns:
+                for tag in _tags_in(
+                    table.column(column)[row], separator, table.class_names.get(column)
+                ):
                     if tag not in numbers:
                         check_decoded(tag)
                         numbers[tag], places[tag] = len(numbers), partial(table.place, row)

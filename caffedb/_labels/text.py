@@ -51,22 +51,26 @@ def lines_in(file: BinaryIO | bytes, name: str, encoding: str | None = None) -> 
         if head := stream.peek(256)[:256]:
             refuse_impostor(head)
         codec = webencodings.decode(head, _fallback(encoding), "ignore")[1].codec_info
-        text = io.TextIOWrapper(stream, codec.name, "surrogateescape")
         try:
-            for number, line in enumerate(iter(partial(text.readline, _LONGEST_LINE + 1), ""), 1):
-                if len(line) > _LONGEST_LINE and line[-1] != "\n":
-                    raise DataError(f"line {number} is longer than {_LONGEST_LINE:,} characters")
-                if "\0" in line:
-                    raise DataError(
-                        f"line {number} has a zero byte, so this is not a text file in UTF-8; "
-                        "save it as that"
-                    )
-                # Joining files leaves a mark at the start of each, and DOS ends one with Ctrl-Z.
-                line = line.strip(" \n\ufeff\x1a")
-                if line.strip() and not (line[0] == "`" and _MARKDOWN_FENCE.fullmatch(line)):
-                    yield number, line
+            with io.TextIOWrapper(stream, codec.name, "surrogateescape") as text:
+                yield from _numbered(iter(partial(text.readline, _LONGEST_LINE + 1), ""))
         except UnicodeError as error:
             raise DataError(f"the text is cut or damaged ({error}); {_ENCODING_REMEDY}") from None
+
+
+def _numbered(lines: Iterator[str]) -> Iterator[Line]:
+    for number, line in enumerate(lines, 1):
+        if len(line) > _LONGEST_LINE and line[-1] != "\n":
+            raise DataError(f"line {number} is longer than {_LONGEST_LINE:,} characters")
+        if "\0" in line:
+            raise DataError(
+                f"line {number} has a zero byte, so this is not a text file in UTF-8; save it "
+                "as that"
+            )
+        # Joining files leaves a mark at the start of each, and DOS ends one with Ctrl-Z.
+        line = line.strip(" \n\ufeff\x1a")
+        if line.strip() and not (line[0] == "`" and _MARKDOWN_FENCE.fullmatch(line)):
+            yield number, line
 
 
 def decoded(content: bytes, encoding: str | None = None) -> str:
