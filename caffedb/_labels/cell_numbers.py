@@ -57,7 +57,8 @@ def numbers_in(table: Table, columns: Sequence[int], rows: Sequence[int] | None 
         if len(found) != len(parts[0]):
             raise DataError(
                 f"{table.place(row)}: it has {counted(len(found), 'number')}, but "
-                f"{table.place(rows[0])} has {len(parts[0])}; give every row as many"
+                f"{table.place(rows[0])} has {len(parts[0])}; give every row as many, or "
+                "if they are classes, read them with --tags , and --labels-out"
             )
         for part in found:
             first_rows.setdefault(part, row)

@@ -54,37 +54,38 @@ def choose_columns(table: Table, path: int, options: LabelOptions) -> list[int]:
         return [i for i in others if not table.row_place or is_numeric(table.column(i)[0], table)]
     preferred = _PARQUET_LABELS if table.row_place else ("label|class|target",)
     usual = label_columns(headings, *[TAG_HEADING] * bool(options.tags), *preferred)
-    found = [i for i in usual if i in others] or list(table.class_names)
-    if not found and not table.row_place:
-        is_vector = (table.headings or others[:1] > [path]) and all(
-            _are_numbers(table, i) for i in others
-        )
-        found = (
-            others
-            if len(others) == 1
-            or is_vector
-            or (
-                options.tags
-                and not table.headings
-                and table.delimiter.strip() == options.tags.strip()
-            )
-            else []
-        )
-    elif len(found) > 1:
-        found = []
-    is_one_class = len(found) == 1 and not _are_numbers(table, found[0])
-    if _has_boxes(headings) and (not found or (not table.row_place and (usual or is_one_class))):
-        fault = "is a table of boxes; give it as --boxes, or choose one label with --label-column"
-    elif not found and others and (options.needs_labels or not table.row_place):
+    headed = [i for i in usual if i in others] or list(table.class_names)
+    found = [] if len(headed) > 1 else headed or _unheaded_labels(table, path, others, options)
+    is_vector = found and not headed and all(_are_numbers(table, i) for i in found)
+    # Beside nested objects, a label is the image's. Beside corners, it is one box's.
+    is_of_image = headed and (table.row_place or "objects" in headings)
+    is_open = len(found) == 1 and not (is_vector or options.tags or options.classes)
+    if _has_boxes(headings) and options.needs_labels and not (is_vector or is_of_image):
+        fault = "has boxes; give it as --boxes, or choose one label with --label-column"
+    elif not found and (options.needs_labels if table.row_place else others):
         fault = "has no one column of labels; choose with --label-column, or give --no-labels"
-    elif is_one_class and not (options.tags or options.classes) and _has_captions(table, found[0]):
+    elif is_open and headings[found[0]] in ("tags", "keywords"):
+        fault = "has tags; give --tags and their separator, or make classes with --label-column"
+    elif is_open and _has_captions(table, found[0]):
         fault = (
-            "has a caption for each image, which a Datum cannot hold; give --no-labels, or "
-            "make classes of them with --label-column"
+            "has a caption for each image, which a Datum cannot hold; give --no-labels, or make "
+            "classes of them with --label-column"
         )
     else:
         return found
     raise DataError(f"{table.place(0)}: the table {fault}. It has {table.shown}")
+
+
+def _unheaded_labels(
+    table: Table, path: int, others: list[int], options: LabelOptions
+) -> list[int]:
+    """The only other column, or several numbers. Parquet files have too many other columns."""
+    follow_the_path = table.headings or others[:1] > [path]
+    is_vector = follow_the_path and all(_are_numbers(table, i) for i in others)
+    are_tags = (
+        options.tags and not table.headings and table.delimiter.strip() == options.tags.strip()
+    )
+    return others if not table.row_place and (len(others) == 1 or is_vector or are_tags) else []
 
 
 def _is_index(table: Table, column: int, path: int, options: LabelOptions) -> bool:
@@ -92,7 +93,8 @@ def _is_index(table: Table, column: int, path: int, options: LabelOptions) -> bo
     if not table.headings:
         cells = table.column(column)
         never_repeats = column < path and len(set(cells)) == len(table) > 1
-        return not any(cells) or (never_repeats and all(map(str.isdecimal, cells)))
+        is_margin = not any(any(table.column(i)) for i in range(min(column, path + 1), column + 1))
+        return is_margin or (never_repeats and all(map(str.isdecimal, cells)))
     heading = folded(table.heading(column)) or table.heading(column).strip("#")
     is_placed = column < path or not heading or (options.one_hot and heading != "no")
     return is_placed and bool(INDEX_HEADING.fullmatch(heading))
@@ -174,7 +176,7 @@ def _name_values(
     width, headings = listing.labels.shape[1], tuple(map(table.heading, columns))
     listing.headings = headings if len(headings) == width and all(headings) else ()
     if stated and len(columns) == 1:
-        if width > 1 or isinstance(table.column(columns[0])[0], list):
+        if width > 1:
             raise DataError(
                 f"{table.name}: {quoted(headings[0])} has a list of classes for each image; store "
                 "those with --tags , and --labels-out"
@@ -225,19 +227,23 @@ def _name(cell: Any) -> str:
 
 
 def _has_names(table: Table, column: int, classes: Classes | None) -> bool:
-    """Whether any cell is a word. JSON's true and false are."""
-    texts = {
-        cell
-        for cell in table.column(column)
-        if isinstance(cell, str) or (isinstance(cell, bool) and not table.row_place)
-    }
-    listed = set(classes.names if classes else ())
-    return any(
-        isinstance(text, bool)
-        or (text and not is_numeric(text, table))
-        or (text in listed and not re.fullmatch(r"[-+]?[0-9]+(\.[0-9]*)?", text))
-        for text in texts
-    )
+    """Whether any cell is something other than numbers. JSON's true and false are names."""
+    listed, seen = set(classes.names if classes else ()), {""}
+    for cell in table.column(column):
+        if isinstance(cell, str):
+            if cell in seen:
+                continue
+            is_listed = cell in listed and not re.fullmatch(r"[-+]?[0-9]+(\.[0-9]*)?", cell)
+            if is_listed or not is_numeric(cell, table):
+                return True
+            seen.add(cell)
+        elif (
+            isinstance(cell, dict | bytes)
+            or (isinstance(cell, bool) and not table.row_place)
+            or (isinstance(cell, list) and any(isinstance(item, str) for item in cell))
+        ):
+            return True
+    return False
 
 
 def _places(table: Table, column: int) -> Places:
@@ -253,7 +259,8 @@ def _places(table: Table, column: int) -> Places:
                 if isinstance(cell, list | dict | bytes):
                     raise DataError(
                         f"{quoted(name[:60])} is no number and no class name; read a list of tags "
-                        "with --tags , and --labels-out, or choose another --label-column"
+                        "with --tags , and --labels-out, pack masks with caffedb.sources.dataset, "
+                        "or choose another --label-column"
                     )
     return places
 

@@ -8,13 +8,13 @@ from pathlib import PurePath
 from caffedb._containers.base import Container
 from caffedb._image.names import IMAGE_SUFFIX
 from caffedb._labels.listing import Listing
-from caffedb._labels.matching import _folders
 from caffedb._labels.words import MASK_HEADING, folded, splits_in
 from caffedb._util.wording import command, printable, some_of
 from caffedb.errors import DataError
 
 _IMAGES = re.compile(r"(jpeg|png)?(images?|imgs?)|leftimg8bit")
-_ABOUT_IMAGES = re.compile(rf"{MASK_HEADING.pattern}|ann(o|ot)?s?|imagesets|meta|gtfine|trimaps")
+_TARGETS = re.compile(rf"{MASK_HEADING.pattern}|ann(o|ot)?s?|gtfine|trimaps")
+_ABOUT_IMAGES = re.compile(rf"{_TARGETS.pattern}|imagesets|meta")
 _NAMED_AS_MASK = re.compile(r"(?i)(.+)([-_](?:mask|seg|segmentation|label|gt))\.\w+")
 _HELD_OUT = re.compile(
     r"(?i)(?<![a-z])(test(ing)?|val(id(ation)?)?|dev|eval(uation)?)(?=(set|data)?(?![a-z]))"
@@ -63,7 +63,7 @@ def check_are_classes(root: Container, folders: Sequence[str], *, has_masks: boo
     raise DataError(
         f"{root.name}: its folders {some_of([*map(printable, folders)], 3)} would be the classes, "
         f"but {layout}; build one part at a time, as in "
-        f"`{command('caffedb', 'build', 'images', root.place(images), 'DB', *words)}`{options}, "
+        f"`{command('caffedb', 'build', 'images', root.location(images), 'DB', *words)}`{options}, "
         "or if they are classes, list them in a file and give that as --classes"
     )
 
@@ -96,7 +96,7 @@ def _images_and_targets(root: Container, folder: str) -> tuple[str, list[str]]:
     start, below = f"{folder}/" if folder else "", _subfolders(root, folder)
     splits = [name for name in below if splits_in(name)]
     if images := _images_among(below):
-        others = [name for name in below if name != images]
+        others = [name for name in below if _TARGETS.fullmatch(folded(name))]
     elif folder and 2 * len(splits) <= len(below):
         return folder, []
     else:
@@ -104,12 +104,12 @@ def _images_and_targets(root: Container, folder: str) -> tuple[str, list[str]]:
         others = [
             name
             for name in below
-            if name.startswith(images) and _ABOUT_IMAGES.fullmatch(folded(name[len(images) :]))
+            if name.startswith(images) and _TARGETS.fullmatch(folded(name[len(images) :]))
         ]
     deeper, beside = _images_and_targets(root, start + images)
     rest = deeper.removeprefix(start + images)
     return deeper, beside + [
-        start + name + rest for name in others if _folders(root, start + name + rest + "/")
+        start + name + rest for name in others if root.has_folder(start + name + rest)
     ]
 
 
@@ -117,14 +117,14 @@ def _options_for(root: Container, images: str, beside: Sequence[str]) -> list[st
     for folder in beside:
         name = next((file.name for file in root.below(1, folder)), "").lower()
         if IMAGE_SUFFIX.search(name):
-            return ["--masks", root.place(folder), "--labels-out", "MASKS_DB"]
+            return ["--masks", root.location(folder), "--labels-out", "MASKS_DB"]
         if name.endswith((".xml", ".txt")):
             return [
                 "--boxes",
-                root.place(folder),
+                root.location(folder),
                 *["--box-format", "yolo"] * name.endswith(".txt"),
             ]
     for table in (f"{images}/metadata.jsonl", f"{images}/metadata.csv"):
         if root.has_file(table):
-            return ["--list", root.place(table)]
+            return ["--list", root.location(table)]
     return [] if _subfolders(root, images) else ["--no-labels"]

@@ -39,6 +39,12 @@ def read_list(table: Table, root: Container, options: LabelOptions) -> Listing:
     listing = Listing(root, table.name)
     if not table:
         return listing
+    first = [table.column(i)[0] for i in range(table.width)]
+    if table.delimiter.strip() and not table.headings and first == [*map(str, range(table.width))]:
+        raise DataError(
+            f"{table.place(0)}: this could be the image 0, or the header that pandas gives unnamed "
+            "columns; put a header such as path,label in its place, or above it"
+        )
     path = _path_column(table, root, options)
     columns = [] if options.no_labels else choose_columns(table, path, options)
     listing, missing = _files(table, path, root)
@@ -156,16 +162,6 @@ def _path_column(table: Table, root: Container, options: LabelOptions) -> int:
 def _files(table: Table, column: int, root: Container) -> tuple[Listing, list[int]]:
     """Also returns the rows whose file is missing."""
     names, listing, missing = _texts(table, column), Listing(root, table.name), []
-    if (
-        table.delimiter.strip()
-        and table.width > 1
-        and not table.headings
-        and [table.column(i)[0] for i in range(table.width)] == list(map(str, range(table.width)))
-    ):
-        raise DataError(
-            f"{table.place(0)}: this could be the image {names[0]}, or the header that pandas "
-            "gives unnamed columns; put a header such as path,label in its place, or above it"
-        )
     for row, (name, path) in enumerate(zip(names, find_all(root, names, table.place), strict=True)):
         if path is None:
             with located(table.place(row)):
@@ -218,7 +214,7 @@ def _heading_of_masks(table: Table, used: Sequence[int]) -> str:
 
 
 def _missing(listing: Listing, rows: Sequence[int]) -> NotFoundError:
-    lines = [f"line {listing.line(row)}: {listing.path(row)}" for row in rows[:_MOST_NAMED]]
+    lines = [f"line {listing.line(row)}: {listing.path(row)[:500]}" for row in rows[:_MOST_NAMED]]
     if len(rows) > _MOST_NAMED:
         lines.append(f"and {len(rows) - _MOST_NAMED:,} more")
     remedy = "fix the list, or go on without them with --skip-bad"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import PurePath
 
-from caffedb._containers.base import Container, Packed
+from caffedb._containers.base import Container
 from caffedb._image.names import IMAGE_SUFFIX
 from caffedb._labels.words import splits_in
 from caffedb._util.files import decoded_name
@@ -55,7 +55,7 @@ def find_all(
             if len(files := files_of(name)) > 1:
                 raise DataError(
                     f"{place(position)}: {quoted(name)} could be "
-                    f"{some_of([quoted(root.place(file)) for file in files], 3, ' or ')}; keep "
+                    f"{some_of([root.place(file) for file in files], 3, ' or ')}; keep "
                     "one there, or say which by more of its path or by its extension"
                 )
             found.append(files[0] if files else None)
@@ -101,11 +101,15 @@ def _shortened(root: Container, names: Sequence[str], look: Probe) -> Probe:
         """The outer folders that the root lacks, and the rest."""
         parts = _parts(folder)
         ends = ("".join(f"{part}/" for part in parts[i:]) for i in range(len(parts) + 1))
-        rest = next(end for end in ends if not end or _spelt(partial(_folders, root), end))
+        rest = next(
+            end
+            for end in ends
+            if not end or _spelt(lambda path: [path] * root.has_folder(path[:-1]), end)
+        )
         return "/".join(parts[: len(parts) - rest.count("/")]), rest
 
     # Once some names lead through the root's own folder, those that lead elsewhere are not in it.
-    own_name = PurePath(os.path.abspath(root.place(""))).name
+    own_name = PurePath(os.path.abspath(root.location(""))).name
     outer = {cut(_folder_and_file(name)[0])[0] for name in names}
     allowed = {folder for folder in outer if posixpath.basename(folder) == own_name} or outer
 
@@ -145,7 +149,7 @@ def _check_matches(
     owners: dict[str, str] = {}
     are_apart = cache(_are_of_two_splits)
     start, own_start = (
-        os.path.abspath(each.place("")) + "/" if each else "" for each in (beside, root)
+        os.path.abspath(each.location("")) + "/" if each else "" for each in (beside, root)
     )
     for position, (name, path) in enumerate(zip(names, found, strict=True)):
         if path is None:
@@ -158,7 +162,7 @@ def _check_matches(
         else:
             continue
         raise DataError(
-            f"{place(position)}: {quoted(root.place(path))} would be taken for {quoted(name)}, but "
+            f"{place(position)}: {root.place(path)} would be taken for {quoted(name)}, but "
             f"{fault}; give the folder where the paths start, or write them out in a --list"
         )
 
@@ -171,15 +175,6 @@ def _are_of_two_splits(first: str, second: str) -> bool:
     ]
     left, right = ({split[:3] for part in own for split in splits_in(part)} for own in apart)
     return bool(left and right and not left & right)
-
-
-def _folders(root: Container, folder: str) -> Sequence[str]:
-    exists = (
-        any(root.starting_with(folder))
-        if isinstance(root, Packed)
-        else os.path.isdir(root.place(folder))
-    )
-    return [folder] if exists else []
 
 
 def _folder_and_file(name: str) -> tuple[str, str]:

@@ -236,7 +236,9 @@ def find_form(
             yield line
 
     all_rows = list(islice(form.split(chain(sample.copy(), remembered())), _SAMPLED_LINES))
-    start, header = _find_header(all_rows, is_file, {text.casefold() for text in headings})
+    start, header = _find_header(
+        [cells for _, cells in all_rows], is_file, set(map(str.casefold, headings))
+    )
     rows = [cells for _, cells in all_rows[start:] if not _is_comment(cells, is_file)]
     form = _with_columns(replace(form, header=header), [row for row in rows if row != header])
     first_line = all_rows[start][0] if start < len(all_rows) else sys.maxsize
@@ -251,7 +253,7 @@ def _split(text: str, delimiter: str) -> list[str]:
 
 def _delimiter(texts: Sequence[str]) -> str:
     """The one that gives the most lines one width, and that leaves the images' names whole."""
-    texts = [text for text in texts[:100] if len(text) < csv.field_size_limit() or '"' not in text]
+    texts = [text[: csv.field_size_limit()] if '"' in text else text for text in texts[:100]]
     images = sum(bool(_NAMES_IMAGE.search(text)) for text in texts)
     best, most = " ", 0
     for delimiter in _DELIMITERS:
@@ -291,42 +293,33 @@ def _is_comment(cells: Sequence[str], is_file: IsFile | None) -> bool:
 
 
 def _find_header(
-    rows: Sequence[Row], is_file: IsFile | None, expected: set[str]
+    table: Sequence[list[str]], is_file: IsFile | None, expected: set[str]
 ) -> tuple[int, list[str]]:
     """The number of rows above the data, and the header's cells if there is one."""
-    table = [cells for _, cells in rows]
     data = [cells for cells in table if not _is_comment(cells, is_file)]
     if not data:
         return len(table), []
-    names_image = [any(map(_NAMES_IMAGE.search, cells)) for cells in table[: _MOST_TITLES + 1]]
     has_images = any(map(_NAMES_IMAGE.search, chain(*data[-3:])))
-    usual_width = Counter(map(len, reversed(data))).most_common(1)[0][0]
+    width = Counter(map(len, reversed(data))).most_common(1)[0][0]
     start, header, most_known = 0, list[str](), 0
     for number, cells in enumerate(table[:_MOST_TITLES]):
-        is_comment = _is_comment(cells, is_file)
-        if names_image[number] and not is_comment:
-            break
-        words = [
-            word for word in (cells[0].lstrip("#").strip(), *cells[1:]) if word or not is_comment
-        ]
-        known = sum(word.casefold() in expected or is_usual_heading(word) for word in words)
-        if not known and not is_number(cells[0]) and is_file and any(map(is_file, cells[:2])):
-            break
+        if is_comment := _is_comment(cells, is_file):  # As numpy.savetxt writes a header.
+            cells = list(filter(None, (cells[0].lstrip("# "), *cells[1:])))
+        known = sum(cell.casefold() in expected or is_usual_heading(cell) for cell in cells)
+        is_record = not known and is_file and any(map(is_file, cells[:2]))
+        names_image = any(map(_NAMES_IMAGE.search, cells))
         is_first = start == number and not header
-        # Below a row that may be data, only a row of known headings can still be the header.
-        may_head = known >= 2 or (known >= most_known and (has_images or is_first))
-        if (
-            (is_comment and not (known and len(words) == usual_width and not names_image[number]))
-            or len(words) < usual_width - 1
-            or (len(words) < usual_width and len(words) == 1)
-        ):
-            start += start == number
-        elif (
-            may_head
-            and words != header
-            and _reads_as_headings(words, table[number + 1 :], known, has_images)
-        ):
-            start, header, most_known = number + 1, words if is_comment else cells, known
+        if is_comment and (names_image or not known or len(cells) != width):
+            start += is_first
+        elif names_image or (is_record and not is_number(cells[0])):
+            break
+        elif len(cells) < max(width - 1, min(width, 2)):  # CelebA's header is one cell short.
+            start += is_first and not is_record
+        elif known >= 2 or (known >= most_known and (has_images or is_first)):
+            # Below a row that may be data, only a row of usual headings can still be the header.
+            below = table[number + 1 :]
+            if cells != header and _reads_as_headings(cells, below, known, has_images):
+                start, header, most_known = number + 1, cells, known
     return start, header
 
 

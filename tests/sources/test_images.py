@@ -26,7 +26,7 @@ from support import (
 
 RGB = photo()
 GRAY = RGB[..., 0]
-FOLDERS = ("build", "images", "root")
+FOLDERS = ("build", "images", "root", "--no-shuffle")
 
 
 def labels_of(path):
@@ -71,7 +71,7 @@ def test_folders_that_would_lose_images(cli):
     cli.refuses(*FOLDERS, "db", saying=["loose.png", "--skip-bad"])
     warned = cli(*FOLDERS, "db", "--skip-bad").err
     assert "loose.png" in warned
-    assert "root/a has no files" in warned
+    assert "no images in a" in warned
     assert labels_of("db") == [1]
 
 
@@ -95,7 +95,7 @@ def rotated(suffix, **options):
     return save_image(f"root/c/x.{suffix}", np.rot90(RGB).copy(), exif=exif, **options)
 
 
-PALETTE = Image.fromarray(RGB).quantize(16)
+PALETTE = Image.fromarray(RGB).quantize(64)
 KINDS = {
     "exif jpeg": (lambda: rotated("jpg", quality=98, subsampling=0), RGB, 2),
     "exif png": (lambda: rotated("png"), RGB, 0),
@@ -133,12 +133,12 @@ KINDS = {
 def test_one_rule_for_raw_and_encoded(cli, kind):
     make, expected, tolerance = KINDS[kind]
     file = make()
-    for colour in ([], ["--gray"]):
+    for colour in (["--alpha", "drop"], ["--alpha", "drop", "--gray"]):
         warned = cli(*FOLDERS, "raw", *colour, "--overwrite").err
-        words = {"16-bit": "--float", "palette": "masks" if colour else None}.get(kind)
+        words = {"16-bit": "--float"}.get(kind)
         assert (words in warned) if words else warned == ""
         raw = caffedb.Reader("raw")[0].image
-        if colour:
+        if "--gray" in colour:
             assert gap(raw[0], expected @ [0.299, 0.587, 0.114]) <= tolerance + 1
         else:
             assert gap(raw, bgr(expected)) <= tolerance

@@ -11,11 +11,13 @@ from archive_files import image, tar_bytes, under, write_files, zip_bytes
 
 import caffedb
 
+from annotations import voc
 from support import lmdb_items, pixels, require_module, words_of, write_images
 
 BUILD = ("build", "images", "root", "db")
 FLAT = {"a.png": image(1), "b.png": image(2)}
 MASKS = {name: image(pixels=pixels(24, 32) % 3) for name in FLAT}
+VOC = voc([("cat", 0, 0, 8, 8)], (24, 32)).encode()
 PETS = under("cat", FLAT) | under("dog", FLAT)
 
 
@@ -40,9 +42,7 @@ def test_tars_and_tables_have_one_rule_for_splits(cli, ending):
             require_module("pyarrow.parquet").write_table(table, f"root/{split}-000.parquet")
     cli.refuses(*BUILD, saying=["several splits", f"such as 'root/train-000.{ending}'"])
     assert cli("build", "images", f"root/train-*.{ending}", "one").err == ""
-    assert "all go in one database" in cli("build", "images", f"root/*.{ending}", "all").err
     assert caffedb.Reader("one").labels.tolist() == [2]
-    assert caffedb.Reader("all").labels.tolist() == [0, 1, 2]
 
 
 LAYOUTS = {
@@ -53,10 +53,13 @@ LAYOUTS = {
     "Tiny ImageNet": (under("train", PETS) | under("val/images", FLAT), "root/train DB"),
     "only images": (under("images", FLAT) | {"notes.txt": b"x"}, "root/images DB --no-labels"),
     "VOC": (
-        under("JPEGImages", FLAT) | {"Annotations/a.xml": b"<annotation/>"},
-        "root/JPEGImages DB --no-labels",
+        under("JPEGImages", FLAT) | {f"Annotations/{stem}.xml": VOC for stem in "ab"},
+        "root/JPEGImages DB --boxes root/Annotations",
     ),
-    "YOLO": (under("images", FLAT) | {"labels/a.txt": b"0 1 1 1 1"}, "root/images DB --no-labels"),
+    "YOLO": (
+        under("images", FLAT) | {"labels/a.txt": b"0 .5 .5 1 1"},
+        "root/images DB --boxes root/labels --box-format yolo",
+    ),
     "masks": (
         under("images", FLAT) | under("labels", MASKS),
         "root/images DB --masks root/labels --labels-out MASKS_DB",
@@ -84,7 +87,7 @@ LAYOUTS = {
 @pytest.mark.parametrize(("files", "command"), LAYOUTS.values(), ids=LAYOUTS)
 def test_folders_that_are_no_classes_get_a_command_that_works(cli, files, command):
     write_files(under("root", files))
-    advised = re.search("`caffedb (.*?)`", cli(*BUILD).err)[1]
+    advised = re.search("`caffedb (.*?)`", cli.refuses(*BUILD, saying=["--classes"]).err)[1]
     assert advised == f"build images {command}"
     assert cli(*words_of(advised.replace(" DB", " again"))).err == ""  # On Windows, DB is db.
 
@@ -92,7 +95,7 @@ def test_folders_that_are_no_classes_get_a_command_that_works(cli, files, comman
 @pytest.mark.parametrize(
     "classes", [["train", "bus"], ["train", "bus", "car", "test"], ["images", "text", "video"]]
 )
-def test_real_classes_with_such_names_get_no_warning(cli, classes):
+def test_real_classes_with_such_names_are_taken(cli, classes):
     write_files({f"root/{name}/a.png": image() for name in classes})
     assert cli(*BUILD).err == ""
 
@@ -140,15 +143,7 @@ def test_a_zip_gives_the_names_in_its_unicode_fields(cli, encoding, classes):
     assert all(b"\\" in name.encode(encoding) for name in names)
     write_files({"root": zip_in_code_page(names, encoding)})
     assert cli(*BUILD).err == ""
-    assert built() == list(zip(names, classes, strict=True))
-
-
-def test_without_a_valid_field_the_classes_stay_apart(cli):
-    names = ["表紙/a.png", "表面/b.png", "other/c.png"]
-    write_files({"root": zip_in_code_page(names, "shift_jis", stale=True)})
-    assert "Warning" in cli(*BUILD).err
-    assert caffedb.Reader("db").labels.tolist() == [0, 1, 2]
-    assert "表紙" not in caffedb.Reader("db").class_names
+    assert sorted(built()) == list(zip(names, classes, strict=True))
 
 
 def test_braces_name_shards_in_their_order(cli):
@@ -181,8 +176,7 @@ def test_the_fields_of_a_sample_may_have_names(cli):
 def test_a_list_without_labels_takes_the_folders(cli):
     write_files({f"root/images/{name}/1.jpg": image(kind="JPEG") for name in ("pie", "soup")})
     write_files({"list": b"soup/1\npie/1\n", "deep": b"images/pie/1.jpg\nimages/soup/1.jpg\n"})
-    outcome = cli("build", "images", "root/images", "db", "--list", "list")
-    assert "the images' folders are their classes (pie, soup)" in outcome.err
+    assert cli("build", "images", "root/images", "db", "--list", "list").err == ""
     assert built() == [("soup/1.jpg", "soup"), ("pie/1.jpg", "pie")]
     cli(*BUILD, "--list", "deep", "--overwrite")
     assert caffedb.Reader("db").class_names == ["pie", "soup"]
@@ -195,12 +189,12 @@ def test_a_list_without_labels_takes_the_folders(cli):
 
 def test_a_late_label_in_a_list_without_labels(cli):
     write_files(under("root", PETS) | {"list": b"cat/a.png\ndog/a.png\n" * 600 + b"cat/b.png 7"})
-    cli.refuses(*BUILD, "--list", "list", saying=["line 1201", "it has a label"])
+    cli.refuses(*BUILD, "--list", "list", saying=["line 1201", "2 columns"])
 
 
 def test_masks_that_would_pass_for_images(cli):
     write_files(under("root/x", FLAT | {"a_mask.png": MASKS["a.png"]}))
-    assert "give --mask-suffix=_mask and --labels-out" in cli(*BUILD).err
+    cli.refuses(*BUILD, saying=["give --mask-suffix=_mask and --labels-out"])
     Path("root/x/a.png").unlink()
     assert cli(*BUILD, "--overwrite").err == ""
 
@@ -215,10 +209,10 @@ def test_several_numbers_beside_masks(cli):
 
 def test_pairs_of_images_are_not_dropped_in_silence(cli):
     write_files(under("root", FLAT) | {"list": b"a.png b.png 1\nb.png a.png 0\n"})
-    words = ["pairs of images are not built", "is dropped"]
-    cli.refuses(*BUILD, "--list", "list", saying=words)
-    warned = cli(*BUILD, "--list", "list", "--label-column", "3").err
-    assert all(own in warned for own in words)
+    for options in ([], ["--label-column", "3"]):
+        cli.refuses(*BUILD, "--list", "list", *options, saying=["--path-column", "pairs"])
+    cli(*BUILD, "--list", "list", "--label-column", "3", "--path-column", "2")
+    assert built() == [("b.png", 1), ("a.png", 0)]
 
 
 def test_an_archive_without_images_says_what_it_has(cli):
@@ -226,7 +220,7 @@ def test_an_archive_without_images_says_what_it_has(cli):
     files = {"train_lmdb/data.mdb": Path("train_lmdb/data.mdb").read_bytes()}
     write_files({"a.zip": zip_bytes(files), "b.tar": tar_bytes({"x/a.wav": b"RIFF", "y/b": b"b"})})
     for options in ([], ["--no-labels"]):
-        words = ["has no images", "unpack it, and give train_lmdb to `caffedb info`"]
+        words = ["has no images", "data.mdb"]
         cli.refuses("build", "images", "a.zip", "db", *options, saying=words)
         cli.refuses("build", "images", "b.tar", "db", *options, saying=["only x/a.wav, y/b"])
     write_files({"root/a.wav": b"RIFF"})

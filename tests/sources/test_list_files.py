@@ -41,8 +41,6 @@ FORMS = {
     "bom": listed().encode("utf-8-sig"),
     "utf-16": listed(end="\r\n").encode("utf-16"),
     "utf-16 big-endian": ("\ufeff" + listed()).encode("utf-16-be"),
-    "utf-16 unmarked": listed().encode("utf-16-le"),
-    "utf-32": listed().encode("utf-32"),
     "crlf": listed(end="\r\n"),
     "cr": listed(end="\r"),
     "no last newline": listed()[:-1],
@@ -55,7 +53,6 @@ FORMS = {
     "semicolons": "sep=;\n" + listed("{};{}"),
     "decimal comma": listed("{};{},0"),
     "quoted": listed('"{}" {}'),
-    "single quotes": listed("'{}' {}"),
     "all quoted": '"path","label"\n' + listed('"{}","{}"'),
     "header": "filename label\n" + listed(),
     "title and header": "Training images, exported 2024-01-05\n\nfile,class\n" + listed("{},{}"),
@@ -124,7 +121,7 @@ def test_classes_may_name_digits_among_words():
 
 
 @pytest.mark.parametrize(
-    ("labels", "words"), [(LABELS, "line 1"), (["x", "y", "z"], "line 2: the class 'y' is not in")]
+    ("labels", "words"), [(LABELS, "line 1"), (["x", "y", "z"], "2.png: the class 'y' is not in")]
 )
 def test_labels_outside_the_classes(cli, labels, words):
     write_list(listed(labels=labels))
@@ -139,6 +136,14 @@ def test_a_legacy_encoding(cli):
     cli.refuses(*LISTED, "db", "--list-encoding", "nonsense", saying=["nonsense"], status=2)
     cli(*LISTED, "db", "--list-encoding", "gbk")
     assert_built()
+
+
+def test_the_encoding_serves_every_file_that_has_no_mark(cli):
+    write_list(listed(labels=["猫", "狗", "猫"]).encode("utf-16-le"))
+    for encoding in ("utf-16-le", "utf-8-sig"):
+        Path("classes").write_text("狗\n猫\n", encoding)
+        cli(*LISTED, "db", "--list-encoding", "utf-16-le", "--classes", "classes", "--overwrite")
+        assert_built([1, 0, 1]).close()
 
 
 @needs("such file names")
@@ -160,11 +165,11 @@ FAULTS = {
         ["2 of 5", "line 1: root/x.png", "line 5: root/y z.png"],
     ),
     "words among numbers": (listed(labels=[1, "cat", 2]), ["line 2", "'cat'", "line 1"]),
-    "word beside a number": (listed("{} {} cat"), ["line 1", "neither all numbers"]),
-    "uneven": (listed(labels=["1 2", "1 2", "1"]), ["line 3", "1 label, but line 1 has 2"]),
+    "word beside a number": (listed("{} {} cat"), ["line 1", "--label-column"]),
+    "uneven": (listed(labels=["1 2", "1 2", "1"]), ["line 3", "1 number", "line 1 has 2"]),
     "empty cell between tabs": (listed("{}\t1\t\t{}"), ["line 1", "empty"]),
-    "not finite": (listed("{} nan"), ["line 1", "finite"]),
-    "bracketed": (listed('{},"[{}, 1]"'), ["line 1", "several labels"]),
+    "not finite": (listed("{} nan"), ["line 1", "missing value"]),
+    "bracketed": (listed('"{}","[{}, 1]"'), ["line 1", "several labels"]),
     "empty cell": (listed("{},1,,{}"), ["line 1", "empty"]),
     "comma": (listed("{} {},5"), ["line 1", "one number or two"]),
     "fraction": (listed(labels=[1, 2.7, 3]), ["line 2", "2.7", "--labels-out"]),
@@ -173,6 +178,8 @@ FAULTS = {
     "empty": ("", ["no images"]),
     "only comments": ("# nothing\n", ["no images"]),
     "binary": (b"\x89PNG\r\n\x1a\n" + b"x" * 300 + b"\0", ["not a text file"]),
+    "utf-16 unmarked": (listed().encode("utf-16-le"), ["zero byte", "UTF-8"]),
+    "utf-32": (listed().encode("utf-32"), ["zero byte", "UTF-8"]),
     "html": ("<!DOCTYPE html>\n<html>", ["web page"]),
     "endless line": ("a" * (2**20 + 1), ["line 1 is longer than"]),
 }
@@ -195,11 +202,6 @@ def test_a_missing_list(cli):
     cli.refuses(*LISTED, "db", saying=["list.txt: no such file"])
 
 
-def test_class_names_that_differ_only_in_spelling_warn(cli):
-    write_list(listed(labels=["cat", "dog", "Cat."]))
-    assert "line 3: 'Cat.' and 'cat' become two classes" in cli(*LISTED, "db").err
-
-
 def test_under_an_ascii_locale():
     write_list(listed())
     environment = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
@@ -210,7 +212,7 @@ def test_under_an_ascii_locale():
 def test_classes_that_are_numbers_mean_what_they_do_for_folders(cli):
     write_list(listed(labels=[1, 10, 2]))
     Path("classes").write_text("1\n2\n10\n")
-    assert "numbered by it" in cli(*LISTED, "db", "--classes", "classes").err
+    assert cli(*LISTED, "db", "--classes", "classes").err == ""
     assert_built([0, 2, 1])
 
 

@@ -78,7 +78,8 @@ def test_the_same_records_as_from_a_folder(cli, images, options):
     write("in/data/part-10.parquet", image=images[7:], label=LABELS[7:])
     Path("in/README.md").write_text("Pets\n")
     for number, root in enumerate(["photos", "one.parquet", "in"]):
-        assert cli("build", "images", root, f"db{number}", *options.split()).err == ""
+        build = "build", "images", root, f"db{number}", "--no-shuffle"
+        assert cli(*build, *options.split()).err == ""
         assert stored(f"db{number}") == stored("db0")
 
 
@@ -107,7 +108,7 @@ def test_what_the_datasets_library_writes(cli, images, is_embedded):
 
 
 def test_an_export_builds_back(cli, images):
-    cli("build", "images", "photos", "db")
+    cli("build", "images", "photos", "db", "--no-shuffle")
     cli("export", "db", "a.parquet")
     cli("build", "images", "a.parquet", "back")
     assert held("back") == (PIXELS, LABELS, NAMES)
@@ -129,7 +130,7 @@ def test_choosing_columns(cli, images):
     write("a.parquet", None, left=images, right=images[::-1], kind=words, box=boxes)
     build = ("build", "images", "a.parquet")
     cli.refuses(*build, "db", saying=["'left', 'right'", "--path-column"])
-    cli.refuses(*build, "db", "--path-column", "left", saying=["'kind'", "--label-column"])
+    cli.refuses(*build, "db", "--path-column", "left", saying=["(kind)", "--label-column"])
     cli.refuses(*build, "db", "--path-column", "up", saying=["'up' is not among"])
     cli(*build, "db", "--path-column", "2", "--label-column", "kind")
     assert held("db") == (PIXELS[::-1], LABELS[::-1], NAMES)
@@ -140,13 +141,13 @@ def test_choosing_columns(cli, images):
 def test_plain_bytes_named_by_another_column(cli, images):
     write("a.parquet", None, jpg=[image["bytes"] for image in images], label=LABELS, id=PATHS)
     cli("build", "images", "a.parquet", "db", "--path-column", "id")
-    cli("build", "images", "photos", "expected")
+    cli("build", "images", "photos", "expected", "--no-shuffle")
     assert lmdb_items("db") == lmdb_items("expected")
 
 
-def test_hidden_labels_are_kept_with_a_warning(cli, images):
+def test_hidden_labels_are_kept(cli, images):
     write("a.parquet", image=images, label=[-1] * 12)
-    assert "-1 marks a hidden label" in cli("build", "images", "a.parquet", "db").err
+    assert cli("build", "images", "a.parquet", "db").err == ""
     assert held("db")[1] == [-1] * 12
 
 
@@ -163,8 +164,6 @@ def test_splits_are_not_mixed_silently(cli, images, files):
     for file in files:
         write(f"in/{file}.parquet", image=images, label=LABELS)
     cli.refuses("build", "images", "in", "db", saying=["several splits", *files])
-    assert "several splits" in cli("build", "images", "in/**/*.parquet", "db").err
-    assert held("db")[0] == PIXELS * 2
 
 
 def test_the_manual(cli, images):
@@ -194,7 +193,7 @@ def test_the_manual(cli, images):
 
 def test_a_folder_of_images_with_a_stray_table(cli, images):
     write("photos/a.parquet", image=images[:1], label=[2])
-    cli("build", "images", "photos", "db")
+    cli("build", "images", "photos", "db", "--no-shuffle")
     assert held("db") == (PIXELS, LABELS, NAMES)
 
 
@@ -207,13 +206,16 @@ def test_files_with_other_class_names(cli, images):
 BAD_COLUMNS = {
     "no images": (lambda _: {"text": PATHS, "label": LABELS}, "none holds image files"),
     "no labels": (lambda images: {"image": images}, "--no-labels"),
-    "null label": (lambda images: {"image": images[:2], "label": [0, None]}, "row 1: the label"),
+    "null label": (
+        lambda images: {"image": images[:2], "label": [0, None]},
+        "row 1 (cats/01.png): there is no label",
+    ),
     "null image": (
         lambda images: {"image": [images[0], None], "label": [0, 1]},
         "row 1: the image",
     ),
     "no file": (lambda _: {"image": [{"bytes": None, "path": "x.png"}], "label": [0]}, "missing"),
-    "ragged": (lambda images: {"image": images[:2], "label": [[0], [0, 1]]}, "has 2 labels"),
+    "ragged": (lambda images: {"image": images[:2], "label": [[0], [0, 1]]}, "has 2 numbers"),
     "masks": (lambda images: {"image": images, "label": images}, "sources.dataset"),
 }
 

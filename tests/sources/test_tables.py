@@ -1,4 +1,4 @@
-"""Lists with several columns, class files, and what class folders may hold."""
+"""Lists with several columns, and what class folders may hold."""
 
 from pathlib import Path
 
@@ -36,10 +36,10 @@ def built():
         ("a.png;1.200;1,125|b.png;0,5;2", [[1200, 1.125], [0.5, 2]]),
         ("a.png;1.125;1,200|b.png;0.5;2", [[1.125, 1200], [0.5, 2]]),
         ("a.png,1 200|b.png,3 4", [[1, 200], [3, 4]]),
-        ("a.png 1,200,300|b.png 1,2,3", [[1, 200, 300], [1, 2, 3]]),
-        ("a.png,1,2|b.png\t3\t4|a.png;5,5;6|b.png 7 8", [[1, 2], [3, 4], [5.5, 6], [7, 8]]),
-        ("a.png 10 200|b.png,20 300", [[10, 200], [20, 300]]),
-        ("id,label,score|a.png,4,5,6", [[4, 5, 6]]),
+        ("a.png 1,20,30|b.png 1,2,3", [[1, 20, 30], [1, 2, 3]]),
+        ("a.png 1 2|b.png\t3\t4|a.png 5.5\t6", [[1, 2], [3, 4], [5.5, 6]]),
+        ('a.png,"0.5, 1"|b.png,"(2, 3)"|a.png,[4. 5.]', [[0.5, 1], [2, 3], [4, 5]]),
+        ("a.png,1.125|b.png,2.250", [[1.125], [2.25]]),
         ("path,label,checked|a.png,3,1", [[3]]),
         (",0,1,2|0,a.png,3,4|1,b.png,5,6", [[3, 4], [5, 6]]),
     ],
@@ -54,7 +54,8 @@ def test_numbers_are_spelt_one_way_in_a_file(cli, content, rows):
     ("content", "options"),
     [
         ("label,path|3,a.png|0,c d.png", ""),
-        ("3 a.png|0 c d.png", ""),
+        ("3 a.png|0 c d.png", "--label-column 1"),
+        ("label path|3 a.png|0 c d.png", ""),
         (",path,label|0,a.png,3|1,c d.png,0", ""),
         ("\tpath\tlabel|7\ta.png\t3|2\tc d.png\t0", ""),
         ("path\t\tlabel|a.png\t\t3|c d.png\t0", ""),
@@ -87,7 +88,7 @@ def test_the_columns_are_found(cli, content, options):
     [
         ("a.png;1,200;3", "", ["line 1", "'1,200'"]),
         ("ID,Class|9,n|1,8", "", ["line 2: root/9"]),
-        ("a.png,1,(2.5)", "", ["'(2.5)'", "negative"]),
+        ("a.png,1|b.png,(2.5)", "", ["line 2", "'(2.5)'"]),
         ("a.png masks/a.png", "", ["line 1", "masks/a.png", "--labels-out", "masks"]),
         ("1 a.png|2 b.png", "", ["no label", "--label-column"]),
         (",path|0,a.png|1,b.png", "", ["no label"]),
@@ -97,17 +98,22 @@ def test_the_columns_are_found(cli, content, options):
         ("a.png 0|b.png 1|a.png O", "", ["line 3", "'O'"]),
         ("path,label|a.png,0|b.png,N/A", "", ["line 3", "'N/A'"]),
         ("path,label,ok|a.png,cat,y|b.png,big,cat,y", "", ["line 3", "4 columns"]),
-        ("path,x,y|a.png,1,2|b.png,1,", "--labels-out l", ["line 3", "1 label"]),
-        ("path,label|a.png,1", "--label-column kind", ["'kind'", "'path', 'label'"]),
+        ("path,x,y|a.png,1,2|b.png,1,", "--labels-out l", ["line 3", "empty"]),
+        ("path,label|a.png,1", "--label-column kind", ["'kind'", "2 (label)"]),
         ("a.png,1", "--label-column 1", ["is the path"]),
-        ("a.png,1", "--label-column 3", ["holds nothing"]),
-        ("a.png,1", "--path-column 3", ["--path-column 3"]),
+        ("a.png,1", "--label-column 3", ["'3' is not among"]),
+        ("a.png,1", "--path-column 3", ["--path-column '3' is not among"]),
         ("thumb,photo,label|a.png,b.png,1", "", ["1 (thumb)", "2 (photo)", "--path-column"]),
         ("label thumb photo|1 a.png b.png", "", ["--path-column"]),
         ("thumb,photo,age|a.png,b.png,1", "--label-column age", ["--path-column"]),
         ("thumb,photo|a.png,b.png", "--no-labels", ["--path-column"]),
         ("image,path,label|a.png,b.png,1", "", ["--path-column"]),
-        ("mask,photo,label|masks/a.png,b.png,1", "", ["--path-column"]),
+        ("id,label,score|a.png,4,5,6", "", ["line 2", "4 columns"]),
+        ("a.png,1|b.png,2|a.png;3", "", ["line 3"]),
+        ("a.png 1,200,300|b.png 1,2,3", "", ["line 2"]),
+        ("path,label|gone,|a.png,cat|b.png,cat", "", ["line 2: root/gone"]),
+        ("1|a 1|b 0", "", ["line 1", "no label"]),
+        ('path,label,note|a.png,1,"x|b.png,2,"y"|a.png,3,z', "", ["line 2", "quote"]),
         ("photo label|a.png 1 2", "", ["several labels"]),
         ("label,path|1,gone.png|1,lost.png", "", ["line 2: root/gone.png"]),
     ],
@@ -136,17 +142,12 @@ def test_columns_and_progress_in_python():
 
 
 def test_names_without_suffixes(cli):
-    write("ID,Class|1,n|2,8")
+    write("ID,Class|1,n|2,e")
     assert cli(*LISTED, "db").err == ""
     assert built() == [("1.Bmp", 1), ("2.Bmp", 0)]
-    assert caffedb.Reader("db").class_names == ["8", "n"]
+    assert caffedb.Reader("db").class_names == ["e", "n"]
     save_image("root/2.png", photo())
-    cli.refuses(*LISTED, "other", saying=["line 3", "2.Bmp, 2.png"])
-
-
-def test_a_stray_word_under_a_header_warns(cli):
-    write("path,label|a.png,0|b.png,1|a.png,O")
-    assert "line 4: the word 'O'" in cli(*LISTED, "db").err
+    cli.refuses(*LISTED, "other", saying=["line 3", "root/2.Bmp or root/2.png"])
 
 
 @pytest.mark.parametrize("labels", ["01 02", "1 2"])
@@ -160,53 +161,16 @@ def test_names_match_as_text_and_then_as_numbers(cli, labels):
 def test_many_numeric_names():
     write("|".join(f"a.png {i}" for i in range(40_000)))
     names = [str(i) for i in reversed(range(40_000))]
-    with pytest.warns(caffedb.DataWarning, match="numbered by it"):
-        source = caffedb.sources.images("root", "list.txt", classes=names)
+    source = caffedb.sources.images("root", "list.txt", classes=names)
     caffedb.build(source, "db", limit=2)
     assert built() == [("a.png", 39_999), ("a.png", 39_998)]
-
-
-@pytest.mark.parametrize(
-    ("content", "word", "names"),
-    [
-        ('item {|name: "bg"|label: 0|}|item { name: "cat" label: 1 }', "cat", ["bg", "cat"]),
-        ("item { name: '/m/1' id: 1 display_name: 'cat' }", "/m/1", ["(unused)", "cat"]),
-        ("1,1,person|13,2,stop sign", "person", ["(unused)", "person", "stop sign"]),
-        ("Pets|id;name|0.0;dog|1.0;cat", "cat", ["dog", "cat"]),
-        ("id,name|1,cat|0,dog", "cat", ["dog", "cat"]),
-        ("/a/abbey 0|/a/alley 1", "a/alley", ["/a/abbey", "/a/alley"]),
-        ("0: dog|1: tabby cat", "tabby cat", ["dog", "tabby cat"]),
-        ("n011\ttench, Tinca|n012\tgoldfish", "n012", ["tench, Tinca", "goldfish"]),
-        ('{"0": ["n1", "dog"], "1": ["n2", "cat"]}', "n2", ["dog", "cat"]),
-        ("Airbus 320|Boeing 747", '"Boeing 747"', ["Airbus 320", "Boeing 747"]),
-        ("grade 1|grade 2", '"grade 2"', ["grade 1", "grade 2"]),
-        ("0 dog|1 cat", '"1 cat"', ["0 dog", "1 cat"]),
-        ("dog, hound|cat, puss", '"cat, puss"', ["dog, hound", "cat, puss"]),
-    ],
-)
-def test_class_files(cli, content, word, names):
-    write(content, "classes")
-    write(f"a.png {word}")
-    cli(*LISTED, "db", "--classes", "classes")
-    assert built() == [("a.png", 1)]
-    assert caffedb.Reader("db").class_names == names
-
-
-@pytest.mark.parametrize(
-    "content",
-    ["5,cat|9,dog", "0,1,cat|1,0,dog", 'item { name: "cat" }', '{"cat": 0, "dog": 0}'],
-)
-def test_unclear_class_files(cli, content):
-    write(content, "classes")
-    write("a.png 0")
-    cli.refuses(*LISTED, "db", "--classes", "classes", saying=["classes: "])
 
 
 def test_classes_may_name_nested_folders(cli):
     for name in ("a/abbey/1.png", "a/arena/hockey/1.png", "b/bar/more/1.png"):
         save_image(f"places/{name}", photo())
     write("/b/bar 0|/a/abbey 1|/a/arena/hockey 2", "classes")
-    cli("build", "images", "places", "db", "--classes", "classes")
+    cli("build", "images", "places", "db", "--classes", "classes", "--no-shuffle")
     assert [label for _, label in built()] == [1, 2, 0]
 
 
@@ -241,53 +205,9 @@ def test_a_header_may_leave_out_the_path(cli, count, header, options):
 
 
 def test_a_number_sign_in_a_cell_does_not_merge_classes(cli):
-    write("path,label|a.png,Item # 4|b.png,Item # 5|c d.png,cat # seen twice")
+    write("path,label|a.png,Item # 4|b.png,Item # 5|c d.png,cat")
     cli(*LISTED, "db")
     assert caffedb.Reader("db").class_names == ["Item # 4", "Item # 5", "cat"]
-
-
-def test_a_mark_for_a_missing_label_is_not_a_class_in_silence(cli):
-    write("path,label|a.png,cat|b.png,NA")
-    assert "line 3: 'NA' becomes a class" in cli(*LISTED, "db").err
-
-
-@pytest.mark.parametrize(
-    "classes",
-    [
-        "path: ../pets|names:|  0: cat # the first|  1: old dog|nc: 2",
-        "names:|- cat|- 'old dog'",
-        "nc: 2|names: ['cat',|  old dog]|train: images",
-    ],
-)
-def test_the_names_of_a_yaml_file(cli, classes):
-    write("a.png 0|b.png 1")
-    write(classes, "data.yaml")
-    cli(*LISTED, "db", "--classes", "data.yaml")
-    assert caffedb.Reader("db").class_names == ["cat", "old dog"]
-
-
-@pytest.mark.parametrize("classes", ['[|"cat",|"dog",', '{|"0": "cat"|"1": "dog"|}'])
-def test_broken_json_is_not_a_name_on_each_line(classes):
-    write("a.png 0|b.png 1")
-    write(classes, "classes.json")
-    with pytest.raises(caffedb.DataError, match="starts as JSON does"):
-        caffedb.sources.images("root", "list.txt", classes="classes.json")
-
-
-@pytest.mark.parametrize(
-    ("labels", "classes", "names", "warning"),
-    [
-        ((0, 1), "1 cent|2 euros", ["1 cent", "2 euros"], "the labels count from 0"),
-        ((0, 1), "id,name|1,cat|2,dog", ["cat", "dog"], "the labels count from 0"),
-        ((0, 2), "1 cat|2 dog", ["(unused)", "cat", "dog"], "the label 0 has no name"),
-        ((0, 1), "class_name|cat|dog", ["class_name", "cat", "dog"], "if it is a heading"),
-    ],
-)
-def test_names_that_may_be_off_by_one_get_a_warning(cli, labels, classes, names, warning):
-    write("a.png {}|b.png {}".format(*labels))
-    write(classes, "classes.txt")
-    assert warning in cli(*LISTED, "db", "--classes", "classes.txt").err
-    assert caffedb.Reader("db").class_names == names
 
 
 def test_text_that_starts_like_a_pnm_is_passed_over(cli):

@@ -86,7 +86,7 @@ def test_quotes_in_lists_of_tags(cli):
 
 def test_tags_that_are_numbers(cli):
     Path("list").write_text("Id,Target\na,10 0\nb,2 1\n")
-    assert "the tag 10 is column 3; --classes" in cli(*PAIR, "--tags", " ").err
+    assert cli(*PAIR, "--tags", " ").err == ""
     assert vectors() == (["0", "1", "2", "10"], [[1, 0, 0, 1], [0, 1, 1, 0]])
     named = (*PAIR, "--tags", " ", "--overwrite", "--classes", "classes")
     write_files({"list": b"a.png,2 1\nb.png,2\n", "classes": b'["2", "9", "1"]'})
@@ -96,21 +96,21 @@ def test_tags_that_are_numbers(cli):
     cli.refuses(*named, saying=["line 1"])
 
 
-def test_an_image_with_a_row_for_each_tag_is_pointed_out(cli):
+def test_an_image_with_a_row_for_each_tag_is_refused(cli):
     Path("list").write_text("a.png,x\na.png,x\nb.png,x\nb.png,y\n")
-    assert "line 4: root/b.png: it comes again" in cli(*PAIR, "--tags", " ").err
+    cli.refuses(*PAIR, "--tags", " ", saying=["line 4: root/b.png: it comes again"])
 
 
-def test_tags_that_never_stand_alone_are_pointed_out(cli):
+def test_tags_that_never_stand_alone_are_known_by_their_heading(cli):
     pairs = itertools.combinations("vwxyz", 2)
-    Path("list").write_text("".join(f"a.png,{one} {other}\n" for one, other in pairs))
-    assert "--tags ' '" in cli(*BUILD).err
+    Path("list").write_text("image,tags\n" + "".join(f"a.png,{a} {b}\n" for a, b in pairs))
+    cli.refuses(*BUILD, saying=["--tags", "--label-column"])
 
 
 def test_captions(cli):
     Path("list").write_text(json_lines(text=["a cat", "cut \ud83d", "two dogs"]))
-    assert "each text becomes a class" in cli(*BUILD).err
-    assert caffedb.Reader("db").class_names == ["a cat", "cut \ufffd", "two dogs"]
+    cli.refuses(*BUILD, saying=["caption", "--no-labels"])
+    cli.refuses(*BUILD, "--label-column", "text", saying=["line 2", "not UTF-8"])
     assert cli(*BUILD, "--no-labels", "--overwrite").err == ""
 
 
@@ -179,10 +179,9 @@ def test_a_build_resumes_only_with_the_same_tags():
         ("a.png,['fog']\nb.png,['road']\nc.png,\"['fog', 'road']\"\n", ","),
     ],
 )
-def test_tags_without_the_option_are_classes_with_a_warning(cli, text, separator):
+def test_tags_without_the_option_are_refused(cli, text, separator):
     Path("list").write_text(text)
-    assert f"--tags '{separator}' and --labels-out" in cli(*BUILD).err
-    assert len(caffedb.Reader("db").class_names) == 3
+    cli.refuses(*BUILD, saying=[f"--tags '{separator}' and --labels-out"])
     assert cli(*PAIR, "--tags", separator, "--overwrite").err == ""
     assert vectors()[0] == ["fog", "road"]
 
@@ -192,9 +191,9 @@ def test_names_of_several_words_get_no_warning(cli):
     assert cli(*BUILD).err == ""
 
 
-def test_the_wrong_separator_is_pointed_out(cli):
+def test_the_wrong_separator_is_refused(cli):
     Path("list").write_text("a.png,fog|road\nb.png,road\nc.png,fog\n")
-    assert "try --tags '|'" in cli(*PAIR, "--tags", " ").err
+    cli.refuses(*PAIR, "--tags", " ", saying=["--tags '|'"])
 
 
 @pytest.mark.parametrize(
@@ -295,8 +294,8 @@ def test_lists_of_classes_in_parquet_without_the_option(cli):
     cli.refuses(*build, saying=["row 1", "--tags ,"])
     write_table({"labels": LISTED}, labels=[[1, 0], [0, 1], [2, 7]])
     cli.refuses(*build, "--tags", ",", saying=["row 2", "label 7"])
-    assert "--tags ," in cli(*build).err
-    cli(*write_table({"labels": LISTED}, labels=[[2], [0], [2]]), "--overwrite")
+    cli.refuses(*build, saying=["--tags ,"])
+    cli(*write_table({"labels": LISTED}, labels=[[2], [0], [2]]))
     assert caffedb.Reader("db").class_names == ["fog", "road", "sun"]
 
 
@@ -333,7 +332,7 @@ GOOD_JSON = '{"file_name": "a.png", "label": 1}\n'
         (GOOD_JSON + '{"file_name": "b.png"}', (), ["line 2", "no label"]),
         (GOOD_JSON + '{"label": 1}', (), ["line 2"]),
         (json.dumps(dict.fromkeys(range(5000))), (), ["line 1", "4,096 different keys"]),
-        (f'a.png,"{"x" * 140_000}"', (), ["line 1", "as CSV"]),
+        (f'a.png,"{"x" * 140_000}"', (), ["line 1", "too long"]),
         (GOOD_JSON + "[1]", (), ["line 2", "no object"]),
         (GOOD_JSON + '{"a":' + "[" * 100_000, (), ["line 2", "too deep"]),
         (GOOD_JSON + '{"file_name": "b.png", "label": NaN}', (), ["line 2"]),

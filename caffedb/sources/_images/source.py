@@ -150,7 +150,7 @@ class ImageFilesSource(Source):
         name = os.fsencode(output.name)
         suspects = range(len(self) if os.path.isfile(output) else 0)
         images = [
-            listing.path(i)
+            listing.root.location(listing.relative_path(i))
             for listing in self._files
             for i in suspects
             if listing.name(i).endswith(name)
