@@ -123,7 +123,7 @@ def copy(
     encoding = choice["list_encoding"] = options["list_encoding"]
     said = take(options, "no_targets target_kind stored_order")
     data = whole_dataset_of(databases, targets or None, required=True, **said)
-    classes = read_classes(options["classes"]) if relabel or choice["label"] else None
+    classes = read_classes(options["classes"], encoding) if relabel or choice["label"] else None
     data, labels = chosen_for_copy(data, relabel, classes, skip_bad=options["skip_bad"], **choice)
     own = take(
         options,

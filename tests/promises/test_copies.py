@@ -153,6 +153,7 @@ def write_pets():
         "Review\n\nfile;verdict\na\\zoë b.jpg;grade 2\nrex;büffel\n",
         "path,key,label,new\ntom.jpg,00000001_a/zoë b.jpg,cat,1\ntom.png,00000003_rex,cat,2\n",
         "sample\tlabel\tnote\nzoë b.jpg\t1\t\nrex\t2\tseen twice\n",
+        ",file,verdict\n0,zoë b.jpg,1\n1,rex,2\n",
         "name,file,label\nZ,zoë b.jpg,1\nR,rex,2\n",
         '{"file_name": "zoë b.jpg", "label": 1}\n{"file_name": "rex", "label": "büffel"}\n',
     ],
@@ -190,9 +191,43 @@ def test_new_labels_that_are_in_doubt_are_refused(cli, text, words):
 @pytest.mark.parametrize(("option", "kept"), [("--only", [1, 3]), ("--without", [0, 2])])
 def test_a_column_from_a_spreadsheet_selects_records(cli, option, kept):
     write_pets()
-    Path("names").write_text('File name;\n"zoë b.jpg";\n;\nrex;\nrex;\n', "cp1252")
+    Path("names").write_text('File name;\n"zoë b.jpg";\n;\n# seen twice\nrex;\nrex;\n', "cp1252")
     refused(cli, f"copy db out {option} names", "names, line 2", "--list-encoding")
     run(cli, f"copy db out {option} names --list-encoding cp1252")
     assert caffedb.Reader("out").keys() == caffedb.Reader("db")[kept].keys()
     Path("names").write_text("rex\nfile\n")
     refused(cli, f"copy db new {option} names", "'file' on line 2")
+
+
+def test_an_empty_cell_names_no_record_whose_key_is_only_a_number(cli):
+    write("db", pixels(2, 1, 2, 2), [0, 0])
+    Path("fixes").write_text("key,label\n00000000,1\n,1\n")
+    refused(cli, "copy db out --relabel fixes", "line 3: no record")
+
+
+def test_one_encoding_serves_every_file_of_a_copy(cli):
+    write("db", pixels(2, 1, 2, 2), [0, 1])
+    Path("names").write_text("büffel\nlöwe\n", "cp1252")
+    Path("fixes").write_text("00000000 löwe\n", "cp1252")
+    run(cli, "copy db out --classes names --relabel fixes --list-encoding cp1252")
+    out = caffedb.Reader("out")
+    assert (out.class_names, out.labels.tolist()) == (["büffel", "löwe"], [1, 1])
+
+
+def test_a_label_that_had_no_name_may_stay_while_others_change(cli):
+    write("db", pixels(3, 1, 2, 2), [0, 1, 2], class_names=["cat", "dog"])
+    Path("fixes").write_text("00000000 dog\n")
+    run(cli, "copy db out --relabel fixes")
+    assert caffedb.Reader("out").labels.tolist() == [1, 1, 2]
+
+
+def test_skip_bad_decodes_a_file_that_needs_no_change(cli):
+    write_files("db", saved("JPEG", photo(32, 32))[:-99], saved("JPEG", photo(32, 32)))
+    run(cli, "copy db out --height 32 --width 32 --skip-bad")
+    assert caffedb.Reader("out").keys() == [b"00000001"]
+
+
+def test_a_resume_knows_what_the_boxes_were_drawn_on(cli):
+    write_files("db", saved("JPEG", photo(), exif=exif(3)))
+    run(cli, "copy db out --encode raw")
+    refused(cli, "copy db out --encode raw --drawn-on upright --resume", "out")

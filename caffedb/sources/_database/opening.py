@@ -101,7 +101,8 @@ def database(
         target_kind=target_kind,
     )
     check_can_be_written(data, compares_labels=relabel is None, skip_bad=skip_bad)
-    edits = class_edits(data, relabel, read_classes(classes), rename or {}, resize_mode == "pad")
+    listed = read_classes(classes, list_encoding)
+    edits = class_edits(data, relabel, listed, rename or {}, pads=resize_mode == "pad")
     for half, conversion in enumerate(conversions(data, options, encode, drawn_on == "upright")):
         schema = replace(edits[half].schema, channel_order=conversion.order)
         edits[half] = replace(edits[half], schema=schema, conversion=conversion)
