@@ -165,7 +165,7 @@ def test_large_groups_are_dealt_first():
 
 def test_ignored_pixels_are_no_class(cli):
     masks = np.uint8([[[0, 255]], [[0, 0]]])
-    caffedb.build(caffedb.sources.arrays(masks, masks), "db", labels_out="y")
+    caffedb.build(caffedb.sources.arrays(masks, masks, binary_masks=False), "db", labels_out="y")
     assert not cli(
         *SPLIT, "--targets", "y", "--labels-out", "p", "q", "--folds", 2, "--fold", 0
     ).err

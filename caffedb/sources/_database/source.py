@@ -155,17 +155,16 @@ class DatabaseSource(Source):
             shape: self.place(positions.item(shapes.index(shape)))
             for shape in filter(None, dict.fromkeys(shapes))
         }
-        warnings = {
-            kind: f"{self.place(positions.item(row))}: {text}"
-            for row, image in (reversed([*enumerate(images)]) if self._edits[0].conversion else ())
-            for kind, text in (image.warnings.items() if image else ())
-        }
+        warnings: dict[str, str] = {}
+        for row, image in enumerate(images if self._edits[0].conversion else ()):
+            for kind, text in image.warnings.items() if image else ():
+                warnings.setdefault(kind, f"{self.place(positions.item(row))}: {text}")
+        if not keeps_keys and records.unpadded_keys_warning:  # New numbers hide it from `verify`.
+            warnings["keys"] = records.unpadded_keys_warning
         targets = self._edited(1, positions, images)[0] if self._edits[1:] else None
         block = Block(values, targets=targets, shapes=places, warnings=warnings)
         if keeps_keys:
             return replace(block, keys=records.keys(positions))
-        if records.unpadded_keys_warning:  # The new numbers hide this from `verify`.
-            warnings["keys"] = records.unpadded_keys_warning
         return replace(block, names=records.names(positions))
 
     def _edited(
