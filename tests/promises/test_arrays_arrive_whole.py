@@ -102,8 +102,10 @@ def test_one_hwc_image_is_no_batch():
 
 
 @pytest.mark.parametrize("route", BUILDS)
-@pytest.mark.parametrize(("shape", "is_hwc"), [((6, 128, 1), False), ((5, 40, 1), True)])
-def test_a_target_has_one_channel_last_if_it_has_the_size_of_its_image(route, shape, is_hwc):
+@pytest.mark.parametrize(
+    ("shape", "is_hwc"), [((6, 128, 1), False), ((5, 40, 1), True), ((10, 20, 1), True)]
+)
+def test_a_target_has_one_channel_last_only_where_that_is_plain(route, shape, is_hwc):
     targets = pixels(4, *shape) / np.float32(2)
     route(pixels(4, 3, 5, 40), targets, labels_out="y", layout="chw")
     assert_same(images_of("y"), hwc(targets) if is_hwc else targets)
@@ -167,7 +169,7 @@ def masks_of(values, dtype="i2"):
 
 EMPTY, OBJECT = (0, 0), (0, 255)
 MASKS = {
-    "0 and 255": ([EMPTY, OBJECT, (255, 255), OBJECT], {}, {255: 1}),
+    "0 and 255": ([EMPTY, OBJECT, (255, 255), EMPTY], {}, {255: 1}),
     "kept": ([OBJECT] * 4, {"binary_masks": False}, {}),
     "an image": ([OBJECT] * 4, {"target_kind": "image"}, {}),
     "a class in the last": ([OBJECT, OBJECT, OBJECT, (0, 1)], {}, {}),
@@ -227,6 +229,13 @@ def test_emnist_is_upright(cli, here, prefix, option, is_swapped):
     images, labels = write_mnist(here / "in", prefix=prefix, shape=(4, 5))
     assert run(cli, f"build mnist in db {option}").err == ""
     assert_holds("db", images.swapaxes(2, 3) if is_swapped else images, labels)
+
+
+def test_emnist_does_not_resume_the_other_way_up(cli, here):
+    write_mnist(here / "in", prefix="emnist-letters-train")
+    run(cli, "build mnist in db")
+    assert "Nothing was left" in run(cli, "build mnist in db --resume --transpose").out
+    refused(cli, "build mnist in db --resume --no-transpose")
 
 
 def test_a_heading_above_cifars_names_does_not_shift_them(cli, here):

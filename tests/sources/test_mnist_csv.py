@@ -38,6 +38,8 @@ FORMS = {
     "label last": table("{pixels},{label}", f"{PIXELS},Label").encode(),
     "last, by its heading": table("{pixels},{label}", f"{PIXELS},kind").encode(),
     "rows and columns": table(header="label,1x1,1x2,1x3,2x1,2x2,2x3,3x1,3x2,3x3").encode(),
+    "columns and rows": table(header="label,1x1,2x1,3x1,1x2,2x2,3x2,1x3,2x3,3x3").encode(),
+    "named pixels": table(header="label,a1,a2,a3,b1,b2,b3,c1,c2,c3").encode(),
     "joined": "".join(
         table(header="0,1,2,3,4,5,6,7,8,9", images=IMAGES[half], labels=LABELS[half])
         for half in (slice(6), slice(6, 12))
@@ -77,6 +79,14 @@ def test_any_square_size(cli, side):
 def test_the_header_that_pandas_gives_unnamed_columns(cli):
     Path("a.csv").write_text(table(header="0,1,2,3,4,5,6,7,8,9"))
     assert cli("build", "mnist", "a.csv", "db").err == ""
+    assert_holds("db", IMAGES, LABELS)
+
+
+@pytest.mark.parametrize(("header", "row"), [(None, "{label}"), ("id,y", "{number},{label}")])
+def test_tables_of_labels(cli, header, row):
+    Path("a.csv").write_text(table("{pixels}"))
+    Path("labels.csv").write_text(table(row, header))
+    cli("build", "mnist", "a.csv", "db", "--labels", "labels.csv")
     assert_holds("db", IMAGES, LABELS)
 
 
