@@ -1,12 +1,11 @@
-"""Class files: a name on each line, a table of names and numbers, a label map, or JSON."""
+"""Class files: JSON, YAML, a label map, a table, or one name on each line."""
 
 import ast
 import json
 import os
 import re
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,46 +13,32 @@ from typing import Any
 import yaml
 from google.protobuf import text_format
 
-from caffedb._labels.cells import split_cells, unquoted
-from caffedb._labels.class_names import parse_class_names
-from caffedb._labels.text import numbered_lines
-from caffedb._schema.classes import LARGEST_NAMED, UNUSED, Classes
+from caffedb._labels.table import Form, Table, table_in
+from caffedb._labels.text import Line, decoded, lines_in
+from caffedb._labels.words import LABEL_HEADING, folded
+from caffedb._schema.classes import UNUSED, Classes, Entry, numbered_classes
 from caffedb._store.directory import input_files, is_database
-from caffedb._util.files import StrPath
+from caffedb._util.files import StrPath, reading
+from caffedb._util.impostors import refuse_impostor
 from caffedb._util.options import check_class_names
-from caffedb._util.wording import located, quoted, warn
+from caffedb._util.wording import located, printable, quoted, size_text
 from caffedb.errors import DataError
 from caffedb.proto.label_map_pb2 import LabelMap
 from caffedb.reader import dataset_of
 
-_Pairs = list[tuple[str | None, str]]
-"""Names, each after its number if it has one."""
-
-_WHOLE = re.compile(r"[0-9]{1,9}")
-_WHOLE_CELL = re.compile(r"[0-9]{1,9}(\.0+)?")
+_LARGEST_FILE = 100_000_000
+_MOST_TITLES = 3
+_STARTS_JSON = re.compile(r"""[\[{]\s*("[^"\n]+"|'[^'\n]+'|[0-9]+\s*[:,]|\{\s*"\w)|(\[\]|\{\})\Z""")
+_HAS_YAML_KEY = re.compile(r"""(?m)\A---$|^["']?(names|nc)["']? *:""")
+_CVAT_LINE = re.compile(r"([^:]+):([0-9]{1,9}), ?([0-9]{1,9}), ?([0-9]{1,9}):[^:]*:[^:]*")
+_WHOLE = re.compile(r"-?[0-9]{1,9}(\.0+)?")
+_CODE = re.compile(r"n[0-9]+|/[mg]/\w+|#[0-9a-fA-F]{6}")  # WordNet, Open Images, or a colour.
 _NUMBER_FIRST = re.compile(r"(?P<number>[0-9]{1,9})(?:\s*[:,;=]\s*|[.)]?\s+)(?P<name>\S.*)")
 _NUMBER_LAST = re.compile(r"(?P<name>.*?[^\s:,;=])[\s:,;=]+(?P<number>[0-9]{1,9})")
-_YAML_NAMES = re.compile(r"names:\s*([\[{#]|\Z)")
-_YAML_ITEM = re.compile(r"""(?:-|["']?([0-9]{1,9})["']?\s*:)\s+([^#\s].*)""")
-_YAML_SETTING = re.compile(r"(?![0-9]).*[:=]|---|\.\.\.")
-_YAML_COMMENT = re.compile(r"\s#.*")
-_BARE_OR_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|[^'"].*""")
-_MAP_TOKEN = re.compile(
-    r"""(?P<key>\b(?:id|label))\s*:\s*(?P<quote>["']?)(?P<label>[0-9]{1,9})\b(?P=quote)"""
-    r"|name\s*:\s*(?P<name>[-\w.]+)|(?P<block>\b\w+(?=\s*(?::\s*)?\{))|(?P<comment>(?:#|//).*)"
-    r"""|"(?:[^"\\\n]|\\.)*"?|'(?:[^'\\\n]|\\.)*'?"""
-)
-_HEADING_WORD = r"(class(es)?|labels?|category|categories)([ _]?names?)?|names?"
-_LONE_HEADING = re.compile(rf'(?i)([\w"]*,)?"?({_HEADING_WORD})"?(:|,[\w" ,]*)?')
-_COLOUR = re.compile("#[0-9a-fA-F]{6}")
-_NAME_HEADING = re.compile(r"(?i)(class|label|category|display)?[ _]?(name)?")
-
-
-@dataclass(frozen=True)
-class _Entry:
-    label: int
-    name: str
-    aliases: Sequence[str] = ()
+_NAME_HEADING = re.compile(r"(class|label|category|display)?names?")
+_CLASS_HEADING = re.compile(r"class(es)?|labels?|category|categories")
+_NUMBER_HEADING = re.compile(r"(category|class|label)?(id|idx|index|no|nr|number)")
+_AS_JSON = 'write the names as JSON, such as ["cat", "dog"] or {"0": "road", "3": "sky"}'
 
 
 def read_classes(
@@ -63,24 +48,26 @@ def read_classes(
     if not isinstance(classes, str | os.PathLike):
         names = check_class_names(classes)
         return Classes(names) if names else None
-    if is_database(Path(classes)):
-        return _from_database(classes)
-    lines = parse_class_names(numbered_lines(Path(classes), encoding), classes)
-    with located(classes):
-        if structured := next(filter(None, (read(lines) for read in _STRUCTURED)), None):
-            return structured
-        table = _from_table(lines, classes) or _from_numbered_lines(lines, classes)
-    if not table and _may_be_headed(lines):
-        warn(f"{classes}: {quoted(lines[0])} becomes class 0; if it is a heading, remove it")
-    return replace(table, lines=lines) if table else Classes(lines)
-
-
-def _may_be_headed(lines: Sequence[str]) -> bool:
-    # pandas heads a list 0. Among single characters, that is a class like any other.
-    is_from_pandas = lines[0] == "0" and all(
-        len(own) > 1 and not own.isdigit() for own in lines[1:]
-    )
-    return bool(_LONE_HEADING.fullmatch(lines[0])) or (is_from_pandas and len(lines) > 2)
+    if is_database(path := Path(classes)):
+        return _from_database(path)
+    text, extension = _text(path, encoding), path.suffix.lower()
+    start = "\n".join(line.strip() for line in text.splitlines() if line[:1] != "#").strip()
+    with located(path):
+        if extension in (".yaml", ".yml"):
+            return _from_yaml(text)
+        if extension == ".json" or _STARTS_JSON.match(start):
+            return _from_json(text)
+        if extension in (".prototxt", ".pbtxt") or re.match(r"item\s*(:\s*)?\{", start):
+            return _from_label_map(text)
+        if _HAS_YAML_KEY.search(start):
+            return _from_yaml(text)
+    # A lone # may well be a class.
+    lines = [line for line in lines_in(text.encode(), str(path)) if line[1][:2] != "# "]
+    if colours := cvat_colours(line for _, line in lines):
+        return Classes(tuple(name for name, _ in colours))
+    is_csv = extension in (".csv", ".tsv")
+    table = _table(lines, str(path), is_csv)
+    return _from_table(table) if table else _from_lines(lines, str(path), is_csv)
 
 
 def class_files(classes: StrPath | Sequence[str] | None) -> list[Path]:
@@ -90,14 +77,29 @@ def class_files(classes: StrPath | Sequence[str] | None) -> list[Path]:
 
 def read_label_map(path: Path) -> Classes:
     """For where SSD itself would take no other form."""
-    lines = parse_class_names(numbered_lines(path), path)
+    text = _text(path, None)
     with located(path):
-        if classes := _from_label_map(lines):
-            return classes
-        raise DataError('this is no label map, which is a list of item { name: "cat" label: 1 }')
+        return _from_label_map(text)
 
 
-def _from_database(path: StrPath) -> Classes:
+def cvat_colours(lines: Iterable[str]) -> list[tuple[str, tuple[int, int, int]]]:
+    """The names and colours of CVAT's labelmap.txt. Any other file has none."""
+    matches = [_CVAT_LINE.fullmatch(line.strip()) for line in lines if line[:2] != "# "]
+    colours = [(m[1], (int(m[2]), int(m[3]), int(m[4]))) for m in matches if m]
+    return colours if all(matches) else []
+
+
+def _text(path: Path, encoding: str | None) -> str:
+    """Without the fences that a block of Markdown brings along."""
+    with reading(path), path.open("rb") as file, located(path):
+        content = file.read(_LARGEST_FILE + 1)
+        refuse_impostor(content[:256])
+        if len(content) > _LARGEST_FILE:
+            raise DataError(f"it has more than {size_text(_LARGEST_FILE)}; give only the classes")
+        return re.sub(r"(?m)^```\w*\r?$|\x1a\Z", "", decoded(content, encoding))
+
+
+def _from_database(path: Path) -> Classes:
     data = dataset_of(path)
     kind, names = data.kind, data.schema.names
     if not names:
@@ -106,242 +108,219 @@ def _from_database(path: StrPath) -> Classes:
     return Classes(names, has_background=kind.discarded == 0, in_full=in_full)
 
 
-def _from_literal(lines: Sequence[str]) -> Classes | None:
-    """JSON, or a list or dict as Python prints it."""
-    if lines[0][0] not in "[{":
-        return None
-    text = "\n".join(lines)
-    for parse in (json.loads, ast.literal_eval) if text[-1] in "]}" else ():
-        try:
-            value = parse(text)
-        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            continue
-        if value and isinstance(value, list) and all(isinstance(name, str) for name in value):
-            return Classes(tuple(value))
-        if value and isinstance(value, dict):
-            return _stated([_dict_entry(key, item) for key, item in value.items()])
-        raise DataError("it is neither a list of names nor a mapping between names and numbers")
-    if re.match(r"""[\[{]\s*("[^"\n]+"|'[^'\n]+'|[0-9]+)\s*[:,]""", text):
-        raise DataError("it starts as JSON does, but is cut short or misspelt; fix it")
-    return None
+# JSON, YAML and label maps.
 
 
-def _dict_entry(key: object, value: object) -> _Entry:
-    names: list[Any] = value if isinstance(value, list) else [value]
-    if isinstance(key, str) and isinstance(value, int):
-        return _Entry(value, key)
-    if _WHOLE.fullmatch(str(key)) and names and all(isinstance(name, str) for name in names):
-        return _Entry(int(str(key)), names[-1], names[:-1])
-    raise DataError(f"{quoted(str(key))} does not pair a name with a number; write a name a line")
+def _mapping(pairs: Sequence[tuple[Any, Any]]) -> dict[Any, Any]:
+    """The libraries would keep the last value of a repeated key, and so lose a class."""
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"the key {quoted(str(key))} is there twice")
+    return dict(pairs)
 
 
-def _from_label_map(lines: Sequence[str]) -> Classes | None:
-    """SSD's `item { name: "cat" label: 1 }`. TensorFlow writes `id` for `label`."""
-    text = "\n".join(lines)
-    if not re.match(r"(#.*\n)*item\s*:?\s*\{", text):
-        return None
-    text = _MAP_TOKEN.sub(_strictly, text)
+class _TextLoader(yaml.BaseLoader):
+    """Every scalar is text, so that `no` is a name and not False."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        return _mapping(self.construct_pairs(node, deep))
+
+
+_TextLoader.add_multi_constructor("!", lambda *_: None)  # `!stop sign` is not the name `sign`.
+
+
+def _from_yaml(text: str) -> Classes:
     try:
-        items = text_format.Merge(text, LabelMap(), allow_unknown_field=True).item
+        value = yaml.load(text, _TextLoader)
+    except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
+        cause = printable(" ".join(str(error).replace('"<unicode string>", ', "").split())[:300])
+        raise DataError(f"it is not YAML ({cause}); correct it, and quote odd names") from None
+    classes = _from_value(value)
+    spellings = [*classes.names, *(alias for alias, _ in classes.aliases)]
+    if sum(len(name) for name in spellings if name != UNUSED) > 2 * len(text):
+        raise DataError("its aliases repeat a long name many times; write each name once")
+    return classes
+
+
+def _from_json(text: str) -> Classes:
+    """Or a list or dict as Python prints it, which starts with a bare key or a single quote."""
+    try:
+        if re.match(r"\s*(\{\s*[0-9']|\[\s*')", text):
+            return _from_value(ast.literal_eval(text.strip()))
+        return _from_value(json.loads(text, object_pairs_hook=_mapping))
+    except DataError:
+        raise
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError) as error:
+        raise DataError(f"it is not JSON ({error!s:.200}); correct it") from None
+
+
+def _from_value(value: Any) -> Classes:
+    if isinstance(value, dict):
+        inner = (value.get(key) for key in ("names", "categories", "id2label"))
+        value = next((each for each in inner if isinstance(each, list | dict)), value)
+    if value and isinstance(value, dict) and "nc" not in value:
+        return numbered_classes([_entry(key, item) for key, item in value.items()])
+    if value and isinstance(value, list) and all(isinstance(name, str) for name in value):
+        return Classes(tuple(value))
+    if value and isinstance(value, list) and all(isinstance(item, dict) for item in value):
+        return numbered_classes([_entry(item.get("id"), item.get("name")) for item in value])
+    raise DataError(f"it has no list of class names, at its top or under `names`; {_AS_JSON}")
+
+
+def _entry(key: Any, value: Any) -> Entry:
+    """ImageNet's index has a list for each number: the class's id, and then its name."""
+    is_name_first = isinstance(key, str) and (type(value) is int or not _WHOLE.fullmatch(key))
+    number, name = (value, key) if is_name_first else (key, value)
+    names = name if isinstance(name, list) and 0 < len(name) <= 2 else [name]
+    has_number = isinstance(number, int | str) and _WHOLE.fullmatch(str(number))
+    if not (has_number and all(isinstance(each, str) and each for each in names)):
+        shown = quoted(str(key)[:60]) if isinstance(key, int | str) else "an entry"
+        raise DataError(f"{shown} does not pair a name with a whole number; {_AS_JSON}")
+    return int(float(number)), names
+
+
+def _from_label_map(text: str) -> Classes:
+    """SSD's `item { name: "cat" label: 1 }`. TensorFlow writes `id` for `label`."""
+    remedy = 'write items such as item { name: "cat" label: 1 }'
+    try:
+        items = text_format.Parse(text, LabelMap(), allow_unknown_field=True).item
     except (text_format.ParseError, RecursionError) as error:
-        raise DataError(f"the label map is cut short or misspelt ({error!s:.200})") from None
+        raise DataError(f"this is no label map ({printable(str(error)[:200])}); {remedy}") from None
+    if not items:
+        raise DataError(f"this is no label map; {remedy}")
     entries = []
     for number, item in enumerate(items, 1):
-        names = [getattr(item, key) for key in ("display_name", "name") if item.HasField(key)]
+        names = [getattr(item, key) for key in ("name", "display_name") if item.HasField(key)]
         labels = [getattr(item, key) for key in ("label", "id") if item.HasField(key)]
         if not (names and labels):
-            raise DataError(f"item {number} needs a name and a label")
-        entries.append(_Entry(labels[0], names[0], names[1:]))
-    return replace(_stated(entries), has_background=True)
+            raise DataError(f"item {number} needs a name and a label; {remedy}")
+        entries.append((labels[0], names))
+    return numbered_classes(entries, is_label_map=True)
 
 
-def _strictly(token: re.Match[str]) -> str:
-    """Label maps are typed by hand. Protobuf would read the label 010 as 8, refuse a name without
-    quotes, and pass over a misspelt `item`. Inside an item, any block is passed over."""
-    if token["label"]:
-        return f"{token['key']}: {int(token['label'])}"
-    if token["name"]:
-        return f'name: "{token["name"]}"'
-    return "item" if token["block"] else "" if token["comment"] else token[0]
+# Tables.
 
 
-def _from_yaml(lines: Sequence[str]) -> Classes | None:
-    """The `names` of YOLO's data.yaml. Its other settings need not even be valid."""
-    start = next((i for i, line in enumerate(lines) if _YAML_NAMES.match(line)), None)
-    if start is None:
+def _table(lines: Sequence[Line], name: str, is_csv: bool) -> Table | None:
+    """None for names that merely hold commas, as `tench, Tinca tinca` does."""
+    rows = [[cell.strip(' "') for cell in re.split(r"[\t,;|]", text)] for _, text in lines]
+    rows = [row for row in rows if sum(map(bool, row)) > 1]
+    has_header = any(_is_heading(cell) for row in rows[:_MOST_TITLES] for cell in row)
+    keyed = sum(any(_WHOLE.fullmatch(c) or _CODE.fullmatch(c) for c in row) for row in rows)
+    has_tabs = any("\t" in text.strip() for _, text in lines)
+    if not (rows and (is_csv or has_header or has_tabs or 2 * keyed > len(lines))):
         return None
-    rest = (lines[start].removeprefix("names:").strip(), *lines[start + 1 :])
-    below = [line for line in rest if line and line[0] != "#"]
-    pairs = _in_brackets("\n".join(below)) if below and below[0][0] in "[{" else _on_lines(below)
-    if not pairs or not all(key is None or _WHOLE.fullmatch(key) for key, _ in pairs):
-        raise _unclear(lines[start])
-    entries = [_Entry(int(key or i), name) for i, (key, name) in enumerate(pairs)]
-    return replace(_stated(entries), states_numbers=pairs[0][0] is not None)
+    table = table_in(iter(lines), name, is_file=lambda cell: cell.startswith("#"))
+    is_full = all(len(set(map(bool, table.column(i)))) == 1 for i in range(table.width))
+    is_table = table.delimiter.strip(" ") and table.width > 1
+    return table if is_table and (table.headings or is_full or has_tabs) else None
 
 
-def _on_lines(lines: Sequence[str]) -> _Pairs:
-    """Only a name in quotes is left to YAML, which would take `*`, `>50` or `!stop` for syntax."""
-    pairs: _Pairs = []
-    for line in lines:
-        if not (item := _YAML_ITEM.fullmatch(line)):
-            if _YAML_SETTING.match(line):
-                break
-            raise _unclear(line)
-        name = unquoted(_YAML_COMMENT.sub("", item[2]).strip())
-        with suppress(yaml.YAMLError, RecursionError):
-            if item[2][0] in "'\"" and isinstance(own := yaml.load(item[2], yaml.BaseLoader), str):
-                name = own
-        pairs.append((item[1], name))
-    return pairs
+def _is_heading(text: str) -> bool:
+    return bool(_NAME_HEADING.fullmatch(folded(text)) or _CLASS_HEADING.fullmatch(folded(text)))
 
 
-def _in_brackets(text: str) -> _Pairs:
-    # The base loader keeps every text, so that `no` is a name and not False.
-    with suppress(yaml.YAMLError, RecursionError):
-        loader: Any = yaml.BaseLoader(re.sub(r",[\t\xa0]+", ", ", text))
-        loader.get_event(), loader.get_event()  # The starts of the stream and of its document.
-        value = loader.construct_document(loader.compose_node(None, None))
-        pairs: _Pairs = [*value.items()] if isinstance(value, dict) else [(None, n) for n in value]
-        if all(isinstance(name, str) and (name or "!" not in text) for _, name in pairs):
-            return pairs
-    # A list such as [+, -, *, /] is no YAML, but its meaning is plain.
-    inside = re.match(r"\[([^\]]+)\]", _YAML_COMMENT.sub("", text).replace("\n", " "))
-    names = [name for cell in inside[1].split(",") if (name := cell.strip())] if inside else []
-    if not names or not all(map(_BARE_OR_QUOTED.fullmatch, names)):
-        raise DataError("its names are not valid YAML; put each in quotes, with commas between")
-    return [(None, unquoted(name)) for name in names]
+def _headed(table: Table, columns: Iterable[int], heading: re.Pattern[str]) -> list[int]:
+    return [i for i in columns if heading.fullmatch(folded(table.heading(i)))]
 
 
-_STRUCTURED = (_from_literal, _from_label_map, _from_yaml)
-
-
-def _from_table(lines: Sequence[str], file: StrPath) -> Classes | None:
-    for delimiter in "\t;,":
-        kept = [line.strip(delimiter) for line in lines if line.lower()[:4] != "sep="]
-        rows = [split_cells(line, delimiter) for line in kept if line]
-        numbered = [
-            i for i, row in enumerate(rows) if len(row) > 1 and any(map(_WHOLE_CELL.fullmatch, row))
-        ]
-        is_numbered = bool(numbered) and len(rows) - numbered[0] == len(numbered) >= numbered[0]
-        if is_numbered:
-            start = numbered[0]  # Above it are titles and a header.
-        elif 2 * len(numbered) > len(rows):
-            raise _unclear(
-                delimiter.join(rows[min(set(range(numbered[0], len(rows))) - {*numbered})])
-            )
-        else:
-            start = int(len(rows) > 1 and _is_header(rows[0]))
-        body = rows[start:]
-        if body and len(body[0]) > 1 and all(len(row) == len(body[0]) for row in body):
-            headings = rows[start - 1] if start and len(rows[start - 1]) == len(body[0]) else []
-            if classes := _from_rows(body, headings, delimiter, file):
-                return classes
-    return None
-
-
-def _is_header(cells: Sequence[str]) -> bool:
-    return len(cells) > 1 and any(cell and _NAME_HEADING.fullmatch(cell) for cell in cells)
-
-
-def _unclear(line: str) -> DataError:
-    return DataError(
-        f"it is unclear which name and label {quoted(line)} states; write one name on each line, "
-        "alone or with a number that runs from 0 or 1"
+def _from_table(table: Table) -> Classes:
+    columns = {i: table.column(i) for i in range(table.width) if any(table.column(i))}
+    wholes = {i: sum(map(bool, map(_WHOLE.fullmatch, cells))) for i, cells in columns.items()}
+    texts = [i for i in columns if 2 * wholes[i] <= len(table)]
+    named = (
+        _headed(table, columns, _NAME_HEADING)[-1:]
+        or _headed(table, texts, _CLASS_HEADING)[-1:]
+        or [i for i in texts if not all(map(_CODE.fullmatch, columns[i]))]
+        or texts
     )
+    if len(named) != 1:
+        raise DataError(
+            f"{table.name}: it is unclear which of {table.shown} has the names; head it `name`"
+        )
+    numeric = [i for i in columns if i not in texts and i not in named]
+    labels = columns[_label_column(table, numeric)] if numeric else range(len(table))
+    others = [columns[i] for i in texts if i < named[0]]
+    entries = []
+    for row, (label, *names) in enumerate(zip(labels, *others, columns[named[0]], strict=True)):
+        if not (names[-1] and _WHOLE.fullmatch(str(label))):
+            raise DataError(f"{table.place(row)}: it lacks a name or a whole number; correct it")
+        entries.append((int(float(label)), names))
+    with located(table.name):
+        return numbered_classes(entries, are_stated=bool(numeric))
 
 
-def _from_rows(
-    rows: Sequence[list[str]], headings: Sequence[str], delimiter: str, file: StrPath
-) -> Classes | None:
-    numeric = [i for i in range(len(rows[0])) if all(_WHOLE_CELL.fullmatch(row[i]) for row in rows)]
-    texts = [i for i in range(len(rows[0])) if i not in numeric]
-    texts = [i for i in texts if not all(_COLOUR.fullmatch(row[i]) for row in rows)] or texts
-    # Without numbers, a comma is part of a name, as in "tench, Tinca tinca".
-    has_ids = len(texts) > 1 and all(re.fullmatch(r"n[0-9]+", row[0]) for row in rows)
-    if not texts or not (numeric or has_ids or delimiter == "\t"):
-        return None
-    runs = {run for i in numeric if _is_run(run := tuple(int(float(row[i])) for row in rows))}
-    named = [i for i in texts if headings and _NAME_HEADING.fullmatch(headings[i])]
-    if (numeric and len(runs) != 1) or (len(texts) > 2 and len(named) != 1):
-        raise _unclear(delimiter.join(rows[0]))
-    name = _column_of_names(rows, named or texts, headings, file)
-    aliases = [i for i in texts if i < name]
-    labels = runs.pop() if runs else range(len(rows))
-    entries = [
-        _Entry(label, row[name], [row[i] for i in aliases])
-        for label, row in zip(labels, rows, strict=True)
+def _label_column(table: Table, numeric: Sequence[int]) -> int:
+    """Without a heading, numbers might be counts, or the index of a DataFrame that lost rows."""
+    numbers = {
+        i: [float(cell) for cell in table.column(i) if _WHOLE.fullmatch(cell)] for i in numeric
+    }
+    starts = {i: min(numbers[i]) for i in numeric if min(numbers[i]) in (0, 1)}
+    chosen = (
+        _headed(table, numeric, LABEL_HEADING)
+        or _headed(table, numeric, _NUMBER_HEADING)
+        or [i for i in starts if max(numbers[i]) - starts[i] + 1 == len(table)]
+        or [i for i in starts if not table.headings]
+    )
+    if len({tuple(numbers[i]) for i in chosen}) != 1:
+        raise DataError(
+            f"{table.name}: it is unclear which of {table.shown} has the labels; head it `label`, "
+            "or keep only the names"
+        )
+    return chosen[0]
+
+
+# Lines.
+
+
+def _from_lines(lines: Sequence[Line], name: str, is_csv: bool) -> Classes:
+    if is_csv:  # A table of one column may still have quotes, and empty cells after it.
+        rows = ((line, row) for line in lines for _, row in Form(name, ",").split(iter([line])))
+        lines = [(number, row[0] if len(row) == 1 else text) for (number, text), row in rows]
+    lines = _below_heading([(number, text.strip()) for number, text in lines], name, is_csv)
+    if not lines:
+        raise DataError(f"{name}: there are no class names in it; write one on each line")
+    entries = _numbered(lines, _NUMBER_FIRST, name) or _numbered(lines, _NUMBER_LAST, name)
+    with located(name):
+        return numbered_classes(entries) if entries else Classes(tuple(text for _, text in lines))
+
+
+def _below_heading(lines: Sequence[Line], name: str, is_csv: bool) -> Sequence[Line]:
+    """`class_name` is always a heading, but `name` and `label` are often classes."""
+    # pandas heads a list 0. Among numbers or single characters, that is a class.
+    has_words = len(lines) > 2 and all(len(t) > 1 and not t[0].isdigit() for _, t in lines[1:])
+    for place, (number, text) in enumerate(lines[:_MOST_TITLES]):
+        may_be_class = re.fullmatch(r"(?i)class|labels?|category|names?|0", text)
+        if not (_is_heading(text) or (text == "0" and has_words)):
+            continue
+        if not may_be_class or (is_csv and place == 0):
+            return lines[place + 1 :]
+        if is_csv or place == 0:
+            raise _unclear(name, (number, text), "it is a heading, to remove, or a class")
+    return lines
+
+
+def _numbered(lines: Sequence[Line], pattern: re.Pattern[str], name: str) -> list[Entry]:
+    """Empty where the numbers are part of the names, as in `Boeing 747` and `grade 1`."""
+    matches = {line: pattern.fullmatch(line[1]) for line in lines if len(line[1]) < 1000}
+    entries: list[Entry] = [
+        (int(match["number"]), [match[0], re.sub(r"""\A(["'])(.+)\1,?\Z""", r"\2", match["name"])])
+        for match in filter(None, matches.values())
     ]
-    return replace(_stated(entries), states_numbers=bool(numeric))
+    labels, names = [label for label, _ in entries], {names[-1] for _, names in entries}
+    if 2 * len(labels) <= len(lines) or 4 * len(names) <= 3 * len(labels) or min(labels) > 1:
+        return []
+    top = next(place for place, line in enumerate(lines) if matches.get(line))
+    # Counting from 1, a line above might be class 0, and wide gaps might be those of 1, 5 and 10.
+    is_sure = min(labels) == 0 or (top and any(map(_is_heading, lines[top - 1][1].split())))
+    doubts = [line for line in lines[top if is_sure else 0 :] if not matches.get(line)]
+    if doubts or not (is_sure or 4 * len(labels) >= 3 * max(labels)):
+        raise _unclear(name, [*doubts, lines[-1]][0], "the numbers are labels or parts of names")
+    return entries
 
 
-def _column_of_names(
-    rows: Sequence[list[str]], columns: Sequence[int], headings: Sequence[str], file: StrPath
-) -> int:
-    """The last, as an id comes before its name. But a group, whose names repeat, may follow it."""
-    *others, last = columns
-    called_name = [i for i in columns if headings and "name" in headings[i].lower()]
-    if not others or last in called_name:
-        return last
-    counts = {i: len({row[i] for row in rows}) for i in columns}
-    if called_name and counts[last] < counts[called_name[-1]]:
-        return called_name[-1]
-    if headings or 4 * counts[last] <= 3 * counts[others[-1]]:
-        warn(
-            f"{file}: the names are taken from column {last + 1}, as in {quoted(rows[0][last])}; "
-            "head that column `name` if it is the right one, and otherwise remove it"
-        )
-    return last
-
-
-def _from_numbered_lines(lines: Sequence[str], file: StrPath) -> Classes | None:
-    if len(lines) > 2 and _is_header(lines[0].split()) and not re.search("[0-9]", lines[0]):
-        lines = lines[1:]
-    has_gaps = has_odd_top = False
-    for pattern in (_NUMBER_FIRST, _NUMBER_LAST):
-        matches = [
-            match for line in lines if len(line) < 1000 and (match := pattern.fullmatch(line))
-        ]
-        entries = [_Entry(int(match["number"]), unquoted(match["name"])) for match in matches]
-        # "grade 1" and "grade 2" are two names, not one name twice.
-        are_names = 2 * len({entry.name for entry in entries}) > len(entries)
-        labels = [entry.label for entry in entries]
-        if len(entries) == len(lines) - 1 > 1 and not pattern.fullmatch(lines[0][:1000]):
-            has_odd_top |= are_names and _is_run(labels)
-        if len(entries) == len(lines) and are_names:
-            if _is_run(labels):
-                return _stated(entries)
-            is_dense = labels[0] == 1 and 4 * len(labels) >= 3 * labels[-1]  # Unlike 1, 2, 5 euros.
-            has_gaps |= (labels[0] == 0 or is_dense) and labels == sorted(set(labels))
-    if has_odd_top:
-        warn(
-            f"{file}: {quoted(lines[0])} states no label, so each whole line is a name, and is "
-            "numbered by its place; if the numbers below it are the labels, remove it"
-        )
-    elif has_gaps:
-        warn(
-            f"{file}: its numbers have gaps, so each whole line is a name, and is numbered by its "
-            'place; if the numbers are the labels, write JSON such as {"0": "road", "3": "sky"}'
-        )
-    return None
-
-
-def _is_run(numbers: Sequence[int]) -> bool:
-    first = min(numbers)
-    return first in (0, 1) and sorted(numbers) == list(range(first, first + len(numbers)))
-
-
-def _stated(entries: Sequence[_Entry]) -> Classes:
-    names: dict[int, str] = {}
-    for entry in entries:
-        if not 0 <= entry.label <= LARGEST_NAMED:
-            raise DataError(f"the label of {quoted(entry.name)} is not from 0 to {LARGEST_NAMED:,}")
-        if names.setdefault(entry.label, entry.name) != entry.name:
-            raise DataError(
-                f"{quoted(names[entry.label])} and {quoted(entry.name)} both have the label "
-                f"{entry.label}; give each its own"
-            )
-    return Classes(
-        tuple(names.get(label, UNUSED) for label in range(max(names) + 1)),
-        [(alias, entry.label) for entry in entries for alias in entry.aliases],
-        states_numbers=True,
+def _unclear(name: str, line: Line, question: str) -> DataError:
+    number, text = line
+    return DataError(
+        f"{name}, line {number}: {quoted(text[:60])} leaves open whether {question}; {_AS_JSON}"
     )

@@ -14,6 +14,9 @@ from caffedb.errors import DataError
 Names = tuple[str, ...]
 """In the order of their numbers."""
 
+Entry = tuple[int, Sequence[str]]
+"""A label, with any aliases and then its name."""
+
 LARGEST_NAMED = 1 << 20
 UNUSED = "(unused)"
 """The name of a number that a class file passes over."""
@@ -23,7 +26,7 @@ UNUSED = "(unused)"
 class Classes:
     names: Names
     aliases: Sequence[tuple[str, int]] = ()
-    """Other names for labels, such as ImageNet's n01443537."""
+    """Other names for labels, such as ImageNet's n01443537, or the whole line `0 cat`."""
     states_numbers: bool = False
     has_background: bool = False
     """Whether label 0 is that of boxes, whatever its name: in a label map, or in their database."""
@@ -47,7 +50,7 @@ class Classes:
     def label_of(self, given: str | int) -> int:
         """Text is a class name first, and only then a number."""
         found = self.labels_of(given) if isinstance(given, str) else [int(given)]
-        if not found and re.fullmatch(r"[+-]?[0-9]{1,10}(\.0*)?", str(given)):
+        if not found and is_number(str(given)) and float(given).is_integer():
             found = [int(float(given))]
         shown = quoted(str(given))
         if len(found) > 1:
@@ -68,12 +71,9 @@ class Classes:
 
     def labels_of(self, name: str) -> list[int]:
         name = composed(name)
-        return self._exact.get(name) or self._loose.get(name.strip("/"), [])
-
-    def names_like(self, numerals: Sequence[str]) -> dict[str, str] | None:
-        """Numbers that all stand in the classes are names, as those of class folders are."""
-        names = {text: name for text in numerals if (name := self.name_like(text))}
-        return names if len(names) == len(numerals) and not self.states_numbers else None
+        is_label = self.states_numbers and name.isdecimal()  # GTSRB's folder 00021 is class 21.
+        loose = (name.lstrip("0") or "0") if is_label else name.strip("/")
+        return self._exact.get(name) or self._loose.get(name) or self._loose.get(loose, [])
 
     def name_like(self, number: str) -> str | None:
         """The name that is this text, or else the one name that is this number."""
@@ -111,6 +111,27 @@ class Classes:
         return names
 
 
+def numbered_classes(
+    entries: Sequence[Entry], *, are_stated: bool = True, is_label_map: bool = False
+) -> Classes:
+    """`are_stated` is false where the labels are only places in a file."""
+    names: dict[int, str] = {}
+    for label, (*_, name) in entries:
+        if not 0 <= label <= LARGEST_NAMED:
+            raise DataError(f"the label of {quoted(name)} is not from 0 to {LARGEST_NAMED:,}")
+        if names.setdefault(label, name) != name:
+            raise DataError(
+                f"{quoted(names[label])} and {quoted(name)} both have the label {label}; give "
+                "each its own"
+            )
+    aliases = [(alias, label) for label, spellings in entries for alias in spellings[:-1]]
+    # A folder may be called by its class's number. SSD looks only names up in a label map.
+    if are_stated and not is_label_map and not any(map(str.isdecimal, names.values())):
+        aliases += [(str(label), label) for label in names]
+    listed = tuple(names.get(label, UNUSED) for label in range(max(names) + 1))
+    return Classes(listed, aliases, states_numbers=are_stated, has_background=is_label_map)
+
+
 def with_placeholders(names: Names, unnamed: Sequence[int]) -> Names:
     """The names, and one for each further number up to the last of `unnamed`."""
     if unnamed and unnamed[-1] > LARGEST_NAMED:
@@ -123,13 +144,10 @@ def with_placeholders(names: Names, unnamed: Sequence[int]) -> Names:
 
 
 def warn_of_new_classes(database: str, known: Names, names: Names) -> None:
-    """A misspelt name makes a class like any other."""
+    """A net that was made for the database needs more outputs from then on."""
     further = list(enumerate(names))[len(known) :]
     if new := [f"{quoted(name)} ({n})" for n, name in further if name != placeholder(n)]:
-        warn(
-            f"new classes join those of {database}: {some_of(new, 10)}; if one is misspelt, "
-            "correct it and start again"
-        )
+        warn(f"new classes join those of {database}: {some_of(new, 10)}")
     if len(new) < len(further):
         warn(
             f"{database} uses numbers that have no name, which get names such as "
@@ -139,6 +157,12 @@ def warn_of_new_classes(database: str, known: Names, names: Names) -> None:
 
 def placeholder(number: int) -> str:
     return f"(label {number})"
+
+
+def plain_spelling(name: str) -> str:
+    """Equal for names that differ only in case or spaces. `a` and `A`, of one letter, are two."""
+    plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+    return plain if len(plain) > 1 else composed(name).strip()
 
 
 def composed(name: str) -> str:

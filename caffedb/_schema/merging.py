@@ -10,7 +10,7 @@ from functools import cache
 
 from caffedb._format.encode import RecordKind
 from caffedb._schema import CLASS, Schema, Target, infer_kind
-from caffedb._schema.classes import UNUSED, Names, with_placeholders
+from caffedb._schema.classes import UNUSED, Names, plain_spelling, with_placeholders
 from caffedb._schema.label import REPEATED_LABEL
 from caffedb._schema.renumbering import Renumbering
 from caffedb._util.wording import located, quoted, shape_text, some_of
@@ -59,7 +59,7 @@ def join(old: Part, new: Part) -> Schema:
     """`merge`, for records that are read as they are stored."""
     schema, renumberings = merge(old, new)
     with located(f"cannot join {old.name} with {new.name}"):
-        if any(own.moves for own in renumberings):
+        if any(each.moves for each in renumberings):
             raise DataError(
                 "their class names differ, so one number would mean two things; add the second to "
                 "a copy of the first with `caffedb copy --append`, which renumbers it by name"
@@ -69,8 +69,8 @@ def join(old: Part, new: Part) -> Schema:
         ):
             raise _lacks_names(new)
     with located(new.name):
-        for own in renumberings:
-            own.check(new.numbers(own.kind))
+        for each in renumberings:
+            each.check(new.numbers(each.kind))
     return schema
 
 
@@ -160,6 +160,7 @@ def _merged(
     if not (known and offered and kind.has_names(known)):
         raise _lacks_names(old)
     names, moves = kind.merged(known, offered, cache(lambda: old.names_in_full(kind, known)))
+    _check_are_new(known, names[len(known) :])
     # Among other names, a number that has none would pass for another class.
     placed = frozenset(number for number, name in enumerate(offered) if name != UNUSED)
     remedy = (
@@ -167,6 +168,16 @@ def _merged(
         "with `caffedb copy --rename NUMBER=NAME`"
     )
     return names, Renumbering(kind, moves, placed, remedy=remedy)
+
+
+def _check_are_new(known: Names, added: Names) -> None:
+    spellings = {plain_spelling(name): name for name in known}
+    for name in added:
+        if (twin := spellings.get(plain_spelling(name), name)) != name:
+            raise DataError(
+                f"{quoted(name)} and {quoted(twin)} would be two classes; spell them alike, or "
+                "first give the database both with `caffedb copy --classes FILE`"
+            )
 
 
 def _lacks_names(part: Part) -> DataError:

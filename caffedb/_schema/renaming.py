@@ -28,9 +28,9 @@ def renamed(
         )
     assert old is not None
     new = _new_names(kind, old, rename)
-    own = dict(enumerate(old)) | dict(sorted(new.items()))
+    called = dict(enumerate(old)) | dict(sorted(new.items()))
     names, numbers = (
-        _merged(own, new, kind.discarded) if order is None else _in_order(kind, own, order)
+        _merged(called, new, kind.discarded) if order is None else _in_order(kind, called, order)
     )
     if kind.discarded is not None:
         numbers |= {n: kind.discarded for n, name in new.items() if name == UNUSED}
@@ -40,7 +40,7 @@ def renamed(
         n: now for n, now in numbers.items() if n != now and (n in new or kind.unnamed([n], ()))
     }
     placed = frozenset(numbers) if classes or moves else None
-    return names, replace(renumbering, moves=moves, placed=placed, old_names=own)
+    return names, replace(renumbering, moves=moves, placed=placed, old_names=called)
 
 
 def _by_numbers(kind: Target, rename: Renames) -> Moves:
