@@ -29,12 +29,14 @@ from caffedb.reader import dataset_of
 _LARGEST_FILE = 100_000_000
 _MOST_TITLES = 3
 _STARTS_JSON = re.compile(r"""[\[{]\s*("[^"\n]+"|'[^'\n]+'|[0-9]+\s*[:,]|\{\s*"\w)|(\[\]|\{\})\Z""")
-_HAS_YAML_KEY = re.compile(r"""(?m)\A---$|^["']?(names|nc)["']? *:""")
+_LOOKS_LIKE_YAML = re.compile(r"""(?m)\A(---$|(\w+:\n)?- \S)|^["']?(names|nc)["']? *:""")
 _CVAT_LINE = re.compile(r"([^:]+):([0-9]{1,9}), ?([0-9]{1,9}), ?([0-9]{1,9}):[^:]*:[^:]*")
 _WHOLE = re.compile(r"-?[0-9]{1,9}(\.0+)?")
 _CODE = re.compile(r"n[0-9]+|/[mg]/\w+|#[0-9a-fA-F]{6}")  # WordNet, Open Images, or a colour.
-_NUMBER_FIRST = re.compile(r"(?P<number>[0-9]{1,9})(?:\s*[:,;=]\s*|[.)]?\s+)(?P<name>\S.*)")
-_NUMBER_LAST = re.compile(r"(?P<name>.*?[^\s:,;=])[\s:,;=]+(?P<number>[0-9]{1,9})")
+_NUMBER_FIRST = re.compile(
+    r"(?P<number>[0-9]{1,9})(\s*[:,;=]| -(?= \D)|[.)]?\s)\s*(?P<name>(?!- )\S.*)"
+)
+_NUMBER_LAST = re.compile(r"(?P<name>.*?[^\s:,;=])(?<![0-9] -)[\s:,;=]+(?P<number>[0-9]{1,9})")
 _NAME_HEADING = re.compile(r"(class|label|category|display)?names?")
 _CLASS_HEADING = re.compile(r"class(es)?|labels?|category|categories")
 _NUMBER_HEADING = re.compile(r"(category|class|label)?(id|idx|index|no|nr|number)")
@@ -50,24 +52,33 @@ def read_classes(
         return Classes(names) if names else None
     if is_database(path := Path(classes)):
         return _from_database(path)
-    text, extension = _text(path, encoding), path.suffix.lower()
-    start = "\n".join(line.strip() for line in text.splitlines() if line[:1] != "#").strip()
-    with located(path):
+    return classes_in(_content(path), str(path), encoding)
+
+
+def classes_in(content: bytes, name: str, encoding: str | None = None) -> Classes:
+    """Those of a file's content, whose form its extension or its start shows."""
+    extension = Path(name).suffix.lower()
+    with located(name):
+        text = _text(content, encoding)
+        start = "\n".join(line.strip() for line in text.splitlines() if line[:1] != "#").strip()
         if extension in (".yaml", ".yml"):
             return _from_yaml(text)
         if extension == ".json" or _STARTS_JSON.match(start):
             return _from_json(text)
         if extension in (".prototxt", ".pbtxt") or re.match(r"item\s*(:\s*)?\{", start):
             return _from_label_map(text)
-        if _HAS_YAML_KEY.search(start):
+        if _LOOKS_LIKE_YAML.search(start):
             return _from_yaml(text)
     # A lone # may well be a class.
-    lines = [line for line in lines_in(text.encode(), str(path)) if line[1][:2] != "# "]
+    lines = [line for line in lines_in(text.encode(), name) if line[1][:2] != "# "]
     if colours := cvat_colours(line for _, line in lines):
-        return Classes(tuple(name for name, _ in colours))
+        return Classes(tuple(each for each, _ in colours))
+    if any(_CVAT_LINE.fullmatch(line) for _, line in lines):
+        odd = next(line for line in lines if not _CVAT_LINE.fullmatch(line[1].strip()))
+        raise _unclear(name, odd, "this is CVAT's form, cat:128,0,0::")
     is_csv = extension in (".csv", ".tsv")
-    table = _table(lines, str(path), is_csv)
-    return _from_table(table) if table else _from_lines(lines, str(path), is_csv)
+    table = _table(lines, name, is_csv)
+    return _from_table(table) if table else _from_lines(lines, name, is_csv)
 
 
 def class_files(classes: StrPath | Sequence[str] | None) -> list[Path]:
@@ -77,9 +88,9 @@ def class_files(classes: StrPath | Sequence[str] | None) -> list[Path]:
 
 def read_label_map(path: Path) -> Classes:
     """For where SSD itself would take no other form."""
-    text = _text(path, None)
+    content = _content(path)
     with located(path):
-        return _from_label_map(text)
+        return _from_label_map(_text(content, None))
 
 
 def cvat_colours(lines: Iterable[str]) -> list[tuple[str, tuple[int, int, int]]]:
@@ -89,14 +100,17 @@ def cvat_colours(lines: Iterable[str]) -> list[tuple[str, tuple[int, int, int]]]
     return colours if all(matches) else []
 
 
-def _text(path: Path, encoding: str | None) -> str:
+def _content(path: Path) -> bytes:
+    with reading(path), path.open("rb") as file:
+        return file.read(_LARGEST_FILE + 1)
+
+
+def _text(content: bytes, encoding: str | None) -> str:
     """Without the fences that a block of Markdown brings along."""
-    with reading(path), path.open("rb") as file, located(path):
-        content = file.read(_LARGEST_FILE + 1)
-        refuse_impostor(content[:256])
-        if len(content) > _LARGEST_FILE:
-            raise DataError(f"it has more than {size_text(_LARGEST_FILE)}; give only the classes")
-        return re.sub(r"(?m)^```\w*\r?$|\x1a\Z", "", decoded(content, encoding))
+    refuse_impostor(content[:256])
+    if len(content) > _LARGEST_FILE:
+        raise DataError(f"it has more than {size_text(_LARGEST_FILE)}; give only the classes")
+    return re.sub(r"(?m)^```\w*\r?$|\x1a\Z", "", decoded(content, encoding))
 
 
 def _from_database(path: Path) -> Classes:
@@ -220,6 +234,10 @@ def _is_heading(text: str) -> bool:
     return bool(_NAME_HEADING.fullmatch(folded(text)) or _CLASS_HEADING.fullmatch(folded(text)))
 
 
+def _is_code(cell: str) -> bool:
+    return bool(_CODE.fullmatch(cell) or re.fullmatch(r"\w*[0-9]", cell))
+
+
 def _headed(table: Table, columns: Iterable[int], heading: re.Pattern[str]) -> list[int]:
     return [i for i in columns if heading.fullmatch(folded(table.heading(i)))]
 
@@ -231,12 +249,13 @@ def _from_table(table: Table) -> Classes:
     named = (
         _headed(table, columns, _NAME_HEADING)[-1:]
         or _headed(table, texts, _CLASS_HEADING)[-1:]
-        or [i for i in texts if not all(map(_CODE.fullmatch, columns[i]))]
+        or [i for i in texts if not all(map(_is_code, columns[i]))]
         or texts
     )
-    if len(named) != 1:
+    if len(named) != 1 or any(map(_CODE.fullmatch, table.headings)):
         raise DataError(
-            f"{table.name}: it is unclear which of {table.shown} has the names; head it `name`"
+            f"{table.name}: it is unclear which of {table.shown} has the names; add a header "
+            "that calls it `name`"
         )
     numeric = [i for i in columns if i not in texts and i not in named]
     labels = columns[_label_column(table, numeric)] if numeric else range(len(table))
@@ -290,12 +309,12 @@ def _below_heading(lines: Sequence[Line], name: str, is_csv: bool) -> Sequence[L
     # pandas heads a list 0. Among numbers or single characters, that is a class.
     has_words = len(lines) > 2 and all(len(t) > 1 and not t[0].isdigit() for _, t in lines[1:])
     for place, (number, text) in enumerate(lines[:_MOST_TITLES]):
-        may_be_class = re.fullmatch(r"(?i)class|labels?|category|names?|0", text)
-        if not (_is_heading(text) or (text == "0" and has_words)):
+        may_be_class = re.fullmatch(r"(?i)(class|labels?|category|names?)(,\w+)*|0", text)
+        if not (has_words if text == "0" else may_be_class or _is_heading(text)):
             continue
         if not may_be_class or (is_csv and place == 0):
             return lines[place + 1 :]
-        if is_csv or place == 0:
+        if is_csv or place == 0 or number > lines[place - 1][0] + 1:
             raise _unclear(name, (number, text), "it is a heading, to remove, or a class")
     return lines
 
@@ -311,10 +330,12 @@ def _numbered(lines: Sequence[Line], pattern: re.Pattern[str], name: str) -> lis
     if 2 * len(labels) <= len(lines) or 4 * len(names) <= 3 * len(labels) or min(labels) > 1:
         return []
     top = next(place for place, line in enumerate(lines) if matches.get(line))
-    # Counting from 1, a line above might be class 0, and wide gaps might be those of 1, 5 and 10.
+    # Counting from 1, a line above might be class 0.
     is_sure = min(labels) == 0 or (top and any(map(_is_heading, lines[top - 1][1].split())))
     doubts = [line for line in lines[top if is_sure else 0 :] if not matches.get(line)]
-    if doubts or not (is_sure or 4 * len(labels) >= 3 * max(labels)):
+    # Wide gaps might be those of `1 cent` and `10 dollars`, or of `0 to 9` and `10 to 19`.
+    has_wide_gaps = 4 * len(labels) < 3 * max(labels)
+    if doubts or (has_wide_gaps and (not is_sure or all(re.search("[0-9]", n) for n in names))):
         raise _unclear(name, [*doubts, lines[-1]][0], "the numbers are labels or parts of names")
     return entries
 

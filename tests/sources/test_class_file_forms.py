@@ -14,7 +14,9 @@ WHOLE_LINES = [
     SYNSETS,
     ["picture frame, photo", "tench, Tinca tinca", "cat, puss"],
     ["Airbus 320", "Boeing 747"],
-    ["grade 1", "grade 2"],
+    ["0 - 1", "2 - 3"],
+    ["none", "grade 1", "grade 2"],
+    ["car", "Boeing 7", "Fiat 500"],
     ["2 cats", "3 dogs"],
     ["1 cent", "2 euros", "5 euros"],
     ["Apollo 1", "moon", "sun"],
@@ -34,6 +36,7 @@ FORMS = {
         "names: {1: b, 0: a}": AB,
         "\ufeffpath: C:\\x\r|names: ['a', # c\r| # d\r| 'b',\r|]\r|nc: 2\r|": AB,
         "names:| 0: a| #1: z| '1': b|nc : 2": AB,
+        "- a|- b": AB,
         "---|- a|- b": AB,
         "names:|- a|- 'b'": AB,
         "nc: 2|names: ['a',|  b]|train: images": AB,
@@ -73,6 +76,13 @@ FORMS = {
         "id,label,name|7,0,a|8,1,b": AB,
         "/m/011k07,a|/m/011q46kg,b": AB,
         "n011\ttench, Tinca|n012\tgoldfish": ["tench, Tinca", "goldfish"],
+        "id,category,name|0,x,a|1,x,b": AB,
+        "id,class,family|0,a,x|1,b,y": AB,
+        "id,name,name|0,x,a|1,y,b": AB,
+        "id,species|0,a|1,b": AB,
+        "0,n01,a|1,n02,b": AB,
+        "C01\ta|C02\tb": AB,
+        "wnid\tname|n01\tpicture|n02\tb": ["picture", "b"],
         "#\t0|a\t1": ["#", "a"],
         "0,tench, Tinca|1,goldfish": ["tench, Tinca", "goldfish"],
         "Our classes||class_name|a|b": AB,
@@ -87,6 +97,11 @@ FORMS = {
         "1 a|2 b|4 d": [GAP, *AB, GAP, "d"],
         "0: dog|1: 'tabby cat'": ["dog", "tabby cat"],
         "id name|1 a|3 c": [GAP, "a", GAP, "c"],
+        "0 - a|1 - b": AB,
+        "0 a|1 b|5 f": [*AB, GAP, GAP, GAP, "f"],
+        "ClassId SignName|0 a|1 b": AB,
+        "-1 ignore|0 a|1 b": AB,
+        "Classes:|a|b": AB,
         "Our pets|0 a|1 b": AB,
         "# c|a||b\t": AB,
         **{"|".join(names): names for names in WHOLE_LINES},
@@ -115,6 +130,13 @@ REFUSED = {
     "id,name|0,cat|1,|2,fox": "line 3",
     "id,name|0,cat|l,dog|2,fox": "line 3",
     "cat\tKatze|dog\tHund": "has the names",
+    "a:0,0,0::|b:128,0::": "line 2",
+    "0 to 9|10 to 19": "labels or parts of names",
+    "Our pets||label|cat": "line 3",
+    "pets:|- cat|- dog": "'pets'",
+    "n01\tpicture frame|n02\tb": "has the names",
+    "0,cat,animal|1,dog,animal": "has the names",
+    "name,description|cat|dog": "heading",
     "other|1 cat|2 dog": "line 1",
     "0 cat|1|2 dog": "line 2",
     "1 cent|2 euros|10 dollars": "labels or parts of names",
@@ -194,3 +216,17 @@ def test_an_export_gives_any_names_again(cli, names):
     file = "out/classes.json" if Path("out/classes.json").exists() else "out/classes.txt"
     cli("build", "images", "out", "again", "--list", "out/list.txt", "--classes", file)
     assert caffedb.Reader("again").class_names == names
+
+
+def test_a_file_that_is_too_large(cli):
+    build = command("a|b")
+    with Path("classes.txt").open("ab") as file:
+        file.truncate(100_000_001)
+    outcome = cli.run(*build)
+    assert (outcome.status, "more than 100.0 MB" in outcome.err) == (1, True)
+
+
+def test_a_label_may_be_spelt_as_numpy_saves_it(cli):
+    cli(*command("a|b"))
+    assert "x.png" in cli("ls", "db", "--label", "1.000e+00").out
+    cli.refuses("ls", "db", "--label", "1.5", saying=["no int32"], status=None)
