@@ -76,7 +76,9 @@ def test_a_folder_is_the_class_of_its_number(cli, folders):
     assert sorted(stored()) == [(3, "canterbury bells"), (21, "fire lily")]
 
 
-@pytest.mark.parametrize("text", ['["a", "b"]', '{"0": "1", "1": "2"}', "n01\ta\nn02\tb"])
+@pytest.mark.parametrize(
+    "text", ['["a", "b"]', '{"0": "1", "1": "2"}', "n01\ta\nn02\tb", 'item { id: 0 name: "a" }']
+)
 def test_but_only_if_the_number_is_stated_and_no_name_is_a_number(cli, text):
     refused(cli, with_folders(["0", "1"], text), "'0' is not in --classes")
 
