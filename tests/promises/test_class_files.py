@@ -23,7 +23,7 @@ def with_folders(folders, text):
     for folder in folders:
         save_image(f"in/{folder}/x.png", photo())
     Path("classes").write_text(text)
-    return "build images in db --no-shuffle --classes classes"
+    return "build images in db --classes classes"
 
 
 def stored(path="db"):
