@@ -55,7 +55,7 @@ def choose_columns(table: Table, path: int, options: LabelOptions) -> list[int]:
     preferred = _PARQUET_LABELS if table.row_place else ("label|class|target",)
     usual = label_columns(headings, *[TAG_HEADING] * bool(options.tags), *preferred)
     headed = [i for i in usual if i in others] or list(table.class_names)
-    found = [] if len(headed) > 1 else headed or _unheaded_labels(table, path, others, options)
+    found = [] if len(headed) > 1 else headed or _unheaded_labels(table, path, others)
     is_vector = found and not headed and all(_are_numbers(table, i) for i in found)
     # Beside nested objects, a label is the image's. Beside corners, it is one box's.
     is_of_image = headed and (table.row_place or "objects" in headings)
@@ -76,16 +76,11 @@ def choose_columns(table: Table, path: int, options: LabelOptions) -> list[int]:
     raise DataError(f"{table.place(0)}: the table {fault}. It has {table.shown}")
 
 
-def _unheaded_labels(
-    table: Table, path: int, others: list[int], options: LabelOptions
-) -> list[int]:
+def _unheaded_labels(table: Table, path: int, others: list[int]) -> list[int]:
     """The only other column, or several numbers. Parquet files have too many other columns."""
     follow_the_path = table.headings or others[:1] > [path]
     is_vector = follow_the_path and all(_are_numbers(table, i) for i in others)
-    are_tags = (
-        options.tags and not table.headings and table.delimiter.strip() == options.tags.strip()
-    )
-    return others if not table.row_place and (len(others) == 1 or is_vector or are_tags) else []
+    return others if not table.row_place and (len(others) == 1 or is_vector) else []
 
 
 def _is_index(table: Table, column: int, path: int, options: LabelOptions) -> bool:

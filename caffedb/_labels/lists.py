@@ -32,7 +32,7 @@ _MOST_NAMED = 50
 def list_table(lines: Iterator[Line], name: str, root: Container, options: LabelOptions) -> Table:
     named = (options.path_column, *options.label_columns)
     headings = [column for column in named if isinstance(column, str) and not column.isdecimal()]
-    return table_in(lines, name, lambda cell: bool(file_in(root, cell)), headings)
+    return table_in(lines, name, lambda cell: bool(file_in(root, cell)), headings, options.tags)
 
 
 def read_list(table: Table, root: Container, options: LabelOptions) -> Listing:
@@ -114,10 +114,11 @@ def _path_column(table: Table, root: Container, options: LabelOptions) -> int:
     if options.path_column is not None:
         return table.number_of(options.path_column, "--path-column")
     labels = [table.number_of(column, "--label-column") for column in options.label_columns]
-    headings = {i: folded(table.heading(i)) for i in range(table.width) if i not in labels} or {
-        0: ""
+    named = [i for i in range(table.width) if _has_extensions(table, i)]
+    named = [i for i in named if i not in labels] or named
+    headings = {
+        i: folded(table.heading(i)) for i in range(table.width) if i in named or i not in labels
     }
-    named = [i for i in headings if _has_extensions(table, i)]
 
     def may_name_files(column: int) -> bool:
         """Without extensions, a label or a row's number may find images by chance."""

@@ -15,7 +15,7 @@ from typing import Any
 
 from caffedb._image.names import IMAGE_ENDING
 from caffedb._labels.text import Line, read_lines
-from caffedb._labels.words import is_usual_heading
+from caffedb._labels.words import is_usual_heading, label_columns
 from caffedb._schema.classes import Names
 from caffedb._util.numerals import is_number
 from caffedb._util.options import Progress
@@ -40,7 +40,11 @@ _FILE_NAME = re.compile(rf".{_ENDING}\Z", re.DOTALL)
 _AFTER_FILE_NAME = re.compile(rf"({_ENDING})\s+")
 _NAMES_IMAGE = re.compile(rf"""{IMAGE_ENDING}(?=[\s,;|"]|\Z)""")
 _STARTS_JSON = re.compile(r'\s*(\{\s*("|\Z)|\[\s*(\{|\Z))')
-_REMARK = re.compile(r'[\s,;][-+.0-9]{1,30}( {1,30}#[^",;\t]{0,200})\Z')  # After a number.
+_REMARK = re.compile(  # After a cell that is a number.
+    rf"(?:[,;\t] ?|(?:{IMAGE_ENDING}|[0-9]) {{1,30}})[-+.0-9]{{1,30}}"
+    r'( {1,30}#[^",;\t]{0,200})\Z'
+)
+_COMMENT_MARKS = "#", "//"
 _COMMENT = re.compile(r'"?(#[#\s]|#\Z|// )')
 
 
@@ -116,7 +120,7 @@ class Form:
     path_at: int = 0
     """In Caffe's form, how many words stand before the path."""
     joins: bool = False
-    """In Caffe's form, whether all that follows the path is one cell, such as `tabby cat`."""
+    """Whether all that follows the path is one cell, such as `tabby cat`, or tags."""
     header: Sequence[str] = ()
     """Its cells as they are written, which tables that were joined repeat."""
     headings: Sequence[str] = ()
@@ -125,7 +129,9 @@ class Form:
     def rows(self, lines: Iterator[Line]) -> Iterator[Row]:
         """Each as wide as the table, without comments and empty rows."""
         for number, cells in self.split(lines):
-            if cells == self.header or _is_comment(cells, self.is_file):
+            if cells[0].startswith(_COMMENT_MARKS) and self._is_comment(number, cells):
+                continue
+            if cells == self.header:
                 continue
             if len(cells) > self.width:
                 raise DataError(
@@ -134,14 +140,25 @@ class Form:
                 )
             yield number, cells + [""] * (self.width - len(cells))
 
+    def _is_comment(self, number: int, cells: Sequence[str]) -> bool:
+        if not (is_comment := _is_comment(cells, self.is_file)) or _COMMENT.match(f"{cells[0]} "):
+            return is_comment
+        if (
+            self.is_file
+            and not _NAMES_IMAGE.search(cells[0])
+            and any(_NAMES_IMAGE.search(cell) and self.is_file(cell) for cell in cells)
+        ):
+            raise DataError(
+                f"{self.name}, line {number}: {quoted(cells[0][:60])} could be a cell or start a "
+                "comment; remove the #, or for a comment put a space after it"
+            )
+        return True
+
     def split(self, lines: Iterator[Line]) -> Iterator[Row]:
         """Without the empty cells with which spreadsheets fill a row up."""
         for number, text in lines:
-            if (
-                "#" in text
-                and (remark := _REMARK.search(text))
-                and not _NAMES_IMAGE.search(remark[1])
-            ):
+            remark = self.is_file and "#" in text and _REMARK.search(text)
+            if remark and not _NAMES_IMAGE.search(remark[1]):
                 text = text[: remark.start(1)]
             try:
                 cells = self._words(text) if self.delimiter == " " else self._cells(text, lines)
@@ -167,6 +184,8 @@ class Form:
             count = text.count(self.delimiter, 0, end.end()) + 1
             if count > 1 and self.is_file(path := self.delimiter.join(cells[:count]).strip()):
                 cells[:count] = [path]
+        if self.joins:
+            cells[1:] = [self.delimiter.join(cells[1:])]
         return [cell.strip() for cell in cells]
 
     def _words(self, text: str) -> list[str]:
@@ -200,17 +219,28 @@ def read_table(
 
 
 def table_in(
-    lines: Iterator[Line], name: str, is_file: IsFile | None = None, headings: Collection[str] = ()
+    lines: Iterator[Line],
+    name: str,
+    is_file: IsFile | None = None,
+    headings: Collection[str] = (),
+    tags: str | None = None,
 ) -> Table:
     """Delimited text, Caffe's form, or JSON Lines. It may have no rows.
 
     is_file: whether a cell names a file or a record. Such a line is no title, header or comment.
     headings: those to expect beside the usual ones.
+    tags: their separator. If it is also the delimiter, a row without a header is a path and tags.
     """
     first = list(islice(lines, _MOST_TITLES))
-    if _STARTS_JSON.match(next((text for _, text in first if text[0] != "#"), "")):
-        return _json_table((line for line in chain(first, lines) if line[1][0] != "#"), name)
+    if _STARTS_JSON.match(
+        next((text for _, text in first if not text.startswith(_COMMENT_MARKS)), "")
+    ):
+        return _json_table(
+            (line for line in chain(first, lines) if not line[1].startswith(_COMMENT_MARKS)), name
+        )
     form, lines = find_form(chain(first, lines), name, is_file, headings)
+    if tags and not form.headings and form.delimiter == (tags.strip() or tags[0]):
+        form = replace(form, joins=True, width=form.path_at + 2)
     numbers, cells = array("q"), list[str]()
     for number, row in form.rows(lines):
         numbers.append(number)
@@ -226,7 +256,8 @@ def find_form(
     sample = list(islice(lines, _SAMPLED_LINES))
     texts = [text for _, text in sample if not _COMMENT.match(text) and text.strip(' \t;,|"')]
     first_image = next((i for i, text in enumerate(texts) if _NAMES_IMAGE.search(text)), 0)
-    form = Form(name, _delimiter(texts[first_image:]), is_file)
+    delimiter, width = _delimiter(texts[first_image:])
+    form = Form(name, delimiter, is_file)
     if form.delimiter == " " and is_file:
         form = replace(form, path_at=_words_before_path(form, texts[first_image:], is_file))
 
@@ -240,7 +271,9 @@ def find_form(
         [cells for _, cells in all_rows], is_file, set(map(str.casefold, headings))
     )
     rows = [cells for _, cells in all_rows[start:] if not _is_comment(cells, is_file)]
-    form = _with_columns(replace(form, header=header), [row for row in rows if row != header])
+    form = _with_columns(
+        replace(form, header=header, width=width), [row for row in rows if row != header]
+    )
     first_line = all_rows[start][0] if start < len(all_rows) else sys.maxsize
     return form, chain((line for line in sample if line[0] >= first_line), lines)
 
@@ -251,11 +284,14 @@ def _split(text: str, delimiter: str) -> list[str]:
     return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
 
 
-def _delimiter(texts: Sequence[str]) -> str:
-    """The one that gives the most lines one width, and that leaves the images' names whole."""
+def _delimiter(texts: Sequence[str]) -> tuple[str, int]:
+    """The one that gives the most lines one width, and that leaves the images' names whole.
+
+    Also returns that width, in which empty cells count.
+    """
     texts = [text[: csv.field_size_limit()] if '"' in text else text for text in texts[:100]]
     images = sum(bool(_NAMES_IMAGE.search(text)) for text in texts)
-    best, most = " ", 0
+    best, most = (" ", 0), 0
     for delimiter in _DELIMITERS:
         rows = [_split(text, delimiter) for text in texts if delimiter in text]
         widths = Counter(len(row) for row in rows if len(row) > 1)
@@ -264,7 +300,7 @@ def _delimiter(texts: Sequence[str]) -> str:
         is_lined_up = delimiter == "\t" and images and _only_line_up(rows, len(texts))
         fits = 2 * widths.total() >= len(texts) and 2 * whole >= images and not is_lined_up
         if fits and count > most:
-            best, most = delimiter, count
+            best, most = (delimiter, max(w for w in widths if widths[w] == count)), count
     return best
 
 
@@ -285,7 +321,7 @@ def _words_before_path(form: Form, texts: Sequence[str], is_file: IsFile) -> int
 
 def _is_comment(cells: Sequence[str], is_file: IsFile | None) -> bool:
     """Where rows name files, # starts a comment unless it starts such a name."""
-    if not cells[0].startswith(("#", "//")):
+    if not cells[0].startswith(_COMMENT_MARKS):
         return False
     if is_file and cells[0][0] == "#":
         return not is_file(cells[0])
@@ -341,23 +377,31 @@ def _reads_as_headings(
 
 def _with_columns(form: Form, rows: Sequence[list[str]]) -> Form:
     """The form with its width, and with a heading for each column if it has a header."""
-    widths, headings = Counter(map(len, rows)), list(form.header)
-    width = max(widths, default=len(headings))
-    is_even = len(widths) == 1
-    if form.delimiter in " \t" and is_even and len(headings) == width - 1 > 1:
+    widths, headings = set(map(len, rows)), list(form.header)
+    width, is_even = max(widths, default=len(headings)), len(widths) == 1
+    heads_paths = (
+        bool(headings) and is_usual_heading(headings[0]) and not label_columns(headings[:1])
+    )
+    if form.delimiter in " \t" and is_even and len(headings) == width - 1 > 1 and not heads_paths:
         headings.insert(0, "")  # CelebA and R give the first column no heading.
     if form.delimiter != " ":
-        return replace(form, headings=headings, width=len(headings) or width)
-    after = range(form.path_at + 1, width)
-    has_columns = is_even and any(
-        all(is_number(row[i]) or _FILE_NAME.search(row[i]) for row in rows) for i in after
-    )
-    if len(after) > 1 and (
-        len(headings) == width or (has_columns and len(headings) != after.start + 1)
+        return replace(form, headings=headings, width=len(headings) or min(width, form.width))
+    # What follows the path is one cell, unless the header or a column of numbers divides it.
+    joined = form.path_at + 2
+    if len(headings) > joined and (
+        len(headings) == width or (heads_paths and len(headings) <= min(widths))
     ):
-        return replace(form, headings=headings * (len(headings) == width), width=width)
-    width = max(min(width, after.start + 1), 2 * (len(headings) == 2))
-    return replace(form, joins=True, headings=headings * (len(headings) == width), width=width)
+        return replace(form, headings=headings, width=len(headings))
+    are_values = (
+        all(is_number(row[i]) or _FILE_NAME.search(row[i]) for row in rows)
+        for i in range(joined - 1, width)
+    )
+    if is_even and width > joined != len(headings) and any(are_values):
+        return replace(form, width=width)
+    width = joined if len(headings) == joined else min(width, joined)
+    return replace(
+        form, joins=True, headings=headings if len(headings) == width else (), width=width
+    )
 
 
 def _json_table(lines: Iterator[Line], name: str) -> Table:
@@ -366,7 +410,9 @@ def _json_table(lines: Iterator[Line], name: str) -> Table:
     for number, text in lines:
         try:
             for key, value in _json_object(text).items():
-                columns.setdefault(key, {})[len(numbers)] = value
+                columns.setdefault(key, {})[len(numbers)] = (
+                    value.strip() if isinstance(value, str) else value
+                )
             if len(columns) > _MOST_KEYS:
                 raise DataError(f"the objects have more than {_MOST_KEYS:,} different keys")
         except DataError as error:

@@ -1,7 +1,8 @@
-"""Made-up boxes, as many for each image as COCO has."""
+"""Made-up labels, and as many boxes for each image as COCO has."""
 
 import json
 import os
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ _POINTS_IN_A_POLYGON = 26  # It brings 118,000 images to about 450 MB, as train2
 _CLASSES = 80
 
 
+@cache
 def voc_folder() -> str:
     """An XML file for each of the JPEGs."""
     rng = np.random.default_rng(0)
@@ -32,10 +34,10 @@ def voc_folder() -> str:
     return "voc"
 
 
-def coco_command(count: int) -> str:
-    """It finds all the images and reads all their boxes, but builds only the first record."""
+@cache
+def _blank_images(count: int) -> tuple[Path, list[str]]:
     # Two levels down, or `build mnist` would list the images as it looks for its labels.
-    folder, rng = Path("coco", str(count)), np.random.default_rng(0)
+    folder = Path("blank", str(count))
     folder.mkdir(parents=True)
     names = [f"{number:012}.jpg" for number in range(count)]
     for number, name in enumerate(names):
@@ -43,6 +45,25 @@ def coco_command(count: int) -> str:
             os.link(folder / names[number - 1], folder / name)
         else:
             Image.new("RGB", (WIDTH, HEIGHT)).save(folder / name)
+    return folder, names
+
+
+@cache
+def list_command(count: int, delimiter: str) -> str:
+    """It finds all the images and reads all their classes, but builds only the first record."""
+    (folder, names), listed = _blank_images(count), f"list-{count}-{ord(delimiter)}.txt"
+    header = "path,label\n" if delimiter == "," else ""
+    lines = (
+        f"{name}{delimiter}{'class ' * bool(header)}{n % 1000}\n" for n, name in enumerate(names)
+    )
+    Path(listed).write_text(header + "".join(lines))
+    return f"build images {folder} {folder}_db --list {listed} --limit 1"
+
+
+@cache
+def coco_command(count: int) -> str:
+    """It finds all the images and reads all their boxes, but builds only the first record."""
+    (folder, names), rng = _blank_images(count), np.random.default_rng(0)
     images = [
         {"id": n, "file_name": own, "width": WIDTH, "height": HEIGHT} for n, own in enumerate(names)
     ]

@@ -96,13 +96,31 @@ def run(contests: Contests) -> None:
         _contest(contests, job, ours, "convert_imageset", theirs, agree=_within_a_level)
     for kind in ("zip", "tar"):
         if contests.wants(job := f"build JPEGs at 256 square from a {kind}") and pictures.folder():
-            pictures.jpeg_list(1000)
-            archive = shutil.make_archive("jpegs", kind, base_dir="jpegs")
-            contests.hold(
-                job, _from_root(archive, "ours"), "its folder", _from_root("jpegs", "theirs")
-            )
+            packed = _from_root(jpeg_root(kind), "ours")
+            contests.hold(job, packed, "its folder", _from_root("jpegs", "theirs"))
+    for kind in ("folder", "zip", "tar"):
+        if contests.wants(job := f"shuffle those JPEGs from a {kind}") and pictures.folder():
+            shuffled = _from_root(jpeg_root(kind), "ours")
+            peer = _from_root(jpeg_root(kind), "theirs", "--no-shuffle")
+            contests.hold(job, shuffled, "in order", peer, agree=_have_the_same_records)
     if contests.wants(job := "build JPEGs at 256 square with VOC's boxes") and pictures.folder():
         _against_no_boxes(contests, job)
+
+
+def jpeg_root(kind: str) -> str:
+    """The 1,000 JPEGs, each in a class folder of its own, as a folder, a zip or a tar."""
+    pictures.jpeg_list(1000)
+    if kind != "folder" and not os.path.exists(f"jpegs.{kind}"):
+        shutil.make_archive("jpegs", kind, base_dir="jpegs")
+    return "jpegs" if kind == "folder" else f"jpegs.{kind}"
+
+
+def _have_the_same_records(*_: object) -> bool:
+    ours, theirs = (
+        sorted((label, zlib.crc32(image.tobytes())) for _, image, label in caffedb.Reader(path))
+        for path in ("ours/db", "theirs/db")
+    )
+    return ours == theirs
 
 
 def _against_no_boxes(contests: Contests, job: str) -> None:

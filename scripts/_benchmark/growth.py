@@ -33,6 +33,7 @@ def memory() -> None:
             "build 60,000 MNIST records": f"build mnist {digits} m{times}",
             "copy them, shuffled, with the mean": f"copy m{times} c{times} --shuffle --mean-out m",
             "their mean": f"mean m{times} m",
+            "read a table of 118,000 images": annotations.list_command(118_000 * times, ","),
             "read COCO's file for 11,800 images": annotations.coco_command(11_800 * times),
         }
 

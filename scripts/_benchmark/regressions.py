@@ -21,14 +21,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import caffedb
-from _benchmark import builds, inputs, outside, pictures, versions
+from _benchmark import annotations, builds, inputs, outside, pictures, versions
 from _benchmark.contest import Contests, spread
 
 _HEADING = (
     f"\n| Job | {versions.RELEASE}, ms | caffedb, ms | caffedb's time over the release's "
     "| Two standard errors |\n|---|--:|--:|--:|--:|"
 )
-_BUILD = "build 600,000 MNIST records"
 _FOLDERS = ("by the tree", "by the release")
 _MNIST, _CIFAR = "60,000 MNIST records", "50,000 CIFAR records"
 _RAW, _PHOTOS = "1,024 raw 3x256x256", "256 JPEGs of 500x375"
@@ -64,6 +63,36 @@ _JOBS = (
     _Job(_RAW, "mean, crop and mirror"),
     _Job(_PHOTOS, "training recipe", 4),
 )
+
+
+def _jpegs(kind: str, *options: str) -> list[str]:
+    """Both shuffle, as the release does only on request."""
+    root = builds.jpeg_root(kind)
+    return ["build", "images", root, "ours/db", *builds.RESIZE, "--shuffle", *options]
+
+
+def _first_record(command: str) -> list[str]:
+    return [*command.split(), "--overwrite"]
+
+
+_BUILDS: dict[str, Callable[[], list[str]]] = {
+    "build 600,000 MNIST records": lambda: ["build", "mnist", inputs.idx_files(10)[0], "ours/db"],
+    "build 1,000 JPEGs from a folder": lambda: _jpegs("folder"),
+    "build 1,000 JPEGs from a zip": lambda: _jpegs("zip"),
+    "build 1,000 JPEGs from a tar": lambda: _jpegs("tar"),
+    "build 1,000 JPEGs with VOC's boxes": lambda: _jpegs(
+        "folder", "--boxes", annotations.voc_folder()
+    ),
+    "build: read a list of 118,000 images": lambda: _first_record(
+        annotations.list_command(118_000, " ")
+    ),
+    "build: read a table of 118,000 images": lambda: _first_record(
+        annotations.list_command(118_000, ",")
+    ),
+    "build: read COCO's file for 11,800 images": lambda: _first_record(
+        annotations.coco_command(11_800)
+    ),
+}
 
 
 def run(contests: Contests) -> None:
@@ -105,8 +134,10 @@ def _round(
                 call(_warm_up, job.database, job.way)
             turns = [partial(call, _epochs, job.database, job.way) for call in calls]
             pairs |= _in_turn(turns, job.seconds, number)
-    if contests.wants(_BUILD):
-        pairs |= _in_turn([partial(_build_mnist, package) for package, _ in sides], 3, number)
+    for row, words in _BUILDS.items():
+        if contests.wants(row) and ("JPEGs" not in row or pictures.folder()):
+            turns = [partial(_run_build, row, words(), package) for package, _ in sides]
+            pairs |= _in_turn(turns, 3, number)
     return pairs
 
 
@@ -131,11 +162,10 @@ def _print_row(row: str, rounds: list[list[tuple[float, float]]]) -> None:
     print("|", " | ".join(cells), "|", flush=True)
 
 
-def _build_mnist(package: Path) -> dict[str, float]:
+def _run_build(row: str, words: list[str], package: Path) -> dict[str, float]:
     """The whole command, since start-up grows with every feature."""
-    arguments = "build", "mnist", inputs.idx_files(10)[0], "ours/db"
-    command = partial(builds.call, "env", f"PYTHONPATH={package}", builds.CAFFEDB, *arguments)
-    return {_BUILD: builds.making("ours", command, []).run()}
+    command = partial(builds.call, "env", f"PYTHONPATH={package}", builds.CAFFEDB, *words)
+    return {row: builds.making("ours", command, []).run()}
 
 
 # The rest runs in the processes of the tree and of the release.

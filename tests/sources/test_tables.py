@@ -112,6 +112,9 @@ def test_the_columns_are_found(cli, content, options):
         ("a.png,1|b.png,2|a.png;3", "", ["line 3"]),
         ("a.png 1,200,300|b.png 1,2,3", "", ["line 2"]),
         ("path,label|gone,|a.png,cat|b.png,cat", "", ["line 2: root/gone"]),
+        ("a.png,dog|b.png,big,cat|a.png,dog", "--label-column 2", ["line 2", "3 columns"]),
+        ("file label age|a.png tabby cat 3|b.png dog 4", "", ["line 2", "4 columns"]),
+        ("label,path|1,a.png|#N/A,b.png", "", ["line 3", "'#N/A'"]),
         ("1|a 1|b 0", "", ["line 1", "no label"]),
         ('path,label,note|a.png,1,"x|b.png,2,"y"|a.png,3,z', "", ["line 2", "quote"]),
         ("photo label|a.png 1 2", "", ["several labels"]),
@@ -205,9 +208,9 @@ def test_a_header_may_leave_out_the_path(cli, count, header, options):
 
 
 def test_a_number_sign_in_a_cell_does_not_merge_classes(cli):
-    write("path,label|a.png,Item # 4|b.png,Item # 5|c d.png,cat")
+    write("path,label|a.png,Item # 4|b.png,Item # 5|c d.png,Room 1 #2")
     cli(*LISTED, "db")
-    assert caffedb.Reader("db").class_names == ["Item # 4", "Item # 5", "cat"]
+    assert caffedb.Reader("db").class_names == ["Item # 4", "Item # 5", "Room 1 #2"]
 
 
 def test_text_that_starts_like_a_pnm_is_passed_over(cli):

@@ -78,6 +78,12 @@ def test_tags(cli, separator, text):
     assert vectors() == (["fog", "road", "sun"], [[1, 1, 0], [0, 0, 0], [0, 1, 1]])
 
 
+def test_a_late_row_may_have_more_tags(cli):
+    Path("list").write_text("a.png,x\n" * 1200 + "b.png,x,y,z\n")
+    cli(*PAIR, "--tags", ",")
+    assert vectors()[1][-2:] == [[1, 0, 0], [1, 1, 1]]
+
+
 def test_quotes_in_lists_of_tags(cli):
     Path("list").write_text('a.png\t[\'Drama\' "Children\'s"]\nb.png\t["AC\\/DC", "a, b"]\n')
     cli(*PAIR, "--tags", ",")
@@ -241,6 +247,7 @@ def test_one_hot_appends_by_name(cli):
     [
         (json_lines(label=["dog", "cat", "dog"]), []),
         pytest.param(json_lines(x=[[1] * 70_000] * 3, label=["dog", "cat", "dog"]), [], id="long"),
+        ("// Exported today\n" + json_lines(label=["dog", " cat ", "dog"]), []),
         ("# Exported today\n" + json_lines(label=["dog", "cat", "dog"]), []),
         (json_lines(objects=[{"bbox": [1]}] * 3, label=["dog", "cat", "dog"]), []),
         (json_lines(text=["x, y", 'a "b"\nc', ""], kind=["dog", "cat", "dog"]), ["kind"]),
