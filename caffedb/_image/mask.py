@@ -3,143 +3,168 @@
 import io
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from caffedb._format.arrays import Array, Shape, check_plain_numbers, read_npy_header
 from caffedb._image import codec, pillow
-from caffedb._image.header import Header, orientation_of
-from caffedb._image.jpeg import is_sideways, upright
+from caffedb._image.header import Header
+from caffedb._image.jpeg import upright
 from caffedb._util.wording import counted, shape_text, some_of
 from caffedb.errors import DataError
 
-IGNORED = 255
+IGNORED = WHITE = 255
+_GRAY = 127
 
-Colour = tuple[int, int, int]
+Colour = tuple[int, ...]
 """Red, green and blue."""
 
 
-def class_numbers(data: bytes, header: Header) -> Array:
-    """HW uint8, turned by the file's own EXIF rotation: a palette's indices, or gray values."""
+@dataclass(frozen=True)
+class Mask:
+    """As its file has it, and turned by that file's own EXIF rotation."""
+
+    numbers: Array
+    """HW uint8: a palette's indices, or gray values."""
+    palette: Array | None = None
+    """256 rows of red, green and blue."""
+    is_lossy: bool = False
+    has_minus_one: bool = False
+    """That is how labelme says "ignore". It is 255 among the numbers, and is not white."""
+
+    @cached_property
+    def values(self) -> set[int]:
+        return set(np.flatnonzero(np.bincount(self.numbers.ravel())).tolist())
+
+    @cached_property
+    def as_shown(self) -> "Mask":
+        """Its gray values, if a palette shows it in black and white. Either may come first."""
+        if self.palette is None:
+            return self
+        used = self.palette[sorted(self.values)]
+        is_gray = (used == used[:, :1]).all() and used.max() in (0, WHITE)
+        return Mask(self.palette[:, 0].take(self.numbers)) if is_gray else self
+
+    @property
+    def is_black_and_white(self) -> bool:
+        return self.as_shown.values <= {0, WHITE} and not self.has_minus_one
+
+    @property
+    def has_soft_edges(self) -> bool:
+        """Whether the values between black and white are thin seams, where classes fill areas."""
+        numbers, grays = self.as_shown.numbers, self.as_shown.values - {0, WHITE}
+        if not grays or max(self.as_shown.values) < _GRAY or self.has_minus_one:
+            return False
+        is_gray, inner = (numbers != 0) & (numbers != WHITE), numbers[1:, 1:]
+        is_flat = is_gray[1:, 1:] & (inner == numbers[:-1, 1:]) & (inner == numbers[1:, :-1])
+        gray, white = np.count_nonzero(is_gray), np.count_nonzero(numbers == WHITE)
+        is_thin = 4 * np.count_nonzero(is_flat) < 2 * gray <= numbers.size
+        return bool(is_thin and (max(grays) >= _GRAY or 10 * gray < white))
+
+    def binary(self) -> Array:
+        """0 and 1, with white as 1."""
+        shown = self.as_shown
+        if self.is_lossy and 0 < max(shown.values) <= _GRAY:
+            raise DataError(f"it is a JPEG with no pixel above {_GRAY}; save it as a PNG")
+        if self.is_lossy or self.is_black_and_white or self.has_soft_edges:
+            return (shown.numbers > _GRAY).astype(np.uint8)
+        if not shown.values <= ({0, 1, IGNORED} if self.has_minus_one else {0, 1}):
+            raise DataError(
+                f"it holds {some_of(sorted(shown.values))}, but --binary-masks is for black and "
+                "white; leave that option out, or threshold the masks"
+            )
+        return shown.numbers
+
+
+def from_image(data: bytes, header: Header) -> Mask:
     try:
         image = pillow.open_image(header.format, data)
     except Exception:  # Pillow's parsers raise many kinds. OpenCV may yet read it.
         image = None
-    if image is not None and image.mode in ("P", "1"):
+    mode = image.mode if image else ""
+    if image and mode in ("P", "1"):
         try:
-            return np.array(pillow.turned(image)).astype(np.uint8)
+            indices = np.array(pillow.turned(image)).astype(np.uint8)
         except Exception as error:
             raise DataError(f"the {header.format} file is cut short or damaged ({error})") from None
+        levels = bytes(image.getpalette() or (0, 0, 0, WHITE, WHITE, WHITE))
+        palette = np.frombuffer(levels.ljust(768, b"\0"), np.uint8).reshape(-1, 3)
+        # Every GIF has a palette, in an order that its encoder chose.
+        is_gray_gif = header.format == "GIF" and (palette == palette[:, :1]).all()
+        return Mask(palette[:, 0].take(indices)) if is_gray_gif else Mask(indices, palette)
     if header.has_palette:
         raise DataError("its palette's indices cannot be read; save it again as a PNG")
-    pixels = codec.decode(data, "color")
-    values = pixels[..., 0]
-    if (pixels != values[..., None]).any():
+    if mode == "L" or header.format == "JPEG":
+        return Mask(codec.decode(data, "gray"), is_lossy=header.format == "JPEG")
+    blue, green, red = codec.to_chw(codec.decode(data, "color"))
+    if (blue != green).any() or (blue != red).any():
         raise DataError(
             "it is in colour; name its colours with --mask-colors, or save its class "
             "numbers as a gray or palette PNG"
         )
-    if image is not None and "A" in image.mode:
-        alpha = codec.decode(data, "native")[..., -1]
-        if alpha.min() != alpha.max():
-            raise DataError("it is partly transparent; save its class numbers without alpha")
-    return _as_bytes(values)
+    if "A" in mode and np.ptp(codec.decode(data, "native")[..., -1]):
+        raise DataError("it is partly transparent; save its class numbers without alpha")
+    return _from_values(blue)
 
 
-def from_npy(data: bytes) -> Array:
+def from_npy(data: bytes) -> Mask:
     stream = io.BytesIO(data)
     shape, is_fortran, dtype = read_npy_header(stream)
     check_plain_numbers(dtype)
     size = shape
     if len(shape) == 3 and 1 in (shape[0], shape[2]):
         size = shape[1:] if shape[0] == 1 else shape[:2]
-    if len(size) != 2 or len(data) - stream.tell() != math.prod(shape) * dtype.itemsize:
+    if len(size) != 2 or not 0 < math.prod(shape) * dtype.itemsize == len(data) - stream.tell():
         raise DataError(f"it is {shape_text(shape)}, or is cut short; save one H x W array")
-    return _as_bytes(np.ndarray(size, dtype, data, stream.tell(), order="F" if is_fortran else "C"))
+    array = np.ndarray(size, dtype, data, stream.tell(), order="F" if is_fortran else "C")
+    return _from_values(array)
 
 
-def from_colours(data: bytes, header: Header, numbers: Mapping[Colour, int]) -> Array:
-    """HW uint8, turned by the file's own EXIF rotation."""
+def _from_values(values: Array) -> Mask:
+    with np.errstate(invalid="ignore"):
+        numbers = values.astype(np.uint8)
+    differs = numbers != values
+    if (wrong := values[differs][values[differs] != -1]).size:
+        raise DataError(
+            f"it holds the value {wrong[0]}, but class numbers are whole and from 0 to 255; "
+            "renumber them"
+        )
+    numbers[differs] = IGNORED
+    return Mask(numbers, has_minus_one=bool(differs.any()))
+
+
+def from_colours(data: bytes, header: Header, numbers: Mapping[Colour, int]) -> Mask:
     if (pixels := codec.decode(data, "color")).dtype != np.uint8:
         raise DataError("its colours have more than 8 bits; save it with 8")
     codes = pixels.astype(np.int32) @ np.array([1, 1 << 8, 1 << 16], np.int32)
-    by_code = {red << 16 | green << 8 | blue: own for (red, green, blue), own in numbers.items()}
+    by_code = {red << 16 | green << 8 | blue: n for (red, green, blue), n in numbers.items()}
     known, numbered = np.array(sorted(by_code.items())).T
     places = np.minimum(np.searchsorted(known, codes), len(known) - 1)
     if (is_unknown := known[places] != codes).any():
         unknown, counts = np.unique(codes[is_unknown], return_counts=True)
         colour = ", ".join(map(str, int(unknown[counts.argmax()]).to_bytes(3, "big")))
-        others = (
-            f", and {counted(len(unknown) - 1, 'other colour')} too" if len(unknown) > 1 else ""
-        )
+        others = f", and {counted(len(unknown) - 1, 'other colour')} too" * (len(unknown) > 1)
         remedy = "a JPEG blurs colours, so use PNG" if header.format == "JPEG" else "add it there"
         raise DataError(
             f"the colour {colour} of {counted(int(counts.max()), 'pixel')} is missing from "
             f"--mask-colors{others}; {remedy}"
         )
-    mask: Array = numbered.astype(np.uint8)[places]
-    return mask
-
-
-def white_in_palette(data: bytes, header: Header, indices: Array) -> Array | None:
-    """Which pixels are white, if a palette makes all of them black or white."""
-    has_palette = header.has_palette or header.format in ("GIF", "BMP")
-    if not has_palette or len(_values(indices)) > 2:
-        return None
-    pixels = codec.decode(data, "color")
-    is_white = (pixels == 255).all(axis=2)
-    return is_white if (is_white | ~pixels.any(axis=2)).all() else None
-
-
-def _as_bytes(values: Array) -> Array:
-    with np.errstate(invalid="ignore"):
-        narrow = values.astype(np.uint8)
-    if (narrow != values).any():
-        raise DataError(
-            f"it holds the value {values[narrow != values][0]}, but class numbers are whole and "
-            "from 0 to 255; renumber them"
-        )
-    return narrow
-
-
-def turn_from_image(mask_file: bytes, image_file: bytes) -> int:
-    """The EXIF rotation of the image, unless the mask has its own."""
-    turn = orientation_of(image_file)
-    return turn if turn != 1 and orientation_of(mask_file) == 1 else 1
+    return Mask(numbered.astype(np.uint8)[places])
 
 
 def like_its_image(mask: Array, turn: int, size: Shape) -> Array:
     """With the `turn` from its image, whose upright height and width are `size`."""
-    if turn != 1:
-        # A mask that has only the upright size was drawn on the upright image.
-        turned = upright(mask, turn)
-        mask = turned if turned.shape[:2] == size else mask
-    if mask.shape[:2] != size:
-        raise DataError(
-            f"it is {shape_text(mask.shape[:2])}, but the image is {shape_text(size)}; "
-            "give both one size"
-        )
+    # A mask that has only the upright size was drawn on the upright image.
+    if turn != 1 and (turned := upright(mask, turn)).shape[:2] == size:
+        return turned
+    check_size(mask.shape[:2], size)
     return mask
 
 
-def may_be_upright(turn: int, size: Shape) -> bool:
-    """Whether `like_its_image` turns a mask whose size cannot show how it was drawn."""
-    return turn != 1 and (not is_sideways(turn) or size[0] == size[1])
-
-
-def _values(mask: Array) -> list[int]:
-    values: list[int] = np.flatnonzero(np.bincount(mask.ravel())).tolist()
-    return values
-
-
-def is_binary(mask: Array) -> bool:
-    return {*_values(mask)} - {0} in (set(), {1}, {255})
-
-
-def as_binary(mask: Array) -> Array:
-    if not is_binary(mask):
+def check_size(size: Shape, image: Shape) -> None:
+    if size != image:
         raise DataError(
-            f"it holds {some_of(_values(mask))}, but --binary-masks is for 0 and 255; leave that "
-            "option out, or threshold the masks"
+            f"it is {shape_text(size)}, but the image is {shape_text(image)}; give both one size"
         )
-    return np.minimum(mask, 1)

@@ -1,24 +1,28 @@
 """The targets that `export` puts beside the images of a folder, a WebDataset or a Parquet file."""
 
-import csv
 import io
 import json
 import posixpath
-from collections.abc import Callable, Iterator
-from pathlib import PurePosixPath
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
 from caffedb._containers.archive import Archive
-from caffedb._containers.base import Container, File
+from caffedb._containers.base import Container
 from caffedb._containers.parquet import Parquet
 from caffedb._format.arrays import Array
 from caffedb._labels import webdataset
-from caffedb._labels.finding import images_with_stem
-from caffedb._labels.listing import Exported, Listing
+from caffedb._labels.cell_numbers import numbers_in
+from caffedb._labels.listing import Listing
+from caffedb._labels.table import table_in
+from caffedb._labels.text import lines_in
+from caffedb._schema import Schema
 from caffedb._store.sidecar import fields_of, schema_in
-from caffedb._util.wording import command, located
-from caffedb.errors import DataError, UsageError
+from caffedb._util.wording import located
+from caffedb.errors import DataError
 
 DESCRIPTION_NAME, VECTORS_NAME = "targets.json", "targets.csv"
 LIST_NAME, CLASSES_NAME, EXACT_CLASSES_NAME = "list.txt", "classes.txt", "classes.json"
@@ -26,15 +30,24 @@ PARQUET_KEY = "caffedb"
 _MARK = "caffedb_targets"
 
 
-def description(exported: Exported) -> bytes:
-    fields = fields_of(exported.schema)
-    fields = {
-        _MARK: fields.pop("target_kind"),
-        **fields,
-        "dtype": exported.dtype,
-        "images_have_classes": exported.images_have_classes,
-    }
-    return json.dumps(fields, indent=1).encode() + b"\n"
+@dataclass(frozen=True)
+class Exported:
+    """What `export` says of the targets."""
+
+    schema: Schema
+    dtype: str
+    images_have_classes: bool
+
+    @property
+    def field(self) -> str:
+        """What their column, their members and their folder are called."""
+        return self.schema.target.export_name
+
+    def as_json(self) -> bytes:
+        fields = fields_of(self.schema)
+        more = {"dtype": self.dtype, "images_have_classes": self.images_have_classes}
+        fields = {_MARK: fields.pop("target_kind"), **fields, **more}
+        return json.dumps(fields, indent=1).encode() + b"\n"
 
 
 def exported_in(root: Container) -> Exported | None:
@@ -61,68 +74,47 @@ def exported_in(root: Container) -> Exported | None:
         ) from None
 
 
-def check_has_no_list(root: Container) -> None:
-    """Without the list of an exported folder, `images` and `masks` would pass for classes."""
-    if root.has_file(DESCRIPTION_NAME):
-        options = ["--list", root.place(LIST_NAME)]
-        names = [own for own in (EXACT_CLASSES_NAME, CLASSES_NAME) if root.has_file(own)]
-        options += ["--classes", root.place(names[0])] if names else []
-        raise UsageError(f"{root.name} is an exported pair; build it with {command(*options)}")
-
-
-def vectors_in(listing: Listing, exported: Exported) -> Array:
-    vector_of, rows = _vector_finder(listing.root, exported), []
-    for position, path in enumerate(listing.relative_paths()):
-        with located(listing.place(position)):
-            rows.append(vector_of(path))
-    if len({len(row) for row in rows}) > 1:
-        raise DataError(f"{listing.root.name}: its vectors differ in length; export it again")
-    return np.array(rows, exported.dtype)
-
-
-def files_of(listing: Listing, exported: Exported) -> Listing:
-    root, paths = listing.root, listing.relative_paths()
+def files_of(root: Container, images: list[str], field: str) -> Listing:
     if isinstance(root, Parquet):
-        column = Parquet(root.name, root.files, exported.field)
-        return Listing.of(column, (column.paths[root.existing(path)] for path in paths))
-    stems = (_stem_of_target(root, path, exported) for path in paths)
-    files = ((images_with_stem(root, stem) or [f"{stem}.png"])[0] for stem in stems)
+        column = Parquet(root.name, root.files, field)
+        return Listing.of(column, (column.paths[root.existing(path)] for path in images))
+    is_folder = root.has_file(DESCRIPTION_NAME)
+    stems = [
+        f"{field}s/{posixpath.basename(stem)}" if is_folder else f"{stem}.{field}"
+        for stem, _ in map(posixpath.splitext, images)
+    ]
+    files = ((root.images_with_stem(stem) or [f"{stem}.png"])[0] for stem in stems)
     return Listing.of(root.out_of_order(), files)
 
 
-def _stem_of_target(root: Container, image: str, exported: Exported) -> str:
-    stem = posixpath.splitext(image)[0]
-    if root.has_file(DESCRIPTION_NAME):
-        return f"{exported.field}s/{PurePosixPath(stem).name}"
-    return f"{stem}.{exported.field}"
-
-
-def _vector_finder(root: Container, exported: Exported) -> Callable[[str], Array]:
-    if isinstance(root, Parquet):
-        cells = (cell for table in root.tables for cell in table.values(exported.field))
-        find = dict(zip(root.paths, cells, strict=True)).__getitem__
-    elif root.has_file(DESCRIPTION_NAME):
-        find = {row[0]: row[1:] for row in _rows(File(root, VECTORS_NAME)) if row}.__getitem__
-    else:
-
-        def find(path: str) -> object:
-            return np.load(io.BytesIO(root.read(f"{posixpath.splitext(path)[0]}.npy")))
-
-    def vector_of(path: str) -> Array:
-        try:
+def vectors_of(images: Listing, exported: Exported, encoding: str | None) -> Array:
+    find = _vector_finder(images.root, exported.field, encoding)
+    rows, width = [], len(exported.schema.names or ())
+    for position, path in enumerate(images.relative_paths()):
+        with suppress(KeyError, ValueError, TypeError, EOFError):
             vector = np.array(find(path), np.float64)
-            if vector.ndim == 1 and len(vector) == len(exported.schema.names or vector):
-                return vector.astype(exported.dtype)
-        except (KeyError, ValueError, TypeError, EOFError):
-            pass
-        raise DataError("its vector is missing, or is not a number for each column; correct it")
+            if vector.shape == (width := width or len(vector),):
+                rows.append(vector.astype(exported.dtype))
+        if len(rows) == position:
+            raise DataError(
+                f"{images.place(position)}: its vector is missing, or is not a number for each "
+                "column; correct it"
+            )
+    return np.array(rows)
 
-    return vector_of
 
-
-def _rows(file: File) -> Iterator[list[str]]:
-    with located(file.path), io.TextIOWrapper(file.stream(), "utf-8-sig", "replace") as text:
-        try:
-            yield from csv.reader(text)
-        except csv.Error as error:
-            raise DataError(f"it cannot be read as CSV ({error})") from None
+def _vector_finder(root: Container, field: str, encoding: str | None) -> Callable[[str], object]:
+    if isinstance(root, Parquet):
+        cells = (cell for table in root.tables for cell in table.values(field))
+        return dict(zip(root.paths, cells, strict=True)).__getitem__
+    if not root.has_file(DESCRIPTION_NAME):
+        return lambda path: np.load(io.BytesIO(root.read(f"{posixpath.splitext(path)[0]}.npy")))
+    with located(name := root.place(VECTORS_NAME)):
+        content = root.read(VECTORS_NAME)
+    # The description has the columns' names, which may look like anything but headings.
+    table = table_in(islice(lines_in(content, name, encoding), 1, None), name, root.has_file)
+    columns = range(1, table.width)
+    # With commas it is as it was written, and may hold NaN. A spreadsheet spells numbers anew.
+    texts = zip(*map(table.column, columns), strict=True)
+    rows = texts if table.delimiter == "," else numbers_in(table, columns)
+    return dict(zip(table.column(0), rows, strict=False)).__getitem__

@@ -1,172 +1,150 @@
-"""Which file is the mask of which image."""
+"""Which file is the mask of which image, and which class each of their colours stands for."""
 
 import os
 import posixpath
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 
 from caffedb._containers.base import Container
+from caffedb._image.mask import IGNORED, Colour
 from caffedb._image.names import IMAGE_SUFFIX
-from caffedb._labels.finding import (
-    find_file,
-    images_with_stem,
-    is_absolute,
-    path_inside,
-    relative_paths,
-)
+from caffedb._labels.class_file import cvat_colours
 from caffedb._labels.listing import Listing
-from caffedb._labels.splits import warn_of_other_split
-from caffedb._util.wording import command, counted, quoted, some_of, warn
-from caffedb.errors import DataError, NotFoundError
+from caffedb._labels.matching import find_all
+from caffedb._labels.table import find_form
+from caffedb._labels.text import check_decoded, read_lines
+from caffedb._util.numerals import is_number
+from caffedb._util.wording import located, quoted
+from caffedb.errors import DataError
 
-_TRIED = 20
-_MOST_GUESSES = 50
+# In a row of colours, a zero byte stands between the cells.
+_COLOUR = r"[(\[]?" + r"[ ,\0]+".join([r"([0-9]{1,9})(?:\.0*)?"] * 3) + r"[)\]]?"
+_NAME_FIRST = re.compile(rf"(?P<name>.+?)(?:\0|[ :=]+){_COLOUR}", re.DOTALL)
+_NAME_LAST = re.compile(rf"{_COLOUR}(?:\0|[ :=]+)(?P<name>.+)", re.DOTALL)
+_PART_OF_A_COLOUR = re.compile(r"[0-9]\W{1,9}[0-9]|#[0-9a-fA-F]{3}")
+_CHANNEL = re.compile(r"\b(?:r|g|b|red|green|blue)\b")
+_COMMENT = re.compile(r"#(#|\s|\Z)")
+_LONGEST_ROW = 300
 
 
 @dataclass(frozen=True)
-class Masks:
-    """A mask has its image's relative path, with one suffix in the place of the other."""
+class MaskFolder:
+    """A mask has its image's path, with one suffix in the place of the other."""
 
     images: Container
     root: Container
-    are_among_images: bool = False
-    image_suffix: str = ""
-    mask_suffix: str = ""
+    are_among_images: bool
+    image_suffix: str
+    mask_suffix: str
 
     def keeps(self, path: str) -> bool:
         """Whether a path under the images' root may be an image, or lead to one."""
         if path.endswith("/"):
             return self.are_among_images or self.images.identity(path) != self.root.identity("")
-        return not self.is_a_mask(path) and self.is_an_image(path)
+        as_image, as_mask = _without(path, self.image_suffix), _without(path, self.mask_suffix)
+        if as_image is None or as_mask is None or not self.are_among_images:
+            return as_image is not None
+        return bool(self.image_suffix) and len(as_image) <= len(as_mask)  # The longer counts.
 
-    def is_a_mask(self, path: str) -> bool:
-        """Of a file among the images. Where it has both suffixes, the longer counts."""
-        if not self.are_among_images or (as_mask := _without(path, self.mask_suffix)) is None:
-            return False
-        as_image = _without(path, self.image_suffix)
-        return as_image is None or len(as_mask) < len(as_image) or not self.image_suffix
+    def find(self, images: Listing) -> Listing:
+        """A mask that is missing is listed under a path that it could have."""
+        is_whole = _has_extension(self.mask_suffix)
+        real_folder = cache(lambda root, folder: root.identity(folder))
+        taken = {
+            (real_folder(images.root, folder), name)
+            for folder, name in map(posixpath.split, images.relative_paths())
+        }
 
-    def is_an_image(self, path: str) -> bool:
-        return _without(path, self.image_suffix) is not None
+        def probe(path: str) -> list[str]:
+            files = [] if is_whole else self.root.images_with_stem(path)
+            files = files or [*filter(self.root.has_file, [path if is_whole else f"{path}.npy"])]
+            folder = real_folder(self.root, posixpath.dirname(path)) if files else ""
+            return [file for file in files if (folder, posixpath.basename(file)) not in taken]
 
-    def find(self, listing: Listing) -> Listing:
-        """A mask that is missing is listed under the path that it should have."""
-        masks, owners, shared = Listing(self.root), dict[str, str](), []
-        for position in range(len(listing)):
-            image, (stem, stems) = listing.relative_path(position), self._stems(listing, position)
-            each = (self._files(own, listing.root.top) for own in stems)
-            if len(found := next(filter(None, each), [])) > 1:
-                raise DataError(
-                    f"{listing.place(position)}: its mask could be "
-                    f"{some_of([self.root.place(path) for path in found], 5, ' or ')}; keep only "
-                    "one there, or add its ending to --mask-suffix"
-                )
-            usual = stem + self.mask_suffix + ("" if _has_ending(self.mask_suffix) else ".png")
-            path = found[0] if found else usual
-            if self.are_among_images and path == image:
-                raise DataError(
-                    f"{listing.place(position)}: with --mask-suffix {self.mask_suffix} it would be "
-                    "its own mask; leave it out of the list, or name each mask in the list"
-                )
-            masks.append(path, path)
-            folder = posixpath.dirname(image)
-            if found and is_absolute(image) and owners.setdefault(path, folder) != folder:
-                shared.append(position)
-        if shared:
-            warn(
-                f"{listing.place(shared[0])} gets the mask {masks.path(shared[0])}, as does its "
-                f"namesake in {owners[masks.relative_path(shared[0])]}; give the folders under "
-                "which images and masks have the same paths, or name each mask in the list"
-            )
-        if listing:
-            warn_of_other_split(listing.path(0), masks.path(0))
+        # An archive's paths leave out its outer folder, which that of the masks may have too.
+        outer = posixpath.basename(images.root.top.rstrip("/"))
+        start = f"{outer}/" if outer and self.root.has_folder(outer) else ""
+        names = [start + self._name(images, position) for position in range(len(images))]
+        found = find_all(self.root, names, images.place, probe, beside=images.root)
+        paths = [
+            path or name + ".png" * (not is_whole) for name, path in zip(names, found, strict=True)
+        ]
+        masks = Listing.of(self.root, paths)
+        masks.faults = dict.fromkeys(
+            set(paths) - set(found), "it is missing, or is one of the images"
+        )
         return masks
 
-    def advice(self, listing: Listing) -> str | None:
-        """The suffixes with which half of the first images would have a mask."""
-        tried, working = range(min(len(listing), _TRIED)), {}
-        for guess, near in self._guesses(listing):
-            paths = map(listing.relative_path, tried)
-            stems = (_without(path, guess.image_suffix) for path in paths)
-            found = sum(bool(stem and guess._files(stem, listing.root.top)) for stem in stems)
-            if 2 * found >= len(tried):
-                options = {"--image-suffix": guess.image_suffix, "--mask-suffix": guess.mask_suffix}
-                words = (_option(name, value) for name, value in options.items() if value)
-                working[near] = " ".join(words) or "no suffix"
-        return (
-            some_of([f"for {near}, give {own}" for near, own in working.items()], 6, "; ") or None
-        )
-
-    def _guesses(self, listing: Listing) -> Iterator[tuple["Masks", str]]:
-        folder, name = posixpath.split(IMAGE_SUFFIX.sub("", listing.relative_path(0)))
-        try:
-            files = [own for own, is_folder in self.root.entries(folder) if not is_folder]
-        except NotFoundError:
-            return
-        ends = [len(name), *(gap.start() for gap in re.finditer(r"(?<=.)[-_. ]", name))]
-        for end in sorted(ends, reverse=True):
-            near = [own for own in files if re.match(rf"{re.escape(name[:end])}[\W_]", own)]
-            for own in near[:_MOST_GUESSES]:
-                path = posixpath.join(folder, own)
-                is_itself = self.are_among_images and path == listing.relative_path(0)
-                if _has_ending(own) and not is_itself:
-                    suffix = IMAGE_SUFFIX.sub("", own[end:])
-                    guess = replace(self, image_suffix=name[end:], mask_suffix=suffix)
-                    yield guess, self.root.place(path)
-            if len(near) > self.are_among_images:
-                return
-
-    def _stems(self, listing: Listing, position: int) -> tuple[str, list[str]]:
-        image = listing.relative_path(position)
-        usual, paths = relative_paths(image, [listing.root])
-        if is_absolute(image) and self.mask_suffix == self.image_suffix:
-            itself = path_inside(self.root, image)  # The masks' folder may hold the images' too.
-            paths = [path for path in paths if path != itself]
-        if (stem := _without(usual, self.image_suffix)) is None:
+    def _name(self, images: Listing, position: int) -> str:
+        if os.path.isabs(path := images.relative_path(position)):
+            root = os.path.join(os.path.abspath(images.root.location("")), "")
+            path = os.path.abspath(path).removeprefix(root).replace(os.sep, "/").lstrip("/")
+        if (stem := _without(path, self.image_suffix)) is None:
             raise DataError(
-                f"{listing.place(position)}: its name does not end in {quoted(self.image_suffix)}; "
+                f"{images.place(position)}: its name does not end in {quoted(self.image_suffix)}; "
                 "correct --image-suffix"
             )
-        return stem, [own for path in paths if (own := _without(path, self.image_suffix))]
-
-    def _files(self, stem: str, top: str) -> list[str]:
-        """`top` is that of the images' archive, whose last folder the masks may have too."""
-        for start in dict.fromkeys(["", top and posixpath.basename(top[:-1]) + "/"]):
-            path = start + stem + self.mask_suffix
-            if _has_ending(self.mask_suffix):
-                found = [file[1] for file in [find_file(self.root, path)] if file]
-            else:
-                found = images_with_stem(self.root, path)
-            if found:
-                return found
-        return []
-
-
-def check_masks_exist(listing: Listing, masks: Listing, finder: Masks | None) -> None:
-    missing = [i for i in range(len(masks)) if not masks.root.has_file(masks.relative_path(i))]
-    if not missing:
-        return
-    advice = finder.advice(listing) if finder and len(missing) == len(masks) else None
-    remedy = advice or "add them, or go on without those images with --skip-bad"
-    suffix = finder.mask_suffix if finder and finder.are_among_images else ""
-    if suffix and not advice and suffix in posixpath.basename(listing.relative_path(missing[0])):
-        remedy = f"if files with {quoted(suffix)} inside their names are further masks, join them "
-        remedy += "into one for each image, since --skip-bad would only leave them out"
-    lines = [f"{listing.place(i)} has no mask, such as {masks.path(i)}" for i in missing[:10]]
-    count = f"{len(missing):,} of {counted(len(masks), 'mask')}"
-    raise NotFoundError("\n  ".join([f"cannot find {count}; {remedy}", *lines]))
+        return stem + self.mask_suffix
 
 
 def _without(path: str, suffix: str) -> str | None:
-    """A suffix stands before the ending, or includes it. None if the path does not have it."""
-    text = path if _has_ending(suffix) else IMAGE_SUFFIX.sub("", path)
+    """A suffix stands before the extension, or includes it. None if the path does not have it."""
+    text = path if _has_extension(suffix) else IMAGE_SUFFIX.sub("", path)
     return text.removesuffix(suffix) if text.endswith(suffix) else None
 
 
-def _has_ending(name: str) -> bool:
-    return bool(IMAGE_SUFFIX.search(name)) or os.path.splitext(f"x{name}")[1] == ".npy"
+@cache
+def _has_extension(suffix: str) -> bool:
+    return bool(IMAGE_SUFFIX.search(suffix)) or suffix.endswith(".npy")
 
 
-def _option(name: str, value: str) -> str:
-    return f"{name}{'=' if value.startswith('-') else ' '}{command(value)}"
+def read_colours(path: Path, encoding: str | None) -> dict[Colour, str]:
+    """The name of each colour, in the order of the rows."""
+    lines = [line for line in read_lines(path, encoding) if not _COMMENT.match(line[1])]
+    form = find_form(iter(lines), str(path))[0]
+    rows = form.split(iter(lines))
+    if cvat := cvat_colours(text for _, text in lines):
+        rows = (
+            (n, [name, *map(str, rgb)]) for (n, _), (name, rgb) in zip(lines, cvat, strict=True)
+        )
+    names, channels = dict[Colour, str](), "rgb"
+    for number, cells in rows:
+        with located(f"{path}, line {number}"):
+            check_decoded(text := " ".join(cells))
+            if not _PART_OF_A_COLOUR.search(text):
+                letters = "".join(word[0] for word in _CHANNEL.findall(text.lower()))
+                channels = letters if sorted(letters) == sorted("rgb") else channels
+                if letters == channels or not names:  # A header, or a title.
+                    continue
+            name, levels = _name_and_colour(cells, form.delimiter, len(names))
+            if (colour := tuple(levels[channels.index(c)] for c in "rgb")) in names:
+                raise DataError(
+                    f"{quoted(name)} has the colour of {quoted(names[colour])}; give each class "
+                    "its own"
+                )
+            if len(names) == IGNORED:
+                raise DataError(f"a mask has room for {IGNORED} classes, and this is one more")
+            names[colour] = name
+    if not names:
+        raise DataError(f"{path}: there are no colours in it; write lines such as road,128,64,128")
+    return names
+
+
+def _name_and_colour(cells: list[str], delimiter: str, place: int) -> tuple[str, list[int]]:
+    """A table may number its rows, but any other number leaves in doubt which three are meant."""
+    row = "\0".join(filter(None, cells))
+    match = len(row) <= _LONGEST_ROW and (_NAME_FIRST.fullmatch(row) or _NAME_LAST.fullmatch(row))
+    words = match["name"].split("\0") if match else []
+    if match and match.re is _NAME_FIRST and words[1:] and words[0] == str(place):
+        words.pop(0)
+    if not match or (words[1:] and (delimiter != " " or any(map(is_number, words)))):
+        raise DataError(
+            f"{quoted(delimiter.join(cells)[:60])} is not just a name and a colour; write a line "
+            "such as road,128,64,128, and put a name that has a number or a comma in quotes"
+        )
+    levels = [int(level) for level in match.groups()[match.re is _NAME_FIRST :][:3]]
+    if max(levels) > 255:
+        raise DataError(f"{', '.join(map(str, levels))} is no colour; each part must be 0 to 255")
+    return " ".join(words), levels

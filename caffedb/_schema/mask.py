@@ -1,7 +1,7 @@
 """A class number for each pixel, as 1 x H x W bytes."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,6 +19,9 @@ from caffedb.errors import DataError
 
 if TYPE_CHECKING:
     from caffedb._image.tile import Tile
+
+SAMPLED_MASKS = 16
+"""So many that are not empty are read to learn what 255 means in a set."""
 
 
 class _Mask(Picture):
@@ -89,6 +92,12 @@ class _Mask(Picture):
                 "`caffedb ls` shows which, and `caffedb copy --without` leaves it out"
             )
         return pixels
+
+
+def spread(count: int) -> Iterator[int]:
+    """Every position, in an order whose start is a sample from all over the set."""
+    step = count // SAMPLED_MASKS + 1
+    return (position for first in range(step) for position in range(first, count, step))
 
 
 def _with_ignored(names: Sequence[str], last: str = "(ignored)") -> list[str]:

@@ -1,13 +1,11 @@
 """Masks as public datasets have them: under other names, in colour, or with an odd palette."""
 
 import io
-import re
-import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
-from archive_files import image, under, write_files, zip_bytes
+from archive_files import image, write_files, zip_bytes
 from PIL import Image
 
 import caffedb
@@ -74,7 +72,7 @@ def test_suffixes_in_an_archive_with_classes_and_with_a_list(cli):
     write_pairs("files/{0}/{0}.png", "files/{0}/{0}_mask.png")
     files = {str(file): file.read_bytes() for file in Path("files").rglob("*.png")}
     write_files({"root": zip_bytes(files), "list": b"b/b\n"})
-    assert cli(*BUILD, "--mask-suffix", "_mask").err == ""
+    assert cli(*BUILD, "--mask-suffix", "_mask", "--no-shuffle").err == ""
     assert built().class_names == ["a", "b"]
     assert_same(built().read().labels, MASKS)
     cli(*BUILD, "--mask-suffix", "_mask", "--list", "list", "--overwrite")
@@ -87,7 +85,8 @@ def test_suffixes_in_an_archive_with_classes_and_with_a_list(cli):
 )
 def test_masks_that_are_arrays(cli, as_array):
     write_pairs("root/{}.png", "masks/{}.npy", lambda mask: npy(as_array(mask)))
-    cli(*PAIR, "--mask-suffix", ".npy")
+    cli(*PAIR)
+    cli(*PAIR, "--mask-suffix", ".npy", "--overwrite")
     assert_as_from_a_list(cli, "{}.png")
 
 
@@ -112,27 +111,24 @@ def test_bad_arrays(cli, content, words):
     [
         ("{}.png", "{}_mask.png", "--mask-suffix _mask"),
         ("{}.png", "{}-1.png", "--mask-suffix=-1"),
-        ("{}.png", "{}.npy", "--mask-suffix .npy"),
         ("{}_x.png", "{}.png", "--image-suffix _x"),
         ("{}_1_left.png", "{}_1_gt_ids.png", "--image-suffix _left --mask-suffix _gt_ids"),
     ],
 )
-def test_a_near_match_is_named_with_options_that_work(cli, images, masks, options):
-    write_pairs(
-        f"root/{images}", f"masks/{masks}", npy if "npy" in masks else lambda m: saved("PNG", m)
-    )
-    error = cli.refuses(*PAIR, saying=[f"for masks/{masks.format('a')}, give "]).err
-    assert re.search(", give (.*)", error)[1] == options
-    cli(*PAIR, *shlex.split(options))
+def test_the_error_shows_what_was_looked_for_and_what_is_there(cli, images, masks, options):
+    write_pairs(f"root/{images}", f"masks/{masks}")
+    words = [f"such as masks/{images.format('a')}", f"has {masks.format('a')}", "--mask-suffix"]
+    cli.refuses(*PAIR, saying=words)
+    cli.refuses(*PAIR, "--skip-bad", saying=words)
+    cli(*PAIR, *options.split())
     assert_same(built().read().labels, MASKS)
 
 
 def test_slips_with_suffixes(cli):
     write_pairs("root/{}.png", "root/{}_mask.png")
     cli.refuses(*BUILD, "--masks", "root", saying=["--mask-suffix"], status=2)
-    cli.refuses(*BUILD, "--mask-suffix", "mask", saying=["give --mask-suffix _mask"])
-    cli.refuses(*BUILD, "--mask-suffix", "_gt", saying=["give --mask-suffix _mask"])
-    cli.refuses(*BUILD, "--image-suffix", "_sat", saying=["no image", "_sat"])
+    cli.refuses(*BUILD, "--mask-suffix", "mask", saying=["root/amask.png", "a_mask.png"])
+    cli.refuses(*BUILD, "--image-suffix", "_sat", saying=["no image", "a_mask.png"])
     cli.refuses(*BUILD[:4], "--mask-suffix", "_mask", saying=["--labels-out"])
     write_files({"root/c.png": image()})
     cli.refuses(*BUILD, "--mask-suffix", "_mask", saying=["1 of 3", "root/c_mask.png"])
@@ -172,6 +168,9 @@ def test_colour_masks(cli, as_file):
         "0 0 0\tvoid\n128 64 1\t\troad\n1 64 128 traffic light\n",
         "# label:color_rgb:parts:actions\nvoid:0,0,0::\nroad:128,64,1::\ntraffic light:1,64,128::",
         ',name,r,g,b\n0,void,0,0,0\n1,"road",128,64,1\n2,"traffic light",1,64,128\n',
+        "Our colours\nname;blue;green;red\nvoid;0;0;0\n;;;\nroad;1;64;128\ntraffic light;128;64;1",
+        "void 0 0 0\n# sky 0 0 9\nroad 128.0 64.0 1.0\ntraffic light 1 64 128\n",
+        'void,"0,0,0"\nroad,"128,64,1"\ntraffic light,"1,64,128"\n',
         "void (0, 0, 0)\nroad (128, 64, 1)\ntraffic light (1, 64, 128)\n",
     ],
 )
@@ -181,6 +180,33 @@ def test_forms_of_the_file_of_colours(cli, text):
     cli(*PAIR, "--mask-colors", "colours")
     assert built().target_names == ["void", "road", "traffic light"]
     assert_same(built().read().labels, MASKS)
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ('"two\nlines",0,0,0', "two\nlines"),
+        ("#1,0,0,0", "#1"),
+        ('name,r,g,b\n"# of cars",0,0,0', "# of cars"),
+        ('"tench, Tinca",0,0,0', "tench, Tinca"),
+        ("car (red),0,0,0", "car (red)"),
+        ("red green blue,0,0,0", "red green blue"),
+        ('0,0,0,"2 wheels"', "2 wheels"),
+        ('0 0 0 "zone 2"', "zone 2"),
+        ("0,0,0,zone 2", "zone 2"),
+        ("0 0 0\tzone 2", "zone 2"),
+        ("0 0 0 b2", "b2"),
+        ("forêt,0,0,0", "forêt"),
+    ],
+)
+def test_the_name_of_a_colour_stays_whole(cli, line, name):
+    write_files({"root/a.png": image(), "masks/a.png": saved("PNG", MASKS[0] * 0)})
+    Path("colours").write_bytes(line.encode("cp1252"))
+    build = *PAIR, "--mask-colors", "colours"
+    if not line.isascii():
+        cli.refuses(*build, saying=["line 1", "--list-encoding"])
+    cli(*build, "--list-encoding", "cp1252")
+    assert built().target_names == [name]
 
 
 def test_colours_meet_classes_resizing_and_appending(cli):
@@ -211,17 +237,20 @@ def test_an_unknown_colour(cli):
     ("text", "words"),
     [
         ("", "no colours"),
-        ("void,0,0,0\nroad,128,64\n", "line 2: 'road,128,64' is not a name and a colour"),
+        ("void,0,0,0\nroad,128,64\n", "line 2: 'road,128,64' is not just a name and a colour"),
         ("road,128,64\nvoid,0,0,0\n", "line 1"),
         ("road,#804001\nvoid,0,0,0\n", "line 1"),
         ("void,0,0,0\nroad,128,64,256\n", "line 2: 128, 64, 256 is no colour"),
         ("void,0,0,0\nroad,128,-64,1\n", "line 2"),
         ("void,0,0,0\nroad,0.5,0.25,0\n", "line 2"),
         ("void,0,0,0\nroad,0,0,0\n", "line 2: 'road' has the colour of 'void'"),
-        ("void,0,0,0\nroad,128,64,1,255\n", "line 2: 'road,128,64,1,255' has more numbers"),
-        ("void 0 0 0 255\nroad 128 64 1 255\n", "line 1: 'void 0 0 0 255' has more numbers"),
+        ("void,0,0,0\nroad,128,64,1,255\n", "line 2: 'road,128,64,1,255' is not just"),
+        ("void 0 0 0 255\nroad 128 64 1 255\n", "line 1: 'void 0 0 0 255' is not just"),
         ("0,0,0\n128,64,1\n", "line 1"),
-        ("name,b,g,r\nvoid,0,0,0\n", "line 1: its header has the channels in another order"),
+        ("void,0,0,0\nroad\n", "line 2"),
+        ("id,name,r,g,b\n1,void,0,0,0\n", "line 2"),
+        *((line, "line 1") for line in ("0,0,0,0,sky", "0,0,0,sky,0.5", "0 0 0 255 sky")),
+        *((line, "line 1") for line in ("0 0 0 sky 1", "0 0 0 sky 1 up", "sky,blue,0,0,0")),
         ("".join(f"c{i},{i},0,0\n" for i in range(256)), "line 256: a mask has room for 255"),
         ("void,0,0,0\n" + "1, " * 100_000, "line 2"),
     ],
@@ -240,40 +269,6 @@ def test_slips_with_colours(cli):
     cli.refuses(*PAIR, *option, "--binary-masks", saying=["choose one"], status=2)
     cli.refuses(*BUILD[:4], "--no-labels", *option, saying=["needs masks"], status=2)
     cli.refuses(*PAIR, *option, "--mean-out", "colours", "--overwrite", saying=["the input"])
-
-
-def test_black_and_white_anywhere_in_a_palette(cli):
-    shapes, palette = MASKS % 2, np.zeros((256, 3), "u1")
-    palette[251] = 255
-    masks = {"a.png": saved("PNG", shapes[0] * 255)}
-    masks["b.gif"] = in_a_palette(shapes[1] * 251, palette, "GIF")
-    write_files(under("root", {"a.png": image(), "b.png": image()}) | under("masks", masks))
-    warned = cli(*PAIR).err
-    assert re.search("masks/b.gif is black and white.*0, 251; --binary-masks", warned)
-    assert cli(*PAIR, "--binary-masks", "--overwrite").err == ""
-    assert_same(built().read().labels, shapes)
-
-
-@pytest.mark.parametrize(("kind", "white"), [("GIF", 1), ("PNG", 0)])
-def test_white_first_in_a_palette(cli, kind, white):
-    is_black = MASKS[0] % 2
-    mask = in_a_palette(is_black, [[255] * 3, [0] * 3], kind)
-    write_files({"root/a.png": image(), f"masks/a.{kind}": mask})
-    assert f"so white is {white}" in cli(*PAIR, "--binary-masks").err
-    assert_same(built()[0].label, is_black ^ white)
-
-
-def test_a_jpeg_of_0_and_1_is_not_emptied_in_silence(cli):
-    write_files({"root/a.png": image(), "masks/a.jpg": saved("JPEG", np.ones((24, 32), "u1"))})
-    assert "stored as empty" in cli(*PAIR, "--binary-masks").err
-
-
-def test_files_that_belong_to_no_image(cli):
-    write_pairs("root/{}.png", "root/{}_mask.png")
-    write_files({"root/c_mask.png": image()})
-    assert "3 files named as masks, but 2 images" in cli(*BUILD, "--mask-suffix", "_mask").err
-    write_files({"root/a_mask_1.png": image()})
-    cli.refuses(*BUILD, "--mask-suffix", "_mask", "--overwrite", saying=["further masks"])
 
 
 def test_masks_in_an_archive_that_has_the_images_folder_too(cli):

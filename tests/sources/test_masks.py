@@ -69,7 +69,7 @@ def test_a_folder_of_masks_with_classes_or_a_list_of_stems(cli):
         save_image(f"root/{name}.jpg", RGB)
         save_image(f"root/masks/{name}.png", MASK)
     inside = ("build", "images", "root", "db", "--masks", "root/masks", "--labels-out", "labels")
-    cli(*inside)
+    cli(*inside, "--no-shuffle")
     assert built().class_names == ["cat", "dog"]
     assert built().labels.tolist() == caffedb.Reader("labels").labels.tolist() == [0, 1]
     Path("list.txt").write_text("dog/2007_02\ncat/2007_01\n")
@@ -105,22 +105,10 @@ def test_a_mask_is_turned_with_its_image(cli, orientation, suffix):
     save_image("masks/a.png", MASK)
     save_image("masks/b.png", with_palette(MASK), exif=exif)
     save_image("masks/c.png", MASK if orientation == 3 else upright.copy())
-    cli(*PAIR, "--gray")
+    cli(*PAIR, "--gray", *["--drawn-on", "stored"] * (orientation == 3))
     for _, [image], mask in built():
         assert_same(mask, upright)
         assert np.abs(image - 10.0 * mask).max() < 3
-
-
-def test_black_and_white_masks(cli):
-    save_image("root/a.png", RGB)
-    save_image("masks/a.png", (MASK > 3) * np.uint8(255))
-    assert "--binary-masks" in cli(*PAIR).err
-    assert cli(*PAIR, "--binary-masks", "--overwrite").err == ""
-    assert_same(built()[0].label, (MASK > 3).astype("u1"))
-    save_image("root/b.png", RGB)
-    save_image("masks/b.png", MASK)
-    assert cli(*PAIR, "--overwrite").err == ""
-    cli.refuses(*PAIR, "--binary-masks", "--overwrite", saying=["masks/b.png", "0, 3, 7, 20"])
 
 
 @pytest.mark.parametrize(

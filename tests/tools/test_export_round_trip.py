@@ -5,10 +5,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import caffedb
+from caffedb.proto.datum_pb2 import Datum
 
-from support import assert_same, photo, pixels, require_module, save_image, words_of
+from support import (
+    assert_same,
+    numbered,
+    photo,
+    pixels,
+    require_module,
+    save_image,
+    words_of,
+    write_lmdb,
+)
 
 FORMS = ["out.npz", "out --by-class", "out.tar", "out.parquet"]
 KINDS = {
@@ -137,3 +148,19 @@ def test_changed_class_names_are_noticed(cli):
 def test_a_label_beyond_the_names(cli, form):
     write(names=["a", "b"], labels=[1, 5, 0, 0])
     rebuilt(cli, form)
+
+
+@pytest.mark.filterwarnings("ignore::caffedb.DataWarning")
+@pytest.mark.parametrize("form", ["out", "out.tar"])
+@pytest.mark.parametrize("kind", ["alpha", "dark", "pages"])
+def test_a_file_that_a_build_would_ask_about(cli, form, kind):
+    gray = pixels(6, 8) // 8
+    file = {
+        "alpha": save_image("a.png", np.dstack([gray] * 4)),
+        "dark": save_image("b.png", gray.astype("u2") << 8),
+        "pages": save_image("c.tif", gray, save_all=True, append_images=[Image.fromarray(~gray)]),
+    }[kind]
+    write_lmdb("db", numbered([Datum(data=file.read_bytes(), encoded=True).SerializeToString()]))
+    command = cli("export", "db", form).out.split("again: caffedb ")[1]
+    cli(*words_of(command.replace(" DB", " again")))
+    assert_same(caffedb.Reader("again")[0].image[0], gray)

@@ -14,7 +14,6 @@ from caffedb._labels.exported import (
     EXACT_CLASSES_NAME,
     LIST_NAME,
     VECTORS_NAME,
-    description,
 )
 from caffedb._schema.classes import Classes
 from caffedb._tools.export.boxes import CocoFile
@@ -53,7 +52,7 @@ def write_folder(job: Export, folder: Path) -> list[str]:
 
 
 def _write_pair(job: Export, files: ImageFiles, targets: Targets, folder: Path) -> list[str]:
-    (folder / DESCRIPTION_NAME).write_bytes(description(targets.exported))
+    (folder / DESCRIPTION_NAME).write_bytes(targets.exported.as_json())
     if targets.files:
         (own := folder / f"{targets.exported.field}s").mkdir()
         pictures = iter(targets.files)
@@ -103,11 +102,9 @@ def write_listed(
 
 
 def _pass_for_other_names(labels: Collection[int], classes: Classes) -> bool:
-    """Whether a build would take these labels for class names, and so give other labels."""
+    """Whether a build could take one of these labels for the name of another class."""
     names = {label: classes.name_like(str(label)) for label in labels}
-    return all(names.values()) and any(
-        classes.labels_of(name or "") != [label] for label, name in names.items()
-    )
+    return any(name and classes.labels_of(name) != [label] for label, name in names.items())
 
 
 def _write_classes(names: Sequence[str], folder: Path) -> str:

@@ -10,8 +10,9 @@ import numpy as np
 from PIL import Image
 
 from caffedb._format.arrays import Array, Indices
+from caffedb._image import tiff
 from caffedb._image.codec import check_whole_file, decode_record, encode, red_for_blue
-from caffedb._image.header import format_of
+from caffedb._image.header import format_of, read_header
 from caffedb._loading.fetch import read_one
 from caffedb._tools.export.job import Export
 from caffedb._util.parallel import ordered_map, usable_cores
@@ -68,14 +69,15 @@ class ImageFiles:
                 f"{data.name} mixes kinds of record or has alpha, which building again will not "
                 "keep"
             )
-        self._order = data.served_order
+        self._order, self._needed = data.served_order, set[str]()
         is_stored_as_rgb = (self._order == "rgb") != data.flips()
         self._may_differ_from_files = data.decode != "native" or is_stored_as_rgb
 
     @property
     def build_options(self) -> list[str]:
-        """Those with which `build images` makes the same records of these files."""
+        """Those with which `build images` makes the same records of these files, once written."""
         options = ["--gray"] if self._channels == {1} else []
+        options += " ".join(sorted(self._needed)).split()
         data = self._job.data
         if not (data.schema.is_labelled or data.targets):
             options.append("--no-labels")
@@ -111,8 +113,19 @@ class ImageFiles:
             suffix = _SUFFIXES.get(kind, kind.lower())
             is_allowed = self._suffixes is None or suffix in self._suffixes
             if is_allowed and self._is_served_as_it_is(position, datum.data):
+                self._needed.update(self._options_for(datum.data))
                 return ImageFile(position, key, name, datum.label, datum.data, suffix)
         return ImageFile(position, key, name, datum.label, *_without_loss(self._as_bgr(position)))
+
+    def _options_for(self, file: bytes) -> Iterator[str]:
+        """Without which a build may refuse it. They give the pixels that Caffe reads."""
+        header = read_header(file)
+        if header.has_alpha:
+            yield "--alpha drop"
+        if header.bits == 16 and "float32" not in self._kinds:
+            yield "--bits 16"
+        if header.format == "TIFF" and tiff.has_several_pages(file):
+            yield "--first-frame"
 
     def _is_served_as_it_is(self, position: int, file: bytes) -> bool:
         return not self._may_differ_from_files or np.array_equal(

@@ -6,7 +6,7 @@ from itertools import count, repeat
 from pathlib import Path
 from typing import Any
 
-from caffedb._labels.exported import PARQUET_KEY, description
+from caffedb._labels.exported import PARQUET_KEY
 from caffedb._tools.export.boxes import category_names, objects_of
 from caffedb._tools.export.images import ImageFile, ImageFiles, refuse_colour_floats
 from caffedb._tools.export.job import Export
@@ -44,7 +44,7 @@ def write_parquet(job: Export, path: Path) -> list[str]:
     metadata: dict[str, str | bytes] = {}
     cells: Iterable[dict[str, Any]] = repeat({})
     if targets := targets_of(job):
-        name, metadata[PARQUET_KEY] = targets.exported.field, description(targets.exported)
+        name, metadata[PARQUET_KEY] = targets.exported.field, targets.exported.as_json()
         if targets.files:
             refuse_colour_floats(targets.job)
             features[name], kind = {"_type": "Image"}, image

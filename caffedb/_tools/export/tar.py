@@ -10,7 +10,6 @@ from typing import BinaryIO
 import numpy as np
 
 from caffedb._format.arrays import Array
-from caffedb._labels.exported import description
 from caffedb._labels.webdataset import CLASSES_MEMBER, TARGETS_MEMBER
 from caffedb._tools.export.images import ImageFiles, refuse_colour_floats
 from caffedb._tools.export.job import Export
@@ -30,7 +29,7 @@ def write_tar(job: Export, path: Path) -> list[str]:
         if job.class_names:
             _add(archive, CLASSES_MEMBER, json.dumps(job.class_names).encode())
         if targets:
-            _add(archive, TARGETS_MEMBER, description(targets.exported))
+            _add(archive, TARGETS_MEMBER, targets.exported.as_json())
         for file in files:
             _add(archive, file.name, file.content)
             _add(archive, f"{file.stem}.cls", b"%d" % file.label)

@@ -7,7 +7,7 @@ import numpy as np
 
 from caffedb._dataset.pairs import only_repeat_labels
 from caffedb._format.arrays import Array
-from caffedb._labels.listing import Exported
+from caffedb._labels.exported import Exported
 from caffedb._loading.fetch import fetch
 from caffedb._loading.fill import images_of
 from caffedb._store.scan import SCAN_BYTES, Contents

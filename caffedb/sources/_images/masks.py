@@ -1,33 +1,41 @@
-"""Making the record of each image's mask."""
+"""The masks of a set of images: what their numbers mean, and the record of each."""
 
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from caffedb._containers.base import Container
+from caffedb._containers.folder import Folder
 from caffedb._format.arrays import NPY_MAGIC, Array, Shape
-from caffedb._image import mask as masks
 from caffedb._image.convert import ImageOptions
-from caffedb._image.header import Header
-from caffedb._image.mask import IGNORED, Colour
-from caffedb._labels.class_names import number_classes
-from caffedb._labels.colours import read_colours
+from caffedb._image.drawn import turn_for
+from caffedb._image.header import orientation_of, read_header
+from caffedb._image.mask import (
+    IGNORED,
+    Colour,
+    Mask,
+    check_size,
+    from_colours,
+    from_image,
+    from_npy,
+)
 from caffedb._labels.listing import LabelOptions, Listing
-from caffedb._labels.masks import Masks, check_masks_exist
+from caffedb._labels.masks import MaskFolder, read_colours
 from caffedb._schema import MASK, Schema
-from caffedb._schema.classes import Classes
+from caffedb._schema.classes import UNUSED, Classes, Names
+from caffedb._schema.mask import SAMPLED_MASKS, spread
 from caffedb._util.digest import digest_of
 from caffedb._util.files import StrPath
-from caffedb._util.wording import quoted, warn
-from caffedb.errors import DataError, UsageError
+from caffedb._util.wording import counted, located, printable, quoted, some_of
+from caffedb.errors import DataError, NotFoundError, UsageError
 from caffedb.sources._images.roots import open_root
 from caffedb.sources._images.targets import Targets
 
-_SAMPLED = 32
+_LARGE = 1 << 24
+"""A mask with more pixels is decoded only once its image is known to have as many."""
+_EITHER = "give --binary-masks if white is the object, or --no-binary-masks if 255 means ignore"
 
 
 @dataclass(frozen=True)
@@ -40,22 +48,22 @@ class MaskOptions:
     drawn_on: str | None = None
 
 
-def open_mask_folder(root: Container, options: MaskOptions) -> Masks:
-    own = root if options.path is None else open_root(options.path)
-    are_among_images = own.identity("") == root.identity("")
+def open_mask_folder(root: Container, options: MaskOptions) -> MaskFolder:
+    masks = root if options.path is None else open_root(options.path)
+    are_among_images = masks.identity("") == root.identity("")
     if are_among_images and options.image_suffix == options.mask_suffix:
         raise UsageError(
             "the masks lie among the images; tell them apart with --mask-suffix, such as _mask, "
             "or pair them in a --list instead"
         )
-    return Masks(
-        root, own.out_of_order(), are_among_images, options.image_suffix, options.mask_suffix
+    return MaskFolder(
+        root, masks.out_of_order(), are_among_images, options.image_suffix, options.mask_suffix
     )
 
 
 def open_masks(
-    listing: Listing,
-    folder: Masks | None,
+    images: Listing,
+    folder: MaskFolder | None,
     options: MaskOptions,
     labels: LabelOptions,
     pixels: ImageOptions,
@@ -63,163 +71,208 @@ def open_masks(
     """None if neither the options nor the list name any."""
     if options.is_binary and options.colours is not None:
         raise UsageError("--binary-masks and --mask-colors both say what a mask means; choose one")
-    colours = None if options.colours is None else read_colours(Path(options.colours))
-    files = listing.masks
-    if folder:
-        if (
-            files is not None
-            or listing.annotations
-            or (listing.labels is not None and listing.labels.shape[1] > 1)
-        ):
-            raise UsageError(
-                "with --masks, a list may give each image one label, and no mask; choose it among "
-                f"{listing.columns or 'the columns'} with --label-column, or give --no-labels"
-            )
-        files = folder.find(listing)
-    if not files:
-        if listing and (options.is_binary is not None or colours):
-            option = "--mask-colors" if colours else "--binary-masks"
+    has_vectors = images.labels is not None and images.labels.shape[1] > 1
+    if folder and (images.masks or images.annotations or has_vectors):
+        raise UsageError(
+            "with --masks, a list may give each image one label, and no mask; choose it among "
+            f"{images.columns or 'the columns'} with --label-column, or give --no-labels"
+        )
+    if not (files := folder.find(images) if folder else images.masks):
+        if images and (options.is_binary is not None or options.colours):
+            option = "--mask-colors" if options.colours else "--binary-masks"
             raise UsageError(f"{option} needs masks, from --masks or from a list's second column")
         return None
-    numbers = _name_masks(files, _classes_of_masks(listing, labels.classes, colours), colours)
-    if not labels.skip_bad:
-        check_masks_exist(listing, files, folder)
+    _check_exist(images, files, folder, labels.skip_bad)
+    colours = read_colours(Path(options.colours), labels.encoding) if options.colours else {}
+    names, numbers = _numbered(colours, _classes_of_masks(images, labels, colours))
+    namer = files.in_root(Folder(files.root.location("")))  # It pickles, whatever holds the files.
+    reader = _MaskReader(options, pixels, names, numbers, namer.path)
+    if options.is_binary is None and not colours:
+        reader = replace(reader, form=_form_of(images, files, reader, labels.skip_bad))
     unfit = DataError(
-        f"{listing.place(0)}: its label is the mask {files.path(0)}, which a "
+        f"{images.place(0)}: its label is the mask {files.path(0)}, which a "
         "Datum cannot hold; --labels-out DB stores the masks"
     )
     inputs = [files.root.name, *files.root.files, *([str(options.colours)] if colours else [])]
-    maker = MaskMaker(files, pixels, _Reading(bool(options.is_binary), numbers))
-    digest = digest_of((options.is_binary, numbers))
-    return Targets(Schema(MASK, files.class_names), maker.make, unfit, files, digest, inputs)
+    digest = digest_of((options.is_binary, options.drawn_on, reader.form, numbers))
+    return Targets(Schema(MASK, names), reader.make, unfit, files, digest, inputs)
+
+
+def _check_exist(
+    images: Listing, masks: Listing, folder: MaskFolder | None, skip_bad: bool
+) -> None:
+    is_missing = masks.faults.__contains__ if folder else lambda path: not masks.root.has_file(path)
+    missing = [i for i, path in enumerate(masks.relative_paths()) if is_missing(path)]
+    if len(missing) < (len(masks) if skip_bad else 1):
+        return
+    remedy = "add them, or go on without those images with --skip-bad"
+    if folder and len(missing) == len(masks):
+        found = [printable(name) + "/" * is_folder for name, is_folder in masks.root.entries()]
+        remedy = (
+            f"{masks.root.name} has {some_of(found, 8) or 'nothing'}. Check the folder, or say how "
+            "the names differ with --mask-suffix and --image-suffix"
+        )
+    lines = [f"{images.place(i)} has no mask, such as {masks.path(i)}" for i in missing[:5]]
+    count = f"{len(missing):,} of {counted(len(masks), 'mask')}"
+    raise NotFoundError("\n  ".join([f"cannot find {count}; {remedy}", *lines]))
 
 
 def _classes_of_masks(
-    images: Listing, known: Classes | None, colours: dict[Colour, str] | None
+    images: Listing, labels: LabelOptions, colours: Mapping[Colour, str]
 ) -> Classes | None:
-    """`known`, unless those are only the classes of the images."""
-    if known is None:
+    """`--classes`, unless those are only the classes of the images."""
+    if (classes := labels.classes) is None:
         return None
-    if images.class_names and not (colours and all(map(known.labels_of, colours.values()))):
-        if images.list_file and images.labels is not None and not images.labels.any():
-            warn(
-                f"{images.list_file}: --classes names its labels, which are all 0; to name the "
-                "values of the masks instead, add --no-labels"
+    if images.class_names and not (colours and all(map(classes.labels_of, colours.values()))):
+        is_stated = labels.label_columns or images.headings or not images.list_file
+        if not is_stated and not np.any(images.labels):
+            raise UsageError(
+                f"{images.list_file}: its labels are all 0, as they are where a list only has to "
+                "have some; give --no-labels if --classes names the values of the masks, or "
+                "--label-column if it names these labels"
             )
         return None
-    # labelme's labels.txt counts from -1.
-    return Classes(known.names[1:]) if known.names[:2] == ("__ignore__", "_background_") else known
+    is_labelmes = classes.names[:2] == ("__ignore__", "_background_")  # It counts from -1.
+    return Classes(classes.names[1:]) if is_labelmes else classes
 
 
-def _name_masks(
-    masks: Listing, classes: Classes | None, colours: dict[Colour, str] | None
-) -> dict[Colour, int] | None:
-    """Returns each colour's number: its place in its file, or that of its name in `classes`."""
-    if colours is None:
-        masks.class_names = classes.names if classes else None
-        return None
+def _numbered(
+    colours: Mapping[Colour, str], classes: Classes | None
+) -> tuple[Names | None, dict[Colour, int]]:
+    """The names of the masks' numbers, and the number of each colour."""
     if classes is None:
-        masks.class_names = names = tuple(colours.values())
+        names = tuple(colours.values())
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise DataError(
                 f"--mask-colors has {quoted(twice)} twice; rename one, or give --classes, with "
                 "which several colours may share a class"
             )
-        return {colour: number for number, colour in enumerate(colours)}
-    places = dict.fromkeys(colours.values(), "--mask-colors")
-    masks.class_names, numbers = number_classes(places, classes)
-    if max(numbers.values()) >= IGNORED:
+        return names or None, {colour: number for number, colour in enumerate(colours)}
+    with located("--mask-colors"):
+        numbers = {colour: classes.only_label_of(name) for colour, name in colours.items()}
+    if max(numbers.values(), default=0) >= IGNORED:
         raise DataError(f"a mask has room for {IGNORED} classes, and --classes has more")
-    return {colour: numbers[name] for colour, name in colours.items()}
+    return classes.names, numbers
 
 
 @dataclass(frozen=True)
-class _Reading:
-    is_binary: bool
-    colours: Mapping[Colour, int] | None
-
-
-class MaskMaker:
-    def __init__(self, listing: Listing, options: ImageOptions, own: _Reading) -> None:
-        self.listing = listing
-        self._options, self._own = options, own
+class _MaskReader:
+    options: MaskOptions
+    pixels: ImageOptions
+    names: Names | None
+    colours: Mapping[Colour, int]
+    path: Callable[[int], str]
+    form: str = ""
+    """What a sample has shown, where no option says it: "white", "ones" or "classes"."""
+    palette: dict[int, tuple[list[int], int]] = field(default_factory=dict)
+    """The colour of each index that was met so far, and a position that has it."""
 
     def make(self, position: int, data: bytes, image_file: bytes, size: Shape) -> Array:
-        """1 x H x W, with the geometry of its image, whose upright size was `size`."""
-        path = self.listing.path(position)
-        mask, doubts = self._numbers(data)
-        turn = masks.turn_from_image(data, image_file)
-        fitted = self._options.fitted_target(mask, IGNORED, turn, size)
-        if not doubts and _is_black_and_white(mask) and mask.any() and not self._have_other_classes:
-            doubts = {
-                "binary mask": "holds only 0 and 255, and 255 means ignore; --binary-masks stores "
-                "such masks as 0 and 1"
-            }
-        names = self.listing.class_names
-        if names and (unnamed := mask[(mask >= len(names)) & (mask != IGNORED)]).size:
-            doubts["unnamed value"] = (
-                f"holds the value {unnamed.max()}, but the names in --classes are for 0 to "
-                f"{len(names) - 1}; name every value in order, starting with the background"
+        """A `Make`. What puts the whole set in doubt is no `DataError`, so it is never skipped."""
+        mask = self.read(position, data, lambda: size)
+        if self.form in ("white", "ones") and not _fits(mask, self.form):
+            raise UsageError(
+                f"{self.path(position)} holds {some_of(sorted(mask.values))}, but the masks that "
+                f"were sampled hold only 0 and {255 if self.form == 'white' else 1}; {_EITHER}"
             )
-        if masks.may_be_upright(turn, size):
-            doubts["turned mask"] = (
-                "is turned by the image's EXIF rotation, which is wrong if it was drawn on the "
-                "upright image; check with `caffedb show --targets`, and if so save the images "
-                "upright"
+        is_binary = self.options.is_binary or self.form == "white"
+        numbers = mask.binary() if is_binary else mask.numbers
+        if self.names and not self.colours:
+            _check_named({int(numbers.any())} if is_binary else mask.values, self.names)
+        turn = orientation_of(image_file) if orientation_of(data) == 1 else 1
+        turn = turn_for(turn, size, numbers.shape, self.options.drawn_on)
+        return self.pixels.fitted_target(numbers, IGNORED, turn, size)[None]
+
+    def read(self, position: int, data: bytes, image_size: Callable[[], Shape]) -> Mask:
+        if data.startswith(NPY_MAGIC) and not self.colours:
+            mask = from_npy(data)
+        else:
+            header = read_header(data)
+            size = header.height, header.width
+            if size[0] * size[1] > _LARGE and size[::-1] != image_size():
+                check_size(size, image_size())
+            self.pixels.checked_header(data)
+            if self.colours:
+                return from_colours(data, header, self.colours)
+            mask = from_image(data, header)
+        if mask.is_lossy and not self.options.is_binary:
+            raise DataError(
+                "it is a JPEG, which changes class numbers; use PNG masks, or give --binary-masks "
+                "if they are black and white"
             )
-        for doubt in doubts.values():
-            warn(f"its mask {path} {doubt}")
-        return fitted[None]
+        is_named = self.names and max(mask.values - {IGNORED}, default=0) < len(self.names)
+        if self.options.is_binary is None and not is_named and mask.has_soft_edges:
+            raise DataError(
+                "it has soft edges, whose grays would be classes; give --binary-masks to make them "
+                "black or white, or --no-binary-masks if they are class numbers"
+            )
+        if self.options.is_binary is not False:
+            self._check_palette(position, mask.as_shown if self.options.is_binary else mask)
+        return mask
 
-    def _numbers(self, data: bytes) -> tuple[Array, dict[str, str]]:
-        if data.startswith(NPY_MAGIC) and not self._own.colours:
-            mask = masks.from_npy(data)
-            return masks.as_binary(mask) if self._own.is_binary else mask, {}
-        header = self._options.checked_header(data)
-        if self._own.colours:
-            return masks.from_colours(data, header, self._own.colours), {}
-        mask = masks.class_numbers(data, header)
-        if header.format == "JPEG" and self._own.is_binary:  # It blurs the two values.
-            doubt = "is a JPEG with no pixel above 127, so it is stored as empty; use PNG masks"
-            is_faint = 0 < mask.max() <= 127
-            return (mask > 127).astype(np.uint8), {"faint mask": doubt} if is_faint else {}
-        if header.format == "JPEG":
-            return mask, {
-                "lossy mask": "is a JPEG, which changes class numbers; use PNG masks, or "
-                "--binary-masks if there are two classes"
-            }
-        if (is_white := masks.white_in_palette(data, header, mask)) is not None:
-            return self._of_two_colours(mask, is_white, header)
-        return masks.as_binary(mask) if self._own.is_binary else mask, {}
-
-    def _of_two_colours(
-        self, indices: Array, is_white: Array, header: Header
-    ) -> tuple[Array, dict[str, str]]:
-        """A program that writes a GIF may put black and white anywhere in its palette."""
-        is_binary = masks.is_binary(indices)
-        if is_binary and np.array_equal(indices != 0, is_white):
-            return masks.as_binary(indices) if self._own.is_binary else indices, {}
-        are_chosen = is_binary and header.format != "GIF"
-        if self._own.is_binary:
-            how = "indices, so white is 0" if are_chosen else "colours, so white is 1"
-            doubt = f"has white first in its palette, and is read by its {how}; for the reverse"
-            mask = masks.as_binary(indices) if are_chosen else is_white.astype(np.uint8)
-            return mask, {"palette": f"{doubt}, give --mask-colors"} if is_binary else {}
-        doubt = (
-            "is black and white, but its palette gives those the numbers "
-            f"{', '.join(map(str, np.unique(indices)))}; --binary-masks stores them as 0 and 1"
-        )
-        return indices, {} if are_chosen else {"palette": doubt}
-
-    @cached_property
-    def _have_other_classes(self) -> bool:
-        """Among many classes, one mask may well hold only the background and ignored pixels."""
-        for position in range(0, len(self.listing), len(self.listing) // _SAMPLED + 1):
-            with suppress(DataError):  # It is reported in its turn.
-                if not _is_black_and_white(self._numbers(self.listing.read(position))[0]):
-                    return True
-        return False
+    def _check_palette(self, position: int, mask: Mask) -> None:
+        if mask.palette is None:
+            return
+        colours = mask.palette.tolist()
+        used = [colours[index] for index in mask.values]
+        for index in mask.values:
+            self.palette.setdefault(index, (colours[index], position))
+        for index, (colour, other) in self.palette.copy().items():
+            if colours[index] != colour and (index in mask.values or colour in used):
+                raise UsageError(
+                    f"{self.path(other)} gives the colour {some_of(colour)} the number {index}, "
+                    f"and {self.path(position)} does not; give --mask-colors to go by the colours, "
+                    "--binary-masks if they are black and white, or --no-binary-masks to go by "
+                    "the numbers"
+                )
 
 
-def _is_black_and_white(mask: Array) -> bool:
-    return bool(((mask == 0) | (mask == IGNORED)).all())
+def _fits(mask: Mask, form: str) -> bool:
+    """Masks of 0 and 1 may come to show more classes, but one of 0 and 255 could be either."""
+    if form == "white":
+        return mask.is_black_and_white
+    return mask.has_minus_one or mask.palette is not None or mask.values - {0} != {IGNORED}
+
+
+def _form_of(images: Listing, files: Listing, reader: _MaskReader, skip_bad: bool) -> str:
+    """Whether 255 is white, by masks from all over the set. Empty ones show nothing."""
+
+    def image_size() -> Shape:
+        header = read_header(images.read(position))
+        return header.height, header.width
+
+    sampled, ones, whites, has_palette = 0, "", "", False
+    for position in spread(len(files)):
+        try:
+            mask = reader.read(position, files.read(position), image_size)
+        except DataError as error:
+            if not skip_bad:
+                raise DataError(
+                    f"{images.place(position)}: its mask {files.path(position)}: {error}; fix it, "
+                    "or go on without it with --skip-bad"
+                ) from None
+            continue
+        if not (mask.is_black_and_white or mask.values <= {0, 1}):
+            return "classes"
+        if not mask.is_black_and_white:
+            ones = files.path(position)
+        elif max(mask.values) > 1:
+            whites, has_palette = files.path(position), mask.palette is not None
+        if ones and has_palette:  # White is one colour among others.
+            return "classes"
+        if (sampled := sampled + (mask.values != {0})) == SAMPLED_MASKS:
+            break
+    if whites and (ones or len(reader.names or ()) > 2):
+        doubt = f"{ones} holds 0 and 1" if ones else "--classes has more than two names"
+        raise DataError(f"{whites} is black and white, but {doubt}; {_EITHER}")
+    return "white" if whites else "ones"
+
+
+def _check_named(values: set[int], names: Names) -> None:
+    for value in sorted(values - {IGNORED}, reverse=True):
+        if value >= len(names) or names[value] == UNUSED:
+            raise DataError(
+                f"it holds the value {value}, which --classes does not name; name every value from "
+                "the background's 0 on, or say what the masks show with --binary-masks or "
+                "--mask-colors"
+            )
