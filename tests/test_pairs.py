@@ -185,10 +185,10 @@ def test_a_pair_is_copied_as_one(cli, train):
 
 
 def test_both_halves_are_renumbered_in_an_append(cli):
-    cli(*write_folder("a", "cat/1.png", "dog/2.png"), "x", "--labels-out", "y")
+    cli(*write_folder("a", "cat/1.png", "dog/2.png"), "x", "--labels-out", "y", "--no-shuffle")
     Path("classes").write_text("dog\ncat\n")
     new = write_folder("b", "cat/3.png", "dog/4.png")
-    cli(*new, "new_x", "--labels-out", "new_y", "--classes", "classes")
+    cli(*new, "new_x", "--labels-out", "new_y", "--classes", "classes", "--no-shuffle")
     assert cli("copy", "new_x", "x", "--labels-out", "y", "--append").err == ""
     pair = caffedb.Reader("x", targets="y")
     assert class_of_each("x") == ["cat", "dog", "cat", "dog"]
@@ -197,7 +197,7 @@ def test_both_halves_are_renumbered_in_an_append(cli):
 
 
 def test_old_halves_are_not_renumbered_apart(cli):
-    cli(*write_folder("a", "cat/1.png", "dog/2.png"), "x", "--labels-out", "y")
+    cli(*write_folder("a", "cat/1.png", "dog/2.png"), "x", "--labels-out", "y", "--no-shuffle")
     cli(*write_folder("b", "dog/3.png"), "new_x", "--labels-out", "new_y")
     as_an_earlier_release("x", "y", "new_x", "new_y")
     cli.refuses("copy", "new_x", "x", "--append", saying=["its other half, y,", "--labels-out"])

@@ -192,8 +192,8 @@ def test_verify_holds_records_against_what_is_recorded():
 
 @pytest.mark.parametrize("count", [1, 1500])
 def test_a_nan_is_not_damage(cli, count):
-    np.savez("nan.npz", x=np.full((count, 5, 5), np.nan), y=np.zeros(count))
-    cli("build", "arrays", "nan.npz", "db")
+    np.savez("nan.npz", x=np.zeros((count, 5, 5), "u1"), y=np.full((count, 5, 5), np.nan))
+    cli("build", "arrays", "nan.npz", "images", "--labels-out", "db")
     outcome = cli.run("verify", "db")
     assert outcome.status == 1
     assert "has NaN" in outcome.out

@@ -229,7 +229,7 @@ def _parts_of(job: Job) -> list[Part]:
 def _check_numbers(old: Dataset, new: Source) -> None:
     """Raises where labels without names may be no numbers of the old classes."""
     classes = Classes(old.schema.names_of_labels or ())
-    # Class folders called 1, 2 and 10 have the labels 0, 2 and 1.
+    # Class folders called 1, 2 and 10 have the labels 0, 1 and 2.
     odd = [n for n, name in enumerate(classes.names) if is_number(name) and float(name) != n]
     if odd and any(classes.name_like(str(label)) for label in new.numbers(CLASS, 0)):
         raise DataError(

@@ -22,6 +22,8 @@ from support import (
     write_mnist,
 )
 
+IN_ORDER = "build", "images", "--no-shuffle"
+
 
 def arrays(count, seed=0, shape=(1, 3, 3), **options):
     images = pixels(count, *shape, seed=seed)
@@ -59,19 +61,20 @@ def test_shards_and_the_backend_stay(options):
 
 
 def test_classes_keep_their_numbers_and_labels_grow_in_step(cli):
-    cli("build", "images", folder("a", "cat/1.png", "dog/2.png"), "db", "--labels-out", "labels")
+    cli(*IN_ORDER, folder("a", "cat/1.png", "dog/2.png"), "db", "--labels-out", "labels")
     folder("b", "ant/3.png", "dog/4.png", "dog/6.png")
     Path("b/dog/5.png").write_bytes(b"")
-    cli("build", "images", "b", "db", "--labels-out", "labels", "--append", "--skip-bad")
+    cli(*IN_ORDER, "b", "db", "--labels-out", "labels", "--append", "--skip-bad")
     db = caffedb.Reader("db", targets="labels", verify=True)
     assert db.class_names == ["cat", "dog", "ant"]
     assert db.keys()[2:] == [b"00000002_ant/3.png", b"00000003_dog/4.png", b"00000005_dog/6.png"]
     assert db.labels.tolist() == db.read().labels[:, 0].tolist() == [0, 1, 2, 1, 1]
 
 
-def test_classes_from_a_database_and_merging_lists_that_extend(cli):
-    cli("build", "images", folder("a", "cat/1.png", "dog/2.png"), "first")
-    cli("build", "images", folder("b", "ant/3.png", "dog/4.png"), "second", "--classes", "first")
+def test_merging_lists_of_classes_that_extend(cli):
+    Path("classes").write_text("cat\ndog\nant\n")
+    cli(*IN_ORDER, folder("a", "cat/1.png", "dog/2.png"), "first")
+    cli(*IN_ORDER, folder("b", "ant/3.png", "dog/4.png"), "second", "--classes", "classes")
     cli("copy", "first", "second", "merged")
     cli("copy", "second", "first", "--append")
     assert lmdb_items("first") == lmdb_items("merged")
@@ -82,7 +85,7 @@ def test_classes_from_a_database_and_merging_lists_that_extend(cli):
 
 def test_a_database_of_caffes_takes_named_classes_once_its_own_have_names(cli):
     write_lmdb("db", [(b"00000000_tom.png", datum_bytes(pixels(3, 4, 5), 1, encoded=False))])
-    build = "build", "images", folder("b", "ant/3.png", "dog/4.png")
+    build = *IN_ORDER, folder("b", "ant/3.png", "dog/4.png")
     cli.refuses(*build, "db", "--append", saying=["db has numbers without names", "--classes"])
     Path("classes").write_text("dog\ncat\n")
     cli("copy", "db", "named", "--classes", "classes")
@@ -132,14 +135,7 @@ def test_a_stopped_append_leaves_the_old_one_and_is_never_done_twice(cli, here):
 
 
 def test_a_label_database_that_a_kill_left_ahead(cli):
-    build = (
-        "build",
-        "images",
-        folder("a", "cat/1.png", "dog/2.png"),
-        "db",
-        "--labels-out",
-        "labels",
-    )
+    build = *IN_ORDER, folder("a", "cat/1.png", "dog/2.png"), "db", "--labels-out", "labels"
     cli(*build)
     shutil.copytree("db", "before")
     cli(*build, "--append")
@@ -182,11 +178,11 @@ def test_a_chain_of_selects_relabels_and_appends_agrees_with_a_list(cli, seed):
         shutil.rmtree("db")
         os.rename("next", "db")
 
-    cli("build", "images", new_files(), "db")
+    cli(*IN_ORDER, new_files(), "db")
     for _ in range(12):
         step, (name, own) = rng.choice(["append", "without", "label", "relabel"]), rng.choice(model)
         if step == "append" or len(model) < 2:
-            cli("build", "images", new_files(), "db", "--append")
+            cli(*IN_ORDER, new_files(), "db", "--append")
         elif step == "without":
             Path("names").write_text(name)
             copy("--without", "names")

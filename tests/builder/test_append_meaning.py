@@ -78,15 +78,16 @@ def test_old_gray_images_of_one_class_are_still_renumbered(cli):
 
 
 def test_a_masks_number_without_a_name_keeps_its_own(cli):
-    cli(*write_masks("a", ["bg", "cat"], [0, 1, 2, 255]), *PAIR)
+    cli(*write_masks("a", ["bg", "cat"], [0, 1, 1, 255]), *PAIR)
+    cli(*write_masks("n", [], [0, 1, 2, 255]), *PAIR, "--append")
     assert "also uses 2;" in cli("verify", "y").err
     cli(*write_masks("b", ["bg", "cat", "dog"], [0, 1, 2, 2]), *PAIR, "--append")
-    assert named_masks("y") == [["bg", "cat", "(label 2)", 255], ["bg", "cat", "dog", "dog"]]
+    assert named_masks("y")[1:] == [["bg", "cat", "(label 2)", 255], ["bg", "cat", "dog", "dog"]]
     unnamed = write_masks("c", ["cat", "bg"], [0, 1, 3, 3])
-    cli.refuses(*unnamed, *PAIR, "--append", saying=["0.png", "3, which has no name"])
+    cli.refuses(*unnamed, *PAIR, "--append", saying=["0.png", "3, which --classes does not name"])
     Path("c/classes.json").write_text('["cat", "bg", "dog", "fox"]')
     cli(*unnamed, *PAIR, "--append")
-    assert named_masks("y")[2] == ["cat", "bg", "fox", "fox"]
+    assert named_masks("y")[3] == ["cat", "bg", "fox", "fox"]
 
 
 def test_no_class_of_a_mask_becomes_the_ignored_one(cli):
@@ -139,11 +140,9 @@ def test_boxes_are_renumbered_by_name(cli):
 
 
 def test_a_new_class_does_not_take_a_label_that_is_in_use(cli):
-    cli(*write_folder("a", "cat/1.png", "dog/2.png"), "db")
+    cli(*write_folder("a", "cat/1.png", "dog/2.png"), "db", "--no-shuffle")
     cli(*listed("b", "fox.png 2"), "db", "--append")
     birds = write_folder("c", "bird/3.png")
-    cli(*birds, "apart", "--classes", "db")
-    assert caffedb.Reader(["db", "apart"]).labels.tolist() == [0, 1, 2, 3]
     Path("classes").write_text("cat\ndog\nbird\n")
     cli(*birds, "named", "--classes", "classes")
     cli.refuses("copy", "db", "named", "merged", saying=["names differ"])
@@ -164,17 +163,17 @@ def test_a_huge_label_without_a_name_is_refused_quickly(cli):
 
 @pytest.mark.parametrize("pair", [(), ("--labels-out", "y")])
 def test_numbers_in_a_list_need_classes_where_the_folders_were_numbers(cli, pair):
-    cli(*write_folder("a", "0/a.png", "1/a.png", "2/a.png", "10/a.png"), "x", *pair)
+    cli(*write_folder("a", "1/a.png", "2/a.png", "3/a.png", "10/a.png"), "x", *pair, "--no-shuffle")
     for new in (listed("b", "b.png 2"), listed("c", "path,class_index\nc.png,2")):
         append = *new, "x", *pair, "--append"
-        cli.refuses(*append, saying=["the label 2 of x is the class '10'", "--classes"])
+        cli.refuses(*append, saying=["the label 0 of x is the class '1'", "--classes"])
         cli(*append, "--classes", "x")
-    assert class_of_each("x") == ["0", "1", "10", "2", "2", "10"]
-    assert not pair or caffedb.Reader("y").read().images.ravel().tolist() == [0, 1, 2, 3, 3, 2]
+    assert class_of_each("x") == ["1", "10", "2", "3", "2", "3"]
+    assert not pair or caffedb.Reader("y").read().images.ravel().tolist() == [0, 3, 1, 2, 1, 2]
 
 
 def test_one_number_in_two_spellings_is_refused(cli):
-    cli(*write_folder("a", "01/a.png", "1/a.png"), "db")
+    cli(*write_folder("a", "01/a.png", "1/a.png"), "db", "--no-shuffle")
     new = listed("b", "b.png 1\nc.png 01")
     cli.refuses(*new, "db", "--append", saying=["the class '01'", "--classes"])
     cli(*new, "db", "--append", "--classes", "db")
@@ -184,7 +183,7 @@ def test_one_number_in_two_spellings_is_refused(cli):
 def test_a_misspelt_folder_is_named_as_a_new_class(cli):
     cli(*write_folder("a", "cat/1.png", "dog/2.png"), "db")
     new = write_folder("b", "cat/3.png", "dgo/4.png")
-    assert "'dgo' (2)" in cli(*new, "val", "--classes", "db").err
+    cli.refuses(*new, "val", "--classes", "db", saying=["'dgo'"])
     assert "'dgo' (2)" in cli(*new, "db", "--append").err
     assert cli(*new, "again", "--classes", "db").err == ""
 
