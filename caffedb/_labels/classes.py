@@ -1,7 +1,6 @@
 """Which label each class gets: by `--classes`, by the training set, or in sorted order."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 
@@ -10,7 +9,7 @@ import numpy as np
 from caffedb._labels.listing import Listing
 from caffedb._labels.text import check_decoded
 from caffedb._labels.words import MISSING_VALUES
-from caffedb._schema.classes import UNUSED, Classes, Names, composed
+from caffedb._schema.classes import UNUSED, Classes, Names, composed, plain_spelling
 from caffedb._util.wording import located, quoted, some_of
 from caffedb.errors import DataError
 
@@ -36,9 +35,7 @@ def check_distinct(places: Places) -> None:
     """Raises for two names that look like one. `a` and `A`, of one letter, are often two."""
     seen: dict[str, str] = {}
     for name, place in places.items():
-        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
-        twin = seen.setdefault(plain, name)
-        if len(plain) > 1 and composed(twin) != composed(name):
+        if composed(twin := seen.setdefault(plain_spelling(name), name)) != composed(name):
             raise DataError(
                 f"{place()}: {quoted(name)} and {quoted(twin)} would be two classes; spell them "
                 f"alike, {_CONFIRM}"
@@ -80,8 +77,6 @@ def training_classes(names: Names, origin: str) -> Classes:
 def give_classes(listing: Listing, owners: Sequence[str | None], classes: Classes) -> None:
     """Label each file by the name of its class. None stays without one, as -1."""
     found = [name for name in dict.fromkeys(owners) if name is not None]
-    if classes.lines and all(map(Classes(classes.lines).labels_of, found)):
-        classes = Classes(classes.lines)
     causes = {name: unknown_class(name, classes) for name in found if not classes.labels_of(name)}
     extended = classes.extended(sorted_names(causes))
     labels: dict[str | None, int] = {None: -1}

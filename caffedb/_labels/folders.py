@@ -23,7 +23,7 @@ _ABOUT_IMAGES = re.compile(r"(?i)\.(xml|txt|json|csv|tsv|yaml|cache)\Z")
 
 def all_images(root: Container) -> Listing:
     """At any depth, without labels. Annotations among them are passed over in silence."""
-    return _images(root, lambda path: not _ABOUT_IMAGES.search(path))
+    return Listing.of(root, _images(root, lambda path: not _ABOUT_IMAGES.search(path)))
 
 
 def read_folders(
@@ -43,11 +43,12 @@ def read_folders(
         if not options.skip_bad:
             raise DataError(f"{finding}; move them, or leave them out with --skip-bad")
         warn(f"{finding}, which are left out")
-    listing = _images(
+    paths = _images(
         root, (lambda path: "/" in path and keeps(path)) if has_classes and folders else keeps
     )
     if not (options.has_masks or classes):
-        check_has_no_masks(listing)
+        check_has_no_masks(root, paths)
+    listing = Listing.of(root, paths)
     if is_one_class and classes and not options.no_labels:
         give_classes(listing, [wrapper] * len(listing), classes)
     if not has_classes or not listing:
@@ -59,7 +60,7 @@ def read_folders(
             + f"; if {printable(wrapper)} is their class, give --classes a file that has it"
             * bool(wrapper)
         )
-    owners = _owners([posixpath.dirname(path) for path in listing.relative_paths()], classes)
+    owners = _owners([path.rpartition("/")[0] for path in paths], classes)
     if not classes and (other := training()):
         apart = {name for name, _ in root.entries()} - set(folders)  # Such as that of the masks.
         if names := [name for name in _top(other, lambda _: True)[0] if name not in apart]:
@@ -122,14 +123,11 @@ def _top(root: Container, keeps: Keeps) -> tuple[list[str], list[str]]:
     return [name for name in folders if not root.is_database(name)], files
 
 
-def _images(root: Container, keeps: Keeps) -> Listing:
-    listing, others = Listing(root), []
+def _images(root: Container, keeps: Keeps) -> list[str]:
+    images, others = list[str](), list[str]()
     for path in _files(root, "", (root.identity(""),), keeps):
-        if root.may_be_image(path):
-            listing.append(path, path)
-        else:
-            others.append(path)
-    if not listing and (others := others or _top(root, lambda _: True)[1]):
+        (images if root.may_be_image(path) else others).append(path)
+    if not images and (others := others or _top(root, lambda _: True)[1]):
         raise DataError(
             f"{root.name} has no images, only {_shown(others)}; `caffedb build --help` names the "
             "commands for other data"
@@ -139,7 +137,7 @@ def _images(root: Container, keeps: Keeps) -> Listing:
             f"{root.name}: ignored {counted(len(others), 'file')} that no name or content shows to "
             f"be an image ({_shown(others)})"
         )
-    return listing
+    return images
 
 
 def _files(root: Container, folder: str, ancestors: tuple[str, ...], keeps: Keeps) -> Iterator[str]:

@@ -7,7 +7,6 @@ from pathlib import PurePath
 
 from caffedb._containers.base import Container
 from caffedb._image.names import IMAGE_SUFFIX
-from caffedb._labels.listing import Listing
 from caffedb._labels.words import MASK_HEADING, folded, splits_in
 from caffedb._util.wording import command, printable, some_of
 from caffedb.errors import DataError
@@ -15,13 +14,12 @@ from caffedb.errors import DataError
 _IMAGES = re.compile(r"(jpeg|png)?(images?|imgs?)|leftimg8bit")
 _TARGETS = re.compile(rf"{MASK_HEADING.pattern}|ann(o|ot)?s?|gtfine|trimaps")
 _ABOUT_IMAGES = re.compile(rf"{_TARGETS.pattern}|imagesets|meta")
-_NAMED_AS_MASK = re.compile(r"(?i)(.+)([-_](?:mask|seg|segmentation|label|gt))\.\w+")
+_NAMED_AS_MASK = re.compile(r"([-_](?i:mask|seg|segmentation|label|gt))\.\w+\Z")
 _HELD_OUT = re.compile(
     r"(?i)(?<![a-z])(test(ing)?|val(id(ation)?)?|dev|eval(uation)?)(?=(set|data)?(?![a-z]))"
 )
 _SHARD = re.compile(r"-[0-9]+-of-[0-9]+[^.]*(?=\.parquet\Z)")
 _NAMING_PARTS = 3
-_SAMPLED = 100
 
 
 def training_paths(path: str | os.PathLike[str]) -> list[str]:
@@ -68,14 +66,13 @@ def check_are_classes(root: Container, folders: Sequence[str], *, has_masks: boo
     )
 
 
-def check_has_no_masks(listing: Listing) -> None:
-    paths = listing.relative_paths()
-    named = [match for path in paths if (match := _NAMED_AS_MASK.fullmatch(path))]
+def check_has_no_masks(root: Container, paths: Sequence[str]) -> None:
+    named = list(filter(None, map(_NAMED_AS_MASK.search, paths)))
     stems = {IMAGE_SUFFIX.sub("", path) for path in paths} if named else set()
-    if mask := next((match for match in named if match[1] in stems), None):
+    if mask := next((match for match in named if match.string[: match.start()] in stems), None):
         raise DataError(
-            f"{listing.root.place(mask[0])} is named as the mask of the image beside it; give "
-            f"--mask-suffix={mask[2]} and --labels-out, or if it is an image too, name the classes "
+            f"{root.place(mask.string)} is named as the mask of the image beside it; give "
+            f"--mask-suffix={mask[1]} and --labels-out, or if it is an image too, name the classes "
             "with --classes or the images with --list"
         )
 

@@ -47,6 +47,8 @@ def find_all(
     beside: the root of the images, if the names are made from their paths. They are then never
         taken as absolute.
     """
+    if not (probe or beside or root.top) and all(n[:1] != "/" and root.has_file(n) for n in names):
+        return list(names)  # For speed alone.
     look = partial(_spelt, probe or partial(images_at, root))
     names = [name.lstrip("/") for name in names] if beside else names
     for step, make in enumerate((_as_written, _shortened, _in_subfolders)):

@@ -35,9 +35,10 @@ _SAMPLED_LINES = 1000
 _MOST_TITLES = 20
 _MOST_KEYS = 4096
 _MOST_WORDS_BEFORE_PATH = 2
-_ENDING = rf"(?:{IMAGE_ENDING}|\.(?i:xml|txt|json|npy))"
-_FILE_NAME = re.compile(rf".{_ENDING}\Z", re.DOTALL)
+_ENDING = rf"{IMAGE_ENDING[:-1]}|xml|txt|json|npy)"
+_FILE_NAME = re.compile(rf"{_ENDING}\Z")
 _AFTER_FILE_NAME = re.compile(rf"({_ENDING})\s+")
+_PATH_AND_NUMBERS = re.compile(rf'([^\s"]+{_ENDING}) ([-. 0-9]+)')
 _NAMES_IMAGE = re.compile(rf"""{IMAGE_ENDING}(?=[\s,;|"]|\Z)""")
 _STARTS_JSON = re.compile(r'\s*(\{\s*("|\Z)|\[\s*(\{|\Z))')
 _REMARK = re.compile(  # After a cell that is a number.
@@ -138,7 +139,8 @@ class Form:
                     f"{self.name}, line {number}: it has {counted(len(cells), 'column')}, but the "
                     f"table has {self.width:,}; correct it, or quote a cell that holds a delimiter"
                 )
-            yield number, cells + [""] * (self.width - len(cells))
+            cells += [""] * (self.width - len(cells))
+            yield number, cells
 
     def _is_comment(self, number: int, cells: Sequence[str]) -> bool:
         if not (is_comment := _is_comment(cells, self.is_file)) or _COMMENT.match(f"{cells[0]} "):
@@ -173,7 +175,7 @@ class Form:
                 yield number, cells
 
     def _cells(self, text: str, later: Iterator[Line]) -> list[str]:
-        cells = _split(f"{text}\n", self.delimiter)
+        cells = _split(f"{text}\n", self.delimiter) if '"' in text else text.split(self.delimiter)
         if '"' in text and cells[-1].endswith("\n"):
             # A quoted line break. Only a strict reader keeps a stray quote from swallowing rows.
             texts = (f"{line}\n" for _, line in chain([(0, text)], later))
@@ -186,10 +188,12 @@ class Form:
                 cells[:count] = [path]
         if self.joins:
             cells[1:] = [self.delimiter.join(cells[1:])]
-        return [cell.strip() for cell in cells]
+        return list(map(str.strip, cells))
 
     def _words(self, text: str) -> list[str]:
         """A path may hold spaces, so it reaches to its extension."""
+        if not self.path_at and (plain := _PATH_AND_NUMBERS.fullmatch(text)):  # For speed alone.
+            return [plain[1], plain[2]] if self.joins else text.split()
         *before, text = text.strip().split(maxsplit=self.path_at)
         if text[0] == '"':
             path, *words = _split(text.replace("\t", " "), " ")

@@ -44,9 +44,10 @@ def splits_in(name: str) -> dict[str, int]:
 
 
 def is_usual_heading(text: str) -> bool:
-    """By its last word, as in `image_id` and `GalaxyID`, or as a whole, as in `filepath`."""
-    last = "".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+", text[-40:])[-1:]) * text[-1:].isalpha()
-    patterns = PATH_HEADING, LABEL_HEADING, _OTHER_HEADING
-    return any(
-        pattern.fullmatch(word) for word in (last.lower(), folded(text)) for pattern in patterns
+    """As a whole, as `filepath` is, or by its last word, as `image_id` and `GalaxyID` are."""
+    last = re.search(r"([A-Z]?[a-z]+|[A-Z]+)\Z", text[-20:])
+    words = folded(text), last[0].lower() if last else ""
+    is_usual = any(
+        pattern.fullmatch(word) for word in words for pattern in (PATH_HEADING, LABEL_HEADING)
     )
+    return is_usual or bool(_OTHER_HEADING.fullmatch(words[0]))
