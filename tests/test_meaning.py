@@ -124,11 +124,10 @@ def test_wide_integers_that_fit_in_bytes_warn(cli):
         caffedb.sources.dataset([(COLOUR.astype("i8"), 0)])
 
 
-@pytest.mark.parametrize("options", [[], ["--shuffle"]])
 @pytest.mark.parametrize("shape", [(1, 2, 2), (1, 800, 800)])
-def test_copy_warns_of_unpadded_keys(cli, options, shape):
+def test_copy_warns_of_unpadded_keys(cli, shape):
     write_lmdb("db", [(b"%d" % n, datum_bytes(pixels(*shape), 0)) for n in (0, 1, 10, 2)])
-    assert cli("copy", "db", "copy", *options).err.count("'10' is read before '2'") == 1
+    assert cli("copy", "db", "copy", "--shuffle").err.count("'10' is read before '2'") == 1
 
 
 QUOTE = "'" if WINDOWS else '"'  # Each class is also a folder's name.

@@ -8,7 +8,6 @@ import numpy as np
 
 from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array, Indices, Shape
-from caffedb._image import jpeg
 from caffedb._image.codec import warning_for_caffe
 from caffedb._image.header import format_of, read_header
 from caffedb._loading.fetch import fetch, read_one
@@ -110,13 +109,7 @@ def _valid_record(data: Dataset, position: int, checked: Checked) -> tuple[Array
     with located(place):
         if kind and (text := warning_for_caffe(read_header(datum.data))):
             checked.add_warning(text)
-    try:
-        image, label = read_one(data, position)
-    except MissingExtraError:
-        if kind == "JPEG":
-            with located(place):
-                jpeg.check(datum.data)
-        raise
+    image, label = read_one(data, position)
     if not _is_finite(image) and checked.not_finite < _MOST_ERRORS:
         checked.not_finite += 1
         checked.findings.append(Finding(f"{place}: a value is NaN or infinite", gist=_NOT_FINITE))

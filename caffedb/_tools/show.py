@@ -105,6 +105,7 @@ def save_picture_of(
     label: Labels,
     only: Path | None,
     without: Path | None,
+    list_encoding: str | None,
 ) -> None:
     """Records are selected, then shuffled, and then the first `start` are skipped."""
     if output.suffix.lower() not in PICTURE_FORMATS:
@@ -119,7 +120,7 @@ def save_picture_of(
     data = whole_dataset_of(
         path, targets, no_targets=no_targets, stored_order=stored_order, makes_pictures=True
     )
-    data = selected(data, label, only, without)
+    data = selected(data, label, only, without, list_encoding)
     if shuffle:
         data = data.subset(permutation(len(data), check_whole("seed", seed, most=MAX_SEED)))
     if 0 < len(data) <= start:

@@ -24,9 +24,7 @@ from caffedb.cli._parameters import PATH, POSITIVE, build_options, title
     metavar="FILE",
     help="A text, CSV or JSON Lines file with an image's path and its labels on each line.",
 )
-@click.option(
-    "--list-encoding", metavar="NAME", help="The encoding of the text files, if it is not Unicode."
-)
+@_parameters.list_encoding
 @click.option(
     "--path-column",
     metavar="C",

@@ -38,9 +38,6 @@ from caffedb.cli._parameters import PATH, POSITIVE, title
     metavar="LIST",
     help="Change labels. Each line has a key or a file name, and its new label.",
 )
-@click.option(
-    "--list-encoding", metavar="NAME", help="The encoding of the text files, if it is not Unicode."
-)
 @title("Pairs")
 @click.option(
     "--targets",

@@ -108,6 +108,9 @@ _BUILD_OPTIONS = (
 )
 
 
+list_encoding = click.option(
+    "--list-encoding", metavar="NAME", help="The encoding of the text files, if it is not Unicode."
+)
 _SELECTION = (
     click.option(
         "--label",
@@ -127,6 +130,7 @@ _SELECTION = (
         metavar="NAMES",
         help="Leave out the images that this database has too, or the records named in this list.",
     ),
+    list_encoding,
 )
 _SIZE = (
     click.option(

@@ -11,8 +11,9 @@ from support import LISTED, photo, save_image
 
 @pytest.fixture(autouse=True)
 def files(here):
-    for name in ("a.png", "b.png", "c d.png", "1.Bmp", "2.Bmp", "masks/a.png"):
+    for name in ("a.png", "b.png", "c d.png", "1.Bmp", "2.Bmp"):
         save_image(Path("root", name), photo())
+    save_image("root/masks/a.png", photo()[..., 0] // 128)
 
 
 def write(content, name="list.txt"):

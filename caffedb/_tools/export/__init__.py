@@ -55,6 +55,7 @@ def export(
     label: Labels = (),
     only: StrPath | None = None,
     without: StrPath | None = None,
+    list_encoding: str | None = None,
     progress: Progress | None = None,
 ) -> int:
     """Write a database in another format, whole or not at all, and return the number of records.
@@ -76,6 +77,7 @@ def export(
     only: export only the records that are named in this database, or in this text file of keys or
         file names.
     without: leave out the records that are named there, in the same way.
+    list_encoding: the encoding of those text files, if it is not Unicode.
     progress: a function that is called with the number of records that are done, and the total.
     """
     if stored_order and channel_order not in (None, stored_order):
@@ -94,6 +96,7 @@ def export(
         label=label,
         only=only,
         without=without,
+        list_encoding=list_encoding,
     )
     return count or 1
 
