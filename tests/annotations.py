@@ -104,12 +104,48 @@ def write_csv(images=IMAGES):
     return ["--boxes", write_text("boxes.csv", "\n".join(rows) + "\n")]
 
 
+def cvat(images=IMAGES):
+    parts = [
+        f'<image id="{n}" name="{name}" width="{width}" height="{height}">\n'
+        + "".join(
+            f'<box label="{kind}" occluded="0" xtl="{left:.2f}" ytl="{top:.2f}" xbr="{right:.2f}" '
+            f'ybr="{low:.2f}"></box>\n'
+            for kind, left, top, right, low in objects
+        )
+        + "</image>\n"
+        for n, (name, ((height, width), objects)) in enumerate(images.items())
+    ]
+    start = '<?xml version="1.0" encoding="utf-8"?>\n<annotations><version>1.1</version>\n'
+    return f"{start}{''.join(parts)}</annotations>\n"
+
+
+def write_cvat(images=IMAGES):
+    return ["--boxes", write_text("cvat.xml", cvat(images))]
+
+
+def labelme(shapes, size):
+    """Each shape is a label, a type, its points and its group."""
+    keys = "label", "shape_type", "points", "group_id"
+    listed = [dict(zip(keys, shape, strict=True)) for shape in shapes]
+    return json.dumps({"shapes": listed, "imageHeight": size[0], "imageWidth": size[1]})
+
+
+def write_labelme(images=IMAGES):
+    """A rectangle starts at whichever corner it was drawn from."""
+    for name, (size, objects) in images.items():
+        shapes = [(k, "rectangle", [[x2, y1], [x1, y2]], None) for k, x1, y1, x2, y2 in objects]
+        write_text(Path("labelme", name).with_suffix(".json"), labelme(shapes, size))
+    return ["--boxes", "labelme"]
+
+
 FORMATS = {
     "voc": write_voc,
     "yolo": write_yolo,
     "ssd": write_ssd,
     "coco": write_coco,
     "csv": write_csv,
+    "cvat": write_cvat,
+    "labelme": write_labelme,
 }
 
 

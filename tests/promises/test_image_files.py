@@ -345,7 +345,8 @@ def test_one_orientation_serves_pixels_and_boxes(cli, place_of_turn, kind, turn,
         f"<annotation><object><name>a</name><bndbox>{box}</bndbox></object></annotation>".encode(),
         "x.xml",
     )
-    cli("build", "images", "root/c", "db", "--boxes", "root/c", "--alpha", "black")
+    options = "--boxes", "root/c", "--alpha", "black", "--drawn-on", "stored"
+    cli("build", "images", "root/c", "db", *options)
     record, expected = caffedb.Reader("db")[0], TURNS[turn](OBJECT) > 0
     assert_same(record.image[0] > 128, expected)
     rows, columns = np.nonzero(expected)

@@ -19,8 +19,10 @@ from annotations import (
     IMAGES,
     bright_part,
     coco,
+    cvat,
     expected,
     in_pixels,
+    labelme,
     voc,
     write_coco,
     write_csv,
@@ -30,7 +32,7 @@ from annotations import (
     write_yolo,
 )
 from pairs import write_ssd
-from support import lmdb_items, photo, save_image
+from support import lmdb_items, save_image
 
 BUILD = ["build", "images", "images", "db"]
 NAMES = ["none_of_the_above", *CLASSES]
@@ -62,7 +64,7 @@ def test_a_record_is_ssds(cli):
 
 
 @pytest.mark.parametrize("options", [[], ["--encode", "keep"], ["--height", 20, "--width", 30]])
-def test_all_five_formats_give_the_same_records(cli, options):
+def test_all_seven_forms_give_the_same_records(cli, options):
     for name, write in FORMATS.items():
         assert cli("build", "images", "images", f"{name}_db", *write(), *options).err == ""
         assert lmdb_items(f"{name}_db") == lmdb_items("voc_db")
@@ -111,14 +113,6 @@ def test_a_lists_second_column_names_each_annotation(cli):
     cli.refuses("caffe", "convert_imageset", ".", "a.txt", "third", saying=saying)
     write_text("c.txt", f"{FIRST} 000001.txt\n")
     cli.refuses(*BUILD[:3], "third", "--list", "c.txt", saying=["--box-format yolo"], status=2)
-
-
-def test_a_table_of_boxes_as_a_list_gets_a_warning(cli):
-    write_text(
-        "t.csv", f"filename,class,xmin,ymin,xmax,ymax\n{FIRST},dog,1,1,9,9\n{FIRST},cat,2,2,8,8\n"
-    )
-    assert "give it as --boxes" in cli(*BUILD, "--list", "t.csv").err
-    assert caffedb.Reader("db").labels.tolist() == [1, 0]
 
 
 def labels_by_name(database="db"):
@@ -216,6 +210,7 @@ def changed_coco(**changes):
 ROWS = "filename,class,xmin,ymin,xmax,ymax\n" + "".join(f"{n},cat,1,1,5,5\n" for n in IMAGES)
 ENTITY = '<!DOCTYPE a [<!ENTITY e SYSTEM "classes.txt">]>' + voc([("&e;", 1, 1, 5, 5)])
 BOMB = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(10))
+ODD_SHAPE = "cat", "circle", [[1, 2]], None
 FAULTS = {
     "no file": ("voc", "voc/000001.xml", None, "voc/000001.xml is missing"),
     "cut": ("voc", "voc/000001.xml", voc([])[:-5], "000001.xml is not valid XML"),
@@ -250,12 +245,18 @@ FAULTS = {
         "0 .5 .5 .1 .1\n1 5 5 20 20",
         "line 2: its numbers are no fractions",
     ),
-    "polygon": ("yolo", "yolo/000001.txt", "0 .1 .1 .2 .1 .2 .2", "line 1: it has 7 words"),
+    "short": ("yolo", "yolo/000001.txt", "0 .1 .1 .2", "line 1: it has 4 words"),
+    "angle": ("yolo", "yolo/000001.txt", "0 .5 .5 .1 .1 -0.7", "no confidence"),
+    "half a class": ("yolo", "yolo/000001.txt", "0.5 .5 .5 .1 .1", "no whole number"),
+    "five corners": ("ssd", "ssd/000001.txt", "1 1 1 5 5 9", "it has 6 numbers"),
+    "ellipse": ("cvat", "cvat.xml", cvat().replace("<box", "<ellipse/><box", 1), "<ellipse>"),
+    "points": ("labelme", "labelme/000001.json", labelme([ODD_SHAPE], (9, 9)), "not two or more"),
+    "other JSON": ("labelme", "labelme/000001.json", "{}", "neither labelme's"),
     "unnamed number": (
         "yolo",
         "yolo/000001.txt",
         "3 .5 .5 .1 .1",
-        "line 1: its class gets the label 4",
+        "line 1: its class 3 has no name",
     ),
     "negative": ("yolo", "yolo/000001.txt", "0 .5 .5 -.1 .1", "reversed"),
     "fractions": ("ssd", "ssd/000001.txt", "1 .5 .5 .1 .1", "--box-format yolo"),
@@ -294,13 +295,16 @@ def test_a_class_that_is_not_among_the_classes(cli, name):
     ("file", "text", "words"),
     [
         ("a.json", json.dumps(coco())[:-9], "not valid JSON"),
-        ("a.json", "[]", "a detector's results"),
+        ("a.json", "[]", "--boxes reads"),
         ("a.json", '{"images": 3}', 'no list of "images"'),
         ("a.json", changed_coco(image_id=5), "its image_id 5 is not among"),
         ("a.json", json.dumps(coco() | {"images": coco()["images"] * 2}), "have one id"),
-        ("a.json", json.dumps(coco({"other.png": ((9, 9), [])})), "none of the images"),
-        ("a.csv", "filename,label,x1,y1,x2,y2\n", "headed class, xmin"),
-        ("a.csv", ROWS + "b.png,cat,1,1,5,5,9", "line 6: it has more cells"),
+        ("a.json", json.dumps(coco({"other.png": ((9, 9), [])})), "lacks 1 of its 1 image"),
+        ("a.csv", "filename,label,x,y,w,h\na.png,cat,1,1,5,5", "give corners"),
+        ("a.csv", ROWS + f"./{FIRST},cat,1,1,5,5", "are one image"),
+        ("a.csv", ROWS + ",cat,1,1,5,5", "line 6: it names no image"),
+        ("a.xml", cvat().replace("000002", "000001"), "two images named"),
+        ("a.csv", ROWS + "b.png,cat,1,1,5,5,9", "line 6: it has 7 columns"),
         ("a.csv", ROWS + "gone.png,cat,1,1,5,5", "lacks 1 of its 5 images ('gone.png')"),
     ],
 )
@@ -334,18 +338,16 @@ def test_slips_of_options(cli):
 
 def test_images_and_annotations_that_the_other_side_lacks(cli):
     some = dict(list(IMAGES.items())[:2]) | {"gone.png": ((9, 9), [])}
-    options = [*write_coco(some), "--skip-bad"]
-    warnings = cli(*BUILD, *options).err
-    assert "does not mention 2 images, such as images/000003.png" in warnings
-    assert "skipped images/gone.png" in warnings
-    assert in_pixels("db") == [*expected()[:2], [], []]
-    cli.refuses(
-        *BUILD, "--boxes", "coco.json", "--list", "coco.json", "--overwrite", saying=["gone.png"]
-    )
-    assert "mention" not in cli(*BUILD, *options, "--list", "coco.json", "--overwrite").err
-    assert in_pixels("db") == expected()[:2]
-    options = write_yolo(IMAGES | {"00005.png": IMAGES[FIRST]})
-    assert "for 1 annotation, such as 00005.txt" in cli(*BUILD, *options, "--overwrite").err
+    options = [*write_coco(some), "--overwrite"]
+    for listed in ([], ["--list", "coco.json"]):
+        cli.refuses(*BUILD, *options, *listed, saying=["gone.png", "--skip-bad"])
+        assert "skipped images/gone.png" in cli(*BUILD, *options, *listed, "--skip-bad").err
+        assert in_pixels("db") == expected()[:2]
+    assert cli(*BUILD, *options, "--list", write_text("list", "./000002.png")).err == ""
+    assert in_pixels("db") == expected()[1:2]
+    options = write_voc(IMAGES | {"00005.png": IMAGES[FIRST]})
+    assert "for 1 annotation, such as voc/00005.xml" in cli(*BUILD, *options, "--overwrite").err
+    assert in_pixels("db") == expected()
 
 
 def test_a_table_may_have_more_outer_folders_or_fewer(cli):
@@ -355,7 +357,7 @@ def test_a_table_may_have_more_outer_folders_or_fewer(cli):
     assert in_pixels("db") == in_pixels("deeper") == expected()
     shutil.copytree("images", "outer/val")
     cli.refuses(
-        "build", "images", "outer", "x", *write_csv(), saying=["could be train/000001.png or"]
+        "build", "images", "outer", "x", *write_csv(), saying=["could be outer/train/000001.png or"]
     )
 
 
@@ -380,26 +382,10 @@ def test_a_bright_rectangle_stays_in_its_box(cli, size, storage):
         for ending in ("jpg", "png"):
             save_image(f"set/{turn}{ending}.{ending}", image, exif=exif)
             write_text(f"set/{turn}{ending}.xml", voc([("cat", 30, 14, 56, 34)], (60, 100)))
-    [warning] = cli(
-        "build", "images", "set", "db", "--boxes", "set", *size, *storage
-    ).err.splitlines()
-    assert warning.endswith("(6, the first in set/2jpg.jpg)")  # Their size fits both ways.
+    options = "--boxes", "set", "--drawn-on", "stored", *size, *storage
+    assert cli("build", "images", "set", "db", *options).err == ""
     for (_, stored, _), [(_, *box)] in zip(caffedb.Reader("db"), in_pixels("db"), strict=True):
         np.testing.assert_allclose(box, bright_part(stored), atol=1)
-
-
-def test_boxes_that_were_drawn_on_the_upright_image(cli):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    save_image("set/a.jpg", photo(60, 100), exif=exif)
-    write_text("set/a.xml", voc([("cat", 5, 10, 25, 90)], (100, 60)))
-    assert cli("build", "images", "set", "db", "--boxes", "set").err == ""
-    assert in_pixels("db") == [[("cat", 5, 10, 25, 90)]]
-    write_text("set/a.xml", voc([("cat", 5, 10, 25, 50)]))
-    assert (
-        "EXIF rotation" in cli("build", "images", "set", "db", "--boxes", "set", "--overwrite").err
-    )
-    assert in_pixels("db") == [[("cat", 10, 5, 50, 25)]]
 
 
 def test_a_crop_clips_boxes_and_drops_those_outside(cli):
@@ -479,8 +465,6 @@ def test_yolos_numbers_are_places_in_its_own_list(cli):
         cli("copy", "db", "earlier", "--overwrite")
     cli(*BUILD, *options, write_text("own.txt", "none_of_the_above\nant\ncat\ndog"))
     assert labels_by_name() == {"cat": 2, "dog": 3}
-    write_text("yolo/classes.txt", "ant")
-    assert "give --classes yolo/classes.txt" in cli(*BUILD, *options[:-1]).err
 
 
 def test_cocos_ids_find_a_class_only_where_it_has_no_other_name(cli):
@@ -552,14 +536,7 @@ def test_ultralytics_list_and_names_that_keep_their_ending(cli):
 def test_two_images_do_not_share_an_annotation_by_their_last_name(cli, here):
     shutil.copytree("images", "more")
     write_text("all.txt", f"{here}/images/{FIRST}\n{here}/more/{FIRST}\n")
-    cli.refuses(*BUILD, *write_voc(), "--list", "all.txt", saying=["voc/000001.xml could be of"])
-
-
-def test_boxes_that_cannot_be_meant_get_a_warning(cli):
-    fractions = {name: (size, [("cat", 0.1, 0.2, 0.5, 1)]) for name, (size, _) in IMAGES.items()}
-    assert "within their first pixel" in cli(*BUILD, *write_csv(fractions)).err
-    nothing = write_text("a.json", json.dumps(coco() | {"annotations": []}))
-    assert "none of the images a box" in cli(*BUILD, "--boxes", nothing, "--overwrite").err
+    cli.refuses(*BUILD, *write_voc(), "--list", "all.txt", saying=["voc/000001.xml", "namesake"])
 
 
 def test_a_class_may_be_called_like_an_annotation(cli):

@@ -8,7 +8,8 @@ from typing import Any
 
 from caffedb._dataset.targets import box_counts, boxes_as_label
 from caffedb._image.header import read_header
-from caffedb._schema.boxes import exported
+from caffedb._image.jpeg import is_sideways
+from caffedb._schema.boxes import exported, turned
 from caffedb._schema.classes import UNUSED, placeholder, with_placeholders
 from caffedb._tools.export.images import ImageFile
 from caffedb._tools.export.job import Export
@@ -32,16 +33,14 @@ def category_names(job: Export) -> tuple[str, ...]:
 
 
 def objects_of(job: Export, file: ImageFile) -> tuple[dict[str, int], list[dict[str, Any]]]:
-    """The size of the image that is written, and its objects."""
-    data, header = job.data, read_header(file.content)
-    is_its_own_file = (
-        data.decode == "native" or data.records.datum(file.position).data == file.content
-    )
-    boxes = boxes_as_label(
-        (replace(data, decode="native") if is_its_own_file else data), file.position
-    )
-    size = {"width": header.width, "height": header.height}
-    return size, exported(boxes, (header.height, header.width))
+    """The size of the image that is written, and its objects. Readers set an image upright."""
+    header = read_header(file.content)
+    # A file that is written as it is stored has the boxes that are stored.
+    is_as_stored = job.data.records.datum(file.position).data == file.content
+    data = replace(job.data, decode="native") if is_as_stored else job.data
+    boxes = turned(boxes_as_label(data, file.position), header.orientation)
+    height, width = (header.height, header.width)[:: -1 if is_sideways(header.orientation) else 1]
+    return {"width": width, "height": height}, exported(boxes, (height, width))
 
 
 class CocoFile:
@@ -69,7 +68,7 @@ class CocoFile:
             "annotations": self._annotations,
         }
         with path.open("w", encoding="ascii", newline="\n") as file:
-            file.write('{"info": {}, "licenses": []')
+            file.write('{"info": {"drawn_on": "upright"}, "licenses": []')
             for key, entries in lists.items():
                 file.writelines([f',\n"{key}": [\n', ",\n".join(entries), "\n]"])
             file.write("}\n")

@@ -1,70 +1,54 @@
-"""Finding the images' boxes, and making each record's annotation."""
+"""From the options about boxes to each record's annotation."""
 
-import glob
-import os
-from dataclasses import dataclass
+import math
+from array import array
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
+from xxhash import xxh3_64
 
-from caffedb._containers.archive import member_of
 from caffedb._containers.base import Container
-from caffedb._containers.folder import Folder
 from caffedb._containers.lmdb import ImageLmdb
-from caffedb._containers.parquet import Parquet, is_parquet
-from caffedb._format.arrays import Shape
+from caffedb._containers.parquet import Parquet
+from caffedb._format.arrays import Array, Shape
 from caffedb._image.convert import ImageOptions
-from caffedb._image.header import orientation_of
+from caffedb._image.drawn import DRAWN_ON, turn_for
+from caffedb._image.header import orientation_of, read_header
 from caffedb._image.jpeg import is_sideways
-from caffedb._labels.boxes import (
-    OF_MANY_IMAGES,
-    OF_ONE_IMAGE,
-    TABLE_ENDINGS,
-    marks_in_files,
-    marks_in_table,
+from caffedb._labels.boxes.formats import (
+    OF_ALL_IMAGES,
+    Annotation,
+    Annotations,
+    Dialect,
+    are_fractions,
+    unknown_form,
 )
-from caffedb._labels.boxes.coco import read_objects
-from caffedb._labels.boxes.marks import Table
-from caffedb._labels.boxes.rows import BoxRows
+from caffedb._labels.boxes.numbering import label_boxes
 from caffedb._labels.folders import all_images
 from caffedb._labels.listing import LabelOptions, Listing
 from caffedb._schema import boxes as kind
-from caffedb._util.files import StrPath, reading
+from caffedb._util.digest import digest_of
+from caffedb._util.files import StrPath
 from caffedb._util.options import BOX_FORMATS, check_choice
-from caffedb._util.wording import located, warn
-from caffedb.errors import DataError, NotFoundError, UsageError
+from caffedb.datum import Boxes
+from caffedb.errors import DataError, UsageError
 from caffedb.sources._base import Tally
-from caffedb.sources._images.archives import file_around, open_annotation_files
-from caffedb.sources._images.roots import open_root
+from caffedb.sources._images.annotations import (
+    match_files,
+    match_table,
+    read_one_file,
+    training_set,
+)
 
 _SLACK = 1e-6
+_SAMPLED = 1000
 _NO_SIZE = "boxes of no size are stored as they are, and a Transform drops them"
 _BEYOND = "boxes that reach beyond their image are stored as they are, and a Transform clips them"
-_OTHER_SIZE = (
-    "annotations that state another size than their image has are scaled to it, which is right if "
-    "the image was resized later"
-)
-_WITHIN_A_PIXEL = (
-    "images have all their boxes within their first pixel; if the corners are fractions, multiply "
-    "them by the width and the height"
-)
-_TURNED = (
-    "images with an EXIF rotation have their boxes turned with them, which is wrong if those were "
-    "drawn on the upright image; check them with `caffedb show`, and if so save the images upright"
-)
-
-
-@dataclass(frozen=True)
-class Annotations:
-    """What `--boxes` names: a table of all the images, or else a place with a file for each."""
-
-    name: str
-    root: Container
-    table: Table | None
-
-    @property
-    def files(self) -> list[str]:
-        return [self.root.name, *self.root.files]
+_OTHER_SIZE = "annotations that state another size than their image has are scaled to it"
 
 
 @dataclass(frozen=True)
@@ -73,6 +57,8 @@ class BoxOptions:
     form: str | None = None
     bbox: str | None = None
     drawn_on: str | None = None
+    is_as_ssd: bool = False
+    """Whether to store what convert_annoset stores, in its arithmetic and without our doubts."""
 
 
 def open_boxes(
@@ -82,148 +68,204 @@ def open_boxes(
     labels: LabelOptions,
     pixels: ImageOptions,
 ) -> "tuple[Listing, BoxMaker | None]":
-    """Without a listing, the annotations choose among the images of `root`."""
+    """Without a listing, one file for all chooses among the images of `root`."""
     check_choice("box_format", options.form, (None, *BOX_FORMATS))
-    given = None if options.path is None else open_annotations(options.path, options.form)
-    if given and given.root.incomplete and not root.incomplete:
-        # No limit would keep out the images whose boxes are missing.
-        raise DataError(f"{given.root.incomplete}, or give --boxes one of the files")
-    if listing is None:
-        listing = (
-            Listing.of(root, root.paths)
-            if isinstance(root, Parquet | ImageLmdb)
-            else all_images(root)
-        )
-    if not (listing and (given or listing.annotations)):
-        if listing and options.form:
-            raise UsageError("--box-format needs --boxes, or a list that names each annotation")
-        return listing, None
-    listing.inputs += given.files if given else []
-    return listing, BoxMaker(box_rows(listing, given, options.form, labels), pixels)
+    check_choice("bbox", options.bbox, (None, "xywh", "xyxy"))
+    check_choice("drawn_on", options.drawn_on, DRAWN_ON)
+    if listing is None or (listing and (options.path is not None or listing.annotations)):
+        return read_boxes(root, listing, options, labels, pixels)
+    if listing and (options.form or options.bbox):
+        option = "--box-format" if options.form else "--bbox"
+        raise UsageError(f"{option} needs --boxes, or a list that names each annotation")
+    return listing, None
 
 
-def open_annotations(path: StrPath, form: str | None) -> Annotations:
-    name, ending = str(Path(path)), Path(path).suffix.lower()
-    if os.path.isdir(name) and next(Path(name).glob("*.parquet"), None):
-        name = os.path.join(glob.escape(name), "*.parquet")
-    if os.path.isdir(name):
-        root: Container = Folder(name)
-    elif ending in TABLE_ENDINGS or (form in OF_MANY_IMAGES and not is_parquet(name)):
-        return _table_in(Path(path), form or TABLE_ENDINGS[ending])
-    elif ending in {own.ending for own in OF_ONE_IMAGE.values()}:
-        raise UsageError(
-            f"{name} is one file; give --boxes the folder that has one for each image, or for a "
-            "table of all boxes give --box-format csv"
-        )
-    elif is_parquet(name):
-        tables = open_root(name)
-        assert isinstance(tables, Parquet)
-        return Annotations(name, tables, read_objects(tables))
-    elif found := file_around(Path(path)):
-        root = open_annotation_files(name, str(found[0]), found[1])
+def read_boxes(
+    root: Container,
+    listing: Listing | None,
+    options: BoxOptions,
+    labels: LabelOptions,
+    pixels: ImageOptions,
+) -> "tuple[Listing, BoxMaker | None]":
+    dialect, form = Dialect(labels.encoding, options.bbox), options.form
+    path = None if options.path is None else str(Path(options.path))
+    if path and (annotations := read_one_file(path, form, dialect)):
+        if listing and listing.annotations:
+            raise UsageError(f"{listing.list_file} names each annotation, so leave out --boxes")
+        listing, chosen = match_table(annotations, root, listing, skip_bad=labels.skip_bad)
     else:
-        raise NotFoundError(f"{name}: no such folder or file; give the one that holds the boxes")
-    if form in OF_MANY_IMAGES:
-        raise UsageError(f"--box-format {form} needs --boxes to name its one file, not {name}")
-    return Annotations(name, root.out_of_order(), None)
-
-
-def _table_in(path: Path, form: str) -> Annotations:
-    """It may lie inside an archive, as COCO's are published."""
-    if form not in OF_MANY_IMAGES:
-        raise UsageError(f"--box-format {form} needs --boxes to name a folder, not {path}")
-    (on_disk, inside), content = file_around(path) or (None, ""), None
-    if on_disk == path:
-        with reading(path):
-            content = path.read_bytes()
-    elif on_disk:
-        with located(on_disk):
-            content = member_of(str(on_disk), inside.removesuffix("/"))
-    if content is None:
-        raise NotFoundError(f"{path}: no such file; give the one that holds the boxes")
-    return Annotations(str(path), Folder(str(on_disk)), OF_MANY_IMAGES[form](content, str(path)))
-
-
-def box_rows(
-    listing: Listing, given: Annotations | None, form: str | None, wanted: LabelOptions
-) -> BoxRows:
-    """Without `given`, the list has named each image's annotation."""
-    table = given and given.table
-    if table and listing.annotations is not None:
-        raise UsageError(f"{listing.list_file} names each annotation, so leave out --boxes")
-    if given and table:
-        _check_has_names(given.root, listing.root)
-        marks = marks_in_table(listing, table, given.name, skip_bad=wanted.skip_bad)
-    elif form == "csv":
-        raise UsageError("--box-format csv needs --boxes to name its one file")
-    else:
-        marks = list(marks_in_files(listing, given.root if given else listing.root, form))
+        if listing is None:
+            has_rows = isinstance(root, Parquet | ImageLmdb)
+            listing = Listing.of(root, root.paths) if has_rows else all_images(root)  # type: ignore[attr-defined]
+        if not listing:
+            return listing, None
+        form = "labelme" if form == "coco" else form  # That reader knows SSD's JSON too.
+        if form in OF_ALL_IMAGES:
+            raise UsageError(f"--box-format {form} needs --boxes to name its one file")
+        has_classes = bool(labels.classes)
+        annotations, chosen = match_files(listing, path, form, dialect, has_classes=has_classes)
+    if options.bbox and not annotations.has_bbox:
+        raise UsageError(f"{annotations.name} has no `bbox`, so leave out --bbox")
+    if not options.is_as_ssd:
+        _check_corners(listing, chosen, annotations, options)
+    classes, inputs = (labels.classes, []) if labels.classes else training_set(annotations, dialect)
+    listing.inputs += [*annotations.inputs, *inputs]
     listing.annotations = None
-    rows = BoxRows(marks, table or Table({}), wanted.classes)
-    listing.class_names = rows.names
-    listing.faults |= {listing.relative_path(at): fault for at, fault in rows.faults.items()}
-    if not any(own.classes for own in marks):
-        warn(f"{given.name if given else listing.list_file} gives none of the images a box")
-    elif form == "yolo" and given and not wanted.classes and given.root.has_file("classes.txt"):
-        warn(
-            f"the classes get no names; for those, give --classes {given.root.place('classes.txt')}"
+    label_of = label_boxes(listing, chosen, annotations, classes)
+    if not options.is_as_ssd:
+        _check_has_a_box(listing, chosen, annotations.name)
+    if annotations.is_upright:
+        options = replace(options, drawn_on=options.drawn_on or "upright")
+    maker = BoxMaker(pixels, options, are_fractions=annotations.form == "yolo")
+    for annotation in chosen:
+        maker.append(annotation, label_of)
+    return listing, maker
+
+
+def _check_corners(
+    listing: Listing, chosen: Sequence[Annotation], annotations: Annotations, options: BoxOptions
+) -> None:
+    if annotations.has_bbox and not options.bbox and _fit_only_as_corners(listing, chosen):
+        raise DataError(
+            f"{annotations.name}: each bbox fits its area or its image only as two corners, and "
+            "not as COCO's x, y, width and height; give --bbox xyxy, or else --bbox xywh"
         )
-    return rows
+    for annotation in chosen if annotations.form != "yolo" else ():
+        if are_fractions([corner for box in annotation.boxes for corner in box.corners]):
+            annotation.fault = annotation.fault or (
+                f"{annotation.boxes[0].place}: its corners are fractions, where this form has "
+                "pixels; multiply them by the width and the height"
+            )
 
 
-def _check_has_names(tables: Container, images: Container) -> None:
-    """A row's number says nothing of another file."""
-    is_own = [*map(os.path.realpath, tables.files)] == [*map(os.path.realpath, images.files)]
-    if isinstance(tables, Parquet) and tables.has_numbered_rows and not is_own:
-        raise UsageError(
-            f"the images in {tables.name} have no names of their own, so its boxes cannot be "
-            f"matched to those in {images.name}; give the same files as ROOT and as --boxes"
-        )
+def _check_has_a_box(listing: Listing, chosen: Sequence[Annotation], name: str) -> None:
+    with_boxes = [position for position, annotation in enumerate(chosen) if annotation.boxes]
+    if any(listing.relative_path(position) not in listing.faults for position in with_boxes):
+        return
+    finding = f"{name} gives none of the images a box"
+    if with_boxes:
+        raise DataError(f"{finding}: {listing.faults[listing.relative_path(with_boxes[0])]}")
+    if listing.faults:
+        raise unknown_form(f"{finding}: {next(iter(listing.faults.values()))}")
+    raise DataError(f"{finding}; check it, or build them together with images that have some")
 
 
-@dataclass(frozen=True)
+def _fit_only_as_corners(listing: Listing, chosen: Sequence[Annotation]) -> bool:
+    def bboxes() -> Iterator[tuple[int, float, float, float, float, object]]:
+        for position, annotation in enumerate(chosen):
+            for _, _, (x, y, right, bottom), _, area in annotation.boxes:
+                yield position, x, y, right - x, bottom - y, area
+
+    if any(width < x or height < y for _, x, y, width, height, _ in bboxes()):
+        return False
+    areas = [
+        (area, width * height, (width - x) * (height - y))
+        for _, x, y, width, height, area in bboxes()
+        if isinstance(area, int | float) and 0 < area < 1e18
+    ]
+    for reading in (1, 2):
+        if areas and all(math.isclose(a[0], a[reading], rel_tol=1e-4, abs_tol=1) for a in areas):
+            return reading == 2
+    is_beyond = False
+    for position, x, y, width, height, _ in islice(bboxes(), _SAMPLED):
+        with suppress(DataError):  # It is reported in its turn.
+            size = chosen[position].size or _upright_size(listing.read(position))
+            if width > size[1] + 1 or height > size[0] + 1:
+                return False
+            is_beyond |= x + width > size[1] + 1 or y + height > size[0] + 1
+    return is_beyond
+
+
+def _upright_size(file: bytes) -> Shape:
+    header = read_header(file)
+    return (header.height, header.width)[:: -1 if is_sideways(header.orientation) else 1]
+
+
 class BoxMaker:
-    rows: BoxRows | None
-    """None gives convert_annoset's records for classification, which have no annotation."""
-    options: ImageOptions
-    precision: type = np.float64
+    """The boxes of all images, packed as a listing is.
+
+    One without any images gives convert_annoset's records for classification.
+    """
+
+    def __init__(
+        self,
+        pixels: ImageOptions,
+        options: BoxOptions | None = None,
+        *,
+        are_fractions: bool = False,
+    ) -> None:
+        self._pixels, self._are_fractions = pixels, are_fractions
+        self._options = replace(options or BoxOptions(), path=None, form=None)
+        self._corners, self._sizes, self._ends = array("d"), array("d"), array("q", [0])
+        self._labels, self._difficult = array("i"), array("b")
+
+    def append(self, annotation: Annotation, label_of: dict[str | int, int]) -> None:
+        """The listing refuses an image with a class that has no label."""
+        for box in annotation.boxes:
+            self._corners.extend(box.corners)
+            self._labels.append(label_of.get(box.kind, 0))
+            self._difficult.append(box.difficult)
+        self._sizes.extend(annotation.size or (0, 0))
+        self._ends.append(len(self._labels))
 
     @property
     def has_boxes(self) -> bool:
-        return self.rows is not None
+        return len(self._ends) > 1
 
     @property
     def digest(self) -> str:
-        return self.rows.digest() if self.rows else ""
+        packed = self._corners, self._sizes, self._ends, self._labels, self._difficult
+        parts = [xxh3_64(each.tobytes()).hexdigest() for each in packed]
+        return digest_of((parts, self._are_fractions, vars(self._options)))
 
     def make(
         self, position: int, file: bytes, upright: Shape, place: str
     ) -> tuple[bytes, list[Tally]]:
         """The annotation of an image that has this upright size, and what is odd about it."""
-        if self.rows is None:
+        if not self.has_boxes:
             return b"", []
-        turn, stated = orientation_of(file), self.rows.stated_size(position)
-        stored = upright[::-1] if is_sideways(turn) else upright
-        # Which side is longer tells on which it was drawn, even if the image was resized later.
-        leaning = 0.0
-        if stated and is_sideways(turn):
-            leaning = (stated[0] - stated[1]) * (upright[0] - upright[1])
-        if leaning > 0:
-            turn, stored = 1, upright
-        boxes = self.rows.boxes(position, stored, self.precision)
-        corners = boxes.corners
+        start, end = self._ends[position : position + 2]
+        if start == end:
+            return kind.annotation(Boxes([], [])), []
+        size = tuple(self._sizes[2 * position : 2 * position + 2])
+        stated = size if size[0] else None
+        turn = turn_for(orientation_of(file), upright, stated, self._options.drawn_on)
+        drawn_on = upright[::-1] if is_sideways(turn) else upright
+        given = np.array(self._corners[4 * start : 4 * end]).reshape(-1, 4)
+        tallies = []
+        if stated and stated != drawn_on:
+            sizes = f"{drawn_on[1]} wide and {drawn_on[0]} high, not {size[1]:g} and {size[0]:g}"
+            if not self._options.is_as_ssd:
+                _check_was_resized(given, stated, drawn_on, sizes)
+            tallies.append(Tally(_OTHER_SIZE, 1, f"{place}, which is {sizes}"))
+        corners = self._fractions(given, stated or drawn_on)
+        boxes = Boxes(corners, self._labels[start:end], self._difficult[start:end])
         are_empty = (corners[:, :2] == corners[:, 2:]).any(axis=1)
         are_beyond = ((corners < -_SLACK) | (corners > 1 + _SLACK)).any(axis=1)
-        tallies = [
+        odd = (
             Tally(_NO_SIZE, int(are_empty.sum()), place),
             Tally(_BEYOND, int(are_beyond.sum()), place),
-        ]
-        if self.rows.seem_to_be_fractions(position):
-            tallies.append(Tally(_WITHIN_A_PIXEL, 1, place))
-        if stated and stated != stored:
-            sizes = f"{stored[1]} wide and {stored[0]} high, not {stated[1]:g} and {stated[0]:g}"
-            tallies.append(Tally(_OTHER_SIZE, 1, f"{place}, which is {sizes}"))
-        if turn != 1 and len(boxes) and not leaning:
-            tallies.append(Tally(_TURNED, 1, place))
-        boxes = kind.fitted(boxes, turn, upright, self.options)
-        return kind.annotation(boxes), [tally for tally in tallies if tally.number]
+        )
+        annotation = kind.annotation(kind.fitted(boxes, turn, upright, self._pixels))
+        return annotation, [tally for tally in (*odd, *tallies) if tally.number]
+
+    def _fractions(self, corners: Array, size: Sequence[float]) -> Array:
+        precision = np.float32 if self._options.is_as_ssd else np.float64
+        sides: Array = np.array([size[1], size[0]] * 2, precision)
+        if not self._are_fractions:
+            return np.asarray(corners.astype(precision) / sides)
+        # Six decimals stand for the whole pixel that they were made from.
+        whole = np.rint(corners * sides) / sides + 0.0
+        return np.where(np.abs(whole - corners) < _SLACK, whole, corners)
+
+
+def _check_was_resized(corners: Array, stated: Sequence[float], size: Shape, sizes: str) -> None:
+    """A stated size is that of the image before a resize, unless it shows itself to be a slip."""
+    reach = corners[:, [3, 2]].max(axis=0) - 1
+    if tuple(stated) == size[::-1]:
+        cause = "the annotation has those swapped, or the image was turned later"
+    elif (reach > stated).any() and (reach <= size).all():
+        cause = "its boxes fit only the real size, so correct the stated one"
+    else:
+        return
+    raise DataError(f"it is {sizes}, as its annotation states; {cause}")

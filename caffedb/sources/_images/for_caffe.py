@@ -14,7 +14,7 @@ from caffedb._labels.lists import read_list
 from caffedb._schema.classes import Classes
 from caffedb.errors import DataError
 from caffedb.sources._base import Source
-from caffedb.sources._images.boxes import BoxMaker, box_rows
+from caffedb.sources._images.boxes import BoxMaker, BoxOptions, read_boxes
 from caffedb.sources._images.opening import open_list
 from caffedb.sources._images.source import ImageFilesSource
 from caffedb.sources._images.targets import vectors_of
@@ -52,14 +52,16 @@ def caffe_list(
     """With a `box_format`, each line names an annotation, and otherwise it has a label."""
     labels, pixels = LabelOptions(classes=label_map), _WithBounds(**options)
     folder, table = open_list(root, Path(list_file), LabelOptions())
-    listing, rows = read_list(table, folder, LabelOptions()), None
+    listing = read_list(table, folder, LabelOptions())
     if listing and (listing.annotations is None) != (box_format is None):
         finding = "has a label, and not the path of an annotation; leave out"
         if box_format is None:
             finding = "names an annotation, which is no label; for boxes, use convert_annoset with"
         raise DataError(f"{list_file}, line {listing.line(0)} {finding} --anno_type=detection")
+    boxes = BoxMaker(pixels) if is_for_ssd else None
     if listing and box_format:
-        rows = box_rows(listing, None, box_format, labels)
+        as_ssd = BoxOptions(form=box_format, drawn_on="stored", is_as_ssd=True)
+        boxes = read_boxes(folder, listing, as_ssd, labels, pixels)[1]
     if listing.masks:
         raise DataError(
             f"{listing.place(0)}: its label is an image; for masks, use `caffedb build images`"
@@ -69,5 +71,5 @@ def caffe_list(
         pixels,
         (list_file, folder.name, *folder.files),
         targets=vectors_of(listing),
-        boxes=BoxMaker(rows, pixels, np.float32) if is_for_ssd else None,
+        boxes=boxes,
     )

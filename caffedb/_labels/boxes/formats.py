@@ -1,0 +1,573 @@
+"""The forms of annotation: a file for each image, or one file for all."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+
+import numpy as np
+
+from caffedb._containers.parquet import Parquet
+from caffedb._image.names import IMAGE_SUFFIX
+from caffedb._labels.cell_numbers import is_numeric, numbers_in
+from caffedb._labels.table import Table, table_in
+from caffedb._labels.text import decoded, lines_in
+from caffedb._labels.words import CORNERS, PATH_HEADING, folded, label_columns
+from caffedb._schema.boxes import LARGEST_FRACTION, NO_CLASS
+from caffedb._schema.classes import LARGEST_NAMED, Names
+from caffedb._util.wording import counted, located, quoted
+from caffedb.errors import DataError, UsageError
+
+FORMS = (
+    "--boxes reads a folder of Pascal VOC's XML, YOLO's or SSD's text, or labelme's JSON; or one "
+    "file of COCO's JSON, CVAT's XML for images, a CSV headed filename, class, xmin, ymin, xmax "
+    "and ymax, or Hugging Face's `objects` in JSON Lines or Parquet"
+)
+_CVAT_CORNERS = ("xtl", "ytl", "xbr", "ybr")
+_CORNER_HEADINGS = (
+    CORNERS,
+    ("x0", "y0", "x1", "y1"),
+    ("x1", "y1", "x2", "y2"),
+    _CVAT_CORNERS,
+    ("left", "top", "right", "bottom"),
+    ("bbox",),
+)
+_CLASS_HEADINGS = ("class|label", "(class|label|category)name|category", "name|categoryid")
+_WITHOUT_AREA = ("tag", "point", "points", "line", "linestrip", "polyline", "skeleton")
+_LARGEST_CORNER = 1e9
+
+
+class Box(NamedTuple):
+    place: str
+    kind: str | int
+    """A name, or a number from 1. A format that counts from 0 gives one more than it has."""
+    corners: Sequence[float]
+    """xmin, ymin, xmax and ymax."""
+    difficult: bool = False
+    area: object = None
+    """As the file states it beside a `bbox`."""
+
+
+@dataclass(slots=True)
+class Annotation:
+    """Of one image."""
+
+    size: tuple[float, float] | None = None
+    """The height and width that it gives its image."""
+    boxes: list[Box] = field(default_factory=list)
+    fault: str | None = None
+    """The first, if the image is to be refused or skipped. It names its place."""
+
+    def add(self, box: Box) -> None:
+        left, top, right, bottom = box.corners
+        if box.kind == "":
+            raise DataError("it has no class")
+        if right < left or bottom < top:
+            shown = ", ".join(f"{corner:g}" for corner in box.corners)
+            raise DataError(f"its corners are reversed: xmin, ymin, xmax and ymax are {shown}")
+        self.boxes.append(box)
+
+    @contextmanager
+    def reading(self, place: str) -> Iterator[str]:
+        """An error in one object is a fault of its image alone."""
+        try:
+            yield place
+        except DataError as error:
+            self.fault = self.fault or f"{place}: {error}"
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """All that one file or folder has."""
+
+    name: str
+    form: str
+    """One of --box-format, or "objects" for Hugging Face's."""
+    by_name: Mapping[str, Annotation]
+    """By the image's name in one file for all, and otherwise by the annotation's path."""
+    categories: Names = ()
+    """The names of the numbers from 1, if it has any."""
+    category_ids: Names = ()
+    """What else `--classes` may call each."""
+    has_bbox: bool = False
+    """Whether its boxes are four numbers that do not say what they are."""
+    is_upright: bool = False
+    """Whether it is known to be drawn on upright images."""
+    inputs: Sequence[str] = ()
+    parquet: Parquet | None = None
+    """The files whose rows these are."""
+
+    @property
+    def counts_from_zero(self) -> bool:
+        return self.form in ("yolo", "objects")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What a file does not say of itself."""
+
+    encoding: str | None = None
+    bbox: str | None = None
+    has_poses: bool = False
+
+
+class Form(NamedTuple):
+    """Of a file for one image."""
+
+    extension: str
+    read: Callable[[bytes, str, Dialect], Annotation]
+    mebibytes: int = 16
+
+
+def unknown_form(finding: str) -> DataError:
+    return DataError(f"{finding}. {FORMS}")
+
+
+def read_voc(content: bytes, file: str, dialect: Dialect) -> Annotation:
+    """An object's parts, such as a person's hands, are no objects."""
+    top = _xml(content, file, dialect)
+    if top.tag.lower() != "annotation":
+        raise DataError(f"{file} is not Pascal VOC's XML: it holds <{top.tag}>, not <annotation>")
+    objects = top.findall("object")
+    if not objects and top.find(".//bndbox") is not None:
+        raise DataError(f"{file} has boxes, but no <object> directly in its <annotation>")
+    annotation = Annotation(_size(top.findtext("size/height"), top.findtext("size/width")))
+    for number, each in enumerate(objects, 1):
+        name = (each.findtext("name") or "").strip()
+        with annotation.reading(f"{file}, object {number} ({quoted(name)})") as place:
+            if len(boxes := each.findall("bndbox")) != 1:
+                raise DataError(f"it needs one <bndbox>, and has {len(boxes)}")
+            corners = [_number(boxes[0].findtext(corner), corner) for corner in CORNERS]
+            annotation.add(Box(place, name, corners, _is_set(each.findtext("difficult"))))
+    return annotation
+
+
+def read_yolo(content: bytes, file: str, dialect: Dialect) -> Annotation:
+    """A line has a box or a polygon. Keypoints or a confidence may follow."""
+    annotation = Annotation()
+    for place, kind, values in _numbered_lines(content, file, dialect):
+        with located(place):
+            is_box = len(values) < 6 or dialect.has_poses or _has_visibilities(values)
+            if max(values[:4] if is_box else values) > LARGEST_FRACTION:
+                raise DataError(
+                    "its numbers are no fractions of the image, as YOLO's are; if they are four "
+                    "corners in pixels, give --box-format ssd"
+                )
+            if len(values) == 5 and not 0 <= values[4] <= 1:
+                raise DataError("its last number is no confidence from 0 to 1; remove it")
+            x, y, width, height = values[:4]
+            box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+            corners = box if is_box else _enclosing(values[: len(values) // 2 * 2])
+            annotation.add(Box(place, kind + 1, corners))
+    return annotation
+
+
+def has_poses(contents: Iterable[bytes], dialect: Dialect) -> bool:
+    """Whether YOLO's longer lines are a box with its keypoints, which one line cannot show.
+
+    Those lines have one length, and most have points on all sides of the centre and within the box.
+    """
+    rows: list[list[float]] = []
+    for content in contents:
+        with suppress(DataError):  # It is reported in its turn.
+            rows += (row for _, _, row in _numbered_lines(content, "", dialect) if len(row) > 5)
+    return len(set(map(len, rows))) == 1 and 2 * sum(map(_is_like_a_pose, rows)) > len(rows)
+
+
+def _is_like_a_pose(values: Sequence[float]) -> bool:
+    x, y, width, height, *rest = values
+    for step in (2, 3):  # Each keypoint may have a visibility or a confidence.
+        points = [point for point in zip(rest[::step], rest[1::step], strict=False) if any(point)]
+        left, top, right, bottom = _enclosing([n for point in points for n in point] or [x, y])
+        reaches = ((x - left, width), (right - x, width), (y - top, height), (bottom - y, height))
+        if all(0 < reach < 0.55 * side for reach, side in reaches):
+            return True
+    return False
+
+
+def _has_visibilities(values: Sequence[float]) -> bool:
+    """A polygon along the image's edge has 0 and 1 too, but no 2, and an even count."""
+    flags = set(values[6::3])
+    return len(values) % 3 == 1 and flags <= {0, 1, 2} and (2 in flags or len(values) % 2 == 1)
+
+
+def read_ssd(content: bytes, file: str, dialect: Dialect) -> Annotation:
+    annotation = Annotation()
+    for place, label, corners in _numbered_lines(content, file, dialect):
+        with located(place):
+            if are_fractions(corners[:4]):
+                raise DataError(
+                    "its numbers are no corners in pixels, as SSD's are; if they are fractions of "
+                    "the image, give --box-format yolo"
+                )
+            if len(corners) > 4:
+                raise DataError(f"it has {len(corners) + 1} numbers, not a label and four corners")
+            annotation.add(Box(place, label, corners))
+    return annotation
+
+
+def are_fractions(corners: Sequence[float]) -> bool:
+    """They may reach a little beyond the image."""
+    return max(corners, default=0) < 1.5 and any(corner % 1 for corner in corners)
+
+
+def _numbered_lines(
+    content: bytes, file: str, dialect: Dialect
+) -> Iterator[tuple[str, int, list[float]]]:
+    for number, text in lines_in(content, file, dialect.encoding):
+        first, *words = text.split()
+        if first.startswith("#"):
+            continue
+        with located(place := f"{file}, line {number}"):
+            if not (0 <= (kind := _number(first, "class")) < LARGEST_NAMED and kind.is_integer()):
+                raise DataError(f"its class {quoted(first)} is no whole number from 0 to a million")
+            if len(words) < 4:
+                count = counted(len(words) + 1, "word")
+                raise DataError(f"it has {count}, but a box is a class and four numbers")
+            values = [_number(word, "coordinate") for word in words]
+        yield place, int(kind), values
+
+
+def read_json(content: bytes, file: str, dialect: Dialect) -> Annotation:
+    top = _json(content, file, dialect)
+    if "shapes" in top:
+        return _read_labelme(top, file)
+    if isinstance(top.get("image"), dict):
+        return _read_ssd_json(top, file)
+    raise DataError(f'{file} has neither labelme\'s "shapes" nor SSD\'s "image"')
+
+
+def _read_labelme(top: Mapping[str, Any], file: str) -> Annotation:
+    """Shapes of one label and one group are the parts of one object."""
+    annotation = Annotation(_size(top.get("imageHeight"), top.get("imageWidth")))
+    objects: dict[tuple[str, str], tuple[str, list[float]]] = {}
+    for number, shape in enumerate(_objects(top, "shapes", file), 1):
+        name, group = _text(shape.get("label")), shape.get("group_id")
+        if shape.get("shape_type") in _WITHOUT_AREA or name == "__ignore__":
+            continue
+        with annotation.reading(f"{file}, shape {number} ({quoted(name)})") as place:
+            values = _points(shape.get("points"))
+            if shape.get("shape_type") == "circle":
+                (x, y), radius = values[:2], math.dist(values[:2], values[2:4])
+                values = [x - radius, y - radius, x + radius, y + radius]
+            key = name, place if group is None else str(group)
+            objects.setdefault(key, (place, []))[1].extend(values)
+    for (name, _), (place, values) in objects.items():
+        with annotation.reading(place):
+            annotation.add(Box(place, name, _enclosing(values)))
+    return annotation
+
+
+def _read_ssd_json(top: Mapping[str, Any], file: str) -> Annotation:
+    """A category's id stands for the class of that name. SSD adds in float32."""
+    annotation = Annotation(_size(top["image"].get("height"), top["image"].get("width")))
+    for number, each in enumerate(_objects({"annotation": [], **top}, "annotation", file), 1):
+        with annotation.reading(f"{file}, annotation {number}") as place:
+            box = np.array(_bbox(each), np.float32)
+            corners = [*box[:2].tolist(), *(box[:2] + box[2:]).tolist()]
+            name = str(_id(each, "category_id"))
+            annotation.add(Box(place, name, corners, _is_set(each.get("iscrowd"))))
+    return annotation
+
+
+def read_coco(content: bytes, file: str, dialect: Dialect) -> Annotations:
+    top = _json(content, file, dialect)
+    if not all(isinstance(top.get(key), list) for key in ("images", "categories")):
+        if "shapes" in top:
+            raise one_of_many(file)
+        raise unknown_form(f'{file} has no list of "images" and of "categories", as COCO\'s has')
+    images, categories = (_objects(top, key, file) for key in ("images", "categories"))
+    objects = _objects({"annotations": [], **top}, "annotations", file)
+    with located(file):
+        by_id = {
+            _id(each, "id"): Annotation(_size(each.get("height"), each.get("width")))
+            for each in images
+        }
+        by_name = {str(_id(each, "file_name")): by_id[_id(each, "id")] for each in images}
+        names = {_id(each, "id"): _text(each.get("name") or each["id"]) for each in categories}
+        if len(names) < len(categories) or len(by_id) < len(images):
+            raise DataError("two of its images or categories have one id; give each its own")
+        if len(by_name) < len(images):
+            raise DataError("two of its images have one file_name; join their annotations")
+    ids = sorted(names, key=lambda each: (isinstance(each, str), each))
+    first = 0 if ids and _is_no_class(ids[0], names[ids[0]], categories, objects) else 1
+    labels = {each: label for label, each in enumerate(ids, first)}
+    for number, each in enumerate(objects, 1):
+        place = f"{file}, annotation {number:,}"
+        place += f" (id {each['id']!r:.40})" if "id" in each else ""
+        with located(place):
+            if (annotation := by_id.get(image := _id(each, "image_id"))) is None:
+                raise DataError(f"its image_id {image!r} is not among the images; correct it")
+        with annotation.reading(place):
+            if (category := _id(each, "category_id")) not in labels:
+                raise DataError(f"its category_id {category!r} is not in the categories")
+            annotation.add(_box_of(place, labels[category], each, dialect))
+    ids, info = ids[1 - first :], top.get("info")
+    return Annotations(
+        file,
+        "coco",
+        by_name,
+        tuple(names[each] for each in ids),
+        tuple(map(str, ids)),
+        has_bbox=True,
+        is_upright=isinstance(info, dict) and info.get("drawn_on") == "upright",
+    )
+
+
+def _is_no_class(
+    first: int | str, name: str, categories: Sequence[Any], objects: Sequence[Any]
+) -> bool:
+    """The background, or the heading that Roboflow puts above its classes."""
+    others = (each for each in categories if _id(each, "id"))
+    if first == 0 and any(each.get("supercategory") == name for each in others):
+        return all(each.get("category_id") not in (0, "0") for each in objects)
+    return first != 1 and bool(NO_CLASS.fullmatch(name))
+
+
+def read_cvat(content: bytes, file: str, dialect: Dialect) -> Annotations:
+    top = _xml(content, file, dialect)
+    if top.tag.lower() == "annotation":
+        raise one_of_many(file)
+    if top.find("image[@name]") is None or top.find("track") is not None:
+        raise unknown_form(f"{file} is not CVAT's XML for images, which has <image> and no <track>")
+    by_name: dict[str, Annotation] = {}
+    for image in top.iterfind("image"):
+        if (name := image.get("name", "")) in by_name:
+            raise DataError(f"{file} has two images named {quoted(name)}; rename or remove one")
+        annotation = by_name[name] = Annotation(_size(image.get("height"), image.get("width")))
+        for number, shape in enumerate(image, 1):
+            with annotation.reading(f"{file}, {quoted(name)}, shape {number}") as place:
+                if shape.tag == "box":
+                    corners = [_number(shape.get(corner), corner) for corner in _CVAT_CORNERS]
+                elif shape.tag == "polygon":
+                    points = [point.split(",") for point in shape.get("points", "").split(";")]
+                    corners = _enclosing(_points(points))
+                elif shape.tag in _WITHOUT_AREA:
+                    continue
+                else:
+                    raise DataError(f"a <{shape.tag}> is no box or polygon; export it as COCO")
+                difficult = _is_set(shape.findtext("attribute[@name='difficult']"))
+                corners = _rotated(corners, shape.get("rotation"))
+                annotation.add(Box(place, _text(shape.get("label")), corners, difficult))
+    return Annotations(file, "cvat", by_name)
+
+
+def read_rows(content: bytes, file: str, dialect: Dialect) -> Annotations:
+    """A table with a row for each box, or with `objects` in a row for each image."""
+    expected = [heading for headings in _CORNER_HEADINGS for heading in headings]
+    table = table_in(lines_in(content, file, dialect.encoding), file, headings=expected)
+    headings = list(map(folded, table.headings))
+    paths = [i for i, heading in enumerate(headings) if PATH_HEADING.fullmatch(heading)]
+    paths.sort(key=lambda i: not any(map(IMAGE_SUFFIX.search, map(str, table.column(i)[:1]))))
+    names = [_text(cell) for cell in table.column(paths[0])] if paths else []
+    if "" in names:
+        raise DataError(f"{table.place(names.index(''))}: it names no image; fill that in")
+    if paths and "objects" in headings:
+        return read_objects(table, names, (), dialect)
+    others = [heading * ([i] != paths[:1]) for i, heading in enumerate(headings)]
+    kinds = label_columns(others, *_CLASS_HEADINGS)
+    corners = next((c for c in _CORNER_HEADINGS if all(headings.count(h) == 1 for h in c)), ())
+    if not (paths and len(kinds) == 1 and corners):
+        lacking = "corners" if not corners else "one class" if paths else "an image"
+        raise unknown_form(f"{file}: no headings say which of {table.shown} give {lacking}")
+    return _read_box_rows(table, names, kinds[0], list(map(headings.index, corners)), dialect)
+
+
+def _read_box_rows(
+    table: Table, names: Sequence[str], kind: int, columns: Sequence[int], dialect: Dialect
+) -> Annotations:
+    """A row with neither a class nor corners is an image with no objects."""
+    further = {folded(heading): table.column(i) for i, heading in enumerate(table.headings)}
+    is_number = cache(lambda text: is_numeric(text, table))
+    by_name, rows = defaultdict[str, Annotation](Annotation), []
+    for row, name in enumerate(names):
+        texts = [_text(table.column(i)[row]) for i in columns]
+        with by_name[name].reading(table.place(row)):
+            if all(map(is_number, texts)):
+                rows.append(row)
+            elif any(texts) or _text(table.column(kind)[row]):
+                at = [*map(is_number, texts)].index(False)
+                raise _no_number(texts[at], table.heading(columns[at]))
+    for row, values in zip(rows, numbers_in(table, columns, rows).tolist(), strict=True):
+        annotation, name = by_name[names[row]], _text(table.column(kind)[row])
+        cells = {heading: column[row] for heading, column in further.items()} | {"bbox": values}
+        annotation.size = annotation.size or _size(cells.get("height"), cells.get("width"))
+        with annotation.reading(table.place(row)) as place:
+            box = _box_of(place, name, cells, dialect if len(columns) == 1 else _AS_CORNERS)
+            annotation.add(box)
+    return Annotations(table.name, "csv", dict(by_name), has_bbox=len(columns) == 1)
+
+
+def read_objects(
+    table: Table, names: Sequence[str], categories: Names, dialect: Dialect
+) -> Annotations:
+    """Hugging Face's column `objects`, which has a `bbox` and a category for each."""
+    by_name, cells = defaultdict[str, Annotation](Annotation), table.column(_objects_column(table))
+    for row, (name, cell) in enumerate(zip(names, cells, strict=True)):
+        with (annotation := by_name[name]).reading(table.place(row)) as place:
+            for number, each in enumerate(_as_rows(cell), 1):
+                with annotation.reading(f"{place}, object {number}") as within:
+                    kind = _id(each, "categories" if "categories" in each else "category")
+                    kind = kind + 1 if isinstance(kind, int) else kind.strip()
+                    annotation.add(_box_of(within, kind, each, dialect))
+    if len({type(box.kind) for each in by_name.values() for box in each.boxes}) > 1:
+        raise DataError(f"{table.name} has both names and numbers as categories; keep to one")
+    return Annotations(
+        table.name, "objects", dict(by_name), categories, has_bbox=True, is_upright=True
+    )
+
+
+def _objects_column(table: Table) -> int:
+    if "objects" not in (headings := list(map(folded, table.headings))):
+        raise unknown_form(f"{table.name} has no column 'objects' among {table.shown}")
+    return headings.index("objects")
+
+
+def _as_rows(cell: Any) -> list[dict[str, Any]]:
+    """Hugging Face stores a list of objects as a list for each of their fields."""
+    if isinstance(cell, dict):
+        columns = {key: values for key, values in cell.items() if isinstance(values, list)}
+        if len(set(map(len, columns.values()))) == 1:
+            rows = zip(*columns.values(), strict=True)
+            return [dict(zip(columns, row, strict=True)) for row in rows]
+    elif isinstance(cell, list) and all(isinstance(each, dict) for each in cell):
+        return cell
+    raise DataError("its objects are null, or are not lists of one length")
+
+
+def one_of_many(file: str) -> UsageError:
+    return UsageError(f"{file} is one file of many; give the folder that has one for each image")
+
+
+_AS_CORNERS = Dialect(bbox="xyxy")
+OF_ONE_IMAGE = {
+    "voc": Form(".xml", read_voc),
+    "labelme": Form(".json", read_json, mebibytes=256),  # It holds its image too.
+    "yolo": Form(".txt", read_yolo),
+    "ssd": Form(".txt", read_ssd),
+}
+OF_ALL_IMAGES = {"coco": read_coco, "cvat": read_cvat, "csv": read_rows}
+TABLE_FORMS = {".json": "coco", ".xml": "cvat", ".csv": "csv", ".tsv": "csv", ".jsonl": "csv"}
+
+
+def _xml(content: bytes, file: str, dialect: Dialect) -> ElementTree.Element:
+    try:
+        is_declared = not dialect.encoding and b" encoding=" in content[:60]
+        text = content if is_declared else decoded(content, dialect.encoding)
+        # ElementTree fetches no external entity, and expat limits the growth of the others.
+        return ElementTree.fromstring(text.lstrip())
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        remedy = "" if content.isascii() else "; if it is not UTF-8, give --list-encoding"
+        raise DataError(f"{file} is not valid XML ({error}){remedy}") from None
+
+
+def _json(content: bytes, file: str, dialect: Dialect) -> dict[str, Any]:
+    """Anything but an object at the top gives an empty one."""
+    with located(file):
+        text = decoded(content, dialect.encoding)
+    try:
+        top = json.loads(text, object_hook=_without_outline)
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{file} is not valid JSON ({error!s:.200})") from None
+    return top if isinstance(top, dict) else {}
+
+
+def _without_outline(each: dict[str, Any]) -> dict[str, Any]:
+    """Polygons are most of COCO's file, and would take ten times their text in memory."""
+    each.pop("segmentation", None)
+    each.pop("keypoints", None)
+    return each
+
+
+def _objects(top: Mapping[str, Any], key: str, file: str) -> list[dict[str, Any]]:
+    if not isinstance(found := top[key], list) or not all(isinstance(x, dict) for x in found):
+        raise DataError(f'{file}: its "{key}" are not a list of objects; correct that')
+    return found
+
+
+def _id(each: Mapping[str, Any], key: str) -> int | str:
+    """Tools write the same id as 7, 7.0 and "7"."""
+    value = each.get(key)
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if isinstance(value, str) and key.endswith("id") and value.isdecimal() and len(value) < 19:
+        return int(value)
+    if not isinstance(value, int | str):
+        raise DataError(f"{quoted(str(each)[:100])} has no {key}")
+    return value
+
+
+def _box_of(place: str, kind: str | int, each: Mapping[str, Any], dialect: Dialect) -> Box:
+    """From the fields that COCO gives an object. CVAT adds a rotation to them."""
+    x, y, right, bottom = _bbox(each)
+    corners = [x, y, right, bottom] if dialect.bbox == "xyxy" else [x, y, x + right, y + bottom]
+    if isinstance(attributes := each.get("attributes"), dict):
+        corners = _rotated(corners, attributes.get("rotation"))
+    difficult = _is_set(each.get("difficult", each.get("iscrowd")))
+    return Box(place, kind, corners, difficult, each.get("area"))
+
+
+def _bbox(each: Mapping[str, Any]) -> list[float]:
+    if not isinstance(box := each.get("bbox"), list) or len(box) != 4:
+        raise DataError(f"its bbox is {box!r:.80}, not four numbers")
+    return [_number(value, "coordinate") for value in box]
+
+
+def _points(points: object) -> list[float]:
+    """x and y, point after point."""
+    pairs = points if isinstance(points, list) else []
+    if len(pairs) < 2 or not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
+        raise DataError(f"its points are {points!r:.80}, not two or more pairs of x and y")
+    return [_number(value, "coordinate") for pair in pairs for value in pair]
+
+
+def _enclosing(points: Sequence[float]) -> list[float]:
+    return [min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2])]
+
+
+def _rotated(corners: list[float], degrees: object) -> list[float]:
+    """The box that encloses this one, once it is turned about its centre."""
+    if not degrees or not (angle := math.radians(_number(degrees, "rotation"))):
+        return corners
+    left, top, right, bottom = corners
+    # Rounded, so that a quarter turn is exact.
+    cos, sin = (abs(round(part(angle), 15)) for part in (math.cos, math.sin))
+    x, y, dx, dy = (left + right) / 2, (top + bottom) / 2, (right - left) / 2, (bottom - top) / 2
+    dx, dy = dx * cos + dy * sin, dx * sin + dy * cos
+    return [x - dx, y - dy, x + dx, y + dy]
+
+
+def _number(value: Any, what: str) -> float:
+    try:
+        if abs(number := float(value)) < _LARGEST_CORNER and not isinstance(value, bool):
+            return number
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise _no_number(value, what)
+
+
+def _no_number(value: object, what: str) -> DataError:
+    shown = "missing" if value in (None, "") else f"{quoted(str(value)[:40])}, not a number"
+    return DataError(f"its {what} is {shown}")
+
+
+def _size(height: object, width: object) -> tuple[float, float] | None:
+    """None where a size is missing, 0 or unreadable, as it often is."""
+    with suppress(DataError):
+        if min(size := (_number(height, "height"), _number(width, "width"))) >= 1:
+            return size
+    return None
+
+
+def _text(cell: object) -> str:
+    return "" if cell is None else str(cell).strip()
+
+
+def _is_set(flag: object) -> bool:
+    """Tools write "1", "true" and "Unspecified"."""
+    return _text(flag).lower() in ("1", "1.0", "true", "yes")
