@@ -17,6 +17,7 @@ from caffedb.errors import DataError
 
 IGNORED = WHITE = 255
 _GRAY = 127
+_MOST_CLASSES = 32
 
 Colour = tuple[int, ...]
 """Red, green and blue."""
@@ -36,7 +37,9 @@ class Mask:
 
     @cached_property
     def values(self) -> set[int]:
-        return set(np.flatnonzero(np.bincount(self.numbers.ravel())).tolist())
+        row = self.numbers.ravel()
+        runs = np.concatenate([row[:1], row[1:][row[1:] != row[:-1]]])  # These are few to count.
+        return set(np.flatnonzero(np.bincount(runs)).tolist())
 
     @cached_property
     def as_shown(self) -> "Mask":
@@ -61,7 +64,8 @@ class Mask:
         is_flat = is_gray[1:, 1:] & (inner == numbers[:-1, 1:]) & (inner == numbers[1:, :-1])
         gray, white = np.count_nonzero(is_gray), np.count_nonzero(numbers == WHITE)
         is_thin = 4 * np.count_nonzero(is_flat) < 2 * gray <= numbers.size
-        return bool(is_thin and (max(grays) >= _GRAY or 10 * gray < white))
+        is_ramp = len(grays) > _MOST_CLASSES and gray < white  # Seams that were enlarged.
+        return bool(is_ramp or (is_thin and (max(grays) >= _GRAY or 10 * gray < white)))
 
     def binary(self) -> Array:
         """0 and 1, with white as 1."""

@@ -155,6 +155,15 @@ def test_what_is_refused(cli, masks, options, words):
     cli.refuses(*PAIR, *options, saying=words, status=None)
 
 
+def test_soft_edges_that_were_enlarged_are_not_many_objects(cli):
+    ramp = np.uint8([0] * 9 + [*range(5, 250, 5)] + [255] * 70)[None].repeat(4, 0).repeat(4, 1)
+    write_set([ramp], saved("PNG", ramp))
+    cli.refuses(*PAIR, saying=["soft edges"])
+    write_set([objects := ramp * (ramp < 255)], saved("PNG", ramp))
+    cli(*PAIR)
+    assert_same(stored()[0], objects)
+
+
 def test_a_sampled_mask_is_refused_before_any_record_is_made():
     write_set([INK] * 15 + [SOFT])
     with pytest.raises(caffedb.DataError, match="soft edges"):
