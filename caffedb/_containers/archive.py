@@ -38,10 +38,8 @@ class Archive(Packed):
     why_no_classes: str | None = None
     """What to say if its folders would be taken for classes."""
 
-    def __init__(
-        self, name: str, parts: Sequence[ArchiveFile], members: Iterable[Member], top: str = ""
-    ) -> None:
-        self.parts, self.top, self._fields = parts, top, array("q")
+    def __init__(self, name: str, parts: Sequence[ArchiveFile], members: Iterable[Member]) -> None:
+        self.parts, self._fields = parts, array("q")
         paths, passed_over = [], {""}  # And each folder, once it has been seen.
         for member in members:
             if member.path not in passed_over:
@@ -81,8 +79,8 @@ class Archive(Packed):
         if twice := next(filter(is_visible, self.repeated_paths()), None):
             raise DataError(f"{self.name} holds {quoted(twice)} twice; pack it again with one")
 
-    def inside(self, folder: str) -> "Archive":
-        """The archive of one folder, whose path ends in a slash and is added to `top`."""
+    def _inside(self, folder: str) -> "Archive":
+        """The archive of one folder, whose path ends in a slash."""
         if not folder:
             return self
         members = (
@@ -90,7 +88,7 @@ class Archive(Packed):
             for member in self.members()
             if member.path.startswith((folder, NOTES))
         )
-        archive = Archive(self.name, self.parts, members, self.top + folder)
+        archive = Archive(self.name, self.parts, members)
         archive.incomplete = self.incomplete
         return archive
 
@@ -105,7 +103,7 @@ class Archive(Packed):
             if len(entries) != 1 or not entries[0][1]:
                 break
             top += f"{entries[0][0]}/"
-        archive = self.inside(top)
+        archive = self._inside(top)
         archive.name, archive.top = name, top.removeprefix(folder)
         return archive
 
@@ -235,8 +233,3 @@ def holds_other_files(archive: Archive, wanted: str) -> DataError:
 
 def alone(path: Path) -> File:
     return File(Folder(str(path.parent)), path.name)
-
-
-# Former names, until nothing imports them.
-def member_of(name: str, path: str) -> bytes:
-    return read_file(f"{name}/{path}")

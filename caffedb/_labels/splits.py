@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import PurePath
 
 from caffedb._labels.words import splits_in
-from caffedb._util.wording import printable, quoted, some_of, warn
+from caffedb._util.wording import printable, quoted, some_of
 from caffedb.errors import DataError
 
 _SHARD = re.compile(r"(?P<split>.*)-[0-9]{5}-of-(?P<count>[0-9]{5})(?![0-9])")
@@ -17,22 +17,6 @@ _NUMBERED = (
     re.compile(r"(|.*[-_.])([0-9]{3,9})()()(?:\.[A-Za-z][A-Za-z0-9]*)+"),
 )
 _MOST_NAMED = 5
-
-
-def splits_of(folders: Iterable[str]) -> set[str]:
-    """By their first letters, so that "val" and "valid" are one."""
-    return {split[:3] for name in folders for split in splits_in(name)}
-
-
-def warn_of_other_split(image: str, target: str) -> None:
-    """Each split may number its files from 0, so that all targets of another one are found."""
-    first, second = ({*PurePath(os.path.abspath(own)).parent.parts} for own in (image, target))
-    own, other = splits_of(first - second), splits_of(second - first)
-    if own and other and not own & other:
-        warn(
-            f"{image} is paired with {target}, which seems to be of another split; check the "
-            "names of both folders"
-        )
 
 
 def check_one_split(name: str, files: Iterable[str]) -> None:
