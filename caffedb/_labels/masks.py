@@ -16,7 +16,7 @@ from caffedb._labels.matching import find_all
 from caffedb._labels.table import find_form
 from caffedb._labels.text import check_decoded, read_lines
 from caffedb._util.numerals import is_number
-from caffedb._util.wording import located, quoted
+from caffedb._util.wording import located, quoted, some_of
 from caffedb.errors import DataError
 
 # In a row of colours, a zero byte stands between the cells.
@@ -102,15 +102,10 @@ def _has_extension(suffix: str) -> bool:
 
 def read_colours(path: Path, encoding: str | None) -> dict[Colour, str]:
     """The name of each colour, in the order of the rows."""
-    lines = [line for line in read_lines(path, encoding) if not _COMMENT.match(line[1])]
-    form = find_form(iter(lines), str(path))[0]
-    rows = form.split(iter(lines))
-    if cvat := cvat_colours(text for _, text in lines):
-        rows = (
-            (n, [name, *map(str, rgb)]) for (n, _), (name, rgb) in zip(lines, cvat, strict=True)
-        )
+    lines = {n: text for n, text in read_lines(path, encoding) if not _COMMENT.match(text)}
+    form = find_form(iter(lines.items()), str(path))[0]
     names, channels = dict[Colour, str](), "rgb"
-    for number, cells in rows:
+    for number, cells in form.split(iter(lines.items())):
         with located(f"{path}, line {number}"):
             check_decoded(text := " ".join(cells))
             if not _PART_OF_A_COLOUR.search(text):
@@ -118,7 +113,10 @@ def read_colours(path: Path, encoding: str | None) -> dict[Colour, str]:
                 channels = letters if sorted(letters) == sorted("rgb") else channels
                 if letters == channels or not names:  # A header, or a title.
                     continue
-            name, levels = _name_and_colour(cells, form.delimiter, len(names))
+            cvat = cvat_colours([lines[number]])
+            name, levels = cvat[0] if cvat else _name_and_colour(cells, form.delimiter, len(names))
+            if max(levels) > 255:
+                raise DataError(f"{some_of(levels)} is no colour; each part must be from 0 to 255")
             if (colour := tuple(levels[channels.index(c)] for c in "rgb")) in names:
                 raise DataError(
                     f"{quoted(name)} has the colour of {quoted(names[colour])}; give each class "
@@ -132,7 +130,7 @@ def read_colours(path: Path, encoding: str | None) -> dict[Colour, str]:
     return names
 
 
-def _name_and_colour(cells: list[str], delimiter: str, place: int) -> tuple[str, list[int]]:
+def _name_and_colour(cells: list[str], delimiter: str, place: int) -> tuple[str, Colour]:
     """A table may number its rows, but any other number leaves in doubt which three are meant."""
     row = "\0".join(filter(None, cells))
     match = len(row) <= _LONGEST_ROW and (_NAME_FIRST.fullmatch(row) or _NAME_LAST.fullmatch(row))
@@ -144,7 +142,4 @@ def _name_and_colour(cells: list[str], delimiter: str, place: int) -> tuple[str,
             f"{quoted(delimiter.join(cells)[:60])} is not just a name and a colour; write a line "
             "such as road,128,64,128, and put a name that has a number or a comma in quotes"
         )
-    levels = [int(level) for level in match.groups()[match.re is _NAME_FIRST :][:3]]
-    if max(levels) > 255:
-        raise DataError(f"{', '.join(map(str, levels))} is no colour; each part must be 0 to 255")
-    return " ".join(words), levels
+    return " ".join(words), tuple(map(int, match.groups()[match.re is _NAME_FIRST :][:3]))

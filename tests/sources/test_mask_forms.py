@@ -247,6 +247,8 @@ def test_an_unknown_colour(cli):
         ("void,0,0,0\nroad,128,64,1,255\n", "line 2: 'road,128,64,1,255' is not just"),
         ("void 0 0 0 255\nroad 128 64 1 255\n", "line 1: 'void 0 0 0 255' is not just"),
         ("0,0,0\n128,64,1\n", "line 1"),
+        ("void:0,0,0::\nroad:::\n", "line 2"),
+        ("void:0,0,0::\nroad:1,2,300::\n", "line 2: 1, 2, 300 is no colour"),
         ("void,0,0,0\nroad\n", "line 2"),
         ("id,name,r,g,b\n1,void,0,0,0\n", "line 2"),
         *((line, "line 1") for line in ("0,0,0,0,sky", "0,0,0,sky,0.5", "0 0 0 255 sky")),
