@@ -31,8 +31,9 @@ CLASSES = SHAPE * 2 + CORNER * 255
 SOFT = np.array(Image.fromarray(INK).filter(ImageFilter.BoxBlur(0.4)))
 SPECKED = INK.copy()
 SPECKED[0, 0] = 30
-LANE = INK.copy()
-LANE[2] = 1
+SEAM = np.zeros_like(SHAPE)
+SEAM[2] = 1
+LANE = INK + SEAM
 
 
 @pytest.fixture(autouse=True)
@@ -93,6 +94,14 @@ STORED = {
     "1 and 255": ([SHAPE, INK], [BINARY], [SHAPE] * 2),
     "a JPEG": ([JPEG], [BINARY], [SHAPE]),
     "soft edges": ([SOFT, SPECKED], [BINARY], [SHAPE] * 2),
+    "half white": ([INK + SEAM * 127, INK + SEAM * 128], [BINARY], [SHAPE, SHAPE + SEAM]),
+    "gray is no white": ([in_palette(SHAPE, BLACK, (99, 99, 99))], [BINARY], [SHAPE]),
+    "-1 comes late": ([SHAPE, npy(SHAPE * -1.0), *[SHAPE] * 61], [], [SHAPE, INK, *[SHAPE] * 61]),
+    "a palette's 255 comes late": (
+        [ADAPTIVE[0], in_palette(INK, BLACK, RED, *[GREEN] * 254), *ADAPTIVE[:1] * 61],
+        [],
+        [SHAPE, INK, *[SHAPE] * 61],
+    ),
     "thin classes": ([SOFT], [NUMBERS], [SOFT]),
     "white anywhere": (BOTH_WAYS, [BINARY], [SHAPE] * 2),
     "white at an odd index": ([ODD_INDEX, INK], [], [SHAPE] * 2),
@@ -178,6 +187,12 @@ def test_each_value_needs_a_name(cli):
     assert caffedb.Reader("db_y").target_names == ["_background_", "road", "car"]
 
 
+def test_a_speck_that_has_a_name_is_a_class(cli):
+    write_set([SPECKED])
+    cli(*PAIR, *named(*(f"c{number}x" for number in range(31))))
+    assert_same(stored()[0], SPECKED)
+
+
 def test_black_and_white_have_two_names(cli):
     write_set([INK])
     cli.refuses(*PAIR, *named("road"), saying=["the value 1"])
@@ -234,6 +249,32 @@ def test_a_size_or_the_option_says_how_a_mask_was_drawn(
     write_files({"masks/000.png": saved("PNG", mask, exif=exif(turn))})
     cli(*PAIR, "--overwrite")
     assert_same(stored()[0], upright)
+
+
+def test_a_large_mask_may_lie_on_its_side(cli):
+    mask = np.zeros((4000, 4200), "u1")
+    mask[:2000] = 1
+    write_set([mask], saved("JPEG", mask * 200, exif=exif(6)))
+    cli(*PAIR, "--height", 2, "--width", 2)
+    assert stored().tolist() == [[[0, 1], [0, 1]]]
+
+
+@pytest.mark.filterwarnings("ignore:the work so far")
+def test_a_build_resumes_only_with_masks_drawn_alike():
+    def stop(done, total):
+        if done > 1100:
+            raise KeyboardInterrupt
+
+    def build(drawn_on, **options):
+        source = caffedb.sources.images("root", "list", masks="masks", drawn_on=drawn_on)
+        caffedb.build(source, "db", labels_out="db_y", **options)
+
+    write_set([CORNER], saved("PNG", CORNER, exif=exif(3)))
+    Path("list").write_text("000.png\n" * 1400)
+    with pytest.raises(KeyboardInterrupt):
+        build("stored", progress=stop)
+    with pytest.raises(caffedb.DataError, match="changed"):
+        build("upright", resume=True)
 
 
 def write_numbered(*paths):
