@@ -1,13 +1,14 @@
 """The schema of stored records: what their sidecars say, and what the records themselves tell."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
 from caffedb._format.encode import RecordKind
 from caffedb._schema import BOXES, Schema, Target
 from caffedb._schema.label import Label
+from caffedb._schema.mask import spread
 from caffedb._schema.merging import Part, join, unknown_order
 from caffedb._store.records import Records
 from caffedb._store.shard import Shard
@@ -84,5 +85,8 @@ def part_of(shards: Sequence[Shard], schema: Schema) -> Part:
             raise unknown_order(name)
         return (schema.channel_order or "bgr") if are_encoded else None
 
+    def sample() -> Iterator[bytes]:
+        return (shard.file.value(at) for shard in shards for at in spread(shard.file.count))
+
     has_files = any(shard.starts_encoded for shard in shards)
-    return Part(name, schema, shards[0].form, numbers, channel_order, has_files)
+    return Part(name, schema, shards[0].form, numbers, channel_order, has_files, sample)

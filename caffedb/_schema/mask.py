@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from caffedb._format.arrays import Array
 from caffedb._format.encode import RecordKind
 from caffedb._image.codec import encode
-from caffedb._image.mask import IGNORED
+from caffedb._image.mask import IGNORED, Mask
 from caffedb._schema.classes import Names
 from caffedb._schema.image import Picture
 from caffedb._schema.target import Histogram, Moves
@@ -65,6 +66,21 @@ class _Mask(Picture):
             )
         return names, moves
 
+    def check_alike(self, old: Iterable[bytes], new: Iterable[bytes], *, is_guess: bool) -> None:
+        first = self._sampled_values(old)
+        if first in ({1}, {IGNORED}) and self._sampled_values(new) == {1, IGNORED} - first:
+            raise DataError(
+                f"the {'second' if first == {1} else 'first'} has masks of 0 and 255, where 255 "
+                "means ignore, and the other of 0 and 1; store both alike, with --binary-masks or "
+                "--no-binary-masks in a build, or with --rename 255=1 in a copy"
+            )
+        if is_guess and first - {1}:
+            raise DataError(
+                "the new masks hold only 0 and 255, and would be stored as 0 and 1, but the old "
+                f"ones hold {some_of(sorted(first))}; give --no-binary-masks if 255 means ignore, "
+                "or else save them as 0 and 1"
+            )
+
     def check_room(self, numbers: Iterable[int]) -> None:
         if outside := [number for number in numbers if not 0 <= number <= IGNORED]:
             raise DataError(
@@ -84,6 +100,17 @@ class _Mask(Picture):
     def draw_alone(self, tile: "Tile", record: Array, names: Names) -> None:
         self.draw(tile, record, names)
 
+    def _sampled_values(self, records: Iterable[bytes]) -> set[int]:
+        """Other than 0, in the first masks that are not empty."""
+        found, sampled = set[int](), 0
+        for record in records:
+            with suppress(DataError):  # A record's fault is reported when it is read.
+                values = Mask(_without_padding(self._pixels(record)[0])).values - {0}
+                found, sampled = found | values, sampled + bool(values)
+            if len(found) > 1 or sampled == SAMPLED_MASKS:
+                break
+        return found
+
     def _pixels(self, record: bytes) -> Array:
         pixels = datum_to_array(parse_datum(record), decode="gray")
         if not self.is_stored_as(RecordKind(pixels.shape, is_float=pixels.dtype != np.uint8)):
@@ -98,6 +125,15 @@ def spread(count: int) -> Iterator[int]:
     """Every position, in an order whose start is a sample from all over the set."""
     step = count // SAMPLED_MASKS + 1
     return (position for first in range(step) for position in range(first, count, step))
+
+
+def _without_padding(mask: Array) -> Array:
+    """That is as wide on both sides, but for an odd pixel at the end."""
+    for _ in range(2):
+        is_padding = (mask == IGNORED).all(axis=1)
+        before, after = int(is_padding.argmin()), int(is_padding[::-1].argmin())
+        mask = mask[min(before, after) : len(mask) - min(after, before + 1)].T
+    return mask
 
 
 def _with_ignored(names: Sequence[str], last: str = "(ignored)") -> list[str]:

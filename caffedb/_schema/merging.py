@@ -4,7 +4,7 @@ Both parts must have the same kind of target and the same colours, and names dec
 are the same. Only an append can then renumber records, so the others refuse where that is needed.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cache
 
@@ -31,6 +31,9 @@ class Part:
     """None if no record is in colour. It raises if some are, and their order is unknown."""
     has_files: bool
     """Whether it starts with encoded records, whose order is known without being recorded."""
+    sample: Callable[[], Iterable[bytes]]
+    """Its records, of which only the first few may be taken."""
+    made_masks_binary: bool = False
 
     def names_in_full(self, kind: Target, names: Names) -> Names:
         with located(self.name):
@@ -45,6 +48,8 @@ def merge(old: Part, new: Part) -> tuple[Schema, list[Renumbering]]:
         target, order = first.target, _common_order(old, new)
         if not target.has_own_database:
             _check_same_type(old, new)
+        is_guess = new.made_masks_binary and not second.names
+        target.check_alike(old.sample(), new.sample(), is_guess=is_guess)
         if not (first.is_labelled and second.is_labelled):
             _check_has_no_classes(old, new)
             _check_has_no_classes(new, old)

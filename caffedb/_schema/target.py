@@ -123,6 +123,12 @@ class Target:
         """Whether it can be renamed, and others can join it."""
         return True
 
+    def check_alike(self, old: Iterable[bytes], new: Iterable[bytes], *, is_guess: bool) -> None:
+        """Raises if two parts store one thing in two ways. It reads few of their records.
+
+        `is_guess` is whether the new ones were converted only because of what they hold.
+        """
+
     def check_room(self, numbers: Iterable[int]) -> None:
         """Raises unless records can hold these."""
 

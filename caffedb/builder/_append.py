@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from copy import copy
 from dataclasses import replace
@@ -205,6 +205,7 @@ def _without_label_names(part: Part) -> Part:
 
 
 def _parts_of(job: Job) -> list[Part]:
+    is_guess = job.source.made_masks_binary
     blocks = map(job.records, ranges_of(range(job.count), 1))
     block = next((block for block in blocks if block.values), Block([]))
 
@@ -219,9 +220,13 @@ def _parts_of(job: Job) -> list[Part]:
                 raise unknown_order(job.source.name, "--channel-order for arrays, or ")
             return schema.channel_order or "bgr"
 
+        def sample() -> Iterator[bytes]:
+            for block in map(job.records, ranges_of(range(job.count), 1)):
+                yield from (block.targets or []) if half else block.values
+
         numbers = partial(job.source.numbers, half=half)
         name = f"the targets of {job.source.name}" if half else job.source.name
-        return Part(name, schema, lambda: form, numbers, channel_order, has_files)
+        return Part(name, schema, lambda: form, numbers, channel_order, has_files, sample, is_guess)
 
     return list(map(part, range(2), job.schemas, (block.values, block.targets)))
 

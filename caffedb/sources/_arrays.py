@@ -172,7 +172,10 @@ def _source(
     if names is None and given and given.export:
         names = check_class_names(given.export.texts("class_names"))
 
+    is_binary = False
+
     def stored(array: _Converted, kind: Target, may_be_binary: bool) -> _Converted:
+        nonlocal is_binary
         is_binary = may_be_binary and are_binary(pieces_of(array.rows, count))
         return array.stored_as(kind, is_binary=is_binary)
 
@@ -210,6 +213,7 @@ def _source(
         schema=schema,
         targets=targets,
         unfit=unfit,
+        made_masks_binary=is_binary,
         inputs=tuple(file for each in inputs for file in each.files),
         incomplete=incomplete,
     )

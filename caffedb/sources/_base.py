@@ -95,6 +95,8 @@ class Source:
     """What is missing from the set, and the remedy. `count` is then only what is there."""
     is_sorted_by_class: bool = False
     """Whether its order is only that of the class folders, so that a build shuffles it."""
+    made_masks_binary: bool = False
+    """Whether it turns 255 into 1 only because its masks hold nothing else."""
     key_digits: int = KEY_DIGITS
     skips_bad: bool = False
     """Not part of the fingerprint, so that a build stopped by a bad file can go on past it."""

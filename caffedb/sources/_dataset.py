@@ -137,7 +137,7 @@ def dataset(
         warn(f"{place}: {warning}")
     source.block_size = min(64, block_size_for(pixels.nbytes))
     if binary_masks and source.targets and source.targets.target.holds_classes:
-        source.is_binary = are_binary(source.masks())
+        source.made_masks_binary = are_binary(source.masks())
     return source
 
 
@@ -146,7 +146,6 @@ class ItemSource(Source):
     """A source of images that come one by one, each with its label."""
 
     layout: str | None
-    is_binary: bool = False
 
     def pair(self, item: Any) -> tuple[Array, Any]:
         """Its CHW image, and its label."""
@@ -185,7 +184,7 @@ class ItemSource(Source):
                 f"its target is of the kind {infer_kind(form).name}, but that of item 0 is of the "
                 f"kind {schema.target.name}; give all the same type and the same number of axes"
             )
-        return as_stored(target, schema.target, is_binary=self.is_binary)
+        return as_stored(target, schema.target, is_binary=self.made_masks_binary)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -215,6 +215,65 @@ def test_labels_that_may_only_fill_a_list(cli):
     assert_same(stored()[0], 1 - SHAPE)
 
 
+PADDED = "--height", 37, "--width", 32, "--resize-mode", "pad"
+
+
+@pytest.mark.parametrize("size", [(), PADDED], ids=["whole", "padded"])
+@pytest.mark.parametrize(
+    ("old", "first", "new", "second", "words"),
+    [
+        (INK, [NUMBERS], INK, [], NUMBERS),
+        (INK, [NUMBERS], INK, [BINARY], NUMBERS),
+        (INK, [NUMBERS], SHAPE, [], "--rename 255=1"),
+        (INK, [], INK, [NUMBERS], BINARY),
+        (CLASSES, [], INK, [], NUMBERS),
+        (SHAPE + CORNER * 255, [], INK, [], NUMBERS),
+        (INK, [], INK, [], None),
+        (INK, [], EMPTY, [], None),
+        (EMPTY, [], INK, [], None),
+        (SHAPE, [], CLASSES, [], None),
+        (INK, [NUMBERS], INK, [NUMBERS], None),
+        (CLASSES, [], INK, [NUMBERS], None),
+        (CLASSES, [], INK, [BINARY], None),
+    ],
+)
+def test_255_means_one_thing_after_an_append(cli, size, old, first, new, second, words):
+    write_set([EMPTY] * 20 + [old])
+    cli(*PAIR, *size, *first)
+    write_set([EMPTY] * 20 + [new])
+    if words:
+        cli.refuses(*PAIR, *size, *second, "--append", saying=[words])
+    else:
+        cli(*PAIR, *size, *second, "--append")
+
+
+@pytest.mark.parametrize("old", [INK, CLASSES], ids=["white", "classes"])
+@pytest.mark.parametrize("route", ["arrays", "dataset"])
+def test_and_after_an_append_of_arrays(old, route):
+    def build(mask, binary_masks, **options):
+        given = (INK[None], mask[None]) if route == "arrays" else ([(INK, mask)],)
+        source = getattr(caffedb.sources, route)(*given, binary_masks=binary_masks)
+        caffedb.build(source, "db", labels_out="db_y", **options)
+
+    build(old, False)
+    with pytest.raises(caffedb.DataError, match=NUMBERS):
+        build(INK, True, append=True)
+    build(INK, False, append=True)
+    assert_same(stored(), np.stack([old, INK]))
+
+
+def test_and_after_a_merge(cli):
+    write_set([INK])
+    cli(*PAIR)
+    cli("build", "images", "root", "old", "--masks", "masks", "--labels-out", "old_y", NUMBERS)
+    for parts in (["db", "old"], ["old", "db"]):
+        cli.refuses("copy", *parts, "all", "--labels-out", "all_y", saying=["--rename 255=1"])
+    cli.refuses("copy", "old", "db", "--labels-out", "db_y", "--append", saying=["--rename 255=1"])
+    cli("copy", "old", "new", "--labels-out", "new_y", "--rename", "255=1")
+    cli("copy", "db", "new", "all", "--labels-out", "all_y")
+    assert_same(stored("all_y"), np.stack([SHAPE] * 2))
+
+
 def test_a_huge_mask_is_refused_from_its_header(cli):
     side, squeeze = 15_000, zlib.compressobj(1)
     rows = b"".join(squeeze.compress(bytes(1 + side // 8) * 100) for _ in range(side // 100))

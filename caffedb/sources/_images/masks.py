@@ -95,7 +95,8 @@ def open_masks(
     )
     inputs = [files.root.name, *files.root.files, *([str(options.colours)] if colours else [])]
     digest = digest_of((options.is_binary, options.drawn_on, reader.form, numbers))
-    return Targets(Schema(MASK, names), reader.make, unfit, files, digest, inputs)
+    is_guess = reader.form == "white"
+    return Targets(Schema(MASK, names), reader.make, unfit, files, digest, inputs, is_guess)
 
 
 def _check_exist(

@@ -76,6 +76,7 @@ class ImageFilesSource(Source):
             # A list says for itself which images are meant, and any that is missing is reported.
             incomplete=None if listing.list_file else listing.root.incomplete,
             is_sorted_by_class=listing.is_sorted_by_class,
+            made_masks_binary=bool(targets and targets.made_masks_binary),
             skips_bad=skip_bad,
             uses_all_cores=True,
             sizes_vary_on_purpose=options.short_side is not None or self._has_boxes,

@@ -27,6 +27,7 @@ class Targets:
     digest: str = ""
     """Of all else that decides the targets, beyond the two listings."""
     inputs: Sequence[str] = ()
+    made_masks_binary: bool = False
 
 
 def are_int32(labels: Array) -> Array:
