@@ -70,8 +70,9 @@ def test_the_largest_squares_do_not_overflow(cli):
 def test_nan_in_a_later_huge_record_is_named():
     images = np.zeros((34, 1, 920, 920), np.float32)
     images[33, 0, 5, 5] = np.nan
-    with pytest.warns(caffedb.DataWarning):
-        write(images)
+    source = caffedb.sources.arrays(pixels(34, 2, 2), images)
+    with pytest.warns(caffedb.DataWarning, match="NaN"):
+        caffedb.build(source, "x", labels_out="db")
     with pytest.raises(caffedb.DataError, match=r"'00000033'.*NaN"):
         caffedb.compute_mean("db")
 

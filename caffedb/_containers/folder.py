@@ -55,7 +55,7 @@ class Folder(Container):
         return Folder(os.path.abspath(self.name))
 
     def witnesses(self, paths: Iterable[str]) -> dict[str, object]:
-        file = next(filter(os.path.isfile, map(self.place, paths)), self.name)
+        file = next(filter(os.path.isfile, map(self.location, paths)), self.name)
         return {file: None}
 
     def has_file(self, path: str) -> bool:

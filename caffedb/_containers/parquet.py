@@ -245,7 +245,8 @@ def _names(metadata: dict[bytes, bytes]) -> tuple[_Names, _Names, tuple[str, ...
         features = described.get("info", {}).get("features") or {}
         items = {column: _item_of(feature) for column, feature in features.items()}
         fields = items.get("objects") or features.get("objects")
-        category = fields.get("category") if isinstance(fields, dict) else None
+        fields = fields if isinstance(fields, dict) else {}
+        category = fields.get("category") or fields.get("categories")
         objects = _class_names({"": _item_of(category) or category}).get("", ())
         return _class_names(features), _class_names(items), objects
     raise _damaged("its list of features, which holds the class names, cannot be read")

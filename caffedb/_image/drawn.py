@@ -23,8 +23,8 @@ def turn_for(
             return 1 if agreement > 0 else orientation
     if orientation != 1 and drawn_on is None:
         raise DataError(
-            f"it has an EXIF rotation (orientation {orientation}), and no size shows whether it "
-            "was annotated before or after that turn; give --drawn-on upright if the tool showed "
-            "it upright, as most do, or else --drawn-on stored"
+            f"the image has an EXIF rotation (orientation {orientation}), and no size shows "
+            "whether it was annotated before or after that turn; give --drawn-on upright if the "
+            "tool showed it upright, as most do, or else --drawn-on stored"
         )
     return orientation if drawn_on == "stored" else 1

@@ -102,15 +102,17 @@ def unknown_class(name: str, classes: Classes) -> str:
     )
 
 
-def name_numbers(listing: Listing, classes: Classes, *, are_places: bool = False) -> None:
-    """Give a column of numbers its classes. Where all are names, as folders' are, those count."""
+def name_numbers(listing: Listing, classes: Classes, cells: Sequence[object] | None) -> None:
+    """Give a column of numbers its classes. Where all are names, as folders' are, those count.
+
+    cells: the labels as they are written. None if they are known to count the classes.
+    """
     assert listing.labels is not None
     labels, count = listing.labels[:, 0], len(classes.names)
-    are_places = are_places or classes.states_numbers
-    values = [] if are_places else np.unique(labels).tolist()
-    names = {value: classes.name_like(f"{value:.15g}") for value in values}
+    texts = [] if cells is None or classes.states_numbers else list(map(str, cells))
+    names = {text: classes.name_like(text) for text in set(texts)}
     if names and all(names.values()):
-        return give_classes(listing, [names[label] for label in labels.tolist()], classes)
+        return give_classes(listing, list(map(names.__getitem__, texts)), classes)
     is_unnamed = labels >= count
     if classes.states_numbers:
         is_unnamed |= np.isin(labels, [n for n, name in enumerate(classes.names) if name == UNUSED])
@@ -122,13 +124,17 @@ def name_numbers(listing: Listing, classes: Classes, *, are_places: bool = False
             f"--classes, whose labels are from {first} to {count - 1}; correct one of them, or "
             "write a name on each line without a number, which counts from 0"
         )
-    # A label 0 that is no name shows that the labels count the lines.
-    moved = [n for n, name in names.items() if name and classes.labels_of(name) != [n]]
-    if moved and (names.get(0) or 0 not in names):
-        stray = next(n for n, name in names.items() if not name)
+    values = dict(zip(texts, labels.tolist(), strict=False))
+    strays = [values[text] for text, name in names.items() if not name]
+    moved = [
+        values[t] for t, name in names.items() if name and classes.labels_of(name) != [values[t]]
+    ]
+    if moved and (
+        stray := min(strays, key=abs)
+    ):  # A 0 that is no name shows that they count lines.
         raise DataError(
             f"{listing.place(int((labels == stray).argmax()))}: the label {stray:g} is no name in "
-            f"--classes, but {moved[0]:g} is; add it there, or if the labels count its lines, "
+            f"--classes, but {min(moved):g} is; add it there, or if the labels count its lines, "
             "head their column class_index"
         )
     listing.class_names = classes.names

@@ -181,7 +181,8 @@ def _name_values(
     elif classes and width > 1:
         name_columns(listing, classes.names)
     elif classes:
-        name_numbers(listing, classes, are_places=folded(headings[0]) in _PLACE_HEADINGS)
+        are_places = folded(headings[0]) in _PLACE_HEADINGS
+        name_numbers(listing, classes, None if are_places else table.column(columns[0]))
 
 
 def give_stated_classes(listing: Listing, classes: Classes | None) -> None:

@@ -128,10 +128,10 @@ def _images(root: Container, keeps: Keeps) -> list[str]:
     for path in _files(root, "", (root.identity(""),), keeps):
         (images if root.may_be_image(path) else others).append(path)
     if not images and (others := others or _top(root, lambda _: True)[1]):
-        raise DataError(
-            f"{root.name} has no images, only {_shown(others)}; `caffedb build --help` names the "
-            "commands for other data"
-        )
+        remedy = "`caffedb build --help` names the commands for other data"
+        if any(map(IMAGE_SUFFIX.search, others)):
+            remedy = "check --image-suffix and --mask-suffix"
+        raise DataError(f"{root.name} has no images, only {_shown(others)}; {remedy}")
     if others:
         warn(
             f"{root.name}: ignored {counted(len(others), 'file')} that no name or content shows to "

@@ -12,7 +12,6 @@ from xxhash import xxh3_64
 from caffedb._containers.base import Container
 from caffedb._format.arrays import Array
 from caffedb._labels.table import Column
-from caffedb._schema import Schema
 from caffedb._schema.classes import Classes, Names
 from caffedb._util.digest import digest_of
 from caffedb._util.wording import counted
@@ -52,20 +51,6 @@ class LabelOptions:
     @property
     def needs_labels(self) -> bool:
         return not (self.no_labels or self.has_masks or self.has_boxes)
-
-
-@dataclass(frozen=True)
-class Exported:
-    """What `export` says of the targets that it puts beside the images."""
-
-    schema: Schema
-    dtype: str
-    images_have_classes: bool
-
-    @property
-    def field(self) -> str:
-        """What their column, their members and their folder are called."""
-        return self.schema.target.export_name
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ Row = tuple[int, list[str]]
 IsFile = Callable[[str], bool]
 
 _DELIMITERS = "\t;,|"
+_EMPTY_ROW = ' \t;,|"'
 _SAMPLED_LINES = 1000
 _MOST_TITLES = 20
 _MOST_KEYS = 4096
@@ -194,6 +195,8 @@ class Form:
         """A path may hold spaces, so it reaches to its extension."""
         if not self.path_at and (plain := _PATH_AND_NUMBERS.fullmatch(text)):  # For speed alone.
             return [plain[1], plain[2]] if self.joins else text.split()
+        if not text.strip(_EMPTY_ROW):
+            return []
         *before, text = text.strip().split(maxsplit=self.path_at)
         if text[0] == '"':
             path, *words = _split(text.replace("\t", " "), " ")
@@ -258,7 +261,7 @@ def find_form(
 ) -> tuple[Form, Iterator[Line]]:
     """Also returns the lines below any titles and header, for a table too large to hold."""
     sample = list(islice(lines, _SAMPLED_LINES))
-    texts = [text for _, text in sample if not _COMMENT.match(text) and text.strip(' \t;,|"')]
+    texts = [text for _, text in sample if not _COMMENT.match(text) and text.strip(_EMPTY_ROW)]
     first_image = next((i for i, text in enumerate(texts) if _NAMES_IMAGE.search(text)), 0)
     delimiter, width = _delimiter(texts[first_image:])
     form = Form(name, delimiter, is_file)
@@ -354,7 +357,8 @@ def _find_header(
         elif names_image or (is_record and not is_number(cells[0])):
             break
         elif len(cells) < max(width - 1, min(width, 2)):  # CelebA's header is one cell short.
-            start += is_first and not is_record
+            are_numbers = len(cells) > 1 and all(map(is_number, cells))
+            start += is_first and not (is_record or are_numbers)
         elif known >= 2 or (known >= most_known and (has_images or is_first)):
             # Below a row that may be data, only a row of usual headings can still be the header.
             below = table[number + 1 :]

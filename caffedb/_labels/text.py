@@ -96,28 +96,3 @@ def _fallback(encoding: str | None) -> webencodings.Encoding:
     except LookupError:
         raise UsageError(f"{quoted(name)} is not an encoding; try cp1252 or gbk") from None
     return webencodings.Encoding(name, codecs.lookup(name))
-
-
-def numbered_lines(
-    path: Path,
-    encoding: str | None = None,
-    *,
-    keep_indent: bool = False,
-    progress: Progress | None = None,
-) -> Iterator[Line]:
-    return (
-        (n, t.rstrip() if keep_indent else t.strip())
-        for n, t in read_lines(path, encoding, progress)
-    )
-
-
-def stream_lines(
-    file: BinaryIO, head: bytes, name: str, encoding: str | None = None, keep_indent: bool = False
-) -> Iterator[Line]:
-    return (
-        (n, t.rstrip() if keep_indent else t.strip()) for n, t in lines_in(file, name, encoding)
-    )
-
-
-def is_misdecoded(text: str) -> bool:
-    return bool(_UNDECODED.search(text))

@@ -30,8 +30,6 @@ class Classes:
     states_numbers: bool = False
     has_background: bool = False
     """Whether label 0 is that of boxes, whatever its name: in a label map, or in their database."""
-    lines: tuple[str, ...] = ()
-    """The lines of a file that was read as a table. Folders may be named "0 cat" all the same."""
     in_full: Callable[[], Names] | None = None
     """For a database's classes, which may grow: these names, and one for each further number that
     its records use. It reads the records."""

@@ -37,7 +37,7 @@ def located(place: object) -> Iterator[None]:
 
 def placed(place: object, error: _Error) -> _Error:
     """The error with its place in front, and of the same class, so that callers can tell it."""
-    return type(error)(f"{place}: {error}")
+    return type(error)(f"{printable(str(place))}: {error}")
 
 
 def printable(text: str | bytes) -> str:

@@ -74,20 +74,21 @@ from caffedb.cli._parameters import PATH, POSITIVE, build_options, title
     "--mask-colors",
     type=PATH,
     metavar="FILE",
-    help="The masks are in colour. Each line of this file has a class name and its r, g, b.",
+    help="The masks are in colour. Each row of this table has a class name and its r, g, b.",
 )
 @click.option(
     "--binary-masks/--no-binary-masks",
     default=None,
-    help="Whether the masks are black and white, to be stored as 0 and 1. "
-    "By default, they are if all have only 0 and 255.",
+    help="Store white as 1, also in JPEGs and with soft edges; or store the files' numbers as they "
+    "are. By default, masks are made 0 and 1 if all hold only 0 and 255.",
 )
 @title("Boxes")
 @click.option(
     "--boxes",
     type=PATH,
     metavar="PATH",
-    help="A folder or archive of VOC, YOLO or SSD annotations, or COCO's file, a CSV or Parquet.",
+    help="A folder or archive of VOC, YOLO, SSD or labelme annotations; or one file: COCO's, "
+    "CVAT's, a CSV, JSON Lines or Parquet.",
 )
 @click.option(
     "--box-format",

@@ -6,9 +6,11 @@ import re
 from collections.abc import Collection
 
 from _reference.source import UnexplainedError
+from caffedb._util.options import MAX_PIXELS
 
 _WIDTH = 88
 _SPELLINGS = {
+    "MAX_PIXELS": f"{MAX_PIXELS:_}",
     "Array": "ndarray",
     "Augment": "Callable[[ndarray, np.random.Generator], ndarray]",
     "Indices": "ndarray",

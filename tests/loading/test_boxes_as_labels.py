@@ -74,8 +74,8 @@ def test_what_a_writer_refuses():
             Boxes(*arguments)
 
 
-def test_a_writer_warns_of_a_class_in_the_backgrounds_place():
-    with pytest.warns(caffedb.DataWarning, match="'cat' names label 0"):
+def test_a_writer_refuses_a_class_in_the_backgrounds_place():
+    with pytest.raises(caffedb.UsageError, match="'cat' names label 0"):
         write([(IMAGE, BOX)], class_names=["cat", "dog", "bird"])
 
 

@@ -770,8 +770,7 @@ def test_without_does_not_go_by_images_that_are_out_of_step(cli, images):
 
 def test_halves_of_other_merges_are_no_pair(cli, images):
     write_pair("other", grays(seed=1))
-    with pytest.warns(caffedb.DataWarning, match="no labels"):
-        caffedb.build(caffedb.sources.arrays(grays(seed=2), layout="chw"), "by_hand")
+    caffedb.build(caffedb.sources.arrays(grays(seed=2), layout="chw", no_labels=True), "by_hand")
     run(cli, "copy db_y other_y masks")
     run(cli, "copy db by_hand both --no-targets")
     refused_in_python(lambda: Reader("both", targets="masks"), "different pairs")
@@ -844,8 +843,8 @@ def test_a_crop_keeps_images_with_their_vectors_and_with_masks_made_for_it(cli):
 
 def test_images_without_labels_get_none_by_way_of_an_npz(cli):
     images = pixels(4, 3, 4, 4)
-    with pytest.warns(caffedb.DataWarning, match="no labels"):
-        caffedb.build(caffedb.sources.arrays(images, layout="chw", channel_order="rgb"), "db")
+    source = caffedb.sources.arrays(images, layout="chw", channel_order="rgb", no_labels=True)
+    caffedb.build(source, "db")
     write("labelled", images, channel_order="rgb")
     run(cli, "export db out.npz")
     run(cli, "build arrays out.npz again --layout chw")

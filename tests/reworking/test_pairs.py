@@ -227,7 +227,9 @@ def test_an_exported_folder_is_plain_and_its_damage_is_named(cli):
     cli.refuses(*build[:4], "--no-labels", saying=["--list out/list.txt"], status=2)
     for last in ([], [rows[2] + ",1"], ["images/00000002.png,1,2,three"]):
         Path("out/targets.csv").write_text("\n".join([header, *rows[:2], *last]))
-        cli.refuses(*build, saying=["line 3", "its vector"])
+        is_too_wide = last == [rows[2] + ",1"]
+        words = ["targets.csv, line 4"] if is_too_wide else ["line 3", "its vector"]
+        cli.refuses(*build, saying=words)
     Path("out/targets.json").write_text('{"caffedb_targets": "vec')
     cli.refuses(*build, saying=["damaged"])
 

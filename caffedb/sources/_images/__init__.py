@@ -58,18 +58,19 @@ def images(
 
     root: a folder, a zip or tar archive, a WebDataset, Parquet files, or an LMDB of image files.
         Without `list`, each subfolder is a class, and the classes are numbered in sorted order. A
-        root that has labels of its own, such as a Parquet file, gives those instead.
+        root that has labels of its own, such as a Parquet file, gives those instead. A validation
+        or test set takes its classes from the training set of the same form beside it.
     list: a text or CSV file in which each line has an image's path under `root`, and its labels. A
         label may be the path of a mask or of an annotation. It may also have a JSON object on each
         line, whose keys are then its headings. Missing files are reported at once, all together.
-    list_encoding: the encoding of the list, if it is not Unicode.
+    list_encoding: the encoding of every text file that is not marked as Unicode.
     path_column: the column of the list or the Parquet file that gives the images, by its heading or
         by a number from 1. It is needed only if the choice is ambiguous.
     label_column: the column of labels, or several columns, named in the same way.
     progress: a function that is called with the bytes of the list that have been read, and its
         size.
     classes: the class names in the order of their labels, or a file of them. It may also be a
-        database. Its classes then keep their numbers, and new ones follow.
+        database. A class that they lack is refused, but an append may add to a database's.
     height, width: resize each image to this size. Give both or neither.
     resize_mode: how an image of another aspect ratio is resized. "squash" (the default) stretches
         it as Caffe does, "crop" takes its centre, and "pad" centres it on black.
@@ -96,20 +97,29 @@ def images(
         tags, or `classes`. An empty cell has no tags.
     one_hot: the list or the Parquet file has a column for each class, with exactly one 1 in each
         row. The headings name the classes.
-    masks: a folder or an archive that has each image's mask under the same relative path, with any
-        ending. The build's `labels_out` gets the masks as class numbers. `root` then needs no class
-        subfolders, and without them `classes` names the masks' numbers.
+    masks: a folder or an archive that has each image's mask under the same path, with any
+        extension. The build's `labels_out` gets the masks as class numbers. `root` then needs no
+        class subfolders, and without them `classes` names the masks' numbers.
     image_suffix, mask_suffix: what the names of the images and of their masks end in, where they
         differ, such as "_mask" for `a_mask.png`. A suffix may include the file's ending. With one,
         the masks may lie among the images, and are looked for there unless `masks` is given.
-    mask_colors: a file with a class name and its red, green and blue on each line. The masks are
-        then in these colours, which are numbered in order, or by their names in `classes`.
-    binary_masks: store masks of 0 and 255 as 0 and 1.
-    boxes: store each image with its boxes, as SSD does. It is a folder or an archive with a Pascal
-        VOC XML file, or a YOLO or SSD text file, for each image. Or it is one file for all: COCO's
-        JSON, a CSV with a row for each box, or Parquet with a column `objects`. Label 0 is the
-        background, and `classes` names the others.
-    box_format: "voc", "coco", "yolo", "ssd" or "csv". It is needed only for text files.
+    mask_colors: a table with a class name and its red, green and blue in each row, or CVAT's
+        labelmap.txt. The masks are then read by their colours.
+    binary_masks: by default, a set of masks that hold only 0 and 255 is stored as 0 and 1. True
+        does that to JPEGs and soft edges too. False keeps the files' numbers, where 255 means
+        ignore.
+    boxes: store each image with its boxes, as SSD does. It is a folder or an archive with a file
+        for each image: Pascal VOC's XML, labelme's JSON, or YOLO's or SSD's text. Or it is one file
+        for all, which then chooses the images: COCO's JSON, CVAT's XML, a CSV with a row for each
+        box, or JSON Lines or Parquet with a column `objects`. Label 0 is the background, and
+        `classes` names the others.
+    box_format: "voc", "coco", "yolo", "ssd", "csv", "cvat" or "labelme". It is needed only for text
+        files.
+    bbox: "xywh" if a `bbox` is a corner and a size, as COCO's is, or "xyxy" if it is two corners.
+        Without it, boxes that fit only as corners are refused.
+    drawn_on: whether the boxes or masks of a photo with an EXIF rotation were drawn on the
+        "upright" image or on the "stored" one. It is needed where no size shows that. YOLO's and
+        Hugging Face's boxes are taken as upright without it.
     no_targets: take only the images of a pair that `caffedb.export` wrote.
 
     The `**options` are the keywords from `classes` on.

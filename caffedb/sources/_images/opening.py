@@ -162,7 +162,7 @@ def _unlisted(root: Container, options: LabelOptions, keeps: Keeps) -> Listing:
     if options.classes and listing.class_names:
         give_stated_classes(listing, options.classes)
     elif options.classes and listing.labels is not None:
-        name_numbers(listing, options.classes)
+        name_numbers(listing, options.classes, listing.labels[:, 0].astype(int).tolist())
     return listing
 
 
