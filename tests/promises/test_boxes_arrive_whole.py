@@ -29,7 +29,7 @@ from annotations import (
     write_yolo,
 )
 from image_files import exif, saved
-from support import lmdb_items, numbered, photo, require_module, words_of, write_lmdb
+from support import lmdb_items, numbered, photo, require_module, save_image, words_of, write_lmdb
 
 BUILD = "build images set db --boxes"
 YOLO = f"{BUILD} labels --box-format yolo"
@@ -589,3 +589,14 @@ def test_a_class_file_in_the_archive_of_yolos_files(cli):
     shutil.make_archive("all", "zip", "all")
     run(cli, f"{BUILD} all.zip --box-format yolo")
     assert in_pixels("db") == CAT
+
+
+def test_a_database_of_masks_names_yolos_classes_as_its_class_file_would(cli):
+    write({"boxes/a.txt": f"1 {LINE}", "names": "background\ncat\ndog"})
+    save_image("masks/a.png", np.ones((80, 100), "u1"))
+    run(cli, "build images set x --masks masks --labels-out y --classes names")
+    run(cli, f"{BUILD} boxes --box-format yolo --classes y")
+    assert in_pixels("db") == CAT
+    error = refused(cli, "copy db again --classes names", "drop it with").err
+    cli("copy", "db", "again", "--classes", "names", *words_of(error.partition("drop it with")[2]))
+    assert labels_in("again") == [[1]]

@@ -302,6 +302,7 @@ def test_a_class_that_is_not_among_the_classes(cli, name):
         ("a.json", json.dumps(coco({"other.png": ((9, 9), [])})), "lacks 1 of its 1 image"),
         ("a.csv", "filename,label,x,y,w,h\na.png,cat,1,1,5,5", "give corners"),
         ("a.csv", ROWS + f"./{FIRST},cat,1,1,5,5", "are one image"),
+        ("a.csv", "", "is empty"),
         ("a.csv", ROWS + ",cat,1,1,5,5", "line 6: it names no image"),
         ("a.xml", cvat().replace("000002", "000001"), "two images named"),
         ("a.csv", ROWS + "b.png,cat,1,1,5,5,9", "line 6: it has 7 columns"),

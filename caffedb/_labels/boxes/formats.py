@@ -167,15 +167,15 @@ def read_yolo(content: bytes, file: str, dialect: Dialect) -> Annotation:
     return annotation
 
 
-def has_poses(contents: Iterable[bytes], dialect: Dialect) -> bool:
+def has_poses(files: Iterable[Callable[[], bytes]], dialect: Dialect) -> bool:
     """Whether YOLO's longer lines are a box with its keypoints, which one line cannot show.
 
     Those lines have one length, and most have points on all sides of the centre and within the box.
     """
     rows: list[list[float]] = []
-    for content in contents:
+    for read in files:
         with suppress(DataError):  # It is reported in its turn.
-            rows += (row for _, _, row in _numbered_lines(content, "", dialect) if len(row) > 5)
+            rows += (row for _, _, row in _numbered_lines(read(), "", dialect) if len(row) > 5)
     return len(set(map(len, rows))) == 1 and 2 * sum(map(_is_like_a_pose, rows)) > len(rows)
 
 
@@ -213,7 +213,7 @@ def read_ssd(content: bytes, file: str, dialect: Dialect) -> Annotation:
 
 def are_fractions(corners: Sequence[float]) -> bool:
     """They may reach a little beyond the image."""
-    return max(corners, default=0) < 1.5 and any(corner % 1 for corner in corners)
+    return max(corners) < 1.5 and any(corner % 1 for corner in corners)
 
 
 def _numbered_lines(
@@ -361,6 +361,8 @@ def read_rows(content: bytes, file: str, dialect: Dialect) -> Annotations:
     """A table with a row for each box, or with `objects` in a row for each image."""
     expected = [heading for headings in _CORNER_HEADINGS for heading in headings]
     table = table_in(lines_in(content, file, dialect.encoding), file, headings=expected)
+    if not table.width:
+        raise DataError(f"{file} is empty; give the file that holds the boxes")
     headings = list(map(folded, table.headings))
     paths = [i for i, heading in enumerate(headings) if PATH_HEADING.fullmatch(heading)]
     paths.sort(key=lambda i: not any(map(IMAGE_SUFFIX.search, map(str, table.column(i)[:1]))))

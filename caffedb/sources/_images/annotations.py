@@ -3,6 +3,7 @@
 import glob
 import os
 import posixpath
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -144,13 +145,8 @@ def match_files(
         others = _files_in(root, form, "", _DEEPEST)
     else:
         others = [file for folder in folders for file in _files_in(root, form, folder, 0)]
-    name = path or root.location(folders[0])
-    annotations = Annotations(name, form, {}, inputs=[root.name, *root.files])
-    if form == "yolo":
-        annotations, dialect = _yolo(
-            annotations, root, list(used), dialect, has_classes=has_classes
-        )
-    by_name = {file: _read(root, file, form, dialect) for file in used | dict.fromkeys(others)}
+    annotations = _read_files(root, list(used), others, form, dialect, has_classes=has_classes)
+    name, by_name = path or root.location(folders[0]), annotations.by_name
     below = tuple(posixpath.join(folder, "") for folder in folders)
     strays = [f for f in others if f not in used and f.startswith(below) and by_name[f].boxes]
     if strays and all(files) and not listing.list_file:
@@ -176,7 +172,7 @@ def match_files(
         return Annotation(fault=fault)
 
     chosen = [by_name[f] if f else absent(image) for image, f in zip(names, files, strict=True)]
-    return replace(annotations, by_name=by_name), chosen
+    return replace(annotations, name=name), chosen
 
 
 def _find_files(listing: Listing, root: Container, form: str | None) -> list[str | None]:
@@ -249,22 +245,21 @@ def _content(root: Container, path: str, mebibytes: int = 16) -> bytes:
     return content
 
 
-def _yolo(
-    annotations: Annotations,
+def _read_files(
     root: Container,
-    files: Sequence[str],
+    used: Sequence[str],
+    others: Sequence[str],
+    form: str,
     dialect: Dialect,
     *,
-    has_classes: bool,
-) -> tuple[Annotations, Dialect]:
-    """Its class file names its numbers, and may say that its lines are poses."""
-    folders = sorted(set(map(posixpath.dirname, files))) or [""]
-    found = list(dict.fromkeys(filter(None, (_class_file(root, folder) for folder in folders))))
+    has_classes: bool = False,
+) -> Annotations:
+    """YOLO's class file names its numbers, and may say that its lines are poses."""
+    folders = sorted(set(map(posixpath.dirname, used))) or [""]
+    found = (_class_file(root, folder) for folder in folders if form == "yolo")
+    contents = {file: _content(root, file) for file in found if file}
     names: set[Names] = set()
-    are_poses = False
-    for file in found:
-        content = _content(root, file)
-        are_poses |= b"\nkpt_shape" in b"\n" + content
+    for file, content in contents.items():
         try:
             names.add(classes_in(content, root.place(file), dialect.encoding).names)
         except DataError as error:
@@ -272,15 +267,22 @@ def _yolo(
                 raise DataError(f"{error}; or name the classes with --classes") from None
     if len(names) > 1:
         raise DataError(
-            f"{some_of([*map(root.place, found)], 3)} number the classes in different ways; build "
-            "from one folder at a time, with --append"
+            f"{some_of([*map(root.place, contents)], 3)} number the classes in different ways; "
+            "build from one folder at a time, with --append"
         )
-    with suppress(DataError):  # It is reported in its turn.
-        sample = files[:: len(files) // _SAMPLED + 1]
-        are_poses = are_poses or has_poses((_content(root, file) for file in sample), dialect)
-    inputs = [*annotations.inputs, *map(root.location, found)]
-    annotations = replace(annotations, categories=min(names, default=()), inputs=inputs)
-    return replace(annotations, is_upright=True), replace(dialect, has_poses=are_poses)
+    if any(re.search(rb"(?m)^kpt_shape", content) for content in contents.values()):
+        dialect = replace(dialect, has_poses=True)
+    elif form == "yolo":
+        sample = (partial(_content, root, file) for file in used[:: len(used) // _SAMPLED + 1])
+        dialect = replace(dialect, has_poses=has_poses(sample, dialect))
+    return Annotations(
+        root.name,
+        form,
+        {file: _read(root, file, form, dialect) for file in dict.fromkeys([*used, *others])},
+        min(names, default=()),
+        is_upright=form == "yolo",
+        inputs=[root.name, *root.files, *map(root.location, contents)],
+    )
 
 
 def _class_file(root: Container, folder: str) -> str | None:
@@ -299,23 +301,21 @@ def _class_file(root: Container, folder: str) -> str | None:
 
 def training_set(annotations: Annotations, dialect: Dialect) -> tuple[Classes | None, list[str]]:
     """The classes and files of the training set of this form beside a validation or test set."""
+    form = annotations.form
     place = f"without --classes, {annotations.name} takes those of the training set beside it"
-    for path in training_paths(annotations.name) if annotations.form != "ssd" else ():
+    for path in training_paths(annotations.name) if form != "ssd" else ():
         with suppress(NotFoundError), located(place):
-            other = _read_whole(path, annotations.form, dialect)
-            if other and other.form == annotations.form and (names := class_names(other)):
+            if form in OF_ONE_IMAGE:
+                root = open_files(path)
+                files = _files_in(root, form, "", _DEEPEST)
+                # YOLO's names are all in its class file.
+                other = _read_files(root, files[:1], files * (form != "yolo"), form, dialect)
+            elif one := read_one_file(path, form if form in OF_ALL_IMAGES else None, dialect):
+                other = one
+            else:
+                break
+            if other.form == form and (names := class_names(other)):
                 classes = training_classes((BACKGROUND, *names), path)
                 return replace(classes, has_background=True), list(other.inputs)
             break
     return None, []
-
-
-def _read_whole(path: str, form: str, dialect: Dialect) -> Annotations | None:
-    if form not in OF_ONE_IMAGE:
-        return read_one_file(path, form if form in OF_ALL_IMAGES else None, dialect)
-    root = open_files(path)
-    files, annotations = _files_in(root, form, "", _DEEPEST), Annotations(path, form, {})
-    annotations = replace(annotations, inputs=[root.name, *root.files])
-    if form == "yolo":  # Only its class file has names.
-        return _yolo(annotations, root, files, dialect, has_classes=False)[0]
-    return replace(annotations, by_name={file: _read(root, file, form, dialect) for file in files})

@@ -131,7 +131,7 @@ def _check_corners(
             "not as COCO's x, y, width and height; give --bbox xyxy, or else --bbox xywh"
         )
     for annotation in chosen if annotations.form != "yolo" else ():
-        if are_fractions([corner for box in annotation.boxes for corner in box.corners]):
+        if annotation.boxes and are_fractions([n for box in annotation.boxes for n in box.corners]):
             annotation.fault = annotation.fault or (
                 f"{annotation.boxes[0].place}: its corners are fractions, where this form has "
                 "pixels; multiply them by the width and the height"
