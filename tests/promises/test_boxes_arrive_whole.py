@@ -600,3 +600,51 @@ def test_a_database_of_masks_names_yolos_classes_as_its_class_file_would(cli):
     error = refused(cli, "copy db again --classes names", "drop it with").err
     cli("copy", "db", "again", "--classes", "names", *words_of(error.partition("drop it with")[2]))
     assert labels_in("again") == [[1]]
+
+
+# Its first point lies among the others, which would fit in a box around it.
+DENTED = "0 .3 .3 .5 .5 .1 .4 .1 .1 .4 .1"
+
+
+@pytest.mark.parametrize("others", [[LINES["polygon"]], [DENTED, LINES["triangle"]]])
+def test_a_dented_polygon_among_others_is_no_pose(cli, others):
+    write({"labels/a.txt": "\n".join([DENTED, *others]), "labels/classes.txt": "cat"})
+    run(cli, YOLO)
+    assert set(in_pixels("db")[0]) == {("cat", 10, 8, 50, 40), ("cat", *BOX)}
+
+
+def test_another_orientation_is_another_build(cli):
+    turned_photo(3)
+    write_text("set/a.xml", voc(*CAT))
+    run(cli, f"{BUILD} set --drawn-on upright")
+    run(cli, f"{BUILD} set --drawn-on stored --resume --overwrite")
+    assert_is_on_its_object()
+
+
+def test_parquets_rows_keep_their_order(cli):
+    for number, name in enumerate(("b.png", "a.png")):
+        write_parquet(f"{number}.parquet", name=name, bbox=[[1, 1, 1, 1]], category=[number])
+    run(cli, "build images *.parquet db --boxes *.parquet")
+    assert labels_in() == [[1], [2]]
+
+
+def test_a_training_set_counts_if_it_has_the_same_form_and_is_then_an_input(cli):
+    write({"val.jsonl": SAME_BOX["category.jsonl"]})
+    write_text("train.jsonl", SAME_BOX["flat.jsonl"].replace("cat", "dog"))
+    run(cli, f"{BUILD} val.jsonl")
+    assert names_in() == ["cat"]
+    write_text("train.jsonl", SAME_BOX["category.jsonl"])
+    refused(cli, f"{BUILD} val.jsonl --overwrite --labelmap-out train.jsonl", "the input")
+
+
+def test_a_class_file_above_any_subfolder_of_yolos_files(cli):
+    write({"boxes/day/a.txt": f"0 {LINE}", "boxes/classes.txt": "cat"}, ["day/a.png"])
+    run(cli, f"{BUILD} boxes --box-format yolo")
+    assert in_pixels("db") == CAT
+
+
+def test_labelmes_file_may_hold_a_large_image(cli):
+    content = json.loads(labelme([("cat", "rectangle", [BOX[:2], BOX[2:]], None)], (80, 100)))
+    write({"set/a.json": json.dumps(content | {"imageData": "A" * (17 << 20)})})
+    run(cli, f"{BUILD} set")
+    assert in_pixels("db") == CAT
