@@ -60,15 +60,23 @@ READERS = {
     "npy": caffedb.sources.arrays,
 }
 WELCOME = [("pickle", "CIFAR"), (".npz", "npy"), ("HDF5", "npy")]
+TEXTS = [(kind, wanted) for kind in ("CSV", "a text file") for wanted in ("IDX", "npy")]
 PAIRS = [(kind, wanted) for kind in FILES for wanted in READERS if kind != wanted]
 
 
-@pytest.mark.parametrize(("kind", "wanted"), [p for p in PAIRS if p not in WELCOME])
+@pytest.mark.parametrize(("kind", "wanted"), [p for p in PAIRS if p not in WELCOME + TEXTS])
 def test_each_reader_names_each_kind(kind, wanted):
     Path("given").write_bytes(FILES[kind]())
     with pytest.raises(caffedb.DataError, match=f"given: this is [^;]*{kind}.*, not ") as caught:
         READERS[wanted]("given")
     assert "damaged" not in str(caught.value)
+
+
+@pytest.mark.parametrize(("kind", "wanted"), TEXTS)
+def test_other_text_is_told_what_is_read(kind, wanted):
+    Path("given").write_bytes(FILES[kind]())
+    with pytest.raises(caffedb.DataError, match=rf"given: .*{wanted}.*`(caffedb )?build arrays`"):
+        READERS[wanted]("given")
 
 
 NEAR_MEANS = {
@@ -102,9 +110,9 @@ def test_a_zip_archive_may_be_for_build_images(cli):
     assert "give it to `caffedb build images`" in cli.run("info", "given").err
 
 
-def test_what_a_gzip_file_holds_is_named():
+def test_a_gzip_file_is_named():
     Path("given").write_bytes(gzip.compress(FILES["IDX"]()))
-    with pytest.raises(caffedb.DataError, match="an IDX file"):
+    with pytest.raises(caffedb.DataError, match="a gzip file"):
         caffedb.sources.cifar("given")
 
 

@@ -93,7 +93,8 @@ def test_lmdbs_of_image_files(samples, cli):
     bare, ocr = samples / "databases/bare-png", samples / "databases/ocr"
     cli.refuses("copy", bare, "db", saying=["caffedb build images"])
     cli.refuses("build", "images", ocr, "db", saying=["text recognition"])
-    assert "--no-labels" in cli("build", "images", bare, "db").err
+    cli.refuses("build", "images", bare, "db", saying=["--no-labels"])
+    cli("build", "images", bare, "db", "--no-labels")
     assert labels_of("db") == [0, 0]
     for record, (_, file) in zip(caffedb.Reader("db"), lmdb_items(bare), strict=True):
         assert_same(record.image, bgr(np.array(Image.open(io.BytesIO(file)))))

@@ -43,9 +43,9 @@ def test_a_quoted_pattern_reaches_the_command():
     write_listed(2)
     for number in range(2):
         with tarfile.open(f"train-{number}.tar", "w") as archive:
-            archive.add(f"root/{number}.png", f"class{number}/{number}.png")
-    printed_by("build", "images", "train-*.tar", "db")
-    assert caffedb.Reader("db").labels.tolist() == [0, 1]
+            archive.add(f"root/{number}.png", f"{number}.png")
+    printed_by("build", "images", "train-*.tar", "db", "--no-labels")
+    assert caffedb.Reader("db").keys() == [b"00000000_train-0/0.png", b"00000001_train-1/1.png"]
 
 
 def test_an_image_with_an_absolute_path_is_not_its_own_mask(cli, here):

@@ -81,7 +81,7 @@ def _spelt(probe: Probe, path: str) -> Sequence[str]:
     spellings = (
         slashed,
         *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD")),
-        decoded_name(slashed.encode(errors="surrogateescape")),
+        decoded_name(slashed.encode()) if slashed.isprintable() else slashed,
     )
     return next(filter(None, map(probe, spellings)), [])
 

@@ -349,7 +349,7 @@ def _find_header(
         if is_comment := _is_comment(cells, is_file):  # As numpy.savetxt writes a header.
             cells = list(filter(None, (cells[0].lstrip("# "), *cells[1:])))
         known = sum(cell.casefold() in expected or is_usual_heading(cell) for cell in cells)
-        is_record = not known and is_file and any(map(is_file, cells[:2]))
+        is_record = (not known or "." in cells[0]) and is_file and any(map(is_file, cells[:2]))
         names_image = any(map(_NAMES_IMAGE.search, cells))
         is_first = start == number and not header
         if is_comment and (names_image or not known or len(cells) != width):

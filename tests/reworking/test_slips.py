@@ -199,15 +199,11 @@ def test_a_database_of_boxes_keeps_its_numbers_whatever_it_calls_the_background(
     assert caffedb.Reader("val2").boxes(0).labels.tolist() == [2]
 
 
-@pytest.mark.parametrize(
-    ("lines", "has_gaps"),
-    [("0 road\n1 car\n3 sky", True), ("road 1\ncar 2\nsky 4", True), ("1 a\n2 b\n5 c", False)],
-)
-def test_numbered_lines_with_gaps_get_a_warning(cli, lines, has_gaps):
-    write_images("x", pixels(2, 3, 4, 4), [0, 2])
-    outcome = cli("copy", "x", "x2", "--classes", write_text("names", lines))
-    assert ("its numbers have gaps" in outcome.err) == has_gaps
-    assert caffedb.Reader("x2").class_names == lines.splitlines()
+@pytest.mark.parametrize("lines", ["0 road\n1 car\n3 sky", "road 0\ncar 1\nsky 3"])
+def test_numbered_lines_keep_their_gaps(cli, lines):
+    write_images("x", pixels(2, 3, 4, 4), [0, 3])
+    assert cli("copy", "x", "x2", "--classes", write_text("names", lines)).err == ""
+    assert caffedb.Reader("x2").class_names == ["road", "car", "(unused)", "sky"]
 
 
 def test_classes_with_one_name_are_not_joined_in_silence(cli):

@@ -134,7 +134,6 @@ REFUSED = {
     "0 to 9|10 to 19": "labels or parts of names",
     "Our pets||label|cat": "line 3",
     "pets:|- cat|- dog": "'pets'",
-    "n01\tpicture frame|n02\tb": "has the names",
     "0,cat,animal|1,dog,animal": "has the names",
     "name,description|cat|dog": "heading",
     "other|1 cat|2 dog": "line 1",

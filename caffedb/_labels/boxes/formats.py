@@ -307,7 +307,7 @@ def read_coco(content: bytes, file: str, dialect: Dialect) -> Annotations:
             if (category := _id(each, "category_id")) not in labels:
                 raise DataError(f"its category_id {category!r} is not in the categories")
             annotation.add(_box_of(place, labels[category], each, dialect))
-    ids, info = ids[1 - first :], top.get("info")
+    ids = ids[1 - first :]
     return Annotations(
         file,
         "coco",
@@ -315,7 +315,6 @@ def read_coco(content: bytes, file: str, dialect: Dialect) -> Annotations:
         tuple(names[each] for each in ids),
         tuple(map(str, ids)),
         has_bbox=True,
-        is_upright=isinstance(info, dict) and info.get("drawn_on") == "upright",
     )
 
 

@@ -2,16 +2,14 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from caffedb._dataset.targets import box_counts, boxes_as_label
 from caffedb._image.header import read_header
-from caffedb._image.jpeg import is_sideways
-from caffedb._schema.boxes import exported, turned
+from caffedb._schema.boxes import exported
 from caffedb._schema.classes import UNUSED, placeholder, with_placeholders
-from caffedb._tools.export.images import ImageFile
+from caffedb._tools.export.images import ImageFile, set_upright
 from caffedb._tools.export.job import Export
 from caffedb._util.wording import located
 from caffedb.errors import DataError
@@ -33,14 +31,13 @@ def category_names(job: Export) -> tuple[str, ...]:
 
 
 def objects_of(job: Export, file: ImageFile) -> tuple[dict[str, int], list[dict[str, Any]]]:
-    """The size of the image that is written, and its objects. Readers set an image upright."""
-    header = read_header(file.content)
-    # A file that is written as it is stored has the boxes that are stored.
-    is_as_stored = job.data.records.datum(file.position).data == file.content
-    data = replace(job.data, decode="native") if is_as_stored else job.data
-    boxes = turned(boxes_as_label(data, file.position), header.orientation)
-    height, width = (header.height, header.width)[:: -1 if is_sideways(header.orientation) else 1]
-    return {"width": width, "height": height}, exported(boxes, (height, width))
+    """The size of the image that is written, and its objects."""
+    header, datum = read_header(file.content), job.data.records.datum(file.position)
+    data = set_upright(job.data, datum.data) if datum.encoded else job.data
+    size = header.height, header.width
+    return {"width": size[1], "height": size[0]}, exported(
+        boxes_as_label(data, file.position), size
+    )
 
 
 class CocoFile:
@@ -68,7 +65,7 @@ class CocoFile:
             "annotations": self._annotations,
         }
         with path.open("w", encoding="ascii", newline="\n") as file:
-            file.write('{"info": {"drawn_on": "upright"}, "licenses": []')
+            file.write('{"info": {}, "licenses": []')
             for key, entries in lists.items():
                 file.writelines([f',\n"{key}": [\n', ",\n".join(entries), "\n]"])
             file.write("}\n")

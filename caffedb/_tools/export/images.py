@@ -4,15 +4,16 @@ import io
 import re
 from collections.abc import Collection, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
 
+from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array, Indices
 from caffedb._image import tiff
 from caffedb._image.codec import check_whole_file, decode_record, encode, red_for_blue
-from caffedb._image.header import format_of, read_header
+from caffedb._image.header import format_of, orientation_of, read_header
 from caffedb._loading.fetch import read_one
 from caffedb._tools.export.job import Export
 from caffedb._util.parallel import ordered_map, usable_cores
@@ -112,10 +113,14 @@ class ImageFiles:
             kind = format_of(datum.data) or "bin"
             suffix = _SUFFIXES.get(kind, kind.lower())
             is_allowed = self._suffixes is None or suffix in self._suffixes
+            if self._job.has_boxes and orientation_of(datum.data) != 1:
+                data, is_allowed = set_upright(data, datum.data), False
             if is_allowed and self._is_served_as_it_is(position, datum.data):
                 self._needed.update(self._options_for(datum.data))
                 return ImageFile(position, key, name, datum.label, datum.data, suffix)
-        return ImageFile(position, key, name, datum.label, *_without_loss(self._as_bgr(position)))
+        return ImageFile(
+            position, key, name, datum.label, *_without_loss(self._as_bgr(data, position))
+        )
 
     def _options_for(self, file: bytes) -> Iterator[str]:
         """Without which a build may refuse it. They give the pixels that Caffe reads."""
@@ -129,12 +134,19 @@ class ImageFiles:
 
     def _is_served_as_it_is(self, position: int, file: bytes) -> bool:
         return not self._may_differ_from_files or np.array_equal(
-            self._as_bgr(position), decode_record(file, "native")
+            self._as_bgr(self._job.data, position), decode_record(file, "native")
         )
 
-    def _as_bgr(self, position: int) -> Array:
-        image = read_one(self._job.data, position)[0]
+    def _as_bgr(self, data: Dataset, position: int) -> Array:
+        image = read_one(data, position)[0]
         return red_for_blue(image) if self._order == "rgb" else image
+
+
+def set_upright(data: Dataset, file: bytes) -> Dataset:
+    """Readers of boxes disagree on whether an EXIF rotation counts, so none is left to them."""
+    if data.decode != "native" or orientation_of(file) == 1:
+        return data
+    return replace(data, decode="gray" if len(decode_record(file, "native")) == 1 else "color")
 
 
 def refuse_colour_floats(job: Export) -> None:
