@@ -26,7 +26,7 @@ _BRACKETED = re.compile(r"\[([^\[\]]*)\]|\(([^()]*,[^()]*)\)")  # As pandas save
 
 def is_numeric(cell: Any, table: Table) -> bool:
     """Whether a cell holds one number or several, in any spelling."""
-    if isinstance(cell, str) and table.row_place:
+    if isinstance(cell, str) and table.is_typed:
         return False
     return any(all(map(_is_one, _parts(cell, splits=splits))) for splits in (False, True))
 

@@ -1,7 +1,7 @@
 """Which label each class gets: by `--classes`, by the training set, or in sorted order."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -10,10 +10,10 @@ from caffedb._labels.listing import Listing
 from caffedb._labels.text import check_decoded
 from caffedb._labels.words import MISSING_VALUES
 from caffedb._schema.classes import UNUSED, Classes, Names, composed, plain_spelling
-from caffedb._util.wording import located, quoted, some_of
+from caffedb._util.wording import located, printable, quoted, some_of
 from caffedb.errors import DataError
 
-Places = Mapping[str, Callable[[], str]]
+Places = Mapping[str, str]
 """Each name that was found, with where it first stands."""
 
 _SEPARATORS = " ,;|"
@@ -37,7 +37,7 @@ def check_distinct(places: Places) -> None:
     for name, place in places.items():
         if composed(twin := seen.setdefault(plain_spelling(name), name)) != composed(name):
             raise DataError(
-                f"{place()}: {quoted(name)} and {quoted(twin)} would be two classes; spell them "
+                f"{place}: {quoted(name)} and {quoted(twin)} would be two classes; spell them "
                 f"alike, {_CONFIRM}"
             )
 
@@ -55,7 +55,7 @@ def check_cells(places: Places) -> None:
             fault = f"looks like several tags; give --tags '{separator}' and --labels-out"
         else:
             continue
-        raise DataError(f"{place()}: {quoted(name[:60])} {fault}, {_CONFIRM}")
+        raise DataError(f"{place}: {quoted(name[:60])} {fault}, {_CONFIRM}")
 
 
 def _joining(name: str, names: Collection[str]) -> str | None:
@@ -95,47 +95,54 @@ def give_classes(listing: Listing, owners: Sequence[str | None], classes: Classe
 
 def unknown_class(name: str, classes: Classes) -> str:
     check_decoded(name)
-    known = some_of([quoted(known) for known in classes.names])
+    known = printable(some_of(classes.names))
     return (
         f"the class {quoted(name)} is not in {classes.origin} ({known}); correct the name, or "
         "give --classes a file that has it"
     )
 
 
-def name_numbers(listing: Listing, classes: Classes, cells: Sequence[object] | None) -> None:
+def give_stated_classes(listing: Listing, names: Names, classes: Classes | None) -> None:
+    """For files that name their own labels, which `classes` then numbers by those names."""
+    assert listing.labels is not None
+    listing.class_names, labels = names, listing.labels[:, 0].tolist()
+    if classes is None:
+        return
+    for position, label in enumerate(labels):
+        if label >= len(names) or label % 1:
+            fault = f"the label {label:g} has no class name, so --classes cannot renumber it"
+            listing.faults[listing.relative_path(position)] = fault
+    # A negative label marks an image whose class is hidden.
+    give_classes(listing, [names[int(n)] if 0 <= n < len(names) else None for n in labels], classes)
+
+
+def name_numbers(listing: Listing, classes: Classes, texts: Sequence[str]) -> None:
     """Give a column of numbers its classes. Where all are names, as folders' are, those count.
 
-    cells: the labels as they are written. None if they are known to count the classes.
+    texts: the labels as they are written, unless they are known to be no names.
     """
     assert listing.labels is not None
     labels, count = listing.labels[:, 0], len(classes.names)
-    texts = [] if cells is None or classes.states_numbers else list(map(str, cells))
-    names = {text: classes.name_like(text) for text in set(texts)}
+    values = {} if classes.states_numbers else dict(zip(texts, labels.tolist(), strict=False))
+    names = {text: classes.name_like(text) for text in values}
     if names and all(names.values()):
-        return give_classes(listing, list(map(names.__getitem__, texts)), classes)
-    is_unnamed = labels >= count
-    if classes.states_numbers:
-        is_unnamed |= np.isin(labels, [n for n, name in enumerate(classes.names) if name == UNUSED])
-    if is_unnamed.any():
-        position = int(is_unnamed.argmax())
-        first = next(n for n, name in enumerate(classes.names) if name != UNUSED)
+        return give_classes(listing, list(map(names.get, texts)), classes)
+    gaps = [n for n, name in enumerate(classes.names) if name == UNUSED and classes.states_numbers]
+    if unnamed := np.flatnonzero((labels >= count) | np.isin(labels, gaps)).tolist():
         raise DataError(
-            f"{listing.place(position)}: the label {labels[position]:.15g} has no name in "
-            f"--classes, whose labels are from {first} to {count - 1}; correct one of them, or "
-            "write a name on each line without a number, which counts from 0"
+            f"{listing.place(unnamed[0])}: the label {labels[unnamed[0]]:.15g} has no name in "
+            f"--classes, whose labels are from {min({*range(count)} - {*gaps})} to {count - 1}; "
+            "correct one of them, or write a name on each line without a number, which counts "
+            "from 0"
         )
-    values = dict(zip(texts, labels.tolist(), strict=False))
-    strays = [values[text] for text, name in names.items() if not name]
-    moved = [
-        values[t] for t, name in names.items() if name and classes.labels_of(name) != [values[t]]
-    ]
-    if moved and (
-        stray := min(strays, key=abs)
-    ):  # A 0 that is no name shows that they count lines.
+    strays = [text for text, name in names.items() if not name]
+    moved = [t for t, name in names.items() if name and classes.labels_of(name) != [values[t]]]
+    # A 0 that is no name shows that the labels count the classes.
+    if moved and 0 not in map(values.get, strays):
         raise DataError(
-            f"{listing.place(int((labels == stray).argmax()))}: the label {stray:g} is no name in "
-            f"--classes, but {min(moved):g} is; add it there, or if the labels count its lines, "
-            "head their column class_index"
+            f"{listing.place(texts.index(strays[0]))}: the label {strays[0]} is no name in "
+            f"--classes, but {moved[0]} is; add it there, or if the labels count its lines, head "
+            "their column class_index"
         )
     listing.class_names = classes.names
     return None
@@ -152,7 +159,6 @@ def name_columns(listing: Listing, names: Names) -> None:
             f"({some_of(names)}); give it one name for each, as they are headed, or leave it out"
         )
     if headings:
-        listing.labels = listing.labels[
-            :, np.argsort([*map(Classes(names).only_label_of, headings)])
-        ]
+        order = np.argsort(list(map(Classes(names).only_label_of, headings)))
+        listing.labels = listing.labels[:, order]
     listing.headings = names

@@ -4,7 +4,6 @@ import os
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 
 from caffedb._containers.base import Container
 from caffedb._image.names import IMAGE_SUFFIX
@@ -111,7 +110,7 @@ def _owners(folders: Sequence[str], classes: Classes | None) -> list[str]:
 
 
 def _names(root: Container, folders: Sequence[str]) -> tuple[str, ...]:
-    check_distinct({name: partial(root.place, name) for name in folders})
+    check_distinct({name: root.place(name) for name in folders})
     return sorted_names(folders)
 
 

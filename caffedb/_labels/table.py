@@ -66,10 +66,20 @@ class Table:
     class_names: Mapping[int, Names] = field(default_factory=dict)
     """Of the columns whose numbers the file itself names."""
     row_place: Callable[[int], str] | None = None
-    """For Parquet, which has no lines, and in which a number that is stored as text is a name."""
+    """For Parquet, which has no lines."""
 
     def __len__(self) -> int:
         return len(self.lines)
+
+    @property
+    def is_typed(self) -> bool:
+        """Whether the file states its columns' types, so that a number stored as text is a name."""
+        return self.row_place is not None
+
+    def texts(self, column: int, step: int = 1) -> Sequence[str]:
+        """The cells as a text would have them. Python writes a missing value of pandas as NaN."""
+        cells = self.column(column)[::step]
+        return cells if self.delimiter else ["" if c is None or c != c else str(c) for c in cells]
 
     def place(self, row: int) -> str:
         return self.row_place(row) if self.row_place else f"{self.name}, line {self.lines[row]}"
@@ -103,12 +113,8 @@ class Table:
         shown = []
         for i in range(self.width):
             heading = f" ({printable(self.heading(i)[:60])})" if self.heading(i) else ""
-            has_cell = len(self) and not self.row_place
-            shown.append(
-                f"{i + 1}{heading}" + f": {quoted(str(self.column(i)[0])[:60])}"
-                if has_cell
-                else f"{i + 1}{heading}"
-            )
+            cell = f": {quoted(str(self.column(i)[0])[:60])}" if self and not self.is_typed else ""
+            shown.append(f"{i + 1}{heading}{cell}")
         return f"the columns {some_of(shown, 20)}"
 
 

@@ -6,7 +6,6 @@ import re
 from array import array
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from caffedb._labels.classes import Places, check_cells, sorted_names, unknown_class
@@ -18,25 +17,23 @@ from caffedb._util.wording import located, placed, quoted
 from caffedb.errors import DataError
 
 _MOST_TAGS = 1 << 16
-_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(['"])""")
-_PRINTED_LIST = re.compile(r"\[(.*)\]|[({]((?:[0-9, ]*|\s*['\"].*|np\..*))[)}]|set\(\)", re.DOTALL)
-_NUMPY_TYPE = re.compile(r"\bnp\.\w{1,12}\(|[)]")
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.?)*(?:'|\Z)|"(?:[^"\\]|\\.?)*(?:"|\Z)""", re.DOTALL)
+_PRINTED_LIST = re.compile(r"\[(.*)\]|[({]([0-9, ]*|\s*['\"].*|np\..*)[)}]|set\(\)", re.DOTALL)
+_NUMPY_SCALAR = re.compile(r"\bnp\.\w{1,12}\(([^()]*)\)")
 _MARKS = {"0", "1", "0.0", "1.0", "False", "True"}
 
 
 def read_tags(table: Table, columns: Sequence[int], separator: str) -> tuple[Tags, Places]:
     """The tags in the order in which they first appear."""
-    numbers, places = dict[str, int](), {}
+    numbers, places = dict[str, int](), dict[str, str]()
     found, ends = array("i"), array("q", [0])
     for row in range(len(table)):
         try:
-            for column in columns:
-                for tag in _tags_in(
-                    table.column(column)[row], separator, table.class_names.get(column)
-                ):
+            for i in columns:
+                for tag in _tags_in(table.column(i)[row], separator, table.class_names.get(i)):
                     if tag not in numbers:
                         check_decoded(tag)
-                        numbers[tag], places[tag] = len(numbers), partial(table.place, row)
+                        numbers[tag], places[tag] = len(numbers), table.place(row)
                     found.append(numbers[tag])
             if len(numbers) > _MOST_TAGS:
                 raise DataError(
@@ -62,7 +59,7 @@ def give_tags(listing: Listing, tags: Tags, places: Places, classes: Classes) ->
     """Put the tags in the columns of `classes`. A vector has no room for more."""
     are_numbers, columns = _are_numbers(tags.names, classes), []
     for tag, place in places.items():
-        with located(place()):
+        with located(place):
             if not (are_numbers or classes.labels_of(tag)):
                 raise DataError(unknown_class(tag, classes))
             columns.append(int(tag) if are_numbers else classes.only_label_of(tag))
@@ -81,40 +78,33 @@ def give_tags(listing: Listing, tags: Tags, places: Places, classes: Classes) ->
 
 def _tags_in(cell: Any, separator: str, names: Names | None) -> list[str]:
     """`names` are those of the column's numbers."""
+    items: Sequence[Any] = (
+        cell if isinstance(cell, list) else [] if cell is None or cell != cell else [cell]
+    )
     if isinstance(cell, str):
-        cell = (
-            _listed(match)
-            if (match := _PRINTED_LIST.fullmatch(cell))
-            else cell.split(separator.strip() or None)
+        match = _PRINTED_LIST.fullmatch(cell)
+        items = (
+            _listed(match[1] or match[2] or "") if match else cell.split(separator.strip() or None)
         )
-    items = cell if isinstance(cell, list) else [] if cell is None or cell != cell else [cell]
     if not all(isinstance(item, str | int | float) for item in items):
         raise DataError(
-            f"{quoted(str(cell)[:60])} is no list of tags; choose another --label-column"
+            f"{quoted(str(cell)[:60])} is no list of tags; correct it, or choose --label-column"
         )
     if names and (strays := [item for item in items if item not in range(len(names))]):
         raise DataError(f"the label {strays[0]} names none of the {len(names):,} classes")
     return [tag for item in items if (tag := names[int(item)] if names else str(item).strip())]
 
 
-def _listed(match: re.Match[str]) -> list[str]:
-    """A list as JSON, Python or NumPy prints one, whatever the separator."""
-    inside = match[1] or match[2] or ""
-    if not re.match(r"""\s*(np\.\w+\()?['"]|.*[][]""", inside):
-        inside = _NUMPY_TYPE.sub("", inside) if inside.startswith("np.") else inside
+def _listed(inside: str) -> Sequence[str | None]:
+    """The items of a list as JSON, Python or NumPy prints one. None stands for any other thing."""
+    inside = _NUMPY_SCALAR.sub(r"\1", inside)
+    if not re.match(r"""\s*['"]|.*[][]""", inside):
         return inside.split(None if re.fullmatch(r"[\d\s.]+", inside) else ",")
     with suppress(ValueError, SyntaxError):
-        items, end = [], 0
-        for item in _QUOTED.finditer(inside):
-            if item[1] or _NUMPY_TYPE.sub("", inside[end : item.start()]).strip(", \n"):
-                break
-            items.append((json.loads if item[0][0] == '"' else ast.literal_eval)(item[0]))
-            end = item.end()
-        if not inside[end:].strip("), \n"):
-            return items
-    raise DataError(
-        f"{quoted(match[0][:60])} is no list of tags; correct it, or choose --label-column"
-    )
+        if not _QUOTED.sub("", inside).strip(", \n"):
+            items = _QUOTED.findall(inside)
+            return [(json.loads if item[0] == '"' else ast.literal_eval)(item) for item in items]
+    return [None]
 
 
 def _are_numbers(tags: Collection[str], classes: Classes) -> bool:

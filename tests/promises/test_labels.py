@@ -316,6 +316,11 @@ REFUSED = {
         f"{LIST} --labels-out y --classes names",
         ["(x, y)", "(x, z)"],
     ),
+    "a first image without a mask": (
+        listed("image,mask|0.png,|1.png,2.png"),
+        LIST,
+        ["line 2", "no mask"],
+    ),
     "a table of boxes": (listed("file,label,x1,y1,x2,y2|0.png,cat,0,0,8,8"), LIST, ["--boxes"]),
     "VoTT's": (listed("image,xmin,ymin,xmax,ymax,label|0.png,0,0,8,8,cat"), LIST, ["--boxes"]),
     "Hugging Face's": (

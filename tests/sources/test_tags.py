@@ -298,7 +298,7 @@ def test_tags_in_parquet(cli, features, cells):
 
 def test_lists_of_classes_in_parquet_without_the_option(cli):
     build = (*write_table({"labels": LISTED}, labels=[[1, 0], [], [2]]), "--labels-out", "tags")
-    cli.refuses(*build, saying=["row 1", "--tags ,"])
+    cli.refuses(*build, saying=["row 0", "--tags ,"])
     write_table({"labels": LISTED}, labels=[[1, 0], [0, 1], [2, 7]])
     cli.refuses(*build, "--tags", ",", saying=["row 2", "label 7"])
     cli.refuses(*build, saying=["--tags ,"])

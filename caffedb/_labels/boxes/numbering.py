@@ -26,7 +26,7 @@ def class_names(annotations: Annotations) -> Names:
     for name in (*words, *annotations.categories):
         with located(words.get(name, annotations.name)):
             check_decoded(name)
-    check_cells({name: place.__str__ for name, place in words.items()})
+    check_cells(words)
     return annotations.categories or sorted_names(n for n in words if not NO_CLASS.fullmatch(n))
 
 

@@ -14,9 +14,10 @@ from caffedb._containers.lmdb import ImageLmdb
 from caffedb._containers.parquet import Parquet
 from caffedb._image.convert import ImageOptions
 from caffedb._labels.class_file import class_files, read_classes
-from caffedb._labels.classes import name_numbers
-from caffedb._labels.columns import choose_columns, give_stated_classes, read_labels
+from caffedb._labels.classes import give_stated_classes, name_numbers
+from caffedb._labels.columns import choose_labels
 from caffedb._labels.folders import Keeps, read_folders
+from caffedb._labels.labels import read_labels
 from caffedb._labels.layouts import training_paths
 from caffedb._labels.listing import LabelOptions, Listing
 from caffedb._labels.lists import list_table, read_list
@@ -160,9 +161,9 @@ def _unlisted(root: Container, options: LabelOptions, keeps: Keeps) -> Listing:
     if listing is None:
         return read_folders(root, options, keeps, lambda: _training_root(root, options))
     if options.classes and listing.class_names:
-        give_stated_classes(listing, options.classes)
+        give_stated_classes(listing, listing.class_names, options.classes)
     elif options.classes and listing.labels is not None:
-        name_numbers(listing, options.classes, listing.labels[:, 0].astype(int).tolist())
+        name_numbers(listing, options.classes, [f"{label:.0f}" for label in listing.labels[:, 0]])
     return listing
 
 
@@ -173,7 +174,7 @@ def _rows(root: Parquet, options: LabelOptions) -> Listing:
 
     listing, table = Listing.of(root, root.paths), parquet_table(root)
     if listing and not options.no_labels:
-        columns = choose_columns(table, table.headings.index(root.tables[0].image_column), options)
+        columns = choose_labels(table, table.headings.index(root.tables[0].image_column), options)
         if columns or options.one_hot:
             read_labels(listing, table, columns, options, training)
     return listing
