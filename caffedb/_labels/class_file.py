@@ -1,11 +1,10 @@
 """Class files: JSON, YAML, a label map, a table, or one name on each line."""
 
-import ast
 import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 import yaml
 from google.protobuf import text_format
 
-from caffedb._labels.table import Form, Table, table_in
+from caffedb._labels.table import Form, Table, find_form, table_in
 from caffedb._labels.text import Line, decoded, lines_in
 from caffedb._labels.words import LABEL_HEADING, folded
 from caffedb._schema.classes import UNUSED, Classes, Entry, numbered_classes
@@ -28,7 +27,8 @@ from caffedb.reader import dataset_of
 
 _LARGEST_FILE = 100_000_000
 _MOST_TITLES = 3
-_STARTS_JSON = re.compile(r"""[\[{]\s*("[^"\n]+"|'[^'\n]+'|[0-9]+\s*[:,]|\{\s*"\w)|(\[\]|\{\})\Z""")
+_STARTS_JSON = re.compile(r'[\[{]\s*("[^"\n]+"|\{\s*"\w)|(\[\]|\{\})\Z')
+_STARTS_PYTHON = re.compile(r"[\[{]\s*('[^'\n]+'|[0-9]+\s*[:,])")  # Which is YAML too.
 _LOOKS_LIKE_YAML = re.compile(r"""(?m)\A(---$|(\w+:\n)?- \S)|^["']?(names|nc)["']? *:""")
 _CVAT_LINE = re.compile(r"([^:]+):([0-9]{1,9}), ?([0-9]{1,9}), ?([0-9]{1,9}):[^:]*:[^:]*")
 _WHOLE = re.compile(r"-?[0-9]{1,9}(\.0+)?")
@@ -40,6 +40,7 @@ _NUMBER_LAST = re.compile(r"(?P<name>.*?[^\s:,;=])(?<![0-9] -)[\s:,;=]+(?P<numbe
 _NAME_HEADING = re.compile(r"(class|label|category|display)?names?")
 _CLASS_HEADING = re.compile(r"class(es)?|labels?|category|categories")
 _NUMBER_HEADING = re.compile(r"(category|class|label)?(id|idx|index|no|nr|number)")
+_HEADING_OR_CLASS = re.compile(r"(?i)(class|labels?|category|names?|breed|species)(,\w+)*")
 _AS_JSON = 'write the names as JSON, such as ["cat", "dog"] or {"0": "road", "3": "sky"}'
 
 
@@ -61,24 +62,25 @@ def classes_in(content: bytes, name: str, encoding: str | None = None) -> Classe
     with located(name):
         text = _text(content, encoding)
         start = "\n".join(line.strip() for line in text.splitlines() if line[:1] != "#").strip()
-        if extension in (".yaml", ".yml"):
-            return _from_yaml(text)
-        if extension == ".json" or _STARTS_JSON.match(start):
-            return _from_json(text)
-        if extension in (".prototxt", ".pbtxt") or re.match(r"item\s*(:\s*)?\{", start):
-            return _from_label_map(text)
-        if _LOOKS_LIKE_YAML.search(start):
-            return _from_yaml(text)
-    # A lone # may well be a class.
+        if read := _reader_for(extension, start):
+            return read(text)
     lines = [line for line in lines_in(text.encode(), name) if line[1][:2] != "# "]
-    if colours := cvat_colours(line for _, line in lines):
-        return Classes(tuple(each for each, _ in colours))
     if any(_CVAT_LINE.fullmatch(line) for _, line in lines):
-        odd = next(line for line in lines if not _CVAT_LINE.fullmatch(line[1].strip()))
-        raise _unclear(name, odd, "this is CVAT's form, cat:128,0,0::")
+        return _from_cvat(lines, name)
     is_csv = extension in (".csv", ".tsv")
-    table = _table(lines, name, is_csv)
-    return _from_table(table) if table else _from_lines(lines, name, is_csv)
+    if _is_table(lines, name, is_csv):
+        return _from_table(table_in(iter(lines), name, _is_no_comment))
+    return _from_lines(lines, name, is_csv)
+
+
+def _reader_for(extension: str, start: str) -> Callable[[str], Classes] | None:
+    if extension in (".yaml", ".yml") or _STARTS_PYTHON.match(start):
+        return _from_yaml
+    if extension == ".json" or _STARTS_JSON.match(start):
+        return _from_json
+    if extension in (".prototxt", ".pbtxt") or re.match(r"item\s*(:\s*)?\{", start):
+        return _from_label_map
+    return _from_yaml if _LOOKS_LIKE_YAML.search(start) else None
 
 
 def class_files(classes: StrPath | Sequence[str] | None) -> list[Path]:
@@ -98,6 +100,12 @@ def cvat_colours(lines: Iterable[str]) -> list[tuple[str, tuple[int, int, int]]]
     matches = [_CVAT_LINE.fullmatch(line.strip()) for line in lines if line[:2] != "# "]
     colours = [(m[1], (int(m[2]), int(m[3]), int(m[4]))) for m in matches if m]
     return colours if all(matches) else []
+
+
+def _from_cvat(lines: Sequence[Line], name: str) -> Classes:
+    if odd := [line for line in lines if not cvat_colours([line[1]])]:
+        raise _unclear(name, odd[0], "this is CVAT's form, cat:128,0,0::")
+    return Classes(tuple(each for each, _ in cvat_colours(text for _, text in lines)))
 
 
 def _content(path: Path) -> bytes:
@@ -157,15 +165,11 @@ def _from_yaml(text: str) -> Classes:
 
 
 def _from_json(text: str) -> Classes:
-    """Or a list or dict as Python prints it, which starts with a bare key or a single quote."""
     try:
-        if re.match(r"\s*(\{\s*[0-9']|\[\s*')", text):
-            return _from_value(ast.literal_eval(text.strip()))
-        return _from_value(json.loads(text, object_pairs_hook=_mapping))
-    except DataError:
-        raise
-    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError) as error:
+        value = json.loads(text, object_pairs_hook=_mapping)
+    except (ValueError, RecursionError) as error:
         raise DataError(f"it is not JSON ({error!s:.200}); correct it") from None
+    return _from_value(value)
 
 
 def _from_value(value: Any) -> Classes:
@@ -215,19 +219,20 @@ def _from_label_map(text: str) -> Classes:
 # Tables.
 
 
-def _table(lines: Sequence[Line], name: str, is_csv: bool) -> Table | None:
-    """None for names that merely hold commas, as `tench, Tinca tinca` does."""
-    rows = [[cell.strip(' "') for cell in re.split(r"[\t,;|]", text)] for _, text in lines]
-    rows = [row for row in rows if sum(map(bool, row)) > 1]
+def _is_table(lines: Sequence[Line], name: str, is_csv: bool) -> bool:
+    """Commas alone do not make one, since names such as `tench, Tinca tinca` hold them."""
+    form, _ = find_form(iter(lines), name, _is_no_comment)
+    if form.delimiter == " " or form.width < 2:
+        return False
+    rows = [cells for _, cells in form.split(iter(lines)) if len(cells) > 1]
     has_header = any(_is_heading(cell) for row in rows[:_MOST_TITLES] for cell in row)
     keyed = sum(any(_WHOLE.fullmatch(c) or _CODE.fullmatch(c) for c in row) for row in rows)
-    has_tabs = any("\t" in text.strip() for _, text in lines)
-    if not (rows and (is_csv or has_header or has_tabs or 2 * keyed > len(lines))):
-        return None
-    table = table_in(iter(lines), name, is_file=lambda cell: cell.startswith("#"))
-    is_full = all(len(set(map(bool, table.column(i)))) == 1 for i in range(table.width))
-    is_table = table.delimiter.strip(" ") and table.width > 1
-    return table if is_table and (table.headings or is_full or has_tabs) else None
+    return is_csv or form.delimiter == "\t" or has_header or 2 * keyed > len(lines)
+
+
+def _is_no_comment(cell: str) -> bool:
+    """The comments are gone by now, and a lone # may well be a class."""
+    return cell.startswith("#")
 
 
 def _is_heading(text: str) -> bool:
@@ -247,15 +252,15 @@ def _from_table(table: Table) -> Classes:
     wholes = {i: sum(map(bool, map(_WHOLE.fullmatch, cells))) for i, cells in columns.items()}
     texts = [i for i in columns if 2 * wholes[i] <= len(table)]
     named = (
-        _headed(table, columns, _NAME_HEADING)[-1:]
-        or _headed(table, texts, _CLASS_HEADING)[-1:]
+        _headed(table, columns, _NAME_HEADING)
+        or _headed(table, texts, _CLASS_HEADING)
         or [i for i in texts if not all(map(_is_code, columns[i]))]
         or texts
     )
     if len(named) != 1 or any(map(_CODE.fullmatch, table.headings)):
         raise DataError(
-            f"{table.name}: it is unclear which of {table.shown} has the names; add a header "
-            "that calls it `name`"
+            f"{table.name}: it is unclear which of {table.shown} has the names; in a header, "
+            "call only that one `name`"
         )
     numeric = [i for i in columns if i not in texts and i not in named]
     labels = columns[_label_column(table, numeric)] if numeric else range(len(table))
@@ -306,15 +311,16 @@ def _from_lines(lines: Sequence[Line], name: str, is_csv: bool) -> Classes:
 
 def _below_heading(lines: Sequence[Line], name: str, is_csv: bool) -> Sequence[Line]:
     """`class_name` is always a heading, but `name` and `label` are often classes."""
-    # pandas heads a list 0. Among numbers or single characters, that is a class.
-    has_words = len(lines) > 2 and all(len(t) > 1 and not t[0].isdigit() for _, t in lines[1:])
+    # pandas and R head a list so, and people count it. Among their like, these are classes.
+    has_words = len(lines) > 2 and all(not re.match(r".\Z|V?[0-9]", t) for _, t in lines[1:])
+    marks = ("0", "x", "V1", str(len(lines) - 1)) if has_words else ()
     for place, (number, text) in enumerate(lines[:_MOST_TITLES]):
-        may_be_class = re.fullmatch(r"(?i)(class|labels?|category|names?)(,\w+)*|0", text)
-        if not (has_words if text == "0" else may_be_class or _is_heading(text)):
-            continue
-        if not may_be_class or (is_csv and place == 0):
+        is_in_doubt = text in marks or _HEADING_OR_CLASS.fullmatch(text)
+        is_heading = is_csv and place == 0 if is_in_doubt else _is_heading(text)
+        if is_heading:
             return lines[place + 1 :]
-        if is_csv or place == 0 or number > lines[place - 1][0] + 1:
+        stands_apart = place == 0 or number > lines[place - 1][0] + 1
+        if is_in_doubt and (is_csv or stands_apart):
             raise _unclear(name, (number, text), "it is a heading, to remove, or a class")
     return lines
 

@@ -26,6 +26,8 @@ WHOLE_LINES = [
     ["[", "]", "{", "}"],
     ["[PAD]", "[UNK]"],
     ["0", "1", "a"],
+    ["x", "y", "zed"],
+    ["V1", "V2", "MT"],
     ["2,4-D", "1,3-D", "water", "oil"],
 ]
 FORMS = {
@@ -78,13 +80,12 @@ FORMS = {
         "n011\ttench, Tinca|n012\tgoldfish": ["tench, Tinca", "goldfish"],
         "id,category,name|0,x,a|1,x,b": AB,
         "id,class,family|0,a,x|1,b,y": AB,
-        "id,name,name|0,x,a|1,y,b": AB,
         "id,species|0,a|1,b": AB,
         "0,n01,a|1,n02,b": AB,
         "C01\ta|C02\tb": AB,
         "wnid\tname|n01\tpicture|n02\tb": ["picture", "b"],
         "#\t0|a\t1": ["#", "a"],
-        "0,tench, Tinca|1,goldfish": ["tench, Tinca", "goldfish"],
+        '0,"tench, Tinca"|1,goldfish': ["tench, Tinca", "goldfish"],
         "Our classes||class_name|a|b": AB,
     },
     "txt": {
@@ -134,6 +135,10 @@ REFUSED = {
     "0 to 9|10 to 19": "labels or parts of names",
     "Our pets||label|cat": "line 3",
     "pets:|- cat|- dog": "'pets'",
+    "0,tench, Tinca|1,goldfish": "has the names",
+    "categories,legs|cat,four|hen,two": "has the names",
+    "class,category|cat,animal|dog,animal": "has the names",
+    "id,class_name,category_name|0,cat,felid|1,dog,canid": "has the names",
     "0,cat,animal|1,dog,animal": "has the names",
     "name,description|cat|dog": "heading",
     "other|1 cat|2 dog": "line 1",
@@ -169,7 +174,7 @@ def test_an_unclear_file_is_refused(cli, text):
     cli.refuses(*command(text), saying=["classes.txt", REFUSED[text]])
 
 
-@pytest.mark.parametrize("heading", ["name", "label", "0"])
+@pytest.mark.parametrize("heading", ["name", "label", "species", "0", "x", "V1", "2"])
 def test_a_word_that_may_be_a_class_heads_only_a_csv_file(cli, heading):
     text = f'{heading}|"tench, Tinca"|goldfish,'
     cli.refuses(*command(text), saying=["line 1", "heading"])
