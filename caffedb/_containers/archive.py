@@ -6,6 +6,7 @@ import tarfile
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import NoReturn
 
@@ -21,8 +22,10 @@ from caffedb._util.wording import located, quoted, some_of
 from caffedb.errors import DataError, NotFoundError
 
 TAR_SUFFIX = re.compile(r"(?i)\.(tar(\.(gz|bz2|xz))?|tgz|tbz2?|txz)\Z")
+NOTE_NAMES = "__classes__", "__targets__"
+"""Members that describe their shard. The webdataset and datasets libraries skip such names."""
 NOTES = ".__notes__/"
-"""A hidden folder for what describes the whole archive. It always stays at the top."""
+"""A hidden folder at the top, with a folder for each of those names, into which they are moved."""
 
 _COMPRESSIONS = {b"\x1f\x8b\x08": "gzip", b"BZh": "bz2", b"\xfd7z": "lzma"}
 _ZIP_STARTS = (b"PK\3\4", b"PK\5\6", b"PK\7\10")
@@ -40,15 +43,21 @@ class Archive(Packed):
 
     def __init__(self, name: str, parts: Sequence[ArchiveFile], members: Iterable[Member]) -> None:
         self.parts, self._fields = parts, array("q")
-        paths, passed_over = [], {""}  # And each folder, once it has been seen.
-        for member in members:
-            if member.path not in passed_over:
-                paths.append(member.path)
+        paths: list[str] = []
+        with located(name):
+            for member in members:
+                if (base := member.path.rpartition("/")[2]) in NOTE_NAMES:
+                    paths.append(f"{NOTES}{base}/{len(paths)}/{base}")
+                elif member.path:
+                    paths.append(member.path)
+                else:
+                    continue
                 self._fields.extend(member[1:])
-            if member.path.endswith("/"):
-                passed_over.add(member.path)
         super().__init__(name, list(dict.fromkeys(part.path for part in parts)), paths)
         self.incomplete = next((part.incomplete for part in parts if part.incomplete), None)
+        for path, following in pairwise(self._sorted):
+            if path == following and not path.endswith("/") and is_visible(path):
+                raise DataError(f"{name} holds {quoted(path)} twice; pack it again with one")
 
     def member(self, number: int) -> Member:
         start = number * _FIELDS
@@ -73,24 +82,7 @@ class Archive(Packed):
         return b"".join(self.parts[member.file].chunks(member, member.size + 1))
 
     def check(self) -> None:
-        """Refuse what would not unpack to plain files, one for each name, within one folder."""
-        if part := next((part for part in self.parts if part.fault), None):
-            raise DataError(f"{part.name}: {part.fault}")
-        if twice := next(filter(is_visible, self.repeated_paths()), None):
-            raise DataError(f"{self.name} holds {quoted(twice)} twice; pack it again with one")
-
-    def _inside(self, folder: str) -> "Archive":
-        """The archive of one folder, whose path ends in a slash."""
-        if not folder:
-            return self
-        members = (
-            Member(member.path.removeprefix(folder), *member[1:])
-            for member in self.members()
-            if member.path.startswith((folder, NOTES))
-        )
-        archive = Archive(self.name, self.parts, members)
-        archive.incomplete = self.incomplete
-        return archive
+        """Opening it has done that."""
 
     def unwrapped(self, name: str, folder: str, matters: Callable[[str], object]) -> "Archive":
         """The `folder` that `name` means, less outer folders beside which nothing `matters`."""
@@ -103,7 +95,12 @@ class Archive(Packed):
             if len(entries) != 1 or not entries[0][1]:
                 break
             top += f"{entries[0][0]}/"
-        archive = self._inside(top)
+        members = (
+            Member(member.path.removeprefix(top), *member[1:])
+            for member in self.members()
+            if member.path.startswith((top, NOTES))
+        )
+        archive = Archive(name, self.parts, members) if top else self
         archive.name, archive.top = name, top.removeprefix(folder)
         return archive
 
@@ -139,8 +136,7 @@ def _starts_a_tar(name: str, head: bytes) -> bool:
 
 
 def archive_of(file: ArchiveFile) -> Archive:
-    with located(file.name):
-        return Archive(file.name, [file], file.members())
+    return Archive(file.name, [file], file.members())
 
 
 def open_archive(path: StrPath) -> Archive | None:
@@ -162,16 +158,14 @@ def file_around(path: Path) -> tuple[Path, str] | None:
     return None
 
 
-def checked_archive(path: StrPath, wanted: str) -> tuple[Archive, str]:
+def archive_around(path: StrPath, wanted: str) -> tuple[Archive, str]:
     """The archive that `path` is or leads into, and the rest as `file_around` gives it."""
     if (found := file_around(Path(path))) is None:
         if os.path.exists(path):
             raise DataError(f"{path}: this is a pipe or a device; save the archive to a file first")
         raise NotFoundError(f"{path}: no such folder or file; give {wanted}")
     file = archive_file(found[0], Scratch()) or refuse_as_no_archive(found[0], wanted)
-    archive = archive_of(file)
-    archive.check()
-    return archive, found[1]
+    return archive_of(file), found[1]
 
 
 def open_files(path: StrPath) -> Container:
@@ -179,7 +173,7 @@ def open_files(path: StrPath) -> Container:
     name = str(Path(path))
     if os.path.isdir(name):
         return Folder(name)
-    archive, folder = checked_archive(name, "a folder or an archive")
+    archive, folder = archive_around(name, "a folder or an archive")
     return archive.unwrapped(name, folder, re.compile(r"(?i)(?!readme|licen[cs]e)").match)
 
 
@@ -189,7 +183,7 @@ def read_file(path: StrPath) -> bytes:
     if found is None or not found[1]:
         with reading(path):
             return Path(path).read_bytes()
-    archive, inner = checked_archive(path, "an archive")[0], found[1].removesuffix("/")
+    archive, inner = archive_around(path, "an archive")[0], found[1].removesuffix("/")
     if not archive.has_file(inner):
         raise NotFoundError(f"{path}: no such file in the archive")
     with located(path):
@@ -203,10 +197,8 @@ def open_dataset(path: Path) -> Container | None:
         if path.is_dir():
             return Folder(str(path))
     map_file(path)  # It refuses what is no file of data.
-    if (file := archive_file(path, Scratch())) is None:
-        return None
-    with located(path):
-        return Archive(str(path), [file], _limited(file))
+    file = archive_file(path, Scratch())
+    return Archive(str(path), [file], _limited(file)) if file else None
 
 
 def _limited(file: ArchiveFile) -> Iterator[Member]:
@@ -216,8 +208,8 @@ def _limited(file: ArchiveFile) -> Iterator[Member]:
         total = member.size + total * is_tar
         if total > _MOST_DATASET_BYTES or (is_tar and number >= _MOST_DATASET_MEMBERS):
             raise DataError(
-                f"at {quoted(member.path) if member.path else 'a special file'} the archive passes "
-                "the limit of 2 GiB or 10,000 files; unpack it and give the folder"
+                f"at {quoted(member.path)} the archive passes the limit of 2 GiB or 10,000 files; "
+                "unpack it and give the folder"
             )
         yield member
 

@@ -5,12 +5,10 @@ import os
 import posixpath
 from abc import ABC, abstractmethod
 from array import array
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from copy import copy
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO
 
@@ -52,9 +50,9 @@ class Container(ABC):
     def version(self, path: str) -> object:
         """What changes when this file does. A resume compares its `repr`."""
 
-    @abstractmethod
     def for_workers(self) -> "Container":
-        """A copy that pickles, and reads on another machine with the same files."""
+        """One that pickles, and reads on another machine with the same files."""
+        return self
 
     @abstractmethod
     def witnesses(self, paths: Iterable[str]) -> dict[str, object]:
@@ -146,18 +144,11 @@ class Packed(Container):
         self._numbers = array("q", sorted(range(len(paths)), key=paths.__getitem__))
         self._sorted = [paths[number] for number in self._numbers]
 
-    def repeated_paths(self) -> Iterator[str]:
-        """Of two namesakes the last counts, as it does when an archive is unpacked."""
-        return (a for a, b in pairwise(self._sorted) if a == b)
-
     def number_of(self, path: str) -> int | None:
-        for spelling in (
-            (path, posixpath.normpath(path)) if "./" in path or "//" in path else [path]
-        ):
-            at = bisect_right(self._sorted, spelling) - 1
-            if self._sorted[at : at + 1] == [spelling]:
-                return self._numbers[at]
-        return None
+        if "./" in path or "//" in path:  # A list may spell it so.
+            path = posixpath.normpath(path)
+        at = bisect_left(self._sorted, path)
+        return self._numbers[at] if self._sorted[at : at + 1] == [path] else None
 
     def existing(self, path: str) -> int:
         if (number := self.number_of(path)) is None:
@@ -166,9 +157,6 @@ class Packed(Container):
 
     def version(self, path: str) -> object:
         return self._version
-
-    def for_workers(self) -> "Container":
-        return copy(self)
 
     def witnesses(self, paths: Iterable[str]) -> dict[str, object]:
         return dict(zip(self.files, self._versions, strict=True))

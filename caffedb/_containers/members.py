@@ -31,6 +31,7 @@ _ReadAt = Callable[[int, int], bytes]
 
 _MOST_NAME_LENGTH = 4096
 _MOST_DEPTH = 100
+_MOST_BYTES = 1 << 60
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
@@ -71,8 +72,6 @@ def is_visible(path: str) -> bool:
 class ArchiveFile(ABC):
     """Opened for each read, so that threads and forks share nothing, and a pickle is small."""
 
-    fault: str | None = None
-    """Its first odd member, or its odd end. Neither harms a reader that wants a few known names."""
     incomplete: str | None = None
     has_legacy_folders = False
     """Whether the name of a folder is in a code page that the file does not state."""
@@ -94,27 +93,24 @@ class ArchiveFile(ABC):
                 raise StorageError(f"{self.name} has changed since it was listed; start again")
             yield file
 
-    def _note(self, fault: object) -> None:
-        self.fault = self.fault or str(fault)
 
-    def _path_of(self, name: str, *, is_folder: bool, is_special: bool) -> str:
-        """The name without `./` and doubled slashes, or nothing for a member to pass over."""
-        parts = [part for part in name.split("/") if part not in ("", ".")]
-        path = "/".join(parts)
-        if len(name) > _MOST_NAME_LENGTH or len(parts) > _MOST_DEPTH or "\0" in name:
-            self._note(
-                f"the name {quoted(name[:100])} is no path of up to {_MOST_NAME_LENGTH:,} "
-                f"characters and {_MOST_DEPTH} levels; pack the files again under plain names"
-            )
-            return ""
-        if ".." in parts or (parts and _ABSOLUTE.match(name)):
-            self._note(f"{quoted(name)} leads outside the archive; pack it with relative names")
-        if is_special and is_visible(path):
-            self._note(
-                f"{quoted(path)} is a link, a device, a pipe or a sparse file; pack plain files, "
-                "as `tar --dereference --hard-dereference` and `zip` without -y do"
-            )
-        return "" if is_special else path + ("/" if is_folder and parts else "")
+def _path_of(name: str, *, is_folder: bool, is_special: bool) -> str:
+    """The name without `./` and doubled slashes, or nothing for a member to pass over."""
+    parts = [part for part in name.split("/") if part not in ("", ".")]
+    path = "/".join(parts)
+    leads_outside = ".." in parts or (parts and _ABSOLUTE.match(name))
+    if leads_outside or len(name) > _MOST_NAME_LENGTH or len(parts) > _MOST_DEPTH or "\0" in name:
+        raise DataError(
+            f"{quoted(name[:100])} leads outside the archive, or is no path of up to "
+            f"{_MOST_NAME_LENGTH:,} characters and {_MOST_DEPTH} levels; pack the files again "
+            "under plain, relative names"
+        )
+    if is_special and is_visible(path):
+        raise DataError(
+            f"{quoted(path)} is a link, a device, a pipe or a sparse file; pack plain files, "
+            "as `tar --dereference --hard-dereference` and `zip` without -y do"
+        )
+    return "" if is_special else path + ("/" if is_folder and parts else "")
 
 
 class Zip(ArchiveFile):
@@ -131,7 +127,7 @@ class Zip(ArchiveFile):
         _check_apart(entries, end)
         for entry in entries:
             name, is_link = self._name_of(entry), stat.S_ISLNK(entry.external_attr >> 16)
-            if path := self._path_of(name, is_folder=name.endswith("/"), is_special=is_link):
+            if path := _path_of(name, is_folder=name.endswith("/"), is_special=is_link):
                 _check_readable(entry, path)
                 sizes = entry.file_size, entry.compress_size
                 yield Member(path, entry.header_offset, *sizes, entry.compress_type, entry.CRC)
@@ -178,7 +174,7 @@ def _check_apart(entries: list[zipfile.ZipInfo], end: int) -> None:
     """Members that share their bytes could expand without any bound."""
     for entry in sorted(entries, key=lambda entry: -entry.header_offset):
         last_start = end - entry.compress_size - _LOCAL_HEADER.size
-        if not 0 <= entry.header_offset <= last_start or entry.file_size >> 60:
+        if not 0 <= entry.header_offset <= last_start or entry.file_size > _MOST_BYTES:
             raise damaged("the archive", f"{quoted(entry.filename)} overlaps another part of it")
         end = entry.header_offset
 
@@ -194,50 +190,34 @@ def _check_readable(entry: zipfile.ZipInfo, path: str) -> None:
 
 
 class Tar(ArchiveFile):
-    def members(self) -> Iterator[Member]:
+    def members(self, within: Member | None = None) -> Iterator[Member]:
+        """Or those of a plain tar that is one of them."""
+        start, end = (within.offset, within.offset + within.size) if within else (0, _MOST_BYTES)
         with self.reader() as read:
-            headers: Any = _Headers(read)
+            headers: Any = _Headers(read, start, end)
             try:
                 archive: Any = tarfile.TarFile(fileobj=headers, encoding="utf-8")
                 is_empty = archive.firstmember is None  # Python 3.10 would seek before the start.
                 while not is_empty and (entry := archive.next()):
                     archive.members.clear()  # There may be millions.
                     headers.allowance = _MOST_HEADER_BYTES
-                    yield self._member(entry, headers.last)
+                    yield _tar_member(entry, headers.last)
             except DataError:
                 raise
             except (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError) as e:
                 raise cut_short() if headers.is_at_the_end else damaged("the archive", e) from None
-            self._check_end(read(archive.offset, _MOST_PADDING_BYTES + 1), archive.offset)
+            self._check_end(read(archive.offset, min(end - archive.offset, _MOST_PADDING_BYTES)))
 
-    def _member(self, entry: tarfile.TarInfo, header: bytes) -> Member:
-        if not 0 <= entry.size < 1 << 60:
-            raise damaged("the archive", f"the header at byte {entry.offset:,} has no size")
-        name = "" if entry.type == _GNU_VOLUME else entry.name
-        if header[257:265] == tarfile.GNU_MAGIC and header[345]:
-            # tarfile takes the time that `tar --incremental` puts here for an outer folder.
-            name = name.removeprefix(f"{header[345:356].decode('latin-1')}/")
-        is_folder = entry.isdir() or entry.type in (_GNU_FOLDER, _GNU_VOLUME) or name.endswith("/")
-        is_special = not (is_folder or entry.isreg()) or entry.issparse()
-        path = self._path_of(name, is_folder=is_folder, is_special=is_special)
-        return Member(path, entry.offset_data, entry.size)
-
-    def _check_end(self, rest: bytes, offset: int) -> None:
+    def _check_end(self, rest: bytes) -> None:
         """tarfile takes a cut, a bad header and the zeros of a stopped download for the end."""
-        goes_on = DataError(
-            f"the archive goes on after its end at byte {offset:,}, so it is damaged or is several "
-            "joined together; download it again, or give a folder of the parts"
-        )
         if len(rest) < tarfile.BLOCKSIZE:
-            self._note(cut_short())
-        elif any(rest[: tarfile.BLOCKSIZE]):
-            cause = f"the header at byte {offset:,} has a wrong checksum or number"
-            self._note(f"{damaged('the archive', cause)}, or unpack it")
-        elif len(rest) > _MOST_PADDING_BYTES:
-            raise goes_on
-        elif rest.count(0) < len(rest):
-            self._note(goes_on)
-        elif len(rest) > _USUAL_PADDING_BYTES:
+            raise cut_short()
+        if rest.count(0) < len(rest) or len(rest) == _MOST_PADDING_BYTES:
+            raise DataError(
+                "the archive goes on after its end, so it has a damaged header or is several "
+                "joined together; download it again, or unpack it with `tar --ignore-zeros -xf`"
+            )
+        if len(rest) > _USUAL_PADDING_BYTES:
             self.incomplete = (
                 f"{self.name} ends in {len(rest):,} zero bytes, as a download that stopped does, "
                 "where tar leaves about 10 KiB; download it again"
@@ -272,8 +252,8 @@ class CompressedTar(Tar):
     def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"_start": None}
 
-    def members(self) -> Iterator[Member]:
-        for member in super().members():
+    def members(self, within: Member | None = None) -> Iterator[Member]:
+        for member in super().members(within):
             if member.size > MAX_RECORD_BYTES:
                 raise DataError(
                     f"{quoted(member.path)} is above the limit of 1 GiB for a file in a compressed "
@@ -310,25 +290,24 @@ class CompressedTar(Tar):
         self._start, self._size = start, scratch.size - start
 
 
-class InnerTar(Tar):
-    """A plain tar that is a member of another."""
-
-    def __init__(self, outer: Tar, member: Member) -> None:
-        super().__init__(outer.path)
-        self.name = f"{outer.name}: {quoted(member.path)}"
-        self._outer, self._start, self._size = outer, member.offset, member.size
-
-    @contextmanager
-    def reader(self) -> Iterator[_ReadAt]:
-        with self._outer.reader() as read:
-            yield lambda at, size: read(self._start + at, max(0, min(size, self._size - at)))
+def _tar_member(entry: tarfile.TarInfo, header: bytes) -> Member:
+    if not 0 <= entry.size <= _MOST_BYTES:
+        raise damaged("the archive", f"the header at byte {entry.offset:,} has no size")
+    name = "" if entry.type == _GNU_VOLUME else entry.name
+    if header[257:265] == tarfile.GNU_MAGIC and header[345]:
+        # tarfile takes the time that `tar --incremental` puts here for an outer folder.
+        name = name.removeprefix(f"{header[345:356].decode('latin-1')}/")
+    is_folder = entry.isdir() or entry.type in (_GNU_FOLDER, _GNU_VOLUME) or name.endswith("/")
+    is_special = not (is_folder or entry.isreg()) or entry.issparse()
+    path = _path_of(name, is_folder=is_folder, is_special=is_special)
+    return Member(path, entry.offset_data, entry.size)
 
 
 class _Headers:
     """The file that tarfile gets. It would read an extended header of any size into memory."""
 
-    def __init__(self, read: _ReadAt) -> None:
-        self._read, self._position = read, 0
+    def __init__(self, read: _ReadAt, start: int, end: int) -> None:
+        self._read, self._position, self._end = read, start, end
         self.allowance, self.last, self.is_at_the_end = _MOST_HEADER_BYTES, b"", False
 
     def tell(self) -> int:
@@ -341,7 +320,7 @@ class _Headers:
         self.allowance -= size
         if size < 0 or self.allowance < 0:
             raise damaged("the archive", f"the header at byte {self._position:,} is above 1 MiB")
-        self.last = self._read(self._position, size)
+        self.last = self._read(self._position, max(0, min(size, self._end - self._position)))
         self._position += len(self.last)
         self.is_at_the_end = len(self.last) < size
         return self.last

@@ -2,37 +2,33 @@
 
 import json
 import os
-import re
-import threading
-from array import array
+import sys
 from bisect import bisect_right
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
-from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import accumulate, islice, repeat
+from itertools import accumulate, chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
 from caffedb._containers.base import Packed, check_size, row_names
 from caffedb._containers.folder import Folder
 from caffedb._containers.streams import Scratch
-from caffedb._format.arrays import MAX_RECORD_BYTES
 from caffedb._format.signatures import Kind, refuse_other_kind
+from caffedb._schema.classes import Names
 from caffedb._util.extras import require
 from caffedb._util.files import file_version, map_file, reading
 from caffedb._util.wording import located, printable, quoted, some_of
 from caffedb.errors import DataError
 
-_Names = dict[str, tuple[str, ...]]
 _Item = bytes | DataError | None
 """An image file, the reason why it cannot be read, or null."""
 
 _IMAGE_NAMES = ("image", "img")
 _BYTES_TYPES = ("binary", "large_binary", "binary_view")
 _TEXT_TYPES = ("string", "large_string", "string_view")
-_LIST_FEATURES = ("List", "Sequence", "LargeList")
 _BUFFER_BYTES = 1 << 20
 _MOST_IMAGES_AT_ONCE = 16
 _VALUES_AT_ONCE = 4096
@@ -50,16 +46,19 @@ class Parquet(Packed):
 
     _is_read_in_order = True
 
-    def __init__(self, name: str, files: Sequence[str], column: str | int | None) -> None:
-        self.tables = [ParquetFile.open(file, column) for file in files]
-        self._rows = _Rows(self.tables)
-        self._folders = {t.name: Folder(os.path.dirname(t.absolute_path)) for t in self.tables}
+    def __init__(self, name: str, files: Sequence[str], column: str | None) -> None:
+        """`column` has the images, or else texts that name them."""
+        self.tables = [ParquetFile(file) for file in files]
         self._given: list[str | None] = []
         """The paths as they are written. A row without bytes stands for the file there."""
         names: list[str | None] = []
         for table in self.tables:
+            has_names = table.types.get(column or "") in _TEXT_TYPES
+            table.find_images([column] if column and not has_names else list(table.types))
             self._given += (paths := table.image_paths())
-            names += paths if table.name_column is None else table.values(table.name_column)
+            names += table.values(column) if column and has_names else paths
+        self._starts = list(accumulate((table.count for table in self.tables), initial=0))
+        self._images = _Images(self.tables)
         super().__init__(name, files, row_names(names))
 
     @property
@@ -67,8 +66,12 @@ class Parquet(Packed):
         """Whether any row is known only by its number."""
         return any(path.partition("/")[0] == f"row-{row}" for row, path in enumerate(self.paths))
 
+    def _locate(self, number: int) -> tuple["ParquetFile", int]:
+        at = bisect_right(self._starts, number) - 1
+        return self.tables[at], number - self._starts[at]
+
     def _outside(self, number: int) -> tuple[Folder, str]:
-        return self._folders[self._rows.locate(number)[0].name], self._given[number] or ""
+        return Folder(os.path.dirname(self._locate(number)[0].path)), self._given[number] or ""
 
     def out_of_order(self) -> "Parquet":
         other = copy(self)
@@ -76,11 +79,12 @@ class Parquet(Packed):
         return other
 
     def read(self, path: str) -> bytes:
-        number = self.existing(path)
-        content = self._rows.read(number, is_in_order=self._is_read_in_order)
-        if content is not None:
-            check_size(len(content))
-            return content
+        item = self._images.get(number := self.existing(path), is_in_order=self._is_read_in_order)
+        if isinstance(item, DataError):
+            raise DataError(str(item))
+        if item is not None:
+            check_size(len(item))
+            return item
         folder, path = self._outside(number)
         if not path or "\0" in path:
             raise DataError("the image is null")
@@ -95,141 +99,108 @@ class Parquet(Packed):
 
     def witnesses(self, paths: Iterable[str]) -> dict[str, object]:
         found = super().witnesses(paths)
-        for folder, path in map(self._outside, range(len(self._given))[:1]):
+        if self.paths:
+            folder, path = self._outside(0)
             found |= folder.witnesses([path])
         return found
 
     def place(self, path: str) -> str:
         if (number := self.number_of(path)) is None:
             return super().place(path)
-        table, row = self._rows.locate(number)
-        return table.place(row) + ("" if path == f"row-{number}" else f" ({printable(path)})")
+        table, row = self._locate(number)
+        named = "" if path == f"row-{number}" else f" ({printable(path)})"
+        return f"{table.name}, row {row}{named}"
 
 
-@dataclass(frozen=True)
 class ParquetFile:
-    name: str
-    absolute_path: str
-    version: tuple[int, int]
-    group_sizes: tuple[int, ...]
-    """The number of rows in each row group."""
-    types: dict[str, str]
-    """Of each column, in their order."""
-    class_names: dict[str, tuple[str, ...]]
-    """Of the columns that have any."""
-    tag_names: dict[str, tuple[str, ...]]
-    """Of the columns that hold a list of classes in each row."""
-    object_names: tuple[str, ...]
-    """Of the categories in a detection dataset's column `objects`."""
-    metadata: dict[bytes, bytes]
-    image_column: str = ""
-    image_fields: tuple[str, ...] = ()
-    """Empty if the column holds the bytes themselves."""
-    name_column: str | None = None
+    image_column = ""
 
-    @classmethod
-    def open(cls, name: str, chosen: str | int | None) -> "ParquetFile":
-        """`chosen` is the column of images, or one of texts that name them."""
-        content, path, version = map_file(Path(name)), os.path.abspath(name), file_version(name)
-        name = printable(name)
+    def __init__(self, name: str) -> None:
+        content = map_file(Path(name))
+        self.name, self.path = printable(name), os.path.abspath(name)
+        self._version = file_version(name)
         with located(name):
             if content[:4] == b"PARE":
                 raise DataError("the Parquet file is encrypted; save it again without that")
             if content[:4] != b"PAR1":
                 refuse_other_kind(content, "a Parquet file", Kind.PARQUET)
-            with _opened(path, version) as file:
-                schema, metadata = file.schema_arrow, file.metadata
-                groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
-                types = {field.name: str(field.type) for field in schema}
-                if len(types) < len(schema):
-                    raise DataError("two of its columns have one name; rename one")
-                sizes = tuple(group.num_rows for group in groups)
-                if sum(sizes) != metadata.num_rows or min(sizes, default=0) < 0:
-                    raise _damaged("its row groups do not add up")
-                notes = schema.metadata or {}
-                table = cls(name, path, version, sizes, types, *_names(notes), notes)
-                return table._with_images(schema, chosen)
+            with _opened(self.path, self._version) as file:
+                schema, footer = file.schema_arrow, file.metadata
+                self.types = {field.name: str(field.type) for field in schema}
+                self._fields = {field.name: _image_fields(field.type) for field in schema}
+                groups = map(footer.row_group, range(footer.num_row_groups))
+                self.count, self.group_sizes = footer.num_rows, [each.num_rows for each in groups]
+            if len(self.types) < len(schema):
+                raise DataError("two of its columns have one name; rename one")
+            if sum(self.group_sizes) != self.count or min(self.group_sizes, default=0) < 0:
+                raise _damaged("its row groups do not add up")
+            self.metadata: dict[bytes, bytes] = schema.metadata or {}
+            self.class_names = _class_names(self.metadata)
+        """Of the columns that have a class, or a list of classes, in each row."""
+        has_objects = "struct" in self.types.get("objects", "")
+        self.object_names = self.class_names.pop("objects", ()) if has_objects else ()
+        """Of the categories in a detection dataset."""
 
-    def _with_images(self, schema: Any, chosen: str | int | None) -> "ParquetFile":
-        fields = {field.name: _image_fields(field.type) for field in schema}
-        column = None if chosen is None else self._column(chosen)
-        names = column if column and self.types[column] in _TEXT_TYPES else None
-        among = [column] if column and not names else list(fields)
-        found = [name for name in among if fields[name]]
-        found = found or [name for name in among if self.types[name] in _BYTES_TYPES]
+    def find_images(self, among: Sequence[str]) -> None:
+        found = [name for name in among if self._fields.get(name)]
+        found = found or [name for name in among if self.types.get(name) in _BYTES_TYPES]
         found = [name for name in found if name.casefold() in _IMAGE_NAMES] or found
+        shown = some_of([quoted(name) for name in found or among], 20)
         if len(found) > 1:
             raise DataError(
-                f"{_shown(found)} could each hold the images; choose one with --path-column"
+                f"{self.name}: {shown} could each hold the images; choose one with --path-column"
             )
         if not found:
             raise DataError(
-                f"of the columns {_shown(among)}, none holds image files; pack arrays with "
+                f"{self.name}: of the columns {shown}, none holds image files; pack arrays with "
                 "caffedb.sources.dataset, and save any other table as a CSV file"
             )
-        return replace(
-            self, image_column=found[0], image_fields=fields[found[0]], name_column=names
-        )
+        self.image_column = found[0]
 
-    def _column(self, chosen: str | int) -> str:
-        """By its name, or by a number from 1."""
-        names, text = list(self.types), str(chosen)
-        if isinstance(chosen, str):
-            for spell in (str, str.casefold):
-                if len(same := [name for name in names if spell(name) == spell(text)]) == 1:
-                    return same[0]
-        if re.fullmatch(r"[0-9]{1,9}", text) and 1 <= int(text) <= len(names):
-            return names[int(text) - 1]
-        raise DataError(f"--path-column {quoted(text)} is not among the columns {_shown(names)}")
-
-    def place(self, row: int) -> str:
-        return f"{self.name}, row {row}"
-
-    def values(self, column: str, field: str | None = None) -> Iterator[Any]:
+    def values(self, column: str, field: str | None = None) -> list[Any]:
         """One for each row. With `field`, the rest of the column is not read."""
-        count = 0
-        with located(self.name), _opened(self.absolute_path, self.version) as file:
-            for some in _batches(file, column, field, _VALUES_AT_ONCE):
-                count += len(some)
-                yield from some
-            if count != sum(self.group_sizes):
+        with located(self.name), _opened(self.path, self._version) as file:
+            values = list(_values(file, column, field, _VALUES_AT_ONCE))
+            if len(values) != self.count:
                 raise _damaged(f"the column {quoted(column)} does not have a value for each row")
+        return values
 
     def image_paths(self) -> list[str | None]:
-        if "path" not in self.image_fields:
-            return [None] * sum(self.group_sizes)
-        return list(self.values(self.image_column, "path"))
+        has_paths = "path" in self._fields[self.image_column]
+        return self.values(self.image_column, "path") if has_paths else [None] * self.count
 
-    def images(self, group: int) -> Iterator[bytes | None]:
-        """A page at a time, however large the row group is."""
-        with _opened(self.absolute_path, self.version) as file:
-            # Not the column's own size: pyarrow aborts the process if that entry is damaged.
-            size = file.metadata.row_group(group).total_byte_size
-            usual_size = size // max(1, self.group_sizes[group])
-            if usual_size > MAX_RECORD_BYTES:
-                raise DataError("the images of its row group are above the limit of 1 GiB")
-            count = min(_MOST_IMAGES_AT_ONCE, 1 + _BUFFER_BYTES // max(1, usual_size))
-            field = "bytes" if self.image_fields else None
-            for some in _batches(file, self.image_column, field, count, [group]):
-                yield from some
+    def images(self, group: int) -> Iterator[_Item]:
+        """A page at a time, however large the row group is. There is an item for each row, also
+        past damage, so that skipping does not read the group again."""
+        left, fault = self.group_sizes[group], _damaged("a row group ends early")
+        field = "bytes" if self._fields[self.image_column] else None
+        try:
+            with _opened(self.path, self._version) as file:
+                # Not the column's own size: pyarrow aborts the process if that entry is damaged.
+                usual_size = file.metadata.row_group(group).total_byte_size // max(1, left)
+                check_size(usual_size)
+                size = min(_MOST_IMAGES_AT_ONCE, 1 + _BUFFER_BYTES // max(1, usual_size))
+                for item in islice(_values(file, self.image_column, field, size, [group]), left):
+                    left -= 1
+                    yield item
+        except DataError as error:
+            fault = error
+        yield from repeat(fault, left)
 
 
-def _shown(columns: Sequence[str]) -> str:
-    return some_of([quoted(name) for name in columns], 20)
-
-
-def _batches(
+def _values(
     file: Any, column: str, field: str | None, size: int, groups: list[int] | None = None
-) -> Iterator[list[Any]]:
+) -> Iterator[Any]:
     wanted = column if field is None else f"{column}.{field}"
     for batch in file.iter_batches(size, groups, [wanted], use_threads=False):
         if column not in batch.schema.names:
             raise _damaged(f"the column {quoted(column)} is not where it should be")
         values = batch.column(column)
-        yield (values if field is None else values.flatten()[0]).to_pylist()
+        yield from (values if field is None else values.flatten()[0]).to_pylist()
 
 
 def _image_fields(kind: Any) -> tuple[str, ...]:
+    """There are none unless it is Hugging Face's struct for an image."""
     if not require("pyarrow").types.is_struct(kind):
         return ()
     types = {field.name: str(field.type) for field in kind}
@@ -238,33 +209,25 @@ def _image_fields(kind: Any) -> tuple[str, ...]:
     return ("bytes", "path") if types.get("path") in _TEXT_TYPES else ("bytes",)
 
 
-def _names(metadata: dict[bytes, bytes]) -> tuple[_Names, _Names, tuple[str, ...]]:
-    """Those of each feature that is a ClassLabel, of each list of them, and of the objects."""
+def _class_names(metadata: dict[bytes, bytes]) -> dict[str, Names]:
     with suppress(ValueError, AttributeError, TypeError, RecursionError):
         described = json.loads(metadata.get(b"huggingface", "{}"))
         features = described.get("info", {}).get("features") or {}
-        items = {column: _item_of(feature) for column, feature in features.items()}
-        fields = items.get("objects") or features.get("objects")
-        fields = fields if isinstance(fields, dict) else {}
-        category = fields.get("category") or fields.get("categories")
-        objects = _class_names({"": _item_of(category) or category}).get("", ())
-        return _class_names(features), _class_names(items), objects
+        found = {column: _names_in(each, column == "objects") for column, each in features.items()}
+        return {column: names for column, names in found.items() if names}
     raise _damaged("its list of features, which holds the class names, cannot be read")
 
 
-def _item_of(feature: Any) -> Any:
-    """What a list holds. None for any other feature."""
-    if isinstance(feature, dict) and feature.get("_type") in _LIST_FEATURES:
-        return feature.get("feature")
-    return feature[0] if isinstance(feature, list) and len(feature) == 1 else None
-
-
-def _class_names(features: dict[str, Any]) -> _Names:
-    return {
-        column: tuple(map(str, each["names"]))
-        for column, each in features.items()
-        if isinstance(each, dict) and each.get("_type") == "ClassLabel" and each.get("names")
-    }
+def _names_in(feature: Any, has_objects: bool) -> Names:
+    """Those of a ClassLabel, which may be the item of a list, or the category of objects."""
+    if isinstance(feature, list) and feature:
+        return _names_in(feature[0], has_objects)
+    if not isinstance(feature, dict):
+        return ()
+    if feature.get("_type") == "ClassLabel":
+        return tuple(map(str, feature.get("names") or ()))
+    category = has_objects and (feature.get("category") or feature.get("categories"))
+    return _names_in(category or feature.get("feature"), has_objects)
 
 
 @contextmanager
@@ -303,97 +266,61 @@ def _damaged(finding: str) -> DataError:
     return DataError(f"the Parquet file is cut short or damaged ({finding}); download it again")
 
 
-class _Rows:
+class _Images:
     """Rows that are wanted in order are streamed. For any other, its row group is unpacked once
     to a scratch file. So no group is read more than twice, and memory does not grow with it.
     """
 
     def __init__(self, tables: Sequence[ParquetFile]) -> None:
-        self._tables = tables
+        self._tables, self._scratch = tables, Scratch()
         self._groups = [(t, group) for t in tables for group in range(len(t.group_sizes))]
         self._starts = list(accumulate((t.group_sizes[g] for t, g in self._groups), initial=0))
-        self._table_starts = list(accumulate((sum(t.group_sizes) for t in tables), initial=0))
-        self._lock = threading.Lock()
         self._stream: Iterator[_Item] | None = None
-        self._next = 0
-        self._waiting: dict[int, _Item] = {}
+        self._next = self._waiting_bytes = 0
+        self._waiting = OrderedDict[int, _Item]()
         """Rows that the stream has passed, and that a slower thread is about to ask for."""
-        self._waiting_bytes = 0
-        self._scratch = Scratch()
-        self._offsets: dict[int, array[int]] = {}
-        """Where the rows of each unpacked group start in the scratch file, and the last ends."""
-        self._unusual: dict[int, _Item] = {}
+        self._unpacked: dict[int, list[range | DataError | None]] = {}
+        """Where each row of a group lies in the scratch file."""
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _Rows, (self._tables,)
+        return _Images, (self._tables,)
 
-    def locate(self, number: int) -> tuple[ParquetFile, int]:
-        at = bisect_right(self._table_starts, number) - 1
-        return self._tables[at], number - self._table_starts[at]
-
-    def read(self, number: int, *, is_in_order: bool) -> bytes | None:
+    def get(self, number: int, *, is_in_order: bool) -> _Item:
         group = bisect_right(self._starts, number) - 1
-        with self._lock:
+        with self._scratch.lock:
             if number in self._waiting:
-                item = self._take(number)
-            elif is_in_order and group not in self._offsets and number >= self._next:
-                item = self._streamed(group, number)
-            else:
-                item = self._unpacked(group, number)
-        if isinstance(item, DataError):
-            raise DataError(str(item))
-        return item
+                return self._take(number)
+            if is_in_order and group not in self._unpacked and number >= self._next:
+                return self._streamed(group, number)
+            if group not in self._unpacked:
+                self._unpacked[group] = list(map(self._stored, self._items(group)))
+        span = self._unpacked[group][number - self._starts[group]]
+        return self._scratch.read(span.start, len(span)) if isinstance(span, range) else span
+
+    def _items(self, group: int) -> Iterator[_Item]:
+        table, within = self._groups[group]
+        return table.images(within)
+
+    def _stored(self, item: _Item) -> range | DataError | None:
+        if not isinstance(item, bytes):
+            return item
+        self._scratch.append(item)
+        return range(self._scratch.size - len(item), self._scratch.size)
 
     def _streamed(self, group: int, number: int) -> _Item:
         stream, self._stream = self._stream, None  # One that has raised cannot go on.
         if stream is None or self._starts[group] - self._next > _MOST_WAITING_ROWS:
-            groups = range(group, len(self._groups))
-            stream = (item for each in groups for item in self._items(each))
+            stream = chain.from_iterable(map(self._items, range(group, len(self._groups))))
             self._next = self._starts[group]
         for row, item in enumerate(islice(stream, number - self._next), self._next):
             self._waiting[row] = item
-            self._waiting_bytes += _size(item)
-            while (
-                self._waiting_bytes > _MOST_WAITING_BYTES or len(self._waiting) > _MOST_WAITING_ROWS
-            ):
+            self._waiting_bytes += sys.getsizeof(item)
+            while self._waiting_bytes > _MOST_WAITING_BYTES:
                 self._take(next(iter(self._waiting)))
         item = next(stream)
         self._stream, self._next = stream, number + 1
         return item
 
     def _take(self, number: int) -> _Item:
-        self._waiting_bytes -= _size(self._waiting[number])
+        self._waiting_bytes -= sys.getsizeof(self._waiting[number])
         return self._waiting.pop(number)
-
-    def _unpacked(self, group: int, number: int) -> _Item:
-        if group not in self._offsets:
-            offsets = array("q", [self._scratch.size])
-            for each, item in enumerate(self._items(group), self._starts[group]):
-                if isinstance(item, bytes):
-                    self._scratch.append(item)
-                else:
-                    self._unusual[each] = item
-                offsets.append(self._scratch.size)
-            self._offsets[group] = offsets
-        if number in self._unusual:
-            return self._unusual[number]
-        row = number - self._starts[group]
-        start, end = self._offsets[group][row : row + 2]
-        return self._scratch.read(start, end - start)
-
-    def _items(self, group: int) -> Iterator[_Item]:
-        """One for each row, also past damage, so that skipping does not read the group again."""
-        table, within = self._groups[group]
-        left = table.group_sizes[within]
-        fault = DataError("the Parquet file is damaged: a row group ends early; download it again")
-        try:
-            for item in islice(table.images(within), left):
-                left -= 1
-                yield item
-        except DataError as error:
-            fault = error
-        yield from repeat(fault, left)
-
-
-def _size(item: _Item) -> int:
-    return len(item) if isinstance(item, bytes) else 0

@@ -2,19 +2,19 @@
 
 import json
 import re
-from array import array
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from caffedb._containers.archive import NOTES, Archive
+import numpy as np
+
+from caffedb._containers.archive import NOTE_NAMES, NOTES, Archive
 from caffedb._containers.members import is_visible
 from caffedb._image.names import IMAGE_SUFFIX
 from caffedb._labels.listing import Listing
 from caffedb._util.wording import located, quoted, some_of
 from caffedb.errors import DataError
 
-CLASSES_MEMBER, TARGETS_MEMBER = "__classes__", "__targets__"
-"""They describe their shard. The webdataset and datasets libraries both skip names of this form."""
+CLASSES_MEMBER, TARGETS_MEMBER = NOTE_NAMES
 CLASS_NAMES, TARGETS = f"{NOTES}{CLASSES_MEMBER}/", f"{NOTES}{TARGETS_MEMBER}/"
 """The hidden folders in which a root has those of each shard."""
 _TARGET_FILE = re.compile(r"\.(mask|target)\.\w+\Z")
@@ -29,26 +29,13 @@ def is_image(path: str) -> bool:
     return bool(IMAGE_SUFFIX.search(path) or path.endswith(_UNTYPED_IMAGES)) and is_visible(path)
 
 
-def with_notes(shard: Archive, number: int = 0) -> Archive:
-    """The shard with the members that describe it in the hidden folders, under its number."""
-    notes = {
-        path: f"{NOTES}{name}/{number}/{path}"
-        for path in shard.paths
-        if (name := path.rpartition("/")[2]) in (CLASSES_MEMBER, TARGETS_MEMBER)
-    }
-    members = (each._replace(path=notes.get(each.path, each.path)) for each in shard.members())
-    return Archive(shard.name, shard.parts, members) if notes else shard
-
-
-def _has_labels(paths: Sequence[str]) -> bool:
-    """LaTeX's classes end in .cls too, so one must belong to an image."""
-    labels = _labels(paths)
-    return bool(labels) and any(map(_label_finder(paths, labels), filter(is_image, paths)))
-
-
 def is_shard(stem: str, tar: Archive) -> bool:
     """Whether a tar among several is a part of the whole, rather than a class."""
-    return bool(_SHARD_NUMBER.search(stem)) or _has_labels(tar.paths)
+    return bool(_SHARD_NUMBER.search(stem)) or any(_labels_by_image(tar.paths).values())
+
+
+def _is_label(path: str) -> bool:
+    return path.endswith(_LABEL) and is_visible(path)
 
 
 def _key(path: str) -> str:
@@ -57,69 +44,61 @@ def _key(path: str) -> str:
     return folder + slash + name.partition(".")[0]
 
 
-def _labels(paths: Sequence[str]) -> set[str]:
-    return {path for path in paths if path.endswith(_LABEL) and is_visible(path)}
-
-
-def _label_finder(paths: Sequence[str], labels: set[str]) -> Callable[[str], list[str]]:
+def _labels_by_image(paths: Sequence[str]) -> dict[str, Sequence[str]]:
     """`x.jpg` has `x.cls` and `x.input.png` has `x.output.cls`. Writers allow dots in keys too."""
+    if not (labels := set(filter(_is_label, paths))):
+        return {}
+    namesakes = {image: image.rpartition(".")[0] + _LABEL for image in filter(is_image, paths)}
+    by_key = defaultdict(list)
+    for label in sorted(labels.difference(namesakes.values())):
+        by_key[_key(label)].append(label)
 
-    def namesake(image: str) -> str:
-        return image.rpartition(".")[0] + _LABEL
+    def labels_of(image: str) -> Sequence[str]:
+        exact = [label for label in (namesakes[image], _key(image) + _LABEL) if label in labels]
+        return exact[:1] or by_key.get(_key(image), ())
 
-    fields = defaultdict(list)
-    for label in sorted(labels.difference(map(namesake, filter(is_image, paths)))):
-        fields[_key(label)].append(label)
-
-    def labels_of(image: str) -> list[str]:
-        exact = [label for label in (namesake(image), _key(image) + _LABEL) if label in labels]
-        return exact[:1] or fields.get(_key(image), [])
-
-    return labels_of
+    return {image: labels_of(image) for image in namesakes}
 
 
 def read_webdataset(root: Archive, *, no_labels: bool) -> Listing | None:
-    """None if it has no `.cls` files, which leaves the labels to its folders."""
-    name, paths = root.name, root.paths
-    if not _has_labels(paths):
-        if root.why_no_classes and not no_labels and any(entry[1] for entry in root.entries()):
-            raise DataError(f"{name}: {root.why_no_classes}, or give --list or --no-labels")
-        return None
-    if any(root.starting_with(TARGETS)):
+    """None if no image has a `.cls` file, which leaves the labels to its folders."""
+    paths = root.paths
+    if root.has_folder(TARGETS):
         paths = [path for path in paths if not _TARGET_FILE.search(path)]
+    found = _labels_by_image(paths)
+    if not any(found.values()):  # LaTeX's classes end in .cls too.
+        if root.why_no_classes and not no_labels and any(entry[1] for entry in root.entries()):
+            raise DataError(f"{root.name}: {root.why_no_classes}, or give --list or --no-labels")
+        return None
     if no_labels:
-        return Listing.of(root, filter(is_image, paths))
-    with located(name):
-        names = _class_names(root)
-    labels = _labels(paths)
-    labels_of = _label_finder(paths, labels)
-    owners: dict[str, str] = {}
-    images, numbers, faults = list(filter(is_image, paths)), array("d"), {}
-    for image in images:
-        if len(found := labels_of(image)) > 1:
-            raise DataError(
-                f"{name}: {quoted(image)} has the labels {some_of(list(map(quoted, found)))}; "
-                "give the wanted ones in a --list"
-            )
-        label = found[0] if found else None
-        if label and owners.setdefault(label, image) != image:
-            raise DataError(
-                f"{name}: the sample of {quoted(label)} has two images, {quoted(owners[label])} "
-                f"and {quoted(image)}; name the wanted ones in a --list"
-            )
+        return Listing.of(root, found)
+    with located(root.name):
+        names, owners = _class_names(root), _owners(found)
+    strays = sorted(label for label in filter(_is_label, paths) if label not in owners)
+    listing = Listing.of(root, [*found, *strays])
+    listing.faults = dict.fromkeys(strays, "this label has no image beside it")
+    numbers = np.zeros(len(listing))
+    for position, (image, labels) in enumerate(found.items()):
         try:
-            numbers.append(_number(label, root))
+            numbers[position] = _number(labels[0] if labels else None, root)
         except DataError as error:
-            numbers.append(0)
-            faults[image] = str(error)
-    for label in sorted(labels - owners.keys()):
-        images.append(label)
-        numbers.append(0)
-        faults[label] = "this label has no image beside it"
-    listing = Listing.of(root, images)
+            listing.faults[image] = str(error)
     listing.give_labels(numbers, names)
-    listing.faults = faults
     return listing
+
+
+def _owners(labels_by_image: dict[str, Sequence[str]]) -> dict[str, str]:
+    """The one image of each label."""
+    owners: dict[str, str] = {}
+    for image, labels in labels_by_image.items():
+        for label in labels:
+            if owners.setdefault(label, image) != image or len(labels) > 1:
+                members = [*map(quoted, dict.fromkeys([owners[label], image, *labels]))]
+                raise DataError(
+                    f"a sample has two images or two labels ({some_of(members)}); give the wanted "
+                    "ones in a --list"
+                )
+    return owners
 
 
 def _number(label: str | None, root: Archive) -> int:

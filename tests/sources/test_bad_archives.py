@@ -62,7 +62,7 @@ CASES = {
         "'a.tar': the archive is cut short",
     ),
     "gzip checksum": (lambda: gzip.compress(TAR)[:-8] + bytes(8), "damaged"),
-    "tar checksum": (lambda: TAR.replace(b"dog/b", b"dog/c"), "wrong checksum"),
+    "tar checksum": (lambda: TAR.replace(b"dog/b", b"dog/c"), "a damaged header"),
     "zip checksum": (lambda: changed(CHECKSUM, 1), "x/cat/a.png: the file is damaged"),
     "joined": (lambda: TAR + TAR, "goes on after its end"),
     "unfinished": (lambda: TAR[:SECOND_HEADER] + bytes(5 << 20), "goes on after its end"),

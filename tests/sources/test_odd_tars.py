@@ -93,25 +93,21 @@ def test_a_field_that_is_no_number_is_not_taken_for_the_end(cli, at, value):
     cli.refuses("build", "images", "odd.tar", "db", saying=["damaged", "unpack it"])
 
 
-BATCHES = {
-    "link": lambda files: header("l", tarfile.SYMTYPE) + tar_bytes(files),
-    "pipe": lambda files: header("p", tarfile.FIFOTYPE) + tar_bytes(files),
-    "deep name": lambda files: header("a/" * 150 + "x") + tar_bytes(files),
-    "absolute": lambda files: tar_bytes(under("/data", files)),
-    "pax": lambda files: tar_bytes(under("x" * 150, files), format=tarfile.PAX_FORMAT),
-    "GNU": lambda files: tar_bytes(under("x" * 150, files), format=tarfile.GNU_FORMAT),
-    "no end": lambda files: tar_bytes(files | {"README": b"x" * 512}).rstrip(b"\0"),
-}
-
-
-@pytest.mark.parametrize("form", BATCHES)
-def test_cifar_in_an_odd_tar(cli, here, form):
+@pytest.mark.parametrize("form", [tarfile.PAX_FORMAT, tarfile.GNU_FORMAT])
+def test_cifar_under_a_long_name(cli, here, form):
     images, labels = write_cifar10(here / "in")
-    Path("a.tar").write_bytes(BATCHES[form]({p.name: p.read_bytes() for p in here.glob("in/*")}))
+    files = under("x" * 150, {path.name: path.read_bytes() for path in here.glob("in/*")})
+    Path("a.tar").write_bytes(tar_bytes(files, format=form))
     assert cli("build", "cifar", "a.tar", "db").err == ""
     assert_holds("db", images[:20], labels[:20], 5)
 
 
-def test_links_count_for_the_limit_on_files(cli):
-    Path("a.tgz").write_bytes(gzip.compress(header("l", tarfile.SYMTYPE) * 10_001 + bytes(1024)))
+@pytest.mark.parametrize("command", ["images", "cifar", "mnist"])
+def test_every_command_refuses_a_link(cli, command):
+    Path("a.tar").write_bytes(header("l", tarfile.SYMTYPE) + tar_bytes(FILES))
+    cli.refuses("build", command, "a.tar", "db", saying=["a.tar: 'l' is a link"])
+
+
+def test_hidden_links_count_for_the_limit_on_files(cli):
+    Path("a.tgz").write_bytes(gzip.compress(header(".l", tarfile.SYMTYPE) * 10_001 + bytes(1024)))
     cli.refuses("build", "cifar", "a.tgz", "db", saying=["10,000 files"])

@@ -145,6 +145,23 @@ def test_plain_bytes_named_by_another_column(cli, images):
     assert lmdb_items("db") == lmdb_items("expected")
 
 
+TAG = {"_type": "ClassLabel", "names": ["road", "fog"]}
+LISTS = [{"_type": kind, "feature": TAG} for kind in ("List", "Sequence", "LargeList")]
+
+
+@pytest.mark.parametrize("column", ["tags", "objects"])
+@pytest.mark.parametrize("feature", [*LISTS, [TAG]])
+def test_a_list_of_classes_keeps_its_names(cli, images, feature, column):
+    metadata = {"huggingface": json.dumps({"info": {"features": {column: feature}}})}
+    table = arrow.table({"image": images[:2], column: [[1], [0, 1]]}, metadata=metadata)
+    parquet.write_table(table, "a.parquet")
+    options = "--label-column", column, "--tags", ",", "--labels-out", "out"
+    cli("build", "images", "a.parquet", "db", *options)
+    db = caffedb.Reader("db", targets="out")
+    assert list(db.target_names) == ["road", "fog"]
+    assert caffedb.Reader("out").read().images.reshape(2, 2).tolist() == [[0, 1], [1, 1]]
+
+
 def test_hidden_labels_are_kept(cli, images):
     write("a.parquet", image=images, label=[-1] * 12)
     assert cli("build", "images", "a.parquet", "db").err == ""

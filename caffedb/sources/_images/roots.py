@@ -4,31 +4,31 @@ import glob
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, starmap
 from pathlib import Path
 
 from braceexpand import braceexpand
 
 from caffedb._containers.archive import (
-    NOTES,
     TAR_SUFFIX,
     Archive,
+    archive_around,
     archive_file,
     archive_of,
-    checked_archive,
     head_of,
     refuse_as_no_archive,
 )
 from caffedb._containers.base import Container
 from caffedb._containers.folder import Folder
 from caffedb._containers.lmdb import ImageLmdb
-from caffedb._containers.members import InnerTar, Member, Tar, is_visible
+from caffedb._containers.members import Member, Tar, is_visible
 from caffedb._containers.parquet import Parquet, is_parquet
 from caffedb._containers.streams import Scratch
 from caffedb._format.signatures import Kind, identify
 from caffedb._image.names import IMAGE_SUFFIX
 from caffedb._labels import webdataset
+from caffedb._labels.parquet import open_parquet
 from caffedb._labels.splits import check_one_split, missing_from
 from caffedb._store.directory import holds_lmdb
 from caffedb._util.files import StrPath
@@ -52,7 +52,7 @@ def open_root(path: StrPath, *, path_column: str | int | None = None) -> Contain
         if kind is Kind.LMDB:
             return ImageLmdb(name)
         if kind is Kind.PARQUET or is_parquet(name):
-            return Parquet(name, [name], path_column)
+            return open_parquet(name, [name], path_column)
     elif is_parquet(name) and (groups := _matches(name)):
         return _open_tables(name, groups, path_column)
     elif TAR_SUFFIX.search(name) and (groups := _matches(name)):
@@ -72,16 +72,13 @@ def _open_folder(name: str, column: str | int | None) -> Container:
     if tables := [file for file in files if is_parquet(file) and file not in about_tars]:
         return _open_tables(name, [tables], column)
     if others := sorted(filter(_ARCHIVE_SUFFIX.search, {*files} - {*tars})):
-        example = _pattern_for(name, tars[0]) if tars else others[0]
+        suffix = TAR_SUFFIX.search(tars[0]) if tars else None
+        example = os.path.join(glob.escape(name), f"*{suffix[0]}") if suffix else others[0]
         raise DataError(
             f"{name} has no images, but archives that are not tars at its top "
             f"({printable(some_of(others))}); unpack them, or choose, as with {quoted(example)}"
         )
     return _open_tars(name, [tars]) if tars else folder
-
-
-def _pattern_for(folder: str, tar: str) -> str:
-    return os.path.join(glob.escape(folder), "*" + tar.removeprefix(TAR_SUFFIX.sub("", tar)))
 
 
 def _matches(pattern: str) -> _Groups:
@@ -113,7 +110,7 @@ def _open_tables(name: str, groups: _Groups, column: str | int | None) -> Parque
     for files in groups:
         check_one_split(name, files)
     files = sorted(set(chain.from_iterable(groups)), key=_with_padded_numbers)
-    tables = Parquet(name, files, column)
+    tables = open_parquet(name, files, column)
     tables.incomplete = _missing(name, files)
     return tables
 
@@ -123,53 +120,46 @@ def _with_padded_numbers(file: str) -> tuple[str, str]:
 
 
 def _open_tars(name: str, groups: _Groups) -> Archive:
-    tars, scratch = {}, Scratch()
-    for path in dict.fromkeys(chain.from_iterable(groups)):
+    paths, scratch = list(dict.fromkeys(chain.from_iterable(groups))), Scratch()
+    tars = []
+    for path in paths:
         if not isinstance(file := archive_file(path, scratch), Tar):
             refuse_as_no_archive(path, "a tar")
-        tars[path] = archive_of(file)
-    stems = [TAR_SUFFIX.sub("", os.path.basename(path)) for path in tars]
-    archive = _joined(name, stems, list(tars.values()), groups)
-    archive.incomplete = archive.incomplete or _missing(name, list(tars))
-    return _as_root(name, archive, "")
-
-
-def _open_archive(name: str) -> Archive:
-    archive, folder = checked_archive(name, "a folder or an archive of images")
-    file, inner = archive.parts[0], _archives_in(archive)
-    if any(map(webdataset.is_image, archive.paths)):
-        if ignored := [quoted(member.path) for member in inner if member.path.startswith(folder)]:
-            count = counted(len(ignored), "archive")
-            warn(f"{name}: ignored {count} beside its images ({some_of(ignored)})")
-        archive = webdataset.with_notes(archive)
-    elif inner:
-        tars, paths = [], [member.path for member in inner]
-        for member in inner:
-            if not (isinstance(file, Tar) and member.path.lower().endswith(".tar")):
-                raise _too_deep(file.name, member.path)
-            tars.append(archive_of(InnerTar(file, member)))
-        archive = _joined(file.name, [path[:-4] for path in paths], tars, [paths])
-        missing = None if folder else missing_from(name, paths)
-        archive.incomplete = file.incomplete or archive.incomplete or missing
-    return _as_root(name, archive, folder)
-
-
-def _as_root(name: str, archive: Archive, folder: str) -> Archive:
-    root = archive.unwrapped(name, folder, IMAGE_SUFFIX.search)
-    root.why_no_classes = archive.why_no_classes
-    if root.parts[0].has_legacy_folders:
-        folders = [entry for entry, is_folder in root.entries() if is_folder]
-        if legacy := next((entry for entry in folders if not entry.isascii()), None):
-            root.why_no_classes = (
-                f"the zip does not say how the name of the class {quoted(legacy)} is encoded; "
-                "unpack it with its code page, as `unzip -O cp936` does for Chinese"
-            )
+        tars.append((TAR_SUFFIX.sub("", os.path.basename(path)), archive_of(file)))
+    root = _joined(name, tars, groups, "")
+    root.incomplete = root.incomplete or _missing(name, paths)
     return root
 
 
-def _archives_in(archive: Archive) -> list[Member]:
-    paths = filter(is_visible, filter(_ARCHIVE_SUFFIX.search, archive.paths))
-    return [archive.member(archive.existing(path)) for path in paths]
+def _open_archive(name: str) -> Archive:
+    archive, folder = archive_around(name, "a folder or an archive of images")
+    inner = _archives_in(archive)
+    if inner and not any(map(webdataset.is_image, archive.paths)):
+        root = _joined(name, [_inner_tar(archive, path) for path in inner], [inner], folder)
+        root.incomplete = root.incomplete or (None if folder else missing_from(name, inner))
+        return root
+    if ignored := [quoted(path) for path in inner if path.startswith(folder)]:
+        count = counted(len(ignored), "archive")
+        warn(f"{name}: ignored {count} beside its images ({some_of(ignored)})")
+    root = archive.unwrapped(name, folder, IMAGE_SUFFIX.search)
+    unclear = [entry for entry, is_folder in root.entries() if is_folder and not entry.isascii()]
+    if unclear and root.parts[0].has_legacy_folders:
+        root.why_no_classes = (
+            f"the zip does not say how the name of the class {quoted(unclear[0])} is encoded; "
+            "unpack it with its code page, as `unzip -O cp936` does for Chinese"
+        )
+    return root
+
+
+def _archives_in(archive: Archive) -> list[str]:
+    return list(filter(is_visible, filter(_ARCHIVE_SUFFIX.search, archive.paths)))
+
+
+def _inner_tar(outer: Archive, path: str) -> tuple[str, Archive]:
+    if not (isinstance(file := outer.parts[0], Tar) and path.lower().endswith(".tar")):
+        raise _too_deep(outer.name, path)
+    members = file.members(within=outer.member(outer.existing(path)))
+    return TAR_SUFFIX.sub("", path), Archive(f"{outer.name}: {quoted(path)}", [file], members)
 
 
 def _too_deep(name: str, path: str) -> DataError:
@@ -179,40 +169,37 @@ def _too_deep(name: str, path: str) -> DataError:
     )
 
 
-def _joined(name: str, stems: Sequence[str], tars: Sequence[Archive], groups: _Groups) -> Archive:
-    """Shards are read as one archive, and any other tar as a folder of its name."""
-    for tar in tars:
+def _joined(
+    name: str, tars: Sequence[tuple[str, Archive]], groups: _Groups, folder: str
+) -> Archive:
+    """Shards are read as one archive, and any other tar as a folder that has its stem."""
+    for _, tar in tars:
         if deeper := _archives_in(tar):
-            raise _too_deep(tar.name, deeper[0].path)
-    are_shards = any(map(webdataset.is_shard, stems, tars))
-    if are_shards:
-        for files in groups:
-            check_one_split(name, files)
-    tars = [webdataset.with_notes(tar, number) for number, tar in enumerate(tars)]
-    are_apart = not are_shards or _share_names(tars)
+            raise _too_deep(tar.name, deeper[0])
+    are_shards = any(starmap(webdataset.is_shard, tars))
+    for files in groups if are_shards else ():
+        check_one_split(name, files)
+    are_apart = not are_shards or _share_names(tar for _, tar in tars)
 
     def members() -> Iterator[Member]:
-        for number, (stem, tar) in enumerate(zip(stems, tars, strict=True)):
+        for number, (stem, tar) in enumerate(tars):
             if are_apart:
                 yield Member(f"{stem}/", 0, 0)
-            folder = _folder_for(stem, tar) if are_apart else ""
+            start = _folder_for(stem, tar) if are_apart else ""
             for member in tar.members():
-                if member.path.startswith(NOTES):
-                    yield member._replace(file=number)
-                elif is_visible(member.path):
-                    yield member._replace(path=folder + member.path, file=number)
+                yield member._replace(path=start + member.path, file=number)
 
-    archive = Archive(name, [tar.parts[0] for tar in tars], members())
-    archive.check()
+    archive = Archive(name, [tar.parts[0] for _, tar in tars], members())
+    root = archive.unwrapped(name, folder, IMAGE_SUFFIX.search)
     if are_shards:
-        archive.why_no_classes = (
+        root.why_no_classes = (
             "its tars are numbered as shards are, but no image has a .cls file with its label; "
             "unpack them if their folders are the classes"
         )
-    return archive
+    return root
 
 
-def _share_names(tars: Sequence[Archive]) -> bool:
+def _share_names(tars: Iterable[Archive]) -> bool:
     files = [path for tar in tars for path in tar.paths if path[-1] != "/" and is_visible(path)]
     return len(set(files)) < len(files)
 
