@@ -245,12 +245,11 @@ class CompressedTar(Tar):
     def __init__(self, name: str, module: str, scratch: Scratch) -> None:
         super().__init__(name)
         self._module, self._scratch = module, scratch
-        self._start: int | None = None
-        self._size = 0
-        """Unpacked. It is 0 until the tar has been listed."""
+        self._span: tuple[int, int] | None = None
+        """Its start and end in the scratch file, once it is unpacked."""
 
     def __getstate__(self) -> dict[str, object]:
-        return self.__dict__ | {"_start": None}
+        return self.__dict__ | {"_span": None}
 
     def members(self, within: Member | None = None) -> Iterator[Member]:
         for member in super().members(within):
@@ -261,33 +260,31 @@ class CompressedTar(Tar):
                 )
             yield member
 
+    def chunks(self, member: Member, size: int) -> Iterator[bytes]:
+        with self._scratch.lock:
+            if self._span is None:
+                with self.reader() as read:
+                    read(_MOST_BYTES, 0)
+        return super().chunks(member, size)
+
     @contextmanager
     def reader(self) -> Iterator[_ReadAt]:
-        if not self._size:
-            with self._unpacking() as read:
-                yield read
+        """The first unpacks no further than is asked for, so that a bad header stops it early."""
+        scratch = self._scratch
+        if self._span:
+            start, end = self._span
+            yield lambda offset, size: scratch.read(start + offset, min(size, end - start - offset))
             return
-        with self._scratch.lock:
-            if self._start is None:
-                with self._unpacking() as read:
-                    read(self._size, 1)
-        start = self._start or 0
-        yield lambda at, size: self._scratch.read(start + at, min(size, self._size - at))
-
-    @contextmanager
-    def _unpacking(self) -> Iterator[_ReadAt]:
-        """Unpacks no further than is asked for, so that a bad header stops it early."""
-        scratch, start = self._scratch, self._scratch.size
 
         def read(offset: int, size: int) -> bytes:
-            while scratch.size - start < offset + size and (chunk := stream.read(CHUNK_BYTES)):
+            while scratch.size < start + offset + size and (chunk := stream.read(CHUNK_BYTES)):
                 scratch.append(chunk)
             return scratch.read(start + offset, min(size, scratch.size - start - offset))
 
         with self._opened() as file:
-            stream = decompressed(file, self._module, "the archive")
+            start, stream = scratch.size, decompressed(file, self._module, "the archive")
             yield read
-        self._start, self._size = start, scratch.size - start
+        self._span = start, scratch.size
 
 
 def _tar_member(entry: tarfile.TarInfo, header: bytes) -> Member:

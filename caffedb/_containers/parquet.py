@@ -33,7 +33,7 @@ _BUFFER_BYTES = 1 << 20
 _MOST_IMAGES_AT_ONCE = 16
 _VALUES_AT_ONCE = 4096
 _MOST_WAITING_BYTES = 32 << 20
-_MOST_WAITING_ROWS = 4096
+_MOST_ROWS_TO_PASS = 4096
 
 
 def is_parquet(path: str) -> bool:
@@ -309,7 +309,7 @@ class _Images:
 
     def _streamed(self, group: int, number: int) -> _Item:
         stream, self._stream = self._stream, None  # One that has raised cannot go on.
-        if stream is None or self._starts[group] - self._next > _MOST_WAITING_ROWS:
+        if stream is None or self._starts[group] - self._next > _MOST_ROWS_TO_PASS:
             stream = chain.from_iterable(map(self._items, range(group, len(self._groups))))
             self._next = self._starts[group]
         for row, item in enumerate(islice(stream, number - self._next), self._next):

@@ -212,6 +212,7 @@ def test_a_sample_that_lacks_a_part(cli, extra, words):
     ("shards", "words"),
     [
         ({"a.tar": samples([1]) | {"0.seg.png": image()}}, "two images"),
+        ({"a.tar": {"0.in.png": image(), "0.a.cls": b"1", "0.b.cls": b"2"}}, "'0.b.cls'"),
         ({"train-0.tar": samples([1]), "validation-0.tar": samples([1], 1)}, "several splits"),
         ({"00000.tar": {"a.png": image()}, "00001.tar": {"b.png": image()}}, "--no-labels"),
     ],
@@ -297,8 +298,9 @@ def test_a_zip_that_starts_with_an_array_is_no_npz(cli):
     assert_builds_alike(cli, "x.zip")
 
 
-def test_a_hidden_file_may_come_twice(cli):
-    write_files({"x.tar": tar_bytes([*PETS.items(), (".DS_Store", b"1"), (".DS_Store", b"2")])})
+@pytest.mark.parametrize("name", [".DS_Store", "cat/"])
+def test_a_hidden_file_or_a_folder_may_come_twice(cli, name):
+    write_files({"x.tar": tar_bytes([*PETS.items(), (name, b""), (name, b"")])})
     assert_builds_alike(cli, "x.tar")
 
 

@@ -83,6 +83,13 @@ def test_the_same_records_as_from_a_folder(cli, images, options):
         assert stored(f"db{number}") == stored("db0")
 
 
+def test_rows_may_be_asked_for_in_any_order(images):
+    write("a.parquet", image=images, label=LABELS)
+    order = [7, 5, 11, 5, 0, 7, 6]
+    source, folder = map(caffedb.sources.images, ["a.parquet", "photos"])
+    assert list(source.records(order).values) == list(folder.records(order).values)
+
+
 def test_masks(cli, images):
     for i, path in enumerate(PATHS):
         save_image(f"masks/{path}", pixels(24, 32, seed=i) % 3)
