@@ -182,6 +182,10 @@ def test_a_word_that_may_be_a_class_heads_only_a_csv_file(cli, heading):
     assert caffedb.Reader("db").class_names == ["tench, Tinca", "goldfish"]
 
 
+def test_commas_divide_columns_in_a_csv_file(cli):
+    cli.refuses(*command("cat,Katze|dog,Hund", "classes.csv"), saying=["has the names"])
+
+
 @pytest.mark.parametrize("name", ["a.json", "a.YAML", "a.yml", "a.prototxt"])
 def test_an_extension_is_believed(cli, name):
     cli.refuses(*command("cat|dog", name), saying=[name])

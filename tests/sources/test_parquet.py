@@ -221,6 +221,19 @@ def test_a_folder_of_images_with_a_stray_table(cli, images):
     assert held("db") == (PIXELS, LABELS, NAMES)
 
 
+def test_a_row_is_counted_within_its_file(cli, images):
+    write("in/0.parquet", image=images[:3], label=LABELS[:3])
+    write("in/1.parquet", image=[images[3], None], label=LABELS[3:5])
+    cli.refuses("build", "images", "in", "db", saying=["1.parquet, row 1: the image is null"])
+
+
+def test_the_category_within_another_column_is_no_label(cli, images):
+    metadata = {"huggingface": json.dumps({"info": {"features": {"faces": {"category": TAG}}}})}
+    table = arrow.table({"image": images[:1], "faces": [{"category": 1}]}, metadata=metadata)
+    parquet.write_table(table, "a.parquet")
+    cli.refuses("build", "images", "a.parquet", "db", saying=["no one column of labels"])
+
+
 def test_files_with_other_class_names(cli, images):
     write("in/0.parquet", image=images, label=LABELS)
     write("in/1.parquet", NAMES[::-1], image=images, label=LABELS)
