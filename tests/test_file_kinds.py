@@ -61,10 +61,20 @@ READERS = {
 }
 WELCOME = [("pickle", "CIFAR"), (".npz", "npy"), ("HDF5", "npy")]
 TEXTS = [(kind, wanted) for kind in ("CSV", "a text file") for wanted in ("IDX", "npy")]
+ARCHIVES = [("zip archive", "IDX"), ("zip archive", "CIFAR")]
 PAIRS = [(kind, wanted) for kind in FILES for wanted in READERS if kind != wanted]
 
 
-@pytest.mark.parametrize(("kind", "wanted"), [p for p in PAIRS if p not in WELCOME + TEXTS])
+@pytest.mark.parametrize(("kind", "wanted"), ARCHIVES)
+def test_an_archive_of_other_files_is_told_what_is_read(kind, wanted):
+    Path("given").write_bytes(FILES[kind]())
+    with pytest.raises(caffedb.DataError, match=r"given has no train .* such as .* holds 'a.txt'"):
+        READERS[wanted]("given")
+
+
+@pytest.mark.parametrize(
+    ("kind", "wanted"), [p for p in PAIRS if p not in WELCOME + TEXTS + ARCHIVES]
+)
 def test_each_reader_names_each_kind(kind, wanted):
     Path("given").write_bytes(FILES[kind]())
     with pytest.raises(caffedb.DataError, match=f"given: this is [^;]*{kind}.*, not ") as caught:

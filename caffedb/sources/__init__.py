@@ -12,8 +12,7 @@ if TYPE_CHECKING:
     from caffedb.sources._dataset import dataset
     from caffedb.sources._images import images
     from caffedb.sources._images.for_caffe import caffe_list as caffe_list
-    from caffedb.sources._mnist import mnist
-    from caffedb.sources._mnist.idx import read_idx
+    from caffedb.sources._mnist import mnist, read_idx
 else:
     __getattr__ = lazy_names(
         globals(),
@@ -24,8 +23,7 @@ else:
             "_dataset": "dataset",
             "_images": "images",
             "_images.for_caffe": "caffe_list",
-            "_mnist": "mnist",
-            "_mnist.idx": "read_idx",
+            "_mnist": "mnist read_idx",
         },
     )
 

@@ -3,7 +3,8 @@
 import math
 import os
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,19 +18,22 @@ from caffedb._containers.streams import first_bytes, spooled
 from caffedb._format.arrays import (
     NPY_MAGIC,
     Array,
+    Indices,
     Rows,
     Shape,
     as_numbers,
     check_plain_numbers,
     read_npy_header,
+    stand_in,
     view_npy,
 )
 from caffedb._format.signatures import Kind, refuse_other_kind
-from caffedb._util.files import map_file, reading
+from caffedb._schema import Target
+from caffedb._util.files import map_file
 from caffedb._util.wording import located, quoted, shape_text, some_of
 from caffedb.errors import DataError, UsageError
-from caffedb.sources._hdf5 import Hdf5, is_hdf5, stored_rows
-from caffedb.sources._hdf5.rows import DatasetRows
+from caffedb.sources._hdf5 import DatasetRows, Hdf5, is_hdf5
+from caffedb.sources._targets import as_stored
 
 _READ = "a .npy, .npz or HDF5 file"
 _MOST_TEXT_BYTES = 256 << 20
@@ -48,9 +52,6 @@ class Npz:
         for key in (name[:-4] for name in archive.paths if name.endswith(".npy")):
             with self._opened(key) as stream:
                 self.shapes[key], _, self.types[key] = read_npy_header(stream)
-        if not self.shapes:
-            with located(path):
-                refuse_other_kind(map_file(path), _READ, Kind.NPZ)
 
     def array(self, key: str) -> Array:
         with located(f"{self.path}: {quoted(key)}"):
@@ -95,6 +96,23 @@ class Input:
     key: str | None = None
     dataset: DatasetRows | None = None
     """Its storage, if that is HDF5."""
+    arrange: Callable[[Array], Array] = np.asarray
+    """It makes NCHW of any rows."""
+    kind: Target | None = None
+    """If these are targets."""
+    is_binary: bool = False
+
+    def read(self, asked: slice | Indices) -> Array:
+        return self._converted(self.rows[asked])
+
+    def empty(self) -> Array:
+        """No rows, for their shape and type."""
+        return self._converted(stand_in(self.rows)[:0])
+
+    def _converted(self, rows: Array) -> Array:
+        with located(self.place):
+            rows = self.arrange(rows)
+            return as_stored(rows, self.kind, is_binary=self.is_binary) if self.kind else rows
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -165,14 +183,11 @@ def _open(given: Any, on_failure: ExitStack) -> Npz | Hdf5 | None:
     """None for anything but a file of named arrays."""
     if not (isinstance(given, str | os.PathLike) and os.path.isfile(given)):
         return None
-    if archive := open_archive(path := Path(given)):
+    archive = open_archive(path := Path(given))
+    if archive and any(name.endswith(".npy") for name in archive.paths):
         return Npz(path, archive)
-    # A map of the file would not fit under a cap on the address space.
-    with reading(path), path.open("rb") as stream:
-        if not is_hdf5(stream):
-            return None
     # Whoever mends the file must be able to open it, even while the error is still held.
-    return on_failure.enter_context(closing(Hdf5(path)))
+    return on_failure.enter_context(closing(Hdf5(path))) if is_hdf5(path) else None
 
 
 def _member(file: Npz | Hdf5, key: str | None, fitting: list[str], role: str) -> Input:
@@ -197,7 +212,8 @@ def _one_array(given: Any, key: str | None, role: str, place: str) -> Input:
         with located(place):
             rows = as_numbers(given, "the images" if role == "images" else "a label (an int32)")
         # An open HDF5 dataset is read whole, but only its storage tells what was written.
-        return Input(rows, place, dataset=stored_rows(given, place))
+        is_dataset = (h5py := sys.modules.get("h5py")) and isinstance(given, h5py.Dataset)
+        return Input(rows, place, dataset=DatasetRows(given, place) if is_dataset else None)
     content = map_file(path := Path(given))
     with located(path):
         if content[: len(NPY_MAGIC)] != NPY_MAGIC:

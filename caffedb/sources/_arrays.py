@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -23,7 +23,8 @@ from caffedb._format.arrays import (
     stand_in,
     wide_bytes_warning,
 )
-from caffedb._schema import KINDS, Target
+from caffedb._schema import CLASS, KINDS, MASK, Schema
+from caffedb._schema.classes import Names
 from caffedb._util.files import StrPath
 from caffedb._util.options import (
     CHANNEL_ORDERS,
@@ -33,20 +34,11 @@ from caffedb._util.options import (
     check_whole,
 )
 from caffedb._util.wording import counted, located, shape_text, warn
-from caffedb.datum import form_of_array
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._array_files import Input, open_images, open_labels
 from caffedb.sources._array_source import ArraySource
-from caffedb.sources._base import Source, block_size_for, fingerprint_of, schema_of_images
-from caffedb.sources._hdf5.rows import DatasetRows, written_rows
-from caffedb.sources._targets import (
-    are_binary,
-    as_stored,
-    as_targets,
-    form_of_targets,
-    schema_of_labels,
-    schema_of_targets,
-)
+from caffedb.sources._base import Source, block_size_for, fingerprint_of
+from caffedb.sources._targets import are_binary, as_targets, schemas_of
 
 
 def arrays(
@@ -92,19 +84,11 @@ def arrays(
     check_choice("target_kind", target_kind, (None, *KINDS))
     if no_labels and not (labels is None and labels_key is None):
         raise UsageError("--no-labels leaves no use for --labels or --labels-key; drop one of them")
-    options: dict[str, Any] = {
-        "no_labels": bool(no_labels),
-        "layout": layout,
-        "shape": _check_shape(shape),
-        "class_names": check_class_names(class_names),
-        "channel_order": channel_order,
-        "target_kind": target_kind,
-        "binary_masks": bool(binary_masks),
-    }
+    shape, names = _check_shape(shape), check_class_names(class_names)
     with ExitStack() as on_failure:
-        pixels = open_images(images, images_key, options["shape"], on_failure)
+        pixels = open_images(images, images_key, shape, on_failure)
         with located(pixels.place):
-            arrange = _arrangement(pixels.rows, options["shape"], layout)
+            pixels = replace(pixels, arrange=_arrangement(pixels.rows, shape, layout))
         given = None if no_labels else open_labels(labels, labels_key, pixels, on_failure)
         are_targets = target_kind and KINDS[target_kind].has_own_database
         if not (given or no_labels or are_targets or pixels.export):
@@ -112,111 +96,99 @@ def arrays(
                 f"{pixels.place}: the images have no labels; give them with --labels, or take "
                 "the images alone with --no-labels"
             )
-        source = _source(pixels, given, _Converted(pixels.rows, pixels.place, arrange), options)
+        if names is None and given and given.export:
+            names = check_class_names(given.export.texts("class_names"))
+        order = _channel_order(pixels, channel_order)
+        source = _source(pixels, given, layout, names, order, target_kind, bool(binary_masks))
         on_failure.pop_all()
     if pixels.path and (given is None or given.path):
-        options |= {"images_key": pixels.key, "labels_key": given and given.key}
+        options: dict[str, Any] = {
+            "no_labels": bool(no_labels),
+            "images_key": pixels.key,
+            "labels_key": given and given.key,
+            "layout": layout,
+            "shape": shape,
+            "class_names": names,
+            "channel_order": channel_order,
+            "target_kind": target_kind,
+            "binary_masks": bool(binary_masks),
+        }
         paths = [each.path.absolute() for each in (pixels, given) if each and each.path]
         source.reopen = partial(arrays, *paths, **options)
         source.fingerprint = fingerprint_of(source.inputs, options)
     return source
 
 
-@dataclass(frozen=True)
-class _Converted:
-    """Rows that are converted as they are read."""
-
-    rows: Rows
-    place: str
-    convert: Callable[[Array], Array]
-
-    def __getitem__(self, asked: slice | Indices, /) -> Array:
-        rows = self.rows[asked]
-        with located(self.place):
-            return self.convert(rows)
-
-    def empty(self) -> Array:
-        """No rows, for their shape and type."""
-        with located(self.place):
-            return self.convert(stand_in(self.rows)[:0])
-
-    def stored_as(self, kind: Target, *, is_binary: bool) -> "_Converted":
-        return replace(
-            self, convert=lambda rows: as_stored(self.convert(rows), kind, is_binary=is_binary)
-        )
-
-
-class _Arrays(ArraySource):
-    def out_of_order(self) -> Source:
-        images, targets = map(_for_a_shuffle, (self.images, self.target_arrays))
-        return replace(self, images=images, target_arrays=targets)
-
-
-def _for_a_shuffle(array: Any) -> Any:
-    is_hdf5 = array is not None and isinstance(array.rows, DatasetRows)
-    return replace(array, rows=array.rows.for_a_shuffle()) if is_hdf5 else array
-
-
 def _source(
-    pixels: Input, given: Input | None, images: _Converted, options: dict[str, Any]
+    pixels: Input,
+    given: Input | None,
+    layout: str | None,
+    names: Names | None,
+    order: str | None,
+    kind: str | None,
+    binary_masks: bool,
 ) -> ArraySource:
-    name, count = str(pixels.path or pixels.place), len(pixels.rows)
+    name, inputs = str(pixels.path or pixels.place), [pixels, given] if given else [pixels]
+    count, incomplete = _written_rows(pixels, given)
+    labels, unfit = _class_labels(given, count)
+    targets = None
+    if given and unfit:
+        size = pixels.empty().shape[2:]
+        targets = replace(given, arrange=partial(as_targets, size=size, layout=layout))
+
+    is_binary = False
+    if kind == "mask" and not targets:  # Those of an export have been stored before.
+        is_binary = binary_masks and not pixels.export and are_binary(pieces_of(pixels.rows, count))
+        pixels = replace(pixels, kind=MASK, is_binary=is_binary)
+    has_classes = given and (names or labels.any())
+    plain = Schema(CLASS if has_classes else None, names, None, order, is_labelled=bool(given))
+    first_images, first_targets = pixels.empty(), targets.empty() if targets else None
+    with located(targets.place if targets else name):
+        schema, of_targets = schemas_of(plain, first_images, first_targets, kind)
+    if targets:
+        may_be_binary = binary_masks and of_targets.target.holds_classes
+        is_binary = may_be_binary and are_binary(pieces_of(targets.rows, count))
+        targets = replace(targets, kind=of_targets.target, is_binary=is_binary)
+    if first_images.dtype != np.uint8 and (warning := wide_bytes_warning(pixels.rows, count)):
+        warn(f"{name}: {warning}")
+
+    row_bytes = (math.prod(each.rows.shape[1:]) * each.rows.dtype.itemsize for each in inputs)
+    return ArraySource(
+        images=pixels.read,
+        labels=labels,
+        target_arrays=targets.read if targets else None,
+        name=name,
+        count=count,
+        block_size=block_size_for(max(row_bytes)),
+        schema=schema,
+        targets=of_targets,
+        unfit=unfit,
+        made_masks_binary=is_binary,
+        inputs=tuple(dict.fromkeys(file for each in inputs for file in each.files)),
+        incomplete=incomplete,
+    )
+
+
+def _written_rows(pixels: Input, given: Input | None) -> tuple[int, str | None]:
+    """How many leading rows of both were written, and what to say if that is not all."""
+    count, incomplete = len(pixels.rows), None
     if given and given.rows.shape[:1] != (count,):
         raise DataError(
             f"{given.place}: {count:,} images need {count:,} labels, but the labels are "
             f"{shape_text(given.rows.shape)}; give one for each row of {pixels.place}"
         )
-    count, incomplete = written_rows(count, pixels.dataset, given.dataset if given else None)
-    kind, order = options["target_kind"], _channel_order(pixels, options["channel_order"])
-    names = options["class_names"]
-    if names is None and given and given.export:
-        names = check_class_names(given.export.texts("class_names"))
-
-    is_binary = False
-
-    def stored(array: _Converted, kind: Target, may_be_binary: bool) -> _Converted:
-        nonlocal is_binary
-        is_binary = may_be_binary and are_binary(pieces_of(array.rows, count))
-        return array.stored_as(kind, is_binary=is_binary)
-
-    labels, unfit = _class_labels(given, count)
-    schema = schema_of_images(names, order, has_classes=bool(names or labels.any()))
-    if given is None or unfit:
-        schema = replace(schema, kind=None, names=None if unfit else names, is_labelled=False)
-    targets, target_arrays = schema_of_labels(schema), None
-    if given and unfit:
-        arrange = partial(as_targets, size=images.empty().shape[2:], layout=options["layout"])
-        target_arrays = _Converted(given.rows, given.place, arrange)
-        form = form_of_targets(target_arrays.empty())
-        with located(given.place):
-            targets = schema_of_targets(form, kind, names)
-        may_be_binary = options["binary_masks"] and targets.target.holds_classes
-        target_arrays = stored(target_arrays, targets.target, may_be_binary)
-    elif kind and not (given and kind == "vector"):
-        if kind == "mask":  # Those of an export have been stored before.
-            images = stored(images, KINDS[kind], options["binary_masks"] and not pixels.export)
-        with located(name):
-            schema = schema.as_kind(KINDS[kind], form_of_array(images.empty()))
-    if images.empty().dtype != np.uint8 and (warning := wide_bytes_warning(pixels.rows, count)):
-        warn(f"{name}: {warning}")
-
-    inputs = [pixels, given] if given else [pixels]
-    row_bytes = (math.prod(each.rows.shape[1:]) * each.rows.dtype.itemsize for each in inputs)
-    return _Arrays(
-        images=images,
-        labels=labels,
-        target_arrays=target_arrays,
-        reopen=None,
-        name=name,
-        count=count,
-        block_size=block_size_for(max(row_bytes)),
-        schema=schema,
-        targets=targets,
-        unfit=unfit,
-        made_masks_binary=is_binary,
-        inputs=tuple(file for each in inputs for file in each.files),
-        incomplete=incomplete,
-    )
+    for each in (pixels, given):
+        rows = each.dataset if each else None
+        if rows is not None and (written := rows.written(count, are_labels=each is given)) < count:
+            count = written
+            incomplete = (
+                f"{rows.place}: from row {count:,} on, some or all of its {len(rows):,} rows were "
+                f"never written, or it holds only {rows.fill} as such rows do; write the rest, "
+                "give that array as a .npy file if it is meant so"
+            )
+    if incomplete and not count:
+        raise DataError(incomplete)
+    return count, incomplete
 
 
 def _class_labels(given: Input | None, count: int) -> tuple[Indices, DataError | None]:
@@ -266,11 +238,10 @@ def _arrangement(images: Rows, shape: Shape | None, layout: str | None) -> Calla
     if not 0 < len(images.shape) <= 4:
         raise DataError(f"images must be NCHW, NHWC, NHW or flat rows, but these are {whole}")
     if size != math.prod(shape) if shape else len(row) < 2:
-        fault = "without a height or a width"
-        if shape:
-            fault = f"but --shape {shape_text(shape)} needs {math.prod(shape):,}"
         raise DataError(
-            f"it is {whole}, so each row is {counted(size, 'value')}, {fault}; {_shapes_for(size)}"
+            f"it is {whole}, so each row is {counted(size, 'value')}; reshape the rows with "
+            f"--shape {size}x1x1 for features, or with the CxHxW of flattened images of that size, "
+            "and --layout hwc if their channels are last"
         )
     if shape is None:
         as_nchw(stand_in(images), layout)
@@ -293,13 +264,3 @@ def _arrangement(images: Rows, shape: Shape | None, layout: str | None) -> Calla
             f"--shape {shape_text((shape[2], *shape[:2]))} --layout hwc"
         )
     return lambda rows: as_nchw(rows.reshape(len(rows), *unflat), layout or "chw")
-
-
-def _shapes_for(size: int) -> str:
-    advice = f"reshape it with --shape {size}x1x1 for features, or"
-    for channels in (1, 3):
-        side = math.isqrt(size // channels)
-        if side > 1 and channels * side * side == size:
-            last = " (and --layout hwc if their channels are last)" if channels > 1 else ""
-            return f"{advice} --shape {channels}x{side}x{side} for flattened images{last}"
-    return f"{advice} the CxHxW of flattened images" if size else "save it again with its values"

@@ -18,10 +18,9 @@ from caffedb._format.arrays import (
 from caffedb._format.encode import encode_block
 from caffedb._image.picture import is_gray, picture_in, pixels_of, turned_like
 from caffedb._labels.words import label_columns
-from caffedb._schema import KINDS, Schema, infer_kind
+from caffedb._schema import CLASS, KINDS, MASK, Schema, infer_kind
 from caffedb._util.options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_class_names
 from caffedb._util.wording import located, warn
-from caffedb.datum import form_of_array
 from caffedb.errors import DataError, UsageError
 from caffedb.reader import Reader, Record, dataset_of
 from caffedb.sources._base import (
@@ -30,7 +29,6 @@ from caffedb.sources._base import (
     Source,
     block_size_for,
     cannot_be_sent,
-    schema_of_images,
 )
 from caffedb.sources._targets import (
     are_binary,
@@ -38,8 +36,7 @@ from caffedb.sources._targets import (
     as_targets,
     form_of_targets,
     label_record,
-    schema_of_labels,
-    schema_of_targets,
+    schemas_of,
     target_warnings,
 )
 
@@ -107,9 +104,7 @@ def dataset(
         layout, channel_order, binary_masks = "chw", channel_order or served, False
         is_labelled = data.schema.is_labelled
     names = check_class_names(_own_names(items, keys[1]) if class_names is None else class_names)
-    schema = schema_of_images(names, channel_order)
-    if not is_labelled:
-        schema = Schema(None, None, None, channel_order, is_labelled=False)
+    plain = Schema(CLASS if is_labelled else None, names, None, channel_order, is_labelled)
     source = _Dataset(
         items=items,
         keys=keys,
@@ -119,24 +114,19 @@ def dataset(
         name=name,
         count=len(items),
         block_size=1,
-        schema=schema,
-        targets=schema_of_labels(schema),
+        schema=plain,
     )
-    # A PIL target is stored as it is.
-    target_order = "rgb" if isinstance(label, Image.Image) else None
+    order = "rgb" if isinstance(label, Image.Image) else None  # A PIL target is stored as it is.
     with located(place):
         pixels, label = source.pair(first)
         if fault := _class_label(label)[1]:
-            form = form_of_targets(source.target(pixels, label))
-            source.targets = schema_of_targets(form, target_kind, names, target_order)
-            source.schema = Schema(None, None, None, channel_order, is_labelled=False)
             source.unfit = DataError(f"{place}: {fault}; {_LABELS_OUT}")
-        elif target_kind not in (None, "vector"):
-            source.schema = schema.as_kind(KINDS[target_kind], form_of_array(pixels))
+        target = source.target(pixels, label) if fault else None
+        source.schema, source.targets = schemas_of(plain, pixels, target, target_kind, order)
     if warning := wide_bytes_warning(pixels, len(pixels)):
         warn(f"{place}: {warning}")
     source.block_size = min(64, block_size_for(pixels.nbytes))
-    if binary_masks and source.targets and source.targets.target.holds_classes:
+    if binary_masks and MASK in (source.schema.kind, source.targets.kind):
         source.made_masks_binary = are_binary(source.masks())
     return source
 
@@ -163,6 +153,8 @@ class ItemSource(Source):
             place = self.place(position)
             with located(place):
                 image, label = self.pair(item)
+                if self.schema.kind is MASK:
+                    image = as_stored(image, MASK, is_binary=self.made_masks_binary)
                 found = {warning: warning} if (warning := check_pixels(image)) else {}
                 number, fault = _class_label(label)
                 if self.targets and (fault or self.unfit):
@@ -215,8 +207,11 @@ class _Dataset(ItemSource):
     def masks(self) -> Iterator[Array]:
         for position in range(len(self)):
             with located(self.place(position)):
-                label = _fields(self.items[position], self.keys)[1]
-                yield as_numbers(label, "a label")
+                item = self.items[position]
+                if self.schema.kind is MASK:
+                    yield self.pair(item)[0]
+                else:  # This does not decode the image.
+                    yield as_numbers(_fields(item, self.keys)[1], "a label")
 
 
 def _class_label(label: Any) -> tuple[int, DataError | None]:

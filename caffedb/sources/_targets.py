@@ -16,9 +16,8 @@ from caffedb._format.arrays import (
 from caffedb._format.encode import RecordKind
 from caffedb._image.mask import IGNORED
 from caffedb._schema import KINDS, VECTOR, Schema, Target, infer_kind
-from caffedb._schema.classes import Names
 from caffedb._util.wording import shape_text
-from caffedb.datum import parse_datum
+from caffedb.datum import form_of_array, parse_datum
 from caffedb.errors import DataError
 from caffedb.proto.datum_pb2 import Datum
 
@@ -93,14 +92,25 @@ def target_warnings(targets: Array) -> dict[str, str]:
     return {f"labels: {warning}": f"labels: {warning}"} if warning else {}
 
 
-def schema_of_targets(
-    form: RecordKind, kind: str | None, names: Names | None, channel_order: str | None = None
-) -> Schema:
-    """For a user's arrays of targets. `names` are of a mask's values, or of as many columns."""
+def schemas_of(
+    plain: Schema, images: Array, targets: Array | None, kind: str | None, order: str | None = None
+) -> tuple[Schema, Schema]:
+    """Of a user's images, and of their label database.
+
+    `plain` is that of the images where labels are classes or absent, and so there are no `targets`.
+    Otherwise its names are of a mask's values or of as many columns, and `order` is the targets'.
+    """
+    if targets is None:
+        if kind is None or (kind == "vector" and plain.is_labelled):
+            return plain, schema_of_labels(plain)
+        return plain.as_kind(KINDS[kind], form_of_array(images)), schema_of_labels(plain)
+    form = form_of_targets(targets)
     found = Schema().as_kind(KINDS[kind] if kind else infer_kind(form), form).target
-    fits = found.holds_classes or not (found.is_picture or found.misfit(form, names or ()))
-    order = channel_order if form.shape[0] == 3 else None
-    return Schema(found, names if fits else None, None, order)
+    fits = found.holds_classes or not (found.is_picture or found.misfit(form, plain.names or ()))
+    return (
+        Schema(channel_order=plain.channel_order, is_labelled=False),
+        Schema(found, plain.names if fits else None, None, order if form.shape[0] == 3 else None),
+    )
 
 
 def schema_of_labels(images: Schema, heading: str | None = None) -> Schema:

@@ -207,11 +207,13 @@ def test_binary_masks_by_themselves_as_pictures_and_once_stored(cli):
     run(cli, "build arrays masks.npy alone --target-kind mask")
     run(cli, "build arrays masks.npy kept --target-kind mask --no-binary-masks")
     from_dataset(GRAYS, map(Image.fromarray, masks), labels_out="pictures")
+    from_dataset(masks, LABELS, "items", target_kind="mask")
     run(cli, "export kept kept.npz")
     run(cli, "build arrays kept.npz exported --target-kind mask")
     from_memory(GRAYS, masks, "x", "y", binary_masks=False)
     caffedb.build(sources.dataset(Reader("x", targets="y")), "x2", labels_out="read")
-    for path, top in {"alone": 1, "pictures": 1, "kept": 255, "exported": 255, "read": 255}.items():
+    tops = {"alone": 1, "pictures": 1, "items": 1, "kept": 255, "exported": 255, "read": 255}
+    for path, top in tops.items():
         assert_same(images_of(path)[:, 0], masks // 255 * np.uint8(top))
 
 

@@ -47,7 +47,7 @@ def test_the_advice_for_flat_rows_works(cli, size, shapes):
     rows = pixels(9, size) / np.float32(4)
     np.savez("x.npz", x=rows, y=np.arange(9))
     outcome = cli.refuses("build", "arrays", "x.npz", "db", saying=["x.npz: 'x'", f"9x{size}"])
-    assert re.findall(r"--shape (\S+)", outcome.err) == shapes
+    assert re.findall(r"--shape (\S+)", outcome.err) == shapes[:1]
     for shape in shapes:
         cli("build", "arrays", "x.npz", shape, "--shape", shape)
         assert_holds(shape, rows.reshape(9, *map(int, shape.split("x"))), range(9))
@@ -56,7 +56,7 @@ def test_the_advice_for_flat_rows_works(cli, size, shapes):
 @pytest.mark.parametrize(
     ("rows", "words"),
     [
-        (pixels(6, 104), ["x.npy", "104 values", "needs 105", "--shape 104x1x1"]),
+        (pixels(6, 104), ["x.npy", "104 values", "--shape 104x1x1"]),
         (HWC, ["not flat but 5x7x3", "leave --shape out"]),
         (IMAGES[:, None], ["6x1x3x5x7"]),
         (np.uint8(1), ["a single number"]),

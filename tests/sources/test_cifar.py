@@ -157,3 +157,42 @@ def test_a_cut_archive(cli, here, mode, size):
     write_cifar10(here / "in")
     Path("cut.tar.gz").write_bytes(Path(archive("in", "whole", mode)).read_bytes()[:size])
     cli.refuses("build", "cifar", "cut.tar.gz", "db", saying=["cut.tar.gz", "cut short"])
+
+
+def test_both_versions(cli, here):
+    images, labels = write_cifar10(here / "in/binary")
+    python = pickle.dumps({"data": DATA, "labels": [6, 9, 0, 4]})
+    Path("in/binary/data_batch_1").write_bytes(python)
+    cli("build", "cifar", "in", "db")
+    assert_holds("db", images[:20], labels[:20], 5)
+    os.renames("in/binary/data_batch_1", "in/python/data_batch_1")
+    cli.refuses("build", "cifar", "in", "x", saying=["several datasets", "binary", "python"])
+
+
+def test_a_dataset_in_the_folder_itself_comes_before_those_below(cli, here):
+    images, labels = write_cifar10(here / "in")
+    write_cifar10(here / "in/copy")
+    cli("build", "cifar", "in", "db")
+    assert_holds("db", images[:20], labels[:20], 5)
+
+
+def test_a_changed_name_is_another_build(cli, here):
+    write_cifar10(here / "in")
+    cli("build", "cifar", "in", "db")
+    Path("in/batches.meta.txt").write_text("\n".join(["plane", *"bcdefghij"]))
+    cli("build", "cifar", "in", "db", "--resume", "--overwrite")
+    assert caffedb.Reader("db").class_names[0] == "plane"
+
+
+def test_no_output_replaces_the_other_split(cli, here):
+    write_cifar10(here / "in")
+    before = Path("in/test_batch.bin").read_bytes()
+    mean = "--mean-out", "in/test_batch.bin", "--overwrite"
+    assert cli.run("build", "cifar", "in", "db", *mean).status
+    assert Path("in/test_batch.bin").read_bytes() == before
+
+
+def test_an_archive_of_one_batch_is_a_part(cli, here):
+    write_cifar10(here / "in")
+    os.renames("in/data_batch_2.bin", "one/data_batch_2.bin")
+    cli.refuses("build", "cifar", archive("one", "a.tgz"), "db", saying=["lacks", "--limit 4"])

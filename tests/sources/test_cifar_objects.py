@@ -37,7 +37,7 @@ def test_it_is_read(cli, data, protocol):
     [
         (ROWS.astype(object) + 1, {}, "0 to 255"),
         (ROWS.astype(object) / 2, {}, "whole numbers"),
-        (arrays_in_one([ROWS[0], None, ROWS[2]]), {}, "image 1"),
+        (arrays_in_one([ROWS[0], None, ROWS[2]]), {}, "not a CIFAR batch"),
         (arrays_in_one(ROWS), {"image_sizes": [(16, 64)] * 3}, "32x32"),
     ],
 )

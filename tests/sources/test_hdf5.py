@@ -180,10 +180,10 @@ def test_resume_and_reopen(here, monkeypatch):
 @pytest.mark.parametrize(
     ("values", "words"),
     [
-        (np.array([b"cat"] * 6), "strings"),
-        (np.array(["cat"] * 6, h5py.string_dtype()), "strings"),
-        (np.zeros(6, [("a", "i4"), ("b", "f4")]), "compound type ('a', 'b')"),
-        (np.array([np.arange(n) for n in range(6)], h5py.vlen_dtype("i8")), "variable length"),
+        (np.array([b"cat"] * 6), "not plain numbers"),
+        (np.array(["cat"] * 6, h5py.string_dtype()), "not plain numbers"),
+        (np.zeros(6, [("a", "i4"), ("b", "f4")]), "not plain numbers"),
+        (np.array([np.arange(n) for n in range(6)], h5py.vlen_dtype("i8")), "not plain numbers"),
         (np.zeros(6, "c8"), "complex64"),
         (h5py.Empty("f4"), "empty"),
         (np.float32(3), "a single number"),
@@ -216,9 +216,9 @@ def test_damage(cli):
         at = file["data"].id.get_chunk_info(2).byte_offset + 20
     whole = Path("x.h5").read_bytes()
     for content, words in (
-        (whole[:-9], "x.h5: the HDF5 file is cut short"),
-        (whole[:8] + bytes(99), "x.h5: the HDF5 file is damaged"),
-        (whole[:at] + bytes(9) + whole[at + 9 :], "x.h5: 'data': the HDF5 file is damaged"),
+        (whole[:-9], "truncated file"),
+        (whole[:8] + bytes(99), "x.h5: HDF5 cannot read it"),
+        (whole[:at] + bytes(9) + whole[at + 9 :], "x.h5: 'data': HDF5 cannot read it"),
     ):
         Path("x.h5").write_bytes(content)
         cli.refuses(*BUILD, saying=[words, "copy it again"])
@@ -250,7 +250,7 @@ def test_external_storage(cli):
     cli("build", "arrays", "x.h5", "whole")
     assert_holds("whole", IMAGES, LABELS)
     os.truncate("raw", IMAGES.size + 3)
-    cli.refuses(*BUILD, saying=["x.h5: 'data'", "raw', which is cut short"])
+    cli.refuses(*BUILD, saying=["x.h5: 'data'", "raw', which is missing or cut short"])
     os.remove("raw")
     cli.refuses(*BUILD, saying=["x.h5: 'data'", "raw', which is missing"])
 
@@ -270,17 +270,17 @@ def test_a_virtual_dataset(cli, here, monkeypatch, second):
     monkeypatch.chdir(here)
     for held in ({"other": IMAGES[3:]}, {"data": IMAGES[4:]}):
         save(held, "b.h5")
-        cli.refuses(*BUILD, saying=["x.h5: 'data'", "b.h5", "missing or too small"])
+        cli.refuses(*BUILD, saying=["x.h5: 'data'", "b.h5", "missing, too small"])
     os.remove("b.h5")
     cli.refuses(*BUILD, saying=["x.h5: 'data'", "'b.h5' is missing"])
 
 
 def test_virtual_datasets_with_a_gap_or_a_circle(cli):
-    save_virtual([part(".", 6)[3:]])
+    save_virtual([part(".", 6)[3:]] * 2)
     cli.refuses(*BUILD, saying=["without end"])
     save({"data": IMAGES[:3]}, "a.h5")
     save_virtual([part("a.h5")])
-    cli.refuses(*BUILD, saying=["never written", "--limit 3"])
+    cli.refuses(*BUILD, saying=["parts do not fill"])
 
 
 def test_an_external_link(cli):
@@ -364,18 +364,37 @@ def test_a_virtual_dataset_is_read_along_the_chunks_of_its_parts():
     assert_holds("db", images[:600, None], [0] * 600)
 
 
-@pytest.mark.parametrize("rows", [1500, 5000])
-def test_a_chunk_too_large_to_hold(cli, rows):
+def test_a_chunk_too_large_to_hold(cli):
     with h5py.File("x.h5", "w") as file:
-        shape = (rows, 1, 256, 256)
+        shape = (5000, 1, 256, 256)
         data = file.create_dataset("data", shape, "u1", chunks=shape, compression="gzip")
         data.id.write_direct_chunk((0, 0, 0, 0), zlib.compress(b"never read"))
-    words = ["x.h5: 'data'", "too large", "chunks=(1, 1, 256, 256)"]
-    if rows == 5000:
-        cli.refuses(*BUILD, saying=words)
-    elif sys.platform == "linux":
-        error = capped(*BUILD).stderr
-        assert all(word in error for word in words), error
+    cli.refuses(*BUILD, saying=["x.h5: 'data'", "too large", "chunks=True"])
+
+
+@on_linux
+def test_a_plain_chunk_of_any_size_is_read_in_pieces():
+    images = np.broadcast_to(pixels(3000, 1, 256), (3000, 256, 256))
+    save({"data": images}, chunks=images.shape)
+    done = capped(*BUILD, "--no-labels", "--limit", 9)
+    assert done.returncode == 0, done.stderr
+    assert_holds("db", images[:9, None], [0] * 9)
+
+
+@on_linux
+@pytest.mark.parametrize("append", [False, True])
+def test_rows_in_order_need_little_scratch_space(append):
+    def scratch_bytes():
+        links = [link for link in Path("/proc/self/fd").iterdir() if link.exists()]
+        return sum(link.stat().st_size for link in links if not link.stat().st_nlink)
+
+    images = np.broadcast_to(pixels(640, 1, 256), (640, 256, 256))
+    save({"data": images}, chunks=(16, 256, 256), compression="lzf")
+    source = caffedb.sources.arrays("x.h5", no_labels=True)
+    caffedb.build(source, "db", limit=1)
+    before = scratch_bytes()
+    caffedb.build(source, "db", append=append, overwrite=not append)
+    assert scratch_bytes() - before < images.nbytes / 2
 
 
 def test_other_commands_point_to_build_arrays(cli):

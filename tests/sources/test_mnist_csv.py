@@ -179,7 +179,7 @@ BAD_ZIPS = {
     "outside": (["../train.csv"], bytes, "outside"),
     "absolute": (["/train.csv"], bytes, "outside"),
     "twice": (["train.csv", "./train.csv"], bytes, "twice"),
-    "nested": (["train.csv.zip"], bytes, "unpack it first"),
+    "nested": (["train.csv.zip"], bytes, "unpack any archive"),
     "several": (["a_train.csv", "b_train.csv"], bytes, "several datasets"),
 }
 

@@ -197,21 +197,16 @@ def test_a_gap_before_the_end(cli, start):
         cli.refuses(*ARRAYS, "--limit", 1, saying=["from row 0 on"])
 
 
-@pytest.mark.parametrize("taken", [10, 30])
-def test_a_virtual_dataset_whose_part_is_partly_written(cli, taken):
+def test_a_virtual_dataset_whose_part_is_partly_written(cli):
     h5py = require_module("h5py")
     save(10, chunks=(4, 3, 5, 7), path="part.h5")
-    layout = h5py.VirtualLayout((5 + taken, 3, 5, 7), "u1")
+    layout = h5py.VirtualLayout((35, 3, 5, 7), "u1")
     part = h5py.VirtualSource("part.h5", "data", IMAGES.shape)
-    layout[:5], layout[5:] = part[:5], part[:taken]
+    layout[:30], layout[30:] = part[:30], part[:5]
     with h5py.File("x.h5", "w") as file:
         file.create_virtual_dataset("data", layout)
-        file["label"] = LABELS[: 5 + taken]
-    if taken > 10:
-        assert_needs_a_limit(cli, ARRAYS, 15, "never written")
-    else:
-        cli(*ARRAYS)
-    assert_holds("db", IMAGES[[*range(5), *range(10)]], LABELS[:15])
+        file["label"] = LABELS[:35]
+    cli.refuses(*ARRAYS, saying=["part.h5", "partly written"])
 
 
 def blanked(values, rows):
