@@ -5,11 +5,12 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from caffedb._format.arrays import Array, Shape, check_plain_numbers, read_npy_header
-from caffedb._image import codec, pillow
+from caffedb._image import codec, pillow, tiff
 from caffedb._image.header import Header
 from caffedb._image.jpeg import upright
 from caffedb._util.wording import counted, shape_text, some_of
@@ -17,6 +18,7 @@ from caffedb.errors import DataError
 
 IGNORED = WHITE = 255
 _GRAY = 127
+_WIDE_WHITE = 0xFFFF
 _MOST_CLASSES = 32
 
 Colour = tuple[int, ...]
@@ -71,7 +73,7 @@ class Mask:
         """0 and 1, with white as 1."""
         shown = self.as_shown
         if self.is_lossy and 0 < max(shown.values) <= _GRAY:
-            raise DataError(f"it is a JPEG with no pixel above {_GRAY}; save it as a PNG")
+            raise DataError(f"it is lossy, and has no pixel above {_GRAY}; save it as a PNG")
         if self.is_lossy or self.is_black_and_white or self.has_soft_edges:
             return (shown.numbers > _GRAY).astype(np.uint8)
         if not shown.values <= ({0, 1, IGNORED} if self.has_minus_one else {0, 1}):
@@ -83,6 +85,8 @@ class Mask:
 
 
 def from_image(data: bytes, header: Header) -> Mask:
+    if header.format == "TIFF" and tiff.has_several_pages(data):
+        raise DataError("this TIFF has several pages; save the mask as a file of one")
     try:
         image = pillow.open_image(header.format, data)
     except Exception:  # Pillow's parsers raise many kinds. OpenCV may yet read it.
@@ -100,8 +104,9 @@ def from_image(data: bytes, header: Header) -> Mask:
         return Mask(palette[:, 0].take(indices)) if is_gray_gif else Mask(indices, palette)
     if header.has_palette:
         raise DataError("its palette's indices cannot be read; save it again as a PNG")
-    if mode == "L" or header.format == "JPEG":
-        return Mask(codec.decode(data, "gray"), is_lossy=header.format == "JPEG")
+    is_lossy = _is_lossy(data, header, image.info if image else {})
+    if mode == "L" or is_lossy:
+        return Mask(codec.decode(data, "gray"), is_lossy=is_lossy)
     blue, green, red = codec.to_chw(codec.decode(data, "color"))
     if (blue != green).any() or (blue != red).any():
         raise DataError(
@@ -111,6 +116,12 @@ def from_image(data: bytes, header: Header) -> Mask:
     if "A" in mode and np.ptp(codec.decode(data, "native")[..., -1]):
         raise DataError("it is partly transparent; save its class numbers without alpha")
     return _from_values(blue)
+
+
+def _is_lossy(data: bytes, header: Header, info: Mapping[Any, Any]) -> bool:
+    if header.format == "WebP":  # Its lossless chunk is called VP8L.
+        return data[12:16] != b"VP8L" and b"VP8 " in data
+    return header.format == "JPEG" or "jpeg" in str(info.get("compression"))
 
 
 def from_npy(data: bytes) -> Mask:
@@ -127,6 +138,8 @@ def from_npy(data: bytes) -> Mask:
 
 
 def _from_values(values: Array) -> Mask:
+    if values.dtype == np.uint16 and not (values % _WIDE_WHITE).any():
+        values = values >> 8
     with np.errstate(invalid="ignore"):
         numbers = values.astype(np.uint8)
     differs = numbers != values
@@ -143,6 +156,8 @@ def from_colours(data: bytes, header: Header, numbers: Mapping[Colour, int]) -> 
     if (pixels := codec.decode(data, "color")).dtype != np.uint8:
         raise DataError("its colours have more than 8 bits; save it with 8")
     codes = pixels.astype(np.int32) @ np.array([1, 1 << 8, 1 << 16], np.int32)
+    if header.has_alpha and not np.ptp(codes) and np.ptp(codec.decode(data, "native")[..., -1]):
+        raise DataError("it is drawn only in its transparency; save it in colours")
     by_code = {red << 16 | green << 8 | blue: n for (red, green, blue), n in numbers.items()}
     known, numbered = np.array(sorted(by_code.items())).T
     places = np.minimum(np.searchsorted(known, codes), len(known) - 1)

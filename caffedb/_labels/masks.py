@@ -15,6 +15,7 @@ from caffedb._labels.listing import Listing
 from caffedb._labels.matching import find_all
 from caffedb._labels.table import find_form
 from caffedb._labels.text import check_decoded, read_lines
+from caffedb._schema.classes import Classes
 from caffedb._util.numerals import is_number
 from caffedb._util.wording import located, quoted, some_of
 from caffedb.errors import DataError
@@ -48,8 +49,8 @@ class MaskFolder:
             return as_image is not None
         return bool(self.image_suffix) and len(as_image) <= len(as_mask)  # The longer counts.
 
-    def find(self, images: Listing) -> Listing:
-        """A mask that is missing is listed under a path that it could have."""
+    def find(self, images: Listing) -> tuple[Listing, list[int]]:
+        """Their masks, and the positions of those that are missing and only have a likely path."""
         is_whole = _has_extension(self.mask_suffix)
         real_folder = cache(lambda root, folder: root.identity(folder))
         taken = {
@@ -68,14 +69,9 @@ class MaskFolder:
         start = f"{outer}/" if outer and self.root.has_folder(outer) else ""
         names = [start + self._name(images, position) for position in range(len(images))]
         found = find_all(self.root, names, images.place, probe, beside=images.root)
-        paths = [
-            path or name + ".png" * (not is_whole) for name, path in zip(names, found, strict=True)
-        ]
-        masks = Listing.of(self.root, paths)
-        masks.faults = dict.fromkeys(
-            set(paths) - set(found), "it is missing, or is one of the images"
-        )
-        return masks
+        extension = "" if is_whole else ".png"
+        paths = (path or name + extension for name, path in zip(names, found, strict=True))
+        return Listing.of(self.root, paths), [at for at, path in enumerate(found) if not path]
 
     def _name(self, images: Listing, position: int) -> str:
         if os.path.isabs(path := images.relative_path(position)):
@@ -98,6 +94,12 @@ def _without(path: str, suffix: str) -> str | None:
 @cache
 def _has_extension(suffix: str) -> bool:
     return bool(IMAGE_SUFFIX.search(suffix)) or suffix.endswith(".npy")
+
+
+def without_ignore(classes: Classes) -> Classes:
+    """labelme's labels.txt counts from -1."""
+    is_labelmes = classes.names[:2] == ("__ignore__", "_background_")
+    return Classes(classes.names[1:]) if is_labelmes else classes
 
 
 def read_colours(path: Path, encoding: str | None) -> dict[Colour, str]:

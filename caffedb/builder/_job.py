@@ -22,7 +22,7 @@ from caffedb._util.staging import real_path
 from caffedb._util.wording import located, shape_text
 from caffedb._version import __version__
 from caffedb.errors import DataError, UsageError
-from caffedb.sources._base import Block, Positions, Skipped, Source, Tally
+from caffedb.sources._base import Block, Positions, Skipped, Source
 from caffedb.sources._targets import label_record
 
 
@@ -241,7 +241,6 @@ class Summary:
     shapes: dict[Shape, str] = field(default_factory=dict)
     """Where shapes first occur. Two are enough to know that they are mixed."""
     sums: Sums | None = None
-    tallies: list[Tally] = field(default_factory=list)
 
     def merge(self, later: "Summary", job: Job) -> dict[str, str]:
         """Returns the warnings that are new."""
@@ -259,7 +258,6 @@ class Summary:
         self.count += later.count
         self.files_version += later.files_version
         self.skipped += later.skipped
-        self.tallies = _added_up([*self.tallies, *later.tallies])
         new = {kind: note for kind, note in warnings.items() if kind not in self.warnings}
         self.warnings |= new
         return new
@@ -277,15 +275,6 @@ class ShardTask:
     summary: Summary = field(default_factory=Summary)
     checksums: list[Checksums] | None = None
     is_finished: bool = False
-
-
-def _added_up(tallies: list[Tally]) -> list[Tally]:
-    """One for each text, with its first example."""
-    totals: dict[str, Tally] = {}
-    for tally in tallies:
-        first = totals.get(tally.text, tally._replace(number=0))
-        totals[tally.text] = first._replace(number=first.number + tally.number)
-    return list(totals.values())
 
 
 def _mixed_shapes(job: Job, shapes: dict[Shape, str]) -> dict[str, str]:

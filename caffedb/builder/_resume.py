@@ -21,7 +21,7 @@ from caffedb._util.wording import warn
 from caffedb._version import __version__
 from caffedb.builder._job import Job, ShardTask, Summary
 from caffedb.errors import DataError, NotFoundError
-from caffedb.sources._base import Skipped, Tally
+from caffedb.sources._base import Skipped
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,6 @@ def read_journal(path: Path, job: Job) -> Journal | None:
         fields = json.loads(path.read_bytes())
         own = fields["summary"]
         own["skipped"] = [Skipped(*each) for each in own["skipped"]]
-        own["tallies"] = [Tally(*each) for each in own["tallies"]]
         own["shapes"] = {tuple(shape): place for shape, place in own["shapes"]}
         journal = Journal(
             fields["settings"], Summary(**own), fields["checksums"], fields["is_finished"]

@@ -112,8 +112,6 @@ def _complete(outputs: Outputs, summary: Summary) -> Report:
     if not summary.count:
         outputs.clear()
         raise DataError(f"{job.source.name}: every file was skipped, so {job.path} was not made")
-    for text, number, example in summary.tallies:
-        warn(f"{text} ({number:,}, the first in {example})")
     outputs.seal(summary)
     mean = None if summary.sums is None else summary.sums.mean()
     outputs.save_files(mean)

@@ -77,7 +77,6 @@ def _make_block(job: Job, numbers: range) -> tuple[Block, Summary]:
         skipped=list(block.skipped.values()),
         warnings=skips | dict(block.warnings),
         shapes=dict(block.shapes),
-        tallies=list(block.tallies),
     )
     if job.mean_out and len(block.shapes) <= 1:  # Mixed shapes get a better error in their turn.
         kept = [n for n in numbers if n not in block.skipped] if block.skipped else numbers

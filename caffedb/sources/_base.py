@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -36,14 +36,6 @@ class Skipped(NamedTuple):
     """What is wrong with it."""
 
 
-class Tally(NamedTuple):
-    """Something odd, which gets one warning at the end of a build."""
-
-    text: str
-    number: int
-    example: str
-
-
 @dataclass(frozen=True)
 class Block:
     """The records at some positions. The lists leave out those that were skipped."""
@@ -62,7 +54,6 @@ class Block:
     """Where each shape first occurs, if the source's shapes can vary."""
     warnings: Mapping[str, str] = field(default_factory=dict)
     """Warnings by their kind. A build gives each kind once."""
-    tallies: Sequence[Tally] = ()
     unfit: Error | None = None
     """As in `Source`, where only the records show it."""
 

@@ -84,7 +84,7 @@ SAME_BOX = {
     "vott.csv": '"image","xmin","ymin","xmax","ymax","label"\n"a.png",10.0,20.0,50,40,"cat"',
     "both.csv": "id,path,class_id,class_name,left,top,right,bottom\n7,a.png,3,cat,10,20,50,40",
     "pandas.csv": f"Boxes\n,{HEADER}0,a.png,cat,10,20,50,40",
-    "bbox.csv": 'image,category,bbox\na.png,cat,"[10, 20, 40, 20]"',
+    "name.csv": "name,category_id,x1,y1,x2,y2\na.png,cat,10,20,50,40",
     "flat.jsonl": '{"image": "a.png", "label": "cat", "x1": 10, "y1": 20, "x2": 50, "y2": 40}',
     "category.jsonl": objects(bbox=[[10, 20, 40, 20]], category=["cat"]),
     "categories.jsonl": objects(bbox=[[10, 20, 40, 20]], categories=["cat"]),
@@ -143,6 +143,10 @@ LINES = {
     "hidden pose": f"0 {LINE} .2 .3 1 0 0 0 0 0 0",
     "pose without visibilities": f"0 {LINE} .2 .3 .45 .3 0 0 .3 .45",
     "pose with confidences": f"0 {LINE} .2 .3 .9 .45 .3 .8 .3 .45 .7 .95",
+    "pose that is all visible": f"0 {LINE} .2 .3 1 .4 .3 1",
+    "face without landmarks": f"0 {LINE}" + " -1" * 10,
+    "confidence and track": f"0 {LINE} .91 1",
+    "later track": f"0 {LINE} .91 3",
     "float": f"0.000000000000000000e+00 {LINE}",
 }
 
@@ -185,8 +189,8 @@ def test_the_class_file_beside_yolos_files_names_their_numbers(cli, folder, file
     for classes in ("cats", write_text("other.txt", "cat\ndog")):
         run(cli, f"{command} --classes {classes}")
         assert (in_pixels("db"), labels_in()) == (CAT, [[1]])
-    run(cli, f"{command} --classes {write_text('other.txt', 'hund' + chr(10) + 'katze')}")
-    assert in_pixels("db") == [[("katze", *BOX)]]
+    write_text("other.txt", "ant\nbee")
+    refused(cli, f"{command} --classes other.txt", "'cat' is not in")
     refused(cli, f"{command} --labelmap-out {file}", "input")
 
 
@@ -210,8 +214,8 @@ def test_yolos_numbers_from_one_are_never_skipped(cli, classes):
     with caffedb.Writer("pets", class_names=["background", "cat", "dog"]) as writer:
         writer.write(photo(8, 8)[None, ..., 0], boxes=caffedb.Boxes([[0, 0, 1, 1]], [1]))
     refused(cli, f"{YOLO} --skip-bad {classes}", "b.txt, line 1", "`background` on its first line")
-    write_text("advised", "background\ncat\ndog")
-    assert run(cli, f"{YOLO} --classes advised").err == ""
+    write_text("labels/classes.txt", "background\ncat\ndog")
+    assert run(cli, f"{YOLO} {classes}").err == ""
     assert in_pixels("db") == [[("cat", *BOX)], [("dog", *BOX)]]
     run(cli, "build images set again --boxes labels --box-format yolo --classes db")
     assert lmdb_items("again") == lmdb_items("db")
@@ -256,14 +260,17 @@ def test_a_form_that_is_not_read_gets_the_list_of_those_that_are(cli, file, text
 
 def test_the_folder_of_one_file_for_all_leads_to_that_file(cli):
     write({"task/annotations.xml": cvat({"a.png": ((80, 100), *CAT)})})
-    advice = refused(cli, f"{BUILD} task", "such as").err.partition("such as")[2]
-    run(cli, f"{BUILD} {advice}")
+    refused(cli, f"{BUILD} task", "has annotations.xml", "one file of")
+    run(cli, f"{BUILD} task/annotations.xml")
     assert in_pixels("db") == CAT
 
 
 REFUSED = {
-    "swapped": ({"boxes/a.xml": voc(*CAT, (100, 80))}, "boxes", "swapped"),
-    "too small": ({"boxes/a.xml": voc(*CAT, (20, 40))}, "boxes", "fit only the real size"),
+    "swapped": ({"boxes/a.xml": voc(*CAT, (100, 80))}, "boxes", "states 80 and 100"),
+    "swapped and scaled": ({"boxes/a.xml": voc(*CAT, (200, 160))}, "boxes", "no mere scaling"),
+    "cropped": ({"boxes/a.xml": voc(*CAT, (80, 104))}, "boxes", "no mere scaling"),
+    "too small": ({"boxes/a.xml": voc(*CAT, (32, 40))}, "boxes", "no mere scaling"),
+    "large fractions": ({"a.json": one_coco(bbox=[0.6, 0.6, 0.95, 0.95])}, "a.json", "fractions"),
     "fractions": ({"a.csv": f"{HEADER}a.png,cat,.1,.25,.5,1.01"}, "a.csv", "line 2: its corners"),
     "skipped fractions": ({"a.json": one_coco(bbox=[0.1] * 4)}, "a.json --skip-bad", "fractions"),
     "no box": ({"boxes/a.xml": voc([])}, "boxes", "none of the images a box"),
@@ -340,10 +347,10 @@ def test_parquets_boxes_are_not_matched_by_row_numbers(cli):
     for kind, (file, name) in enumerate((("one", None), ("two", None), ("named", "a.png"))):
         write_parquet(f"{file}.parquet", name=name, bbox=[[1, 1, 1, 1]], category=[kind])
     write({})
-    run(cli, f"{BUILD} named.parquet")
-    refused(cli, "build images two.parquet x --boxes one.parquet", "give the same files")
+    refused(cli, f"{BUILD} named.parquet", "that are also ROOT")
+    refused(cli, "build images two.parquet x --boxes one.parquet", "that are also ROOT")
     cli("build", "images", "two.parquet", "x", "--boxes", os.path.abspath("two.parquet"))
-    assert (labels_in(), labels_in("x")) == ([[3]], [[2]])
+    assert labels_in("x") == [[2]]
 
 
 # Where the stored rectangle 10, 20, 50, 40 lies once its image of 100 x 80 is upright.
@@ -367,11 +374,14 @@ def assert_is_on_its_object(database="db"):
 def test_yolo_and_hugging_face_draw_on_the_upright_photo(cli, turn, form):
     content, ((height, width), (x, y, right, low)) = turned_photo(turn), UPRIGHT[turn]
     fields = {"bbox": [[x, y, right - x, low - y]], "category": [0]}
-    write_text("a.jsonl", objects("a.jpg", **fields))
+    size = {"height": 80, "width": 100}
+    write_text("a.jsonl", json.dumps({"file_name": "a.jpg", "objects": fields} | size))
     if form == "parquet":
         write_parquet("a.parquet", content, "a.jpg", **fields)
     options = write_yolo({"a.jpg": ((height, width), [("cat", x, y, right, low)])})
-    assert cli(*BUILD.split(), *(options[1:] if form == "yolo" else [f"a.{form}"])).err == ""
+    root, boxes = "a.parquet" if form == "parquet" else "set", [f"a.{form}"]
+    boxes = options[1:] if form == "yolo" else boxes
+    assert cli("build", "images", root, "db", "--boxes", *boxes).err == ""
     assert_is_on_its_object()
 
 
@@ -491,6 +501,7 @@ def test_roboflows_category_zero_is_a_class_if_a_box_has_it(cli):
         ("labels/b_1.txt", ["b.png"], "", "no image takes labels/b_1.txt"),
         ("labels/more/b.txt", ["b.png"], "", "no image takes labels/more/b.txt"),
         ("labels/more/b.txt", ["b.png"], "--list list", "no image takes labels/more/b.txt"),
+        ("labels/b.xml", ["b.png"], "", "no image takes labels/b.xml"),
         ("elsewhere/b.txt", ["night/b.png"], "", "all of its folder's"),
     ],
 )
@@ -587,8 +598,9 @@ def test_the_objects_of_hugging_face_give_the_records_of_the_other_forms(cli):
 def test_a_class_file_in_the_archive_of_yolos_files(cli):
     write({"all/train/labels/a.txt": f"0 {LINE}", "all/data.yaml": "names: [cat]"})
     shutil.make_archive("all", "zip", "all")
-    run(cli, f"{BUILD} all.zip --box-format yolo")
-    assert in_pixels("db") == CAT
+    for boxes in ("all.zip", "all.zip/train/labels"):
+        run(cli, f"{BUILD} {boxes} --box-format yolo --overwrite")
+        assert in_pixels("db") == CAT
 
 
 def test_a_database_of_masks_names_yolos_classes_as_its_class_file_would(cli):
@@ -628,13 +640,81 @@ def test_parquets_rows_keep_their_order(cli):
     assert labels_in() == [[1], [2]]
 
 
-def test_a_training_set_counts_if_it_has_the_same_form_and_is_then_an_input(cli):
-    write({"val.jsonl": SAME_BOX["category.jsonl"]})
-    write_text("train.jsonl", SAME_BOX["flat.jsonl"].replace("cat", "dog"))
-    run(cli, f"{BUILD} val.jsonl")
-    assert names_in() == ["cat"]
-    write_text("train.jsonl", SAME_BOX["category.jsonl"])
+def test_a_training_set_is_an_input(cli):
+    write(dict.fromkeys(["train.jsonl", "val.jsonl"], SAME_BOX["category.jsonl"]))
     refused(cli, f"{BUILD} val.jsonl --overwrite --labelmap-out train.jsonl", "the input")
+
+
+def test_only_the_categories_of_cocos_training_set_are_parsed(cli):
+    categories = [{"id": 1, "name": "dog"}, {"id": 2, "name": "cat"}]
+    write({"val.json": one_coco(), "train.json": one_coco(categories)[:-9]})
+    run(cli, f"{BUILD} val.json")
+    assert (labels_in(), names_in()) == ([[2]], ["dog", "cat"])
+
+
+def test_parquets_validation_set_takes_the_classes_of_its_training_set(cli):
+    write_parquet("train.parquet", bbox=[[1, 1, 1, 1]] * 2, category=["ant", "cat"])
+    write_parquet("val.parquet", bbox=[[1, 1, 1, 1]], category=["cat"])
+    run(cli, "build images val.parquet db --boxes val.parquet")
+    assert labels_in() == [[2]]
+
+
+def test_one_file_of_the_training_set_is_not_taken_for_other_images(cli):
+    write(dict.fromkeys(["train.json", "val.json"], one_coco()), ["val/a.png", "train/a.png"])
+    refused(cli, "build images set/val db --boxes train.json", "another split")
+    run(cli, "build images set/train db --boxes val.json")
+
+
+def test_keypoints_on_one_side_of_a_small_box(cli):
+    write({"labels/a.txt": "0 .7 .5 .2 .25 .65 .45 .75 .45", "labels/classes.txt": "cat"})
+    run(cli, YOLO)
+    assert in_pixels("db") == [[("cat", 60, 30, 80, 50)]]
+
+
+def test_one_odd_box_does_not_hide_that_the_others_are_corners(cli):
+    bboxes = [[10, 30, 50, 70]] * 3 + [[60, 30, 102, 50], [50, 20, 49.9, 40]]
+    write({"a.jsonl": objects(bbox=bboxes, category=["cat"] * 5)})
+    refused(cli, f"{BUILD} a.jsonl", "--bbox xyxy")
+
+
+TWICE = {"bbox": [[20, 40, 80, 40]], "category": ["cat"]}
+STATED_SIZES = {
+    "a.jsonl": json.dumps({"file_name": "a.png", "width": 200, "height": 160, "objects": TWICE}),
+    "a.csv": "file,label,x1,y1,x2,y2,image_width,image_height\na.png,cat,20,40,100,80,200,160",
+}
+
+
+@pytest.mark.parametrize(("file", "text"), STATED_SIZES.items(), ids=STATED_SIZES)
+def test_a_table_states_the_size_that_was_annotated(cli, file, text):
+    write({file: text})
+    assert "scaled" in run(cli, f"{BUILD} {file}").err
+    assert in_pixels("db") == CAT
+
+
+def test_a_scaled_image_is_rounded_to_whole_pixels(cli):
+    write({"set/a.xml": voc([("cat", 0, 0, 333, 267)], (267, 333))})
+    run(cli, f"{BUILD} set")
+    assert in_pixels("db") == [[("cat", 0, 0, 100, 80)]]
+
+
+def test_cvats_rotation_in_vocs_form_counts_but_for_ssds_tool(cli):
+    more = "<attributes><attribute><name>rotation</name><value>90</value></attribute></attributes>"
+    write({"set/a.xml": voc([("cat", 20, 10, 40, 50)], more=more), "list": "a.png a.xml"})
+    run(cli, f"{BUILD} set --labelmap-out map")
+    run(cli, "caffe convert_annoset --anno_type=detection --label_map_file=map set/ list ssd")
+    assert (in_pixels("db"), in_pixels("ssd")) == (CAT, [[("cat", 20, 10, 40, 50)]])
+
+
+def test_a_size_that_contradicts_the_option(cli):
+    turned_photo(6)
+    write_text("set/a.xml", voc([("cat", *UPRIGHT[6][1])], (80, 100)))
+    refused(cli, f"{BUILD} set --drawn-on upright", "correct the stated size")
+
+
+def test_the_class_file_of_labelme_names_its_boxes_too(cli):
+    write({"set/a.xml": voc(*CAT), "labels.txt": "__ignore__\n_background_\ndog\ncat"})
+    run(cli, f"{BUILD} set --classes labels.txt")
+    assert (labels_in(), names_in()) == ([[2]], ["dog", "cat"])
 
 
 def test_a_class_file_above_any_subfolder_of_yolos_files(cli):

@@ -106,7 +106,10 @@ STORED = {
     "white anywhere": (BOTH_WAYS, [BINARY], [SHAPE] * 2),
     "white at an odd index": ([ODD_INDEX, INK], [], [SHAPE] * 2),
     "white among classes": ([ODD_INDEX, CLASSES], [], [SHAPE * 3, CLASSES]),
-    "white is the background": (BOTH_WAYS[1:], [], [1 - SHAPE]),
+    "white is the background": (BOTH_WAYS[1:], [NUMBERS], [1 - SHAPE]),
+    "a palette of black and white": (BOTH_WAYS[:1], [], [SHAPE]),
+    "white in 16 bits": ([SHAPE * np.uint16(65535)], [], [SHAPE]),
+    "a lossless WebP": ([saved("WEBP", CLASSES, lossless=True)], [], [CLASSES]),
     "white first in a GIF": ([in_palette(1 - SHAPE, WHITE, BLACK, kind="GIF")], [], [SHAPE]),
     "a gray GIF": ([saved("GIF", SHAPE * 7 + CORNER * 3)], [], [SHAPE * 7 + CORNER * 3]),
     "two colours": (ADAPTIVE[:1], [BINARY], [SHAPE]),
@@ -134,6 +137,14 @@ def test_what_is_stored(cli, masks, options, right):
 REFUSED = {
     "a JPEG": ([JPEG], [], ["JPEG", BINARY]),
     "a JPEG of classes": ([JPEG], [NUMBERS], ["JPEG", "PNG"]),
+    "a lossy WebP": ([saved("WEBP", SHAPE * 3)], [], ["losses"]),
+    "a JPEG in a TIFF": ([saved("TIFF", SHAPE * 9, compression="jpeg")], [], ["losses"]),
+    "two pages": (
+        [saved("TIFF", SHAPE, save_all=True, append_images=[Image.fromarray(CORNER)])],
+        [],
+        ["several pages"],
+    ),
+    "white comes first": (BOTH_WAYS[1:], [], ["black the number 1", BINARY, NUMBERS]),
     "a faint JPEG": ([saved("JPEG", SHAPE)], [BINARY], ["no pixel above 127"]),
     "soft edges": ([INK, SOFT], [], ["001.png", "soft edges", BINARY]),
     "a speck": ([INK, SPECKED], [], ["001.png", "soft edges", BINARY]),
@@ -141,7 +152,7 @@ REFUSED = {
     "classes are not binary": ([CLASSES], [BINARY], ["holds 0, 2, 255"]),
     "1 and 255": ([SHAPE, INK], [], ["000.png", "001.png", BINARY, NUMBERS]),
     "red and 255": ([ADAPTIVE[0], INK], [], [BINARY, NUMBERS]),
-    "two numbers for white": (BOTH_WAYS, [], ["000.png", "001.png", BINARY, "--mask-colors"]),
+    "two numbers for white": (BOTH_WAYS, [], ["masks/001.png", BINARY, "--mask-colors"]),
     "two colours for 1": (ADAPTIVE, [], ["128, 0, 0 the number 1", "--mask-colors", NUMBERS]),
     "two numbers for red": (
         [ADAPTIVE[0], in_palette(SHAPE * 2, BLACK, GREEN, RED)],
@@ -177,6 +188,12 @@ def test_a_sampled_mask_is_refused_before_any_record_is_made():
     write_set([INK] * 15 + [SOFT])
     with pytest.raises(caffedb.DataError, match="soft edges"):
         caffedb.sources.images("root", masks="masks")
+
+
+def test_a_mask_that_is_only_in_its_transparency_has_no_colours(cli):
+    write_set([np.dstack([EMPTY] * 3 + [INK])])
+    write_files({"colours": b"sky,0,0,0"})
+    cli.refuses(*PAIR, "--mask-colors", "colours", saying=["transparency"])
 
 
 def test_each_value_needs_a_name(cli):
@@ -375,7 +392,7 @@ def test_no_image_is_its_own_mask(cli):
     write_numbered("root/a.jpg", "root/a.png", "root/b.png")
     Path("list").write_text("a.jpg\nb.png")
     build = *BUILD, "--list", "list", "--mask-suffix", ".png"
-    cli.refuses(*build, saying=["line 2: root/b.png has no mask"])
+    cli.refuses(*build, saying=["line 2: root/b.png: it has no mask"])
     cli(*build, "--skip-bad")
     assert stored().max(axis=(1, 2)).tolist() == [2]
 

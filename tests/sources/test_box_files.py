@@ -187,18 +187,16 @@ def test_difficult_crowds_parts_and_fractions(cli):
     assert caffedb.Reader("db").boxes(0).difficult.tolist() == [False, False, True]
 
 
-def test_each_oddity_gets_one_warning_with_its_count(cli):
+def test_each_oddity_gets_one_warning_with_its_first_image(cli):
     odd = [("cat", 5, 5, 5, 9), ("cat", -3, 0, 9, 9), ("cat", 1, 1, 9, 999), ("dog", 2, 3, 9, 3)]
     write_voc({name: (size, odd) for name, (size, _) in IMAGES.items()})
-    write_text("voc/000003.xml", voc([("cat", 8, 16, 32, 64)], (64, 128)))
+    write_text("voc/000003.xml", voc([("cat", 8, 16, 32, 64)], (128, 128)))
     first, second, third = cli(*BUILD, "--boxes", "voc", "--shards", 2).err.splitlines()
-    assert "of no size" in first
-    assert "beyond" in second
-    assert first.endswith(f"(6, the first in images/{FIRST})")
-    assert second.endswith(f"(6, the first in images/{FIRST})")
-    assert "(1, the first in images/000003.png, which is 32 wide and 32 high, not 128" in third
+    assert f"images/{FIRST}: it has a box of no size" in first
+    assert f"images/{FIRST}: a box reaches beyond" in second
+    assert "images/000003.png: it is 32 wide and 32 high, but its annotation states 128" in third
     assert in_pixels("db")[0] == sorted(odd)
-    assert in_pixels("db")[2] == [("cat", 2, 8, 8, 32)]
+    assert in_pixels("db")[2] == [("cat", 2, 4, 8, 16)]
 
 
 def changed_coco(**changes):
@@ -221,8 +219,13 @@ FAULTS = {
         f'<!DOCTYPE a [<!ENTITY e0 "x">{BOMB}]><a>&e10;</a>',
         "not valid XML",
     ),
-    "other XML": ("voc", "voc/000001.xml", "<annotations/>", "holds <annotations>"),
-    "nested": ("voc", "voc/000001.xml", "<annotation><a><bndbox/></a></annotation>", "no <object>"),
+    "other XML": ("voc", "voc/000001.xml", "<annotations/>", "is not Pascal VOC"),
+    "nested": (
+        "voc",
+        "voc/000001.xml",
+        "<annotation><a><bndbox/></a></annotation>",
+        "of <object>s",
+    ),
     "reversed": (
         "voc",
         "voc/000001.xml",
@@ -245,10 +248,10 @@ FAULTS = {
         "0 .5 .5 .1 .1\n1 5 5 20 20",
         "line 2: its numbers are no fractions",
     ),
-    "short": ("yolo", "yolo/000001.txt", "0 .1 .1 .2", "line 1: it has 4 words"),
+    "short": ("yolo", "yolo/000001.txt", "0 .1 .1 .2", "line 1: it is no class"),
     "angle": ("yolo", "yolo/000001.txt", "0 .5 .5 .1 .1 -0.7", "no confidence"),
-    "half a class": ("yolo", "yolo/000001.txt", "0.5 .5 .5 .1 .1", "no whole number"),
-    "five corners": ("ssd", "ssd/000001.txt", "1 1 1 5 5 9", "it has 6 numbers"),
+    "half a class": ("yolo", "yolo/000001.txt", "0.5 .5 .5 .1 .1", "it is no class"),
+    "five corners": ("ssd", "ssd/000001.txt", "1 1 1 5 5 9", "no four corners"),
     "ellipse": ("cvat", "cvat.xml", cvat().replace("<box", "<ellipse/><box", 1), "<ellipse>"),
     "points": ("labelme", "labelme/000001.json", labelme([ODD_SHAPE], (9, 9)), "not two or more"),
     "other JSON": ("labelme", "labelme/000001.json", "{}", "neither labelme's"),
@@ -270,7 +273,12 @@ FAULTS = {
     ),
     "width": ("coco", "coco.json", changed_coco(bbox=[5, 5, -1, 1]), "reversed"),
     "no bbox": ("coco", "coco.json", changed_coco(bbox=[]), "its bbox is []"),
-    "cell": ("csv", "boxes.csv", ROWS + f"{FIRST},cat,1,,5,5", "line 6: its ymin is missing"),
+    "cell": (
+        "csv",
+        "boxes.csv",
+        ROWS + f"{FIRST},cat,1,,5,5",
+        "line 6: its corners ['1', '', '5', '5']",
+    ),
 }
 
 
@@ -299,14 +307,17 @@ def test_a_class_that_is_not_among_the_classes(cli, name):
         ("a.json", '{"images": 3}', 'no list of "images"'),
         ("a.json", changed_coco(image_id=5), "its image_id 5 is not among"),
         ("a.json", json.dumps(coco() | {"images": coco()["images"] * 2}), "have one id"),
-        ("a.json", json.dumps(coco({"other.png": ((9, 9), [])})), "lacks 1 of its 1 image"),
-        ("a.csv", "filename,label,x,y,w,h\na.png,cat,1,1,5,5", "give corners"),
+        ("a.json", json.dumps(coco({"other.png": ((9, 9), [])})), "has none of its images"),
+        ("a.csv", "filename,label,x,y,w,h\na.png,cat,1,1,5,5", "one class and two corners"),
         ("a.csv", ROWS + f"./{FIRST},cat,1,1,5,5", "are one image"),
-        ("a.csv", "", "is empty"),
+        ("a.csv", "file,label,x0,y0,x1,y1,x2,y2,x3,y3\na,cat,1,1,5,2,4,5,0,4", "two corners"),
+        ("a.csv", "file,label,x1,y1,x2,y2,rotation\na,cat,1,1,5,5,90", "two corners"),
+        ("a.json", json.dumps(coco() | {"categories": coco()["categories"] * 2}), "have one id"),
+        ("a.csv", "", "has no header"),
         ("a.csv", ROWS + ",cat,1,1,5,5", "line 6: it names no image"),
         ("a.xml", cvat().replace("000002", "000001"), "two images named"),
         ("a.csv", ROWS + "b.png,cat,1,1,5,5,9", "line 6: it has 7 columns"),
-        ("a.csv", ROWS + "gone.png,cat,1,1,5,5", "lacks 1 of its 5 images ('gone.png')"),
+        ("a.csv", ROWS + "gone.png,cat,1,1,5,5", "gone.png: a.csv has it, but it is missing"),
     ],
 )
 def test_a_table_that_cannot_be_used(cli, file, text, words):
@@ -320,7 +331,7 @@ def test_slips_of_options(cli):
         (["--boxes", "yolo"], "--box-format yolo"),
         (["--boxes", "voc", "--box-format", "coco"], "its one file"),
         (["--boxes", "coco.json", "--box-format", "voc"], "name a folder"),
-        (["--boxes", "voc/000001.xml"], "is one file"),
+        (["--boxes", "yolo/000001.txt"], "by itself"),
         (["--no-labels", "--box-format", "voc"], "needs --boxes"),
         (["--no-labels", "--labelmap-out", "map"], "needs boxes"),
         (["--boxes", "voc", "--labels-out", "labels"], "leave out --labels-out"),
@@ -328,6 +339,7 @@ def test_slips_of_options(cli):
         (["--boxes", "voc", "--list", "labels.txt"], "--no-labels"),
     ):
         cli.refuses(*BUILD, *options, saying=[words], status=2)
+    cli.refuses(*BUILD, "--boxes", "voc/000001.xml", saying=["reads a folder of Pascal VOC"])
     cli.refuses(*BUILD, "--boxes", "nowhere", saying=["nowhere: no such"])
     cli.refuses(*BUILD, "--boxes", "voc", "--box-format", "yolo", saying=["no image has an"])
     cli.refuses(*BUILD, "--boxes", "voc", "--labelmap-out", "labels.txt", saying=["--overwrite"])
@@ -416,7 +428,7 @@ def test_shuffle_shards_mean_and_append(cli):
     )
 
 
-def test_a_resumed_build_keeps_its_count_and_notices_changed_boxes(monkeypatch):
+def test_a_resumed_build_keeps_its_warning_and_notices_changed_boxes(monkeypatch):
     monkeypatch.setattr("caffedb.builder._shard.WORTH_RESUMING", 1)
     write_voc({name: (size, [("cat", 1, 1, 1, 1)]) for name, (size, _) in IMAGES.items()})
 
@@ -427,7 +439,10 @@ def test_a_resumed_build_keeps_its_count_and_notices_changed_boxes(monkeypatch):
     def stop(done, total):
         raise KeyboardInterrupt
 
-    with pytest.warns(caffedb.DataWarning, match="kept in"), pytest.raises(KeyboardInterrupt):
+    with (
+        pytest.warns(caffedb.DataWarning, match="kept in|no size"),
+        pytest.raises(KeyboardInterrupt),
+    ):
         build("db", progress=stop)
     assert not os.path.exists("db.map")
     saved = Path("voc/000001.xml").read_text()
@@ -436,7 +451,7 @@ def test_a_resumed_build_keeps_its_count_and_notices_changed_boxes(monkeypatch):
         build("db", resume=True)
     write_text("voc/000001.xml", saved)
     for path in ("db", "whole"):
-        with pytest.warns(caffedb.DataWarning, match=r"no size.*\(4, the first in images/000001"):
+        with pytest.warns(caffedb.DataWarning, match="images/000001.*no size"):
             build(path, resume=True)
     assert lmdb_items("db") == lmdb_items("whole")
     assert Path("db.map").read_bytes() == Path("whole.map").read_bytes()
@@ -452,7 +467,7 @@ def test_an_archive_of_annotations_alone(cli, kind):
             assert cli(*BUILD, "--boxes", place, *own, "--overwrite").err == ""
             assert in_pixels("db") == expected()
     archive = shutil.make_archive("coco", kind, base_dir="coco.json")
-    cli.refuses(*BUILD, "--boxes", archive, "--overwrite", saying=[f"such as {archive}/coco.json"])
+    cli.refuses(*BUILD, "--boxes", archive, "--overwrite", saying=["has coco.json"])
 
 
 def test_yolos_numbers_are_places_in_its_own_list(cli):
@@ -468,12 +483,9 @@ def test_yolos_numbers_are_places_in_its_own_list(cli):
     assert labels_by_name() == {"cat": 2, "dog": 3}
 
 
-def test_cocos_ids_find_a_class_only_where_it_has_no_other_name(cli):
-    items = [f'item {{ name: "{own}" label: {n} }}' for n, own in enumerate((90, 18, 3), 1)]
-    cli(*BUILD, *write_coco(), "--classes", write_text("ids", "\n".join(items)))
-    assert caffedb.Reader("db").boxes(0).labels.tolist() == [2, 2, 3]
+def test_cocos_ids_do_not_stand_in_for_names(cli):
     other = write_text("other", LABEL_MAP.replace('"dog"', '"bicycle"'))
-    cli.refuses(*BUILD, *write_coco(), "--classes", other, "--overwrite", saying=["'dog' is not"])
+    cli.refuses(*BUILD, *write_coco(), "--classes", other, saying=["'dog' is not"])
 
 
 def test_a_supercategory_with_its_classs_name(cli):
@@ -547,7 +559,7 @@ def test_a_class_may_be_called_like_an_annotation(cli):
 
 def test_a_spreadsheets_table_with_sizes_and_difficult(cli):
     rows = ["sep=;", "FileName;Width;Height;Class;xmin;ymin;xmax;ymax;difficult"]
-    rows += [f"{name};200;100;cat;1,5;10;50;20;TRUE" for name in IMAGES]
+    rows += [f"{FIRST};200;100;cat;1,5;10;50;20;TRUE"]
     cli(*BUILD, "--boxes", write_text("a.csv", "\r\n".join(rows)))
     assert in_pixels("db")[0] == [("cat", 0.75, 5, 25, 10)]
     assert caffedb.Reader("db").boxes(0).difficult.tolist() == [True]

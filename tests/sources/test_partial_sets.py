@@ -125,15 +125,11 @@ def test_braces_and_lists_say_what_is_meant(ending):
 
 
 def test_boxes_in_numbered_files_that_are_missing(cli):
-    write_files({"photos/0.png": image(0), "photos/1.png": image(1)})
     objects = {"bbox": [[1.0, 1.0, 2.0, 2.0]], "category": [0]}
     columns = {"image": [{"bytes": image(0), "path": "0.png"}], "objects": [objects]}
     os.mkdir("in")
     file = "in/a-00000-of-00002.parquet"
     require_module("pyarrow.parquet").write_table(require_module("pyarrow").table(columns), file)
-    command = "build", "images", "photos", "x", "--boxes"
-    cli.refuses(*command, "in", "--limit", 1, saying=["lacks a-00001-of-00002", "--boxes"])
-    cli(*command, file)
     assert_needs_a_limit(cli, ("build", "images", "in", "db", "--boxes", "in"), 1, "lacks")
 
 

@@ -2,8 +2,9 @@
 
 import json
 import math
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -12,7 +13,6 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from caffedb._containers.parquet import Parquet
 from caffedb._image.names import IMAGE_SUFFIX
 from caffedb._labels.cell_numbers import is_numeric, numbers_in
 from caffedb._labels.table import Table, table_in
@@ -20,13 +20,14 @@ from caffedb._labels.text import decoded, lines_in
 from caffedb._labels.words import CORNERS, PATH_HEADING, folded, label_columns
 from caffedb._schema.boxes import LARGEST_FRACTION, NO_CLASS
 from caffedb._schema.classes import LARGEST_NAMED, Names
-from caffedb._util.wording import counted, located, quoted
-from caffedb.errors import DataError, UsageError
+from caffedb._util.wording import located, quoted
+from caffedb.errors import DataError
 
 FORMS = (
-    "--boxes reads a folder of Pascal VOC's XML, YOLO's or SSD's text, or labelme's JSON; or one "
-    "file of COCO's JSON, CVAT's XML for images, a CSV headed filename, class, xmin, ymin, xmax "
-    "and ymax, or Hugging Face's `objects` in JSON Lines or Parquet"
+    "--boxes reads a folder of Pascal VOC's XML, labelme's JSON, YOLO's text (--box-format yolo) "
+    "or SSD's text (--box-format ssd); or one file of COCO's JSON, CVAT's XML for images, a CSV "
+    "headed filename, class, xmin, ymin, xmax and ymax, or Hugging Face's `objects` in JSON Lines "
+    "or in the Parquet files that are also ROOT"
 )
 _CVAT_CORNERS = ("xtl", "ytl", "xbr", "ybr")
 _CORNER_HEADINGS = (
@@ -35,7 +36,6 @@ _CORNER_HEADINGS = (
     ("x1", "y1", "x2", "y2"),
     _CVAT_CORNERS,
     ("left", "top", "right", "bottom"),
-    ("bbox",),
 )
 _CLASS_HEADINGS = ("class|label", "(class|label|category)name|category", "name|categoryid")
 _WITHOUT_AREA = ("tag", "point", "points", "line", "linestrip", "polyline", "skeleton")
@@ -92,19 +92,7 @@ class Annotations:
     """By the image's name in one file for all, and otherwise by the annotation's path."""
     categories: Names = ()
     """The names of the numbers from 1, if it has any."""
-    category_ids: Names = ()
-    """What else `--classes` may call each."""
-    has_bbox: bool = False
-    """Whether its boxes are four numbers that do not say what they are."""
-    is_upright: bool = False
-    """Whether it is known to be drawn on upright images."""
     inputs: Sequence[str] = ()
-    parquet: Parquet | None = None
-    """The files whose rows these are."""
-
-    @property
-    def counts_from_zero(self) -> bool:
-        return self.form in ("yolo", "objects")
 
 
 @dataclass(frozen=True)
@@ -114,35 +102,31 @@ class Dialect:
     encoding: str | None = None
     bbox: str | None = None
     has_poses: bool = False
-
-
-class Form(NamedTuple):
-    """Of a file for one image."""
-
-    extension: str
-    read: Callable[[bytes, str, Dialect], Annotation]
-    mebibytes: int = 16
+    ignores_rotation: bool = False
 
 
 def unknown_form(finding: str) -> DataError:
     return DataError(f"{finding}. {FORMS}")
 
 
+# A file for each image.
+
+
 def read_voc(content: bytes, file: str, dialect: Dialect) -> Annotation:
-    """An object's parts, such as a person's hands, are no objects."""
+    """An object's parts, such as a person's hands, are no objects. CVAT adds a rotation."""
     top = _xml(content, file, dialect)
-    if top.tag.lower() != "annotation":
-        raise DataError(f"{file} is not Pascal VOC's XML: it holds <{top.tag}>, not <annotation>")
     objects = top.findall("object")
-    if not objects and top.find(".//bndbox") is not None:
-        raise DataError(f"{file} has boxes, but no <object> directly in its <annotation>")
+    if top.tag.lower() != "annotation" or (not objects and top.findall(".//bndbox")):
+        raise DataError(f"{file} is not Pascal VOC's XML: an <annotation> of <object>s")
     annotation = Annotation(_size(top.findtext("size/height"), top.findtext("size/width")))
     for number, each in enumerate(objects, 1):
-        name = (each.findtext("name") or "").strip()
+        name = _text(each.findtext("name"))
         with annotation.reading(f"{file}, object {number} ({quoted(name)})") as place:
             if len(boxes := each.findall("bndbox")) != 1:
                 raise DataError(f"it needs one <bndbox>, and has {len(boxes)}")
             corners = [_number(boxes[0].findtext(corner), corner) for corner in CORNERS]
+            if not dialect.ignores_rotation:
+                corners = _rotated(corners, each.findtext("attributes/*[name='rotation']/value"))
             annotation.add(Box(place, name, corners, _is_set(each.findtext("difficult"))))
     return annotation
 
@@ -152,84 +136,73 @@ def read_yolo(content: bytes, file: str, dialect: Dialect) -> Annotation:
     annotation = Annotation()
     for place, kind, values in _numbered_lines(content, file, dialect):
         with located(place):
-            is_box = len(values) < 6 or dialect.has_poses or _has_visibilities(values)
-            if max(values[:4] if is_box else values) > LARGEST_FRACTION:
-                raise DataError(
-                    "its numbers are no fractions of the image, as YOLO's are; if they are four "
-                    "corners in pixels, give --box-format ssd"
-                )
+            is_pose = dialect.has_poses and len(values) > 5
+            if max(values[:4] if is_pose else values) >= LARGEST_FRACTION:
+                raise DataError("its numbers are no fractions; pixels need --box-format ssd")
             if len(values) == 5 and not 0 <= values[4] <= 1:
                 raise DataError("its last number is no confidence from 0 to 1; remove it")
             x, y, width, height = values[:4]
-            box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-            corners = box if is_box else _enclosing(values[: len(values) // 2 * 2])
+            corners = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+            if len(values) > 5 and not is_pose:
+                corners = _enclosing(values[: len(values) // 2 * 2])
             annotation.add(Box(place, kind + 1, corners))
     return annotation
 
 
-def has_poses(files: Iterable[Callable[[], bytes]], dialect: Dialect) -> bool:
-    """Whether YOLO's longer lines are a box with its keypoints, which one line cannot show.
-
-    Those lines have one length, and most have points on all sides of the centre and within the box.
-    """
+def has_poses(contents: Iterable[bytes], dialect: Dialect) -> bool:
+    """Whether YOLO's longer lines are a box with its keypoints, which one line cannot show."""
     rows: list[list[float]] = []
-    for read in files:
+    for content in contents:
         with suppress(DataError):  # It is reported in its turn.
-            rows += (row for _, _, row in _numbered_lines(read(), "", dialect) if len(row) > 5)
+            rows += (row for _, _, row in _numbered_lines(content, "", dialect) if len(row) > 5)
     return len(set(map(len, rows))) == 1 and 2 * sum(map(_is_like_a_pose, rows)) > len(rows)
 
 
 def _is_like_a_pose(values: Sequence[float]) -> bool:
+    """Whether the first four numbers make more sense as a box than as two points of a polygon."""
     x, y, width, height, *rest = values
+    is_tracked = len(rest) == 2 and rest[1] >= 1  # A confidence, and the object's id.
+    if is_tracked or min(rest) <= -1 or max(rest) >= 2:  # A missing keypoint, or a visible one.
+        return True
     for step in (2, 3):  # Each keypoint may have a visibility or a confidence.
         points = [point for point in zip(rest[::step], rest[1::step], strict=False) if any(point)]
-        left, top, right, bottom = _enclosing([n for point in points for n in point] or [x, y])
-        reaches = ((x - left, width), (right - x, width), (y - top, height), (bottom - y, height))
-        if all(0 < reach < 0.55 * side for reach, side in reaches):
+        left, top, right, bottom = _enclosing([x, y, *(n for point in points for n in point)])
+        is_within = max(x - left, right - x) < 0.55 * width
+        is_within &= max(y - top, bottom - y) < 0.55 * height
+        has_flags = step == 3 and len(rest) % 3 == 0 and set(rest[2::3]) <= {0, 1}
+        is_around = left < x < right and top < y < bottom
+        gap = max(left - width, width - right, top - height, height - bottom)
+        is_apart = gap > max(right - left, bottom - top)  # A second point would be near the others.
+        if is_within and (has_flags or is_around or is_apart):
             return True
     return False
-
-
-def _has_visibilities(values: Sequence[float]) -> bool:
-    """A polygon along the image's edge has 0 and 1 too, but no 2, and an even count."""
-    flags = set(values[6::3])
-    return len(values) % 3 == 1 and flags <= {0, 1, 2} and (2 in flags or len(values) % 2 == 1)
 
 
 def read_ssd(content: bytes, file: str, dialect: Dialect) -> Annotation:
     annotation = Annotation()
     for place, label, corners in _numbered_lines(content, file, dialect):
         with located(place):
-            if are_fractions(corners[:4]):
-                raise DataError(
-                    "its numbers are no corners in pixels, as SSD's are; if they are fractions of "
-                    "the image, give --box-format yolo"
-                )
-            if len(corners) > 4:
-                raise DataError(f"it has {len(corners) + 1} numbers, not a label and four corners")
+            if len(corners) > 4 or are_fractions(corners):
+                raise DataError("it has no four corners in pixels; YOLO's need --box-format yolo")
             annotation.add(Box(place, label, corners))
     return annotation
 
 
 def are_fractions(corners: Sequence[float]) -> bool:
     """They may reach a little beyond the image."""
-    return max(corners) < 1.5 and any(corner % 1 for corner in corners)
+    return max(corners) < LARGEST_FRACTION and any(corner % 1 for corner in corners)
 
 
 def _numbered_lines(
     content: bytes, file: str, dialect: Dialect
 ) -> Iterator[tuple[str, int, list[float]]]:
     for number, text in lines_in(content, file, dialect.encoding):
-        first, *words = text.split()
-        if first.startswith("#"):
+        if text.lstrip().startswith("#"):
             continue
         with located(place := f"{file}, line {number}"):
-            if not (0 <= (kind := _number(first, "class")) < LARGEST_NAMED and kind.is_integer()):
-                raise DataError(f"its class {quoted(first)} is no whole number from 0 to a million")
-            if len(words) < 4:
-                count = counted(len(words) + 1, "word")
-                raise DataError(f"it has {count}, but a box is a class and four numbers")
-            values = [_number(word, "coordinate") for word in words]
+            kind, *values = (_number(word, "class or coordinate") for word in text.split())
+            if len(values) < 4 or not (0 <= kind < LARGEST_NAMED and kind.is_integer()):
+                raise DataError("it is no class from 0 to a million with four numbers after it")
         yield place, int(kind), values
 
 
@@ -250,13 +223,13 @@ def _read_labelme(top: Mapping[str, Any], file: str) -> Annotation:
         name, group = _text(shape.get("label")), shape.get("group_id")
         if shape.get("shape_type") in _WITHOUT_AREA or name == "__ignore__":
             continue
-        with annotation.reading(f"{file}, shape {number} ({quoted(name)})") as place:
+        with located(place := f"{file}, shape {number} ({quoted(name)})"):
             values = _points(shape.get("points"))
-            if shape.get("shape_type") == "circle":
-                (x, y), radius = values[:2], math.dist(values[:2], values[2:4])
-                values = [x - radius, y - radius, x + radius, y + radius]
-            key = name, place if group is None else str(group)
-            objects.setdefault(key, (place, []))[1].extend(values)
+        if shape.get("shape_type") == "circle":
+            (x, y), radius = values[:2], math.dist(values[:2], values[2:4])
+            values = [x - radius, y - radius, x + radius, y + radius]
+        key = name, place if group is None else str(group)
+        objects.setdefault(key, (place, []))[1].extend(values)
     for (name, _), (place, values) in objects.items():
         with annotation.reading(place):
             annotation.add(Box(place, name, _enclosing(values)))
@@ -266,7 +239,7 @@ def _read_labelme(top: Mapping[str, Any], file: str) -> Annotation:
 def _read_ssd_json(top: Mapping[str, Any], file: str) -> Annotation:
     """A category's id stands for the class of that name. SSD adds in float32."""
     annotation = Annotation(_size(top["image"].get("height"), top["image"].get("width")))
-    for number, each in enumerate(_objects({"annotation": [], **top}, "annotation", file), 1):
+    for number, each in enumerate(_objects(top, "annotation", file), 1):
         with annotation.reading(f"{file}, annotation {number}") as place:
             box = np.array(_bbox(each), np.float32)
             corners = [*box[:2].tolist(), *(box[:2] + box[2:]).tolist()]
@@ -275,63 +248,63 @@ def _read_ssd_json(top: Mapping[str, Any], file: str) -> Annotation:
     return annotation
 
 
+# One file for all.
+
+
 def read_coco(content: bytes, file: str, dialect: Dialect) -> Annotations:
     top = _json(content, file, dialect)
-    if not all(isinstance(top.get(key), list) for key in ("images", "categories")):
-        if "shapes" in top:
-            raise one_of_many(file)
+    if not ("images" in top and "categories" in top):
         raise unknown_form(f'{file} has no list of "images" and of "categories", as COCO\'s has')
-    images, categories = (_objects(top, key, file) for key in ("images", "categories"))
-    objects = _objects({"annotations": [], **top}, "annotations", file)
+    images, names = _objects(top, "images", file), _categories(top, content, file)
     with located(file):
         by_id = {
             _id(each, "id"): Annotation(_size(each.get("height"), each.get("width")))
             for each in images
         }
         by_name = {str(_id(each, "file_name")): by_id[_id(each, "id")] for each in images}
-        names = {_id(each, "id"): _text(each.get("name") or each["id"]) for each in categories}
-        if len(names) < len(categories) or len(by_id) < len(images):
-            raise DataError("two of its images or categories have one id; give each its own")
-        if len(by_name) < len(images):
-            raise DataError("two of its images have one file_name; join their annotations")
-    ids = sorted(names, key=lambda each: (isinstance(each, str), each))
-    first = 0 if ids and _is_no_class(ids[0], names[ids[0]], categories, objects) else 1
-    labels = {each: label for label, each in enumerate(ids, first)}
-    for number, each in enumerate(objects, 1):
-        place = f"{file}, annotation {number:,}"
-        place += f" (id {each['id']!r:.40})" if "id" in each else ""
-        with located(place):
+        if not len(by_name) == len(by_id) == len(images):
+            raise DataError("two of its images have one id or one file_name; give each its own")
+    labels = {each: label for label, each in enumerate(names, 1)}
+    for number, each in enumerate(_objects(top, "annotations", file), 1):
+        with located(place := f"{file}, annotation {number:,} (id {each.get('id')!r:.40})"):
             if (annotation := by_id.get(image := _id(each, "image_id"))) is None:
                 raise DataError(f"its image_id {image!r} is not among the images; correct it")
         with annotation.reading(place):
             if (category := _id(each, "category_id")) not in labels:
-                raise DataError(f"its category_id {category!r} is not in the categories")
+                raise DataError(f"its category_id {category!r} is no class in the categories")
             annotation.add(_box_of(place, labels[category], each, dialect))
-    ids = ids[1 - first :]
-    return Annotations(
-        file,
-        "coco",
-        by_name,
-        tuple(names[each] for each in ids),
-        tuple(map(str, ids)),
-        has_bbox=True,
-    )
+    return Annotations(file, "coco", by_name, tuple(names.values()))
 
 
-def _is_no_class(
-    first: int | str, name: str, categories: Sequence[Any], objects: Sequence[Any]
-) -> bool:
-    """The background, or the heading that Roboflow puts above its classes."""
-    others = (each for each in categories if _id(each, "id"))
-    if first == 0 and any(each.get("supercategory") == name for each in others):
-        return all(each.get("category_id") not in (0, "0") for each in objects)
-    return first != 1 and bool(NO_CLASS.fullmatch(name))
+def read_coco_categories(content: bytes, file: str, dialect: Dialect) -> Annotations:
+    """Without the images and the objects, which take half a minute in COCO's training set."""
+    if len(starts := list(re.finditer(rb'"categories"\s*:\s*', content))) == 1:
+        with suppress(ValueError, RecursionError):  # Reading it all says what is wrong.
+            rest = decoded(content[starts[0].end() :], dialect.encoding)
+            top = {"categories": json.JSONDecoder().raw_decode(rest)[0]}
+            return Annotations(file, "coco", {}, tuple(_categories(top, content, file).values()))
+    return read_coco(content, file, dialect)
+
+
+def _categories(top: Mapping[str, Any], content: bytes, file: str) -> dict[int | str, str]:
+    """The name of each class by its id, in their order."""
+    categories = _objects(top, "categories", file)
+    with located(file):
+        names = {_id(each, "id"): _text(each.get("name") or each["id"]) for each in categories}
+        if len(names) < len(categories):
+            raise DataError("two of its categories have one id; give each its own")
+    ids = sorted(names, key=lambda each: (isinstance(each, str), each))
+    # Roboflow puts a heading above its classes, as a category 0 that no object has.
+    headings = [each.get("supercategory") for each in categories if _id(each, "id")]
+    if 0 in names and names[0] in headings and not re.search(rb'"category_id"[\s:"]+0', content):
+        ids.remove(0)
+    elif ids and ids[0] != 1 and NO_CLASS.fullmatch(names[ids[0]]):
+        ids.pop(0)
+    return {each: names[each] for each in ids}
 
 
 def read_cvat(content: bytes, file: str, dialect: Dialect) -> Annotations:
     top = _xml(content, file, dialect)
-    if top.tag.lower() == "annotation":
-        raise one_of_many(file)
     if top.find("image[@name]") is None or top.find("track") is not None:
         raise unknown_form(f"{file} is not CVAT's XML for images, which has <image> and no <track>")
     by_name: dict[str, Annotation] = {}
@@ -360,30 +333,28 @@ def read_rows(content: bytes, file: str, dialect: Dialect) -> Annotations:
     """A table with a row for each box, or with `objects` in a row for each image."""
     expected = [heading for headings in _CORNER_HEADINGS for heading in headings]
     table = table_in(lines_in(content, file, dialect.encoding), file, headings=expected)
-    if not table.width:
-        raise DataError(f"{file} is empty; give the file that holds the boxes")
     headings = list(map(folded, table.headings))
     paths = [i for i, heading in enumerate(headings) if PATH_HEADING.fullmatch(heading)]
-    paths.sort(key=lambda i: not any(map(IMAGE_SUFFIX.search, map(str, table.column(i)[:1]))))
-    names = [_text(cell) for cell in table.column(paths[0])] if paths else []
-    if "" in names:
+    if not paths:
+        raise unknown_form(f"{file} has no header with a column of images")
+    path = max(paths, key=lambda i: any(map(IMAGE_SUFFIX.search, map(str, table.column(i)[:1]))))
+    if "" in (names := list(map(_text, table.column(path)))):
         raise DataError(f"{table.place(names.index(''))}: it names no image; fill that in")
-    if paths and "objects" in headings:
+    if "objects" in headings:
         return read_objects(table, names, (), dialect)
-    others = [heading * ([i] != paths[:1]) for i, heading in enumerate(headings)]
-    kinds = label_columns(others, *_CLASS_HEADINGS)
+    headings[path] = ""  # It may be `name`, as the class's may.
+    kinds = label_columns(headings, *_CLASS_HEADINGS)
     corners = next((c for c in _CORNER_HEADINGS if all(headings.count(h) == 1 for h in c)), ())
-    if not (paths and len(kinds) == 1 and corners):
-        lacking = "corners" if not corners else "one class" if paths else "an image"
-        raise unknown_form(f"{file}: no headings say which of {table.shown} give {lacking}")
-    return _read_box_rows(table, names, kinds[0], list(map(headings.index, corners)), dialect)
+    if len(kinds) != 1 or not corners or {"x3", "rotation"} & set(headings):
+        raise unknown_form(f"{file}: {table.shown} are not headed as one class and two corners")
+    return _read_box_rows(table, names, kinds[0], list(map(headings.index, corners)))
 
 
 def _read_box_rows(
-    table: Table, names: Sequence[str], kind: int, columns: Sequence[int], dialect: Dialect
+    table: Table, names: Sequence[str], kind: int, columns: Sequence[int]
 ) -> Annotations:
     """A row with neither a class nor corners is an image with no objects."""
-    further = {folded(heading): table.column(i) for i, heading in enumerate(table.headings)}
+    flags, sizes = _column(table, "difficult", "iscrowd"), _sizes(table)
     is_number = cache(lambda text: is_numeric(text, table))
     by_name, rows = defaultdict[str, Annotation](Annotation), []
     for row, name in enumerate(names):
@@ -392,25 +363,27 @@ def _read_box_rows(
             if all(map(is_number, texts)):
                 rows.append(row)
             elif any(texts) or _text(table.column(kind)[row]):
-                at = [*map(is_number, texts)].index(False)
-                raise _no_number(texts[at], table.heading(columns[at]))
+                raise DataError(f"its corners {texts!r:.80} are not four numbers")
     for row, values in zip(rows, numbers_in(table, columns, rows).tolist(), strict=True):
         annotation, name = by_name[names[row]], _text(table.column(kind)[row])
-        cells = {heading: column[row] for heading, column in further.items()} | {"bbox": values}
-        annotation.size = annotation.size or _size(cells.get("height"), cells.get("width"))
+        annotation.size = annotation.size or sizes[row]
         with annotation.reading(table.place(row)) as place:
-            box = _box_of(place, name, cells, dialect if len(columns) == 1 else _AS_CORNERS)
-            annotation.add(box)
-    return Annotations(table.name, "csv", dict(by_name), has_bbox=len(columns) == 1)
+            corners = [_number(value, "coordinate") for value in values]
+            annotation.add(Box(place, name, corners, _is_set(flags[row])))
+    return Annotations(table.name, "csv", dict(by_name))
 
 
 def read_objects(
     table: Table, names: Sequence[str], categories: Names, dialect: Dialect
 ) -> Annotations:
     """Hugging Face's column `objects`, which has a `bbox` and a category for each."""
-    by_name, cells = defaultdict[str, Annotation](Annotation), table.column(_objects_column(table))
-    for row, (name, cell) in enumerate(zip(names, cells, strict=True)):
-        with (annotation := by_name[name]).reading(table.place(row)) as place:
+    if "objects" not in map(folded, table.headings):
+        raise unknown_form(f"{table.name} has no column 'objects' among {table.shown}")
+    by_name = defaultdict[str, Annotation](Annotation)
+    for row, (cell, size) in enumerate(zip(_column(table, "objects"), _sizes(table), strict=True)):
+        annotation = by_name[names[row]]
+        annotation.size = size
+        with annotation.reading(table.place(row)) as place:
             for number, each in enumerate(_as_rows(cell), 1):
                 with annotation.reading(f"{place}, object {number}") as within:
                     kind = _id(each, "categories" if "categories" in each else "category")
@@ -418,15 +391,18 @@ def read_objects(
                     annotation.add(_box_of(within, kind, each, dialect))
     if len({type(box.kind) for each in by_name.values() for box in each.boxes}) > 1:
         raise DataError(f"{table.name} has both names and numbers as categories; keep to one")
-    return Annotations(
-        table.name, "objects", dict(by_name), categories, has_bbox=True, is_upright=True
-    )
+    return Annotations(table.name, "objects", dict(by_name), categories)
 
 
-def _objects_column(table: Table) -> int:
-    if "objects" not in (headings := list(map(folded, table.headings))):
-        raise unknown_form(f"{table.name} has no column 'objects' among {table.shown}")
-    return headings.index("objects")
+def _column(table: Table, *headings: str) -> Sequence[Any]:
+    """The cells under the first of these headings that the table has, or else None in each row."""
+    columns = {folded(heading): i for i, heading in enumerate(table.headings)}
+    return next((table.column(columns[h]) for h in headings if h in columns), [None] * len(table))
+
+
+def _sizes(table: Table) -> list[tuple[float, float] | None]:
+    heights, widths = (_column(table, f"image{side}", side) for side in ("height", "width"))
+    return list(map(cache(_size), map(_text, heights), map(_text, widths)))
 
 
 def _as_rows(cell: Any) -> list[dict[str, Any]]:
@@ -441,19 +417,13 @@ def _as_rows(cell: Any) -> list[dict[str, Any]]:
     raise DataError("its objects are null, or are not lists of one length")
 
 
-def one_of_many(file: str) -> UsageError:
-    return UsageError(f"{file} is one file of many; give the folder that has one for each image")
-
-
-_AS_CORNERS = Dialect(bbox="xyxy")
-OF_ONE_IMAGE = {
-    "voc": Form(".xml", read_voc),
-    "labelme": Form(".json", read_json, mebibytes=256),  # It holds its image too.
-    "yolo": Form(".txt", read_yolo),
-    "ssd": Form(".txt", read_ssd),
-}
+OF_ONE_IMAGE = {"voc": read_voc, "labelme": read_json, "yolo": read_yolo, "ssd": read_ssd}
+EXTENSIONS = {"voc": ".xml", "labelme": ".json", "yolo": ".txt", "ssd": ".txt"}
 OF_ALL_IMAGES = {"coco": read_coco, "cvat": read_cvat, "csv": read_rows}
 TABLE_FORMS = {".json": "coco", ".xml": "cvat", ".csv": "csv", ".tsv": "csv", ".jsonl": "csv"}
+
+
+# Their parts.
 
 
 def _xml(content: bytes, file: str, dialect: Dialect) -> ElementTree.Element:
@@ -486,7 +456,8 @@ def _without_outline(each: dict[str, Any]) -> dict[str, Any]:
 
 
 def _objects(top: Mapping[str, Any], key: str, file: str) -> list[dict[str, Any]]:
-    if not isinstance(found := top[key], list) or not all(isinstance(x, dict) for x in found):
+    found = top.get(key, [])
+    if not isinstance(found, list) or not all(isinstance(each, dict) for each in found):
         raise DataError(f'{file}: its "{key}" are not a list of objects; correct that')
     return found
 
@@ -549,12 +520,8 @@ def _number(value: Any, what: str) -> float:
             return number
     except (TypeError, ValueError, OverflowError):
         pass
-    raise _no_number(value, what)
-
-
-def _no_number(value: object, what: str) -> DataError:
     shown = "missing" if value in (None, "") else f"{quoted(str(value)[:40])}, not a number"
-    return DataError(f"its {what} is {shown}")
+    raise DataError(f"its {what} is {shown}")
 
 
 def _size(height: object, width: object) -> tuple[float, float] | None:

@@ -6,17 +6,14 @@ from dataclasses import replace
 from caffedb._labels.boxes.formats import Annotation, Annotations
 from caffedb._labels.classes import check_cells, sorted_names, unknown_class
 from caffedb._labels.listing import Listing
+from caffedb._labels.masks import without_ignore
 from caffedb._labels.text import check_decoded
-from caffedb._schema.boxes import BACKGROUND, BOXES, NO_CLASS, OWN_BACKGROUND
+from caffedb._schema.boxes import BACKGROUND, BOXES, NO_CLASS
 from caffedb._schema.classes import LARGEST_NAMED, UNUSED, Classes, Names, with_placeholders
 from caffedb._util.wording import located, quoted
 from caffedb.errors import DataError
 
-_Kind = str | int
-_IS_BACKGROUND = (
-    "its class is the background, label 0, on whose boxes SSD aborts; count the classes from 1, or "
-    "remove the box"
-)
+Kind = str | int
 
 
 def class_names(annotations: Annotations) -> Names:
@@ -32,111 +29,98 @@ def class_names(annotations: Annotations) -> Names:
 
 def label_boxes(
     listing: Listing, chosen: Sequence[Annotation], annotations: Annotations, given: Classes | None
-) -> dict[_Kind, int]:
+) -> dict[Kind, int]:
     """The label of each class. The listing gets their names, and the images that cannot be stored.
 
     chosen: the annotation of each image in the listing.
     """
-    places = _first_places(annotations)
-    if annotations.counts_from_zero and not any(isinstance(kind, str) for kind in places):
-        annotations, given = _named_from_zero(annotations, places, given)
-    classes = _classes(annotations, places, given)
+    annotations, classes = _numbered(annotations, given)
     is_renumbered = classes.names[1:] != annotations.categories
-    kinds = {kind: _name(kind, annotations, classes) if is_renumbered else kind for kind in places}
-    used = {kinds[box.kind] for annotation in chosen for box in annotation.boxes}
-    words = (kind for kind in used if isinstance(kind, str) and not NO_CLASS.fullmatch(kind))
-    new = sorted_names(name for name in words if not classes.labels_of(name))
+    categories = dict[Kind, str](enumerate(annotations.categories if is_renumbered else (), 1))
+    names = {box.kind: categories.get(box.kind, box.kind) for a in chosen for box in a.boxes}
+    unknown = {n for n in names.values() if isinstance(n, str) and not classes.labels_of(n)}
+    new = sorted_names(name for name in unknown if not NO_CLASS.fullmatch(name))
     extended = classes.extended(new) if classes.in_full else classes
-    labels, causes, outsiders = {}, {}, {}
-    for kind, name in kinds.items():
+    labels, causes = {}, {}
+    for kind, name in names.items():
         try:
             labels[kind] = _label(name, extended, annotations)
         except DataError as error:
-            causes[kind] = str(error)
-        if isinstance(name, str) and kind in labels and not classes.labels_of(name):
-            outsiders[kind] = unknown_class(name, classes)
-    for position, annotation in enumerate(chosen):
+            causes[kind] = listing.faults, str(error)
+        if name in unknown and kind in labels:
+            causes[kind] = listing.outsiders, unknown_class(str(name), classes)
+    for path, annotation in zip(listing.relative_paths(), chosen, strict=True):
         if annotation.fault:
-            listing.faults[listing.relative_path(position)] = annotation.fault
-        for box in annotation.boxes if causes or outsiders else ():
-            if cause := causes.get(box.kind) or outsiders.get(box.kind):
-                refused = listing.faults if box.kind in causes else listing.outsiders
-                refused.setdefault(listing.relative_path(position), f"{box.place}: {cause}")
+            listing.faults[path] = annotation.fault
+        for box in (box for box in annotation.boxes if box.kind in causes):
+            refused, cause = causes[box.kind]
+            refused.setdefault(path, f"{box.place}: {cause}")
     listing.class_names = (BACKGROUND, *classes.names[1:])
     listing.appended_names = (BACKGROUND, *extended.names[1:]) if listing.outsiders else None
     return labels
 
 
-def _first_places(annotations: Annotations) -> dict[_Kind, str]:
-    places: dict[_Kind, str] = {}
+def _first_places(annotations: Annotations) -> dict[Kind, str]:
+    places: dict[Kind, str] = {}
     for annotation in annotations.by_name.values():
         for box in annotation.boxes:
             places.setdefault(box.kind, box.place)
     return places
 
 
-def _named_from_zero(
-    annotations: Annotations, places: dict[_Kind, str], given: Classes | None
-) -> tuple[Annotations, Classes | None]:
-    """Numbers from 0 are places in a list of names: the annotations' own, or else the given one."""
-    names, origin = annotations.categories, "the class file beside it"
-    if names and annotations.form != "yolo":
-        return annotations, given
-    if given:
-        listed = given.names[given.has_background or given.names[0] == BACKGROUND :]
-        # A file takes the place of YOLO's own if it has other names, or says that 0 is no class.
-        is_renaming = not (given.has_background or all(map(given.labels_of, names)))
-        is_from_one = 1 not in places and any(map(OWN_BACKGROUND.fullmatch, listed[:1]))
-        if is_renaming or is_from_one or names in ((), listed):
-            names, origin, given = listed, given.origin, None
-    if names and 1 in places and NO_CLASS.fullmatch(names[0]):
-        fault = "counts from 1" if names[0] == UNUSED else f"calls that {quoted(names[0])}"
-        raise DataError(
-            f"{places[1]}: its class is 0, but {origin} {fault}; give --classes a file with the "
-            "name of class 0 on its first line and the others below it, with no numbers"
-        )
-    if names and 1 not in places and len(names) + 1 in places:
-        raise DataError(
-            f"{places[len(names) + 1]}: its class is {len(names)} and no box has 0, but {origin} "
-            f"names 0 to {len(names) - 1}; if the numbers count from 1, give --classes a file with "
-            "`background` on its first line and the classes below it"
-        )
-    return replace(annotations, categories=names), given
-
-
-def _classes(annotations: Annotations, places: dict[_Kind, str], given: Classes | None) -> Classes:
-    numbers = [] if annotations.categories else [n for n in places if isinstance(n, int)]
+def _numbered(annotations: Annotations, given: Classes | None) -> tuple[Annotations, Classes]:
+    """The classes of the database, and the annotations with any names that `given` lends them."""
+    places = _first_places(annotations)
+    numbers = sorted(kind for kind in places if isinstance(kind, int) and kind <= LARGEST_NAMED)
+    lacks_names = annotations.form == "objects" and not annotations.categories
+    if numbers and (annotations.form == "yolo" or lacks_names):
+        # Numbers from 0 are places in a list of names: YOLO's own, or else the given one.
+        names, origin = annotations.categories, "the class file beside it"
+        if given:
+            listed = given.names[given.has_background or given.names[0] == BACKGROUND :]
+            if names in ((), listed):
+                names, origin, given = listed, given.origin, None
+        if names:
+            _check_count_from_zero(names, places, origin)
+        annotations = replace(annotations, categories=names)
+    unnamed = [] if annotations.categories else numbers
     if given is None:
         names = (BACKGROUND, *class_names(annotations))
-        return Classes(with_placeholders(names, sorted(n for n in numbers if n <= LARGEST_NAMED)))
+        return annotations, Classes(with_placeholders(names, unnamed))
+    given = without_ignore(given)
     # SSD's numbers are the labels, so a file that gives numbers needs no background before it.
-    if numbers and (given.states_numbers or given.names[0].lower() == "bg"):
-        return given
-    return BOXES.listed(given)
+    keeps_numbers = unnamed and (given.states_numbers or given.names[0].lower() == "bg")
+    return annotations, given if keeps_numbers else BOXES.listed(given)
 
 
-def _name(kind: _Kind, annotations: Annotations, classes: Classes) -> _Kind:
-    """A category's name, or its id in a label map that has the ids as its only names."""
-    if isinstance(kind, str) or not 0 < kind <= len(annotations.categories):
-        return kind
-    names = annotations.categories[kind - 1], *annotations.category_ids[kind - 1 : kind]
-    return names[-1] if names[-1] in classes.names and not classes.labels_of(names[0]) else names[0]
+def _check_count_from_zero(names: Names, places: dict[Kind, str], origin: str) -> None:
+    """Else every class has its neighbour's name, which no skipping of images would mend."""
+    if 1 in places and NO_CLASS.fullmatch(names[0]):
+        raise DataError(
+            f"{places[1]}: its class is 0, but {origin} calls that {quoted(names[0])}; write the "
+            "name of class 0 on the first line there, and the others below it, with no numbers"
+        )
+    if 1 not in places and len(names) + 1 in places:
+        raise DataError(
+            f"{places[len(names) + 1]}: its class is {len(names)} and no box has 0, but {origin} "
+            f"names 0 to {len(names) - 1}; if the numbers count from 1, the file of their names "
+            "needs `background` on its first line"
+        )
 
 
-def _label(kind: _Kind, classes: Classes, annotations: Annotations) -> int:
-    if isinstance(kind, int):
-        count = len(annotations.categories) or len(classes.names) - 1
-        is_named = 0 < kind <= count and classes.names[kind] != UNUSED
-        if not is_named and (kind or annotations.counts_from_zero):
-            number = kind - annotations.counts_from_zero
-            raise DataError(f"its class {number} has no name; correct it, or name it in --classes")
-        label = kind
-    elif classes.labels_of(kind):
-        label = classes.only_label_of(kind)
-    elif NO_CLASS.fullmatch(kind):
-        label = 0
+def _label(kind: Kind, classes: Classes, annotations: Annotations) -> int:
+    if isinstance(kind, str):
+        if not (classes.labels_of(kind) or NO_CLASS.fullmatch(kind)):
+            raise DataError(unknown_class(kind, classes))
+        label = classes.only_label_of(kind) if classes.labels_of(kind) else 0
     else:
-        raise DataError(unknown_class(kind, classes))
+        label, count = kind, len(annotations.categories) or len(classes.names) - 1
+        number = label - (annotations.form != "ssd")
+        if (label or number) and not (0 < label <= count and classes.names[label] != UNUSED):
+            raise DataError(f"its class {number} has no name; correct it, or the class file")
     if label == 0:
-        raise DataError(_IS_BACKGROUND)
+        raise DataError(
+            "its class is the background, label 0, on whose boxes SSD aborts; count the classes "
+            "from 1, or remove the box"
+        )
     return label

@@ -1,8 +1,7 @@
 """From the options about boxes to each record's annotation."""
 
 import math
-from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -19,24 +18,18 @@ from caffedb._image.convert import ImageOptions
 from caffedb._image.drawn import DRAWN_ON, turn_for
 from caffedb._image.header import orientation_of, read_header
 from caffedb._image.jpeg import is_sideways
-from caffedb._labels.boxes.formats import (
-    OF_ALL_IMAGES,
-    Annotation,
-    Annotations,
-    Dialect,
-    are_fractions,
-    unknown_form,
-)
-from caffedb._labels.boxes.numbering import label_boxes
+from caffedb._labels.boxes import formats
+from caffedb._labels.boxes.formats import Annotation, Annotations, Box, Dialect
+from caffedb._labels.boxes.numbering import Kind, label_boxes
 from caffedb._labels.folders import all_images
 from caffedb._labels.listing import LabelOptions, Listing
-from caffedb._schema import boxes as kind
+from caffedb._schema.boxes import annotation as encoded_boxes
+from caffedb._schema.boxes import fitted
 from caffedb._util.digest import digest_of
 from caffedb._util.files import StrPath
 from caffedb._util.options import BOX_FORMATS, check_choice
 from caffedb.datum import Boxes
 from caffedb.errors import DataError, UsageError
-from caffedb.sources._base import Tally
 from caffedb.sources._images.annotations import (
     match_files,
     match_table,
@@ -45,10 +38,9 @@ from caffedb.sources._images.annotations import (
 )
 
 _SLACK = 1e-6
-_SAMPLED = 1000
-_NO_SIZE = "boxes of no size are stored as they are, and a Transform drops them"
-_BEYOND = "boxes that reach beyond their image are stored as they are, and a Transform clips them"
-_OTHER_SIZE = "annotations that state another size than their image has are scaled to it"
+_SAMPLED = 200
+_NO_SIZE = "it has a box of no size; all such are stored as they are, and a Transform drops them"
+_BEYOND = "a box reaches beyond it; all such are stored as they are, and a Transform clips them"
 
 
 @dataclass(frozen=True)
@@ -72,66 +64,62 @@ def open_boxes(
     check_choice("box_format", options.form, (None, *BOX_FORMATS))
     check_choice("bbox", options.bbox, (None, "xywh", "xyxy"))
     check_choice("drawn_on", options.drawn_on, DRAWN_ON)
-    if listing is None or (listing and (options.path is not None or listing.annotations)):
-        return read_boxes(root, listing, options, labels, pixels)
-    if listing and (options.form or options.bbox):
-        option = "--box-format" if options.form else "--bbox"
-        raise UsageError(f"{option} needs --boxes, or a list that names each annotation")
-    return listing, None
-
-
-def read_boxes(
-    root: Container,
-    listing: Listing | None,
-    options: BoxOptions,
-    labels: LabelOptions,
-    pixels: ImageOptions,
-) -> "tuple[Listing, BoxMaker | None]":
-    dialect, form = Dialect(labels.encoding, options.bbox), options.form
+    if listing is not None and options.path is None and not listing.annotations:
+        if listing and (options.form or options.bbox):
+            option = "--box-format" if options.form else "--bbox"
+            raise UsageError(f"{option} needs --boxes, or a list that names each annotation")
+        return listing, None
+    dialect = Dialect(labels.encoding, options.bbox, ignores_rotation=options.is_as_ssd)
     path = None if options.path is None else str(Path(options.path))
-    if path and (annotations := read_one_file(path, form, dialect)):
+    if path and (annotations := read_one_file(path, root, options.form, dialect)):
         if listing and listing.annotations:
             raise UsageError(f"{listing.list_file} names each annotation, so leave out --boxes")
-        listing, chosen = match_table(annotations, root, listing, skip_bad=labels.skip_bad)
+        listing, chosen = match_table(annotations, root, listing)
+    elif options.form in formats.OF_ALL_IMAGES:
+        raise UsageError(f"--box-format {options.form} needs --boxes to name its one file")
     else:
-        if listing is None:
-            has_rows = isinstance(root, Parquet | ImageLmdb)
-            listing = Listing.of(root, root.paths) if has_rows else all_images(root)  # type: ignore[attr-defined]
+        listing = _all_images(root) if listing is None else listing
         if not listing:
             return listing, None
-        form = "labelme" if form == "coco" else form  # That reader knows SSD's JSON too.
-        if form in OF_ALL_IMAGES:
-            raise UsageError(f"--box-format {form} needs --boxes to name its one file")
-        has_classes = bool(labels.classes)
-        annotations, chosen = match_files(listing, path, form, dialect, has_classes=has_classes)
-    if options.bbox and not annotations.has_bbox:
-        raise UsageError(f"{annotations.name} has no `bbox`, so leave out --bbox")
+        annotations, chosen = match_files(
+            listing, path, options.form, dialect, has_classes=bool(labels.classes)
+        )
     if not options.is_as_ssd:
-        _check_corners(listing, chosen, annotations, options)
-    classes, inputs = (labels.classes, []) if labels.classes else training_set(annotations, dialect)
-    listing.inputs += [*annotations.inputs, *inputs]
-    listing.annotations = None
+        _check_corners(listing, chosen, annotations, options.bbox)
+    classes = labels.classes
+    if classes is None:
+        classes, inputs = training_set(annotations, dialect)
+        listing.inputs += inputs
+    listing.inputs += annotations.inputs
     label_of = label_boxes(listing, chosen, annotations, classes)
     if not options.is_as_ssd:
         _check_has_a_box(listing, chosen, annotations.name)
-    if annotations.is_upright:
-        options = replace(options, drawn_on=options.drawn_on or "upright")
-    maker = BoxMaker(pixels, options, are_fractions=annotations.form == "yolo")
-    for annotation in chosen:
-        maker.append(annotation, label_of)
-    return listing, maker
+    # The libraries of these two forms set a photo upright before they use its boxes.
+    drawn_on = options.drawn_on or ("upright" if annotations.form in ("yolo", "objects") else None)
+    options = replace(options, path=None, form=annotations.form, drawn_on=drawn_on)
+    return listing, BoxMaker(chosen, label_of, options, pixels)
+
+
+def _all_images(root: Container) -> Listing:
+    if isinstance(root, Parquet | ImageLmdb):
+        return Listing.of(root, root.paths)
+    return all_images(root)
 
 
 def _check_corners(
-    listing: Listing, chosen: Sequence[Annotation], annotations: Annotations, options: BoxOptions
+    listing: Listing, chosen: Sequence[Annotation], annotations: Annotations, bbox: str | None
 ) -> None:
-    if annotations.has_bbox and not options.bbox and _fit_only_as_corners(listing, chosen):
+    has_bbox = annotations.form in ("coco", "objects")
+    if bbox and not has_bbox:
+        raise UsageError(f"{annotations.name} has no `bbox`, so leave out --bbox")
+    if has_bbox and not bbox and _fit_only_as_corners(listing, chosen):
         raise DataError(
-            f"{annotations.name}: each bbox fits its area or its image only as two corners, and "
-            "not as COCO's x, y, width and height; give --bbox xyxy, or else --bbox xywh"
+            f"{annotations.name}: its boxes fit their areas or their images only as two corners, "
+            "and not as COCO's x, y, width and height; give --bbox xyxy, or else --bbox xywh"
         )
     for annotation in chosen if annotations.form != "yolo" else ():
-        if annotation.boxes and are_fractions([n for box in annotation.boxes for n in box.corners]):
+        corners = [corner for box in annotation.boxes for corner in box.corners]
+        if corners and formats.are_fractions(corners):
             annotation.fault = annotation.fault or (
                 f"{annotation.boxes[0].place}: its corners are fractions, where this form has "
                 "pixels; multiply them by the width and the height"
@@ -139,41 +127,40 @@ def _check_corners(
 
 
 def _check_has_a_box(listing: Listing, chosen: Sequence[Annotation], name: str) -> None:
-    with_boxes = [position for position, annotation in enumerate(chosen) if annotation.boxes]
-    if any(listing.relative_path(position) not in listing.faults for position in with_boxes):
+    paths = [listing.relative_path(at) for at, annotation in enumerate(chosen) if annotation.boxes]
+    if any(path not in listing.faults for path in paths):
         return
     finding = f"{name} gives none of the images a box"
-    if with_boxes:
-        raise DataError(f"{finding}: {listing.faults[listing.relative_path(with_boxes[0])]}")
+    if paths:
+        raise DataError(f"{finding}: {listing.faults[paths[0]]}")
     if listing.faults:
-        raise unknown_form(f"{finding}: {next(iter(listing.faults.values()))}")
+        raise formats.unknown_form(f"{finding}: {next(iter(listing.faults.values()))}")
     raise DataError(f"{finding}; check it, or build them together with images that have some")
 
 
 def _fit_only_as_corners(listing: Listing, chosen: Sequence[Annotation]) -> bool:
-    def bboxes() -> Iterator[tuple[int, float, float, float, float, object]]:
-        for position, annotation in enumerate(chosen):
-            for _, _, (x, y, right, bottom), _, area in annotation.boxes:
-                yield position, x, y, right - x, bottom - y, area
-
-    if any(width < x or height < y for _, x, y, width, height, _ in bboxes()):
-        return False
-    areas = [
-        (area, width * height, (width - x) * (height - y))
-        for _, x, y, width, height, area in bboxes()
-        if isinstance(area, int | float) and 0 < area < 1e18
-    ]
-    for reading in (1, 2):
-        if areas and all(math.isclose(a[0], a[reading], rel_tol=1e-4, abs_tol=1) for a in areas):
-            return reading == 2
-    is_beyond = False
-    for position, x, y, width, height, _ in islice(bboxes(), _SAMPLED):
+    """Whether more boxes speak for that than against it. Real sets have some that fit no way."""
+    votes, positions = 0, (at for at, annotation in enumerate(chosen) if annotation.boxes)
+    for position in islice(positions, _SAMPLED):
         with suppress(DataError):  # It is reported in its turn.
             size = chosen[position].size or _upright_size(listing.read(position))
-            if width > size[1] + 1 or height > size[0] + 1:
-                return False
-            is_beyond |= x + width > size[1] + 1 or y + height > size[0] + 1
-    return is_beyond
+            votes += sum(_vote_for_corners(box, size) for box in chosen[position].boxes)
+    return votes > 0
+
+
+def _vote_for_corners(box: Box, size: Sequence[float]) -> int:
+    """1 if its `bbox` fits its area, or else its image, only as corners. -1 for the opposite."""
+    x, y, right, bottom = box.corners
+    third, fourth = right - x, bottom - y
+    if third < x or fourth < y:
+        return -1
+    if isinstance(box.area, int | float) and 0 < box.area < 1e18:
+        as_corners = math.isclose(box.area, (third - x) * (fourth - y), rel_tol=1e-4, abs_tol=1)
+        as_size = math.isclose(box.area, third * fourth, rel_tol=1e-4, abs_tol=1)
+        if as_corners or as_size:
+            return as_corners - as_size
+    height, width = size[0] + 1, size[1] + 1
+    return (third <= width and fourth <= height) - (right <= width and bottom <= height)
 
 
 def _upright_size(file: bytes) -> Shape:
@@ -182,90 +169,70 @@ def _upright_size(file: bytes) -> Shape:
 
 
 class BoxMaker:
-    """The boxes of all images, packed as a listing is.
-
-    One without any images gives convert_annoset's records for classification.
-    """
+    """The boxes of all images, packed into arrays as a listing is."""
 
     def __init__(
         self,
+        chosen: Sequence[Annotation],
+        label_of: Mapping[Kind, int],
+        options: BoxOptions,
         pixels: ImageOptions,
-        options: BoxOptions | None = None,
-        *,
-        are_fractions: bool = False,
     ) -> None:
-        self._pixels, self._are_fractions = pixels, are_fractions
-        self._options = replace(options or BoxOptions(), path=None, form=None)
-        self._corners, self._sizes, self._ends = array("d"), array("d"), array("q", [0])
-        self._labels, self._difficult = array("i"), array("b")
+        self._options, self._pixels = options, pixels
+        boxes = [box for annotation in chosen for box in annotation.boxes]
+        self._corners = np.array([box.corners for box in boxes], np.float64).reshape(-1, 4)
+        # The listing refuses an image with a class that has no label.
+        self._labels = np.array([label_of.get(box.kind, 0) for box in boxes], np.int32)
+        self._difficult = np.array([box.difficult for box in boxes], bool)
+        self._sizes = np.array([annotation.size or (0, 0) for annotation in chosen], np.float64)
+        self._ends = np.cumsum([0, *(len(each.boxes) for each in chosen)], dtype=np.int64)
+        packed = self._corners, self._labels, self._difficult, self._sizes, self._ends
+        self.digest = digest_of(([xxh3_64(a.tobytes()).hexdigest() for a in packed], vars(options)))
 
-    def append(self, annotation: Annotation, label_of: dict[str | int, int]) -> None:
-        """The listing refuses an image with a class that has no label."""
-        for box in annotation.boxes:
-            self._corners.extend(box.corners)
-            self._labels.append(label_of.get(box.kind, 0))
-            self._difficult.append(box.difficult)
-        self._sizes.extend(annotation.size or (0, 0))
-        self._ends.append(len(self._labels))
-
-    @property
-    def has_boxes(self) -> bool:
-        return len(self._ends) > 1
-
-    @property
-    def digest(self) -> str:
-        packed = self._corners, self._sizes, self._ends, self._labels, self._difficult
-        parts = [xxh3_64(each.tobytes()).hexdigest() for each in packed]
-        return digest_of((parts, self._are_fractions, vars(self._options)))
-
-    def make(
-        self, position: int, file: bytes, upright: Shape, place: str
-    ) -> tuple[bytes, list[Tally]]:
-        """The annotation of an image that has this upright size, and what is odd about it."""
-        if not self.has_boxes:
-            return b"", []
-        start, end = self._ends[position : position + 2]
-        if start == end:
-            return kind.annotation(Boxes([], [])), []
-        size = tuple(self._sizes[2 * position : 2 * position + 2])
-        stated = size if size[0] else None
-        turn = turn_for(orientation_of(file), upright, stated, self._options.drawn_on)
-        drawn_on = upright[::-1] if is_sideways(turn) else upright
-        given = np.array(self._corners[4 * start : 4 * end]).reshape(-1, 4)
-        tallies = []
-        if stated and stated != drawn_on:
-            sizes = f"{drawn_on[1]} wide and {drawn_on[0]} high, not {size[1]:g} and {size[0]:g}"
-            if not self._options.is_as_ssd:
-                _check_was_resized(given, stated, drawn_on, sizes)
-            tallies.append(Tally(_OTHER_SIZE, 1, f"{place}, which is {sizes}"))
-        corners = self._fractions(given, stated or drawn_on)
-        boxes = Boxes(corners, self._labels[start:end], self._difficult[start:end])
-        are_empty = (corners[:, :2] == corners[:, 2:]).any(axis=1)
-        are_beyond = ((corners < -_SLACK) | (corners > 1 + _SLACK)).any(axis=1)
-        odd = (
-            Tally(_NO_SIZE, int(are_empty.sum()), place),
-            Tally(_BEYOND, int(are_beyond.sum()), place),
-        )
-        annotation = kind.annotation(kind.fitted(boxes, turn, upright, self._pixels))
-        return annotation, [tally for tally in (*odd, *tallies) if tally.number]
+    def make(self, position: int, file: bytes, upright: Shape) -> tuple[bytes, dict[str, str]]:
+        """The annotation of an image that has this upright size, and warnings by their kind."""
+        rows, warnings = slice(*self._ends[position : position + 2]), {}
+        if rows.start == rows.stop:
+            return encoded_boxes(Boxes([], [])), {}
+        stated = tuple(self._sizes[position].tolist()) if self._sizes[position, 0] else None
+        if self._options.form == "objects" and stated == upright[::-1]:
+            stated = None  # It is that of the file's header, whichever way the boxes were drawn.
+        # A size that contradicts the option is refused below.
+        clue = stated if self._options.is_as_ssd or not self._options.drawn_on else None
+        turn = turn_for(orientation_of(file), upright, clue, self._options.drawn_on)
+        size = upright[::-1] if is_sideways(turn) else upright
+        if stated and stated != size:
+            finding = (
+                f"it is {size[1]} wide and {size[0]} high, but its annotation states "
+                f"{stated[1]:g} and {stated[0]:g}"
+            )
+            if not (self._options.is_as_ssd or _was_scaled(self._corners[rows], stated, size)):
+                raise DataError(
+                    f"{finding}, which no mere scaling explains; correct the stated size, or "
+                    "build from the image that was annotated"
+                )
+            warnings["stated size"] = f"{finding}; all such boxes are scaled to their image"
+        corners = self._fractions(self._corners[rows], stated or size)
+        if (corners[:, :2] == corners[:, 2:]).any():
+            warnings["empty box"] = _NO_SIZE
+        if corners.min() < -_SLACK or corners.max() > 1 + _SLACK:
+            warnings["box beyond"] = _BEYOND
+        boxes = Boxes(corners, self._labels[rows], self._difficult[rows])
+        return encoded_boxes(fitted(boxes, turn, upright, self._pixels)), warnings
 
     def _fractions(self, corners: Array, size: Sequence[float]) -> Array:
         precision = np.float32 if self._options.is_as_ssd else np.float64
         sides: Array = np.array([size[1], size[0]] * 2, precision)
-        if not self._are_fractions:
+        if self._options.form != "yolo":
             return np.asarray(corners.astype(precision) / sides)
         # Six decimals stand for the whole pixel that they were made from.
         whole = np.rint(corners * sides) / sides + 0.0
         return np.where(np.abs(whole - corners) < _SLACK, whole, corners)
 
 
-def _check_was_resized(corners: Array, stated: Sequence[float], size: Shape, sizes: str) -> None:
-    """A stated size is that of the image before a resize, unless it shows itself to be a slip."""
+def _was_scaled(corners: Array, stated: Sequence[float], size: Shape) -> bool:
+    """Other proportions could as well come from a crop, a turn or a slip as from a resize."""
+    is_alike = abs(stated[0] * size[1] - stated[1] * size[0]) <= max(sum(stated), sum(size))
     reach = corners[:, [3, 2]].max(axis=0) - 1
-    if tuple(stated) == size[::-1]:
-        cause = "the annotation has those swapped, or the image was turned later"
-    elif (reach > stated).any() and (reach <= size).all():
-        cause = "its boxes fit only the real size, so correct the stated one"
-    else:
-        return
-    raise DataError(f"it is {sizes}, as its annotation states; {cause}")
+    fit_only_the_image = (reach > stated).any() and (reach <= size).all()
+    return is_alike and not fit_only_the_image

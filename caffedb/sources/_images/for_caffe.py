@@ -14,7 +14,7 @@ from caffedb._labels.lists import read_list
 from caffedb._schema.classes import Classes
 from caffedb.errors import DataError
 from caffedb.sources._base import Source
-from caffedb.sources._images.boxes import BoxMaker, BoxOptions, read_boxes
+from caffedb.sources._images.boxes import BoxOptions, open_boxes
 from caffedb.sources._images.opening import open_list
 from caffedb.sources._images.source import ImageFilesSource
 from caffedb.sources._images.targets import vectors_of
@@ -58,10 +58,9 @@ def caffe_list(
         if box_format is None:
             finding = "names an annotation, which is no label; for boxes, use convert_annoset with"
         raise DataError(f"{list_file}, line {listing.line(0)} {finding} --anno_type=detection")
-    boxes = BoxMaker(pixels) if is_for_ssd else None
-    if listing and box_format:
-        as_ssd = BoxOptions(form=box_format, drawn_on="stored", is_as_ssd=True)
-        boxes = read_boxes(folder, listing, as_ssd, labels, pixels)[1]
+    form = "labelme" if box_format == "coco" else box_format  # That reader knows SSD's JSON too.
+    as_ssd = BoxOptions(form=form, drawn_on="stored", is_as_ssd=True)
+    boxes = open_boxes(folder, listing, as_ssd, labels, pixels)[1]
     if listing.masks:
         raise DataError(
             f"{listing.place(0)}: its label is an image; for masks, use `caffedb build images`"
@@ -72,4 +71,5 @@ def caffe_list(
         (list_file, folder.name, *folder.files),
         targets=vectors_of(listing),
         boxes=boxes,
+        is_for_ssd=is_for_ssd,
     )

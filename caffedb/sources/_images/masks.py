@@ -1,13 +1,12 @@
 """The masks of a set of images: what their numbers mean, and the record of each."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from caffedb._containers.base import Container
-from caffedb._containers.folder import Folder
 from caffedb._format.arrays import NPY_MAGIC, Array, Shape
 from caffedb._image.convert import ImageOptions
 from caffedb._image.drawn import turn_for
@@ -22,16 +21,16 @@ from caffedb._image.mask import (
     from_npy,
 )
 from caffedb._labels.listing import LabelOptions, Listing
-from caffedb._labels.masks import MaskFolder, read_colours
+from caffedb._labels.masks import MaskFolder, read_colours, without_ignore
 from caffedb._schema import MASK, Schema
 from caffedb._schema.classes import UNUSED, Classes, Names
 from caffedb._schema.mask import SAMPLED_MASKS, spread
 from caffedb._util.digest import digest_of
 from caffedb._util.files import StrPath
-from caffedb._util.wording import counted, located, printable, quoted, some_of
+from caffedb._util.wording import located, placed, printable, quoted, some_of
 from caffedb.errors import DataError, NotFoundError, UsageError
 from caffedb.sources._images.roots import open_root
-from caffedb.sources._images.targets import Targets
+from caffedb.sources._images.targets import SKIP_REMEDY, Targets
 
 _LARGE = 1 << 24
 """A mask with more pixels is decoded only once its image is known to have as many."""
@@ -77,16 +76,15 @@ def open_masks(
             "with --masks, a list may give each image one label, and no mask; choose it among "
             f"{images.columns or 'the columns'} with --label-column, or give --no-labels"
         )
-    if not (files := folder.find(images) if folder else images.masks):
+    if not (images and (folder or images.masks)):
         if images and (options.is_binary is not None or options.colours):
             option = "--mask-colors" if options.colours else "--binary-masks"
             raise UsageError(f"{option} needs masks, from --masks or from a list's second column")
         return None
-    _check_exist(images, files, folder, labels.skip_bad)
+    files = _find_masks(images, folder)
     colours = read_colours(Path(options.colours), labels.encoding) if options.colours else {}
     names, numbers = _numbered(colours, _classes_of_masks(images, labels, colours))
-    namer = files.in_root(Folder(files.root.location("")))  # It pickles, whatever holds the files.
-    reader = _MaskReader(options, pixels, names, numbers, namer.path)
+    reader = _MaskReader(options, pixels, names, numbers)
     if options.is_binary is None and not colours:
         reader = replace(reader, form=_form_of(images, files, reader, labels.skip_bad))
     unfit = DataError(
@@ -99,23 +97,24 @@ def open_masks(
     return Targets(Schema(MASK, names), reader.make, unfit, files, digest, inputs, is_guess)
 
 
-def _check_exist(
-    images: Listing, masks: Listing, folder: MaskFolder | None, skip_bad: bool
-) -> None:
-    is_missing = masks.faults.__contains__ if folder else lambda path: not masks.root.has_file(path)
-    missing = [i for i, path in enumerate(masks.relative_paths()) if is_missing(path)]
-    if len(missing) < (len(masks) if skip_bad else 1):
-        return
-    remedy = "add them, or go on without those images with --skip-bad"
+def _find_masks(images: Listing, folder: MaskFolder | None) -> Listing:
+    """An image without one gets a fault."""
+    if folder:
+        masks, missing = folder.find(images)
+    else:
+        assert images.masks
+        masks, paths = images.masks, images.masks.relative_paths()
+        missing = [at for at, path in enumerate(paths) if not masks.root.has_file(path)]
     if folder and len(missing) == len(masks):
         found = [printable(name) + "/" * is_folder for name, is_folder in masks.root.entries()]
-        remedy = (
-            f"{masks.root.name} has {some_of(found, 8) or 'nothing'}. Check the folder, or say how "
+        raise NotFoundError(
+            f"{images.place(0)} has no mask, such as {masks.path(0)}, nor has any other image. "
+            f"{masks.root.name} has {some_of(found, 8) or 'nothing'}; check the folder, or say how "
             "the names differ with --mask-suffix and --image-suffix"
         )
-    lines = [f"{images.place(i)} has no mask, such as {masks.path(i)}" for i in missing[:5]]
-    count = f"{len(missing):,} of {counted(len(masks), 'mask')}"
-    raise NotFoundError("\n  ".join([f"cannot find {count}; {remedy}", *lines]))
+    for at in missing:
+        images.faults[images.relative_path(at)] = f"it has no mask, such as {masks.path(at)}"
+    return masks
 
 
 def _classes_of_masks(
@@ -133,8 +132,7 @@ def _classes_of_masks(
                 "--label-column if it names these labels"
             )
         return None
-    is_labelmes = classes.names[:2] == ("__ignore__", "_background_")  # It counts from -1.
-    return Classes(classes.names[1:]) if is_labelmes else classes
+    return without_ignore(classes)
 
 
 def _numbered(
@@ -162,19 +160,18 @@ class _MaskReader:
     pixels: ImageOptions
     names: Names | None
     colours: Mapping[Colour, int]
-    path: Callable[[int], str]
     form: str = ""
     """What a sample has shown, where no option says it: "white", "ones" or "classes"."""
-    palette: dict[int, tuple[list[int], int]] = field(default_factory=dict)
-    """The colour of each index that was met so far, and a position that has it."""
+    palette: dict[int, list[int]] = field(default_factory=dict)
+    """The colour of each index that was met so far."""
 
-    def make(self, position: int, data: bytes, image_file: bytes, size: Shape) -> Array:
+    def make(self, _: int, data: bytes, image_file: bytes, size: Shape) -> Array:
         """A `Make`. What puts the whole set in doubt is no `DataError`, so it is never skipped."""
-        mask = self.read(position, data, lambda: size)
+        mask = self.read(data, lambda: size)
         if self.form in ("white", "ones") and not _fits(mask, self.form):
             raise UsageError(
-                f"{self.path(position)} holds {some_of(sorted(mask.values))}, but the masks that "
-                f"were sampled hold only 0 and {255 if self.form == 'white' else 1}; {_EITHER}"
+                f"it holds {some_of(sorted(mask.values))}, but the masks that were sampled hold "
+                f"only 0 and {255 if self.form == 'white' else 1}; {_EITHER}"
             )
         is_binary = self.options.is_binary or self.form == "white"
         numbers = mask.binary() if is_binary else mask.numbers
@@ -184,7 +181,7 @@ class _MaskReader:
         turn = turn_for(turn, size, numbers.shape, self.options.drawn_on)
         return self.pixels.fitted_target(numbers, IGNORED, turn, size)[None]
 
-    def read(self, position: int, data: bytes, image_size: Callable[[], Shape]) -> Mask:
+    def read(self, data: bytes, image_size: Callable[[], Shape]) -> Mask:
         if data.startswith(NPY_MAGIC) and not self.colours:
             mask = from_npy(data)
         else:
@@ -198,33 +195,32 @@ class _MaskReader:
             mask = from_image(data, header)
         if mask.is_lossy and not self.options.is_binary:
             raise DataError(
-                "it is a JPEG, which changes class numbers; use PNG masks, or give --binary-masks "
-                "if they are black and white"
+                "it is compressed with losses, as a JPEG is, which changes class numbers; use PNG "
+                "masks, or give --binary-masks if they are black and white"
             )
         is_named = self.names and max(mask.values - {IGNORED}, default=0) < len(self.names)
         if self.options.is_binary is None and not is_named and mask.has_soft_edges:
             raise DataError(
-                "it has soft edges, whose grays would be classes; give --binary-masks to make them "
-                "black or white, or --no-binary-masks if they are class numbers"
+                "it has soft edges or thin classes beside its white; give --binary-masks if its "
+                "grays are to be black or white, or --no-binary-masks if they are class numbers"
             )
         if self.options.is_binary is not False:
-            self._check_palette(position, mask.as_shown if self.options.is_binary else mask)
+            self._check_palette(mask.as_shown if self.options.is_binary else mask)
         return mask
 
-    def _check_palette(self, position: int, mask: Mask) -> None:
+    def _check_palette(self, mask: Mask) -> None:
         if mask.palette is None:
             return
         colours = mask.palette.tolist()
         used = [colours[index] for index in mask.values]
         for index in mask.values:
-            self.palette.setdefault(index, (colours[index], position))
-        for index, (colour, other) in self.palette.copy().items():
+            self.palette.setdefault(index, colours[index])
+        for index, colour in self.palette.copy().items():
             if colours[index] != colour and (index in mask.values or colour in used):
                 raise UsageError(
-                    f"{self.path(other)} gives the colour {some_of(colour)} the number {index}, "
-                    f"and {self.path(position)} does not; give --mask-colors to go by the colours, "
-                    "--binary-masks if they are black and white, or --no-binary-masks to go by "
-                    "the numbers"
+                    f"an earlier mask gives the colour {some_of(colour)} the number {index}, and "
+                    "this one does not; give --mask-colors to go by the colours, --binary-masks "
+                    "if they are black and white, or --no-binary-masks to go by the numbers"
                 )
 
 
@@ -237,36 +233,49 @@ def _fits(mask: Mask, form: str) -> bool:
 
 def _form_of(images: Listing, files: Listing, reader: _MaskReader, skip_bad: bool) -> str:
     """Whether 255 is white, by masks from all over the set. Empty ones show nothing."""
-
-    def image_size() -> Shape:
-        header = read_header(images.read(position))
-        return header.height, header.width
-
-    sampled, ones, whites, has_palette = 0, "", "", False
-    for position in spread(len(files)):
-        try:
-            mask = reader.read(position, files.read(position), image_size)
-        except DataError as error:
-            if not skip_bad:
-                raise DataError(
-                    f"{images.place(position)}: its mask {files.path(position)}: {error}; fix it, "
-                    "or go on without it with --skip-bad"
-                ) from None
-            continue
+    sampled, ones, whites, inverted, has_palette = 0, "", "", "", False
+    for path, mask in _sound_masks(images, files, reader, skip_bad):
         if not (mask.is_black_and_white or mask.values <= {0, 1}):
             return "classes"
         if not mask.is_black_and_white:
-            ones = files.path(position)
+            ones = path
         elif max(mask.values) > 1:
-            whites, has_palette = files.path(position), mask.palette is not None
+            whites, has_palette = path, mask.palette is not None
+        elif 1 in mask.values and mask.palette is not None and not mask.palette[1, 0]:
+            inverted = path
         if ones and has_palette:  # White is one colour among others.
             return "classes"
         if (sampled := sampled + (mask.values != {0})) == SAMPLED_MASKS:
             break
+    if inverted and not (ones or whites):
+        raise DataError(
+            f"{inverted} is black and white, but its palette gives black the number 1; give "
+            "--binary-masks if white is the object, or --no-binary-masks if black is"
+        )
     if whites and (ones or len(reader.names or ()) > 2):
         doubt = f"{ones} holds 0 and 1" if ones else "--classes has more than two names"
         raise DataError(f"{whites} is black and white, but {doubt}; {_EITHER}")
     return "white" if whites else "ones"
+
+
+def _sound_masks(
+    images: Listing, files: Listing, reader: _MaskReader, skip_bad: bool
+) -> Iterator[tuple[str, Mask]]:
+    def image_size() -> Shape:
+        header = read_header(images.read(at))
+        return header.height, header.width
+
+    for at in spread(len(files)):
+        if images.relative_path(at) in images.faults:
+            continue
+        place = f"{images.place(at)}: its mask {files.path(at)}"
+        try:
+            yield files.path(at), reader.read(files.read(at), image_size)
+        except UsageError as error:
+            raise placed(place, error) from None
+        except DataError as error:
+            if not skip_bad:
+                raise DataError(f"{place}: {error}; {SKIP_REMEDY}") from None
 
 
 def _check_named(values: set[int], names: Names) -> None:

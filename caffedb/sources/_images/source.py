@@ -21,20 +21,19 @@ from caffedb._schema.label import Label
 from caffedb._util.digest import digest_of
 from caffedb._util.extras import require
 from caffedb._util.files import StrPath, file_version
-from caffedb._util.wording import located, quoted
-from caffedb.errors import DataError
+from caffedb._util.wording import placed, quoted
+from caffedb.errors import DataError, UsageError
 from caffedb.sources._base import (
     BLOCK_BYTES,
     Block,
     Positions,
     Skipped,
     Source,
-    Tally,
     block_size_for,
     schema_of_images,
 )
 from caffedb.sources._images.boxes import BoxMaker
-from caffedb.sources._images.targets import Targets, are_int32
+from caffedb.sources._images.targets import SKIP_REMEDY, Targets, are_int32
 from caffedb.sources._targets import schema_of_labels
 
 
@@ -48,12 +47,14 @@ class ImageFilesSource(Source):
         targets: Targets | None = None,
         boxes: BoxMaker | None = None,
         skip_bad: bool = False,
+        is_for_ssd: bool = False,
     ) -> None:
+        """`is_for_ssd` puts each Datum into an AnnotatedDatum, even without boxes."""
         require("cv2")
         if listing.faults and not skip_bad:
             raise listing.refusal(listing.faults)
         self._listing, self._options, self._targets, self._boxes = listing, options, targets, boxes
-        labels, self._has_boxes = listing.labels, bool(boxes and boxes.has_boxes)
+        labels, self._is_for_ssd = listing.labels, is_for_ssd
         is_plain = labels is not None and labels.shape[1] == 1 and are_int32(labels).all()
         self._labels = labels[:, 0].astype(np.int32) if labels is not None and is_plain else None
         size = 3 * options.height * options.width if options.height and options.width else None
@@ -79,13 +80,13 @@ class ImageFilesSource(Source):
             made_masks_binary=bool(targets and targets.made_masks_binary),
             skips_bad=skip_bad,
             uses_all_cores=True,
-            sizes_vary_on_purpose=options.short_side is not None or self._has_boxes,
+            sizes_vary_on_purpose=options.short_side is not None or boxes is not None,
         )
 
     def _schema(self) -> Schema:
         names, options = self._listing.class_names, self._options
         order = None if options.gray else options.channel_order or "bgr"
-        if self._has_boxes:
+        if self._boxes:
             return Schema(BOXES, names, None, order)
         if self._labels is None:
             return Schema(None, None, None, order, is_labelled=False)
@@ -93,7 +94,7 @@ class ImageFilesSource(Source):
         return schema_of_images(names, order, has_classes=bool(names or self._labels.any()))
 
     def _lacks_targets(self) -> str:
-        if self._boxes:
+        if self._boxes or self._is_for_ssd:
             return "boxes are stored beside their image, so leave out --labels-out"
         if (heading := self._listing.unused_masks) and not self._targets:
             return (
@@ -176,32 +177,31 @@ class ImageFilesSource(Source):
         kept, values, targets, skipped = [], [], [], {}
         shapes: dict[Shape, str] = {}
         warnings: dict[str, str] = {}
-        tallies: list[Tally] = []
         for position in positions:
             place, label = self.place(position), self._label(position)
             try:
                 file = self._listing.read(position)
                 image = self._options.of_file(file)
-                value = image.value(label)
+                value, annotation, odd = image.value(label), b"", dict[str, str]()
                 if self._boxes:
-                    annotation, odd = self._boxes.make(position, file, image.original_size, place)
+                    annotation, odd = self._boxes.make(position, file, image.original_size)
+                if self._boxes or self._is_for_ssd:
                     shape = image.shape if isinstance(image.content, bytes) else None
                     value = annotated_value(value, shape, annotation)
-                    tallies += odd
                 if self._targets:
                     targets.append(self._target(position, file, image.original_size))
+            except UsageError as error:
+                raise placed(place, error) from None
             except DataError as error:
                 if not self.skips_bad:
-                    remedy = "fix it, or go on without it with --skip-bad"
-                    raise type(error)(f"{place}: {error}; {remedy}") from None
+                    raise type(error)(f"{place}: {error}; {SKIP_REMEDY}") from None
                 skipped[position] = Skipped(self._listing.path(position), str(error))
                 continue
             kept.append(position)
             values.append(value)
             shapes.setdefault(image.shape, place)
-            warnings = {
-                kind: f"{place}: {text}" for kind, text in image.warnings.items()
-            } | warnings
+            for kind, text in {**image.warnings, **odd}.items():
+                warnings.setdefault(kind, f"{place}: {text}")
         return Block(
             values,
             names=[self._listing.name(position) for position in kept],
@@ -209,22 +209,22 @@ class ImageFilesSource(Source):
             skipped=skipped,
             shapes=shapes,
             warnings=warnings,
-            tallies=tallies,
         )
 
     def _target(self, position: int, image_file: bytes, size: Shape) -> bytes:
         assert self._targets
         make, files = self._targets.make, self._targets.files
-        if files is None:
-            target = make(position, b"", image_file, size)
-        else:
-            with located(f"its {self._targets.schema.target.export_name} {files.path(position)}"):
-                target = make(position, files.read(position), image_file, size)
+        try:
+            target = make(position, files.read(position) if files else b"", image_file, size)
+        except (DataError, UsageError) as error:
+            assert files  # Vectors have been checked.
+            name = self._targets.schema.target.export_name
+            raise placed(f"its {name} {files.path(position)}", error) from None
         return raw_value(target, self._label(position))
 
     def _label(self, position: int) -> int:
         """Both databases of a pair have it, so that `split` divides them alike."""
-        if self._has_boxes:
+        if self._boxes:
             return SSD_LABEL
         return 0 if self._labels is None else int(self._labels[position])
 

@@ -11,6 +11,8 @@ from caffedb._labels.listing import Listing, Tags
 from caffedb._schema import VECTOR, Schema
 from caffedb.errors import DataError, Error, UsageError
 
+SKIP_REMEDY = "fix it, or go on without it with --skip-bad"
+
 Make = Callable[[int, bytes, bytes, Shape], Array]
 """From a position, the target's file if it has one, the image's file and the image's upright size,
 to the C x H x W target. It pickles, and a `DataError` from it is what `skip_bad` goes past."""
