@@ -114,7 +114,7 @@ def test_a_refused_batch_adds_nothing():
 
 
 def test_values_that_become_0_warn_once_at_the_callers_line():
-    image = np.full((2, 2), 1e-60)
+    image = np.array([[1, 1e-60]])
     with pytest.warns(caffedb.DataWarning, match="small") as caught, caffedb.Writer("db") as out:
         out.write(image)
         out.write_batch([image])

@@ -21,7 +21,8 @@ MAX_RECORD_BYTES = 1 << 30
 NPY_MAGIC = b"\x93NUMPY"
 
 _MOST_GRAY_RATIO = 4
-_NOT_FINITE = "some values are NaN or infinite, which will spoil a mean and a training run"
+_NOT_FINITE = "some values are NaN or infinite, and are stored so; a loss must leave them out"
+_TOO_SMALL = "some values are too small for float32 and are stored as 0; scale them up"
 
 
 class Rows(Protocol):
@@ -177,6 +178,13 @@ def check_pixels(images: Array, numbers: Sequence[int] | None = None) -> str | N
             "a mean and a training run; replace such values, as "
             "numpy.nan_to_num(images, posinf=0, neginf=0) does"
         )
+    if warning == _TOO_SMALL:
+        rows = images.reshape(1 if numbers is None else len(images), -1)
+        for row in np.flatnonzero(rows.any(axis=1) & ~rows.astype(np.float32).any(axis=1))[:1]:
+            raise DataError(
+                f"all values of {'the image' if numbers is None else f'image {numbers[row]}'} are "
+                "too small for float32, and would be stored as 0; scale them up"
+            )
     return warning
 
 
@@ -196,7 +204,7 @@ def value_warning(values: Array) -> str | None:
             _refuse_changed(values, ~finite & np.isfinite(values))
             return _NOT_FINITE
         if values.itemsize > 4 and ((narrow == 0) & (values != 0)).any():
-            return "some values are too small for float32 and are stored as 0; scale them up"
+            return _TOO_SMALL
     return None
 
 

@@ -104,6 +104,8 @@ def check_encoded(data: bytes) -> None:
     if header.format not in (*CAFFE_FORMATS, "WebP"):  # Some builds of Caffe have WebP.
         raise DataError(f"Caffe cannot decode {header.format}; convert the image to PNG or JPEG")
     check_whole_file(data)
+    if header.format == "TIFF" and tiff.has_several_pages(data):
+        warn("a TIFF of several pages is stored whole, but only its first page is ever decoded")
     if warning := warning_for_caffe(header):
         warn(warning)
 

@@ -7,7 +7,8 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from caffedb._format.arrays import Array
-from caffedb._image.jpeg import upright
+from caffedb._image.drawn import turn_for
+from caffedb._image.jpeg import is_sideways, upright
 from caffedb._image.jpeg_segments import ORIENTATION_TAG
 from caffedb.errors import DataError
 
@@ -42,14 +43,28 @@ def _is_deep(picture: Any) -> bool:
     return bool(picture.mode[0] in "IF")
 
 
-def turned_like(picture: Image.Image, label: Any) -> Any:
-    """A PIL mask gets its own EXIF rotation, or else its image's."""
-    if not isinstance(label, Image.Image):
+def turned_like(picture: Image.Image, label: Any, drawn_on: str | None) -> Any:
+    """A mask gets its own EXIF rotation, or else its image's if it was drawn before that.
+
+    An array counts as a mask if it has the image's size, either way up.
+    """
+    is_picture = isinstance(label, Image.Image)
+    if is_picture and _orientation(label) != 1:
+        return np.asarray(ImageOps.exif_transpose(label))
+    if (turn := _orientation(picture)) == 1 or not (is_picture or isinstance(label, np.ndarray)):
         return label
-    turn = label.getexif().get(ORIENTATION_TAG, 1)
-    if turn == 1 and label.size == picture.size:
-        turn = picture.getexif().get(ORIENTATION_TAG, 1)
-    return upright(np.asarray(label), turn)
+    size = picture.size if is_sideways(turn) else picture.size[::-1]
+    mask = np.asarray(label)
+    if is_picture or sorted(mask.shape[:2]) == sorted(size):
+        return upright(mask, turn_for(turn, size, mask.shape[:2], drawn_on))
+    if sorted(mask.shape[1:]) == sorted(size):
+        return np.stack([turned_like(picture, plane, drawn_on) for plane in mask])
+    return label
+
+
+def _orientation(picture: Image.Image) -> int:
+    turn = picture.getexif().get(ORIENTATION_TAG)
+    return int(turn) if turn and turn in range(1, 9) else 1
 
 
 def picture_in(content: bytes | None, path: str | None, role: str) -> Image.Image:

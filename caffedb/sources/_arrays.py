@@ -135,20 +135,20 @@ def _source(
     if given and unfit:
         size = pixels.empty().shape[2:]
         targets = replace(given, arrange=partial(as_targets, size=size, layout=layout))
+    elif kind == "mask":
+        pixels = replace(pixels, kind=MASK)
 
-    is_binary = False
-    if kind == "mask" and not targets:  # Those of an export have been stored before.
-        is_binary = binary_masks and not pixels.export and are_binary(pieces_of(pixels.rows, count))
-        pixels = replace(pixels, kind=MASK, is_binary=is_binary)
     has_classes = given and (names or labels.any())
     plain = Schema(CLASS if has_classes else None, names, None, order, is_labelled=bool(given))
     first_images, first_targets = pixels.empty(), targets.empty() if targets else None
     with located(targets.place if targets else name):
         schema, of_targets = schemas_of(plain, first_images, first_targets, kind)
     if targets:
-        may_be_binary = binary_masks and of_targets.target.holds_classes
-        is_binary = may_be_binary and are_binary(pieces_of(targets.rows, count))
-        targets = replace(targets, kind=of_targets.target, is_binary=is_binary)
+        targets = replace(targets, kind=of_targets.target)
+    if binary_masks and targets:
+        targets = _made_binary(targets, count, names)
+    elif binary_masks and not pixels.export:  # Those of an export have been stored before.
+        pixels = _made_binary(pixels, count, names)
     if first_images.dtype != np.uint8 and (warning := wide_bytes_warning(pixels.rows, count)):
         warn(f"{name}: {warning}")
 
@@ -163,10 +163,18 @@ def _source(
         schema=schema,
         targets=of_targets,
         unfit=unfit,
-        made_masks_binary=is_binary,
+        made_masks_binary=(targets or pixels).is_binary,
         inputs=tuple(dict.fromkeys(file for each in inputs for file in each.files)),
         incomplete=incomplete,
     )
+
+
+def _made_binary(array: Input, count: int, names: Names | None) -> Input:
+    if array.kind is not MASK:
+        return array
+    with located(array.place):
+        blocks = map(array.arrange, pieces_of(array.rows, count))
+        return replace(array, is_binary=are_binary(blocks, names))
 
 
 def _written_rows(pixels: Input, given: Input | None) -> tuple[int, str | None]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from caffedb._format.arrays import (
@@ -16,6 +17,7 @@ from caffedb._format.arrays import (
     wide_bytes_warning,
 )
 from caffedb._format.encode import encode_block
+from caffedb._image.drawn import DRAWN_ON
 from caffedb._image.picture import is_gray, picture_in, pixels_of, turned_like
 from caffedb._labels.words import label_columns
 from caffedb._schema import CLASS, KINDS, MASK, Schema, infer_kind
@@ -31,6 +33,7 @@ from caffedb.sources._base import (
     cannot_be_sent,
 )
 from caffedb.sources._targets import (
+    BLURRED_REMEDY,
     are_binary,
     as_stored,
     as_targets,
@@ -59,6 +62,7 @@ def dataset(
     channel_order: str | None = None,
     target_kind: str | None = None,
     binary_masks: bool = True,
+    drawn_on: str | None = None,
 ) -> Source:
     """A source of the items of a dataset, such as one from torchvision or Hugging Face.
 
@@ -73,6 +77,8 @@ def dataset(
         Arrays and tensors are stored as they are, and the order is only recorded.
     target_kind, binary_masks: the same as in `arrays`. To find that all masks hold only 0 and 255,
         the items are read once more. The masks of a `Reader` are stored as they are.
+    drawn_on: "upright" or "stored", for the mask of a PIL image with an EXIF rotation, where its
+        size does not show on which of the two it was drawn.
 
     An image is an array, a tensor or a PIL image. It may also be an undecoded file as Hugging Face
     has it, `{"bytes": ..., "path": ...}`, which is treated as the PIL image that it holds. PIL
@@ -84,6 +90,7 @@ def dataset(
     check_choice("layout", layout, LAYOUTS)
     check_choice("channel_order", channel_order, CHANNEL_ORDERS)
     check_choice("target_kind", target_kind, (None, *KINDS))
+    check_choice("drawn_on", drawn_on, DRAWN_ON)
     name = f"the {type(items).__name__}"
     if not len(items):
         raise DataError(f"{name} has no images, so there is nothing to build")
@@ -110,6 +117,7 @@ def dataset(
         keys=keys,
         gray=bool(gray),
         gray_is_a_guess=is_guess,
+        drawn_on=drawn_on,
         layout=layout,
         name=name,
         count=len(items),
@@ -127,7 +135,7 @@ def dataset(
         warn(f"{place}: {warning}")
     source.block_size = min(64, block_size_for(pixels.nbytes))
     if binary_masks and MASK in (source.schema.kind, source.targets.kind):
-        source.made_masks_binary = are_binary(source.masks())
+        source.made_masks_binary = are_binary(source.masks(), names)
     return source
 
 
@@ -185,6 +193,7 @@ class _Dataset(ItemSource):
     keys: _Keys
     gray: bool
     gray_is_a_guess: bool
+    drawn_on: str | None
 
     def reopener(self) -> Callable[[], Source]:
         raise cannot_be_sent(self)
@@ -200,18 +209,21 @@ class _Dataset(ItemSource):
             raise DataError("it is in colour, but item 0 is gray; pass gray=False or gray=True")
         try:
             pixels = pixels_of(image, gray=self.gray, channel_order=self.schema.channel_order)
-            return as_chw(pixels), turned_like(image, label)
+            return as_chw(pixels), turned_like(image, label, self.drawn_on)
         except OSError as error:  # Pillow decodes a file only now.
             raise DataError(f"it cannot be decoded ({error}); fix or remove it") from error
 
     def masks(self) -> Iterator[Array]:
+        """Each as NCHW. Their images are not decoded."""
         for position in range(len(self)):
             with located(self.place(position)):
-                item = self.items[position]
-                if self.schema.kind is MASK:
-                    yield self.pair(item)[0]
-                else:  # This does not decode the image.
-                    yield as_numbers(_fields(item, self.keys)[1], "a label")
+                image, label = _fields(item := self.items[position], self.keys)
+                is_the_image = self.schema.kind is MASK
+                if getattr(image if is_the_image else label, "format", None) == "JPEG":
+                    raise DataError(f"its mask is a JPEG, which blurs it; {BLURRED_REMEDY}")
+                mask = self.pair(item)[0] if is_the_image else as_numbers(label, "a label")
+            if (plane := np.atleast_2d(mask.squeeze())).ndim == 2:  # Others are refused later.
+                yield plane[None, None]
 
 
 def _class_label(label: Any) -> tuple[int, DataError | None]:
@@ -270,5 +282,10 @@ def _opened(value: Any, role: str) -> Any:
     if value is None:
         raise DataError(f"its {role} is null; filter such items out")
     if isinstance(value, Mapping) and ("bytes" in value or "path" in value):
-        return picture_in(value.get("bytes"), value.get("path"), role)
+        value = picture_in(value.get("bytes"), value.get("path"), role)
+    if getattr(value, "format", None) == "TIFF" and value.is_animated:
+        raise DataError(
+            f"its {role} is a TIFF of several pages, and a record holds one; have the dataset give "
+            "one page, as a PIL image's copy() does"
+        )
     return value.detach().cpu().numpy() if hasattr(value, "detach") else value

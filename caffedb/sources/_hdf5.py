@@ -156,13 +156,13 @@ class DatasetRows:
         is_start = (np.diff(positions) != 1) | (positions[1:] % self._tile[0] == 0)
         with _explained(self.place):
             for start, stop in pairwise([0, *(np.flatnonzero(is_start) + 1).tolist(), len(rows)]):
-                first, run = int(positions[start]), rows[start:stop]
+                first = positions.item(start)
                 if self._is_direct:
-                    run[...] = self._dataset[first : first + len(run)]
+                    rows[start:stop] = self._dataset[first : first + stop - start]
                 else:
                     band, row = divmod(first, self._tile[0])
                     scratch, offset = self._band(band, is_in_order=isinstance(asked, slice))
-                    _fill(run, scratch, offset + row * self._row_bytes)
+                    _fill(rows[start:stop], scratch, offset + row * self._row_bytes)
         return rows
 
     def _band(self, band: int, *, is_in_order: bool) -> tuple[Scratch, int]:

@@ -14,12 +14,19 @@ from caffedb._format.arrays import (
     value_warning,
 )
 from caffedb._format.encode import RecordKind
-from caffedb._image.mask import IGNORED
+from caffedb._image.mask import IGNORED, Mask
 from caffedb._schema import KINDS, VECTOR, Schema, Target, infer_kind
+from caffedb._schema.classes import Names
+from caffedb._schema.mask import SAMPLED_MASKS
 from caffedb._util.wording import shape_text
 from caffedb.datum import form_of_array, parse_datum
 from caffedb.errors import DataError
 from caffedb.proto.datum_pb2 import Datum
+
+BLURRED_REMEDY = (
+    "threshold the masks, or give --target-kind image if they are pictures, or --no-binary-masks "
+    "if they are class numbers"
+)
 
 
 def as_targets(labels: Array, size: Shape, layout: str | None) -> Array:
@@ -58,15 +65,36 @@ def form_of_targets(targets: Array) -> RecordKind:
     return RecordKind(targets.shape[1:], is_float=targets.dtype.kind == "f")
 
 
-def are_binary(masks: Iterable[Array]) -> bool:
-    """Whether a set marks its objects with 255. It stops reading at any other class number."""
-    has_objects = False
-    for piece in masks:
-        are_objects = piece == 255
-        if not (are_objects | (piece == 0) | (piece == -1)).all():
+def are_binary(blocks: Iterable[Array], names: Names | None) -> bool:
+    """Whether a set of NCHW masks marks its objects with 255.
+
+    It reads all of such a set. Of any other, it reads a few masks, and refuses soft edges.
+    """
+    has_objects, sampled, first = False, 0, 0
+    for block in blocks:
+        if block.dtype.kind == "f":  # It is refused in its turn.
             return False
+        are_objects = block == 255
         has_objects = has_objects or bool(are_objects.any())
-    return has_objects
+        has_classes = (~are_objects & (block != 0) & (block != -1)).any(axis=(1, 2, 3))
+        for row in np.flatnonzero(has_classes):
+            if _is_soft(block[row, 0], names):
+                raise DataError(
+                    f"mask {first + row} has soft edges, whose grays would be classes; "
+                    + BLURRED_REMEDY
+                )
+            if (sampled := sampled + 1) == SAMPLED_MASKS:
+                return False
+        first += len(block)
+    return has_objects and not sampled
+
+
+def _is_soft(numbers: Array, names: Names | None) -> bool:
+    if numbers.min() < 0 or numbers.max() > IGNORED:  # No blur of black and white gives these.
+        return False
+    mask = Mask(numbers.astype(np.uint8))
+    is_named = max(mask.values - {IGNORED}, default=0) < len(names or ())
+    return not is_named and mask.has_soft_edges
 
 
 def as_stored(targets: Array, kind: Target, *, is_binary: bool) -> Array:

@@ -193,6 +193,68 @@ def test_other_negative_values_are_refused(value, options):
     refused_in_python(lambda: from_memory(GRAYS, masks, labels_out="y", **options), f"{value}")
 
 
+def soft_masks(count):
+    """The last has a white half, and a seam of gray."""
+    masks = np.zeros((count, 20, 20), "u1")
+    masks[:, :, :10], masks[-1, :, 10] = 255, 140
+    return masks
+
+
+@pytest.mark.parametrize("route", BUILDS)
+def test_soft_edges_are_no_classes(route):
+    masks = soft_masks(40)
+    for labels, options in [(masks, {"labels_out": "y"}), ([0] * 40, {"target_kind": "mask"})]:
+        with pytest.raises(caffedb.DataError, match="mask 39 has soft edges"):
+            route(masks, labels, **options)
+    names = list(map(str, range(141)))
+    meant = {"binary_masks": False}, {"target_kind": "image"}, {"class_names": names}
+    for number, options in enumerate(meant):
+        route(masks, masks, f"x{number}", f"y{number}", **options)
+        assert_same(images_of(f"y{number}")[:, 0], masks)
+
+
+def test_a_dataset_gives_no_jpeg_mask_and_no_second_page():
+    mask = Image.fromarray(soft_masks(1)[0] // 255 * 3)
+    mask.save("mask.jpg")
+    mask.save("pages.tif", save_all=True, append_images=[mask])
+    with Image.open("mask.jpg") as jpeg, Image.open("pages.tif") as pages:
+        refused_in_python(lambda: sources.dataset([(mask, jpeg)]), "JPEG")
+        for item in [(pages, 0), (mask, pages), ({"path": "pages.tif"}, 0)]:
+            refused_in_python(lambda: sources.dataset([item]), "several pages")  # noqa: B023
+        from_dataset([pages.copy()], [0])
+    assert_holds("db", np.asarray(mask)[None, None], [0])
+    with pytest.warns(caffedb.DataWarning, match="first page"), caffedb.Writer("whole") as out:
+        out.write_encoded(Path("pages.tif").read_bytes())
+
+
+@pytest.mark.parametrize("form", [Image.fromarray, np.asarray, lambda mask: mask[None]])
+@pytest.mark.parametrize(("orientation", "quarters"), [(3, 2), (6, 1), (8, 3)])
+@pytest.mark.parametrize("drawn_on", ["upright", "stored"])
+def test_a_mask_in_a_dataset_stays_on_its_rotated_photo(form, orientation, quarters, drawn_on):
+    shown = pixels(5, 6) % 7
+    stored = np.rot90(shown, quarters).copy()
+    picture = Image.fromarray(stored)
+    picture.getexif()[0x0112] = orientation
+    mask, options = form(stored if drawn_on == "stored" else shown), {}
+    if orientation == 3:
+        refused_in_python(lambda: sources.dataset([(picture, mask)]), "drawn-on")
+        options = {"drawn_on": drawn_on}
+    from_dataset([picture], [mask], labels_out="y", **options)
+    for path in ("db", "y"):
+        assert_same(images_of(path), shown[None, None])
+
+
+@pytest.mark.parametrize("route", BUILDS + WRITES)
+def test_an_image_does_not_vanish_in_float32(route):
+    images = GRAYS.astype("f8")
+    images[0], images[1, 0, 0, 0] = 0, 1e-60
+    with pytest.warns(caffedb.DataWarning, match="too small"):
+        route(images, LABELS, "some")
+    images[1] = 1e-60
+    with pytest.raises(caffedb.DataError, match=r"all values of .* too small"):
+        route(images, LABELS)
+
+
 def test_the_whole_set_decides_whatever_is_taken_of_it(cli):
     masks = np.zeros((300, 64, 64), "u1")
     masks[:, 0], masks[-1, 1] = 255, 2
