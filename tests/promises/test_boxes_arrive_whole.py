@@ -671,6 +671,13 @@ def test_keypoints_on_one_side_of_a_small_box(cli):
     assert in_pixels("db") == [[("cat", 60, 30, 80, 50)]]
 
 
+def test_small_polygons_with_one_number_of_points_are_no_poses(cli):
+    line = "0 .52 .46 .54 .455 .56 .45 .6 .5 .55 .55 .5 .5"
+    write({"labels/a.txt": f"{line}\n" * 3, "labels/classes.txt": "cat"})
+    run(cli, YOLO)
+    assert set(in_pixels("db")[0]) == {("cat", 50, 36, 60, 44)}
+
+
 def test_one_odd_box_does_not_hide_that_the_others_are_corners(cli):
     bboxes = [[10, 30, 50, 70]] * 3 + [[60, 30, 102, 50], [50, 20, 49.9, 40]]
     write({"a.jsonl": objects(bbox=bboxes, category=["cat"] * 5)})

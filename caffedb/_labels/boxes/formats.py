@@ -170,7 +170,7 @@ def _is_like_a_pose(values: Sequence[float]) -> bool:
         is_within = max(x - left, right - x) < 0.55 * width
         is_within &= max(y - top, bottom - y) < 0.55 * height
         has_flags = step == 3 and len(rest) % 3 == 0 and set(rest[2::3]) <= {0, 1}
-        is_around = left < x < right and top < y < bottom
+        is_around = min(x - left, right - x) > width / 8 and min(y - top, bottom - y) > height / 8
         gap = max(left - width, width - right, top - height, height - bottom)
         is_apart = gap > max(right - left, bottom - top)  # A second point would be near the others.
         if is_within and (has_flags or is_around or is_apart):

@@ -127,34 +127,39 @@ def match_files(
     else:
         others = [file for folder in folders for file in _files_in(root, form, folder, 0)]
     annotations = _read_files(root, list(used), others, form, dialect, has_classes=has_classes)
-    name, by_name = path or root.location(folders[0]), annotations.by_name
-    below = tuple(posixpath.join(folder, "") for folder in folders)
+    annotations = replace(annotations, name=path or root.location(folders[0]))
+    below, by_name = tuple(posixpath.join(folder, "") for folder in folders), annotations.by_name
     strays = [f for f in others if f not in used and f.startswith(below) and by_name[f].boxes]
-    # A list leaves out images on purpose, so their files are no sign of a slip.
-    stray = None if listing.list_file else next(iter(strays), None)
-    if stray and all(files):
+    if strays and all(files) and not listing.list_file:
         count = counted(len(strays), "annotation")
-        warn(f"{name}: no image is there for {count}, such as {root.place(stray)}")
-    annotated = {posixpath.dirname(image) for image, file in zip(names, files, strict=True) if file}
+        warn(f"{annotations.name}: no image is there for {count}, such as {root.place(strays[0])}")
+    may_lack_files = form == "yolo" and not named
+    doubts = _doubts(listing, root, files, strays) if may_lack_files else {}
+    chosen = [by_name[file] if file else Annotation() for file in files]
+    for at, file in enumerate(files):
+        if not file and (at in doubts or not may_lack_files):
+            expected = root.place(posixpath.splitext(names[at])[0] + EXTENSIONS[form])
+            chosen[at].fault = f"its annotation {expected} is missing{doubts.get(at, '')}"
+    return annotations, chosen
+
+
+def _doubts(
+    images: Listing, root: Container, files: Sequence[str | None], strays: Sequence[str]
+) -> dict[int, str]:
+    """YOLO has no file for an image without objects. These may only have failed to find theirs."""
+    pairs, doubts = list(zip(images.relative_paths(), files, strict=True)), {}
+    annotated = {posixpath.dirname(image) for image, file in pairs if file}
     namesakes = {Path(file).stem.casefold(): file for file in strays}
-
-    def absent(image: str) -> Annotation:
-        """YOLO has no file for an image without objects."""
-        stem = posixpath.splitext(image)[0]
-        fault = f"its annotation {root.place(stem + EXTENSIONS[form])} is missing"
-        if form != "yolo" or named:
-            return Annotation(fault=fault)
-        as_voc = root.has_file(f"{stem}.xml") and f"{stem}.xml"  # labelImg writes either form.
-        if other := as_voc or namesakes.get(Path(image).stem.casefold(), stray):
-            fault += f", and no image takes {root.place(other)}; rename or remove that"
+    # A list leaves out images on purpose, so their files are no sign of a slip.
+    stray = None if images.list_file else next(iter(strays), None)
+    for at, image in ((at, image) for at, (image, file) in enumerate(pairs) if not file):
+        as_voc = posixpath.splitext(image)[0] + ".xml"  # labelImg writes either form.
+        other = as_voc if root.has_file(as_voc) else None
+        if other := other or namesakes.get(Path(image).stem.casefold(), stray):
+            doubts[at] = f", and no image takes {root.place(other)}; rename or remove that"
         elif posixpath.dirname(image) not in annotated:
-            fault += ", as are all of its folder's; if they have no objects, give one an empty file"
-        else:
-            return Annotation()
-        return Annotation(fault=fault)
-
-    chosen = [by_name[f] if f else absent(image) for image, f in zip(names, files, strict=True)]
-    return replace(annotations, name=name), chosen
+            doubts[at] = ", as are all of its folder's; for no objects, give one an empty file"
+    return doubts
 
 
 def _find_files(listing: Listing, root: Container, form: str | None) -> list[str | None]:
