@@ -663,6 +663,8 @@ def test_one_file_of_the_training_set_is_not_taken_for_other_images(cli):
     write(dict.fromkeys(["train.json", "val.json"], one_coco()), ["val/a.png", "train/a.png"])
     refused(cli, "build images set/val db --boxes train.json", "another split")
     run(cli, "build images set/train db --boxes val.json")
+    write({"set/val/train.json": one_coco()}, [])
+    run(cli, "build images set/val other --boxes set/val/train.json")
 
 
 def test_keypoints_on_one_side_of_a_small_box(cli):
@@ -682,6 +684,19 @@ def test_one_odd_box_does_not_hide_that_the_others_are_corners(cli):
     bboxes = [[10, 30, 50, 70]] * 3 + [[60, 30, 102, 50], [50, 20, 49.9, 40]]
     write({"a.jsonl": objects(bbox=bboxes, category=["cat"] * 5)})
     refused(cli, f"{BUILD} a.jsonl", "--bbox xyxy")
+    write({"a.jsonl": objects(bbox=[bboxes[0], *[[50, 20, 9, 9]] * 2], category=["cat"] * 3)})
+    run(cli, f"{BUILD} a.jsonl")
+
+
+def test_a_box_that_starts_before_its_image(cli):
+    write({"set/a.xml": voc([("cat", -3, 0, 9, 9)])})
+    assert "reaches beyond" in run(cli, f"{BUILD} set").err
+
+
+def test_yolos_own_class_file_as_the_option_changes_no_label(cli):
+    write({"labels/a.txt": f"1 {LINE}", "labels/classes.txt": "background\ncat"})
+    run(cli, f"{YOLO} --classes labels/classes.txt")
+    assert (in_pixels("db"), labels_in()) == (CAT, [[2]])
 
 
 TWICE = {"bbox": [[20, 40, 80, 40]], "category": ["cat"]}
