@@ -81,9 +81,6 @@ class Archive(Packed):
             raise unknown_format(head)
         return b"".join(self.parts[member.file].chunks(member, member.size + 1))
 
-    def check(self) -> None:
-        """Opening it has done that."""
-
     def unwrapped(self, name: str, folder: str, matters: Callable[[str], object]) -> "Archive":
         """The `folder` that `name` means, less outer folders beside which nothing `matters`."""
         if folder and not self.has_folder(folder):
@@ -212,15 +209,6 @@ def _limited(file: ArchiveFile) -> Iterator[Member]:
                 "unpack it and give the folder"
             )
         yield member
-
-
-def holds_other_files(archive: Archive, wanted: str) -> DataError:
-    held = some_of([quoted(file.path.name) for file in archive.below(100)]) or "no files"
-    kind = "zip" if isinstance(archive.parts[0], Zip) else "tar"
-    return DataError(
-        f"{archive.name}: this is a {kind} archive of {held}, not of {wanted}; if they are "
-        "archives unpack it first, and if they are images use `caffedb build images`"
-    )
 
 
 def alone(path: Path) -> File:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from caffedb._dataset.dataset import Dataset
 from caffedb._format.encode import RecordKind
-from caffedb._image.header import orientation_of
+from caffedb._image.header import pending_turn
 from caffedb._image.mask import IGNORED
 from caffedb._schema import BOXES, CLASS, IMAGE, VECTOR, Schema, Target, infer_kind
 from caffedb._schema.boxes import fault_of, turned
@@ -140,7 +140,7 @@ def exif_turn(data: Dataset, position: int) -> int:
     """The EXIF orientation of a record's image. It is 1 for a raw or a damaged record."""
     with suppress(DataError):  # A record's fault is reported when it is read.
         if (datum := data.records.datum(position)).encoded:
-            return orientation_of(datum.data)
+            return pending_turn(datum.data)
     return 1
 
 
@@ -149,7 +149,7 @@ def decoded_boxes(data: Dataset, position: int) -> Boxes | None:
     boxes = stored_boxes(data, position)
     if boxes and data.decode != "native" and (datum := data.records.datum(position)).encoded:
         with located(data.records.place(position)):
-            return turned(boxes, orientation_of(datum.data))
+            return turned(boxes, pending_turn(datum.data))
     return boxes
 
 

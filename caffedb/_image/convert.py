@@ -335,6 +335,13 @@ class ImageOptions:
                 f"say how many bits the files use, as in --bits {used}, or --bits 16 if this one "
                 f"is just dark, or keep the values with {storage.keeps_depth}"
             )
+        # A sensor's hot pixels are at full scale, however few bits the others use.
+        if stated == 16 and 0 < np.count_nonzero(pixels >= _DIM) <= pixels.size // 1000:
+            raise DataError(
+                f"nearly all its 16-bit values are below {_DIM:,}, so it would be stored nearly "
+                f"black; keep the values with {storage.keeps_depth}, or give --bits 16 if it is "
+                "just dark"
+            )
         warning = (
             f"this {stated}-bit image, and any later one, is reduced to its top 8 bits; "
             f"{storage.keeps_depth} keeps the values"

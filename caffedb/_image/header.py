@@ -93,6 +93,11 @@ def orientation_of(data: bytes) -> int:
     return 1
 
 
+def pending_turn(data: bytes) -> int:
+    """The turn from a record's native pixels to its upright ones. A TIFF is always upright."""
+    return 1 if format_of(data) == "TIFF" else orientation_of(data)
+
+
 def _matching(signatures: dict[str, bytes], data: bytes) -> str | None:
     found = (name for name, sign in signatures.items() if re.match(sign, data, re.DOTALL))
     return next(found, None)

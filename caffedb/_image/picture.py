@@ -35,6 +35,12 @@ def is_gray(picture: Any) -> bool:
     return picture.mode in _GRAY_MODES or _is_deep(picture)
 
 
+def has_white_as_zero(picture: Image.Image) -> bool:
+    """As Pillow's quantize makes it of a black and white picture."""
+    is_inverted = picture.mode == "P" and (picture.getpalette() or [])[:6] == [255] * 3 + [0] * 3
+    return is_inverted and picture.getextrema() == (0, 1)
+
+
 def _is_transparent(picture: Any) -> bool:
     return bool(picture.has_transparency_data and picture.convert("RGBA").getextrema()[3][0] < 255)
 

@@ -11,7 +11,7 @@ import numpy as np
 from caffedb._format.arrays import Array
 from caffedb._labels.table import Table
 from caffedb._util.numerals import is_number
-from caffedb._util.wording import counted, quoted
+from caffedb._util.wording import counted, printable, quoted
 from caffedb.errors import DataError
 
 _PLAIN_CHARACTERS = re.compile(r"[-+.0-9eE]*")
@@ -21,6 +21,7 @@ _GROUPED = {
     )
     for mark, other in (".,", ",.")
 }
+_TRUTHS = {"false": "0", "true": "1"}
 _BRACKETED = re.compile(r"\[([^\[\]]*)\]|\(([^()]*,[^()]*)\)")  # As pandas saves lists and tuples.
 
 
@@ -46,26 +47,38 @@ def numbers_in(table: Table, columns: Sequence[int], rows: Sequence[int] | None 
             numbers = np.array([np.fromiter(map(float, column), np.float64) for column in cells]).T
             if np.isfinite(numbers).all():
                 return numbers
-    # Between semicolons or in one of several columns, a space may stand between thousands.
-    is_alone = len(columns) == 1 and table.delimiter != ";"
+    splits = len(columns) == 1 and _has_vectors(table, cells[0], rows)
     parts = [
-        [part for cell in row for part in _parts(cell, splits=is_alone)]
+        [_parts(_TRUTHS.get(str(c).lower(), c), splits=splits) for c in row]
         for row in zip(*cells, strict=True)
     ]
-    first_rows: dict[Any, int] = {}
+    places: dict[Any, tuple[int, int]] = {}
+    width = sum(map(len, parts[0])) if parts else len(columns)
     for row, found in zip(rows, parts, strict=True):
-        if len(found) != len(parts[0]):
+        if (count := sum(map(len, found))) != width:
             raise DataError(
-                f"{table.place(row)}: it has {counted(len(found), 'number')}, but "
-                f"{table.place(rows[0])} has {len(parts[0])}; give every row as many, or "
-                "if they are classes, read them with --tags , and --labels-out"
+                f"{table.place(row)}: it has {counted(count, 'number')}, but "
+                f"{table.place(rows[0])} has {width}; give every row as many, or if they are "
+                "classes, give --tags their separator, and --labels-out"
             )
-        for part in found:
-            first_rows.setdefault(part, row)
-    values = _values(table, first_rows, "." if is_alone else ".,")
-    return np.array([[values[part] for part in found] for found in parts], np.float64).reshape(
-        len(parts), -1 if parts else len(columns)
-    )
+        for column, each in zip(columns, found, strict=True):
+            for part in each:
+                places.setdefault(part, (row, column))
+    values = _values(table, places, "." if len(columns) == 1 and table.delimiter != ";" else ".,")
+    numbers = np.array([values[part] for row in parts for each in row for part in each], np.float64)
+    return numbers.reshape(len(parts), width)
+
+
+def _has_vectors(table: Table, cells: Sequence[Any], rows: Sequence[int]) -> bool:
+    """Whether a space in a lone column parts numbers. Between semicolons, it may part thousands."""
+    if table.delimiter != ";" or not all(map(_is_one, cells)):
+        return True
+    if cells and all(" " in cell for cell in cells):
+        raise DataError(
+            f"{table.place(rows[0])}: {quoted(cells[0][:60])} could be one number or several; "
+            "remove the space, or give each number a column"
+        )
+    return False
 
 
 def _shows_a_point(columns: Sequence[Sequence[str]]) -> bool:
@@ -107,14 +120,17 @@ def _value(part: Any, mark: str) -> float | None:
     return None
 
 
-def _values(table: Table, first_rows: dict[Any, int], marks: str) -> dict[Any, Any]:
-    """The value of each part, with the one decimal mark that reads them all."""
-    readings = {mark: {part: _value(part, mark) for part in first_rows} for mark in ".,"}
+def _values(table: Table, places: dict[Any, tuple[int, int]], marks: str) -> dict[Any, Any]:
+    """The value of each part, with the one decimal mark that reads them all.
+
+    places: the row and the column where each part first stands.
+    """
+    readings = {mark: {part: _value(part, mark) for part in places} for mark in ".,"}
     unread = {
         mark: [part for part, value in readings[mark].items() if value is None] for mark in readings
     }
     if all(unread[mark] for mark in marks):
-        part = max((unread[mark][0] for mark in marks), key=first_rows.__getitem__)
+        part = max((unread[mark][0] for mark in marks), key=places.__getitem__)
         fault = f"{quoted(str(part)[:60])} is not a plain, finite number; correct it"
         if part == "":
             fault = "there is no label or number, as its cell is empty; fill it in"
@@ -123,7 +139,9 @@ def _values(table: Table, first_rows: dict[Any, int], marks: str) -> dict[Any, A
                 f"{quoted(part)} could be one number or two; write a decimal point, or a "
                 "space between numbers"
             )
-        raise DataError(f"{table.place(first_rows[part])}: {fault}")
+        row, column = places[part]
+        where = f" (in column {printable(table.heading(column)[:60]) or column + 1})"
+        raise DataError(f"{table.place(row)}: {fault}{where * (table.width > 2)}")
     point, comma = readings.values()
     doubts = [] if unread["."] or unread[","] else [p for p in point if point[p] != comma[p]]
     # With three decimals, every number has a point. Beside a 950, or between semicolons, it may
@@ -131,7 +149,7 @@ def _values(table: Table, first_rows: dict[Any, int], marks: str) -> dict[Any, A
     is_fixed = table.delimiter != ";" and all("." in str(part) for part in point)
     if doubts and not is_fixed:
         raise DataError(
-            f"{table.place(first_rows[doubts[0]])}: the mark in {quoted(doubts[0])} could stand "
+            f"{table.place(places[doubts[0]][0])}: the mark in {quoted(doubts[0])} could stand "
             "between thousands or before decimals; write 1200 or 1.2"
         )
     return comma if unread["."] else point

@@ -8,7 +8,7 @@ import numpy as np
 
 from caffedb._labels.listing import Listing
 from caffedb._labels.text import check_decoded
-from caffedb._labels.words import MISSING_VALUES
+from caffedb._labels.words import MISSING_VALUE
 from caffedb._schema.classes import UNUSED, Classes, Names, composed, plain_spelling
 from caffedb._util.wording import located, printable, quoted, some_of
 from caffedb.errors import DataError
@@ -22,6 +22,7 @@ _QUANTITY = re.compile(
     r"[-+]?([$€£¥][0-9.,]+|[0-9.,]+ ?[%°$€£¥]C?|[0-9]*\.[0-9]+( ?[a-zA-Z]{1,3})?)\Z"
     r"|[\w.]*[\[({][\[({\s\w.+-]*[0-9]"
 )
+_STILL_QUOTED = re.compile(r"""'.+'|=".+\"""")
 _CONFIRM = "or list the classes in a file, and give that as --classes"
 
 
@@ -42,17 +43,20 @@ def check_distinct(places: Places) -> None:
             )
 
 
-def check_cells(places: Places) -> None:
+def check_cells(places: Places, *, may_be_tags: bool = True) -> None:
     """Raises for a table's cell that looks like something other than one class's name."""
     check_distinct(places)
     quantities = {name for name in places if _QUANTITY.match(name[:100])}
     for name, place in places.items():
-        if name in MISSING_VALUES:
+        if MISSING_VALUE.fullmatch(name):
             fault = "marks a missing value; fill it in"
+        elif _STILL_QUOTED.fullmatch(name):
+            fault = "has quotes, which would be part of its name; remove them"
         elif name in quantities and 2 * len(quantities) > len(places):
             fault = "looks like a value, which a class would lose; write plain numbers"
         elif separator := _joining(name, places):
-            fault = f"looks like several tags; give --tags '{separator}' and --labels-out"
+            remedy = f"give --tags '{separator}' and --labels-out" if may_be_tags else "correct it"
+            fault = f"looks like several tags; {remedy}"
         else:
             continue
         raise DataError(f"{place}: {quoted(name[:60])} {fault}, {_CONFIRM}")
@@ -64,7 +68,9 @@ def _joining(name: str, names: Collection[str]) -> str | None:
         return ","
     for separator in _SEPARATORS:
         parts = [part.strip() for part in name.split(separator)]
-        if len(parts) > 1 and any(parts) and all(part in names or not part for part in parts):
+        are_names = [part in names for part in parts if part]
+        # Spaces and commas are usual in names, and the other two are not.
+        if len(parts) > 1 and any(are_names) and (all(are_names) or separator in ";|"):
             return separator
     return None
 

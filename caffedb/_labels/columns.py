@@ -16,12 +16,23 @@ from caffedb._labels.words import (
     PATH_HEADING,
     TAG_HEADING,
     folded,
+    is_usual_heading,
     label_columns,
 )
 from caffedb.errors import DataError
 
 _PARQUET_LABELS = ("label", "labels", "finelabel", "target", "class")
-_BOX_HEADINGS = ({"xmin", "ymax"}, {"x1", "y2"}, {"xtl", "ybr"}, {"bbox"}, {"objects"})
+_BOX_HEADINGS = (
+    "xmin ymax",
+    "x1 y2",
+    "xtl ybr",
+    "x y w h",
+    "x y width height",
+    "bboxx",
+    "bbox",
+    "objects",
+)
+_PANDAS_INDEX = re.compile(r"|unnamed\d*")
 _CAPTION_HEADING = re.compile(r"(text|caption|prompt|description|sentence)s?")
 _LEAST_CAPTION_WORDS = 4
 _SAMPLED = 24
@@ -44,29 +55,32 @@ def path_column(table: Table, root: Container, options: LabelOptions) -> int:
         return table.number_of(options.path_column, "--path-column")
     labels = [table.number_of(column, "--label-column") for column in options.label_columns]
     headings = [folded(table.heading(i)) for i in range(table.width)]
+    headed = [i for i, text in enumerate(headings) if PATH_HEADING.fullmatch(text)]
+    numbers = [i for i in range(table.width) if mostly(table, i, str.isdecimal)]
     named = [i for i in range(table.width) if mostly(table, i, IMAGE_SUFFIX.search)]
     named = [i for i in named if i not in labels] or named
     # Without extensions, a label or pandas' index may find images by chance.
     bare = [
         i
         for i, heading in enumerate(headings)
-        if i not in named + labels and (heading or not table.headings)
-        if not LABEL_HEADING.fullmatch(heading)
+        if i not in named + labels and not LABEL_HEADING.fullmatch(heading)
+        if not (table.headings and i in numbers and _PANDAS_INDEX.fullmatch(heading))
     ]
     if named:  # Only the image of a mask may still be among those.
         is_mask = MASK_HEADING.fullmatch(headings[named[0]])
-        bare = [
-            i for i in bare if i < named[0] and (is_mask or not mostly(table, i, str.isdecimal))
-        ]
-    rivals = sorted(_finding_files(table, named, root) + _finding_files(table, bare, root))
+        bare = [i for i in bare if i < named[0] and (is_mask or i not in numbers)]
+    candidates = [i for i in named if i in headed] or named
+    rivals = sorted(_finding_files(table, candidates, root) + _finding_files(table, bare, root))
     if not rivals:  # The paths start elsewhere, or their files are missing.
-        rivals = named or sorted(bare, key=lambda i: not PATH_HEADING.fullmatch(headings[i]))[:1]
-    rivals = [i for i in rivals if not MASK_HEADING.fullmatch(headings[i])] or rivals or [0]
-    if set(rivals) <= set(named):
-        rivals = [i for i in rivals if PATH_HEADING.fullmatch(headings[i])] or rivals
-    is_image_and_mask = table.width == 2 and 1 in named and not options.no_labels
+        rivals = candidates or [i for i in bare if i in headed][:1] or bare[:1] or [0]
+    rivals = [i for i in rivals if not MASK_HEADING.fullmatch(headings[i])] or rivals
+    if rivals[0] in numbers and not is_usual_heading(table.heading(rivals[0])):
+        # So may ages or folds, where the true column finds nothing.
+        rivals = sorted({*rivals, *(headed or set(numbers) & {0})} - set(labels)) or rivals
+    is_in_order = table.delimiter == " " or 0 in headed
+    is_pair = (1 in named and not options.no_labels) or (is_in_order and options.needs_labels)
     files = {tuple(file_in(root, cell) for cell in _sample(table, i)) for i in rivals}
-    if len(files) > 1 and not is_image_and_mask:
+    if len(files) > 1 and not (table.width == 2 and is_pair):
         raise DataError(
             f"{table.name}: several columns could name the images ({table.shown}); choose one with "
             "--path-column, and build a database from each if they are pairs"
@@ -103,11 +117,13 @@ def choose_labels(table: Table, path: int, options: LabelOptions) -> list[int]:
     found = headed if headed or table.is_typed else others
     is_vector = not headed and (bool(table.headings) or found[:1] > [path])
     is_vector &= all(mostly(table, i, lambda cell: is_numeric(cell, table)) for i in found)
-    # Beside nested objects, a label is the image's. Beside corners, it is one box's.
-    has_boxes = any(words <= set(headings) for words in _BOX_HEADINGS) and options.needs_labels
     if found and is_vector:
         return found
-    if has_boxes and not (headed and (table.is_typed or "objects" in headings)):
+    # Beside corners, a label is one box's. Beside nested boxes it is the image's, if it has one.
+    has_boxes = any(set(words.split()) <= set(headings) for words in _BOX_HEADINGS)
+    if has_boxes and headed and (table.is_typed or "objects" in headings):
+        has_boxes = set(table.texts(headed[0])) == {"-1"}
+    if has_boxes and options.needs_labels:
         fault = "has boxes; give it as --boxes, or choose one label with --label-column"
     elif len(found) > 1 or (not found and table.is_typed and options.needs_labels):
         fault = "has no one column of labels; choose with --label-column, or give --no-labels"
@@ -143,4 +159,4 @@ def _has_captions(table: Table, column: int) -> bool:
     is_long = mostly(
         table, column, lambda cell: len(re.findall(r"[^\W\d]\s", cell)) + 1 >= _LEAST_CAPTION_WORDS
     )
-    return is_long and len(set(table.texts(column))) == len(table) > 1
+    return is_long and 2 * len(set(table.texts(column))) > len(table) > 1

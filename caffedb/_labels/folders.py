@@ -22,7 +22,9 @@ _ABOUT_IMAGES = re.compile(r"(?i)\.(xml|txt|json|csv|tsv|yaml|cache)\Z")
 
 def all_images(root: Container) -> Listing:
     """At any depth, without labels. Annotations among them are passed over in silence."""
-    return Listing.of(root, _images(root, lambda path: not _ABOUT_IMAGES.search(path)))
+    return Listing.of(
+        root, _images(root, _files(root, lambda path: not _ABOUT_IMAGES.search(path)))
+    )
 
 
 def read_folders(
@@ -34,18 +36,17 @@ def read_folders(
     wrapper = posixpath.basename(root.top.rstrip("/"))
     is_one_class = not folders and wrapper and classes and classes.labels_of(wrapper)
     has_classes = not (options.no_labels or (options.has_masks and loose) or is_one_class)
-    is_confirmed = classes and all(map(classes.labels_of, folders))
-    if has_classes and folders and not is_confirmed:
-        check_are_classes(root, folders, has_masks=options.has_masks)
+    files = _files(root, (lambda p: "/" in p and keeps(p)) if has_classes and folders else keeps)
+    if has_classes and not (classes and _are_listed(files, classes)):
+        check_are_classes(root, folders, files, has_masks=options.has_masks)
     if has_classes and folders and loose:
         finding = f"{root.name} has images outside any class subfolder ({_shown(loose)})"
         if not options.skip_bad:
             raise DataError(f"{finding}; move them, or leave them out with --skip-bad")
         warn(f"{finding}, which are left out")
-    paths = _images(
-        root, (lambda path: "/" in path and keeps(path)) if has_classes and folders else keeps
-    )
-    if not (options.has_masks or classes):
+    paths = _images(root, files)
+    # A database says which classes there are, and not which files are images.
+    if not (options.has_masks or (classes and not classes.in_full)):
         check_has_no_masks(root, paths)
     listing = Listing.of(root, paths)
     if is_one_class and classes and not options.no_labels:
@@ -62,7 +63,10 @@ def read_folders(
     owners = _owners([path.rpartition("/")[0] for path in paths], classes)
     if not classes and (other := training()):
         apart = {name for name, _ in root.entries()} - set(folders)  # Such as that of the masks.
-        if names := [name for name in _top(other, lambda _: True)[0] if name not in apart]:
+        theirs, their_files = _top(other, lambda _: True)
+        names = [name for name in theirs if name not in apart]
+        is_flat = any(map(IMAGE_SUFFIX.search, their_files)) and not set(names) & set(folders)
+        if names and are_like_classes(names) and not is_flat:
             classes = training_classes(_names(other, names), other.name)
     give_classes(listing, owners, classes or Classes(_names(root, folders)))
     listing.is_sorted_by_class = True
@@ -78,16 +82,23 @@ def label_by_paths(listing: Listing, classes: Classes | None, training: Sequence
     """
     folders = _class_folders(listing.relative_paths())
     owners = _owners(folders, classes)
+    training = [path.replace("\\", "/") for path in training if "/" in path or "\\" in path]
     if "" in folders or not (classes or training or len(set(owners)) > 1):
         return False
     if not classes:
         names = set(_owners(_class_folders(training), None) if training else owners)
-        if not are_like_classes(sorted(names)):
+        are_initials = all(len(name) == 1 for name in names) and all("/" in f for f in folders)
+        if are_initials or not are_like_classes(sorted(names)):
             return False
         found = _names(listing.root, sorted(names))
         classes = training_classes(found, "the training set's list") if training else Classes(found)
     give_classes(listing, owners, classes)
     return True
+
+
+def _are_listed(files: Sequence[str], classes: Classes) -> bool:
+    folders = {posixpath.dirname(path) for path in files if IMAGE_SUFFIX.search(path)}
+    return all(map(classes.labels_of, _owners(list(folders), classes)))
 
 
 def _class_folders(paths: Sequence[str]) -> list[str]:
@@ -122,9 +133,9 @@ def _top(root: Container, keeps: Keeps) -> tuple[list[str], list[str]]:
     return [name for name in folders if not root.is_database(name)], files
 
 
-def _images(root: Container, keeps: Keeps) -> list[str]:
+def _images(root: Container, files: Sequence[str]) -> list[str]:
     images, others = list[str](), list[str]()
-    for path in _files(root, "", (root.identity(""),), keeps):
+    for path in files:
         (images if root.may_be_image(path) else others).append(path)
     if not images and (others := others or _top(root, lambda _: True)[1]):
         remedy = "`caffedb build --help` names the commands for other data"
@@ -139,7 +150,11 @@ def _images(root: Container, keeps: Keeps) -> list[str]:
     return images
 
 
-def _files(root: Container, folder: str, ancestors: tuple[str, ...], keeps: Keeps) -> Iterator[str]:
+def _files(root: Container, keeps: Keeps) -> list[str]:
+    return list(_walk(root, "", (root.identity(""),), keeps))
+
+
+def _walk(root: Container, folder: str, ancestors: tuple[str, ...], keeps: Keeps) -> Iterator[str]:
     for name, is_folder in root.entries(folder):
         path = f"{folder}/{name}" if folder else name
         if not keeps(path + "/" * is_folder) or (
@@ -151,7 +166,7 @@ def _files(root: Container, folder: str, ancestors: tuple[str, ...], keeps: Keep
         elif (identity := root.identity(path)) in ancestors:
             raise DataError(f"{root.place(path)} is a link to a folder above it; remove the link")
         else:
-            yield from _files(root, path, (*ancestors, identity), keeps)
+            yield from _walk(root, path, (*ancestors, identity), keeps)
 
 
 def _shown(paths: Sequence[str]) -> str:

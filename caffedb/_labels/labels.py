@@ -16,6 +16,7 @@ from caffedb._labels.classes import (
     sorted_names,
     training_classes,
 )
+from caffedb._labels.layouts import BY_TRAINING_SET
 from caffedb._labels.listing import LabelOptions, Listing
 from caffedb._labels.table import Table
 from caffedb._labels.tags import give_tags, read_tags, tag_names
@@ -45,7 +46,7 @@ def read_labels(
     if not (options.tags or options.one_hot or has_names):
         return _read_numbers(listing, table, columns, stated, classes)
     if classes is None and not stated and (other := training()):
-        with located(f"{table.name} takes its classes from the training set beside it"):
+        with located(f"{table.name} {BY_TRAINING_SET}"):
             same = _same_columns(table, columns, other, options)
             if same and (names := _names(other, same, options)):
                 listing.inputs.append(other.name)
@@ -83,14 +84,19 @@ def _read_numbers(
 def _same_columns(
     table: Table, columns: Sequence[int], other: Table, options: LabelOptions
 ) -> Sequence[int]:
-    """Those of another table. There are none if it has another form."""
-    if not (table.headings and other.headings):
-        return columns if other.width == table.width else ()
+    """Those of another table, by their headings or their cells. There may be none."""
     ours, theirs = list(map(folded, table.headings)), list(map(folded, other.headings))
-    wanted = [ours[i] for i in columns]
-    if options.one_hot and not options.label_columns:  # A set may lack the column of a class.
+    wanted = [ours[i] for i in columns if ours]
+    if options.one_hot and theirs and not options.label_columns:  # A set may lack a class's column.
         return [i for i, heading in enumerate(theirs) if heading in wanted or heading not in ours]
-    return list(map(theirs.index, wanted)) if set(wanted) <= set(theirs) else ()
+    if wanted and set(wanted) <= set(theirs):
+        return list(map(theirs.index, wanted))
+    if len(columns) == 1 and not other.is_typed:
+        cells = set(table.texts(columns[0])) - {""}
+        shared = [len(cells.intersection(other.texts(i))) for i in range(other.width)]
+        if any(shared):
+            return [shared.index(max(shared))]
+    return columns if other.width == table.width and not (ours and theirs) else ()
 
 
 def _names(table: Table, columns: Sequence[int], options: LabelOptions) -> Names:

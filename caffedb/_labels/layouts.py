@@ -1,68 +1,87 @@
 """How downloads are laid out: folders that are no classes, and the training set beside a set."""
 
 import os
+import posixpath
 import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import PurePath
 
 from caffedb._containers.base import Container
 from caffedb._image.names import IMAGE_SUFFIX
-from caffedb._labels.words import MASK_HEADING, folded, splits_in
+from caffedb._labels.words import MASK_HEADING, SPLIT, WORD, folded, splits_in
 from caffedb._util.wording import command, printable, some_of
 from caffedb.errors import DataError
 
-_IMAGES = re.compile(r"(jpeg|png)?(images?|imgs?)|leftimg8bit")
-_TARGETS = re.compile(rf"{MASK_HEADING.pattern}|ann(o|ot)?s?|gtfine|trimaps")
+BY_TRAINING_SET = "takes its classes from the training set beside it, unless you give --classes"
+
+_IMAGES = re.compile(r"(jpeg|png)?(images?|imgs?)|leftimg8bit|rgb")
+_TARGETS = re.compile(rf"{MASK_HEADING.pattern}|.*annot|anno?s?|gtfine|trimaps|depth")
 _ABOUT_IMAGES = re.compile(rf"{_TARGETS.pattern}|imagesets|meta")
 _NAMED_AS_MASK = re.compile(r"([-_](?i:mask|seg|segmentation|label|gt))\.\w+\Z")
-_HELD_OUT = re.compile(
-    r"(?i)(?<![a-z])(test(ing)?|val(id(ation)?)?|dev|eval(uation)?)(?=(set|data)?(?![a-z]))"
-)
-_SHARD = re.compile(r"-[0-9]+-of-[0-9]+[^.]*(?=\.parquet\Z)")
+_SHARD = re.compile(r"-[0-9*]+-of-[0-9*][^.]*(?=\.parquet\Z)")
+_QUALIFIER = re.compile(r"(?i)(?<=\0)([-_ ]?(set|data)|[0-9])(?![a-z0-9])")
 _NAMING_PARTS = 3
 
 
 def training_paths(path: str | os.PathLike[str]) -> list[str]:
     """Where the training set would be, if the end of this path names a validation or test set."""
-    parts = PurePath(os.path.abspath(path)).parts
-    found = []
+    parts, found = PurePath(os.path.abspath(path)).parts, []
     for count in range(1, _NAMING_PARTS + 1):  # As in val/images, and in seg_test/seg_test.
-        end = os.path.join(*parts[-count:])
-        for word in (
-            ("train", "training", "Train", "Training", "TRAIN") if _HELD_OUT.search(end) else ()
-        ):
-            other = os.path.join(*parts[:-count], _SHARD.sub("-*", _HELD_OUT.sub(word, end)))
-            found.append(other if os.path.isabs(path) else os.path.relpath(other))
+        end = _SHARD.sub("-*", WORD.sub(_blanked, os.path.join(*parts[-count:])))
+        for form in (end, _QUALIFIER.sub("", end)) if "\0" in end else ():
+            for word in ("train", "training", "Train", "Training", "TRAIN", "trainval"):
+                other = os.path.join(*parts[:-count], form.replace("\0", word))
+                found.append(other if os.path.isabs(path) else os.path.relpath(other))
     return list(dict.fromkeys(found))
 
 
+def _blanked(word: re.Match[str]) -> str:
+    """With a zero in place of the word for a validation or test set."""
+    match = SPLIT.fullmatch(word[0])
+    is_held_out = match and match[1].lower() in ("test", "val", "dev", "eval")
+    return f"\0{match[2] or ''}" if match and is_held_out else word[0]
+
+
 def are_like_classes(folders: Sequence[str]) -> bool:
-    splits = sum(bool(splits_in(folder)) for folder in folders)
-    return not (
-        splits == len(folders) or 2 * splits > max(len(folders), 2) or _images_among(folders)
-    )
+    """A word for a split may be part of a class's name, as in bullet_train and extra_large."""
+    parts = list(filter(splits_in, folders))
+    are_most = len(parts) == len(folders) or 2 * len(parts) > max(len(folders), 2)
+    are_plain = any(SPLIT.fullmatch(name) or _TARGETS.fullmatch(folded(name)) for name in parts)
+    differ = len({tuple(splits_in(name)) for name in parts}) > 1
+    images = [name for name in folders if _IMAGES.fullmatch(folded(name))]
+    about_them = [name for name in folders if _ABOUT_IMAGES.fullmatch(folded(name))]
+    has_targets = len(images) == 1 and 2 * len(about_them) >= len(folders) - 1
+    return not (has_targets or (are_most and (are_plain or differ)))
 
 
-def check_are_classes(root: Container, folders: Sequence[str], *, has_masks: bool) -> None:
-    """Raises with the command that suits the layout."""
-    first = _subfolders(root, folders[0])
-    others = (set(_subfolders(root, folder)) for folder in folders[1:])
-    if not are_like_classes(folders):
+def check_are_classes(
+    root: Container, folders: Sequence[str], files: Sequence[str], *, has_masks: bool
+) -> None:
+    """Raises with the command that suits the layout. `files` are all those below `folders`."""
+    images = [path for path in files if "/" in path and IMAGE_SUFFIX.search(path)]
+    below = defaultdict(set)  # Where a folder has its images. Its own are in "".
+    for folder in set(map(posixpath.dirname, images)):
+        top, _, rest = folder.partition("/")
+        below[top].add(rest.partition("/")[0])
+    counts = Counter(name for names in [folders, *below.values()] for name in names if name)
+    holders = [top for top, names in below.items() if "" not in names]
+    if not below:
+        return
+    if not (are_like_classes(folders) and are_like_classes(list(below))):
         layout = "they are named as the parts of a dataset are"
-    elif len(first) > 1 and (
-        len(folders) == 1 or any(len(each.intersection(first)) > 1 for each in others)
+    elif (
+        any(sum(counts[name] > 1 for name in names) > 1 for names in below.values())
+        or any(len(below) == 1 or SPLIT.fullmatch(top) for top in holders)
+        or (len(holders) == len(below) and all(len(top) == 1 and top.isalpha() for top in holders))
     ):
-        layout = f"the classes seem to lie below them ({some_of([*map(printable, first)], 3)})"
+        layout = "the classes seem to lie below them"
     else:
         return
-    images, beside = _images_and_targets(root, "")
-    options = " and the options for its masks" if has_masks else ""
-    words = [] if has_masks else _options_for(root, images, beside)
     raise DataError(
         f"{root.name}: its folders {some_of([*map(printable, folders)], 3)} would be the classes, "
-        f"but {layout}; build one part at a time, as in "
-        f"`{command('caffedb', 'build', 'images', root.location(images), 'DB', *words)}`{options}, "
-        "or if they are classes, list them in a file and give that as --classes"
+        f"but {layout}; build one part at a time, as in {_advice(root, images, files, has_masks)}, "
+        "or list the classes in a file, nested ones by their paths, and give that as --classes"
     )
 
 
@@ -73,55 +92,53 @@ def check_has_no_masks(root: Container, paths: Sequence[str]) -> None:
         raise DataError(
             f"{root.place(mask.string)} is named as the mask of the image beside it; give "
             f"--mask-suffix={mask[1]} and --labels-out, or if it is an image too, name the classes "
-            "with --classes or the images with --list"
+            "in a file for --classes, or the images with --list"
         )
 
 
-def _subfolders(root: Container, folder: str) -> list[str]:
-    return [name for name, is_folder in root.entries(folder) if is_folder]
+def _advice(root: Container, images: Sequence[str], files: Sequence[str], has_masks: bool) -> str:
+    """The command for one part. It has options only where an image's namesake shows them."""
+    folders = min(
+        set(map(posixpath.dirname, images)),
+        key=lambda f: (_has_targets(f), "train" not in splits_in(f), -f.count("/"), len(f), f),
+    ).split("/")
+    part = folders[0]
+    for name in folders[1:]:
+        is_alone = [each for each, is_folder in root.entries(part) if is_folder] == [name]
+        if not (is_alone or splits_in(name) or _IMAGES.fullmatch(folded(name))):
+            break
+        part += f"/{name}"
+    inside = next(path for path in images if path.startswith(f"{part}/"))[len(part) :]
+    options = [] if has_masks else _options_for(root, part, inside, files)
+    is_bare = not options and not has_masks and len(images) == len(files)
+    if is_bare and inside.count("/") == 1 and not any(map(_has_targets, images)):
+        options = ["--no-labels"]
+    line = command("caffedb", "build", "images", root.location(part), "DB", *options)
+    if has_masks:
+        return f"`{line}` and the options for its masks"
+    is_whole = options or (inside.count("/") > 1 and not any(map(_has_targets, images)))
+    return f"`{line}`" + " with its labels as --list, --boxes or --masks" * (not is_whole)
 
 
-def _images_among(folders: Sequence[str]) -> str | None:
-    """The folder of images, if the others say something about those."""
-    images = [folder for folder in folders if _IMAGES.fullmatch(folded(folder))]
-    about_them = [folder for folder in folders if _ABOUT_IMAGES.fullmatch(folded(folder))]
-    return images[0] if len(images) == 1 and 2 * len(about_them) >= len(folders) - 1 else None
+def _has_targets(path: str) -> bool:
+    return any(_TARGETS.fullmatch(folded(name)) for name in path.split("/")[:2])
 
 
-def _images_and_targets(root: Container, folder: str) -> tuple[str, list[str]]:
-    """The images of one part of the data below `folder`, and the folders that may describe them."""
-    start, below = f"{folder}/" if folder else "", _subfolders(root, folder)
-    splits = [name for name in below if splits_in(name)]
-    if images := _images_among(below):
-        others = [name for name in below if _TARGETS.fullmatch(folded(name))]
-    elif folder and 2 * len(splits) <= len(below):
-        return folder, []
-    else:
-        images = min(splits or below, key=lambda name: ("train" not in splits_in(name), len(name)))
-        others = [
-            name
-            for name in below
-            if name.startswith(images) and _TARGETS.fullmatch(folded(name[len(images) :]))
-        ]
-    deeper, beside = _images_and_targets(root, start + images)
-    rest = deeper.removeprefix(start + images)
-    return deeper, beside + [
-        start + name + rest for name in others if root.has_folder(start + name + rest)
-    ]
-
-
-def _options_for(root: Container, images: str, beside: Sequence[str]) -> list[str]:
-    for folder in beside:
-        name = next((file.name for file in root.below(1, folder)), "").lower()
-        if IMAGE_SUFFIX.search(name):
-            return ["--masks", root.location(folder), "--labels-out", "MASKS_DB"]
-        if name.endswith((".xml", ".txt")):
+def _options_for(root: Container, part: str, inside: str, files: Sequence[str]) -> list[str]:
+    """`inside` is the path of an image in `part`, after a slash."""
+    stem = posixpath.splitext(inside)[0]
+    for path in files:
+        start, extension = posixpath.splitext(path)
+        folder = start.removesuffix(stem)
+        if folder == start or not splits_in(folder).keys() <= splits_in(part).keys():
+            continue
+        if extension in (".xml", ".txt"):
             return [
                 "--boxes",
                 root.location(folder),
-                *["--box-format", "yolo"] * name.endswith(".txt"),
+                *["--box-format", "yolo"] * (extension == ".txt"),
             ]
-    for table in (f"{images}/metadata.jsonl", f"{images}/metadata.csv"):
-        if root.has_file(table):
-            return ["--list", root.location(table)]
-    return [] if _subfolders(root, images) else ["--no-labels"]
+        if IMAGE_SUFFIX.search(path) and folder != part and _has_targets(folder):
+            return ["--masks", root.location(folder), "--labels-out", "MASKS_DB"]
+    tables = filter(root.has_file, (f"{part}/metadata.jsonl", f"{part}/metadata.csv"))
+    return next((["--list", root.location(table)] for table in tables), [])

@@ -11,10 +11,10 @@ from caffedb._image.names import IMAGE_SUFFIX
 from caffedb._labels.columns import choose_labels, mostly, path_column
 from caffedb._labels.folders import label_by_paths
 from caffedb._labels.labels import read_labels
-from caffedb._labels.layouts import training_paths
+from caffedb._labels.layouts import BY_TRAINING_SET, training_paths
 from caffedb._labels.listing import LabelOptions, Listing
 from caffedb._labels.matching import file_in, find_all
-from caffedb._labels.table import Table, table_in
+from caffedb._labels.table import IsFile, Table, table_in
 from caffedb._labels.text import Line, check_decoded, read_lines
 from caffedb._labels.words import (
     ANNOTATION_SUFFIX,
@@ -28,9 +28,13 @@ _MOST_NAMED = 50
 
 
 def list_table(lines: Iterator[Line], name: str, root: Container, options: LabelOptions) -> Table:
+    return _table(lines, name, lambda cell: bool(file_in(root, cell)), options)
+
+
+def _table(lines: Iterator[Line], name: str, is_file: IsFile, options: LabelOptions) -> Table:
     named = (options.path_column, *options.label_columns)
     headings = [column for column in named if isinstance(column, str) and not column.isdecimal()]
-    return table_in(lines, name, lambda cell: bool(file_in(root, cell)), headings, options.tags)
+    return table_in(lines, name, is_file, headings, options.tags)
 
 
 def read_list(table: Table, root: Container, options: LabelOptions) -> Listing:
@@ -74,15 +78,20 @@ def read_list(table: Table, root: Container, options: LabelOptions) -> Listing:
 
 
 def _training_table(name: str, root: Container, options: LabelOptions) -> Table | None:
+    def is_file(cell: str) -> bool:  # Its images may well have another root.
+        return bool(file_in(root, cell) or (" " not in cell and IMAGE_SUFFIX.search(cell)))
+
     for path in filter(os.path.isfile, training_paths(name)):
-        return list_table(read_lines(Path(path), options.encoding), path, root, options)
+        with located(f"{name} {BY_TRAINING_SET}"):
+            return _table(read_lines(Path(path), options.encoding), path, is_file, options)
     return None
 
 
 def _files(table: Table, column: int, root: Container) -> tuple[Listing, list[int]]:
     """Also returns the rows whose file is missing."""
     names, listing, missing = table.texts(column), Listing(root, table.name), []
-    for row, (name, path) in enumerate(zip(names, find_all(root, names, table.place), strict=True)):
+    paths = find_all(root, names, table.place, listed_in=os.path.basename(table.name))
+    for row, (name, path) in enumerate(zip(names, paths, strict=True)):
         if path is None:
             with located(table.place(row)):
                 check_decoded(name)
@@ -133,6 +142,9 @@ def _missing(listing: Listing, rows: Sequence[int]) -> NotFoundError:
             "--path-column"
         )
     elif rows[0] == 0 and not IMAGE_SUFFIX.search(listing.path(0)):
-        remedy = f"if line {listing.line(0)} is a title, start it with #; otherwise {remedy}"
+        remedy = (
+            f"if line {listing.line(0)} is a title, start it with #, and if it is the header, give "
+            f"the paths' heading as --path-column; otherwise {remedy}"
+        )
     finding = f"cannot find {len(rows):,} of {counted(len(listing), 'file')}"
     return NotFoundError("\n  ".join([f"{listing.list_file}: {finding}; {remedy}", *lines]))

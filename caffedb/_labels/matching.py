@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ Probe = Callable[[str], Sequence[str]]
 """The files of a root that a path stands for, such as those that add an extension to it."""
 
 _DEEPEST = 8
+_EXTENSIONS = re.compile(r"(\.[A-Za-z]\w{0,4})+\Z")
 
 
 def images_at(root: Container, path: str) -> Sequence[str]:
@@ -35,6 +37,7 @@ def find_all(
     probe: Probe | None = None,
     *,
     beside: Container | None = None,
+    listed_in: str = "",
 ) -> list[str | None]:
     """The path in `root` of each name, or None. By default, the names are those of images.
 
@@ -46,6 +49,7 @@ def find_all(
     place: where the name at a position stands, for an error.
     beside: the root of the images, if the names are made from their paths. They are then never
         taken as absolute.
+    listed_in: the name of their list. A subfolder of another split than it says is not theirs.
     """
     if not (probe or beside or root.top) and all(n[:1] != "/" and root.has_file(n) for n in names):
         return list(names)  # For speed alone.
@@ -57,13 +61,16 @@ def find_all(
             if len(files := files_of(name)) > 1:
                 raise DataError(
                     f"{place(position)}: {quoted(name)} could be "
-                    f"{some_of([root.place(file) for file in files], 3, ' or ')}; keep "
-                    "one there, or say which by more of its path or by its extension"
+                    f"{some_of([root.place(file) for file in files], 3, ' or ')}; give "
+                    "a folder that has only the right one, or say which by more of its path or by "
+                    "its extension"
                 )
             found.append(files[0] if files else None)
         if any(found):
             if step or beside:
-                _check_matches(root, names, found, place, beside)
+                _check_matches(
+                    root, names, found, place, beside, listed_in * (make is _in_subfolders)
+                )
             break
     return found
 
@@ -110,10 +117,14 @@ def _shortened(root: Container, names: Sequence[str], look: Probe) -> Probe:
         )
         return "/".join(parts[: len(parts) - rest.count("/")]), rest
 
-    # Once some names lead through the root's own folder, those that lead elsewhere are not in it.
-    own_name = PurePath(os.path.abspath(root.location(""))).name
-    outer = {cut(_folder_and_file(name)[0])[0] for name in names}
-    allowed = {folder for folder in outer if posixpath.basename(folder) == own_name} or outer
+    # Once some names lead through the root or its folders, those that lead elsewhere are not in it.
+    root_name = PurePath(os.path.abspath(root.location(""))).name
+    cuts = {cut(_folder_and_file(name)[0]) for name in names}
+    allowed = (
+        {outer for outer, _ in cuts if posixpath.basename(outer) == root_name}
+        or {outer for outer, rest in cuts if rest}
+        or {outer for outer, _ in cuts}
+    )
 
     def files_of(name: str) -> Sequence[str]:
         folder, file = _folder_and_file(name)
@@ -124,18 +135,21 @@ def _shortened(root: Container, names: Sequence[str], look: Probe) -> Probe:
 
 
 def _in_subfolders(root: Container, names: Sequence[str], look: Probe) -> Probe:
-    folders_of = defaultdict(set)
+    def key(path: str, depth: int) -> tuple[str, ...]:
+        folder, file = _folder_and_file(path)
+        return (*_parts(folder)[::-1][:depth], _stem(file))
+
+    depths, folders_of = {len(key(name, _DEEPEST)) - 1 for name in names}, defaultdict(set)
     # The root of absolute paths may be that of the whole file system.
     for file in root.below(_DEEPEST) if root.identity("") != os.path.abspath(os.sep) else ():
-        folders_of[_stem(file.name)].add(posixpath.dirname(file.name))
+        for depth in depths:
+            folders_of[key(file.name, depth)].add(posixpath.dirname(file.name))
 
     def files_of(name: str) -> Sequence[str]:
         inner, file = _folder_and_file(name)
-        end = "".join(f"/{part}" for part in _parts(inner))
-        folders = sorted(
-            folder for folder in folders_of.get(_stem(file), ()) if folder.endswith(end)
-        )
-        return [path for folder in folders if folder for path in look(f"{folder}/{file}")]
+        folders = sorted(folders_of.get(key(name, _DEEPEST), ()))
+        deeper = [folder for folder in folders if len(_parts(folder)) > len(_parts(inner))]
+        return [path for folder in deeper for path in look(f"{folder}/{file}")]
 
     return files_of
 
@@ -146,6 +160,7 @@ def _check_matches(
     found: Sequence[str | None],
     place: Callable[[int], str],
     beside: Container | None,
+    listed_in: str,
 ) -> None:
     """Sets often number their files alike, so that a wrong folder has every name."""
     owners: dict[str, str] = {}
@@ -156,10 +171,12 @@ def _check_matches(
     for position, (name, path) in enumerate(zip(names, found, strict=True)):
         if path is None:
             continue
-        folder = _folder_and_file(name)[0]
+        folder, inner = _folder_and_file(name)[0], posixpath.dirname(path)
         if _parts(owner := owners.setdefault(path, folder)) != _parts(folder):
             fault = f"could as well belong to its namesake in {quoted(owner or '.')}"
-        elif are_apart(start + folder, own_start + posixpath.dirname(path)):
+        elif are_apart(start + folder, own_start + inner) or are_apart(
+            f"{listed_in}/{folder}", inner
+        ):
             fault = "lies in the folder of another split"
         else:
             continue
@@ -194,4 +211,4 @@ def _parts(folder: str) -> list[str]:
 
 def _stem(path: str) -> str:
     """What all the files that a name may stand for have in common."""
-    return unicodedata.normalize("NFC", posixpath.basename(path).partition(".")[0])
+    return unicodedata.normalize("NFC", _EXTENSIONS.sub("", posixpath.basename(path)[:300]))

@@ -35,9 +35,10 @@ _EMPTY_ROW = ' \t;,|"'
 _SAMPLED_LINES = 1000
 _MOST_TITLES = 20
 _MOST_KEYS = 4096
-_MOST_WORDS_BEFORE_PATH = 2
+_MOST_WORDS_BEFORE_PATH = 8
 _ENDING = rf"{IMAGE_ENDING[:-1]}|xml|txt|json|npy)"
 _FILE_NAME = re.compile(rf"{_ENDING}\Z")
+_ANY_EXTENSION = re.compile(r"\w\.[a-z0-9]{3}\Z")
 _AFTER_FILE_NAME = re.compile(rf"({_ENDING})\s+")
 _PATH_AND_NUMBERS = re.compile(rf'([^\s"]+{_ENDING}) ([-. 0-9]+)')
 _NAMES_IMAGE = re.compile(rf"""{IMAGE_ENDING}(?=[\s,;|"]|\Z)""")
@@ -152,11 +153,9 @@ class Form:
     def _is_comment(self, number: int, cells: Sequence[str]) -> bool:
         if not (is_comment := _is_comment(cells, self.is_file)) or _COMMENT.match(f"{cells[0]} "):
             return is_comment
-        if (
-            self.is_file
-            and not _NAMES_IMAGE.search(cells[0])
-            and any(_NAMES_IMAGE.search(cell) and self.is_file(cell) for cell in cells)
-        ):
+        has_ids = self.width > 2 and self.delimiter != " "
+        paths = [cell for cell in cells[1:] if has_ids or _NAMES_IMAGE.search(cell)]
+        if self.is_file and not _NAMES_IMAGE.search(cells[0]) and any(map(self.is_file, paths)):
             raise DataError(
                 f"{self.name}, line {number}: {quoted(cells[0][:60])} could be a cell or start a "
                 "comment; remove the #, or for a comment put a space after it"
@@ -204,17 +203,20 @@ class Form:
         if not text.strip(_EMPTY_ROW):
             return []
         *before, text = text.strip().split(maxsplit=self.path_at)
+        before = [word.strip('"') for word in before]
         if text[0] == '"':
             path, *words = _split(text.replace("\t", " "), " ")
             return [*before, path, *([" ".join(words)] if self.joins else words)]
         *paths, rest = _AFTER_FILE_NAME.sub("\\1\0", text).split("\0")
         if _FILE_NAME.search(rest):
             return [*before, *paths, rest]
+        # With no extension or several, all but the last word is the path if it exists, as in Caffe.
+        longest = text.rsplit(maxsplit=1)
+        if len(paths) != 1 and " " in longest[0] and self.is_file and self.is_file(longest[0]):
+            return [*before, *longest]
         if not paths:
-            # Without an extension, the longer path is the right one if it exists, as in Caffe.
-            longer, words = rest.rsplit(maxsplit=1), rest.split(maxsplit=1)
-            is_longer = longer != words and self.is_file and self.is_file(longer[0])
-            paths, rest = (longer[:1], longer[1]) if is_longer else (words[:1], "".join(words[1:]))
+            words = rest.split(maxsplit=1)
+            paths, rest = words[:1], "".join(words[1:])
         words = _split(rest.replace("\t", " "), " ") if '"' in rest else rest.split()
         return [*before, *paths, *([" ".join(words)] if self.joins else words)]
 
@@ -254,6 +256,8 @@ def table_in(
     form, lines = find_form(chain(first, lines), name, is_file, headings)
     if tags and not form.headings and form.delimiter == (tags.strip() or tags[0]):
         form = replace(form, joins=True, width=form.path_at + 2)
+    elif tags and not form.headings:  # The first images may have none.
+        form = replace(form, width=max(form.width, 2))
     numbers, cells = array("q"), list[str]()
     for number, row in form.rows(lines):
         numbers.append(number)
@@ -281,7 +285,7 @@ def find_form(
 
     all_rows = list(islice(form.split(chain(sample.copy(), remembered())), _SAMPLED_LINES))
     start, header = _find_header(
-        [cells for _, cells in all_rows], is_file, set(map(str.casefold, headings))
+        [cells for _, cells in all_rows], form, set(map(str.casefold, headings))
     )
     rows = [cells for _, cells in all_rows[start:] if not _is_comment(cells, is_file)]
     form = _with_columns(
@@ -327,7 +331,8 @@ def _words_before_path(form: Form, texts: Sequence[str], is_file: IsFile) -> int
     """A path may start with a number and a space, so only the files can tell it from a label."""
     for count in range(_MOST_WORDS_BEFORE_PATH + 1):
         rows = replace(form, path_at=count).split(enumerate(texts[:_MOST_TITLES]))
-        if any(is_file(path) for _, cells in rows for path in cells[count : count + 1]):
+        paths = (path for _, cells in rows for path in cells[count : count + 1])
+        if any(is_file(path) for path in paths if not (count and path.isdecimal())):
             return count
     return 0
 
@@ -342,9 +347,10 @@ def _is_comment(cells: Sequence[str], is_file: IsFile | None) -> bool:
 
 
 def _find_header(
-    table: Sequence[list[str]], is_file: IsFile | None, expected: set[str]
+    table: Sequence[list[str]], form: Form, expected: set[str]
 ) -> tuple[int, list[str]]:
     """The number of rows above the data, and the header's cells if there is one."""
+    is_file = form.is_file
     data = [cells for cells in table if not _is_comment(cells, is_file)]
     if not data:
         return len(table), []
@@ -354,18 +360,25 @@ def _find_header(
     for number, cells in enumerate(table[:_MOST_TITLES]):
         if is_comment := _is_comment(cells, is_file):  # As numpy.savetxt writes a header.
             cells = list(filter(None, (cells[0].lstrip("# "), *cells[1:])))
-        known = sum(cell.casefold() in expected or is_usual_heading(cell) for cell in cells)
-        is_record = (not known or "." in cells[0]) and is_file and any(map(is_file, cells[:2]))
+        are_expected = [cell.casefold() in expected for cell in cells]
+        are_known = [*map(max, are_expected, map(is_usual_heading, cells))]
+        known = sum(are_known)
+        paths = cells[: 2 if not known else 1 if "." in cells[0] or not are_known[0] else 0]
+        is_record = is_file and any(map(is_file, paths))
+        # Between spaces, any sentence has as many words as some table has columns.
+        is_prose = not known or (
+            form.delimiter == " " and not (all(are_known) or any(are_expected))
+        )
         names_image = any(map(_NAMES_IMAGE.search, cells))
         is_first = start == number and not header
-        if is_comment and (names_image or not known or len(cells) != width):
+        if is_comment and (names_image or is_prose or len(cells) != width):
             start += is_first
         elif names_image or (is_record and not is_number(cells[0])):
             break
         elif len(cells) < max(width - 1, min(width, 2)):  # CelebA's header is one cell short.
             are_numbers = len(cells) > 1 and all(map(is_number, cells))
             start += is_first and not (is_record or are_numbers)
-        elif known >= 2 or (known >= most_known and (has_images or is_first)):
+        elif is_first or known >= 2 or (has_images and known >= max(most_known, 1)):
             # Below a row that may be data, only a row of usual headings can still be the header.
             below = table[number + 1 :]
             if cells != header and _reads_as_headings(cells, below, known, has_images):
@@ -386,7 +399,10 @@ def _reads_as_headings(
         return counts and (not cells[0] or len(numbers) > (1 if known else 3))
     if any(cell in column for cell, column in zip(cells, columns, strict=True)) and known < 2:
         return False
-    return bool(known or has_images) or any(c and all(map(is_number, c)) for c in columns)
+    if not known and _ANY_EXTENSION.search(cells[0]):  # A path with a slip in it, such as a.jgp.
+        return False
+    has_numbers = any(column and all(map(is_number, column)) for column in columns)
+    return bool(known or has_images or has_numbers or not cells[0])
 
 
 def _with_columns(form: Form, rows: Sequence[list[str]]) -> Form:
@@ -396,8 +412,10 @@ def _with_columns(form: Form, rows: Sequence[list[str]]) -> Form:
     heads_paths = (
         bool(headings) and is_usual_heading(headings[0]) and not label_columns(headings[:1])
     )
-    if form.delimiter in " \t" and is_even and len(headings) == width - 1 > 1 and not heads_paths:
-        headings.insert(0, "")  # CelebA and R give the first column no heading.
+    if is_even and len(headings) == width - 1 > 1:  # CelebA and R give the first column no heading.
+        is_second = heads_paths and _FILE_NAME.search(rows[0][1]) and rows[0][0].isdecimal()
+        if is_second or (form.delimiter in " \t" and not heads_paths):
+            headings.insert(0, "")
     if form.delimiter != " ":
         return replace(form, headings=headings, width=len(headings) or min(width, form.width))
     # What follows the path is one cell, unless the header or a column of numbers divides it.

@@ -20,6 +20,7 @@ _MOST_TAGS = 1 << 16
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.?)*(?:'|\Z)|"(?:[^"\\]|\\.?)*(?:"|\Z)""", re.DOTALL)
 _PRINTED_LIST = re.compile(r"\[(.*)\]|[({]([0-9, ]*|\s*['\"].*|np\..*)[)}]|set\(\)", re.DOTALL)
 _NUMPY_SCALAR = re.compile(r"\bnp\.\w{1,12}\(([^()]*)\)")
+_SEVERAL_TAGS = re.compile(r"[;|]|\A[0-9]+[ ,][0-9 ,]+\Z")
 _MARKS = {"0", "1", "0.0", "1.0", "False", "True"}
 
 
@@ -52,6 +53,11 @@ def tag_names(table: Table, places: Places) -> Names:
     if not places:
         raise DataError(f"{table.name}: no image has a tag; name their column with --label-column")
     check_cells(places)
+    if joined := next(filter(_SEVERAL_TAGS.search, places), None):
+        raise DataError(
+            f"{places[joined]}: {quoted(joined[:60])} looks like several tags; give --tags the "
+            "text between them, or list the tags in a file, and give that as --classes"
+        )
     return sorted_names(places)
 
 

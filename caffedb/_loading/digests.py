@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array, Indices, Shape
-from caffedb._image.header import orientation_of
+from caffedb._image.header import pending_turn
 from caffedb._image.jpeg import upright
 from caffedb._loading.fetch import fetch, read_one
 from caffedb._util.options import Progress
@@ -93,7 +93,7 @@ def _picture(data: Dataset, position: int) -> Array:
         return image
     if len(image) == 4 and (image[3] == 255).all():
         image = image[:3]
-    if (turn := orientation_of(datum.data)) != 1:
+    if (turn := pending_turn(datum.data)) != 1:
         return upright(image.transpose(1, 2, 0), turn).transpose(2, 0, 1)
     return image
 

@@ -10,7 +10,7 @@ Progress = Callable[[int, int], object]
 
 CHANNEL_ORDERS = (None, "rgb", "bgr")
 BACKENDS = ("lmdb", "leveldb")
-BOX_FORMATS = ("voc", "coco", "yolo", "ssd", "csv", "cvat", "labelme")
+BOX_FORMATS = ("voc", "coco", "yolo", "yolo-pose", "yolo-polygon", "ssd", "csv", "cvat", "labelme")
 DECODE_MODES = ("native", "color", "gray")
 LAYOUTS = (None, "chw", "hwc")
 MAX_PIXELS = 250_000_000

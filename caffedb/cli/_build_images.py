@@ -88,7 +88,7 @@ from caffedb.cli._parameters import PATH, POSITIVE, build_options, title
     type=PATH,
     metavar="PATH",
     help="A folder or archive of VOC, YOLO, SSD or labelme annotations; or one file: COCO's, "
-    "CVAT's, a CSV, JSON Lines or Parquet.",
+    "CVAT's, a CSV or JSON Lines; or ROOT again, if it is Parquet.",
 )
 @click.option(
     "--box-format",

@@ -18,7 +18,7 @@ from caffedb._format.arrays import (
 )
 from caffedb._format.encode import encode_block
 from caffedb._image.drawn import DRAWN_ON
-from caffedb._image.picture import is_gray, picture_in, pixels_of, turned_like
+from caffedb._image.picture import has_white_as_zero, is_gray, picture_in, pixels_of, turned_like
 from caffedb._labels.words import label_columns
 from caffedb._schema import CLASS, KINDS, MASK, Schema, infer_kind
 from caffedb._util.options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_class_names
@@ -221,6 +221,11 @@ class _Dataset(ItemSource):
                 is_the_image = self.schema.kind is MASK
                 if getattr(image if is_the_image else label, "format", None) == "JPEG":
                     raise DataError(f"its mask is a JPEG, which blurs it; {BLURRED_REMEDY}")
+                if isinstance(label, Image.Image) and has_white_as_zero(label):
+                    raise DataError(
+                        "its mask is black and white, and its palette gives white the number 0; "
+                        'have the dataset convert("L") it, or give it as an array'
+                    )
                 mask = self.pair(item)[0] if is_the_image else as_numbers(label, "a label")
             if (plane := np.atleast_2d(mask.squeeze())).ndim == 2:  # Others are refused later.
                 yield plane[None, None]

@@ -47,7 +47,8 @@ def test_boxes_are_built_and_read(cli, address):  # noqa: F811
     write_voc(IMAGES | {"000003.png": ((32, 32), [("cat", 1, 1, 1, 1)])})
     options = "--boxes", "voc", "--shards", 2
     assert (
-        "(1, the first in" in cli("build", "images", "images", "db", *options, "--ray", address).err
+        "000003.png: it has a box of no size"
+        in cli("build", "images", "images", "db", *options, "--ray", address).err
     )
     cli("build", "images", "images", "here", *options)
     assert in_pixels("db") == in_pixels("here")

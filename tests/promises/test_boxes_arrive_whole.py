@@ -750,3 +750,35 @@ def test_labelmes_file_may_hold_a_large_image(cli):
     write({"set/a.json": json.dumps(content | {"imageData": "A" * (17 << 20)})})
     run(cli, f"{BUILD} set")
     assert in_pixels("db") == CAT
+
+
+def test_longer_lines_that_fit_both_ways_need_the_option(cli):
+    write({"labels/a.txt": f"0 {LINE} .18 .3 .42 .3", "labels/classes.txt": "cat"})
+    cli.refuses(*YOLO.split(), saying=["yolo-polygon or yolo-pose"])
+    run(cli, f"{YOLO}-pose")
+    assert in_pixels("db") == CAT
+    run(cli, f"{YOLO}-polygon --overwrite")
+    assert in_pixels("db") == [[("cat", 18, 20, 42, 30)]]
+
+
+def test_a_rotated_box_is_no_pose(cli):
+    write({"labels/a.txt": "0 .4 .4 .5 .3 .6 .4 .5 .5", "labels/classes.txt": "cat"})
+    run(cli, YOLO)
+    assert in_pixels("db") == [[("cat", 40, 24, 60, 40)]]
+
+
+@pytest.mark.parametrize("turn", UPRIGHT)
+def test_the_boxes_of_a_tiff_record_stay_with_its_upright_pixels(cli, turn):
+    image = np.zeros((80, 100, 3), "u1")
+    image[20:40, 10:50] = 255
+    (height, width), corners = UPRIGHT[turn]
+    boxes = caffedb.Boxes([np.divide(corners, [width, height] * 2)], [1])
+    with caffedb.Writer("tiffs", class_names=["background", "cat"]) as out:
+        out.write_encoded(saved("TIFF", image, exif=exif(turn)), boxes=boxes)
+    run(cli, "copy tiffs raw --encode raw")
+    run(cli, "export tiffs out")
+    run(cli, "build images out/images again --boxes out/annotations.json")
+    for database in ("tiffs", "raw", "again"):
+        assert_is_on_its_object(database)
+    colour = caffedb.Reader("tiffs", decode="color")[0]
+    assert np.allclose(colour.label.corners, boxes.corners)

@@ -191,6 +191,15 @@ def test_a_file_that_uses_its_range_needs_no_option(cli, value, level):
     assert_same(stored()[0], INK * np.uint8(level))
 
 
+def test_a_hot_pixel_does_not_hide_that_few_bits_are_used(cli):
+    image = of_bits(12)
+    image[0, 0] = 2**16 - 1
+    place(by_opencv(".png", image), "x.png")
+    cli.refuses(*BUILD, "--gray", saying=["nearly black", "--float", "--bits 16"])
+    cli(*BUILD, "--gray", "--float")
+    assert_same(stored()[0], image.astype("f4"))
+
+
 def test_a_dark_frame_among_bright_ones(cli):
     for name, image in ("a", of_bits(16)), ("b", of_bits(12)), ("c", RAMP.astype("u1")):
         place(by_opencv(".png", image), f"{name}.png")

@@ -202,6 +202,110 @@ RIGHT = {
         LIST,
         ({"d.png": 1, "c.png": 0}, None),
     ),
+    "names with dots, in subfolders": (
+        {"root/x/1.2.png": PNG, "root/y/1.3.png": PNG, "list.csv": "1.3 1\n1.2.png 0"},
+        LIST,
+        ({"1.3.png": 1, "1.2.png": 0}, None),
+    ),
+    "one name in many subfolders": (
+        {"root/x/p/a.png": PNG, "root/x/q/a.png": PNG, "list.csv": "q/a.png 1\np/a 0"},
+        LIST,
+        ({"q/a.png": 1, "p/a.png": 0}, None),
+    ),
+    "a validation list in the folder of the training set": (
+        folders("train", *PETS) | {"val.txt": "d.png 1"},
+        "train db --list val.txt",
+        ({"d.png": 1}, None),
+    ),
+    **{
+        f"{other} beside {train}": (
+            folders(train, *PETS) | folders(other, "cat", "fox"),
+            f"{other} db",
+            FOX_IS_2,
+        )
+        for train, other in [
+            ("train", "validate"),
+            ("trainval", "test"),
+            ("trainImages", "testImages"),
+            ("catsTrain", "catsTest"),
+            ("train", "test1"),
+            ("training", "validation_set"),
+        ]
+    },
+    **{
+        f"a `train` that is {what}": (
+            files | folders("val", "cat", "fox"),
+            "val db",
+            ({"cat/c.png": 0, "fox/f.png": 1}, ["cat", "fox"]),
+        )
+        for what, files in {
+            "a script": {"train": "echo"},
+            "a database": {"train/data.mdb": "x"},
+            "flat": {"train/a.png": PNG, "train/old/a.png": PNG},
+            "for YOLO": {"train/images/a.png": PNG, "train/labels/a.txt": "0"},
+        }.items()
+    },
+    "a training list with an index": (
+        listed(",path,kind|0,0.png,cat|1,1.png,dog|2,2.png,fox", "train.csv")
+        | listed("0.png,fox|1.png,cat", "val.csv"),
+        "root db --list val.csv",
+        LISTED_FOX_IS_2,
+    ),
+    "a training list of another root, with the label first": (
+        listed("cat a.png|dog b.png|fox c.png", "train.txt")
+        | listed("fox 0.png|cat 1.png", "val.txt"),
+        "root db --list val.txt",
+        LISTED_FOX_IS_2,
+    ),
+    "lists without labels from Windows": (
+        folders("root", *PETS)
+        | {"train.txt": "cat\\c\ndog\\d\nfox\\f", "test.txt": "fox/f\ncat/c"},
+        "root db --list test.txt",
+        FOX_IS_2,
+    ),
+    "classes with the word for a split": (
+        folders("root", "extra_large", "extra_small"),
+        "root db",
+        ({"extra_large/e.png": 0, "extra_small/e.png": 1}, ["extra_large", "extra_small"]),
+    ),
+    "a sentence above names of several words": (
+        listed("# name of the class|0.png big red fox|1.png small tabby cat"),
+        LIST,
+        ({"0.png": 0, "1.png": 1}, ["big red fox", "small tabby cat"]),
+    ),
+    "a first label that is a usual heading": (
+        folders("root", *PETS) | {"list.csv": "cat/c,photo\ndog/d,art"},
+        LIST,
+        ({"cat/c.png": 1, "dog/d.png": 0}, ["art", "photo"]),
+    ),
+    **{
+        form: (listed(text), f"{LIST} {options}", ({"4.png": 1, "3.png": 0, "5.png": 1}, None))
+        for form, (text, options) in {
+            "three numbers before the path": (
+                "image_id class_id super_id path|1 1 7 4.png|2 0 7 3.png|3 1 7 5.png",
+                "--label-column class_id",
+            ),
+            "R's write.table": ('"path" "label"|"1" "4.png" 1|"2" "3.png" 0|"3" "5.png" 1', ""),
+            "the same with commas": (
+                '"path","label"|"1","4.png",1|"2","3.png",0|"3","5.png",1',
+                "",
+            ),
+            "two columns of numbers": ("id,has_cactus|4,1|3,0|5,1", ""),
+            "the same in Caffe's form": ("4 1|3 0|5 1", ""),
+            "pandas' index, saved twice": ("Unnamed: 0,id,label|0,4,1|1,3,0|2,5,1", ""),
+            "a comment of usual headings": ("# path label|4.png 1|3.png 0|5.png 1", ""),
+        }.items()
+    },
+    "pandas' Series": (
+        folders("root", *PETS) | {"list.csv": ",breed\ncat/c,x\ndog/d,y"},
+        LIST,
+        ({"cat/c.png": 0, "dog/d.png": 1}, ["x", "y"]),
+    ),
+    "an extension within a path": (
+        FLAT | {"root/0.png copy.png": PNG, "list.csv": "0.png copy.png 3\n1.png 4"},
+        LIST,
+        ({"0.png copy.png": 3, "1.png": 4}, None),
+    ),
 }
 
 
@@ -252,7 +356,7 @@ REFUSED = {
     "two cases": (table("cat", "dog", "Cat."), LIST, ["line 4", "'Cat.' and 'cat'", CONFIRM]),
     **{
         gap: (table("cat", gap), LIST, ["line 3", "missing value", CONFIRM])
-        for gap in ("NA", "nan", "#N/A", "NULL")
+        for gap in ("NA", "nan", "#N/A", "NULL", "null", "n/a", "#NV", "#REF!", "#DIV/0!")
     },
     "a letter for a digit": (table(0, 1, 2, "1O"), LIST, ["line 5", "'1O'", CONFIRM]),
     **{
@@ -365,6 +469,107 @@ REFUSED = {
         "val db --list list.csv",
         ["another split"],
     ),
+    "a subfolder of another split than the list": (
+        {"root/train/0.png": PNG, "test.txt": "0.png 1"},
+        "root db --list test.txt",
+        ["another split"],
+    ),
+    "a namesake outside the folders that others lead to": (
+        FLAT | {"root/cat/9.png": PNG, "list.csv": "x/cat/9.png 0\nx/dog/2.png 1"},
+        LIST,
+        ["cannot find 1 of 2"],
+    ),
+    "a sentence above several numbers": (
+        listed("#ID: 1:37 Class ids|0.png 1 1 1|1.png 5 2 4"),
+        LIST,
+        ["--label-column"],
+    ),
+    "a slip in the first path": (listed("0.pgn,cat|1.png,dog"), LIST, ["line 1: root/0.pgn"]),
+    "two first files are missing": (listed("x,cat|y,fox|1.png,dog"), LIST, ["root/y"]),
+    "an id that starts with #": (listed("id,path,label|#a,1,cat|b,2,dog"), LIST, ["line 2", "#a"]),
+    **{
+        f"only the ages find images under {header}": (
+            listed(f"{header}|10,1,0|11,2,1|12,3,1"),
+            LIST,
+            ["several columns", "--path-column"],
+        )
+        for header in ("image_id,age,label", ",age,label")
+    },
+    "only another column finds images": (
+        listed("filename,original,label|a.png,1.png,0"),
+        LIST,
+        ["cannot find"],
+    ),
+    "single quotes": (table("'1'", "'10'"), LIST, ["line 2", "quotes", CONFIRM]),
+    "tags of which one is alone": (table("a", "a|b"), LIST, ["line 3", "--tags '|'"]),
+    "numbers as tags": (table("16 0", "7"), LIST, ["--tags their separator"]),
+    **{
+        f"the tag {tag}": (table(tag, "7"), f"{TAGS} ,", ["line 2", "several tags"])
+        for tag in ("16 0", "cat;dog")
+    },
+    "captions of which one repeats": (
+        table("a cat on a mat", "a cat on a mat", "two dogs at play", heading="comment"),
+        LIST,
+        ["caption"],
+    ),
+    "10 200 between semicolons": (
+        listed("0.png;10 200|1.png;30 400"),
+        f"{LIST} --labels-out y",
+        ["line 1", "one number or several"],
+    ),
+    "an empty cell among many": (
+        listed("path,x,y|0.png,1,2|1.png,3,"),
+        f"{LIST} --labels-out y",
+        ["line 3", "column y"],
+    ),
+    "boxes with a size": (listed("file,class,x,y,w,h|0.png,cat,0,0,8,8"), LIST, ["--boxes"]),
+    "boxes of images without a label": (
+        listed(json.dumps({"file_name": "0.png", "label": -1, "objects": {"bbox": []}})),
+        LIST,
+        ["--boxes"],
+    ),
+    "a damaged training set": (
+        {"train.zip": zip_bytes(SETS)[:99], "test.zip": zip_bytes(folders("x", *PETS))},
+        "test.zip db",
+        ["training set beside it", CONFIRM],
+    ),
+    **{
+        " beside ".join(names): (
+            {f"root/{name}/0.png": PNG for name in names},
+            "root db",
+            ["would be the classes", *advice],
+        )
+        for *names, advice in [
+            ("train", "trainannot", ["root/train DB --masks root/trainannot --labels-out"]),
+            ("rgb", "depth", ["root/rgb DB"]),
+            ("trainA", "testA", ["root/trainA DB"]),
+            ("train/cat", "train/dog", "sample", ["root/train DB`"]),
+            ("cat", "dog", "data/cat", "data/dog", ["root/data DB`"]),
+            ("a/abbey", "a/arch", "b/bar", ["nested ones by their paths"]),
+            ("x/Images/0", "x/Images/1", ["root/x/Images DB`"]),
+            (
+                "JPEGImages/480p/bear",
+                "JPEGImages/480p/bus",
+                "Annotations/480p/bear",
+                ["JPEGImages/480p DB --masks root/Annotations/480p --labels-out"],
+            ),
+        ]
+    },
+    "folders without images beside `images`": (
+        folders("root/images", *PETS) | {"root/parts/a.txt": "", "root/attributes/a.txt": ""},
+        "root db",
+        ["root/images DB`"],
+    ),
+    "annotations among the images": (
+        {f"root/{part}/0.{end}": PNG for part in ("train", "valid") for end in ("png", "xml")},
+        "root db",
+        ["root/train DB --boxes root/train`"],
+    ),
+    "labels of an unknown form": (
+        {"root/images/0.png": PNG, "root/labels.json": "{}", "root/images/x.json": "{}"},
+        "root db",
+        ["root/images DB` with its labels as --list, --boxes or --masks"],
+    ),
 }
 
 
@@ -412,6 +617,16 @@ VECTORS = {
             ["1", "2", "cat", "dog"],
             [[0] * 4, [0] * 4, [1, 1, 0, 0], [0, 1, 0, 0], [0, 0, 1, 1], [1, 0, 0, 0]],
         ),
+    ),
+    "True and False": (
+        listed("path,x,y|0.png,True,False"),
+        f"{LIST} --labels-out y --label-column x --label-column y",
+        (["x", "y"], [[1, 0]]),
+    ),
+    "several numbers after a semicolon": (
+        listed("0.png;1,5 2|1.png;3 4"),
+        f"{LIST} --labels-out y",
+        (None, [[1.5, 2], [3, 4]]),
     ),
     "NaN in JSON": (
         listed('{"file_name": "0.png", "tags": "x"}|{"file_name": "1.png", "tags": NaN}'),
@@ -471,6 +686,18 @@ def test_an_append_still_adds_a_class(cli, options):
     assert (found["ant/a.png"], found["fox/f.png"], names) == (3, 2, [*PETS, "ant"])
 
 
+def test_a_database_of_classes_does_not_make_images_of_masks(cli):
+    write(SETS | {"val/cat/c_mask.png": PNG})
+    build(cli, "train first")
+    cli.refuses("build", "images", "val", "db", "--classes", "first", saying=["--mask-suffix"])
+
+
+def test_tags_that_the_first_thousand_images_lack(cli):
+    write(listed("0.png,|" * 1100 + "1.png,x y"))
+    build(cli, f"{TAGS} ' '")
+    assert targets() == (["x", "y"], [[0, 0]] * 1100 + [[1, 1]])
+
+
 def test_the_training_list_is_an_input(cli):
     write(TWO_LISTS)
     command = "root db --list val.csv --mean-out train.csv --overwrite"
@@ -495,6 +722,8 @@ def test_text_in_parquet_follows_the_same_rules(cli):
     write_parquet("train-00001-of-00002.parquet", "fox")
     write_parquet("test-00000-of-00001.parquet", "fox", "cat")
     build(cli, "test-00000-of-00001.parquet db")
+    assert labels() == LISTED_FOX_IS_2
+    build(cli, "test-00000-of-*.parquet db --overwrite")
     assert labels() == LISTED_FOX_IS_2
     for names, words in [(("3.5", "12.0"), "a value"), (("cat", "nan"), "missing value")]:
         write_parquet("a.parquet", *names)

@@ -459,3 +459,25 @@ def test_exported_vectors_that_a_spreadsheet_saved(cli):
     Path("out/targets.csv").write_text(text, "utf-16")
     cli("build", "images", "out", "again", "--list", "out/list.txt", "--labels-out", "again_y")
     assert caffedb.Reader("again_y")[0].image.ravel().tolist() == [1.5, 2]
+
+
+@pytest.mark.parametrize(
+    ("training", "held_out", "option", "expected"),
+    [(saved("PNG", CLASSES), saved("PNG", INK), NUMBERS, INK), (*ADAPTIVE, NUMBERS, SHAPE)],
+    ids=["255", "palettes"],
+)
+def test_masks_mean_what_those_of_the_training_set_do(cli, training, held_out, option, expected):
+    write_files({"root/a.png": saved("PNG", photo()), "m/train/b.png": training})
+    write_files({"m/val/a.png": held_out})
+    cli.refuses(*BUILD, "--masks", "m/val", saying=[option], status=None)
+    cli(*BUILD, "--masks", "m/val", option)
+    assert_same(stored(), expected[None])
+
+
+def test_a_dataset_gives_no_mask_whose_palette_has_white_first():
+    mask = Image.open(io.BytesIO(BOTH_WAYS[1]))
+    image = Image.fromarray(SHAPE)
+    with pytest.raises(caffedb.DataError, match="gives white the number 0"):
+        caffedb.build(caffedb.sources.dataset([(image, mask)]), "db", labels_out="db_y")
+    caffedb.build(caffedb.sources.dataset([(image, mask.convert("L"))]), "db", labels_out="db_y")
+    assert_same(stored(), SHAPE[None])

@@ -101,7 +101,7 @@ class Dialect:
 
     encoding: str | None = None
     bbox: str | None = None
-    has_poses: bool = False
+    has_poses: bool | None = None
     ignores_rotation: bool = False
 
 
@@ -150,12 +150,36 @@ def read_yolo(content: bytes, file: str, dialect: Dialect) -> Annotation:
 
 
 def has_poses(contents: Iterable[bytes], dialect: Dialect) -> bool:
-    """Whether YOLO's longer lines are a box with its keypoints, which one line cannot show."""
+    """Whether YOLO's longer lines are boxes with keypoints. It raises if they fit both ways."""
     rows: list[list[float]] = []
     for content in contents:
         with suppress(DataError):  # It is reported in its turn.
             rows += (row for _, _, row in _numbered_lines(content, "", dialect) if len(row) > 5)
-    return len(set(map(len, rows))) == 1 and 2 * sum(map(_is_like_a_pose, rows)) > len(rows)
+    if len(set(map(len, rows))) != 1:
+        return False
+    if 2 * sum(map(_is_like_a_pose, rows)) > len(rows):
+        return True
+    if sum(map(_could_be_a_pose, rows)) >= 0.9 * len(rows):
+        raise DataError(
+            "its longer lines could be polygons, or boxes with keypoints; give --box-format "
+            "yolo-polygon or yolo-pose"
+        )
+    return False
+
+
+def _could_be_a_pose(values: Sequence[float]) -> bool:
+    """Whether the first four numbers are a box in the image that suits the further points."""
+    x, y, width, height = values[:4]
+    is_inside = width / 2 <= min(x, 1 - x) + 0.01 and height / 2 <= min(y, 1 - y) + 0.01
+    points = zip(values[4::2], values[5::2], strict=False)
+    reach = max(max(abs(a - x) / (width or 1), abs(b - y) / (height or 1)) for a, b in points)
+    return is_inside and 0.2 < reach < 0.55 and not _is_parallelogram(values)
+
+
+def _is_parallelogram(values: Sequence[float]) -> bool:
+    return len(values) in (8, 9) and all(
+        abs(values[i] + values[i + 4] - values[i + 2] - values[i + 6]) < 0.001 for i in (0, 1)
+    )
 
 
 def _is_like_a_pose(values: Sequence[float]) -> bool:

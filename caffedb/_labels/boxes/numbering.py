@@ -23,7 +23,7 @@ def class_names(annotations: Annotations) -> Names:
     for name in (*words, *annotations.categories):
         with located(words.get(name, annotations.name)):
             check_decoded(name)
-    check_cells(words)
+    check_cells(words, may_be_tags=False)
     return annotations.categories or sorted_names(n for n in words if not NO_CLASS.fullmatch(n))
 
 

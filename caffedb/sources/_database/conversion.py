@@ -10,7 +10,7 @@ from caffedb._dataset.targets import check_kind_is_known
 from caffedb._format.arrays import Shape
 from caffedb._format.encode import annotated_value
 from caffedb._image.convert import Converted, ImageOptions, Storage
-from caffedb._image.header import format_of, orientation_of
+from caffedb._image.header import format_of, pending_turn
 from caffedb._image.jpeg import is_sideways
 from caffedb._schema import Target, boxes
 from caffedb._schema.image import Picture
@@ -61,7 +61,7 @@ class Conversion:
                 "or 3; give only a size"
             )
 
-        turn = orientation_of(datum.data) if old and self.sets_upright else 1
+        turn = pending_turn(datum.data) if old and self.sets_upright else 1
         if image is not None and (options.resizes or image.turn != 1):
             turn = self._turn_like(image, stored)
         size = stored[::-1] if is_sideways(turn) else stored

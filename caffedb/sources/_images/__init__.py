@@ -111,10 +111,10 @@ def images(
     boxes: store each image with its boxes, as SSD does. It is a folder or an archive with a file
         for each image: Pascal VOC's XML, labelme's JSON, or YOLO's or SSD's text. Or it is one file
         for all, which then chooses the images: COCO's JSON, CVAT's XML, a CSV with a row for each
-        box, or JSON Lines or Parquet with a column `objects`. Label 0 is the background, and
-        `classes` names the others.
+        box, or JSON Lines with a column `objects`. For Parquet files with that column, give their
+        path again. Label 0 is the background, and `classes` names the others.
     box_format: "voc", "coco", "yolo", "ssd", "csv", "cvat" or "labelme". It is needed only for text
-        files.
+        files. "yolo-pose" and "yolo-polygon" say what YOLO's longer lines are, where they fit both.
     bbox: "xywh" if a `bbox` is a corner and a size, as COCO's is, or "xyxy" if it is two corners.
         Without it, boxes that fit only as corners are refused.
     drawn_on: whether the boxes or masks of a photo with an EXIF rotation were drawn on the

@@ -224,9 +224,10 @@ def _read_files(
             f"{some_of([*map(printable, contents)], 3)} number the classes in different ways; "
             "build from one folder at a time, with --append"
         )
-    if form == "yolo":
+    if form == "yolo" and dialect.has_poses is None:
         is_stated = any(re.search(rb"(?m)^kpt_shape", text) for text in contents.values())
-        has_poses = is_stated or formats.has_poses(_sample(root, used), dialect)
+        with located(root.name):
+            has_poses = is_stated or formats.has_poses(_sample(root, used), dialect)
         dialect = replace(dialect, has_poses=has_poses)
     by_name, read = {}, formats.OF_ONE_IMAGE[form]
     for file in dict.fromkeys([*used, *others]):
@@ -281,7 +282,8 @@ def _read_for_classes(path: str, form: str, dialect: Dialect) -> Annotations:
     if form in EXTENSIONS:
         files = _files_in(root := open_files(path), form, "", _DEEPEST)
         # YOLO's names are all in its class file.
-        return _read_files(root, files[:1], [] if form == "yolo" else files, form, dialect)
+        others, dialect = [] if form == "yolo" else files, replace(dialect, has_poses=False)
+        return _read_files(root, files[:1], others, form, dialect)
     if (is_parquet(path) or os.path.isdir(path)) and isinstance(rows := open_root(path), Parquet):
         return _read_parquet(rows, dialect)
     readers = {"coco": formats.read_coco_categories, "cvat": formats.read_cvat}

@@ -69,7 +69,9 @@ def open_boxes(
             option = "--box-format" if options.form else "--bbox"
             raise UsageError(f"{option} needs --boxes, or a list that names each annotation")
         return listing, None
-    dialect = Dialect(labels.encoding, options.bbox, ignores_rotation=options.is_as_ssd)
+    has_poses = {"yolo-pose": True, "yolo-polygon": False}.get(str(options.form))
+    options = options if has_poses is None else replace(options, form="yolo")
+    dialect = Dialect(labels.encoding, options.bbox, has_poses, options.is_as_ssd)
     path = None if options.path is None else str(Path(options.path))
     if path and (annotations := read_one_file(path, root, options.form, dialect)):
         if listing and listing.annotations:

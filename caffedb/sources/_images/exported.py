@@ -8,7 +8,7 @@ from caffedb._containers.base import Container
 from caffedb._format.arrays import Array, Shape
 from caffedb._image import codec
 from caffedb._image.convert import ImageOptions
-from caffedb._image.header import orientation_of
+from caffedb._image.header import pending_turn
 from caffedb._image.mask import from_image
 from caffedb._labels.exported import (
     CLASSES_NAME,
@@ -64,7 +64,7 @@ def _picture(
     """A `Make`. Its numbers are as they were stored, and it lies over the stored image."""
     kind = schema.target
     assert isinstance(kind, Picture)
-    header, turn = options.checked_header(data), orientation_of(image_file)
+    header, turn = options.checked_header(data), pending_turn(image_file)
     if kind.holds_classes:
         pixels, turn = from_image(data, header).numbers, turn if header.orientation == 1 else 1
     else:

@@ -1,12 +1,16 @@
 """The masks of a set of images: what their numbers mean, and the record of each."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from caffedb._containers.base import Container
+from caffedb._containers.folder import Folder
 from caffedb._format.arrays import NPY_MAGIC, Array, Shape
 from caffedb._image.convert import ImageOptions
 from caffedb._image.drawn import turn_for
@@ -20,6 +24,7 @@ from caffedb._image.mask import (
     from_image,
     from_npy,
 )
+from caffedb._labels.layouts import training_paths
 from caffedb._labels.listing import LabelOptions, Listing
 from caffedb._labels.masks import MaskFolder, read_colours, without_ignore
 from caffedb._schema import MASK, Schema
@@ -86,7 +91,18 @@ def open_masks(
     names, numbers = _numbered(colours, _classes_of_masks(images, labels, colours))
     reader = _MaskReader(options, pixels, names, numbers)
     if options.is_binary is None and not colours:
+        in_training = _training_masks(folder, reader) if folder else {}
         reader = replace(reader, form=_form_of(images, files, reader, labels.skip_bad))
+        others = [
+            path
+            for path, mask in in_training.items()
+            if max(mask.values - {IGNORED}, default=0) > 1
+        ]
+        if reader.form == "white" and others:
+            raise DataError(
+                f"the masks in {files.root.name} hold only 0 and 255, but {others[0]} of the "
+                f"training set holds classes; {_EITHER}"
+            )
     unfit = DataError(
         f"{images.place(0)}: its label is the mask {files.path(0)}, which a "
         "Datum cannot hold; --labels-out DB stores the masks"
@@ -256,6 +272,22 @@ def _form_of(images: Listing, files: Listing, reader: _MaskReader, skip_bad: boo
         doubt = f"{ones} holds 0 and 1" if ones else "--classes has more than two names"
         raise DataError(f"{whites} is black and white, but {doubt}; {_EITHER}")
     return "white" if whites else "ones"
+
+
+def _training_masks(folder: MaskFolder, reader: _MaskReader) -> dict[str, Mask]:
+    """A few of the training set beside this one. Reading them also gives `reader` their palette."""
+    paths = () if folder.are_among_images else training_paths(folder.root.name)
+    masks = {}
+    for other in map(Folder, islice(filter(os.path.isdir, paths), 1)):
+        names = (
+            file.name
+            for file in other.below(2)
+            if file.name.endswith(f"{folder.mask_suffix.removesuffix('.png')}.png")
+        )
+        for name in islice(names, SAMPLED_MASKS):
+            with suppress(DataError), located(other.place(name)):  # It is that set's fault.
+                masks[other.place(name)] = reader.read(other.read(name), lambda: (0, 0))
+    return masks
 
 
 def _sound_masks(

@@ -18,7 +18,7 @@ from caffedb._labels.classes import give_stated_classes, name_numbers
 from caffedb._labels.columns import choose_labels
 from caffedb._labels.folders import Keeps, read_folders
 from caffedb._labels.labels import read_labels
-from caffedb._labels.layouts import training_paths
+from caffedb._labels.layouts import BY_TRAINING_SET, training_paths
 from caffedb._labels.listing import LabelOptions, Listing
 from caffedb._labels.lists import list_table, read_list
 from caffedb._labels.matching import file_in
@@ -26,8 +26,10 @@ from caffedb._labels.parquet import parquet_table
 from caffedb._labels.table import Column, Table
 from caffedb._labels.text import read_lines
 from caffedb._labels.webdataset import read_webdataset
+from caffedb._store.directory import holds_database
 from caffedb._util.files import StrPath
 from caffedb._util.options import Progress
+from caffedb._util.wording import located
 from caffedb.errors import DataError, NotFoundError, UsageError
 from caffedb.sources._base import Source
 from caffedb.sources._images.boxes import BoxOptions, open_boxes
@@ -182,6 +184,9 @@ def _rows(root: Parquet, options: LabelOptions) -> Listing:
 
 def _training_root(root: Container, options: LabelOptions) -> Container | None:
     for path in training_paths(root.name):
-        with suppress(NotFoundError):
+        is_of_another_form = os.path.isfile(path) and os.path.isdir(root.name)
+        if is_of_another_form or holds_database(Path(path)):
+            continue
+        with suppress(NotFoundError), located(f"{root.name} {BY_TRAINING_SET}"):
             return open_root(path, path_column=options.path_column)
     return None
