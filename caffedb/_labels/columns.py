@@ -133,8 +133,8 @@ def choose_labels(table: Table, path: int, options: LabelOptions) -> list[int]:
         fault = "has tags; give --tags and their separator, or make classes with --label-column"
     elif _has_captions(table, found[0]):
         fault = (
-            "has a caption for each image, which a Datum cannot hold; give --no-labels, or make "
-            "classes of them with --label-column"
+            "has a caption or other long text for each image, which a Datum cannot hold; give "
+            "--no-labels, or make classes of them with --label-column"
         )
     else:
         return found
@@ -157,6 +157,6 @@ def _has_captions(table: Table, column: int) -> bool:
     if _CAPTION_HEADING.fullmatch(folded(table.heading(column))):
         return True
     is_long = mostly(
-        table, column, lambda cell: len(re.findall(r"[^\W\d]\s", cell)) + 1 >= _LEAST_CAPTION_WORDS
+        table, column, lambda cell: cell[0].isalpha() and len(cell.split()) >= _LEAST_CAPTION_WORDS
     )
     return is_long and 2 * len(set(table.texts(column))) > len(table) > 1

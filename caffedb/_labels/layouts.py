@@ -16,8 +16,8 @@ from caffedb.errors import DataError
 BY_TRAINING_SET = "takes its classes from the training set beside it, unless you give --classes"
 
 _IMAGES = re.compile(r"(jpeg|png)?(images?|imgs?)|leftimg8bit|rgb")
-_TARGETS = re.compile(rf"{MASK_HEADING.pattern}|.*annot|anno?s?|gtfine|trimaps|depth")
-_ABOUT_IMAGES = re.compile(rf"{_TARGETS.pattern}|imagesets|meta")
+_TARGETS = re.compile(rf"{MASK_HEADING.pattern}|.*annot|anno?s?|gtfine|trimaps")
+_ABOUT_IMAGES = re.compile(rf"{_TARGETS.pattern}|imagesets|meta|depth")
 _NAMED_AS_MASK = re.compile(r"([-_](?i:mask|seg|segmentation|label|gt))\.\w+\Z")
 _SHARD = re.compile(r"-[0-9*]+-of-[0-9*][^.]*(?=\.parquet\Z)")
 _QUALIFIER = re.compile(r"(?i)(?<=\0)([-_ ]?(set|data)|[0-9])(?![a-z0-9])")
@@ -97,31 +97,33 @@ def check_has_no_masks(root: Container, paths: Sequence[str]) -> None:
 
 
 def _advice(root: Container, images: Sequence[str], files: Sequence[str], has_masks: bool) -> str:
-    """The command for one part. It has options only where an image's namesake shows them."""
-    folders = min(
-        set(map(posixpath.dirname, images)),
-        key=lambda f: (_has_targets(f), "train" not in splits_in(f), -f.count("/"), len(f), f),
+    """The command for one part. It has options only where the files leave no doubt of them."""
+    folders = set(map(posixpath.dirname, images))
+    others = {folder for folder in folders if _speaks_of(_ABOUT_IMAGES, folder)}
+    part, *deeper = min(
+        folders - others or folders,
+        key=lambda path: ("train" not in splits_in(path), -path.count("/"), len(path), path),
     ).split("/")
-    part = folders[0]
-    for name in folders[1:]:
+    for name in deeper:
         is_alone = [each for each, is_folder in root.entries(part) if is_folder] == [name]
         if not (is_alone or splits_in(name) or _IMAGES.fullmatch(folded(name))):
             break
         part += f"/{name}"
-    inside = next(path for path in images if path.startswith(f"{part}/"))[len(part) :]
-    options = [] if has_masks else _options_for(root, part, inside, files)
-    is_bare = not options and not has_masks and len(images) == len(files)
-    if is_bare and inside.count("/") == 1 and not any(map(_has_targets, images)):
-        options = ["--no-labels"]
-    line = command("caffedb", "build", "images", root.location(part), "DB", *options)
+    line = "caffedb", "build", "images", root.location(part), "DB"
     if has_masks:
-        return f"`{line}` and the options for its masks"
-    is_whole = options or (inside.count("/") > 1 and not any(map(_has_targets, images)))
-    return f"`{line}`" + " with its labels as --list, --boxes or --masks" * (not is_whole)
+        return f"`{command(*line)}` and the options for its masks"
+    inside = next(path for path in images if path.startswith(f"{part}/"))[len(part) :]
+    if (options := _options_for(root, part, inside, files)) or (
+        inside.count("/") > 1 and not others
+    ):
+        return f"`{command(*line, *options)}`"
+    if others or len(files) > len(images) or not all(is_folder for _, is_folder in root.entries()):
+        return f"`{command(*line)}` with its labels as --list, --boxes or --masks"
+    return f"`{command(*line, '--no-labels')}`"
 
 
-def _has_targets(path: str) -> bool:
-    return any(_TARGETS.fullmatch(folded(name)) for name in path.split("/")[:2])
+def _speaks_of(words: re.Pattern[str], folder: str) -> bool:
+    return any(words.fullmatch(folded(name)) for name in folder.split("/")[:2])
 
 
 def _options_for(root: Container, part: str, inside: str, files: Sequence[str]) -> list[str]:
@@ -138,7 +140,7 @@ def _options_for(root: Container, part: str, inside: str, files: Sequence[str]) 
                 root.location(folder),
                 *["--box-format", "yolo"] * (extension == ".txt"),
             ]
-        if IMAGE_SUFFIX.search(path) and folder != part and _has_targets(folder):
+        if IMAGE_SUFFIX.search(path) and folder != part and _speaks_of(_TARGETS, folder):
             return ["--masks", root.location(folder), "--labels-out", "MASKS_DB"]
     tables = filter(root.has_file, (f"{part}/metadata.jsonl", f"{part}/metadata.csv"))
     return next((["--list", root.location(table)] for table in tables), [])

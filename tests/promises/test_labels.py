@@ -512,6 +512,7 @@ REFUSED = {
         LIST,
         ["caption"],
     ),
+    "boxes in a cell": (table("n01 85 1 499 272", "n02 131 0 499 254"), LIST, ["long text"]),
     "10 200 between semicolons": (
         listed("0.png;10 200|1.png;30 400"),
         f"{LIST} --labels-out y",
@@ -541,8 +542,8 @@ REFUSED = {
         )
         for *names, advice in [
             ("train", "trainannot", ["root/train DB --masks root/trainannot --labels-out"]),
-            ("rgb", "depth", ["root/rgb DB"]),
-            ("trainA", "testA", ["root/trainA DB"]),
+            ("rgb", "depth", ["root/rgb DB` with its labels"]),
+            ("trainA", "testA", ["root/trainA DB --no-labels`"]),
             ("train/cat", "train/dog", "sample", ["root/train DB`"]),
             ("cat", "dog", "data/cat", "data/dog", ["root/data DB`"]),
             ("a/abbey", "a/arch", "b/bar", ["nested ones by their paths"]),
@@ -566,7 +567,7 @@ REFUSED = {
         ["root/train DB --boxes root/train`"],
     ),
     "labels of an unknown form": (
-        {"root/images/0.png": PNG, "root/labels.json": "{}", "root/images/x.json": "{}"},
+        {"root/images/0.png": PNG, "root/labels.json": "{}"},
         "root db",
         ["root/images DB` with its labels as --list, --boxes or --masks"],
     ),
