@@ -61,11 +61,6 @@ class Parquet(Packed):
         self._images = _Images(self.tables)
         super().__init__(name, files, row_names(names))
 
-    @property
-    def has_numbered_rows(self) -> bool:
-        """Whether any row is known only by its number."""
-        return any(path.partition("/")[0] == f"row-{row}" for row, path in enumerate(self.paths))
-
     def _locate(self, number: int) -> tuple["ParquetFile", int]:
         at = bisect_right(self._starts, number) - 1
         return self.tables[at], number - self._starts[at]

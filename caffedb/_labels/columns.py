@@ -76,7 +76,8 @@ def path_column(table: Table, root: Container, options: LabelOptions) -> int:
     rivals = [i for i in rivals if not MASK_HEADING.fullmatch(headings[i])] or rivals
     if rivals[0] in numbers and not is_usual_heading(table.heading(rivals[0])):
         # So may ages or folds, where the true column finds nothing.
-        rivals = sorted({*rivals, *(headed or set(numbers) & {0})} - set(labels)) or rivals
+        first = [] if LABEL_HEADING.fullmatch(headings[0]) else [0]
+        rivals = sorted({*rivals, *(headed or first)} - set(labels)) or rivals
     is_in_order = table.delimiter == " " or 0 in headed
     is_pair = (1 in named and not options.no_labels) or (is_in_order and options.needs_labels)
     files = {tuple(file_in(root, cell) for cell in _sample(table, i)) for i in rivals}

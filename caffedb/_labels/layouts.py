@@ -117,9 +117,9 @@ def _advice(root: Container, images: Sequence[str], files: Sequence[str], has_ma
         inside.count("/") > 1 and not others
     ):
         return f"`{command(*line, *options)}`"
-    if others or len(files) > len(images) or not all(is_folder for _, is_folder in root.entries()):
-        return f"`{command(*line)}` with its labels as --list, --boxes or --masks"
-    return f"`{command(*line, '--no-labels')}`"
+    return (
+        f"`{command(*line, '--no-labels')}` (give any labels as --list, --boxes or --masks instead)"
+    )
 
 
 def _speaks_of(words: re.Pattern[str], folder: str) -> bool:

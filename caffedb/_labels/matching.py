@@ -146,10 +146,8 @@ def _in_subfolders(root: Container, names: Sequence[str], look: Probe) -> Probe:
             folders_of[key(file.name, depth)].add(posixpath.dirname(file.name))
 
     def files_of(name: str) -> Sequence[str]:
-        inner, file = _folder_and_file(name)
-        folders = sorted(folders_of.get(key(name, _DEEPEST), ()))
-        deeper = [folder for folder in folders if len(_parts(folder)) > len(_parts(inner))]
-        return [path for folder in deeper for path in look(f"{folder}/{file}")]
+        file, folders = _folder_and_file(name)[1], sorted(folders_of.get(key(name, _DEEPEST), ()))
+        return [path for folder in folders if folder for path in look(f"{folder}/{file}")]
 
     return files_of
 

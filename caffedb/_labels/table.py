@@ -331,8 +331,7 @@ def _words_before_path(form: Form, texts: Sequence[str], is_file: IsFile) -> int
     """A path may start with a number and a space, so only the files can tell it from a label."""
     for count in range(_MOST_WORDS_BEFORE_PATH + 1):
         rows = replace(form, path_at=count).split(enumerate(texts[:_MOST_TITLES]))
-        paths = (path for _, cells in rows for path in cells[count : count + 1])
-        if any(is_file(path) for path in paths if not (count and path.isdecimal())):
+        if any(is_file(path) for _, cells in rows for path in cells[count : count + 1]):
             return count
     return 0
 

@@ -782,3 +782,9 @@ def test_the_boxes_of_a_tiff_record_stay_with_its_upright_pixels(cli, turn):
         assert_is_on_its_object(database)
     colour = caffedb.Reader("tiffs", decode="color")[0]
     assert np.allclose(colour.label.corners, boxes.corners)
+
+
+def test_a_polygon_whose_first_numbers_are_no_box_in_the_image(cli):
+    write({"labels/a.txt": "0 .8 .5 .9 .6 .6 .7", "labels/classes.txt": "cat"})
+    run(cli, YOLO)
+    assert in_pixels("db") == [[("cat", 60, 40, 90, 56)]]

@@ -246,7 +246,7 @@ RIGHT = {
         }.items()
     },
     "a training list with an index": (
-        listed(",path,kind|0,0.png,cat|1,1.png,dog|2,2.png,fox", "train.csv")
+        listed(",kind,path|0,cat,0.png|1,dog,1.png|2,fox,2.png", "train.csv")
         | listed("0.png,fox|1.png,cat", "val.csv"),
         "root db --list val.csv",
         LISTED_FOX_IS_2,
@@ -296,6 +296,32 @@ RIGHT = {
             "a comment of usual headings": ("# path label|4.png 1|3.png 0|5.png 1", ""),
         }.items()
     },
+    "a comment with a heading that is chosen": (
+        listed("# path age size|0.png 3 7|1.png 4 8"),
+        f"{LIST} --label-column age",
+        ({"0.png": 3, "1.png": 4}, None),
+    ),
+    "numbered classes with subfolders": (
+        folders("root", "0/x", "1/y"),
+        "root db",
+        ({"0/x/0.png": 0, "1/y/1.png": 1}, ["0", "1"]),
+    ),
+    "a stray image in the training set": (SETS | {"train/a.png": PNG}, "val db", FOX_IS_2),
+    "a validation list of images under trainval": (
+        {"root/trainval/0.png": PNG, "val.txt": "0.png 1"},
+        "root db --list val.txt",
+        ({"0.png": 1}, None),
+    ),
+    "a name without a folder beside a deeper one": (
+        {"root/x/p/a.png": PNG, "root/x/b.png": PNG, "list.csv": "p/a.png 1\nb.png 0"},
+        LIST,
+        ({"p/a.png": 1, "b.png": 0}, None),
+    ),
+    "numbered images after the label": (
+        listed("label,nr|1,4|0,3"),
+        LIST,
+        ({"4.png": 1, "3.png": 0}, None),
+    ),
     "pandas' Series": (
         folders("root", *PETS) | {"list.csv": ",breed\ncat/c,x\ndog/d,y"},
         LIST,
@@ -513,6 +539,11 @@ REFUSED = {
         ["caption"],
     ),
     "boxes in a cell": (table("n01 85 1 499 272", "n02 131 0 499 254"), LIST, ["long text"]),
+    "a header that lacks the last column": (
+        listed("image,mask|0.png,1.png,1|2.png,3.png,0"),
+        LIST,
+        ["line 2", "3 columns"],
+    ),
     "10 200 between semicolons": (
         listed("0.png;10 200|1.png;30 400"),
         f"{LIST} --labels-out y",
@@ -542,7 +573,7 @@ REFUSED = {
         )
         for *names, advice in [
             ("train", "trainannot", ["root/train DB --masks root/trainannot --labels-out"]),
-            ("rgb", "depth", ["root/rgb DB` with its labels"]),
+            ("rgb", "depth", ["root/rgb DB --no-labels` (give any labels"]),
             ("trainA", "testA", ["root/trainA DB --no-labels`"]),
             ("train/cat", "train/dog", "sample", ["root/train DB`"]),
             ("cat", "dog", "data/cat", "data/dog", ["root/data DB`"]),
@@ -569,7 +600,23 @@ REFUSED = {
     "labels of an unknown form": (
         {"root/images/0.png": PNG, "root/labels.json": "{}"},
         "root db",
-        ["root/images DB` with its labels as --list, --boxes or --masks"],
+        ["root/images DB --no-labels` (give any labels as --list, --boxes or --masks"],
+    ),
+    "annotations of another split": (
+        {"root/images/train/0.png": PNG, "root/labels/val/0.txt": ""},
+        "root db",
+        ["root/images/train DB --no-labels"],
+    ),
+    "a list of paths below initials": (
+        folders("root", "a/abbey", "b/bar") | {"list.csv": "a/abbey/a.png\nb/bar/b.png"},
+        LIST,
+        ["no label"],
+    ),
+    "a label that would find an image": (listed("gone 1|lost 2"), LIST, ["root/gone"]),
+    "two columns of numbers without labels": (
+        listed("id,nr|0,1|1,0"),
+        f"{LIST} --no-labels",
+        ["several columns"],
     ),
 }
 
