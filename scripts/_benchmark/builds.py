@@ -130,7 +130,7 @@ def _against_no_boxes(contests: Contests, job: str) -> None:
 
     pictures.jpeg_list(1000)
     ours = _from_root("jpegs", "ours", "--boxes", annotations.voc_folder())
-    peer = _from_root("jpegs", "theirs")
+    peer = _from_root("jpegs", "theirs", "--no-shuffle")
     contests.hold(job, ours, "without boxes", peer, agree=have_the_same_images)
 
 

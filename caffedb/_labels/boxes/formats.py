@@ -20,7 +20,7 @@ from caffedb._labels.text import decoded, lines_in
 from caffedb._labels.words import CORNERS, PATH_HEADING, folded, label_columns
 from caffedb._schema.boxes import LARGEST_FRACTION, NO_CLASS
 from caffedb._schema.classes import LARGEST_NAMED, Names
-from caffedb._util.wording import located, quoted
+from caffedb._util.wording import located, placed, quoted
 from caffedb.errors import DataError
 
 FORMS = (
@@ -290,13 +290,17 @@ def read_coco(content: bytes, file: str, dialect: Dialect) -> Annotations:
             raise DataError("two of its images have one id or one file_name; give each its own")
     labels = {each: label for label, each in enumerate(names, 1)}
     for number, each in enumerate(_objects(top, "annotations", file), 1):
-        with located(place := f"{file}, annotation {number:,} (id {each.get('id')!r:.40})"):
+        place, annotation = f"{file}, annotation {number:,} (id {each.get('id')!r:.40})", None
+        try:  # `reading` would add seconds to the million objects of COCO's training set.
             if (annotation := by_id.get(image := _id(each, "image_id"))) is None:
                 raise DataError(f"its image_id {image!r} is not among the images; correct it")
-        with annotation.reading(place):
             if (category := _id(each, "category_id")) not in labels:
                 raise DataError(f"its category_id {category!r} is no class in the categories")
             annotation.add(_box_of(place, labels[category], each, dialect))
+        except DataError as error:
+            if annotation is None:
+                raise placed(place, error) from None
+            annotation.fault = annotation.fault or f"{place}: {error}"
     return Annotations(file, "coco", by_name, tuple(names.values()))
 
 
@@ -488,12 +492,13 @@ def _objects(top: Mapping[str, Any], key: str, file: str) -> list[dict[str, Any]
 
 def _id(each: Mapping[str, Any], key: str) -> int | str:
     """Tools write the same id as 7, 7.0 and "7"."""
-    value = each.get(key)
+    if isinstance(value := each.get(key), int):
+        return value
     if isinstance(value, float) and value.is_integer():
         return int(value)
     if isinstance(value, str) and key.endswith("id") and value.isdecimal() and len(value) < 19:
         return int(value)
-    if not isinstance(value, int | str):
+    if not isinstance(value, str):
         raise DataError(f"{quoted(str(each)[:100])} has no {key}")
     return value
 
@@ -501,7 +506,8 @@ def _id(each: Mapping[str, Any], key: str) -> int | str:
 def _box_of(place: str, kind: str | int, each: Mapping[str, Any], dialect: Dialect) -> Box:
     """From the fields that COCO gives an object. CVAT adds a rotation to them."""
     x, y, right, bottom = _bbox(each)
-    corners = [x, y, right, bottom] if dialect.bbox == "xyxy" else [x, y, x + right, y + bottom]
+    corners: Sequence[float]
+    corners = (x, y, right, bottom) if dialect.bbox == "xyxy" else (x, y, x + right, y + bottom)
     if isinstance(attributes := each.get("attributes"), dict):
         corners = _rotated(corners, attributes.get("rotation"))
     difficult = _is_set(each.get("difficult", each.get("iscrowd")))
@@ -526,10 +532,10 @@ def _enclosing(points: Sequence[float]) -> list[float]:
     return [min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2])]
 
 
-def _rotated(corners: list[float], degrees: object) -> list[float]:
+def _rotated(corners: Sequence[float], degrees: object) -> list[float]:
     """The box that encloses this one, once it is turned about its centre."""
     if not degrees or not (angle := math.radians(_number(degrees, "rotation"))):
-        return corners
+        return list(corners)
     left, top, right, bottom = corners
     # Rounded, so that a quarter turn is exact.
     cos, sin = (abs(round(part(angle), 15)) for part in (math.cos, math.sin))
@@ -562,4 +568,4 @@ def _text(cell: object) -> str:
 
 def _is_set(flag: object) -> bool:
     """Tools write "1", "true" and "Unspecified"."""
-    return _text(flag).lower() in ("1", "1.0", "true", "yes")
+    return bool(flag) and _text(flag).lower() in ("1", "1.0", "true", "yes")

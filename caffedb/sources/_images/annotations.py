@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
@@ -86,9 +86,9 @@ def match_table(
             f"{table.name} is named for another split than {root.name}, whose images may only be "
             "namesakes; give the file of that split, or rename this one"
         )
-    owners: dict[str, str] = {}
+    owners, absolute = dict[str, str](), cache(partial(_absolute, root))
     for name, path in zip(names, paths, strict=True):
-        if path and (twin := owners.setdefault(_absolute(root, path), name)) != name:
+        if path and (twin := owners.setdefault(absolute(path), name)) != name:
             raise DataError(
                 f"{table.name}: {quoted(twin)} and {quoted(name)} are one image; spell them alike"
             )
@@ -99,7 +99,7 @@ def match_table(
         missing = [name.lstrip("/") for name, path in zip(names, paths, strict=True) if not path]
         listing = Listing.of(root, found + missing)
         unknown = Annotation(fault=f"{table.name} has it, but it is missing; --list chooses images")
-    listed = (owners.get(_absolute(root, path)) for path in listing.relative_paths())
+    listed = (owners.get(absolute(path)) for path in listing.relative_paths())
     return listing, [unknown if name is None else table.by_name[name] for name in listed]
 
 
