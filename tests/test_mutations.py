@@ -143,7 +143,7 @@ CASES = {
         for p in (2, 4, 5)
     },
     "list": (
-        lambda: b'path,label\n"0.png",1\n1.png 2\n# x\n2.png;0\n',
+        lambda: b'path,label\n"0.png",1\n1.png,2\n# x\n2.png,0\n',
         lambda: build(sources.images("root", "file")),
     ),
     "list of words": (
