@@ -87,6 +87,20 @@ def test_collection_neither_hangs_nor_leaks(collector):
     assert run_script(script) == "ended"
 
 
+def test_a_collection_may_start_at_any_step_of_closing():
+    script = """
+        import sys
+        def trace(frame, event, argument):
+            frame.f_trace_opcodes = True
+            if frame.f_code.co_name == "close":
+                gc.collect(0)
+                return trace
+        sys.settrace(trace)
+        print(list(ordered_map(abs, range(3), 2)), threading.active_count())
+    """
+    assert run_script(script) == "[0, 1, 2] 1"
+
+
 @needs("fork")
 def test_a_forked_child_goes_on():
     script = """

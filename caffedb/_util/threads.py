@@ -90,7 +90,8 @@ class Pool:
             return
         self._queue.put(None)
         # The collector interrupts any code, which may hold a lock that the threads need.
-        is_collecting = next(reversed(_collector_phases)) == "start"
+        # It would also spoil an iterator over its phases, so those are copied in one call.
+        is_collecting = list(_collector_phases)[-1] == "start"
         if not (is_collecting or sys.is_finalizing() or self.runs_the_caller):
             for thread in self._threads:
                 thread.join()
