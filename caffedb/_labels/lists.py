@@ -90,6 +90,7 @@ def _training_table(name: str, root: Container, options: LabelOptions) -> Table 
 def _files(table: Table, column: int, root: Container) -> tuple[Listing, list[int]]:
     """Also returns the rows whose file is missing."""
     names, listing, missing = table.texts(column), Listing(root, table.name), []
+    names = [name.replace(os.sep, "/") for name in names]  # Windows would find either kind.
     paths = find_all(root, names, table.place, listed_in=os.path.basename(table.name))
     for row, (name, path) in enumerate(zip(names, paths, strict=True)):
         if path is None:
@@ -97,7 +98,7 @@ def _files(table: Table, column: int, root: Container) -> tuple[Listing, list[in
                 check_decoded(name)
             missing.append(row)
         elif path != name:
-            name = name if "\\" in path and os.sep == "/" else name.replace("\\", "/")
+            name = name if "\\" in path else name.replace("\\", "/")
             if not IMAGE_SUFFIX.search(name) and (extension := IMAGE_SUFFIX.search(path)):
                 name += extension[0]
         listing.append(name, path or name.lstrip("/"), table.lines[row])

@@ -54,7 +54,7 @@ def find_all(
     if not (probe or beside or root.top) and all(n[:1] != "/" and root.has_file(n) for n in names):
         return list(names)  # For speed alone.
     look = partial(_spelt, probe or partial(images_at, root))
-    names = [name.lstrip("/") for name in names] if beside else names
+    names = [os.path.splitdrive(name)[1].lstrip("/") for name in names] if beside else names
     for step, make in enumerate((_as_written, _shortened, _in_subfolders)):
         files_of, found = make(root, names, look), list[str | None]()
         for position, name in enumerate(names):

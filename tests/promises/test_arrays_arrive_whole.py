@@ -156,8 +156,8 @@ def test_no_labels_in_python():
 
 
 def test_an_export_without_labels_is_built_again_as_it_says(cli):
-    caffedb.build(sources.arrays(GRAYS, no_labels=True), "db")
-    outcome = run(cli, "export db out.npz")
+    caffedb.build(sources.arrays(GRAYS, no_labels=True), "first")  # On Windows, DB is db.
+    outcome = run(cli, "export first out.npz")
     assert run(cli, (outcome.out + outcome.err).partition("again: caffedb ")[2]).err == ""
     assert_holds("DB", GRAYS, [0] * 4)
 
