@@ -8,6 +8,7 @@ import numpy as np
 
 from caffedb._labels.cell_numbers import is_numeric, numbers_in
 from caffedb._labels.classes import (
+    Places,
     check_cells,
     give_classes,
     give_stated_classes,
@@ -51,12 +52,16 @@ def read_labels(
             if same and (names := _names(other, same, options)):
                 listing.inputs.append(other.name)
                 classes = training_classes(names, other.name)
-    classes = classes or Classes(stated or _names(table, columns, options))
+    classes = classes or (Classes(stated) if stated else None)
     if options.tags:
-        return give_tags(listing, *read_tags(table, columns, options.tags), classes)
+        tags, places = read_tags(table, columns, options.tags)
+        return give_tags(listing, tags, places, classes or Classes(tag_names(table, places)))
     if options.one_hot:
-        return give_classes(listing, _marked(table, columns), classes)
-    names_of = {cell: classes.name_like(cell) or cell for cell in _first_rows(table, columns[0])}
+        names = _headings_as_names(table, columns)
+        return give_classes(listing, _marked(table, columns, names), classes or Classes(names))
+    places = _first_places(table, columns[0])
+    classes = classes or Classes(_class_names(table, places))
+    names_of = {cell: classes.name_like(cell) or cell for cell in places}
     return give_classes(listing, list(map(names_of.get, table.texts(columns[0]))), classes)
 
 
@@ -107,7 +112,10 @@ def _names(table: Table, columns: Sequence[int], options: LabelOptions) -> Names
         return _headings_as_names(table, columns)
     if not _has_names(table, columns[0], None):
         return ()
-    places = {name: table.place(row) for name, row in _first_rows(table, columns[0]).items()}
+    return _class_names(table, _first_places(table, columns[0]))
+
+
+def _class_names(table: Table, places: Places) -> Names:
     if numbers := [name for name in places if is_numeric(name, table)]:
         word = next(name for name in places if not is_numeric(name, table))
         raise DataError(
@@ -129,13 +137,14 @@ def _has_names(table: Table, column: int, classes: Classes | None) -> bool:
     return is_listed or not all(is_numeric(text, table) for text in texts)
 
 
-def _first_rows(table: Table, column: int) -> dict[str, int]:
-    """Of each name. It raises for a cell that can be no name at all."""
-    rows: dict[str, int] = {}
+def _first_places(table: Table, column: int) -> Places:
+    """It raises for a cell that can be no name at all."""
+    places: dict[str, str] = {}
     for row, name in enumerate(table.texts(column)):
-        if rows.setdefault(name, row) != row:
+        if name in places:
             continue
-        with located(table.place(row)):
+        places[name] = table.place(row)
+        with located(places[name]):
             check_decoded(name)
             if not name:
                 raise DataError("there is no label, as its cell is empty; fill it in")
@@ -145,7 +154,7 @@ def _first_rows(table: Table, column: int) -> dict[str, int]:
                     "with --tags , and --labels-out, pack masks with caffedb.sources.dataset, "
                     "or choose another --label-column"
                 )
-    return rows
+    return places
 
 
 def _headings_as_names(table: Table, columns: Sequence[int]) -> Names:
@@ -163,9 +172,8 @@ def _headings_as_names(table: Table, columns: Sequence[int]) -> Names:
     return names
 
 
-def _marked(table: Table, columns: Sequence[int]) -> list[str]:
-    """The heading above each row's 1."""
-    names = _headings_as_names(table, columns)
+def _marked(table: Table, columns: Sequence[int], names: Names) -> list[str]:
+    """The name of the column that has each row's 1."""
     marks = np.empty((len(table), len(columns)), bool)
     for place, texts in enumerate(map(table.texts, columns)):
         plain = {text: re.sub(r"[.,]0*(e\+00)?\Z", "", text.lower()) for text in set(texts)}

@@ -18,7 +18,10 @@ Kind = str | int
 
 def class_names(annotations: Annotations) -> Names:
     """Those of the labels from 1, by all the annotations. Bare numbers have none."""
-    places = _first_places(annotations)
+    return _names_in(annotations, _first_places(annotations))
+
+
+def _names_in(annotations: Annotations, places: dict[Kind, str]) -> Names:
     words = {kind: place for kind, place in places.items() if isinstance(kind, str)}
     for name in (*words, *annotations.categories):
         with located(words.get(name, annotations.name)):
@@ -85,7 +88,7 @@ def _numbered(annotations: Annotations, given: Classes | None) -> tuple[Annotati
         annotations = replace(annotations, categories=names)
     unnamed = [] if annotations.categories else numbers
     if given is None:
-        names = (BACKGROUND, *class_names(annotations))
+        names = (BACKGROUND, *_names_in(annotations, places))
         return annotations, Classes(with_placeholders(names, unnamed))
     given = without_ignore(given)
     # SSD's numbers are the labels, so a file that gives numbers needs no background before it.
