@@ -43,6 +43,11 @@ class Mask:
         runs = np.concatenate([row[:1], row[1:][row[1:] != row[:-1]]])  # These are few to count.
         return set(np.flatnonzero(np.bincount(runs)).tolist())
 
+    @property
+    def last_class(self) -> int:
+        """Its highest number other than 255."""
+        return max(self.values - {IGNORED}, default=0)
+
     @cached_property
     def as_shown(self) -> "Mask":
         """Its gray values, if a palette shows it in black and white. Either may come first."""

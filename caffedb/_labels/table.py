@@ -10,15 +10,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any
 
 from caffedb._image.names import IMAGE_ENDING
-from caffedb._labels.text import Line, read_lines
+from caffedb._labels.text import Line
 from caffedb._labels.words import is_usual_heading, label_columns
 from caffedb._schema.classes import Names
 from caffedb._util.numerals import is_number
-from caffedb._util.options import Progress
 from caffedb._util.wording import counted, placed, printable, quoted, some_of
 from caffedb.errors import DataError, UsageError
 
@@ -219,18 +217,6 @@ class Form:
             paths, rest = words[:1], "".join(words[1:])
         words = _split(rest.replace("\t", " "), " ") if '"' in rest else rest.split()
         return [*before, *paths, *([" ".join(words)] if self.joins else words)]
-
-
-def read_table(
-    path: Path,
-    encoding: str | None = None,
-    *,
-    is_file: IsFile | None = None,
-    headings: Collection[str] = (),
-    progress: Progress | None = None,
-) -> Table:
-    """As `table_in`, for a file."""
-    return table_in(read_lines(path, encoding, progress), str(path), is_file, headings)
 
 
 def table_in(

@@ -122,11 +122,7 @@ from caffedb.cli._parameters import PATH, POSITIVE, build_options, title
     metavar="N",
     help="How many bits the values of 16-bit files use, such as 12. Their top 8 are stored.",
 )
-@click.option(
-    "--alpha",
-    type=click.Choice(["white", "black", "drop"]),
-    help="Put transparent images on this background, or drop their alpha.",
-)
+@_parameters.alpha
 @click.option(
     "--first-frame", is_flag=True, help="Store the first page of a TIFF that has several."
 )

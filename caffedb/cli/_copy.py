@@ -73,11 +73,7 @@ from caffedb.cli._parameters import PATH, POSITIVE, title
     metavar="N",
     help="How many bits the values of 16-bit files use, such as 12. --encode keeps their top 8.",
 )
-@click.option(
-    "--alpha",
-    type=click.Choice(["white", "black", "drop"]),
-    help="Put transparent images on this background, or drop their alpha.",
-)
+@_parameters.alpha
 @click.option(
     "--max-pixels",
     type=POSITIVE,

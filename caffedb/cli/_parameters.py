@@ -160,6 +160,11 @@ _COLOURS = (
         help="The order in which pixels are stored. A build stores bgr by default.",
     ),
 )
+alpha = click.option(
+    "--alpha",
+    type=click.Choice(["white", "black", "drop"]),
+    help="Put transparent images on this background, or drop their alpha.",
+)
 quality = click.option(
     "--quality",
     type=click.IntRange(1, 100),

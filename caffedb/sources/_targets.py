@@ -93,7 +93,7 @@ def _is_soft(numbers: Array, names: Names | None) -> bool:
     if numbers.min() < 0 or numbers.max() > IGNORED:  # No blur of black and white gives these.
         return False
     mask = Mask(numbers.astype(np.uint8))
-    is_named = max(mask.values - {IGNORED}, default=0) < len(names or ())
+    is_named = mask.last_class < len(names or ())
     return not is_named and mask.has_soft_edges
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Indices
-from caffedb._labels.table import Table, read_table
-from caffedb._labels.text import check_decoded
+from caffedb._labels.table import Table, table_in
+from caffedb._labels.text import check_decoded, read_lines
 from caffedb._labels.words import LABEL_HEADING, folded, label_columns
 from caffedb._schema.classes import Classes
 from caffedb._store.scan import all_labels
@@ -21,7 +21,7 @@ _NEW_LABEL = rf"(new|correct(ed)?|true){LABEL_HEADING.pattern}|new"
 def new_labels(data: Dataset, file: Path, classes: Classes, encoding: str | None) -> Indices:
     """Each record's label, with those that the rows of `file` change."""
     index = KeyIndex(data)
-    table = read_table(file, encoding, is_file=index.has, headings=["new"])
+    table = table_in(read_lines(file, encoding), str(file), index.has, headings=["new"])
     if not table:
         raise DataError(f"{file}: there are no records in it to relabel")
     labels, rows = all_labels(data.records), dict[int, int]()

@@ -93,11 +93,7 @@ def open_masks(
     if options.is_binary is None and not colours:
         in_training = _training_masks(folder, reader) if folder else {}
         reader = replace(reader, form=_form_of(images, files, reader, labels.skip_bad))
-        others = [
-            path
-            for path, mask in in_training.items()
-            if max(mask.values - {IGNORED}, default=0) > 1
-        ]
+        others = [path for path, mask in in_training.items() if mask.last_class > 1]
         if reader.form == "white" and others:
             raise DataError(
                 f"the masks in {files.root.name} hold only 0 and 255, but {others[0]} of the "
@@ -214,7 +210,7 @@ class _MaskReader:
                 "it is compressed with losses, as a JPEG is, which changes class numbers; use PNG "
                 "masks, or give --binary-masks if they are black and white"
             )
-        is_named = self.names and max(mask.values - {IGNORED}, default=0) < len(self.names)
+        is_named = self.names and mask.last_class < len(self.names)
         if self.options.is_binary is None and not is_named and mask.has_soft_edges:
             raise DataError(
                 "it has soft edges or thin classes beside its white; give --binary-masks if its "
