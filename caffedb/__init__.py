@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from caffedb import sources
     from caffedb import torch as torch
     from caffedb._loading.batches import Batches, BatchWithPositions
-    from caffedb._loading.fill import Batch
+    from caffedb._loading.render import Batch
     from caffedb._loading.transform import Transform
     from caffedb._tools.download import download
     from caffedb._tools.duplicates import duplicates
@@ -46,7 +46,7 @@ else:
         {
             **dict.fromkeys(("io", "proto", "ray", "sources", "torch"), ""),
             "_loading.batches": "Batches BatchWithPositions",
-            "_loading.fill": "Batch",
+            "_loading.render": "Batch",
             "_loading.transform": "Transform",
             "_tools.download": "download",
             "_tools.duplicates": "duplicates",

@@ -25,6 +25,7 @@ _VERDICTS = (
 )
 # The modules that old pickles name and that are gone, with what each of their names now is.
 _MOVED = {
+    "_loading.fill": {"Batch": "Batch"},
     "_statistics": {"ChannelStats": "ChannelStats"},
     "_store.table": {"_reopen": "_upgrade.reader"},
     "_store.view": {"reopen": "_upgrade.reader"},

@@ -9,7 +9,7 @@ import numpy as np
 
 from caffedb._dataset.dataset import Dataset
 from caffedb._loading.fetch import read_one
-from caffedb._loading.fill import read_each
+from caffedb._loading.render import rendered
 from caffedb._util.cluster import cannot_see
 from caffedb._util.extras import require
 from caffedb._util.files import StrPath
@@ -101,7 +101,7 @@ def _read_span(pickled: bytes, span: range) -> Iterator[Any]:
         raise cannot_see("the database", error) from None
     data = whole.subset(slice(span.start, span.stop))
     for positions in data.records.chunks(_BLOCK_BYTES):
-        images, labels = read_each(data, positions)
+        images, labels = rendered(data, positions).each()
         batch = {"key": data.records.keys(positions), "image": _column(images)}
         if data.gives_boxes:
             fields = {"boxes": "corners", "label": "labels", "difficult": "difficult"}

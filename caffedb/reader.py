@@ -28,8 +28,8 @@ from caffedb._format.arrays import Array, Indices
 from caffedb._loading.batches import Batches
 from caffedb._loading.check import check_records
 from caffedb._loading.fetch import read_one
-from caffedb._loading.fill import Batch, check_is_upright, read_batch, read_each
 from caffedb._loading.order import Schedule
+from caffedb._loading.render import Batch, check_is_upright, rendered
 from caffedb._loading.transform import Transform
 from caffedb._schema import KINDS
 from caffedb._store.directory import is_database
@@ -290,7 +290,7 @@ class Reader(PickledByArguments):
         data = self._data
         positions = positions_in(data, np.arange(len(data)) if indices is None else indices)
         if len(positions):
-            return read_batch(data, positions)
+            return rendered(data, positions, np.empty).batch(range(len(positions)))
         if not data:
             return Batch(np.empty((0, 0, 0, 0), np.uint8), positions)
         return Batch(*(like[:0].copy() for like in self.read([0])))
@@ -300,33 +300,35 @@ class Reader(PickledByArguments):
         batch_size: int,
         *,
         shuffle: bool = False,
-        seed: int = 0,
+        seed: int | None = None,
         epoch: int | None = None,
         transform: Transform | None = None,
         workers: int | None = None,
-        rank: int = 0,
+        rank: int | None = None,
         world_size: int = 1,
-        even: str | None = None,
+        even: str | None = "split",
         drop_last: bool = False,
         positions: bool = False,
         skip_bad: bool = False,
         elastic: bool = False,
     ) -> Batches:
-        """Return one epoch of batches, whose content does not depend on the number of workers.
+        """Return batches to loop over, once for each epoch. No result depends on the workers.
 
         batch_size: the number of records in a batch. The last batch may be smaller.
         shuffle: take the records in a random order, drawn over the whole database.
-        seed, epoch: these two decide the shuffle and the transform's random choices. For another
-            epoch, pass another `epoch`, or call `set_epoch` on the result. By default it is 0.
+        seed: with the epoch, it decides the shuffle and the transform's random choices. By default
+            it is 0 if you name an epoch or a rank, and is otherwise drawn from `np.random`.
+        epoch: the number of the first loop's epoch, by default 0. Each loop takes the next.
         transform: a `caffedb.Transform` to apply to each image.
         workers: the number of threads that work ahead of the loop, or 0 for none. By default there
-            is one for each core if images are decoded or scaled, up to eight if large batches are
-            transformed, and otherwise none. They stay ahead by at most 128 MiB, or by one batch if
-            that is larger.
+            is one for each of this rank's cores if images are decoded or scaled, up to eight if
+            large batches are transformed, and otherwise none. They stay ahead by at most 128 MiB,
+            or by one batch if that is larger.
         rank, world_size: the number of this process, from 0, and how many processes there are.
             Together they see each record once.
-        even: give all ranks the same number of batches. "pad" repeats records and "drop" leaves
-            some out, in either case fewer than `world_size`.
+        even: how all ranks get the same number of batches. "split" halves the last batch of a rank
+            that would have one fewer. "pad" repeats records and "drop" leaves some out, in either
+            case fewer than `world_size`. With None, the numbers may differ.
         drop_last: leave out the last batch if it is smaller than the others.
         positions: give each batch a third item, `positions`: its records' positions in this Reader,
             as int64.
@@ -335,28 +337,24 @@ class Reader(PickledByArguments):
             `DataError`.
         elastic: let `load_state_dict` take the state of any rank, from a run with another
             `world_size` or `batch_size`. The ranks then share the records that remained, and each
-            record gets the random choices that it would have had. It needs `even`.
+            record gets the random choices that it would have had. It needs "pad" or "drop".
         """
-        schedule = Schedule(
-            batch_size,
-            shuffle,
-            seed,
-            0 if epoch is None else epoch,
-            rank,
-            world_size,
-            even,
-            drop_last,
-        )
-        return Batches(
+        batches = Batches(
             reader_of(self._data),
-            schedule,
+            Schedule(
+                batch_size, shuffle, seed or 0, epoch or 0, rank or 0, world_size, even, drop_last
+            ),
             transform,
             workers,
             adopts_epoch=epoch is None,
+            adopts_seed=seed is None,
             positions=positions,
             skip_bad=skip_bad,
             elastic=elastic,
         )
+        if seed is None and epoch is None and rank is None and world_size == 1:
+            batches._draw_seed(np.random.randint)
+        return batches
 
     def close(self) -> None:
         """Release the files. Slices, cursors and batches that you already have keep working."""
@@ -533,7 +531,7 @@ def _record(data: Dataset, position: int) -> Record:
 
 def _records(data: Dataset, positions: Indices) -> Iterator[Record]:
     try:
-        images, labels = read_each(data, positions)
+        images, labels = rendered(data, positions).each()
     except DataError:
         # The valid records before the faulty one come first.
         return (_record(data, position) for position in positions.tolist())

@@ -11,12 +11,12 @@ from PIL import Image
 from caffedb import _upgrade
 from caffedb._dataset.dataset import Dataset as Data
 from caffedb._format.arrays import Array
-from caffedb._image.opencv import opencv
 from caffedb._loading.batches import Batches
-from caffedb._loading.chain import chain_of, check_colours
-from caffedb._loading.fill import read_each
+from caffedb._loading.chain import chain_of, prepare
+from caffedb._loading.lightning import data_parallel_place
 from caffedb._loading.memory import keep_freed_memory
-from caffedb._loading.order import Schedule
+from caffedb._loading.render import rendered
+from caffedb._loading.suitability import Colours, check_suits, dataset_colours
 from caffedb._loading.tensors import (
     alone,
     as_detectors_take,
@@ -24,14 +24,14 @@ from caffedb._loading.tensors import (
     with_a_mask,
     with_boxes,
 )
-from caffedb._loading.transform import drawn
+from caffedb._loading.transform import Transform, drawn, settings_of
 from caffedb._schema import Target
 from caffedb._store.scan import all_labels
 from caffedb._util.extras import require
 from caffedb._util.pickling import PickledByArguments
 from caffedb._util.wording import warn
 from caffedb.errors import UsageError
-from caffedb.reader import Database, Reader, dataset_of, positions_in, reader_of
+from caffedb.reader import Database, dataset_of, positions_in, reader_of
 
 if TYPE_CHECKING:
     import torch
@@ -60,17 +60,20 @@ class Dataset(PickledByArguments, torch.utils.data.Dataset[tuple[Any, Any]]):
     In a database of boxes, the label is a dict as torchvision's detectors take it: "boxes"
     (K x 4 float32, in pixels), "labels" and "difficult". The boxes are clipped to the image, and
     those with no area are dropped. Other transforms get the image and this dict, whose boxes are
-    `BoundingBoxes` if torchvision is loaded.
+    `BoundingBoxes` if torchvision is loaded. Beside those or a `Mask`, the image is an `Image`.
 
-    Colours come in the order in which they are stored, unless the Reader or a `caffedb.Transform`
-    has a `channel_order`. You get a warning if that gives BGR to a transform of another library.
+    Colours come as RGB, unless the Reader or a `caffedb.Transform` has another `channel_order`. If
+    the database does not record its order, they come as they are stored.
 
     The attributes are read on first use. You may assign to them, but as in torchvision's
     ImageFolder, that does not change the items.
     """
 
-    _pickled = "database pil"
-    _pil = False
+    _pickled = "database pil order_is_unasked"
+    _derived = ("_prepared",)
+    _pil = _order_is_unasked = False
+    _prepared: object = None
+    """The transform that was last found to suit the records."""
 
     def __init__(
         self,
@@ -81,14 +84,20 @@ class Dataset(PickledByArguments, torch.utils.data.Dataset[tuple[Any, Any]]):
         pil: bool = False,
     ) -> None:
         self.transform, self.target_transform = transform, target_transform
-        self._database, self._pil = reader_of(dataset_of(database)), bool(pil)
-        check_colours(self._data, transform, pil=self._pil)
+        data = dataset_of(database)
+        self._database, self._pil = reader_of(_in_rgb(data)), bool(pil)
+        self._order_is_unasked = self._data is not data and not pil
+        self._prepare()
         for half in self._data.halves:
             half.records.index_all()
 
     @property
     def _data(self) -> Data:
         return self._database._data
+
+    def _prepare(self) -> None:
+        prepare(self.transform, self._data, pil=self._pil, is_unasked=self._order_is_unasked)
+        self._prepared = self.transform
 
     @cached_property
     def targets(self) -> list[int]:
@@ -134,16 +143,14 @@ class Dataset(PickledByArguments, torch.utils.data.Dataset[tuple[Any, Any]]):
     def _fetch(self, indices: Sequence[int]) -> list[tuple[Any, Any]]:
         if not len(indices):
             return []
+        if self.transform is not self._prepared:
+            self._prepare()
         data, kind = self._data, self._data.kind
         recipe, later = chain_of(self.transform, data, pil=self._pil)
-        if (
-            data.records.is_encoded or recipe.geometry.scales
-        ) and torch.utils.data.get_worker_info():
-            # The workers use the cores. Asked for 1, it would wait for threads that a fork lost.
-            opencv().setNumThreads(0)
         keep_freed_memory()
         positions = positions_in(data, indices)
-        arrays, labels = read_each(data, positions, recipe, drawn(recipe, len(positions), torch))
+        draws = drawn(recipe, len(positions), torch)
+        arrays, labels = rendered(recipe.reading(data), positions, None, recipe, draws).each()
         # Each has its own storage. A slice of one tensor is saved or sent with all the others.
         images = list(map(_as_pil if self._pil else torch.from_numpy, arrays))
         if data.gives_boxes:
@@ -151,10 +158,21 @@ class Dataset(PickledByArguments, torch.utils.data.Dataset[tuple[Any, Any]]):
         elif data.targets is not None:
             labels = [as_losses_take(target, kind) for target in labels]
         through = with_boxes if data.gives_boxes else with_a_mask if kind.is_picture else alone
-        items = [through(later, *item) for item in zip(images, labels, strict=True)]
+        colours = Colours.of(data, recipe.channel_order, is_unasked=self._order_is_unasked)
+        outer = dataset_colours.set(colours)
+        try:
+            items = [through(later, *item) for item in zip(images, labels, strict=True)]
+        finally:
+            dataset_colours.reset(outer)
         if self.target_transform is None:
             return items
         return [(image, self.target_transform(label)) for image, label in items]
+
+
+def _in_rgb(data: Data) -> Data:
+    """PyTorch's models and transforms all expect it."""
+    is_known = data.schema.channel_order or data.records.is_encoded
+    return replace(data, asked_order="rgb") if is_known and not data.asked_order else data
 
 
 def _as_pil(rgb: Array) -> Image.Image:
@@ -162,17 +180,20 @@ def _as_pil(rgb: Array) -> Image.Image:
 
 
 class TensorBatches(PickledByArguments):
-    """The batches of one epoch, which `caffedb.torch.batches` returns."""
+    """The batches that `caffedb.torch.batches` returns. Each loop over them is one epoch."""
 
-    _pickled = "batches pin_memory follows_group lacks_rank"
-    _pin_memory = _follows_group = _lacks_rank = False
+    _pickled = "batches pin_memory follows_group order_is_unasked"
+    _derived = ("_place",)
+    _pin_memory = _follows_group = _order_is_unasked = False
+    _place: tuple[int, int] | None = None
+    """The rank and the world size, where Lightning has divided the model."""
     batch_sampler = None  # Lightning reads this from whatever has a sampler.
 
     def __init__(
-        self, arrays: Batches, *, pins: bool, follows_group: bool, lacks_rank: bool
+        self, arrays: Batches, *, pins: bool, follows_group: bool, order_is_unasked: bool
     ) -> None:
         self._batches, self._pin_memory = arrays, pins
-        self._follows_group, self._lacks_rank = follows_group, lacks_rank
+        self._follows_group, self._order_is_unasked = follows_group, order_is_unasked
 
     def __len__(self) -> int:
         """This rank's number of batches in the whole epoch."""
@@ -184,12 +205,6 @@ class TensorBatches(PickledByArguments):
         Labels and masks are int64, and float targets are float32. Boxes are a list with a dict for
         each image, as a Dataset gives them. `positions` adds a third tensor.
         """
-        if self._lacks_rank and (world_size := _place_in_group()[1]) > 1:
-            self._lacks_rank = False
-            warn(
-                f"each of the {world_size} processes gets all the records, because no rank was "
-                'given; pass rank="auto" to divide them, or rank=0 if this is meant'
-            )
         if self._pin_memory and not _can_pin():
             self._pin_memory = False
             warn("pin_memory has no effect, because there is no accelerator that can use it")
@@ -218,60 +233,74 @@ class TensorBatches(PickledByArguments):
         state: what `state_dict` returned.
         """
         arrays = self._own_share()
-        is_of_any_rank = self._follows_group and arrays._schedule.even and not arrays._elastic
-        if is_of_any_rank and isinstance(state, Mapping):
-            # Even ranks go in step, and a checkpoint usually holds the state of rank 0 alone.
-            state = {**state, "rank": arrays._schedule.rank}
+        if isinstance(state, Mapping):
+            as_stored = replace(arrays._data, asked_order=None)
+            if self._order_is_unasked and state.get("database") == as_stored.content_digest:
+                # A run keeps the colours that its model has been trained on.
+                is_bgr = as_stored.content_digest != arrays._data.content_digest
+                arrays._database = reader_of(as_stored) if is_bgr else arrays._database
+            if self._follows_group and arrays._schedule.even and not arrays._elastic:
+                # Even ranks go in step, and a checkpoint usually holds the state of rank 0 alone.
+                state = {**state, "rank": arrays._schedule.rank}
         arrays.load_state_dict(state)
 
     def _own_share(self) -> Batches:
-        """The group is asked at each use: Lightning starts it after the batches are made."""
+        """The group is asked at each use, since Lightning starts it after the batches are made."""
+        arrays, place = self._batches, _place_in_group()
+        if place[1] > 1:
+            arrays._give_up_drawn_seed()
+            arrays._ranks_on_host = min(place[1], torch.cuda.device_count() or place[1])
+            self._place = data_parallel_place() or self._place
+            place = self._place or place
         if self._follows_group:
-            self._batches._set_rank(*_place_in_group())
-        return self._batches
+            arrays._set_rank(*place)
+        return arrays
 
 
 def batches(
     database: Database, batch_size: int, *, pin_memory: bool = False, **options: Any
 ) -> TensorBatches:
-    """Return one epoch of batches as tensors. It needs no DataLoader.
+    """Return batches of tensors to loop over, once for each epoch. They need no DataLoader.
 
     database: the records. Pass a Reader to choose its options, a selection or targets.
     batch_size: the number of records in a batch.
     pin_memory: put the tensors in page-locked memory. Without an accelerator it only warns.
     options: the keywords of `Reader.batches`, such as `shuffle` and `transform`.
 
-    Here `rank` may also be "auto". The rank and the world size then come from torch.distributed
-    when the batches are used, or are those of a single process if it has no group. `even` then
-    defaults to "pad", so that no rank waits for ever, and the state of any rank resumes them all.
-    With a `world_size` of your own, you get a warning if the ranks have different numbers of
-    batches, unless you give `even`.
+    Colours come as in a `Dataset`. A seed that is drawn follows `torch.manual_seed`.
+
+    Here `rank` may also be "auto", which is the default with a shuffle. The rank and the world size
+    then come from torch.distributed when the batches are used, or are those of a single process if
+    it has no group. The state of any rank resumes them all. With a shuffle or with `elastic`,
+    `even` then defaults to "pad".
     """
-    lacks_rank = not options.keys() & {"rank", "world_size"}
-    follows_group = isinstance(options.get("rank"), str)
-    if follows_group:
-        if (rank := options.pop("rank")) != "auto":
-            raise UsageError(f'rank must be a whole number or "auto", not {rank!r}')
-        if "world_size" in options:
-            raise UsageError('rank="auto" also finds the world size; leave out world_size')
+    rank = options.get("rank")
+    if isinstance(rank, str) and rank != "auto":
+        raise UsageError(f'rank must be a whole number or "auto", not {rank!r}')
+    if rank == "auto" and "world_size" in options:
+        raise UsageError('rank="auto" also finds the world size; leave out world_size')
+    lacks_rank = rank is None and "world_size" not in options
+    follows_group = rank == "auto" or (lacks_rank and bool(options.get("shuffle")))
+    if follows_group and (options.get("shuffle") or options.get("elastic")):
         options.setdefault("even", "pad")
-    reader = database if isinstance(database, Reader) else Reader(database)
-    arrays = reader.batches(batch_size, **options)
-    if "even" not in options:
-        _warn_if_uneven(arrays._schedule, len(reader))
+    if follows_group or lacks_rank:
+        options["rank"] = 0
+
+    data, transform = dataset_of(database), options.get("transform")
+    recipe = settings_of(transform) if isinstance(transform, Transform) else None
+    served = data if recipe and recipe.channel_order else _in_rgb(data)
+    if recipe and served is not data:
+        check_suits(recipe, served, is_unasked=True)
+    served.check_order()
+    arrays = reader_of(served).batches(batch_size, **options)
+    if lacks_rank and options.get("seed") is None and options.get("epoch") is None:
+        arrays._draw_seed(lambda most: int(torch.randint(most, (), device="cpu")))
     return TensorBatches(
-        arrays, pins=bool(pin_memory), follows_group=follows_group, lacks_rank=lacks_rank
+        arrays,
+        pins=bool(pin_memory),
+        follows_group=follows_group,
+        order_is_unasked=served is not data,
     )
-
-
-def _warn_if_uneven(schedule: Schedule, count: int) -> None:
-    ranks = 0, schedule.world_size - 1
-    most, fewest = (replace(schedule, rank=rank).steps(count) for rank in ranks)
-    if most != fewest:
-        warn(
-            f"rank 0 gets {most:,} batches and rank {ranks[1]} gets {fewest:,}, so distributed "
-            'training would hang; give even="pad" or even="drop", or even=None if this is meant'
-        )
 
 
 def _place_in_group() -> tuple[int, int]:

@@ -34,9 +34,9 @@ def write(path, records, **options):
     return caffedb.Reader(path)
 
 
-def epoch(db, transform, size=64, **options):
+def epoch(db, transform, size=64, seed=0, **options):
     return np.concatenate(
-        [images for images, _ in db.batches(size, transform=transform, **options)]
+        [images for images, _ in db.batches(size, transform=transform, seed=seed, **options)]
     )
 
 

@@ -97,22 +97,6 @@ def test_an_iterator_that_is_never_used_keeps_the_resume():
     assert len(list(second)) == 5
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]},
-        {"mean": 0.5, "scale": 1 / 255},
-        {"std": 0.25},
-    ],
-)
-def test_settings_for_pixels_from_0_to_1_warn_once_on_bytes(settings):
-    transform = caffedb.Transform(train=False, **settings)
-    transform(COLOUR / np.float32(255))
-    with pytest.warns(caffedb.DataWarning, match="multiply the mean and the std by 255"):
-        list(caffedb.Reader(write("db", [COLOUR])).batches(1, transform=transform))
-    transform(COLOUR)
-
-
 def test_wide_integers_that_fit_in_bytes_warn(cli):
     np.savez("wide.npz", x=pixels(3, 5, 5).astype("i8"), y=[0, 1, 2])
     np.savez("deep.npz", x=pixels(3, 5, 5).astype("i8") * 2, y=[0, 1, 2])

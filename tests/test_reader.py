@@ -303,6 +303,8 @@ def test_odd_records_among_shards_fall_into_place(shards, shape):
     order = np.random.RandomState([0, 0, 0, 0]).permutation(240)
     halve = caffedb.Transform(train=False, scale=0.5)
     for transform, expected in ((None, images), (halve, images * np.float32(0.5))):
-        batches = list(caffedb.Reader(paths).batches(100, shuffle=True, transform=transform))
+        batches = list(
+            caffedb.Reader(paths).batches(100, shuffle=True, seed=0, transform=transform)
+        )
         assert_same(np.concatenate([batch.images for batch in batches]), expected[order])
         assert_same(np.concatenate([batch.labels for batch in batches]), labels[order])

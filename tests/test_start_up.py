@@ -13,6 +13,7 @@ HEAVY = {
     "google",
     "h5py",
     "lmdb",
+    "numba",
     "simplejpeg",
     "numpy",
     "PIL",
@@ -39,6 +40,8 @@ except SystemExit as e: assert not e.code"""
         (RUN.format("build cifar cifar other"), {"click", *CORE}),
         (RUN.format("mean db out"), {"click", *CORE}),
         ("import caffedb; list(caffedb.Reader('db').batches(8))", CORE),
+        ("import caffedb; caffedb.Transform.imagenet(True); caffedb.Reader('db').read()", CORE),
+        ("import caffedb; caffedb.Transform(train=True)([[[1]]])", {"numba", "yaml", *CORE}),
     ],
 )
 def test_what_is_imported(cli, here, code, expected):

@@ -229,6 +229,7 @@ def test_torchvision_is_not_told_that_a_table_is_a_mask(monkeypatch):
     require_module("torch")
     wrapped = []
     wrappers = SimpleNamespace(Mask=lambda mask: wrapped.append(mask.shape) or mask)
+    wrappers.Image = lambda image: image
     monkeypatch.setitem(sys.modules, "torchvision.tv_tensors", wrappers)
     for targets in (np.zeros((6, 2, 4)), TARGETS["image"]):
         caffedb.torch.Dataset(build(targets), lambda *pair: pair)[0]

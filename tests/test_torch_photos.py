@@ -1,8 +1,6 @@
 """What users of torchvision's ImageFolder expect of a Dataset."""
 
 import pickle
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,13 +11,11 @@ import caffedb
 
 from support import (
     assert_same,
-    lmdb_items,
     photo,
     pixels,
     require_module,
     save_image,
     write_images,
-    write_lmdb,
 )
 
 torch = require_module("torch")
@@ -65,19 +61,23 @@ def test_what_pil_cannot_do_is_refused():
     with pytest.raises(caffedb.DataError, match=r"floats.*00000000.*float data"):
         caffedb.torch.Dataset("floats", pil=True)[0]
     with pytest.raises(caffedb.UsageError, match="leave out pil"):
-        caffedb.torch.Dataset("db", caffedb.Transform.imagenet(), pil=True)
+        caffedb.torch.Dataset("db", caffedb.Transform.imagenet(True), pil=True)
 
 
 def test_what_needs_an_unknown_channel_order_asks_for_it():
     images = pixels(2, 3, 4, 5)
     write_images("unknown", images, [0, 1])
-    for options in ({"pil": True}, {"transform": caffedb.Transform.imagenet()}):
+    for options in ({"pil": True}, {"transform": caffedb.Transform.imagenet(True)}):
         with pytest.raises(caffedb.DataError, match="stored_order"):
             caffedb.torch.Dataset("unknown", **options)
     stated = caffedb.Reader("unknown", stored_order="bgr")
     picture, _ = caffedb.torch.Dataset(stated, pil=True)[1]
     assert_same(np.array(picture), images[1, ::-1].transpose(1, 2, 0))
-    assert caffedb.torch.Dataset(stated, caffedb.Transform.imagenet())[1][0].shape == (3, 224, 224)
+    assert caffedb.torch.Dataset(stated, caffedb.Transform.imagenet(True))[1][0].shape == (
+        3,
+        224,
+        224,
+    )
 
 
 class Plain(caffedb.Transform):
@@ -117,7 +117,7 @@ def test_the_recipe_gives_what_batches_give_and_follows_torchs_seed():
     images, labels = next(iter(torch.utils.data.DataLoader(caffedb.torch.Dataset("db", centre), 3)))
     assert torch.equal(images, next(iter(caffedb.torch.batches("db", 3, transform=centre)))[0])
     assert labels.tolist() == [0, 0, 1]
-    dataset = caffedb.torch.Dataset("db", caffedb.Transform.imagenet(crop_size=16))
+    dataset = caffedb.torch.Dataset("db", caffedb.Transform.imagenet(True, crop_size=16))
 
     def crops(seed):
         torch.manual_seed(seed)
@@ -128,38 +128,13 @@ def test_the_recipe_gives_what_batches_give_and_follows_torchs_seed():
 
 
 @pytest.mark.parametrize(
-    "transform", [None, caffedb.Transform(train=True), caffedb.Transform.imagenet(crop_size=4)]
+    "transform",
+    [None, caffedb.Transform(train=True), caffedb.Transform.imagenet(True, crop_size=4)],
 )
 def test_an_item_does_not_carry_its_batch(transform):
     write_images("plain", pixels(16, 1, 8, 8), range(16))
     for image, _ in items(caffedb.torch.Dataset("plain", transform)):
         assert image.untyped_storage().nbytes() == image.nbytes
-
-
-FORK_AFTER_THE_POOL_HAS_STARTED = """
-import os, cv2, numpy, torch, caffedb.torch
-cv2.setNumThreads(4)
-def work():
-    cv2.resize(numpy.zeros((2000, 2000), "u1"), (1500, 1500))
-def threads_started(items):
-    before = len(os.listdir("/proc/self/task"))
-    work()
-    return len(os.listdir("/proc/self/task")) - before, cv2.getNumThreads()
-dataset = caffedb.torch.Dataset("db", caffedb.Transform.imagenet())
-for _ in range(2):
-    print(*torch.utils.data.DataLoader(
-        dataset, 3, num_workers=1, collate_fn=threads_started, timeout=30,
-        multiprocessing_context="fork"))
-    work()
-dataset[0]
-print(cv2.getNumThreads())
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_opencv_has_no_pool_in_a_worker_and_keeps_it_elsewhere():
-    output = subprocess.check_output([sys.executable, "-c", FORK_AFTER_THE_POOL_HAS_STARTED])
-    assert output.splitlines() == [b"(0, 1)", b"(0, 1)", b"4"]
 
 
 def test_targets_and_classes():
@@ -186,37 +161,6 @@ def test_a_subclass_assigns_them_and_pickles_keep_them():
         assert dataset.targets == [1, 1, 0]
         assert dataset.classes == ["x", "y"]
         assert dataset.class_to_idx == {"x": 0, "y": 1}
-
-
-class FromTorchvision(SimpleNamespace):
-    __module__ = "torchvision.transforms.v2._container"
-
-    def __call__(self, image):
-        return image
-
-
-def test_another_librarys_transform_is_warned_of_bgr(cli):
-    cli("build", "images", "photos", "raw")
-    write_lmdb("caffes", lmdb_items("raw"))
-    write_lmdb("files", lmdb_items("db"))
-    cases = [(path, torch.clone) for path in ("db", "raw", "files")] + [
-        ("caffes", FromTorchvision())
-    ]
-    for path, transform in cases:
-        with pytest.warns(caffedb.DataWarning, match=f"{path}: .*BGR.*channel_order") as caught:
-            image, _ = caffedb.torch.Dataset(path, transform)[0]
-        assert len(caught) == 1
-        assert_same(image.numpy(), COLOUR.transpose(2, 0, 1)[::-1])
-
-
-def test_no_warning_of_bgr_where_it_was_chosen_or_is_not_there(cli):
-    cli("build", "images", "photos", "rgb", "--channel-order", "rgb")
-    cli("build", "images", "photos", "gray", "--gray", "--encode", "png")
-    chosen = [caffedb.Reader("db", channel_order=order)[:2] for order in ("rgb", "bgr")]
-    quiet = [*chosen, pickle.loads(pickle.dumps(chosen[1])), caffedb.Reader("db", decode="gray")]
-    for database in (*quiet, "rgb", "gray"):
-        assert caffedb.torch.Dataset(database, FromTorchvision())[0][1] == 0
-    assert caffedb.torch.Dataset("db", caffedb.Transform(train=False))[0][1] == 0
 
 
 def test_new_settings_reach_both_routes():

@@ -1,18 +1,14 @@
 """Tensor batches among several ranks, and under Lightning."""
 
-import json
-import os
 import pickle
-import subprocess
-import sys
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import caffedb
 
+from ranks import two_ranks
 from support import pixels, require_module, write_images
 
 torch = require_module("torch")
@@ -63,32 +59,6 @@ def test_pin_memory():
     assert all(tensor.is_pinned() for tensor in batch)
 
 
-START = """
-import datetime, json, os, warnings, torch, caffedb.torch
-rank = int(os.environ["LOCAL_RANK"])
-def join():
-    meet, patience = f"file://{os.getcwd()}/meet", datetime.timedelta(seconds=60)
-    torch.distributed.init_process_group("gloo", meet, patience, world_size=2, rank=rank)
-def report(seen):
-    with open(f"{rank}.json", "w") as file:
-        json.dump(seen, file)
-"""
-
-
-def two_ranks(program):
-    """What each reports. They meet through a file, and talk over loopback."""
-    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    environment = {**os.environ, **loopback, "MASTER_PORT": "0"}
-    command = [sys.executable, "-c", START + program]
-    ranks = [subprocess.Popen(command, env={**environment, "LOCAL_RANK": rank}) for rank in "01"]
-    try:
-        assert [rank.wait(180) for rank in ranks] == [0, 0]
-    finally:
-        for rank in ranks:
-            rank.kill()
-    return [json.loads(Path(f"{rank}.json").read_text()) for rank in "01"]
-
-
 PLAIN_LOOP = """
 def make(**options):
     return caffedb.torch.batches("db", 1, shuffle=True, **options)
@@ -103,10 +73,7 @@ for _, label in early:
     seen["padded"].append(label.item())
     torch.distributed.all_reduce(label)
 seen["uneven"] = labels(make(rank="auto", even=None))
-with warnings.catch_warnings(record=True) as caught:
-    warnings.simplefilter("always")
-    seen["whole"] = [labels(make()), labels(make(rank=0))]
-seen["warnings"] = [str(warning.message) for warning in caught]
+seen["whole"] = labels(make(rank=0))
 try:
     iter(alone)
 except caffedb.DataError as error:
@@ -121,9 +88,7 @@ def test_two_ranks_find_their_shares():
     for rank, seen in enumerate(two_ranks(PLAIN_LOOP)):
         assert seen["padded"] == share(2, rank)
         assert seen["uneven"] == order(0)[rank::2]
-        assert seen["whole"] == [order(0)] * 2
-        (warning,) = seen["warnings"]
-        assert 'rank="auto"' in warning
+        assert seen["whole"] == order(0)
         assert "different world_size (1, not 2)" in seen["error"]
         assert [seen["state"][name] for name in ("rank", "world_size", "step")] == [rank, 2, 4]
 
@@ -248,11 +213,3 @@ def test_a_resumed_epoch_that_lightning_will_not_finish_gets_a_warning(fitting):
     fit(make(drop_last=True), saving={"every_n_train_steps": 1})
     with pytest.warns(caffedb.DataWarning, match="too short for a batch"):
         assert len(fit(make(3, drop_last=True, elastic=True), resume=5)) == 2 * 6
-
-
-def test_ranks_that_would_hang_get_a_warning():
-    with pytest.warns(caffedb.DataWarning, match='rank 0 gets 3 .* rank 2 gets 2.*even="pad"'):
-        caffedb.torch.batches("db", 1, rank=1, world_size=3)
-    meant = caffedb.torch.batches("db", 1, rank=1, world_size=3, even=None)
-    assert labels(meant) == [1, 4]
-    assert len(caffedb.torch.batches("db", 3, rank=1, world_size=3)) == 1

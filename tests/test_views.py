@@ -74,8 +74,8 @@ def test_wrong_selections(db):
 
 
 def test_a_loader_state_knows_its_view(db):
-    first, second = (db[db.labels > 0].batches(8, shuffle=True) for _ in range(2))
-    whole = [batch.labels.tolist() for batch in db[db.labels > 0].batches(8, shuffle=True)]
+    first, second = (db[db.labels > 0].batches(8, shuffle=True, seed=0) for _ in range(2))
+    whole = [batch.labels.tolist() for batch in db[db.labels > 0].batches(8, shuffle=True, seed=0)]
     list(islice(first, 2))
     second.load_state_dict(json.loads(json.dumps(first.state_dict())))
     assert [batch.labels.tolist() for batch in second] == whole[2:]

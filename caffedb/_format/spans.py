@@ -32,6 +32,12 @@ class Spans:
         sizes = np.fromiter(map(len, values), np.int64, len(values))
         return cls([b"".join(values)], np.cumsum(sizes) - sizes, sizes)
 
+    @classmethod
+    def apart(cls, values: Sequence[Buffer]) -> "Spans":
+        """Return the spans of values that each stay in a buffer of their own."""
+        sizes = np.fromiter(map(len, values), np.int64, len(values))
+        return cls(values, np.zeros_like(sizes), sizes, np.arange(len(values), dtype=np.int64))
+
     def __len__(self) -> int:
         return len(self.starts)
 

@@ -10,8 +10,8 @@ from caffedb._format.encode import encoded_value, raw_value
 from caffedb._image import codec, jpeg, jpeg_segments, tiff
 from caffedb._image.header import CAFFE_FORMATS, Header, read_header
 from caffedb._image.mask import like_its_image
+from caffedb._image.move import Box, reductions_for, scaled, with_short_side
 from caffedb._image.opencv import as_decoded_in_gray, in_mode, opencv
-from caffedb._image.resample import Box, block_sides, nearest_chw, resample, with_short_side
 from caffedb._util.options import CHANNEL_ORDERS, MAX_PIXELS, check_choice, check_whole
 from caffedb._util.wording import size_text
 from caffedb.errors import DataError, UsageError
@@ -251,10 +251,10 @@ class ImageOptions:
         """HW or HWC pixels in the size that is asked for: the same array, if they have that."""
         if (size := self.size_for(whole.size)) == whole.size:
             return pixels
+        if self.height is None:
+            return scaled(pixels, whole.box, size)
         if pixels.shape[2:] not in ((), (3,)):  # OpenCV has limits on the channels.
             return np.dstack([self.fitted(plane.copy(), whole) for plane in codec.to_chw(pixels)])
-        if self.height is None:
-            return resample(pixels, whole.box, size)
         return self._resized(pixels, lambda part, size: opencv().resize(part, size[::-1]), 0)
 
     def window_of(self, size: Shape) -> Box | None:
@@ -280,7 +280,7 @@ class ImageOptions:
         """Upright. A JPEG that is to shrink a lot is decoded at a reduced scale."""
         frame = jpeg.frame_of(data) if self.short_side else None
         if frame and frame.orientation == 1 and (size := self._shrunk_size(frame.size)):
-            [wanted] = jpeg.reductions_within(block_sides([frame.size], [size])).tolist()
+            [wanted] = reductions_for([frame.size], [size]).tolist()
             pixels, reduction = jpeg.decode_reduced(data, frame, mode, wanted)
             return pixels, Extent(frame.size, reduction)
         pixels = codec.decode(data, mode)
@@ -375,9 +375,7 @@ class ImageOptions:
         target = like_its_image(target, turn, size)
 
         def resize(part: Array, size: Shape) -> Array:
-            box = Box(0, 0, *part.shape[:2])
-            scaled = nearest_chw(codec.to_chw(part), box, size, mirror=False)
-            return scaled.transpose(1, 2, 0).reshape(*size, *part.shape[2:])
+            return scaled(part, Box(0, 0, *part.shape[:2]), size, "nearest")
 
         if target.dtype != np.uint8:
             return self.fitted(target, Extent(target.shape[:2]))

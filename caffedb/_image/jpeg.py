@@ -5,6 +5,7 @@ them. OpenCV gives the same pixels but fills in what is lost, so it decodes only
 files that simplejpeg cannot, with a second opinion.
 """
 
+import math
 import re
 from collections.abc import Iterable
 from functools import cache
@@ -12,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from caffedb._format.arrays import Array, Indices, Shape
+from caffedb._format.arrays import Array, Shape
+from caffedb._format.spans import Spans
 from caffedb._image import pillow
 from caffedb._image.jpeg_segments import (
     END,
@@ -23,13 +25,14 @@ from caffedb._image.jpeg_segments import (
     read_frame,
     tidied,
 )
+from caffedb._image.move import Run
 from caffedb._image.opencv import imdecode
 from caffedb._util.extras import require
 from caffedb.errors import DataError
 
 _MOST_PIXELS = 1 << 30  # OpenCV's limit.
 _COMPLAINT_OF_LOSS = re.compile("premature end of data|bad (Huffman|arithmetic)|instead of RST")
-_REDUCTIONS = np.array([1, 1, 2, 2, 4, 4, 4, 4, 8])
+_RUN_BYTES = 2 << 20  # Decoded images should still be in the processor's cache when they are used.
 _SIGNATURE = START + b"\xff"
 
 
@@ -43,25 +46,23 @@ def frame_of(data: bytes | memoryview) -> Frame | None:
     return read_frame(data) if data[:3] == _SIGNATURE else None
 
 
-def frames_of(files: Iterable[memoryview | None]) -> list[Frame | None]:
-    """None for what is no JPEG, or a damaged one. Files from one tool often start alike."""
-    frames: list[Frame | None] = []
-    frame, head = None, b""
-    for file in files:
-        if file is None or frame is None or file[: len(head)].tobytes() != head:
-            try:
-                frame = None if file is None else frame_of(file)
-            except DataError:
-                frame = None
-            head = file[: frame.head_bytes].tobytes() if file and frame else b""
-        frames.append(frame)
+def frames_of(files: Spans) -> list[Frame | None]:
+    """Return each file's frame. It is None for what is no JPEG, or a damaged one."""
+    frames = [first := _frame_if_sound(files.view(0).data)] * len(files)
+    others = np.arange(1, len(files))
+    if first and files.sizes.min() >= first.head_bytes:  # Files from one tool often start alike.
+        heads = files.take(files.starts, f"S{first.head_bytes}")
+        others = np.flatnonzero(heads != heads[0])
+    for row, file in zip(others.tolist(), files[others].views(), strict=True):
+        frames[row] = _frame_if_sound(file)
     return frames
 
 
-def reductions_within(block_sides: Indices) -> Indices:
-    """For each image, the most that libjpeg can divide both sides by within these limits."""
-    reductions: Indices = _REDUCTIONS.take(block_sides.min(axis=1), mode="clip")
-    return reductions
+def _frame_if_sound(file: memoryview) -> Frame | None:
+    try:
+        return frame_of(file)
+    except DataError:  # It is reported in its turn.
+        return None
 
 
 def decode_reduced(
@@ -72,11 +73,9 @@ def decode_reduced(
     That is `reduction`, or 1 for an unusual file and for one that `mode` has to turn.
     """
     _check_frame(data, frame)
-    is_gray = mode == "gray" or (mode == "native" and frame.channels == 1)
-    turns = mode != "native" and frame.orientation != 1
-    reduction, size = 1 if turns else reduction, (0, 0)
-    if reduction > 1:
-        size = -(-frame.height // reduction), -(-frame.width // reduction)
+    is_gray, turns = _is_gray(frame, mode), _turns(frame, mode)
+    reduction = 1 if turns else reduction
+    size = _reduced(frame, reduction) if reduction > 1 else (0, 0)
     pixels = _strictly(data, frame, "GRAY" if is_gray else "BGR", size)
     if pixels is None:
         pixels, reduction = _with_opencv(bytes(data), frame, "gray" if is_gray else "color"), 1
@@ -85,6 +84,62 @@ def decode_reduced(
     elif is_gray:
         pixels = pixels[..., 0]
     return upright(pixels, frame.orientation) if turns else pixels, reduction
+
+
+def decode_run(
+    files: Iterable[tuple[memoryview, Frame | None, int]], mode: str, *, mixes_sizes: bool
+) -> Run | None:
+    """Decode some of the files, each with its frame and its reduction, into one buffer.
+
+    It stops before a file that does not fit, that is unlike the first, or that needs the care of
+    `decode_reduced`. This loop is all the Python that a loader runs for an ordinary photo.
+    """
+    starts, sizes, used = list[int](), list[int](), 0
+    last_frame, last_reduction = None, 0
+    for file, frame, reduction in files:
+        if frame is not last_frame or reduction != last_reduction:
+            if frame is None or not _is_ordinary(frame, mode):
+                break
+            last_frame, last_reduction, size = frame, reduction, _reduced(frame, reduction)
+            shape = *size, 1 if _is_gray(frame, mode) else 3
+            length, (height, width) = math.prod(shape), size if reduction > 1 else (0, 0)
+            if not starts:
+                first, room = shape, np.empty(max(length, _RUN_BYTES), np.uint8)
+                decode_jpeg, colours = _simplejpeg().decode_jpeg, "BGR" if shape[2] > 1 else "GRAY"
+            elif shape[2] != first[2] or (shape != first and not mixes_sizes):
+                break
+        if used + length > len(room):
+            break
+        try:
+            pixels = decode_jpeg(file, colours, False, False, height, width, 1, room[used:], True)
+        except ValueError:
+            break
+        if pixels.shape != shape:  # As for a tiny image, which libjpeg reduces further.
+            break
+        starts.append(used)
+        sizes += size
+        used += length
+    if not starts:
+        return None
+    places = np.array(starts, np.int64), np.array(sizes, np.int64).reshape(-1, 2)
+    return Run(room, *places, channels=first[2], interleaved=first[2] > 1)
+
+
+def _is_ordinary(frame: Frame, mode: str) -> bool:
+    is_unusual = frame.unusual_kind or frame.channels == 4 or frame.has_several_scans
+    return not (is_unusual or _turns(frame, mode)) and frame.height * frame.width <= _MOST_PIXELS
+
+
+def _is_gray(frame: Frame, mode: str) -> bool:
+    return mode == "gray" or (mode == "native" and frame.channels == 1)
+
+
+def _turns(frame: Frame, mode: str) -> bool:
+    return mode != "native" and frame.orientation != 1
+
+
+def _reduced(frame: Frame, reduction: int) -> Shape:
+    return -(-frame.height // reduction), -(-frame.width // reduction)
 
 
 def check(data: bytes) -> None:

@@ -1,16 +1,66 @@
-"""Cutting, padding, scaling and mirroring pictures. An image and its mask go the same way."""
+"""Images as the kernels take them, and the plan that says how to move them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from caffedb._format.arrays import Array, Indices
-from caffedb._image.layout import copy_into, is_interleaved, mirrored, padded, windows
-from caffedb._image.opencv import opencv
-from caffedb._image.resample import Box, Warps, nearest_chw
+from caffedb._format.arrays import Array, Indices, Shape
 
-_SLACK = 1e-6  # Of a pixel, for an edge that arithmetic has only just missed.
+_REDUCTIONS = np.array([1, 1, 2, 2, 4, 4, 4, 4, 8])
+
+
+@cache
+def kernels() -> Any:
+    """Numba takes most of a second to start, so only a job that moves pixels imports it."""
+    return import_module("caffedb._image.kernels")
+
+
+class Box(NamedTuple):
+    """A part of an image. Its edges may lie between those of pixels."""
+
+    top: float
+    left: float
+    height: float
+    width: float
+
+    def reduced(self, down: int, across: int) -> "Box":
+        return Box(self.top / down, self.left / across, self.height / down, self.width / across)
+
+
+class Run(NamedTuple):
+    """Images that lie in one buffer, and that have the same type, channels and layout."""
+
+    values: Array
+    """The buffer, as a flat array of uint8 or float32."""
+    starts: Indices
+    """Where each image starts in it."""
+    sizes: Indices
+    """The height and width of each image."""
+    channels: int
+    interleaved: bool = False
+    """Whether a pixel's channels lie side by side, as a decoder leaves them, or in planes."""
+    flips: bool = False
+    """Whether the channels are to be taken in reverse order."""
+
+    @classmethod
+    def of_block(cls, images: Array, *, flips: bool = False) -> "Run":
+        """Return the run of an NCHW array. One that is contiguous as NHWC is not copied."""
+        count, channels, height, width = images.shape
+        if interleaved := channels > 1 and images.strides[1] == images.itemsize:
+            images = images.transpose(0, 2, 3, 1)
+        starts = np.arange(0, images.size, images.size // count, dtype=np.int64)
+        sizes = np.array([[height, width]], np.int64).repeat(count, axis=0)
+        return cls(images.ravel(), starts, sizes, channels, interleaved, flips)
+
+    @classmethod
+    def of(cls, image: Array) -> "Run":
+        """Return the run of one CHW array, which may be a view with its channels reversed."""
+        flips = image.strides[0] < 0
+        return cls.of_block(image[None, :: -1 if flips else 1], flips=flips)
 
 
 @dataclass
@@ -20,112 +70,59 @@ class Plan:
     frames: Indices
     """The height and width of the image, as it is stored."""
     boxes: Array
-    """The top, left, height and width of the part that is taken."""
+    """The top, left, height and width of the part that is taken. It may reach into padding."""
     sizes: Indices
     """The height and width of the result."""
     mirrors: Array
-    fits: Array
-    """False where the crop is larger than the image."""
-    scales: bool
+    scales: bool = False
     """Otherwise the boxes are of whole pixels, and have those sizes."""
-    padding: int
-    """With any, a box may reach beyond its frame."""
+    cuts_first: bool = False
+    """Whether a box is cut out and then scaled, so that no pixel around it counts."""
+    pads: bool = False
 
     def __getitem__(self, rows: slice) -> "Plan":
         arrays = self.frames[rows], self.boxes[rows], self.sizes[rows], self.mirrors[rows]
-        return Plan(*arrays, self.fits[rows], self.scales, self.padding)
+        return Plan(*arrays, self.scales, self.cuts_first, self.pads)
 
     def __setitem__(self, rows: slice, other: "Plan") -> None:
-        for name in ("frames", "boxes", "sizes", "mirrors", "fits"):
+        for name in ("frames", "boxes", "sizes", "mirrors"):
             getattr(self, name)[rows] = getattr(other, name)
 
     @property
     def only_mirrors(self) -> bool:
-        return not (self.scales or self.padding) and self.sizes.tolist() == self.frames.tolist()
+        return not (self.scales or self.pads) and self.sizes.tolist() == self.frames.tolist()
 
 
-def move_together(images: Array, plan: Plan) -> Array:
-    """NCHW images of one size that are not scaled, in a few calls. The result is new."""
-    size, (tops, lefts) = tuple(plan.sizes[0].tolist()), plan.boxes[:, :2].T + plan.padding
-    result = windows(padded(images, plan.padding), size, np.arange(len(images)), tops, lefts)
-    if len(chosen := np.flatnonzero(plan.mirrors)):
-        # Reversing whole images and then the order of their rows beats many short rows.
-        flat, row = result.reshape(len(result), -1), f"V{size[1] * result.itemsize}"
-        flat.view(row)[chosen] = np.ascontiguousarray(mirrored(flat[chosen])).view(row)[:, ::-1]
-    return result
+def moved(image: Array, plan: Plan, interpolation: str, fill: int = 0) -> Array:
+    """Return CHW bytes or floats after the plan of their one image. `fill` is for padding."""
+    out = np.empty((1, *plan.sizes[0], len(image)), image.dtype).transpose(0, 3, 1, 2)
+    kernels().move(Run.of(image), plan, out, interpolation, fill=fill)
+    return out.squeeze(0)
 
 
-class Mover:
-    """Carries out a plan image by image. All arithmetic is done first, for all of them.
+def scaled(pixels: Array, box: Box, size: Shape, interpolation: str = "bilinear") -> Array:
+    """Return the box of HW or HWC pixels of any type, scaled to a height and width."""
+    frames, sizes = np.array([[pixels.shape[:2]], [size]], np.int64)
+    plan = Plan(frames, np.array([box], np.float64), sizes, np.zeros(1, bool), scales=True)
+    taken = np.atleast_3d(pixels if pixels.dtype == np.uint8 else pixels.astype(np.float32))
+    result = moved(taken.transpose(2, 0, 1), plan, interpolation).transpose(1, 2, 0)
+    if result.dtype.kind == "f" and pixels.dtype.kind != "f":
+        result = np.rint(result)
+    return result.astype(pixels.dtype, copy=False).reshape(*size, *pixels.shape[2:])
 
-    reductions: by how much each image's sides are smaller than its frame's.
-    fill: what the padding holds.
-    blends: False for class numbers, which are scaled by the nearest pixel.
+
+def reductions_for(box_sizes: ArrayLike, sizes: ArrayLike) -> Indices:
+    """Return by how much libjpeg may divide the sides of each image whose box is to shrink.
+
+    Enough of the shrink is left to the filter for the result to stay within half a level of
+    Pillow's. A small result needs more, since the edges of its box count for more.
     """
-
-    def __init__(
-        self, plan: Plan, reductions: Indices | None = None, fill: int = 0, blends: bool = True
-    ) -> None:
-        self._scales, self._fill, self._mirrors = plan.scales, fill, plan.mirrors
-        self._boxes, sizes, self._insides = plan.boxes, plan.sizes, None
-        if plan.padding:
-            self._boxes, corners, sizes = _without_padding(plan)
-            self._insides = np.concatenate([corners, corners + sizes], axis=1).tolist()
-        self._warps = None
-        if plan.scales and blends:
-            boxes = self._boxes if reductions is None else self._boxes / reductions[:, None]
-            self._warps = Warps(boxes, np.maximum(sizes, 1), plan.mirrors)
-
-    def move(self, rows: slice, images: Sequence[Array], out: Array) -> None:
-        """Write these rows' HWC images, which are alike, to an NHWC array.
-
-        If they are blended, that must have their layout: interleaved, or in planes.
-        """
-        places: Sequence[Array] | Array = out
-        if self._insides is not None:
-            out[...] = self._fill
-            insides = zip(out, self._insides[rows], strict=True)
-            places = [own[top:bottom, left:right] for own, (top, left, bottom, right) in insides]
-        if self._warps is None:
-            take = _nearest if self._scales else _cut
-            boxes, mirrors = self._boxes[rows].tolist(), self._mirrors[rows].tolist()
-            for image, box, mirror, place in zip(images, boxes, mirrors, places, strict=True):
-                take(image.transpose(2, 0, 1), box, mirror, place.transpose(2, 0, 1))
-        elif not is_interleaved(images[0].transpose(2, 0, 1)):
-            for plane in (np.s_[..., channel] for channel in range(out.shape[3])):
-                self._warps.run(
-                    rows, [own[plane] for own in images], [own[plane] for own in places]
-                )
-        elif images[0].strides[2] > 0:
-            self._warps.run(rows, images, places)
-        elif out.strides[3] < 0:  # OpenCV's rounding depends on the order in memory.
-            backwards = ([own[..., ::-1] for own in each] for each in (images, places))
-            self._warps.run(rows, *backwards)
-        else:
-            self._warps.run(rows, [own[..., ::-1] for own in images], places)
-            together = out.reshape(len(out), -1, 3)
-            opencv().cvtColor(together, opencv().COLOR_BGR2RGB, together)
+    spare = (np.divide(box_sizes, sizes) / (3.5 + np.divide(128, sizes))).min(axis=1)
+    reductions: Indices = _REDUCTIONS.take(spare.astype(np.int64), mode="clip")
+    return reductions
 
 
-def _cut(image: Array, box: list[int], mirror: bool, out: Array) -> None:
-    top, left, height, width = map(int, box)
-    image = image[:, top : top + height]
-    if mirror and out.size:
-        image, left = mirrored(image), image.shape[2] - left - width
-    copy_into(out, image[:, :, left : left + width])
-
-
-def _nearest(image: Array, box: list[float], mirror: bool, out: Array) -> None:
-    if out.size:
-        out[...] = nearest_chw(image, Box(*box), out.shape[1:], mirror=mirror)
-
-
-def _without_padding(plan: Plan) -> tuple[Array, Indices, Indices]:
-    """The boxes that lie wholly on the images, and their corners and sizes in the results."""
-    starts, steps = plan.boxes[:, :2], plan.boxes[:, 2:] / plan.sizes
-    firsts = np.ceil(-starts / steps - _SLACK).clip(0, plan.sizes)
-    stops = np.floor((plan.frames - starts) / steps + _SLACK).clip(firsts, plan.sizes)
-    sizes = stops - firsts
-    boxes = np.concatenate([np.maximum(starts + firsts * steps, 0), sizes * steps], axis=1)
-    firsts[:, 1] = np.where(plan.mirrors, plan.sizes[:, 1] - stops[:, 1], firsts[:, 1])
-    return boxes, firsts.astype(np.int64), sizes.astype(np.int64)
+def with_short_side(size: Shape, side: int) -> Shape:
+    """Return the height and width that torchvision's Resize gives."""
+    height, width = size
+    return (side, side * width // height) if height <= width else (side * height // width, side)

@@ -1,7 +1,6 @@
 """OpenCV, which decodes most formats because it gives Caffe's pixels."""
 
 import os
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -9,10 +8,6 @@ import numpy as np
 
 from caffedb._format.arrays import Array
 from caffedb._util.extras import require
-from caffedb.errors import MissingExtraError
-
-_own_threads: list[int] = []
-"""OpenCV's setting, once for each loop that has switched it off."""
 
 
 @cache
@@ -22,25 +17,6 @@ def opencv() -> Any:
         # It would print its own complaint, without the file's name, before each of our errors.
         getattr(cv2.utils, "logging", cv2).setLogLevel(0)
     return cv2
-
-
-class WithoutOwnThreads:
-    """OpenCV's pool would take turns with our threads, and spin between such short calls.
-
-    Not a `contextmanager`: in Python 3.10, one that a closed generator leaves makes a cycle,
-    which would keep the database mapped until the next collection.
-    """
-
-    def __enter__(self) -> None:
-        with suppress(MissingExtraError):  # Whatever needs OpenCV will say so.
-            _own_threads.append(_own_threads[0] if _own_threads else opencv().getNumThreads())
-            opencv().setNumThreads(0)  # Asked for 1, it would wait for threads lost in a fork.
-
-    def __exit__(self, *_: object) -> None:
-        if _own_threads:
-            usual = _own_threads.pop()
-            if not _own_threads:
-                opencv().setNumThreads(usual if usual > 1 else 0)
 
 
 def imdecode(data: bytes, mode: str) -> Array | None:

@@ -1,30 +1,29 @@
 """Dividing a pass over the records among threads, which work ahead of the loop."""
 
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, nullcontext
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 
 from caffedb._dataset.dataset import Dataset
-from caffedb._format.arrays import Array
-from caffedb._image.opencv import WithoutOwnThreads
 from caffedb._loading.fetch import fetch_each
-from caffedb._loading.fill import Filling
 from caffedb._loading.memory import Recycler, keep_freed_memory
 from caffedb._loading.order import Schedule
-from caffedb._loading.recipe import AS_STORED, Recipe
-from caffedb._util.parallel import even_ranges, ordered_map, ranges_of, usable_cores
+from caffedb._loading.recipe import Recipe
+from caffedb._loading.render import Rendering
+from caffedb._util.parallel import ordered_map, ranges_of
 
-_DRAWN_AT_ONCE = 4096
-_LARGE_BATCH_BYTES = 4 << 20
-_MOST_COPYING_THREADS = 8  # Without decoding, memory bandwidth is the limit beyond this.
+_MOST_PLANNED = 8192
 _AHEAD_BYTES = 128 << 20
-_ROWS_IN_A_TASK = 16
-_SMALL_BYTES = 128 << 10
-"""Images that take no more in their batch go in larger tasks."""
-_SMALL_FILE_BYTES = 4 << 10
+_TASK_BYTES = 4 << 20
+"""A task fills about this much of a batch, so that handing it to a thread costs little."""
+_LARGE_BATCH_BYTES = 2 << 20  # On smaller ones, threads lose more than they gain.
+_MOST_COPYING_THREADS = 8  # Without decoding, memory bandwidth is the limit beyond this.
+_SMALL_BYTES, _SMALL_FILE_BYTES = 128 << 10, 4 << 10
 _MOST_THREADS_FOR_SMALL_FILES = 4
-"""Each holds the GIL for about a quarter of the time, so more would only queue for it."""
+"""Each holds the GIL for part of the time, so more would only queue for it."""
+
+Task = tuple[Rendering, range, range]
+"""The rows of a batch, and those of them that are to be filled."""
 
 
 @dataclass(frozen=True)
@@ -33,97 +32,78 @@ class Epoch:
     recipe: Recipe
     schedule: Schedule
 
-    @property
-    def usual_threads(self) -> int:
-        if self.recipe.augment:
-            return usable_cores()
-        if self._uses_opencv:
-            are_small = (
-                self._gives_small_images and self.data.records.stored_bytes <= _SMALL_FILE_BYTES
-            )
-            cores = usable_cores()
+    def usual_threads(self, cores: int) -> int:
+        records, recipe, image_bytes = self.data.records, self.recipe, self._image_bytes
+        if recipe.augment or image_bytes is None:
+            return cores
+        if records.is_encoded or recipe.geometry.scales:
+            are_small = image_bytes <= _SMALL_BYTES and records.stored_bytes <= _SMALL_FILE_BYTES
             return min(cores, _MOST_THREADS_FOR_SMALL_FILES) if are_small else cores
-        # On batches that fit the cache, threads lose more than they gain.
-        record_bytes = sum(half.records.record_bytes for half in self.data.halves)
-        is_large = self.schedule.batch_size > max(1, _LARGE_BATCH_BYTES // record_bytes)
-        transforms = self.recipe is not AS_STORED
-        return min(usable_cores(), _MOST_COPYING_THREADS) if is_large and transforms else 0
+        is_large = recipe.transforms and self.schedule.batch_size * image_bytes > _LARGE_BATCH_BYTES
+        return min(cores, _MOST_COPYING_THREADS) if is_large else 0
 
-    def filled(self, slots: range, threads: int, skip_bad: bool) -> Generator[Filling, None, None]:
-        """The batches of these slots, in order."""
+    def filled(
+        self, parts: Sequence[range], threads: int, skip_bad: bool
+    ) -> Generator[tuple[Rendering, range], None, None]:
+        """Yield the batches of these ranges of slots in order, each as its rows in a rendering."""
         keep_freed_memory()
-        data, size, allocate = self.data, self.schedule.batch_size, Recycler().empty
-        positions = self.schedule.positions(len(data), slots)
-        found = fetch_each(data, positions, size)
-        served = data.served_targets(self.recipe.channel_order)
-        targets = fetch_each(served, positions, size) if served else iter(())
-        pieces, ahead = self._division(threads, -(-len(slots) // size))
+        size = self.schedule.batch_size
+        rows_in_a_task, ahead = self._division(threads)
 
-        def tasks() -> Iterator[Callable[[], Filling | None]]:
-            for records, draws in zip(found, self._draws(slots), strict=True):
-                own = records, next(targets, None), self.recipe, draws, allocate
-                start, count = partial(Filling, *own, skip_bad=skip_bad), len(draws)
-                if pieces == 1:  # Its thread plans it too, which leaves this one idle.
-                    yield partial(_fill_whole, start, count)
-                    continue
-                filling = start()
-                for rows in even_ranges(count, min(pieces, count)):
-                    yield partial(_fill, filling, rows, count)
+        def tasks() -> Iterator[Task]:
+            for rendering in self._planned(parts, skip_bad):
+                for batch in ranges_of(range(len(rendering)), size):
+                    for rows in ranges_of(batch, rows_in_a_task):
+                        yield rendering, batch, rows
 
-        with (
-            WithoutOwnThreads() if self._uses_opencv else nullcontext(),
-            closing(ordered_map(lambda task: task(), tasks(), threads, ahead)) as finished,
-        ):
-            yield from filter(None, finished)
+        with closing(ordered_map(_fill, tasks(), threads, ahead)) as finished:
+            for rendering, batch, rows in finished:
+                if rows.stop == batch.stop:
+                    yield rendering, batch
 
-    @property
-    def _uses_opencv(self) -> bool:
-        return self.data.records.is_encoded or self.recipe.geometry.scales
+    def _planned(self, parts: Sequence[range], skip_bad: bool) -> Iterator[Rendering]:
+        """Several batches are found and planned at once, to spread NumPy's cost for each call."""
+        data, recipe, schedule = self.data, self.recipe, self.schedule
+        served, allocate = data.served_targets(recipe.channel_order), Recycler().empty
+        most = min(_MOST_PLANNED, *(half.records.found_at_once for half in data.halves))
+        size = schedule.batch_size
+        count = size * max(1, most // size)
+        for slots in parts:
+            positions = schedule.positions(len(data), slots)
+            targets = fetch_each(served, positions, count) if served else iter(())
+            found = zip(ranges_of(slots, count), fetch_each(data, positions, count), strict=True)
+            for own, records in found:
+                draws = schedule.draws(own, recipe.geometry.draws if recipe.transforms else 0)
+                yield Rendering(
+                    records, next(targets, None), recipe, draws, allocate, size, skip_bad
+                )
 
-    def _division(self, threads: int, steps: int) -> tuple[int, int]:
-        """How many tasks make a batch, and how many may be ahead of the loop."""
+    def _division(self, threads: int) -> tuple[int, int]:
+        """Return how many rows make a task, and how many tasks may be ahead of the loop."""
         size, image_bytes = self.schedule.batch_size, self._image_bytes
+        if not threads:
+            return size, 0
         batches = _AHEAD_BYTES // (size * image_bytes) if image_bytes else 1
-        batches = max(1, min(batches, 2 * threads, steps))
-        goes_together = self.data.records.has_small_records and not self._uses_opencv
-        if not threads or (goes_together and not self.recipe.augment):
-            return 1, batches
+        batches = max(1, min(batches, 2 * threads))
         # Threads share a batch, so that their number does not multiply the memory.
-        rows = _ROWS_IN_A_TASK * (8 if self._gives_small_images else 1)
-        pieces = min(size, max(-(-2 * threads // batches), size // rows))
-        return pieces, max(batches * pieces, threads)
-
-    @property
-    def _gives_small_images(self) -> bool:
-        return (size := self._image_bytes) is not None and size <= _SMALL_BYTES
+        by_bytes = size * (image_bytes or _SMALL_BYTES) // _TASK_BYTES
+        pieces = min(size, max(-(-2 * threads // batches), by_bytes))
+        rows = -(-size // pieces)
+        return rows, max(batches * -(-size // rows), threads)
 
     @property
     def _image_bytes(self) -> int | None:
         """About what an image takes in its batch, if that is known."""
-        data, geometry = self.data, self.recipe.geometry
-        each = self.recipe.dtype.itemsize if self.recipe.dtype else 1
-        channels = max([3, *(kind.shape[0] for kind in data.records.kinds if kind)])
+        records, geometry = self.data.records, self.recipe.geometry
+        each = self.recipe.dtype.itemsize if self.recipe.transforms else 1
+        channels = max(kind.shape[0] if kind else 3 for kind in records.kinds or [None])
         if size := geometry.size:
-            return each * channels * size[0] * size[1]
-        is_as_stored = not (geometry.resize or geometry.padding)
-        return (
-            each * data.records.image_bytes if data.records.image_bytes and is_as_stored else None
-        )
-
-    def _draws(self, slots: range) -> Iterator[Array]:
-        """Each batch's random numbers."""
-        size = self.schedule.batch_size
-        each = 0 if self.recipe is AS_STORED else self.recipe.geometry.draws
-        for piece in ranges_of(slots, size * max(1, _DRAWN_AT_ONCE // size)):
-            draws = self.schedule.draws(piece, each)
-            yield from (draws[row : row + size] for row in range(0, len(draws), size))
+            return each * (3 if self.recipe.channel_order else channels) * size[0] * size[1]
+        is_known = records.image_bytes and not geometry.resize
+        return each * records.record_bytes if is_known else None
 
 
-def _fill(filling: Filling, rows: range, count: int) -> Filling | None:
-    """The batch, if these are the last of its rows."""
-    filling.fill(rows)
-    return filling if rows.stop == count else None
-
-
-def _fill_whole(start: Callable[[], Filling], count: int) -> Filling | None:
-    return _fill(start(), range(count), count)
+def _fill(task: Task) -> Task:
+    rendering, _, rows = task
+    rendering.fill(rows)
+    return task

@@ -9,11 +9,12 @@ import numpy as np
 from caffedb._dataset.dataset import Dataset
 from caffedb._dataset.targets import boxes_as_label
 from caffedb._format.arrays import Array, Indices, Shape
-from caffedb._format.gather import Matched, match_files, outline
-from caffedb._format.spans import LARGE_BYTES
+from caffedb._format.gather import match_files, outline
+from caffedb._format.spans import LARGE_BYTES, Buffer, Spans
 from caffedb._image import jpeg, png
-from caffedb._image.codec import decode_record, red_for_blue
+from caffedb._image.codec import decode_record, red_for_blue, to_chw
 from caffedb._image.jpeg_segments import Frame
+from caffedb._image.move import Run
 from caffedb._util.wording import placed
 from caffedb.datum import Boxes, datum_to_array, parse_datum
 from caffedb.errors import DataError
@@ -29,17 +30,21 @@ class Fetched:
     no alpha if they are decoded. Without one, they are as the dataset serves them.
     """
 
-    def __init__(self, data: Dataset, positions: Indices, matched: Matched | None) -> None:
-        if matched and np.count_nonzero(matched.is_plain) < len(positions):
+    def __init__(self, data: Dataset, positions: Indices) -> None:
+        records = data.records
+        is_worth_it = len(positions) >= min(_FEWEST_FOR_FAST_PATH, records.records_in(LARGE_BYTES))
+        matched = records.match(positions) if is_worth_it else None
+        if matched and not matched.is_plain.all():
             matched = None
         self.data, self.positions, self._matched = data, positions, matched
-        self.labels = matched.labels.copy() if matched else np.empty(len(positions), np.int64)
+        self.labels = matched.labels if matched else np.empty(len(positions), np.int64)
         """Each is right once its image has been given."""
         self.faults: dict[int, DataError] | None = None
         """If this is set, a damaged record's error goes here and is not raised."""
         self._spans = matched.payloads if matched else data.records.spans(positions)
         self._shapes: Sequence[Shape | None] = ()
-        self._files: Sequence[memoryview | None] = ()
+        self._files = self._spans
+        """The image file in each record, which is empty for a raw one."""
         self._frames: Sequence[Frame | None] = ()
         """Of the JPEGs among the files."""
 
@@ -49,12 +54,11 @@ class Fetched:
             return
         self.check(range(0))
         if len(self) >= 2 * _FEWEST_FOR_FAST_PATH and (encoded := match_files(self._spans)):
-            self._shapes, self._files = [None] * len(self), list(encoded[0].views())
-            self.labels = encoded[1]
+            self._shapes, (self._files, self.labels) = [None] * len(self), encoded
         else:
             found = [outline(value) or _file_in(value) for value in self._spans.views()]
             self._shapes, _, self.labels[:] = zip(*found, strict=True)
-            self._files = [None if shape else payload for shape, payload, _ in found]
+            self._files = Spans.apart([b"" if shape else file for shape, file, _ in found])
         self._frames = jpeg.frames_of(self._files)
 
     def __len__(self) -> int:
@@ -70,48 +74,95 @@ class Fetched:
         Only decoding tells for certain.
         """
         if self._matched:
-            return np.full((len(self), 2), self._matched.kind.shape[1:], np.int64), None
+            self._sizes = np.full((len(self), 2), self._matched.kind.shape[1:], np.int64)
+            return self._sizes, None
         sizes = [
-            frame[:2] if frame else shape[1:] if shape else png.stated_size(file or b"") or (1, 1)
-            for frame, shape, file in zip(self._frames, self._shapes, self._files, strict=True)
+            frame[:2]
+            if frame
+            else shape[1:]
+            if shape
+            else png.stated_size(self._file(row)) or (1, 1)
+            for row, (frame, shape) in enumerate(zip(self._frames, self._shapes, strict=True))
         ]
         flat = np.fromiter(chain.from_iterable(sizes), np.int64).clip(1, _LONGEST_SIDE)
         return flat.reshape(-1, 2), np.fromiter(map(bool, self._frames), bool)
 
-    def block(self, rows: range, order: str | None = None) -> Array | None:
-        """A new NCHW array, if these records are all plain and can be copied at one stroke."""
+    def block(self, rows: range) -> Array | None:
+        """Return a new NCHW array, if these records are all plain and can be copied together."""
+        images = self._stored_block(rows)
+        return None if images is None else np.ascontiguousarray(_in_order(images, self.data, None))
+
+    def _stored_block(self, rows: range) -> Array | None:
         if self._matched is None:
             return None
         is_all = len(rows) == len(self.positions)
         matched = self._matched if is_all else self._matched[rows.start : rows.stop]
         images, is_right = matched.images()
-        if matched.kind.is_float and not is_right.all():
+        return None if matched.kind.is_float and not is_right.all() else images
+
+    def runs(
+        self, rows: range, order: str | None, reductions: Sequence[int], *, mixes_sizes: bool
+    ) -> Iterator[tuple[range, Run]]:
+        """Yield the images as a kernel takes them: in runs that are alike, each with its rows."""
+        while rows:
+            run = self._raw_run(rows, order) or self._jpeg_run(rows, order, reductions, mixes_sizes)
+            for _, image in self.images(rows[:1], order, reductions) if run is None else ():
+                run = Run.of(image)
+            count = 1 if run is None else len(run.starts)
+            if run is not None:
+                yield rows[:count], run
+            rows = rows[count:]
+
+    def _raw_run(self, rows: range, order: str | None) -> Run | None:
+        """Raw records of one shape need no Python of their own."""
+        if (matched := self._matched) is None or (self.faults and self.faults.keys() & rows):
             return None
-        return np.ascontiguousarray(_in_order(images, self.data, order))
+        channels, own = matched.kind.shape[0], slice(rows.start, rows.stop)
+        flips = channels == 3 and self.data.flips(order)
+        if self.are_small:  # Copying them brings them into the cache sooner than a kernel would.
+            block = self._stored_block(rows)
+            return None if block is None else Run.of_block(block, flips=flips)
+        if matched.kind.is_float or self._spans.owners is not None:
+            return None
+        file = np.frombuffer(self._spans.buffers[0], np.uint8)
+        return Run(file, self._spans.starts[own], self._sizes[own], channels, flips=flips)
+
+    def _jpeg_run(
+        self, rows: range, order: str | None, reductions: Sequence[int], mixes_sizes: bool
+    ) -> Run | None:
+        if not (self._frames and self._frames[rows.start]):
+            return None
+        damaged = (row for row in rows if row in self.faults) if self.faults else iter(())
+        own = slice(rows.start, next(damaged, rows.stop))
+        files = zip(self._files[own].views(), self._frames[own], reductions[own], strict=True)
+        run = jpeg.decode_run(files, self.data.decode, mixes_sizes=mixes_sizes)
+        return run._replace(flips=True) if run and self.data.flips(order) else run
 
     def images(
         self, rows: range, order: str | None = None, reductions: Sequence[int] = ()
-    ) -> Iterator[Array | None]:
-        """HWC, perhaps read-only and with any strides. None for a record that is left out.
+    ) -> Iterator[tuple[int, Array]]:
+        """Yield each row that is not left out, with its CHW image, which may be any view.
 
         reductions: for each row of the batch. A JPEG's sides are divided by that, or not at all.
         """
-        data, frames, files = self.data, self._frames, self._files
-        mode, step = data.decode, -1 if any(frames) and data.flips(order) else 1
+        data, frames = self.data, self._frames
         for row in rows:
-            image = None
+            if self.faults and row in self.faults:
+                continue
             try:
-                if self.faults and row in self.faults:
-                    pass
-                elif frames and (frame := frames[row]) and (file := files[row]):
-                    reduction = reductions[row] if reductions else 1
-                    image = jpeg.decode_reduced(file, frame, mode, reduction)[0]
-                    image = image[..., ::step] if image.ndim == 3 else image[..., None]
+                if frames and (frame := frames[row]):
+                    file, reduction = self._file(row), reductions[row] if reductions else 1
+                    image = to_chw(jpeg.decode_reduced(file, frame, data.decode, reduction)[0])
+                    image = _in_order(image, data, order)
                 else:
-                    image = self._image(row, order).transpose(1, 2, 0)
+                    image = self._image(row, order)
             except DataError as error:
                 self._note(row, placed(self.place(row), error))
-            yield image
+            else:
+                yield row, image
+
+    def _file(self, row: int) -> memoryview:
+        return self._files.view(row).data
 
     def boxes(self, row: int) -> Boxes | None:
         """Of a row whose image has been given. None if the record is left out."""
@@ -149,24 +200,17 @@ class Fetched:
             self.faults.update((rows[row], faults[row]) for row in sorted(faults))
 
 
-def fetch_each(data: Dataset, positions: Indices, size: int) -> Iterator[Fetched]:
-    """The records at these positions, `size` at a time."""
-    # Matching the records of several batches at once spreads NumPy's cost for each call.
-    records = data.records
-    step = size * max(1, records.records_in(records.matched_at_once) // size)
-    records.expect(positions[:step])
-    for first in range(0, len(positions), step):
-        records.expect(positions[first + step : first + 2 * step])  # The disk works a step ahead.
-        chosen = positions[first : first + step]
-        is_worth_it = len(chosen) >= min(_FEWEST_FOR_FAST_PATH, records.records_in(LARGE_BYTES))
-        matched = records.match(chosen) if is_worth_it else None
-        for start in range(0, len(chosen), size):
-            rows = slice(start, start + size)
-            yield Fetched(data, chosen[rows], matched and matched[rows])
+def fetch_each(data: Dataset, positions: Indices, count: int) -> Iterator[Fetched]:
+    """Yield the records at these positions, `count` at a time. The disk works a step ahead."""
+    data.records.expect(positions[:count])
+    for first in range(0, len(positions), count):
+        data.records.expect(positions[first + count : first + 2 * count])
+        yield Fetched(data, positions[first : first + count])
 
 
 def fetch(data: Dataset, positions: Indices) -> Fetched:
-    return next(fetch_each(data, positions, len(positions)))
+    data.records.expect(positions)
+    return Fetched(data, positions)
 
 
 def read_one(data: Dataset, position: int) -> tuple[Array, int]:
@@ -186,12 +230,12 @@ def read_one(data: Dataset, position: int) -> tuple[Array, int]:
     return image, label
 
 
-def _file_in(value: memoryview) -> tuple[None, memoryview | None, int]:
+def _file_in(value: memoryview) -> tuple[None, Buffer, int]:
     """As `outline`, for a record that only the compiled message can parse, such as SSD's."""
     with suppress(DataError):  # It is reported in the record's turn.
         if (datum := parse_datum(bytes(value))).encoded:
-            return None, memoryview(datum.data), datum.label
-    return None, None, 0
+            return None, datum.data, datum.label
+    return None, b"", 0
 
 
 def _parsed(value: memoryview, data: Dataset, order: str | None) -> tuple[Array, int]:

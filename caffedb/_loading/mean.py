@@ -12,8 +12,8 @@ from caffedb._format.gather import match
 from caffedb._format.spans import Spans
 from caffedb._format.sums import Sums
 from caffedb._loading.fetch import Fetched, fetch, fetch_each, read_one
-from caffedb._loading.fill import images_of
 from caffedb._loading.memory import keep_freed_memory
+from caffedb._loading.render import images_of
 from caffedb._util.cluster import cluster_map, connected
 from caffedb._util.options import Progress
 from caffedb._util.parallel import even_ranges, ordered_map, usable_cores
@@ -109,9 +109,8 @@ def _add(sums: Sums, records: Fetched, decoders: int = 0) -> Sums:
 
 
 def _image(records: Fetched, row: int) -> Array:
-    [image] = records.images(range(row, row + 1))
-    assert image is not None
-    return image.transpose(2, 0, 1)
+    [(_, image)] = records.images(range(row, row + 1))
+    return image
 
 
 def _sums_on_ray(

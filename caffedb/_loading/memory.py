@@ -3,6 +3,7 @@
 import math
 import weakref
 from collections import deque
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -10,8 +11,19 @@ import numpy as np
 
 from caffedb._format.arrays import Array, Shape
 
+Allocator = Callable[[Shape, np.dtype[Any]], Array]
+
 _LEAST_RECYCLED = 1 << 20
 _MOST_SHAPES = 2  # The images', and their targets'.
+
+
+def empty(
+    shape: Shape, dtype: np.dtype[Any], interleaved: bool, allocate: Allocator = np.empty
+) -> Array:
+    """Return an NCHW array, whose memory is NHWC if it is interleaved."""
+    if not interleaved:
+        return allocate(shape, dtype)
+    return allocate((shape[0], *shape[2:], shape[1]), dtype).transpose(0, 3, 1, 2)
 
 
 @cache

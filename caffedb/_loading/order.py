@@ -6,6 +6,8 @@ import numpy as np
 
 from caffedb._format.arrays import Array, Indices, as_indices
 from caffedb._util.options import MAX_SEED, check_choice, check_whole
+from caffedb._util.wording import counted
+from caffedb.errors import UsageError
 
 _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 
@@ -35,7 +37,7 @@ class Schedule:
 
     def __post_init__(self) -> None:
         """Leaves plain Python values, fit for JSON."""
-        check_choice("even", self.even, (None, "pad", "drop"))
+        check_choice("even", self.even, ("split", "pad", "drop", None))
         self.world_size = check_whole("world_size", self.world_size, least=1)
         self.batch_size = check_whole("batch_size", self.batch_size, least=1)
         self.seed = check_whole("seed", self.seed, most=MAX_SEED)
@@ -43,22 +45,44 @@ class Schedule:
         self.rank = check_whole("rank", self.rank, most=self.world_size - 1)
         self.shuffle, self.drop_last = bool(self.shuffle), bool(self.drop_last)
 
+    def check_even(self, count: int) -> None:
+        """Raise if the ranks should have as many batches each, but cannot."""
+        is_uneven = self.even == "split" and count % self.world_size and not self.drop_last
+        if is_uneven and (self.batch_size == 1 or count < self.world_size):
+            raise UsageError(
+                f"{self.world_size} ranks cannot each get the same number of batches of "
+                f"{self.batch_size} from {counted(count, 'record')}, so they would wait for each "
+                'other for ever; give even="pad" to repeat a few records, even="drop" to leave '
+                "them out, or even=None if the ranks do not wait for each other"
+            )
+
     def slots(self, count: int, first: int = 0) -> range:
-        """This rank's, if those from `first` on are dealt."""
+        """Return this rank's slots, if those from `first` on are dealt."""
         if self.even == "pad":
             count += (first - count) % self.world_size
-        elif self.even == "drop":
+        elif self.even == "drop" or (self.even == "split" and self.drop_last):
             count -= (count - first) % self.world_size
         own = range(first + self.rank, count, self.world_size)
         return own[: len(own) - len(own) % self.batch_size] if self.drop_last else own
 
     def steps(self, count: int, first: int = 0) -> int:
-        return -(-len(self.slots(count, first)) // self.batch_size)
+        return -(-len(self.slots(count, first)) // self.batch_size) + self._splits(count)
 
-    def remaining(self, count: int, step: int, first: int = 0) -> range:
-        """The slots after `step` batches. Steps are counted so that the last ends the epoch."""
-        taken = step - self.steps(count) + self.steps(count, first)
-        return self.slots(count, first)[taken * self.batch_size :]
+    def _splits(self, count: int) -> bool:
+        """Whether this rank's last batch is halved, because another has one more record to go."""
+        share, extra = divmod(count, self.world_size)
+        is_short = self.even == "split" and 0 < extra <= self.rank and not self.drop_last
+        return is_short and share % self.batch_size == 0
+
+    def remaining(self, count: int, step: int, first: int = 0) -> list[range]:
+        """Return the slots after `step` batches, in ranges that each start a batch.
+
+        Steps are counted so that the last ends the epoch.
+        """
+        own, taken = self.slots(count, first), step - self.steps(count) + self.steps(count, first)
+        cut = len(own) - self.batch_size // 2 if self._splits(count) else len(own)
+        parts = own[:cut][taken * self.batch_size :], own[cut:]
+        return list(filter(None, parts)) if step < self.steps(count) else []
 
     def dealt_again(self, count: int, step: int, first: int, new: "Schedule") -> tuple[int, int]:
         """The same point of the epoch as the `new` schedule's step and first slot."""
@@ -66,7 +90,7 @@ class Schedule:
             return step, first
         if not (remaining := self.remaining(count, step, first)):
             return new.steps(count), 0
-        first = remaining[0] - self.rank  # The ranks go in step.
+        first = remaining[0][0] - self.rank  # The ranks go in step.
         return new.steps(count) - new.steps(count, first), first
 
     def positions(self, count: int, slots: range) -> Indices:

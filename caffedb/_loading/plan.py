@@ -66,8 +66,8 @@ class Geometry:
         )
 
 
-def plan(geometry: Geometry, frames: Indices, draws: Array) -> Plan:
-    """What happens to images of these sizes, given their random numbers."""
+def plan(geometry: Geometry, frames: Indices, draws: Array) -> tuple[Plan, Array]:
+    """Return what happens to images of these sizes, and which of them are large enough for it."""
     padding = geometry.padding
     resized = _resized(frames, geometry.resize)
     whole = resized + 2 * padding if padding else resized
@@ -86,8 +86,8 @@ def plan(geometry: Geometry, frames: Indices, draws: Array) -> Plan:
     if geometry.resize:
         boxes = boxes * np.tile(frames / resized, 2)
     mirrors = draws[:, 2] >= 0.5 if geometry.mirror else np.zeros(len(frames), bool)
-    fits = (room[:, 0] | room[:, 1]) >= 0
-    return Plan(frames, boxes, sizes, mirrors, fits, geometry.scales, padding)
+    planned = Plan(frames, boxes, sizes, mirrors, geometry.scales, bool(geometry.area), padding > 0)
+    return planned, (room[:, 0] | room[:, 1]) >= 0
 
 
 def _anywhere(room: Indices, draws: Array) -> Indices:

@@ -21,11 +21,11 @@ def transform_settings(path: Path, phase: str, name: str | None) -> dict[str, An
             mean = mean_of(layer)
     except NotFoundError as error:
         raise placed(layer.place, error) from None
+    if settings.force_color and settings.force_gray:
+        raise DataError(f"{layer.place}: Caffe refuses force_color with force_gray; keep one")
     forks, misplaced = some_of(layer.fork_settings, 20), some_of(layer.ignored_settings)
     unfollowed = {
         "mirror, since it mirrors nothing in testing": settings.mirror and not layer.is_training,
-        'force_color; open the Reader with decode="color"': settings.force_color,
-        'force_gray; open the Reader with decode="gray"': settings.force_gray,
         f"{forks}, which only a fork of Caffe has": forks,
         f"{misplaced} in data_param, and nor does Caffe": misplaced,
     }
@@ -37,6 +37,7 @@ def transform_settings(path: Path, phase: str, name: str | None) -> dict[str, An
         "scale": settings.scale if settings.HasField("scale") else None,
         "crop_size": settings.crop_size or None,
         "mirror": settings.mirror,
+        "forced_channels": 1 if settings.force_gray else 3 if settings.force_color else None,
     }
 
 

@@ -1,56 +1,177 @@
-"""What is to happen to each image, as the renderer takes it."""
+"""What is to happen to each image, and whether an image can take it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from caffedb._format.arrays import Array, Shape
-from caffedb._loading.normalise import Normaliser
-from caffedb._loading.plan import Geometry
+from caffedb._dataset.dataset import Dataset
+from caffedb._format.arrays import Array, Indices, Shape
+from caffedb._image.move import Plan, Run, kernels
+from caffedb._loading.memory import empty
+from caffedb._loading.plan import Geometry, plan
 from caffedb._util.wording import shape_text
-from caffedb.errors import DataError
+from caffedb.errors import DataError, UsageError
 
 Augment = Callable[[Array, "np.random.Generator"], Array]
+Place = Callable[[int], str]
+"""Names an image of a run, for an error."""
+
+AS_AUGMENT = "augment=lambda image, rng: np.asarray(other(PIL.Image.fromarray(image)))"
+"""How to use another library's transform."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Recipe:
     """The steps in their order. The defaults leave an image as it is stored."""
 
     channel_order: str | None = None
+    forced_channels: int | None = None
+    """How many a net asks for with force_gray or force_color."""
     geometry: Geometry = field(default_factory=Geometry)
+    interpolation: str = "bilinear"
     augment: Augment | None = None
-    normaliser: Normaliser | None = None
-    dtype: np.dtype[Any] | None = None
+    mean: Array = field(default_factory=lambda: np.zeros((1, 1, 1), np.float32))
+    """An image, or C x 1 x 1 as the scale and the std are. One value may stand for all."""
+    mean_is_stored: bool = False
+    """Whether the mean has colours in the order of the database, as a file has."""
+    scale: Array = field(default_factory=lambda: np.ones((1, 1, 1), np.float32))
+    std: Array = field(default_factory=lambda: np.ones((1, 1, 1), np.float32))
+    dtype: Any = None
+    """None where there is no Transform, so that pixels are only copied."""
     channels_last: bool = False
     bytes_for: str | None = None
     """The setting that can take only uint8 pixels, if there is one."""
 
     @property
-    def is_random(self) -> bool:
-        geometry = self.geometry
-        return geometry.is_random or geometry.mirror or self.augment is not None
+    def transforms(self) -> bool:
+        return self.dtype is not None
 
     @property
-    def keeps_values(self) -> bool:
-        return self.augment is None and self.normaliser is None
+    def is_random(self) -> bool:
+        return self.geometry.is_random or self.geometry.mirror or self.augment is not None
 
-    def channels_for(self, shape: Shape, dtype: np.dtype[Any]) -> int:
-        """How many a CHW image ends with. It raises `DataError` if a step cannot take the image."""
+    @property
+    def takes_any_size(self) -> bool:
+        """Whether images of different sizes give results of one."""
+        return self.geometry.size is not None and self._mean_image is None
+
+    def reading(self, data: Dataset) -> Dataset:
+        """Return the records as the recipe wants them decoded."""
+        wanted = {1: "gray", 3: "color"}.get(self.forced_channels or 0)
+        return replace(data, decode=wanted) if wanted and data.decode == "native" else data
+
+    def apply(self, run: Run, planned: Plan, draws: Array, out: Array, place: Place) -> None:
+        """Write a run to an NCHW array."""
+        move, mean = kernels().move, self._mean_image
+        if self.augment is not None:
+            pixels = empty(out.shape, np.dtype(np.uint8), interleaved=True)
+            move(run, planned, pixels, self.interpolation)
+            pixels = _augmented(self.augment, pixels, draws, place)
+            if mean is not None:  # It has to go the way that the images have gone.
+                means = np.empty(out.shape, np.float32)
+                copies = Run(mean.ravel(), np.zeros_like(run.starts), planned.frames, len(mean))
+                move(copies, planned, means)
+                pixels, mean = pixels - means, None
+            run = Run.of_block(pixels)
+            planned = plan(Geometry(), run.sizes, draws)[0]
+        move(run, planned, out, self.interpolation, self._terms, mean)
+
+    @cached_property
+    def _mean_image(self) -> Array | None:
+        return None if self.mean.shape[1:] == (1, 1) else np.array(self.mean, order="C")
+
+    @cached_property
+    def _terms(self) -> Array:
+        mean = self.mean if self._mean_image is None else np.float32(0)
+        return np.array(np.broadcast_arrays(mean, self.scale, self.std), np.float32).reshape(3, -1)
+
+    # Checks.
+
+    def channels_for(self, shape: Shape, dtype: np.dtype[Any], place: Place) -> int:
+        """Return how many channels a CHW image ends with, or raise if a step cannot take it."""
+        channels = 3 if self.channel_order else shape[0]
+        if cause := self._misfit(shape, channels, dtype):
+            raise DataError(f"{place(0)}: {cause}")
+        return channels
+
+    def _misfit(self, shape: Shape, channels: int, dtype: np.dtype[Any]) -> str | None:
         if self.channel_order and shape[0] not in (1, 3):
-            raise DataError(f"channel_order needs a gray or colour image, not {shape_text(shape)}")
+            return f"channel_order needs a gray or colour image, not {shape_text(shape)}"
+        if self.forced_channels not in (None, shape[0]):
+            return (
+                f"the net has force_{'gray' if self.forced_channels == 1 else 'color'}, but the "
+                f"image is {shape_text(shape)}, and only decoding converts one; leave that out of "
+                "the net, or store the images with the channels that it asks for"
+            )
         if self.bytes_for and dtype != np.uint8:
             remedy = ", or for 16-bit files give the Transform a channel_order"
-            raise DataError(
+            return (
                 f"{self.bytes_for} needs uint8 pixels, but the image holds float data; leave it "
                 f"out{'' if self.channel_order else remedy}"
             )
-        channels = 3 if self.channel_order else shape[0]
-        if self.normaliser:
-            self.normaliser.check((channels, *shape[1:]))
-        return channels
+        fitting = (1, 1, 1), (channels, 1, 1), (channels, *shape[1:])
+        for name, values in (("mean", self.mean), ("scale", self.scale), ("std", self.std)):
+            if values.shape not in fitting:
+                return (
+                    f"the {name} is {shape_text(values.shape)}, but the image is "
+                    f"{shape_text(fitting[2])}; give one value for each channel"
+                    + (", or a mean image of the size before cropping" if name == "mean" else "")
+                )
+        return None
+
+    def plan_that_fits(self, frames: Indices, channels: int, draws: Array, place: Place) -> Plan:
+        planned, fits = plan(self.geometry, frames, draws)
+        if not fits[number := int(fits.argmin())]:
+            cause = self.geometry.misfit((channels, *frames[number].tolist()))
+            raise DataError(f"{place(number)}: {cause}")
+        return planned
 
 
 AS_STORED = Recipe()
+
+
+def _augmented(augment: Augment, images: Array, draws: Array, place: Place) -> Array:
+    """Call a user's function on each image. It may change or keep what it gets and returns."""
+    # The crop's own numbers serve as the seed, so that adding a function changes no crop.
+    seeds, results = np.ascontiguousarray(draws[:, :3]).view(np.uint32), np.empty_like(images)
+    for number, image in enumerate(images.transpose(0, 2, 3, 1)):
+        try:
+            result = augment(image, np.random.default_rng(seeds[number]))
+        except StopIteration as error:  # It would end the epoch without a word.
+            raise RuntimeError(f"{place(number)}: augment raised StopIteration") from error
+        except Exception as error:
+            _say_where(error, f"{place(number)}: in augment")
+            raise
+        if fault := _fault_of(result, image):
+            raise UsageError(f"{place(number)}: augment returned {fault}")
+        results[number] = result.transpose(2, 0, 1)
+    return results
+
+
+def _say_where(error: Exception, place: str) -> None:
+    """It stays the user's own exception, so that their handlers catch it."""
+    if error.args in ((), (str(error),)):
+        error.args = (": ".join([place, *error.args]),)
+    if place not in str(error):  # It makes its own message, as KeyError and OSError do.
+        vars(error).setdefault("__notes__", []).append(place)
+
+
+def _fault_of(result: object, image: Array) -> str | None:
+    if not isinstance(result, np.ndarray):
+        if result is None:
+            return "None; end it with `return image`"
+        return f"the type {type(result).__name__}, not an HWC NumPy array; write {AS_AUGMENT}"
+    if result.dtype != np.uint8:
+        return (
+            f"{result.dtype}, not uint8; leave normalising to the Transform, and return pixels "
+            "from 0 to 255, as in result.clip(0, 255).astype('uint8')"
+        )
+    if result.shape != image.shape:
+        remedy = "keep the size and the channel axis, and leave cropping to the Transform"
+        if result.shape == (image.shape[2], *image.shape[:2]):
+            remedy = "return result.transpose(1, 2, 0), which is HWC"
+        return f"{shape_text(result.shape)} for an image of {shape_text(image.shape)}; {remedy}"
+    return None

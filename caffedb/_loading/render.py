@@ -1,203 +1,309 @@
-"""The one loop from stored images to their places in a batch.
+"""From the pixels of some records to their batch.
 
-Python that runs for each image holds the GIL, and so caps every core. So the geometry is planned
-for the whole batch, an image by itself is only decoded and moved, and all else is done for runs of
-images that are small enough to stay in the processor's cache.
+Python that runs for each image holds the GIL, and so caps every core. So a whole batch is planned
+at once, an image by itself is only decoded, and one call of a kernel does the rest for a run of
+images.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from threading import Lock
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from caffedb._dataset.dataset import Dataset
+from caffedb._dataset.targets import exif_turn
 from caffedb._format.arrays import Array, Indices, Shape
-from caffedb._image import layout
-from caffedb._image.jpeg import reductions_within
-from caffedb._image.move import Mover, Plan, move_together
-from caffedb._image.resample import block_sides
-from caffedb._loading.augment import augmented
-from caffedb._loading.canvas import Canvas
+from caffedb._image.move import Run, reductions_for
+from caffedb._loading.fetch import Fetched, fetch
+from caffedb._loading.memory import Allocator, empty
 from caffedb._loading.plan import plan
 from caffedb._loading.recipe import AS_STORED, Recipe
-from caffedb._util.wording import placed
+from caffedb._schema.boxes import clipped, moved
+from caffedb._util.pickling import public
+from caffedb._util.wording import placed, shape_text
+from caffedb.datum import Boxes
 from caffedb.errors import DataError
 
-_RUN_VALUES = 1 << 21
+Images = Array | list[Array]
+"""NCHW, or a CHW array for each record where they may differ."""
+
+_NO_DRAWS = np.empty((0, 0))
 
 
-class Stock(Protocol):
-    """Images to be rendered. `Fetched` explains the methods."""
+@public
+class Batch(NamedTuple):
+    """The images and labels of several records. It is a named tuple."""
 
-    @property
-    def are_small(self) -> bool: ...
-    def __len__(self) -> int: ...
-    def sizes(self) -> tuple[Indices, Array | None]: ...
-    def block(self, rows: range, order: str | None) -> Array | None: ...
-    def images(
-        self, rows: range, order: str | None, reductions: Sequence[int]
-    ) -> Iterator[Array | None]: ...
-    def place(self, row: int) -> str: ...
-    def check(self, rows: range) -> None: ...
+    images: Array
+    """The NCHW images. They are uint8 or float32 as stored, or of a transform's `dtype`."""
+    labels: Any
+    """The int64 labels, or the targets if the Reader has them: (N, K), (N, H, W) or NCHW. With
+    `boxes=True`, it is a list of `Boxes`."""
 
 
 class Rendering:
-    """The images of one batch, on their way. Threads may fill different rows at the same time."""
+    """One or more batches on their way. Threads may fill different rows at the same time."""
 
     def __init__(
-        self, stock: Stock, recipe: Recipe, draws: Array, allocate: layout.Allocator | None
+        self,
+        records: Fetched,
+        targets: Fetched | None,
+        recipe: Recipe,
+        draws: Array,
+        allocate: Allocator | None,
+        batch_size: int,
+        skip_bad: bool = False,
     ) -> None:
-        self._stock, self._recipe, self._draws = stock, recipe, draws
-        self.canvas = Canvas(len(stock), allocate, recipe.channels_last)
-        geometry = recipe.geometry
-        # Large records are copied one by one if that can be into memory that was used before.
-        is_bare_copy = recipe is AS_STORED and allocate is None
-        self._goes_together = is_bare_copy or (stock.are_small and not geometry.scales)
-        self.plan: Plan | None = None
-        """A row of it is certain once that row is filled."""
-        self._mover: Mover | None = None
-        self._reductions: list[int] = []
-        self._expected: list[Shape] = []
-        """The height and width with which the mover takes each image to arrive."""
-        if geometry.moves_pixels:
-            frames, can_reduce = stock.sizes()
-            self.plan = plan(geometry, frames, draws)
-            if not self._goes_together:
-                self._prepare(self.plan, can_reduce)
+        self._records, self._targets, self._recipe, self._draws = records, targets, recipe, draws
+        self._images = Canvas(len(records), batch_size, allocate, recipe.channels_last)
+        self._labels = Canvas(len(records), batch_size, allocate)
+        self._boxes: dict[int, Boxes] = {}
+        self.faults: dict[int, DataError] = {}
+        """The errors of the rows that are left out."""
+        records.find_files()
+        records.faults = self.faults if skip_bad else None
+        if targets is not None:
+            targets.faults = records.faults
+        if recipe.transforms:
+            self._plan_from_headers()
 
-    def _prepare(self, planned: Plan, can_reduce: Array | None) -> None:
-        """A JPEG that is to shrink a lot is decoded at a reduced scale."""
-        reductions, expected = None, planned.frames
-        if planned.scales and can_reduce is not None:
-            most = reductions_within(block_sides(planned.boxes[:, 2:], planned.sizes))
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def _plan_from_headers(self) -> None:
+        """A JPEG that is to shrink a lot is decoded at a reduced scale, so the plan comes first."""
+        frames, can_reduce = self._records.sizes()
+        self._plan, fits = plan(self._recipe.geometry, frames, self._draws)
+        self._reductions = [1] * len(frames)
+        if self._plan.scales and can_reduce is not None:
+            most = reductions_for(self._plan.boxes[:, 2:], self._plan.sizes)
             reductions = np.where(can_reduce, most, 1)
-            self._reductions, expected = reductions.tolist(), -(-expected // reductions[:, None])
-        self._mover = Mover(planned, reductions)
-        # No image is expected where the crop does not fit, so that it gets a second look.
-        self._expected = list(zip(*(expected.T * planned.fits).tolist(), strict=True))
+            self._reductions, frames = reductions.tolist(), -(-frames // reductions[:, None])
+        self._expected = frames * fits[:, None]
+        """The size in which each image should arrive. It is 0 where the crop does not fit."""
 
     def fill(self, rows: range) -> None:
-        stock, order = self._stock, self._recipe.channel_order
-        stock.check(rows)
-        if self._goes_together and (block := stock.block(rows, order)) is not None:
-            self._fill_together(rows, block)
+        """Fill some rows of one batch."""
+        records, recipe = self._records, self._recipe
+        records.check(rows)
+        if recipe.transforms:
+            order, mixes = recipe.channel_order, recipe.takes_any_size
+            for own, run in records.runs(rows, order, self._reductions, mixes_sizes=mixes):
+                self._transform(own, run)
+                del run  # Before the next images are decoded.
         else:
-            for first, images in self._runs(rows):
-                self._fill_run(range(first, first + len(images)), images)
-                images.clear()  # Before the next are decoded.
-        stock.check(rows)
+            _copy(records, rows, self._images, recipe)
+        records.check(rows)
+        if self._targets is not None:
+            self._targets.check(rows)
+            self._fill_targets(self._targets, rows)
+            self._targets.check(rows)
+        for row in rows if records.data.gives_boxes else ():
+            if (boxes := records.boxes(row)) is not None:
+                boxes = clipped(boxes) if recipe.transforms else boxes
+                moves = recipe.geometry.moves_pixels
+                self._boxes[row] = moved(boxes, self._plan, row) if moves else boxes
 
-    def _fill_together(self, rows: range, block: Array) -> None:
-        """Small raw images of one shape need no Python of their own."""
-        recipe, planned = self._recipe, self.plan and self.plan[rows.start : rows.stop]
-        channels = self._channels(rows[0], block.shape[1:], block.dtype)
-        if recipe.normaliser:
-            recipe.normaliser.check_units([block])
-        if planned:
-            self._check_fit(rows, planned, block.shape[1])
-            block = move_together(block, planned)
-        is_ready = recipe.keeps_values and channels == block.shape[1] and not recipe.channels_last
-        if is_ready and len(rows) == len(self._stock):
-            self.canvas.adopt(block)
-            return
-        out = self.canvas.place(rows, (channels, *block.shape[2:]), recipe.dtype or block.dtype)
-        self._finish(rows, out, block, planned)
-
-    def _runs(self, rows: range) -> Iterator[tuple[int, list[Array]]]:
-        """The HWC images that follow each other and are alike, each run with its first row."""
-        geometry = self._recipe.geometry
-        has_one_size = geometry.scales and geometry.size is not None
-        moved = geometry.size[0] * geometry.size[1] * 3 if geometry.size else 0
-        images = self._stock.images(rows, self._recipe.channel_order, self._reductions)
-        run: list[Array] = []
-        kind: object = None
-        first = room = 0
-        for row, image in zip(rows, images, strict=True):
-            if image is None:
-                kind = None
-                continue
-            shape = image.shape
-            own = shape[2] if has_one_size else shape, image.dtype, image.strides[1:]
-            if own != kind or not run:
-                if run:
-                    yield first, run
-                first, run, kind, room = row, [], own, _RUN_VALUES
-            run.append(image)
-            if (room := room - image.size - (moved or image.size)) <= 0:
-                yield first, run
-                run = []
-        if run:
-            yield first, run
-
-    def _fill_run(self, rows: range, images: list[Array]) -> None:
+    def _transform(self, rows: range, run: Run) -> None:
         recipe, own = self._recipe, slice(rows.start, rows.stop)
-        first = images[0].transpose(2, 0, 1)
-        channels, size = self._channels(rows[0], first.shape, first.dtype), first.shape[1:]
-        mover, planned = self._mover, self.plan and self.plan[own]
-        if planned:
-            found = [image.shape[:2] for image in images]
-            if mover is None or found != self._expected[own]:
-                mover = self._plan_again(rows, planned, found, len(first))
-                own = slice(0, len(rows))
-            size = tuple(planned.sizes[0].tolist())
-        out = self.canvas.place(rows, (channels, *size), recipe.dtype or first.dtype)
-        pixels = self._room_for(first, out)
-        if mover:
-            mover.move(own, images, pixels.transpose(0, 2, 3, 1))
+        place = partial(_place, self._records, rows)
+        channels = recipe.channels_for(
+            (run.channels, *run.sizes[0].tolist()), run.values.dtype, place
+        )
+        reductions = (
+            np.array(self._reductions[own])[:, None] if max(self._reductions[own]) > 1 else None
+        )
+        if run.sizes.tobytes() != self._expected[own].tobytes():
+            # Only decoding tells the size of a TIFF, of a photo that is turned, or of a lying file.
+            frames = self._plan.frames[own]
+            if reductions is not None:
+                are_reduced = (run.sizes == -(-frames // reductions)).all(axis=1, keepdims=True)
+                reductions = np.where(are_reduced, reductions, 1)
+            frames = run.sizes if reductions is None else np.where(are_reduced, frames, run.sizes)
+            self._plan[own] = recipe.plan_that_fits(frames, run.channels, self._draws[own], place)
+        planned = self._plan[own]
+        if reductions is not None:
+            planned.boxes = planned.boxes / reductions
+        out = self._images.place(rows, (channels, *planned.sizes[0].tolist()), recipe.dtype)
+        recipe.apply(run, planned, self._draws[own], out, place)
+
+    def _fill_targets(self, targets: Fetched, rows: range) -> None:
+        kind = targets.data.kind
+        check_is_upright(self._records.data, targets.positions[rows.start : rows.stop])
+        if not self._recipe.geometry.moves_pixels or (targets.are_small and not kind.is_picture):
+            _copy(targets, rows, self._labels)
+            return
+        for row, target in targets.images(rows):
+            try:
+                target = kind.moved(target, self._plan[row : row + 1])
+            except DataError as error:
+                raise placed(targets.place(row), error) from None
+            self._labels.place(range(row, row + 1), target.shape, target.dtype)[0] = target
+
+    def kept(self, rows: range) -> Sequence[int]:
+        """Return those of the rows that are not left out."""
+        return [row for row in rows if row not in self.faults] if self.faults else rows
+
+    def positions(self, rows: range) -> Indices:
+        return self._records.positions[self.kept(rows)]
+
+    def batch(self, rows: range) -> Batch:
+        """Return the batch that has these rows, once all of them are filled."""
+        records, targets, kept = self._records, self._targets, self.kept(rows)
+        if not kept:
+            raise DataError(
+                "skip_bad would leave a batch empty, as it has no good record: "
+                f"{self.faults[rows[0]]}; give a larger batch_size and drop_last=True, or leave "
+                "the damaged records out of the Reader, as db[positions] does"
+            )
+        images = self._images.take_stacked(kept, records.place)
+        if targets is not None:
+            return Batch(
+                images, targets.data.kind.served(self._labels.take_stacked(kept, targets.place))
+            )
+        if records.data.gives_boxes:
+            return Batch(images, [self._boxes.pop(row) for row in kept])
+        labels = records.labels
+        return Batch(
+            images, labels[rows.start : rows.stop].copy() if kept is rows else labels[kept]
+        )
+
+    def each(self) -> tuple[Images, Sequence[Any]]:
+        """Return the images and labels for a caller that takes them one by one, in any shapes."""
+        rows = range(len(self._records))
+        images = self._images.take(rows)
+        if self._boxes:
+            return images, [self._boxes[row] for row in rows]
+        if self._targets is None:
+            return images, self._records.labels.tolist()
+        served = self._targets.data.kind.served
+        return images, [served(own[None])[0] for own in self._labels.take(rows)]
+
+
+def _copy(records: Fetched, rows: range, canvas: "Canvas", recipe: Recipe = AS_STORED) -> None:
+    """Plain reads change no pixel, so they need no kernel."""
+    # Large records are copied one by one if that can be into memory that was used before.
+    goes_together = recipe is AS_STORED and (records.are_small or canvas.allocate is None)
+    if goes_together and (block := records.block(rows)) is not None:
+        canvas.adopt(rows, block)
+        return
+    for row, image in records.images(rows, recipe.channel_order):
+        own = range(row, row + 1)
+        channels = recipe.channels_for(image.shape, image.dtype, partial(_place, records, own))
+        canvas.place(own, (channels, *image.shape[1:]), image.dtype)[0] = image
+
+
+def _place(records: Fetched, rows: range, number: int) -> str:
+    return records.place(rows[number])
+
+
+class Canvas:
+    """Where the images of some batches are put. Threads may fill different rows at the same time.
+
+    With an allocator, the first images of a batch to arrive decide the shape of one array for all.
+    Images that do not fit it get arrays of their own, as all do without an allocator.
+    """
+
+    def __init__(
+        self, count: int, batch_size: int, allocate: Allocator | None, channels_last: bool = False
+    ) -> None:
+        self._count, self._batch_size = count, batch_size
+        self.allocate, self._channels_last = allocate, channels_last
+        self._batches: dict[int, Array] = {}
+        """Each is found by its first row."""
+        self._misfits: dict[int, Array] = {}
+        self._locks: dict[int, Lock] = {}
+        """There is one for each process, since a fork may copy one while it is held."""
+
+    def _batch_of(self, row: int) -> range:
+        first = row - row % self._batch_size
+        return range(first, min(first + self._batch_size, self._count))
+
+    def place(self, rows: range, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        """Return the array for the images of these rows, which have this shape each."""
+        first = rows.start - rows.start % self._batch_size
+        if self.allocate and first not in self._batches:
+            # Threads that arrive together would otherwise each take the memory of a batch.
+            with self._locks.setdefault(os.getpid(), Lock()):
+                if first not in self._batches:
+                    size = len(self._batch_of(first)), *shape
+                    self._batches[first] = empty(size, dtype, self._channels_last, self.allocate)
+        whole = self._batches.get(first)
+        if whole is not None and whole.shape[1:] == shape and whole.dtype == dtype:
+            return whole[rows.start - first : rows.stop - first]
+        part = empty((len(rows), *shape), dtype, self._channels_last)
+        self._misfits.update(enumerate(part, rows.start))
+        return part
+
+    def adopt(self, rows: range, images: Array) -> None:
+        """Take an array that nothing else uses, without a copy if it is a whole batch."""
+        if rows == self._batch_of(rows.start):
+            self._batches[rows.start] = images
         else:
-            for place, image in zip(pixels, images, strict=True):
-                layout.copy_into(place, image.transpose(2, 0, 1))
-        if recipe.normaliser:
-            recipe.normaliser.check_units(images)
-        self._finish(rows, out, pixels, planned)
+            self.place(rows, images.shape[1:], images.dtype)[...] = images
 
-    def _room_for(self, image: Array, out: Array) -> Array:
-        """Where a run of such CHW images is moved to: its place in the batch, if it can be."""
-        recipe = self._recipe
-        # OpenCV scales an image in the type and the layout that it has.
-        interleaved = recipe.geometry.scales and layout.is_interleaved(image)
-        if recipe.geometry.scales:
-            suits = (image.dtype, interleaved) == (out.dtype, recipe.channels_last)
-        else:
-            suits = out.dtype != np.float16
-        if suits and len(image) == out.shape[1] and not recipe.augment:
-            return out
-        room = layout.empty((len(out), len(image), *out.shape[2:]), image.dtype, interleaved)
-        # Taking the planes apart puts reversed channels in order at no cost.
-        is_taken_apart = interleaved and not (recipe.channels_last or recipe.augment)
-        return room[:, ::-1] if is_taken_apart and image.strides[0] < 0 else room
+    def take(self, rows: Sequence[int]) -> Images:
+        """Return the images in these rows of one batch, and let go of them."""
+        batch, misfits = self._batch_of(rows[0]), self._misfits
+        whole: Any = self._batches.pop(batch.start, None)
+        if len(rows) == len(batch) and not (misfits and any(row in misfits for row in rows)):
+            return cast(Array, whole)
+        return [misfits.pop(row) if row in misfits else whole[row - batch.start] for row in rows]
 
-    def _plan_again(self, rows: range, planned: Plan, found: list[Shape], channels: int) -> Mover:
-        """For images whose sizes only decoding has told. It corrects `planned`."""
-        own, frames = slice(rows.start, rows.stop), np.array(found)
-        reductions = np.array(self._reductions[own] or [1] * len(rows))
-        are_reduced = (frames == -(-planned.frames // reductions[:, None])).all(axis=1)
-        frames[are_reduced] = planned.frames[are_reduced]
-        planned[:] = plan(self._recipe.geometry, frames, self._draws[own])
-        self._check_fit(rows, planned, channels)
-        return Mover(planned, np.where(are_reduced, reductions, 1))
+    def take_stacked(self, rows: Sequence[int], place: Callable[[int], str]) -> Array:
+        images = self.take(rows)
+        if not isinstance(images, list):
+            return images
+        first = images[0]
+        for row, image in zip(rows, images, strict=True):
+            if image.shape != first.shape:
+                remedy = (
+                    "crop them with Transform(crop_size=...), or build with --height and --width"
+                    if len(image) == len(first)
+                    else 'use Transform(channel_order="rgb"), or Reader(decode="color")'
+                )
+                raise DataError(
+                    f"records of different shapes cannot be batched: {place(rows[0])} is "
+                    f"{shape_text(first.shape)}, and {place(row)} is "
+                    f"{shape_text(image.shape)}; {remedy}"
+                )
+        dtype = np.result_type(*{image.dtype for image in images})  # Bytes among floats are floats.
+        return np.stack(images, out=empty((len(rows), *first.shape), dtype, self._channels_last))
 
-    def _finish(self, rows: range, out: Array, pixels: Array, planned: Plan | None) -> None:
-        """All that follows the geometry."""
-        recipe, place = self._recipe, self._stock.place
-        if recipe.augment is not None:
-            draws, channels = self._draws[rows.start : rows.stop], out.shape[1]
-            pixels = augmented(recipe.augment, pixels, channels, draws, lambda n: place(rows[n]))
-        if recipe.geometry.scales and layout.is_interleaved(pixels) and not recipe.channels_last:
-            planes = np.empty(pixels.shape, pixels.dtype) if recipe.normaliser else out
-            layout.split_into(planes, pixels)
-            pixels = planes
-        if recipe.normaliser is not None:
-            recipe.normaliser.write(out, pixels, planned)
-        elif pixels is not out:
-            layout.copy_into(out, pixels)
 
-    def _channels(self, row: int, shape: Shape, dtype: np.dtype[Any]) -> int:
-        try:
-            return self._recipe.channels_for(shape, dtype)
-        except DataError as error:
-            raise placed(self._stock.place(row), error) from None
+def rendered(
+    data: Dataset,
+    positions: Indices,
+    allocate: Allocator | None = None,
+    recipe: Recipe = AS_STORED,
+    draws: Array = _NO_DRAWS,
+) -> Rendering:
+    """Render some records on this thread. A `batch` needs an allocator, and `each` needs none."""
+    served = data.served_targets(recipe.channel_order)
+    targets = fetch(served, positions) if served else None
+    rendering = Rendering(fetch(data, positions), targets, recipe, draws, allocate, len(positions))
+    rendering.fill(range(len(positions)))
+    return rendering
 
-    def _check_fit(self, rows: range, planned: Plan, channels: int) -> None:
-        if not planned.fits[number := int(planned.fits.argmin())]:
-            cause = self._recipe.geometry.misfit((channels, *planned.frames[number].tolist()))
-            raise DataError(f"{self._stock.place(rows[number])}: {cause}")
+
+def images_of(records: Fetched) -> Images:
+    """Return the images as they are stored, without their targets."""
+    rows, canvas = range(len(records)), Canvas(len(records), len(records), None)
+    records.find_files()
+    records.check(rows)
+    _copy(records, rows, canvas)
+    records.check(rows)
+    return canvas.take(rows)
+
+
+def check_is_upright(data: Dataset, positions: Indices) -> None:
+    """A decode to colour or gray turns an image by its EXIF rotation, but not its target."""
+    for position in positions.tolist() if data.decode != "native" and data.kind.is_picture else ():
+        if exif_turn(data, position) != 1:
+            raise DataError(
+                f'{data.records.place(position)}: decode="{data.decode}" would turn this image by '
+                "its EXIF rotation, but not its target; turn both with `caffedb copy --encode raw`"
+            )

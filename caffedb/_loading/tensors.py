@@ -45,8 +45,9 @@ def with_a_mask(steps: Sequence[Any], image: Any, mask: Any) -> Item:
     if steps and wrappers and not is_a_table(mask.shape[-2:], _size(image)):
         mask = wrappers.Mask(mask)
     for step in steps:
-        image, mask = (step(image), mask) if isinstance(step, Transform) else step(image, mask)
-    return image, mask.as_subclass(torch.Tensor) if torch.is_tensor(mask) else mask
+        is_ours = isinstance(step, Transform)
+        image, mask = (step(image), mask) if is_ours else step(_as_image(image), mask)
+    return _plain(image), _plain(mask)
 
 
 def with_boxes(steps: Sequence[Any], image: Any, target: dict[str, Any]) -> Item:
@@ -57,9 +58,9 @@ def with_boxes(steps: Sequence[Any], image: Any, target: dict[str, Any]) -> Item
         if isinstance(step, Transform):
             image = step(image)
         elif type(step).__name__ == "SanitizeBoundingBoxes":
-            image, target = _sanitized(step, image, target)
+            image, target = _sanitized(step, _as_image(image), target)
         else:
-            image, target = step(image, target)
+            image, target = step(_as_image(image), target)
     is_whole = isinstance(target, dict) and target.keys() >= {"boxes", "difficult"}
     if is_whole and len(target["difficult"]) != len(target["boxes"]):
         raise UsageError(
@@ -67,7 +68,17 @@ def with_boxes(steps: Sequence[Any], image: Any, target: dict[str, Any]) -> Item
             "SanitizeBoundingBoxes does with labels_getter=lambda item: (item[1]['labels'], "
             "item[1]['difficult'])"
         )
-    return image, target
+    return _plain(image), target
+
+
+def _as_image(image: Any) -> Any:
+    """v2 transforms look up a `fill` by its type, and find none for a plain tensor."""
+    wrappers = sys.modules.get("torchvision.tv_tensors")
+    return wrappers.Image(image) if wrappers and type(image) is torch.Tensor else image
+
+
+def _plain(item: Any) -> Any:
+    return item.as_subclass(torch.Tensor) if torch.is_tensor(item) else item
 
 
 def _sanitized(step: Any, image: Any, target: dict[str, Any]) -> Item:

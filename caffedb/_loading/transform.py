@@ -3,7 +3,6 @@
 import inspect
 import os
 import sys
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -14,13 +13,13 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from caffedb._dataset.dataset import Dataset
-from caffedb._format.arrays import Array, Indices, Shape, as_numbers
-from caffedb._loading.augment import AS_AUGMENT
-from caffedb._loading.normalise import Normaliser
+from caffedb._format.arrays import Array, Shape, as_numbers
+from caffedb._image.move import Run
+from caffedb._loading.memory import empty
 from caffedb._loading.plan import Geometry
 from caffedb._loading.prototxt import transform_settings
-from caffedb._loading.recipe import Augment, Recipe
-from caffedb._loading.render import Rendering
+from caffedb._loading.recipe import AS_AUGMENT, AS_STORED, Augment, Recipe
+from caffedb._loading.suitability import IMAGENET_MEAN, check_call
 from caffedb._util.files import StrPath
 from caffedb._util.options import CHANNEL_ORDERS, check_choice, check_whole
 from caffedb._util.pickling import PickledByArguments, public
@@ -38,6 +37,7 @@ _DEFAULTS = {
     "augment": None,
     "dtype": "float32",
     "channels_last": False,
+    "interpolation": "bilinear",
 }
 """Of the settings that a Transform's description leaves out unless they are used."""
 
@@ -74,23 +74,28 @@ class Transform(PickledByArguments):
         std.
     channels_last: the shape stays NCHW, but the memory is NHWC, so that `transpose(0, 2, 3, 1)` is
         contiguous.
+    interpolation: "bilinear" or "bicubic", for `resize` and `crop_area`. Both are antialiased, and
+        give Pillow's pixels.
 
     With only Caffe's settings, the result is bit for bit what its Data layer gives. `resize` and
-    `crop_area` are antialiased, need the images extra, and cannot be used with a mean image.
+    `crop_area` cannot be used with a mean image.
 
     If a Reader has targets, a mask gets the same crop, scaling and mirror as its image. A uint8
     mask is scaled by the nearest pixel, and a float target bilinearly. Neither is normalised. Boxes
     move in the same way. They are clipped to the result, and those left with no area are dropped.
     """
 
-    _pickled = f"train mirror crop_size mean mean_is_stored scale std {' '.join(_DEFAULTS)}"
+    _pickled = " ".join(["train mirror crop_size mean mean_is_stored scale std", *_DEFAULTS])
+    _pickled += " forced_channels"
     _mean_is_stored = False
     """Whether the mean is in the channel order of the database, as a file is."""
+    _forced_channels: int | None = None
     _resize: int | Shape | None = None
     _crop_area: tuple[float, float] | None = None
     _channel_order: str | None = None
     _padding, _dtype, _channels_last = 0, "float32", False
     _augment: Augment | None = None
+    _interpolation = "bilinear"
 
     def __init__(
         self,
@@ -108,12 +113,15 @@ class Transform(PickledByArguments):
         augment: Augment | None = None,
         dtype: DTypeLike = "float32",
         channels_last: bool = False,
+        interpolation: str = "bilinear",
     ) -> None:
+        check_choice("interpolation", interpolation, ("bilinear", "bicubic"))
         check_choice("channel_order", channel_order, CHANNEL_ORDERS)
         check_choice("channels_last", channels_last, (False, True))
         self._train, self._mirror = bool(train), bool(train and mirror)
         self._channel_order, self._channels_last = channel_order, bool(channels_last)
         self._augment = _checked_function(augment) if train else None
+        self._interpolation = interpolation
 
         self._dtype = _checked_dtype(dtype)
         if scale is not None and std is not None:
@@ -156,12 +164,13 @@ class Transform(PickledByArguments):
     @classmethod
     def imagenet(
         cls,
-        train: bool = True,
+        train: bool,
         crop_size: int | tuple[int, int] = 224,
         *,
         augment: Augment | None = None,
         dtype: DTypeLike = "float32",
         channels_last: bool = False,
+        interpolation: str = "bilinear",
     ) -> "Transform":
         """Return ImageNet's classic recipe, which torchvision's first weights were trained with.
 
@@ -170,14 +179,14 @@ class Transform(PickledByArguments):
             cut out.
         crop_size: the side of the result, or its height and width. If those differ, the whole image
             is scaled to them divided by 0.875 outside training.
-        augment, dtype, channels_last: as for any Transform.
+        augment, dtype, channels_last, interpolation: as for any Transform.
 
         The result is RGB. Unless it is uint8, it is normalised by torchvision's mean and std.
         """
         crop: Any = _checked_crop(crop_size, least=1)
         settings: dict[str, Any] = {}
         if _checked_dtype(dtype) != "uint8":
-            settings["mean"] = np.multiply((0.485, 0.456, 0.406), 255)
+            settings["mean"] = IMAGENET_MEAN
             settings["std"] = np.multiply((0.229, 0.224, 0.225), 255)
         return cls(
             train=train,
@@ -189,6 +198,7 @@ class Transform(PickledByArguments):
             augment=augment,
             dtype=dtype,
             channels_last=channels_last,
+            interpolation=interpolation,
             **settings,
         )
 
@@ -202,11 +212,14 @@ class Transform(PickledByArguments):
         phase: "train" or "test".
         layer: the name of the Data layer, if that phase has several.
 
-        It warns of each setting that it does not follow: a mirror in testing, `force_color`,
-        `force_gray`, and the settings of a fork of Caffe.
+        `force_gray` and `force_color` decide how records are decoded, and an image that then has
+        other channels is refused. It warns of each setting that it does not follow: a mirror in
+        testing, and the settings of a fork of Caffe.
         """
-        transform = cls(**transform_settings(Path(path), phase, layer))
-        transform._mean_is_stored = True
+        settings = transform_settings(Path(path), phase, layer)
+        forced_channels = settings.pop("forced_channels")
+        transform = cls(**settings)
+        transform._mean_is_stored, transform._forced_channels = True, forced_channels
         return transform
 
     def __call__(self, images: Any, rng: "np.random.Generator | int | None" = None) -> Any:
@@ -222,15 +235,9 @@ class Transform(PickledByArguments):
         if array.ndim not in (3, 4):
             raise DataError(f"a Transform takes NCHW or CHW, not {shape_text(array.shape)}")
         batch = array if array.ndim == 4 else array[None]
-        if self._channel_order and has_a_stored_mean(self):
-            raise UsageError(
-                "a mean file is in its database's channel order, which a Transform learns only "
-                "as the first step of batches or of a Dataset; to call it elsewhere, give mean= "
-                "an array in the order of the images, such as caffedb.load_mean(path)[::-1]"
-            )
-        recipe = self._recipe
+        check_call(recipe := self._recipe, batch)
         draws = drawn(recipe, len(batch), torch if is_tensor and rng is None else None, rng)
-        result = _rendered(batch, recipe, draws)
+        result = _transformed(batch, recipe, draws)
         result = result if array.ndim == 4 else result[0]
         return torch.from_numpy(result) if is_tensor else result
 
@@ -265,17 +272,20 @@ class Transform(PickledByArguments):
             area=self._crop_area,
             mirror=self._mirror,
         )
-        dtype, normaliser = np.dtype(self._dtype), None
-        if dtype != np.uint8:
-            normaliser = Normaliser(mean, self._scale, self._std, geometry)
+        as_bytes = 'dtype="uint8"' if self._dtype == "uint8" else None
         return Recipe(
             channel_order=self._channel_order,
+            forced_channels=self._forced_channels,
             geometry=geometry,
+            interpolation=self._interpolation,
             augment=self._augment,
-            normaliser=normaliser,
-            dtype=dtype,
+            mean=mean,
+            mean_is_stored=self._mean_is_stored and len(mean) == 3,
+            scale=AS_STORED.scale if self._scale is None else self._scale,
+            std=AS_STORED.std if self._std is None else self._std,
+            dtype=np.dtype(self._dtype),
             channels_last=self._channels_last,
-            bytes_for="augment" if self._augment else None if normaliser else 'dtype="uint8"',
+            bytes_for="augment" if self._augment else as_bytes,
         )
 
 
@@ -286,13 +296,8 @@ def recipe_of(transform: Any, data: Dataset, order: str | None = None) -> Recipe
     """
     if not isinstance(transform, Transform) or type(transform).__call__ is not Transform.__call__:
         return None
-    flips = has_a_stored_mean(transform) and data.flips(transform._channel_order or order)
+    flips = transform._recipe.mean_is_stored and data.flips(transform._channel_order or order)
     return transform._flipped_recipe if flips else transform._recipe
-
-
-def has_a_stored_mean(transform: Transform) -> bool:
-    """Whether its mean is in colour, and in the channel order of its database."""
-    return transform._mean_is_stored and len(transform._mean) == 3
 
 
 def settings_of(transform: Any) -> Recipe:
@@ -325,44 +330,20 @@ def _added(transform: Transform) -> dict[str, object]:
     return {name: value for name, value in settings.items() if value != _DEFAULTS[name]}
 
 
-def _rendered(images: Array, recipe: Recipe, draws: Array) -> Array:
+def _transformed(images: Array, recipe: Recipe, draws: Array) -> Array:
+    """Return the result for a caller's NCHW images, which are in the right channel order."""
     if not images.size:
         shape = (1, *np.maximum(images.shape[1:], 1))
         recipe, draws = replace(recipe, augment=None), np.zeros((1, draws.shape[1]))
-        return _rendered(np.zeros(shape, images.dtype), recipe, draws)[:0]
-    if images.dtype != np.uint8:
-        if recipe.channel_order and images.shape[1] == 1:
-            images = np.broadcast_to(images, (len(images), 3, *images.shape[2:]))
-        # The layout decides how OpenCV rounds, so a copy always gives it.
-        images = images.astype(np.float32, copy=recipe.geometry.scales)
-    rendering = Rendering(_Given(images), recipe, draws, np.empty)
-    rendering.fill(rows := range(len(images)))
-    return rendering.canvas.take_stacked(rows, str)
-
-
-class _Given:
-    """A caller's NCHW images, which are taken to be in the right channel order."""
-
-    def __init__(self, images: Array) -> None:
-        self._images, self.are_small = images, len(images) > 1
-
-    def __len__(self) -> int:
-        return len(self._images)
-
-    def sizes(self) -> tuple[Indices, None]:
-        return np.full((len(self), 2), self._images.shape[2:], np.int64), None
-
-    def block(self, rows: range, order: str | None) -> Array:
-        return self._images[rows.start : rows.stop].copy()
-
-    def images(self, rows: range, order: str | None, reductions: Sequence[int]) -> Iterator[Array]:
-        return iter(self._images[rows.start : rows.stop].transpose(0, 2, 3, 1))
-
-    def place(self, row: int) -> str:
-        return f"image {row}"
-
-    def check(self, rows: range) -> None:
-        pass
+        return _transformed(np.zeros(shape, images.dtype), recipe, draws)[:0]
+    images = np.require(images, np.uint8 if images.dtype == np.uint8 else np.float32, ["C", "A"])
+    run, place = Run.of_block(images), "image {}".format
+    channels = recipe.channels_for(images.shape[1:], images.dtype, place)
+    planned = recipe.plan_that_fits(run.sizes, run.channels, draws, place)
+    shape = len(images), channels, *planned.sizes[0].tolist()
+    out = empty(shape, recipe.dtype, recipe.channels_last)
+    recipe.apply(run, planned, draws, out, place)
+    return out
 
 
 def _side_or_size(name: str, given: Any, least: int) -> int | Shape:

@@ -6,8 +6,7 @@ import numpy as np
 
 from caffedb._format.arrays import Array, Shape
 from caffedb._format.encode import RecordKind
-from caffedb._image.layout import empty, is_interleaved
-from caffedb._image.move import Mover, Plan
+from caffedb._image.move import Plan, moved
 from caffedb._schema.classes import Names
 from caffedb._schema.target import Target
 from caffedb._util.wording import shape_text, warn
@@ -42,10 +41,8 @@ class Picture(Target):
                 f"{_sizes(size, frame)}, so they cannot be cropped or scaled alike; build both in "
                 "one size"
             )
-        out = empty((1, len(target), *plan.sizes[0]), target.dtype, is_interleaved(target))
-        mover = Mover(plan, fill=self.padding, blends=target.dtype != np.uint8)
-        mover.move(np.s_[0:1], [target.transpose(1, 2, 0)], out.transpose(0, 2, 3, 1))
-        return out.squeeze(0)
+        interpolation = "nearest" if target.dtype == np.uint8 else "bilinear"
+        return moved(target, plan, interpolation, self.padding)
 
 
 def is_a_table(size: Shape, frame: Shape) -> bool:

@@ -308,9 +308,10 @@ class Records:
         return Spans(self._buffers, starts, sizes, owners)
 
     @property
-    def matched_at_once(self) -> int:
-        """The bytes of records over which to spread the cost of `match`, which grows by shard."""
-        return min(len(self.shards), _FEW_SHARDS) * (4 << 20)
+    def found_at_once(self) -> int:
+        """Over how many records to spread the cost of finding them, which grows by shard."""
+        each = self.image_bytes or self.stored_bytes or 1
+        return min(len(self.shards), _FEW_SHARDS) * (4 << 20) // each
 
     def match(self, positions: Indices) -> Matched | None:
         """The records held against the kind of the first one's shard, if most are of that kind."""

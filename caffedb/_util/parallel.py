@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
+from importlib import import_module
 from itertools import islice
 from typing import NoReturn, TypeVar
 
@@ -14,9 +15,14 @@ _Result = TypeVar("_Result")
 
 
 def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """Return how many cores this process may use, by its affinity and its container's quota."""
+    return int(import_module("loky").cpu_count())
+
+
+def cores_for_a_rank(ranks_on_host: int) -> int:
+    """Return one process's share of the cores. torchrun says how many ranks this host has."""
+    stated = os.environ.get("LOCAL_WORLD_SIZE", "")
+    return -(-usable_cores() // max(int(stated) if stated.isdecimal() else ranks_on_host, 1))
 
 
 def ordered_map(

@@ -25,7 +25,7 @@ def check(path: str, files: list[bytes], side: int) -> None:
     [(places, _)] = caffedb.Reader(["coordinates"] * len(files)).batches(
         len(files), transform=geometry
     )
-    recipe = caffedb.Transform.imagenet(crop_size=side)
+    recipe = caffedb.Transform.imagenet(True, crop_size=side)
     images, _ = next(iter(caffedb.Reader(path).batches(len(files), transform=recipe)))
     for number, (file, place, image) in enumerate(zip(files, places, images, strict=True)):
         (top, bottom), (first, last) = _ends(place[0, :, side // 2]), _ends(place[1, side // 2])

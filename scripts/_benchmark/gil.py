@@ -63,7 +63,7 @@ def _load(db: caffedb.Reader, transform: caffedb.Transform, epoch: int) -> float
 
 
 def _be_watched(path: str, side: int) -> None:
-    db, transform = caffedb.Reader(path), caffedb.Transform.imagenet(crop_size=side)
+    db, transform = caffedb.Reader(path), caffedb.Transform.imagenet(True, crop_size=side)
     for _ in db.batches(64, transform=transform):  # Imports, the index and the caches.
         pass
     epochs, loading, spinning = 0, 0.0, 0.0

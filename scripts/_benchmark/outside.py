@@ -166,14 +166,14 @@ def torchvision_recipe(root: str, cores: int, uses_pil: bool, augments: bool = F
 def caffedb_dataset(path: str, cores: int) -> Any:
     """Ours, here so that it has the same PyTorch as ImageFolder."""
     caffedb = importlib.import_module("caffedb")
-    return _in_a_loader(caffedb.torch.Dataset(path, caffedb.Transform.imagenet()), cores)
+    return _in_a_loader(caffedb.torch.Dataset(path, caffedb.Transform.imagenet(True)), cores)
 
 
 def caffedb_augmenting(path: str) -> Any:
     caffedb, pillow = map(importlib.import_module, ("caffedb", "PIL.Image"))
     policy = _rand_augment()
     transform = caffedb.Transform.imagenet(
-        augment=lambda image, _: np.asarray(policy(pillow.fromarray(image)))
+        True, augment=lambda image, _: np.asarray(policy(pillow.fromarray(image)))
     )
     return lambda: caffedb.torch.batches(path, BATCH, shuffle=True, transform=transform)
 

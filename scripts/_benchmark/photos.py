@@ -39,7 +39,7 @@ def run(contests: Contests) -> None:
         _against_loaders(contests, job, database("tiny photos"), _TINY_CROP)
     for threads in (2, 8):
         if contests.wants(job := f"{threads} threads, {tiny}"):
-            epoch = partial(_epoch, database("tiny photos"), imagenet(crop_size=_TINY_CROP))
+            epoch = partial(_epoch, database("tiny photos"), imagenet(True, crop_size=_TINY_CROP))
             contests.hold(job, epoch(threads), "caffedb, no threads", epoch(0))
     if contests.wants(job := f"uint8 with channels last, {smaller}"):
         _against_floats(contests, job, database("small photos"))
@@ -115,13 +115,15 @@ def _against_loaders(
             loaders[name] = _started(vision, "torchvision_recipe", root, peers.CORES, uses_pil)
     with ExitStack() as stack:
         running = {name: stack.enter_context(loader) for name, loader in loaders.items()}
-        ours = _epoch(path, imagenet(crop_size=side))
+        ours = _epoch(path, imagenet(True, crop_size=side))
         contests.hold_among(job, ours, running, limit=_decoding(files))
 
 
 def _against_floats(contests: Contests, job: str, path: str) -> None:
     def first_batch(**settings: Any) -> Any:
-        return next(iter(caffedb.Reader(path).batches(BATCH, transform=imagenet(**settings))))[0]
+        return next(
+            iter(caffedb.Reader(path).batches(BATCH, transform=imagenet(True, **settings)))
+        )[0]
 
     def are_the_same(pixels: Any, floats: Any) -> bool:
         return np.allclose(
@@ -131,8 +133,8 @@ def _against_floats(contests: Contests, job: str, path: str) -> None:
         )
 
     settings: dict[str, Any] = {"dtype": "uint8", "channels_last": True}
-    ours = Runner(_epoch(path, imagenet(**settings)).run, partial(first_batch, **settings))
-    floats = Runner(_epoch(path, imagenet()).run, first_batch)
+    ours = Runner(_epoch(path, imagenet(True, **settings)).run, partial(first_batch, **settings))
+    floats = Runner(_epoch(path, imagenet(True)).run, first_batch)
     contests.hold(job, ours, "caffedb, float32", floats, agree=are_the_same)
 
 
@@ -154,14 +156,14 @@ def _beside_torchvision(
 def _against_full_size(contests: Contests, job: str, path: str) -> None:
     files = usual.stored_files(path)
     fidelity.check(path, files[:16], SIDE)
-    ours = _epoch(path, imagenet())
+    ours = _epoch(path, imagenet(True))
     peer = Runner(partial(_at_full_size, ours.run), partial(_at_full_size, ours.digest))
     contests.hold(job, ours, "caffedb, full-size decode", peer, limit=_decoding(files))
 
 
 def _at_full_size(work: Callable[[], Any]) -> Any:
     """caffedb takes the same box, but sees no room to decode it at a smaller scale."""
-    with mock.patch.object(render, "reductions_within", return_value=1):
+    with mock.patch.object(render, "reductions_for", return_value=1):
         return work()
 
 

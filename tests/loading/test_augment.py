@@ -89,7 +89,7 @@ def test_masks_do_not_go_through_it(db):
     write("masks", [rgb[..., 0] for rgb in PHOTOS])
     pair = caffedb.Reader("db", targets="masks")
     [(_, plain)], [(_, masks)] = (
-        pair.batches(30, transform=Transform.imagenet(crop_size=8, augment=function))
+        pair.batches(30, seed=0, transform=Transform.imagenet(True, 8, augment=function))
         for function in (None, noise)
     )
     assert_same(masks, plain)

@@ -24,7 +24,7 @@ from support import (
 
 IMAGES = pixels(103, 3, 8, 9)
 AUGMENT = caffedb.Transform(train=True, mean=IMAGES.mean(axis=0), crop_size=5, mirror=True)
-REPEATS_AN_EPOCH = pytest.mark.filterwarnings("ignore:this is the second pass")
+SPLIT = {"rank": 3, "world_size": 4, "batch_size": 5}  # The others have 26 records, and it has 25.
 
 
 def write(path, images=IMAGES):
@@ -51,15 +51,13 @@ def test_the_shuffle_is_a_function_of_seed_and_epoch(db):
         expected = np.random.RandomState([seed, 0, epoch, 0]).permutation(103)
         batches = db.batches(20, shuffle=True, seed=seed, epoch=epoch)
         assert order(batches) == expected.tolist()
-        with pytest.warns(caffedb.DataWarning, match="set_epoch"):
-            assert order(batches) == expected.tolist()
+        batches.set_epoch(epoch)
         assert_same(np.concatenate([images for images, _ in batches]), IMAGES[expected])
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 7, 12, 13, 103])
 @pytest.mark.parametrize("world_size", [1, 3, 4])
 @pytest.mark.parametrize("shuffle", [False, True])
-@REPEATS_AN_EPOCH
 def test_ranks_partition_the_data(db, count, world_size, shuffle):
     def ranks(**options):
         every = [
@@ -69,20 +67,23 @@ def test_ranks_partition_the_data(db, count, world_size, shuffle):
         assert [len(batches) for batches in every] == [len(list(batches)) for batches in every]
         return sorted(label for batches in every for label in order(batches)), set(map(len, every))
 
-    assert ranks()[0] == list(range(count))
+    assert ranks(even=None)[0] == list(range(count))
+    if count >= world_size or not count:
+        assert ranks() == (list(range(count)), {-(-count // (3 * world_size))})
     padded, lengths = ranks(even="pad")
     assert set(padded) == set(range(count))
     assert len(padded) == count + -count % world_size
     assert len(lengths) == 1
     kept, lengths = ranks(even="drop")
     assert (len(set(kept)), len(kept), len(lengths)) == (*[count - count % world_size] * 2, 1)
-    for even in ("pad", "drop"):
+    for even in ("split", "pad", "drop"):
         assert len(ranks(even=even, drop_last=True)[1]) == 1
 
 
 def test_augmentation_follows_seed_epoch_and_position_alone(db):
-    def images(size=10, **options):
-        return np.concatenate([x for x, _ in db.batches(size, transform=AUGMENT, **options)])
+    def images(size=10, seed=0, **options):
+        batches = db.batches(size, seed=seed, transform=AUGMENT, **options)
+        return np.concatenate([x for x, _ in batches])
 
     usual = images(workers=0)
     assert_same(images(workers=5), usual)
@@ -93,14 +94,12 @@ def test_augmentation_follows_seed_epoch_and_position_alone(db):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"rank": 1, "world_size": 2, "even": "pad"}, {"drop_last": True}]
+    "options", [{}, {"rank": 1, "world_size": 2, "even": "pad"}, {"drop_last": True}, SPLIT]
 )
-@REPEATS_AN_EPOCH
 def test_resuming_is_exact_at_every_step(db, options):
-    def make(workers):
-        return db.batches(
-            np.int64(8), shuffle=True, epoch=3, transform=AUGMENT, workers=workers, **options
-        )
+    def make(workers, epoch=3):
+        usual = {"batch_size": np.int64(8), "shuffle": True, "transform": AUGMENT}
+        return db.batches(epoch=epoch, workers=workers, **usual | options)
 
     whole = content(make(0))
     for step in range(len(whole) + 1):
@@ -112,7 +111,7 @@ def test_resuming_is_exact_at_every_step(db, options):
         assert len(saved) < 300
         assert content(second) == whole[step:]
         assert second.state_dict()["step"] == len(whole)
-        assert content(second) == whole
+        assert content(second) == content(make(0, epoch=4))
 
 
 def test_resuming_does_not_read_the_earlier_batches(db):
@@ -136,7 +135,6 @@ def test_a_state_of_something_else_is_refused(db):
         "epoch": 1,
         "shuffle": True,
         "world_size": 2,
-        "even": "pad",
         "drop_last": True,
         "transform": AUGMENT,
     }
@@ -146,6 +144,8 @@ def test_a_state_of_something_else_is_refused(db):
     for name, batches in cases:
         with pytest.raises(caffedb.DataError, match=f"different {name}"):
             batches.load_state_dict(state)
+    with pytest.raises(caffedb.DataError, match="different even"):
+        db.batches(8, world_size=2, even="pad").load_state_dict(state | {"world_size": 2})
     for broken in ({}, {**state, "step": 14}):
         with pytest.raises(caffedb.DataError, match="step"):
             db.batches(8).load_state_dict(broken)

@@ -122,14 +122,14 @@ def test_a_reader_of_something_else_is_refused():
 def test_a_bright_rectangle_stays_in_its_box(storage, settings):
     image = IMAGE if storage == "raw" else encoded(IMAGE.transpose(1, 2, 0).copy(), storage)
     db, transform = write([(image, BOX)] * 60), Transform(train=True, **settings)
-    [(images, labels)] = db.batches(60, transform=transform, workers=3)
+    [(images, labels)] = db.batches(60, seed=0, transform=transform, workers=3)
     for own, boxes in zip(images, labels, strict=True):
         pixels, bright = boxes.corners * (own.shape[:0:-1] * 2), bright_part(own)
         if bright is None:
             assert not len(boxes) or (pixels[0, 2:] - pixels[0, :2]).min() < 1
         else:
             np.testing.assert_allclose(pixels[0], bright, atol=1)
-    alone = [boxes for _, [boxes] in db.batches(1, transform=transform, workers=0)]
+    alone = [boxes for _, [boxes] in db.batches(1, seed=0, transform=transform, workers=0)]
     assert list(map(fields, alone)) == list(map(fields, labels))
 
 
@@ -187,6 +187,7 @@ def test_other_transforms_get_the_image_and_real_bounding_boxes(monkeypatch):
     require_module("torch")
     wrapped = []
     wrappers = SimpleNamespace(BoundingBoxes=lambda boxes, **how: wrapped.append(how) or boxes)
+    wrappers.Image = lambda image: image
     monkeypatch.setitem(sys.modules, "torchvision.tv_tensors", wrappers)
     write([(IMAGE, Boxes(ODD.corners[::-1], [5, 6, 7], [False, False, True]))])
     db = caffedb.Reader("db", boxes=True, channel_order="rgb")

@@ -42,7 +42,9 @@ def test_each_record_comes_once_with_its_own_crop(db, even, seed):
         size, world_size = rng.randint(1, 6), rng.randint(1, 5)
         ranks = [make(db, size, rank, world_size, even=even) for rank in range(world_size)]
         for batches in ranks:
-            batches.load_state_dict(state) if state else batches.set_epoch(2)
+            if state:
+                batches.load_state_dict(state)
+            batches.set_epoch(2)
         steps = None if is_last else rng.randint(0, 4)
         given = [list(islice(batches, steps)) for batches in ranks]
         assert len(set(map(len, given))) == 1
@@ -61,7 +63,7 @@ def test_the_loop_after_the_resumed_one_is_whole(db):
     assert (len(second), second.state_dict()["step"]) == (11, 11 - 6)
     whole = items(make(db, 5))
     assert items(second) == whole[24:]
-    assert items(second) == whole
+    assert items(second) == items(make(db, 5, epoch=1))
     assert "first_slot" not in second.state_dict()
 
 
@@ -84,7 +86,7 @@ def test_a_loop_that_keeps_the_old_count_of_steps_is_warned(db):
 
 
 def test_a_finished_epoch_stays_finished(db):
-    first, second = make(db, 10, drop_last=True), make(db, 1, drop_last=True)
+    first, second = make(db, 10, drop_last=True, epoch=0), make(db, 1, drop_last=True)
     list(first)
     second.load_state_dict(first.state_dict())
     assert items(second) == []

@@ -35,7 +35,8 @@ def test_every_form_has_the_same_values(storage, geometry, order):
     db = write("db", STORED[storage], channel_order="bgr")
     settings = {"train": True, "channel_order": order, **GEOMETRIES[geometry]}
     levels = epoch(db, Transform(**settings))
-    mean, std = (255 * own[:, None, None] for own in (MEAN, STD))
+    step = 1 if order == "rgb" else -1
+    mean, std = (255 * own[::step, None, None] for own in (MEAN, STD))
     for dtype in ("uint8", "float16", "float32"):
         is_bytes = dtype == "uint8"
         normalising = {} if is_bytes else {"mean": mean, "std": std}
@@ -43,7 +44,7 @@ def test_every_form_has_the_same_values(storage, geometry, order):
         for is_last in (False, True):
             transform = Transform(**settings, **normalising, dtype=dtype, channels_last=is_last)
             for workers in (0, 3):
-                [(images, _)] = db.batches(30, transform=transform, workers=workers)
+                [(images, _)] = db.batches(30, seed=0, transform=transform, workers=workers)
                 assert_same(images, expected)
                 assert (images.transpose(0, 2, 3, 1) if is_last else images).flags.c_contiguous
 
@@ -86,9 +87,11 @@ def test_a_result_is_never_the_callers_own_array():
 
 def test_imagenet_as_bytes_leaves_out_the_normalising():
     db = write("db", STORED["JPEG"])
-    levels = epoch(db, Transform.imagenet(crop_size=8, dtype=np.uint8))
+    levels = epoch(db, Transform.imagenet(True, crop_size=8, dtype=np.uint8))
     expected = (levels / np.float32(255) - MEAN[:, None, None]) / STD[:, None, None]
-    np.testing.assert_allclose(epoch(db, Transform.imagenet(crop_size=8)), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        epoch(db, Transform.imagenet(True, crop_size=8)), expected, atol=1e-5
+    )
 
 
 def test_what_a_type_cannot_hold_is_refused():

@@ -74,9 +74,11 @@ def test_a_crop_that_lies_wholly_in_the_padding(storage):
     image = np.full((3, 2, 2), 9, "u1")
     db = write("db", [STORED["PNG"](image) if storage == "PNG" else image] * 200)
     write("masks", [image[0]] * 200)
-    for scaling in ({}, {"resize": 4}, {"crop_area": (0.01, 0.1)}):
+    for scaling in ({}, {"resize": 4}):
         transform = Transform(train=True, padding=6, crop_size=4, mirror=True, **scaling)
-        [(images, masks)] = caffedb.Reader("db", targets="masks").batches(200, transform=transform)
+        [(images, masks)] = caffedb.Reader("db", targets="masks").batches(
+            200, seed=0, transform=transform
+        )
         assert set(np.unique(images)) == {0, 9}
         assert not images[images.reshape(200, -1).max(axis=1).argmin()].any()
         assert_same(masks, np.where(images[:, 0] == 9, 9, 255).astype("u1"))
@@ -90,26 +92,29 @@ def test_an_exact_size_and_then_padding(frame):
     resized = Image.fromarray(db[0].image.transpose(1, 2, 0)).resize(
         (60, 36), Image.Resampling.BILINEAR
     )
-    assert gap(epoch(db, Transform(train=True, resize=(36, 60)))[0], resized) < 2
+    assert gap(epoch(db, Transform(train=True, resize=(36, 60)))[0], resized) < 0.5
     [image, *_] = epoch(db, Transform(train=False, resize=[36, 60], padding=4, crop_size=(40, 50)))
     assert not image[:, :2].any()
     assert not image[:, 38:].any()
-    assert gap(image[:, 2:38], resized.crop((5, 0, 55, 36))) < 2
+    assert gap(image[:, 2:38], resized.crop((5, 0, 55, 36))) < 0.5
 
 
-def test_a_padded_random_box_keeps_its_place_and_its_scale():
-    """A box of the padded image is the box that a larger image would get."""
-    settings = {"train": True, "crop_area": (0.5, 1), "crop_size": 48, "mirror": True}
-    actual = epoch(write("db", [ramp(60, 80) + 10] * 50), Transform(**settings, padding=10))
-    expected = epoch(write("larger", [ramp(80, 100)] * 50), Transform(**settings))
-    is_inside = ((expected > 12.5) & (expected < np.float32([67.5, 87.5])[:, None, None])).all(
-        axis=1
-    )
-    is_outside = ((expected < 10) | (expected > np.float32([70, 90])[:, None, None])).any(axis=1)
-    is_inside[:, [0, -1]] = is_inside[:, :, [0, -1]] = False
-    assert np.abs(actual - expected).max(axis=1)[is_inside].max() < 0.1
-    assert is_outside.any()
-    assert not actual.max(axis=1)[is_outside].any()
+@pytest.mark.parametrize("area", [(0.5, 1), (0.01, 0.1)])
+@pytest.mark.parametrize("how", ["bilinear", "bicubic"])
+def test_a_padded_random_box_is_that_of_a_padded_image(area, how):
+    image, mask = pixels(3, 30, 40), pixels(1, 30, 40) // 2
+    settings = {"crop_area": area, "crop_size": 24, "mirror": True, "interpolation": how}
+    results = []
+    for before, after in ((10, 0), (0, 10)):
+        write("images", [pad(image, before)] * 100)
+        write("masks", [pad(mask, before, 255)] * 100)
+        transform = Transform(train=True, padding=after, **settings)
+        results += caffedb.Reader("images", targets="masks").batches(
+            100, seed=0, transform=transform
+        )
+    (expected, expected_masks), (actual, masks) = results
+    assert np.abs(actual - expected).max() <= 1
+    assert_same(masks, expected_masks)
 
 
 def test_a_rectangular_crop_shows_the_box_that_a_square_would():

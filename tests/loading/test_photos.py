@@ -8,7 +8,6 @@ import pickle
 import random
 import signal
 import sys
-import threading
 import tracemalloc
 from itertools import islice
 
@@ -27,7 +26,8 @@ from support import assert_same, bgr, datum_bytes, lmdb_items, needs, numbered, 
 
 @pytest.mark.parametrize("storage", ["JPEG", "PNG", "raw", "float"])
 @pytest.mark.parametrize(("frame", "side"), [((60, 45), 96), ((150, 200), 96), ((901, 1203), 48)])
-def test_a_random_box_is_scaled_as_pillow_would(storage, frame, side):
+@pytest.mark.parametrize("how", ["bilinear", "bicubic"])
+def test_a_random_box_is_scaled_as_pillow_would(storage, frame, side, how):
     rgb = textured(*frame)
     record = encoded(rgb, storage) if storage.isupper() else bgr(rgb)
     picture = Image.open(io.BytesIO(record)) if storage.isupper() else Image.fromarray(rgb)
@@ -35,11 +35,14 @@ def test_a_random_box_is_scaled_as_pillow_would(storage, frame, side):
     settings = {"train": True, "crop_size": side, "crop_area": (0.02, 1), "mirror": True}
     write("one", [record], channel_order="bgr")
     write("ramp", [ramp(*frame)])
-    actual = epoch(caffedb.Reader(["one"] * 12), caffedb.Transform(**settings, channel_order="rgb"))
+    actual = epoch(
+        caffedb.Reader(["one"] * 12),
+        caffedb.Transform(**settings, channel_order="rgb", interpolation=how),
+    )
     boxes = map(box_in, epoch(caffedb.Reader(["ramp"] * 12), caffedb.Transform(**settings)))
     for image, (box, is_mirrored) in zip(actual, boxes, strict=True):
-        expected = picture.crop(box).resize((side, side), Image.Resampling.BILINEAR)
-        assert gap(image[:, :, ::-1] if is_mirrored else image, expected) < 2, box
+        expected = picture.crop(box).resize((side, side), Image.Resampling[how.upper()])
+        assert gap(image[:, :, ::-1] if is_mirrored else image, expected) < 0.5, box
 
 
 @pytest.mark.parametrize("frame", [(375, 500), (500, 333), (100, 131), (256, 256), (1500, 2101)])
@@ -51,9 +54,9 @@ def test_evaluation_is_resize_and_centre_crop(frame):
     db = write("db", [file])
     [actual] = epoch(db, caffedb.Transform.imagenet(train=False))
     levels = (actual * STD[:, None, None] + MEAN[:, None, None]) * 255
-    assert gap(levels, resized.crop((left, top, left + 224, top + 224))) < 2
+    assert gap(levels, resized.crop((left, top, left + 224, top + 224))) < 0.5
     [whole] = epoch(db, caffedb.Transform(train=False, resize=256, channel_order="rgb"))
-    assert gap(whole, resized) < 2
+    assert gap(whole, resized) < 0.5
 
 
 def torchvision_box(height, width, rng):
@@ -116,12 +119,12 @@ def mixed():
 
 
 def test_results_depend_on_seed_epoch_and_position_alone(mixed):
-    transform = caffedb.Transform.imagenet(crop_size=16)
+    transform = caffedb.Transform.imagenet(True, crop_size=16)
     usual = epoch(mixed, transform, shuffle=True, workers=0)
     assert_same(epoch(mixed, transform, 5, shuffle=True, workers=7), usual)
     assert_same(epoch(mixed, pickle.loads(pickle.dumps(transform)), shuffle=True), usual)
     assert_same(epoch(mixed, transform, shuffle=True, rank=1, world_size=2), usual[1::2])
-    first, second = (mixed.batches(8, shuffle=True, transform=transform) for _ in range(2))
+    first, second = (mixed.batches(8, shuffle=True, seed=0, transform=transform) for _ in range(2))
     list(islice(first, 2))
     second.load_state_dict(json.loads(json.dumps(first.state_dict())))
     assert_same(np.concatenate([images for images, _ in second]), usual[16:])
@@ -138,7 +141,7 @@ def test_a_damaged_record_is_named_in_its_turn(workers, frame):
     good = lmdb_items("one")[0][1]
     cut = good.replace(file, file[: len(file) * 3 // 4].ljust(len(file), b"\xff")[:-1] + b"\xd9")
     db = caffedb.Reader(write_lmdb("db", numbered([good] * 21 + [cut, cut] + [good] * 9)))
-    seen, transform = [], caffedb.Transform.imagenet(crop_size=8)
+    seen, transform = [], caffedb.Transform.imagenet(True, crop_size=8)
     with pytest.raises(caffedb.DataError, match="key '00000021'"):
         seen.extend(db.batches(4, transform=transform, workers=workers))
     assert len(seen) == 5
@@ -147,6 +150,7 @@ def test_a_damaged_record_is_named_in_its_turn(workers, frame):
 def test_memory_does_not_grow_with_the_threads():
     db = write("db", [encoded(np.zeros((512, 512, 3), "u1"))] * 400)
     batch_bytes, transform = 48 * 3 * 512 * 512 * 4, caffedb.Transform(train=False)
+    epoch(db[:1], transform)  # Numba's own memory is not counted.
     tracemalloc.start()
     for _ in db.batches(48, transform=transform, workers=12):
         pass
@@ -157,8 +161,9 @@ def test_memory_does_not_grow_with_the_threads():
 
 def test_large_images_are_decoded_a_few_at_a_time():
     db = write("db", [encoded(np.zeros((1000, 1000, 3), "u1"), "PNG")] * 32)
+    epoch(db[:1], caffedb.Transform.imagenet(True, crop_size=8))
     tracemalloc.start()
-    epoch(db, caffedb.Transform.imagenet(crop_size=8), workers=0)
+    epoch(db, caffedb.Transform.imagenet(True, crop_size=8), workers=0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 5 * 3_000_000
@@ -182,33 +187,8 @@ def test_batches_that_are_kept_are_never_written_again():
     assert_same(np.concatenate(kept[1::2]), images[7::12, 0].astype("f4"))
 
 
-def test_opencv_keeps_its_threads_to_itself_only_during_the_loop(mixed):
-    before, threads = cv2.getNumThreads(), threading.active_count()
-    cv2.setNumThreads(3)
-    try:
-        for _ in mixed.batches(16, transform=caffedb.Transform.imagenet(crop_size=8), workers=12):
-            assert cv2.getNumThreads() == 1
-            assert threading.active_count() == threads + 12
-        assert cv2.getNumThreads() == 3
-    finally:
-        cv2.setNumThreads(before)
-
-
 def labels(batches):
     return [label for batch in batches for label in batch.labels.tolist()]
-
-
-def test_set_epoch_and_the_warning_without_it():
-    db = write("db", pixels(20, 1, 2, 2))
-    batches = db.batches(8, shuffle=True)
-    for number in range(3):
-        batches.set_epoch(number)
-        next(iter(batches))
-        assert labels(batches) == np.random.RandomState([0, 0, number, 0]).permutation(20).tolist()
-    with pytest.warns(caffedb.DataWarning, match="second pass with epoch 2.*set_epoch"):
-        list(islice(batches, 3))
-    in_order = db.batches(8)
-    assert labels(in_order) == labels(in_order)
 
 
 def test_a_state_brings_its_epoch_unless_one_was_given():
@@ -258,7 +238,7 @@ def test_a_forked_child_loads_after_opencv_has_used_its_pool(mixed):
     cv2.GaussianBlur(pixels(900, 900), (9, 9), 2)
     if not (child := os.fork()):
         signal.alarm(20)
-        os._exit(len(epoch(mixed, caffedb.Transform.imagenet(crop_size=8), workers=2)) != 37)
+        os._exit(len(epoch(mixed, caffedb.Transform.imagenet(True, crop_size=8), workers=2)) != 37)
     assert os.waitpid(child, 0)[1] == 0
 
 
@@ -313,10 +293,13 @@ def test_a_whole_batch_of_files_gives_each_its_label_and_its_size():
 def test_an_epoch_of_small_jpegs_makes_few_calls_for_each():
     """Python that runs for each image caps every core. Calls are counted, since times vary."""
     db, calls = write("db", [encoded(textured(32, 32))] * 512), []
-    batches = db.batches(128, transform=caffedb.Transform.imagenet(crop_size=28), workers=0)
+    epoch(
+        db[:1], caffedb.Transform.imagenet(True, crop_size=28)
+    )  # Loading the kernel is not counted.
+    batches = db.batches(128, transform=caffedb.Transform.imagenet(True, crop_size=28), workers=0)
     sys.setprofile(lambda frame, event, _: calls.append(event == "call"))
     try:
         assert sum(len(labels) for _, labels in batches) == 512
     finally:
         sys.setprofile(None)
-    assert sum(calls) < 8 * 512
+    assert sum(calls) < 3 * 512

@@ -25,7 +25,7 @@ def pair(images, targets):
 
 
 def epoch(db, size=16, **options):
-    return map(np.concatenate, zip(*db.batches(size, **options), strict=True))
+    return map(np.concatenate, zip(*db.batches(size, seed=0, **options), strict=True))
 
 
 @pytest.mark.parametrize(

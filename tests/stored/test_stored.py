@@ -5,16 +5,20 @@ import os
 import pickle
 import shutil
 import tarfile
-from functools import cache
+from functools import cache, partial
+from itertools import combinations, product
 from pathlib import Path
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from PIL import Image, ImageOps
 from stored.things import LOADERS, MTIME, reader, rebuilt, stopped_build, values_of
 
 import caffedb
 from caffedb import sources
 
+from photos import MEAN, STD
 from support import lmdb_items, require_module
 
 
@@ -57,13 +61,44 @@ def stored(release, name, folder_of, here, monkeypatch):
     return VALUES[release]
 
 
+def any_box(picture):
+    spans = (combinations(range(side + 1), 2) for side in picture.size)
+    for (left, right), (top, bottom) in product(*spans):
+        part = picture.crop((left, top, right, bottom)).resize((3, 3), Image.Resampling.BILINEAR)
+        yield from ((np.asarray(part)[:, ::step] - 255 * MEAN) / (255 * STD) for step in (1, -1))
+
+
+def any_window(size, padding, crop, picture):
+    whole = ImageOps.expand(picture.resize(size[::-1], Image.Resampling.BILINEAR), padding)
+    return sliding_window_view(np.asarray(whole), (*crop, 3)).reshape(-1, *crop, 3)
+
+
+SCALED = {
+    "Transform, imagenet": ("colour", any_box, 1 / 57),
+    "imagenet": ("jpeg", any_box, 1 / 57),
+    "resize, float16": ("colour", partial(any_window, (5, 6), 1, (2, 3)), 1),
+    "resize": ("colour", partial(any_window, (3, 3), 0, (2, 2)), 1),
+}
+"""The records behind what is scaled, all that Pillow can make of each, and what a level is."""
+
+
+def assert_scales_the_same_parts(actual, recorded, path, parts_of, level):
+    """A release's pixels were some levels from Pillow's, but they show which part it took."""
+    images = reader(path, channel_order="rgb").read().images.transpose(0, 2, 3, 1)
+    parts = np.array([part for own in images for part in parts_of(Image.fromarray(own))], float)
+    parts = parts.transpose(0, 3, 1, 2)
+    expected = [parts[np.abs(parts - own).sum(axis=(1, 2, 3)).argmin()] for own in recorded]
+    np.testing.assert_allclose(actual, expected, atol=1.01 * level)
+
+
 def assert_gives(actual, recorded, place="values"):
-    """OpenCV's versions round differently, so scaled pixels may be a few levels apart."""
     if isinstance(recorded, dict) and recorded.get("dtype", "").startswith("float"):
         assert actual["dtype"] == recorded["dtype"], place
         assert np.shape(actual["array"]) == np.shape(recorded["array"]), place
-        slack = np.ptp(recorded["array"]) / 40 if "imagenet" in place or "resize" in place else 0
-        np.testing.assert_allclose(actual["array"], recorded["array"], 1e-6, slack, err_msg=place)
+        if how := next((SCALED[words] for words in SCALED if words in place), None):
+            assert_scales_the_same_parts(actual["array"], recorded["array"], *how)
+        else:
+            np.testing.assert_allclose(actual["array"], recorded["array"], 1e-6, err_msg=place)
     elif isinstance(recorded, dict) and "dtype" not in recorded:
         for key, value in recorded.items():
             assert_gives(actual[key], value, f"{place}.{key}")

@@ -123,7 +123,9 @@ def values_of(thing):
         return [values_of(item) for item in thing]
     if isinstance(thing, Transform):
         images = reader("colour").read([0, 1]).images
-        return values_of([thing(images, 1), list(reader("colour")[:4].batches(4, transform=thing))])
+        return values_of(
+            [thing(images, 1), list(reader("colour")[:4].batches(4, seed=0, transform=thing))]
+        )
     if hasattr(thing, "state_dict"):
         step = thing.state_dict()["step"]
         return {"length": len(thing), "step": step, "batches": values_of(list(thing))}

@@ -147,9 +147,8 @@ def test_forks_parse_and_what_is_not_followed_is_said():
     assert verdict(FORK).ok
     with pytest.warns(caffedb.DataWarning) as caught:
         transform = caffedb.Transform.from_prototxt("net.prototxt", "test")
-    mirror, gray, forks = (str(warning.message) for warning in caught)
+    mirror, forks = (str(warning.message) for warning in caught)
     assert "mirror" in mirror
-    assert 'decode="gray"' in gray
     assert "max_rotation, distort, modes, which only a fork" in forks
     assert_same(transform(pixels(1, 2, 2)), pixels(1, 2, 2) * np.float32(0.5))
     assert verdict(GOOD["old"] + '\nlayers { name: "x" type: A_FORKS_OWN bottom: "ip" }').ok

@@ -8,7 +8,7 @@ import numpy as np
 
 from caffedb._format.arrays import Array, Shape
 from caffedb._loading.fetch import fetch, read_one
-from caffedb._loading.fill import images_of
+from caffedb._loading.render import images_of
 from caffedb._store.scan import SCAN_BYTES, all_labels
 from caffedb._tools.export.job import Export
 from caffedb._util.wording import shape_text, some_of

@@ -9,7 +9,7 @@ from caffedb._dataset.pairs import only_repeat_labels
 from caffedb._format.arrays import Array
 from caffedb._labels.exported import Exported
 from caffedb._loading.fetch import fetch
-from caffedb._loading.fill import images_of
+from caffedb._loading.render import images_of
 from caffedb._store.scan import SCAN_BYTES, Contents
 from caffedb._tools.export.images import ImageFiles
 from caffedb._tools.export.job import Export

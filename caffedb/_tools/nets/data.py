@@ -16,7 +16,7 @@ from caffedb._image.header import Header, format_of, orientation_of, read_header
 from caffedb._image.jpeg import is_sideways
 from caffedb._loading.digests import Digests, digests_of
 from caffedb._loading.fetch import fetch
-from caffedb._loading.fill import images_of
+from caffedb._loading.render import images_of
 from caffedb._schema import Schema, infer_kind
 from caffedb._schema.classes import Names
 from caffedb._store.directory import holds_leveldb, holds_lmdb, shards_in
