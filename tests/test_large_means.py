@@ -49,6 +49,22 @@ def test_large_records_agree_with_numpy(cli, shape, dtype):
     assert stats.std == pytest.approx(std, rel=1e-10)
 
 
+@pytest.mark.parametrize("order", ["bgr", "rgb"])
+def test_a_mean_of_gigabytes_is_exact(order):
+    """That takes a kernel of its own. The same few records are read again and again."""
+    images = pixels(5, 3, 300, 301)
+    images[0] = 255
+    with caffedb.Writer("db", channel_order="bgr") as out:
+        out.write_batch(images)
+    counts, served = np.array([16001, 3, 2, 1, 100]), images[:, :: 1 if order == "bgr" else -1]
+    db = caffedb.Reader("db", channel_order=order)[np.arange(5).repeat(counts)]
+    expected = np.tensordot(counts, served, 1) / counts.sum()
+    assert_same(caffedb.compute_mean(db), expected.astype("f4"))
+    squares = np.tensordot(counts, served.astype(float) ** 2, 1).mean((1, 2)) / counts.sum()
+    stats = caffedb.channel_stats(db)
+    assert stats.std == pytest.approx(np.sqrt(squares - expected.mean((1, 2)) ** 2), rel=1e-9)
+
+
 def test_narrow_sums_do_not_overflow(cli):
     image = np.full((1, 32, 33), 255, np.uint8)
     image[0, 0, 0] = 0

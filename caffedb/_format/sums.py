@@ -75,24 +75,31 @@ class Sums:
             if dtype != np.uint8:
                 self._add_floats(alike, name)
             elif self._wants_image:
-                self._add_bytes(alike)
+                self._add_bytes(alike, name)
             else:
                 for moments in map(_byte_moments, alike):
                     self._include(1, None, moments)
+
+    def add_totals(
+        self, count: int, total: Array, squares: Array, name: Callable[[int], str]
+    ) -> None:
+        """Add images of bytes, given their sum and the sum of each channel's squares."""
+        self._admit(total.shape, name(self.count))
+        self._include(
+            count, total, _from_total(count, total, squares) if self._wants_moments else None
+        )
 
     def merge(self, later: "Sums") -> None:
         if later._first is not None:
             self._admit(*later._first)
             self._include(later.count, later._total, later.moments)
 
-    def _add_bytes(self, images: Iterator[Array]) -> None:
+    def _add_bytes(self, images: Iterator[Array], name: Callable[[int], str]) -> None:
         for first in images:
             group = chain([first], islice(images, _EXACT_ROWS - 1))
             is_quicker = self._wants_moments and first.size <= _MOST_ACCUMULATED and _opencv()
             add = _accumulated if is_quicker else partial(_added, with_squares=self._wants_moments)
-            count, total, squares = add(group, first.shape)
-            moments = _from_total(count, total, squares) if self._wants_moments else None
-            self._include(count, total, moments)
+            self.add_totals(*add(group, first.shape), name)
 
     def _add_floats(self, images: Iterator[Array], name: Callable[[int], str]) -> None:
         for image in images:

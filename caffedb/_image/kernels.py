@@ -1,4 +1,4 @@
-"""The compiled loops that cut, pad, mirror, scale and normalise images, all in one pass.
+"""The compiled loops that cut, pad, mirror, scale and normalise images in one pass, or sum them.
 
 Nothing checks an index. So `_size_of` makes sure that an image lies in its buffer, and whatever a
 plan says is then clamped to that size. Indices are unsigned, because Numba would test a signed one
@@ -310,7 +310,40 @@ def _as_stored(value: Any, like: Array) -> Any:
     return value
 
 
-# What both kernels share.
+# Summing.
+
+
+def add_up(run: Run) -> tuple[Array, Array]:
+    """Return the CHW sum of planar bytes of one size, and the sum of each channel's squares."""
+    shape, step = (run.channels, *run.sizes[0].tolist()), -1 if run.flips else 1
+    total, squares = np.zeros(shape, np.uint32), np.zeros(run.channels, np.int64)
+    if run.starts.min() < 0 or run.starts.max() + total.size > len(run.values):
+        raise ValueError("an image does not lie in its buffer")
+    run.values.flags.writeable = False
+    _add(None, run.values, run.starts, total.reshape(run.channels, -1), squares)
+    return total[::step], squares[::step]
+
+
+@Kernel
+def _add(values: Array, starts: Indices, total: Array, squares: Array) -> None:
+    """Four images at a time take a quarter of the passes over the total."""
+    whole, length = len(starts) - len(starts) % 4, index(total.shape[1])
+    for channel in range(len(total)):
+        planes, own = (starts + channel * total.shape[1]).astype(index), 0
+        for first in range(0, whole, 4):
+            i, j, k, m = planes[first : first + 4]
+            for x in range(length):
+                a, b, c, d = values[i + x], values[j + x], values[k + x], values[m + x]
+                total[channel, x] += a + b + c + d
+                own += np.uint32(a * a + b * b + c * c + d * d)
+        for i in planes[whole:]:
+            for x in range(length):
+                total[channel, x] += values[i + x]
+                own += np.uint32(values[i + x] * values[i + x])
+        squares[channel] = own
+
+
+# What cutting and scaling share.
 
 
 @inlined

@@ -74,8 +74,7 @@ class Fetched:
         Only decoding tells for certain.
         """
         if self._matched:
-            self._sizes = np.full((len(self), 2), self._matched.kind.shape[1:], np.int64)
-            return self._sizes, None
+            return np.full((len(self), 2), self._matched.kind.shape[1:], np.int64), None
         sizes = [
             frame[:2]
             if frame
@@ -105,7 +104,7 @@ class Fetched:
     ) -> Iterator[tuple[range, Run]]:
         """Yield the images as a kernel takes them: in runs that are alike, each with its rows."""
         while rows:
-            run = self._raw_run(rows, order) or self._jpeg_run(rows, order, reductions, mixes_sizes)
+            run = self.raw_run(rows, order) or self._jpeg_run(rows, order, reductions, mixes_sizes)
             for _, image in self.images(rows[:1], order, reductions) if run is None else ():
                 run = Run.of(image)
             count = 1 if run is None else len(run.starts)
@@ -113,19 +112,23 @@ class Fetched:
                 yield rows[:count], run
             rows = rows[count:]
 
-    def _raw_run(self, rows: range, order: str | None) -> Run | None:
-        """Raw records of one shape need no Python of their own."""
+    def raw_run(self, rows: range, order: str | None = None) -> Run | None:
+        """Return raw records of one shape, which need no Python of their own, if these are such."""
         if (matched := self._matched) is None or (self.faults and self.faults.keys() & rows):
             return None
-        channels, own = matched.kind.shape[0], slice(rows.start, rows.stop)
+        channels, *size = matched.kind.shape
         flips = channels == 3 and self.data.flips(order)
         if self.are_small:  # Copying them brings them into the cache sooner than a kernel would.
             block = self._stored_block(rows)
             return None if block is None else Run.of_block(block, flips=flips)
-        if matched.kind.is_float or self._spans.owners is not None:
+        spans = self._spans[rows.start : rows.stop]
+        owners = {0} if spans.owners is None else set(spans.owners.tolist())
+        if matched.kind.is_float or len(owners) > 1:
             return None
-        file = np.frombuffer(self._spans.buffers[0], np.uint8)
-        return Run(file, self._spans.starts[own], self._sizes[own], channels, flips=flips)
+        file = np.frombuffer(spans.buffers[owners.pop()], np.uint8)
+        return Run(
+            file, spans.starts, np.array([size] * len(rows), np.int64), channels, flips=flips
+        )
 
     def _jpeg_run(
         self, rows: range, order: str | None, reductions: Sequence[int], mixes_sizes: bool

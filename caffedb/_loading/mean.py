@@ -11,6 +11,7 @@ from caffedb._format.arrays import Array, as_indices
 from caffedb._format.gather import match
 from caffedb._format.spans import Spans
 from caffedb._format.sums import Sums
+from caffedb._image.move import kernels
 from caffedb._loading.fetch import Fetched, fetch, fetch_each, read_one
 from caffedb._loading.memory import keep_freed_memory
 from caffedb._loading.render import images_of
@@ -29,6 +30,7 @@ _SMALL_BYTES = 64 << 10
 _HUGE_BYTES = 4 << 20
 """Larger images all go into one total, since a total for each task would take too much."""
 _HUGE_AT_ONCE = 32
+_BYTES_THAT_REPAY_NUMBA = 4 << 30
 _BYTES_IN_FLIGHT = 160 << 20
 _TASK_MEMORY_IN_IMAGES = 12  # Totals of eight and two bytes for each, and two decoded images.
 
@@ -72,6 +74,8 @@ def _sum_here(empty: Callable[[], Sums], data: Dataset) -> Generator[Sums, None,
     are_bytes = all(kind and not kind.is_float for kind in data.records.kinds)
     size = 4 * _TASK_BYTES if are_bytes else _TASK_BYTES
     threads = _threads(max(size, _TASK_MEMORY_IN_IMAGES * image_bytes))
+    if _repays_numba(data):  # The kernel reads the records where they lie, however many.
+        size *= 16
     # Records are found here: left to the threads, each would walk the same pages.
     found = (fetch(data, positions) for positions in data.records.chunks(size))
     return _merged(ordered_map(lambda chunk: _add(empty(), chunk), found, threads, threads + 1))
@@ -101,11 +105,18 @@ def _add(sums: Sums, records: Fetched, decoders: int = 0) -> Sums:
             sums.add_block(images, name)
         return sums
     records.check(rows := range(len(records)))
-    each = ordered_map(partial(_image, records), rows, decoders, decoders)
-    with closing(each):
-        sums.add_each(each, name)
+    if _repays_numba(data) and (run := records.raw_run(rows)):
+        sums.add_totals(len(rows), *kernels().add_up(run), name)
+    else:
+        with closing(ordered_map(partial(_image, records), rows, decoders, decoders)) as images:
+            sums.add_each(images, name)
     records.check(rows)
     return sums
+
+
+def _repays_numba(data: Dataset) -> bool:
+    each = data.records.image_bytes or 0
+    return _SMALL_BYTES <= each <= _HUGE_BYTES and len(data) * each >= _BYTES_THAT_REPAY_NUMBA
 
 
 def _image(records: Fetched, row: int) -> Array:

@@ -9,7 +9,7 @@ from PIL import Image
 import caffedb
 from _benchmark.outside import MEAN, STD
 
-LEVELS = 2
+LEVELS = 0.5
 
 
 def check(path: str, files: list[bytes], side: int) -> None:
@@ -23,10 +23,10 @@ def check(path: str, files: list[bytes], side: int) -> None:
         out.write(np.mgrid[:height, :width].astype(np.float32) + 0.5, 0)
     geometry = caffedb.Transform(train=True, crop_size=side, crop_area=(0.08, 1), mirror=True)
     [(places, _)] = caffedb.Reader(["coordinates"] * len(files)).batches(
-        len(files), transform=geometry
+        len(files), seed=0, transform=geometry
     )
     recipe = caffedb.Transform.imagenet(True, crop_size=side)
-    images, _ = next(iter(caffedb.Reader(path).batches(len(files), transform=recipe)))
+    images, _ = next(iter(caffedb.Reader(path).batches(len(files), seed=0, transform=recipe)))
     for number, (file, place, image) in enumerate(zip(files, places, images, strict=True)):
         (top, bottom), (first, last) = _ends(place[0, :, side // 2]), _ends(place[1, side // 2])
         box = min(first, last), top, max(first, last), bottom

@@ -18,16 +18,17 @@ from _benchmark import inputs
 from _benchmark.builds import CAFFEDB, call
 from _benchmark.contest import Contests, Runner, timed
 
-MANY = (12_000, 3, 256, 256)
+COUNTS = 12_000, 40_000
 HUGE = (12, 3, 4096, 4096)
 DATABASE = "for_means"
 COMMAND = (CAFFEDB, "mean", "--overwrite", DATABASE, "ours.mean")
 
 
 def run(contests: Contests) -> None:
-    job = "Mean and std of 12,000 raw 3x256x256 records"
-    if contests.wants(job):
-        _write(MANY)
+    for count in COUNTS:
+        if not contests.wants(job := f"Mean and std of {count:,} raw 3x256x256 records"):
+            continue
+        _write((count, 3, 256, 256))
         program = inputs.caffe_tool("compute_image_mean")
         peer = _runner(program, DATABASE, "theirs.mean") if program else None
         contests.hold(job, _runner(*COMMAND), "compute_image_mean", peer, agree=_are_close)
@@ -40,9 +41,10 @@ def run(contests: Contests) -> None:
 
 def _write(shape: tuple[int, ...]) -> None:
     """Noise, since the time of a sum does not depend on the values."""
-    images = np.random.default_rng(0).integers(0, 256, (shape[0] // 12, *shape[1:]), np.uint8)
+    count = -(-shape[0] // 40)
+    images = np.random.default_rng(0).integers(0, 256, (count, *shape[1:]), np.uint8)
     with caffedb.Writer(DATABASE) as out:
-        for _ in range(12):
+        for _ in range(shape[0] // count):
             out.write_batch(images)
 
 

@@ -122,7 +122,7 @@ def _against_loaders(
 def _against_floats(contests: Contests, job: str, path: str) -> None:
     def first_batch(**settings: Any) -> Any:
         return next(
-            iter(caffedb.Reader(path).batches(BATCH, transform=imagenet(True, **settings)))
+            iter(caffedb.Reader(path).batches(BATCH, seed=0, transform=imagenet(True, **settings)))
         )[0]
 
     def are_the_same(pixels: Any, floats: Any) -> bool:
