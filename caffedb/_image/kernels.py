@@ -329,7 +329,8 @@ def _add(values: Array, starts: Indices, total: Array, squares: Array) -> None:
     """Four images at a time take a quarter of the passes over the total."""
     whole, length = len(starts) - len(starts) % 4, index(total.shape[1])
     for channel in range(len(total)):
-        planes, own = (starts + channel * total.shape[1]).astype(index), 0
+        planes = (starts + channel * total.shape[1]).astype(index)
+        own: Any = 0
         for first in range(0, whole, 4):
             i, j, k, m = planes[first : first + 4]
             for x in range(length):

@@ -106,10 +106,11 @@ def _add(sums: Sums, records: Fetched, decoders: int = 0) -> Sums:
         return sums
     records.check(rows := range(len(records)))
     if _repays_numba(data) and (run := records.raw_run(rows)):
-        sums.add_totals(len(rows), *kernels().add_up(run), name)
+        total, squares = kernels().add_up(run)
+        sums.add_totals(len(rows), total, squares, name)
     else:
-        with closing(ordered_map(partial(_image, records), rows, decoders, decoders)) as images:
-            sums.add_each(images, name)
+        with closing(ordered_map(partial(_image, records), rows, decoders, decoders)) as each:
+            sums.add_each(each, name)
     records.check(rows)
     return sums
 

@@ -26,11 +26,22 @@ from _benchmark import (
     pictures,
     reads,
     regressions,
+    threads,
     twins,
 )
 from _benchmark.contest import HEADING, Contests
 
-PARTS = ("photos", "reads", "builds", "means", "duplicates", "gil", "memory", "release", "cold")
+PARTS: tuple[str, ...] = (
+    "photos",
+    "reads",
+    "builds",
+    "means",
+    "duplicates",
+    "gil",
+    "threads",
+    "start-up",
+)
+PARTS += ("memory", "release", "cold")
 
 
 def main() -> None:
@@ -71,6 +82,10 @@ def main() -> None:
             twins.run(contests)
         if "gil" in parts and pictures.folder():
             gil.run()
+        if "threads" in parts and pictures.folder():
+            threads.run(arguments.rounds)
+        if "start-up" in parts and pictures.folder() and sys.platform == "linux":
+            threads.start_up(arguments.rounds)
         if "memory" in parts and sys.platform == "linux":
             growth.memory()
         if "release" in parts:

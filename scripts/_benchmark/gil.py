@@ -16,7 +16,7 @@ from pathlib import Path
 import caffedb
 
 _SECONDS, _SAMPLES_A_SECOND = 10, 500
-_JOBS = (
+JOBS = (
     ("JPEGs of 64x64, crop 56", "tiny photos", 56),
     ("JPEGs with a short side of 256", "small photos", 224),
     ("JPEGs of 500x375", "photos", 224),
@@ -33,7 +33,7 @@ def run() -> None:
     print(
         "\n| Training recipe | All work, µs | With the GIL, µs | Cores at most |\n|---|--:|--:|--:|"
     )
-    for job, path, side in _JOBS:
+    for job, path, side in JOBS:
         options = f"record --gil --nonblocking --format raw --rate {_SAMPLES_A_SECOND} -o samples"
         command = [spy, *options.split(), "--", sys.executable, __file__, database(path), str(side)]
         Path("times").unlink(missing_ok=True)
