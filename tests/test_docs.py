@@ -179,6 +179,7 @@ def test_the_photos_example_learns_with_a_small_model_in_place_of_timms(cli, mon
         return lambda image: np.array(image.resize((size, size)))
 
     config = {"input_size": (3, 224, 224), "crop_pct": 0.95, "mean": [0.5] * 3, "std": [0.5] * 3}
+    config["interpolation"] = "bicubic"
     data = SimpleNamespace(
         create_transform=create_transform,
         resolve_model_data_config=lambda model: config,
