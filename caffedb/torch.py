@@ -233,16 +233,17 @@ class TensorBatches(PickledByArguments):
         state: what `state_dict` returned.
         """
         arrays = self._own_share()
-        if isinstance(state, Mapping):
-            as_stored = replace(arrays._data, asked_order=None)
-            if self._order_is_unasked and state.get("database") == as_stored.content_digest:
-                # A run keeps the colours that its model has been trained on.
-                is_bgr = as_stored.content_digest != arrays._data.content_digest
-                arrays._database = reader_of(as_stored) if is_bgr else arrays._database
-            if self._follows_group and arrays._schedule.even and not arrays._elastic:
-                # Even ranks go in step, and a checkpoint usually holds the state of rank 0 alone.
-                state = {**state, "rank": arrays._schedule.rank}
-        arrays.load_state_dict(state)
+        state = state if isinstance(state, Mapping) else {}  # That is refused as no state.
+        if self._follows_group and arrays._schedule.even and not arrays._elastic:
+            # Even ranks go in step, and a checkpoint usually holds the state of rank 0 alone.
+            state = {**state, "rank": arrays._schedule.rank}
+        served, as_stored = arrays._data.content_digest, replace(arrays._data, asked_order=None)
+        # A run keeps the colours that its model has been trained on.
+        if self._order_is_unasked and served != state.get("database") == as_stored.content_digest:
+            arrays.load_state_dict({**state, "database": served})
+            arrays._database = reader_of(as_stored)
+        else:
+            arrays.load_state_dict(state)
 
     def _own_share(self) -> Batches:
         """The group is asked at each use, since Lightning starts it after the batches are made."""

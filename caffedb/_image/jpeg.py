@@ -104,9 +104,10 @@ def decode_run(
             shape = *size, 1 if _is_gray(frame, mode) else 3
             length, (height, width) = math.prod(shape), size if reduction > 1 else (0, 0)
             if not starts:
-                first, room = shape, np.empty(max(length, _RUN_BYTES), np.uint8)
+                first, first_size = shape, frame.size
+                room = np.empty(max(length, _RUN_BYTES), np.uint8)
                 decode_jpeg, colours = _simplejpeg().decode_jpeg, "BGR" if shape[2] > 1 else "GRAY"
-            elif shape[2] != first[2] or (shape != first and not mixes_sizes):
+            elif shape[2] != first[2] or not (mixes_sizes or frame.size == first_size):
                 break
         if used + length > len(room):
             break

@@ -1,8 +1,10 @@
 """Images as the kernels take them, and the plan that says how to move them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,20 +49,27 @@ class Run(NamedTuple):
     """Whether the channels are to be taken in reverse order."""
 
     @classmethod
-    def of_block(cls, images: Array, *, flips: bool = False) -> "Run":
+    def of_block(cls, images: Array) -> "Run":
         """Return the run of an NCHW array. One that is contiguous as NHWC is not copied."""
         count, channels, height, width = images.shape
-        if interleaved := channels > 1 and images.strides[1] == images.itemsize:
+        if interleaved := images.strides[1] == images.itemsize:
             images = images.transpose(0, 2, 3, 1)
         starts = np.arange(0, images.size, images.size // count, dtype=np.int64)
         sizes = np.array([[height, width]], np.int64).repeat(count, axis=0)
-        return cls(images.ravel(), starts, sizes, channels, interleaved, flips)
+        return cls(images.ravel(), starts, sizes, channels, interleaved)
 
     @classmethod
-    def of(cls, image: Array) -> "Run":
-        """Return the run of one CHW array, which may be a view with its channels reversed."""
-        flips = image.strides[0] < 0
-        return cls.of_block(image[None, :: -1 if flips else 1], flips=flips)
+    def of(cls, images: Sequence[Array]) -> "Run":
+        """Return the run of some CHW arrays, in the layout that the first has in memory."""
+        first = images[0]
+        flips, interleaved = first.strides[0] < 0, abs(first.strides[0]) == first.itemsize
+        axes, step = (1, 2, 0) if interleaved else (0, 1, 2), -1 if flips else 1
+        flat: list[Any] = [image[::step].transpose(axes).ravel() for image in images]
+        # NumPy would let go of the GIL for each image, and then have to queue for it.
+        values = np.frombuffer(b"".join(flat), first.dtype) if len(flat) > 1 else flat[0]
+        starts = np.array([0, *accumulate(map(len, flat[:-1]))], np.int64)
+        sizes = np.array([image.shape[1:] for image in images], np.int64)
+        return cls(values, starts, sizes, len(first), interleaved, flips)
 
 
 @dataclass
@@ -96,7 +105,7 @@ class Plan:
 def moved(image: Array, plan: Plan, interpolation: str, fill: int = 0) -> Array:
     """Return CHW bytes or floats after the plan of their one image. `fill` is for padding."""
     out = np.empty((1, *plan.sizes[0], len(image)), image.dtype).transpose(0, 3, 1, 2)
-    kernels().move(Run.of(image), plan, out, interpolation, fill=fill)
+    kernels().move(Run.of([image]), plan, out, interpolation, fill=fill)
     return out.squeeze(0)
 
 

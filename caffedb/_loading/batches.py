@@ -57,7 +57,7 @@ class Batches(PickledByArguments):
     _adopts_epoch = _adopts_seed = False
     """Whether the caller left it open, so that a state brings its own."""
     _seed_is_drawn = False
-    """Whether the seed is a random one that no loop has used yet."""
+    """Whether the seed is a random one, which no other process knows."""
     _has_begun = False
     """Whether a loop has used this epoch, so that the next takes another."""
     _epoch_is_set = _has_ended = False
@@ -124,17 +124,20 @@ class Batches(PickledByArguments):
             self._start(self._schedule.epoch + 1)
         start, first = self._step, self._first_slot = self._next_step, self._next_first_slot
         self._next_step = self._next_first_slot = 0
-        self._has_begun, self._seed_is_drawn = True, False
+        self._has_begun = True
         recipe = recipe_of(self._transform, self._data) or AS_STORED
         epoch, threads = Epoch(recipe.reading(self._data), recipe, self._schedule), self._workers
         if threads is None:
             threads = epoch.usual_threads(cores_for_a_rank(self._ranks_on_host))
         parts = self._schedule.remaining(len(self._data), start, first)
-        with closing(epoch.filled(parts, threads, self._skip_bad)) as filled:
-            for step, batch in enumerate(starmap(self._batch, filled), start + 1):
-                self._step = step
-                yield batch
-        self._has_ended = self._adopts_epoch and not self._epoch_is_set
+        try:
+            with closing(epoch.filled(parts, threads, self._skip_bad)) as filled:
+                for step, batch in enumerate(starmap(self._batch, filled), start + 1):
+                    self._step = step
+                    yield batch
+        finally:  # `zip` and `islice` leave a loop after its last batch, without asking for more.
+            is_unnamed = self._adopts_epoch and not self._epoch_is_set
+            self._has_ended = is_unnamed and self._step == len(self)
 
     def set_epoch(self, epoch: int) -> None:
         """Give the next loop the order and the random choices of this epoch.
@@ -142,7 +145,8 @@ class Batches(PickledByArguments):
         epoch: its number. If you have just loaded a state of that same epoch, the loop still
             resumes from it.
         """
-        self._give_up_drawn_seed()
+        if not (self._has_begun or self._epoch_is_set):
+            self._give_up_drawn_seed()
         self._epoch_is_set = True
         if check_whole("epoch", epoch, most=MAX_SEED) != self._schedule.epoch:
             self._start(epoch)

@@ -1,4 +1,4 @@
-"""From stored records to their pixels. Every read goes through here."""
+"""From stored records to their pixels. Every read goes through here, and then to render.py."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -20,11 +20,12 @@ from caffedb.datum import Boxes, datum_to_array, parse_datum
 from caffedb.errors import DataError
 
 _FEWEST_FOR_FAST_PATH = 12  # Below this, its fixed cost outweighs the compiled message's.
+_JOINED_BYTES = 512 << 10  # Copying more would cost more than the calls that it saves.
 _LONGEST_SIDE = 1 << 24  # A damaged header may say anything.
 
 
 class Fetched:
-    """The records of one batch: found, but not yet copied or decoded.
+    """The records of one or more batches: found, but not yet copied or decoded.
 
     Where a method takes an `order`, the images are gray or in that channel order, with 8 bits and
     no alpha if they are decoded. Without one, they are as the dataset serves them.
@@ -75,60 +76,52 @@ class Fetched:
         """
         if self._matched:
             return np.full((len(self), 2), self._matched.kind.shape[1:], np.int64), None
-        sizes = [
-            frame[:2]
-            if frame
-            else shape[1:]
-            if shape
-            else png.stated_size(self._file(row)) or (1, 1)
-            for row, (frame, shape) in enumerate(zip(self._frames, self._shapes, strict=True))
-        ]
+        sizes = [frame[:2] if frame else self._size(row) for row, frame in enumerate(self._frames)]
         flat = np.fromiter(chain.from_iterable(sizes), np.int64).clip(1, _LONGEST_SIDE)
         return flat.reshape(-1, 2), np.fromiter(map(bool, self._frames), bool)
 
-    def block(self, rows: range) -> Array | None:
-        """Return a new NCHW array, if these records are all plain and can be copied together."""
-        images = self._stored_block(rows)
-        return None if images is None else np.ascontiguousarray(_in_order(images, self.data, None))
+    def _size(self, row: int) -> Shape:
+        shape = self._shapes[row]
+        return shape[1:] if shape else png.stated_size(self._files.view(row).data) or (1, 1)
 
-    def _stored_block(self, rows: range) -> Array | None:
+    def block(self, rows: range, order: str | None = None) -> Array | None:
+        """Return a new NCHW array, if these records are all plain and can be copied together."""
         if self._matched is None:
             return None
-        is_all = len(rows) == len(self.positions)
-        matched = self._matched if is_all else self._matched[rows.start : rows.stop]
-        images, is_right = matched.images()
-        return None if matched.kind.is_float and not is_right.all() else images
+        images, is_right = self._matched[rows.start : rows.stop].images()
+        if self._matched.kind.is_float and not is_right.all():
+            return None
+        return np.ascontiguousarray(_in_order(images, self.data, order))
 
     def runs(
         self, rows: range, order: str | None, reductions: Sequence[int], *, mixes_sizes: bool
     ) -> Iterator[tuple[range, Run]]:
         """Yield the images as a kernel takes them: in runs that are alike, each with its rows."""
         while rows:
-            run = self.raw_run(rows, order) or self._jpeg_run(rows, order, reductions, mixes_sizes)
-            for _, image in self.images(rows[:1], order, reductions) if run is None else ():
-                run = Run.of(image)
-            count = 1 if run is None else len(run.starts)
-            if run is not None:
-                yield rows[:count], run
-            rows = rows[count:]
+            if run := self.raw_run(rows, order) or self._jpeg_run(
+                rows, order, reductions, mixes_sizes
+            ):
+                yield rows[: len(run.starts)], run
+                rows = rows[len(run.starts) :]
+                continue
+            # All up to the next JPEG are taken one by one.
+            stop = next((row for row in rows[1:] if self._frames and self._frames[row]), rows.stop)
+            yield from _joined(self.images(range(rows.start, stop), order, reductions), mixes_sizes)
+            rows = range(stop, rows.stop)
 
     def raw_run(self, rows: range, order: str | None = None) -> Run | None:
         """Return raw records of one shape, which need no Python of their own, if these are such."""
         if (matched := self._matched) is None or (self.faults and self.faults.keys() & rows):
             return None
-        channels, *size = matched.kind.shape
-        flips = channels == 3 and self.data.flips(order)
         if self.are_small:  # Copying them brings them into the cache sooner than a kernel would.
-            block = self._stored_block(rows)
-            return None if block is None else Run.of_block(block, flips=flips)
-        spans = self._spans[rows.start : rows.stop]
+            return None if (block := self.block(rows, order)) is None else Run.of_block(block)
+        spans, (channels, *size) = self._spans[rows.start : rows.stop], matched.kind.shape
         owners = {0} if spans.owners is None else set(spans.owners.tolist())
         if matched.kind.is_float or len(owners) > 1:
             return None
-        file = np.frombuffer(spans.buffers[owners.pop()], np.uint8)
-        return Run(
-            file, spans.starts, np.array([size] * len(rows), np.int64), channels, flips=flips
-        )
+        file, sizes = np.frombuffer(spans.buffers[owners.pop()], np.uint8), [size] * len(rows)
+        flips = channels == 3 and self.data.flips(order)
+        return Run(file, spans.starts, np.array(sizes, np.int64), channels, flips=flips)
 
     def _jpeg_run(
         self, rows: range, order: str | None, reductions: Sequence[int], mixes_sizes: bool
@@ -154,7 +147,10 @@ class Fetched:
                 continue
             try:
                 if frames and (frame := frames[row]):
-                    file, reduction = self._file(row), reductions[row] if reductions else 1
+                    file, reduction = (
+                        self._files.view(row).data,
+                        reductions[row] if reductions else 1,
+                    )
                     image = to_chw(jpeg.decode_reduced(file, frame, data.decode, reduction)[0])
                     image = _in_order(image, data, order)
                 else:
@@ -163,9 +159,6 @@ class Fetched:
                 self._note(row, placed(self.place(row), error))
             else:
                 yield row, image
-
-    def _file(self, row: int) -> memoryview:
-        return self._files.view(row).data
 
     def boxes(self, row: int) -> Boxes | None:
         """Of a row whose image has been given. None if the record is left out."""
@@ -201,6 +194,22 @@ class Fetched:
             if self.faults is None:
                 raise faults[min(faults)] from None
             self.faults.update((rows[row], faults[row]) for row in sorted(faults))
+
+
+def _joined(images: Iterator[tuple[int, Array]], mixes_sizes: bool) -> Iterator[tuple[range, Run]]:
+    """Yield runs of the CHW images that follow each other and are alike."""
+    run: list[Array] = []
+    kind: object = None
+    stop = size = 0
+    for row, image in images:
+        own = len(image) if mixes_sizes else image.shape, image.dtype
+        if run and (own != kind or row != stop or size + image.nbytes > _JOINED_BYTES):
+            yield range(stop - len(run), stop), Run.of(run)
+            run, size = [], 0
+        run.append(image)
+        kind, stop, size = own, row + 1, size + image.nbytes
+    if run:
+        yield range(stop - len(run), stop), Run.of(run)
 
 
 def fetch_each(data: Dataset, positions: Indices, count: int) -> Iterator[Fetched]:

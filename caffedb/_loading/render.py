@@ -1,4 +1,4 @@
-"""From the pixels of some records to their batch.
+"""From the pixels of some records to their batch, which a kernel then writes.
 
 Python that runs for each image holds the GIL, and so caps every core. So a whole batch is planned
 at once, an image by itself is only decoded, and one call of a kernel does the rest for a run of
@@ -80,7 +80,7 @@ class Rendering:
         self._reductions = [1] * len(frames)
         if self._plan.scales and can_reduce is not None:
             most = reductions_for(self._plan.boxes[:, 2:], self._plan.sizes)
-            reductions = np.where(can_reduce, most, 1)
+            reductions = np.where(can_reduce & fits, most, 1)
             self._reductions, frames = reductions.tolist(), -(-frames // reductions[:, None])
         self._expected = frames * fits[:, None]
         """The size in which each image should arrive. It is 0 where the crop does not fit."""
@@ -110,23 +110,15 @@ class Rendering:
     def _transform(self, rows: range, run: Run) -> None:
         recipe, own = self._recipe, slice(rows.start, rows.stop)
         place = partial(_place, self._records, rows)
-        channels = recipe.channels_for(
-            (run.channels, *run.sizes[0].tolist()), run.values.dtype, place
-        )
-        reductions = (
-            np.array(self._reductions[own])[:, None] if max(self._reductions[own]) > 1 else None
-        )
+        shape = run.channels, *run.sizes[0].tolist()
+        channels = recipe.channels_for(shape, run.values.dtype, place)
+        planned, reductions = self._plan[own], self._reductions[own]
         if run.sizes.tobytes() != self._expected[own].tobytes():
-            # Only decoding tells the size of a TIFF, of a photo that is turned, or of a lying file.
-            frames = self._plan.frames[own]
-            if reductions is not None:
-                are_reduced = (run.sizes == -(-frames // reductions)).all(axis=1, keepdims=True)
-                reductions = np.where(are_reduced, reductions, 1)
-            frames = run.sizes if reductions is None else np.where(are_reduced, frames, run.sizes)
-            self._plan[own] = recipe.plan_that_fits(frames, run.channels, self._draws[own], place)
-        planned = self._plan[own]
-        if reductions is not None:
-            planned.boxes = planned.boxes / reductions
+            # Only decoding tells the size of a TIFF or of a turned photo, and neither is reduced.
+            planned = recipe.plan_that_fits(run.sizes, run.channels, self._draws[own], place)
+            self._plan[own] = planned
+        elif max(reductions) > 1:
+            planned.boxes = planned.boxes / np.array(reductions)[:, None]
         out = self._images.place(rows, (channels, *planned.sizes[0].tolist()), recipe.dtype)
         recipe.apply(run, planned, self._draws[own], out, place)
 
@@ -160,16 +152,14 @@ class Rendering:
                 "the damaged records out of the Reader, as db[positions] does"
             )
         images = self._images.take_stacked(kept, records.place)
+        labels: Any
         if targets is not None:
-            return Batch(
-                images, targets.data.kind.served(self._labels.take_stacked(kept, targets.place))
-            )
-        if records.data.gives_boxes:
-            return Batch(images, [self._boxes.pop(row) for row in kept])
-        labels = records.labels
-        return Batch(
-            images, labels[rows.start : rows.stop].copy() if kept is rows else labels[kept]
-        )
+            labels = targets.data.kind.served(self._labels.take_stacked(kept, targets.place))
+        elif records.data.gives_boxes:
+            labels = [self._boxes.pop(row) for row in kept]
+        else:
+            labels = records.labels[slice(rows.start, rows.stop) if kept is rows else kept].copy()
+        return Batch(images, labels)
 
     def each(self) -> tuple[Images, Sequence[Any]]:
         """Return the images and labels for a caller that takes them one by one, in any shapes."""

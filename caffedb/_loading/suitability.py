@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from caffedb.errors import DataError, UsageError
 IMAGENET_MEAN = np.multiply((0.485, 0.456, 0.406), 255)
 _SAMPLED = 16
 _FAR_ABOVE_ONE = 16
+_suited: WeakSet[Recipe] = WeakSet()
+"""Those that have been called with the right units, so that a dark image cannot stop them."""
 
 
 class Colours(NamedTuple):
@@ -50,18 +53,25 @@ def check_suits(recipe: Recipe, data: Dataset, *, is_unasked: bool = False) -> N
 def check_call(recipe: Recipe, images: Array) -> None:
     """Raise if a recipe would give wrong values for NCHW images that it cannot convert."""
     colours, order = dataset_colours.get() or Colours(), recipe.channel_order
-    as_stored = 'give the Dataset a Reader(path, channel_order="bgr")'
     if recipe.mean_is_stored and (colours.flips or order):
         raise UsageError(
             "a mean file is in its database's channel order, which a Transform learns only as the "
             "first step of batches or of a Dataset; to call it elsewhere, give mean= an array in "
             "the order of the images, such as caffedb.load_mean(path)[::-1]"
-            + (f", or {as_stored}" if colours.is_unasked else "")
+            + (f", or give the Dataset {_reader('bgr')}" if colours.is_unasked else "")
         )
-    if colours.is_unasked and order == "bgr":
-        raise UsageError(f"a Transform inside a function gets RGB, but wants BGR; {as_stored}")
+    if order and colours.order not in (None, order) and images.shape[1] == 3:
+        raise UsageError(
+            f"a Transform inside a function wants {order.upper()}, but its Dataset gives "
+            f"{order[::-1].upper()}; give the Dataset {_reader(order)}"
+        )
     _check_order(recipe, Colours(order, colours.flips) if order else colours)
-    _check_units(recipe, images if images.size else ())
+    if images.size and recipe not in _suited and _check_units(recipe, images):
+        _suited.add(recipe)
+
+
+def _reader(order: str) -> str:
+    return f'a Reader(path, channel_order="{order}")'
 
 
 def _check_order(recipe: Recipe, colours: Colours) -> None:
@@ -70,7 +80,7 @@ def _check_order(recipe: Recipe, colours: Colours) -> None:
         raise UsageError(
             "the database stores BGR and PyTorch gets RGB, so the Transform's numbers for each "
             'channel may be for either; give it channel_order="rgb" if they start with red, or '
-            '"bgr" if they start with blue'
+            f"open {_reader('bgr')} if they start with blue"
         )
     if recipe.mean_is_stored or recipe.mean.shape != (3, 1, 1):
         return
@@ -85,12 +95,14 @@ def _check_order(recipe: Recipe, colours: Colours) -> None:
             )
 
 
-def _check_units(recipe: Recipe, sample: Iterable[Array]) -> None:
-    """It takes no more images from the sample than it needs."""
+def _check_units(recipe: Recipe, sample: Iterable[Array]) -> bool:
+    """Return whether the sample shows that a mean for bytes is right. It reads only that far."""
     mean, std = float(recipe.mean.max()), float(recipe.std.max())
     if 0 <= mean < 1 and std <= 1 and (mean > 0 or std < 1):
         for image in sample:
-            if image.max() > 1 if image.dtype == np.uint8 else image.mean() > _FAR_ABOVE_ONE:
+            # Sparse images can truly have a mean below 1, but no such std.
+            has_levels = std < 1 and image.dtype == np.uint8 and image.max() > 1
+            if has_levels or image.mean() > _FAR_ABOVE_ONE:
                 raise DataError(
                     "the mean and std are those for pixels from 0 to 1, but these images go from 0 "
                     "to 255; multiply the mean and the std by 255"
@@ -99,12 +111,13 @@ def _check_units(recipe: Recipe, sample: Iterable[Array]) -> None:
         largest = 0.0
         for image in sample:
             if image.dtype == np.uint8 or not (largest := np.abs(image).max(initial=largest)) <= 1:
-                return
+                return True
         if largest:
             raise DataError(
                 "the mean is one for pixels from 0 to 255, but these images are floats of at most "
                 "1; give a Transform the mean and the std divided by 255, or store them as uint8"
             )
+    return False
 
 
 def _sample(data: Dataset) -> Iterator[Array]:

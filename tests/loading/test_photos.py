@@ -276,6 +276,12 @@ def test_an_image_does_not_depend_on_its_neighbours_or_its_wrapping():
         assert_same(epoch(db[29:31], centre)[-1], expected)
 
 
+def test_photos_that_reduce_to_one_size_keep_their_own_results():
+    db = write("db", [encoded(textured(500, 999)), encoded(textured(499, 1000))])
+    with pytest.raises(caffedb.DataError, match=r"is 3x32x63, and .* is 3x32x64"):
+        epoch(db, caffedb.Transform(train=False, resize=32), workers=0)
+
+
 def test_a_whole_batch_of_files_gives_each_its_label_and_its_size():
     labels = [0, 1, 127, 128, -1, 2**31 - 1, -(2**31), 70000] * 4
     sizes = [(1 + number % 3 * 70, 2 + number % 5 * 40) for number in range(32)]

@@ -110,6 +110,8 @@ def test_a_transform_inside_a_function_is_held_to_the_same_rules(db, torch):
             first(db, **settings)
         expected = less(RGB[0, ::-1], [1, 2, 3] if "mean" in settings else 0)
         assert_same(first(Reader("db", channel_order="bgr"), **settings), expected)
+    with pytest.raises(caffedb.UsageError, match=r'wants RGB.*gives BGR.*channel_order="rgb"'):
+        first(Reader("db", channel_order="bgr"), channel_order="rgb")
     assert_same(first(db, mean=[1, 2, 3], channel_order="rgb"), less(RGB[0], [1, 2, 3]))
     assert_same(Transform(train=False, mean="mean.npy")(RGB), less(RGB, [1, 2, 3]))
 
@@ -128,6 +130,11 @@ def test_a_resumed_run_keeps_the_colours_that_it_began_with(db, torch):
         next(iter(first))
         second.load_state_dict(first.state_dict())
         assert_same(next(iter(second))[0].numpy(), expected[4:8])
+    other = caffedb.torch.batches(db, 9)
+    for state in (first.state_dict(), None):
+        with pytest.raises(caffedb.DataError, match=r"different batch_size|not a state"):
+            other.load_state_dict(state)
+    assert_same(next(iter(other))[0].numpy(), RGB)
 
 
 @pytest.mark.parametrize("mean", [255 * MEAN, [123.68, 116.779, 103.939], [123, 117, 104]])
@@ -174,7 +181,16 @@ def test_a_mean_for_bytes_is_refused_on_fractions(load):
     assert_same(
         load(write("db", one_is_dark, channel_order="rgb"), imagenet), imagenet(one_is_dark)
     )
-    assert imagenet(fractions * 0).shape == (9, 3, 4, 4)
+    assert imagenet(fractions).shape == Transform.imagenet(False, 4)(fractions * 0).shape
+
+
+def test_sparse_images_may_have_a_mean_below_one():
+    sparse = np.zeros((9, 1, 40, 40), "u1")
+    sparse[:, 0, 0, 0] = 200
+    [(images, _)] = write("db", sparse).batches(9, transform=Transform(train=False, mean=0.125))
+    assert_same(images, less(sparse, 0.125))
+    with pytest.raises(caffedb.DataError, match="multiply the mean and the std by 255"):
+        Transform(train=False, mean=0.0005, std=0.02)(sparse)
 
 
 def test_imagenet_has_to_be_told_whether_it_trains():
@@ -300,11 +316,16 @@ def test_a_seed_an_epoch_or_a_rank_gives_the_usual_order(db, route):
     batches = make(db, 4, shuffle=True)
     batches.set_epoch(2)
     assert labels(batches) == order(2)
+    batches = make(db, 4, shuffle=True)
+    first = labels(batches)
+    for _ in range(2):  # A seed that has been used stays.
+        batches.set_epoch(0)
+    assert labels(batches) == first
 
 
 def test_a_state_from_between_two_loops_goes_on_with_the_next(db):
     stopped, resumed = db.batches(4, shuffle=True), db.batches(4, shuffle=True)
-    list(stopped)
+    list(zip(range(3), stopped, strict=False))
     resumed.load_state_dict(json.loads(json.dumps(stopped.state_dict())))
     assert [labels(resumed) for _ in range(2)] == [labels(stopped) for _ in range(2)]
     stopped.set_epoch(7)  # Whoever counts the epochs gets the rest of that one, which is nothing.
@@ -341,7 +362,7 @@ def test_ranks_that_cannot_be_even_are_refused(db, count, size):
 
 
 def test_the_state_of_an_uneven_run_resumes_as_it_was(db):
-    stopped = db.batches(4, rank=1, world_size=2, even=None)
+    stopped = db.batches(4, rank=1, world_size=2, even=None, epoch=0)
     assert sizes(islice(stopped, 1)) == [4]
     resumed = db.batches(4, rank=1, world_size=2)
     resumed.load_state_dict(stopped.state_dict())
@@ -358,10 +379,12 @@ def in_step(batches):
         seen.append(labels.tolist())
         torch.distributed.all_reduce(torch.zeros(1))
     return seen
-early = caffedb.torch.batches("db", 4, shuffle=True)
+early, seen_early = (caffedb.torch.batches("db", 4, shuffle=True) for _ in range(2))
+next(iter(seen_early))
 join()
 scored, again = (caffedb.torch.batches("db", 4, rank="auto") for _ in range(2))
 seen = {"shuffled": [in_step(early), in_step(early)], "scored": in_step(scored)}
+seen["after a look"] = in_step(seen_early)
 seen["given"] = in_step(caffedb.torch.batches("db", 4, rank=rank, world_size=2))
 seen["whole"] = in_step(caffedb.torch.batches("db", 4))
 again.load_state_dict({**scored.state_dict(), "rank": 0, "step": 1, "has_ended": False})
@@ -383,6 +406,7 @@ def test_two_real_ranks(db, torch, monkeypatch):
     for rank, seen in enumerate(two_ranks(IN_A_GROUP)):
         shares = [[*order(epoch), order(epoch)[0]][rank::2] for epoch in (0, 1)]
         assert seen["shuffled"] == [[own[:4], own[4:]] for own in shares]
+        assert seen["after a look"] == seen["shuffled"][1]
         assert seen["scored"] == seen["given"] == [[[0, 2, 4, 6], [8]], [[1, 3], [5, 7]]][rank]
         assert seen["resumed"] == seen["scored"][1:]
         assert seen["whole"] == [[0, 1, 2, 3], [4, 5, 6, 7], [8]]
