@@ -14,7 +14,7 @@ from caffedb._util.parallel import ordered_map, ranges_of
 
 _MOST_PLANNED = 8192
 _AHEAD_BYTES = 128 << 20
-_TASK_BYTES = 4 << 20
+_TASK_BYTES = 8 << 20
 """A task fills about this much of a batch, so that handing it to a thread costs little."""
 _LARGE_BATCH_BYTES = 2 << 20  # On smaller ones, threads lose more than they gain.
 _MOST_COPYING_THREADS = 8  # Without decoding, memory bandwidth is the limit beyond this.

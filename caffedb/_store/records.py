@@ -310,8 +310,9 @@ class Records:
     @property
     def found_at_once(self) -> int:
         """Over how many records to spread the cost of finding them, which grows by shard."""
-        each = self.image_bytes or self.stored_bytes or 1
-        return min(len(self.shards), _FEW_SHARDS) * (4 << 20) // each
+        if self.is_encoded:  # Their headers and their boxes take more calls.
+            return (16 << 20) // max(self.stored_bytes, 1)
+        return self.records_in(min(len(self.shards), _FEW_SHARDS) * (4 << 20))
 
     def match(self, positions: Indices) -> Matched | None:
         """The records held against the kind of the first one's shard, if most are of that kind."""

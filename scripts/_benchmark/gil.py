@@ -42,8 +42,8 @@ def run() -> None:
         samples: Counter[bool] = Counter()
         for line in Path("samples").read_text().splitlines():
             stack, _, count = line.rpartition(" ")
-            if "_spin (" in stack or "_load (" in stack:
-                samples["_spin (" in stack] += int(count)
+            if ";_spin (" in stack or ";_load (" in stack:
+                samples[";_spin (" in stack] += int(count)
         whole, held = loading / images, samples[False] * spinning / samples[True] / images
         print(f"| {job} | {1e6 * whole:,.0f} | {1e6 * held:.0f} | {whole / held:.0f} |", flush=True)
 
