@@ -159,3 +159,25 @@ def test_an_image_that_is_too_small_is_named(size):
     tall = Transform(train=True, resize=8, crop_size=(14, 8), padding=1)
     with pytest.raises(caffedb.DataError, match=r"03': .*14x8 is larger.*3x10x20.*becomes 10x18"):
         epoch(db, tall, size)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_large_records_of_several_databases_are_cut_where_they_lie(shuffle):
+    images = pixels(24, 3, 80, 81)
+    for first in (0, 12):
+        write(f"from {first}", images[first : first + 12], channel_order="bgr")
+    db, centre = caffedb.Reader(["from 0", "from 12"]), {"crop_size": 70, "channel_order": "rgb"}
+    options = {"transform": Transform(train=False, **centre), "workers": 0, "positions": True}
+    for actual, _, positions in db.batches(8, shuffle=shuffle, **options):
+        assert_same(actual, images[positions, ::-1, 5:75, 5:75].astype("f4"))
+
+
+def test_a_mean_image_is_held_against_every_image_and_follows_augment():
+    images, mean = pixels(20, 3, 6, 7), pixels(3, 6, 7, seed=1) / np.float32(3)
+    settings = {"train": True, "crop_size": 5, "mirror": True, "padding": 1, "mean": mean}
+    same = Transform(**settings, augment=lambda image, _: image)
+    assert_same(
+        epoch(write("db", images), same), epoch(caffedb.Reader("db"), Transform(**settings))
+    )
+    with pytest.raises(caffedb.DataError, match=r"'00000020': the mean is 3x6x7.* is 3x7x7"):
+        epoch(write("mixed", [*images, pixels(3, 7, 7)]), Transform(**settings))

@@ -1,11 +1,14 @@
 """Positions in batches, and leaving damaged records out of them."""
 
+import io
 import pickle
 import warnings
+from pathlib import Path
 
 import lmdb
 import numpy as np
 import pytest
+from PIL import Image
 
 import caffedb
 from caffedb import Transform
@@ -126,3 +129,25 @@ def test_a_write_to_the_database_is_not_skipped():
         transaction.put(b"00000009", b"junk")
     with pytest.raises(caffedb.DataError, match="something wrote"):
         next(loop)
+
+
+@pytest.mark.parametrize("records", [pixels(40, 3, 12, 12), FILES], ids=["raw", "JPEG"])
+def test_a_record_that_fails_its_checksum_is_never_transformed(records):
+    write("db", records).close()
+    file, stored = Path("db/data.mdb"), bytes(records[20])
+    file.write_bytes(file.read_bytes().replace(stored, stored[:15] + b"?" + stored[16:]))
+    calls = []
+    counting = Transform(train=True, augment=lambda image, _: calls.append(1) or image)
+    with pytest.warns(caffedb.DataWarning, match="'00000020'.*checksum"):
+        assert len(epoch(caffedb.Reader("db"), counting, skip_bad=True)) == len(calls) == 39
+
+
+def test_a_progressive_jpeg_that_lacks_its_last_scans_is_refused():
+    stream = io.BytesIO()
+    Image.fromarray(textured(24, 24)).save(stream, "JPEG", progressive=True)
+    cut = stream.getvalue().rpartition(b"\xff\xda")[0] + b"\xff\xd9"
+    db = caffedb.Reader(
+        damaged("db", JPEGS, {5: Datum(data=cut, encoded=True).SerializeToString()})
+    )
+    with pytest.raises(caffedb.DataError, match=r"'00000005'.*cut short"):
+        epoch(db, TRANSFORMS["cut"])

@@ -223,6 +223,14 @@ def test_pytorch_gets_the_forced_channels_too(load):
     assert load(write("files", FILES), forcing("force_gray: true")).shape == (9, 1, 6, 6)
 
 
+def test_the_first_step_of_a_compose_forces_the_channels(torch):
+    class Compose(SimpleNamespace):
+        pass
+
+    steps = Compose(transforms=[forcing("force_gray: true"), torch.neg])
+    assert caffedb.torch.Dataset(write("files", FILES), steps)[0][0].shape == (1, 6, 6)
+
+
 def test_an_image_beside_a_mask_or_boxes_is_torchvisions_image(db, torch, monkeypatch):
     """v2 transforms look up `fill={tv_tensors.Image: 100}` by the exact type."""
 
@@ -327,6 +335,9 @@ def test_a_state_from_between_two_loops_goes_on_with_the_next(db):
     stopped, resumed = db.batches(4, shuffle=True), db.batches(4, shuffle=True)
     list(zip(range(3), stopped, strict=False))
     resumed.load_state_dict(json.loads(json.dumps(stopped.state_dict())))
+    named = db.batches(4, shuffle=True, epoch=0)
+    named.load_state_dict(stopped.state_dict())
+    assert labels(named) == []
     assert [labels(resumed) for _ in range(2)] == [labels(stopped) for _ in range(2)]
     stopped.set_epoch(7)  # Whoever counts the epochs gets the rest of that one, which is nothing.
     list(stopped)
@@ -359,6 +370,12 @@ def test_ranks_that_cannot_be_even_are_refused(db, count, size):
         meant = db[:count].batches(size, rank=rank, world_size=2, even=None)
         assert labels(meant) == list(range(rank, count, 2))
         assert len(db[:count].batches(size, rank=rank, world_size=2, drop_last=True)) == count // 2
+
+
+def test_pytorch_pads_only_with_a_shuffle_or_for_an_elastic_resume(db, torch):
+    cases = [({}, "split"), ({"shuffle": True}, "pad"), ({"elastic": True}, "pad")]
+    for options, even in cases:
+        assert caffedb.torch.batches(db, 4, rank="auto", **options).state_dict()["even"] == even
 
 
 def test_the_state_of_an_uneven_run_resumes_as_it_was(db):
