@@ -62,7 +62,7 @@ def move(
     run.values.flags.writeable = False  # Writable ones would need a kernel of their own.
     version, common = (run.values.dtype, out.dtype), (run, output, terms, single(fill))
     if plan.scales:
-        boxes, how = plan.boxes.astype(np.float64, copy=False), _FILTERS[interpolation]
+        boxes, how = np.ascontiguousarray(plan.boxes, np.float64), _FILTERS[interpolation]
         fits = _scale(version, *common, boxes, plan.mirrors, how, plan.cuts_first)
     else:
         mean = _NO_MEAN if mean_image is None else mean_image
