@@ -1,7 +1,6 @@
 """The contests of reading."""
 
 import importlib.util
-import itertools
 import operator
 import os
 from collections import deque
@@ -139,13 +138,7 @@ def _against_dataloader(contests: Contests, path: str, copy: Callable[[], float]
         loader = DataLoader(dataset, 256, True, num_workers=workers, **options if workers else {})
         loaders[workers] = reading(loader.__iter__, from_tensors)
     best = min(loaders, key=lambda workers: min(loaders[workers].run() for _ in range(2)))
-    batches, epochs = caffedb.torch.batches(path, 256, shuffle=True), itertools.count()
-
-    def next_epoch() -> Iterable[Any]:
-        batches.set_epoch(next(epochs))
-        return batches
-
-    ours = reading(next_epoch, from_tensors)
+    ours = reading(caffedb.torch.batches(path, 256, shuffle=True).__iter__, from_tensors)
     contests.hold(job, ours, f"DataLoader, {best} workers", loaders[best], limit=copy)
     dataset.env.close()
 
