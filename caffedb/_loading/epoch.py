@@ -99,7 +99,7 @@ class Epoch:
         channels = max(kind.shape[0] if kind else 3 for kind in records.kinds or [None])
         if size := geometry.size:
             return each * (3 if self.recipe.channel_order else channels) * size[0] * size[1]
-        is_known = records.image_bytes and not geometry.resize
+        is_known = records.image_bytes and not (geometry.resize or geometry.padding)
         return each * records.record_bytes if is_known else None
 
 
