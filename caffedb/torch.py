@@ -150,7 +150,7 @@ class Dataset(PickledByArguments, torch.utils.data.Dataset[tuple[Any, Any]]):
         keep_freed_memory()
         positions = positions_in(data, indices)
         draws = drawn(recipe, len(positions), torch)
-        arrays, labels = rendered(recipe.reading(data), positions, None, recipe, draws).each()
+        arrays, labels = rendered(data, positions, None, recipe, draws).each()
         # Each has its own storage. A slice of one tensor is saved or sent with all the others.
         images = list(map(_as_pil if self._pil else torch.from_numpy, arrays))
         if data.gives_boxes:
@@ -171,7 +171,7 @@ class Dataset(PickledByArguments, torch.utils.data.Dataset[tuple[Any, Any]]):
 
 def _in_rgb(data: Data) -> Data:
     """PyTorch's models and transforms all expect it."""
-    is_known = data.schema.channel_order or data.records.is_encoded
+    is_known = Colours.of(data, None).order is not None
     return replace(data, asked_order="rgb") if is_known and not data.asked_order else data
 
 

@@ -377,7 +377,7 @@ def _along_a_line(terms: Array, out: Output) -> Array:
     for place in range(spread.shape[1]):
         channel = place % out.channels if out.interleaved else place // out.width
         for term in range(3):
-            spread[term, place] = terms[term, min(channel, terms.shape[1] - 1)]
+            spread[term, place] = terms[term, channel]
     return spread
 
 

@@ -26,7 +26,9 @@ def chain_of(transform: object, data: Dataset, *, pil: bool) -> tuple[Recipe, Se
     is_needed = targets or any(own.mean_is_stored or own.forced_channels for own in ours)
     steps = _in_turn(transform) if is_needed or transform is None else [transform]
     if steps and (recipe := recipe_of(steps[0], data, order)):
-        recipe, steps = replace(recipe, channel_order=order), steps[1:]
+        if recipe.channel_order != order:  # A new recipe would copy its mean image for each call.
+            recipe = replace(recipe, channel_order=order)
+        steps = steps[1:]
     else:
         recipe = _FOR_PIL if pil else Recipe(order) if order else AS_STORED
         if targets and steps and isinstance(steps[0], Transform):

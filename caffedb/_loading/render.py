@@ -272,6 +272,7 @@ def rendered(
     draws: Array = _NO_DRAWS,
 ) -> Rendering:
     """Render some records on this thread. A `batch` needs an allocator, and `each` needs none."""
+    data = recipe.reading(data)
     served = data.served_targets(recipe.channel_order)
     targets = fetch(served, positions) if served else None
     rendering = Rendering(fetch(data, positions), targets, recipe, draws, allocate, len(positions))
