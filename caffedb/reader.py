@@ -58,8 +58,8 @@ class Record(NamedTuple):
     image: Array
     """The CHW image. It is uint8, or float32 if the record holds floats."""
     label: Any
-    """An int. If the Reader has targets, it is the target, of shape (K,), (H, W) or CHW. In a
-    database of boxes, it is a `Boxes`."""
+    """An int. If the Reader has targets, it is the target, of shape (K,), (K, 2), (H, W) or
+    CHW. In a database of boxes, it is a `Boxes`."""
 
 
 @public
@@ -81,6 +81,7 @@ class Reader(PickledByArguments):
         `DataError` if there is any. Without it, each record is checked when it is first read.
     targets: a database with the same keys, such as masks or vectors. Its records take the place of
         the labels. K x 1 x 1 is given as (K,), 1 x H x W as (H, W), and any other shape as CHW.
+        Keypoints are given as K x 2 float32, with x and y in pixels.
     boxes: whether each record's `Boxes` take the place of its label. By default they do, if the
         database has boxes and no `targets` are given.
 
@@ -165,7 +166,7 @@ class Reader(PickledByArguments):
 
     @property
     def target_kind(self) -> str:
-        """What the database holds: "class", "vector", "mask", "image" or "boxes".
+        """What the database holds: "class", "vector", "keypoints", "mask", "image" or "boxes".
 
         If the Reader has targets, it describes those. A database that does not record its kind is
         "class" or "boxes" by itself. As targets, it gets the kind that its records' shape suggests.
@@ -176,7 +177,7 @@ class Reader(PickledByArguments):
     def target_names(self) -> list[str] | None:
         """What the targets' numbers mean, or None if the database does not record that.
 
-        These are the names of the classes, of a mask's values, or of a vector's columns.
+        These are the names of the classes, of a mask's values, of a vector's columns or of points.
         """
         names = self._data.holder.schema.names
         return None if names is None else list(names)

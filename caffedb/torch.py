@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from PIL import Image
@@ -21,8 +21,8 @@ from caffedb._loading.tensors import (
     alone,
     as_detectors_take,
     as_losses_take,
-    with_a_mask,
     with_boxes,
+    with_target,
 )
 from caffedb._loading.transform import Transform, drawn, settings_of
 from caffedb._schema import Target
@@ -54,13 +54,15 @@ class Dataset(PickledByArguments, torch.utils.data.Dataset[tuple[Any, Any]]):
     pil: give RGB PIL images instead of tensors, also from gray and BGR records.
 
     A Reader's targets take the place of the labels, and masks become int64 tensors. A
-    `caffedb.Transform` moves a mask with its image. Any other transform is called with the image
-    and the mask and must return both, as those of torchvision's v2 do.
+    `caffedb.Transform` moves a mask, a picture or keypoints with their image. Any other transform
+    is called with the image and such a target and must return both, as those of torchvision's v2
+    do. To those, a mask is a `Mask` and keypoints are `KeyPoints`. A picture is scaled as its image
+    is, and its values are left alone.
 
     In a database of boxes, the label is a dict as torchvision's detectors take it: "boxes"
     (K x 4 float32, in pixels), "labels" and "difficult". The boxes are clipped to the image, and
     those with no area are dropped. Other transforms get the image and this dict, whose boxes are
-    `BoundingBoxes` if torchvision is loaded. Beside those or a `Mask`, the image is an `Image`.
+    `BoundingBoxes` if torchvision is loaded. Beside those or a target, the image is an `Image`.
 
     Colours come as RGB, unless the Reader or a `caffedb.Transform` has another `channel_order`. If
     the database does not record its order, they come as they are stored.
@@ -157,7 +159,8 @@ class Dataset(PickledByArguments, torch.utils.data.Dataset[tuple[Any, Any]]):
             labels = list(map(as_detectors_take, labels, (own.shape[1:] for own in arrays)))
         elif data.targets is not None:
             labels = [as_losses_take(target, kind) for target in labels]
-        through = with_boxes if data.gives_boxes else with_a_mask if kind.is_picture else alone
+        beside = partial(with_target, kind) if kind.follows_image else alone
+        through = with_boxes if data.gives_boxes else beside
         colours = Colours.of(data, recipe.channel_order, is_unasked=self._order_is_unasked)
         outer = dataset_colours.set(colours)
         try:
@@ -202,8 +205,9 @@ class TensorBatches(PickledByArguments):
     def __iter__(self) -> Generator[tuple[Any, ...], None, None]:
         """Iterate over the batches, each as a pair of tensors: the NCHW images and the labels.
 
-        Labels and masks are int64, and float targets are float32. Boxes are a list with a dict for
-        each image, as a Dataset gives them. `positions` adds a third tensor.
+        Labels and masks are int64, keypoints are float32, and pictures have their stored type.
+        Boxes are a list with a dict for each image, as a Dataset gives them. `positions` adds a
+        third tensor.
         """
         if self._pin_memory and not _can_pin():
             self._pin_memory = False

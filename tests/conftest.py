@@ -9,6 +9,7 @@ import pytest
 
 from caffedb.cli import main
 
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Its import would ask the internet.
 pytest.register_assert_rewrite("support")
 from support import as_pattern, require, snapshot  # noqa: E402
 

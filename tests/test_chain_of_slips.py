@@ -25,7 +25,8 @@ from support import FULL, WINDOWS, pixels, save_image, snapshot
 
 NAMES = ["cat", "dog", "10", "2", "café"]
 COLUMNS = ["x", "y", "z"]
-KINDS = ["class", "class pair", "vector", "mask", "image", "boxes"]
+KINDS = ["class", "class pair", "vector", "mask", "image", "boxes", "keypoints"]
+STATED = {kind: ["--target-kind", kind] for kind in ("vector", "keypoints")}
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ def target_of(number, kind):
     rng = random.Random(number)
     if kind == "vector":
         return {column: float(rng.randrange(99)) for column in COLUMNS}
+    if kind == "keypoints":
+        return {name: [float(rng.randrange(4)), 3.0] for name in NAMES}
     if kind == "image":
         return float(number)
     return rng.choices(NAMES, k={"mask": 4, "boxes": 2}.get(kind, 1))
@@ -88,7 +91,7 @@ class Chain:
         return write(kind, root, numbers, targets, names), Counter(numbers)
 
     def write_arrays(self, kind, root, numbers, targets, names):
-        if kind == "vector":
+        if kind in STATED:
             labels = [[target[name] for name in names] for target in targets]
         elif kind == "image":
             labels = [np.full((4, 4), target) for target in targets]
@@ -98,7 +101,7 @@ class Chain:
         images = np.stack(list(map(picture, numbers)))
         named = {"class_names": names} if kind != "image" else {}
         np.savez(f"{root}.npz", images=images, labels=labels, keys=numbers, **named)
-        return ["build", "arrays", f"{root}.npz", "--layout", "chw"]
+        return ["build", "arrays", f"{root}.npz", "--layout", "chw", *STATED.get(kind, [])]
 
     def write_files(self, kind, root, numbers, targets, names):
         shutil.rmtree(root, ignore_errors=True)
@@ -108,13 +111,14 @@ class Chain:
             if kind == "mask":
                 mask = np.tile(np.uint8(list(map(names.index, target))), (4, 1))
                 save_image(f"{root}/masks/{row}.png", mask)
-            cells = [target[name] for name in names] if kind == "vector" else target
+            cells = np.ravel([target[name] for name in names]) if kind in STATED else target
             lines.append(",".join(map(str, [f"{row}.png", *cells])))
-        header = ",".join(["path", *(names if kind == "vector" else ["label"])])
+        points = [f"{name}_{axis}" for name in names for axis in "xy"]
+        header = ",".join(["path", *{"vector": names, "keypoints": points}.get(kind, ["label"])])
         Path(root, "list").write_text("\n".join([header, *lines]), "utf-8")
         Path(root, "classes").write_text("\n".join(names), "utf-8")
         command += ["--masks", f"{root}/masks"] if kind == "mask" else ["--list", f"{root}/list"]
-        return command if kind == "vector" else [*command, "--classes", f"{root}/classes"]
+        return command + STATED.get(kind, ["--classes", f"{root}/classes"])
 
     def more_for(self, own, **options):
         return self.new_input(own.kind, own.has_file_names, **options)
@@ -444,7 +448,7 @@ class Chain:
             (_, image, label), number = record, number_of(record)
             assert np.array_equal(image, picture(number))
             found[number] += 1
-            if own.kind == "vector":
+            if own.kind in STATED:
                 target = dict(zip(names, label.tolist(), strict=True))
             elif own.kind == "image":
                 [target] = np.unique(label)
@@ -456,7 +460,7 @@ class Chain:
         assert found == own.numbers
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("CAFFEDB_EXAMPLES", 36 if FULL else 6))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CAFFEDB_EXAMPLES", 35 if FULL else 7))))
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning", "ignore::caffedb.DataWarning")
 def test_every_step_is_refused_or_right(cli, here, seed):
     chain = Chain(cli, here, seed)

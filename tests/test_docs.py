@@ -41,9 +41,10 @@ INPUTS = {
     "docs/images.md": ["photos"],
     "docs/lists.md": ["photos"],
     "docs/nets.md": ["photos"],
-    "docs/pairs.md": ["scans", "painted", "torch"],
+    "docs/pairs.md": ["scans", "painted", "torch", "albumentations"],
     "docs/reworking.md": ["inherited"],
     "docs/safety.md": ["downloads"],
+    "docs/targets.md": ["scenes", "torch"],
     "docs/training.md": ["downloads"],
 }
 # These have tests of their own, which check more or need special inputs.
@@ -105,6 +106,21 @@ def scans():
     for seed, name in enumerate("abcdefghij"):
         save_image(f"scans/{name}.png", photo(seed=seed))
         save_image(f"outlines/{name}.png", photo(seed=seed)[..., 0] // 64)
+
+
+@pytest.fixture
+def scenes():
+    require_module("cv2")
+    for seed in range(10):
+        rgb = photo(48, 64, seed)
+        save_image(f"photos/{seed}.png", rgb)
+        save_image(f"depth/{seed}.png", rgb[..., 0].astype("u2") * 20)
+        save_image(f"small/{seed}.png", Image.fromarray(rgb).reduce(4))
+
+
+@pytest.fixture
+def albumentations():
+    require_module("albumentations")
 
 
 @pytest.fixture

@@ -231,7 +231,7 @@ def test_torchvision_is_not_told_that_a_table_is_a_mask(monkeypatch):
     wrappers = SimpleNamespace(Mask=lambda mask: wrapped.append(mask.shape) or mask)
     wrappers.Image = lambda image: image
     monkeypatch.setitem(sys.modules, "torchvision.tv_tensors", wrappers)
-    for targets in (np.zeros((6, 2, 4)), TARGETS["image"]):
+    for targets in (np.zeros((6, 2, 4)), TARGETS["mask"]):
         caffedb.torch.Dataset(build(targets), lambda *pair: pair)[0]
     assert wrapped == [(8, 8)]
 

@@ -4,17 +4,20 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 
 from caffedb._dataset.dataset import Dataset
+from caffedb._format.arrays import Array
 from caffedb._format.encode import RecordKind
 from caffedb._image.header import pending_turn
 from caffedb._image.mask import IGNORED
 from caffedb._schema import BOXES, CLASS, IMAGE, VECTOR, Schema, Target, infer_kind
 from caffedb._schema.boxes import fault_of, turned
+from caffedb._schema.mask import SAMPLED, spread
 from caffedb._store.scan import SCAN_BYTES
 from caffedb._util.options import Progress
 from caffedb._util.wording import located, placed, warn
-from caffedb.datum import Boxes, parse_annotations
+from caffedb.datum import Boxes, datum_to_array, parse_annotations
 from caffedb.errors import DataError, UsageError
 
 _ONE_FLOAT = RecordKind((1, 1, 1), is_float=True)
@@ -23,10 +26,21 @@ _ONE_FLOAT = RecordKind((1, 1, 1), is_float=True)
 def with_target_kind(data: Dataset, kind: Target) -> Dataset:
     """As the user says that it is, whatever was recorded or inferred."""
     if data.targets is None:
-        return _as_kind(data, kind, data.part.form())
+        data = _as_kind(data, kind, data.part.form())
+        with located(data.name):
+            kind.check_set(_sample(data))
+        return replace(
+            data, schema=replace(data.schema, kind_is_sure=kind.has_own_database or None)
+        )
     if not kind.has_own_database:
         raise UsageError(f"{data.targets.name} holds targets, which cannot be {kind.plural}")
     return replace(data, targets=with_target_kind(data.targets, kind))
+
+
+def _sample(data: Dataset) -> Iterator[Array]:
+    for position in islice(spread(len(data)), SAMPLED):
+        with suppress(DataError):  # A record's fault is reported when it is read.
+            yield datum_to_array(data.records.datum(position))
 
 
 def as_targets(data: Dataset) -> Dataset:

@@ -1,5 +1,6 @@
 """Checks of the images and labels that users hand over. Nothing is converted quietly."""
 
+import io
 import math
 import mmap
 import operator
@@ -188,6 +189,14 @@ def check_pixels(images: Array, numbers: Sequence[int] | None = None) -> str | N
     return warning
 
 
+def as_floats(numbers: Array) -> Array:
+    """It refuses an integer that float32 would round."""
+    if numbers.dtype.kind == "f":
+        return numbers
+    value_warning(numbers)
+    return numbers.astype(np.float32)
+
+
 def value_warning(values: Array) -> str | None:
     """Raise if float32 would change a value by more than a float's rounding; else any warning."""
     if values.dtype.kind != "f" and values.itemsize <= 2:
@@ -294,6 +303,16 @@ def read_npy_header(stream: Any) -> tuple[Shape, bool, np.dtype[Any]]:
 def check_plain_numbers(dtype: np.dtype[Any]) -> None:
     if dtype.kind not in "biuf":
         raise DataError(f"the array holds {dtype.name}, not plain numbers; save it as numbers")
+
+
+def npy_array(data: bytes) -> Array:
+    """The numbers in a whole .npy file."""
+    stream = io.BytesIO(data)
+    shape, is_fortran, dtype = read_npy_header(stream)
+    check_plain_numbers(dtype)
+    if not 0 < math.prod(shape) * dtype.itemsize == len(data) - stream.tell():
+        raise DataError(f"it is empty, or is cut short of its {shape_text(shape)}; save it again")
+    return np.ndarray(shape, dtype, data, stream.tell(), order="F" if is_fortran else "C")
 
 
 def view_npy(buffer: mmap.mmap) -> Array:

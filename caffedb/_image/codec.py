@@ -136,10 +136,10 @@ def warning_for_caffe(header: Header) -> str | None:
 
 def encode(pixels: Array, suffix: str, quality: int = 95) -> bytes:
     cv2 = opencv()
-    # Left to itself, OpenCV compresses three floats with a loss.
+    # Left to itself, OpenCV compresses three floats with a loss. 8 is Deflate.
     by_suffix = {
         ".jpg": [cv2.IMWRITE_JPEG_QUALITY, quality],
-        ".tif": [cv2.IMWRITE_TIFF_COMPRESSION, 1],
+        ".tif": [cv2.IMWRITE_TIFF_COMPRESSION, 8],
     }
     settings = by_suffix.get(suffix, [])
     try:
@@ -164,6 +164,11 @@ def to_eight_bits(pixels: Array, header: Header, bits: int, keeping: str) -> Arr
 def to_chw(pixels: Array) -> Array:
     """A view, so that the pixels are copied only to where they are wanted."""
     return pixels[None] if pixels.ndim == 2 else pixels.transpose(2, 0, 1)
+
+
+def to_hwc(image: Array) -> Array:
+    """The reverse of `to_chw`, so one channel gives HW."""
+    return image[0] if len(image) == 1 else image.transpose(1, 2, 0)
 
 
 def red_for_blue(image: Array) -> Array:

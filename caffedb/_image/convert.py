@@ -9,7 +9,6 @@ from caffedb._format.arrays import Array, Shape, check_record_shape
 from caffedb._format.encode import encoded_value, raw_value
 from caffedb._image import codec, jpeg, jpeg_segments, tiff
 from caffedb._image.header import CAFFE_FORMATS, Header, read_header
-from caffedb._image.mask import like_its_image
 from caffedb._image.move import Box, reductions_for, scaled, with_short_side
 from caffedb._image.opencv import as_decoded_in_gray, in_mode, opencv
 from caffedb._util.options import CHANNEL_ORDERS, MAX_PIXELS, check_choice, check_whole
@@ -69,11 +68,35 @@ class Extent:
 
     size: Shape
     reduction: int = 1
+    multiple: int = 1
+    """How many times as high and as wide the pixels are, if they are those of its target."""
 
     @property
     def box(self) -> Box:
         """The whole image, in decoded pixels."""
-        return Box(0, 0, *self.size).reduced(self.reduction, self.reduction)
+        return Box(0, 0, *self.multiplied(self.size)).reduced(self.reduction, self.reduction)
+
+    def multiplied(self, size: Shape) -> Shape:
+        return size[0] * self.multiple, size[1] * self.multiple
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What a build or a copy does to an image, for its target to follow."""
+
+    options: "ImageOptions"
+    size: Shape
+    """The height and width of the upright image, before it is resized."""
+    turn: int = 1
+    """The EXIF orientation that sets the target upright."""
+
+    @property
+    def new_size(self) -> Shape:
+        return self.options.size_for(self.size)
+
+    @property
+    def moves(self) -> bool:
+        return self.turn != 1 or self.new_size != self.size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,14 +164,39 @@ class ImageOptions:
             )
         return header
 
-    def of_file(self, file: bytes) -> Converted:
-        """A user's image, as a build stores it."""
+    def _header_of_file(self, file: bytes) -> Header:
         header = self.checked_header(file)
         if header.format == "TIFF" and not self.first_frame and tiff.has_several_pages(file):
             raise DataError(
                 "this TIFF has several pages, and a record holds one; save each as a file, or "
                 "store only the first with --first-frame"
             )
+        return header
+
+    def values_of(self, file: bytes, channels: int | None) -> Array:
+        """A picture that is a target: upright, as CHW in BGR, and with its file's own values.
+
+        channels: 3 makes colour of gray. None keeps either as it is.
+        """
+        header, full_size = self._header_of_file(file), replace(self, short_side=None)
+        channels = channels or (1 if codec.decode(file, "native").ndim == 2 else 3)
+        pixels = full_size._pixels(file, header, Storage(channels, None, "PNG", None))[0]
+        if header.bits > 8 and pixels.dtype == np.uint8:
+            raise _only_top_bits(header)
+        return codec.to_chw(pixels)
+
+    def without_loss(self, target: Array, file: bytes | None = None) -> bytes:
+        """A CHW target as a file. That may be its own `file`, if that has just these values."""
+        pixels = np.ascontiguousarray(codec.to_hwc(target))
+        keeping = ImageOptions(
+            encode="png" if self.encode == "png" else "keep", gray=pixels.ndim < 3
+        )
+        kept = file and keeping._kept(file, read_header(file), pixels)
+        return kept or codec.encode(pixels, _lossless_suffix(pixels))
+
+    def of_file(self, file: bytes) -> Converted:
+        """A user's image, as a build stores it."""
+        header = self._header_of_file(file)
         # Every GIF has a palette, so there it is no sign of a mask.
         if self.gray and header.has_palette and header.format != "GIF" and not self.any_palette:
             _refuse_mask(codec.decode(file, "color"))
@@ -176,21 +224,21 @@ class ImageOptions:
         image: Array | bytes,
         order: str | None,
         storage: Storage,
-        padding: int | None = None,
         turn: int = 1,
+        as_target: Callable[[Array, Fit], Array] | None = None,
     ) -> Converted:
         """A record's CHW pixels or its file, whose colours are in this `order`.
 
-        With a `padding` it is a target. `turn` is the EXIF orientation, its own or its image's.
+        turn: its EXIF orientation, if that is applied.
+        as_target: resizes it in the way of its kind, if it is a target.
         """
         header = self.checked_header(image) if isinstance(image, bytes) else None
-        decoder = self if padding is None else replace(self, short_side=None)  # At the full scale.
+        decoder = replace(self, short_side=None) if as_target else self  # At the full scale.
         pixels, whole, warnings = decoder._pixels(image, header, storage, is_rgb=order == "rgb")
-        if padding is None:
-            pixels = self.fitted(pixels, whole)
+        if as_target:
+            pixels = codec.to_hwc(as_target(codec.to_chw(pixels), Fit(self, whole.size)))
         else:
-            size = whole.size[::-1] if jpeg.is_sideways(turn) else whole.size
-            pixels = self.fitted_target(pixels, padding, turn, size)
+            pixels = self.fitted(pixels, whole)
         content = self._stored(pixels, storage.format, storage.order)
         return Converted(content, codec.to_chw(pixels).shape, whole.size, turn, warnings)
 
@@ -200,7 +248,7 @@ class ImageOptions:
         """HW or HWC in BGR, with the channels and the type of the record, and what that loses."""
         opacity = None
         if not isinstance(image, bytes):
-            pixels = image[0] if len(image) == 1 else np.dstack(list(image))
+            pixels = np.ascontiguousarray(codec.to_hwc(image))
             whole = Extent(pixels.shape[:2])
         elif header and storage.channels:
             mode = "gray" if storage.channels == 1 and not is_rgb else "color"
@@ -229,10 +277,8 @@ class ImageOptions:
 
     def _stored(self, pixels: Array, format: str | None, order: str | None) -> Array | bytes:
         if format:
-            lossless = ".png" if pixels.dtype in (np.uint8, np.uint16) else ".tif"
-            return codec.encode(
-                pixels, ".jpg" if format == "JPEG" else lossless, self.quality or 95
-            )
+            suffix = ".jpg" if format == "JPEG" else _lossless_suffix(pixels)
+            return codec.encode(pixels, suffix, self.quality or 95)
         image = codec.to_chw(pixels)
         check_record_shape(image.shape, is_float=image.dtype != np.uint8)
         return image[::-1] if order == "rgb" and len(image) == 3 else image
@@ -247,28 +293,39 @@ class ImageOptions:
             return self.height, self.width
         return self._shrunk_size(size) or size
 
-    def fitted(self, pixels: Array, whole: Extent) -> Array:
-        """HW or HWC pixels in the size that is asked for: the same array, if they have that."""
+    def fitted(self, pixels: Array, whole: Extent, *, blends: bool = True, fill: int = 0) -> Array:
+        """HW or HWC pixels in the size that is asked for: the same array, if they have that.
+
+        blends: otherwise each new pixel is the nearest old one, as class numbers need.
+        fill: what the padding holds.
+        """
         if (size := self.size_for(whole.size)) == whole.size:
             return pixels
         if self.height is None:
-            return scaled(pixels, whole.box, size)
-        if pixels.shape[2:] not in ((), (3,)):  # OpenCV has limits on the channels.
-            return np.dstack([self.fitted(plane.copy(), whole) for plane in codec.to_chw(pixels)])
-        return self._resized(pixels, lambda part, size: opencv().resize(part, size[::-1]), 0)
+            how = "bilinear" if blends else "nearest"
+            return scaled(pixels, whole.box, whole.multiplied(size), how)
+        taken, inner = self._parts(whole.size)
+        resized = _resized(_centre(pixels, taken, whole), whole.multiplied(inner), blends=blends)
+        if inner == size:
+            return resized
+        padded = np.full((*whole.multiplied(size), *pixels.shape[2:]), fill, pixels.dtype)
+        _centre(padded, inner, whole)[...] = resized
+        return padded
+
+    def _parts(self, size: Shape) -> tuple[Shape, Shape]:
+        """The size of the central part that is taken of an image, and the size that this gets."""
+        new = self.size_for(size)
+        taken = _largest_within(size, like=new) if self.resize_mode == "crop" else size
+        return taken, _largest_within(new, like=size) if self.resize_mode == "pad" else new
 
     def window_of(self, size: Shape) -> Box | None:
         """What a record shows of an image of this size, unless that is just the whole of it."""
-        if self.height is None or self.width is None or self.resize_mode == "squash":
+        if self.resize_mode == "squash":
             return None
-        target = (self.height, self.width)
-        if self.resize_mode == "crop":
-            part = _largest_within(size, like=target)
-            return Box((size[0] - part[0]) // 2, (size[1] - part[1]) // 2, *part)
-        inner = _largest_within(target, like=size)
-        down, across = size[0] / inner[0], size[1] / inner[1]
-        top, left = (target[0] - inner[0]) // 2, (target[1] - inner[1]) // 2
-        return Box(-top * down, -left * across, target[0] * down, target[1] * across)
+        new, (taken, inner) = np.array(self.size_for(size)), np.array(self._parts(size))
+        step = taken / inner
+        corner = (size - taken) // 2 - (new - inner) // 2 * step
+        return Box(*corner.tolist(), *(new * step).tolist())
 
     def _shrunk_size(self, size: Shape) -> Shape | None:
         """What `short_side` makes of this height and width, if it changes them."""
@@ -315,10 +372,7 @@ class ImageOptions:
         bits = min(self.bits or stated, stated)
         if pixels.dtype == np.uint8 and storage.dtype:
             if storage.dtype is np.float32 or bits < stated:
-                raise DataError(
-                    f"only the top 8 of this {header.format}'s {stated} bits can be decoded; "
-                    "save it as an uncompressed TIFF in RGB or gray"
-                )
+                raise _only_top_bits(header)
             pixels = pixels.astype(np.uint16) << stated - 8
         if storage.dtype is not np.uint8:
             return pixels, {}
@@ -367,37 +421,26 @@ class ImageOptions:
         native = codec.decode(data, "native")
         return data if native.dtype == pixels.dtype and np.array_equal(native, pixels) else None
 
-    def fitted_target(self, target: Array, padding: int, turn: int, size: Shape) -> Array:
-        """HW or HWC, turned and resized as its image is, whose upright size was `size`.
 
-        Bytes may be class numbers, so none are blended.
-        """
-        target = like_its_image(target, turn, size)
+def _resized(pixels: Array, size: Shape, *, blends: bool) -> Array:
+    """Only OpenCV gives Caffe's pixels. It has limits on the channels."""
+    if not blends:
+        return scaled(pixels, Box(0, 0, *pixels.shape[:2]), size, "nearest")
+    if pixels.shape[2:] not in ((), (3,)):
+        return np.dstack([_resized(plane, size, blends=True) for plane in codec.to_chw(pixels)])
+    resized: Array = opencv().resize(pixels, size[::-1])
+    return resized
 
-        def resize(part: Array, size: Shape) -> Array:
-            return scaled(part, Box(0, 0, *part.shape[:2]), size, "nearest")
 
-        if target.dtype != np.uint8:
-            return self.fitted(target, Extent(target.shape[:2]))
-        if self.height is not None:
-            return self._resized(target, resize, padding)
-        return resize(target, shrunk) if (shrunk := self._shrunk_size(size)) else target
+def _lossless_suffix(pixels: Array) -> str:
+    return ".png" if pixels.dtype in (np.uint8, np.uint16) else ".tif"
 
-    def _resized(self, pixels: Array, resize: Callable[[Array, Shape], Array], fill: int) -> Array:
-        assert self.height is not None
-        assert self.width is not None
-        target = (self.height, self.width)
-        if self.resize_mode == "crop":
-            pixels = _centre(pixels, _largest_within(pixels.shape[:2], like=target))
-        size = (
-            _largest_within(target, like=pixels.shape[:2]) if self.resize_mode == "pad" else target
-        )
-        resized = resize(pixels, size)
-        if size == target:
-            return resized
-        padded = np.full((*target, *pixels.shape[2:]), fill, pixels.dtype)
-        _centre(padded, size)[...] = resized
-        return padded
+
+def _only_top_bits(header: Header) -> DataError:
+    return DataError(
+        f"only the top 8 of this {header.format}'s {codec.bits_of(header)} bits can be decoded; "
+        "save it as an uncompressed TIFF in RGB or gray"
+    )
 
 
 def _refuse_mask(colours: Array) -> None:
@@ -430,6 +473,8 @@ def _largest_within(frame: Shape, like: Shape) -> Shape:
     return max(1, round(like[0] * scale)), max(1, round(like[1] * scale))
 
 
-def _centre(pixels: Array, size: Shape) -> Array:
-    top, left = (pixels.shape[0] - size[0]) // 2, (pixels.shape[1] - size[1]) // 2
-    return pixels[top : top + size[0], left : left + size[1]]
+def _centre(pixels: Array, size: Shape, whole: Extent) -> Array:
+    """Its edges are those of the image's pixels, also in a target that has a multiple of them."""
+    margins = (np.floor_divide(pixels.shape[:2], whole.multiple) - size) // 2
+    (top, left), (height, width) = whole.multiplied(tuple(margins)), whole.multiplied(size)
+    return pixels[top : top + height, left : left + width]

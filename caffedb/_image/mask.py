@@ -1,7 +1,5 @@
 """From a mask's file to its class numbers."""
 
-import io
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from caffedb._format.arrays import Array, Shape, check_plain_numbers, read_npy_header
+from caffedb._format.arrays import Array, Shape, npy_array
 from caffedb._image import codec, pillow, tiff
 from caffedb._image.header import Header
-from caffedb._image.jpeg import upright
 from caffedb._util.wording import counted, shape_text, some_of
 from caffedb.errors import DataError
 
@@ -20,6 +17,11 @@ IGNORED = WHITE = 255
 _GRAY = 127
 _WIDE_WHITE = 0xFFFF
 _MOST_CLASSES = 32
+_SMALL_STEP = 8
+AS_PICTURES = (
+    "if it is a photo or a depth map, give --targets in the place of --masks, or for a list "
+    "--target-kind image"
+)
 
 Colour = tuple[int, ...]
 """Red, green and blue."""
@@ -74,6 +76,15 @@ class Mask:
         is_ramp = len(grays) > _MOST_CLASSES and gray < white  # Seams that were enlarged.
         return bool(is_ramp or (is_thin and (max(grays) >= _GRAY or 10 * gray < white)))
 
+    @property
+    def is_a_picture(self) -> bool:
+        """Whether it has many values, and mostly passes from one to a near one."""
+        if self.palette is not None or len(self.values) <= 2 * _MOST_CLASSES:
+            return False
+        numbers = self.numbers.astype(np.int16)
+        steps = np.concatenate([np.diff(numbers, axis=axis).ravel() for axis in (0, 1)])
+        return bool(np.median(np.abs(steps[steps != 0])) <= _SMALL_STEP)
+
     def binary(self) -> Array:
         """0 and 1, with white as 1."""
         shown = self.as_shown
@@ -116,7 +127,7 @@ def from_image(data: bytes, header: Header) -> Mask:
     if (blue != green).any() or (blue != red).any():
         raise DataError(
             "it is in colour; name its colours with --mask-colors, or save its class "
-            "numbers as a gray or palette PNG"
+            f"numbers as a gray or palette PNG, or {AS_PICTURES}"
         )
     if "A" in mode and np.ptp(codec.decode(data, "native")[..., -1]):
         raise DataError("it is partly transparent; save its class numbers without alpha")
@@ -130,15 +141,11 @@ def _is_lossy(data: bytes, header: Header, info: Mapping[Any, Any]) -> bool:
 
 
 def from_npy(data: bytes) -> Mask:
-    stream = io.BytesIO(data)
-    shape, is_fortran, dtype = read_npy_header(stream)
-    check_plain_numbers(dtype)
-    size = shape
-    if len(shape) == 3 and 1 in (shape[0], shape[2]):
-        size = shape[1:] if shape[0] == 1 else shape[:2]
-    if len(size) != 2 or not 0 < math.prod(shape) * dtype.itemsize == len(data) - stream.tell():
-        raise DataError(f"it is {shape_text(shape)}, or is cut short; save one H x W array")
-    array = np.ndarray(size, dtype, data, stream.tell(), order="F" if is_fortran else "C")
+    array = npy_array(data)
+    if array.ndim == 3 and 1 in (array.shape[0], array.shape[2]):
+        array = array[0] if len(array) == 1 else array[..., 0]
+    if array.ndim != 2:
+        raise DataError(f"it is {shape_text(array.shape)}; save one H x W array, or {AS_PICTURES}")
     return _from_values(array)
 
 
@@ -151,7 +158,7 @@ def _from_values(values: Array) -> Mask:
     if (wrong := values[differs][values[differs] != -1]).size:
         raise DataError(
             f"it holds the value {wrong[0]}, but class numbers are whole and from 0 to 255; "
-            "renumber them"
+            f"{AS_PICTURES}, and otherwise renumber them"
         )
     numbers[differs] = IGNORED
     return Mask(numbers, has_minus_one=bool(differs.any()))
@@ -178,17 +185,9 @@ def from_colours(data: bytes, header: Header, numbers: Mapping[Colour, int]) -> 
     return Mask(numbered.astype(np.uint8)[places])
 
 
-def like_its_image(mask: Array, turn: int, size: Shape) -> Array:
-    """With the `turn` from its image, whose upright height and width are `size`."""
-    # A mask that has only the upright size was drawn on the upright image.
-    if turn != 1 and (turned := upright(mask, turn)).shape[:2] == size:
-        return turned
-    check_size(mask.shape[:2], size)
-    return mask
-
-
 def check_size(size: Shape, image: Shape) -> None:
     if size != image:
         raise DataError(
-            f"it is {shape_text(size)}, but the image is {shape_text(image)}; give both one size"
+            f"it is {shape_text(size)}, but the image is {shape_text(image)}; give both one size, "
+            f"or {AS_PICTURES}"
         )

@@ -6,6 +6,8 @@ from caffedb._image.header import format_of
 
 IMAGE_ENDING = r"\.(?i:jpe?g|jpe|jfif|png|bmp|dib|tiff?|webp|p[bgpn]m|gif|jp2|avif|heic)"
 IMAGE_SUFFIX = re.compile(rf"{IMAGE_ENDING}\Z")
+TARGET_SUFFIX = re.compile(rf"({IMAGE_ENDING}|\.npy)\Z")
+"""A mask or another picture that is a target may also be an array."""
 
 
 def starts_an_image(head: bytes) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from caffedb._format.arrays import Array
+from caffedb._format.arrays import Array, Shape
 from caffedb._image.drawn import turn_for
 from caffedb._image.jpeg import is_sideways, upright
 from caffedb._image.jpeg_segments import ORIENTATION_TAG
@@ -52,23 +52,28 @@ def _is_deep(picture: Any) -> bool:
 def turned_like(picture: Image.Image, label: Any, drawn_on: str | None) -> Any:
     """A mask gets its own EXIF rotation, or else its image's if it was drawn before that.
 
-    An array counts as a mask if it has the image's size, either way up.
+    An array counts as a mask if it has the image's size or a multiple of it, either way up.
     """
     is_picture = isinstance(label, Image.Image)
-    if is_picture and _orientation(label) != 1:
+    if is_picture and orientation_of(label) != 1:
         return np.asarray(ImageOps.exif_transpose(label))
-    if (turn := _orientation(picture)) == 1 or not (is_picture or isinstance(label, np.ndarray)):
+    if (turn := orientation_of(picture)) == 1 or not (is_picture or isinstance(label, np.ndarray)):
         return label
     size = picture.size if is_sideways(turn) else picture.size[::-1]
     mask = np.asarray(label)
-    if is_picture or sorted(mask.shape[:2]) == sorted(size):
+    if is_picture or _lies_over(mask.shape[:2], size):
         return upright(mask, turn_for(turn, size, mask.shape[:2], drawn_on))
-    if sorted(mask.shape[1:]) == sorted(size):
+    if _lies_over(mask.shape[1:], size):
         return np.stack([turned_like(picture, plane, drawn_on) for plane in mask])
     return label
 
 
-def _orientation(picture: Image.Image) -> int:
+def _lies_over(shape: Shape, size: Shape) -> bool:
+    multiple = max(shape, default=0) // max(size)
+    return sorted(shape) == sorted(side * multiple for side in size)
+
+
+def orientation_of(picture: Image.Image) -> int:
     turn = picture.getexif().get(ORIENTATION_TAG)
     return int(turn) if turn and turn in range(1, 9) else 1
 

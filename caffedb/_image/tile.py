@@ -12,7 +12,9 @@ from caffedb._format.arrays import Array
 from caffedb._image.mask import IGNORED
 
 LINE = 14
-_TAG, _MASK_OPACITY = 11, 150
+_TAG, _MASK_OPACITY, _SEAM = 11, 150, 2
+_FEW_POINTS = 21
+"""The colours of more could not be told apart, and large dots would hide the image."""
 
 font = cache(ImageFont.load_default)
 
@@ -22,25 +24,48 @@ class Tile:
 
     def __init__(self, side: int, orders: tuple[str | None, str | None] = (None, None)) -> None:
         self.side, self._orders = side, orders
+        self.width = side
+        self._size = (side, side)
+        """The width and the height of the image, before it was fitted."""
         self.picture: Image.Image | None = None
         self.caption = [""]
-        self.legend: dict[int, str] = {}
-        """What to write beside the colour of each class that is painted."""
+        self.legend: set[tuple[int, str, tuple[int, int, int]]] = set()
+        """The number, the text and the colour of each class or point that is drawn."""
 
     def show(self, image: Array, columns: Sequence[str] = ()) -> None:
         """A CHW image. Floats in a single row are written out, under the names of `columns`."""
         if not are_features(image):
             self.picture = fitted(to_picture(image, self._orders[0]), self.side).convert("RGB")
+            self._size = image.shape[2], image.shape[1]
             return
         self.picture = Image.new("RGB", (self.side, self.side), "white")
         pen = ImageDraw.Draw(self.picture)
         pen.rectangle((0, 0, self.side - 1, self.side - 1), outline="silver")
         self.write(pen, self.numbers(image.ravel(), columns, (self.side - 4) // LINE, 4), 0, 2)
 
-    def blend(self, image: Array) -> None:
+    def show_beside(self, image: Array) -> None:
+        """A CHW target, to the right of its image. Its floats may have any range, as depths do."""
         assert self.picture
-        layer = to_picture(image, self._orders[1]).convert("RGB").resize(self.picture.size)
-        self.picture = Image.blend(self.picture, layer, 0.5)
+        values = _as_bytes(image, stretches=len(image) != 3)
+        both = Image.new("RGB", (2 * self.side + _SEAM, self.side), "white")
+        right = fitted(to_picture(values, self._orders[1]), self.side)
+        both.paste(
+            self.picture, (self.side - self.picture.width, (self.side - self.picture.height) // 2)
+        )
+        both.paste(right, (self.side + _SEAM, (self.side - right.height) // 2))
+        self.picture, self.width = both, both.width
+
+    def dots(self, points: Array, names: Sequence[str]) -> None:
+        """K x 2 in the image's pixels, each in a colour of its own. NaN is not drawn."""
+        assert self.picture
+        pen, radius = ImageDraw.Draw(self.picture), 3 if len(points) <= _FEW_POINTS else 1.5
+        centres = (points + 0.5) * np.divide(self.picture.size, self._size) - 0.5
+        for number, (x, y) in enumerate(centres.tolist()):
+            if abs(x) + abs(y) < 4 * self.side:
+                frame = x - radius, y - radius, x + radius, y + radius
+                pen.ellipse(frame, class_colour(number + 1), "black" if radius > 2 else None)
+        for number in range(len(points) if len(points) <= _FEW_POINTS else 0):
+            self._explain(number, names, class_colour(number + 1))
 
     def paint(self, mask: Array, names: Sequence[str]) -> None:
         """Class 0 stays clear, or is black where there is no picture under it."""
@@ -53,7 +78,11 @@ class Tile:
         layer = layer.resize(size, Image.Resampling.NEAREST)
         self.picture = self.picture or Image.new("RGB", size)
         self.picture.paste(layer, mask=layer)
-        self.legend = {n: self.named(n, names, self.side - 16) for n in classes if n or is_alone}
+        for number in classes if is_alone else filter(None, classes):
+            self._explain(number, names, class_colour(number) if number else (0, 0, 0))
+
+    def _explain(self, number: int, names: Sequence[str], colour: tuple[int, int, int]) -> None:
+        self.legend.add((number, self.named(number, names, self.side - 16), colour))
 
     def outline(
         self, corners: Array, labels: Sequence[int], names: Sequence[str], *, thin: Sequence[bool]
@@ -75,7 +104,7 @@ class Tile:
 
     def write(self, pen: ImageDraw.ImageDraw, lines: Sequence[str], left: int, top: int) -> None:
         for number, line in enumerate(lines):
-            corner = left + (self.side - font(12).getlength(line)) / 2, top + number * LINE
+            corner = left + (self.width - font(12).getlength(line)) / 2, top + number * LINE
             pen.text(corner, line, "black", font(12))
 
     def named(self, label: int, names: Sequence[str], width: int = 0, size: int = 12) -> str:
@@ -145,13 +174,13 @@ def _drawable(names: Sequence[str], number: int) -> str:
     return "".join(c for c in name if c.isascii() and c.isprintable()).strip()
 
 
-def _as_bytes(values: Array) -> Array:
+def _as_bytes(values: Array, *, stretches: bool = False) -> Array:
     """Floats from 0 to 1 or to 255 keep their brightness; others are stretched to fit."""
     if values.dtype == np.uint8:
         return values
     finite = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
     low, high = finite.min(), finite.max()
-    if low >= 0 and high <= 255:
+    if low >= 0 and high <= 255 and not stretches:
         low, high = 0, 1 if high <= 1 else 255
     scaled: Array = np.rint((finite - low) * (255 / (high - low or 1))).astype(np.uint8)
     return scaled

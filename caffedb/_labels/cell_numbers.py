@@ -10,6 +10,7 @@ import numpy as np
 
 from caffedb._format.arrays import Array
 from caffedb._labels.table import Table
+from caffedb._labels.words import MISSING_VALUE
 from caffedb._util.numerals import is_number
 from caffedb._util.wording import counted, printable, quoted
 from caffedb.errors import DataError
@@ -23,6 +24,7 @@ _GROUPED = {
 }
 _TRUTHS = {"false": "0", "true": "1"}
 _BRACKETED = re.compile(r"\[([^\[\]]*)\]|\(([^()]*,[^()]*)\)")  # As pandas saves lists and tuples.
+_INNER_PAIR = re.compile(r"(?<=.)[\[(] *([^\s,()\[\]]+[ ,]+[^\s,()\[\]]+) *[\])]")
 
 
 def is_numeric(cell: Any, table: Table) -> bool:
@@ -32,10 +34,17 @@ def is_numeric(cell: Any, table: Table) -> bool:
     return any(all(map(_is_one, _parts(cell, splits=splits))) for splits in (False, True))
 
 
-def numbers_in(table: Table, columns: Sequence[int], rows: Sequence[int] | None = None) -> Array:
+def numbers_in(
+    table: Table,
+    columns: Sequence[int],
+    rows: Sequence[int] | None = None,
+    *,
+    has_gaps: bool = False,
+) -> Array:
     """A row of float64 for each of `rows`, or of the table's. A cell may hold a list of numbers.
 
-    A cell that is missing, is no number or can be read in two ways raises with its line.
+    A cell that is missing, is no number or can be read in two ways raises with its line. If the
+    numbers are points, which `has_gaps`, a missing one is NaN, and a cell may hold a list of pairs.
     """
     cells = [
         table.column(i) if rows is None else [table.column(i)[row] for row in rows] for i in columns
@@ -47,6 +56,7 @@ def numbers_in(table: Table, columns: Sequence[int], rows: Sequence[int] | None 
             numbers = np.array([np.fromiter(map(float, column), np.float64) for column in cells]).T
             if np.isfinite(numbers).all():
                 return numbers
+    cells = [list(map(_without_pairs, column)) for column in cells] if has_gaps else cells
     splits = len(columns) == 1 and _has_vectors(table, cells[0], rows)
     parts = [
         [_parts(_TRUTHS.get(str(c).lower(), c), splits=splits) for c in row]
@@ -64,9 +74,26 @@ def numbers_in(table: Table, columns: Sequence[int], rows: Sequence[int] | None 
         for column, each in zip(columns, found, strict=True):
             for part in each:
                 places.setdefault(part, (row, column))
-    values = _values(table, places, "." if len(columns) == 1 and table.delimiter != ";" else ".,")
+    gaps = {part: math.nan for part in places if has_gaps and _is_missing(part)}
+    places = {part: place for part, place in places.items() if part not in gaps}
+    marks = "." if len(columns) == 1 and table.delimiter != ";" else ".,"
+    values = _values(table, places, marks) | gaps
     numbers = np.array([values[part] for row in parts for each in row for part in each], np.float64)
     return numbers.reshape(len(parts), width)
+
+
+def _without_pairs(cell: Any) -> Any:
+    """[[1, 2], [3, 4]] as [1, 2, 3, 4]."""
+    if isinstance(cell, list):
+        if all(pair is None or (isinstance(pair, list) and len(pair) == 2) for pair in cell):
+            return [number for pair in cell for number in pair or (None, None)]
+    elif isinstance(cell, str) and _BRACKETED.fullmatch(flat := _INNER_PAIR.sub(r"\1", cell)):
+        return flat
+    return cell
+
+
+def _is_missing(part: Any) -> bool:
+    return str(part) in ("", "None") or bool(MISSING_VALUE.fullmatch(str(part)))
 
 
 def _has_vectors(table: Table, cells: Sequence[Any], rows: Sequence[int]) -> bool:

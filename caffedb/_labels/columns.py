@@ -19,6 +19,7 @@ from caffedb._labels.words import (
     is_usual_heading,
     label_columns,
 )
+from caffedb._util.wording import located
 from caffedb.errors import DataError
 
 _PARQUET_LABELS = ("label", "labels", "finelabel", "target", "class")
@@ -106,8 +107,11 @@ def choose_labels(table: Table, path: int, options: LabelOptions) -> list[int]:
             raise DataError(
                 f"{table.name}: --label-column {path + 1} is the path, among {table.shown}"
             )
-        return chosen
+        ordered = _of_the_kind(table, chosen, options)
+        return ordered if sorted(ordered) == sorted(chosen) else chosen
     others = [i for i in range(table.width) if i != path and not _is_index(table, i, path, options)]
+    if columns := _of_the_kind(table, others, options):
+        return columns
     if options.one_hot:
         return [i for i in others if not table.is_typed or is_numeric(table.column(i)[0], table)]
     headings = [folded(table.heading(i)) for i in range(table.width)]
@@ -117,7 +121,9 @@ def choose_labels(table: Table, path: int, options: LabelOptions) -> list[int]:
     # Parquet files have too many other columns for one without a usual heading to be the label.
     found = headed if headed or table.is_typed else others
     is_vector = not headed and (bool(table.headings) or found[:1] > [path])
-    is_vector &= all(mostly(table, i, lambda cell: is_numeric(cell, table)) for i in found)
+    is_vector &= options.numbers.may_lack_values or all(
+        mostly(table, i, lambda cell: is_numeric(cell, table)) for i in found
+    )
     if found and is_vector:
         return found
     # Beside corners, a label is one box's. Beside nested boxes it is the image's, if it has one.
@@ -140,6 +146,13 @@ def choose_labels(table: Table, path: int, options: LabelOptions) -> list[int]:
     else:
         return found
     raise DataError(f"{table.place(0)}: the table {fault}. It has {table.shown}")
+
+
+def _of_the_kind(table: Table, columns: list[int], options: LabelOptions) -> list[int]:
+    with located(table.name):
+        return [
+            columns[at] for at in options.numbers.chosen_columns([*map(table.heading, columns)])
+        ]
 
 
 def _is_index(table: Table, column: int, path: int, options: LabelOptions) -> bool:

@@ -37,6 +37,8 @@ class Exported:
     schema: Schema
     dtype: str
     images_have_classes: bool
+    is_encoded: bool = False
+    """Whether their records held files, as they then do again if the build encodes."""
 
     @property
     def field(self) -> str:
@@ -46,6 +48,7 @@ class Exported:
     def as_json(self) -> bytes:
         fields = fields_of(self.schema)
         more = {"dtype": self.dtype, "images_have_classes": self.images_have_classes}
+        more |= {"is_encoded": True} if self.is_encoded else {}
         fields = {_MARK: fields.pop("target_kind"), **fields, **more}
         return json.dumps(fields, indent=1).encode() + b"\n"
 
@@ -67,7 +70,8 @@ def exported_in(root: Container) -> Exported | None:
         schema = schema_in(fields | {"target_kind": fields[_MARK]})
         if not schema.target.has_own_database:
             raise KeyError(fields[_MARK])
-        return Exported(schema, np.dtype(fields["dtype"]).name, bool(fields["images_have_classes"]))
+        flags = bool(fields["images_have_classes"]), bool(fields.get("is_encoded"))
+        return Exported(schema, np.dtype(fields["dtype"]).name, *flags)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise DataError(
             f"{root.name}: the description of its targets is damaged ({error}); export it again"
@@ -83,13 +87,16 @@ def files_of(root: Container, images: list[str], field: str) -> Listing:
         f"{field}s/{posixpath.basename(stem)}" if is_folder else f"{stem}.{field}"
         for stem, _ in map(posixpath.splitext, images)
     ]
-    files = ((root.images_with_stem(stem) or [f"{stem}.png"])[0] for stem in stems)
+    files = (
+        [*root.images_with_stem(stem), *filter(root.has_file, [f"{stem}.npy"]), f"{stem}.png"][0]
+        for stem in stems
+    )
     return Listing.of(root.out_of_order(), files)
 
 
 def vectors_of(images: Listing, exported: Exported, encoding: str | None) -> Array:
-    find = _vector_finder(images.root, exported.field, encoding)
-    rows, width = [], len(exported.schema.names or ())
+    find, schema = _vector_finder(images.root, exported, encoding), exported.schema
+    rows, width = [], len(schema.target.columns(schema.names) or ())
     for position, path in enumerate(images.relative_paths()):
         with suppress(KeyError, ValueError, TypeError, EOFError):
             vector = np.array(find(path), np.float64)
@@ -103,9 +110,11 @@ def vectors_of(images: Listing, exported: Exported, encoding: str | None) -> Arr
     return np.array(rows)
 
 
-def _vector_finder(root: Container, field: str, encoding: str | None) -> Callable[[str], object]:
+def _vector_finder(
+    root: Container, exported: Exported, encoding: str | None
+) -> Callable[[str], object]:
     if isinstance(root, Parquet):
-        cells = (cell for table in root.tables for cell in table.values(field))
+        cells = (cell for table in root.tables for cell in table.values(exported.field))
         return dict(zip(root.paths, cells, strict=True)).__getitem__
     if not root.has_file(DESCRIPTION_NAME):
         return lambda path: np.load(io.BytesIO(root.read(f"{posixpath.splitext(path)[0]}.npy")))
@@ -116,5 +125,7 @@ def _vector_finder(root: Container, field: str, encoding: str | None) -> Callabl
     columns = range(1, table.width)
     # With commas it is as it was written, and may hold NaN. A spreadsheet spells numbers anew.
     texts = zip(*map(table.column, columns), strict=True)
-    rows = texts if table.delimiter == "," else numbers_in(table, columns)
+    has_gaps = exported.schema.target.may_lack_values
+    is_as_written = table.delimiter == "," and not has_gaps
+    rows = texts if is_as_written else numbers_in(table, columns, has_gaps=has_gaps)
     return dict(zip(table.column(0), rows, strict=False)).__getitem__

@@ -43,9 +43,10 @@ def read_labels(
     """Give the listing, which has a file for each row, the labels in these columns."""
     listing.columns, classes = table.shown, options.classes
     stated = tuple(dict.fromkeys(name for i in columns for name in table.class_names.get(i, ())))
-    has_names = len(columns) == 1 and _has_names(table, columns[0], classes)
+    may_be_names = len(columns) == 1 and not options.numbers.may_lack_values
+    has_names = may_be_names and _has_names(table, columns[0], classes)
     if not (options.tags or options.one_hot or has_names):
-        return _read_numbers(listing, table, columns, stated, classes)
+        return _read_numbers(listing, table, columns, stated, options)
     if classes is None and not stated and (other := training()):
         with located(f"{table.name} {BY_TRAINING_SET}"):
             same = _same_columns(table, columns, other, options)
@@ -66,12 +67,16 @@ def read_labels(
 
 
 def _read_numbers(
-    listing: Listing, table: Table, columns: Sequence[int], stated: Names, classes: Classes | None
+    listing: Listing, table: Table, columns: Sequence[int], stated: Names, options: LabelOptions
 ) -> None:
-    numbers, headings = numbers_in(table, columns), tuple(map(table.heading, columns))
+    kind, classes, headings = options.numbers, options.classes, tuple(map(table.heading, columns))
+    numbers = numbers_in(table, columns, has_gaps=kind.may_lack_values)
     width = numbers.shape[1]
     listing.give_labels(numbers, None)
-    listing.headings = headings if len(headings) == width and all(headings) else ()
+    listing.source_name = headings[0] if len(columns) == 1 else ""
+    if len(headings) == width and all(headings):
+        with located(table.name):
+            listing.headings = kind.columns(kind.named(headings)) or ()
     if stated and len(columns) == 1:
         if width > 1:
             raise DataError(
@@ -80,7 +85,7 @@ def _read_numbers(
             )
         give_stated_classes(listing, stated, classes)
     elif classes and width > 1:
-        name_columns(listing, classes.names)
+        name_columns(listing, kind.columns(classes.names) or ())
     elif classes:
         are_places = folded(headings[0]) in ("classindex", "labelindex")
         name_numbers(listing, classes, () if are_places else table.texts(columns[0]))

@@ -12,6 +12,7 @@ from xxhash import xxh3_64
 from caffedb._containers.base import Container
 from caffedb._format.arrays import Array
 from caffedb._labels.table import Column
+from caffedb._schema import VECTOR, Target
 from caffedb._schema.classes import Classes, Names
 from caffedb._util.digest import digest_of
 from caffedb._util.wording import counted
@@ -31,7 +32,10 @@ class LabelOptions:
     tags: str | None = None
     """Their separator."""
     one_hot: bool = False
+    kind: Target | None = None
+    """Of the targets, if the user has said it."""
     has_masks: bool = False
+    """Or other pictures, as files that are found by the names of the images."""
     has_boxes: bool = False
     encoding: str | None = None
     """Of every text file that is not marked as Unicode."""
@@ -47,6 +51,11 @@ class LabelOptions:
             raise UsageError("a record with boxes has no other labels and no mask; make two builds")
         if self.tags and self.has_masks:
             raise UsageError("--labels-out takes either tags or masks; make two builds")
+
+    @property
+    def numbers(self) -> Target:
+        """The kind of several numbers in a row."""
+        return self.kind if self.kind and not self.kind.is_picture else VECTOR
 
     @property
     def needs_labels(self) -> bool:
@@ -77,12 +86,14 @@ class Listing:
         self.class_names: Names | None = None
         self.headings: Names = ()
         """Of the columns that the labels come from."""
+        self.source_name = ""
+        """The heading of the one column that has all of an image's numbers."""
         self.columns = ""
         """All the table's columns, for messages."""
         self.is_sorted_by_class = False
         self.tags: Tags | None = None
         self.masks: Listing | None = None
-        """The file of each image's mask, if the list names those."""
+        """The file of each image's mask or other picture, if the list names those."""
         self.annotations: Listing | None = None
         """The file of each image's boxes, if the list names those."""
         self.unused_masks = ""

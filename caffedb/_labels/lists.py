@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path, PurePath
 
 from caffedb._containers.base import Container
-from caffedb._image.names import IMAGE_SUFFIX
+from caffedb._image.names import IMAGE_SUFFIX, TARGET_SUFFIX
 from caffedb._labels.columns import choose_labels, mostly, path_column
 from caffedb._labels.folders import label_by_paths
 from caffedb._labels.labels import read_labels
@@ -54,7 +54,8 @@ def read_list(table: Table, root: Container, options: LabelOptions) -> Listing:
     training = partial(_training_table, table.name, root, options)
     images = [i for i in range(table.width) if i != path and _has_masks(table, i, options)]
     if any(i in images for i in columns):
-        listing.masks = _target_files(table, columns, root, IMAGE_SUFFIX, "mask")
+        noun = options.kind.export_name if options.kind else "mask"
+        listing.masks = _target_files(table, columns, root, TARGET_SUFFIX, noun)
     elif len(columns) == 1 and _has_annotations(table, columns[0], listing, options):
         listing.annotations = _target_files(table, columns, root, ANNOTATION_SUFFIX, "annotation")
     elif columns and options.has_boxes:
@@ -107,7 +108,7 @@ def _files(table: Table, column: int, root: Container) -> tuple[Listing, list[in
 
 def _has_masks(table: Table, column: int, options: LabelOptions) -> bool:
     is_class = options.classes and table.column(column)[0] in options.classes.names
-    return not (is_class or options.tags) and mostly(table, column, IMAGE_SUFFIX.search)
+    return not (is_class or options.tags) and mostly(table, column, TARGET_SUFFIX.search)
 
 
 def _has_annotations(table: Table, column: int, images: Listing, options: LabelOptions) -> bool:
@@ -123,8 +124,8 @@ def _target_files(
 ) -> Listing:
     if len(columns) > 1:
         raise DataError(
-            f"{table.place(0)}: an image file stands among the labels, but a mask must be the only "
-            f"one; choose among {table.shown} with --label-column"
+            f"{table.place(0)}: an image file stands among the labels, but a {noun} must be the "
+            f"only one; choose among {table.shown} with --label-column"
         )
     for row, cell in enumerate(table.texts(columns[0])):
         if not suffix.search(cell):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from caffedb._containers.base import Container
 from caffedb._image.mask import IGNORED, Colour
-from caffedb._image.names import IMAGE_SUFFIX
+from caffedb._image.names import IMAGE_SUFFIX, TARGET_SUFFIX
 from caffedb._labels.class_file import cvat_colours
 from caffedb._labels.listing import Listing
 from caffedb._labels.matching import find_all
@@ -32,7 +32,7 @@ _LONGEST_ROW = 300
 
 @dataclass(frozen=True)
 class MaskFolder:
-    """A mask has its image's path, with one suffix in the place of the other."""
+    """A mask or another picture has its image's path, with one suffix in the place of the other."""
 
     images: Container
     root: Container
@@ -40,17 +40,24 @@ class MaskFolder:
     image_suffix: str
     mask_suffix: str
 
+    @property
+    def are_the_images(self) -> bool:
+        """A picture may be its own target, as when a model learns to colour its gray copy."""
+        return self.are_among_images and self.image_suffix == self.mask_suffix
+
     def keeps(self, path: str) -> bool:
         """Whether a path under the images' root may be an image, or lead to one."""
         if path.endswith("/"):
             return self.are_among_images or self.images.identity(path) != self.root.identity("")
         as_image, as_mask = _without(path, self.image_suffix), _without(path, self.mask_suffix)
-        if as_image is None or as_mask is None or not self.are_among_images:
+        if as_image is None or as_mask is None or not self.are_among_images or self.are_the_images:
             return as_image is not None
         return bool(self.image_suffix) and len(as_image) <= len(as_mask)  # The longer counts.
 
     def find(self, images: Listing) -> tuple[Listing, list[int]]:
         """Their masks, and the positions of those that are missing and only have a likely path."""
+        if self.are_the_images:
+            return Listing.of(self.root, images.relative_paths()), []
         is_whole = _has_extension(self.mask_suffix)
         real_folder = cache(lambda root, folder: root.identity(folder))
         taken = {
@@ -93,7 +100,7 @@ def _without(path: str, suffix: str) -> str | None:
 
 @cache
 def _has_extension(suffix: str) -> bool:
-    return bool(IMAGE_SUFFIX.search(suffix)) or suffix.endswith(".npy")
+    return bool(TARGET_SUFFIX.search(suffix))
 
 
 def without_ignore(classes: Classes) -> Classes:

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, Protocol
 
 from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array, Indices
+from caffedb._loading.augment import AS_AUGMENT
 from caffedb._loading.epoch import Epoch
 from caffedb._loading.lightning import correct_lightnings_count
 from caffedb._loading.order import Schedule
-from caffedb._loading.recipe import AS_AUGMENT, AS_STORED
+from caffedb._loading.recipe import AS_STORED
 from caffedb._loading.render import Batch, Rendering
 from caffedb._loading.suitability import check_suits
 from caffedb._loading.transform import Transform, description_of, recipe_of, settings_of

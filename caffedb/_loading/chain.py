@@ -10,8 +10,9 @@ import numpy as np
 from caffedb._dataset.dataset import Dataset
 from caffedb._loading.recipe import AS_STORED, Recipe
 from caffedb._loading.render import rendered
-from caffedb._loading.suitability import check_suits
+from caffedb._loading.suitability import check_suits, check_targets
 from caffedb._loading.transform import Transform, recipe_of, settings_of
+from caffedb._schema import Target
 from caffedb.errors import Error, UsageError
 
 _FOR_PIL = Recipe("rgb", bytes_for="pil=True")
@@ -20,10 +21,13 @@ _LIBRARIES_OF_RGB = {"torchvision", "timm", "albumentations", "kornia"}
 
 def chain_of(transform: object, data: Dataset, *, pil: bool) -> tuple[Recipe, Sequence[Any]]:
     """Return what we render, and the steps to call after it on each image, or with its target."""
-    targets = "boxes" if data.gives_boxes else "a mask" if data.kind.is_picture else None
+    has_targets = data.gives_boxes or data.kind.follows_image
+    targets = ("boxes" if data.gives_boxes else data.kind.plural) if has_targets else None
     order, ours = _channel_order(transform), _recipes_in(transform)
     # A Compose is taken apart only where our part has to move targets, or to know the database.
-    is_needed = targets or any(own.mean_is_stored or own.forced_channels for own in ours)
+    is_needed = targets or any(
+        own.mean_is_stored or own.forced_channels or own.joint_augment for own in ours
+    )
     steps = _in_turn(transform) if is_needed or transform is None else [transform]
     if steps and (recipe := recipe_of(steps[0], data, order)):
         if recipe.channel_order != order:  # A new recipe would copy its mean image for each call.
@@ -34,7 +38,7 @@ def chain_of(transform: object, data: Dataset, *, pil: bool) -> tuple[Recipe, Se
         if targets and steps and isinstance(steps[0], Transform):
             raise UsageError(f"a Transform with a __call__ of its own cannot move {targets}")
     if targets:
-        _check_steps_for(targets, steps)
+        _check_steps_for(data.kind, targets, steps)
     return recipe, steps
 
 
@@ -49,9 +53,12 @@ def prepare(transform: object, data: Dataset, *, pil: bool, is_unasked: bool) ->
     recipes = [replace(own, channel_order=order) for own in _recipes_in(transform)]
     if _starts_with_ours(transform):
         check_suits(recipes[0], data, is_unasked=is_unasked)
+    for recipe in recipes[1:] if _starts_with_ours(transform) else recipes:
+        check_targets(recipe, data)
     # Otherwise each of a DataLoader's forked workers would start Numba, in every epoch.
     for recipe in recipes if data else ():
-        harmless = replace(recipe, augment=recipe.augment and (lambda image, _: image))
+        stand_in = (lambda image, _: image) if recipe.calls_functions else None
+        harmless = replace(recipe, augment=stand_in, joint_augment=None)
         with suppress(Error):  # It is reported in the record's turn.
             draws = np.zeros((1, recipe.geometry.draws))
             rendered(data, np.zeros(1, np.int64), None, harmless, draws)
@@ -93,15 +100,20 @@ def _channel_order(transform: object) -> str | None:
     return next(filter(None, (own.channel_order for own in _recipes_in(transform))), None)
 
 
-def _check_steps_for(targets: str, steps: Iterable[Any]) -> None:
+def _check_steps_for(kind: Target, targets: str, steps: Iterable[Any]) -> None:
     for outer in steps:
         for step in _all_in(outer):
             if type(step).__module__ == "torchvision.transforms.transforms":
                 raise UsageError(
                     f"torchvision's classic transforms cannot take {targets}; use transforms.v2"
                 )
+            if kind.has_sides and type(step).__name__.endswith("HorizontalFlip"):
+                raise UsageError(
+                    f"{type(step).__name__} would not exchange left and right {targets}; make the "
+                    "first step a caffedb.Transform with mirror and flip_pairs"
+                )
             is_ours = isinstance(step, Transform)
-            if is_ours and (step is not outer or settings_of(step).geometry.moves_pixels):
+            if is_ours and (step is not outer or settings_of(step).moves_targets):
                 raise UsageError(
                     f"a caffedb.Transform cannot take {targets} from this place; make it the first "
                     "step of a plain Compose"

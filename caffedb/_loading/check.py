@@ -31,6 +31,8 @@ class Checked:
     shapes: dict[Shape, None] = field(default_factory=dict)
     damaged: int = 0
     not_finite: int = 0
+    lacks_values: bool = False
+    """Whether some targets are marked as missing."""
 
     def add_damage(self, text: str) -> None:
         self.damaged += 1
@@ -87,7 +89,7 @@ def _check_chunk(data: Dataset, positions: Indices, checked: Checked) -> None:
         checked.add_damage(fault)
     fetched = fetch(data, positions)
     images = fetched.block(range(len(positions)))
-    if images is not None and _is_finite(images):
+    if images is not None and _is_finite(images, data, checked):
         checked.labels.extend(fetched.labels.tolist())
         checked.shapes[images.shape[1:]] = None
         return
@@ -110,11 +112,15 @@ def _valid_record(data: Dataset, position: int, checked: Checked) -> tuple[Array
         if kind and (text := warning_for_caffe(read_header(datum.data))):
             checked.add_warning(text)
     image, label = read_one(data, position)
-    if not _is_finite(image) and checked.not_finite < _MOST_ERRORS:
+    if not _is_finite(image, data, checked) and checked.not_finite < _MOST_ERRORS:
         checked.not_finite += 1
         checked.findings.append(Finding(f"{place}: a value is NaN or infinite", gist=_NOT_FINITE))
     return image, label
 
 
-def _is_finite(images: Array) -> bool:
-    return images.dtype == np.uint8 or bool(np.isfinite(images).all())
+def _is_finite(images: Array, data: Dataset, checked: Checked) -> bool:
+    if images.dtype == np.uint8 or np.isfinite(images).all():
+        return True
+    is_marked = data.kind.may_lack_values and not np.isinf(images).any()
+    checked.lacks_values |= is_marked
+    return is_marked

@@ -34,7 +34,7 @@ class Epoch:
 
     def usual_threads(self, cores: int) -> int:
         records, recipe, image_bytes = self.data.records, self.recipe, self._image_bytes
-        if recipe.augment or image_bytes is None:
+        if recipe.calls_functions or image_bytes is None:
             return cores
         if records.is_encoded or recipe.geometry.scales:
             are_small = image_bytes <= _SMALL_BYTES and records.stored_bytes <= _SMALL_FILE_BYTES

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,17 +10,18 @@ import numpy as np
 from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array, Indices, Shape
 from caffedb._image.move import Plan, Run, kernels
+from caffedb._loading.augment import Augment, JointAugment, augmented
 from caffedb._loading.memory import empty
 from caffedb._loading.plan import Geometry, plan
+from caffedb._schema import Schema
+from caffedb._schema.target import FlipPairs, Motion
 from caffedb._util.wording import shape_text
-from caffedb.errors import DataError, UsageError
+from caffedb.errors import DataError
 
-Augment = Callable[[Array, "np.random.Generator"], Array]
 Place = Callable[[int], str]
 """Names an image of a run, for an error."""
-
-AS_AUGMENT = "augment=lambda image, rng: np.asarray(other(PIL.Image.fromarray(image)))"
-"""How to use another library's transform."""
+WithTarget = Callable[[int, Array], Array]
+"""Gives an HWC image of a run to `joint_augment`, and keeps what becomes of its target."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,8 @@ class Recipe:
     """How many a net asks for with force_gray or force_color."""
     geometry: Geometry = field(default_factory=Geometry)
     interpolation: str = "bilinear"
+    flip_pairs: FlipPairs | None = None
+    joint_augment: JointAugment | None = None
     augment: Augment | None = None
     mean: Array = field(default_factory=lambda: np.zeros((1, 1, 1), np.float32))
     """An image, or C x 1 x 1 as the scale and the std are. One value may stand for all."""
@@ -51,7 +54,18 @@ class Recipe:
 
     @property
     def is_random(self) -> bool:
-        return self.geometry.is_random or self.geometry.mirror or self.augment is not None
+        return self.geometry.is_random or self.geometry.mirror or self.calls_functions
+
+    @property
+    def calls_functions(self) -> bool:
+        return self.augment is not None or self.joint_augment is not None
+
+    @property
+    def moves_targets(self) -> bool:
+        return self.geometry.moves_pixels or self.joint_augment is not None
+
+    def motion(self, targets: Schema) -> Motion:
+        return Motion(targets, self.interpolation, self.geometry.mirror, self.flip_pairs)
 
     @property
     def takes_any_size(self) -> bool:
@@ -63,13 +77,28 @@ class Recipe:
         wanted = {1: "gray", 3: "color"}.get(self.forced_channels or 0)
         return replace(data, decode=wanted) if wanted and data.decode == "native" else data
 
-    def apply(self, run: Run, planned: Plan, draws: Array, out: Array, place: Place) -> None:
+    def apply(
+        self,
+        run: Run,
+        planned: Plan,
+        draws: Array,
+        out: Array,
+        place: Place,
+        joint: WithTarget | None = None,
+    ) -> None:
         """Write a run to an NCHW array."""
         move, mean = kernels().move, self._mean_image
-        if self.augment is not None:
-            pixels = empty(out.shape, np.dtype(np.uint8), interleaved=True)
-            move(run, planned, pixels, self.interpolation)
-            pixels = _augmented(self.augment, pixels, draws, place)
+        if self.calls_functions:
+            given = empty(out.shape, run.values.dtype, interleaved=True)
+            move(run, planned, given, self.interpolation)
+            pixels = np.empty_like(given)  # A function may keep what it gets.
+            for number, image in enumerate(given.transpose(0, 2, 3, 1)):
+                image = joint(number, image) if joint else image
+                if self.augment is not None:
+                    # What the first function returned may be a view, or something that it keeps.
+                    image = image.copy() if joint else image
+                    image = augmented(self.augment, image, draws[number], partial(place, number))
+                pixels[number] = image.transpose(2, 0, 1)
             if mean is not None:  # It has to go the way that the images have gone.
                 means = np.empty(out.shape, np.float32)
                 copies = Run(mean.ravel(), np.zeros_like(run.starts), planned.frames, len(mean))
@@ -131,47 +160,3 @@ class Recipe:
 
 
 AS_STORED = Recipe()
-
-
-def _augmented(augment: Augment, images: Array, draws: Array, place: Place) -> Array:
-    """Call a user's function on each image. It may change or keep what it gets and returns."""
-    # The crop's own numbers serve as the seed, so that adding a function changes no crop.
-    seeds, results = np.ascontiguousarray(draws[:, :3]).view(np.uint32), np.empty_like(images)
-    for number, image in enumerate(images.transpose(0, 2, 3, 1)):
-        try:
-            result = augment(image, np.random.default_rng(seeds[number]))
-        except StopIteration as error:  # It would end the epoch without a word.
-            raise RuntimeError(f"{place(number)}: augment raised StopIteration") from error
-        except Exception as error:
-            _say_where(error, f"{place(number)}: in augment")
-            raise
-        if fault := _fault_of(result, image):
-            raise UsageError(f"{place(number)}: augment returned {fault}")
-        results[number] = result.transpose(2, 0, 1)
-    return results
-
-
-def _say_where(error: Exception, place: str) -> None:
-    """It stays the user's own exception, so that their handlers catch it."""
-    if error.args in ((), (str(error),)):
-        error.args = (": ".join([place, *error.args]),)
-    if place not in str(error):  # It makes its own message, as KeyError and OSError do.
-        vars(error).setdefault("__notes__", []).append(place)
-
-
-def _fault_of(result: object, image: Array) -> str | None:
-    if not isinstance(result, np.ndarray):
-        if result is None:
-            return "None; end it with `return image`"
-        return f"the type {type(result).__name__}, not an HWC NumPy array; write {AS_AUGMENT}"
-    if result.dtype != np.uint8:
-        return (
-            f"{result.dtype}, not uint8; leave normalising to the Transform, and return pixels "
-            "from 0 to 255, as in result.clip(0, 255).astype('uint8')"
-        )
-    if result.shape != image.shape:
-        remedy = "keep the size and the channel axis, and leave cropping to the Transform"
-        if result.shape == (image.shape[2], *image.shape[:2]):
-            remedy = "return result.transpose(1, 2, 0), which is HWC"
-        return f"{shape_text(result.shape)} for an image of {shape_text(image.shape)}; {remedy}"
-    return None

@@ -17,6 +17,7 @@ from caffedb._dataset.dataset import Dataset
 from caffedb._dataset.targets import exif_turn
 from caffedb._format.arrays import Array, Indices, Shape
 from caffedb._image.move import Run, reductions_for
+from caffedb._loading.augment import jointly_augmented
 from caffedb._loading.fetch import Fetched, fetch
 from caffedb._loading.memory import Allocator, empty
 from caffedb._loading.plan import plan
@@ -40,8 +41,8 @@ class Batch(NamedTuple):
     images: Array
     """The NCHW images. They are uint8 or float32 as stored, or of a transform's `dtype`."""
     labels: Any
-    """The int64 labels, or the targets if the Reader has them: (N, K), (N, H, W) or NCHW. With
-    `boxes=True`, it is a list of `Boxes`."""
+    """The int64 labels, or the targets if the Reader has them: (N, K), (N, K, 2), (N, H, W) or
+    NCHW. In a database of boxes, it is a list of `Boxes`."""
 
 
 class Rendering:
@@ -97,15 +98,8 @@ class Rendering:
         else:
             _copy(records, rows, self._images, recipe)
         records.check(rows)
-        if self._targets is not None:
-            self._targets.check(rows)
-            self._fill_targets(self._targets, rows)
-            self._targets.check(rows)
-        for row in rows if records.data.gives_boxes else ():
-            if (boxes := records.boxes(row)) is not None:
-                boxes = clipped(boxes) if recipe.transforms else boxes
-                moves = recipe.geometry.moves_pixels
-                self._boxes[row] = moved(boxes, self._plan, row) if moves else boxes
+        if recipe.joint_augment is None:
+            self._fill_labels(rows)
 
     def _transform(self, rows: range, run: Run) -> None:
         recipe, own = self._recipe, slice(rows.start, rows.stop)
@@ -120,20 +114,52 @@ class Rendering:
         elif max(reductions) > 1:
             planned.boxes = planned.boxes / np.array(reductions)[:, None]
         out = self._images.place(rows, (channels, *planned.sizes[0].tolist()), recipe.dtype)
-        recipe.apply(run, planned, self._draws[own], out, place)
+        joint = None if recipe.joint_augment is None else partial(self._with_target, rows)
+        if joint:
+            self._fill_labels(rows)
+        recipe.apply(run, planned, self._draws[own], out, place, joint)
+
+    def _with_target(self, rows: range, number: int, image: Array) -> Array:
+        row, function, kind = rows[number], self._recipe.joint_augment, self._records.data.kind
+        if function is None or row in self.faults:
+            return image
+        target = self._boxes[row] if self._targets is None else self._labels.at(row)
+        place = partial(self._records.place, row)
+        image, target = jointly_augmented(function, image, target, kind, self._draws[row], place)
+        if self._targets is None:
+            self._boxes[row] = target
+        else:
+            self._labels.at(row)[...] = target
+        return image
+
+    def _fill_labels(self, rows: range) -> None:
+        """Fill in the targets or the boxes of rows whose plan is certain."""
+        records, recipe = self._records, self._recipe
+        if self._targets is not None:
+            self._targets.check(rows)
+            self._fill_targets(self._targets, rows)
+            self._targets.check(rows)
+        for row in rows if records.data.gives_boxes else ():
+            if (boxes := records.boxes(row)) is not None:
+                boxes = clipped(boxes) if recipe.transforms else boxes
+                moves = recipe.geometry.moves_pixels
+                self._boxes[row] = moved(boxes, self._plan, row) if moves else boxes
 
     def _fill_targets(self, targets: Fetched, rows: range) -> None:
         kind = targets.data.kind
         check_is_upright(self._records.data, targets.positions[rows.start : rows.stop])
-        if not self._recipe.geometry.moves_pixels or (targets.are_small and not kind.is_picture):
+        if not self._recipe.geometry.moves_pixels:
             _copy(targets, rows, self._labels)
             return
-        for row, target in targets.images(rows):
+        motion = self._recipe.motion(targets.data.schema)
+        block = targets.block(rows) if targets.are_small and not kind.is_picture else None
+        each = ((range(row, row + 1), target[None]) for row, target in targets.images(rows))
+        for own, stored in each if block is None else [(rows, block)]:
             try:
-                target = kind.moved(target, self._plan[row : row + 1])
+                result = kind.moved(stored, self._plan[own.start : own.stop], motion)
             except DataError as error:
-                raise placed(targets.place(row), error) from None
-            self._labels.place(range(row, row + 1), target.shape, target.dtype)[0] = target
+                raise placed(targets.place(own.start), error) from None
+            self._labels.place(own, result.shape[1:], result.dtype)[...] = result
 
     def kept(self, rows: range) -> Sequence[int]:
         """Return those of the rows that are not left out."""
@@ -235,6 +261,11 @@ class Canvas:
         else:
             self.place(rows, images.shape[1:], images.dtype)[...] = images
 
+    def at(self, row: int) -> Array:
+        """Return the place of an image that has been put there."""
+        first = self._batch_of(row).start
+        return self._misfits[row] if row in self._misfits else self._batches[first][row - first]
+
     def take(self, rows: Sequence[int]) -> Images:
         """Return the images in these rows of one batch, and let go of them."""
         batch, misfits = self._batch_of(rows[0]), self._misfits
@@ -292,7 +323,8 @@ def images_of(records: Fetched) -> Images:
 
 def check_is_upright(data: Dataset, positions: Indices) -> None:
     """A decode to colour or gray turns an image by its EXIF rotation, but not its target."""
-    for position in positions.tolist() if data.decode != "native" and data.kind.is_picture else ():
+    may_turn = data.decode != "native" and data.kind.follows_image
+    for position in positions.tolist() if may_turn else ():
         if exif_turn(data, position) != 1:
             raise DataError(
                 f'{data.records.place(position)}: decode="{data.decode}" would turn this image by '

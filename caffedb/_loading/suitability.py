@@ -1,4 +1,4 @@
-"""Refusing a mean that is for other pixels: in another channel order, or in other units."""
+"""Refusing a transform whose mean is for other pixels, or which would leave targets behind."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -12,6 +12,7 @@ from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array
 from caffedb._loading.fetch import read_one
 from caffedb._loading.recipe import Recipe
+from caffedb._util.wording import located
 from caffedb.errors import DataError, UsageError
 
 IMAGENET_MEAN = np.multiply((0.485, 0.456, 0.406), 255)
@@ -44,6 +45,7 @@ def check_suits(recipe: Recipe, data: Dataset, *, is_unasked: bool = False) -> N
     """Raise if a recipe would give wrong values for these records."""
     data, order = recipe.reading(data), recipe.channel_order
     data.check_order(order)
+    check_targets(recipe, data)
     _check_order(recipe, Colours.of(data, order, is_unasked=is_unasked))
     are_bytes = order and data.records.is_encoded  # So a mean for bytes needs no decoding.
     if not (are_bytes and recipe.mean.min() > 1):
@@ -53,6 +55,11 @@ def check_suits(recipe: Recipe, data: Dataset, *, is_unasked: bool = False) -> N
 def check_call(recipe: Recipe, images: Array) -> None:
     """Raise if a recipe would give wrong values for NCHW images that it cannot convert."""
     colours, order = dataset_colours.get() or Colours(), recipe.channel_order
+    if recipe.joint_augment is not None:
+        raise UsageError(
+            "joint_augment needs each image's target, so such a Transform cannot be called with "
+            "images alone; give it to batches or to a Dataset, or use augment"
+        )
     if recipe.mean_is_stored and (colours.flips or order):
         raise UsageError(
             "a mean file is in its database's channel order, which a Transform learns only as the "
@@ -68,6 +75,17 @@ def check_call(recipe: Recipe, images: Array) -> None:
     _check_order(recipe, Colours(order, colours.flips) if order else colours)
     if images.size and recipe not in _suited and _check_units(recipe, images):
         _suited.add(recipe)
+
+
+def check_targets(recipe: Recipe, data: Dataset) -> None:
+    if recipe.joint_augment is not None and data.targets is None and not data.gives_boxes:
+        raise UsageError(
+            f"joint_augment takes an image with its target, but {data.name} gives class labels; "
+            "give a Reader its targets=, or use augment"
+        )
+    if data.targets is not None and recipe.geometry.moves_pixels:
+        with located(data.targets.name):
+            data.kind.check_motion(recipe.motion(data.targets.schema))
 
 
 def _reader(order: str) -> str:

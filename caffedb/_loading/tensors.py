@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Sequence
+from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from caffedb._schema import Target
 from caffedb._schema.boxes import clipped
 from caffedb._schema.image import is_a_table
 from caffedb._util.extras import require
+from caffedb._util.wording import shape_text
 from caffedb.datum import Boxes
 from caffedb.errors import UsageError
 
@@ -39,15 +42,53 @@ def alone(steps: Sequence[Any], image: Any, label: Any) -> Item:
     return image, label
 
 
-def with_a_mask(steps: Sequence[Any], image: Any, mask: Any) -> Item:
-    # v2 transforms move a Mask and leave its values alone. A plain tensor they pass on as it is.
+def with_target(kind: Target, steps: Sequence[Any], image: Any, target: Any) -> Item:
+    """v2 transforms go by a target's class, and pass a plain tensor on as it is."""
     wrappers = sys.modules.get("torchvision.tv_tensors")
-    if steps and wrappers and not is_a_table(mask.shape[-2:], _size(image)):
-        mask = wrappers.Mask(mask)
+    if not (steps and wrappers) or (kind.is_picture and is_a_table(_size(target), _size(image))):
+        wrappers = None
+    else:
+        target = _wrapped(wrappers, kind, target, _size(image))
+    before = _size(image), _size(target)
     for step in steps:
         is_ours = isinstance(step, Transform)
-        image, mask = (step(image), mask) if is_ours else step(_as_image(image), mask)
-    return _plain(image), _plain(mask)
+        image, target = (step(image), target) if is_ours else step(_as_image(image), target)
+    is_multiple = wrappers and kind.is_picture and before[0] != before[1]
+    if is_multiple and (_size(image), _size(target)) != before:
+        raise UsageError(
+            f"torchvision gives targets of {shape_text(before[1])} the same crop or size in pixels "
+            f"as their images of {shape_text(before[0])}; leave that to a caffedb.Transform"
+        )
+    return _plain(image), _plain(target)
+
+
+def _wrapped(wrappers: Any, kind: Target, target: Any, size: Shape) -> Any:
+    if kind.torchvision_type is None:
+        return _picture_type()(target)
+    if not (wrapper := getattr(wrappers, kind.torchvision_type, None)):
+        raise UsageError(
+            f"this torchvision cannot move {kind.plural}; upgrade it, or use joint_augment"
+        )
+    return wrapper(target) if kind.is_picture else wrapper(target, canvas_size=size)
+
+
+@cache
+def _picture_type() -> Any:
+    """It is scaled as an Image is, but keeps its values as a Mask does."""
+    wrappers, functional = (
+        import_module(f"torchvision.{name}") for name in ("tv_tensors", "transforms.v2.functional")
+    )
+    picture = type("Picture", (wrappers.Mask,), {})
+
+    def as_an_image(function: Any, target: Any, *arguments: Any, **options: Any) -> Any:
+        planes = _plain(target).reshape(-1, *_size(target))
+        result = function(planes, *arguments, **options)
+        return picture(result if target.ndim == 3 else result[0])
+
+    for name in ("resize", "resized_crop", "rotate", "affine", "perspective", "elastic"):
+        function = getattr(functional, name)
+        functional.register_kernel(function, picture)(partial(as_an_image, function))
+    return picture
 
 
 def with_boxes(steps: Sequence[Any], image: Any, target: dict[str, Any]) -> Item:

@@ -1,13 +1,12 @@
 """Caffe's transform_param, and the usual recipe for photos."""
 
-import inspect
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -15,11 +14,13 @@ from numpy.typing import ArrayLike, DTypeLike
 from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array, Shape, as_numbers
 from caffedb._image.move import Run
+from caffedb._loading.augment import Augment, JointAugment, check_functions
 from caffedb._loading.memory import empty
 from caffedb._loading.plan import Geometry
 from caffedb._loading.prototxt import transform_settings
-from caffedb._loading.recipe import AS_AUGMENT, AS_STORED, Augment, Recipe
+from caffedb._loading.recipe import AS_STORED, Recipe
 from caffedb._loading.suitability import IMAGENET_MEAN, check_call
+from caffedb._schema.target import FlipPairs
 from caffedb._util.files import StrPath
 from caffedb._util.options import CHANNEL_ORDERS, check_choice, check_whole
 from caffedb._util.pickling import PickledByArguments, public
@@ -38,6 +39,8 @@ _DEFAULTS = {
     "dtype": "float32",
     "channels_last": False,
     "interpolation": "bilinear",
+    "flip_pairs": None,
+    "joint_augment": None,
 }
 """Of the settings that a Transform's description leaves out unless they are used."""
 
@@ -65,11 +68,18 @@ class Transform(PickledByArguments):
         already be in this order.
     padding: add this many black pixels on each side, after `resize` and before the crop, whatever
         `train` is. A mask gets 255 there, and a mean image gets 0.
-    augment: in training, `augment(image, rng)` is called with each HWC uint8 image, after the
-        mirror and before the normalising, and returns an image of the same shape and type. `rng` is
-        a NumPy generator. In batches it depends only on the seed, the epoch and the record's place
-        in the epoch. Several threads may call the function at once. It must not move pixels if
-        there are masks or boxes.
+    augment: in training, `augment(image, rng)` is called with each HWC image, after the mirror
+        and before the normalising, and returns an image of the same shape and type. That is uint8,
+        or float32 for float records. `rng` is a NumPy generator. In batches it depends only on the
+        seed, the epoch and the record's place in the epoch. Several threads may call the function
+        at once. It must not move pixels if there are targets that should move with them.
+    joint_augment: in training, `joint_augment(image, target, rng)` is called just before `augment`
+        and in the same way, and returns the image and the target. A mask is H x W, a picture HWC or
+        with one channel H x W, keypoints are K x 2, and boxes are a `Boxes`. Arrays must keep their
+        shape and their type. Boxes are then clipped, and a point that has left the image is NaN.
+    flip_pairs: the pairs of keypoints that change places in a mirror, by their numbers from 0 or by
+        their names, such as `[("left_eye", "right_eye")]`. Keypoints are not mirrored without it.
+        It may be empty.
     dtype: "float32", "float16" or "uint8". uint8 is not normalised, so it takes no mean, scale or
         std.
     channels_last: the shape stays NCHW, but the memory is NHWC, so that `transpose(0, 2, 3, 1)` is
@@ -80,9 +90,10 @@ class Transform(PickledByArguments):
     With only Caffe's settings, the result is bit for bit what its Data layer gives. `resize` and
     `crop_area` cannot be used with a mean image.
 
-    If a Reader has targets, a mask gets the same crop, scaling and mirror as its image. A uint8
-    mask is scaled by the nearest pixel, and a float target bilinearly. Neither is normalised. Boxes
-    move in the same way. They are clipped to the result, and those left with no area are dropped.
+    If a Reader has targets, they get the same crop, padding, scaling and mirror as their images,
+    and are not normalised. A mask is scaled by the nearest pixel. A picture is scaled as its image
+    is, and may have a whole multiple of its size. A keypoint that is cropped away becomes NaN.
+    Boxes are clipped to the result, and those left with no area are dropped.
     """
 
     _pickled = " ".join(["train mirror crop_size mean mean_is_stored scale std", *_DEFAULTS])
@@ -96,6 +107,8 @@ class Transform(PickledByArguments):
     _padding, _dtype, _channels_last = 0, "float32", False
     _augment: Augment | None = None
     _interpolation = "bilinear"
+    _flip_pairs: FlipPairs | None = None
+    _joint_augment: JointAugment | None = None
 
     def __init__(
         self,
@@ -114,13 +127,17 @@ class Transform(PickledByArguments):
         dtype: DTypeLike = "float32",
         channels_last: bool = False,
         interpolation: str = "bilinear",
+        flip_pairs: Iterable[Iterable[int | str]] | None = None,
+        joint_augment: JointAugment | None = None,
     ) -> None:
         check_choice("interpolation", interpolation, ("bilinear", "bicubic"))
         check_choice("channel_order", channel_order, CHANNEL_ORDERS)
         check_choice("channels_last", channels_last, (False, True))
         self._train, self._mirror = bool(train), bool(train and mirror)
         self._channel_order, self._channels_last = channel_order, bool(channels_last)
-        self._augment = _checked_function(augment) if train else None
+        self._augment, self._joint_augment = (augment, joint_augment) if train else (None, None)
+        check_functions(self._augment, self._joint_augment)
+        self._flip_pairs = None if flip_pairs is None else _checked_pairs(flip_pairs)
         self._interpolation = interpolation
 
         self._dtype = _checked_dtype(dtype)
@@ -171,6 +188,8 @@ class Transform(PickledByArguments):
         dtype: DTypeLike = "float32",
         channels_last: bool = False,
         interpolation: str = "bilinear",
+        flip_pairs: Iterable[Iterable[int | str]] | None = None,
+        joint_augment: JointAugment | None = None,
     ) -> "Transform":
         """Return ImageNet's classic recipe, which torchvision's first weights were trained with.
 
@@ -179,7 +198,8 @@ class Transform(PickledByArguments):
             cut out.
         crop_size: the side of the result, or its height and width. If those differ, the whole image
             is scaled to them divided by 0.875 outside training.
-        augment, dtype, channels_last, interpolation: as for any Transform.
+        augment, dtype, channels_last, interpolation, flip_pairs, joint_augment: as for any
+            Transform.
 
         The result is RGB. Unless it is uint8, it is normalised by torchvision's mean and std.
         """
@@ -199,6 +219,8 @@ class Transform(PickledByArguments):
             dtype=dtype,
             channels_last=channels_last,
             interpolation=interpolation,
+            flip_pairs=flip_pairs,
+            joint_augment=joint_augment,
             **settings,
         )
 
@@ -272,12 +294,13 @@ class Transform(PickledByArguments):
             area=self._crop_area,
             mirror=self._mirror,
         )
-        as_bytes = 'dtype="uint8"' if self._dtype == "uint8" else None
         return Recipe(
             channel_order=self._channel_order,
             forced_channels=self._forced_channels,
             geometry=geometry,
             interpolation=self._interpolation,
+            flip_pairs=self._flip_pairs,
+            joint_augment=self._joint_augment,
             augment=self._augment,
             mean=mean,
             mean_is_stored=self._mean_is_stored and len(mean) == 3,
@@ -285,7 +308,7 @@ class Transform(PickledByArguments):
             std=AS_STORED.std if self._std is None else self._std,
             dtype=np.dtype(self._dtype),
             channels_last=self._channels_last,
-            bytes_for="augment" if self._augment else as_bytes,
+            bytes_for='dtype="uint8"' if self._dtype == "uint8" else None,
         )
 
 
@@ -311,7 +334,7 @@ def description_of(transform: Transform) -> tuple[object, ...]:
     crop, arrays = transform._crop_size or None, (transform._mean, transform._scale, transform._std)
     text = f"train={transform._train} crop_size={crop} mirror={transform._mirror}"
     values = (None if array is None else (array.shape, array.tobytes()) for array in arrays)
-    added = _added(transform) | ({"augment": True} if transform._augment else {})
+    added = {name: callable(value) or value for name, value in _added(transform).items()}
     return f"<caffedb.Transform {text}>", *values, *added.items()
 
 
@@ -367,17 +390,20 @@ def _checked_dtype(given: Any) -> str:
     return name
 
 
-def _checked_function(augment: Any) -> Augment | None:
-    try:
-        if augment is not None:
-            with suppress(ValueError):  # Some built-in functions have no signature.
-                inspect.signature(getattr(augment, "forward", augment)).bind("image", "rng")
-    except TypeError:
+def _checked_pairs(given: Any) -> FlipPairs:
+    pairs = [
+        tuple(pair) if np.iterable(pair) and not isinstance(pair, str) else ()
+        for pair in (given if np.iterable(given) else [given])
+    ]
+    if any(len(pair) != 2 for pair in pairs):
         raise UsageError(
-            f"augment must be a function of an image and a generator; for one of the image alone, "
-            f"write {AS_AUGMENT}"
-        ) from None
-    return cast("Augment | None", augment)
+            f"flip_pairs must be pairs of keypoints, such as [(0, 1), (3, 4)], not {given!r}"
+        )
+    each = "each number in flip_pairs"
+    return tuple(
+        tuple(str(point) if isinstance(point, str) else check_whole(each, point) for point in pair)
+        for pair in pairs
+    )
 
 
 def _per_channel(name: str, values: ArrayLike) -> Array:

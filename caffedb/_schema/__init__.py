@@ -1,21 +1,28 @@
 """What a database holds. Each kind of target has a file here, and a place in `KINDS`."""
 
 from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from caffedb._format.encode import RecordKind
 from caffedb._schema.boxes import BOXES
 from caffedb._schema.classes import Names
 from caffedb._schema.image import IMAGE
+from caffedb._schema.keypoints import KEYPOINTS
 from caffedb._schema.label import CLASS
 from caffedb._schema.mask import MASK
 from caffedb._schema.target import Target
 from caffedb._schema.vector import VECTOR
 from caffedb._util.wording import shape_text
+from caffedb.datum import Boxes
 from caffedb.errors import DataError
 
 __all__ = ["BOXES", "CLASS", "IMAGE", "KINDS", "MASK", "VECTOR", "Schema", "Target", "infer_kind"]
 
-KINDS = {kind.name: kind for kind in (CLASS, BOXES, VECTOR, MASK, IMAGE)}
+KINDS: dict[str, Target] = {
+    kind.name: kind for kind in (CLASS, BOXES, VECTOR, MASK, IMAGE, KEYPOINTS)
+}
 
 
 def infer_kind(form: RecordKind | None) -> Target:
@@ -27,18 +34,32 @@ def infer_kind(form: RecordKind | None) -> Target:
     return next((kind for kind in kinds if form and kind.is_stored_as(form)), IMAGE)
 
 
+def kind_of_label(label: Any) -> Target:
+    """The kind that one label of a batch seems to have."""
+    if isinstance(label, Boxes):
+        return BOXES
+    if np.ndim(label) == 0 and float(label).is_integer():
+        return CLASS
+    if label.shape[1:] == (2,) and label.dtype.kind == "f":
+        return KEYPOINTS
+    shape = (1, *label.shape)[-3:] if label.ndim > 1 else (label.size, 1, 1)
+    return infer_kind(RecordKind(shape, is_float=label.dtype.kind == "f"))
+
+
 @dataclass(frozen=True)
 class Schema:
     """It is settled when a database is built or opened. None stands for what nobody has said."""
 
     kind: Target | None = None
     names: Names | None = None
-    """Of the targets' numbers: the classes, a mask's values or a vector's columns."""
+    """Of the targets' numbers: the classes, a mask's values, a vector's columns or the points."""
     label_names: Names | None = None
     """Of the labels of a label database, which repeats those of its images."""
     channel_order: str | None = None
     is_labelled: bool = True
     """False if each label is 0 only because a Datum needs one."""
+    kind_is_sure: bool | None = None
+    """True if the kind was stated, and False if the name of its source speaks for another."""
 
     @property
     def target(self) -> Target:
@@ -54,6 +75,11 @@ class Schema:
         if self.target.has_own_database:
             return self.label_names
         return self.names if self.is_labelled else None
+
+    @property
+    def doubt(self) -> str | None:
+        """Why its targets cannot be kept beside images that move."""
+        return self.target.doubt(self)
 
     @property
     def description(self) -> tuple[object, ...]:
@@ -74,4 +100,5 @@ class Schema:
             return replace(self, kind=kind, names=self.names_of_labels, label_names=None)
         if self.kind is None and kind.holds_classes:
             return replace(self, kind=kind, is_labelled=True)
-        return Schema(kind, None, self.names_of_labels, self.channel_order)
+        names = kind.named(self.target.columns(self.names))
+        return Schema(kind, names, self.names_of_labels, self.channel_order)

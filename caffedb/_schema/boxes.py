@@ -17,7 +17,7 @@ from caffedb._schema.classes import UNUSED, Classes, Names, placeholder
 from caffedb._schema.target import Histogram, Moves, Target
 from caffedb._util.wording import counted, quoted, some_of
 from caffedb.datum import Boxes, parse_boxes
-from caffedb.errors import DataError
+from caffedb.errors import DataError, UsageError
 from caffedb.proto.annotated_datum_pb2 import AnnotatedDatum
 from caffedb.proto.label_map_pb2 import LabelMap
 
@@ -104,6 +104,22 @@ class _Boxes(Target):
     def is_a_class(self, number: int, names: Sequence[str]) -> bool:
         """Some databases give label 0 the name of a class, and use it for one."""
         return bool(number) or (names[0] != placeholder(0) and not NO_CLASS.fullmatch(names[0]))
+
+    def lent(self, target: Boxes) -> Boxes:
+        return Boxes(target.corners, target.labels, target.difficult)
+
+    def taken_back(self, result: Any, target: Boxes, size: Shape) -> Boxes:
+        if not isinstance(result, Boxes):
+            kind = type(result).__name__
+            raise UsageError(f"the type {kind} for boxes; return caffedb.Boxes(corners, labels)")
+        if fault := fault_of(result):
+            raise UsageError(f"boxes in which {fault}; put the smaller ones first")
+        if (
+            len(result)
+            and np.ptp(result.corners.reshape(-1, 2, 2), axis=1).min() > LARGEST_FRACTION
+        ):
+            raise UsageError("boxes in pixels; divide their corners by the width and the height")
+        return clipped(result)
 
     def draw(self, tile: "Tile", target: Boxes, names: Names) -> None:
         tile.outline(target.corners, target.labels.tolist(), names, thin=target.difficult.tolist())

@@ -1,48 +1,92 @@
 """A picture that is no mask, such as a depth map or a sharper copy of the image."""
 
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from caffedb._format.arrays import Array, Shape
+from caffedb._format.arrays import Array, Shape, as_floats
 from caffedb._format.encode import RecordKind
+from caffedb._image.codec import to_chw, to_hwc
+from caffedb._image.convert import Extent, Fit
+from caffedb._image.jpeg import upright
 from caffedb._image.move import Plan, moved
 from caffedb._schema.classes import Names
-from caffedb._schema.target import Target
+from caffedb._schema.target import Motion, Target, check_result
 from caffedb._util.wording import shape_text, warn
+from caffedb.datum import form_of
 from caffedb.errors import DataError
 
 if TYPE_CHECKING:
     from caffedb._image.tile import Tile
+    from caffedb._schema import Schema
 
 _WIDEST_TABLE = 4
+_AS_NUMBERS = (
+    "if it is points, say so with --target-kind keypoints, and store other numbers as one vector, "
+    "with reshape(len(labels), -1)"
+)
 
 
 class Picture(Target):
     name, plural = "image", "images that are targets"
-    has_own_database = is_picture = True
+    has_own_database = follows_image = is_picture = True
     holds_classes = False
     padding = 0
     """What it holds where its image is padded."""
+    sizes = "give it the image's size, or a whole multiple of that such as 2x"
+    """The remedy for one of another size."""
+
+    def arranged(self, labels: Array) -> Array:
+        return labels if labels.dtype in (np.uint8, np.bool_) else as_floats(labels)
 
     def is_stored_as(self, form: RecordKind) -> bool:
         return form.shape[1:] != (1, 1)
 
-    def draw(self, tile: "Tile", target: Array, names: Names) -> None:
-        tile.blend(target.reshape(-1, *target.shape[-2:]))
+    def summary(self, record: bytes, names: Names) -> str:
+        return f"image of {shape_text(form_of(record).shape)}"
 
-    def moved(self, target: Array, plan: Plan) -> Array:
-        size, frame = target.shape[1:], tuple(plan.frames[0].tolist())
-        if plan.only_mirrors:
-            _check_for_a_mirror(target, frame)
-            return target[:, :, ::-1] if plan.mirrors[0] else target
-        if size != frame:
+    def draw(self, tile: "Tile", target: Array, names: Names) -> None:
+        tile.show_beside(target.reshape(-1, *target.shape[-2:]))
+
+    def multiple(self, size: Shape, image: Shape) -> int | None:
+        multiple = size[0] // image[0]
+        return multiple if size == (multiple * image[0], multiple * image[1]) else None
+
+    def blends(self, target: Array, schema: "Schema") -> bool:
+        """Bytes that are neither gray nor colour may be several masks, unless someone has said."""
+        return target.dtype != np.uint8 or len(target) in (1, 3) or bool(schema.kind_is_sure)
+
+    def fitted(self, target: Array, fit: Fit, schema: "Schema") -> Array:
+        pixels = upright(to_hwc(target), fit.turn)
+        if not (multiple := self.multiple(size := pixels.shape[:2], fit.size)):
             raise DataError(
-                f"{_sizes(size, frame)}, so they cannot be cropped or scaled alike; build both in "
-                "one size"
+                f"it is {shape_text(size)}, but the image is {shape_text(fit.size)}; {self.sizes}"
             )
-        interpolation = "nearest" if target.dtype == np.uint8 else "bilinear"
-        return moved(target, plan, interpolation, self.padding)
+        whole, blends = Extent(fit.size, multiple=multiple), self.blends(target, schema)
+        return to_chw(fit.options.fitted(pixels, whole, blends=blends, fill=self.padding))
+
+    def moved(self, targets: Array, plan: Plan, motion: Motion) -> Array:
+        [target], size, frame = targets, targets.shape[2:], tuple(plan.frames[0].tolist())
+        if plan.only_mirrors:
+            _check_for_a_mirror(size, frame)
+            return targets[..., ::-1] if plan.mirrors[0] else targets
+        if not (multiple := self.multiple(size, frame)):
+            remedy = _AS_NUMBERS if is_a_table(size, frame) else self.sizes
+            raise DataError(
+                f"{_sizes(size, frame)}, so they cannot be cropped or scaled alike; {remedy}"
+            )
+        if multiple > 1:
+            plan = replace(plan, boxes=plan.boxes * multiple, sizes=plan.sizes * multiple)
+        how = motion.interpolation if self.blends(target, motion.schema) else "nearest"
+        return moved(target, plan, how, self.padding)[None]
+
+    def lent(self, target: Array) -> Array:
+        return to_hwc(target).copy()
+
+    def taken_back(self, result: Any, target: Array, size: Shape) -> Array:
+        check_result(result, to_hwc(target))
+        return to_chw(result)
 
 
 def is_a_table(size: Shape, frame: Shape) -> bool:
@@ -55,16 +99,16 @@ def _has_proportions(size: Shape, frame: Shape) -> bool:
     return abs(size[0] * frame[1] - size[1] * frame[0]) < max(*size, *frame)
 
 
-def _check_for_a_mirror(target: Array, frame: Shape) -> None:
-    size = target.shape[1:]
-    remedy = "store numbers that are no picture as one vector, with reshape(len(labels), -1)"
+def _check_for_a_mirror(size: Shape, frame: Shape) -> None:
     if is_a_table(size, frame):
         raise DataError(
-            f"{_sizes(size, frame)}, so it is no picture of it, and cannot be mirrored; {remedy}, "
-            "or leave out mirror"
+            f"{_sizes(size, frame)}, so it is no picture of it, and cannot be mirrored; "
+            f"{_AS_NUMBERS}"
         )
     if size != frame and (min(size) <= _WIDEST_TABLE or not _has_proportions(size, frame)):
-        warn(f"targets of {shape_text(size)} are mirrored as pictures of their images; {remedy}")
+        warn(
+            f"targets of {shape_text(size)} are mirrored as pictures of their images; {_AS_NUMBERS}"
+        )
 
 
 def _sizes(size: Shape, frame: Shape) -> str:

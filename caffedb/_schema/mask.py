@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from caffedb._format.arrays import Array
+from caffedb._format.arrays import Array, Shape
 from caffedb._format.encode import RecordKind
 from caffedb._image.codec import encode
-from caffedb._image.mask import IGNORED, Mask
+from caffedb._image.mask import AS_PICTURES, IGNORED, Mask
 from caffedb._schema.classes import Names
 from caffedb._schema.image import Picture
 from caffedb._schema.target import Histogram, Moves
@@ -20,16 +20,21 @@ from caffedb.errors import DataError
 
 if TYPE_CHECKING:
     from caffedb._image.tile import Tile
+    from caffedb._schema import Schema
 
-SAMPLED_MASKS = 16
-"""So many that are not empty are read to learn what 255 means in a set."""
+SAMPLED = 16
+"""So many targets are read to learn how a set is meant, such as what 255 is in its masks."""
 
 
 class _Mask(Picture):
     name, plural = "mask", "masks"
     instances = "pixels"
     padding = discarded = IGNORED
-    holds_classes, export_name = True, "mask"
+    holds_classes, export_name, torchvision_type = True, "mask", "Mask"
+    sizes = f"give both one size, or {AS_PICTURES}"
+
+    def arranged(self, labels: Array) -> Array:
+        return labels
 
     def is_stored_as(self, form: RecordKind) -> bool:
         return form.shape[0] == 1 and not form.is_float
@@ -94,6 +99,12 @@ class _Mask(Picture):
         datum.data = encode(pixels[0], ".png") if datum.encoded else pixels.tobytes()
         return datum.SerializeToString()
 
+    def multiple(self, size: Shape, image: Shape) -> int | None:
+        return 1 if size == image else None
+
+    def blends(self, target: Array, schema: "Schema") -> bool:
+        return False
+
     def draw(self, tile: "Tile", target: Array, names: Names) -> None:
         tile.paint(target.reshape(target.shape[-2:]), _with_ignored(names, "ignored"))
 
@@ -107,7 +118,7 @@ class _Mask(Picture):
             with suppress(DataError):  # A record's fault is reported when it is read.
                 values = Mask(_without_padding(self._pixels(record)[0])).values - {0}
                 found, sampled = found | values, sampled + bool(values)
-            if len(found) > 1 or sampled == SAMPLED_MASKS:
+            if len(found) > 1 or sampled == SAMPLED:
                 break
         return found
 
@@ -123,7 +134,7 @@ class _Mask(Picture):
 
 def spread(count: int) -> Iterator[int]:
     """Every position, in an order whose start is a sample from all over the set."""
-    step = count // SAMPLED_MASKS + 1
+    step = count // SAMPLED + 1
     return (position for first in range(step) for position in range(first, count, step))
 
 

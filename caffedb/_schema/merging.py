@@ -46,7 +46,7 @@ def merge(old: Part, new: Part) -> tuple[Schema, list[Renumbering]]:
         kind = _common_kind(old, new)
         first, second = (p.schema.as_kind(kind, None) if kind else p.schema for p in (old, new))
         target, order = first.target, _common_order(old, new)
-        if not target.has_own_database:
+        if target.is_picture or not target.has_own_database:
             _check_same_type(old, new)
         is_guess = new.made_masks_binary and not second.names
         target.check_alike(old.sample(), new.sample(), is_guess=is_guess)
@@ -56,7 +56,8 @@ def merge(old: Part, new: Part) -> tuple[Schema, list[Renumbering]]:
             return Schema(kind, None, None, order, is_labelled=False), []
         names, of_targets = _merged(target, old, first.names, second.names)
         labels, of_labels = _merged(REPEATED_LABEL, old, first.label_names, second.label_names)
-    schema = Schema(kind, names, labels, order)
+    is_sure = second.kind_is_sure if first.kind_is_sure is None else first.kind_is_sure
+    schema = Schema(kind, names, labels, order, kind_is_sure=is_sure)
     return schema, list(filter(None, (of_targets, of_labels)))
 
 

@@ -2,20 +2,36 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from caffedb._format.arrays import Array
+import numpy as np
+
+from caffedb._format.arrays import Array, Shape
 from caffedb._format.encode import RecordKind
+from caffedb._image.convert import Fit
 from caffedb._image.move import Plan
 from caffedb._schema.classes import UNUSED, Classes, Names, placeholder
-from caffedb._util.wording import quoted
-from caffedb.errors import DataError
+from caffedb._util.wording import quoted, shape_text
+from caffedb.errors import DataError, UsageError
 
 if TYPE_CHECKING:
     from caffedb._image.tile import Tile
+    from caffedb._schema import Schema
 
 Moves = Mapping[int, int]
 """The new number of each old one that changes."""
+FlipPairs = tuple[tuple[int | str, ...], ...]
+
+
+@dataclass(frozen=True)
+class Motion:
+    """How a transform moves the targets of a database, beyond the plan of each image."""
+
+    schema: "Schema"
+    interpolation: str
+    mirrors: bool
+    flip_pairs: FlipPairs | None
 
 
 class Histogram(NamedTuple):
@@ -44,13 +60,46 @@ class Target:
     """Whether a record's data is the target. Otherwise the target is stored beside its image."""
     is_annotation = False
     """Whether it follows the Datum, in SSD's record."""
+    follows_image = False
+    """Whether a record of its own database has to move with its image."""
     is_picture = False
-    """Whether it lies over its image, and so has to move with it."""
+    """Whether it has pixels, which lie over those of its image."""
+    may_lack_values = False
+    """Whether NaN is how it marks what is missing."""
+    has_sides = False
+    """Whether a mirror makes its parts change places, which only `moved` knows how to do."""
+    torchvision_type: str | None = None
+    """The class in `tv_tensors` as which the v2 transforms move it, if they have one."""
     export_name = "target"
     """What its column, its files and their folder are called in an export."""
 
     def __reduce__(self) -> str:
         return self.name.upper()
+
+    # Given by a user.
+
+    def columns(self, names: Names | None) -> Names | None:
+        """The heading of each stored number, if it has names for those."""
+        return None
+
+    def named(self, columns: Names | None) -> Names | None:
+        """The reverse of `columns`."""
+        return None
+
+    def chosen_columns(self, headings: Sequence[str]) -> list[int]:
+        """Which of a table's columns hold it, in the stored order, if their headings tell."""
+        return []
+
+    def arranged(self, labels: Array) -> Array:
+        """A user's label for each of some images, in a shape and a type that suggest this kind."""
+        return labels
+
+    def check_set(self, sample: Iterable[Array]) -> None:
+        """Raises if CHW targets from all over a set show that they were meant in another way."""
+
+    def fault_in(self, targets: Array, size: Shape) -> tuple[int, str] | None:
+        """The first of some NCHW targets that cannot be one of an image of this size, and why."""
+        return None
 
     # Stored.
 
@@ -137,9 +186,37 @@ class Target:
 
     # Moved and drawn.
 
-    def moved(self, target: Array, plan: Plan) -> Array:
-        """A CHW target, after the plan of its one image."""
+    def doubt(self, schema: "Schema") -> str | None:
+        """Why it is not known whether such targets should move when their images do."""
+        return None
+
+    def multiple(self, size: Shape, image: Shape) -> int | None:
+        """How many times its image's height and width it has. None if it cannot have this size."""
+        return 1
+
+    def fitted(self, target: Array, fit: Fit, schema: "Schema") -> Array:
+        """A CHW target, after what a build or a copy does to its image."""
+        if fit.moves and (doubt := self.doubt(schema)):
+            raise UsageError(doubt)
         return target
+
+    def check_motion(self, motion: Motion) -> None:
+        """Raises unless it can follow a transform that moves pixels."""
+        if doubt := self.doubt(motion.schema):
+            raise DataError(doubt)
+
+    def moved(self, targets: Array, plan: Plan, motion: Motion) -> Array:
+        """NCHW targets, after the plan of their images. Pictures come one at a time."""
+        return targets
+
+    def lent(self, target: Any) -> Any:
+        """A copy of a CHW target, as a user's function gets it."""
+        return self.served(target[None])[0].copy()
+
+    def taken_back(self, result: Any, target: Any, size: Shape) -> Any:
+        """What to keep of a function's result for `target`, beside an image of this size."""
+        check_result(result, self.served(target[None])[0])
+        return result.reshape(target.shape)
 
     def draw(self, tile: "Tile", target: Any, names: Names) -> None:
         """Put it on its image's tile. `target` is as a Reader gives it."""
@@ -148,3 +225,19 @@ class Target:
     def draw_alone(self, tile: "Tile", record: Array, names: Names) -> None:
         """Fill the tile of a CHW record of this kind."""
         tile.show(record)
+
+
+def check_result(result: object, given: Array, what: str = "a target") -> None:
+    """Raises unless a user's function has returned an array like the one that it was given."""
+    if not isinstance(result, np.ndarray):
+        raise UsageError(f"the type {type(result).__name__} for {what}; return a NumPy array")
+    if result.dtype != given.dtype:
+        raise UsageError(
+            f"{result.dtype}, not {given.dtype}, for {what}; keep its type and its range, and "
+            "leave normalising to the Transform"
+        )
+    if result.shape != given.shape:
+        raise UsageError(
+            f"{shape_text(result.shape)} for {what} of {shape_text(given.shape)}; keep its size "
+            "and its axes, and leave cropping to the Transform"
+        )

@@ -1,5 +1,7 @@
 """K numbers, as K x 1 x 1. Their names are those of the columns."""
 
+import math
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -10,27 +12,46 @@ from caffedb._format.arrays import Array
 from caffedb._format.encode import RecordKind
 from caffedb._image.move import Plan
 from caffedb._schema.classes import Names
-from caffedb._schema.target import Histogram, Moves, Target
+from caffedb._schema.target import Histogram, Motion, Moves, Target
 from caffedb._util.wording import counted, quoted, shape_text, some_of
 from caffedb.datum import datum_to_array, parse_datum
-from caffedb.errors import DataError
+from caffedb.errors import DataError, UsageError
 
 if TYPE_CHECKING:
     from caffedb._image.tile import Tile
+    from caffedb._schema import Schema
+
+POINTS_NAME = re.compile(r"(?i)key_?points?|landmarks?|joints")
+"""Of a column or an array that has all the points of an image."""
+_STATE_THE_KIND = (
+    "say what they are with --target-kind keypoints if they are x and y in pixels, or else with "
+    "--target-kind vector, in a build or in `caffedb copy`"
+)
 
 
-class _Vector(Target):
+class Vector(Target):
     name, plural = "vector", "vectors"
     instances = "columns"
     has_own_database, holds_classes = True, False
+    width = 1
+    """How many numbers have one name."""
+
+    def columns(self, names: Names | None) -> Names | None:
+        return names
+
+    def named(self, columns: Names | None) -> Names | None:
+        return columns
 
     def is_stored_as(self, form: RecordKind) -> bool:
         return form.shape[1:] == (1, 1)
 
     def misfit(self, form: RecordKind, names: Names) -> str | None:
-        if self.is_stored_as(form) and names and len(names) != form.shape[0]:
-            return f"it names {counted(len(names), 'column')}"
+        if self.is_stored_as(form) and names and len(names) != self._count_in(form):
+            return f"it names {counted(len(names), self.instances[:-1])}"
         return super().misfit(form, names)
+
+    def _count_in(self, form: RecordKind) -> int:
+        return math.prod(form.shape) // self.width
 
     def shows_classes(self, names: Names | None) -> bool:
         return bool(names)
@@ -45,11 +66,11 @@ class _Vector(Target):
 
     def count(self, records: Sequence[bytes]) -> Counter[int]:
         """How many records have a number above 0 in each column. CelebA writes -1 for no."""
-        numbers = map(_numbers, records)
+        numbers = map(numbers_of, records)
         return Counter(column for own in numbers for column, number in enumerate(own) if number > 0)
 
     def summary(self, record: bytes, names: Names) -> str:
-        pairs = zip(names, _numbers(record), strict=False)
+        pairs = zip(names, numbers_of(record), strict=False)
         return some_of([f"{name}={number:g}" for name, number in pairs], 8) or self.name
 
     def merged(self, old: Names, new: Names, in_full: Callable[[], Names]) -> tuple[Names, Moves]:
@@ -59,16 +80,16 @@ class _Vector(Target):
             return old, {}
         if sorted(known) != sorted(offered) or len(set(known)) < len(known):
             raise DataError(
-                f"one has the columns {some_of([quoted(name) for name in old], 20)}, and the other "
-                f"{some_of([quoted(name) for name in new], 20)}; give both the same headings, or "
-                "for tags the same --classes"
+                f"one has the {self.instances} {some_of([*map(quoted, old)], 20)}, and the other "
+                f"{some_of([*map(quoted, new)], 20)}; give both the same headings, or for tags "
+                "the same --classes"
             )
         places = map(known.index, offered)
         return old, {own: now for own, now in enumerate(places) if own != now}
 
     def renumbered(self, record: bytes, moves: Moves) -> bytes:
         datum = parse_datum(record)
-        numbers = datum_to_array(datum)
+        numbers = datum_to_array(datum).reshape(-1, self.width)
         numbers[list(moves.values())] = numbers[list(moves)]
         if numbers.dtype == np.uint8:
             datum.data = numbers.tobytes()
@@ -77,12 +98,12 @@ class _Vector(Target):
         return datum.SerializeToString()
 
     def check_renamed(self, form: RecordKind, names: Names, numbers: Moves) -> None:
-        columns = range(form.shape[0])
+        columns = range(self._count_in(form))
         if len(names) != len(columns) or {*map(numbers.get, columns)} != {*columns}:
             raise DataError(
-                f"its vectors have {counted(len(columns), 'column')}, which can be named, "
-                "renamed and put in another order, but not merged, added or left out; give "
-                "each one name, and change a name with --rename OLD=NEW"
+                f"its {self.plural} have {counted(len(columns), self.instances[:-1])}, which can "
+                "be named, renamed and put in another order, but not merged, added or left out; "
+                "give each one name, and change a name with --rename OLD=NEW"
             )
 
     def draw(self, tile: "Tile", target: Array, names: Names) -> None:
@@ -91,18 +112,55 @@ class _Vector(Target):
     def draw_alone(self, tile: "Tile", record: Array, names: Names) -> None:
         tile.show(record, names)
 
-    def moved(self, target: Array, plan: Plan) -> Array:
-        if target.shape[1:] != (1, 1):
-            raise DataError(
-                f"the target is {shape_text(target.shape)}, but the first is a vector, so it is "
-                "not moved with its image; keep each kind of target in a database of its own"
+    def doubt(self, schema: "Schema") -> str | None:
+        names = schema.names or ()
+        pairs = [] if schema.kind_is_sure else coordinates_among(names)
+        if not pairs and schema.kind_is_sure is not False:
+            return None
+        shown = " and ".join(quoted(names[at]) for at in pairs[0][1:]) if pairs else "their name"
+        return (
+            f"the vectors may be points, to judge by {shown}, and would stay behind when their "
+            f"images move; {_STATE_THE_KIND}"
+        )
+
+    def check_motion(self, motion: Motion) -> None:
+        super().check_motion(motion)
+        if motion.flip_pairs:
+            raise UsageError(
+                "flip_pairs is for keypoints, but the targets are vectors, which do not move; "
+                + _STATE_THE_KIND
             )
-        return target
+
+    def moved(self, targets: Array, plan: Plan, motion: Motion) -> Array:
+        if targets.shape[2:] != (1, 1):
+            raise DataError(
+                f"the target is {shape_text(targets.shape[1:])}, but the first is a vector, so it "
+                "is not moved with its image; keep each kind of target in a database of its own"
+            )
+        return targets
 
 
-def _numbers(record: bytes) -> Sequence[float]:
+def sureness(stated: Target | None, source: str | None) -> bool | None:
+    """`Schema.kind_is_sure`, for numbers from a column or an array of this name."""
+    return True if stated else False if POINTS_NAME.search(source or "") else None
+
+
+def coordinates_among(headings: Sequence[str]) -> list[tuple[str, int, int]]:
+    """The headings that differ only in an x for a y: what they share, and the place of each."""
+    places = {heading.lower(): at for at, heading in enumerate(headings)}
+    found = []
+    for at, heading in enumerate(headings):
+        for axis in re.finditer("[xX]", heading[:200]):
+            before, after = heading[: axis.start()], heading[axis.end() :]
+            if (other := places.get(f"{before}y{after}".lower())) is not None:
+                name = before.rstrip("_-. ") + after if after[:1] in "_-. " else before + after
+                found.append((name.strip("_-. ") or "point", at, other))
+    return found
+
+
+def numbers_of(record: bytes) -> Sequence[float]:
     datum = parse_datum(record)
     return datum.data or datum.float_data
 
 
-VECTOR = _Vector()
+VECTOR = Vector()

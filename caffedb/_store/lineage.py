@@ -19,6 +19,8 @@ class Lineage:
     """A digest of the steps that gave records other numbers since they were built."""
     framing: str = ""
     """A digest of the crops, paddings and turns that moved their pixels since they were built."""
+    scaling: str = ""
+    """A digest of the resizes since then, which keypoints do not show by a size of their own."""
     other_half: str = field(default="", compare=False)
     """The relative path of the database that was written with this one. No copy inherits it."""
 
@@ -27,6 +29,9 @@ class Lineage:
 
     def reframed(self, *step: object) -> "Lineage":
         return replace(self, framing=digest_of((self.framing, step)))
+
+    def rescaled(self, *step: object) -> "Lineage":
+        return replace(self, scaling=digest_of((self.scaling, step)))
 
 
 def origin_of(checksums: Sequence[tuple[str, ...] | None]) -> str:
@@ -38,8 +43,8 @@ def in_a_row(parts: Sequence[Lineage]) -> Lineage:
     """Of records that follow one another."""
     origins = _trimmed(list(dict.fromkeys(own for part in parts for own in part.origins or [""])))
     numberings = _trimmed([part.numbering for part in parts]) or [""]
-    framings = [part.framing for part in parts]
-    return Lineage(tuple(origins), _joined(numberings), _joined(framings))
+    framings, scalings = [part.framing for part in parts], [part.scaling for part in parts]
+    return Lineage(tuple(origins), *map(_joined, (numberings, framings, scalings)))
 
 
 def _joined(digests: list[str]) -> str:

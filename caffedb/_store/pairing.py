@@ -3,11 +3,12 @@
 import os
 from pathlib import Path
 
-from caffedb._schema import infer_kind
+from caffedb._schema import Target, infer_kind
 from caffedb._store.directory import SIDECAR_NAME, holds_database, shard_name, shards_in
 from caffedb._store.lineage import origin_of
 from caffedb._store.lmdb.writer import DATA_NAME
 from caffedb._store.records import Records
+from caffedb._store.shard import Shard
 from caffedb._store.sidecar import Sidecar, sidecars_in
 from caffedb._util.digest import digest_of
 from caffedb._util.staging import real_path, staging_directory
@@ -32,15 +33,23 @@ def misalignment(images: Records, targets: Records) -> str | None:
 
 def _other_framing(images: Records, targets: Records) -> str | None:
     own, other = images.lineage, targets.lineage
-    if not (own.origins and other.origins) or own.framing == other.framing:
+    are_alike = (own.framing, own.scaling) == (other.framing, other.scaling)
+    if are_alike or not (own.origins and other.origins):
         return None
-    if not infer_kind(targets.shards[0].form()).is_picture:
+    kind = kind_in(targets.shards[0])
+    if not kind.follows_image or (kind.is_picture and own.framing == other.framing):
         return None
     return (
-        f"one of {images.name} and {targets.name} was cropped, padded or set upright without the "
-        "other, or in another way, so their pixels do not line up; go back to the pair, and give "
-        "it one command with --labels-out"
+        f"one of {images.name} and {targets.name} was {'' if kind.is_picture else 'resized, '}"
+        "cropped, padded or set upright without the other, or in another way, so they do not line "
+        "up; go back to the pair, and give it one command with --labels-out"
     )
+
+
+def kind_in(shard: Shard) -> Target:
+    """The kind of its records, where they are given as targets."""
+    recorded = shard.sidecar.schema.target if shard.sidecar else None
+    return recorded if recorded and recorded.has_own_database else infer_kind(shard.form())
 
 
 def estrangement(images: Records, targets: Records, *, may_grow: bool = False) -> str | None:

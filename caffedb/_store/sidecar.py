@@ -73,7 +73,7 @@ def write_sidecar(directory: Path, sidecar: Sidecar) -> None:
 
 
 def _present(**fields: object) -> dict[str, object]:
-    return {name: value for name, value in fields.items() if value}
+    return {name: value for name, value in fields.items() if value or value is False}
 
 
 def sidecars_in(database: Path) -> list[Sidecar]:
@@ -126,6 +126,7 @@ def _from_fields(fields: dict[str, Any]) -> Sidecar:
             _tuple_of(str, pair, "origins") or (),
             str(pair.get("numbering", "")),
             str(pair.get("framing", "")),
+            str(pair.get("scaling", "")),
             str(pair.get("other_half", "")),
         ),
         append=append and _append_in(append),
@@ -144,6 +145,7 @@ def fields_of(schema: Schema) -> dict[str, object]:
         "column_names": None if schema.target.holds_classes else schema.names,
         "label_names": schema.label_names if schema.is_labelled else _NO_LABELS,
         "channel_order": schema.channel_order,
+        "kind_is_sure": schema.kind_is_sure,
     }
 
 
@@ -160,7 +162,10 @@ def schema_in(fields: dict[str, Any]) -> Schema:
     kind, order = KINDS.get(name or ""), fields["channel_order"]
     if not (kind and kind.has_own_database):
         return Schema(kind, classes, None, order, is_labelled=labels != _NO_LABELS)
-    return Schema(kind, classes if kind.holds_classes else columns, labels, order)
+    if not isinstance(is_sure := fields.get("kind_is_sure"), bool | None):
+        raise ValueError("kind_is_sure must be true, false or null")
+    names = classes if kind.holds_classes else columns
+    return Schema(kind, names, labels, order, kind_is_sure=is_sure)
 
 
 def _tuple_of(kind: type, fields: dict[str, Any], name: str) -> tuple[Any, ...] | None:

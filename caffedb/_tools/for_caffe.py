@@ -5,6 +5,11 @@ import numpy as np
 from caffedb._format.arrays import Indices
 from caffedb._store.records import Records
 
+LACKS_VALUES = (
+    "some of its points are missing, and their NaN would spoil Caffe's EuclideanLoss; `caffedb ls` "
+    "marks those records as missing, and `caffedb copy --without` takes its lines"
+)
+
 
 def troubles_for_caffe(records: Records) -> list[str]:
     """Why Caffe cannot read it."""

@@ -14,11 +14,10 @@ from PIL import Image, ImageDraw
 from caffedb._dataset.dataset import Dataset
 from caffedb._dataset.targets import decoded_boxes
 from caffedb._format.arrays import CHANNEL_COUNTS, Array, Shape, as_numbers
-from caffedb._format.encode import RecordKind
-from caffedb._image.tile import LINE, Tile, class_colour, fitted, font
+from caffedb._image.tile import LINE, Tile, fitted, font
 from caffedb._loading.fetch import read_one
 from caffedb._loading.order import permutation
-from caffedb._schema import BOXES, CLASS, Target, infer_kind
+from caffedb._schema import CLASS, Target, infer_kind, kind_of_label
 from caffedb._schema.classes import Names
 from caffedb._schema.merging import doubt_of_kind
 from caffedb._store.scan import labels_and_shapes
@@ -70,9 +69,9 @@ def grid(database: Any, *, limit: int = 40, channel_order: str | None = None) ->
     limit: how many images to draw, at most 4096.
     channel_order: "rgb" or "bgr", for arrays and for a database that does not record its order.
 
-    Masks and SSD's boxes are drawn over their images, and vectors are written out as numbers.
-    Images that were built with such targets are drawn with them. A database of masks is drawn in
-    the colours of its classes.
+    Masks, keypoints and SSD's boxes are drawn over their images, a picture that is a target stands
+    beside its image, and vectors are written out as numbers. Images that were built with such
+    targets are drawn with them. A database of masks is drawn in the colours of its classes.
     """
     check_whole("limit", limit, least=1, most=_MOST_TILES)
     check_choice("channel_order", channel_order, CHANNEL_ORDERS)
@@ -154,7 +153,7 @@ def _of_dataset(data: Dataset, limit: int) -> Image.Image:
             targets.append((own.kind, read_one(own, position)[0], own.schema.names or ()))
         return _Item(image, targets, schema.target, schema.names or ())
 
-    side = _side_for(shapes, has_boxes=schema.target.is_annotation)
+    side = _side_for(shapes, has_marks=_has_marks(data.kind))
     return _sheet(
         [item_at(at).drawn(Tile(side, (orders[0], orders[-1]))) for at in positions.tolist()]
     )
@@ -189,7 +188,8 @@ def _of_arrays(given: Any, limit: int, order: str | None) -> Image.Image:
         check_has_order("the array", image, order)
     own = [None] * len(chosen) if labels is None else labels
     items = [_item_of_a_batch(*pair) for pair in zip(chosen, own, strict=False)]
-    side = _side_for([image.shape for image in chosen], has_boxes=isinstance(own[0], Boxes | dict))
+    has_marks = any(_has_marks(kind) for kind, _, _ in items[0].targets)
+    side = _side_for([image.shape for image in chosen], has_marks=has_marks)
     return _sheet([item.drawn(Tile(side, (order, order))) for item in items])
 
 
@@ -197,7 +197,7 @@ def _item_of_a_batch(image: Array, label: Any) -> _Item:
     if isinstance(label, dict):  # As torchvision's detectors take boxes, in pixels.
         corners = _numbers(label["boxes"]) / np.array(image.shape[:0:-1] * 2)
         label = Boxes(corners, _numbers(label["labels"]), _numbers(label["difficult"]))
-    return _Item(image, [] if label is None else [(_kind_of(label), label, ())])
+    return _Item(image, [] if label is None else [(kind_of_label(label), label, ())])
 
 
 def _is_batch(images: Any, labels: Any) -> bool:
@@ -225,30 +225,22 @@ def _as_chw(image: Array) -> Array:
     return image if image.ndim == 3 else image[None]
 
 
-def _kind_of(label: Any) -> Target:
-    """Of a batch's label, which is a number, boxes, a vector, a mask or an image."""
-    if isinstance(label, Boxes):
-        return BOXES
-    if np.ndim(label) == 0 and float(label).is_integer():
-        return CLASS
-    shape = (1, *label.shape)[-3:] if label.ndim > 1 else (label.size, 1, 1)
-    return infer_kind(RecordKind(shape, is_float=label.dtype.kind == "f"))
+def _has_marks(kind: Target) -> bool:
+    """Lines and dots would hide a small tile."""
+    return kind.is_annotation or (kind.follows_image and not kind.is_picture)
 
 
-def _side_for(shapes: Sequence[Shape], *, has_boxes: bool) -> int:
-    least = _LARGEST_TILE if has_boxes else _SMALLEST_TILE
+def _side_for(shapes: Sequence[Shape], *, has_marks: bool) -> int:
+    least = _LARGEST_TILE if has_marks else _SMALLEST_TILE
     sides = (max(shape[1:]) for shape in shapes if math.prod(shape) > max(shape))
     return _tile_size(max(sides, default=least), least, _LARGEST_TILE)
 
 
 def _sheet(tiles: Sequence[Tile]) -> Image.Image:
-    side = tiles[0].side
-    columns = min(len(tiles), max(8, math.isqrt(len(tiles))))
-    width = side + _GAP
+    side, width = tiles[0].side, tiles[0].width + _GAP
+    columns = min(len(tiles), max(8, math.isqrt(len(tiles))) // (tiles[0].width // side))
     height = side + _CAPTION + LINE * (max(len(tile.caption) for tile in tiles) - 1) + _GAP
-    legend = sorted(
-        {number: text for tile in tiles for number, text in tile.legend.items()}.items()
-    )
+    legend = sorted({entry for tile in tiles for entry in tile.legend})
     bottom = -(-len(tiles) // columns) * height + _GAP
     legend_height = -(-len(legend) // columns) * _CAPTION
     sheet = Image.new("RGB", (columns * width + _GAP, bottom + legend_height), "white")
@@ -257,12 +249,12 @@ def _sheet(tiles: Sequence[Tile]) -> Image.Image:
         left, top = _GAP + number % columns * width, _GAP + number // columns * height
         if picture := tile.picture:
             sheet.paste(
-                picture, (left + (side - picture.width) // 2, top + (side - picture.height) // 2)
+                picture,
+                (left + (tile.width - picture.width) // 2, top + (side - picture.height) // 2),
             )
         tile.write(pen, tile.caption, left, top + side + 2)
-    for number, (own, text) in enumerate(legend):
+    for number, (_, text, colour) in enumerate(legend):
         left, top = _GAP + number % columns * width, bottom + number // columns * _CAPTION
-        colour = class_colour(own) if own else "black"
         pen.rectangle((left, top + 2, left + 11, top + 13), colour, "gray")
         pen.text((left + 16, top), text, "black", font(12))
     return sheet

@@ -19,7 +19,7 @@ from caffedb._schema.boxes import fault_of
 from caffedb._store.pairing import misalignment, other_halves, waiting_append
 from caffedb._store.records import Records
 from caffedb._store.scan import SCAN_BYTES, Contents
-from caffedb._tools.for_caffe import order_warning, troubles_for_caffe
+from caffedb._tools.for_caffe import LACKS_VALUES, order_warning, troubles_for_caffe
 from caffedb._tools.nets import check_nets
 from caffedb._util.findings import DAMAGED, Finding, texts_of, warning
 from caffedb._util.impostors import OtherKindError
@@ -67,7 +67,7 @@ def verify(
         mean file, or the .prototxt of a net or a solver. A net's Data layers are checked against
         their databases and means. Other input layers, such as ImageData, are not checked, and get
         a warning. A file of any other kind is reported as an error.
-    targets: a database of masks or vectors. It is checked too. Both must have the same keys in the
+    targets: a label database. It is checked too. Both must have the same keys in the
         same order, and neither may have been shuffled alone. A Reader's own targets, and those
         that the images were built with, are checked without being named here.
     progress: a function that is called with the number of records that are done in the current
@@ -211,6 +211,8 @@ def _habits(records: Records, checked: Checked) -> Iterator[str]:
         listed = some_of([shape_text(shape) for shape in checked.shapes], 3)
         needs = "Caffe needs a crop and no mean file"
         yield f"{records.name}: the shapes are mixed ({listed}), so {needs}"
+    if checked.lacks_values:
+        yield f"{records.name}: {LACKS_VALUES}"
     yield from filter(None, [order_warning(records, np.asarray(checked.labels))])
 
 

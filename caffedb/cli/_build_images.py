@@ -55,7 +55,20 @@ from caffedb.cli._parameters import PATH, POSITIVE, build_options, title
 )
 @_parameters.labels_out
 @_parameters.no_targets
-@title("Masks")
+@click.option(
+    "--target-kind",
+    type=click.Choice(_parameters.LABEL_KINDS),
+    help="What the list's labels are: plain numbers, pairs of x and y in pixels, or the files of "
+    "masks or of other pictures.",
+)
+@title("Masks and other pictures")
+@click.option(
+    "--targets",
+    type=PATH,
+    metavar="DIR",
+    help="A folder or archive with a picture for each image, such as its depth or a sharper copy. "
+    "They go to --labels-out.",
+)
 @click.option(
     "--masks",
     type=PATH,
@@ -64,11 +77,13 @@ from caffedb.cli._parameters import PATH, POSITIVE, build_options, title
 )
 @click.option(
     "--mask-suffix",
+    "--target-suffix",
+    "mask_suffix",
     metavar="S",
-    help="What the masks' names end in, such as _mask. They may then lie among the images.",
+    help="What their names end in, such as _mask. They may then lie among the images.",
 )
 @click.option(
-    "--image-suffix", metavar="S", help="What the images' names end in, and their masks' do not."
+    "--image-suffix", metavar="S", help="What the images' names end in, and their targets' do not."
 )
 @click.option(
     "--mask-colors",
@@ -103,7 +118,7 @@ from caffedb.cli._parameters import PATH, POSITIVE, build_options, title
 @click.option(
     "--drawn-on",
     type=click.Choice(["upright", "stored"]),
-    help="Whether boxes and masks were drawn after a photo's EXIF rotation, or before it.",
+    help="Whether boxes and targets were drawn after a photo's EXIF rotation, or before it.",
 )
 @click.option(
     "--labelmap-out",
@@ -162,6 +177,8 @@ def images(root: Path, db: Path, list_file: Path | None, **options: Any) -> None
       caffedb build images train.parquet train_lmdb --label-column label --encode keep
       caffedb build images photos photos_lmdb --list tags.csv --tags ' ' --labels-out tags_lmdb
       caffedb build images scans images_lmdb --masks outlines --labels-out masks_lmdb
+      caffedb build images rgb images_lmdb --targets depth --labels-out depth_lmdb --encode keep
+      caffedb build images faces db --list xy.csv --target-kind keypoints --labels-out points_lmdb
       caffedb build images JPEGImages voc_lmdb --boxes Annotations --encode keep
     """
     own = take(
@@ -170,7 +187,7 @@ def images(root: Path, db: Path, list_file: Path | None, **options: Any) -> None
         "alpha bits first_frame "
         "short_side skip_bad no_labels masks binary_masks list_encoding path_column label_column "
         "tags one_hot image_suffix mask_suffix mask_colors boxes box_format no_targets "
-        "bbox drawn_on",
+        "bbox drawn_on targets target_kind",
     )
     with progress_bar("B") as progress:
         source = caffedb.sources.images(root, list_file, progress=progress, **own)

@@ -44,7 +44,7 @@ from caffedb.cli._parameters import PATH, POSITIVE, title
     type=PATH,
     multiple=True,
     metavar="DB",
-    help="The masks or vectors of DB, unless it was built with them. Repeat it for each DB.",
+    help="The label database of DB, unless it was built with them. Repeat it for each DB.",
 )
 @click.option("--labels-out", type=PATH, metavar="DB", help="The new database of the targets.")
 @_parameters.no_targets
@@ -53,7 +53,7 @@ from caffedb.cli._parameters import PATH, POSITIVE, title
     "--drawn-on",
     type=click.Choice(["upright", "stored"]),
     default="stored",
-    help="What the boxes or masks of files with an EXIF rotation were drawn on. The default is "
+    help="What the boxes or targets of files with an EXIF rotation were drawn on. The default is "
     "the stored pixels, which Caffe decodes.",
 )
 @title("Size")

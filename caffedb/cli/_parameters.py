@@ -41,9 +41,11 @@ only_stored_order = click.option(
     help=_STORED_ORDER,
 )
 """For the commands that convert no colours."""
+LABEL_KINDS = ("vector", "keypoints", "mask", "image")
+"""Those that a label database can hold."""
 target_kind = click.option(
     "--target-kind",
-    type=click.Choice(["class", "vector", "mask", "image"]),
+    type=click.Choice(["class", *LABEL_KINDS]),
     help="What the targets are, or without any what the database itself holds.",
 )
 no_targets = click.option(
@@ -53,13 +55,13 @@ targets = click.option(
     "--targets",
     type=PATH,
     metavar="DB",
-    help="A database of masks or vectors with the same keys, unless the images were built with it.",
+    help="A label database with the same keys, unless the images were built with it.",
 )
 labels_out = click.option(
     "--labels-out",
     type=PATH,
     metavar="DB",
-    help="Store the labels in this second database. Floats, vectors and masks need it.",
+    help="Store the labels in this second database. All but whole numbers and boxes need it.",
 )
 ray = click.option(
     "--ray", metavar="ADDRESS", help="Run on the Ray cluster at this address, such as auto."

@@ -39,7 +39,7 @@ _READ = "a .npy, .npz or HDF5 file"
 _MOST_TEXT_BYTES = 256 << 20
 _IMAGE_WORDS = r"x|images?|imgs?|data"
 _LABEL_WORDS = r"y|labels?|targets?"
-_MASK_WORDS = r"masks?"
+_TARGET_WORDS = r"masks?|depths?|(key)?points?|landmarks?"
 
 
 class Npz:
@@ -139,7 +139,7 @@ def open_images(images: Any, key: str | None, shape: Shape | None, on_failure: E
         fitting = [name for name in shapes if len(shapes[name]) >= 3]
     fitting = fitting or list(shapes)
     # Masks have as many axes as images do.
-    unlike_labels = [n for n in fitting if "*" not in _stem(n, f"{_LABEL_WORDS}|{_MASK_WORDS}")]
+    unlike_labels = [n for n in fitting if "*" not in _stem(n, f"{_LABEL_WORDS}|{_TARGET_WORDS}")]
     return _member(file, key, unlike_labels or fitting, "images")
 
 
@@ -167,8 +167,9 @@ def _fitting_labels(shapes: dict[str, Shape], images: Input) -> list[str]:
     """By their names, where x_train goes with y_train; or else by having a number for each."""
     stem, count = _stem(images.key or "", _IMAGE_WORDS), len(images.rows)
     stems = {name: _stem(name, _LABEL_WORDS) for name in shapes}
-    if "*" not in "".join(stems.values()) and all(len(shape) > 2 for shape in shapes.values()):
-        stems = {name: _stem(name, _MASK_WORDS) for name in shapes}
+    are_several = all(math.prod(shape[1:]) > 1 for shape in shapes.values())
+    if "*" not in "".join(stems.values()) and are_several:
+        stems = {name: _stem(name, _TARGET_WORDS) for name in shapes}
     if named := [name for name in shapes if "*" in stems[name]]:
         return [name for name in named if stems[name] in (stem, "*") or "*" not in stem]
     return [name for name, shape in shapes.items() if shape in ((count,), (count, 1))]

@@ -8,6 +8,7 @@ from caffedb._format.encode import encode_block
 from caffedb._schema import Target
 from caffedb._schema.label import Label
 from caffedb._util.wording import located
+from caffedb.errors import DataError
 from caffedb.sources._base import Block, Positions, Source, cannot_be_sent
 from caffedb.sources._targets import target_warnings
 
@@ -37,11 +38,13 @@ class ArraySource(Source):
             warning = check_pixels(images, positions)
         values = encode_block(images, labels)
         warnings = {warning: f"{self.name}: {warning}"} if warning else {}
-        if self.target_arrays is None:
+        if self.target_arrays is None or self.targets is None:
             return Block(values, warnings=warnings)
-        targets = self.target_arrays(rows)
+        targets, kind = self.target_arrays(rows), self.targets.target
+        if fault := kind.fault_in(targets, images.shape[2:]):
+            raise DataError(f"{self.place(positions[fault[0]])}: {fault[1]}")
         with located(self.name):
-            warnings |= target_warnings(targets)
+            warnings |= target_warnings(targets, kind)
         return Block(values, targets=encode_block(targets, labels), warnings=warnings)
 
     def reopener(self) -> Callable[[], Source]:

@@ -2,10 +2,11 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,9 @@ from caffedb._format.arrays import (
     stand_in,
     wide_bytes_warning,
 )
-from caffedb._schema import CLASS, KINDS, MASK, Schema
+from caffedb._schema import CLASS, KINDS, MASK, Schema, Target
 from caffedb._schema.classes import Names
+from caffedb._schema.mask import SAMPLED, spread
 from caffedb._util.files import StrPath
 from caffedb._util.options import (
     CHANNEL_ORDERS,
@@ -61,18 +63,19 @@ def arrays(
         memory-mapped. An HDF5 file is read in pieces, and needs the `hdf5` extra. NaN and infinity
         are refused.
     labels: an integer for each image, as an array or a file. With the build's `labels_out`, a label
-        may also be a float, a vector or a mask. By default the labels are looked for in the .npz or
-        HDF5 file of the images.
+        may also be a float, a vector, keypoints, a mask or an image. By default the labels are
+        looked for in the .npz or HDF5 file of the images.
     no_labels: take the images alone, and give each the label 0.
     images_key, labels_key: the names of the arrays in a .npz or HDF5 file, if the choice is
         ambiguous. In HDF5, the default is Caffe's `data` and `label`.
     layout: "chw" or "hwc", if the shape does not show where the channels are.
     shape: the channels, height and width of each flat row, as `(128, 1, 1)` or "128x1x1". With
         `layout="hwc"`, a row holds that image with its channels last.
-    class_names: the name of each label, from label 0 on.
+    class_names: the name of each label, from label 0 on, or of each column or point.
     channel_order: "rgb" or "bgr", to record which order the images have. No image is converted.
-    target_kind: "vector", "mask" or "image", if the shape of the labels suggests another. Without
-        such labels, it says that the images are themselves targets of this kind.
+    target_kind: "vector", "mask" or "image", if the shape of the labels suggests another. With
+        "keypoints", a label is K x 2 or 2K numbers: the x and y of each point in pixels, or NaN.
+        Without such labels, it says that the images are themselves targets of this kind.
     binary_masks: if all the masks hold only 0 and 255, store them as 0 and 1. Otherwise 255 means
         ignore, as -1 always does.
 
@@ -90,7 +93,8 @@ def arrays(
         with located(pixels.place):
             pixels = replace(pixels, arrange=_arrangement(pixels.rows, shape, layout))
         given = None if no_labels else open_labels(labels, labels_key, pixels, on_failure)
-        are_targets = target_kind and KINDS[target_kind].has_own_database
+        kind = KINDS.get(target_kind or "")
+        are_targets = kind and kind.has_own_database
         if not (given or no_labels or are_targets or pixels.export):
             raise DataError(
                 f"{pixels.place}: the images have no labels; give them with --labels, or take "
@@ -99,7 +103,7 @@ def arrays(
         if names is None and given and given.export:
             names = check_class_names(given.export.texts("class_names"))
         order = _channel_order(pixels, channel_order)
-        source = _source(pixels, given, layout, names, order, target_kind, bool(binary_masks))
+        source = _source(pixels, given, layout, names, order, kind, bool(binary_masks))
         on_failure.pop_all()
     if pixels.path and (given is None or given.path):
         options: dict[str, Any] = {
@@ -125,26 +129,30 @@ def _source(
     layout: str | None,
     names: Names | None,
     order: str | None,
-    kind: str | None,
+    kind: Target | None,
     binary_masks: bool,
 ) -> ArraySource:
     name, inputs = str(pixels.path or pixels.place), [pixels, given] if given else [pixels]
     count, incomplete = _written_rows(pixels, given)
     labels, unfit = _class_labels(given, count)
     targets = None
+    size = pixels.empty().shape[2:]
     if given and unfit:
-        size = pixels.empty().shape[2:]
-        targets = replace(given, arrange=partial(as_targets, size=size, layout=layout))
-    elif kind == "mask":
+        targets = replace(given, arrange=partial(as_targets, size=size, layout=layout, kind=kind))
+    elif kind is MASK:
         pixels = replace(pixels, kind=MASK)
 
     has_classes = given and (names or labels.any())
     plain = Schema(CLASS if has_classes else None, names, None, order, is_labelled=bool(given))
     first_images, first_targets = pixels.empty(), targets.empty() if targets else None
     with located(targets.place if targets else name):
-        schema, of_targets = schemas_of(plain, first_images, first_targets, kind)
+        schema, of_targets = schemas_of(
+            plain, first_images, first_targets, kind, source=given.key if given else None
+        )
     if targets:
         targets = replace(targets, kind=of_targets.target)
+        with located(targets.place):
+            of_targets.target.check_set(_sample(targets, count))
     if binary_masks and targets:
         targets = _made_binary(targets, count, names)
     elif binary_masks and not pixels.export:  # Those of an export have been stored before.
@@ -167,6 +175,10 @@ def _source(
         inputs=tuple(dict.fromkeys(file for each in inputs for file in each.files)),
         incomplete=incomplete,
     )
+
+
+def _sample(targets: Input, count: int) -> Iterator[Array]:
+    return (targets.arrange(targets.rows[at : at + 1])[0] for at in islice(spread(count), SAMPLED))
 
 
 def _made_binary(array: Input, count: int, names: Names | None) -> Input:

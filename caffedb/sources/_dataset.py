@@ -1,7 +1,9 @@
 """Anything indexable that gives images and labels."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,10 +19,19 @@ from caffedb._format.arrays import (
     wide_bytes_warning,
 )
 from caffedb._format.encode import encode_block
-from caffedb._image.drawn import DRAWN_ON
-from caffedb._image.picture import has_white_as_zero, is_gray, picture_in, pixels_of, turned_like
+from caffedb._image.convert import Fit, ImageOptions
+from caffedb._image.drawn import DRAWN_ON, turn_for
+from caffedb._image.picture import (
+    has_white_as_zero,
+    is_gray,
+    orientation_of,
+    picture_in,
+    pixels_of,
+    turned_like,
+)
 from caffedb._labels.words import label_columns
-from caffedb._schema import CLASS, KINDS, MASK, Schema, infer_kind
+from caffedb._schema import CLASS, KINDS, MASK, Schema, Target, infer_kind
+from caffedb._schema.mask import SAMPLED, spread
 from caffedb._util.options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_class_names
 from caffedb._util.wording import located, warn
 from caffedb.errors import DataError, UsageError
@@ -77,15 +88,15 @@ def dataset(
         Arrays and tensors are stored as they are, and the order is only recorded.
     target_kind, binary_masks: the same as in `arrays`. To find that all masks hold only 0 and 255,
         the items are read once more. The masks of a `Reader` are stored as they are.
-    drawn_on: "upright" or "stored", for the mask of a PIL image with an EXIF rotation, where its
-        size does not show on which of the two it was drawn.
+    drawn_on: "upright" or "stored", for the target of a PIL image with an EXIF rotation, where
+        its size does not show on which of the two it was drawn.
 
     An image is an array, a tensor or a PIL image. It may also be an undecoded file as Hugging Face
     has it, `{"bytes": ..., "path": ...}`, which is treated as the PIL image that it holds. PIL
     images are converted by the same rules as image files.
 
-    With the build's `labels_out`, a label may also be a float, a vector, or a mask as an array or a
-    PIL image.
+    With the build's `labels_out`, a label may also be a float, a vector or keypoints, or a mask or
+    another picture as an array or a PIL image.
     """
     check_choice("layout", layout, LAYOUTS)
     check_choice("channel_order", channel_order, CHANNEL_ORDERS)
@@ -99,7 +110,7 @@ def dataset(
         first = items[0]
         keys = _keys(first, images_key, labels_key)
         image, label = _fields(first, keys)
-    is_guess, is_labelled = gray is None, True
+    is_guess, is_labelled, kind = gray is None, True, KINDS.get(target_kind or "")
     if isinstance(image, Image.Image):
         gray = is_gray(image) if is_guess else gray
         channel_order = None if gray else channel_order or "bgr"
@@ -110,6 +121,7 @@ def dataset(
         served = data.channel_order or (data.served_order if data.records.is_encoded else None)
         layout, channel_order, binary_masks = "chw", channel_order or served, False
         is_labelled = data.schema.is_labelled
+        kind = kind or (data.kind if data.targets and data.holder.schema.kind_is_sure else None)
     names = check_class_names(_own_names(items, keys[1]) if class_names is None else class_names)
     plain = Schema(CLASS if is_labelled else None, names, None, channel_order, is_labelled)
     source = _Dataset(
@@ -119,6 +131,7 @@ def dataset(
         gray_is_a_guess=is_guess,
         drawn_on=drawn_on,
         layout=layout,
+        kind=kind,
         name=name,
         count=len(items),
         block_size=1,
@@ -130,7 +143,11 @@ def dataset(
         if fault := _class_label(label)[1]:
             source.unfit = DataError(f"{place}: {fault}; {_LABELS_OUT}")
         target = source.target(pixels, label) if fault else None
-        source.schema, source.targets = schemas_of(plain, pixels, target, target_kind, order)
+        source.schema, source.targets = schemas_of(
+            plain, pixels, target, kind, order, source=str(keys[1])
+        )
+    with located(name):
+        source.targets.target.check_set(source.sample())
     if warning := wide_bytes_warning(pixels, len(pixels)):
         warn(f"{place}: {warning}")
     source.block_size = min(64, block_size_for(pixels.nbytes))
@@ -144,13 +161,17 @@ class ItemSource(Source):
     """A source of images that come one by one, each with its label."""
 
     layout: str | None
+    kind: Target | None = None
+    """Of the targets, if the user has said it."""
 
     def pair(self, item: Any) -> tuple[Array, Any]:
         """Its CHW image, and its label."""
         raise NotImplementedError
 
     def target(self, image: Array, label: Any) -> Array:
-        return as_targets(as_numbers(label, "a label")[None], image.shape[1:], self.layout)
+        return as_targets(
+            as_numbers(label, "a label")[None], image.shape[1:], self.layout, self.kind
+        )
 
     def block_of(self, positions: Positions, items: Iterable[Any]) -> Block:
         values: list[bytes] = []
@@ -167,7 +188,9 @@ class ItemSource(Source):
                 number, fault = _class_label(label)
                 if self.targets and (fault or self.unfit):
                     target = self._stored(self.target(image, label), self.targets)
-                    found |= target_warnings(target)
+                    if odd := self.targets.target.fault_in(target, image.shape[1:]):
+                        raise DataError(odd[1])
+                    found |= target_warnings(target, self.targets.target)
                     targets[len(values)] = encode_block(target, [number])[0]
             if fault and not unfit:
                 unfit = DataError(f"{place}: {fault}" + f"; {_LABELS_OUT}" * bool(self.targets))
@@ -209,9 +232,21 @@ class _Dataset(ItemSource):
             raise DataError("it is in colour, but item 0 is gray; pass gray=False or gray=True")
         try:
             pixels = pixels_of(image, gray=self.gray, channel_order=self.schema.channel_order)
-            return as_chw(pixels), turned_like(image, label, self.drawn_on)
+            return (pixels := as_chw(pixels)), self._upright(label, image, pixels.shape[1:])
         except OSError as error:  # Pillow decodes a file only now.
             raise DataError(f"it cannot be decoded ({error}); fix or remove it") from error
+
+    def _upright(self, label: Any, image: Image.Image, size: Shape) -> Any:
+        if not (self.kind and self.kind.follows_image) or self.kind.is_picture:
+            return turned_like(image, label, self.drawn_on)
+        fit = Fit(ImageOptions(), size, turn_for(orientation_of(image), size, None, self.drawn_on))
+        [target] = as_targets(as_numbers(label, "a label")[None], size, None, self.kind)
+        return self.kind.fitted(target, fit, Schema(self.kind))
+
+    def sample(self) -> Iterator[Array]:
+        for position in islice(spread(len(self)), SAMPLED):
+            with suppress(DataError):  # It is reported in its turn.
+                yield self.target(*self.pair(self.items[position]))[0]
 
     def masks(self) -> Iterator[Array]:
         """Each as NCHW. Their images are not decoded."""

@@ -8,6 +8,7 @@ import numpy as np
 from caffedb._format.arrays import (
     Array,
     Shape,
+    as_floats,
     check_record_shape,
     is_plainly_hwc,
     layout_of,
@@ -15,9 +16,10 @@ from caffedb._format.arrays import (
 )
 from caffedb._format.encode import RecordKind
 from caffedb._image.mask import IGNORED, Mask
-from caffedb._schema import KINDS, VECTOR, Schema, Target, infer_kind
+from caffedb._schema import VECTOR, Schema, Target, infer_kind
 from caffedb._schema.classes import Names
-from caffedb._schema.mask import SAMPLED_MASKS
+from caffedb._schema.mask import SAMPLED
+from caffedb._schema.vector import sureness
 from caffedb._util.wording import shape_text
 from caffedb.datum import form_of_array, parse_datum
 from caffedb.errors import DataError
@@ -29,14 +31,18 @@ BLURRED_REMEDY = (
 )
 
 
-def as_targets(labels: Array, size: Shape, layout: str | None) -> Array:
-    """N numbers, vectors or pictures as NCHW. `size` and `layout` are those of their images."""
+def as_targets(labels: Array, size: Shape, layout: str | None, kind: Target | None) -> Array:
+    """N numbers, vectors or pictures as NCHW. `size` and `layout` are those of their images.
+
+    `kind` is theirs, if the user has said it.
+    """
+    labels = kind.arranged(labels) if kind else labels
     shape = labels.shape[1:]
     if len(shape) > 3:
         raise DataError(f"a label of {shape_text(shape)} is no vector, mask or image")
     if len(shape) < 2:
         # Only pictures stay integers, since those alone are stored as bytes.
-        labels = _as_floats(labels).reshape(len(labels), math.prod(shape), 1, 1)
+        labels = as_floats(labels).reshape(len(labels), math.prod(shape), 1, 1)
     elif len(shape) == 2:
         labels = labels[:, None]
     elif _target_layout(shape, size, layout) == "hwc":
@@ -52,13 +58,6 @@ def _target_layout(shape: Shape, size: Shape, layout: str | None) -> str:
     if shape[2] == 1 and (shape[:2] == size or is_plainly_hwc(shape)):
         return "hwc"
     return layout_of(shape, layout)
-
-
-def _as_floats(numbers: Array) -> Array:
-    if numbers.dtype.kind == "f":
-        return numbers
-    value_warning(numbers)  # It refuses an integer that would be rounded.
-    return numbers.astype(np.float32)
 
 
 def form_of_targets(targets: Array) -> RecordKind:
@@ -83,7 +82,7 @@ def are_binary(blocks: Iterable[Array], names: Names | None) -> bool:
                     f"mask {first + row} has soft edges, whose grays would be classes; "
                     + BLURRED_REMEDY
                 )
-            if (sampled := sampled + 1) == SAMPLED_MASKS:
+            if (sampled := sampled + 1) == SAMPLED:
                 return False
         first += len(block)
     return has_objects and not sampled
@@ -108,36 +107,47 @@ def as_stored(targets: Array, kind: Target, *, is_binary: bool) -> Array:
     if changed.any():
         raise DataError(
             f"a mask holds the value {targets[changed][0]}, but class numbers are from 0 to "
-            f"{IGNORED}, where {IGNORED} means ignore; renumber them, or pass floats"
+            f"{IGNORED}, where {IGNORED} means ignore; renumber them, or if they are pictures, "
+            "such as depth maps, give --target-kind image"
         )
     if is_binary:
         narrow[targets == 255] = 1
     return narrow
 
 
-def target_warnings(targets: Array) -> dict[str, str]:
-    warning = value_warning(targets)
+def target_warnings(targets: Array, kind: Target) -> dict[str, str]:
+    warning = value_warning(
+        np.nan_to_num(targets, posinf=np.inf, neginf=-np.inf) if kind.may_lack_values else targets
+    )
     return {f"labels: {warning}": f"labels: {warning}"} if warning else {}
 
 
 def schemas_of(
-    plain: Schema, images: Array, targets: Array | None, kind: str | None, order: str | None = None
+    plain: Schema,
+    images: Array,
+    targets: Array | None,
+    kind: Target | None,
+    order: str | None = None,
+    *,
+    source: str | None = None,
 ) -> tuple[Schema, Schema]:
     """Of a user's images, and of their label database.
 
     `plain` is that of the images where labels are classes or absent, and so there are no `targets`.
     Otherwise its names are of a mask's values or of as many columns, and `order` is the targets'.
+    `source` is the name under which the targets were found.
     """
     if targets is None:
-        if kind is None or (kind == "vector" and plain.is_labelled):
+        if kind is None or (kind is VECTOR and plain.is_labelled):
             return plain, schema_of_labels(plain)
-        return plain.as_kind(KINDS[kind], form_of_array(images)), schema_of_labels(plain)
+        return plain.as_kind(kind, form_of_array(images)), schema_of_labels(plain)
     form = form_of_targets(targets)
-    found = Schema().as_kind(KINDS[kind] if kind else infer_kind(form), form).target
+    found = Schema().as_kind(kind or infer_kind(form), form).target
     fits = found.holds_classes or not (found.is_picture or found.misfit(form, plain.names or ()))
+    names, order = plain.names if fits else None, order if form.shape[0] == 3 else None
     return (
         Schema(channel_order=plain.channel_order, is_labelled=False),
-        Schema(found, plain.names if fits else None, None, order if form.shape[0] == 3 else None),
+        Schema(found, names, None, order, kind_is_sure=sureness(kind, source)),
     )
 
 

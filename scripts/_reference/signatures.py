@@ -12,6 +12,7 @@ _WIDTH = 88
 _SPELLINGS = {
     "MAX_PIXELS": f"{MAX_PIXELS:_}",
     "Array": "ndarray",
+    "JointAugment": "Callable[[ndarray, Any, np.random.Generator], tuple[ndarray, Any]]",
     "Augment": "Callable[[ndarray, np.random.Generator], ndarray]",
     "Indices": "ndarray",
     "Labels": "str | int | Iterable[str | int]",

@@ -141,7 +141,7 @@ def test_what_it_cannot_take_is_refused(db):
     for wrong in ("rand-m9", lambda image: image):
         with pytest.raises(caffedb.UsageError, match=r"augment must be a function.*image, rng"):
             Transform(train=True, augment=wrong)
-    with pytest.raises(caffedb.DataError, match="00000000': augment needs uint8"):
+    with pytest.raises(caffedb.UsageError, match="00000000': augment returned uint8, not float32"):
         epoch(write("floats", np.ones((2, 1, 2, 2), "f4")), Transform(train=True, augment=noise))
     with pytest.raises(TypeError, match="augment="):
         db.batches(4, transform=lambda image: image)

@@ -171,7 +171,6 @@ EMPTY, OBJECT = (0, 0), (0, 255)
 MASKS = {
     "0 and 255": ([EMPTY, OBJECT, (255, 255), EMPTY], {}, {255: 1}),
     "kept": ([OBJECT] * 4, {"binary_masks": False}, {}),
-    "an image": ([OBJECT] * 4, {"target_kind": "image"}, {}),
     "a class in the last": ([OBJECT, OBJECT, OBJECT, (0, 1)], {}, {}),
     "-1": ([(0, -1), (1, 2), EMPTY, EMPTY], {}, {-1: 255}),
     "-1 beside 0 and 255": ([(0, -1), OBJECT, EMPTY, EMPTY], {}, {-1: 255, 255: 1}),
@@ -187,10 +186,20 @@ def test_the_values_of_masks(route, case):
     assert_same(images_of("y"), expected[:, None])
 
 
-@pytest.mark.parametrize(("value", "options"), [(-2, {}), (-1, {"target_kind": "image"})])
-def test_other_negative_values_are_refused(value, options):
+@pytest.mark.parametrize("route", BUILDS)
+@pytest.mark.parametrize(
+    ("values", "dtype", "stored"),
+    [(OBJECT, "u1", "u1"), ((-1, 255), "i2", "f4"), ((7, 65535), "u2", "f4")],
+)
+def test_a_picture_keeps_its_values(route, values, dtype, stored):
+    route(GRAYS, masks_of([values] * 4, dtype), labels_out="y", target_kind="image")
+    assert_same(images_of("y"), masks_of([values] * 4, stored)[:, None])
+
+
+@pytest.mark.parametrize("value", [-2, 256])
+def test_other_values_are_refused_in_a_mask(value):
     masks = masks_of([(0, value)] * 4)
-    refused_in_python(lambda: from_memory(GRAYS, masks, labels_out="y", **options), f"{value}")
+    refused_in_python(lambda: from_memory(GRAYS, masks, labels_out="y"), f"{value}.*kind image")
 
 
 def soft_masks(count):

@@ -64,7 +64,8 @@ def _write_pair(job: Export, files: ImageFiles, targets: Targets, folder: Path) 
         return write_listed(job, files, folder, beside_its_target, " ")
     with (folder / VECTORS_NAME).open("w", encoding="utf-8", newline="") as stream:
         table, vectors = csv.writer(stream, lineterminator="\n"), targets.vectors()
-        names = targets.exported.schema.names or map(str, range(1, targets.width + 1))
+        schema = targets.exported.schema
+        names = schema.target.columns(schema.names) or map(str, range(1, targets.width + 1))
         # A spreadsheet would take some names for formulas. The description has them as they are.
         table.writerow(["path", *(re.sub(r"\A(?=[-+=@])", "'", printable(own)) for own in names)])
 

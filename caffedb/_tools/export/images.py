@@ -49,15 +49,19 @@ class ImageFile:
 class ImageFiles:
     """Each record in its true colours: an encoded one as it is, bytes as PNG and floats as TIFF.
 
-    `suffixes` are those that an encoded record may keep, if not all are.
+    `suffixes` are those that an encoded record may keep, if not all are. Where the records
+    `are_targets`, those with other channels than an image file has are .npy files.
     """
 
-    def __init__(self, job: Export, suffixes: Collection[str] | None = None) -> None:
+    def __init__(
+        self, job: Export, suffixes: Collection[str] | None = None, *, are_targets: bool = False
+    ) -> None:
         data, contents = job.data, job.contents
         self._job, self._suffixes = job, suffixes
         self._kinds = {storage.split()[0] for storage in contents.storage}
         self._channels = {kind.shape[0] for kind in contents.raw_kinds}
-        if not self._channels <= {1, 3}:
+        self.has_arrays = not self._channels <= {1, 3}
+        if self.has_arrays and not are_targets:
             raise DataError(
                 f"{data.name}: image files need 1 or 3 channels; export it alone to a .npz file"
             )
@@ -65,7 +69,7 @@ class ImageFiles:
             self._channels = {shape[0] for shape in contents.shapes}
         elif "encoded" in self._kinds:
             self._channels.add(_FORCED_CHANNELS[data.decode])
-        if len(self._kinds) > 1 or self._channels not in ({1}, {3}):
+        if not self.has_arrays and (len(self._kinds) > 1 or self._channels not in ({1}, {3})):
             warn(
                 f"{data.name} mixes kinds of record or has alpha, which building again will not "
                 "keep"
@@ -107,6 +111,10 @@ class ImageFiles:
     def _file(self, position: int, name: bytes) -> ImageFile:
         data = self._job.data
         key, datum = data.records.key(position), data.records.datum(position)
+        if self.has_arrays:
+            return ImageFile(
+                position, key, name, datum.label, as_npy(read_one(data, position)[0]), "npy"
+            )
         if datum.encoded:
             with located(data.records.place(position)):
                 check_whole_file(datum.data)
@@ -157,6 +165,11 @@ def refuse_colour_floats(job: Export) -> None:
             f"{job.out.suffix} file cannot open as images; export to a plain folder, or "
             "without targets to a .npz file"
         )
+
+
+def as_npy(array: Array) -> bytes:
+    np.save(stream := io.BytesIO(), array)
+    return stream.getvalue()
 
 
 def _without_loss(bgr: Array) -> tuple[bytes, str]:

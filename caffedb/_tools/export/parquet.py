@@ -13,6 +13,7 @@ from caffedb._tools.export.job import Export
 from caffedb._tools.export.targets import targets_of
 from caffedb._util.extras import require
 from caffedb._util.wording import escaped, quoted, some_of, warn
+from caffedb.errors import DataError
 
 # Readers hold a whole row group in memory, and so does the writer.
 _GROUP_ROWS, _GROUP_BYTES = 1000, 16 << 20
@@ -46,6 +47,11 @@ def write_parquet(job: Export, path: Path) -> list[str]:
     if targets := targets_of(job):
         name, metadata[PARQUET_KEY] = targets.exported.field, targets.exported.as_json()
         if targets.files:
+            if targets.files.has_arrays:
+                raise DataError(
+                    f"{targets.job.data.name} has other channels than an image file, and a column "
+                    "of images holds only those; export to a plain folder or a .tar file"
+                )
             refuse_colour_floats(targets.job)
             features[name], kind = {"_type": "Image"}, image
             cells = ({name: _image_cell(file)} for file in targets.files)

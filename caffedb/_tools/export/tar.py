@@ -1,17 +1,13 @@
 """A WebDataset: one tar file, with `KEY.cls` beside each `KEY.jpg` or `KEY.png`."""
 
-import io
 import json
 import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
-
-from caffedb._format.arrays import Array
 from caffedb._labels.webdataset import CLASSES_MEMBER, TARGETS_MEMBER
-from caffedb._tools.export.images import ImageFiles, refuse_colour_floats
+from caffedb._tools.export.images import ImageFiles, as_npy, refuse_colour_floats
 from caffedb._tools.export.job import Export
 from caffedb._tools.export.targets import Targets, targets_of
 from caffedb._util.wording import warn
@@ -49,15 +45,11 @@ def write_tar(job: Export, path: Path) -> list[str]:
 def _members_of(targets: Targets) -> Iterator[tuple[str, bytes]]:
     """The ending and the content of each."""
     if targets.files:
-        refuse_colour_floats(targets.job)
+        if not targets.files.has_arrays:
+            refuse_colour_floats(targets.job)
         field = targets.exported.field
         return ((f"{field}.{file.suffix}", file.content) for file in targets.files)
-    return (("npy", _as_npy(vector)) for vector in targets.vectors())
-
-
-def _as_npy(vector: Array) -> bytes:
-    np.save(stream := io.BytesIO(), vector)
-    return stream.getvalue()
+    return (("npy", as_npy(vector)) for vector in targets.vectors())
 
 
 def _add(archive: BinaryIO, name: str, content: bytes) -> None:

@@ -1,5 +1,6 @@
 """The targets of a pair, for the formats that hold them beside the images."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -26,16 +27,17 @@ class Targets:
         self.job = job = replace(
             pair, data=data, contents=Contents(data.records), progress=lambda *_: None
         )
-        self.files = ImageFiles(job) if pair.data.kind.is_picture else None
+        self.files = ImageFiles(job, are_targets=True) if pair.data.kind.is_picture else None
         shapes = list(job.contents.shapes)
         if self.files is None and len(shapes) > 1:
             listed = some_of(list(map(shape_text, shapes)), 3)
             raise DataError(f"{data.name} has vectors of {listed}; give all one length")
-        self.width = shapes[0][0]
+        self.width = math.prod(shapes[0])
         self.exported = Exported(
             replace(data.schema, channel_order=data.channel_order),
             "float32" if "float32" in job.contents.storage else "uint8",
             bool(pair.class_names),
+            data.records.is_encoded,
         )
 
     def vectors(self) -> Iterator[Array]:

@@ -40,6 +40,7 @@ class Data:
         self.backend = "LMDB" if holds_lmdb(source) else "LEVELDB"
         self.shapes: list[Shape] = list(self.contents.shapes)
         self.is_spatial = infer_kind(data.part.form()).is_picture
+        self.has_points = not self.is_spatial and data.kind.follows_image
 
     def decoded_shapes(self, layer: DataLayer) -> list[Shape]:
         """Before any crop. Forcing the colours also sets a JPEG upright."""
@@ -70,6 +71,11 @@ class Data:
                     if datum.encoded and (header := read_header(datum.data)).bits > 8:
                         found[header.format, header.bits] = header
         return list(found.values())
+
+    @cached_property
+    def lacks_values(self) -> bool:
+        marked = _images(self._data) if self._data.kind.may_lack_values else ()
+        return any(np.isnan(target).any() for target in marked)
 
     @cached_property
     def box_classes(self) -> list[int]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from caffedb._format.arrays import Array
 from caffedb._format.net import DataLayer, Net, type_of
+from caffedb._tools.for_caffe import LACKS_VALUES
 from caffedb._tools.nets.data import Data, Opened
 from caffedb._tools.nets.flow import Blob, Flow
 from caffedb._util.findings import Finding, not_checked
@@ -35,12 +36,20 @@ def check_losses(net: Net, opened: Opened, flow: Flow, *, in_step: bool) -> Iter
         source = (labels.rows or sources)[0]
         if in_step and (fault := _shape_fault(loss, scores, labels)):
             yield Finding(fault).at(source.place, net.phase)
+        elif type_of(loss) in _TAKE_NUMBERS and (lacking := _lacking_values(labels, opened)):
+            yield Finding(f"{lacking}: {LACKS_VALUES}").at(source.place, net.phase)
         elif _is_by_class(loss) and scores.shape[1] and labels.tops:
             for own, top in labels.tops:
                 for finding in _check_classes(loss, scores, own, opened[own], top):
                     yield finding.at(own.place, net.phase)
         elif not (type_of(loss) in _TAKE_NUMBERS and scores.per_record and labels.per_record):
             yield _unchecked(loss).at(source.place, net.phase)
+
+
+def _lacking_values(labels: Blob, opened: Opened) -> str | None:
+    """The name of a database whose marks for what is missing reach a loss as they are."""
+    marking = (opened[own] for own, top in labels.tops if not top)
+    return next((data.records.name for data in marking if data.lacks_values), None)
 
 
 def _unchecked(loss: LayerParameter) -> Finding:

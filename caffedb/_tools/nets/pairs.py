@@ -18,10 +18,9 @@ def check_pairs(net: Net, opened: Opened, flow: Flow) -> Iterator[Finding]:
         is_sure &= not (_has_own_labels(first, flow) and _has_own_labels(second, flow))
         for finding in _check_step(first, second, opened, is_sure=is_sure):
             yield finding.at(second.place, net.phase)
-        if opened[first].is_spatial and opened[second].is_spatial and is_sure:
-            for layer, other in ((first, second), (second, first)):
-                if text := _random_change(layer, other, opened):
-                    yield Finding(text).at(layer.place, net.phase)
+        for layer, other in ((first, second), (second, first)) if is_sure else ():
+            if opened[layer].is_spatial and (text := _lone_change(layer, other, opened)):
+                yield Finding(text).at(layer.place, net.phase)
 
 
 def _pairs(opened: Opened, flow: Flow) -> dict[Pair, bool]:
@@ -69,12 +68,19 @@ def _check_step(
         yield Finding(proviso + text, is_error=is_sure)
 
 
-def _random_change(layer: DataLayer, other: DataLayer, opened: Opened) -> str | None:
-    crop, shapes = layer.transform.crop_size, opened[layer].shapes
-    is_cut = layer.is_training and crop and any(max(own[1:]) > crop for own in shapes)
-    if not (is_cut or layer.transform.mirror):
-        return None
-    return (
-        f"Caffe draws its random {'crop' if is_cut else 'mirror'} apart from that of layer "
-        f"{quoted(other.message.name)}, so images and masks will not match; use neither on a pair"
-    )
+def _lone_change(layer: DataLayer, other: DataLayer, opened: Opened) -> str | None:
+    """What a layer of images does to them, and not to the targets that should move with them."""
+    crop, mirror, targets = layer.transform.crop_size, layer.transform.mirror, opened[other]
+    is_cut = crop and any(max(own[1:]) > crop for own in opened[layer].shapes)
+    name = quoted(other.message.name)
+    if targets.is_spatial and (mirror or (is_cut and layer.is_training)):
+        return (
+            f"Caffe draws its random {'crop' if is_cut and layer.is_training else 'mirror'} apart "
+            f"from that of layer {name}, so images and masks will not match; use neither on a pair"
+        )
+    if targets.has_points and (mirror or is_cut):
+        return (
+            f"the keypoints of layer {name} do not follow its {'crop' if is_cut else 'mirror'}; "
+            "use neither, and give the pair its size in a build or a copy"
+        )
+    return targets.schema.doubt if mirror or is_cut else None

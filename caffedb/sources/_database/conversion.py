@@ -2,18 +2,19 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from caffedb._dataset.dataset import Dataset
 from caffedb._dataset.targets import check_kind_is_known
-from caffedb._format.arrays import Shape
-from caffedb._format.encode import annotated_value
-from caffedb._image.convert import Converted, ImageOptions, Storage
+from caffedb._format.arrays import Shape, check_record_shape
+from caffedb._format.encode import annotated_value, encoded_value, raw_value
+from caffedb._image.codec import decode, to_chw
+from caffedb._image.convert import Converted, Fit, ImageOptions, Storage
 from caffedb._image.header import format_of, pending_turn
 from caffedb._image.jpeg import is_sideways
-from caffedb._schema import Target, boxes
-from caffedb._schema.image import Picture
+from caffedb._schema import Schema, Target, boxes
 from caffedb._store.scan import SCAN_BYTES
 from caffedb._util.wording import shape_text
 from caffedb.datum import datum_to_array, form_of, is_annotated, kind_of, parse_boxes, parse_datum
@@ -21,15 +22,14 @@ from caffedb.errors import DataError, UsageError
 from caffedb.proto.annotated_datum_pb2 import AnnotatedDatum
 
 ENCODINGS = {"jpg": "JPEG", "png": "PNG", "raw": None}
-_SIZE = ("height", "width", "resize_mode", "short_side")
 
 
 @dataclass(frozen=True)
 class Conversion:
     options: ImageOptions
     encode: str | None
-    kind: Target
-    """Where that is a picture, each record is a target, which has no rotation of its own."""
+    schema: Schema
+    """Where its kind is a picture, each record is a target, which has no rotation of its own."""
     old_order: str | None
     order: str | None
     channels: int | None
@@ -39,15 +39,19 @@ class Conversion:
 
     @property
     def description(self) -> dict[str, object]:
-        return vars(self) | {"options": vars(self.options), "kind": self.kind.name}
+        return vars(self) | {"options": vars(self.options), "schema": self.schema.description}
+
+    @property
+    def kind(self) -> Target:
+        return self.schema.target
 
     @property
     def sets_upright(self) -> bool:
         """Whether it applies the EXIF rotation of an encoded image."""
         return bool(self.channels) and not self.kind.is_picture
 
-    def applied(self, record: bytes, image: Converted | None) -> tuple[bytes, Converted]:
-        """A record that needs no change is not decoded. `image` is the one whose target it is."""
+    def applied(self, record: bytes) -> tuple[bytes, Converted]:
+        """A record that needs no change is not decoded."""
         options, datum = self.options, parse_datum(record)
         form = kind_of(datum) or form_of(record)
         channels, stored = form.shape[0], form.shape[1:]
@@ -62,8 +66,6 @@ class Conversion:
             )
 
         turn = pending_turn(datum.data) if old and self.sets_upright else 1
-        if image is not None and (options.resizes or image.turn != 1):
-            turn = self._turn_like(image, stored)
         size = stored[::-1] if is_sideways(turn) else stored
         has_colour = channels == 3 or (old and channels == 4)
         if not (
@@ -80,9 +82,9 @@ class Conversion:
         if new == "JPEG" and self.kind.is_picture and not self.encode:
             new = "PNG"
         storage = Storage(self.channels, self.order, new, np.uint8 if new and self.encode else None)
-        padding = self.kind.padding if isinstance(self.kind, Picture) else None
+        as_target = partial(self.kind.fitted, schema=self.schema) if self.kind.is_picture else None
         content = datum.data if datum.encoded else datum_to_array(datum)
-        converted = options.of_record(content, self.old_order, storage, padding, turn)
+        converted = options.of_record(content, self.old_order, storage, turn, as_target)
         value = converted.value(datum.label)
         if is_annotated(record):
             annotation = self._annotation(record, 1 if self.is_drawn_upright else turn, size)
@@ -97,13 +99,40 @@ class Conversion:
         message.ClearField("datum")
         return message.SerializeToString()
 
-    def _turn_like(self, image: Converted, size: Shape) -> int:
-        turn = 1 if self.is_drawn_upright else image.turn
-        expected = image.original_size[::-1] if is_sideways(turn) else image.original_size
-        if size == expected:
-            return turn
+
+@dataclass(frozen=True)
+class Following:
+    """Targets follow their images, and are stored as they were."""
+
+    options: ImageOptions
+    schema: Schema
+    is_drawn_upright: bool
+
+    @property
+    def description(self) -> tuple[object, ...]:
+        return vars(self.options), self.schema.description, self.is_drawn_upright
+
+    def applied(self, record: bytes, image: Converted) -> bytes:
+        if not (self.options.resizes or image.turn != 1):
+            return record
+        fit = Fit(self.options, image.original_size, 1 if self.is_drawn_upright else image.turn)
+        self._check_size(form_of(record).shape[1:], fit, image)
+        if not fit.moves:
+            return record
+        if not (datum := parse_datum(record)).encoded:
+            target = self.schema.target.fitted(datum_to_array(datum), fit, self.schema)
+            check_record_shape(target.shape, is_float=target.dtype != np.uint8)
+            return raw_value(target, datum.label)
+        self.options.checked_header(datum.data)
+        target = self.schema.target.fitted(to_chw(decode(datum.data, "native")), fit, self.schema)
+        return encoded_value(self.options.without_loss(target), datum.label)
+
+    def _check_size(self, size: Shape, fit: Fit, image: Converted) -> None:
+        kind, expected = self.schema.target, fit.size[::-1] if is_sideways(fit.turn) else fit.size
+        if kind.multiple(size, expected):
+            return
         remedy = "copy each half by itself, the images with --no-targets"
-        if is_sideways(image.turn) and size == expected[::-1]:
+        if is_sideways(image.turn) and kind.multiple(size, expected[::-1]):
             drawn_on = "stored" if self.is_drawn_upright else "upright"
             remedy = f"the image has an EXIF rotation, so give --drawn-on {drawn_on}"
         raise DataError(
@@ -112,14 +141,14 @@ class Conversion:
         )
 
 
-def conversions(
+def conversion_of(
     data: Dataset, options: ImageOptions, encode: str | None, is_drawn_upright: bool
-) -> list[Conversion]:
-    """One for each half that changes. Pictures follow their images, and are stored as they were."""
+) -> Conversion | None:
+    """None if the options change no image."""
     kind, plain = data.schema.target, ImageOptions(max_pixels=options.max_pixels)
     is_rebuilt = bool(encode or is_drawn_upright or replace(options, channel_order=None) != plain)
     if not (data and (is_rebuilt or options.channel_order)):
-        return []
+        return None
     _check_applies(data, options, encode)
     has_colour = _has_colour(data)
     keeps_colour = has_colour and not options.gray
@@ -130,12 +159,7 @@ def conversions(
         data.check_order(order)
     is_alike = options.gray or (is_rebuilt and not kind.is_picture)
     channels = (3 if keeps_colour else 1) if is_alike else None
-    found = [Conversion(options, encode, kind, old_order, order, channels, is_drawn_upright)]
-    if data.targets is not None and data.kind.is_picture:
-        order = data.targets.schema.channel_order
-        size = replace(plain, **{name: getattr(options, name) for name in _SIZE})
-        found.append(Conversion(size, None, data.kind, order, order, None, is_drawn_upright))
-    return found
+    return Conversion(options, encode, data.schema, old_order, order, channels, is_drawn_upright)
 
 
 def _check_applies(data: Dataset, options: ImageOptions, encode: str | None) -> None:

@@ -13,7 +13,7 @@ from caffedb._util.options import MAX_PIXELS, check_choice
 from caffedb.reader import Database, whole_dataset_of
 from caffedb.sources._base import Source
 from caffedb.sources._database.classes import class_edits
-from caffedb.sources._database.conversion import ENCODINGS, conversions
+from caffedb.sources._database.conversion import ENCODINGS, Following, conversion_of
 from caffedb.sources._database.source import DatabaseSource
 
 
@@ -46,12 +46,12 @@ def database(
 
     path: the records. A slice or a selection of a Reader gives just those.
     relabel: a new label for each record. Targets that are the same classes change with them.
-    targets: a database of masks or vectors with the same keys, which go to the build's
-        `labels_out`. So do a Reader's own targets, and those that the images were built with. Masks
-        are resized with their images.
+    targets: a label database with the same keys, whose records go to the build's `labels_out`. So
+        do a Reader's own targets, and those that the images were built with. Masks, pictures and
+        keypoints are resized with their images.
     no_targets: leave the images' targets behind.
-    target_kind: "class", "vector", "mask" or "image". It says what the targets are, or without any
-        what the database itself holds, and the copy records it.
+    target_kind: "class", "vector", "keypoints", "mask" or "image". It says what the targets are,
+        or without any what the database itself holds, and the copy records it.
     stored_order: "rgb" or "bgr", for a database that does not record the order of its colours. The
         copy records it.
     classes: the class names in the order of their labels, or a file or a database that has them.
@@ -68,7 +68,7 @@ def database(
         stored as it was.
     quality: encode each JPEG again with this quality, from 1 to 100. Otherwise only those that
         change are encoded, with 95.
-    drawn_on: "upright" if the boxes or masks of files with an EXIF rotation were drawn on the
+    drawn_on: "upright" if the boxes or targets of files with an EXIF rotation were drawn on the
         upright image. By default they belong to the "stored" pixels, which Caffe decodes.
     list_encoding: the encoding of the file of `classes`, if it is not Unicode.
     skip_bad: leave out the records that are damaged, and list them in `Report.skipped`.
@@ -103,7 +103,10 @@ def database(
     check_can_be_written(data, compares_labels=relabel is None, skip_bad=skip_bad)
     listed = read_classes(classes, list_encoding)
     edits = class_edits(data, relabel, listed, rename or {}, pads=resize_mode == "pad")
-    for half, conversion in enumerate(conversions(data, options, encode, drawn_on == "upright")):
-        schema = replace(edits[half].schema, channel_order=conversion.order)
-        edits[half] = replace(edits[half], schema=schema, conversion=conversion)
+    if conversion := conversion_of(data, options, encode, drawn_on == "upright"):
+        schema = replace(edits[0].schema, channel_order=conversion.order)
+        edits[0] = replace(edits[0], schema=schema, conversion=conversion)
+        if edits[1:] and ((schema := edits[1].schema).target.follows_image or schema.doubt):
+            following = Following(options, schema, conversion.is_drawn_upright)
+            edits[1] = replace(edits[1], following=following)
     return DatabaseSource(data, edits, skip_bad=bool(skip_bad), inputs=class_files(classes))

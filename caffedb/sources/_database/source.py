@@ -20,7 +20,7 @@ from caffedb._util.digest import digest_of
 from caffedb._util.wording import placed
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._base import BLOCK_BYTES, Block, Positions, Skipped, Source
-from caffedb.sources._database.conversion import Conversion
+from caffedb.sources._database.conversion import Conversion, Following
 
 
 @dataclass(frozen=True)
@@ -33,15 +33,21 @@ class Edits:
     """The kind that gives a record its new label."""
     renumbering: Renumbering | None = None
     conversion: Conversion | None = None
+    following: Following | None = None
+    """For the targets of images that have a conversion."""
 
     def __bool__(self) -> bool:
-        return self.labels is not None or bool(self.renumbering or self.conversion)
+        return self.labels is not None or any((self.renumbering, self.conversion, self.following))
 
     @property
     def description(self) -> tuple[object, ...]:
         moves = sorted(self.renumbering.moves.items()) if self.renumbering else None
         labels = None if self.labels is None else digest_of(self.labels.tobytes())
-        return labels, moves, self.conversion and self.conversion.description
+        return (
+            labels,
+            moves,
+            *(own and own.description for own in (self.conversion, self.following)),
+        )
 
     def applied(
         self, record: bytes, position: int, old_label: int, image: Converted | None
@@ -51,7 +57,9 @@ class Edits:
             record = self.label.relabelled(record, self.labels.item(position))
         if self.renumbering:
             record = self.renumbering.applied(record)
-        return self.conversion.applied(record, image) if self.conversion else (record, None)
+        if self.following and image:
+            record = self.following.applied(record, image)
+        return self.conversion.applied(record) if self.conversion else (record, None)
 
 
 class DatabaseSource(Source):
@@ -118,6 +126,8 @@ class DatabaseSource(Source):
         if lineage.origins and (conversion := self._edits[0].conversion):
             if (options := conversion.options).resize_mode != "squash":
                 lineage = lineage.reframed(options.resize_mode, options.height, options.width)
+            if options.resizes:
+                lineage = lineage.rescaled(options.height, options.width, options.short_side)
             may_turn = conversion.sets_upright and records.has_any_encoded()
             if may_turn and any(exif_turn(data, position) != 1 for position in range(len(data))):
                 lineage = lineage.reframed("turned")

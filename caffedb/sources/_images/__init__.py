@@ -32,6 +32,8 @@ class _ImageKeywords(TypedDict, total=False):
     no_labels: bool
     tags: str | None
     one_hot: bool
+    target_kind: str | None
+    targets: StrPath | None
     masks: StrPath | None
     image_suffix: str | None
     mask_suffix: str | None
@@ -97,12 +99,19 @@ def images(
         tags, or `classes`. An empty cell has no tags.
     one_hot: the list or the Parquet file has a column for each class, with exactly one 1 in each
         row. The headings name the classes.
+    target_kind: what the build's `labels_out` gets. With "keypoints", the list's columns are pairs
+        of x and y in pixels, which move with their image. A missing point is an empty cell or NaN.
+        With "image", the files that the list names are pictures, and not masks. "vector" says that
+        columns such as x1 and y1 are plain numbers, which stay as they are when their image moves.
+    targets: a folder or an archive that has a picture for each image, which is found as a mask is.
+        It keeps its colours and its values, may be a .npy file, and may have a whole multiple of
+        its image's size. `encode` stores it as a file without loss.
     masks: a folder or an archive that has each image's mask under the same path, with any
         extension. The build's `labels_out` gets the masks as class numbers. `root` then needs no
         class subfolders, and without them `classes` names the masks' numbers.
-    image_suffix, mask_suffix: what the names of the images and of their masks end in, where they
-        differ, such as "_mask" for `a_mask.png`. A suffix may include the file's ending. With one,
-        the masks may lie among the images, and are looked for there unless `masks` is given.
+    image_suffix, mask_suffix: what the names of the images and of their masks or targets end in,
+        where they differ, such as "_mask" for `a_mask.png`. A suffix may include the file's ending.
+        With one, they may lie among the images, and are looked for there unless a folder is given.
     mask_colors: a table with a class name and its red, green and blue in each row, or CVAT's
         labelmap.txt. The masks are then read by their colours.
     binary_masks: by default, a set of masks that hold only 0 and 255 is stored as 0 and 1. True
@@ -117,7 +126,7 @@ def images(
         files. "yolo-pose" and "yolo-polygon" say what YOLO's longer lines are, where they fit both.
     bbox: "xywh" if a `bbox` is a corner and a size, as COCO's is, or "xyxy" if it is two corners.
         Without it, boxes that fit only as corners are refused.
-    drawn_on: whether the boxes or masks of a photo with an EXIF rotation were drawn on the
+    drawn_on: whether the boxes or targets of a photo with an EXIF rotation were drawn on the
         "upright" image or on the "stored" one. It is needed where no size shows that. YOLO's and
         Hugging Face's boxes are taken as upright without it.
     no_targets: take only the images of a pair that `caffedb.export` wrote.

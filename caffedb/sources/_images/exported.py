@@ -5,9 +5,10 @@ from functools import partial
 import numpy as np
 
 from caffedb._containers.base import Container
-from caffedb._format.arrays import Array, Shape
+from caffedb._format.arrays import NPY_MAGIC, Array, Shape, npy_array
 from caffedb._image import codec
-from caffedb._image.convert import ImageOptions
+from caffedb._image.convert import Fit, ImageOptions
+from caffedb._image.drawn import turn_for
 from caffedb._image.header import pending_turn
 from caffedb._image.mask import from_image
 from caffedb._labels.exported import (
@@ -15,17 +16,16 @@ from caffedb._labels.exported import (
     DESCRIPTION_NAME,
     EXACT_CLASSES_NAME,
     LIST_NAME,
+    Exported,
     exported_in,
     files_of,
     vectors_of,
 )
 from caffedb._labels.listing import LabelOptions, Listing
-from caffedb._schema import Schema
-from caffedb._schema.image import Picture
 from caffedb._util.digest import digest_of
 from caffedb._util.wording import command
 from caffedb.errors import UsageError
-from caffedb.sources._images.targets import Targets, vector_of
+from caffedb.sources._images.targets import Rows, Targets
 
 
 def check_is_no_exported_folder(root: Container) -> None:
@@ -53,24 +53,32 @@ def exported_targets(images: Listing, labels: LabelOptions, pixels: ImageOptions
     )
     if (schema := exported.schema).target.is_picture:
         files = files_of(root, images.relative_paths(), exported.field)
-        return Targets(schema, partial(_picture, schema, pixels), unfit, files)
+        return Targets(schema, partial(_picture, exported, pixels), unfit, files)
     rows = vectors_of(images, exported, labels.encoding)
-    return Targets(schema, partial(vector_of, rows), unfit, digest=digest_of(rows.tobytes()))
+    make = Rows(rows, schema, pixels, "stored", are_checked=True).make
+    return Targets(schema, make, unfit, digest=digest_of(rows.tobytes()))
 
 
 def _picture(
-    schema: Schema, options: ImageOptions, _: int, data: bytes, image_file: bytes, size: Shape
-) -> Array:
+    exported: Exported, options: ImageOptions, _: int, data: bytes, image_file: bytes, size: Shape
+) -> Array | bytes:
     """A `Make`. Its numbers are as they were stored, and it lies over the stored image."""
-    kind = schema.target
-    assert isinstance(kind, Picture)
-    header, turn = options.checked_header(data), pending_turn(image_file)
-    if kind.holds_classes:
-        pixels, turn = from_image(data, header).numbers, turn if header.orientation == 1 else 1
+    schema, kind, turn = exported.schema, exported.schema.target, pending_turn(image_file)
+    if data.startswith(NPY_MAGIC):
+        target = np.atleast_3d(npy_array(data)).astype(exported.dtype)
+    elif kind.holds_classes:
+        header = options.checked_header(data)
+        target, turn = (
+            from_image(data, header).numbers[None],
+            turn if header.orientation == 1 else 1,
+        )
     else:
-        pixels = codec.decode(data, "native")
-        pixels = pixels if pixels.dtype == np.uint8 else pixels.astype(np.float32)
-    if turn != 1 or options.size_for(size) != size:
-        pixels = options.fitted_target(pixels, kind.padding, turn, size)
-    target = codec.to_chw(pixels)
+        options.checked_header(data)
+        target = codec.to_chw(codec.decode(data, "native"))
+    encodes = options.encode and exported.is_encoded and len(target) in (1, 3)
+    target = target if encodes or target.dtype == np.uint8 else target.astype(np.float32)
+    fit = Fit(options, size, turn_for(turn, size, target.shape[1:], "stored"))
+    target = kind.fitted(target, fit, schema) if fit.moves else target
+    if encodes:
+        return options.without_loss(target, None if fit.moves else data)
     return codec.red_for_blue(target) if schema.channel_order == "rgb" else target

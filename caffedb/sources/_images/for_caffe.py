@@ -27,9 +27,9 @@ class _WithBounds(ImageOptions):
     min_dim: int = 0
     max_dim: int = 0
 
-    def fitted(self, pixels: Array, whole: Extent) -> Array:
+    def fitted(self, pixels: Array, whole: Extent, **how: Any) -> Array:
         if not (self.min_dim or self.max_dim):
-            return super().fitted(pixels, whole)
+            return super().fitted(pixels, whole, **how)
         short, long = map(np.float32, sorted(whole.size))
         scale = max(np.float32(self.min_dim) / short, np.float32(1))
         if self.max_dim and int(scale * long) > self.max_dim:
@@ -69,7 +69,7 @@ def caffe_list(
         listing,
         pixels,
         (list_file, folder.name, *folder.files),
-        targets=vectors_of(listing),
+        targets=vectors_of(listing, None, pixels, None),
         boxes=boxes,
         is_for_ssd=is_for_ssd,
     )

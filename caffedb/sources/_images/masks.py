@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from caffedb._containers.base import Container
 from caffedb._containers.folder import Folder
 from caffedb._format.arrays import NPY_MAGIC, Array, Shape
-from caffedb._image.convert import ImageOptions
+from caffedb._image.convert import Fit, ImageOptions
 from caffedb._image.drawn import turn_for
 from caffedb._image.header import orientation_of, read_header
 from caffedb._image.mask import (
+    AS_PICTURES,
     IGNORED,
     Colour,
     Mask,
@@ -29,13 +29,12 @@ from caffedb._labels.listing import LabelOptions, Listing
 from caffedb._labels.masks import MaskFolder, read_colours, without_ignore
 from caffedb._schema import MASK, Schema
 from caffedb._schema.classes import UNUSED, Classes, Names
-from caffedb._schema.mask import SAMPLED_MASKS, spread
+from caffedb._schema.mask import SAMPLED, spread
 from caffedb._util.digest import digest_of
 from caffedb._util.files import StrPath
-from caffedb._util.wording import located, placed, printable, quoted, some_of
-from caffedb.errors import DataError, NotFoundError, UsageError
-from caffedb.sources._images.roots import open_root
-from caffedb.sources._images.targets import SKIP_REMEDY, Targets
+from caffedb._util.wording import located, placed, quoted, some_of
+from caffedb.errors import DataError, UsageError
+from caffedb.sources._images.targets import SKIP_REMEDY, Targets, lacks_labels_out
 
 _LARGE = 1 << 24
 """A mask with more pixels is decoded only once its image is known to have as many."""
@@ -44,49 +43,21 @@ _EITHER = "give --binary-masks if white is the object, or --no-binary-masks if 2
 
 @dataclass(frozen=True)
 class MaskOptions:
-    path: StrPath | None = None
-    image_suffix: str = ""
-    mask_suffix: str = ""
     colours: StrPath | None = None
     is_binary: bool | None = None
     drawn_on: str | None = None
 
 
-def open_mask_folder(root: Container, options: MaskOptions) -> MaskFolder:
-    masks = root if options.path is None else open_root(options.path)
-    are_among_images = masks.identity("") == root.identity("")
-    if are_among_images and options.image_suffix == options.mask_suffix:
-        raise UsageError(
-            "the masks lie among the images; tell them apart with --mask-suffix, such as _mask, "
-            "or pair them in a --list instead"
-        )
-    return MaskFolder(
-        root, masks.out_of_order(), are_among_images, options.image_suffix, options.mask_suffix
-    )
-
-
 def open_masks(
     images: Listing,
+    files: Listing,
     folder: MaskFolder | None,
     options: MaskOptions,
     labels: LabelOptions,
     pixels: ImageOptions,
-) -> Targets | None:
-    """None if neither the options nor the list name any."""
+) -> Targets:
     if options.is_binary and options.colours is not None:
         raise UsageError("--binary-masks and --mask-colors both say what a mask means; choose one")
-    has_vectors = images.labels is not None and images.labels.shape[1] > 1
-    if folder and (images.masks or images.annotations or has_vectors):
-        raise UsageError(
-            "with --masks, a list may give each image one label, and no mask; choose it among "
-            f"{images.columns or 'the columns'} with --label-column, or give --no-labels"
-        )
-    if not (images and (folder or images.masks)):
-        if images and (options.is_binary is not None or options.colours):
-            option = "--mask-colors" if options.colours else "--binary-masks"
-            raise UsageError(f"{option} needs masks, from --masks or from a list's second column")
-        return None
-    files = _find_masks(images, folder)
     colours = read_colours(Path(options.colours), labels.encoding) if options.colours else {}
     names, numbers = _numbered(colours, _classes_of_masks(images, labels, colours))
     reader = _MaskReader(options, pixels, names, numbers)
@@ -99,34 +70,10 @@ def open_masks(
                 f"the masks in {files.root.name} hold only 0 and 255, but {others[0]} of the "
                 f"training set holds classes; {_EITHER}"
             )
-    unfit = DataError(
-        f"{images.place(0)}: its label is the mask {files.path(0)}, which a "
-        "Datum cannot hold; --labels-out DB stores the masks"
-    )
     inputs = [files.root.name, *files.root.files, *([str(options.colours)] if colours else [])]
     digest = digest_of((options.is_binary, options.drawn_on, reader.form, numbers))
-    is_guess = reader.form == "white"
+    unfit, is_guess = lacks_labels_out(images, files, MASK), reader.form == "white"
     return Targets(Schema(MASK, names), reader.make, unfit, files, digest, inputs, is_guess)
-
-
-def _find_masks(images: Listing, folder: MaskFolder | None) -> Listing:
-    """An image without one gets a fault."""
-    if folder:
-        masks, missing = folder.find(images)
-    else:
-        assert images.masks
-        masks, paths = images.masks, images.masks.relative_paths()
-        missing = [at for at, path in enumerate(paths) if not masks.root.has_file(path)]
-    if folder and len(missing) == len(masks):
-        found = [printable(name) + "/" * is_folder for name, is_folder in masks.root.entries()]
-        raise NotFoundError(
-            f"{images.place(0)} has no mask, such as {masks.path(0)}, nor has any other image. "
-            f"{masks.root.name} has {some_of(found, 8) or 'nothing'}; check the folder, or say how "
-            "the names differ with --mask-suffix and --image-suffix"
-        )
-    for at in missing:
-        images.faults[images.relative_path(at)] = f"it has no mask, such as {masks.path(at)}"
-    return masks
 
 
 def _classes_of_masks(
@@ -191,7 +138,7 @@ class _MaskReader:
             _check_named({int(numbers.any())} if is_binary else mask.values, self.names)
         turn = orientation_of(image_file) if orientation_of(data) == 1 else 1
         turn = turn_for(turn, size, numbers.shape, self.options.drawn_on)
-        return self.pixels.fitted_target(numbers, IGNORED, turn, size)[None]
+        return MASK.fitted(numbers[None], Fit(self.pixels, size, turn), Schema(MASK))
 
     def read(self, data: bytes, image_size: Callable[[], Shape]) -> Mask:
         if data.startswith(NPY_MAGIC) and not self.colours:
@@ -208,13 +155,20 @@ class _MaskReader:
         if mask.is_lossy and not self.options.is_binary:
             raise DataError(
                 "it is compressed with losses, as a JPEG is, which changes class numbers; use PNG "
-                "masks, or give --binary-masks if they are black and white"
+                f"masks, or give --binary-masks if they are black and white, or {AS_PICTURES}"
             )
         is_named = self.names and mask.last_class < len(self.names)
-        if self.options.is_binary is None and not is_named and mask.has_soft_edges:
+        is_in_doubt = self.options.is_binary is None and not is_named
+        if is_in_doubt and mask.has_soft_edges:
             raise DataError(
                 "it has soft edges or thin classes beside its white; give --binary-masks if its "
-                "grays are to be black or white, or --no-binary-masks if they are class numbers"
+                "grays are to be black or white, or --no-binary-masks if they are class numbers, "
+                f"or {AS_PICTURES}"
+            )
+        if is_in_doubt and mask.is_a_picture:
+            raise DataError(
+                f"its {len(mask.values)} grays pass into each other; {AS_PICTURES}, and if they "
+                "are class numbers, --no-binary-masks"
             )
         if self.options.is_binary is not False:
             self._check_palette(mask.as_shown if self.options.is_binary else mask)
@@ -257,7 +211,7 @@ def _form_of(images: Listing, files: Listing, reader: _MaskReader, skip_bad: boo
             inverted = path
         if ones and has_palette:  # White is one colour among others.
             return "classes"
-        if (sampled := sampled + (mask.values != {0})) == SAMPLED_MASKS:
+        if (sampled := sampled + (mask.values != {0})) == SAMPLED:
             break
     if inverted and not (ones or whites):
         raise DataError(
@@ -280,7 +234,7 @@ def _training_masks(folder: MaskFolder, reader: _MaskReader) -> dict[str, Mask]:
             for file in other.below(2)
             if file.name.endswith(f"{folder.mask_suffix.removesuffix('.png')}.png")
         )
-        for name in islice(names, SAMPLED_MASKS):
+        for name in islice(names, SAMPLED):
             with suppress(DataError), located(other.place(name)):  # It is that set's fault.
                 masks[other.place(name)] = reader.read(other.read(name), lambda: (0, 0))
     return masks

@@ -21,25 +21,29 @@ from caffedb._labels.labels import read_labels
 from caffedb._labels.layouts import BY_TRAINING_SET, training_paths
 from caffedb._labels.listing import LabelOptions, Listing
 from caffedb._labels.lists import list_table, read_list
+from caffedb._labels.masks import MaskFolder
 from caffedb._labels.matching import file_in
 from caffedb._labels.parquet import parquet_table
 from caffedb._labels.table import Column, Table
 from caffedb._labels.text import read_lines
 from caffedb._labels.webdataset import read_webdataset
+from caffedb._schema import IMAGE, KINDS, MASK, Target
 from caffedb._store.directory import holds_database
 from caffedb._util.files import StrPath
-from caffedb._util.options import Progress
+from caffedb._util.options import Progress, check_choice
 from caffedb._util.wording import located
 from caffedb.errors import DataError, NotFoundError, UsageError
 from caffedb.sources._base import Source
 from caffedb.sources._images.boxes import BoxOptions, open_boxes
 from caffedb.sources._images.exported import check_is_no_exported_folder, exported_targets
-from caffedb.sources._images.masks import MaskOptions, open_mask_folder, open_masks
+from caffedb.sources._images.masks import MaskOptions, open_masks
+from caffedb.sources._images.pictures import open_pictures
 from caffedb.sources._images.roots import open_root
 from caffedb.sources._images.source import ImageFilesSource
-from caffedb.sources._images.targets import vectors_of
+from caffedb.sources._images.targets import Targets, find_files, vectors_of
 
 _PROBED_LINES = 100
+_LABEL_KINDS = {name: kind for name, kind in KINDS.items() if kind.has_own_database}
 
 
 def open_images(
@@ -55,6 +59,8 @@ def open_images(
     no_labels: bool = False,
     tags: str | None = None,
     one_hot: bool = False,
+    target_kind: str | None = None,
+    targets: StrPath | None = None,
     masks: StrPath | None = None,
     image_suffix: str | None = None,
     mask_suffix: str | None = None,
@@ -68,9 +74,15 @@ def open_images(
     **keywords: Any,
 ) -> Source:
     pixels = ImageOptions(**keywords)
-    mask_options = MaskOptions(
-        masks, image_suffix or "", mask_suffix or "", mask_colors, binary_masks, drawn_on
+    check_choice("target_kind", target_kind, (None, *_LABEL_KINDS))
+    if targets is not None and masks is not None:
+        raise UsageError("--labels-out takes either --targets or --masks; make two builds")
+    kind = _LABEL_KINDS.get(target_kind or "", None if targets is None else IMAGE)
+    beside, suffixes = (
+        masks if targets is None else targets,
+        (image_suffix or "", mask_suffix or ""),
     )
+    mask_options = MaskOptions(mask_colors, binary_masks, drawn_on)
     box_options = BoxOptions(boxes, box_format, bbox, drawn_on)
     options = LabelOptions(
         path_column=path_column,
@@ -79,7 +91,8 @@ def open_images(
         no_labels=no_labels,
         tags=tags,
         one_hot=one_hot,
-        has_masks=masks is not None or bool(image_suffix or mask_suffix),
+        kind=kind,
+        has_masks=beside is not None or any(suffixes),
         has_boxes=boxes is not None,
         encoding=list_encoding,
         skip_bad=skip_bad,
@@ -96,26 +109,82 @@ def open_images(
         root = open_root(path, path_column=path_column)
         _check_needs_no_list(root, options)
     if options.has_masks:
-        mask_folder = open_mask_folder(root, mask_options)
+        mask_folder = _folder_of_targets(root, beside, suffixes, kind or MASK)
     if listing is None and not options.has_boxes:
         listing = _unlisted(root, options, mask_folder.keeps if mask_folder else lambda _: True)
 
     listing, box_maker = open_boxes(root, listing, box_options, options, pixels)
-    targets = open_masks(listing, mask_folder, mask_options, options, pixels)
-    if box_maker and targets:
+    made = _from_files(listing, mask_folder, mask_options, options, pixels)
+    if box_maker and made:
         raise UsageError("a record with boxes has no mask; give --no-labels, or build twice")
-    if not (targets or box_maker):
+    if not (made or box_maker):
         if no_labels and options.classes:
             raise UsageError("--no-labels leaves --classes nothing to name; drop one of them")
-        if drawn_on:
-            raise UsageError("--drawn-on is about boxes or masks; give those, or leave it out")
+        if drawn_on and not (kind and kind.follows_image):
+            raise UsageError("--drawn-on is about boxes or targets; give those, or leave it out")
         if listing and not (label_columns or tags or one_hot or no_targets):
-            targets = exported_targets(listing, options, pixels)
-    targets = targets or vectors_of(listing)
-    inputs += [root.name, *root.files, *listing.inputs, *(targets.inputs if targets else ())]
+            made = exported_targets(listing, options, pixels)
+    made = made or vectors_of(listing, kind and options.numbers, pixels, drawn_on)
+    if listing and kind and kind.follows_image and not (made and made.schema.kind is kind):
+        where = "a file for each image" if kind.is_picture else "two numbers for each point"
+        raise UsageError(
+            f"{listing.list_file or root.name} gives no {kind.plural}, which need {where}; check "
+            f"--target-kind and {'--targets' if kind.is_picture else '--list'}, or choose their "
+            "columns with --label-column"
+        )
+    inputs += [root.name, *root.files, *listing.inputs, *(made.inputs if made else ())]
     return ImageFilesSource(
-        listing, pixels, inputs, targets=targets, boxes=box_maker, skip_bad=skip_bad
+        listing, pixels, inputs, targets=made, boxes=box_maker, skip_bad=skip_bad
     )
+
+
+def _folder_of_targets(
+    root: Container, path: StrPath | None, suffixes: tuple[str, str], kind: Target
+) -> MaskFolder:
+    if not kind.is_picture:
+        raise UsageError(f"{kind.plural} come from a --list, and not from files beside the images")
+    files = root if path is None else open_root(path)
+    are_among_images = files.identity("") == root.identity("")
+    folder = MaskFolder(root, files.out_of_order(), are_among_images, *suffixes)
+    if folder.are_the_images and kind.holds_classes:
+        raise UsageError(
+            "the masks lie among the images; tell them apart with --mask-suffix, such as _mask, "
+            "or pair them in a --list instead"
+        )
+    return folder
+
+
+def _from_files(
+    images: Listing,
+    folder: MaskFolder | None,
+    options: MaskOptions,
+    labels: LabelOptions,
+    pixels: ImageOptions,
+) -> Targets | None:
+    """The masks or other pictures, if the options or the list name any."""
+    kind, has_vectors = (
+        labels.kind or MASK,
+        images.labels is not None and images.labels.shape[1] > 1,
+    )
+    if folder and (images.masks or images.annotations or has_vectors):
+        noun = kind.export_name
+        raise UsageError(
+            f"with --{noun}s, a list may give each image one label, and no {noun}; choose it among "
+            f"{images.columns or 'the columns'} with --label-column, or give --no-labels"
+        )
+    has_files = images and (folder or images.masks)
+    if has_files and not kind.is_picture:
+        raise UsageError(f"{images.list_file} names files, which are no {kind.plural}; check it")
+    if has_files and kind.holds_classes:
+        return open_masks(images, find_files(images, folder, kind), folder, options, labels, pixels)
+    if images and (options.is_binary is not None or options.colours):
+        option = "--mask-colors" if options.colours else "--binary-masks"
+        raise UsageError(f"{option} needs masks, from --masks or from a list's second column")
+    if not has_files:
+        return None
+    if labels.classes and not images.class_names:
+        raise UsageError("the values of a picture are no classes, so leave out --classes")
+    return open_pictures(images, find_files(images, folder, kind), pixels, options.drawn_on)
 
 
 def open_list(

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from caffedb._format.arrays import Shape
-from caffedb._format.encode import annotated_value, raw_value
+from caffedb._format.encode import annotated_value, encoded_value, raw_value
 from caffedb._image.convert import ImageOptions
 from caffedb._labels.listing import Listing
 from caffedb._labels.words import LABEL_HEADING, folded
@@ -217,10 +217,14 @@ class ImageFilesSource(Source):
         try:
             target = make(position, files.read(position) if files else b"", image_file, size)
         except (DataError, UsageError) as error:
-            assert files  # Vectors have been checked.
+            if files is None:
+                raise
             name = self._targets.schema.target.export_name
             raise placed(f"its {name} {files.path(position)}", error) from None
-        return raw_value(target, self._label(position))
+        label = self._label(position)
+        return (
+            encoded_value(target, label) if isinstance(target, bytes) else raw_value(target, label)
+        )
 
     def _label(self, position: int) -> int:
         """Both databases of a pair have it, so that `split` divides them alike."""

@@ -1,0 +1,234 @@
+"""K points, as a vector of the x and the y of each. A point that is missing is NaN.
+
+They are in pixels, and whole numbers are the centres of pixels, as in OpenCV. So the point (x, y)
+lies on `image[:, y, x]`, and an image reaches from -0.5 to half a pixel below its width.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from caffedb._format.arrays import Array, Shape, as_floats
+from caffedb._format.encode import RecordKind
+from caffedb._image.convert import Fit
+from caffedb._image.jpeg import is_sideways
+from caffedb._image.move import Plan
+from caffedb._schema.classes import Names
+from caffedb._schema.target import FlipPairs, Histogram, Motion
+from caffedb._schema.vector import POINTS_NAME, Vector, coordinates_among, numbers_of
+from caffedb._util.wording import counted, quoted, shape_text, some_of
+from caffedb.errors import DataError, UsageError
+
+if TYPE_CHECKING:
+    from caffedb._image.tile import Tile
+    from caffedb._schema import Schema
+
+_VISIBILITY = re.compile(r"(?i)(?<![a-z])(v|vis|visible|visibility)(?![a-z])")
+_FEWEST_MARKS = 8
+"""Fewer of them may well be points at the edge of an image."""
+_AS_MISSING = "write a missing point as NaN, or as empty cells"
+
+
+class _Keypoints(Vector):
+    name = plural = "keypoints"
+    instances, width, torchvision_type = "points", 2, "KeyPoints"
+    follows_image = may_lack_values = has_sides = True
+
+    # Given by a user.
+
+    def columns(self, names: Names | None) -> Names | None:
+        return names and tuple(f"{name}_{axis}" for name in names for axis in "xy")
+
+    def named(self, columns: Names | None) -> Names | None:
+        if not (columns and (pairs := coordinates_among(columns))):
+            return None
+        if [at for _, *places in pairs for at in places] != [*range(len(columns))]:
+            raise DataError(
+                f"the columns {some_of([*map(quoted, columns)], 8)} are not the x and then the y "
+                "of each point; choose them with --label-column in a build, or first put them in "
+                "that order with `caffedb copy --classes`"
+            )
+        return tuple(name for name, _, _ in pairs)
+
+    def chosen_columns(self, headings: Sequence[str]) -> list[int]:
+        paired = [at for _, *places in coordinates_among(headings) for at in places]
+        for heading in filter(_VISIBILITY.search, headings) if paired else ():
+            raise DataError(
+                f"{quoted(heading)} may mark points as missing, whatever their x and y are; "
+                f"{_AS_MISSING}, and remove such columns"
+            )
+        named = [at for at, heading in enumerate(headings) if POINTS_NAME.search(heading)]
+        return paired or (named if len(named) == 1 else [])
+
+    def arranged(self, labels: Array) -> Array:
+        sides = [side for side in labels.shape[1:] if side != 1]
+        if not sides or sides[-1] % 2 or sides[1:] not in ([], [2]):
+            raise DataError(
+                f"keypoints are pairs of x and y, as K x 2 or as 2K numbers in a row, but an image "
+                f"has {shape_text(labels.shape[1:] or (1,))}; leave out all else, and {_AS_MISSING}"
+            )
+        points = as_floats(labels).reshape(len(labels), math.prod(sides) // 2, 2)
+        whole = np.where(np.isnan(points).any(axis=2, keepdims=True), np.nan, points)
+        return whole.reshape(len(labels), math.prod(sides))
+
+    def check_set(self, sample: Iterable[Array]) -> None:
+        rows = [target.ravel() for target in sample]
+        numbers = np.concatenate([np.empty(0), *rows])
+        known = numbers[~np.isnan(numbers)]
+        if (np.abs(known) <= 1.5).all() and len(np.unique(known % 1)) > 2:
+            raise DataError(
+                "the keypoints seem to be fractions of the image, as none is beyond 1.5; multiply "
+                "them by its width and its height, or keep them with --target-kind vector"
+            )
+        marks = numbers[2::3] if all(len(row) % 3 == 0 for row in rows) else numbers[:0]
+        are_marks = np.count_nonzero(marks) >= _FEWEST_MARKS and np.isin(marks, (0, 1, 2)).all()
+        if are_marks and numbers.max() > 2:
+            raise DataError(
+                "every third number is 0, 1 or 2, as COCO's visibility is, but keypoints are pairs "
+                f"of x and y; leave those out, and {_AS_MISSING}"
+            )
+
+    def fault_in(self, targets: Array, size: Shape) -> tuple[int, str] | None:
+        points, sides = self.served(targets), np.array(size[::-1])
+        # A point may lie beyond its image, as a chin does, but not by half of that.
+        is_far = (np.abs(points - sides / 2) > sides).any(axis=2)
+        is_marker = (points == -1).all(axis=2)
+        for row, number in np.argwhere(is_far | is_marker)[:1].tolist():
+            x, y = points[row, number]
+            return row, (
+                f"its point {number} is at x {x:g} and y {y:g}, but the image is {size[1]} wide "
+                f"and {size[0]} high; give the points in its pixels, and {_AS_MISSING}"
+            )
+        return None
+
+    # Stored and counted.
+
+    def is_stored_as(self, form: RecordKind) -> bool:
+        """An array of K x 2 whose kind was not stated has been stored in that shape."""
+        channels, height, width = form.shape
+        return channels % 2 == 0 if (height, width) == (1, 1) else (channels, width) == (1, 2)
+
+    def served(self, block: Array) -> Array:
+        if not self.is_stored_as(RecordKind(block.shape[1:], is_float=True)):
+            raise DataError(
+                f"a record of {shape_text(block.shape[1:])} is among the keypoints; `caffedb ls` "
+                "shows which, and `caffedb copy --without` leaves it out"
+            )
+        return block.reshape(len(block), block[0].size // 2, 2).astype(np.float32, copy=False)
+
+    def shows_classes(self, names: Names | None) -> bool:
+        return True
+
+    def count(self, records: Sequence[bytes]) -> Counter[int]:
+        """How many records have each point."""
+        each = (numbers_of(record)[::2] for record in records)
+        return Counter(point for xs in each for point, x in enumerate(xs) if not math.isnan(x))
+
+    def histogram(self, counts: Counter[int], names: Sequence[str]) -> Histogram:
+        points = Counter(dict.fromkeys(range(len(names)), 0) | counts)
+        summary = f"{len(points):,}, each with the number of records that have it"
+        return Histogram("points", summary, points, names)
+
+    def summary(self, record: bytes, names: Names) -> str:
+        numbers = numbers_of(record)
+        pairs = zip(numbers[::2], numbers[1::2], strict=False)
+        shown = ["missing" if math.isnan(x) else f"({x:g}, {y:g})" for x, y in pairs]
+        return some_of([*map("{}={}".format, names, shown)] or shown, 8)
+
+    # Moved and drawn.
+
+    def doubt(self, schema: "Schema") -> str | None:
+        return None
+
+    def fitted(self, target: Array, fit: Fit, schema: "Schema") -> Array:
+        if not fit.moves:
+            return target
+        points = self.served(target[None]).astype(np.float64)
+        points = points[..., ::-1] if is_sideways(fit.turn) else points
+        flips = fit.turn in (2, 3, 6, 7), fit.turn in (3, 4, 7, 8)
+        points = np.where(flips, np.subtract(fit.size[::-1], 1) - points, points)
+        window = fit.options.window_of(fit.size) or (0, 0, *fit.size)
+        points = _in_boxes(points, *(np.array([own]) for own in (fit.size, window, fit.new_size)))
+        return points.astype(np.float32).reshape(target.shape)
+
+    def check_motion(self, motion: Motion) -> None:
+        if motion.mirrors and motion.flip_pairs is None:
+            raise UsageError(
+                "a mirror makes a left eye a right one, so it needs flip_pairs for keypoints: the "
+                "pairs that change places, by number or by name, as in [(0, 1)], or [] if none do"
+            )
+        _partners(motion.flip_pairs or (), motion.schema.names or ())
+
+    def moved(self, targets: Array, plan: Plan, motion: Motion) -> Array:
+        points = _in_boxes(self.served(targets), plan.frames, plan.boxes, plan.sizes)
+        partners = _partners(motion.flip_pairs or (), motion.schema.names or ())
+        if max(partners, default=0) >= (count := points.shape[1]):
+            raise UsageError(
+                f"flip_pairs has the number {max(partners)}, but there are "
+                f"{counted(count, 'point')}; number the points from 0, and not their x and y"
+            )
+        mirrored = points * (-1, 1) + (plan.sizes[:, None, ::-1] - 1) * (1, 0)
+        mirrored[:, list(partners)] = mirrored[:, list(partners.values())]
+        points = np.where(plan.mirrors[:, None, None], mirrored, points)
+        return points.astype(np.float32).reshape(targets.shape)
+
+    def taken_back(self, result: Any, target: Array, size: Shape) -> Array:
+        """Arithmetic soon makes float64 of them. A point that has left the image is gone."""
+        given = self.served(target[None])[0]
+        if isinstance(result, np.ndarray) and result.dtype.kind == "f":
+            if result.shape[1:] == (2,) and len(result) < len(given):
+                raise UsageError(
+                    f"{len(result)} of the {len(given)} keypoints; keep each in its place, as "
+                    "albumentations does with remove_invisible=False"
+                )
+            result = result.astype(np.float32)
+        points = super().taken_back(result, target, size).reshape(-1, 2)
+        is_inside = ((points >= -0.5) & (points < np.subtract(size[::-1], 0.5))).all(axis=1)
+        is_kept = is_inside | (points == given).all(axis=1)
+        return np.where(is_kept[:, None], points, np.float32("nan")).reshape(target.shape)
+
+    def draw(self, tile: "Tile", target: Array, names: Names) -> None:
+        tile.dots(target.reshape(-1, 2), names)
+
+    def draw_alone(self, tile: "Tile", record: Array, names: Names) -> None:
+        tile.show(record.reshape(-1, 1, 1), self.columns(names) or ())
+
+
+def _in_boxes(points: Array, frames: Array, boxes: Array, sizes: Array) -> Array:
+    """N x K x 2 points, after a box of each image is scaled to a size, as in a `Plan`.
+
+    A point is lost with the pixel that is nearest to it. So one that lies beyond an edge of its
+    image stays for as long as that edge does.
+    """
+    corners, sides = boxes[:, None, 1::-1], boxes[:, None, :1:-1]
+    from_edge = points.astype(np.float64) + 0.5
+    nearest = from_edge.clip(0.001, frames[:, None, ::-1] - 0.001)
+    is_kept = ((nearest >= corners) & (nearest < corners + sides)).all(axis=2, keepdims=True)
+    return np.where(is_kept, (from_edge - corners) * sizes[:, None, ::-1] / sides - 0.5, np.nan)
+
+
+def _partners(pairs: FlipPairs, names: Names) -> dict[int, int]:
+    """The number of the point that takes the place of each one that changes in a mirror."""
+    partners: dict[int, int] = {}
+    for pair in pairs:
+        one, other = (_number_of(point, names) for point in pair)
+        if (partners.setdefault(one, other), partners.setdefault(other, one)) != (other, one):
+            raise UsageError(f"flip_pairs has {pair} and another pair with such a point; drop one")
+    return partners
+
+
+def _number_of(point: int | str, names: Names) -> int:
+    if isinstance(point, str) and names.count(point) != 1:
+        known = f"theirs are {some_of([*map(quoted, names)], 20)}" if names else "they have none"
+        raise UsageError(
+            f"flip_pairs has {quoted(point)}, which is not the name of one of the keypoints: "
+            f"{known}; correct it, or give its number from 0"
+        )
+    return names.index(point) if isinstance(point, str) else point
+
+
+KEYPOINTS = _Keypoints()
