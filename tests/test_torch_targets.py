@@ -92,3 +92,94 @@ def test_a_later_transform_gets_its_channel_order_after_one_that_moves_the_mask(
     image, mask = caffedb.torch.Dataset(pair(IMAGES[:, :1]), Compose(transforms=[crop, as_bgr]))[3]
     assert_same(image.numpy(), IMAGES[3, ::-1, :, :8].astype("f4"))
     assert_same(mask.numpy(), IMAGES[3, 0, :, :8].astype("i8"))
+
+
+def with_keypoints():
+    images, points = np.zeros((20, 1, 8, 9), "u1"), [[[5, 4], [np.nan, np.nan]]] * 20
+    images[:, 0, 4, 5] = 255
+    caffedb.build(
+        caffedb.sources.arrays(images, points, target_kind="keypoints"), "x", labels_out="y"
+    )
+    return caffedb.Reader("x", targets="y")
+
+
+def with_pictures(multiple=1, channels=3):
+    twins = IMAGES[:, :channels].repeat(multiple, 2).repeat(multiple, 3)
+    source = caffedb.sources.arrays(IMAGES, twins, target_kind="image", channel_order="rgb")
+    caffedb.build(source, "x", labels_out="y", overwrite=True)
+    return caffedb.Reader("x", targets="y")
+
+
+def transposed(image, target, _):
+    return image.swapaxes(0, 1), target[:, ::-1] if target.shape == (2, 2) else target.swapaxes(
+        0, 1
+    )
+
+
+def both_routes(db, **settings):
+    transform = caffedb.Transform(train=True, crop_size=6, mirror=True, **settings)
+    dataset = pickle.loads(pickle.dumps(caffedb.torch.Dataset(db, transform)))
+    return [
+        *caffedb.torch.batches(db, 20, transform=transform),
+        *torch.utils.data.DataLoader(dataset, 20),
+    ]
+
+
+@pytest.mark.parametrize("function", [None, transposed])
+def test_keypoints_follow_a_transform(function):
+    for images, points in both_routes(with_keypoints(), flip_pairs=[], joint_augment=function):
+        assert (points.shape, points.dtype) == ((20, 2, 2), torch.float32)
+        assert torch.equal(points[:, 0], images.nonzero()[:, [3, 2]].float())
+        assert points[:, 1].isnan().all()
+
+
+@pytest.mark.parametrize("function", [None, transposed])
+def test_pictures_follow_a_transform(function):
+    for images, pictures in both_routes(with_pictures(2), joint_augment=function):
+        assert_same(pictures.numpy(), images.byte().numpy().repeat(2, 2).repeat(2, 3))
+
+
+def test_any_other_transform_gets_the_keypoints():
+    _, points = caffedb.torch.Dataset(with_keypoints(), lambda x, y: (x, y + 1))[0]
+    assert points[0].tolist() == [6, 5]
+
+
+class RandomHorizontalFlip(NeverApply):
+    pass
+
+
+def test_a_step_that_keypoints_could_not_follow_is_refused():
+    db, joint = with_keypoints(), caffedb.Transform(train=True, joint_augment=transposed)
+    for steps, words in [
+        ([RandomHorizontalFlip()], "left and right"),
+        ([flip, joint], "first step"),
+        ([caffedb.Transform(train=True, mirror=True)], "needs flip_pairs"),
+    ]:
+        with pytest.raises(caffedb.UsageError, match=words):
+            caffedb.torch.Dataset(db, Compose(transforms=steps))[0]
+
+
+@pytest.fixture
+def v2():
+    """It does not import beside the build of PyTorch that the other tests use."""
+    return pytest.importorskip("torchvision.transforms.v2")
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_torchvision_scales_a_picture_as_its_image_and_leaves_its_values(v2, channels):
+    moves = [v2.RandomResizedCrop(13), v2.RandomRotation(30, v2.InterpolationMode.BILINEAR)]
+    steps = v2.Compose([*moves, v2.Resize(7), v2.RandomHorizontalFlip(1), v2.RandomInvert(1)])
+    image, picture = caffedb.torch.Dataset(with_pictures(1, channels), steps)[0]
+    assert torch.equal(picture, 255 - image[:channels].squeeze(0))
+
+
+def test_torchvision_does_not_cut_a_larger_picture_by_its_images_pixels(v2):
+    image, picture = caffedb.torch.Dataset(with_pictures(2), v2.RandomHorizontalFlip(1))[0]
+    assert torch.equal(picture[:, ::2, ::2], image)
+    with pytest.raises(caffedb.UsageError, match="leave that to a caffedb"):
+        caffedb.torch.Dataset(with_pictures(2), v2.CenterCrop(4))[0]
+
+
+def test_torchvision_moves_keypoints(v2):
+    image, points = caffedb.torch.Dataset(with_keypoints(), v2.RandomCrop(6))[0]
+    assert points[0].tolist() == image.nonzero()[0, [2, 1]].tolist()
