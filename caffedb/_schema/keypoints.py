@@ -8,6 +8,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from caffedb._image.tile import Tile
     from caffedb._schema import Schema
 
+_AXIS = re.compile(r"(?<![a-zA-Z])[xy](?![a-z])|(?<![A-Z])[XY](?![a-zA-Z])")
 _VISIBILITY = re.compile(r"(?i)(?<![a-z])(v|vis|visible|visibility)(?![a-z])")
 _FEWEST_MARKS = 8
 """Fewer of them may well be points at the edge of an image."""
@@ -56,11 +58,17 @@ class _Keypoints(Vector):
 
     def chosen_columns(self, headings: Sequence[str]) -> list[int]:
         paired = [at for _, *places in coordinates_among(headings) for at in places]
-        for heading in filter(_VISIBILITY.search, headings) if paired else ():
-            raise DataError(
-                f"{quoted(heading)} may mark points as missing, whatever their x and y are; "
-                f"{_AS_MISSING}, and remove such columns"
-            )
+        for at, heading in enumerate(headings if paired else ()):
+            if at not in paired and _AXIS.search(heading):
+                raise DataError(
+                    f"{quoted(heading)} has no column for its other coordinate; head the two "
+                    "alike, or choose the columns with --label-column"
+                )
+            if at not in paired and _VISIBILITY.search(heading):
+                raise DataError(
+                    f"{quoted(heading)} may mark points as missing, whatever their x and y are; "
+                    f"{_AS_MISSING}, and remove such columns"
+                )
         named = [at for at, heading in enumerate(headings) if POINTS_NAME.search(heading)]
         return paired or (named if len(named) == 1 else [])
 
@@ -135,9 +143,10 @@ class _Keypoints(Vector):
 
     def summary(self, record: bytes, names: Names) -> str:
         numbers = numbers_of(record)
-        pairs = zip(numbers[::2], numbers[1::2], strict=False)
-        shown = ["missing" if math.isnan(x) else f"({x:g}, {y:g})" for x, y in pairs]
-        return some_of([*map("{}={}".format, names, shown)] or shown, 8)
+        points = zip(names or count(), numbers[::2], numbers[1::2], strict=False)
+        shown = [f"{name}=({x:g}, {y:g})" for name, x, y in points if not math.isnan(x)]
+        missing = len(numbers) // 2 - len(shown)
+        return "; ".join(filter(None, [some_of(shown, 8), f"{missing} missing" * bool(missing)]))
 
     # Moved and drawn.
 
@@ -166,10 +175,10 @@ class _Keypoints(Vector):
     def moved(self, targets: Array, plan: Plan, motion: Motion) -> Array:
         points = _in_boxes(self.served(targets), plan.frames, plan.boxes, plan.sizes)
         partners = _partners(motion.flip_pairs or (), motion.schema.names or ())
-        if max(partners, default=0) >= (count := points.shape[1]):
+        if max(partners, default=0) >= (known := points.shape[1]):
             raise UsageError(
                 f"flip_pairs has the number {max(partners)}, but there are "
-                f"{counted(count, 'point')}; number the points from 0, and not their x and y"
+                f"{counted(known, 'point')}; number the points from 0, and not their x and y"
             )
         mirrored = points * (-1, 1) + (plan.sizes[:, None, ::-1] - 1) * (1, 0)
         mirrored[:, list(partners)] = mirrored[:, list(partners.values())]

@@ -112,6 +112,7 @@ def test_columns_are_chosen_and_named(cli):
         ("a.png 5 5 -1 -1\n", "", ["point 1", "missing point as NaN"]),
         ("a.png 0.21 0.3 0.7 0.94\n", "", ["fractions", "--target-kind vector"]),
         ("a.png" + " 5 6 2 9 9 1" * 4, "", ["COCO's visibility"]),
+        (NAMED.replace("nose_y", "nsoe_y"), "", ["'nose_x' has no column for its other"]),
         ("path,x1,y1,v1\na.png,0,0,0\n", "", ["'v1' may mark"]),
         (NAMED, "--label-column eye_x --label-column eye_y --label-column nose_x", ["'nose_x'"]),
     ],
@@ -221,7 +222,7 @@ def test_the_tools(cli):
     write()
     run(cli, BUILD)
     lines = run(cli, "ls x").out.splitlines()
-    assert lines[1].split("\t")[3] == "eye=missing, nose=(7, 8)"
+    assert lines[1].split("\t")[3] == "nose=(7, 8); 1 missing"
     assert caffedb.info("x").target_counts == {0: 2, 1: 2}
     assert "keypoints\npoints         2, each" in run(cli, "info x").out
     verdict = caffedb.verify("x")
