@@ -1,4 +1,5 @@
 import pickle
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -159,6 +160,45 @@ def test_a_step_that_keypoints_could_not_follow_is_refused():
             caffedb.torch.Dataset(db, Compose(transforms=steps))[0]
 
 
+def torchvision_step(name, call=lambda *item: item, **fields):
+    members = {"__module__": "torchvision.transforms.v2", "__call__": staticmethod(call), **fields}
+    return type(name, (), members)()
+
+
+def test_numbers_that_may_be_points_are_refused_with_any_step_that_moves():
+    source = caffedb.sources.arrays(IMAGES[:, 0], np.ones((20, 2)), class_names=["x", "y"])
+    caffedb.build(source, "x", labels_out="y")
+    db, shift = caffedb.Reader("x", targets="y"), caffedb.Transform(train=True, padding=1)
+    caffedb.torch.Dataset(db, Compose(transforms=[torchvision_step("ColorJitter")]))
+    for step in (torchvision_step("Resize"), shift):
+        with pytest.raises(caffedb.DataError, match="--target-kind keypoints"):
+            caffedb.torch.Dataset(db, Compose(transforms=[torch.nn.Identity(), step]))
+
+
+def test_torchvision_gets_a_picture_as_an_image_only_to_scale_it(monkeypatch):
+    def wrapper(name):
+        return type(name, (torch.Tensor,), {"__new__": lambda cls, data: data.as_subclass(cls)})
+
+    def noting(name, **fields):
+        return torchvision_step(
+            name, lambda *item: seen.append(type(item[1]).__name__) or item, **fields
+        )
+
+    seen, wrappers = [], SimpleNamespace(Image=wrapper("Image"), Mask=wrapper("Mask"))
+    monkeypatch.setitem(sys.modules, "torchvision.tv_tensors", wrappers)
+    steps = [*map(noting, ("RandomResizedCrop", "ColorJitter", "Pad"))]
+    caffedb.torch.Dataset(with_pictures(), Compose(transforms=steps))[0]
+    assert seen == ["Image", "Mask", "Mask"]
+    with pytest.raises(caffedb.UsageError, match="ColorJitter would change the target"):
+        caffedb.torch.Dataset(with_pictures(), noting("RandomChoice", transforms=steps))[0]
+
+    with pytest.raises(caffedb.UsageError, match="Pad cannot move a target of 16x18"):
+        caffedb.torch.Dataset(with_pictures(2), steps[2])[0]
+    steps = [noting("RandomVerticalFlip"), lambda x, y: (x[:, :2].numpy(), {"own": y[:, :4]})]
+    image, target = caffedb.torch.Dataset(with_pictures(2), Compose(transforms=steps))[0]
+    assert (image.shape, target["own"].shape) == ((3, 2, 9), (3, 4, 18))
+
+
 @pytest.fixture
 def v2():
     """It does not import beside the build of PyTorch that the other tests use."""
@@ -167,17 +207,11 @@ def v2():
 
 @pytest.mark.parametrize("channels", [1, 3])
 def test_torchvision_scales_a_picture_as_its_image_and_leaves_its_values(v2, channels):
-    moves = [v2.RandomResizedCrop(13), v2.RandomRotation(30, v2.InterpolationMode.BILINEAR)]
-    steps = v2.Compose([*moves, v2.Resize(7), v2.RandomHorizontalFlip(1), v2.RandomInvert(1)])
+    turn = v2.RandomApply([v2.RandomRotation(30, v2.InterpolationMode.BILINEAR)], 1)
+    moves = [v2.RandomResizedCrop(13), turn, v2.Resize(7), v2.RandomHorizontalFlip(1)]
+    steps = v2.Compose([*moves, v2.RandomInvert(1)])
     image, picture = caffedb.torch.Dataset(with_pictures(1, channels), steps)[0]
     assert torch.equal(picture, 255 - image[:channels].squeeze(0))
-
-
-def test_torchvision_does_not_cut_a_larger_picture_by_its_images_pixels(v2):
-    image, picture = caffedb.torch.Dataset(with_pictures(2), v2.RandomHorizontalFlip(1))[0]
-    assert torch.equal(picture[:, ::2, ::2], image)
-    with pytest.raises(caffedb.UsageError, match="leave that to a caffedb"):
-        caffedb.torch.Dataset(with_pictures(2), v2.CenterCrop(4))[0]
 
 
 def test_torchvision_moves_keypoints(v2):

@@ -1,10 +1,9 @@
 """What a dataset's targets are, and reading their numbers and their boxes."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 
 from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array
@@ -13,11 +12,12 @@ from caffedb._image.header import pending_turn
 from caffedb._image.mask import IGNORED
 from caffedb._schema import BOXES, CLASS, IMAGE, VECTOR, Schema, Target, infer_kind
 from caffedb._schema.boxes import fault_of, turned
-from caffedb._schema.mask import SAMPLED, spread
+from caffedb._schema.mask import sampled
+from caffedb._store.pairing import other_framing
 from caffedb._store.scan import SCAN_BYTES
-from caffedb._util.options import Progress
+from caffedb._util.options import MAX_PIXELS, Progress
 from caffedb._util.wording import located, placed, warn
-from caffedb.datum import Boxes, datum_to_array, parse_annotations
+from caffedb.datum import Boxes, datum_to_array, form_of, parse_annotations
 from caffedb.errors import DataError, UsageError
 
 _ONE_FLOAT = RecordKind((1, 1, 1), is_float=True)
@@ -25,22 +25,34 @@ _ONE_FLOAT = RecordKind((1, 1, 1), is_float=True)
 
 def with_target_kind(data: Dataset, kind: Target) -> Dataset:
     """As the user says that it is, whatever was recorded or inferred."""
-    if data.targets is None:
-        data = _as_kind(data, kind, data.part.form())
-        with located(data.name):
-            kind.check_set(_sample(data))
-        return replace(
-            data, schema=replace(data.schema, kind_is_sure=kind.has_own_database or None)
-        )
-    if not kind.has_own_database:
+    if data.targets is not None and not kind.has_own_database:
         raise UsageError(f"{data.targets.name} holds targets, which cannot be {kind.plural}")
-    return replace(data, targets=with_target_kind(data.targets, kind))
+    own = _as_kind(data.holder, kind, data.holder.part.form())
+    own = replace(own, schema=replace(own.schema, kind_is_sure=kind.has_own_database or None))
+    stated = own if data.targets is None else replace(data, targets=own)
+    if data.targets is not None and (fault := other_framing(data.records, own.records, own.schema)):
+        raise DataError(fault)
+    if kind.has_coordinates and data.kind is not kind:
+        _check_coordinates(stated)
+    return stated
 
 
-def _sample(data: Dataset) -> Iterator[Array]:
-    for position in islice(spread(len(data)), SAMPLED):
-        with suppress(DataError):  # A record's fault is reported when it is read.
-            yield datum_to_array(data.records.datum(position))
+def _check_coordinates(data: Dataset) -> None:
+    """As a build does. Without their images, or a size of those, points may lie anywhere."""
+    records, kind = data.holder.records, data.kind
+
+    def read(positions: Iterable[int]) -> Iterator[tuple[int, Array, int]]:
+        for position in positions:
+            with suppress(DataError):  # A record's fault is reported when it is read.
+                image = data.targets and form_of(bytes(data.records.value(position)))
+                side = max(image.shape[1:]) if image else MAX_PIXELS  # It may yet be turned.
+                yield position, datum_to_array(records.datum(position)), side
+
+    with located(records.name):
+        kind.check_set(target for _, target, _ in read(sampled(len(data))))
+    for position, target, side in read(range(len(data))):
+        if fault := kind.fault_in(target[None], (side, side)):
+            raise DataError(f"{records.place(position)}: {fault[1]}")
 
 
 def as_targets(data: Dataset) -> Dataset:

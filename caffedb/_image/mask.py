@@ -19,7 +19,7 @@ _WIDE_WHITE = 0xFFFF
 _MOST_CLASSES = 32
 _SMALL_STEP = 8
 AS_PICTURES = (
-    "if it is a photo or a depth map, give --targets in the place of --masks, or for a list "
+    "if it is a photo or a depth map, give --targets in the place of --masks, or "
     "--target-kind image"
 )
 

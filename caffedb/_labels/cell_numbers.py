@@ -11,6 +11,7 @@ import numpy as np
 from caffedb._format.arrays import Array
 from caffedb._labels.table import Table
 from caffedb._labels.words import MISSING_VALUE
+from caffedb._schema.vector import coordinates_among
 from caffedb._util.numerals import is_number
 from caffedb._util.wording import counted, printable, quoted
 from caffedb.errors import DataError
@@ -62,6 +63,10 @@ def numbers_in(
         [_parts(_TRUTHS.get(str(c).lower(), c), splits=splits) for c in row]
         for row in zip(*cells, strict=True)
     ]
+    for under_a_heading in zip(*parts, strict=True) if has_gaps else ():
+        widest = max(map(len, under_a_heading))
+        for cell in under_a_heading:  # One mark may stand for all that a cell would hold.
+            cell *= widest if len(cell) == 1 and _is_missing(cell[0]) else 1
     places: dict[Any, tuple[int, int]] = {}
     width = sum(map(len, parts[0])) if parts else len(columns)
     for row, found in zip(rows, parts, strict=True):
@@ -161,6 +166,7 @@ def _values(table: Table, places: dict[Any, tuple[int, int]], marks: str) -> dic
         fault = f"{quoted(str(part)[:60])} is not a plain, finite number; correct it"
         if part == "":
             fault = "there is no label or number, as its cell is empty; fill it in"
+            fault += ", or give --target-kind keypoints" * bool(coordinates_among(table.headings))
         elif readings[","][part] is not None:
             fault = (
                 f"{quoted(part)} could be one number or two; write a decimal point, or a "

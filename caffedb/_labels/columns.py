@@ -149,10 +149,9 @@ def choose_labels(table: Table, path: int, options: LabelOptions) -> list[int]:
 
 
 def _of_the_kind(table: Table, columns: list[int], options: LabelOptions) -> list[int]:
+    headings, are_given = [*map(table.heading, columns)], bool(options.label_columns)
     with located(table.name):
-        return [
-            columns[at] for at in options.numbers.chosen_columns([*map(table.heading, columns)])
-        ]
+        return [columns[at] for at in options.numbers.chosen_columns(headings, are_given=are_given)]
 
 
 def _is_index(table: Table, column: int, path: int, options: LabelOptions) -> bool:

@@ -1,5 +1,6 @@
 """What a PyTorch Dataset's transform is made of: a part that we render, and the steps after it."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,10 +14,14 @@ from caffedb._loading.render import rendered
 from caffedb._loading.suitability import check_suits, check_targets
 from caffedb._loading.transform import Transform, recipe_of, settings_of
 from caffedb._schema import Target
-from caffedb.errors import Error, UsageError
+from caffedb.errors import DataError, Error, UsageError
 
 _FOR_PIL = Recipe("rgb", bytes_for="pil=True")
 _LIBRARIES_OF_RGB = {"torchvision", "timm", "albumentations", "kornia"}
+MOVES = re.compile(
+    "Crop|Flip|Resize|Pad|Rotation|Affine|Perspective|Elastic|Zoom|ScaleJitter|ShortestSize"
+)
+"""Matches the names of torchvision's transforms that do nothing but move pixels."""
 
 
 def chain_of(transform: object, data: Dataset, *, pil: bool) -> tuple[Recipe, Sequence[Any]]:
@@ -50,6 +55,9 @@ def prepare(transform: object, data: Dataset, *, pil: bool, is_unasked: bool) ->
     # Three channels in an unknown order, for a function of the user's, may be no colours at all.
     libraries = {type(step).__module__.partition(".")[0] for step in _all_in(transform)}
     data.check_order(order or ("rgb" if pil or libraries & _LIBRARIES_OF_RGB else None))
+    doubt = data.targets and data.targets.schema.doubt
+    if doubt and any(map(MOVES.search, torchvision_steps(transform))):
+        raise DataError(f"{data.holder.name}: {doubt}")
     recipes = [replace(own, channel_order=order) for own in _recipes_in(transform)]
     if _starts_with_ours(transform):
         check_suits(recipes[0], data, is_unasked=is_unasked)
@@ -62,6 +70,12 @@ def prepare(transform: object, data: Dataset, *, pil: bool, is_unasked: bool) ->
         with suppress(Error):  # It is reported in the record's turn.
             draws = np.zeros((1, recipe.geometry.draws))
             rendered(data, np.zeros(1, np.int64), None, harmless, draws)
+
+
+def torchvision_steps(transform: object) -> list[str]:
+    """The names of that library's transforms in it, at any depth, without those that hold them."""
+    leaves = (type(step) for step in _all_in(transform) if not _parts(step))
+    return [leaf.__name__ for leaf in leaves if leaf.__module__.startswith("torchvision.")]
 
 
 def _recipes_in(transform: object) -> list[Recipe]:
@@ -107,7 +121,7 @@ def _check_steps_for(kind: Target, targets: str, steps: Iterable[Any]) -> None:
                 raise UsageError(
                     f"torchvision's classic transforms cannot take {targets}; use transforms.v2"
                 )
-            if kind.has_sides and type(step).__name__.endswith("HorizontalFlip"):
+            if kind.has_coordinates and type(step).__name__.endswith("Flip"):
                 raise UsageError(
                     f"{type(step).__name__} would not exchange left and right {targets}; make the "
                     "first step a caffedb.Transform with mirror and flip_pairs"

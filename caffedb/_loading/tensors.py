@@ -1,14 +1,14 @@
 """Targets as PyTorch takes them, and their way through another library's transforms."""
 
+import re
 import sys
 from collections.abc import Sequence
-from functools import cache, partial
-from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from caffedb._format.arrays import Array, Shape
+from caffedb._loading.chain import MOVES, torchvision_steps
 from caffedb._loading.transform import Transform
 from caffedb._schema import Target
 from caffedb._schema.boxes import clipped
@@ -20,6 +20,8 @@ from caffedb.errors import UsageError
 
 torch = require("torch")
 Item = tuple[Any, Any]
+_SCALES = re.compile("Resize|Rotation|Affine|Perspective|Elastic|ScaleJitter|ShortestSize")
+_AT_ANY_SIZE = re.compile(r"(Flip|Resize)\Z")
 
 
 def as_losses_take(array: Array, kind: Target) -> Any:
@@ -45,50 +47,42 @@ def alone(steps: Sequence[Any], image: Any, label: Any) -> Item:
 def with_target(kind: Target, steps: Sequence[Any], image: Any, target: Any) -> Item:
     """v2 transforms go by a target's class, and pass a plain tensor on as it is."""
     wrappers = sys.modules.get("torchvision.tv_tensors")
-    if not (steps and wrappers) or (kind.is_picture and is_a_table(_size(target), _size(image))):
-        wrappers = None
-    else:
+    is_table = kind.is_picture and is_a_table(_size(target), _size(image))
+    if steps and wrappers and not is_table:
         target = _wrapped(wrappers, kind, target, _size(image))
-    before = _size(image), _size(target)
     for step in steps:
-        is_ours = isinstance(step, Transform)
-        image, target = (step(image), target) if is_ours else step(_as_image(image), target)
-    is_multiple = wrappers and kind.is_picture and before[0] != before[1]
-    if is_multiple and (_size(image), _size(target)) != before:
-        raise UsageError(
-            f"torchvision gives targets of {shape_text(before[1])} the same crop or size in pixels "
-            f"as their images of {shape_text(before[0])}; leave that to a caffedb.Transform"
-        )
+        if isinstance(step, Transform):
+            image = step(image)
+        elif wrappers and kind.is_picture and type(target) is wrappers.Mask:
+            image, target = _with_picture(wrappers, kind, step, _as_image(image), target)
+        else:
+            image, target = step(_as_image(image), target)
     return _plain(image), _plain(target)
 
 
 def _wrapped(wrappers: Any, kind: Target, target: Any, size: Shape) -> Any:
-    if kind.torchvision_type is None:
-        return _picture_type()(target)
-    if not (wrapper := getattr(wrappers, kind.torchvision_type, None)):
+    if kind.is_picture:
+        return wrappers.Mask(target)
+    if not hasattr(wrappers, "KeyPoints"):
+        raise UsageError("this torchvision cannot move keypoints; upgrade it, or use joint_augment")
+    return wrappers.KeyPoints(target, canvas_size=size)
+
+
+def _with_picture(wrappers: Any, kind: Target, step: Any, image: Any, target: Any) -> Item:
+    """As a Mask, a picture keeps its values. So it is an Image only for a step that scales it."""
+    names = torchvision_steps(step)
+    in_pixels = [name for name in names if MOVES.search(name) and not _AT_ANY_SIZE.search(name)]
+    if in_pixels and _size(image) != _size(target):
         raise UsageError(
-            f"this torchvision cannot move {kind.plural}; upgrade it, or use joint_augment"
+            f"{in_pixels[0]} cannot move a target of {shape_text(_size(target))} with an image of "
+            f"{shape_text(_size(image))}; leave that to a caffedb.Transform or its joint_augment"
         )
-    return wrapper(target) if kind.is_picture else wrapper(target, canvas_size=size)
-
-
-@cache
-def _picture_type() -> Any:
-    """It is scaled as an Image is, but keeps its values as a Mask does."""
-    wrappers, functional = (
-        import_module(f"torchvision.{name}") for name in ("tv_tensors", "transforms.v2.functional")
-    )
-    picture = type("Picture", (wrappers.Mask,), {})
-
-    def as_an_image(function: Any, target: Any, *arguments: Any, **options: Any) -> Any:
-        planes = _plain(target).reshape(-1, *_size(target))
-        result = function(planes, *arguments, **options)
-        return picture(result if target.ndim == 3 else result[0])
-
-    for name in ("resize", "resized_crop", "rotate", "affine", "perspective", "elastic"):
-        function = getattr(functional, name)
-        functional.register_kernel(function, picture)(partial(as_an_image, function))
-    return picture
+    if kind.holds_classes or not any(map(_SCALES.search, names)):
+        return cast(Item, step(image, target))
+    if others := [name for name in names if not MOVES.search(name)]:
+        raise UsageError(f"{others[0]} would change the target too; make it a step of its own")
+    image, moved = step(image, wrappers.Image(target))
+    return image, wrappers.Mask(moved if target.ndim == 3 else moved[0])
 
 
 def with_boxes(steps: Sequence[Any], image: Any, target: dict[str, Any]) -> Item:

@@ -106,18 +106,18 @@ class _Boxes(Target):
         return bool(number) or (names[0] != placeholder(0) and not NO_CLASS.fullmatch(names[0]))
 
     def lent(self, target: Boxes) -> Boxes:
-        return Boxes(target.corners, target.labels, target.difficult)
+        return target  # Nothing else has them.
 
     def taken_back(self, result: Any, target: Boxes, size: Shape) -> Boxes:
         if not isinstance(result, Boxes):
             kind = type(result).__name__
             raise UsageError(f"the type {kind} for boxes; return caffedb.Boxes(corners, labels)")
         if fault := fault_of(result):
-            raise UsageError(f"boxes in which {fault}; put the smaller ones first")
-        if (
-            len(result)
-            and np.ptp(result.corners.reshape(-1, 2, 2), axis=1).min() > LARGEST_FRACTION
-        ):
+            raise UsageError(f"boxes in which {fault}; give xmin, ymin, xmax and ymax")
+        are_beyond = (result.corners >= 0).all(axis=1) & (result.corners > LARGEST_FRACTION).any(
+            axis=1
+        )
+        if len(result) and are_beyond.all():
             raise UsageError("boxes in pixels; divide their corners by the width and the height")
         return clipped(result)
 

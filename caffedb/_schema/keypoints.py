@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import count
+from string import digits
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,8 +38,8 @@ _AS_MISSING = "write a missing point as NaN, or as empty cells"
 
 class _Keypoints(Vector):
     name = plural = "keypoints"
-    instances, width, torchvision_type = "points", 2, "KeyPoints"
-    follows_image = may_lack_values = has_sides = True
+    instances, width = "points", 2
+    follows_image = may_lack_values = has_coordinates = True
 
     # Given by a user.
 
@@ -56,21 +57,33 @@ class _Keypoints(Vector):
             )
         return tuple(name for name, _, _ in pairs)
 
-    def chosen_columns(self, headings: Sequence[str]) -> list[int]:
-        paired = [at for _, *places in coordinates_among(headings) for at in places]
-        for at, heading in enumerate(headings if paired else ()):
-            if at not in paired and _AXIS.search(heading):
+    def chosen_columns(self, headings: Sequence[str], *, are_given: bool) -> list[int]:
+        pairs = coordinates_among(headings)
+        paired = [at for _, *places in pairs for at in places]
+        for heading in (own for at, own in enumerate(headings) if at not in paired):
+            if _AXIS.search(heading):
                 raise DataError(
                     f"{quoted(heading)} has no column for its other coordinate; head the two "
-                    "alike, or choose the columns with --label-column"
+                    "alike, or choose whole pairs with --label-column"
                 )
-            if at not in paired and _VISIBILITY.search(heading):
+            if paired and _VISIBILITY.search(heading):
                 raise DataError(
                     f"{quoted(heading)} may mark points as missing, whatever their x and y are; "
                     f"{_AS_MISSING}, and remove such columns"
                 )
-        named = [at for at, heading in enumerate(headings) if POINTS_NAME.search(heading)]
-        return paired or (named if len(named) == 1 else [])
+        if points := [
+            at for name, *own in pairs if are_given or "box" not in name.lower() for at in own
+        ]:
+            return points
+        if len(named := [at for at, own in enumerate(headings) if POINTS_NAME.search(own)]) == 1:
+            return named
+        if not are_given and len({heading.rstrip(digits) for heading in headings}) > 1:
+            raise DataError(
+                f"its headings ({some_of([*map(quoted, headings)], 8)}) do not show the points; "
+                "head them as in nose_x and nose_y, or name each x and then its y with "
+                "--label-column"
+            )
+        return []
 
     def arranged(self, labels: Array) -> Array:
         sides = [side for side in labels.shape[1:] if side != 1]
@@ -93,11 +106,14 @@ class _Keypoints(Vector):
                 "them by its width and its height, or keep them with --target-kind vector"
             )
         marks = numbers[2::3] if all(len(row) % 3 == 0 for row in rows) else numbers[:0]
-        are_marks = np.count_nonzero(marks) >= _FEWEST_MARKS and np.isin(marks, (0, 1, 2)).all()
+        are_marks = (
+            np.count_nonzero(marks) >= _FEWEST_MARKS
+            and ((marks == 2) | ((marks >= 0) & (marks <= 1))).all()
+        )
         if are_marks and numbers.max() > 2:
             raise DataError(
-                "every third number is 0, 1 or 2, as COCO's visibility is, but keypoints are pairs "
-                f"of x and y; leave those out, and {_AS_MISSING}"
+                "every third number is 2 or from 0 to 1, as COCO's visibility or a confidence is, "
+                f"but keypoints are pairs of x and y; leave those out, and {_AS_MISSING}"
             )
 
     def fault_in(self, targets: Array, size: Shape) -> tuple[int, str] | None:
@@ -107,9 +123,10 @@ class _Keypoints(Vector):
         is_marker = (points == -1).all(axis=2)
         for row, number in np.argwhere(is_far | is_marker)[:1].tolist():
             x, y = points[row, number]
+            cause = "far outside its image" if is_far[row, number] else "as some mark a missing one"
             return row, (
-                f"its point {number} is at x {x:g} and y {y:g}, but the image is {size[1]} wide "
-                f"and {size[0]} high; give the points in its pixels, and {_AS_MISSING}"
+                f"its point {number} is at x {x:g} and y {y:g}, {cause}; give the points in the "
+                f"image's pixels, and {_AS_MISSING}"
             )
         return None
 
@@ -196,6 +213,11 @@ class _Keypoints(Vector):
                 )
             result = result.astype(np.float32)
         points = super().taken_back(result, target, size).reshape(-1, 2)
+        if np.isnan(points).any(axis=1).sum() < np.isnan(given).any(axis=1).sum():
+            raise UsageError(
+                "a place for a point that was missing; keep its NaN, by giving another library "
+                "only the points that have none"
+            )
         is_inside = ((points >= -0.5) & (points < np.subtract(size[::-1], 0.5))).all(axis=1)
         is_kept = is_inside | (points == given).all(axis=1)
         return np.where(is_kept[:, None], points, np.float32("nan")).reshape(target.shape)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -30,7 +31,7 @@ class _Mask(Picture):
     name, plural = "mask", "masks"
     instances = "pixels"
     padding = discarded = IGNORED
-    holds_classes, export_name, torchvision_type = True, "mask", "Mask"
+    holds_classes, export_name = True, "mask"
     sizes = f"give both one size, or {AS_PICTURES}"
 
     def arranged(self, labels: Array) -> Array:
@@ -113,12 +114,12 @@ class _Mask(Picture):
 
     def _sampled_values(self, records: Iterable[bytes]) -> set[int]:
         """Other than 0, in the first masks that are not empty."""
-        found, sampled = set[int](), 0
+        found, filled = set[int](), 0
         for record in records:
             with suppress(DataError):  # A record's fault is reported when it is read.
                 values = Mask(_without_padding(self._pixels(record)[0])).values - {0}
-                found, sampled = found | values, sampled + bool(values)
-            if len(found) > 1 or sampled == SAMPLED:
+                found, filled = found | values, filled + bool(values)
+            if len(found) > 1 or filled == SAMPLED:
                 break
         return found
 
@@ -136,6 +137,10 @@ def spread(count: int) -> Iterator[int]:
     """Every position, in an order whose start is a sample from all over the set."""
     step = count // SAMPLED + 1
     return (position for first in range(step) for position in range(first, count, step))
+
+
+def sampled(count: int) -> Iterator[int]:
+    return islice(spread(count), SAMPLED)
 
 
 def _without_padding(mask: Array) -> Array:

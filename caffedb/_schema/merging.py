@@ -112,7 +112,8 @@ def _common_kind(old: Part, new: Part) -> Target | None:
     if first is not second:
         raise DataError(
             f"the kinds differ: the first holds {first.plural}, and the second {second.plural}; "
-            "check the paths and the options, or keep them in two databases"
+            "check the paths and the options, keep them in two databases, or if they are of one "
+            "kind, state it with `caffedb copy --target-kind`"
         )
     forms = [part.form() for part in (old, new)] if kind.has_own_database else [None, None]
     if forms[0] and forms[1] and forms[0].shape[0] != forms[1].shape[0]:
@@ -200,6 +201,6 @@ def _check_same_type(old: Part, new: Part) -> None:
         floats, others = (old, new) if first.is_float else (new, old)
         raise DataError(
             f"the kinds of record differ: {floats.name} has floats or 16 bits and {others.name} "
-            "has bytes, whose range may be another; build both as bytes, or both as floats of one "
-            "range (--float), or keep them apart"
+            "has bytes, whose range may be another; store both as bytes, or both as floats of one "
+            "range (for images, with --float), or keep them apart"
         )

@@ -66,10 +66,8 @@ class Target:
     """Whether it has pixels, which lie over those of its image."""
     may_lack_values = False
     """Whether NaN is how it marks what is missing."""
-    has_sides = False
-    """Whether a mirror makes its parts change places, which only `moved` knows how to do."""
-    torchvision_type: str | None = None
-    """The class in `tv_tensors` as which the v2 transforms move it, if they have one."""
+    has_coordinates = False
+    """Whether it is places in its image. It then has no size that would show a slip."""
     export_name = "target"
     """What its column, its files and their folder are called in an export."""
 
@@ -86,8 +84,11 @@ class Target:
         """The reverse of `columns`."""
         return None
 
-    def chosen_columns(self, headings: Sequence[str]) -> list[int]:
-        """Which of a table's columns hold it, in the stored order, if their headings tell."""
+    def chosen_columns(self, headings: Sequence[str], *, are_given: bool) -> list[int]:
+        """Which of a table's columns hold it, in the stored order, if their headings tell.
+
+        are_given: whether the user has chosen just these.
+        """
         return []
 
     def arranged(self, labels: Array) -> Array:
@@ -188,7 +189,8 @@ class Target:
 
     def doubt(self, schema: "Schema") -> str | None:
         """Why it is not known whether such targets should move when their images do."""
-        return None
+        is_doubted = schema.kind_is_sure is False
+        return may_be_points("their name", self) if is_doubted else None
 
     def multiple(self, size: Shape, image: Shape) -> int | None:
         """How many times its image's height and width it has. None if it cannot have this size."""
@@ -210,7 +212,7 @@ class Target:
         return targets
 
     def lent(self, target: Any) -> Any:
-        """A copy of a CHW target, as a user's function gets it."""
+        """A CHW target of its own, as a user's function gets it."""
         return self.served(target[None])[0].copy()
 
     def taken_back(self, result: Any, target: Any, size: Shape) -> Any:
@@ -225,6 +227,14 @@ class Target:
     def draw_alone(self, tile: "Tile", record: Array, names: Names) -> None:
         """Fill the tile of a CHW record of this kind."""
         tile.show(record)
+
+
+def may_be_points(sign: str, kind: Target) -> str:
+    return (
+        f"the targets may be points, to judge by {sign}, and would stay behind when their images "
+        "move; say what they are with --target-kind keypoints if they are x and y in pixels, or "
+        f"else with --target-kind {kind.name}, in a build or in `caffedb copy`"
+    )
 
 
 def check_result(result: object, given: Array, what: str = "a target") -> None:

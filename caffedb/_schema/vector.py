@@ -12,7 +12,7 @@ from caffedb._format.arrays import Array
 from caffedb._format.encode import RecordKind
 from caffedb._image.move import Plan
 from caffedb._schema.classes import Names
-from caffedb._schema.target import Histogram, Motion, Moves, Target
+from caffedb._schema.target import Histogram, Motion, Moves, Target, may_be_points
 from caffedb._util.wording import counted, quoted, shape_text, some_of
 from caffedb.datum import datum_to_array, parse_datum
 from caffedb.errors import DataError, UsageError
@@ -23,10 +23,6 @@ if TYPE_CHECKING:
 
 POINTS_NAME = re.compile(r"(?i)key_?points?|landmarks?|joints")
 """Of a column or an array that has all the points of an image."""
-_STATE_THE_KIND = (
-    "say what they are with --target-kind keypoints if they are x and y in pixels, or else with "
-    "--target-kind vector, in a build or in `caffedb copy`"
-)
 
 
 class Vector(Target):
@@ -115,20 +111,16 @@ class Vector(Target):
     def doubt(self, schema: "Schema") -> str | None:
         names = schema.names or ()
         pairs = [] if schema.kind_is_sure else coordinates_among(names)
-        if not pairs and schema.kind_is_sure is not False:
-            return None
-        shown = " and ".join(quoted(names[at]) for at in pairs[0][1:]) if pairs else "their name"
-        return (
-            f"the vectors may be points, to judge by {shown}, and would stay behind when their "
-            f"images move; {_STATE_THE_KIND}"
-        )
+        if not pairs:
+            return super().doubt(schema)
+        return may_be_points(" and ".join(quoted(names[at]) for at in pairs[0][1:]), self)
 
     def check_motion(self, motion: Motion) -> None:
         super().check_motion(motion)
         if motion.flip_pairs:
             raise UsageError(
                 "flip_pairs is for keypoints, but the targets are vectors, which do not move; "
-                + _STATE_THE_KIND
+                "make them keypoints with `caffedb copy --target-kind keypoints`, or leave it out"
             )
 
     def moved(self, targets: Array, plan: Plan, motion: Motion) -> Array:
@@ -154,7 +146,7 @@ def coordinates_among(headings: Sequence[str]) -> list[tuple[str, int, int]]:
             before, after = heading[: axis.start()], heading[axis.end() :]
             if (other := places.get(f"{before}y{after}".lower())) is not None:
                 name = before.rstrip("_-. ") + after if after[:1] in "_-. " else before + after
-                found.append((name.strip("_-. ") or "point", at, other))
+                found.append((name.replace("()", "").strip("_-. ") or "point", at, other))
     return found
 
 

@@ -3,12 +3,11 @@
 import os
 from pathlib import Path
 
-from caffedb._schema import Target, infer_kind
+from caffedb._schema import Schema, infer_kind
 from caffedb._store.directory import SIDECAR_NAME, holds_database, shard_name, shards_in
 from caffedb._store.lineage import origin_of
 from caffedb._store.lmdb.writer import DATA_NAME
 from caffedb._store.records import Records
-from caffedb._store.shard import Shard
 from caffedb._store.sidecar import Sidecar, sidecars_in
 from caffedb._util.digest import digest_of
 from caffedb._util.staging import real_path, staging_directory
@@ -19,7 +18,7 @@ from caffedb.errors import NotFoundError
 def misalignment(images: Records, targets: Records) -> str | None:
     """Why the records of the two do not belong together, naming the first that does not."""
     if not (difference := first_difference(images, targets)):
-        return estrangement(images, targets) or _other_framing(images, targets)
+        return estrangement(images, targets) or other_framing(images, targets)
     remedy = (
         "build them together with --labels-out, or take the matching targets with "
         "`caffedb copy --only`"
@@ -31,25 +30,28 @@ def misalignment(images: Records, targets: Records) -> str | None:
     return f"{images.name} and its targets {targets.name} are not aligned: {difference}; {remedy}"
 
 
-def _other_framing(images: Records, targets: Records) -> str | None:
+def other_framing(images: Records, targets: Records, stated: Schema | None = None) -> str | None:
+    """Why targets of the stated schema, or else of their own, do not line up with these images."""
     own, other = images.lineage, targets.lineage
     are_alike = (own.framing, own.scaling) == (other.framing, other.scaling)
     if are_alike or not (own.origins and other.origins):
         return None
-    kind = kind_in(targets.shards[0])
-    if not kind.follows_image or (kind.is_picture and own.framing == other.framing):
+    schema = stated or (targets.shards[0].sidecar or Sidecar()).schema
+    kind = schema.target if schema.target.has_own_database else infer_kind(targets.shards[0].form())
+    if not (
+        kind.has_coordinates or schema.doubt or (kind.is_picture and own.framing != other.framing)
+    ):
         return None
     return (
         f"one of {images.name} and {targets.name} was {'' if kind.is_picture else 'resized, '}"
         "cropped, padded or set upright without the other, or in another way, so they do not line "
         "up; go back to the pair, and give it one command with --labels-out"
+        + (
+            f". If they are no points, copy them alone with --target-kind {kind.name}"
+            if schema.doubt
+            else ""
+        )
     )
-
-
-def kind_in(shard: Shard) -> Target:
-    """The kind of its records, where they are given as targets."""
-    recorded = shard.sidecar.schema.target if shard.sidecar else None
-    return recorded if recorded and recorded.has_own_database else infer_kind(shard.form())
 
 
 def estrangement(images: Records, targets: Records, *, may_grow: bool = False) -> str | None:

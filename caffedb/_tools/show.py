@@ -227,7 +227,7 @@ def _as_chw(image: Array) -> Array:
 
 def _has_marks(kind: Target) -> bool:
     """Lines and dots would hide a small tile."""
-    return kind.is_annotation or (kind.follows_image and not kind.is_picture)
+    return kind.is_annotation or kind.has_coordinates
 
 
 def _side_for(shapes: Sequence[Shape], *, has_marks: bool) -> int:

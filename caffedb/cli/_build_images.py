@@ -77,11 +77,10 @@ from caffedb.cli._parameters import PATH, POSITIVE, build_options, title
 )
 @click.option(
     "--mask-suffix",
-    "--target-suffix",
-    "mask_suffix",
     metavar="S",
-    help="What their names end in, such as _mask. They may then lie among the images.",
+    help="What the masks' names end in, such as _mask. They may then lie among the images.",
 )
+@click.option("--target-suffix", metavar="S", help="The same for pictures, such as _depth.")
 @click.option(
     "--image-suffix", metavar="S", help="What the images' names end in, and their targets' do not."
 )
@@ -187,7 +186,7 @@ def images(root: Path, db: Path, list_file: Path | None, **options: Any) -> None
         "alpha bits first_frame "
         "short_side skip_bad no_labels masks binary_masks list_encoding path_column label_column "
         "tags one_hot image_suffix mask_suffix mask_colors boxes box_format no_targets "
-        "bbox drawn_on targets target_kind",
+        "bbox drawn_on targets target_suffix target_kind",
     )
     with progress_bar("B") as progress:
         source = caffedb.sources.images(root, list_file, progress=progress, **own)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ from caffedb._format.arrays import (
 )
 from caffedb._schema import CLASS, KINDS, MASK, Schema, Target
 from caffedb._schema.classes import Names
-from caffedb._schema.mask import SAMPLED, spread
+from caffedb._schema.mask import sampled
 from caffedb._util.files import StrPath
 from caffedb._util.options import (
     CHANNEL_ORDERS,
@@ -178,7 +177,7 @@ def _source(
 
 
 def _sample(targets: Input, count: int) -> Iterator[Array]:
-    return (targets.arrange(targets.rows[at : at + 1])[0] for at in islice(spread(count), SAMPLED))
+    return (targets.arrange(targets.rows[at : at + 1])[0] for at in sampled(count))
 
 
 def _made_binary(array: Input, count: int, names: Names | None) -> Input:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -31,7 +30,7 @@ from caffedb._image.picture import (
 )
 from caffedb._labels.words import label_columns
 from caffedb._schema import CLASS, KINDS, MASK, Schema, Target, infer_kind
-from caffedb._schema.mask import SAMPLED, spread
+from caffedb._schema.mask import sampled
 from caffedb._util.options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_class_names
 from caffedb._util.wording import located, warn
 from caffedb.errors import DataError, UsageError
@@ -237,14 +236,14 @@ class _Dataset(ItemSource):
             raise DataError(f"it cannot be decoded ({error}); fix or remove it") from error
 
     def _upright(self, label: Any, image: Image.Image, size: Shape) -> Any:
-        if not (self.kind and self.kind.follows_image) or self.kind.is_picture:
+        if not (self.kind and self.kind.has_coordinates):
             return turned_like(image, label, self.drawn_on)
         fit = Fit(ImageOptions(), size, turn_for(orientation_of(image), size, None, self.drawn_on))
         [target] = as_targets(as_numbers(label, "a label")[None], size, None, self.kind)
         return self.kind.fitted(target, fit, Schema(self.kind))
 
     def sample(self) -> Iterator[Array]:
-        for position in islice(spread(len(self)), SAMPLED):
+        for position in sampled(len(self)):
             with suppress(DataError):  # It is reported in its turn.
                 yield self.target(*self.pair(self.items[position]))[0]
 

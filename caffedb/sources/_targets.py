@@ -138,11 +138,16 @@ def schemas_of(
     `source` is the name under which the targets were found.
     """
     if targets is None:
+        if kind and kind.has_coordinates and plain.is_labelled:
+            raise DataError(f"its labels are no {kind.plural}; name those with --labels-key")
         if kind is None or (kind is VECTOR and plain.is_labelled):
             return plain, schema_of_labels(plain)
         return plain.as_kind(kind, form_of_array(images)), schema_of_labels(plain)
     form = form_of_targets(targets)
     found = Schema().as_kind(kind or infer_kind(form), form).target
+    if found.has_coordinates and (misfit := found.misfit(form, plain.names or ())):
+        raise DataError(f"{misfit} in class_names, but has {form.shape[0] // 2}; give one each")
+    source = source if form.shape[2] <= 3 else None  # Heat maps may be called so too.
     fits = found.holds_classes or not (found.is_picture or found.misfit(form, plain.names or ()))
     names, order = plain.names if fits else None, order if form.shape[0] == 3 else None
     return (

@@ -8,6 +8,7 @@ from promises.slips import flip
 
 import caffedb
 from caffedb import Boxes, Reader, Transform, UsageError
+from caffedb._util.parallel import usable_cores
 
 from image_files import saved
 from support import assert_same, photo, pixels
@@ -97,6 +98,9 @@ def test_a_run_is_the_same_on_any_threads_and_after_a_resume():
     assert 5 < (images != IMAGES).any(axis=(1, 2, 3)).sum() < 24
     assert_same(epoch(db, 3, 5, train=True, joint_augment=function)[1], masks)
     assert len(threads) > 1
+    threads.clear()
+    epoch(db, None, train=True, joint_augment=function)
+    assert threading.main_thread() not in threads or usable_cores() == 1
 
     first, later, other = (
         db.batches(8, transform=Transform(train=True, joint_augment=own), seed=0)
@@ -128,10 +132,10 @@ def test_files_of_many_sizes_and_formats():
 
 def test_a_point_that_leaves_the_image_is_nan():
     def shifted(image, points, _):
-        return image, points + np.array([5.5, 0])
+        return image, points + np.array([5.5, -6.25])
 
     _, points = epoch(pair("keypoints"), train=True, joint_augment=shifted)
-    assert_same(points[0], np.float32([[10.5, 6], [np.nan] * 2, [np.nan] * 2]))
+    assert_same(points[0], np.float32([[10.5, -0.25], [np.nan] * 2, [np.nan] * 2]))
 
 
 def test_a_point_that_it_leaves_beyond_the_image_stays():
@@ -166,7 +170,7 @@ def test_boxes_are_moved_first_and_clipped_afterwards():
     [
         ([[0, 0, 1, 1]], "the type list for boxes"),
         (Boxes([[1, 0, 0, 1]], [1]), "boxes in which .* reversed"),
-        (Boxes([[2, 2, 8, 9]], [1]), "boxes in pixels"),
+        (Boxes([[2, 2, 8, 9], [5, 0, 6, 7]], [1, 1]), "boxes in pixels"),
     ],
 )
 def test_wrong_boxes(result, words):
@@ -188,6 +192,7 @@ def test_wrong_boxes(result, words):
         ("image", lambda image, _: (image, image), "12x12x3 for a target of 24x24x3"),
         ("depth", lambda image, depth: (image, None), "the type NoneType for a target"),
         ("keypoints", lambda image, own: (image, own[:2]), "2 of the 3 .*remove_invisible"),
+        ("keypoints", lambda image, own: (image, np.nan_to_num(own)), "a place for a point that"),
         ("keypoints", lambda image, own: (image, own.ravel()), "6 for a target of 3x2"),
         ("keypoints", lambda image, own: (image, own.tolist()), "the type list"),
     ],

@@ -230,10 +230,25 @@ def test_numbers_that_may_be_points_do_not_stay_behind_in_a_turn(cli):
     refused(cli, f"{build} --target-kind keypoints", "a.png", "--drawn-on")
 
 
-def test_an_array_that_is_called_keypoints_does_not_stay_behind(cli):
-    np.savez("faces.npz", images=pixels(2, 1, 8, 8), keypoints=np.full((2, 4), 3))
-    run(cli, "build arrays faces.npz x --labels-out y")
-    refused(cli, "copy x x2 --labels-out y2 --short-side 4", "--target-kind keypoints")
+@pytest.mark.parametrize("shape", [(4,), (2, 2)])
+def test_an_array_that_is_called_keypoints_does_not_stay_behind(cli, shape):
+    images, points = pixels(2, 1, 8, 8), np.full((2, *shape), 3)
+    np.savez("plain.npz", images=images, labels=points)
+    np.savez("faces.npz", images=images, keypoints=points)
+    run(cli, "build arrays plain.npz x --labels-out y")
+    run(cli, "build arrays faces.npz x --labels-out y --append")
+    refused(cli, "copy x x2 --labels-out y2 --short-side 4", "y, key", "--target-kind keypoints")
+
+
+@pytest.mark.parametrize("header", ["x1,y1,x2,y2", "a,b,c,d"])
+def test_numbers_do_not_become_the_points_of_images_that_were_resized_alone(cli, header):
+    run(cli, write_list(header))
+    run(cli, "copy x small --no-targets --short-side 20")
+    refused(cli, "copy small x2 --targets y --labels-out y2 --target-kind keypoints", "resized")
+    if "x1" in header:
+        refused(cli, "copy small x2 --targets y --labels-out y2", "--target-kind vector")
+    run(cli, "copy y plain --target-kind vector")
+    run(cli, "copy small x2 --targets plain --labels-out y2")
 
 
 @pytest.mark.parametrize("header", ["age,weight,sex,fox", "x,z,u,v"])

@@ -54,6 +54,17 @@ LISTS = {
         'b.png,"[[nan, nan], [7, 8]]"\nc.png,9 10 nan nan',
         None,
     ),
+    "a pair in each cell": (
+        'path,p1,p2\na.png,"(1.5, 2)","(30, 4)"\nb.png,,"(7, 8)"\nc.png,"(9, 10)",NA\n',
+        None,
+    ),
+    "beside a box": (
+        NAMED.replace("path,", "path,bbox_x,bbox_y,")
+        .replace("png,", "png,1,1,")
+        .replace("e_x", "e (x)")
+        .replace("e_y", "e (y)"),
+        NAMES,
+    ),
     "JSON": (json_lines([1.5, 2, 30, 4], [None, None, 7, 8], [9, 10, NAN, NAN]), None),
     "JSON pairs": (json_lines([[1.5, 2], [30, 4]], [None, [7, 8]], [[9, 10], [None, None]]), None),
 }
@@ -107,12 +118,15 @@ def test_columns_are_chosen_and_named(cli):
         ("a.png cat\n", "", ["line 1", "'cat' is not"]),
         ("a.png b.png\n", "", ["names files"]),
         ("a.png 1 inf\n", "", ["line 1", "'inf' is not"]),
-        ("a.png 5 5\nb.png 49 3\n", "", ["line 2", "b.png", "x 49", "32 wide"]),
-        ("a.png 5 5 3 37\n", "", ["point 1", "y 37", "24 high"]),
+        ("a.png 5 5\nb.png 49 3\n", "", ["line 2", "b.png", "x 49", "far outside"]),
+        ("a.png 5 5 3 37\n", "", ["point 1", "y 37"]),
         ("a.png 5 5 -1 -1\n", "", ["point 1", "missing point as NaN"]),
         ("a.png 0.21 0.3 0.7 0.94\n", "", ["fractions", "--target-kind vector"]),
         ("a.png" + " 5 6 2 9 9 1" * 4, "", ["COCO's visibility"]),
         (NAMED.replace("nose_y", "nsoe_y"), "", ["'nose_x' has no column for its other"]),
+        ("a.png" + " 5 6 0.9 9 9 0.3" * 4, "", ["a confidence"]),
+        ("path,nose_row,nose_col\na.png,5,6\n", "", ["do not show the points", "--label-column"]),
+        (NAMED, "--label-column eye_x --label-column nose_x", ["'eye_x' has no column"]),
         ("path,x1,y1,v1\na.png,0,0,0\n", "", ["'v1' may mark"]),
         (NAMED, "--label-column eye_x --label-column eye_y --label-column nose_x", ["'nose_x'"]),
     ],
@@ -120,6 +134,29 @@ def test_columns_are_chosen_and_named(cli):
 def test_a_list_that_is_refused(cli, text, options, saying):
     write(text)
     refused(cli, f"{BUILD} {options}", *saying)
+
+
+def test_columns_of_any_name_are_taken_in_the_order_that_is_given(cli):
+    write("path,row,column\na.png,5,6\n")
+    run(cli, f"{BUILD} --label-column column --label-column row")
+    assert_has([[[6, 5]]])
+
+
+def test_an_empty_cell_among_what_may_be_points_names_their_kind(cli):
+    write()
+    refused(cli, "build images faces x --list list --labels-out y", "line 3", "kind keypoints")
+
+
+def test_points_are_held_against_the_side_of_the_image_that_they_were_placed_on(cli):
+    save_image("faces/a.png", photo(8, 40), exif=exif(6))
+    Path("list").write_text("a.png 39 0")
+    run(cli, f"{BUILD} --drawn-on stored")
+    assert_has([[[7, 39]]])
+    refused(cli, f"{BUILD} --drawn-on upright --overwrite", "far outside")
+    Path("list").write_text("a.png 7 5")
+    for side, point in (("stored", [2, 7]), ("upright", [7, 5])):
+        run(cli, f"{BUILD} --drawn-on {side} --overwrite --resume")
+        assert_has([[point]])
 
 
 def test_a_point_may_lie_a_little_beyond_its_image(cli):
@@ -196,6 +233,48 @@ def test_stored_numbers_are_said_to_be_keypoints(cli, shape):
     assert_has(points)
     caffedb.build(sources.arrays(IMAGES, points.reshape(3, *shape) / 32), "x2", labels_out="y2")
     refused(cli, "copy y2 y3 --target-kind keypoints", "y2", "fractions")
+
+
+@pytest.mark.parametrize(("point", "halves"), [([-1, -1], "y"), ([5, 90], "x --labels-out y2")])
+def test_every_stored_point_is_checked_when_it_is_said_to_be_one(cli, point, halves):
+    points = np.array([[5, 5]] * 40 + [point])
+    caffedb.build(sources.arrays(pixels(41, 1, 24, 32), points), "x", labels_out="y")
+    refused(cli, f"copy {halves} new --target-kind keypoints", "y, key '00000040'", "point 0")
+
+
+def test_names_and_arrays_that_are_not_those_of_the_points():
+    np.savez("faces.npz", images=IMAGES, landmarks=POINTS, labels=[0, 1, 2])
+    options = {"target_kind": "keypoints", "class_names": [*NAMES, "chin"]}
+    refused_in_python(lambda: sources.arrays("faces.npz", **options), "--labels-key")
+    refused_in_python(lambda: sources.arrays(IMAGES, POINTS, **options), "3 points .* has 2")
+
+
+@pytest.mark.filterwarnings("ignore:.*NaN or infinite")
+def test_infinity_is_no_missing_point():
+    caffedb.build(sources.arrays(IMAGES[:1], [[np.inf, 1]]), "x", labels_out="y")
+    sidecar = Path("y/caffedb.json")
+    sidecar.write_text(sidecar.read_text().replace('"vector"', '"keypoints"'))
+    assert "NaN or infinite" in caffedb.verify("y").errors[0]
+
+
+def test_an_export_is_built_back_as_the_kind_that_is_stated(cli):
+    write("path,x1,y1\na.png,9,5\n")
+    run(cli, "build images faces old --list list --labels-out old_y")
+    run(cli, "export old out")
+    build = "build images out x --list out/list.txt --labels-out y --short-side 12 --overwrite"
+    refused(cli, build, "--target-kind keypoints")
+    refused(cli, f"{build} --target-kind mask", "leave out --target-kind")
+    run(cli, f"{build} --target-kind vector")
+    assert Reader("x", targets="y")[0].label.tolist() == [9, 5]
+    run(cli, f"{build} --target-kind keypoints")
+    assert_has([[[4.25, 2.25]]], ["1"])
+
+
+def test_a_point_that_was_stored_builds_back_wherever_it_has_come_to_lie(cli):
+    write("a.png -0.75 -0.75\nb.png 9 9")
+    run(cli, f"{BUILD} --height 48 --width 64")
+    run(cli, run(cli, "export x out").out.partition("again: caffedb ")[2])
+    assert_has([[[-1, -1]], [[18.5, 18.5]]], None, "DB", "LABELS_DB")
 
 
 def test_stored_columns_in_another_order_are_refused_until_they_are_in_pairs(cli):

@@ -6,6 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 from promises.slips import refused, run
 
 import caffedb
@@ -113,6 +114,31 @@ def test_a_copy_keeps_deep_targets_as_files(cli, name):
     assert caffedb.info("y2").storage == caffedb.info("y").storage
 
 
+def test_deep_targets_that_are_copied_alone_keep_their_values(cli):
+    write("a.png", DEEP[..., 0])
+    run(cli, f"{BUILD} --encode png")
+    refused(cli, "copy y y2 --encode jpg", "more than 8 bits")
+    for encode in ("png", "raw"):
+        run(cli, f"copy y {encode} --encode {encode}")
+        assert_same(Reader("x", targets=encode)[0].label, as_served(DEEP[..., 0]))
+
+
+def test_a_large_jpeg_is_decoded_whole_before_it_shrinks(cli):
+    write("a.jpg", photo(1600, 2400), size=(1600, 2400))
+    run(cli, f"{BUILD} --short-side 100")
+    assert np.abs(Reader("y")[0].image - bgr(photo(100, 150))[::-1].astype(int)).mean() < 2
+
+
+def test_arrays_at_a_multiple_turn_with_their_photo(cli):
+    write("a.npy", FLOATS)
+    path = save_image("images/a.png", photo(12, 16), exif=exif(6))
+    run(cli, BUILD)
+    with Image.open(path) as picture:
+        caffedb.build(caffedb.sources.dataset([(picture, FLOATS)]), "x2", labels_out="y2")
+    for targets in ("y", "y2"):
+        assert_same(Reader(targets)[0].image, as_served(np.rot90(FLOATS, -1)))
+
+
 @pytest.mark.parametrize("order", ["rgb", "bgr"])
 def test_colours_are_in_the_order_of_the_images(cli, order):
     save_image("images/a.png", RGB)
@@ -143,7 +169,7 @@ LAYOUTS = {
         "targets/a.png",
         "--targets targets --image-suffix x4",
     ),
-    "among the images": ("images/a.png", "images/a_d.png", "--mask-suffix _d --target-kind image"),
+    "among the images": ("images/a.png", "images/a_d.png", "--target-suffix _d"),
     "an archive": ("images/c/a.jpg", "targets/c/a.png", "--targets targets.zip"),
     "a list": ("images/a.png", "images/b.png", "--list list --target-kind image"),
     "a listed array": ("images/a.png", "images/b.npy", "--list list --target-kind image"),

@@ -40,7 +40,6 @@ class Data:
         self.backend = "LMDB" if holds_lmdb(source) else "LEVELDB"
         self.shapes: list[Shape] = list(self.contents.shapes)
         self.is_spatial = infer_kind(data.part.form()).is_picture
-        self.has_points = not self.is_spatial and data.kind.follows_image
 
     def decoded_shapes(self, layer: DataLayer) -> list[Shape]:
         """Before any crop. Forcing the colours also sets a JPEG upright."""

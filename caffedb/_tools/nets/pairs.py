@@ -78,7 +78,7 @@ def _lone_change(layer: DataLayer, other: DataLayer, opened: Opened) -> str | No
             f"Caffe draws its random {'crop' if is_cut and layer.is_training else 'mirror'} apart "
             f"from that of layer {name}, so images and masks will not match; use neither on a pair"
         )
-    if targets.has_points and (mirror or is_cut):
+    if targets.schema.target.has_coordinates and (mirror or is_cut):
         return (
             f"the keypoints of layer {name} do not follow its {'crop' if is_cut else 'mirror'}; "
             "use neither, and give the pair its size in a build or a copy"

@@ -81,7 +81,13 @@ class Conversion:
             raise DataError("encoded records decode to BGR, so the order rgb needs --encode raw")
         if new == "JPEG" and self.kind.is_picture and not self.encode:
             new = "PNG"
-        storage = Storage(self.channels, self.order, new, np.uint8 if new and self.encode else None)
+        keeps_values = self.kind.is_picture and not options.bits
+        if keeps_values and new == "JPEG" and form.is_float:
+            raise DataError(
+                "it has more than 8 bits, which JPEG would cut; use png, or give --bits"
+            )
+        makes_bytes = new and self.encode and not keeps_values
+        storage = Storage(self.channels, self.order, new, np.uint8 if makes_bytes else None)
         as_target = partial(self.kind.fitted, schema=self.schema) if self.kind.is_picture else None
         content = datum.data if datum.encoded else datum_to_array(datum)
         converted = options.of_record(content, self.old_order, storage, turn, as_target)
@@ -116,6 +122,8 @@ class Following:
         if not (self.options.resizes or image.turn != 1):
             return record
         fit = Fit(self.options, image.original_size, 1 if self.is_drawn_upright else image.turn)
+        if fit.moves and self.schema.doubt:
+            raise UsageError(self.schema.doubt)
         self._check_size(form_of(record).shape[1:], fit, image)
         if not fit.moves:
             return record

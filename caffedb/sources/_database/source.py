@@ -189,7 +189,7 @@ class DatabaseSource(Source):
                 values[row], image = edits.applied(values[row], position, labels[row], images[row])
                 if self.skips_bad and (image is None or image.content is None):
                     check_decodes(values[row])
-            except DataError as error:
+            except (DataError, UsageError) as error:
                 raise placed(records.place(position), error) from None
             images[row] = image
         forms = images if edits.conversion else kinds

@@ -34,6 +34,7 @@ class _ImageKeywords(TypedDict, total=False):
     one_hot: bool
     target_kind: str | None
     targets: StrPath | None
+    target_suffix: str | None
     masks: StrPath | None
     image_suffix: str | None
     mask_suffix: str | None
@@ -109,8 +110,8 @@ def images(
     masks: a folder or an archive that has each image's mask under the same path, with any
         extension. The build's `labels_out` gets the masks as class numbers. `root` then needs no
         class subfolders, and without them `classes` names the masks' numbers.
-    image_suffix, mask_suffix: what the names of the images and of their masks or targets end in,
-        where they differ, such as "_mask" for `a_mask.png`. A suffix may include the file's ending.
+    image_suffix, mask_suffix, target_suffix: what the names of the images, and of their masks or
+        pictures, end in, such as "_mask" for `a_mask.png`. A suffix may include the file's ending.
         With one, they may lie among the images, and are looked for there unless a folder is given.
     mask_colors: a table with a class name and its red, green and blue in each row, or CVAT's
         labelmap.txt. The masks are then read by their colours.

@@ -1,5 +1,6 @@
 """The targets of a pair that `export` wrote."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -22,8 +23,9 @@ from caffedb._labels.exported import (
     vectors_of,
 )
 from caffedb._labels.listing import LabelOptions, Listing
+from caffedb._schema.mask import sampled
 from caffedb._util.digest import digest_of
-from caffedb._util.wording import command
+from caffedb._util.wording import command, located
 from caffedb.errors import UsageError
 from caffedb.sources._images.targets import Rows, Targets
 
@@ -51,11 +53,21 @@ def exported_targets(images: Listing, labels: LabelOptions, pixels: ImageOptions
         f"{root.name} is an exported pair; give --labels-out DB for its targets, "
         "or leave them out with --no-targets"
     )
-    if (schema := exported.schema).target.is_picture:
+    schema, kind = exported.schema, labels.kind or exported.schema.target
+    if kind is not schema.target and (kind.is_picture or schema.target.is_picture):
+        raise UsageError(f"{root.name} has {schema.target.plural}; leave out --target-kind")
+    if kind.is_picture:
         files = files_of(root, images.relative_paths(), exported.field)
         return Targets(schema, partial(_picture, exported, pixels), unfit, files)
     rows = vectors_of(images, exported, labels.encoding)
-    make = Rows(rows, schema, pixels, "stored", are_checked=True).make
+    are_checked = kind is schema.target
+    with located(root.name):
+        if labels.kind:
+            schema = replace(schema.as_kind(kind, None), kind_is_sure=True)
+        if not are_checked:
+            rows = kind.arranged(rows)
+            kind.check_set(rows[at] for at in sampled(len(rows)))
+    make = Rows(rows, schema, pixels, "stored", are_checked).make
     return Targets(schema, make, unfit, digest=digest_of(rows.tobytes()))
 
 

@@ -61,6 +61,7 @@ def open_images(
     one_hot: bool = False,
     target_kind: str | None = None,
     targets: StrPath | None = None,
+    target_suffix: str | None = None,
     masks: StrPath | None = None,
     image_suffix: str | None = None,
     mask_suffix: str | None = None,
@@ -75,13 +76,12 @@ def open_images(
 ) -> Source:
     pixels = ImageOptions(**keywords)
     check_choice("target_kind", target_kind, (None, *_LABEL_KINDS))
-    if targets is not None and masks is not None:
-        raise UsageError("--labels-out takes either --targets or --masks; make two builds")
-    kind = _LABEL_KINDS.get(target_kind or "", None if targets is None else IMAGE)
-    beside, suffixes = (
-        masks if targets is None else targets,
-        (image_suffix or "", mask_suffix or ""),
-    )
+    if (targets is not None and masks is not None) or (target_suffix and mask_suffix):
+        raise UsageError("--labels-out takes either targets or masks; make two builds")
+    beside = masks if targets is None else targets
+    suffixes = image_suffix or "", target_suffix or mask_suffix or ""
+    are_pictures = targets is not None or (target_suffix and masks is None)
+    kind = _LABEL_KINDS.get(target_kind or "", IMAGE if are_pictures else None)
     mask_options = MaskOptions(mask_colors, binary_masks, drawn_on)
     box_options = BoxOptions(boxes, box_format, bbox, drawn_on)
     options = LabelOptions(

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from caffedb._image.drawn import turn_for
 from caffedb._image.header import orientation_of
 from caffedb._labels.listing import Listing
 from caffedb._schema import IMAGE, Schema
-from caffedb._schema.mask import SAMPLED, spread
+from caffedb._schema.mask import sampled
 from caffedb._util.digest import digest_of
 from caffedb._util.wording import shape_text
 from caffedb.errors import DataError
@@ -25,7 +24,7 @@ def open_pictures(
 ) -> Targets:
     """All get one form, which those from all over the set decide."""
     forms = {}
-    for at in islice(spread(len(files)), SAMPLED):
+    for at in sampled(len(files)):
         with suppress(DataError):  # It is reported in its turn.
             forms[_Form.of(files.read(at), pixels)] = files.path(at)
     form = max(forms, key=lambda own: own.is_colour, default=_Form())

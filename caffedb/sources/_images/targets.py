@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from caffedb._image.jpeg import is_sideways
 from caffedb._labels.listing import Listing, Tags
 from caffedb._labels.masks import MaskFolder
 from caffedb._schema import VECTOR, Schema, Target
-from caffedb._schema.mask import SAMPLED, spread
+from caffedb._schema.mask import sampled
 from caffedb._schema.vector import sureness
 from caffedb._util.wording import located, printable, some_of
 from caffedb.errors import DataError, Error, NotFoundError, UsageError
@@ -144,6 +143,6 @@ def vectors_of(
     schema = Schema(kind, kind.named(names), kind_is_sure=sureness(stated, listing.source_name))
     with located(listing.list_file or listing.root.name):
         rows = kind.arranged(narrow)
-        kind.check_set(rows[at] for at in islice(spread(len(rows)), SAMPLED))
+        kind.check_set(rows[at] for at in sampled(len(rows)))
     make = Rows(rows, schema, pixels, drawn_on).make
     return Targets(schema, make, DataError(fault), digest=str(drawn_on))
