@@ -1,9 +1,9 @@
 """Times caffedb and each peer in turn, checks that they agree, and prints Markdown tables.
 
 Peers: CAFFEDB_CAFFE is the folder of Caffe's tools, CAFFEDB_DALI a Python that has DALI, and
-CAFFEDB_VISION one that has torchvision, timm, FFCV, py-spy and caffedb. The photographs are
-scikit-image's, from the folder CAFFEDB_PHOTOS, or else from where this Python or CAFFEDB_VISION
-has it installed.
+CAFFEDB_VISION one that has torchvision, timm, albumentations, FFCV, py-spy and caffedb. The
+photographs are scikit-image's, from the folder CAFFEDB_PHOTOS, or else from where this Python or
+CAFFEDB_VISION has it installed.
 """
 
 import argparse

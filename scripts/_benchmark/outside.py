@@ -6,14 +6,18 @@ first holds the peer's arguments. Each later one asks for an epoch, and says wha
 
 import importlib
 import json
+import os
 import pathlib
+import random
 import sys
+import threading
 import zlib
 from typing import Any
 
 import numpy as np
 
 BATCH, SIDE, RAND_AUGMENT = 64, 224, "rand-m9-mstd0.5-inc1"
+PAIR_BATCH = 16
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 
 
@@ -35,6 +39,16 @@ def outline(batches: Any) -> Any:
         image = np.asarray(images[0])
         kinds.add((*image.shape, image.nbytes))
     return [sorted(all_labels), [list(kind) for kind in sorted(kinds)]]
+
+
+def pair_outline(batches: Any) -> Any:
+    """What random turns have in common: the count, shapes and types, and the masks' classes."""
+    count, kinds, classes = 0, set(), set()
+    for batch in batches:
+        count += len(batch[0])
+        kinds.add(str([(own.shape[1:], own.dtype) for own in batch]))
+        classes.update(batch[1].unique().tolist())
+    return [count, sorted(kinds), sorted(classes)]
 
 
 def epoch_alone(batches: Any) -> None:
@@ -178,19 +192,71 @@ def caffedb_augmenting(path: str) -> Any:
     return lambda: caffedb.torch.batches(path, BATCH, shuffle=True, transform=transform)
 
 
+def caffedb_with_masks(images: str, masks: str) -> Any:
+    caffedb, library = importlib.import_module("caffedb"), _albumentations()
+    local = threading.local()
+
+    def augment(image: Any, mask: Any, rng: Any) -> Any:
+        if not hasattr(local, "steps"):
+            local.steps = library.Compose(_turn_and_flip(library))
+        local.steps.set_random_state(rng, random.Random(rng.random()))
+        result = local.steps(image=image, mask=mask)
+        return result["image"], result["mask"]
+
+    transform = caffedb.Transform(
+        train=True, mean=255 * MEAN, std=255 * STD, channel_order="rgb", joint_augment=augment
+    )
+    pair = caffedb.Reader(images, targets=masks)
+    return lambda: caffedb.torch.batches(pair, PAIR_BATCH, shuffle=True, transform=transform)
+
+
+class _FilesWithMasks:
+    """The dataset of albumentations' own guide to segmentation."""
+
+    def __init__(self, pairs: Any) -> None:
+        self.pairs, self.cv2, library = pairs, importlib.import_module("cv2"), _albumentations()
+        self.cv2.setNumThreads(0)  # As its guide to speed advises.
+        normalise = library.Normalize(MEAN.tolist(), STD.tolist())
+        self.steps = library.Compose([*_turn_and_flip(library), normalise, library.ToTensorV2()])
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    def __getitem__(self, position: int) -> Any:
+        cv2, (image, mask) = self.cv2, self.pairs[position]
+        result = self.steps(
+            image=cv2.imread(image, cv2.IMREAD_COLOR_RGB),
+            mask=cv2.imread(mask, cv2.IMREAD_GRAYSCALE),
+        )
+        return result["image"], result["mask"].long()
+
+
+def files_with_masks(pairs: Any, cores: int) -> Any:
+    return _in_a_loader(_FilesWithMasks(pairs), cores, PAIR_BATCH)
+
+
+def _turn_and_flip(library: Any) -> Any:
+    return [library.Rotate(30, fill_mask=255, p=1), library.HorizontalFlip()]
+
+
+def _albumentations() -> Any:
+    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Its import would ask the internet.
+    return importlib.import_module("albumentations")
+
+
 def _rand_augment() -> Any:
     return importlib.import_module("timm.data").rand_augment_transform(RAND_AUGMENT, {})
 
 
-def _in_a_loader(dataset: Any, cores: int) -> Any:
+def _in_a_loader(dataset: Any, cores: int, size: int = BATCH) -> Any:
     loader = importlib.import_module("torch").utils.data.DataLoader(
-        dataset, BATCH, shuffle=True, num_workers=cores, persistent_workers=True
+        dataset, size, shuffle=True, num_workers=cores, persistent_workers=True
     )
     return loader.__iter__
 
 
 if __name__ == "__main__":
-    replies = {"epoch": epoch_alone, "digest": digest, "outline": outline}
+    replies = {"epoch": epoch_alone, "digest": digest, "outline": outline, "pairs": pair_outline}
     peer_epoch = globals()[sys.argv[1]](*json.loads(sys.stdin.readline()))
     print("null", flush=True)
     for request in sys.stdin:

@@ -49,6 +49,8 @@ def run(contests: Contests) -> None:
     if contests.wants(job := f"RandAugment through augment=, {photos}"):
         ours_with_policy = "caffedb_augmenting", database("photos")
         _beside_torchvision(contests, job, ours_with_policy, augments=True)
+    if contests.wants(job := f"rotation and flip through joint_augment=, {photos} with masks"):
+        _with_masks(contests, job)
     if contests.wants(job := f"training recipe, {BATCH} JPEGs of 12 megapixels"):
         _against_full_size(contests, job, database("large photos"))
     if contests.wants(job := f"mean image, crop 227 and mirror, {3 * COUNT:,} raw 3x256x256"):
@@ -151,6 +153,21 @@ def _beside_torchvision(
             print(f"| {job} | ImageFolder | absent | | | |")
         else:
             contests.hold(job, own, "ImageFolder", peer)
+
+
+def _with_masks(contests: Contests, job: str) -> None:
+    """Both run in the peer's Python, which has albumentations."""
+    listed, pairs, vision = pictures.jpeg_list(COUNT), pictures.pairs(), os.environ.get(_VISION)
+    flags = "--masks masks --no-labels --encode keep --labels-out"
+    call(CAFFEDB, "build", "images", "jpegs", "scenes", "--list", listed, *flags.split(), "parts")
+    with (
+        peers.started(vision, "caffedb_with_masks", "scenes", "parts", report="pairs") as own,
+        peers.started(vision, "files_with_masks", pairs, peers.CORES, report="pairs") as peer,
+    ):
+        if own is None:
+            print(f"| {job} | files in a DataLoader | absent | | | |")
+        else:
+            contests.hold(job, own, "files in a DataLoader", peer)
 
 
 def _against_full_size(contests: Contests, job: str, path: str) -> None:

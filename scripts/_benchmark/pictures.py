@@ -69,6 +69,18 @@ def jpeg_list(count: int) -> str:
     return _listed(f"jpegs-{count}.txt", count, COUNT)
 
 
+def pairs() -> list[tuple[str, str]]:
+    """Each JPEG of `jpeg_list`, with a PNG under masks/ that has eight classes in large areas."""
+    found = []
+    for number in range(COUNT):
+        path = Path("masks", _name(number)).with_suffix(".png")
+        path.parent.mkdir(parents=True)
+        smooth = _view(number).convert("L").reduce(25).resize((WIDTH, HEIGHT))
+        Image.fromarray(np.asarray(smooth) // 32).save(path)
+        found.append((f"jpegs/{_name(number)}", str(path)))
+    return found
+
+
 def tiny_list() -> str:
     """A list of JPEGs under tiny/, with the size and the quality of Tiny ImageNet's."""
     if not os.path.exists("tiny"):
