@@ -8,7 +8,7 @@ import numpy as np
 from caffedb._format.arrays import Array, Shape, check_record_shape
 from caffedb._format.encode import encoded_value, raw_value
 from caffedb._image import codec, jpeg, jpeg_segments, tiff
-from caffedb._image.header import CAFFE_FORMATS, Header, read_header
+from caffedb._image.header import CAFFE_FORMATS, Header, read_header, shape_from_start
 from caffedb._image.move import Box, reductions_for, scaled, with_short_side
 from caffedb._image.opencv import as_decoded_in_gray, in_mode, opencv
 from caffedb._util.options import CHANNEL_ORDERS, MAX_PIXELS, check_choice, check_whole
@@ -179,7 +179,9 @@ class ImageOptions:
         channels: 3 makes colour of gray. None keeps either as it is.
         """
         header, full_size = self._header_of_file(file), replace(self, short_side=None)
-        channels = channels or (1 if codec.decode(file, "native").ndim == 2 else 3)
+        if channels is None:
+            shape = shape_from_start(file) or codec.to_chw(codec.decode(file, "native")).shape
+            channels = 1 if shape[0] == 1 else 3
         pixels = full_size._pixels(file, header, Storage(channels, None, "PNG", None))[0]
         if header.bits > 8 and pixels.dtype == np.uint8:
             raise _only_top_bits(header)

@@ -1,5 +1,6 @@
 """Dividing a pass over the records among threads, which work ahead of the loop."""
 
+import math
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -33,11 +34,13 @@ class Epoch:
     schedule: Schedule
 
     def usual_threads(self, cores: int) -> int:
-        records, recipe, image_bytes = self.data.records, self.recipe, self._image_bytes
+        halves = [half.records for half in self.data.halves]
+        recipe, image_bytes = self.recipe, self._image_bytes
         if recipe.calls_functions or image_bytes is None:
             return cores
-        if records.is_encoded or recipe.geometry.scales:
-            are_small = image_bytes <= _SMALL_BYTES and records.stored_bytes <= _SMALL_FILE_BYTES
+        if any(half.is_encoded for half in halves) or recipe.geometry.scales:
+            stored_bytes = max(half.stored_bytes for half in halves)
+            are_small = image_bytes <= _SMALL_BYTES and stored_bytes <= _SMALL_FILE_BYTES
             return min(cores, _MOST_THREADS_FOR_SMALL_FILES) if are_small else cores
         is_large = recipe.transforms and self.schedule.batch_size * image_bytes > _LARGE_BATCH_BYTES
         return min(cores, _MOST_COPYING_THREADS) if is_large else 0
@@ -93,14 +96,24 @@ class Epoch:
 
     @property
     def _image_bytes(self) -> int | None:
-        """About what an image takes in its batch, if that is known."""
+        """About what an image takes in its batch, with its target, if that is known."""
         records, geometry = self.data.records, self.recipe.geometry
-        each = self.recipe.dtype.itemsize if self.recipe.transforms else 1
+        each = (self.recipe.dtype.itemsize if self.recipe.transforms else 1) + self._target_bytes
         channels = max(kind.shape[0] if kind else 3 for kind in records.kinds or [None])
         if size := geometry.size:
             return each * (3 if self.recipe.channel_order else channels) * size[0] * size[1]
         is_known = records.image_bytes and not (geometry.resize or geometry.padding)
         return each * records.record_bytes if is_known else None
+
+    @property
+    def _target_bytes(self) -> int:
+        """For each value of an image. A picture at 4x takes more memory than its image does."""
+        if not (self.data and self.data.targets):
+            return 0
+        image, target = (half.part.form() for half in self.data.halves)
+        if not (image and target):
+            return 0
+        return math.prod(target.shape) * (4 if target.is_float else 1) // math.prod(image.shape)
 
 
 def _fill(task: Task) -> Task:

@@ -1,6 +1,7 @@
 """A user's function of an image and its target."""
 
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -239,3 +240,20 @@ def test_what_it_cannot_take_is_refused():
         Reader("x", stored_order="rgb").batches(4, transform=transform)
     with pytest.raises(UsageError, match="images alone"):
         transform(IMAGES)
+
+
+def test_large_targets_count_towards_how_far_threads_work_ahead():
+    source = caffedb.sources.arrays(pixels(1, 16, 16), np.zeros((1, 1024, 1024), "f4"))
+    caffedb.build(source, "x", labels_out="y")
+    calls = []
+
+    def counted(image, target, _):
+        calls.append(None)
+        return image, target
+
+    transform = Transform(train=True, joint_augment=counted)
+    batches = iter(Reader("x", targets="y")[[0] * 200].batches(16, transform=transform, workers=4))
+    next(batches)
+    time.sleep(0.5)
+    batches.close()
+    assert 16 <= len(calls) <= 4 * 16  # A batch has 64 MiB of targets.

@@ -1,6 +1,7 @@
 """Keypoints, from tables and arrays to a database and back."""
 
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -88,6 +89,13 @@ def test_a_list(cli, form):
     write(LISTS[form][0])
     assert run(cli, BUILD).err == ""
     assert_has(POINTS, LISTS[form][1])
+
+
+def test_a_source_can_be_sent_to_another_process():
+    write()
+    source = sources.images("faces", "list", target_kind="keypoints", height=48, width=64)
+    caffedb.build(pickle.loads(pickle.dumps(source)), "x", labels_out="y")
+    assert_has(POINTS * 2 + 0.5, NAMES)
 
 
 def test_a_record_is_a_vector_of_x_and_y(cli):
