@@ -166,7 +166,9 @@ def _values(table: Table, places: dict[Any, tuple[int, int]], marks: str) -> dic
         fault = f"{quoted(str(part)[:60])} is not a plain, finite number; correct it"
         if part == "":
             fault = "there is no label or number, as its cell is empty; fill it in"
-            fault += ", or give --target-kind keypoints" * bool(coordinates_among(table.headings))
+            fault += ", or give --target-kind keypoints" * bool(
+                coordinates_among(tuple(table.headings))
+            )
         elif readings[","][part] is not None:
             fault = (
                 f"{quoted(part)} could be one number or two; write a decimal point, or a "

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 _AXIS = re.compile(r"(?<![a-zA-Z])[xy](?![a-z])|(?<![A-Z])[XY](?![a-zA-Z])")
 _VISIBILITY = re.compile(r"(?i)(?<![a-z])(v|vis|visible|visibility)(?![a-z])")
+_BOX = re.compile(r"(?i)(b|bounding|face)?[_ ]?box")
 _FEWEST_MARKS = 8
 """Fewer of them may well be points at the edge of an image."""
 _AS_MISSING = "write a missing point as NaN, or as empty cells"
@@ -58,7 +59,7 @@ class _Keypoints(Vector):
         return tuple(name for name, _, _ in pairs)
 
     def chosen_columns(self, headings: Sequence[str], *, are_given: bool) -> list[int]:
-        pairs = coordinates_among(headings)
+        pairs = coordinates_among(tuple(headings))
         paired = [at for _, *places in pairs for at in places]
         for heading in (own for at, own in enumerate(headings) if at not in paired):
             if _AXIS.search(heading):
@@ -71,10 +72,9 @@ class _Keypoints(Vector):
                     f"{quoted(heading)} may mark points as missing, whatever their x and y are; "
                     f"{_AS_MISSING}, and remove such columns"
                 )
-        if points := [
-            at for name, *own in pairs if are_given or "box" not in name.lower() for at in own
-        ]:
-            return points
+        points = [places for name, *places in pairs if are_given or not _BOX.match(name)]
+        if points:
+            return [at for places in points for at in places]
         if len(named := [at for at, own in enumerate(headings) if POINTS_NAME.search(own)]) == 1:
             return named
         if not are_given and len({heading.rstrip(digits) for heading in headings}) > 1:
@@ -106,11 +106,8 @@ class _Keypoints(Vector):
                 "them by its width and its height, or keep them with --target-kind vector"
             )
         marks = numbers[2::3] if all(len(row) % 3 == 0 for row in rows) else numbers[:0]
-        are_marks = (
-            np.count_nonzero(marks) >= _FEWEST_MARKS
-            and ((marks == 2) | ((marks >= 0) & (marks <= 1))).all()
-        )
-        if are_marks and numbers.max() > 2:
+        could_be_marks = ((marks == 2) | ((marks >= 0) & (marks <= 1))).all()
+        if could_be_marks and np.count_nonzero(marks) >= _FEWEST_MARKS and numbers.max() > 2:
             raise DataError(
                 "every third number is 2 or from 0 to 1, as COCO's visibility or a confidence is, "
                 f"but keypoints are pairs of x and y; leave those out, and {_AS_MISSING}"

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -137,7 +138,8 @@ def sureness(stated: Target | None, source: str | None) -> bool | None:
     return True if stated else False if POINTS_NAME.search(source or "") else None
 
 
-def coordinates_among(headings: Sequence[str]) -> list[tuple[str, int, int]]:
+@lru_cache(8)  # A build asks for each record, and tags may be thousands.
+def coordinates_among(headings: Names) -> list[tuple[str, int, int]]:
     """The headings that differ only in an x for a y: what they share, and the place of each."""
     places = {heading.lower(): at for at, heading in enumerate(headings)}
     found = []

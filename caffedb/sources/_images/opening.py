@@ -162,10 +162,8 @@ def _from_files(
     pixels: ImageOptions,
 ) -> Targets | None:
     """The masks or other pictures, if the options or the list name any."""
-    kind, has_vectors = (
-        labels.kind or MASK,
-        images.labels is not None and images.labels.shape[1] > 1,
-    )
+    kind = labels.kind or MASK
+    has_vectors = images.labels is not None and images.labels.shape[1] > 1
     if folder and (images.masks or images.annotations or has_vectors):
         noun = kind.export_name
         raise UsageError(
