@@ -112,10 +112,10 @@ def is_cut(image):
 def test_a_picture_equals_its_own_twin(
     size, turn, drawn_on, resize, is_a_copy, moves, seed, multiple, encode
 ):
-    # A larger twin is filtered at another scale, so it can be compared only where that is smooth.
-    image = pixels(*size, 3, seed=seed) if multiple == 1 else photo(*size, seed)
-    twin = image if drawn_on == "stored" else shown(image, turn)
-    twin = twin.repeat(multiple, 0).repeat(multiple, 1)
+    image = twin = pixels(*size, 3, seed=seed)
+    if multiple > 1:  # It is filtered at another scale, so both show one smooth picture.
+        image, twin = (photo(size[0] * n, size[1] * n, seed) for n in (1, multiple))
+    twin = twin if drawn_on == "stored" else shown(twin, turn)
     file, options = saved("PNG", image, exif=exif(turn)), {"drawn_on": drawn_on, **resize}
     if is_a_copy:
         source = copied(file, bgr(twin), "image", **options)
@@ -129,7 +129,7 @@ def test_a_picture_equals_its_own_twin(
         assert target.shape == (channels, height * multiple, width * multiple)
         reduced = target.reshape(channels, height, multiple, width, multiple).mean(axis=(2, 4))
         gaps = np.abs(reduced - image)
-        assert gaps.max() == 0 if multiple == 1 else np.median(gaps) < 1.5
+        assert gaps.max() == 0 if multiple == 1 else np.median(gaps) <= 1
 
 
 @pytest.mark.parametrize("multiple", [2, 4])
