@@ -207,11 +207,17 @@ def is_sideways(orientation: int) -> bool:
     return orientation >= 5
 
 
+def reversed_axes(orientation: int) -> tuple[bool, bool]:
+    """Whether x and whether y are reversed to set an image upright, after any swap of the two."""
+    return orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)
+
+
 def upright(pixels: Array, orientation: int) -> Array:
     if is_sideways(orientation):
         pixels = pixels.swapaxes(0, 1)
-    if orientation in (2, 3, 6, 7):
+    across, down = reversed_axes(orientation)
+    if across:
         pixels = pixels[:, ::-1]
-    if orientation in (3, 4, 7, 8):
+    if down:
         pixels = pixels[::-1]
     return np.ascontiguousarray(pixels)

@@ -11,7 +11,7 @@ from google.protobuf import text_format
 
 from caffedb._format.arrays import Array, Shape
 from caffedb._image.convert import ImageOptions
-from caffedb._image.jpeg import is_sideways
+from caffedb._image.jpeg import is_sideways, reversed_axes
 from caffedb._image.move import Plan
 from caffedb._schema.classes import UNUSED, Classes, Names, placeholder
 from caffedb._schema.target import Histogram, Moves, Target
@@ -197,9 +197,10 @@ def clipped(boxes: Boxes) -> Boxes:
 def turned(boxes: Boxes, orientation: int) -> Boxes:
     """With an image that is set upright by this EXIF orientation."""
     corners = boxes.corners[:, [1, 0, 3, 2]] if is_sideways(orientation) else boxes.corners.copy()
-    if orientation in (2, 3, 6, 7):
+    across, down = reversed_axes(orientation)
+    if across:
         corners[:, [0, 2]] = 1 - corners[:, [2, 0]]
-    if orientation in (3, 4, 7, 8):
+    if down:
         corners[:, [1, 3]] = 1 - corners[:, [3, 1]]
     return _with_corners(boxes, corners)
 

@@ -17,7 +17,7 @@ import numpy as np
 from caffedb._format.arrays import Array, Shape, as_floats
 from caffedb._format.encode import RecordKind
 from caffedb._image.convert import Fit
-from caffedb._image.jpeg import is_sideways
+from caffedb._image.jpeg import is_sideways, reversed_axes
 from caffedb._image.move import Plan
 from caffedb._schema.classes import Names
 from caffedb._schema.target import FlipPairs, Histogram, Motion
@@ -172,8 +172,7 @@ class _Keypoints(Vector):
             return target
         points = self.served(target[None]).astype(np.float64)
         points = points[..., ::-1] if is_sideways(fit.turn) else points
-        flips = fit.turn in (2, 3, 6, 7), fit.turn in (3, 4, 7, 8)
-        points = np.where(flips, np.subtract(fit.size[::-1], 1) - points, points)
+        points = np.where(reversed_axes(fit.turn), np.subtract(fit.size[::-1], 1) - points, points)
         window = fit.options.window_of(fit.size) or (0, 0, *fit.size)
         points = _in_boxes(points, *(np.array([own]) for own in (fit.size, window, fit.new_size)))
         return points.astype(np.float32).reshape(target.shape)
