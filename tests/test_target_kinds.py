@@ -213,15 +213,20 @@ def test_a_table_of_numbers_is_not_mirrored(workers, dtype):
 @pytest.mark.parametrize(
     ("size", "is_doubted"), [((8, 11), False), ((15, 21), False), ((8, 8), True), ((3, 4), True)]
 )
-@pytest.mark.filterwarnings("always::caffedb.DataWarning")
-def test_smaller_pictures_are_still_mirrored(recwarn, size, is_doubted):
+def test_smaller_pictures_are_still_mirrored(size, is_doubted):
     stored, targets = pixels(6, 3, 30, 43), pixels(6, *size).astype("f4")
     mirror = caffedb.Transform(train=True, mirror=True)
-    [(images, moved)] = build(targets, stored).batches(6, transform=mirror)
+    pair = build(targets, stored)
+    if is_doubted:
+        with pytest.raises(caffedb.DataError, match=r"may be no picture.*--target-kind image"):
+            list(pair.batches(6, transform=mirror))
+        stated = caffedb.sources.database(pair, target_kind="image")
+        caffedb.build(stated, "stated", labels_out="pictures")
+        pair = caffedb.Reader("stated", targets="pictures")
+    [(images, moved)] = pair.batches(6, transform=mirror)
     are_mirrored = (images != stored).any(axis=(1, 2, 3))
     assert 0 < are_mirrored.sum() < 6
     assert_same(moved, np.where(are_mirrored[:, None, None], targets[..., ::-1], targets))
-    assert any("mirrored as pictures" in str(each.message) for each in recwarn) == is_doubted
 
 
 @pytest.mark.filterwarnings("ignore:.*the transform gets BGR")

@@ -13,7 +13,7 @@ from caffedb._image.jpeg import upright
 from caffedb._image.move import Plan, moved
 from caffedb._schema.classes import Names
 from caffedb._schema.target import Motion, Target, check_result
-from caffedb._util.wording import shape_text, warn
+from caffedb._util.wording import shape_text
 from caffedb.datum import form_of
 from caffedb.errors import DataError
 
@@ -69,7 +69,7 @@ class Picture(Target):
     def moved(self, targets: Array, plan: Plan, motion: Motion) -> Array:
         [target], size, frame = targets, targets.shape[2:], tuple(plan.frames[0].tolist())
         if plan.only_mirrors:
-            _check_for_a_mirror(size, frame)
+            _check_for_a_mirror(size, frame, motion.schema)
             return targets[..., ::-1] if plan.mirrors[0] else targets
         if not (multiple := self.multiple(size, frame)):
             remedy = _AS_NUMBERS if is_a_table(size, frame) else self.sizes
@@ -99,15 +99,17 @@ def _has_proportions(size: Shape, frame: Shape) -> bool:
     return abs(size[0] * frame[1] - size[1] * frame[0]) < max(*size, *frame)
 
 
-def _check_for_a_mirror(size: Shape, frame: Shape) -> None:
+def _check_for_a_mirror(size: Shape, frame: Shape, schema: "Schema") -> None:
     if is_a_table(size, frame):
         raise DataError(
             f"{_sizes(size, frame)}, so it is no picture of it, and cannot be mirrored; "
             f"{_AS_NUMBERS}"
         )
-    if size != frame and (min(size) <= _WIDEST_TABLE or not _has_proportions(size, frame)):
-        warn(
-            f"targets of {shape_text(size)} are mirrored as pictures of their images; {_AS_NUMBERS}"
+    is_unlike = size != frame and (min(size) <= _WIDEST_TABLE or not _has_proportions(size, frame))
+    if is_unlike and not schema.kind_is_sure:
+        raise DataError(
+            f"{_sizes(size, frame)}, so it may be no picture of it. If it is one, say so with "
+            f"`caffedb copy --target-kind {schema.target.name}`; {_AS_NUMBERS}"
         )
 
 
