@@ -37,7 +37,10 @@ def keep_freed_memory() -> None:
 
 
 class Recycler:
-    """Gives out a batch's memory again once no array or tensor refers to any part of it."""
+    """Gives out a batch's memory again once no array or tensor refers to any part of it.
+
+    A shorter batch, such as an epoch's last, takes the start of a longer one's memory.
+    """
 
     def __init__(self) -> None:
         self._free: dict[object, deque[Array]] = {}
@@ -48,13 +51,15 @@ class Recycler:
             return np.empty(shape, dtype)
         if len(self._free) > _MOST_SHAPES:
             self._free = {}
-        free = self._free.setdefault((shape, dtype), deque(maxlen=2))
+        free = self._free.setdefault((shape[1:], dtype), deque(maxlen=2))
         try:
             memory = free.pop()
         except IndexError:
+            memory = None
+        if memory is None or memory.size < size:
             memory = np.empty(size, np.uint8)
         # Through a memoryview, so that every later view keeps this array alive, not `memory`.
-        array = np.frombuffer(memory.data, dtype)
+        array = np.frombuffer(memory.data[:size], dtype)
         weakref.finalize(array, _give_back, weakref.ref(free), memory)
         return array.reshape(shape)
 

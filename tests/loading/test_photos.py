@@ -159,6 +159,22 @@ def test_memory_does_not_grow_with_the_threads():
     assert peak < 3.5 * batch_bytes  # The loop's, the next, and the start of the one after it.
 
 
+def test_a_short_last_batch_takes_no_more_memory():
+    images = np.random.default_rng(0).integers(0, 256, (56, 3, 128, 128), np.uint8)
+    db, transform = write("db", images), caffedb.Transform(train=False)
+    batch_bytes = 16 * 3 * 128 * 128 * 4
+    epoch(db[:1], transform)
+    batches = iter(db.batches(16, transform=transform, workers=0))
+    for _ in range(3):
+        next(batches)
+    tracemalloc.start()
+    last = next(batches).images
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < batch_bytes / 4  # Its own memory would be half a batch.
+    np.testing.assert_array_equal(last, images[48:])
+
+
 def test_large_images_are_decoded_a_few_at_a_time():
     db = write("db", [encoded(np.zeros((1000, 1000, 3), "u1"), "PNG")] * 32)
     epoch(db[:1], caffedb.Transform.imagenet(True, crop_size=8))
