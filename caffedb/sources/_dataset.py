@@ -231,16 +231,16 @@ class _Dataset(ItemSource):
             raise DataError("it is in colour, but item 0 is gray; pass gray=False or gray=True")
         try:
             pixels = pixels_of(image, gray=self.gray, channel_order=self.schema.channel_order)
-            return (pixels := as_chw(pixels)), self._upright(label, image, pixels.shape[1:])
+            return (pixels := as_chw(pixels)), self._upright(label, image, pixels)
         except OSError as error:  # Pillow decodes a file only now.
             raise DataError(f"it cannot be decoded ({error}); fix or remove it") from error
 
-    def _upright(self, label: Any, image: Image.Image, size: Shape) -> Any:
+    def _upright(self, label: Any, image: Image.Image, pixels: Array) -> Any:
         if not (self.kind and self.kind.has_coordinates):
             return turned_like(image, label, self.drawn_on)
+        size = pixels.shape[1:]
         fit = Fit(ImageOptions(), size, turn_for(orientation_of(image), size, None, self.drawn_on))
-        [target] = as_targets(as_numbers(label, "a label")[None], size, None, self.kind)
-        return self.kind.fitted(target, fit, Schema(self.kind))
+        return self.kind.fitted(self.target(pixels, label)[0], fit, Schema(self.kind))
 
     def sample(self) -> Iterator[Array]:
         for position in sampled(len(self)):

@@ -11,9 +11,8 @@ import numpy as np
 
 from caffedb._containers.folder import Folder
 from caffedb._format.arrays import NPY_MAGIC, Array, Shape
-from caffedb._image.convert import Fit, ImageOptions
-from caffedb._image.drawn import turn_for
-from caffedb._image.header import orientation_of, read_header
+from caffedb._image.convert import ImageOptions
+from caffedb._image.header import read_header
 from caffedb._image.mask import (
     AS_PICTURES,
     IGNORED,
@@ -34,7 +33,7 @@ from caffedb._util.digest import digest_of
 from caffedb._util.files import StrPath
 from caffedb._util.wording import located, placed, quoted, some_of
 from caffedb.errors import DataError, UsageError
-from caffedb.sources._images.targets import SKIP_REMEDY, Targets, lacks_labels_out
+from caffedb.sources._images.targets import SKIP_REMEDY, Targets, fit_of, lacks_labels_out
 
 _LARGE = 1 << 24
 """A mask with more pixels is decoded only once its image is known to have as many."""
@@ -136,9 +135,8 @@ class _MaskReader:
         numbers = mask.binary() if is_binary else mask.numbers
         if self.names and not self.colours:
             _check_named({int(numbers.any())} if is_binary else mask.values, self.names)
-        turn = orientation_of(image_file) if orientation_of(data) == 1 else 1
-        turn = turn_for(turn, size, numbers.shape, self.options.drawn_on)
-        return MASK.fitted(numbers[None], Fit(self.pixels, size, turn), Schema(MASK))
+        fit = fit_of(self.pixels, image_file, size, data, numbers.shape, self.options.drawn_on)
+        return MASK.fitted(numbers[None], fit, Schema(MASK))
 
     def read(self, data: bytes, image_size: Callable[[], Shape]) -> Mask:
         if data.startswith(NPY_MAGIC) and not self.colours:

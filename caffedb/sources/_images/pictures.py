@@ -7,16 +7,14 @@ import numpy as np
 
 from caffedb._format.arrays import NPY_MAGIC, Array, Shape, npy_array, value_warning
 from caffedb._image import codec
-from caffedb._image.convert import Fit, ImageOptions
-from caffedb._image.drawn import turn_for
-from caffedb._image.header import orientation_of
+from caffedb._image.convert import ImageOptions
 from caffedb._labels.listing import Listing
 from caffedb._schema import IMAGE, Schema
 from caffedb._schema.mask import sampled
 from caffedb._util.digest import digest_of
 from caffedb._util.wording import shape_text
 from caffedb.errors import DataError
-from caffedb.sources._images.targets import Targets, lacks_labels_out
+from caffedb.sources._images.targets import Targets, fit_of, lacks_labels_out
 
 
 def open_pictures(
@@ -73,8 +71,7 @@ class _PictureReader:
         else:
             target = self.pixels.values_of(data, 3 if self.form.is_colour else None)
         self._check(_Form(is_array, len(target) == 3 and not is_array, target.dtype != np.uint8))
-        turn = orientation_of(image_file) if orientation_of(data) == 1 else 1
-        fit = Fit(self.pixels, size, turn_for(turn, size, target.shape[1:], self.drawn_on))
+        fit = fit_of(self.pixels, image_file, size, data, target.shape[1:], self.drawn_on)
         # A file of three channels would be taken for colours, and be converted with them.
         encodes = self.pixels.encode and (len(target) == 1 or not is_array)
         if target.dtype != np.uint8 and not (encodes and target.dtype == np.uint16):

@@ -63,6 +63,19 @@ def find_files(images: Listing, folder: MaskFolder | None, kind: Target) -> List
     return files
 
 
+def fit_of(
+    pixels: ImageOptions,
+    image_file: bytes,
+    size: Shape,
+    target_file: bytes,
+    target_size: Shape,
+    drawn_on: str | None,
+) -> Fit:
+    """A target that has an EXIF rotation of its own is already upright."""
+    turn = orientation_of(image_file) if orientation_of(target_file) == 1 else 1
+    return Fit(pixels, size, turn_for(turn, size, target_size, drawn_on))
+
+
 def lacks_labels_out(images: Listing, files: Listing, kind: Target) -> Error:
     return DataError(
         f"{images.place(0)}: its label is the {kind.export_name} {files.path(0)}, which a Datum "
