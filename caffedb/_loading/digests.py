@@ -1,4 +1,4 @@
-"""A digest of each record's picture, which is the same however that is stored."""
+"""A digest and a fingerprint of each record's picture, however that is stored."""
 
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -9,6 +9,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array, Indices, Shape
+from caffedb._image.fingerprint import FINGERPRINT, are_gray, fingerprints_of, spectra_of
 from caffedb._image.header import pending_turn
 from caffedb._image.jpeg import upright
 from caffedb._loading.fetch import fetch, read_one
@@ -25,6 +26,8 @@ class Digests:
     """N x 2 uint64."""
     sizes: set[Shape]
     """The heights and widths that occur."""
+    fingerprints: Array
+    """There are none unless they were asked for."""
 
     def twins(self, other: "Digests | None" = None) -> Indices:
         """The position of each record's first earlier twin, or of its first in `other`, or -1."""
@@ -45,22 +48,27 @@ class Digests:
         return twins
 
 
-def digests_of(data: Dataset, progress: Progress | None = None, *, flips: bool = False) -> Digests:
+def digests_of(
+    data: Dataset, progress: Progress | None = None, *, flips: bool = False, near: bool = False
+) -> Digests:
     """Of the stored records, upright, and in BGR if their order is known, unless that `flips`."""
     schema = replace(data.schema, channel_order=data.schema.channel_order or "bgr")
     data = Dataset(data.records, schema, asked_order="rgb" if flips else "bgr").fully_checked()
     words, sizes, done = np.empty((len(data), 2), np.uint64), set(), 0
+    prints = np.empty(len(data) if near else 0, FINGERPRINT)
     threads = 0 if data.records.has_small_records else usable_cores()
     with closing(
-        ordered_map(partial(_of_chunk, data), data.records.chunks(_CHUNK_BYTES), threads)
+        ordered_map(partial(_of_chunk, data, near), data.records.chunks(_CHUNK_BYTES), threads)
     ) as made:
-        for digests, own_sizes in made:
+        for digests, own_sizes, spectra in made:
             start, done = done, done + len(digests)
             words[start:done] = np.frombuffer(b"".join(digests), np.uint64).reshape(-1, 2)
             sizes |= own_sizes
+            if spectra:
+                prints[start:done] = fingerprints_of(np.concatenate(spectra))
             if progress:
                 progress(done, len(data))
-    return Digests(words, sizes)
+    return Digests(words, sizes, prints)
 
 
 def check_comparable(one: Dataset, other: Dataset) -> None:
@@ -70,18 +78,32 @@ def check_comparable(one: Dataset, other: Dataset) -> None:
             own.check_order("bgr")
 
 
-def _of_chunk(data: Dataset, positions: Indices) -> tuple[list[bytes], set[Shape]]:
+def check_near(*searched: tuple[Dataset, Digests]) -> None:
+    """Raises unless fingerprints can tell the copies among these."""
+    for data, digests in searched:
+        if (1, 1) in digests.sizes:
+            raise DataError(f"{data.name} holds vectors, which are no pictures; leave out --near")
+    grays = np.concatenate([are_gray(digests.fingerprints) for _, digests in searched])
+    if grays.any() and not grays.all():  # Red is made a lighter gray than blue.
+        for data, _ in searched:
+            data.check_order("bgr")
+
+
+def _of_chunk(
+    data: Dataset, near: bool, positions: Indices
+) -> tuple[list[bytes], set[Shape], list[Array]]:
     data.records.check(positions)
     block = fetch(data, positions).block(range(len(positions)))
     data.records.check(positions)
     if block is None:
         images = [_picture(data, position) for position in positions.tolist()]
-        return list(map(_digest, images)), {image.shape[1:] for image in images}
+        spectra = [spectra_of(image[None]) for image in images] if near else []
+        return list(map(_digest, images)), {image.shape[1:] for image in images}, spectra
     rows = block.reshape(len(block), -1)
     digests = list(map(partial(xxh3_128_digest, seed=_seed(block.shape[1:], block)), rows))
     for row in np.flatnonzero(_may_be_simpler(block)).tolist():
         digests[row] = _digest(block[row])
-    return digests, {block.shape[2:]}
+    return digests, {block.shape[2:]}, [spectra_of(block)] if near else []
 
 
 def _picture(data: Dataset, position: int) -> Array:

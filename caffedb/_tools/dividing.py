@@ -1,5 +1,6 @@
 """Dealing records to parts of given shares, so that each class has those shares too."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,21 +35,22 @@ def in_folds(labels: Indices, folds: int, seed: int) -> Indices:
     return parts
 
 
-def linked(groups: Indices, twins: Indices) -> Indices:
-    """The groups, with those made one that hold a record and its twin. -1 stands for no twin."""
-    roots = np.arange(groups.max() + 1)
+def linked(groups: Indices, links: Iterable[tuple[Indices, Indices]]) -> Indices:
+    """The groups, with those made one that hold a pair of linked positions."""
+    roots = np.arange(groups.max(initial=-1) + 1)
 
-    def root_of(group: int) -> int:
-        while roots[group] != group:
-            roots[group] = group = roots[roots[group]]
-        return group
+    def roots_of(members: Indices) -> Indices:
+        while ((found := roots[members]) != (higher := roots[found])).any():
+            roots[members] = higher
+        return found
 
-    for position in np.flatnonzero(twins >= 0).tolist():
-        first, second = sorted(root_of(groups[own]) for own in (position, twins[position]))
-        roots[second] = first
-    while (roots != (higher := roots[roots])).any():
-        roots = higher
-    return np.unique(roots, return_inverse=True)[1][groups]
+    for first, second in links:
+        ends = np.stack([groups[first], groups[second]])
+        while ends.size:  # Where several links leave one group, a round makes only one of them.
+            ends = roots_of(ends)
+            ends = np.sort(ends[:, ends[0] != ends[1]], axis=0)
+            np.minimum.at(roots, ends[1], ends[0])
+    return np.unique(roots_of(np.arange(len(roots))), return_inverse=True)[1][groups]
 
 
 def _by_label(labels: Indices, seed: int) -> Indices:

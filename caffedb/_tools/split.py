@@ -15,11 +15,11 @@ from caffedb._dataset.dataset import Dataset
 from caffedb._dataset.pairs import check_can_be_written
 from caffedb._dataset.targets import counts_in_each
 from caffedb._format.arrays import Array, Indices
-from caffedb._loading.digests import digests_of
 from caffedb._schema import infer_kind
 from caffedb._schema.classes import Names, composed
 from caffedb._store.scan import all_labels
 from caffedb._tools.dividing import Memberships, in_folds, in_groups, linked, stratified
+from caffedb._tools.duplicates import links_in
 from caffedb._util.files import StrPath
 from caffedb._util.options import MAX_SEED, Progress, check_whole
 from caffedb._util.wording import counted, quoted, shape_text, some_of, warn
@@ -46,6 +46,7 @@ def split(
     groups: ArrayLike | None = None,
     folds: int | None = None,
     fold: int | None = None,
+    near: bool = False,
     seed: int = 0,
     targets: Database | None = None,
     labels_out: Sequence[StrPath] | None = None,
@@ -65,6 +66,7 @@ def split(
     groups: a number or a text for each record, in the place of `group`.
     folds, fold: divide the records into `folds` parts, and give `val` the part `fold`, from 0. With
         the same seed, the parts together have every record once.
+    near: also keep together the copies that `duplicates` finds with `near`.
     seed: the seed of the random choice.
     targets: a database of masks or vectors with the same keys, unless the Reader has its own or
         the images were built with theirs.
@@ -81,7 +83,7 @@ def split(
     data = whole_dataset_of(
         database, targets, no_targets=no_targets, required=True, stored_order=stored_order
     )
-    choice = Choice(data, val_fraction, group, groups, folds, fold, seed)
+    choice = Choice(data, val_fraction, group, groups, folds, fold, near, seed)
     return choice.write(train, val, labels_out, overwrite, progress)
 
 
@@ -94,6 +96,7 @@ class Choice:
     groups: ArrayLike | None
     folds: int | None
     fold: int | None
+    near: bool
     seed: int
 
     def __post_init__(self) -> None:
@@ -181,7 +184,11 @@ class Choice:
             stated = self._stated_groups()
             are_linked = found < (count if stated is None else stated.max(initial=-1) + 1)
             hint = _ABOUT_PATTERNS * bool(self.group)
-            hint = ", as equal images stay together" if are_linked else hint
+            hint = (
+                f", as {'similar' if self.near else 'equal'} images stay together"
+                if are_linked
+                else hint
+            )
             raise DataError(f"{data.name} has {what}, too few for {wanted} parts{hint}")
         members = self._classes[0]
         if groups is None and np.array_equal(members.records, np.arange(count)):
@@ -215,10 +222,11 @@ class Choice:
         holds_images = (
             not data.schema.target.has_own_database and infer_kind(data.part.form()).is_picture
         )
-        twins = digests_of(data).twins() if holds_images else np.empty(0, np.int64)
-        if not (twins >= 0).any():
+        if not (holds_images or self.near):
             return groups
-        return linked(np.arange(len(data), dtype=np.int64) if groups is None else groups, twins)
+        stated = np.arange(len(data), dtype=np.int64) if groups is None else groups
+        joined = linked(stated, links_in(data, near=self.near))
+        return groups if np.array_equal(joined, stated) else joined
 
     def _stated_groups(self) -> Indices | None:
         if self.group is not None:

@@ -163,6 +163,7 @@ def _check_pair(targets: object, labels_out: object, wanted: str) -> None:
 )
 @click.option("--folds", type=int, metavar="K", help="Divide the records into K folds.")
 @click.option("--fold", type=int, metavar="I", help="The fold that goes to VAL, from 0 to K - 1.")
+@click.option("--near", is_flag=True, help="Also keep together what `duplicates --near` finds.")
 @_parameters.seed
 @_parameters.targets
 @click.option(
@@ -227,32 +228,40 @@ def _spread(shares: dict[str, float]) -> str:
 @click.command(cls=_parameters.Command)
 @click.argument("db", type=PATH)
 @click.argument("other", type=PATH, required=False)
+@click.option(
+    "--near",
+    is_flag=True,
+    help="Also find copies that were resized, stretched, recompressed, mirrored or made gray.",
+)
 @_parameters.stored_order
-def duplicates(db: Path, other: Path | None, stored_order: str | None) -> None:
+def duplicates(db: Path, other: Path | None, near: bool, stored_order: str | None) -> None:
     """List the records whose pixels are repeated, or are also in another database.
 
     Without OTHER, it prints each record of DB whose pixels equal an earlier record's. With OTHER,
-    it prints each that is also there. Copies that were resized or compressed again are not found.
+    it prints each that is also there.
 
     A line has the key and the label, the twin's key and label, and a digest of the pixels, with
-    tabs between them. The lines can be given to --without as they are.
+    tabs between them. --near adds a similarity, which is 1.000 only for equal pixels. The lines can
+    be given to --without as they are.
 
     \b
     Example:
-      caffedb duplicates train_lmdb test_lmdb > leaks.txt
+      caffedb duplicates train_lmdb test_lmdb --near > leaks.txt
       caffedb copy train_lmdb clean_lmdb --without leaks.txt
     """
     from caffedb._tools.duplicates import find_twins
 
     with progress_bar() as progress:
-        found = find_twins(db, other, stored_order, progress)
+        found = find_twins(db, other, near, stored_order, progress)
     count = unlike = 0
     for rows, disagree in found.rows(is_ascii=is_output_ascii()):
         say_rows(rows)
         count, unlike = count + len(rows), unlike + disagree
     where = "an earlier record" if other is None else f"a record of {other}"
-    verb = "has" if count == 1 else "have"
-    summary = (
-        f"{count:,} of {counted(len(found.data), 'record')} in {db} {verb} the pixels of {where}"
-    )
-    say(summary + (f"; the labels disagree for {unlike:,}" if count else ""), err=True)
+    what = "the picture" if near else "the pixels"
+    summary = f"{count:,} of {counted(len(found.data), 'record')} in {db} "
+    summary += f"{'has' if count == 1 else 'have'} {what} of {where}"
+    summary += f"; the labels disagree for {unlike:,}" if count else ""
+    say(summary, err=True)
+    if not near:
+        say("Only exact copies were looked for; --near also finds resized ones.", err=True)

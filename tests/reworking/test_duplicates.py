@@ -110,6 +110,7 @@ def test_the_lines_and_the_summary(cli):
     ]
     assert outcome.err == (
         "2 of 5 records in db have the pixels of an earlier record; the labels disagree for 1\n"
+        "Only exact copies were looked for; --near also finds resized ones.\n"
     )
     Path("twins").write_text(outcome.out, "utf-16")
     assert not cli("copy", "db", "clean", "--without", "twins").err
@@ -124,7 +125,7 @@ def test_the_lines_and_the_summary(cli):
 
 def test_databases_of_other_sizes_get_a_warning(cli):
     outcome = cli("duplicates", build("a", pixels(2, 1, 4, 4)), build("b", pixels(2, 1, 5, 5)))
-    assert "resized copies are not found" in outcome.err
+    assert "to find resized ones, give --near" in outcome.err
 
 
 @pytest.fixture

@@ -23,7 +23,9 @@ from caffedb.reader import dataset_of
 
 KEY_HEADING = re.compile(rf"keys?|{PATH_HEADING.pattern}")
 _LINE_OF_LS = re.compile(r"\d+\t(?P<key>[^\t]+)\t(?P<label>-?\d+)\t[^\t]*\t\d+x\d+x\d+")
-_LINE_OF_DUPLICATES = re.compile(r"(?P<key>[^\t]+)(\t[^\t]+){3}\t(?P<digest>[0-9a-f]{16})")
+_LINE_OF_DUPLICATES = re.compile(
+    r"(?P<key>[^\t]+)(\t[^\t]+){3}\t(?P<digest>[0-9a-f]{16})(\t[01](\.\d+)?)?"
+)
 _ONLY_A_PLACE = re.compile(rb"(row-\d+(/.*)?)?", re.DOTALL)
 """The name in a key that is a number, or in that of a table's row without a path."""
 _KEY, _NAME, _LAST_PART = range(3)

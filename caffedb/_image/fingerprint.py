@@ -1,0 +1,198 @@
+"""Fingerprints that copies of a picture share, and the search for similar ones.
+
+A fingerprint is the lowest frequencies of the picture's cosine transform, as in a perceptual hash.
+It keeps their values and not only their signs, which tells apart things of one outline, such as
+two shirts. Resizing and compression hardly change them, and a mirror only negates the odd ones.
+"""
+
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from itertools import pairwise
+
+import numpy as np
+
+from caffedb._format.arrays import Array, Indices
+
+_HIGHEST_FREQUENCY = 10
+_DOWN, _ACROSS = np.array(
+    [
+        (down, across)
+        for parity in (0, 1)
+        for down in range(_HIGHEST_FREQUENCY + 1)
+        for across in range(parity, _HIGHEST_FREQUENCY + 1, 2)
+        if down**2 + across**2 <= _HIGHEST_FREQUENCY**2
+    ]
+).T
+_FIRST_ODD = int(np.argmax(_ACROSS % 2))
+# Photos fade with the frequency, so without this a bright sky would decide everything.
+_WEIGHTS = np.hypot(_DOWN, _ACROSS)
+
+FINGERPRINT = np.dtype(
+    [
+        ("pattern", np.int8, len(_WEIGHTS)),  # Its direction. The contrast is its length.
+        ("contrast", np.float32),
+        ("brightness", np.float32),
+        ("colour", np.float16, 8),  # A few even frequencies, as shares of brightness and contrast.
+    ]
+)
+
+# The second of each is between a gray picture and a coloured one, as programs make gray unalike.
+_LEAST_SIMILARITY = 0.9865, 0.96
+_BRIGHTNESS_SLACK = 0.01, 0.15
+_BRIGHTNESS_WEIGHT = 6
+_FLAT = 1e-3
+"""Below this share of its brightness, a picture's contrast counts for little."""
+_GRAY, _COLOUR_SLACK, _COLOUR_NOISE = 1e-4, 0.25, 0.02
+
+_ORDERINGS, _KEY_BITS = 8, 64
+_BLOCK, _MARGIN, _MOST_ASKED = 128, 32, 512
+_KEYED_AT_ONCE = 4096
+
+
+def spectra_of(images: Array) -> Array:
+    """Return the low frequencies of NCHW images: of their brightness, and of two colour signals."""
+    _, channels, height, width = images.shape
+    values = images.astype(np.float32, copy=False)
+    if images.dtype != np.uint8:
+        values = np.nan_to_num(values, posinf=0, neginf=0).clip(-1e30, 1e30)
+    spectra = _cosines(height) @ values @ _cosines(width).T
+    mixed = _mixture(channels) @ spectra.reshape(len(images), channels, -1)
+    result: Array = mixed.reshape(len(images), 3, *spectra.shape[2:])
+    return result
+
+
+@lru_cache(1024)
+def _cosines(side: int) -> Array:
+    frequencies = np.arange(_HIGHEST_FREQUENCY + 1)[:, None]
+    waves = np.cos(np.pi * frequencies * (np.arange(side) + 0.5) / side) / side
+    waves[1:] *= np.sqrt(2)
+    waves[side:] = 0
+    # This undoes about the blur of a shrink to that side, which shows in a small picture.
+    blur = np.sinc(np.minimum(frequencies / side, 1) / 2) ** 1.7
+    cosines: Array = (waves / blur).astype(np.float32)
+    return cosines
+
+
+@cache
+def _mixture(channels: int) -> Array:
+    """Three channels are BGR, which is made gray as Pillow and OpenCV do it."""
+    gray = [0.114, 0.587, 0.299] if channels == 3 else np.full(channels, 1 / channels)
+    angles = 2 * np.pi * np.arange(channels) / channels
+    colours = np.stack([np.cos(angles), np.sin(angles)]) * 2 / channels
+    return np.vstack([gray, colours - colours.mean(axis=1, keepdims=True)]).astype(np.float32)
+
+
+def fingerprints_of(spectra: Array) -> Array:
+    prints, brightness = np.empty(len(spectra), FINGERPRINT), spectra[:, 0, 0, 0]
+    pattern = spectra[:, 0, _DOWN, _ACROSS] * _WEIGHTS
+    pattern[:, 0] = _FLAT * np.abs(brightness) + 1e-30  # So blank pictures have one direction.
+    contrast = np.linalg.norm(pattern, axis=1)
+    colour = spectra[:, 1:, :2, :3:2].reshape(len(spectra), -1)
+    prints["pattern"] = np.rint(pattern * (127 / np.abs(pattern).max(axis=1, keepdims=True)))
+    prints["contrast"], prints["brightness"] = contrast, brightness
+    prints["colour"] = (colour / (np.abs(brightness) + contrast)[:, None]).clip(-1e3, 1e3)
+    return prints
+
+
+def are_gray(prints: Array) -> Array:
+    result: Array = (np.abs(prints["colour"]) < _GRAY).all(axis=1)
+    return result
+
+
+def similar(
+    prints: Array, asked: Indices, others: Array, known: Indices
+) -> Iterator[tuple[Indices, Indices, Array]]:
+    """Yield some positions of `asked` and of `known`, and how similar each pair of them is.
+
+    That is 0 for those that are no copies, and for a record and itself. Pairs may be repeated.
+
+    Both sets are sorted by a random key that similar pictures mostly share, and each picture is
+    compared with a fixed number of neighbours. So the work grows with the number of pictures,
+    however alike they are. A pair that one key parts, another brings together.
+    """
+    random, is_itself = np.random.RandomState(0), prints is others and asked is known
+    for _ in range(_ORDERINGS if len(asked) and len(known) else 0):
+        directions = random.standard_normal((len(_WEIGHTS), _KEY_BITS)).astype(np.float32)
+        sample = others[known[:: len(known) // _KEYED_AT_ONCE + 1]]
+        middles = np.median(_projected(sample, directions), axis=0)
+        keys = _keys(others, known, directions, middles)
+        order = np.argsort(keys, kind="stable")
+        keys, neighbours = keys[order], known[order]
+        own_keys, own = keys, neighbours
+        if not is_itself:
+            order = np.argsort(own_keys := _keys(prints, asked, directions, middles))
+            own_keys, own = own_keys[order], asked[order]
+        del order
+        starts = np.searchsorted(own_keys, keys[_BLOCK - 1 : -1 : _BLOCK], side="right").tolist()
+        for block, (start, stop) in enumerate(pairwise([0, *starts, len(own)])):
+            columns = neighbours[max(block * _BLOCK - _MARGIN, 0) : (block + 1) * _BLOCK + _MARGIN]
+            for first in range(start, stop, _MOST_ASKED):
+                rows = own[first : min(first + _MOST_ASKED, stop)]
+                ours, theirs = prints[rows], others[columns]
+                cosines = _cosines_between(ours, theirs)
+                if is_itself:
+                    cosines *= rows[:, None] != columns
+                if (may_be := cosines.max(axis=1) >= min(_LEAST_SIMILARITY)).any():
+                    yield (
+                        rows[may_be],
+                        columns,
+                        _similarities(ours[may_be], theirs, cosines[may_be]),
+                    )
+
+
+def _directions(prints: Array) -> tuple[Array, Array]:
+    """The even and the odd part of each pattern, which together have the length 1."""
+    patterns = prints["pattern"].astype(np.float32)
+    patterns /= np.sqrt(np.einsum("ij,ij->i", patterns, patterns))[:, None]
+    return patterns[:, :_FIRST_ODD], patterns[:, _FIRST_ODD:]
+
+
+def _projected(prints: Array, directions: Array) -> Array:
+    """The same for a picture and its mirror image."""
+    even, odd = _directions(prints)
+    result: Array = even @ directions[:_FIRST_ODD] + np.abs(odd @ directions[_FIRST_ODD:])
+    return result
+
+
+def _keys(prints: Array, positions: Indices, directions: Array, middles: Array) -> Array:
+    keys = np.empty(len(positions), np.uint64)
+    for first in range(0, len(positions), _KEYED_AT_ONCE):
+        rows = slice(first, first + _KEYED_AT_ONCE)
+        bits = _projected(prints[positions[rows]], directions) > middles
+        keys[rows] = np.packbits(bits).view(">u8")
+    return keys
+
+
+def _cosines_between(ours: Array, theirs: Array) -> Array:
+    """Of each pair of patterns, as they are or with one mirrored."""
+    (even, odd), (other_even, other_odd) = _directions(ours), _directions(theirs)
+    result: Array = even @ other_even.T + np.abs(odd @ other_odd.T)
+    return result
+
+
+def _similarities(ours: Array, theirs: Array, cosines: Array) -> Array:
+    """One less the squared difference of two pictures, as a share of their squared contrasts."""
+    is_mixed = are_gray(ours)[:, None] != are_gray(theirs)
+    least, slack = (
+        np.where(is_mixed, np.float32(mixed), np.float32(alike))
+        for alike, mixed in (_LEAST_SIMILARITY, _BRIGHTNESS_SLACK)
+    )
+    contrast, level = ours["contrast"][:, None], ours["brightness"][:, None]
+    scale = np.maximum(contrast, theirs["contrast"])
+    a, b = contrast / scale, theirs["contrast"] / scale
+    offset = np.abs(level - theirs["brightness"]) - slack * np.abs(level + theirs["brightness"]) / 2
+    offset = _BRIGHTNESS_WEIGHT * offset.clip(0) / scale
+    similarities = (2 * a * b * cosines - offset**2) / (a**2 + b**2)
+    are_copies = (similarities >= least) & (is_mixed | _have_one_colour(ours, theirs))
+    result: Array = similarities * are_copies
+    return result
+
+
+def _have_one_colour(ours: Array, theirs: Array) -> Array:
+    """A red shirt is no copy of a blue one."""
+    colours, others = ours["colour"].astype(np.float32), theirs["colour"].astype(np.float32)
+    squares = np.square(colours).sum(axis=1)[:, None] + np.square(others).sum(axis=1)
+    result: Array = (
+        squares - 2 * colours @ others.T <= _COLOUR_SLACK**2 * squares + _COLOUR_NOISE**2
+    )
+    return result
