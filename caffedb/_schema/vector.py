@@ -104,7 +104,7 @@ class Vector(Target):
             )
 
     def draw(self, tile: "Tile", target: Array, names: Names) -> None:
-        tile.caption = tile.numbers(np.ravel(target), names, most_lines=3)
+        tile.caption += tile.numbers(np.ravel(target), names, most_lines=3)
 
     def draw_alone(self, tile: "Tile", record: Array, names: Names) -> None:
         tile.show(record, names)

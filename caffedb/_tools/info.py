@@ -1,7 +1,9 @@
 """What a database or a mean file holds."""
 
+from bisect import bisect_right
 from collections import Counter
 from dataclasses import dataclass
+from itertools import accumulate
 
 from caffedb._dataset.targets import box_counts, total_counts
 from caffedb._format.arrays import Shape
@@ -50,6 +52,16 @@ class DatabaseInfo:
     how many records are above 0 there. None for other vectors, and for images."""
     label_names: list[str] | None = None
     """The names for `label_counts`. They differ from `class_names` in a label database."""
+
+    @property
+    def heights(self) -> tuple[int, float, int] | None:
+        """The least, the median and the greatest height, or None if there are no records."""
+        return spread_of(self.shapes, axis=1)
+
+    @property
+    def widths(self) -> tuple[int, float, int] | None:
+        """The least, the median and the greatest width, or None if there are no records."""
+        return spread_of(self.shapes, axis=2)
 
 
 @public
@@ -104,6 +116,17 @@ def info(
         target_counts=counts,
         label_names=_listed(data.schema.names_of_labels),
     )
+
+
+def spread_of(shapes: Counter[Shape], axis: int) -> tuple[int, float, int] | None:
+    if not shapes:
+        return None
+    sides, counts = zip(
+        *sorted((shape[axis], count) for shape, count in shapes.items()), strict=True
+    )
+    ends = list(accumulate(counts))
+    middle = sum(sides[bisect_right(ends, place // 2)] for place in (ends[-1] - 1, ends[-1]))
+    return sides[0], middle / 2 if middle % 2 else middle // 2, sides[-1]
 
 
 def _listed(names: Names | None) -> list[str] | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from PIL import Image, PngImagePlugin
 
 from caffedb._format.arrays import Array
-from caffedb._image.tile import to_picture
+from caffedb._image.display import Display
 from caffedb._util.staging import staged
 from caffedb.errors import DataError
 
@@ -16,7 +16,7 @@ _MARK = "Drawn by caffedb show"
 
 def array_picture(name: object, image: Array, order: str | None) -> Image.Image:
     check_has_order(name, image, order)
-    return to_picture(image, order)
+    return Display(order).picture_of(image)
 
 
 def check_has_order(name: object, image: Array, order: str | None) -> None:

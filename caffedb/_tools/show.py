@@ -3,8 +3,7 @@
 import math
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +11,16 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from caffedb._dataset.dataset import Dataset
-from caffedb._dataset.targets import decoded_boxes
 from caffedb._format.arrays import CHANNEL_COUNTS, Array, Shape, as_numbers
-from caffedb._image.tile import LINE, Tile, fitted, font
-from caffedb._loading.fetch import read_one
+from caffedb._image.display import Display
+from caffedb._image.tile import LINE, Tile, drawable, fitted, font, number_text, shortened
 from caffedb._loading.order import permutation
-from caffedb._schema import CLASS, Target, infer_kind, kind_of_label
-from caffedb._schema.classes import Names
+from caffedb._schema import Target, kind_of_label
 from caffedb._schema.merging import doubt_of_kind
 from caffedb._store.scan import labels_and_shapes
+from caffedb._tools.gallery import Gallery, Item
 from caffedb._tools.pictures import (
     PICTURE_FORMATS,
-    array_picture,
     check_has_order,
     has_mark,
     save_picture,
@@ -31,42 +28,35 @@ from caffedb._tools.pictures import (
 from caffedb._tools.select import Labels, files_of, selected
 from caffedb._util.options import CHANNEL_ORDERS, MAX_SEED, check_choice, check_whole
 from caffedb._util.staging import check_file_target, check_spares_inputs
-from caffedb._util.wording import counted, shape_text, warn
+from caffedb._util.wording import counted, printable, shape_text, warn
 from caffedb.blob import load_mean
 from caffedb.datum import Boxes
 from caffedb.errors import DataError, UsageError
 from caffedb.reader import Reader, mean_file_in, whole_dataset_of
 
-_SMALLEST_TILE, _LARGEST_TILE, _MEAN_TILE = 84, 160, 256
-_GAP, _CAPTION = 6, 18
-_MOST_TILES = 4096
+_SMALLEST_TILE, _MARKED_TILE, _MEAN_TILE, _LARGEST_TILE = 84, 160, 256, 1024
+_USUAL_WIDTH, _USUAL_AREA = 1700, 1600 * 1000
+_GAP, _LEGEND_WIDTH, _LEGEND_LINE, _MOST_CAPTION_LINES = 6, 140, 18, 4
+_MOST_TILES, _TILE_LIMITS, _MOST_PIXELS = 4096, (32, 4096), 1 << 27
 
 
-@dataclass(frozen=True)
-class _Item:
-    """What a tile shows."""
-
-    image: Array
-    targets: Sequence[tuple[Target, Any, Names]]
-    """Each with its kind and its names."""
-    kind: Target = CLASS
-    """Of the image itself, which may be a record of a label database."""
-    names: Names = ()
-
-    def drawn(self, tile: Tile) -> Tile:
-        self.kind.draw_alone(tile, self.image, self.names)
-        for kind, target, names in self.targets:
-            kind.draw(tile, target, names)
-        return tile
-
-
-def grid(database: Any, *, limit: int = 40, channel_order: str | None = None) -> Image.Image:
-    """Return a picture of the first images, each above its label and class name.
+def grid(
+    database: Any,
+    *,
+    limit: int = 40,
+    tile: int | None = None,
+    captions: Iterable[object] | None = None,
+    channel_order: str | None = None,
+) -> Image.Image:
+    """Return a picture of the first images, each above its label and its file name or key.
 
     database: a path, several paths or a Reader. To see other records, pass a slice or a selection
         of a Reader. It may also be a Batch, an NCHW or NHW array or tensor, a list of CHW ones, a
         mean image or a mean file.
     limit: how many images to draw, at most 4096.
+    tile: the longer side of each image, from 32 to 4096 pixels. By default, a few large images are
+        drawn large, and many are drawn small.
+    captions: a text or a number to write under each image, such as a model's prediction.
     channel_order: "rgb" or "bgr", for arrays and for a database that does not record its order.
 
     Masks, keypoints and SSD's boxes are drawn over their images, a picture that is a target stands
@@ -75,17 +65,22 @@ def grid(database: Any, *, limit: int = 40, channel_order: str | None = None) ->
     """
     check_whole("limit", limit, least=1, most=_MOST_TILES)
     check_choice("channel_order", channel_order, CHANNEL_ORDERS)
+    _check_tile(tile)
     if isinstance(database, Iterator):
         database = list(database)
     is_listed = isinstance(database, list | tuple | set)
     if not isinstance(database, str | os.PathLike | Reader) and not (
         is_listed and all(isinstance(path, str | os.PathLike) for path in database)
     ):
-        return _of_arrays(database, limit, channel_order)
+        return _of_arrays(database, limit, tile, captions, channel_order)
     if file := mean_file_in(database):
-        return _enlarged(array_picture(file, load_mean(file), channel_order))
+        check_has_order(file, mean := load_mean(file), channel_order)
+        return _of_one(mean, tile, captions, channel_order)
     return _of_dataset(
-        whole_dataset_of(database, stored_order=channel_order, makes_pictures=True), limit
+        whole_dataset_of(database, stored_order=channel_order, makes_pictures=True),
+        limit,
+        tile,
+        captions,
     )
 
 
@@ -94,6 +89,7 @@ def save_picture_of(
     output: Path,
     *,
     limit: int,
+    tile: int | None,
     stored_order: str | None,
     targets: Path | None,
     no_targets: bool,
@@ -114,7 +110,7 @@ def save_picture_of(
     if mean_file_in(path):
         if targets or shuffle or start or label or only or without:
             raise UsageError(f"{path} is a mean image, which has no records to choose among")
-        save_picture(grid(path, channel_order=stored_order), output, is_marked=True)
+        save_picture(grid(path, tile=tile, channel_order=stored_order), output, is_marked=True)
         return
     data = whole_dataset_of(
         path, targets, no_targets=no_targets, stored_order=stored_order, makes_pictures=True
@@ -127,52 +123,45 @@ def save_picture_of(
             f"{path}: --start {start} is past the end of {counted(len(data), 'record')}"
         )
     limit = check_whole("limit", limit, least=1, most=_MOST_TILES)
-    save_picture(_of_dataset(data.subset(slice(start, None)), limit), output, is_marked=True)
+    picture = _of_dataset(data.subset(slice(start, None)), limit, _check_tile(tile), None)
+    save_picture(picture, output, is_marked=True)
 
 
-def _of_dataset(data: Dataset, limit: int) -> Image.Image:
+def _check_tile(tile: int | None) -> int | None:
+    least, most = _TILE_LIMITS
+    return None if tile is None else check_whole("tile", tile, least=least, most=most)
+
+
+def _of_dataset(data: Dataset, limit: int, tile: int | None, captions: Any) -> Image.Image:
     if not data:
         raise DataError(f"{data.name}: the database has no records to show")
     if data.targets is None and (doubt := doubt_of_kind(data.part)):
         warn(doubt)
-    orders = [half.served_order if _has_pictures(half) else None for half in data.halves]
-    positions = np.arange(min(len(data), limit), dtype=np.int64)
+    gallery, positions = Gallery(data), np.arange(min(len(data), limit), dtype=np.int64)
     labels, shapes = labels_and_shapes(data.records, positions)
-    schema = data.schema
-    # A Datum needs a label, so it is 0 where there is none.
-    is_bare = data.kind.has_own_database and not labels.any()
-    has_labels = schema.names_of_labels or not is_bare
-
-    def item_at(position: int) -> _Item:
-        image, label = read_one(data, position)
-        targets: list[tuple[Target, Any, Names]]
-        targets = [(CLASS, label, schema.names_of_labels or ())] if has_labels else []
-        if schema.target.is_annotation:
-            targets = _boxes_at(data, position)
-        if (own := data.targets) is not None:
-            targets.append((own.kind, read_one(own, position)[0], own.schema.names or ()))
-        return _Item(image, targets, schema.target, schema.names or ())
-
-    side = _side_for(shapes, has_marks=_has_marks(data.kind))
-    return _sheet(
-        [item_at(at).drawn(Tile(side, (orders[0], orders[-1]))) for at in positions.tolist()]
-    )
+    side, has_label = _side_for(shapes, tile, data.kind), gallery.has_labels(labels)
+    texts = _texts(captions, len(data), len(positions))
+    tiles = [gallery.item(at, has_label=has_label).drawn(side) for at in positions.tolist()]
+    names = map(_traceable, gallery.names(positions), data.records.keys(positions))
+    return _sheet(tiles, texts, list(names))
 
 
-def _has_pictures(data: Dataset) -> bool:
-    return infer_kind(data.part.form()).is_picture
+def _traceable(name: str, key: bytes) -> str:
+    """Where a name cannot be drawn, the running number of its key still leads to the record."""
+    number = printable(key).removesuffix(name).rstrip("_")
+    return f"{name} {number}".strip() if "?" in drawable(name) else name
 
 
-def _boxes_at(data: Dataset, position: int) -> list[tuple[Target, Any, Names]]:
-    try:
-        boxes = decoded_boxes(data, position)
-    except DataError as error:
-        warn(f"{error}; its image is shown without them")
-        return []
-    return [] if boxes is None else [(data.schema.target, boxes, data.schema.names or ())]
+def _of_one(image: Array, tile: int | None, captions: Any, order: str | None) -> Image.Image:
+    side = tile or _tile_size(max(image.shape), _MEAN_TILE, _LARGEST_TILE)
+    if captions is None:
+        return fitted(Display(order).picture_of(image), side)
+    return _sheet([Item(image, (), [Display(order)]).drawn(side)], _texts(captions, 1, 1))
 
 
-def _of_arrays(given: Any, limit: int, order: str | None) -> Image.Image:
+def _of_arrays(
+    given: Any, limit: int, tile: int | None, captions: Any, order: str | None
+) -> Image.Image:
     images, labels = given, None
     if isinstance(given, tuple | list) and len(given) in (2, 3) and _is_batch(*given[:2]):
         images, labels = given[:2]
@@ -180,24 +169,26 @@ def _of_arrays(given: Any, limit: int, order: str | None) -> Image.Image:
     if not isinstance(images, list | tuple):
         images = _numbers(images)
         if images.ndim == 2 or (images.ndim == 3 and _is_one_image(images.shape)):
-            return _enlarged(array_picture("the array", _as_chw(images), order))
+            check_has_order("the array", _as_chw(images), order)
+            return _of_one(_as_chw(images), tile, captions, order)
     chosen = [_as_chw(_numbers(image)) for image in images[:limit]]
     if not chosen:
         raise DataError("there are no images to show")
     for image in chosen:
         check_has_order("the array", image, order)
     own = [None] * len(chosen) if labels is None else labels
-    items = [_item_of_a_batch(*pair) for pair in zip(chosen, own, strict=False)]
-    has_marks = any(_has_marks(kind) for kind, _, _ in items[0].targets)
-    side = _side_for([image.shape for image in chosen], has_marks=has_marks)
-    return _sheet([item.drawn(Tile(side, (order, order))) for item in items])
+    items = [_item_of_a_batch(*pair, order) for pair in zip(chosen, own, strict=False)]
+    kinds = (kind for kind, _, _ in items[0].targets)
+    side = _side_for([image.shape for image in chosen], tile, *kinds)
+    return _sheet([item.drawn(side) for item in items], _texts(captions, len(images), len(items)))
 
 
-def _item_of_a_batch(image: Array, label: Any) -> _Item:
+def _item_of_a_batch(image: Array, label: Any, order: str | None) -> Item:
     if isinstance(label, dict):  # As torchvision's detectors take boxes, in pixels.
         corners = _numbers(label["boxes"]) / np.array(image.shape[:0:-1] * 2)
         label = Boxes(corners, _numbers(label["labels"]), _numbers(label["difficult"]))
-    return _Item(image, [] if label is None else [(kind_of_label(label), label, ())])
+    targets = [] if label is None else [(kind_of_label(label), label, ())]
+    return Item(image, targets, [Display(order)])
 
 
 def _is_batch(images: Any, labels: Any) -> bool:
@@ -225,43 +216,77 @@ def _as_chw(image: Array) -> Array:
     return image if image.ndim == 3 else image[None]
 
 
-def _has_marks(kind: Target) -> bool:
-    """Lines and dots would hide a small tile."""
-    return kind.is_annotation or kind.has_coordinates
+def _texts(captions: Any, count: int, drawn: int) -> list[str]:
+    if captions is None:
+        return []
+    if isinstance(captions, str | bytes | Mapping) or not isinstance(captions, Iterable):
+        raise UsageError("captions is a list, with a text or a number for each image")
+    if len(given := list(captions)) not in (count, drawn):
+        raise UsageError(
+            f"there are {counted(len(given), 'caption')} for {counted(count, 'image')}; give one "
+            "for each, in their order"
+        )
+    plain = (own.tolist() if hasattr(own, "tolist") else own for own in given[:drawn])
+    return [number_text(own) if isinstance(own, float) else str(own) for own in plain]
 
 
-def _side_for(shapes: Sequence[Shape], *, has_marks: bool) -> int:
-    least = _LARGEST_TILE if has_marks else _SMALLEST_TILE
+def _side_for(shapes: Sequence[Shape], tile: int | None, *kinds: Target) -> int:
+    if tile and len(shapes) * tile**2 > _MOST_PIXELS:
+        raise UsageError(
+            f"{len(shapes):,} tiles of {tile:,} pixels make too large a picture; lower --tile or "
+            "--limit"
+        )
+    # Lines and dots would hide a small tile.
+    has_marks = any(kind.is_annotation or kind.has_coordinates for kind in kinds)
+    least = _MARKED_TILE if has_marks else _SMALLEST_TILE
+    most = min(max(math.isqrt(_USUAL_AREA // len(shapes)), _MARKED_TILE), _LARGEST_TILE)
     sides = (max(shape[1:]) for shape in shapes if math.prod(shape) > max(shape))
-    return _tile_size(max(sides, default=least), least, _LARGEST_TILE)
+    return tile or _tile_size(max(sides, default=least), least, most)
 
 
-def _sheet(tiles: Sequence[Tile]) -> Image.Image:
-    side, width = tiles[0].side, tiles[0].width + _GAP
-    columns = min(len(tiles), max(8, math.isqrt(len(tiles))) // (tiles[0].width // side))
-    height = side + _CAPTION + LINE * (max(len(tile.caption) for tile in tiles) - 1) + _GAP
-    legend = sorted({entry for tile in tiles for entry in tile.legend})
-    bottom = -(-len(tiles) // columns) * height + _GAP
-    legend_height = -(-len(legend) // columns) * _CAPTION
-    sheet = Image.new("RGB", (columns * width + _GAP, bottom + legend_height), "white")
+def _sheet(tiles: Sequence[Tile], texts: Sequence[str], names: Sequence[str] = ()) -> Image.Image:
+    for tile, text in zip(tiles, texts, strict=False):
+        tile.caption += _wrapped(text, tile.width)
+    pictures = [tile.picture for tile in tiles if tile.picture]
+    width, tallest = tiles[0].width + _GAP, max(picture.height for picture in pictures)
+    lines = max(len(tile.caption) for tile in tiles)
+    height = tallest + LINE * (lines + bool(names)) + 4 + _GAP
+    most_columns = max(min(8, _USUAL_WIDTH // width), math.isqrt(len(tiles) * height // width), 1)
+    rows = math.ceil(len(tiles) / most_columns)
+    columns, bottom = math.ceil(len(tiles) / rows), rows * height + _GAP
+    legend = sorted({entry for tile in tiles for entry in tile.legend.items()})
+    across = max(columns * width // _LEGEND_WIDTH, 1)
+    size = columns * width + _GAP, bottom + math.ceil(len(legend) / across) * _LEGEND_LINE
+    sheet = Image.new("RGB", size, "white")
     pen = ImageDraw.Draw(sheet)
-    for number, tile in enumerate(tiles):
+    for number, (tile, picture) in enumerate(zip(tiles, pictures, strict=True)):
         left, top = _GAP + number % columns * width, _GAP + number // columns * height
-        if picture := tile.picture:
-            sheet.paste(
-                picture,
-                (left + (tile.width - picture.width) // 2, top + (side - picture.height) // 2),
-            )
-        tile.write(pen, tile.caption, left, top + side + 2)
-    for number, (_, text, colour) in enumerate(legend):
-        left, top = _GAP + number % columns * width, bottom + number // columns * _CAPTION
+        corner = left + (tile.width - picture.width) // 2, top + (tallest - picture.height) // 2
+        sheet.paste(picture, corner)
+        tile.write(pen, tile.caption, left, top + tallest + 2)
+        if names:
+            name = shortened(names[number], tile.width, keeps_end=True)
+            tile.write(pen, [name], left, top + tallest + 2 + LINE * len(tile.caption), "dimgray")
+    entry_width = columns * width // across
+    for place, (number, (name, colour)) in enumerate(legend):
+        left, top = _GAP + place % across * entry_width, bottom + place // across * _LEGEND_LINE
         pen.rectangle((left, top + 2, left + 11, top + 13), colour, "gray")
-        pen.text((left + 16, top), text, "black", font(12))
+        pen.text(
+            (left + 16, top), shortened(f"{number} {name}", entry_width - 22), "black", font(12)
+        )
     return sheet
 
 
-def _enlarged(picture: Image.Image) -> Image.Image:
-    return fitted(picture, _tile_size(max(picture.size), _MEAN_TILE, 4 * _MEAN_TILE))
+def _wrapped(text: str, width: int) -> list[str]:
+    lines: list[str] = []
+    for paragraph in text.splitlines():
+        lines.append("")
+        for word in map(drawable, paragraph.split()):
+            is_full = lines[-1] and font(12).getlength(f"{lines[-1]} {word}") > width
+            if is_full and len(lines) < _MOST_CAPTION_LINES:
+                lines.append("")
+            lines[-1] = f"{lines[-1]} {word}".lstrip()
+    return [shortened(line, width) for line in lines[:_MOST_CAPTION_LINES]]
 
 
 def _tile_size(side: int, least: int, most: int) -> int:

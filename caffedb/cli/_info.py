@@ -20,6 +20,8 @@ def info_json(info: DatabaseInfo | MeanInfo) -> str:
         "kind": "database",
         "count": info.count,
         "shapes": {shape_text(shape): count for shape, count in info.shapes.most_common()},
+        "heights": _named(info.heights),
+        "widths": _named(info.widths),
         "storage": info.storage,
         "labels": dict(sorted(info.label_counts.items())),
         "first_key": info.first_key,
@@ -36,6 +38,10 @@ def info_json(info: DatabaseInfo | MeanInfo) -> str:
     return json.dumps(fields, indent=2, default=lambda key: key.decode(errors="backslashreplace"))
 
 
+def _named(spread: tuple[int, float, int] | None) -> dict[str, float] | None:
+    return spread and dict(zip(("least", "median", "greatest"), spread, strict=True))
+
+
 def _sorted(counts: Counter[int] | None) -> dict[int, int] | None:
     return None if counts is None else dict(sorted(counts.items()))
 
@@ -50,6 +56,9 @@ def info_text(info: DatabaseInfo | MeanInfo) -> str:
     if info.box_counts is not None:
         rows["format"] = "SSD's AnnotatedDatum: images with boxes"
     rows["shapes"] = _counts(Counter({shape_text(shape): n for shape, n in info.shapes.items()}))
+    for title, spread in {"height": info.heights, "width": info.widths}.items():
+        if spread and len(info.shapes) > 1:
+            rows[title] = "least {:,}, median {:,}, greatest {:,}".format(*spread)
     rows["storage"] = _counts(info.storage)
     if info.channel_order:
         rows["channel order"] = info.channel_order.upper()

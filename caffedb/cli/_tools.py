@@ -59,9 +59,9 @@ def mean(db: Path, out: Path | None, decode: str, ray: str | None, overwrite: bo
 def info(path: Path, targets: Path | None, as_json: bool) -> None:
     """Describe a database or a mean file.
 
-    For a database, it prints the number of records, their shapes, how they are stored, and how many
-    have each label. For masks, it counts each class's pixels. For a mean file, it prints the shape
-    and each channel's mean.
+    For a database, it prints the number of records, their shapes and sizes, how they are stored,
+    and how many have each label. For masks, it counts each class's pixels. For a mean file, it
+    prints the shape and each channel's mean.
 
     \b
     Example:
@@ -115,6 +115,12 @@ def ls(db: Path, **choice: Any) -> None:
     metavar="N",
     help="How many records to draw. The default is 40.",
 )
+@click.option(
+    "--tile",
+    type=int,
+    metavar="N",
+    help="The longer side of each image in pixels. By default, a few large images are drawn large.",
+)
 @click.option("--shuffle", is_flag=True, help="Draw a random choice of the records.")
 @_parameters.seed
 @click.option(
@@ -134,7 +140,7 @@ def show(path: Path, output: Path, **options: Any) -> None:
     \b
     Example:
       caffedb show train_lmdb -o grid.png
-      caffedb show images_lmdb --shuffle
+      caffedb show images_lmdb --shuffle --limit 6 --tile 480
     """
     from caffedb._tools.show import save_picture_of
 

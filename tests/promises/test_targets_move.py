@@ -329,6 +329,6 @@ def test_show_draws_keypoints_where_they_are():
     source = sources.arrays(np.zeros((1, 1, 20, 40), "u1"), points, target_kind="keypoints")
     caffedb.build(source, "x", labels_out="y")
     for sheet in (caffedb.grid("x"), caffedb.grid(Reader("x", targets="y").read())):
-        tile = np.asarray(sheet)[46:126, 6:166]  # It is four times the image, and centred.
+        tile = np.asarray(sheet)[6:86, 6:166]  # It is four times the image.
         rows, columns = np.nonzero(tile.any(axis=2))
         assert np.abs([columns.mean() - 121.5, rows.mean() - 17.5]).max() <= 0.5

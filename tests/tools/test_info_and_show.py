@@ -19,6 +19,8 @@ def test_info(cli):
         "kind": "database",
         "count": 21,
         "shapes": {"3x4x5": 20, "3x2x2": 1},
+        "heights": {"least": 2, "median": 4, "greatest": 4},
+        "widths": {"least": 2, "median": 5, "greatest": 5},
         "storage": {"uint8": 20, "float32": 1},
         "labels": {"-1": 1, "0": 5, "1": 15},
         "first_key": "00000000",
@@ -36,11 +38,22 @@ def test_info(cli):
     for line in (
         "records 21",
         "shapes 3x4x5 (20), 3x2x2 (1)",
+        "height least 2, median 4, greatest 4",
+        "width least 2, median 5, greatest 5",
         r"last key z\n",
         "0 cat 5 ##########",
     ):
         assert line in lines
     assert r"1 d\x1b[2Jog 15 " + "#" * 30 in lines
+
+
+@pytest.mark.parametrize("heights", [[7], [9, 2], [3, 3, 8, 1], [5, 1, 1, 9, 6], [4, 2, 2, 4]])
+def test_the_median_size(heights):
+    write_images("db", [pixels(1, height, 2 * height + 1) for height in heights], heights)
+    found = caffedb.info("db")
+    assert found.heights == (min(heights), np.median(heights), max(heights))
+    assert found.widths == tuple(2 * height + 1 for height in found.heights)
+    assert caffedb.info(caffedb.Reader("db")[:0]).heights is None
 
 
 def test_info_of_a_mean(cli):

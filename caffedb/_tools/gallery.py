@@ -1,0 +1,95 @@
+"""What the tile of a record shows, in a picture and on the page of `browse` alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from caffedb._dataset.dataset import Dataset
+from caffedb._dataset.targets import decoded_boxes
+from caffedb._format.arrays import Array, Indices
+from caffedb._image.display import Display
+from caffedb._image.tile import Tile
+from caffedb._loading.fetch import read_one
+from caffedb._schema import CLASS, Target, infer_kind
+from caffedb._schema.classes import Names
+from caffedb._store.keys import name_in_key, number_widths, repeats_a_number, running_width
+from caffedb._util.wording import printable, warn
+from caffedb.errors import DataError
+
+_SAMPLED_KEYS = 1024
+
+
+@dataclass(frozen=True)
+class Item:
+    image: Array
+    targets: Sequence[tuple[Target, Any, Names]]
+    """Each with its kind and its names."""
+    displays: Sequence[Display]
+    """For the image, and last for a target that is one."""
+    kind: Target = CLASS
+    """Of the image itself, which may be a record of a label database."""
+    names: Names = ()
+
+    def drawn(self, side: int) -> Tile:
+        tile = Tile(side, self.displays)
+        self.kind.draw_alone(tile, self.image, self.names)
+        for kind, target, names in self.targets:
+            kind.draw(tile, target, names)
+        return tile
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """It reads no more than it is asked to show, so that a huge database appears at once."""
+
+    data: Dataset
+
+    def has_labels(self, labels: Indices) -> bool:
+        """To judge by some of them. A Datum needs one, so it is 0 where there is none."""
+        schema, kind = self.data.schema, self.data.kind
+        is_bare = (kind.has_own_database or not schema.is_labelled) and not labels.any()
+        return not schema.target.is_annotation and bool(schema.names_of_labels or not is_bare)
+
+    def item(self, position: int, *, has_label: bool) -> Item:
+        data, schema = self.data, self.data.schema
+        image, label = read_one(data, position)
+        targets: list[tuple[Target, Any, Names]]
+        targets = [(CLASS, label, schema.names_of_labels or ())] if has_label else []
+        if schema.target.is_annotation:
+            targets = self._boxes_at(position)
+        displays = [_display_of(data, image)]
+        if (own := data.targets) is not None:
+            targets.append((own.kind, target := read_one(own, position)[0], own.schema.names or ()))
+            displays.append(_display_of(own, target))
+        return Item(image, targets, displays, schema.target, schema.names or ())
+
+    def names(self, positions: Indices) -> list[str]:
+        """Each record's file name, or else its key."""
+        width = self._running_width
+        return [
+            printable(name_in_key(key, width) or key if key[width : width + 1] == b"_" else key)
+            for key in self.data.records.keys(positions)
+        ]
+
+    @cached_property
+    def _running_width(self) -> int:
+        records = self.data.records.whole()
+        keys = records.keys(np.arange(min(len(records), _SAMPLED_KEYS), dtype=np.int64))
+        return running_width(keys[0], number_widths(keys), repeats=repeats_a_number(keys))
+
+    def _boxes_at(self, position: int) -> list[tuple[Target, Any, Names]]:
+        try:
+            boxes = decoded_boxes(self.data, position)
+        except DataError as error:
+            warn(f"{error}; its image is shown without them")
+            return []
+        schema = self.data.schema
+        return [] if boxes is None else [(schema.target, boxes, schema.names or ())]
+
+
+def _display_of(half: Dataset, image: Array) -> Display:
+    is_in_colour = len(image) in (3, 4) and infer_kind(half.part.form()).is_picture
+    return Display(half.served_order if is_in_colour else None)
