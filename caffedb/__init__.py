@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from caffedb._loading.batches import Batches, BatchWithPositions
     from caffedb._loading.render import Batch
     from caffedb._loading.transform import Transform
+    from caffedb._tools.browse import Browser, browse
     from caffedb._tools.download import download
     from caffedb._tools.duplicates import duplicates
     from caffedb._tools.export import export
@@ -48,6 +49,7 @@ else:
             "_loading.batches": "Batches BatchWithPositions",
             "_loading.render": "Batch",
             "_loading.transform": "Transform",
+            "_tools.browse": "Browser browse",
             "_tools.download": "download",
             "_tools.duplicates": "duplicates",
             "_tools.export": "export",
@@ -89,6 +91,7 @@ __all__ = [
     "BatchWithPositions",
     "Batches",
     "Boxes",
+    "Browser",
     "ChannelStats",
     "DataError",
     "DataWarning",
@@ -110,6 +113,7 @@ __all__ = [
     "array_to_blob",
     "array_to_datum",
     "blob_to_array",
+    "browse",
     "build",
     "channel_stats",
     "compute_mean",

@@ -1,8 +1,10 @@
 import os
+import queue
 import random
 import re
 import shutil
 import sys
+import webbrowser
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -83,6 +85,16 @@ def seeded():
 @pytest.fixture
 def cli(capfd, here):
     return CommandLine(capfd, here)
+
+
+@pytest.fixture
+def settings(here, monkeypatch):
+    """Keeps `browse` from the user's own marks and web browser. It returns the opened addresses."""
+    for name in ("XDG_CONFIG_HOME", "APPDATA", *["HOME"] * (sys.platform == "darwin")):
+        monkeypatch.setenv(name, str(here / "settings"))
+    opened = queue.Queue()
+    monkeypatch.setattr(webbrowser, "open", opened.put)
+    return opened
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,9 @@ import itertools
 import os
 import re
 import shlex
+import shutil
 import struct
+import subprocess
 import sys
 from pathlib import Path
 
@@ -178,6 +180,34 @@ def records(path):
     ]
 
 
+@contextlib.contextmanager
+def serving(*arguments, python=sys.executable):
+    """Runs `caffedb browse`, and gives the address that it prints."""
+    command = [python, "-m", "caffedb", "browse", "--no-open", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server.stdout.readline().strip()
+        finally:
+            server.kill()
+
+
+def run_isolated(cases, **variables):
+    """Runs a file of tests where loopback is the only network."""
+    isolated = ["unshare", "--net", "--map-root-user"]
+    require(shutil.which("ip") and shutil.which("unshare"), "iproute2 and unshare")
+    require(not subprocess.call([*isolated, "true"]), "network namespaces")
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", cases]
+    done = subprocess.run(
+        [*isolated, "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *command],
+        env={**os.environ, **variables},
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "skipped" not in done.stdout.splitlines()[-1]
+
+
 def run_page(cli, page):
     """Runs the examples of a page, checks what they print, and returns the Python's variables.
 
@@ -207,7 +237,11 @@ def run_page(cli, page):
         elif language == "sh":
             for line in re.findall(r"^caffedb .*", code, re.M):
                 command, _, file = line.partition(" > ")
-                outcome = cli(*_arguments(command))
+                if (arguments := _arguments(command))[0] == "browse":
+                    with serving(*arguments[1:]) as address:
+                        printed += f"{address}\n"
+                    continue
+                outcome = cli(*arguments)
                 printed += "".join(re.findall(r"^Warning: .*\n", outcome.err, re.M))
                 if file:
                     Path(file).write_text(outcome.out, "utf-8")

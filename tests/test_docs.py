@@ -33,7 +33,8 @@ PAGES = [
 
 # What each page says that it starts from. These are the names of fixtures.
 INPUTS = {
-    "README.md": ["downloads", "photos", "zipped_photos", "parquet", "scans"],
+    "README.md": ["downloads", "photos", "zipped_photos", "parquet", "scans", "settings"],
+    "docs/browsing.md": ["photos", "settings"],
     "docs/building.md": ["downloads", "cifar", "photos", "arrays", "hdf5"],
     "docs/caffe.md": ["photos"],
     "docs/editing.md": ["photos", "leveldb"],

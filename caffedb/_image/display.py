@@ -71,7 +71,7 @@ def _palette() -> list[Colour]:
     colours = np.array(list(product(range(0, 256, 51), repeat=3)))
     places = np.cbrt((colours / 255) ** 2.2 @ np.transpose(_TO_CONES)) @ np.transpose(_TO_OKLAB)
     distances = np.linalg.norm(places[:, None] - places, axis=2)
-    stands_out = (np.hypot(*places.T[1:]) > 0.08) & (places[:, 0] > 0.42)
+    stands_out = (np.hypot(*places.T[1:]) > 0.08) & (places[:, 0] > 0.52)
     chosen = [0, len(colours) - 1, colours.tolist().index([255, 0, 0])]
     while len(chosen) < 2 + _PALETTE_SIZE:
         is_free = stands_out & (distances[chosen[-2:]].min(axis=0) > _LEAST_STEP)

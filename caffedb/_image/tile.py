@@ -13,7 +13,7 @@ from caffedb._format.arrays import Array
 from caffedb._image.display import Colour, Display, class_colour
 
 LINE = 14
-_MASK_OPACITY, _SEAM = 150, 2
+_MASK_OPACITY, _SEAM = 130, 2
 _LARGE_SIDE = 400
 """From this on, dots and tags are larger."""
 _FEW_POINTS = 21

@@ -56,6 +56,13 @@ class _Boxes(Target):
         shown = [f"{n} {names[own] if 0 <= own < len(names) else f'of {own}'}" for own, n in counts]
         return some_of(shown, 8) or "no boxes"
 
+    def brief(self, record: bytes, names: Names) -> str:
+        shown = [
+            f"{names[own] if 0 <= own < len(names) else own}{f' x{n}' * (n > 1)}"
+            for own, n in self.count([record]).most_common()
+        ]
+        return some_of(shown, 8) or "no boxes"
+
     def merged(self, old: Names, new: Names, in_full: Callable[[], Names]) -> tuple[Names, Moves]:
         """Label 0 is the background, whatever its name."""
         if new[0] != old[0] and (own := next(filter(self._names_a_class, (old, new)), None)):

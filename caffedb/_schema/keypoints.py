@@ -162,6 +162,10 @@ class _Keypoints(Vector):
         missing = len(numbers) // 2 - len(shown)
         return "; ".join(filter(None, [some_of(shown, 8), f"{missing} missing" * bool(missing)]))
 
+    def brief(self, record: bytes, names: Names) -> str:
+        found, count = len(self.count([record])), len(numbers_of(record)) // 2
+        return f"{found} of " * (found < count) + counted(count, "point")
+
     # Moved and drawn.
 
     def doubt(self, schema: "Schema") -> str | None:

@@ -59,6 +59,9 @@ class _Mask(Picture):
         shown = [names[number] if number < len(names) else number for number in numbers]
         return f"mask of {some_of(shown, 8) or 'ignored pixels'}"
 
+    def brief(self, record: bytes, names: Names) -> str:
+        return self.summary(record, names).removeprefix("mask of ")
+
     def unnamed(self, numbers: Iterable[int], names: Names) -> list[int]:
         return [number for number in super().unnamed(numbers, names) if number != IGNORED]
 

@@ -132,6 +132,10 @@ class Target:
         """What a line of `ls` says of it."""
         return self.name
 
+    def brief(self, record: bytes, names: Names) -> str:
+        """What stands under its tile in a browser, which shows the rest."""
+        return self.summary(record, names)
+
     def unnamed(self, numbers: Iterable[int], names: Names) -> list[int]:
         """Those that need a name and have none. A negative one marks a missing target."""
         return sorted(number for number in numbers if number >= len(names))

@@ -70,6 +70,13 @@ class Vector(Target):
         pairs = zip(names, numbers_of(record), strict=False)
         return some_of([f"{name}={number:g}" for name, number in pairs], 8) or self.name
 
+    def brief(self, record: bytes, names: Names) -> str:
+        """Of tags, only those that it has."""
+        numbers = numbers_of(record)
+        if len(names) == len(numbers) > 1 and {*numbers} <= {-1, 0, 1}:
+            return some_of([names[column] for column in self.count([record])], 8) or "no tags"
+        return self.summary(record, names) if names else some_of([f"{n:.4g}" for n in numbers], 8)
+
     def merged(self, old: Names, new: Names, in_full: Callable[[], Names]) -> tuple[Names, Moves]:
         """Columns can change places, but none can be added."""
         known, offered = ([name.casefold() for name in names] for names in (old, new))

@@ -113,7 +113,7 @@ def other_halves(records: Records) -> list[Path]:
 
 def recorded_half(database: Path) -> Path | None:
     """Where the database that was written with this one was put. A shard's is a shard."""
-    folder = _folder(database)
+    folder = database_folder(database)
     own = next(iter(sidecars_in(folder)), Sidecar())
     if not own.pair.other_half or "\0" in own.pair.other_half:
         return None
@@ -128,7 +128,7 @@ def recorded_half(database: Path) -> Path | None:
 
 def other_half(database: Path) -> Path | None:
     """The database that was written with this one, if it is still there."""
-    folder, other = _folder(database), recorded_half(database)
+    folder, other = database_folder(database), recorded_half(database)
     if not other or not holds_database(other) or real_path(other) == real_path(folder):
         return None
     own = sidecars_in(folder)[0].pair
@@ -137,7 +137,7 @@ def other_half(database: Path) -> Path | None:
     return other if theirs.origins[:1] == own.origins[:1] else None
 
 
-def _folder(database: Path) -> Path:
+def database_folder(database: Path) -> Path:
     return database.parent if database.name == DATA_NAME else database
 
 

@@ -16,7 +16,7 @@ from caffedb._format.gather import Matched, match
 from caffedb._format.spans import LARGE_BYTES, Spans, group_rows
 from caffedb._store.keys import name_in_key
 from caffedb._store.lineage import Lineage, in_a_row
-from caffedb._store.lmdb.advice import Habits, cache_bytes
+from caffedb._store.lmdb.advice import Habits, cache_bytes, release
 from caffedb._store.shard import Shard, ShardSet, open_shards
 from caffedb._util.digest import digest_of
 from caffedb._util.parallel import ranges_of
@@ -63,6 +63,11 @@ class Records:
     def whole(self) -> "Records":
         """All that the files hold."""
         return replace(self, selection=range(self._stored_count))
+
+    def each_database(self) -> Iterator["Records"]:
+        """All records of each, whatever is selected."""
+        for path, own in zip(self.paths, self.databases, strict=True):
+            yield Records((path,), (own,), range(sum(shard.file.count for shard in own.shards)))
 
     def each_shard(self) -> Iterator["Records"]:
         for shard in self.shards:
@@ -339,6 +344,11 @@ class Records:
         if is_in_doubt and not self._habits.goes_on(int(self.selection[position]), 1):
             shard, within = self.locate(position)
             shard.file.ask_for_one(within)
+
+    def release_pages(self) -> None:
+        """Have what was read count as the system's cache, and not as this process's memory."""
+        for shard in self.shards:
+            release(shard.file.buffer)
 
     @cached_property
     def _takes_advice(self) -> bool:

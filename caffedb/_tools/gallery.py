@@ -60,11 +60,17 @@ class Gallery:
         targets = [(CLASS, label, schema.names_of_labels or ())] if has_label else []
         if schema.target.is_annotation:
             targets = self._boxes_at(position)
-        displays = [_display_of(data, image)]
+        displays = [_display_of(data, len(image))]
         if (own := data.targets) is not None:
             targets.append((own.kind, target := read_one(own, position)[0], own.schema.names or ()))
-            displays.append(_display_of(own, target))
+            displays.append(_display_of(own, len(target)))
         return Item(image, targets, displays, schema.target, schema.names or ())
+
+    def check_orders(self) -> None:
+        """Raises if it starts with colours whose order is unknown."""
+        for half in self.data.halves:
+            if form := half.part.form():
+                _display_of(half, form.shape[0])
 
     def names(self, positions: Indices) -> list[str]:
         """Each record's file name, or else its key."""
@@ -90,6 +96,6 @@ class Gallery:
         return [] if boxes is None else [(schema.target, boxes, schema.names or ())]
 
 
-def _display_of(half: Dataset, image: Array) -> Display:
-    is_in_colour = len(image) in (3, 4) and infer_kind(half.part.form()).is_picture
+def _display_of(half: Dataset, channels: int) -> Display:
+    is_in_colour = channels in (3, 4) and infer_kind(half.part.form()).is_picture
     return Display(half.served_order if is_in_colour else None)

@@ -35,18 +35,23 @@ def listed(data: Dataset, chosen: Indices | None, *, is_ascii: bool) -> Iterator
 
 def names_at(data: Dataset, positions: Indices, labels: list[int]) -> list[str]:
     """Each record's class, and what its target holds."""
-    holder, names = data.holder, data.schema.names_of_labels or ()
+    names = data.schema.names_of_labels or ()
     classes = [names[label] if 0 <= label < len(names) else "" for label in labels]
-    if not (
-        data.shows_classes or data.kind.is_picture or (data.kind.has_own_database and not names)
-    ):
-        return classes
-    targets = []
+    targets = target_summaries(data, positions)
+    if data.targets is None or not targets:
+        return targets or classes
+    return [f"{name}; {own}" if name else own for name, own in zip(classes, targets, strict=True)]
+
+
+def target_summaries(data: Dataset, positions: Indices, *, briefly: bool = False) -> list[str]:
+    """There are none if the targets say no more than the labels do."""
+    holder, kind, has_names = data.holder, data.kind, data.schema.names_of_labels
+    if not (data.shows_classes or kind.is_picture or (kind.has_own_database and not has_names)):
+        return []
+    targets, summary = [], kind.brief if briefly else kind.summary
     for position, record in zip(positions.tolist(), holder.records.values(positions), strict=True):
         try:
-            targets.append(data.kind.summary(record, holder.schema.names or ()))
+            targets.append(summary(record, holder.schema.names or ()))
         except DataError as error:
             raise placed(holder.records.place(position), error) from None
-    if data.targets is None:
-        return targets
-    return [f"{name}; {own}" if name else own for name, own in zip(classes, targets, strict=True)]
+    return targets

@@ -26,6 +26,7 @@ _build.build.add_command(_build_images.images)
         _tools.info,
         _tools.ls,
         _tools.show,
+        _tools.browse,
         _verify.verify,
         _tools.export,
         _tools.download,

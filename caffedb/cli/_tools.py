@@ -1,6 +1,8 @@
 """The commands that make no database."""
 
 import os
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -146,6 +148,46 @@ def show(path: Path, output: Path, **options: Any) -> None:
 
     save_picture_of(path, output, **options)
     say(f"Wrote {output}")
+
+
+@click.command(cls=_parameters.Command)
+@click.argument("db", type=PATH)
+@click.option(
+    "--columns",
+    type=PATH,
+    metavar="FILE",
+    help="A table of your own values for each record, such as a loss, to sort and filter by.",
+)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=0,
+    metavar="N",
+    help="Listen on this port. By default a free one is taken.",
+)
+@click.option("--no-open", is_flag=True, help="Only print the address, and start no web browser.")
+@_parameters.targets
+@_parameters.no_targets
+@_parameters.stored_order
+@_parameters.list_encoding
+def browse(db: Path, no_open: bool, **options: Any) -> None:
+    """Look through a database in a web browser, and mark its mistakes.
+
+    It prints the address of a page, opens it, and serves it to this machine until you press Ctrl-C.
+    DB is never changed: the page gives a command that makes a corrected copy.
+
+    \b
+    Example:
+      caffedb browse train_lmdb
+      caffedb browse val_lmdb --columns losses.csv
+      caffedb browse train_lmdb --port 8765 --no-open
+    """
+    browser = caffedb.browse(db, open=False if no_open else None, **options)
+    with browser, suppress(KeyboardInterrupt):
+        say(browser.url)
+        say("Open this address in a web browser. Press Ctrl-C to stop.", err=True)
+        while True:
+            time.sleep(1)  # On Windows, Ctrl-C does not end a wait for a lock.
 
 
 @click.command(cls=_parameters.Command)

@@ -19,7 +19,8 @@ _SECTIONS = {
     "PyTorch": "torch.batches torch.TensorBatches torch.Dataset",
     "Ray Data": "ray.read ray.write",
     "Means": "compute_mean channel_stats ChannelStats load_mean save_mean",
-    "Inspecting and exporting": "info DatabaseInfo MeanInfo verify Verdict grid export",
+    "Inspecting and exporting": """info DatabaseInfo MeanInfo verify Verdict grid browse Browser
+        export""",
     "Caffe's messages": "array_to_datum datum_to_array array_to_blob blob_to_array",
     "For old scripts": """io.array_to_datum io.datum_to_array io.array_to_blobproto
         io.blobproto_to_array io.arraylist_to_blobprotovector_str
@@ -27,7 +28,7 @@ _SECTIONS = {
 }
 
 # These are exported for type annotations and pickles, and only functions make them.
-_RETURNED = {"caffedb.Batches", "caffedb.torch.TensorBatches"}
+_RETURNED = {"caffedb.Batches", "caffedb.Browser", "caffedb.torch.TensorBatches"}
 
 _INTRODUCTION = """\
 # Reference

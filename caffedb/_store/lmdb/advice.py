@@ -29,6 +29,11 @@ def ask_for(buffer: mmap.mmap, ranges: Iterable[tuple[int, int]]) -> None:
                 buffer.madvise(mmap.MADV_WILLNEED, piece, min(_PIECE_BYTES, end - piece))
 
 
+def release(buffer: mmap.mmap) -> None:
+    with suppress(AttributeError, OSError):
+        buffer.madvise(mmap.MADV_DONTNEED)
+
+
 def _joined(ranges: Iterable[tuple[int, int]]) -> list[list[int]]:
     """In the file's order, starting on pages, and with neighbours as one."""
     joined: list[list[int]] = []

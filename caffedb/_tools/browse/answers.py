@@ -1,0 +1,346 @@
+"""What the page can ask for. Each answer is JSON, or a file with its type."""
+
+import io
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from caffedb._dataset.dataset import Dataset
+from caffedb._format.arrays import Array, Indices, as_indices
+from caffedb._image.display import Display
+from caffedb._image.header import format_of
+from caffedb._image.tile import are_features
+from caffedb._schema import IMAGE
+from caffedb._schema.classes import UNUSED, Names
+from caffedb._store.scan import labels_and_shapes
+from caffedb._tools.browse.columns import Column
+from caffedb._tools.browse.marks import DROP, Mark, Marks
+from caffedb._tools.browse.survey import DAMAGED, Pending, Survey
+from caffedb._tools.browse.views import Query, Views
+from caffedb._tools.gallery import Gallery, Item
+from caffedb._tools.info import spread_of
+from caffedb._tools.ls import target_summaries
+from caffedb._util.options import check_whole
+from caffedb._util.wording import escaped, printable, shape_text, size_text
+from caffedb.errors import DataError, UsageError
+
+Json = dict[str, Any]
+Answer = Json | tuple[bytes, str]
+
+_MOST_RECORDS, _LARGEST_SIDE, _MOST_BARS, _MOST_CHOICES, _MOST_VALUES = (
+    500,
+    4096,
+    30_000,
+    1000,
+    4096,
+)
+_DRAWN_AT_ONCE = 4
+"""Each may decode a large photo."""
+
+
+class Answers:
+    def __init__(self, data: Dataset, columns: Sequence[Column]) -> None:
+        self._data, self._columns, self._gallery = data, columns, Gallery(data)
+        self._survey, self._marks = Survey(data), Marks(data)
+        self._views = Views(self._gallery, self._survey, columns, self._marks)
+        self._class_names: Names = data.schema.names_of_labels or ()
+        self._drawing = threading.Semaphore(_DRAWN_AT_ONCE)
+        self._opened = lru_cache(1)(partial(self._gallery.item, has_label=False))
+        labels, self._first_side = np.empty(0, np.int64), 0
+        with suppress(DataError):  # Their tiles say why.
+            first = as_indices(range(min(len(data), 64)))
+            labels, shapes = labels_and_shapes(data.records, first)
+            self._first_side = max(shapes[0][1:])
+        self._has_labels = self._gallery.has_labels(labels)
+        self._gallery.check_orders()
+        self._marks.at(as_indices([0]))
+        self.routes: dict[tuple[str, str], Callable[[Query], Answer]] = {
+            ("GET", "database"): self.database,
+            ("GET", "summary"): self.summary,
+            ("GET", "records"): self.records,
+            ("GET", "locate"): self.locate,
+            ("GET", "picture"): self.picture,
+            ("GET", "record"): self.record,
+            ("GET", "pixel"): self.pixel,
+            ("GET", "marks"): self.marks,
+            ("GET", "corrections"): self.corrections,
+            ("GET", "download"): self.download,
+            ("POST", "mark"): self.mark,
+            ("POST", "undo"): self.undo,
+        }
+
+    def close(self) -> None:
+        self._survey.is_closed = True
+        for half in self._data.halves:
+            half.records.close()
+
+    # The whole database.
+
+    def database(self, _: Query) -> Json:
+        data, kind, names = self._data, self._data.kind, self._class_names
+        is_small = self._first_side <= 64 and not (kind.is_annotation or kind.has_coordinates)
+        return {
+            "name": printable(data.name),
+            "count": len(data),
+            "size": (112 if self._columns else 96) if is_small else 160,
+            "hasPictureBeside": data.targets is not None and kind is IMAGE,
+            "hasLabels": self._has_labels,
+            "hasTargets": kind.has_own_database or kind.is_annotation,
+            "hasOverlays": kind.is_annotation or (data.targets is not None and kind.follows_image),
+            "classes": [[n, printable(name)] for n, name in enumerate(names) if name != UNUSED],
+            "columns": [
+                {
+                    "name": column.name,
+                    "isText": column.texts is not None,
+                    "choices": column.texts if len(column.texts or ()) <= _MOST_CHOICES else None,
+                    "holdsClasses": self._has_labels and column.as_labels(names) is not None,
+                }
+                for column in self._columns
+            ],
+        }
+
+    def summary(self, _: Query) -> Json:
+        contents, data = self._survey.contents.result(), self._data
+        numbers, counts = np.unique(contents.labels, return_counts=True)
+        labels = Counter(dict(zip(numbers.tolist(), counts.tolist(), strict=True)))
+        summary: Json = {
+            "damaged": [DAMAGED, labels.pop(DAMAGED, 0)],
+            "heights": spread_of(contents.shapes, axis=1),
+            "widths": spread_of(contents.shapes, axis=2),
+            "shapes": [[shape_text(shape), n] for shape, n in contents.shapes.most_common(3)],
+            "shapeCount": len(contents.shapes),
+            "bytes": size_text(sum(half.records.size_on_disk for half in data.halves)),
+        }
+        if self._has_labels or self._gallery.has_labels(as_indices(list(labels))):
+            summary["label"] = _bars(labels, self._class_names)
+        try:
+            classes = self._survey.classes.result()
+        except Pending as pending:
+            return summary | {"pending": pending.state}
+        counted = Counter({number: len(members) for number, members in classes.items()})
+        histogram = data.kind.histogram(counted, data.holder.schema.names or ())
+        if classes and histogram:
+            summary["shows"] = _bars(counted, histogram.names, data.kind.discarded)
+        return summary
+
+    # The grid.
+
+    def records(self, query: Query) -> Json:
+        parameters = dict(query)
+        start = check_whole("start", int(parameters.pop("start", 0)))
+        count = check_whole("count", int(parameters.pop("count", 0)), most=_MOST_RECORDS)
+        view = self._views.of(parameters)
+        self._survey.give_way()
+        positions = as_indices(view.positions[start : start + count])
+        records = self._tiles(positions)
+        for index, record in enumerate(records, start) if view.pairs else ():
+            assert view.pairs
+            record["similarity"] = view.pairs.similarities.item(index // 2)
+            record["disagrees"] = view.pairs.disagree.item(index // 2)
+        disagree = view.pairs and int(view.pairs.disagree.sum())
+        return {"total": len(view.positions), "disagree": disagree, "records": records}
+
+    def locate(self, query: Query) -> Json:
+        """Where a record first stands in a view."""
+        parameters, position = dict(query), self._position(query)
+        del parameters["position"]
+        found = np.flatnonzero(as_indices(self._views.of(parameters).positions) == position)
+        return {"index": found.item(0) if len(found) else None}
+
+    def _tiles(self, positions: Indices) -> list[Json]:
+        names, marks = self._gallery.names(positions), self._marks.at(positions)
+        return [
+            {"position": position, "name": name, "mark": mark, **self._labels_at(position)}
+            | {"columns": [column.text_at(position) for column in self._columns]}
+            for position, name, mark in zip(positions.tolist(), names, marks, strict=True)
+        ]
+
+    def _labels_at(self, position: int) -> Json:
+        data, positions = self._data, as_indices([position])
+        try:
+            data.records.check(positions)
+            labels = labels_and_shapes(data.records, positions)[0]
+            has_label = self._has_labels or self._gallery.has_labels(labels)
+            [summary] = target_summaries(data, positions, briefly=True) or [""]
+        except DataError as error:
+            return {"error": printable(str(error))}
+        return {"label": labels.item(0) if has_label else None, "target": printable(summary)}
+
+    def picture(self, query: Query) -> Answer:
+        """A tile as `show` draws it. With `half`, it has only the image or only its target."""
+        side = check_whole("side", int(query["side"]), least=16, most=_LARGEST_SIDE)
+        with self._drawing:
+            self._survey.give_way()
+            read = self._opened if "half" in query else self._opened.__wrapped__
+            item = read(self._position(query))
+            item = replace(
+                item, displays=list(map(partial(_changed, query), (0, 1), item.displays))
+            )
+            item = _halves(item)[int(query["half"])] if "half" in query else item
+            tile = (replace(item, targets=()) if "plain" in query else item).drawn(side)
+            assert tile.picture
+            tile.picture.save(stream := io.BytesIO(), "PNG", compress_level=1)
+            self._survey.give_way()
+        return stream.getvalue(), "image/png"
+
+    # One record.
+
+    def record(self, query: Query) -> Json:
+        position = self._position(query)
+        [record] = self._tiles(as_indices([position]))
+        record["key"] = escaped(self._data.records.key(position))
+        try:
+            item = self._opened(position)
+        except DataError as error:
+            return record | {"error": printable(str(error))}
+        halves = zip(_halves(item), self._data.halves, strict=False)
+        legend = sorted(item.drawn(16).legend.items())
+        return record | {
+            "halves": [_described(own, half, position) for own, half in halves],
+            "legend": [[n, printable(name), "#" + bytes(rgb).hex()] for n, (name, rgb) in legend],
+            "values": _numbers_of(item),
+        }
+
+    def pixel(self, query: Query) -> Json:
+        """The values under a point, which is given as fractions of the width and the height."""
+        item = _halves(self._opened(self._position(query)))[int(query["half"])]
+        sizes, shares = item.image.shape[1:], (float(query["y"]), float(query["x"]))
+        y, x = (
+            min(max(int(own * size), 0), size - 1) for own, size in zip(shares, sizes, strict=True)
+        )
+        values = zip(_band_names(item), map(str, item.image[:64, y, x]), strict=False)
+        found = [f"{name} {value}".strip() for name, value in values]
+        layers = [(item.kind, item.image, item.names), *item.targets]
+        for kind, mask, names in layers:
+            if kind.is_picture and kind.holds_classes and mask.shape[1:] == sizes:
+                number = int(mask[0, y, x])
+                found.append(f"class {number} {printable(''.join(names[number : number + 1]))}")
+        return {"x": x, "y": y, "values": found}
+
+    def _position(self, query: Query) -> int:
+        return check_whole("position", int(query["position"]), most=len(self._data) - 1)
+
+    # Marks.
+
+    def marks(self, _: Query) -> Json:
+        marks = Counter(mark == DROP for own in self._marks.folders for mark in own.read().values())
+        return {
+            "dropped": marks[True],
+            "relabelled": marks[False],
+            "undoable": len(self._marks.undoable),
+        }
+
+    def mark(self, query: Query) -> Json:
+        """A label that a record already has clears its mark."""
+        positions = [self._position({"position": own}) for own in query["positions"].split(",")]
+        marks: list[Mark] = [query.get("mark")] * len(positions)
+        if query.get("mark") not in (None, DROP):
+            if not self._has_labels:
+                raise UsageError(f"{self._data.name} has no class labels to change")
+            least, most = (
+                (0, len(self._class_names) - 1) if self._class_names else (-(2**31), 2**31 - 1)
+            )
+            label = check_whole("the label", int(query["mark"]), least=least, most=most)
+            old = labels_and_shapes(self._data.records, as_indices(positions))[0].tolist()
+            marks = [None if own == label else label for own in old]
+        self._marks.set(as_indices(positions), marks)
+        return self.marks(query)
+
+    def undo(self, query: Query) -> Json:
+        self._marks.undo()
+        return self.marks(query)
+
+    def corrections(self, _: Query) -> Json:
+        """For each database that has marks, its files and the command that applies them."""
+        return {
+            "databases": [
+                {"number": number, "files": list(own.files(own.read())), "command": own.command()}
+                for number, own in enumerate(self._marks.folders)
+                if own.read()
+            ]
+        }
+
+    def download(self, query: Query) -> Answer:
+        folder = self._marks.folders[int(query["number"])]
+        return folder.files(folder.read())[query["name"]].encode(), "text/plain"
+
+
+def _bars(counts: Counter[int], names: Sequence[str], discarded: int | None = None) -> Json:
+    """A class without records has a bar too."""
+    named = {n: printable(name) for n, name in enumerate(names) if name not in ("", UNUSED)}
+    counts = Counter({number: 0 for number in named if number != discarded} | counts)
+    bars = [[n, named.get(n, ""), count] for n, count in sorted(counts.most_common(_MOST_BARS))]
+    return {"bars": bars, "count": len(counts)}
+
+
+def _changed(query: Query, half: int, display: Display) -> Display:
+    bands = tuple(check_whole("a band", int(n)) for n in query.get(f"bands{half}", "").split())
+    if len(bands) not in (0, 1, 3):
+        raise UsageError("choose one band, or three")
+    low, high = (query.get(f"{end}{half}") for end in ("low", "high"))
+    return replace(
+        display, bands=bands, low=float(low) if low else None, high=float(high) if high else None
+    )
+
+
+def _halves(item: Item) -> list[Item]:
+    """A target that would stand beside its image is an item of its own."""
+    for kind, target, _ in item.targets:
+        if kind is IMAGE:
+            display = replace(item.displays[-1], stretches=len(target) != 3)
+            return [replace(item, targets=()), Item(target, (), [display])]
+    return [item]
+
+
+def _band_names(item: Item) -> list[str]:
+    count, order = len(item.image), item.displays[0].order
+    if order and count in (3, 4):
+        return [*order.upper(), "A"][:count]
+    return [f"band {number}" for number in range(count)] if count > 1 else [""]
+
+
+def _described(item: Item, half: Dataset, position: int) -> Json:
+    image, display, datum = item.image, item.displays[0], half.records.datum(position)
+    storage = f"encoded {format_of(datum.data)}" if datum.encoded else f"raw {image.dtype}"
+    described: Json = {
+        "shape": shape_text(image.shape),
+        "storage": f"{storage}, {size_text(len(half.records.value(position)))}",
+    }
+    if are_features(image) or image.shape[1:] == (1, 1):
+        return described
+    bands = display.bands_of(image)
+    return described | {
+        "bands": [
+            [name, *_extremes(own)] for name, own in zip(_band_names(item), image, strict=True)
+        ],
+        "shown": None if item.kind.is_picture and item.kind.holds_classes else bands,
+        "range": [f"{end:.6g}" for end in display.range_of(image[list(bands)])],
+    }
+
+
+def _extremes(plane: Array) -> list[str]:
+    """The least, the mean and the greatest of its finite values."""
+    values = plane if plane.dtype == np.uint8 else plane[np.isfinite(plane)]
+    if not values.size:
+        return ["nan"] * 3
+    return [f"{own:.5g}" for own in (values.min(), values.mean(dtype=np.float64), values.max())]
+
+
+def _numbers_of(item: Item) -> list[list[str]]:
+    """Of a vector or of keypoints, each with its name."""
+    for kind, values, names in reversed([(item.kind, item.image, item.names), *item.targets]):
+        if isinstance(values, np.ndarray) and (
+            kind.has_coordinates or values.shape[1:] == (1, 1) or are_features(values)
+        ):
+            headings = kind.columns(names or tuple(map(str, range(values.size)))) or ()
+            return [
+                [printable(headings[n]) if n < len(headings) else str(n), str(value)]
+                for n, value in enumerate(values.ravel()[:_MOST_VALUES])
+            ]
+    return []
