@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from support import FULL, ROOT, assert_holds, write_mnist
+from browsing import request
+from support import FULL, ROOT, assert_holds, serving, write_mnist
 
 pytestmark = pytest.mark.skipif(not FULL, reason="downloads packages; set CAFFEDB_FULL=1")
 
@@ -22,7 +23,7 @@ def run(*command):
 
 
 @pytest.mark.parametrize("route", ["wheel", "git"])
-def test_main_job_outside_the_checkout(here, route):
+def test_main_job_outside_the_checkout(here, settings, route):
     run(sys.executable, "-m", "venv", "venv")
     if route == "wheel":
         run("venv/bin/pip", "wheel", "--quiet", "--no-deps", ROOT)
@@ -34,5 +35,10 @@ def test_main_job_outside_the_checkout(here, route):
     run("venv/bin/caffedb", "mean", "db", "mean.binaryproto")
     run("venv/bin/caffedb", "show", "db")
     assert run("venv/bin/python", "-c", READ) == "30 (1, 28, 28)\n"
+    with serving("db", python="venv/bin/python") as address:
+        for file in (ROOT / "caffedb/_tools/browse/page").iterdir():
+            assert route == "git" or request(address, file.name)[1] == file.read_bytes()
+        assert b"<html" in request(address)[1]
+        assert request(address, "picture?position=0&side=56")[1].startswith(b"\x89PNG")
     assert_holds("db", images, labels)
     assert (here / "grid.png").read_bytes().startswith(b"\x89PNG")

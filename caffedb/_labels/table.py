@@ -323,12 +323,10 @@ def _words_before_path(form: Form, texts: Sequence[str], is_file: IsFile) -> int
 
 
 def _is_comment(cells: Sequence[str], is_file: IsFile | None) -> bool:
-    """Where rows name files, # starts a comment unless it starts such a name."""
-    if not cells[0].startswith(_COMMENT_MARKS):
+    """Where rows name files, # starts a comment too. No mark does if it starts such a name."""
+    if not cells[0].startswith(_COMMENT_MARKS) or (is_file and is_file(cells[0])):
         return False
-    if is_file and cells[0][0] == "#":
-        return not is_file(cells[0])
-    return bool(_COMMENT.match(f"{cells[0]} "))
+    return bool((is_file and cells[0][0] == "#") or _COMMENT.match(f"{cells[0]} "))
 
 
 def _find_header(

@@ -32,8 +32,9 @@ class Browser:
 
     def close(self) -> None:
         """Stop the server, and let go of the database's files. The marks are already saved."""
-        self._server.close()
-        self._answers.close()
+        if not self._server.is_closed:
+            self._server.close()
+            self._answers.close()
 
     def __enter__(self) -> "Browser":
         return self

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from caffedb.errors import DataError, UsageError
 
 _POSITION_HEADING = re.compile(r"(record)?(position|index|idx)")
 _NO_HEADING = re.compile(r"|unnamed\d*")
+_WHOLE_NUMBER = re.compile(r"0|[1-9][0-9]*")
 _INFINITY = re.compile(r"(?i)[-+]?inf(inity)?")
 _USUAL_HEADINGS = "position", "loss", "predicted", "prediction", "pred", "score", "confidence"
 _SAMPLED_ROWS = 100
@@ -92,8 +94,12 @@ def _given(name: str, values: Any, count: int) -> Column:
             f"the rows of the column {quoted(name)} are out of order; call sort_index() on it, or "
             "reset_index(drop=True) if they are in the order of the records"
         )
-    values = values.detach().cpu().tolist() if hasattr(values, "detach") else values
-    array = np.asarray(values, None if hasattr(values, "dtype") else object)
+    if isinstance(values, list | tuple):  # Each may be a tensor, and they may differ in type.
+        array = np.array(
+            [own.tolist() if hasattr(own, "tolist") else own for own in values], object
+        )
+    else:
+        array = np.asarray(values.tolist() if hasattr(values, "detach") else values)
     if array.shape not in ((count,), (count, 1)):
         raise UsageError(
             f"the column {quoted(name)} needs one value for each of the {count:,} records, but it "
@@ -101,8 +107,8 @@ def _given(name: str, values: Any, count: int) -> Column:
         )
     if array.dtype.kind in "iuf":
         return Column(name, array.ravel().astype(np.float64))
-    cells = [cell.tolist() if hasattr(cell, "tolist") else cell for cell in array.ravel().tolist()]
-    if all(type(cell) in (int, float, type(None)) for cell in cells):
+    cells = array.ravel().tolist()
+    if array.dtype != bool and all(isinstance(cell, Real | None) for cell in cells):
         return Column(name, np.array(cells, np.float64))
     return _of_texts(name, [_text_of(cell) for cell in cells])
 
@@ -150,16 +156,15 @@ def columns_in(file: StrPath, data: Dataset, encoding: str | None) -> list[Colum
 
 def _rows_of_records(table: Table, index: KeyIndex, data: Dataset) -> tuple[int | None, Indices]:
     """The column that tells the records, and each record's row or -1."""
-    words, count, step = list(map(folded, table.headings)), len(data), len(table) // _SAMPLED_ROWS
-    naming = [n for n in range(table.width) if any(map(index.has, table.texts(n, step + 1)))]
+    words, count = list(map(folded, table.headings)), len(data)
     headed = [n for n, word in enumerate(words) if KEY_HEADING.fullmatch(word)]
+    named = [n for n in headed if _names_records(table, n, index)]
+    # Where keys are short numbers, any column of whole numbers would seem to name records.
+    others = (n for n in range(table.width) if not _WHOLE_NUMBER.fullmatch(table.texts(n)[0]))
+    named = named or [n for n in others if _names_records(table, n, index)]
     placing = [n for n, word in enumerate(words) if _POSITION_HEADING.fullmatch(word)]
     if not (placing or headed) and len(table) == count and _NO_HEADING.fullmatch(words[0]):
         placing = [0]  # As pandas writes its index, which stays with a row when they are sorted.
-    # Where keys are short numbers, any column of whole numbers seems to name records.
-    named = [n for n in naming if n in headed] or [
-        n for n in naming if not placing and len({*table.texts(n)}) == len(table)
-    ]
     own = next(iter(named or placing or headed), None)
     if own is None and len(table) != count:
         raise DataError(
@@ -184,6 +189,11 @@ def _rows_of_records(table: Table, index: KeyIndex, data: Dataset) -> tuple[int 
                     raise DataError(f"line {line} is about the same record; remove one")
                 rows[position] = row
     return own, rows
+
+
+def _names_records(table: Table, number: int, index: KeyIndex) -> bool:
+    sample = table.texts(number, len(table) // _SAMPLED_ROWS + 1)
+    return 2 * sum(map(index.has, sample)) >= len(sample)
 
 
 def _read(table: Table, number: int, class_names: Names) -> Column:

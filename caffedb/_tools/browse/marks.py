@@ -17,6 +17,7 @@ from caffedb._format.arrays import Indices, as_indices
 from caffedb._schema.classes import Classes
 from caffedb._store.pairing import database_folder, other_half
 from caffedb._store.records import Records
+from caffedb._store.scan import all_labels
 from caffedb._util.files import reading, writing
 from caffedb._util.staging import staged
 from caffedb._util.wording import command, escaped, unescaped
@@ -27,6 +28,7 @@ Mark = int | str | None
 DROP = "drop"
 
 _STATE, _WITHOUT, _RELABEL = "marks.json", "without.txt", "relabel.tsv"
+_AFTER_EXTENSION = re.compile(r'(\.\w+)([ ,;|"])')
 _PLAIN_NAME = re.compile(r"\w([\w ,./-]*\w)?")
 
 
@@ -70,7 +72,7 @@ class MarkFolder:
         dropped = [f"{escaped(key)}\n" for key, mark in marks.items() if mark == DROP]
         classes = Classes(self.data.schema.names_of_labels or ())
         labels = {own: _spelled(own, classes) for own in {*marks.values()} if isinstance(own, int)}
-        rows = [f"{escaped(key)}\t{labels[own]}\n" for key, own in marks.items() if own in labels]
+        rows = [f"{_as_cell(key)}\t{labels[own]}\n" for key, own in marks.items() if own in labels]
         files = {_WITHOUT: ["# Records to drop\n", *dropped], _RELABEL: ["key\tnew_label\n", *rows]}
         return {name: "".join(lines) for name, lines in files.items() if len(lines) > 1}
 
@@ -98,7 +100,11 @@ class MarkFolder:
         for option, name in {"--without": _WITHOUT, "--relabel": _RELABEL}.items():
             words += [option, self.folder / name] if (self.folder / name).exists() else []
         positions = self.positions_of([key for key, mark in marks.items() if mark == DROP])
-        words += ["--skip-bad"] if self.data.fully_checked().records.damage(positions) else []
+        try:
+            records.check(positions)
+            all_labels(records.subset(positions))
+        except DataError:  # A copy reads the labels of all records, even of those that it drops.
+            words.append("--skip-bad")
         return command("caffedb", "copy", *words)
 
     def positions_of(self, keys: Sequence[bytes]) -> Indices:
@@ -111,6 +117,11 @@ def _parsed(path: Path) -> dict[bytes, Mark]:
         if all(mark == DROP or type(mark) is int for mark in marks.values()):
             return {unescaped(key): mark for key, mark in marks.items()}
     raise DataError(f"{path} is damaged; mend it, or delete it, which loses this database's marks")
+
+
+def _as_cell(key: bytes) -> str:
+    """A table's reader takes what follows an extension for the delimiter."""
+    return _AFTER_EXTENSION.sub(lambda found: f"{found[1]}\\x{ord(found[2]):02x}", escaped(key))
 
 
 def _spelled(label: int, classes: Classes) -> str:

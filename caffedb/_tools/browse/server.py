@@ -5,11 +5,11 @@ import re
 import secrets
 import sys
 import threading
-from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from importlib import resources
 from socketserver import ThreadingTCPServer
+from typing import Any
 from urllib.parse import parse_qsl
 
 from caffedb._tools.browse.answers import Answers
@@ -57,14 +57,15 @@ class Server(ThreadingTCPServer):
         self.shutdown()
         self.server_close()
 
+    def handle_error(self, *details: Any) -> None:
+        """A page that scrolls on hangs up on its pictures, and closing ends any read."""
+        if not (self.is_closed or isinstance(sys.exc_info()[1], ConnectionError)):
+            super().handle_error(*details)
+
 
 class _Handler(BaseHTTPRequestHandler):
     server: Server
     protocol_version, timeout, disable_nagle_algorithm = "HTTP/1.1", 60, True
-
-    def handle(self) -> None:
-        with suppress(ConnectionError):  # A page that scrolls on no longer wants its pictures.
-            super().handle()
 
     def log_message(self, format: str, *args: object) -> None:
         """The library never prints, and each line would have the token."""

@@ -45,9 +45,13 @@ def select(
         is_chosen &= named_in(data, Path(only), "--only", list_encoding)
     if without is not None:
         is_chosen &= ~named_in(data, Path(without), "--without", list_encoding)
-    if not is_chosen.any():
+    return _not_empty(data, np.flatnonzero(is_chosen))
+
+
+def _not_empty(data: Dataset, positions: Indices) -> Indices:
+    if not len(positions):
         raise DataError(f"{data.name}: none of its {counted(len(data), 'record')} is selected")
-    return np.flatnonzero(is_chosen)
+    return positions
 
 
 def selected(data: Dataset, *choice: Any, **named: Any) -> Dataset:
@@ -60,7 +64,10 @@ def chosen_for_copy(
 ) -> tuple[Dataset, Indices | None]:
     """The records and their new labels. A damaged one is taken, for `skip_bad` to name it."""
     data, sound = data.fully_checked(), np.arange(len(data), dtype=np.int64)
-    by_pixels = any(names and is_database(names) for names in (choice["only"], choice["without"]))
+    options = [option for option in ("only", "without") if choice[option]]
+    # A list may name a damaged record, so it is held against all of them.
+    lists = {option: choice.pop(option) for option in options if not is_database(choice[option])}
+    by_pixels = len(lists) < len(options)
     if skip_bad and (relabel or choice["label"] or by_pixels):
         chunks = data.records.chunks(SCAN_BYTES)
         sound = np.delete(sound, [position for chunk in chunks for position in data.damage(chunk)])
@@ -68,8 +75,11 @@ def chosen_for_copy(
     if relabel is not None:
         labels, known = np.zeros(len(data), np.int64), classes_of_labels(readable, classes)
         labels[sound] = new_labels(readable, relabel, known, choice["list_encoding"])
-    if (chosen := select(readable, classes=classes, **choice)) is not None:
-        chosen = np.delete(np.arange(len(data)), np.delete(sound, chosen))
+    chosen = select(data, list_encoding=choice["list_encoding"], **lists)
+    if (among_sound := select(readable, classes=classes, **choice)) is not None:
+        passing = np.delete(np.arange(len(data)), np.delete(sound, among_sound))
+        chosen = _not_empty(data, passing if chosen is None else np.intersect1d(chosen, passing))
+    if chosen is not None:
         data, labels = data.subset(chosen), None if labels is None else labels[chosen]
     if labels is not None and (left := np.flatnonzero(labels == NO_LABEL)).size:
         raise DataError(
