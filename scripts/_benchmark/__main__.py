@@ -1,9 +1,10 @@
 """Times caffedb and each peer in turn, checks that they agree, and prints Markdown tables.
 
 Peers: CAFFEDB_CAFFE is the folder of Caffe's tools, CAFFEDB_DALI a Python that has DALI, and
-CAFFEDB_VISION one that has torchvision, timm, albumentations, FFCV, py-spy and caffedb. The
-photographs are scikit-image's, from the folder CAFFEDB_PHOTOS, or else from where this Python or
-CAFFEDB_VISION has it installed.
+CAFFEDB_VISION one that has torchvision, timm, albumentations, imagehash, FFCV, py-spy and caffedb.
+The photographs are scikit-image's, from the folder CAFFEDB_PHOTOS, or else from where this Python
+or CAFFEDB_VISION has it installed. CAFFEDB_PHOTO_SETS lists, as PATH does, the absolute paths of
+databases of different photos, in which near copies are looked for.
 """
 
 import argparse
@@ -15,12 +16,14 @@ import tempfile
 
 import caffedb
 from _benchmark import (
+    browsing,
     builds,
     cold,
     gil,
     growth,
     inputs,
     means,
+    near,
     peers,
     photos,
     pictures,
@@ -37,6 +40,8 @@ PARTS: tuple[str, ...] = (
     "builds",
     "means",
     "duplicates",
+    "near",
+    "browse",
     "gil",
     "threads",
     "start-up",
@@ -68,7 +73,7 @@ def main() -> None:
         dir=arguments.scratch and os.path.abspath(arguments.scratch)
     ) as scratch:
         os.chdir(scratch)
-        if {"photos", "reads", "builds", "means", "duplicates"} & set(parts):
+        if {"photos", "reads", "builds", "means", "duplicates", "near"} & set(parts):
             print(f"\n{HEADING}")
         if "photos" in parts and pictures.folder():
             photos.run(contests)
@@ -80,6 +85,12 @@ def main() -> None:
             means.run(contests)
         if "duplicates" in parts:
             twins.run(contests)
+        if "near" in parts:
+            near.run(contests)
+        if "near" in parts and contests.wants("recall"):
+            near.recall()
+        if "browse" in parts and sys.platform == "linux":
+            browsing.run(arguments.rounds)
         if "gil" in parts and pictures.folder():
             gil.run()
         if "threads" in parts and pictures.folder():

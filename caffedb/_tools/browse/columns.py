@@ -13,7 +13,6 @@ import numpy as np
 
 from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array, Indices, as_indices
-from caffedb._image.tile import number_text
 from caffedb._labels.cell_numbers import is_numeric, numbers_in
 from caffedb._labels.table import Table, table_in
 from caffedb._labels.text import check_decoded, read_lines
@@ -36,7 +35,7 @@ _SAMPLED_ROWS = 100
 class Column:
     name: str
     values: Array
-    """A float64 for each record, which is NaN where it has none."""
+    """A float for each record, which is NaN where it has none."""
     texts: Sequence[str] | None = None
     """In their sorted order, if the values are their numbers."""
 
@@ -46,7 +45,7 @@ class Column:
             return ""
         if self.texts is not None:
             return self.texts[int(value)]
-        return str(int(value)) if value.is_integer() and abs(value) < 1e16 else number_text(value)
+        return str(int(value)) if value.is_integer() and abs(value) < 1e16 else f"{value:.6g}"
 
     def sorted(self, positions: Indices, *, down: bool) -> Indices:
         """Those without a value come last."""
@@ -56,7 +55,7 @@ class Column:
         if self.texts is not None:
             return np.isin(self.values, [self.texts.index(value)] if value in self.texts else [])
         compare = {"min": np.greater_equal, "max": np.less_equal, "is": np.equal}[test]
-        passes: Array = compare(self.values, float(value))
+        passes: Array = compare(self.values, self.values.dtype.type(value))
         return passes
 
     def as_labels(self, names: Names) -> Array | None:
@@ -106,7 +105,7 @@ def _given(name: str, values: Any, count: int) -> Column:
             f"is {shape_text(array.shape)}"
         )
     if array.dtype.kind in "iuf":
-        return Column(name, array.ravel().astype(np.float64))
+        return Column(name, array.ravel().astype("f4" if array.dtype == "f4" else "f8"))
     cells = array.ravel().tolist()
     if array.dtype != bool and all(isinstance(cell, Real | None) for cell in cells):
         return Column(name, np.array(cells, np.float64))
