@@ -5,9 +5,10 @@ It keeps their values and not only their signs, which tells apart things of one 
 two shirts. Resizing and compression hardly change them, and a mirror only negates the odd ones.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,6 +33,7 @@ FINGERPRINT = np.dtype(
         ("pattern", np.int8, len(_WEIGHTS)),  # Its direction. The contrast is its length.
         ("contrast", np.float32),
         ("brightness", np.float32),
+        ("grain", np.float16),  # How much of its squared contrast may be aliasing.
         ("colour", np.float16, 8),  # A few even frequencies, as shares of brightness and contrast.
     ]
 )
@@ -40,6 +42,7 @@ FINGERPRINT = np.dtype(
 _LEAST_SIMILARITY = 0.9865, 0.96
 _BRIGHTNESS_SLACK = 0.01, 0.15
 _BRIGHTNESS_WEIGHT = 6
+_GRAIN_WEIGHT, _LEAST_WITH_GRAIN, _MOST_GRAINY_PIXELS = 1.5, 0.9, 128 * 128
 _FLAT = 1e-3
 """Below this share of its brightness, a picture's contrast counts for little."""
 _GRAY, _COLOUR_SLACK, _COLOUR_NOISE = 1e-4, 0.25, 0.02
@@ -49,16 +52,32 @@ _BLOCK, _MARGIN, _MOST_ASKED = 128, 32, 512
 _KEYED_AT_ONCE = 4096
 
 
-def spectra_of(images: Array) -> Array:
-    """Return the low frequencies of NCHW images: of their brightness, and of two colour signals."""
-    _, channels, height, width = images.shape
+class Spectra(NamedTuple):
+    """All that a fingerprint takes from the pixels of some images."""
+
+    frequencies: Array
+    """Of the brightness, and of two colour signals."""
+    noise: Array
+    """What aliasing may have added to each frequency."""
+
+
+def spectra_of(images: Array) -> Spectra:
+    """Of NCHW images."""
+    count, channels, height, width = images.shape
     values = images.astype(np.float32, copy=False)
     if images.dtype != np.uint8:
         values = np.nan_to_num(values, posinf=0, neginf=0).clip(-1e30, 1e30)
     spectra = _cosines(height) @ values @ _cosines(width).T
-    mixed = _mixture(channels) @ spectra.reshape(len(images), channels, -1)
-    result: Array = mixed.reshape(len(images), 3, *spectra.shape[2:])
-    return result
+    mixed = _mixture(channels) @ spectra.reshape(count, channels, -1)
+    noise = np.zeros(count)
+    if height * width <= _MOST_GRAINY_PIXELS and min(height, width) > 1:
+        # Caffe's resize skips pixels, and so turns a photo's detail into even noise. A chessboard
+        # pattern shows how much, since a small photo has little of that otherwise.
+        plane = values[:, channels // 2]
+        rows = plane[:, 1::2] - plane[:, :-1:2]
+        squares = np.square(rows[..., 1::2] - rows[..., :-1:2], dtype=float)
+        noise = np.sqrt(squares.mean(axis=(1, 2)) / (4 * height * width))
+    return Spectra(mixed.reshape(count, 3, *spectra.shape[2:]), noise)
 
 
 @lru_cache(1024)
@@ -82,7 +101,8 @@ def _mixture(channels: int) -> Array:
     return np.vstack([gray, colours - colours.mean(axis=1, keepdims=True)]).astype(np.float32)
 
 
-def fingerprints_of(spectra: Array) -> Array:
+def fingerprints_of(parts: Sequence[Spectra]) -> Array:
+    spectra, noise = map(np.concatenate, zip(*parts, strict=True))
     prints, brightness = np.empty(len(spectra), FINGERPRINT), spectra[:, 0, 0, 0]
     pattern = spectra[:, 0, _DOWN, _ACROSS] * _WEIGHTS
     pattern[:, 0] = _FLAT * np.abs(brightness) + 1e-30  # So blank pictures have one direction.
@@ -90,6 +110,7 @@ def fingerprints_of(spectra: Array) -> Array:
     colour = spectra[:, 1:, :2, :3:2].reshape(len(spectra), -1)
     prints["pattern"] = np.rint(pattern * (127 / np.abs(pattern).max(axis=1, keepdims=True)))
     prints["contrast"], prints["brightness"] = contrast, brightness
+    prints["grain"] = np.square(noise * np.linalg.norm(_WEIGHTS) / contrast).clip(max=1)
     prints["colour"] = (colour / (np.abs(brightness) + contrast)[:, None]).clip(-1e3, 1e3)
     return prints
 
@@ -132,7 +153,7 @@ def similar(
                 cosines = _cosines_between(ours, theirs)
                 if is_itself:
                     cosines *= rows[:, None] != columns
-                if (may_be := cosines.max(axis=1) >= min(_LEAST_SIMILARITY)).any():
+                if (may_be := cosines.max(axis=1) >= _LEAST_WITH_GRAIN).any():
                     yield (
                         rows[may_be],
                         columns,
@@ -172,11 +193,16 @@ def _cosines_between(ours: Array, theirs: Array) -> Array:
 
 def _similarities(ours: Array, theirs: Array, cosines: Array) -> Array:
     """One less the squared difference of two pictures, as a share of their squared contrasts."""
-    is_mixed = are_gray(ours)[:, None] != are_gray(theirs)
+    is_gray = are_gray(ours)[:, None]
+    is_mixed = is_gray != are_gray(theirs)
     least, slack = (
         np.where(is_mixed, np.float32(mixed), np.float32(alike))
         for alike, mixed in (_LEAST_SIMILARITY, _BRIGHTNESS_SLACK)
     )
+    # Gray pictures, such as garments, letters or scans, are too alike to allow for aliasing.
+    allows_grain = is_mixed | ~is_gray
+    grain = ours["grain"].astype(np.float32)[:, None] + theirs["grain"].astype(np.float32)
+    least = (least - _GRAIN_WEIGHT * grain * allows_grain).clip(_LEAST_WITH_GRAIN)
     contrast, level = ours["contrast"][:, None], ours["brightness"][:, None]
     scale = np.maximum(contrast, theirs["contrast"])
     a, b = contrast / scale, theirs["contrast"] / scale

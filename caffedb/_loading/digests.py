@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array, Indices, Shape
-from caffedb._image.fingerprint import FINGERPRINT, are_gray, fingerprints_of, spectra_of
+from caffedb._image.fingerprint import FINGERPRINT, Spectra, are_gray, fingerprints_of, spectra_of
 from caffedb._image.header import pending_turn
 from caffedb._image.jpeg import upright
 from caffedb._loading.fetch import fetch, read_one
@@ -65,7 +65,7 @@ def digests_of(
             words[start:done] = np.frombuffer(b"".join(digests), np.uint64).reshape(-1, 2)
             sizes |= own_sizes
             if spectra:
-                prints[start:done] = fingerprints_of(np.concatenate(spectra))
+                prints[start:done] = fingerprints_of(spectra)
             if progress:
                 progress(done, len(data))
     return Digests(words, sizes, prints)
@@ -91,7 +91,7 @@ def check_near(*searched: tuple[Dataset, Digests]) -> None:
 
 def _of_chunk(
     data: Dataset, near: bool, positions: Indices
-) -> tuple[list[bytes], set[Shape], list[Array]]:
+) -> tuple[list[bytes], set[Shape], list[Spectra]]:
     data.records.check(positions)
     block = fetch(data, positions).block(range(len(positions)))
     data.records.check(positions)

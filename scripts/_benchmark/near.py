@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
@@ -36,12 +37,19 @@ def _recompressed(picture: Image.Image) -> Image.Image:
     return Image.open(stream)
 
 
+def _as_caffe_resizes(picture: Image.Image, side: int) -> Image.Image:
+    """It skips pixels where it shrinks by more than half."""
+    return Image.fromarray(cv2.resize(np.asarray(picture), (side, side)))
+
+
 CHANGES: dict[str, Callable[[Image.Image], Image.Image]] = {
     "JPEG quality 50": _recompressed,
     "Half the size": lambda own: own.resize(
         (own.width // 2, own.height // 2), Image.Resampling.BILINEAR
     ),
     "Stretched": lambda own: own.resize((own.width * 3 // 2, own.height * 3 // 4)),
+    "64x64, as Caffe resizes": partial(_as_caffe_resizes, side=64),
+    "32x32, as Caffe resizes": partial(_as_caffe_resizes, side=32),
     "Mirrored": ImageOps.mirror,
     "Gray": ImageOps.grayscale,
 }

@@ -283,6 +283,30 @@ def test_duplicates_stand_side_by_side(page, visit):
     left, right = (tile(page, index).bounding_box() for index in (0, 1))
     assert left["y"] == right["y"]
     assert 0 < right["x"] - left["x"] - left["width"] < 10
+    press(page, "ArrowRight", "ArrowRight", "Shift+End", "d")
+    expect(page.locator("#mark-count")).to_have_text("2")
+    page.get_by_role("button", name="Marked").click()
+    expect_first(page, [3, 4])
+
+
+def test_nothing_is_marked_unseen_or_passed_over(page, visit):
+    visit(write_pets(count=3000), "label=0")
+    press(page, "ArrowRight", "Shift+ArrowRight", "Shift+ArrowRight")
+    expect(page.locator(".selected")).to_have_count(3)
+    page.locator("#grid").evaluate("grid => grid.scrollTop = 5000")
+    expect(tile(page, 0)).to_be_hidden()
+    press(page, "d", "d")  # The first only goes back to them.
+    expect(page.locator("#mark-count")).to_have_text("3")
+    press(page, "End", "d", "Home", "u")
+    expect(tile(page, 999)).to_be_in_viewport()
+    page.wait_for_url(re.compile("at=9"))
+    page.get_by_role("button", name="Marked").click()
+    expect(page.locator("#total")).to_have_text("3 of 3,000 records")
+    press(page, "ArrowRight", "Enter", "d", "ArrowRight")
+    expect(page.locator("#facts h1")).to_have_text("cat/3.png")
+    press(page, "Escape")
+    page.get_by_role("button", name="Records").click()
+    expect(tile(page, 999)).to_have_attribute("data-position", "2997")
 
 
 def test_odd_names_stay_text(page, visit, cli):
@@ -290,11 +314,11 @@ def test_odd_names_stay_text(page, visit, cli):
     with caffedb.Writer("a b'<i>", class_names=["\u732b", odd]) as out:
         for label, key in enumerate([odd.encode(), b"\xff\n\xe2\x80\xae"]):
             out.write(pixels(1, 4, 4), label, key=key)
-    visit("a b'<i>", columns={odd: [odd, "b"]})
+    visit("a b'<i>", columns={odd: [f"{odd}!", "b"]})
     expect(page.locator("#name")).to_have_text("a b'<i>")
-    expect(tile(page, 0).locator("figcaption")).to_have_text(f"0 \u732b{odd * 3}")
+    expect(tile(page, 0).locator("figcaption")).to_have_text(f"0 \u732b{odd * 3}!")
     expect(tile(page, 1).locator(".name")).to_have_text(r"\xff\n\u202e")
-    page.get_by_label(odd, exact=True).select_option(odd)
+    page.get_by_label(odd, exact=True).select_option(f"{odd}!")
     expect(page.locator("#total")).to_have_text("1 of 2 records")
     page.get_by_text("Clear the filters").click()
     page.get_by_label("Search by name").fill("$(id)#%")

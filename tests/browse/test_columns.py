@@ -41,6 +41,10 @@ def test_sorting_and_filtering():
         "position\tloss\tsaid\n1\t10\tcat\n3\t2.25\tdog\n0\t0.5\tcat\n",
         ",loss,said\n1,10,cat\n3,2.25,dog\n0,0.5,cat\n2,,\n",
         ",photo,loss,said\n0,1.png,10,cat\n1,3.png,2.25,dog\n2,0.png,0.5,cat\n3,2.png,,\n",
+        "sample_idx,loss,said\n1,10,cat\n3,2.25,dog\n0,0.5,cat\n2,,\n",
+        '"","loss","said"\n"1",0.5,"cat"\n"2",10,"cat"\n"3",NA,NA\n"4",2.25,"dog"\n',
+        "uri,loss,said\n/data/dog/1.png,10,cat\nC:\\cat\\3.png,2.25,dog\nin/cat/0.png,0.5,cat\n",
+        "key,loss,said\nb'00000001_dog/1.png',10,cat\nb'cat/3.png',2.25,dog\nb'0.png',0.5,cat\n",
         "loss,said\n0.5,cat\n10,cat\nnan,NA\n2.25,dog\n",
         '{"key": "3.png", "loss": 2.25, "said": "dog"}\n'
         '{"key": "0.png", "loss": 0.5, "said": "cat"}\n'
@@ -64,8 +68,9 @@ def test_an_infinite_loss_is_the_worst():
     [
         ("loss\n1\n2\n", ["2 rows for 3 records", "`key` or `position`"]),
         ("1\n2\n3\n", ["needs a header"]),
-        ("key,loss\n00000000,1\n7,2\n", ["line 3", "'7' is no key"]),
-        ("key,loss\n2,1\n0,2\n1,3\n", ["line 2", "`position`"]),
+        ("key,loss\n00000000,1\n7,2\n", ["line 3", "'7' stands for no record"]),
+        ("id,loss\na,1\nb,2\nc,3\n", ["'a'", "is no key", "`position`"]),
+        ("loss,nearest\n1,00000002\n2,00000000\n3,00000001\n", ["'nearest' may name", "`key`"]),
         ("position,loss\n0,1\n3,2\n", ["line 3", "'3'"]),
         ("position,loss\n0,1\n0,2\n", ["line 3", "line 2 is about the same record"]),
         ("position,loss\n0,1\n1,oops\n2,3\n", ["line 3", "'oops'"]),
@@ -81,7 +86,10 @@ def test_tables_that_are_refused(cli, text, saying):
 
 def test_values_that_are_refused():
     write_pets(count=3)
-    for columns in ({"loss": [1, 2]}, {"loss": np.ones((3, 2))}, {"loss": "abc"}, [1, 2, 3]):
+    with pytest.raises(caffedb.DataError, match="2 rows for 3 records"):
+        caffedb.browse("db", columns={"loss": [1, 2]})
+    batches, uneven = {"loss": [np.ones(2), np.ones(1)]}, {"loss": [1, 2, 3], "a": [1]}
+    for columns in (batches, uneven, {"loss": np.ones((3, 2))}, {"loss": "abc"}, [1, 2, 3]):
         with pytest.raises(caffedb.UsageError, match="loss"):
             caffedb.browse("db", columns=columns)
 
@@ -94,5 +102,25 @@ def test_tensors_and_data_frames():
         assert shown(browser, sort="a") == shown(browser, sort="b") == [0, 2, 1]
     with caffedb.browse("db", columns=frame) as browser:
         assert shown(browser, "columns") == [["0.5", "x"], ["3", ""], ["1", "y"]]
-    with pytest.raises(caffedb.UsageError, match="sort_index"):
-        caffedb.browse("db", columns=frame.sort_values("a"))
+    frame["file"] = ["cat/0.png", "dog/1.png", "bird/2.png"]
+    by_loss = frame.sort_values("a")
+    named, indexed = by_loss.reset_index(drop=True), by_loss.set_index("file")
+    for columns in (by_loss[["a"]], named, dict(named), indexed, {"a": indexed.a}):
+        with caffedb.browse("db", columns=columns) as browser:
+            assert [own[0] for own in shown(browser, "columns")] == ["0.5", "3", "1"]
+    some = caffedb.Reader("db")[[1, 0, 2]]
+    with caffedb.browse(some[:2], columns=named) as browser:
+        assert [own[0] for own in shown(browser, "columns")] == ["3", "0.5"]
+    with pytest.raises(caffedb.DataError, match="out of order"):
+        caffedb.browse(some, columns=by_loss[["a"]])
+    with pytest.raises(caffedb.UsageError, match="indexes of the columns differ"):
+        caffedb.browse("db", columns={"a": by_loss.a, "b": frame.b})
+
+
+def test_keys_without_their_zeros_and_numbers_in_their_own_precision():
+    write_images("whole", pixels(4, 1, 2, 2), range(4))
+    caffedb.build(caffedb.sources.database(caffedb.Reader("whole")[1:]), "db")
+    columns = {"key": [3, 1, 2], "a": np.float32([0.7, 0.1, 0.5]), "b": ["10%", "9.5%", "100%"]}
+    with caffedb.browse("db", columns=columns) as browser:
+        assert shown(browser, **{"min:a": 0.7}) == [2]
+        assert shown(browser, sort="b") == [0, 2, 1]

@@ -13,7 +13,7 @@ import caffedb
 from caffedb import Reader, sources
 
 from browsing import apply_marks, ask, damage, mark, request, shown, write_pets
-from support import assert_same, pixels, snapshot
+from support import assert_same, pixels, snapshot, write_images
 
 pytestmark = pytest.mark.usefixtures("settings")
 
@@ -127,16 +127,38 @@ def test_a_label_database_of_classes_is_relabelled_too(cli):
 
 
 @pytest.mark.parametrize("dropped", [4, 5])
-def test_a_damaged_record_is_left_out_only_if_it_is_marked(cli, dropped):
-    damage(write_pets(), pixels(30, 1, 8, 8)[4])
+def test_the_command_gets_past_a_damaged_record(cli, dropped):
+    damage(write_pets(count=7), pixels(7, 1, 8, 8)[4])
     with caffedb.browse("db") as browser:
+        ask(browser, "summary")
         mark(browser, dropped, "drop")
         mark(browser, 0, 1)
-        if dropped == 5:
-            assert "--skip-bad" not in ask(browser, "corrections")["databases"][0]["command"]
-            return
+        assert ask(browser, "corrections")["skipsBad"]
         apply_marks(cli, browser)
-    assert Reader("db_clean").labels.tolist()[:5] == [1, 1, 2, 0, 2]
+    assert Reader("db_clean").labels.tolist() == [1, 1, 2, 0, *[2] * (dropped == 4), 0]
+
+
+def test_another_tools_database_that_differs_in_one_record():
+    images = pixels(5000, 1, 2, 2)
+    with caffedb.browse(write_images("a", images, [0] * 5000)) as browser:
+        mark(browser, [7, 8], "drop")
+    images[7] += 1
+    with caffedb.browse(write_images("b", images, [0] * 5000)) as browser:
+        assert shown(browser, mode="marked") == [8]
+
+
+def test_the_marks_of_a_pair_are_those_of_both_halves(cli):
+    for name, seed in (("a", 1), ("b", 2)):
+        source = sources.arrays(pixels(3, 1, 6, 6), pixels(3, 6, 6, seed=seed) % 5)
+        caffedb.build(source, name, labels_out=f"{name}_y")
+    with caffedb.browse("a") as a, caffedb.browse("a_y") as masks, caffedb.browse("b") as b:
+        mark(a, 1, "drop")
+        assert [shown(own, mode="marked") for own in (masks, b)] == [[1], []]
+    shutil.rmtree("b_y")
+    with caffedb.browse("b", no_targets=True) as browser:
+        mark(browser, 1, "drop")
+        apply_marks(cli, browser)
+    assert len(Reader("b_clean")) == 2
 
 
 def test_marks_that_cannot_be_read_or_saved_are_an_error(cli):
@@ -146,5 +168,5 @@ def test_marks_that_cannot_be_read_or_saved_are_an_error(cli):
         assert (status, b"cannot write" in body) == (422, True)
         Path("settings").unlink()
         mark(browser, 0, "drop")
-    next(Path("settings").rglob("marks.json")).write_text('{"marks": {"a": "keep"}}')
+    next(Path("settings").rglob("marks.json")).write_text('{"marks": [["a", "keep", ""]]}')
     cli.refuses("browse", "db", saying=["marks.json is damaged"])

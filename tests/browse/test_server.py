@@ -17,7 +17,7 @@ import caffedb
 from caffedb import sources
 
 from browsing import ask, damage, request, shown, write_pets
-from support import assert_same, needs, needs_proc, pixels, write_images
+from support import assert_same, needs, needs_proc, pixels, write_images, write_lmdb
 
 pytestmark = pytest.mark.usefixtures("settings")
 
@@ -115,6 +115,7 @@ def test_what_the_command_refuses(cli):
     write_images("colours", pixels(2, 3, 4, 4), [0, 1])
     cli.refuses("browse", "colours", saying=["--stored-order"])
     cli.refuses("browse", write_images("empty", [], []), saying=["no records"])
+    cli.refuses("browse", write_lmdb("other", [(b"a", b"text")]), saying=["Datum"])
     with socket.create_server(("127.0.0.1", 0)) as taken:
         cli.refuses("browse", write_pets(), "--port", taken.getsockname()[1], saying=["--port"])
 
@@ -141,7 +142,7 @@ def test_filters_and_orders(browser):
     assert shown(browser, label="0,2", search="/1") == [11, 12, 14, 15, 17, 18]
     assert shown(browser, search="BIRD\\2") == [2, 20, 23, 26, 29]
     assert shown(browser, search="00000007_dog/7.png") == [7]
-    assert shown(browser, search="0000") == []
+    assert (shown(browser, search="0000"), shown(browser, search="00000007")) == ([], [7])
     shuffled = shown(browser, shuffle=3)
     assert sorted(shuffled) == [*range(30)] != shuffled != shown(browser, shuffle=4)
     assert ask(browser, "locate", shuffle=3, position=9)["index"] == shuffled.index(9)

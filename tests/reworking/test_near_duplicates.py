@@ -60,6 +60,16 @@ def test_each_copy_is_traced_to_its_original(change):
     assert (caffedb.duplicates("one") == -1).all()
 
 
+def test_thumbnails_from_a_resize_that_skips_pixels(cli):
+    grainy = [
+        np.uint8(textured(300, 400, n) * 0.85 + pixels(300, 400, 1, seed=n) * 0.15)
+        for n in range(20)
+    ]
+    cli("copy", write("large", grainy), "small", "--height", 40, "--width", 40)
+    assert near("small", "large") == [*range(20)]
+    assert near("small") == [-1] * 20
+
+
 def test_an_exact_twin_comes_before_the_first_near_one():
     [scene] = scenes(1)
     half = scene.reduce(2)

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from caffedb._tools.browse.answers import Answers
-from caffedb._tools.browse.columns import columns_given, columns_in
+from caffedb._tools.browse.columns import columns_of
 from caffedb._tools.browse.server import Server
 from caffedb._util.files import StrPath
 from caffedb._util.options import check_whole
@@ -69,6 +69,7 @@ def browse(
     database: a path, several paths, or a Reader or any selection of one. It is never changed.
     columns: your own values to show, sort and filter by, such as a loss. It is a dict or a data
         frame with a number or a text for each record under each name, or the path of a table.
+        They are in the records' order, unless a column or the index has keys, files or positions.
     port: the port to listen on. By default a free one is taken.
     open: whether to open the page in a web browser. By default it is, unless this is a notebook or
         there is no screen.
@@ -87,11 +88,7 @@ def browse(
         raise DataError(f"{data.name}: the database has no records to show")
     if isinstance(database, Reader) or isinstance(targets, Reader):
         data = copy.deepcopy(data)  # This opens the files again, so that a Reader may be closed.
-    if isinstance(columns, str | os.PathLike):
-        own = columns_in(columns, data, list_encoding)
-    else:
-        own = columns_given({} if columns is None else columns, len(data))
-    browser = Browser(Answers(data, own), port)
+    browser = Browser(Answers(data, columns_of(columns, data, list_encoding)), port)
     if _has_a_screen() if open is None else open:
         # Some browsers do not return until they are closed.
         threading.Thread(target=webbrowser.open, args=[browser.url], daemon=True).start()

@@ -13,7 +13,7 @@ import numpy as np
 
 from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array, Indices, as_indices
-from caffedb._image.display import Display
+from caffedb._image.display import Colour, Display, class_colour
 from caffedb._image.header import format_of
 from caffedb._image.tile import are_features
 from caffedb._schema import IMAGE
@@ -21,7 +21,7 @@ from caffedb._schema.classes import UNUSED, Names
 from caffedb._store.scan import labels_and_shapes
 from caffedb._tools.browse.columns import Column
 from caffedb._tools.browse.marks import DROP, Mark, Marks
-from caffedb._tools.browse.survey import DAMAGED, Pending, Survey
+from caffedb._tools.browse.survey import DAMAGED, Pending, Survey, contents_of
 from caffedb._tools.browse.views import Query, Views
 from caffedb._tools.gallery import Gallery, Item
 from caffedb._tools.info import spread_of
@@ -33,13 +33,9 @@ from caffedb.errors import DataError, UsageError
 Json = dict[str, Any]
 Answer = Json | tuple[bytes, str]
 
-_MOST_RECORDS, _LARGEST_SIDE, _MOST_BARS, _MOST_CHOICES, _MOST_VALUES = (
-    500,
-    4096,
-    30_000,
-    1000,
-    4096,
-)
+_MOST_RECORDS, _LARGEST_SIDE = 500, 4096
+_MOST_BARS, _MOST_CHOICES, _MOST_VALUES = 30_000, 1000, 4096
+_SAMPLED_RECORDS = 64
 _DRAWN_AT_ONCE = 4
 """Each may decode a large photo."""
 
@@ -51,15 +47,11 @@ class Answers:
         self._views = Views(self._gallery, self._survey, columns, self._marks)
         self._class_names: Names = data.schema.names_of_labels or ()
         self._drawing = threading.Semaphore(_DRAWN_AT_ONCE)
-        self._opened = lru_cache(1)(partial(self._gallery.item, has_label=False))
-        labels, self._first_side = np.empty(0, np.int64), 0
-        with suppress(DataError):  # Their tiles say why.
-            first = as_indices(range(min(len(data), 64)))
-            labels, shapes = labels_and_shapes(data.records, first)
-            self._first_side = max(shapes[0][1:])
+        self._item = partial(self._gallery.item, has_label=False)
+        self._opened = lru_cache(1)(self._item)
+        labels, self._first_side = _first_records(data)
         self._has_labels = self._gallery.has_labels(labels)
         self._gallery.check_orders()
-        self._marks.at(as_indices([0]))
         self.routes: dict[tuple[str, str], Callable[[Query], Answer]] = {
             ("GET", "database"): self.database,
             ("GET", "summary"): self.summary,
@@ -127,6 +119,9 @@ class Answers:
         histogram = data.kind.histogram(counted, data.holder.schema.names or ())
         if classes and histogram:
             summary["shows"] = _bars(counted, histogram.names, data.kind.discarded)
+            # A class 0 of a mask stays clear, and tags are not drawn.
+            drawn = filter(None, classes) if data.kind.holds_classes else ()
+            summary["shows"]["colours"] = {number: _css(class_colour(number)) for number in drawn}
         return summary
 
     # The grid.
@@ -177,7 +172,7 @@ class Answers:
         side = check_whole("side", int(query["side"]), least=16, most=_LARGEST_SIDE)
         with self._drawing:
             self._survey.give_way()
-            read = self._opened if "half" in query else self._opened.__wrapped__
+            read = self._opened if "half" in query else self._item
             item = read(self._position(query))
             item = replace(
                 item, displays=list(map(partial(_changed, query), (0, 1), item.displays))
@@ -203,7 +198,7 @@ class Answers:
         legend = sorted(item.drawn(16).legend.items())
         return record | {
             "halves": [_described(own, half, position) for own, half in halves],
-            "legend": [[n, printable(name), "#" + bytes(rgb).hex()] for n, (name, rgb) in legend],
+            "legend": [[n, printable(name), _css(rgb)] for n, (name, rgb) in legend],
             "values": _numbers_of(item),
         }
 
@@ -243,32 +238,40 @@ class Answers:
         if query.get("mark") not in (None, DROP):
             if not self._has_labels:
                 raise UsageError(f"{self._data.name} has no class labels to change")
-            least, most = (
-                (0, len(self._class_names) - 1) if self._class_names else (-(2**31), 2**31 - 1)
-            )
-            label = check_whole("the label", int(query["mark"]), least=least, most=most)
+            label = check_whole("the label", int(query["mark"]), least=-(2**31), most=2**31 - 1)
             old = labels_and_shapes(self._data.records, as_indices(positions))[0].tolist()
             marks = [None if own == label else label for own in old]
         self._marks.set(as_indices(positions), marks)
         return self.marks(query)
 
     def undo(self, query: Query) -> Json:
-        self._marks.undo()
-        return self.marks(query)
+        return {"position": self._marks.undo()} | self.marks(query)
 
     def corrections(self, _: Query) -> Json:
         """For each database that has marks, its files and the command that applies them."""
-        return {
-            "databases": [
-                {"number": number, "files": list(own.files(own.read())), "command": own.command()}
-                for number, own in enumerate(self._marks.folders)
-                if own.read()
-            ]
-        }
+        marked = self._marks.positions()
+        is_damaged = DAMAGED in contents_of(self._data.records.subset(marked)).labels
+        with suppress(Pending):
+            is_damaged |= DAMAGED in self._survey.contents.result().labels
+        databases = [
+            {"number": number, "files": list(own.files(own.read()))}
+            | {"command": own.command(skips_bad=is_damaged)}
+            for number, own in enumerate(self._marks.folders)
+            if own.read()
+        ]
+        return {"databases": databases, "skipsBad": is_damaged}
 
     def download(self, query: Query) -> Answer:
         folder = self._marks.folders[int(query["number"])]
         return folder.files(folder.read())[query["name"]].encode(), "text/plain"
+
+
+def _first_records(data: Dataset) -> tuple[Indices, int]:
+    """Their labels, and a longer side. If none can be read, these are no records of ours."""
+    first = contents_of(data.records.subset(slice(_SAMPLED_RECORDS)))
+    if not first.shapes:
+        labels_and_shapes(data.records, as_indices([0]))
+    return first.labels[first.labels != DAMAGED], max(next(iter(first.shapes))[1:])
 
 
 def _bars(counts: Counter[int], names: Sequence[str], discarded: int | None = None) -> Json:
@@ -277,6 +280,10 @@ def _bars(counts: Counter[int], names: Sequence[str], discarded: int | None = No
     counts = Counter({number: 0 for number in named if number != discarded} | counts)
     bars = [[n, named.get(n, ""), count] for n, count in sorted(counts.most_common(_MOST_BARS))]
     return {"bars": bars, "count": len(counts)}
+
+
+def _css(colour: Colour) -> str:
+    return f"#{bytes(colour).hex()}"
 
 
 def _changed(query: Query, half: int, display: Display) -> Display:

@@ -1,8 +1,9 @@
 """A user's own values for each record, from Python or from a table."""
 
 import math
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -12,22 +13,19 @@ from typing import Any
 import numpy as np
 
 from caffedb._dataset.dataset import Dataset
-from caffedb._format.arrays import Array, Indices, as_indices
+from caffedb._format.arrays import Array, Indices
 from caffedb._labels.cell_numbers import is_numeric, numbers_in
 from caffedb._labels.table import Table, table_in
 from caffedb._labels.text import check_decoded, read_lines
 from caffedb._labels.words import MISSING_VALUE, folded
 from caffedb._schema.classes import Classes, Names
-from caffedb._tools.select.named import KEY_HEADING, KeyIndex
-from caffedb._util.files import StrPath
-from caffedb._util.wording import counted, located, printable, quoted, shape_text
+from caffedb._tools.browse.rows import NO_HEADING, Rows
+from caffedb._util.wording import located, printable, quoted, some_of
 from caffedb.errors import DataError, UsageError
 
-_POSITION_HEADING = re.compile(r"(record)?(position|index|idx)")
-_NO_HEADING = re.compile(r"|unnamed\d*")
-_WHOLE_NUMBER = re.compile(r"0|[1-9][0-9]*")
 _INFINITY = re.compile(r"(?i)[-+]?inf(inity)?")
-_USUAL_HEADINGS = "position", "loss", "predicted", "prediction", "pred", "score", "confidence"
+_NUMBER_IN_TEXT = re.compile(r"([0-9]+(?:\.[0-9]+)?)")
+_HEADINGS = "position", "loss", "predicted", "prediction", "pred", "score", "confidence"
 _SAMPLED_ROWS = 100
 
 
@@ -78,121 +76,104 @@ class Column:
         return differs
 
 
-def columns_given(given: Mapping[str, Any], count: int) -> list[Column]:
+def columns_of(given: Any, data: Dataset, encoding: str | None) -> list[Column]:
+    """From a dict, a data frame or the path of a table."""
+    rows = Rows(data)
+    if isinstance(given, str | os.PathLike):
+        table = table_in(read_lines(Path(given), encoding), str(given), rows.index.has, _HEADINGS)
+        if not (table and table.headings):
+            raise DataError(
+                f"{given}: it needs a header that names its columns, such as `key,loss,predicted`, "
+                "and then a row for each record"
+            )
+    elif not (table := _table_of({} if given is None else given)).width:
+        return []
+    own, places = rows.of_records(table)
+    columns: dict[str, Column] = {}
+    for number, heading in enumerate(table.headings):
+        if number == own or (NO_HEADING.fullmatch(folded(heading)) and not number) or not heading:
+            continue
+        names = data.schema.names_of_labels or ()
+        column = _given(table, number) if table.is_typed else _read(table, number, names)
+        if column.name in columns:
+            raise DataError(f"{table.name}: two columns are called {quoted(heading)}; rename one")
+        values = np.append(column.values, np.float32("nan"))[places]
+        columns[column.name] = replace(column, values=values)
+    if not columns:
+        raise DataError(
+            f"{table.name}: there are no values among {table.shown}; add a headed column"
+        )
+    return list(columns.values())
+
+
+def _table_of(given: Any) -> Table:
+    """The index of pandas' columns comes first."""
     if not hasattr(given, "items") or getattr(given, "ndim", 2) != 2:
         raise UsageError('columns is a dict such as {"loss": losses}, or the path of a table')
-    return _checked([_given(printable(str(name)), own, count) for name, own in given.items()])
+    named = [(str(name), values) for name, values in given.items()]
+    if indexes := [values.index for _, values in named if hasattr(values, "iloc")]:
+        if not all(map(indexes[0].equals, indexes)):
+            raise UsageError("the indexes of the columns differ; join them in one data frame")
+        named.insert(0, (str(indexes[0].name or ""), indexes[0]))
+    arrays = [_array_of(*each) for each in named]
+    if len(lengths := {len(array) for array in arrays}) > 1 or 0 in lengths:
+        found = [
+            f"{quoted(name)} has {len(own):,}" for (name, _), own in zip(named, arrays, strict=True)
+        ]
+        raise UsageError(f"each column needs one value for each record, but {some_of(found)}")
+    headings, lines = [name for name, _ in named], range(max(lengths, default=0))
+    return Table(
+        "columns",
+        headings,
+        len(named),
+        arrays.__getitem__,
+        lines,
+        row_place="columns, row {}".format,
+    )
 
 
-def _given(name: str, values: Any, count: int) -> Column:
-    labels: Any = getattr(
-        values, "index", None
-    )  # A data frame that was sorted keeps its old index.
-    if getattr(labels, "inferred_type", "") == "integer" and not labels.is_monotonic_increasing:
-        raise UsageError(
-            f"the rows of the column {quoted(name)} are out of order; call sort_index() on it, or "
-            "reset_index(drop=True) if they are in the order of the records"
-        )
-    if isinstance(values, list | tuple):  # Each may be a tensor, and they may differ in type.
+def _array_of(name: str, values: Any) -> Any:
+    if isinstance(values, list | tuple | range | Iterator):  # Each may be a tensor.
         array = np.array(
             [own.tolist() if hasattr(own, "tolist") else own for own in values], object
         )
     else:
         array = np.asarray(values.tolist() if hasattr(values, "detach") else values)
-    if array.shape not in ((count,), (count, 1)):
+    if not array.ndim or array.shape[1:] not in ((), (1,)) or isinstance(next(array.flat, 0), list):
         raise UsageError(
-            f"the column {quoted(name)} needs one value for each of the {count:,} records, but it "
-            f"is {shape_text(array.shape)}"
+            f"the column {quoted(name)} must be a flat list or array, with a number or a text for "
+            "each record; join any batches first"
         )
+    if array.dtype != object:
+        return array.ravel()
+    is_missing = [not isinstance(own, str) and str(own) in ("nan", "<NA>") for own in array.flat]
+    return np.where(is_missing, np.array(None), array.ravel())
+
+
+def _given(table: Table, number: int) -> Column:
+    name, array = printable(table.headings[number]), np.asarray(table.column(number))
     if array.dtype.kind in "iuf":
-        return Column(name, array.ravel().astype("f4" if array.dtype == "f4" else "f8"))
-    cells = array.ravel().tolist()
+        return Column(name, array.astype("f4" if array.dtype == "f4" else "f8"))
+    cells = array.tolist()
     if array.dtype != bool and all(isinstance(cell, Real | None) for cell in cells):
         return Column(name, np.array(cells, np.float64))
     return _of_texts(name, [_text_of(cell) for cell in cells])
 
 
 def _text_of(cell: Any) -> str:
-    is_missing = cell is None or (not isinstance(cell, str) and str(cell) in ("nan", "<NA>"))
-    return "" if is_missing else printable(cell if isinstance(cell, bytes) else str(cell))
+    return "" if cell is None else printable(cell if isinstance(cell, bytes) else str(cell))
 
 
 def _of_texts(name: str, cells: Sequence[str]) -> Column:
-    texts = sorted(set(cells) - {""}, key=lambda text: (text.casefold(), text))
+    texts = sorted(set(cells) - {""}, key=_natural)
     numbers = {text: number for number, text in enumerate(texts)}
     return Column(name, np.array([numbers.get(cell, np.nan) for cell in cells], np.float64), texts)
 
 
-def _checked(columns: list[Column]) -> list[Column]:
-    names = [column.name for column in columns]
-    if repeated := [name for name in names if not name or names.count(name) > 1]:
-        raise DataError(
-            f"{quoted(repeated[0])} does not tell one column from the others; rename it"
-        )
-    return columns
-
-
-def columns_in(file: StrPath, data: Dataset, encoding: str | None) -> list[Column]:
-    """A row is of the record that it names. Without names or positions, each record has a row."""
-    index = KeyIndex(data)
-    table = table_in(read_lines(Path(file), encoding), str(file), index.has, _USUAL_HEADINGS)
-    if not (table and table.headings):
-        raise DataError(
-            f"{file}: it needs a header that names its columns, such as `key,loss,predicted`, and "
-            "then a row for each record"
-        )
-    own, rows = _rows_of_records(table, index, data)
-    columns = []
-    for number, heading in enumerate(table.headings):
-        if number != own and not _NO_HEADING.fullmatch(heading.lower().replace(": ", "")):
-            column = _read(table, number, data.schema.names_of_labels or ())
-            columns.append(replace(column, values=np.append(column.values, np.nan)[rows]))
-    if not columns:
-        raise DataError(f"{file}: there are no values among {table.shown}; add a headed column")
-    with located(file):
-        return _checked(columns)
-
-
-def _rows_of_records(table: Table, index: KeyIndex, data: Dataset) -> tuple[int | None, Indices]:
-    """The column that tells the records, and each record's row or -1."""
-    words, count = list(map(folded, table.headings)), len(data)
-    headed = [n for n, word in enumerate(words) if KEY_HEADING.fullmatch(word)]
-    named = [n for n in headed if _names_records(table, n, index)]
-    # Where keys are short numbers, any column of whole numbers would seem to name records.
-    others = (n for n in range(table.width) if not _WHOLE_NUMBER.fullmatch(table.texts(n)[0]))
-    named = named or [n for n in others if _names_records(table, n, index)]
-    placing = [n for n, word in enumerate(words) if _POSITION_HEADING.fullmatch(word)]
-    if not (placing or headed) and len(table) == count and _NO_HEADING.fullmatch(words[0]):
-        placing = [0]  # As pandas writes its index, which stays with a row when they are sorted.
-    own = next(iter(named or placing or headed), None)
-    if own is None and len(table) != count:
-        raise DataError(
-            f"{table.name}: it has {counted(len(table), 'row')} for {counted(count, 'record')}, "
-            f"and none of {table.shown} names them; add a column `key` or `position`"
-        )
-    if own is None:
-        return None, as_indices(range(count))
-    rows = np.full(count, -1, np.int64)
-    for row, text in enumerate(table.texts(own)):
-        with located(table.place(row)):
-            is_position = text.isdecimal() and int(text[:20]) < count
-            found = [int(text)] * is_position if own in placing and not named else index.find(text)
-            if not found:
-                raise DataError(
-                    f"{quoted(text)} is no key, file name or position of a record in {data.name}; "
-                    "see those with `caffedb ls`, and head a column of positions `position`"
-                )
-            for position in found:
-                if rows[position] >= 0:
-                    line = table.lines[rows[position]]
-                    raise DataError(f"line {line} is about the same record; remove one")
-                rows[position] = row
-    return own, rows
-
-
-def _names_records(table: Table, number: int, index: KeyIndex) -> bool:
-    sample = table.texts(number, len(table) // _SAMPLED_ROWS + 1)
-    return 2 * sum(map(index.has, sample)) >= len(sample)
+def _natural(text: str) -> list[Any]:
+    """So that 9% comes before 10%."""
+    parts = _NUMBER_IN_TEXT.split(text.casefold())
+    return [[float(part) if at % 2 else part for at, part in enumerate(parts)], text]
 
 
 def _read(table: Table, number: int, class_names: Names) -> Column:

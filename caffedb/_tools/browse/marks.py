@@ -11,17 +11,19 @@ from pathlib import Path
 
 import click
 import numpy as np
+from xxhash import xxh3_64_hexdigest
 
 from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Indices, as_indices
 from caffedb._schema.classes import Classes
-from caffedb._store.pairing import database_folder, other_half
+from caffedb._store.directory import holds_database
+from caffedb._store.pairing import database_folder, other_half, recorded_half
 from caffedb._store.records import Records
-from caffedb._store.scan import all_labels
+from caffedb._util.digest import digest_of
 from caffedb._util.files import reading, writing
 from caffedb._util.staging import staged
 from caffedb._util.wording import command, escaped, unescaped
-from caffedb.errors import DataError
+from caffedb.errors import DataError, UsageError
 
 Mark = int | str | None
 """A new label, `DROP`, or none."""
@@ -33,16 +35,26 @@ _PLAIN_NAME = re.compile(r"\w([\w ,./-]*\w)?")
 
 
 class MarkFolder:
-    """The marks of one database, by their keys.
+    """The marks of one database or pair, by their keys.
 
     They are kept among the user's settings, since reading a database writes nothing in it or beside
     it. They go by its content, so that one which is built anew in its place does not get them.
     """
 
-    def __init__(self, data: Dataset, targets: Path | None) -> None:
-        self.data, self._targets = data, targets
-        self.folder = Path(click.get_app_dir("caffedb"), "marks", data.records.digest()).absolute()
-        self._seen: tuple[object, dict[bytes, Mark]] = None, {}
+    def __init__(self, records: Records, targets: Path | None) -> None:
+        """A label database has the marks of its images."""
+        self.path, self.records = database_folder(records.paths[0]), records
+        self._targets, schema = targets or other_half(self.path), Dataset.of(records).schema
+        self.names = schema.names_of_labels or ()
+        halves = [records, *(Records.open([own]) for own in [self._targets] if own)]
+        if self._targets and not targets and schema.target.has_own_database:
+            self.path, self._targets, halves = self._targets, self.path, halves[::-1]
+        self._images, digest = halves[0], digest_of([half.digest() for half in halves])
+        self.folder = Path(click.get_app_dir("caffedb"), "marks", digest).absolute()
+        self._version: object = None
+        self._marks: dict[bytes, Mark] = {}
+        self._checksums: dict[bytes, str | None] = {}
+        self.read()
 
     def read(self) -> dict[bytes, Mark]:
         """Another server may have changed them."""
@@ -51,9 +63,19 @@ class MarkFolder:
             return {}
         with reading(path):
             status = path.stat()
-            if (version := (status.st_ino, status.st_mtime_ns, status.st_size)) != self._seen[0]:
-                self._seen = version, _parsed(path)
-        return self._seen[1]
+            if (version := (status.st_ino, status.st_mtime_ns, status.st_size)) != self._version:
+                self._marks = {
+                    key: mark for key, mark, seen in _parsed(path) if seen == self._checksum(key)
+                }
+                self._version = version
+        return self._marks
+
+    def _checksum(self, key: bytes) -> str | None:
+        """The digest of another tool's database stands for only some of its records."""
+        if key not in self._checksums:
+            found = self._images.look_up(key)
+            self._checksums[key] = found and xxh3_64_hexdigest(found[0].value(found[1]))
+        return self._checksums[key]
 
     def change(self, changes: Mapping[bytes, Mark]) -> dict[bytes, Mark]:
         """Save them, and return the changes that would undo that."""
@@ -62,15 +84,15 @@ class MarkFolder:
         with staged(self.folder / _STATE) as new:  # Its lock keeps another server out.
             old = self.read()
             marks = {key: own for key, own in sorted({**old, **changes}.items()) if own is not None}
-            state = {"version": 1, "marks": {escaped(key): mark for key, mark in marks.items()}}
-            new.write_text(json.dumps(state, indent=0), "ascii")
+            rows = [[escaped(key), mark, self._checksum(key)] for key, mark in marks.items()]
+            new.write_text(json.dumps({"version": 1, "marks": rows}), "ascii")
             self._write_files(marks)
         return {key: old.get(key) for key in changes}
 
     def files(self, marks: Mapping[bytes, Mark]) -> dict[str, str]:
         """The text of each that has a record."""
         dropped = [f"{escaped(key)}\n" for key, mark in marks.items() if mark == DROP]
-        classes = Classes(self.data.schema.names_of_labels or ())
+        classes = Classes(self.names)
         labels = {own: _spelled(own, classes) for own in {*marks.values()} if isinstance(own, int)}
         rows = [f"{_as_cell(key)}\t{labels[own]}\n" for key, own in marks.items() if own in labels]
         files = {_WITHOUT: ["# Records to drop\n", *dropped], _RELABEL: ["key\tnew_label\n", *rows]}
@@ -85,37 +107,28 @@ class MarkFolder:
             with staged(self.folder / name) as new:
                 new.write_text(files[name], "utf-8", newline="\n")
 
-    def command(self) -> str:
-        """The one that makes a corrected copy, of both halves if it is one of a pair."""
-        self.change({})  # The classes may have other names than when the files were written.
-        marks, records = self.read(), self.data.records
-        path = database_folder(records.paths[0])
-        own = other_half(path)
-        targets = self._targets or own
-        if own and self.data.schema.target.has_own_database and not self._targets:
-            path, targets = own, path
-        words: list[str | Path] = [path, _free_name(path)]
-        if targets:
+    def command(self, *, skips_bad: bool) -> str:
+        """The one that makes a corrected copy, of both halves if it is a pair."""
+        self._write_files(self.read())  # The classes may have been renamed since.
+        words: list[str | Path] = [self.path, _free_name(self.path)]
+        if targets := self._targets:
             words += ["--targets", targets, "--labels-out", _free_name(database_folder(targets))]
+        elif recorded_half(self.path):
+            words.append("--no-targets")
         for option, name in {"--without": _WITHOUT, "--relabel": _RELABEL}.items():
             words += [option, self.folder / name] if (self.folder / name).exists() else []
-        positions = self.positions_of([key for key, mark in marks.items() if mark == DROP])
-        try:
-            records.check(positions)
-            all_labels(records.subset(positions))
-        except DataError:  # A copy reads the labels of all records, even of those that it drops.
-            words.append("--skip-bad")
-        return command("caffedb", "copy", *words)
+        return command("caffedb", "copy", *words, *["--skip-bad"] * skips_bad)
 
-    def positions_of(self, keys: Sequence[bytes]) -> Indices:
-        return as_indices([at for at in map(self.data.records.find, keys) if at is not None])
+    def positions(self) -> Indices:
+        """Of its marked records."""
+        return as_indices([at for at in map(self.records.find, self.read()) if at is not None])
 
 
-def _parsed(path: Path) -> dict[bytes, Mark]:
+def _parsed(path: Path) -> list[tuple[bytes, Mark, str]]:
     with suppress(ValueError, LookupError, TypeError, AttributeError):
-        marks = json.loads(path.read_bytes())["marks"]
-        if all(mark == DROP or type(mark) is int for mark in marks.values()):
-            return {unescaped(key): mark for key, mark in marks.items()}
+        rows = json.loads(path.read_bytes())["marks"]
+        if all(mark == DROP or type(mark) is int for _, mark, _ in rows):
+            return [(unescaped(key), mark, checksum) for key, mark, checksum in rows]
     raise DataError(f"{path} is damaged; mend it, or delete it, which loses this database's marks")
 
 
@@ -135,7 +148,8 @@ def _spelled(label: int, classes: Classes) -> str:
 
 def _free_name(path: Path) -> Path:
     names = (f"{path.name}_clean{number if number > 1 else ''}" for number in count(1))
-    return next(path.parent / name for name in names if not (path.parent / name).exists())
+    folder = path.parent.parent if holds_database(path.parent) else path.parent  # As for a shard.
+    return next(folder / name for name in names if not (folder / name).exists())
 
 
 class Marks:
@@ -146,12 +160,13 @@ class Marks:
         own = data.targets.records.paths if data.targets else ()
         targets = own if len(own) == len(data.records.paths) else [None] * len(data.records.paths)
         self.folders = [
-            MarkFolder(Dataset(records, data.schema), path)
+            MarkFolder(records, path)
             for records, path in zip(data.records.each_database(), targets, strict=True)
         ]
-        self._ends = list(accumulate(len(folder.data) for folder in self.folders))
+        self._ends = list(accumulate(len(folder.records) for folder in self.folders))
         self._lock = threading.Lock()
-        self.undoable: list[dict[int, dict[bytes, Mark]]] = []
+        self.undoable: list[tuple[int, dict[int, dict[bytes, Mark]]]] = []
+        """The first position of each change, and what undoes it in each database."""
 
     def at(self, positions: Indices) -> list[Mark]:
         marks = [folder.read() for folder in self.folders]
@@ -160,7 +175,7 @@ class Marks:
     def positions(self) -> Indices:
         """Of the records that are marked."""
         marked = [
-            folder.positions_of(list(folder.read())) + (end - len(folder.data))
+            folder.positions() + (end - len(folder.records))
             for folder, end in zip(self.folders, self._ends, strict=True)
         ]
         return np.flatnonzero(np.isin(self._stored, np.concatenate(marked)))
@@ -168,16 +183,24 @@ class Marks:
     def set(self, positions: Indices, marks: Sequence[Mark]) -> None:
         changes: dict[int, dict[bytes, Mark]] = {}
         for (number, key), mark in zip(self._places(positions), marks, strict=True):
+            names = self.folders[number].names
+            if isinstance(mark, int) and names and not 0 <= mark < len(names):
+                raise UsageError(
+                    f"{self.folders[number].path} has no class {mark}; first add one with "
+                    "`caffedb copy --classes`"
+                )
             changes.setdefault(number, {})[key] = mark
         with self._lock:
             if (before := self._change(changes)) != changes:
-                self.undoable.append(before)
+                self.undoable.append((positions.item(0), before))
 
-    def undo(self) -> None:
+    def undo(self) -> int | None:
+        """Returns a position whose mark has changed."""
         with self._lock:
-            if self.undoable:
-                self._change(self.undoable[-1])
-                self.undoable.pop()
+            if not self.undoable:
+                return None
+            self._change(self.undoable[-1][1])
+            return self.undoable.pop()[0]
 
     def _change(self, changes: dict[int, dict[bytes, Mark]]) -> dict[int, dict[bytes, Mark]]:
         return {number: self.folders[number].change(own) for number, own in changes.items()}

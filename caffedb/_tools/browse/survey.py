@@ -90,7 +90,9 @@ class Survey:
     def __init__(self, data: Dataset) -> None:
         self._data, self._needed_at, self._released_at = data, 0.0, 0
         self.is_closed = False
-        self.contents = Task("Counting labels and sizes", self._contents, self._pause)
+        self.contents = Task(
+            "Counting labels and sizes", partial(contents_of, data.records), self._pause
+        )
         self.classes = Task("Counting the classes of the targets", self._classes, self._pause)
         self.pairs = {
             near: Task("Looking for duplicates", partial(self._pairs, near), self._pause)
@@ -111,23 +113,6 @@ class Survey:
             self._released_at = read
             for half in self._data.halves:
                 half.records.release_pages()
-
-    def _contents(self, progress: Progress) -> Contents:
-        records = self._data.records
-        found = Contents(np.full(len(records), DAMAGED, np.int64))
-
-        def add(positions: Indices) -> None:
-            try:
-                found.labels[positions], shapes = labels_and_shapes(records, positions)
-                found.shapes.update(shapes)
-            except DataError:
-                records.damage(positions[:1])  # It raises if the fault is that of the whole file.
-                for half in np.array_split(positions, 2) if len(positions) > 1 else ():
-                    add(half)
-
-        for positions in _in_steps(records, progress):
-            add(positions)
-        return found
 
     def _classes(self, progress: Progress) -> dict[int, Array]:
         """The records that show each class in their boxes, their mask or their tags."""
@@ -169,7 +154,25 @@ class Survey:
         return Pairs(positions[order], similarities[order], disagree[order])
 
 
-def _in_steps(records: Records, progress: Progress) -> Iterator[Indices]:
+def contents_of(records: Records, progress: Progress | None = None) -> Contents:
+    found = Contents(np.full(len(records), DAMAGED, np.int64))
+
+    def add(positions: Indices) -> None:
+        try:
+            found.labels[positions], shapes = labels_and_shapes(records, positions)
+            found.shapes.update(shapes)
+        except DataError:
+            records.damage(positions[:1])  # It raises if the fault is that of the whole file.
+            for half in np.array_split(positions, 2) if len(positions) > 1 else ():
+                add(half)
+
+    for positions in _in_steps(records, progress):
+        add(positions)
+    return found
+
+
+def _in_steps(records: Records, progress: Progress | None) -> Iterator[Indices]:
     for positions in records.pieces(min(records.records_in(SCAN_BYTES), _MOST_AT_ONCE)):
         yield positions
-        progress(positions.item(-1) + 1, len(records))
+        if progress:
+            progress(positions.item(-1) + 1, len(records))

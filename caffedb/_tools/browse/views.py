@@ -90,7 +90,7 @@ class Views:
         return self._columns[name]
 
     def _with_name(self, text: str) -> Array:
-        """Those whose name holds the text in any letter case, and the one whose key it is."""
+        """Those whose name holds the text in any letter case, and one whose key or number it is."""
         records, passes = self._gallery.data.records, np.zeros(self._count, bool)
         wanted = _folded(text.replace("\\", "/"))
         for positions in records.pieces(16384):
@@ -98,8 +98,8 @@ class Views:
             names = _folded("\n".join(self._gallery.names(positions)).replace("\\", "/"))
             passes[positions] = [wanted in name for name in names.split("\n")]
             records.release_pages()
-        if (position := records.find(unescaped(text))) is not None:
-            passes[position] = True
+        if (position := records.seek(key := unescaped(text))) < self._count:
+            passes[position] |= key in (own := records.key(position), own.partition(b"_")[0])
         return passes
 
 

@@ -48,6 +48,12 @@ class KeyIndex:
     def has(self, text: str) -> bool:
         return any(self.with_part(part, name) for name in _spellings(text) for part in range(3))
 
+    def find_by_end(self, path: str) -> list[int]:
+        """The records whose name is the longest end of a path that has more folders in front."""
+        parts = path.replace("\\", "/").split("/")
+        ends = (name for at in range(1, len(parts)) for name in _spellings("/".join(parts[at:])))
+        return next(filter(None, (self.with_part(_NAME, end) for end in ends)), [])
+
     def find(self, text: str) -> list[int]:
         """`tom.jpg` may stand for `cats/tom.jpg`, unless it could stand for another file too."""
         for name in _spellings(text):

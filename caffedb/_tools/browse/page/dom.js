@@ -24,6 +24,17 @@ export function definitions(rows) {
   return make("dl", {}, given.map(pair));
 }
 
+export function table(headings, rows) {
+  const row = (tag, cells) => make("tr", {}, cells.map((cell) => make(tag, {}, cell)));
+  return make("table", {}, row("th", headings), rows.map((cells) => row("td", cells)));
+}
+
+export function swatch(colour) {
+  const element = make("i.swatch");
+  element.style.background = colour;
+  return element;
+}
+
 export function progress({ title, share }) {
   // The last step of a search reads no records, so its length is unknown.
   const bar = make("progress", share < 1 ? { value: share } : {});

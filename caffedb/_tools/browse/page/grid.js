@@ -95,7 +95,6 @@ function draw() {
     tile.remove();
     tiles.delete(index);
   }
-  const [low, high] = selection();
   const look = JSON.stringify([size(), address.display()]);
   for (const index of range(start, stop).filter(known)) {
     if (!tiles.has(index)) tiles.set(index, { tile: makeTile() });
@@ -106,7 +105,7 @@ function draw() {
     const top = ownScroll - offset + GAP + Math.floor(index / layout.columns) * layout.rowHeight;
     Object.assign(tile.style, { top: `${top}px`, left: `${layout.left(index % layout.columns)}px` });
     tile.dataset.index = index;
-    tile.classList.toggle("selected", index >= low && index < high);
+    tile.classList.toggle("selected", isSelected(index));
     if (!tile.isConnected) sheet.append(tile);
   }
   // While the scroll bar is dragged, the pages that fly past are not fetched.
@@ -135,7 +134,7 @@ function describe() {
     text = `${counted(total / 2, "pair")}; the labels differ in ${number(disagree)}`;
     if (!isFiltered) empty = query.near ? "There are no copies." : "There are no exact copies. Near ones were not looked for.";
   } else if (query.mode === "marked" && !isFiltered) {
-    empty = "Nothing is marked. Point at a record, and choose Drop or Relabel.";
+    empty = "None of these records is marked. Point at one, and choose Drop or Relabel.";
   }
   fill(byId("total"), text);
   fill(byId("notice"), total === 0 && make("p", {}, empty));
@@ -187,12 +186,26 @@ export async function selected() {
   if (stop - start > MOST_SELECTED) {
     throw new Error(`Select at most ${counted(MOST_SELECTED, "record")} at a time.`);
   }
-  return recordsIn(start, stop);
+  const records = await recordsIn(start, stop);
+  return records.filter((_, at) => isSelected(start + at));
 }
 
 export const current = async () => (cursor === null ? null : (await recordsIn(cursor, cursor + 1))[0]);
 
-export const isSelected = (index) => index >= selection()[0] && index < selection()[1];
+// Among pairs, a selection keeps to the side on which it started, so that one of each is left.
+export function isSelected(index) {
+  const [start, stop] = selection();
+  const isOnItsSide = view.query.mode !== "duplicates" || (index - anchor) % 2 === 0;
+  return index >= start && index < stop && isOnItsSide;
+}
+
+// Scrolls to a selection that is out of sight, and returns whether there was no need to.
+export function isInSight() {
+  const top = Math.floor(cursor / layout.columns) * layout.rowHeight - offset;
+  if (cursor === null || (top > -size() && top < grid.clientHeight)) return true;
+  select(cursor, true);
+  return false;
+}
 
 export function select(index, extend = false) {
   if (!view.total) return;

@@ -27,7 +27,7 @@ const actions = {
     inTurn(async () => {
       const record = await grid.current();
       if (!record) return;
-      address.go({ open: record.position, at: address.get("at") });
+      address.note({ open: record.position });
       await large.refresh();
     }),
   search: () => byId("search").select(),
@@ -50,7 +50,7 @@ async function jump(text) {
 addEventListener("keydown", (event) => {
   const { key, target, shiftKey } = event;
   const isTyping = target.matches("select, input:not([type=checkbox])");
-  if (isTyping && key === "Escape" && !target.closest("dialog")) byId("grid").focus();
+  if (isTyping && ["Escape", "Enter"].includes(key) && !target.matches("select, dialog *")) byId("grid").focus();
   if (isTyping || event.altKey || byId("chooser").open) return;
   let action = actions[SHORTCUTS[key.toLowerCase()]];
   if (event.ctrlKey || event.metaKey) action = key === "z" && actions.undo;
@@ -63,6 +63,8 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
   action();
 });
+
+addEventListener("keydown", () => byId("error").hidePopover(), { capture: true });
 
 byId("tiles").onclick = ({ target, shiftKey }) => {
   const tile = target.closest(".tile");
@@ -80,23 +82,33 @@ byId("previous").onclick = () => inTurn(() => large.step("ArrowLeft"));
 byId("next").onclick = () => inTurn(() => large.step("ArrowRight"));
 
 const tabs = document.querySelectorAll("nav button");
-for (const tab of tabs) tab.onclick = () => address.go({ mode: tab.dataset.mode });
+// Each tab keeps its own filters, order and place.
+const lastViews = new Map();
+for (const tab of tabs) {
+  tab.onclick = () => {
+    const [mode, view] = [tab.dataset.mode, { ...address.query(), at: address.get("at") }];
+    lastViews.set(address.get("mode") ?? "", view);
+    address.go({ ...address.without(view), mode, ...lastViews.get(mode) });
+  };
+}
 
-let typing = 0;
+let typing = null;
 byId("search").oninput = ({ target }) => {
   clearTimeout(typing);
-  typing = setTimeout(() => address.go({ search: target.value.trim() }), TYPING_MS);
+  typing = setTimeout(() => {
+    typing = null;
+    address.go({ search: target.value });
+  }, TYPING_MS);
 };
 byId("jump").onkeydown = ({ key, target }) => {
-  if (key !== "Enter") return;
-  inTurn(() => jump(target.value));
-  byId("grid").focus();
+  if (key === "Enter") inTurn(() => jump(target.value));
 };
 byId("shuffle").onclick = () => {
   const seed = address.get("shuffle") ? null : 1 + Math.floor(Math.random() * 1e6);
   address.go({ shuffle: seed, sort: null, down: null });
 };
 byId("size").oninput = ({ target }) => address.adjust({ size: target.value });
+byId("size").onpointerup = () => byId("grid").focus();
 byId("near").onchange = ({ target }) => address.go({ near: target.checked });
 byId("overlays").onchange = ({ target }) => address.adjust({ plain: !target.checked });
 byId("reset").onclick = () => address.go(address.without(address.filters()));
@@ -105,7 +117,7 @@ byId("reset-display").onclick = () => address.adjust({ ...address.without(addres
 address.follow(() => {
   const mode = address.get("mode") ?? "";
   for (const tab of tabs) tab.ariaPressed = tab.dataset.mode === mode;
-  if (document.activeElement !== byId("search")) byId("search").value = address.get("search") ?? "";
+  if (typing === null) byId("search").value = address.get("search") ?? "";
   Object.assign(byId("shuffle"), { ariaPressed: address.get("shuffle") !== null, disabled: mode === "duplicates" });
   byId("size").value = size();
   byId("near").checked = address.get("near") !== null;

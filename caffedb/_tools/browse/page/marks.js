@@ -8,7 +8,11 @@ import { ask, database, labelText, link, tell } from "./server.js";
 
 const MOST_CHOICES = 200;
 
-const chosenRecords = async () => (large.opened() ? [large.opened()] : grid.selected());
+// Nothing is marked unseen: a key first brings the selection back into sight.
+async function chosenRecords() {
+  if (large.opened()) return [large.opened()];
+  return grid.isInSight() ? grid.selected() : [];
+}
 
 function showCounts({ dropped, relabelled, undoable }) {
   fill(byId("mark-count"), dropped + relabelled > 0 && number(dropped + relabelled));
@@ -18,7 +22,7 @@ function showCounts({ dropped, relabelled, undoable }) {
 
 async function showCorrections(dropped, relabelled) {
   const isShown = () => address.get("mode") === "marked" && dropped + relabelled > 0;
-  const { databases } = isShown() ? await ask("corrections") : { databases: [] };
+  const { databases, skipsBad } = isShown() ? await ask("corrections") : { databases: [] };
   const applying = ({ number: own, files, command }) => {
     const code = make("code", {}, command);
     const onclick = async ({ target }) => {
@@ -33,7 +37,8 @@ async function showCorrections(dropped, relabelled) {
     ];
   };
   const summary = `${counted(dropped, "record")} to drop and ${number(relabelled)} to relabel.`;
-  fill(byId("corrections"), make("p", {}, `${summary} This makes a corrected copy:`), databases.map(applying));
+  const also = skipsBad ? ", and leaves out the damaged records too" : "";
+  fill(byId("corrections"), make("p", {}, `${summary} This makes a corrected copy${also}:`), databases.map(applying));
   byId("corrections").hidden = !isShown();
 }
 
@@ -53,7 +58,11 @@ export async function drop() {
   await set(records, records.every(({ mark }) => mark === "drop") ? null : "drop");
 }
 
-export const undo = async () => changed(await tell("undo"));
+export async function undo() {
+  const { position, ...counts } = await tell("undo");
+  await changed(counts);
+  if (position !== null && !large.opened()) await grid.locate(position);
+}
 
 // Those that are the text come first, and then those that start with it.
 function labelsLike(typed) {
@@ -79,7 +88,8 @@ export function chooseLabel() {
     const show = () => {
       const choice = (label, place) =>
         make("button", { tabIndex: -1, ariaPressed: place === at, onclick: () => take(label) }, labelText(label));
-      fill(list, labels.map(choice)).children[at]?.scrollIntoView({ block: "nearest" });
+      const none = input.value && !labels.length && make("p.faint", {}, "No class is called so.");
+      fill(list, labels.map(choice), none).children[at]?.scrollIntoView({ block: "nearest" });
     };
     input.oninput = () => {
       [labels, at] = [labelsLike(input.value).slice(0, MOST_CHOICES), input.value ? 0 : -1];

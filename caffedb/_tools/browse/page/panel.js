@@ -1,7 +1,7 @@
 // The side panel: the user's columns, the histograms that filter the grid, and the sizes.
 
 import * as address from "./address.js";
-import { byId, counted, definitions, fill, make, number, progress } from "./dom.js";
+import { byId, counted, definitions, fill, make, number, progress, swatch, table } from "./dom.js";
 import { askUntilDone, database } from "./server.js";
 
 const MOST_BARS = 200;
@@ -18,9 +18,9 @@ function choose(parameter, value, event) {
   address.go({ [parameter]: [...(adds ? values : []), ...(isChosen ? [value] : [])].join(",") });
 }
 
-function bar(parameter, value, title, count, most) {
+function bar(parameter, value, title, count, most, colour) {
   const onclick = (event) => choose(parameter, value, event);
-  const button = make("button.bar", { title, onclick }, make("span", {}, title), make("b", {}, number(count)));
+  const button = make("button.bar", { title, onclick }, make("span", {}, colour && swatch(colour), title), make("b", {}, number(count)));
   Object.assign(button.dataset, { parameter, value });
   button.style.setProperty("--share", count / (most || 1));
   return button;
@@ -32,7 +32,7 @@ function showChosen() {
   }
 }
 
-function histogram(title, parameter, { bars, count }) {
+function histogram(title, parameter, { bars, count, colours }) {
   const most = bars.reduce((highest, own) => Math.max(highest, own[2]), 0);
   const titled = bars.map(([value, name, records]) => [value, `${value} ${name}`.trim(), records]);
   const list = make("div.bars");
@@ -41,7 +41,7 @@ function histogram(title, parameter, { bars, count }) {
     const more = (text ? found.length : count) - Math.min(found.length, MOST_BARS);
     fill(
       list,
-      found.slice(0, MOST_BARS).map((own) => bar(parameter, ...own, most)),
+      found.slice(0, MOST_BARS).map((own) => bar(parameter, ...own, most, colours?.[own[0]])),
       more > 0 && make("p.faint", {}, `and ${number(more)} more`),
     );
     showChosen();
@@ -53,12 +53,10 @@ function histogram(title, parameter, { bars, count }) {
 }
 
 function sizes({ heights, widths, shapes, shapeCount, bytes }) {
-  const row = (tag, cells) => make("tr", {}, cells.map((cell) => make(tag, {}, cell)));
-  const spread = (title, values) => row("td", [title, ...values.map(number)]);
+  const spread = (title, values) => [title, ...values.map(number)];
   return [
     make("h2", {}, "Sizes"),
-    shapeCount > 1 &&
-      make("table", {}, row("th", ["", "least", "median", "greatest"]), spread("height", heights), spread("width", widths)),
+    shapeCount > 1 && table(["", "least", "median", "greatest"], [spread("height", heights), spread("width", widths)]),
     definitions([
       ...shapes.map(([shape, count]) => [shape, counted(count, "record")]),
       shapeCount > shapes.length && ["in all", counted(shapeCount, "shape")],
@@ -105,6 +103,7 @@ function columnControls({ name, isText, choices, holdsClasses }) {
   address.follow(() => {
     fill(sorter, make("span", {}, name), { "": "sort", up: "↑", down: "↓" }[direction()]);
     sorter.ariaPressed = direction() !== "";
+    sorter.disabled = address.get("mode") === "duplicates";
   });
   const field = (test, placeholder, type) =>
     bound("input", `${test}:${name}`, { type, step: "any", placeholder, ariaLabel: `${name} ${placeholder}` });

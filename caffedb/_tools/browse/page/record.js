@@ -1,7 +1,7 @@
 // One record, opened large.
 
 import * as address from "./address.js";
-import { byId, definitions, fill, make, number, showError } from "./dom.js";
+import { byId, definitions, fill, make, number, showError, swatch, table } from "./dom.js";
 import * as grid from "./grid.js";
 import { ask, database, labelText, link } from "./server.js";
 import { markText } from "./tile.js";
@@ -70,13 +70,12 @@ function rangeChoice(half, { range }) {
 
 function halfFacts(described, half) {
   const { shape, storage, bands, shown } = described;
-  const row = (tag, cells) => make("tr", {}, cells.map((cell) => make(tag, {}, cell)));
   return make(
     "section",
     {},
     make("h2", {}, half ? "Target" : "Image"),
     definitions([["shape", shape], ["storage", storage]]),
-    bands && make("div.scrolls", {}, make("table", {}, row("th", ["", "least", "mean", "greatest"]), bands.map((own) => row("td", own)))),
+    bands && make("div.scrolls", {}, table(["", "least", "mean", "greatest"], bands)),
     shown && bands.length > 1 && bandChoice(half, described),
     shown && rangeChoice(half, described),
   );
@@ -84,11 +83,7 @@ function halfFacts(described, half) {
 
 function overlays() {
   const onchange = ({ target }) => address.adjust({ plain: !target.checked });
-  const entry = ([value, name, colour]) => {
-    const swatch = make("i.swatch");
-    swatch.style.background = colour;
-    return make("li", {}, swatch, `${value} ${name}`);
-  };
+  const entry = ([value, name, colour]) => make("li", {}, swatch(colour), `${value} ${name}`);
   const toggle = make("input", { type: "checkbox", checked: !address.get("plain"), onchange });
   return make(
     "section",
@@ -136,18 +131,22 @@ export async function refresh() {
 }
 
 export async function step(key) {
-  grid.move(key, false);
+  // A record that was kept has left the marked ones, and the next has taken its place.
+  const hasLeft = (await grid.current())?.position !== record.position;
+  if (!(hasLeft && key === "ArrowRight")) grid.move(key, false);
   const next = await grid.current();
   if (next) address.note({ open: next.position });
   await refresh();
 }
 
-byId("relabel").hidden = !database.hasLabels;
-byId("close").onclick = () => dialog.close();
-dialog.onclose = () => {
-  if (address.get("open") !== null) address.note({ open: null });
+function close() {
+  address.note({ open: null });
+  dialog.close();
   byId("grid").focus();
-};
-dialog.onpointerdown = ({ target }) => target === dialog && dialog.close();
+}
+
+byId("relabel").hidden = !database.hasLabels;
+byId("close").onclick = dialog.oncancel = close;
+dialog.onpointerdown = ({ target }) => target === dialog && close();
 addEventListener("resize", () => opened() && show());
 address.follow(() => refresh().catch(showError));
