@@ -34,6 +34,7 @@ FINGERPRINT = np.dtype(
         ("contrast", np.float32),
         ("brightness", np.float32),
         ("grain", np.float16),  # How much of its squared contrast may be aliasing.
+        ("is_gray", np.bool_),
         ("colour", np.float16, 8),  # A few even frequencies, as shares of brightness and contrast.
     ]
 )
@@ -112,12 +113,8 @@ def fingerprints_of(parts: Sequence[Spectra]) -> Array:
     prints["contrast"], prints["brightness"] = contrast, brightness
     prints["grain"] = np.square(noise * np.linalg.norm(_WEIGHTS) / contrast).clip(max=1)
     prints["colour"] = (colour / (np.abs(brightness) + contrast)[:, None]).clip(-1e3, 1e3)
+    prints["is_gray"] = (np.abs(prints["colour"]) < _GRAY).all(axis=1)
     return prints
-
-
-def are_gray(prints: Array) -> Array:
-    result: Array = (np.abs(prints["colour"]) < _GRAY).all(axis=1)
-    return result
 
 
 def similar(
@@ -131,21 +128,11 @@ def similar(
     compared with a fixed number of neighbours. So the work grows with the number of pictures,
     however alike they are. A pair that one key parts, another brings together.
     """
-    random, is_itself = np.random.RandomState(0), prints is others and asked is known
+    random, is_itself = np.random.RandomState(0), asked is known
     for _ in range(_ORDERINGS if len(asked) and len(known) else 0):
         directions = random.standard_normal((len(_WEIGHTS), _KEY_BITS)).astype(np.float32)
-        sample = others[known[:: len(known) // _KEYED_AT_ONCE + 1]]
-        middles = np.median(_projected(sample, directions), axis=0)
-        keys = _keys(others, known, directions, middles)
-        order = np.argsort(keys, kind="stable")
-        keys, neighbours = keys[order], known[order]
-        own_keys, own = keys, neighbours
-        if not is_itself:
-            order = np.argsort(own_keys := _keys(prints, asked, directions, middles))
-            own_keys, own = own_keys[order], asked[order]
-        del order
-        starts = np.searchsorted(own_keys, keys[_BLOCK - 1 : -1 : _BLOCK], side="right").tolist()
-        for block, (start, stop) in enumerate(pairwise([0, *starts, len(own)])):
+        neighbours, own, starts = _ordered(prints, asked, others, known, directions)
+        for block, (start, stop) in enumerate(pairwise(starts)):
             columns = neighbours[max(block * _BLOCK - _MARGIN, 0) : (block + 1) * _BLOCK + _MARGIN]
             for first in range(start, stop, _MOST_ASKED):
                 rows = own[first : min(first + _MOST_ASKED, stop)]
@@ -159,6 +146,26 @@ def similar(
                         columns,
                         _similarities(ours[may_be], theirs, cosines[may_be]),
                     )
+        neighbours = own = columns = rows = asked[:0]  # They would stay through the next sort.
+
+
+def _ordered(
+    prints: Array, asked: Indices, others: Array, known: Indices, directions: Array
+) -> tuple[Indices, Indices, list[int]]:
+    """`known` and `asked` in the order of their keys, and where the latter meets each block."""
+    sample = others[known[:: len(known) // _KEYED_AT_ONCE + 1]]
+    middles = np.median(_projected(sample, directions), axis=0)
+
+    def by_key(fingerprints: Array, positions: Indices) -> tuple[Array, Indices]:
+        keys = _keys(fingerprints, positions, directions, middles)
+        order = np.argsort(keys, kind="stable")
+        keys.sort()
+        return keys, positions[order]
+
+    keys, neighbours = by_key(others, known)
+    own_keys, own = (keys, neighbours) if asked is known else by_key(prints, asked)
+    starts = np.searchsorted(own_keys, keys[_BLOCK - 1 : -1 : _BLOCK], side="right")
+    return neighbours, own, [0, *starts.tolist(), len(own)]
 
 
 def _directions(prints: Array) -> tuple[Array, Array]:
@@ -193,8 +200,8 @@ def _cosines_between(ours: Array, theirs: Array) -> Array:
 
 def _similarities(ours: Array, theirs: Array, cosines: Array) -> Array:
     """One less the squared difference of two pictures, as a share of their squared contrasts."""
-    is_gray = are_gray(ours)[:, None]
-    is_mixed = is_gray != are_gray(theirs)
+    is_gray = ours["is_gray"][:, None]
+    is_mixed = is_gray != theirs["is_gray"]
     least, slack = (
         np.where(is_mixed, np.float32(mixed), np.float32(alike))
         for alike, mixed in (_LEAST_SIMILARITY, _BRIGHTNESS_SLACK)

@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array, Indices, Shape
-from caffedb._image.fingerprint import FINGERPRINT, Spectra, are_gray, fingerprints_of, spectra_of
+from caffedb._image.fingerprint import FINGERPRINT, Spectra, fingerprints_of, spectra_of
 from caffedb._image.header import pending_turn
 from caffedb._image.jpeg import upright
 from caffedb._loading.fetch import fetch, read_one
@@ -83,7 +83,7 @@ def check_near(*searched: tuple[Dataset, Digests]) -> None:
     for data, digests in searched:
         if (1, 1) in digests.sizes:
             raise DataError(f"{data.name} holds vectors, which are no pictures; leave out --near")
-    grays = np.concatenate([are_gray(digests.fingerprints) for _, digests in searched])
+    grays = np.concatenate([digests.fingerprints["is_gray"] for _, digests in searched])
     if grays.any() and not grays.all():  # Red is made a lighter gray than blue.
         for data, _ in searched:
             data.check_order("bgr")

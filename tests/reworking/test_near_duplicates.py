@@ -65,7 +65,7 @@ def test_thumbnails_from_a_resize_that_skips_pixels(cli):
         np.uint8(textured(300, 400, n) * 0.85 + pixels(300, 400, 1, seed=n) * 0.15)
         for n in range(20)
     ]
-    cli("copy", write("large", grainy), "small", "--height", 40, "--width", 40)
+    cli("copy", write("large", grainy), "small", "--height", 48, "--width", 48)
     assert near("small", "large") == [*range(20)]
     assert near("small") == [-1] * 20
 

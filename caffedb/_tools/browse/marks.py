@@ -5,7 +5,6 @@ import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
 from itertools import accumulate, count
 from pathlib import Path
 
@@ -178,7 +177,7 @@ class Marks:
             folder.positions() + (end - len(folder.records))
             for folder, end in zip(self.folders, self._ends, strict=True)
         ]
-        return np.flatnonzero(np.isin(self._stored, np.concatenate(marked)))
+        return np.flatnonzero(np.isin(as_indices(self._records.selection), np.concatenate(marked)))
 
     def set(self, positions: Indices, marks: Sequence[Mark]) -> None:
         changes: dict[int, dict[bytes, Mark]] = {}
@@ -207,9 +206,6 @@ class Marks:
 
     def _places(self, positions: Indices) -> Iterator[tuple[int, bytes]]:
         """The number of each record's database, and its key."""
-        numbers = np.searchsorted(self._ends, self._stored[positions], side="right")
+        stored = self._records.subset(positions).selection
+        numbers = np.searchsorted(self._ends, stored, side="right")
         return zip(numbers.tolist(), self._records.keys(positions), strict=True)
-
-    @cached_property
-    def _stored(self) -> Indices:
-        return as_indices(self._records.selection)

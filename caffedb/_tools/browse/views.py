@@ -36,7 +36,7 @@ class Views:
     ) -> None:
         self._gallery, self._survey, self._marks = gallery, survey, marks
         self._columns, self._count = {own.name: own for own in columns}, len(gallery.data)
-        self._cached, self._named = lru_cache(2)(self._view), lru_cache(2)(self._with_name)
+        self._cached, self._named = lru_cache(2)(self._view), lru_cache(1)(self._with_name)
 
     def of(self, query: Query) -> View:
         """Raises `Pending` if it needs what the survey has not yet found."""
@@ -93,7 +93,7 @@ class Views:
         """Those whose name holds the text in any letter case, and one whose key or number it is."""
         records, passes = self._gallery.data.records, np.zeros(self._count, bool)
         wanted = _folded(text.replace("\\", "/"))
-        for positions in records.pieces(16384):
+        for positions in records.pieces(4096):
             # Folding them together is several times as fast, and no name has a line break.
             names = _folded("\n".join(self._gallery.names(positions)).replace("\\", "/"))
             passes[positions] = [wanted in name for name in names.split("\n")]
