@@ -9,6 +9,7 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from caffedb._format.arrays import Indices, as_indices
 from caffedb._format.encode import RecordKind
@@ -122,6 +123,11 @@ class Records:
         """Of what is read, wherever the files have been copied or moved. Loader states hold it."""
         contents = [*(shard.content_digest for shard in self.shards), *others]
         return digest_of((contents, self.selection_digest, decode, flips))
+
+    @property
+    def quick_digest(self) -> str:
+        """Of the files' checksums, or else of their first records, which needs no whole index."""
+        return digest_of([shard.block_checksums or _ends_of(shard) for shard in self.shards])
 
     @property
     def selection_digest(self) -> range | str:
@@ -422,6 +428,12 @@ def reopen(
             "pickled; open it again"
         )
     return replace(records, selection=selection, checks_blocks=checks_blocks)
+
+
+def _ends_of(shard: Shard) -> list[object]:
+    file = shard.file
+    first = (xxh3_64_intdigest(file.view(position)) for position in range(min(file.count, 64)))
+    return [file.count, file.count and file.last_key(), *first]
 
 
 def _alone(shard: Shard) -> Records:

@@ -141,8 +141,8 @@ def test_the_command_gets_past_a_damaged_record(cli, dropped):
 def test_another_tools_database_that_differs_in_one_record():
     images = pixels(5000, 1, 2, 2)
     with caffedb.browse(write_images("a", images, [0] * 5000)) as browser:
-        mark(browser, [7, 8], "drop")
-    images[7] += 1
+        mark(browser, [700, 8], "drop")
+    images[700] += 1
     with caffedb.browse(write_images("b", images, [0] * 5000)) as browser:
         assert shown(browser, mode="marked") == [8]
 

@@ -134,6 +134,7 @@ class Answers:
         self._survey.give_way()
         positions = as_indices(view.positions[start : start + count])
         records = self._tiles(positions)
+        self._survey.release_pages()
         for index, record in enumerate(records, start) if view.pairs else ():
             assert view.pairs
             record["similarity"] = view.pairs.similarities.item(index // 2)

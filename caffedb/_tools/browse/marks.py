@@ -48,7 +48,7 @@ class MarkFolder:
         halves = [records, *(Records.open([own]) for own in [self._targets] if own)]
         if self._targets and not targets and schema.target.has_own_database:
             self.path, self._targets, halves = self._targets, self.path, halves[::-1]
-        self._images, digest = halves[0], digest_of([half.digest() for half in halves])
+        self._images, digest = halves[0], digest_of([half.quick_digest for half in halves])
         self.folder = Path(click.get_app_dir("caffedb"), "marks", digest).absolute()
         self._version: object = None
         self._marks: dict[bytes, Mark] = {}
@@ -70,7 +70,7 @@ class MarkFolder:
         return self._marks
 
     def _checksum(self, key: bytes) -> str | None:
-        """The digest of another tool's database stands for only some of its records."""
+        """The digest of another tool's database stands for only a few of its records."""
         if key not in self._checksums:
             found = self._images.look_up(key)
             self._checksums[key] = found and xxh3_64_hexdigest(found[0].value(found[1]))

@@ -111,8 +111,11 @@ class Survey:
         read = sum(half.records.stored_bytes for half in self._data.halves) * done
         if abs(read - self._released_at) > _BYTES_BETWEEN_RELEASES or done == total:
             self._released_at = read
-            for half in self._data.halves:
-                half.records.release_pages()
+            self.release_pages()
+
+    def release_pages(self) -> None:
+        for half in self._data.halves:
+            half.records.release_pages()
 
     def _classes(self, progress: Progress) -> dict[int, Array]:
         """The records that show each class in their boxes, their mask or their tags."""
