@@ -14,7 +14,7 @@ import numpy as np
 
 from caffedb._format.arrays import Array, Indices
 
-_HIGHEST_FREQUENCY = 10
+_HIGHEST_FREQUENCY, _FEWEST_ROWS = 10, 64
 _DOWN, _ACROSS = np.array(
     [
         (down, across)
@@ -65,20 +65,33 @@ class Spectra(NamedTuple):
 def spectra_of(images: Array) -> Spectra:
     """Of NCHW images."""
     count, channels, height, width = images.shape
-    values = images.astype(np.float32, copy=False)
     if images.dtype != np.uint8:
-        values = np.nan_to_num(values, posinf=0, neginf=0).clip(-1e30, 1e30)
-    spectra = _cosines(height) @ values @ _cosines(width).T
+        images = np.nan_to_num(images, posinf=0, neginf=0).clip(-1e30, 1e30)
+    spectra = _down_the_rows(images) @ _cosines(width).T
     mixed = _mixture(channels) @ spectra.reshape(count, channels, -1)
     noise = np.zeros(count)
     if height * width <= _MOST_GRAINY_PIXELS and min(height, width) > 1:
         # Caffe's resize skips pixels, and so turns a photo's detail into even noise. A chessboard
         # pattern shows how much, since a small photo has little of that otherwise.
-        plane = values[:, channels // 2]
+        plane = images[:, channels // 2].astype(np.float32)
         rows = plane[:, 1::2] - plane[:, :-1:2]
         squares = np.square(rows[..., 1::2] - rows[..., :-1:2], dtype=float)
         noise = np.sqrt(squares.mean(axis=(1, 2)) / (4 * height * width))
     return Spectra(mixed.reshape(count, 3, *spectra.shape[2:]), noise)
+
+
+def _down_the_rows(images: Array) -> Array:
+    """Adding a few rows of bytes first makes a large picture several times as quick."""
+    count, channels, height, width = images.shape
+    cosines, step = _cosines(height), min(height // _FEWEST_ROWS, 256)
+    if step < 2 or images.dtype != np.uint8:
+        result: Array = cosines @ images.astype(np.float32, copy=False)
+        return result
+    end = height - height % step
+    sums = images[:, :, :end].reshape(count, channels, -1, step, width).sum(3, dtype=np.uint16)
+    result = cosines[:, :end].reshape(len(cosines), -1, step).mean(axis=2) @ sums.astype(np.float32)
+    result += cosines[:, end:] @ images[:, :, end:].astype(np.float32)
+    return result
 
 
 @lru_cache(1024)

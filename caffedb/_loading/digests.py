@@ -3,6 +3,7 @@
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
@@ -97,7 +98,8 @@ def _of_chunk(
     data.records.check(positions)
     if block is None:
         images = [_picture(data, position) for position in positions.tolist()]
-        spectra = [spectra_of(image[None]) for image in images] if near else []
+        runs = groupby(images if near else (), lambda image: (image.shape, image.dtype))
+        spectra = [spectra_of(np.stack(list(run))) for _, run in runs]
         return list(map(_digest, images)), {image.shape[1:] for image in images}, spectra
     rows = block.reshape(len(block), -1)
     digests = list(map(partial(xxh3_128_digest, seed=_seed(block.shape[1:], block)), rows))

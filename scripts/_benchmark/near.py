@@ -60,6 +60,15 @@ def run(contests: Contests) -> None:
         listed = pictures.jpeg_list(pictures.COUNT)
         caffedb.build(caffedb.sources.images("jpegs", listed, encode="keep"), "near")
         contests.hold(job, _search("near", "--near"), "caffedb, exact", _search("near"))
+        caffedb.build(
+            caffedb.sources.images(
+                "jpegs", pictures.jpeg_list(8 * pictures.COUNT), height=256, width=256
+            ),
+            "near",
+            overwrite=True,
+        )
+        job = "near copies among 8,192 raw 3x256x256 photos"
+        contests.hold(job, _search("near", "--near"), "caffedb, exact", _search("near"))
         shutil.rmtree("near")
     for path in _photo_sets():
         if contests.wants(job := f"near copies among {path.name}, as JPEGs"):

@@ -70,6 +70,16 @@ def test_thumbnails_from_a_resize_that_skips_pixels(cli):
     assert near("small") == [-1] * 20
 
 
+def test_tall_pictures_of_any_height():
+    scene = Image.fromarray(textured(64, 16) // 4 + 190)
+    assert near(write("db", [scene.resize((16, rows)) for rows in (64, 191, 767, 17000)])) == [
+        -1,
+        0,
+        0,
+        0,
+    ]
+
+
 def test_an_exact_twin_comes_before_the_first_near_one():
     [scene] = scenes(1)
     half = scene.reduce(2)
