@@ -84,13 +84,12 @@ def _down_the_rows(images: Array) -> Array:
     """Adding a few rows of bytes first makes a large picture several times as quick."""
     count, channels, height, width = images.shape
     cosines, step = _cosines(height), min(height // _FEWEST_ROWS, 256)
-    if step < 2 or images.dtype != np.uint8:
-        result: Array = cosines @ images.astype(np.float32, copy=False)
-        return result
-    end = height - height % step
-    sums = images[:, :, :end].reshape(count, channels, -1, step, width).sum(3, dtype=np.uint16)
-    result = cosines[:, :end].reshape(len(cosines), -1, step).mean(axis=2) @ sums.astype(np.float32)
-    result += cosines[:, end:] @ images[:, :, end:].astype(np.float32)
+    end = height - height % step if step > 1 and images.dtype == np.uint8 else 0
+    result: Array = cosines[:, end:] @ images[:, :, end:].astype(np.float32, copy=False)
+    if end:
+        sums = images[:, :, :end].reshape(count, channels, -1, step, width).sum(3, dtype=np.uint16)
+        means = cosines[:, :end].reshape(len(cosines), -1, step).mean(axis=2)
+        result += means @ sums.astype(np.float32)
     return result
 
 

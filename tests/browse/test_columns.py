@@ -44,6 +44,7 @@ def test_sorting_and_filtering():
         "sample_idx,loss,said\n1,10,cat\n3,2.25,dog\n0,0.5,cat\n2,,\n",
         '"","loss","said"\n"1",0.5,"cat"\n"2",10,"cat"\n"3",NA,NA\n"4",2.25,"dog"\n',
         "uri,loss,said\n/data/dog/1.png,10,cat\nC:\\cat\\3.png,2.25,dog\nin/cat/0.png,0.5,cat\n",
+        "source,loss,said\n1.png,10,cat\n3.png,2.25,dog\n0.png,0.5,cat\n2.png,,\n",
         "key,loss,said\nb'00000001_dog/1.png',10,cat\nb'cat/3.png',2.25,dog\nb'0.png',0.5,cat\n",
         "loss,said\n0.5,cat\n10,cat\nnan,NA\n2.25,dog\n",
         '{"key": "3.png", "loss": 2.25, "said": "dog"}\n'
@@ -55,6 +56,14 @@ def test_tables(text):
     Path("own.csv").write_text(text)
     with caffedb.browse(write_pets(count=4), columns="own.csv") as browser:
         assert shown(browser, "columns") == RIGHT
+
+
+def test_a_class_that_is_called_like_a_missing_value():
+    Path("own.csv").write_text("loss,predicted\n1,NA\n2,EU\n")
+    with caffedb.Writer("db", class_names=["EU", "NA"]) as out:
+        out.write_batch(pixels(2, 1, 2, 2), [0, 0])
+    with caffedb.browse("db", columns="own.csv") as browser:
+        assert shown(browser, **{"wrong:predicted": 1}) == [0]
 
 
 def test_an_infinite_loss_is_the_worst():

@@ -13,7 +13,7 @@ import caffedb
 from caffedb import Reader, sources
 
 from browsing import apply_marks, ask, damage, mark, request, shown, write_pets
-from support import assert_same, pixels, snapshot, write_images
+from support import WINDOWS, assert_same, pixels, snapshot, write_images
 
 pytestmark = pytest.mark.usefixtures("settings")
 
@@ -102,6 +102,10 @@ def test_databases_with_the_same_keys_get_a_command_each(cli):
         mark(browser, 6, 1)
         assert shown(browser, mode="marked") == [0, 4, 6]
         apply_marks(cli, browser)
+    with caffedb.browse("b/part-00001") as browser:
+        mark(browser, 0, "drop")
+        apply_marks(cli, browser)
+    assert len(Reader("part-00001_clean")) == 1
     assert [Reader(f"{own}_clean").labels.tolist() for own in "ab"] == [[1, 2], [0, 2, 1]]
 
 
@@ -168,5 +172,7 @@ def test_marks_that_cannot_be_read_or_saved_are_an_error(cli):
         assert (status, b"cannot write" in body) == (422, True)
         Path("settings").unlink()
         mark(browser, 0, "drop")
-    next(Path("settings").rglob("marks.json")).write_text('{"marks": [["a", "keep", ""]]}')
+    [file] = Path("settings").rglob("marks.json")
+    assert WINDOWS or not file.parent.stat().st_mode & 0o077, "Keys may be private."
+    file.write_text('{"marks": [["a", "keep", ""]]}')
     cli.refuses("browse", "db", saying=["marks.json is damaged"])

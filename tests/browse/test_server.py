@@ -5,6 +5,8 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -17,7 +19,7 @@ import caffedb
 from caffedb import sources
 
 from browsing import ask, damage, request, shown, write_pets
-from support import assert_same, needs, needs_proc, pixels, write_images, write_lmdb
+from support import assert_same, datum_bytes, needs, needs_proc, pixels, write_images, write_lmdb
 
 pytestmark = pytest.mark.usefixtures("settings")
 
@@ -86,8 +88,13 @@ def test_each_server_has_its_own_token_and_ends(browser):
     assert urlsplit(other.url).path != urlsplit(browser.url).path
     assert shown(other, "name") == ["bird/5.png", "cat/6.png", "dog/7.png"]
     assert f'<iframe src="{other.url}"' in other._repr_html_()
-    other.close()
-    other.close()
+    parts = urlsplit(other.url)
+    with closing(HTTPConnection(parts.netloc)) as kept_open:
+        for status in (200, 410):
+            kept_open.request("GET", f"{parts.path}database")
+            with kept_open.getresponse() as response:
+                assert (response.status, bool(response.read())) == (status, True)
+            other.close()
     with pytest.raises(ConnectionError):
         request(other.url)
 
@@ -175,7 +182,29 @@ def test_twins_whose_labels_or_classes_differ_come_first():
         assert shown(labelled, mode="duplicates", near=1) == [1, 4, 0, 3, 2, 5]
         assert shown(labelled, "disagrees", mode="duplicates", near=1)[::2] == [True, False, False]
         assert shown(labelled, mode="duplicates", near=1, label=1) == [1, 4]
+        assert shown(masked, mode="duplicates", near=1) == [2, 5, 0, 3, 1, 4]
         assert shown(masked, mode="duplicates") == [2, 5, 0, 3]
+
+
+def test_the_classes_of_masks():
+    masks = np.zeros((2, 6, 6), "u1")
+    masks[0, 1, 4], masks[1] = 1, pixels(6, 6) % 3
+    source = sources.arrays(pixels(2, 1, 6, 6), masks, class_names=["road", "car", "sky"])
+    caffedb.build(source, "x", labels_out="y")
+    damage("y", masks[1])
+    with caffedb.browse("x") as browser:
+        bars = ask(browser, "summary")["shows"]["bars"]
+        assert bars == [[0, "road", 1], [1, "car", 1], [2, "sky", 0]]
+        assert (
+            ask(browser, "pixel", position=0, half=0, x=0.7, y=0.2)["values"][-1] == "class 1 car"
+        )
+
+
+def test_a_number_that_several_keys_share_is_part_of_their_names():
+    keys = [b"00000017_0.png", b"00000017_1.png"]
+    write_lmdb("db", [(key, datum_bytes(pixels(1, 2, 2), 0)) for key in keys])
+    with caffedb.browse("db") as browser:
+        assert shown(browser, "name") == [key.decode() for key in keys]
 
 
 def picture(browser, query):

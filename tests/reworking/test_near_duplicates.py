@@ -80,6 +80,16 @@ def test_tall_pictures_of_any_height():
     ]
 
 
+def test_small_pictures_and_strong_colours():
+    small = [Image.fromarray(textured(32, 32, seed)[..., 1]) for seed in range(20)]
+    halves = [own.resize((16, 16), Image.Resampling.BILINEAR) for own in small]
+    assert near(write("halves", halves), write("small", small)) == [*range(20)]
+    waves = [np.cos(np.pi * (np.arange(side, dtype="f4") + 0.5) / side) for side in (50, 5)]
+    assert near(write("tiny", [np.outer(wave, wave) for wave in waves])) == [-1, 0]
+    garish = Image.fromarray(np.dstack([textured(96, 96, seed)[..., 0] for seed in range(3)]))
+    assert near(write("garish", [garish, garish.convert("L")])) == [-1, 0]
+
+
 def test_an_exact_twin_comes_before_the_first_near_one():
     [scene] = scenes(1)
     half = scene.reduce(2)
