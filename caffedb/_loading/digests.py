@@ -18,7 +18,8 @@ from caffedb._util.options import Progress
 from caffedb._util.parallel import ordered_map, usable_cores
 from caffedb.errors import DataError
 
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES, _THREADED_RAW_BYTES = 1 << 20, 8 << 20
+_MOST_STACKED_VALUES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,9 @@ class Digests:
         order = np.argsort(theirs[:, 0], kind="stable")
         # Looking them up in their sorted order keeps the search in the processor's cache.
         asked = order if other is None else np.argsort(own[:, 0])
-        places = np.searchsorted(theirs[order, 0], own[asked, 0])
+        known = theirs[order, 0]
+        places = np.searchsorted(known, known if other is None else own[asked, 0])
+        del known
         twins = np.empty(len(own), np.int64)
         twins[asked] = order.take(places, mode="clip")
         del order, asked, places
@@ -58,8 +61,9 @@ def digests_of(
     words, sizes, done = np.empty((len(data), 2), np.uint64), set(), 0
     prints = np.empty(len(data) if near else 0, FINGERPRINT)
     threads = 0 if data.records.has_small_records else usable_cores()
+    size = _THREADED_RAW_BYTES if threads and not data.records.is_encoded else _CHUNK_BYTES
     with closing(
-        ordered_map(partial(_of_chunk, data, near), data.records.chunks(_CHUNK_BYTES), threads)
+        ordered_map(partial(_of_chunk, data, near), data.records.chunks(size), threads)
     ) as made:
         for digests, own_sizes, spectra in made:
             start, done = done, done + len(digests)
@@ -98,7 +102,7 @@ def _of_chunk(
     data.records.check(positions)
     if block is None:
         images = [_picture(data, position) for position in positions.tolist()]
-        runs = groupby(images if near else (), lambda image: (image.shape, image.dtype))
+        runs = groupby(images if near else (), _stack_of)
         spectra = [spectra_of(np.stack(list(run))) for _, run in runs]
         return list(map(_digest, images)), {image.shape[1:] for image in images}, spectra
     rows = block.reshape(len(block), -1)
@@ -106,6 +110,11 @@ def _of_chunk(
     for row in np.flatnonzero(_may_be_simpler(block)).tolist():
         digests[row] = _digest(block[row])
     return digests, {block.shape[2:]}, [spectra_of(block)] if near else []
+
+
+def _stack_of(image: Array) -> object:
+    """Equal for images that are worth transforming together."""
+    return (image.shape, image.dtype) if image.size <= _MOST_STACKED_VALUES else id(image)
 
 
 def _picture(data: Dataset, position: int) -> Array:

@@ -60,16 +60,14 @@ def run(contests: Contests) -> None:
         listed = pictures.jpeg_list(pictures.COUNT)
         caffedb.build(caffedb.sources.images("jpegs", listed, encode="keep"), "near")
         contests.hold(job, _search("near", "--near"), "caffedb, exact", _search("near"))
-        caffedb.build(
-            caffedb.sources.images(
-                "jpegs", pictures.jpeg_list(8 * pictures.COUNT), height=256, width=256
-            ),
-            "near",
-            overwrite=True,
-        )
-        job = "near copies among 8,192 raw 3x256x256 photos"
+    if contests.wants(job := "near copies among 8,192 raw 3x256x256 photos") and pictures.folder():
+        listed = pictures.jpeg_list(pictures.COUNT)
+        caffedb.build(caffedb.sources.images("jpegs", listed, height=256, width=256), "squares")
+        images = caffedb.Reader("squares").read().images
+        with caffedb.Writer("near", channel_order="bgr", overwrite=True) as out:
+            for shift in range(0, 256, 32):  # So that no two are equal.
+                out.write_batch(np.roll(images, shift, axis=2))
         contests.hold(job, _search("near", "--near"), "caffedb, exact", _search("near"))
-        shutil.rmtree("near")
     for path in _photo_sets():
         if contests.wants(job := f"near copies among {path.name}, as JPEGs"):
             _store("near", _pictures_in(path), ".jpg")
