@@ -1,6 +1,7 @@
 """The commands that make no database."""
 
 import os
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,8 @@ from caffedb._util.wording import command, counted
 from caffedb.cli import _parameters
 from caffedb.cli._console import is_output_ascii, progress_bar, say, say_rows
 from caffedb.cli._parameters import PATH, POSITIVE
+
+_M_ARENA_MAX = -8
 
 
 @click.command(cls=_parameters.Command)
@@ -182,12 +185,21 @@ def browse(db: Path, no_open: bool, **options: Any) -> None:
       caffedb browse val_lmdb --columns losses.csv
       caffedb browse train_lmdb --port 8765 --no-open
     """
+    _share_one_heap()
     browser = caffedb.browse(db, open=False if no_open else None, **options)
     with browser, suppress(KeyboardInterrupt):
         say(browser.url)
         say("Open this address in a web browser. Press Ctrl-C to stop.", err=True)
         while True:
             time.sleep(1)  # On Windows, Ctrl-C does not end a wait for a lock.
+
+
+def _share_one_heap() -> None:
+    """glibc gives each request's thread its own, and keeps in each all that was freed there."""
+    import ctypes
+
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_ARENA_MAX, 1)
 
 
 @click.command(cls=_parameters.Command)

@@ -7,14 +7,16 @@ const ORDER = /^(mode|near|shuffle|sort|down)$/;
 const listeners = [];
 let parameters = new URLSearchParams(location.hash.slice(1));
 
-const matching = (pattern) => Object.fromEntries([...parameters].filter(([name]) => pattern.test(name)));
+const matching = (pattern) =>
+  Object.fromEntries([...parameters].filter(([name]) => pattern.test(name)));
 
 export const get = (name) => parameters.get(name);
 export const filters = () => matching(FILTER);
 export const display = () => matching(DISPLAY);
 // What decides the records and their order.
 export const query = () => ({ ...filters(), ...matching(ORDER) });
-export const without = (given) => Object.fromEntries(Object.keys(given).map((name) => [name, null]));
+export const without = (given) =>
+  Object.fromEntries(Object.keys(given).map((name) => [name, null]));
 
 function write(changes, method) {
   for (const [name, value] of Object.entries(changes)) {

@@ -25,8 +25,18 @@ export function definitions(rows) {
 }
 
 export function table(headings, rows) {
-  const row = (tag, cells) => make("tr", {}, cells.map((cell) => make(tag, {}, cell)));
-  return make("table", {}, row("th", headings), rows.map((cells) => row("td", cells)));
+  const row = (tag, cells) =>
+    make(
+      "tr",
+      {},
+      cells.map((cell) => make(tag, {}, cell)),
+    );
+  return make(
+    "table",
+    {},
+    row("th", headings),
+    rows.map((cells) => row("td", cells)),
+  );
 }
 
 export function swatch(colour) {

@@ -27,7 +27,11 @@ function fetchPage(own, page) {
   if (!own.fetches.has(page)) {
     const { fetches } = own;
     const meanwhile = ({ pending }) => own === view && void fill(byId("notice"), progress(pending));
-    const fetched = askUntilDone("records", { ...own.query, start: page * PAGE, count: PAGE }, meanwhile);
+    const fetched = askUntilDone(
+      "records",
+      { ...own.query, start: page * PAGE, count: PAGE },
+      meanwhile,
+    );
     const keep = (answer) => {
       if (!answer || fetches !== own.fetches) return;
       Object.assign(own, { total: answer.total, disagree: answer.disagree });
@@ -43,7 +47,8 @@ function fetchPage(own, page) {
 }
 
 const known = (index) => view.pages.get(Math.floor(index / PAGE))?.[index % PAGE];
-const range = (start, stop) => Array.from({ length: Math.max(stop - start, 0) }, (_, at) => start + at);
+const range = (start, stop) =>
+  Array.from({ length: Math.max(stop - start, 0) }, (_, at) => start + at);
 const pagesOf = (start, stop) => range(Math.floor(start / PAGE), Math.ceil(stop / PAGE));
 
 async function recordsIn(start, stop) {
@@ -64,7 +69,8 @@ function measure() {
   const scale = whole > TALLEST ? end / (TALLEST - grid.clientHeight) : 1;
   const pitch = Math.max(room / groups, groupWidth);
   const inset = GAP + (pitch - groupWidth + (step - 1) * (PAIR_GAP + GAP / 2)) / 2;
-  const left = (column) => inset + Math.floor(column / step) * pitch + (column % step) * (width + GAP / 2);
+  const left = (column) =>
+    inset + Math.floor(column / step) * pitch + (column % step) * (width + GAP / 2);
   layout = { columns, rowHeight, end, scale, left };
   sheet.style.height = `${Math.min(whole, TALLEST)}px`;
   sheet.style.setProperty("--width", `${width}px`);
@@ -103,7 +109,10 @@ function draw() {
     if (shown.record !== record || shown.look !== look) showRecord(tile, record, index);
     Object.assign(shown, { record, look });
     const top = ownScroll - offset + GAP + Math.floor(index / layout.columns) * layout.rowHeight;
-    Object.assign(tile.style, { top: `${top}px`, left: `${layout.left(index % layout.columns)}px` });
+    Object.assign(tile.style, {
+      top: `${top}px`,
+      left: `${layout.left(index % layout.columns)}px`,
+    });
     tile.dataset.index = index;
     tile.classList.toggle("selected", isSelected(index));
     if (!tile.isConnected) sheet.append(tile);
@@ -132,7 +141,10 @@ function describe() {
   let empty = "No record matches.";
   if (query.mode === "duplicates") {
     text = `${counted(total / 2, "pair")}; the labels differ in ${number(disagree)}`;
-    if (!isFiltered) empty = query.near ? "There are no copies." : "There are no exact copies. Near ones were not looked for.";
+    if (!isFiltered)
+      empty = query.near
+        ? "There are no copies."
+        : "There are no exact copies. Near ones were not looked for.";
   } else if (query.mode === "marked" && !isFiltered) {
     empty = "None of these records is marked. Point at one, and choose Drop or Relabel.";
   }
@@ -190,7 +202,8 @@ export async function selected() {
   return records.filter((_, at) => isSelected(start + at));
 }
 
-export const current = async () => (cursor === null ? null : (await recordsIn(cursor, cursor + 1))[0]);
+export const current = async () =>
+  cursor === null ? null : (await recordsIn(cursor, cursor + 1))[0];
 
 // Among pairs, a selection keeps to the side on which it started, so that one of each is left.
 export function isSelected(index) {

@@ -50,7 +50,8 @@ async function jump(text) {
 addEventListener("keydown", (event) => {
   const { key, target, shiftKey } = event;
   const isTyping = target.matches("select, input:not([type=checkbox])");
-  if (isTyping && ["Escape", "Enter"].includes(key) && !target.matches("select, dialog *")) byId("grid").focus();
+  if (isTyping && ["Escape", "Enter"].includes(key) && !target.matches("select, dialog *"))
+    byId("grid").focus();
   if (isTyping || event.altKey || byId("chooser").open) return;
   let action = actions[SHORTCUTS[key.toLowerCase()]];
   if (event.ctrlKey || event.metaKey) action = key === "z" && actions.undo;
@@ -112,13 +113,17 @@ byId("size").onpointerup = () => byId("grid").focus();
 byId("near").onchange = ({ target }) => address.go({ near: target.checked });
 byId("overlays").onchange = ({ target }) => address.adjust({ plain: !target.checked });
 byId("reset").onclick = () => address.go(address.without(address.filters()));
-byId("reset-display").onclick = () => address.adjust({ ...address.without(address.display()), plain: address.get("plain") });
+byId("reset-display").onclick = () =>
+  address.adjust({ ...address.without(address.display()), plain: address.get("plain") });
 
 address.follow(() => {
   const mode = address.get("mode") ?? "";
   for (const tab of tabs) tab.ariaPressed = tab.dataset.mode === mode;
   if (typing === null) byId("search").value = address.get("search") ?? "";
-  Object.assign(byId("shuffle"), { ariaPressed: address.get("shuffle") !== null, disabled: mode === "duplicates" });
+  Object.assign(byId("shuffle"), {
+    ariaPressed: address.get("shuffle") !== null,
+    disabled: mode === "duplicates",
+  });
   byId("size").value = size();
   byId("near").checked = address.get("near") !== null;
   byId("near-choice").hidden = mode !== "duplicates";

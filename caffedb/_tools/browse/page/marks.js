@@ -30,15 +30,25 @@ async function showCorrections(dropped, relabelled) {
       await navigator.clipboard.writeText(command);
       fill(target, "Copied");
     };
-    const download = (name) => make("a", { href: link("download", { number: own, name }), download: name }, name);
+    const download = (name) =>
+      make("a", { href: link("download", { number: own, name }), download: name }, name);
     return [
       make("div.command", {}, code, make("button", { onclick }, "Copy")),
-      make("p.faint.files", {}, "It reads files on the database's machine. Download:", files.map(download)),
+      make(
+        "p.faint.files",
+        {},
+        "It reads files on the database's machine. Download:",
+        files.map(download),
+      ),
     ];
   };
   const summary = `${counted(dropped, "record")} to drop and ${number(relabelled)} to relabel.`;
   const also = skipsBad ? ", and leaves out the damaged records too" : "";
-  fill(byId("corrections"), make("p", {}, `${summary} This makes a corrected copy${also}:`), databases.map(applying));
+  fill(
+    byId("corrections"),
+    make("p", {}, `${summary} This makes a corrected copy${also}:`),
+    databases.map(applying),
+  );
   byId("corrections").hidden = !isShown();
 }
 
@@ -70,7 +80,9 @@ function labelsLike(typed) {
   if (!database.classes.length) return /^-?\d+$/.test(text) ? [Number(text)] : [];
   const rank = ([label, name]) => {
     const own = name.toLowerCase();
-    return [own === text, String(label) === text, own.startsWith(text), own.includes(text)].indexOf(true);
+    return [own === text, String(label) === text, own.startsWith(text), own.includes(text)].indexOf(
+      true,
+    );
   };
   const found = database.classes.filter((own) => rank(own) >= 0);
   return found.sort((a, b) => rank(a) - rank(b)).map(([label]) => label);
@@ -87,7 +99,11 @@ export function chooseLabel() {
     };
     const show = () => {
       const choice = (label, place) =>
-        make("button", { tabIndex: -1, ariaPressed: place === at, onclick: () => take(label) }, labelText(label));
+        make(
+          "button",
+          { tabIndex: -1, ariaPressed: place === at, onclick: () => take(label) },
+          labelText(label),
+        );
       const none = input.value && !labels.length && make("p.faint", {}, "No class is called so.");
       fill(list, labels.map(choice), none).children[at]?.scrollIntoView({ block: "nearest" });
     };
@@ -106,7 +122,8 @@ export function chooseLabel() {
     };
     dialog.onclose = () => dialog.open || resolve(null);
     dialog.onpointerdown = ({ target, offsetX, offsetY }) => {
-      const isOutside = offsetX < 0 || offsetY < 0 || offsetX > dialog.clientWidth || offsetY > dialog.clientHeight;
+      const isOutside =
+        offsetX < 0 || offsetY < 0 || offsetX > dialog.clientWidth || offsetY > dialog.clientHeight;
       if (target === dialog && isOutside) dialog.close();
     };
     dialog.oncancel = () => resolve(null);
@@ -120,7 +137,10 @@ export function chooseLabel() {
 export async function relabel(choice) {
   const records = await chosenRecords();
   if (!records.length) return byId("chooser").close();
-  fill(byId("chooser-title"), `New label for ${records.length > 1 ? counted(records.length, "record") : records[0].name}`);
+  fill(
+    byId("chooser-title"),
+    `New label for ${records.length > 1 ? counted(records.length, "record") : records[0].name}`,
+  );
   const label = await choice;
   if (label !== null) await set(records, label);
 }

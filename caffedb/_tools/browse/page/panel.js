@@ -20,7 +20,12 @@ function choose(parameter, value, event) {
 
 function bar(parameter, value, title, count, most, colour) {
   const onclick = (event) => choose(parameter, value, event);
-  const button = make("button.bar", { title, onclick }, make("span", {}, colour && swatch(colour), title), make("b", {}, number(count)));
+  const button = make(
+    "button.bar",
+    { title, onclick },
+    make("span", {}, colour && swatch(colour), title),
+    make("b", {}, number(count)),
+  );
   Object.assign(button.dataset, { parameter, value });
   button.style.setProperty("--share", count / (most || 1));
   return button;
@@ -48,7 +53,12 @@ function histogram(title, parameter, { bars, count, colours }) {
   };
   show("");
   const oninput = ({ target }) => show(target.value);
-  const finder = make("input", { type: "search", placeholder: "Find a class", ariaLabel: "Find a class", oninput });
+  const finder = make("input", {
+    type: "search",
+    placeholder: "Find a class",
+    ariaLabel: "Find a class",
+    oninput,
+  });
   return make("section", {}, make("h2", {}, title), count > FEW_BARS && finder, list);
 }
 
@@ -56,7 +66,11 @@ function sizes({ heights, widths, shapes, shapeCount, bytes }) {
   const spread = (title, values) => [title, ...values.map(number)];
   return [
     make("h2", {}, "Sizes"),
-    shapeCount > 1 && table(["", "least", "median", "greatest"], [spread("height", heights), spread("width", widths)]),
+    shapeCount > 1 &&
+      table(
+        ["", "least", "median", "greatest"],
+        [spread("height", heights), spread("width", widths)],
+      ),
     definitions([
       ...shapes.map(([shape, count]) => [shape, counted(count, "record")]),
       shapeCount > shapes.length && ["in all", counted(shapeCount, "shape")],
@@ -78,7 +92,8 @@ function showSummary(summary) {
       count > 0 && make("section", {}, bar("label", damaged, "Damaged", count, database.count)),
     );
   }
-  if (summary.shows) byId("classes").append(histogram("Records with each class", "shows", summary.shows));
+  if (summary.shows)
+    byId("classes").append(histogram("Records with each class", "shows", summary.shows));
   showChosen();
 }
 
@@ -106,19 +121,32 @@ function columnControls({ name, isText, choices, holdsClasses }) {
     sorter.disabled = address.get("mode") === "duplicates";
   });
   const field = (test, placeholder, type) =>
-    bound("input", `${test}:${name}`, { type, step: "any", placeholder, ariaLabel: `${name} ${placeholder}` });
+    bound("input", `${test}:${name}`, {
+      type,
+      step: "any",
+      placeholder,
+      ariaLabel: `${name} ${placeholder}`,
+    });
   const options = choices?.map((value) => make("option", { value }, value));
   let filter = [field("min", "from", "number"), field("max", "to", "number")];
   if (isText) {
     const any = make("option", { value: "" }, "any");
-    filter = options ? bound("select", `is:${name}`, { ariaLabel: name }, any, options) : field("is", "is", "text");
+    filter = options
+      ? bound("select", `is:${name}`, { ariaLabel: name }, any, options)
+      : field("is", "is", "text");
   }
   return make(
     "div.control",
     {},
     sorter,
     make("div.row", {}, filter),
-    holdsClasses && make("label", {}, bound("input", `wrong:${name}`, { type: "checkbox" }), " differs from the label"),
+    holdsClasses &&
+      make(
+        "label",
+        {},
+        bound("input", `wrong:${name}`, { type: "checkbox" }),
+        " differs from the label",
+      ),
   );
 }
 

@@ -14,10 +14,15 @@ export const opened = () => (dialog.open ? record : null);
 function picture(half, count) {
   const room = byId("pictures");
   const [, height, width] = record.halves[half].shape.split("x").map(Number);
-  const scale = Math.min((room.clientWidth - 24) / count / width, (room.clientHeight - 56) / height);
+  const scale = Math.min(
+    (room.clientWidth - 24) / count / width,
+    (room.clientHeight - 56) / height,
+  );
   const longer = Math.max(height, width) * scale;
   // Numbers that are written out are drawn at the size at which they are read.
-  const side = record.halves[half].bands ? Math.min(Math.max(longer * devicePixelRatio, 16), 4096) : 400;
+  const side = record.halves[half].bands
+    ? Math.min(Math.max(longer * devicePixelRatio, 16), 4096)
+    : 400;
   const { position } = record;
   const src = link("picture", { position, half, side: Math.round(side), ...address.display() });
   const [image, readout] = [make("img", { src, alt: record.name }), make("figcaption.readout")];
@@ -30,7 +35,7 @@ function picture(half, count) {
     wanted = { position, half, x: offsetX / image.clientWidth, y: offsetY / image.clientHeight };
     if (isAsking) return;
     isAsking = true;
-    for (let asked; asked !== wanted; ) {
+    for (let asked; asked !== wanted;) {
       const { x, y, values } = await ask("pixel", (asked = wanted));
       fill(readout, `x ${x}, y ${y}: ${values.join(", ")}`);
     }
@@ -44,17 +49,30 @@ function bandChoice(half, { bands, shown }) {
   const chosen = address.get(parameter)?.split(" ").map(Number) ?? shown;
   const set = (numbers) => address.adjust({ [parameter]: numbers.join(" ") });
   const selector = (ariaLabel, options, selectedIndex, change) => {
-    const element = make("select", { ariaLabel }, options.map((text) => make("option", {}, text)));
+    const element = make(
+      "select",
+      { ariaLabel },
+      options.map((text) => make("option", {}, text)),
+    );
     return Object.assign(element, { selectedIndex, onchange: () => change(element.selectedIndex) });
   };
   const colours = shown.length === 3 ? shown : [0, 1, bands.length > 2 ? 2 : 1];
   const titles = chosen.length === 3 ? ["Red", "Green", "Blue"] : ["Gray"];
   const names = bands.map(([name]) => name);
   return [
-    selector("Bands", ["One band, in gray", "Three bands, in colour"], Number(chosen.length === 3), (at) =>
-      set(at ? colours : chosen.slice(0, 1)),
+    selector(
+      "Bands",
+      ["One band, in gray", "Three bands, in colour"],
+      Number(chosen.length === 3),
+      (at) => set(at ? colours : chosen.slice(0, 1)),
     ),
-    make("div.row", {}, titles.map((title, at) => selector(title, names, chosen[at], (band) => set(chosen.with(at, band))))),
+    make(
+      "div.row",
+      {},
+      titles.map((title, at) =>
+        selector(title, names, chosen[at], (band) => set(chosen.with(at, band))),
+      ),
+    ),
   ];
 }
 
@@ -63,9 +81,19 @@ function rangeChoice(half, { range }) {
     const parameter = `${end}${half}`;
     const onchange = ({ target }) => address.adjust({ [parameter]: target.value });
     const value = address.get(parameter) ?? "";
-    return make("label", {}, title, make("input", { type: "number", step: "any", placeholder, value, onchange }));
+    return make(
+      "label",
+      {},
+      title,
+      make("input", { type: "number", step: "any", placeholder, value, onchange }),
+    );
   };
-  return make("div.row", {}, field("low", "Black at", range[0]), field("high", "White at", range[1]));
+  return make(
+    "div.row",
+    {},
+    field("low", "Black at", range[0]),
+    field("high", "White at", range[1]),
+  );
 }
 
 function halfFacts(described, half) {
@@ -74,7 +102,10 @@ function halfFacts(described, half) {
     "section",
     {},
     make("h2", {}, half ? "Target" : "Image"),
-    definitions([["shape", shape], ["storage", storage]]),
+    definitions([
+      ["shape", shape],
+      ["storage", storage],
+    ]),
     bands && make("div.scrolls", {}, table(["", "least", "mean", "greatest"], bands)),
     shown && bands.length > 1 && bandChoice(half, described),
     shown && rangeChoice(half, described),

@@ -15,11 +15,14 @@ const hasPairs = () => address.get("mode") === "duplicates";
 function shownColumns() {
   const numbers = [...database.columns.keys()];
   const sorted = database.columns.findIndex(({ name }) => name === address.get("sort"));
-  return sorted < MOST_COLUMNS ? numbers.slice(0, MOST_COLUMNS) : [...numbers.slice(0, MOST_COLUMNS - 1), sorted];
+  return sorted < MOST_COLUMNS
+    ? numbers.slice(0, MOST_COLUMNS)
+    : [...numbers.slice(0, MOST_COLUMNS - 1), sorted];
 }
 
 export function dimensions() {
-  const lines = 1 + (database.hasLabels || database.hasTargets) + shownColumns().length + hasPairs();
+  const lines =
+    1 + (database.hasLabels || database.hasTargets) + shownColumns().length + hasPairs();
   return { width: size() * (isWide() ? 2 : 1), height: size() + 6 + LINE * lines };
 }
 
@@ -40,7 +43,12 @@ export function makeTile() {
       make("img", { alt: "", draggable: false }),
       make("span.fault"),
       make("span.mark"),
-      make("span.actions", {}, button("drop", "Drop"), database.hasLabels && button("relabel", "Relabel")),
+      make(
+        "span.actions",
+        {},
+        button("drop", "Drop"),
+        database.hasLabels && button("relabel", "Relabel"),
+      ),
     ),
     make("figcaption"),
   );
@@ -55,7 +63,10 @@ export function makeTile() {
 
 function showFault(tile, cause) {
   tile.classList.toggle("damaged", Boolean(cause));
-  Object.assign(tile.querySelector(".fault"), { textContent: cause ? "Damaged" : "", title: cause ?? "" });
+  Object.assign(tile.querySelector(".fault"), {
+    textContent: cause ? "Damaged" : "",
+    title: cause ?? "",
+  });
 }
 
 export function showRecord(tile, record, index) {
@@ -75,14 +86,20 @@ export function showRecord(tile, record, index) {
   const label = [record.label != null && labelText(record.label), record.target].filter(Boolean);
   const column = (at) => {
     const [name, value] = [database.columns[at].name, record.columns[at]];
-    return make("div.column", { title: `${name}: ${value}` }, make("span", {}, name), make("b", {}, value));
+    return make(
+      "div.column",
+      { title: `${name}: ${value}` },
+      make("span", {}, name),
+      make("b", {}, value),
+    );
   };
   fill(
     tile.querySelector("figcaption"),
     label.length > 0 && line("label", label.join("; ")),
     line("name", record.name),
     shownColumns().map(column),
-    "similarity" in record && line(record.disagrees ? "disagrees" : "twin", pairText(record, index)),
+    "similarity" in record &&
+      line(record.disagrees ? "disagrees" : "twin", pairText(record, index)),
   );
   tile.querySelector(".frame").title = `Position ${number(record.position)}`;
 }
