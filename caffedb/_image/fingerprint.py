@@ -39,14 +39,19 @@ FINGERPRINT = np.dtype(
     ]
 )
 
-# The second of each is between a gray picture and a coloured one, as programs make gray unalike.
+# These are set so that under 1% of Fashion-MNIST's garments pass for copies. The benchmark's part
+# `near` shows what a change does. The second of each is between a gray picture and a coloured one,
+# since programs weigh the colours in different ways.
 _LEAST_SIMILARITY = 0.9865, 0.96
 _BRIGHTNESS_SLACK = 0.01, 0.15
 _BRIGHTNESS_WEIGHT = 6
 _GRAIN_WEIGHT, _LEAST_WITH_GRAIN, _MOST_GRAINY_PIXELS = 1.5, 0.9, 128 * 128
 _FLAT = 1e-3
 """Below this share of its brightness, a picture's contrast counts for little."""
-_GRAY, _COLOUR_SLACK, _COLOUR_NOISE = 1e-4, 0.25, 0.02
+_GRAY = 1e-4
+"""Rounding leaves less colour than this in three equal channels."""
+_COLOUR_SLACK, _COLOUR_NOISE = 0.25, 0.02
+"""By how much colours may differ: as a share of their strength, and besides that."""
 
 _ORDERINGS, _KEY_BITS = 8, 64
 _BLOCK, _MARGIN, _MOST_ASKED = 128, 32, 512

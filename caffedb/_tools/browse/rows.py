@@ -74,9 +74,8 @@ class Rows:
         if not is_headed and (are_numbers or 2 * len({*sample}) <= len(sample)):
             return False
         with located(table.name):
-            return 2 * sum(
-                bool(self._find(table.headings[number], text)) for text in sample
-            ) >= len(sample)
+            found = [text for text in sample if self._find(table.headings[number], text)]
+        return 2 * len(found) >= len(sample)
 
     def _sorted_index(self, table: Table, words: Sequence[str]) -> list[int]:
         """pandas' index stays with a row when they are sorted."""
