@@ -16,7 +16,7 @@ from support import assert_same, bgr, datum_bytes, photo, pixels
     "name",
     [
         *("Net", "SGDSolver", "set_mode_gpu", "TEST", "layers"),
-        *("io.Transformer", "io.load_image", "proto.caffe_pb2.NetParameter"),
+        *("io.Transformer", "io.oversample", "proto.caffe_pb2.NetParameter"),
     ],
 )
 def test_the_rest_of_pycaffe_says_that_we_handle_only_data(name):

@@ -16,6 +16,8 @@ _EXTRAS = {
     "pyarrow.parquet": ("Parquet", "pyarrow", "parquet"),
     "ray": ("Running on Ray", "'ray[data]'", "ray"),
     "ray.data": ("caffedb.ray", "'ray[data]'", "ray"),
+    "scipy.ndimage": ("resize_image", "scikit-image", "pycaffe"),
+    "skimage.transform": ("resize_image", "scikit-image", "pycaffe"),
     "torch": ("caffedb.torch", "torch", "torch"),
 }
 
