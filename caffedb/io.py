@@ -19,7 +19,7 @@ from caffedb._image import codec, pillow, tiff
 from caffedb._image.header import read_header
 from caffedb._image.tiff import Tag
 from caffedb._util.extras import require
-from caffedb._util.files import reading
+from caffedb._util.files import StrPath, reading
 from caffedb._util.options import check_whole
 from caffedb._util.wording import located, shape_text
 from caffedb.blob import in_shape_of
@@ -122,7 +122,7 @@ def blobprotovector_str_to_arraylist(str: bytes) -> list[Array]:
     return list(map(blobproto_to_array, blobs))
 
 
-def load_image(filename: str | os.PathLike[str] | BinaryIO, color: bool = True) -> Array:
+def load_image(filename: StrPath | BinaryIO, color: bool = True) -> Array:
     """Return an image as pycaffe loads it: H x W x 3 float32 in RGB order, from 0 to 1.
 
     As in pycaffe, alpha is dropped, EXIF rotation is not applied, and a 16-bit colour PNG keeps its
