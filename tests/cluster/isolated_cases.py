@@ -18,6 +18,7 @@ import caffedb.builder._ray
 
 from support import (
     LISTED,
+    ROOT,
     assert_same,
     photo,
     pixels,
@@ -217,5 +218,8 @@ def test_the_docs_example(cli, here):
     write_listed(300)
     os.rename("root", "photos")
     os.rename("list.txt", "train.txt")
-    run_page(cli, "docs/scaling.md")
+    page = (ROOT / "docs/building.md").read_text("utf-8")
+    section = page[page.index("## Build on a Ray cluster") :]
+    Path("section.md").write_text(section, "utf-8")
+    run_page(cli, Path("section.md").absolute())
     assert len(caffedb.Reader("flipped_lmdb")) == 300

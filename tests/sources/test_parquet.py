@@ -15,6 +15,7 @@ from archive_files import tar_bytes, under, write_files, zip_bytes
 import caffedb
 
 from support import (
+    ROOT,
     bgr,
     lmdb_items,
     needs,
@@ -211,7 +212,10 @@ def test_the_manual(cli, images):
             "shards/train-000.tar": tar_bytes(pets | {"cat/b.cls": b"1", "dog/b.cls": b"0"}),
         }
     )
-    run_page(cli, "docs/archives.md")
+    page = (ROOT / "docs/images.md").read_text("utf-8")
+    section = page[page.index("## Build from archives and Parquet") :]
+    Path("section.md").write_text(section, "utf-8")
+    run_page(cli, Path("section.md").absolute())
     assert held("hub_lmdb")[1:] == (LABELS, NAMES)
 
 

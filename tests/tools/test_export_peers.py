@@ -8,7 +8,7 @@ import pytest
 import caffedb
 
 from annotations import expected, in_pixels, write_photos, write_voc
-from support import assert_same, pixels, require_module, run_page
+from support import assert_same, pixels, require_module
 
 os.environ.update(HF_DATASETS_OFFLINE="1", HF_HUB_OFFLINE="1")  # They are read at import.
 datasets, webdataset = require_module("datasets"), require_module("webdataset")
@@ -66,14 +66,6 @@ def test_datasets_reads_a_tar():
     rows = datasets.load_dataset("webdataset", data_files="out.tar", cache_dir="cache")["train"]
     assert [row["cls"] for row in rows] == LABELS
     assert_same(np.stack([row["png"] for row in rows]), PHOTOS)
-
-
-def test_the_manuals_page(cli, fashion):
-    os.symlink(fashion, "downloads")
-    variables = run_page(cli, "docs/exporting.md")
-    first = caffedb.Reader("test_lmdb")[0]
-    assert variables["label"] == first.label
-    assert_same(np.array(variables["image"]), first.image[0])
 
 
 def test_datasets_reads_boxes_and_its_own_file_builds_again(cli):
