@@ -24,8 +24,7 @@ from caffedb._format.arrays import (
 )
 from caffedb._format.signatures import Kind, refuse_other_kind
 from caffedb._format.spans import Buffer
-from caffedb._util.files import StrPath, map_file
-from caffedb._util.impostors import OtherKindError
+from caffedb._util.files import OtherKindError, StrPath, map_file
 from caffedb._util.staging import check_file_target, staged
 from caffedb._util.wording import located, shape_text, warn
 from caffedb.errors import DataError

@@ -14,7 +14,7 @@ from caffedb._util.cluster import cannot_see
 from caffedb._util.extras import require
 from caffedb._util.files import StrPath
 from caffedb._util.options import check_class_names
-from caffedb._util.parallel import even_ranges
+from caffedb._util.threads import even_ranges
 from caffedb.builder import Report, build
 from caffedb.errors import NotFoundError
 from caffedb.reader import Database, dataset_of

@@ -14,9 +14,8 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from caffedb._dataset.dataset import Dataset
+from caffedb._dataset.dataset import Dataset, schema_of
 from caffedb._dataset.pairs import paired, with_own_targets
-from caffedb._dataset.schemas import schema_of
 from caffedb._dataset.targets import (
     as_targets,
     boxes_as_label,

@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from caffedb._util.parallel import ordered_map
+from caffedb._util.threads import ordered_map
 
 from support import LISTED, needs, write_listed
 
@@ -16,7 +16,7 @@ from support import LISTED, needs, write_listed
 def run_script(script):
     """In a process of its own, so that a hang fails the test."""
     start = "import gc, os, signal, threading, time\n"
-    start += "from caffedb._util.parallel import ordered_map\n"
+    start += "from caffedb._util.threads import ordered_map\n"
     command = [sys.executable, "-W", "ignore", "-c", start + textwrap.dedent(script)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=30, check=False)
     assert (done.returncode, done.stderr) == (0, "")

@@ -5,8 +5,8 @@ import mmap
 import re
 from enum import Enum
 
-from caffedb._util import impostors
-from caffedb._util.impostors import OtherKindError
+from caffedb._util import files
+from caffedb._util.files import OtherKindError
 
 Content = bytes | mmap.mmap
 
@@ -30,8 +30,8 @@ _TABLES = (
 class Kind(Enum):
     """What a file is, and what to do with it where something else is wanted."""
 
-    WEB_PAGE = impostors.WEB_PAGE[:2]
-    LFS_POINTER = impostors.LFS_POINTER[:2]
+    WEB_PAGE = files.WEB_PAGE[:2]
+    LFS_POINTER = files.LFS_POINTER[:2]
     LMDB = "an LMDB database", "`caffedb info` describes it"
     OTHER_LMDB = "an LMDB file of a 32-bit or big-endian machine", "move it with mdb_dump, mdb_load"
     NPY = "a .npy array", _ARRAYS
@@ -60,8 +60,8 @@ class Kind(Enum):
 
 
 _SIGNATURES = {
-    Kind.WEB_PAGE: impostors.WEB_PAGE.signature,
-    Kind.LFS_POINTER: impostors.LFS_POINTER.signature,
+    Kind.WEB_PAGE: files.WEB_PAGE.signature,
+    Kind.LFS_POINTER: files.LFS_POINTER.signature,
     Kind.LMDB: rb"\0{8}(.{8}|.{16})\xde\xc0\xef\xbe",
     Kind.OTHER_LMDB: rb"\0{4}(.{8}\xde\xc0\xef\xbe|(.{8}|.{12}|.{20})\xbe\xef\xc0\xde)",
     Kind.NPY: rb"\x93NUMPY",

@@ -1,6 +1,6 @@
 """From an image to what a record holds, by one rule for builds and copies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -9,6 +9,7 @@ from caffedb._format.arrays import Array, Shape, check_record_shape
 from caffedb._format.encode import encoded_value, raw_value
 from caffedb._image import codec, jpeg, jpeg_segments, tiff
 from caffedb._image.header import CAFFE_FORMATS, Header, read_header, shape_from_start
+from caffedb._image.jpeg import is_sideways
 from caffedb._image.move import Box, reductions_for, scaled, with_short_side
 from caffedb._image.opencv import as_decoded_in_gray, in_mode, opencv
 from caffedb._util.options import CHANNEL_ORDERS, MAX_PIXELS, check_choice, check_whole
@@ -480,3 +481,27 @@ def _centre(pixels: Array, size: Shape, whole: Extent) -> Array:
     margins = (np.floor_divide(pixels.shape[:2], whole.multiple) - size) // 2
     (top, left), (height, width) = whole.multiplied(tuple(margins)), whole.multiplied(size)
     return pixels[top : top + height, left : left + width]
+
+
+DRAWN_ON = (None, "upright", "stored")
+
+
+def turn_for(
+    orientation: int, upright: Shape, stated: Sequence[float] | None, drawn_on: str | None
+) -> int:
+    """The EXIF orientation by which an annotation is turned to fit its upright image.
+
+    stated: the height and width that the annotation has or states. Which of them is longer tells
+        how it was drawn, even if the image was resized later. Where it cannot, `drawn_on` does.
+    """
+    if stated and is_sideways(orientation):
+        agreement = (stated[0] - stated[1]) * (upright[0] - upright[1])
+        if agreement:
+            return 1 if agreement > 0 else orientation
+    if orientation != 1 and drawn_on is None:
+        raise DataError(
+            f"the image has an EXIF rotation (orientation {orientation}), and no size shows "
+            "whether it was annotated before or after that turn; give --drawn-on upright if the "
+            "tool showed it upright, as most do, or else --drawn-on stored"
+        )
+    return orientation if drawn_on == "stored" else 1

@@ -8,7 +8,7 @@ from caffedb._format.arrays import Shape
 from caffedb._image import pillow, png, tiff
 from caffedb._image.jpeg_segments import exif_orientation, read_frame
 from caffedb._image.tiff import Tag
-from caffedb._util.impostors import refuse_impostor
+from caffedb._util.files import refuse_impostor
 from caffedb.errors import DataError
 
 _SIGNATURES = {
@@ -145,3 +145,14 @@ def _stated_bits(kind: str, data: bytes) -> int:
     if kind == "JPEG 2000" and (found := re.search(rb"\xff\x4f\xff\x51.{38}(.)", data, re.DOTALL)):
         return (ord(found[1]) & 0x7F) + 1
     return 8
+
+
+IMAGE_ENDING = r"\.(?i:jpe?g|jpe|jfif|png|bmp|dib|tiff?|webp|p[bgpn]m|gif|jp2|avif|heic)"
+IMAGE_SUFFIX = re.compile(rf"{IMAGE_ENDING}\Z")
+TARGET_SUFFIX = re.compile(rf"({IMAGE_ENDING}|\.npy)\Z")
+"""A mask or another picture that is a target may also be an array."""
+
+
+def starts_an_image(head: bytes) -> bool:
+    kind = format_of(head[:32])
+    return kind is not None and (kind != "BMP" or b"\0" in head[:32])  # Text may start with "BM".

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from caffedb._format.arrays import Array, Shape
-from caffedb._image.drawn import turn_for
+from caffedb._image.convert import turn_for
 from caffedb._image.jpeg import is_sideways, upright
 from caffedb._image.jpeg_segments import ORIENTATION_TAG
 from caffedb.errors import DataError

@@ -12,8 +12,7 @@ from caffedb._format.arrays import Array
 from caffedb._labels.table import Table
 from caffedb._labels.words import MISSING_VALUE
 from caffedb._schema.vector import coordinates_among
-from caffedb._util.numerals import is_number
-from caffedb._util.wording import counted, printable, quoted
+from caffedb._util.wording import counted, is_number, printable, quoted
 from caffedb.errors import DataError
 
 _PLAIN_CHARACTERS = re.compile(r"[-+.0-9eE]*")

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable
 
-from caffedb._containers.base import Container
-from caffedb._image.names import IMAGE_SUFFIX
+from caffedb._files.base import Container
+from caffedb._image.header import IMAGE_SUFFIX
 from caffedb._labels.cell_numbers import is_numeric
 from caffedb._labels.listing import LabelOptions
 from caffedb._labels.matching import file_in

@@ -10,9 +10,9 @@ from itertools import islice
 
 import numpy as np
 
-from caffedb._containers.archive import Archive
-from caffedb._containers.base import Container
-from caffedb._containers.parquet import Parquet
+from caffedb._files.archive import Archive
+from caffedb._files.base import Container
+from caffedb._files.parquet import Parquet
 from caffedb._format.arrays import Array
 from caffedb._labels import webdataset
 from caffedb._labels.cell_numbers import numbers_in

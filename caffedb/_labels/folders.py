@@ -5,8 +5,8 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from caffedb._containers.base import Container
-from caffedb._image.names import IMAGE_SUFFIX
+from caffedb._files.base import Container
+from caffedb._image.header import IMAGE_SUFFIX
 from caffedb._labels.classes import check_distinct, give_classes, sorted_names, training_classes
 from caffedb._labels.layouts import are_like_classes, check_are_classes, check_has_no_masks
 from caffedb._labels.listing import LabelOptions, Listing

@@ -7,8 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from caffedb._containers.base import Container
-from caffedb._image.names import IMAGE_SUFFIX
+from caffedb._files.base import Container
+from caffedb._image.header import IMAGE_SUFFIX
 from caffedb._labels.words import MASK_HEADING, SPLIT, WORD, folded, splits_in
 from caffedb._util.wording import command, printable, some_of
 from caffedb.errors import DataError

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64
 
-from caffedb._containers.base import Container
+from caffedb._files.base import Container
 from caffedb._format.arrays import Array
 from caffedb._labels.table import Column
 from caffedb._schema import VECTOR, Target

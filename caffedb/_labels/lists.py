@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path, PurePath
 
-from caffedb._containers.base import Container
-from caffedb._image.names import IMAGE_SUFFIX, TARGET_SUFFIX
+from caffedb._files.base import Container
+from caffedb._image.header import IMAGE_SUFFIX, TARGET_SUFFIX
 from caffedb._labels.columns import choose_labels, mostly, path_column
 from caffedb._labels.folders import label_by_paths
 from caffedb._labels.labels import read_labels

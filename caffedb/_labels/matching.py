@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import PurePath
 
-from caffedb._containers.base import Container
-from caffedb._image.names import IMAGE_SUFFIX
+from caffedb._files.base import Container
+from caffedb._image.header import IMAGE_SUFFIX
 from caffedb._labels.words import splits_in
 from caffedb._util.files import decoded_name
 from caffedb._util.wording import quoted, some_of

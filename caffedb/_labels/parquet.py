@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from caffedb._containers.parquet import Parquet, ParquetFile
+from caffedb._files.parquet import Parquet, ParquetFile
 from caffedb._labels.table import Column, Table
 from caffedb._util.wording import quoted, some_of
 from caffedb.errors import DataError

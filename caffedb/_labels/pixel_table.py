@@ -9,14 +9,13 @@ from itertools import chain, islice
 
 import numpy as np
 
-from caffedb._containers.streams import spooled
+from caffedb._files.streams import spooled
 from caffedb._format.arrays import Array, Indices
 from caffedb._labels.cell_numbers import numbers_in
 from caffedb._labels.table import Form, Table, find_form
 from caffedb._labels.text import Line
 from caffedb._labels.words import INDEX_HEADING, PATH_HEADING, folded, label_columns
-from caffedb._util.numerals import is_number
-from caffedb._util.wording import counted, quoted, some_of
+from caffedb._util.wording import counted, is_number, quoted, some_of
 from caffedb.errors import DataError
 
 _SAMPLED_LINES = 30

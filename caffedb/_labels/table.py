@@ -12,12 +12,11 @@ from functools import cache
 from itertools import chain, islice
 from typing import Any
 
-from caffedb._image.names import IMAGE_ENDING
+from caffedb._image.header import IMAGE_ENDING
 from caffedb._labels.text import Line
 from caffedb._labels.words import is_usual_heading, label_columns
 from caffedb._schema.classes import Names
-from caffedb._util.numerals import is_number
-from caffedb._util.wording import counted, placed, printable, quoted, some_of
+from caffedb._util.wording import counted, is_number, placed, printable, quoted, some_of
 from caffedb.errors import DataError, UsageError
 
 Column = str | int

@@ -10,8 +10,7 @@ from typing import BinaryIO
 
 import webencodings
 
-from caffedb._util.files import reading
-from caffedb._util.impostors import refuse_impostor
+from caffedb._util.files import reading, refuse_impostor
 from caffedb._util.options import Progress
 from caffedb._util.wording import located, quoted
 from caffedb.errors import DataError, UsageError

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffedb._containers.archive import NOTE_NAMES, NOTES, Archive
-from caffedb._containers.members import is_visible
-from caffedb._image.names import IMAGE_SUFFIX
+from caffedb._files.archive import NOTE_NAMES, NOTES, Archive
+from caffedb._files.members import is_visible
+from caffedb._image.header import IMAGE_SUFFIX
 from caffedb._labels.listing import Listing
 from caffedb._util.wording import located, quoted, some_of
 from caffedb.errors import DataError

@@ -15,7 +15,7 @@ from caffedb._image.header import pending_turn
 from caffedb._image.jpeg import upright
 from caffedb._loading.fetch import fetch, read_one
 from caffedb._util.options import Progress
-from caffedb._util.parallel import ordered_map, usable_cores
+from caffedb._util.threads import ordered_map, usable_cores
 from caffedb.errors import DataError
 
 _CHUNK_BYTES, _THREADED_RAW_BYTES = 1 << 20, 8 << 20

@@ -11,7 +11,7 @@ from caffedb._loading.memory import Recycler, keep_freed_memory
 from caffedb._loading.order import Schedule
 from caffedb._loading.recipe import Recipe
 from caffedb._loading.render import Rendering
-from caffedb._util.parallel import ordered_map, ranges_of
+from caffedb._util.threads import ordered_map, ranges_of
 
 _MOST_PLANNED = 8192
 _AHEAD_BYTES = 128 << 20

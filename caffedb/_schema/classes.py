@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from caffedb._util.numerals import is_number
-from caffedb._util.wording import quoted, some_of, warn
+from caffedb._util.wording import is_number, quoted, some_of, warn
 from caffedb.errors import DataError
 
 Names = tuple[str, ...]

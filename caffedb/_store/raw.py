@@ -6,7 +6,7 @@ from pathlib import Path
 from caffedb._format.arrays import as_indices
 from caffedb._store.lmdb.reader import LmdbFile
 from caffedb._store.lmdb.writer import DATA_NAME
-from caffedb._util.parallel import ranges_of
+from caffedb._util.threads import ranges_of
 
 _KEYS_AT_ONCE = 1 << 14
 

@@ -17,10 +17,10 @@ from caffedb._format.gather import Matched, match
 from caffedb._format.spans import LARGE_BYTES, Spans, group_rows
 from caffedb._store.keys import name_in_key
 from caffedb._store.lineage import Lineage, in_a_row
-from caffedb._store.lmdb.advice import Habits, cache_bytes, release
+from caffedb._store.lmdb.mapping import Habits, cache_bytes, release
 from caffedb._store.shard import Shard, ShardSet, open_shards
 from caffedb._util.digest import digest_of
-from caffedb._util.parallel import ranges_of
+from caffedb._util.threads import ranges_of
 from caffedb._util.wording import some_of
 from caffedb.errors import DataError
 from caffedb.proto.datum_pb2 import Datum

@@ -28,14 +28,13 @@ from caffedb._store.directory import (
 from caffedb._store.keys import number_widths, repeats_a_number, running_width, unpadded_warning
 from caffedb._store.leveldb import import_leveldb
 from caffedb._store.lineage import Lineage
-from caffedb._store.lmdb.reader import LmdbFile
-from caffedb._store.lmdb.structure import structure_faults
+from caffedb._store.lmdb.reader import LmdbFile, structure_faults
 from caffedb._store.lmdb.writer import DATA_NAME
 from caffedb._store.sidecar import Sidecar, read_sidecar
 from caffedb._util.digest import digest_of
 from caffedb._util.files import file_version, reading, version_in, visible_entries
-from caffedb._util.parallel import ranges_of
 from caffedb._util.staging import is_being_replaced, staging_directory
+from caffedb._util.threads import ranges_of
 from caffedb._util.wording import placed, quoted, some_of
 from caffedb.datum import form_of, kind_of, parse_datum
 from caffedb.errors import DataError, NotFoundError

@@ -7,7 +7,7 @@ from caffedb._schema import Schema
 from caffedb._store.checksums import Checksums
 from caffedb._store.directory import MANIFEST_NAME, SIDECAR_NAME
 from caffedb._store.leveldb import LevelDbWriter
-from caffedb._store.lmdb.structure import structure_faults
+from caffedb._store.lmdb.reader import structure_faults
 from caffedb._store.lmdb.writer import DATA_NAME, LmdbWriter
 from caffedb._store.sidecar import Sidecar, write_sidecar
 from caffedb._util.files import writing

@@ -3,14 +3,15 @@
 import errno
 import mmap
 import os
+import re
 import stat
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
-from caffedb._util.impostors import refuse_impostor
 from caffedb._util.wording import located, size_text
 from caffedb.errors import DataError, Error, NotFoundError, StorageError
 
@@ -138,3 +139,31 @@ def visible_entries(folder: StrPath) -> list[tuple[str, bool]]:
     """The names in a folder, sorted and without hidden ones, and whether each is a folder."""
     with reading(folder), os.scandir(folder) as scan:
         return sorted((entry.name, entry.is_dir()) for entry in scan if not is_hidden(entry.name))
+
+
+class OtherKindError(DataError):
+    """The file may well be whole, but it is not the kind of file that is wanted."""
+
+
+class Impostor(NamedTuple):
+    name: str
+    remedy: str
+    signature: bytes
+
+
+WEB_PAGE = Impostor(
+    "a web page (HTML or XML)",
+    "download the file itself, or if it has annotations, give it as --boxes",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|\?xml|!--)",
+)
+LFS_POINTER = Impostor(
+    "a Git LFS pointer", "fetch it with `git lfs pull`", rb"version https://git-lfs"
+)
+
+
+def refuse_impostor(head: bytes) -> None:
+    if not head:
+        raise DataError("the file is empty; download or copy it again")
+    for name, remedy, signature in (WEB_PAGE, LFS_POINTER):
+        if re.match(signature, head):
+            raise OtherKindError(f"this is {name}, not the data; {remedy}")

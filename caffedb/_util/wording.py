@@ -113,3 +113,11 @@ def unescaped(text: str) -> bytes:
         lambda match: bytes.fromhex(match[1].decode()) if match[1] else b"\\",
         text.encode(errors="surrogateescape"),
     )
+
+
+EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
+_PLAIN = re.compile(rf"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+){EXPONENT}")
+
+
+def is_number(text: str) -> bool:
+    return bool(_PLAIN.fullmatch(text))

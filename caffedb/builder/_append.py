@@ -27,9 +27,7 @@ from caffedb._store.scan import Contents
 from caffedb._store.sidecar import Append, sidecars_in
 from caffedb._util.digest import digest_of
 from caffedb._util.files import map_file
-from caffedb._util.numerals import is_number
 from caffedb._util.options import Progress
-from caffedb._util.parallel import ranges_of
 from caffedb._util.staging import (
     Stage,
     check_spares_inputs,
@@ -37,7 +35,8 @@ from caffedb._util.staging import (
     real_path,
     staging_directory,
 )
-from caffedb._util.wording import counted, located, quoted, shape_text, some_of, warn
+from caffedb._util.threads import ranges_of
+from caffedb._util.wording import counted, is_number, located, quoted, shape_text, some_of, warn
 from caffedb.blob import load_mean
 from caffedb.builder._job import Job
 from caffedb.builder._run import Report, run

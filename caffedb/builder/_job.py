@@ -17,8 +17,8 @@ from caffedb._store.keys import named_key, numbered_keys
 from caffedb._store.sidecar import Append
 from caffedb._util.digest import digest_of
 from caffedb._util.options import BACKENDS, MAX_SEED, check_choice, check_whole
-from caffedb._util.parallel import even_ranges, ranges_of, usable_cores
 from caffedb._util.staging import real_path
+from caffedb._util.threads import even_ranges, ranges_of, usable_cores
 from caffedb._util.wording import located, shape_text
 from caffedb._version import __version__
 from caffedb.errors import DataError, UsageError

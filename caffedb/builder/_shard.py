@@ -8,7 +8,7 @@ from functools import partial
 from caffedb._loading.mean import sum_values
 from caffedb._store.sink import Sink
 from caffedb._util.files import writing
-from caffedb._util.parallel import ordered_map, ranges_of
+from caffedb._util.threads import ordered_map, ranges_of
 from caffedb.builder._job import Job, ShardTask, Summary
 from caffedb.builder._resume import Journal, write_journal
 from caffedb.errors import Error

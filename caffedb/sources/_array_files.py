@@ -12,9 +12,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from caffedb._containers.archive import Archive, open_archive
-from caffedb._containers.base import File
-from caffedb._containers.streams import first_bytes, spooled
+from caffedb._files.archive import Archive, open_archive
+from caffedb._files.base import File
+from caffedb._files.streams import first_bytes, spooled
 from caffedb._format.arrays import (
     NPY_MAGIC,
     Array,

@@ -15,8 +15,8 @@ from caffedb._store.keys import KEY_DIGITS
 from caffedb._store.lineage import Lineage
 from caffedb._util.digest import digest_of
 from caffedb._util.files import file_version
-from caffedb._util.parallel import ranges_of
 from caffedb._util.pickling import public
+from caffedb._util.threads import ranges_of
 from caffedb.errors import Error, UsageError
 
 Positions = range | list[int]

@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from caffedb._containers.base import File
+from caffedb._files.base import File
 from caffedb._format.arrays import Array, Indices
 from caffedb._format.pickles import PickledArray, as_text, is_pickle, load_dict
 from caffedb._format.signatures import Kind, refuse_other_kind
 from caffedb._format.spans import group_rows
 from caffedb._labels.text import check_decoded, lines_in
-from caffedb._util.files import StrPath
-from caffedb._util.impostors import refuse_impostor
+from caffedb._util.files import StrPath, refuse_impostor
 from caffedb._util.wording import located
 from caffedb.errors import DataError, NotFoundError, UsageError
 from caffedb.sources._array_source import ArraySource

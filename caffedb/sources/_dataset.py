@@ -18,8 +18,7 @@ from caffedb._format.arrays import (
     wide_bytes_warning,
 )
 from caffedb._format.encode import encode_block
-from caffedb._image.convert import Fit, ImageOptions
-from caffedb._image.drawn import DRAWN_ON, turn_for
+from caffedb._image.convert import DRAWN_ON, Fit, ImageOptions, turn_for
 from caffedb._image.picture import (
     has_white_as_zero,
     is_gray,

@@ -21,8 +21,8 @@ from typing import Any
 
 import numpy as np
 
-from caffedb._containers.archive import head_of
-from caffedb._containers.streams import Scratch
+from caffedb._files.archive import head_of
+from caffedb._files.streams import Scratch
 from caffedb._format.arrays import Array, Indices, Shape, check_plain_numbers
 from caffedb._format.signatures import Kind, identify
 from caffedb._util.extras import require

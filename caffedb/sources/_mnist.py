@@ -10,17 +10,16 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from caffedb._containers.archive import alone
-from caffedb._containers.base import File
-from caffedb._containers.folder import Folder
-from caffedb._containers.streams import GZIP_MAGIC, decompressed, first_bytes, spooled
+from caffedb._files.archive import alone
+from caffedb._files.base import File
+from caffedb._files.folder import Folder
+from caffedb._files.streams import GZIP_MAGIC, decompressed, first_bytes, spooled
 from caffedb._format.arrays import Array, Indices, Shape, as_labels, check_record_shape
 from caffedb._format.signatures import HEAD_BYTES, Kind, identify, refuse_other_kind
 from caffedb._labels.pixel_table import read_label_table, read_pixel_table
 from caffedb._labels.text import Line, lines_in
 from caffedb._labels.words import splits_in
-from caffedb._util.files import StrPath
-from caffedb._util.impostors import refuse_impostor
+from caffedb._util.files import StrPath, refuse_impostor
 from caffedb._util.options import check_whole
 from caffedb._util.wording import located, shape_text
 from caffedb.errors import DataError, NotFoundError

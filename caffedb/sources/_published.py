@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from caffedb._containers.archive import alone, open_dataset
-from caffedb._containers.base import File
+from caffedb._files.archive import alone, open_dataset
+from caffedb._files.base import File
 from caffedb._util.options import check_choice
 from caffedb._util.wording import quoted, some_of
 from caffedb.errors import DataError, NotFoundError, UsageError

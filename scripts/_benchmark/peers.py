@@ -11,7 +11,7 @@ from typing import Any
 
 from _benchmark import outside
 from _benchmark.contest import Runner, timed
-from caffedb._util.parallel import usable_cores
+from caffedb._util.threads import usable_cores
 
 CORES = usable_cores()
 

@@ -9,7 +9,7 @@ from promises.slips import flip
 
 import caffedb
 from caffedb import Boxes, Reader, Transform, UsageError
-from caffedb._util.parallel import usable_cores
+from caffedb._util.threads import usable_cores
 
 from image_files import saved
 from support import assert_same, photo, pixels

@@ -17,8 +17,8 @@ import numpy as np
 from caffedb._format.arrays import Array, Indices
 from caffedb._format.signatures import Kind, refuse_other_kind
 from caffedb._format.spans import Spans, at_every_byte
-from caffedb._store.lmdb.advice import ask_for
-from caffedb._util.impostors import OtherKindError
+from caffedb._store.lmdb.mapping import ask_for
+from caffedb._util.files import OtherKindError
 from caffedb.errors import DataError
 
 LMDB_MAGIC = struct.pack("<I", 0xBEEFC0DE)

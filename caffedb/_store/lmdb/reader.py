@@ -7,17 +7,16 @@ from copy import copy
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from lmdb import verify
 
 from caffedb._format.arrays import Indices
 from caffedb._format.spans import LARGE_BYTES, Spans
-from caffedb._store.lmdb.advice import ask_for
-from caffedb._store.lmdb.mapping import map_detached
+from caffedb._store.lmdb.mapping import ask_for, map_detached
 from caffedb._store.lmdb.pages import Tree, damaged
-from caffedb._store.lmdb.structure import structure_faults
-from caffedb._util.files import map_file
-from caffedb._util.impostors import OtherKindError
+from caffedb._util.files import OtherKindError, map_file, reading
 from caffedb._util.wording import located, quoted, some_of
 from caffedb.datum import parse_datum
 from caffedb.errors import DataError
@@ -251,3 +250,38 @@ def _is_datum(value: bytes) -> bool:
     except DataError:
         return False
     return True
+
+
+def structure_faults(path: Path) -> list[str]:
+    """What is wrong with the pages of an LMDB file. Safe on any file."""
+    try:
+        with reading(path):
+            faults = list(verify.verify(str(path), subdir=False))
+            if any("OVPAGES" in fault for fault in faults):
+                return _faults_allowing_spare_pages(path)
+            return faults
+    except verify.VerifyError as error:
+        return [str(error)]
+
+
+def _faults_allowing_spare_pages(path: Path) -> list[str]:
+    """A value that replaces a longer one of the same transaction keeps that one's run of pages.
+
+    The walker takes the spare pages for a fault, a wrong count and a leak, and gives up after
+    200 faults. So it walks again, told that each value fills its run. That takes its private
+    class, on which no other file depends.
+    """
+
+    class Walker(verify._Verifier):  # type: ignore[misc]
+        def _bigdata(
+            self, ctx: Any, pgno: int, i: int, buf: bytes, doff: int, dsize: int, want_bytes: bool
+        ) -> bytes | None:
+            walker: Any = super()
+            first = walker.read_page(int.from_bytes(buf[doff : doff + 8], "little"))
+            room = walker._pg_pages(first, 0) * self.psize - self.hdrsz if first else 0
+            value = walker._bigdata(ctx, pgno, i, buf, doff, max(dsize, room), want_bytes)
+            return None if value is None else bytes(value[:dsize])
+
+    with path.open("rb") as file:
+        walker: Any = Walker
+        return list(walker(file, path.stat().st_size).verify())

@@ -15,8 +15,7 @@ from caffedb._format.arrays import Indices, as_indices
 from caffedb._labels.table import Table
 from caffedb._labels.words import folded, is_usual_heading
 from caffedb._tools.select.named import KEY_HEADING, KeyIndex
-from caffedb._util.numerals import is_number
-from caffedb._util.wording import counted, escaped, located, quoted
+from caffedb._util.wording import counted, escaped, is_number, located, quoted
 from caffedb.errors import DataError
 
 NO_HEADING = re.compile(r"|unnamed\d*")

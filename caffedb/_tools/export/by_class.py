@@ -4,7 +4,7 @@ import re
 import unicodedata
 from pathlib import Path
 
-from caffedb._image.names import IMAGE_SUFFIX
+from caffedb._image.header import IMAGE_SUFFIX
 from caffedb._labels.exported import CLASSES_NAME, EXACT_CLASSES_NAME, LIST_NAME
 from caffedb._tools.export.folder import write_listed
 from caffedb._tools.export.images import ImageFile, ImageFiles

@@ -16,7 +16,7 @@ from caffedb._image.codec import check_whole_file, decode_record, encode, red_fo
 from caffedb._image.header import format_of, orientation_of, read_header
 from caffedb._loading.fetch import read_one
 from caffedb._tools.export.job import Export
-from caffedb._util.parallel import ordered_map, usable_cores
+from caffedb._util.threads import ordered_map, usable_cores
 from caffedb._util.wording import located, warn
 from caffedb.errors import DataError
 

@@ -21,7 +21,7 @@ from caffedb._format.arrays import Indices, as_labels
 from caffedb._schema import CLASS, VECTOR
 from caffedb._schema.classes import Classes
 from caffedb._schema.label import REPEATED_LABEL
-from caffedb._schema.renaming import Renames, renamed
+from caffedb._schema.renumbering import Renames, renamed
 from caffedb._store.scan import all_labels
 from caffedb._util.wording import command, located, some_of, warn
 from caffedb.errors import DataError, UsageError

@@ -5,11 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from caffedb._containers.base import Container
+from caffedb._files.base import Container
 from caffedb._format.arrays import NPY_MAGIC, Array, Shape, npy_array
 from caffedb._image import codec
-from caffedb._image.convert import Fit, ImageOptions
-from caffedb._image.drawn import turn_for
+from caffedb._image.convert import Fit, ImageOptions, turn_for
 from caffedb._image.header import pending_turn
 from caffedb._image.mask import from_image
 from caffedb._labels.exported import (

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from caffedb._containers.folder import Folder
+from caffedb._files.folder import Folder
 from caffedb._format.arrays import NPY_MAGIC, Array, Shape
 from caffedb._image.convert import ImageOptions
 from caffedb._image.header import read_header
@@ -25,7 +25,6 @@ from caffedb._image.mask import (
 )
 from caffedb._labels.layouts import training_paths
 from caffedb._labels.listing import LabelOptions, Listing
-from caffedb._labels.masks import MaskFolder, read_colours, without_ignore
 from caffedb._schema import MASK, Schema
 from caffedb._schema.classes import UNUSED, Classes, Names
 from caffedb._schema.mask import SAMPLED, spread
@@ -33,6 +32,7 @@ from caffedb._util.digest import digest_of
 from caffedb._util.files import StrPath
 from caffedb._util.wording import located, placed, quoted, some_of
 from caffedb.errors import DataError, UsageError
+from caffedb.sources._images.mask_files import MaskFolder, read_colours, without_ignore
 from caffedb.sources._images.targets import SKIP_REMEDY, Targets, fit_of, lacks_labels_out
 
 _LARGE = 1 << 24

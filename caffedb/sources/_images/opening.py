@@ -7,11 +7,11 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from caffedb._containers.archive import Archive
-from caffedb._containers.base import Container
-from caffedb._containers.folder import Folder
-from caffedb._containers.lmdb import ImageLmdb
-from caffedb._containers.parquet import Parquet
+from caffedb._files.archive import Archive
+from caffedb._files.base import Container
+from caffedb._files.folder import Folder
+from caffedb._files.lmdb import ImageLmdb
+from caffedb._files.parquet import Parquet
 from caffedb._image.convert import ImageOptions
 from caffedb._labels.class_file import class_files, read_classes
 from caffedb._labels.classes import give_stated_classes, name_numbers
@@ -21,7 +21,6 @@ from caffedb._labels.labels import read_labels
 from caffedb._labels.layouts import BY_TRAINING_SET, training_paths
 from caffedb._labels.listing import LabelOptions, Listing
 from caffedb._labels.lists import list_table, read_list
-from caffedb._labels.masks import MaskFolder
 from caffedb._labels.matching import file_in
 from caffedb._labels.parquet import parquet_table
 from caffedb._labels.table import Column, Table
@@ -36,6 +35,7 @@ from caffedb.errors import DataError, NotFoundError, UsageError
 from caffedb.sources._base import Source
 from caffedb.sources._images.boxes import BoxOptions, open_boxes
 from caffedb.sources._images.exported import check_is_no_exported_folder, exported_targets
+from caffedb.sources._images.mask_files import MaskFolder
 from caffedb.sources._images.masks import MaskOptions, open_masks
 from caffedb.sources._images.pictures import open_pictures
 from caffedb.sources._images.roots import open_root

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from braceexpand import braceexpand
 
-from caffedb._containers.archive import (
+from caffedb._files.archive import (
     TAR_SUFFIX,
     Archive,
     archive_around,
@@ -19,14 +19,14 @@ from caffedb._containers.archive import (
     head_of,
     refuse_as_no_archive,
 )
-from caffedb._containers.base import Container
-from caffedb._containers.folder import Folder
-from caffedb._containers.lmdb import ImageLmdb
-from caffedb._containers.members import Member, Tar, is_visible
-from caffedb._containers.parquet import Parquet, is_parquet
-from caffedb._containers.streams import Scratch
+from caffedb._files.base import Container
+from caffedb._files.folder import Folder
+from caffedb._files.lmdb import ImageLmdb
+from caffedb._files.members import Member, Tar, is_visible
+from caffedb._files.parquet import Parquet, is_parquet
+from caffedb._files.streams import Scratch
 from caffedb._format.signatures import Kind, identify
-from caffedb._image.names import IMAGE_SUFFIX
+from caffedb._image.header import IMAGE_SUFFIX
 from caffedb._labels import webdataset
 from caffedb._labels.parquet import open_parquet
 from caffedb._labels.splits import check_one_split, missing_from

@@ -6,17 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from caffedb._format.arrays import Array, Shape
-from caffedb._image.convert import Fit, ImageOptions
-from caffedb._image.drawn import turn_for
+from caffedb._image.convert import Fit, ImageOptions, turn_for
 from caffedb._image.header import orientation_of
 from caffedb._image.jpeg import is_sideways
 from caffedb._labels.listing import Listing, Tags
-from caffedb._labels.masks import MaskFolder
 from caffedb._schema import VECTOR, Schema, Target
 from caffedb._schema.mask import sampled
 from caffedb._schema.vector import sureness
 from caffedb._util.wording import located, printable, some_of
 from caffedb.errors import DataError, Error, NotFoundError, UsageError
+from caffedb.sources._images.mask_files import MaskFolder
 
 SKIP_REMEDY = "fix it, or go on without it with --skip-bad"
 

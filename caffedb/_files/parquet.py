@@ -13,9 +13,9 @@ from itertools import accumulate, chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
-from caffedb._containers.base import Packed, check_size, row_names
-from caffedb._containers.folder import Folder
-from caffedb._containers.streams import Scratch
+from caffedb._files.base import Packed, check_size, row_names
+from caffedb._files.folder import Folder
+from caffedb._files.streams import Scratch
 from caffedb._format.signatures import Kind, refuse_other_kind
 from caffedb._schema.classes import Names
 from caffedb._util.extras import require

@@ -10,14 +10,13 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NoReturn
 
-from caffedb._containers.base import Container, File, Packed, check_size
-from caffedb._containers.folder import Folder
-from caffedb._containers.members import ArchiveFile, CompressedTar, Member, Tar, Zip, is_visible
-from caffedb._containers.streams import CHUNK_BYTES, Scratch, decompressed
+from caffedb._files.base import Container, File, Packed, check_size
+from caffedb._files.folder import Folder
+from caffedb._files.members import ArchiveFile, CompressedTar, Member, Tar, Zip, is_visible
+from caffedb._files.streams import CHUNK_BYTES, Scratch, decompressed
 from caffedb._format.signatures import HEAD_BYTES, Kind, identify, refuse_other_kind
 from caffedb._image.header import format_of, unknown_format
-from caffedb._util.files import StrPath, map_file, reading
-from caffedb._util.impostors import refuse_impostor
+from caffedb._util.files import StrPath, map_file, reading, refuse_impostor
 from caffedb._util.wording import located, quoted, some_of
 from caffedb.errors import DataError, NotFoundError
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from caffedb._containers.base import Packed, check_size, row_names
-from caffedb._image.names import starts_an_image
+from caffedb._files.base import Packed, check_size, row_names
+from caffedb._image.header import starts_an_image
 from caffedb._store.raw import RawValues
 from caffedb._util.wording import escaped, located, quoted
 from caffedb.datum import parse_datum

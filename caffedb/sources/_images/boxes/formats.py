@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from caffedb._image.names import IMAGE_SUFFIX
+from caffedb._image.header import IMAGE_SUFFIX
 from caffedb._labels.cell_numbers import is_numeric, numbers_in
 from caffedb._labels.table import Table, table_in
 from caffedb._labels.text import decoded, lines_in

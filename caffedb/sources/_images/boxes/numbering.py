@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from caffedb._labels.boxes.formats import Annotation, Annotations
 from caffedb._labels.classes import check_cells, sorted_names, unknown_class
 from caffedb._labels.listing import Listing
-from caffedb._labels.masks import without_ignore
 from caffedb._labels.text import check_decoded
 from caffedb._schema.boxes import BACKGROUND, BOXES, NO_CLASS
 from caffedb._schema.classes import LARGEST_NAMED, UNUSED, Classes, Names, with_placeholders
 from caffedb._util.wording import located, quoted
 from caffedb.errors import DataError
+from caffedb.sources._images.boxes.formats import Annotation, Annotations
+from caffedb.sources._images.mask_files import without_ignore
 
 Kind = str | int
 

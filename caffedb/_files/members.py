@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any, BinaryIO, NamedTuple
 
-from caffedb._containers.streams import (
+from caffedb._files.streams import (
     CHUNK_BYTES,
     Scratch,
     cut_short,

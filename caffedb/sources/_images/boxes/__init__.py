@@ -10,17 +10,13 @@ from pathlib import Path
 import numpy as np
 from xxhash import xxh3_64
 
-from caffedb._containers.base import Container
-from caffedb._containers.lmdb import ImageLmdb
-from caffedb._containers.parquet import Parquet
+from caffedb._files.base import Container
+from caffedb._files.lmdb import ImageLmdb
+from caffedb._files.parquet import Parquet
 from caffedb._format.arrays import Array, Shape
-from caffedb._image.convert import ImageOptions
-from caffedb._image.drawn import DRAWN_ON, turn_for
+from caffedb._image.convert import DRAWN_ON, ImageOptions, turn_for
 from caffedb._image.header import orientation_of, read_header
 from caffedb._image.jpeg import is_sideways
-from caffedb._labels.boxes import formats
-from caffedb._labels.boxes.formats import Annotation, Annotations, Box, Dialect
-from caffedb._labels.boxes.numbering import Kind, label_boxes
 from caffedb._labels.folders import all_images
 from caffedb._labels.listing import LabelOptions, Listing
 from caffedb._schema.boxes import annotation as encoded_boxes
@@ -30,12 +26,15 @@ from caffedb._util.files import StrPath
 from caffedb._util.options import BOX_FORMATS, check_choice
 from caffedb.datum import Boxes
 from caffedb.errors import DataError, UsageError
-from caffedb.sources._images.annotations import (
+from caffedb.sources._images.boxes import formats
+from caffedb.sources._images.boxes.annotations import (
     match_files,
     match_table,
     read_one_file,
     training_set,
 )
+from caffedb.sources._images.boxes.formats import Annotation, Annotations, Box, Dialect
+from caffedb.sources._images.boxes.numbering import Kind, label_boxes
 
 _SLACK = 1e-6
 _SAMPLED = 200

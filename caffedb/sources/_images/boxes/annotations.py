@@ -10,14 +10,11 @@ from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
-from caffedb._containers.archive import archive_around, file_around, open_files, read_file
-from caffedb._containers.base import Container
-from caffedb._containers.lmdb import ImageLmdb
-from caffedb._containers.parquet import Parquet, is_parquet
-from caffedb._image.names import IMAGE_SUFFIX
-from caffedb._labels.boxes import formats
-from caffedb._labels.boxes.formats import EXTENSIONS, FORMS, Annotation, Annotations, Dialect
-from caffedb._labels.boxes.numbering import class_names
+from caffedb._files.archive import archive_around, file_around, open_files, read_file
+from caffedb._files.base import Container
+from caffedb._files.lmdb import ImageLmdb
+from caffedb._files.parquet import Parquet, is_parquet
+from caffedb._image.header import IMAGE_SUFFIX
 from caffedb._labels.class_file import classes_in
 from caffedb._labels.classes import training_classes
 from caffedb._labels.layouts import training_paths
@@ -29,6 +26,15 @@ from caffedb._schema.boxes import BACKGROUND
 from caffedb._schema.classes import Classes, Names
 from caffedb._util.wording import counted, located, printable, quoted, some_of, warn
 from caffedb.errors import DataError, NotFoundError, UsageError
+from caffedb.sources._images.boxes import formats
+from caffedb.sources._images.boxes.formats import (
+    EXTENSIONS,
+    FORMS,
+    Annotation,
+    Annotations,
+    Dialect,
+)
+from caffedb.sources._images.boxes.numbering import class_names
 from caffedb.sources._images.roots import open_root
 
 _CLASS_FILES = ("classes.txt", "data.yaml", "dataset.yaml", "obj.names")

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-from caffedb._containers.base import Container, check_size
-from caffedb._containers.streams import CHUNK_BYTES
-from caffedb._image.names import IMAGE_SUFFIX
+from caffedb._files.base import Container, check_size
+from caffedb._files.streams import CHUNK_BYTES
+from caffedb._image.header import IMAGE_SUFFIX
 from caffedb._store.directory import holds_database
 from caffedb._util.files import file_version, is_hidden, map_file, visible_entries
 from caffedb.errors import DataError

@@ -7,17 +7,16 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from caffedb._containers.base import Container
+from caffedb._files.base import Container
+from caffedb._image.header import IMAGE_SUFFIX, TARGET_SUFFIX
 from caffedb._image.mask import IGNORED, Colour
-from caffedb._image.names import IMAGE_SUFFIX, TARGET_SUFFIX
 from caffedb._labels.class_file import cvat_colours
 from caffedb._labels.listing import Listing
 from caffedb._labels.matching import find_all
 from caffedb._labels.table import find_form
 from caffedb._labels.text import check_decoded, read_lines
 from caffedb._schema.classes import Classes
-from caffedb._util.numerals import is_number
-from caffedb._util.wording import located, quoted, some_of
+from caffedb._util.wording import is_number, located, quoted, some_of
 from caffedb.errors import DataError
 
 # In a row of colours, a zero byte stands between the cells.

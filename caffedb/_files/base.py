@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from caffedb._containers.streams import CHUNK_BYTES, as_stream, spooled
+from caffedb._files.streams import CHUNK_BYTES, as_stream, spooled
 from caffedb._format.arrays import MAX_RECORD_BYTES
-from caffedb._image.names import IMAGE_SUFFIX, starts_an_image
+from caffedb._image.header import IMAGE_SUFFIX, starts_an_image
 from caffedb._util.digest import digest_of
 from caffedb._util.files import file_version, is_hidden
 from caffedb._util.wording import located, printable

@@ -1,1 +1,0 @@
-"""What annotations say of boxes, and which labels their classes get."""
