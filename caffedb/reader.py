@@ -38,7 +38,7 @@ from caffedb._util.files import StrPath
 from caffedb._util.findings import texts_of
 from caffedb._util.options import CHANNEL_ORDERS, DECODE_MODES, check_choice, check_key
 from caffedb._util.pickling import Arguments, PickledByArguments, public
-from caffedb._util.wording import shape_text, some_of, warn
+from caffedb._util.wording import option, shape_text, some_of, warn
 from caffedb.datum import Boxes
 from caffedb.errors import DataError, UsageError
 from caffedb.proto.datum_pb2 import Datum
@@ -109,7 +109,7 @@ class Reader(PickledByArguments):
         has_boxes = data.kind.is_annotation
         if boxes and data and not has_boxes:
             raise DataError(
-                f"{data.name} has no boxes; leave out boxes=True, or build with --boxes"
+                f"{data.name} has no boxes; leave out boxes=True, or build with {option('boxes')}"
             )
         for half in data.halves if verify else ():
             _verify(half)
@@ -416,7 +416,10 @@ def whole_dataset_of(
     """
     check_choice("target_kind", target_kind, (None, *KINDS))
     if no_targets and targets is not None:
-        raise UsageError("--no-targets leaves out what --targets names; give one of them")
+        raise UsageError(
+            f"{option('no_targets', True)} leaves out what {option('targets')} names; give one of "
+            "them"
+        )
     data = _pair(database, targets, stored_order)
     data = replace(data, targets=None) if no_targets else with_own_targets(data, required=required)
     if makes_pictures and data.targets is not None and data.kind.is_picture:
@@ -448,7 +451,8 @@ def with_stored_order(databases: Sequence[Dataset], order: str | None) -> list[D
             return stated
     raise UsageError(
         f"{coloured[0].name} records that it is {coloured[0].stored_order}, not {order}; leave out "
-        "--stored-order, or to convert it, give --channel-order to a copy. Only if `caffedb show` "
+        f"{option('stored_order')}, or to convert it, give "
+        f"{option('channel_order')} to a copy. Only if `caffedb show` "
         'has its colours wrong, correct "channel_order" in its caffedb.json'
     )
 

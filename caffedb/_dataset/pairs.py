@@ -8,7 +8,7 @@ from caffedb._dataset.targets import as_targets, holds_only_labels
 from caffedb._store.pairing import misalignment, other_halves
 from caffedb._store.records import Records
 from caffedb._store.scan import all_labels
-from caffedb._util.wording import counted, quoted, warn
+from caffedb._util.wording import counted, option, quoted, warn
 from caffedb.errors import DataError, NotFoundError, UsageError
 
 
@@ -40,7 +40,10 @@ def with_own_targets(images: Dataset, *, required: bool) -> Dataset:
         targets = other_half_of(images)
     except NotFoundError as error:
         if required:
-            remedy = "name them with --targets, or leave them with --no-targets (no_targets=True)"
+            remedy = (
+                f"name them with {option('targets')}, or leave them with "
+                f"{option('no_targets', True)}"
+            )
             raise NotFoundError(f"{error}; {remedy}") from None
         warn(f"{error}; going on with the images alone")
         return images
@@ -56,7 +59,7 @@ def check_can_be_written(
     if (kind := data.schema.target).has_own_database:
         raise UsageError(
             f"{data.name} holds {kind.plural}, which have no targets; give the images first, and "
-            f"{data.name} as --targets"
+            f"{data.name} as {option('targets')}"
         )
     fault = None
     with suppress(*[DataError] * skip_bad):  # A damaged record is skipped in its turn.

@@ -16,7 +16,7 @@ from caffedb._schema.mask import sampled
 from caffedb._store.pairing import other_framing
 from caffedb._store.scan import SCAN_BYTES
 from caffedb._util.options import MAX_PIXELS, Progress
-from caffedb._util.wording import located, placed, warn
+from caffedb._util.wording import located, option, placed, warn
 from caffedb.datum import Boxes, datum_to_array, form_of, parse_annotations
 from caffedb.errors import DataError, UsageError
 
@@ -83,7 +83,8 @@ def check_kind_is_known(data: Dataset) -> None:
     if kind.is_picture and kind.holds_classes and not any(data.part.numbers(CLASS)):
         raise DataError(
             f"{data.name} has no labels, and does not record whether it holds gray images or "
-            f"{kind.plural}; say which with --target-kind class or --target-kind {kind.name}"
+            f"{kind.plural}; say which with {option('target_kind', 'class')} or "
+            f"{option('target_kind', kind.name)}"
         )
 
 

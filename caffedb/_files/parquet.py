@@ -20,7 +20,7 @@ from caffedb._format.signatures import Kind, refuse_other_kind
 from caffedb._schema.classes import Names
 from caffedb._util.extras import require
 from caffedb._util.files import file_version, map_file, reading
-from caffedb._util.wording import located, printable, quoted, some_of
+from caffedb._util.wording import located, option, printable, quoted, some_of
 from caffedb.errors import DataError
 
 _Item = bytes | DataError | None
@@ -143,7 +143,8 @@ class ParquetFile:
         shown = some_of([quoted(name) for name in found or among], 20)
         if len(found) > 1:
             raise DataError(
-                f"{self.name}: {shown} could each hold the images; choose one with --path-column"
+                f"{self.name}: {shown} could each hold the images; choose one with "
+                f"{option('path_column')}"
             )
         if not found:
             raise DataError(

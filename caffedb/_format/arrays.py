@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from caffedb._util.wording import shape_text, size_text
+from caffedb._util.wording import option, shape_text, size_text
 from caffedb.errors import DataError, Error
 
 Array = NDArray[Any]
@@ -102,7 +102,7 @@ def as_nchw(images: ArrayLike, layout: str | None, *, expects_chw: bool = False)
         if layout != "chw" and array.shape[2] in (3, 4) and min(array.shape[:2]) > 4:
             raise DataError(
                 f"{shape_text(array.shape)} could be one HWC image or {len(array):,} gray ones; "
-                f"give images[None] for one, or {_option('chw', expects_chw)} for gray ones"
+                f"give images[None] for one, or {option('layout', 'chw')} for gray ones"
             )
         array = array[:, None]
     elif layout_of(array.shape[1:], layout, expects_chw=expects_chw) == "hwc":
@@ -128,7 +128,7 @@ def layout_of(shape: Shape, stated: str | None, *, expects_chw: bool = False) ->
         return "hwc"
     raise DataError(
         f"images of {shape_text(shape)} could be CHW or HWC; "
-        f"say which with {_option('chw', expects_chw)} or {_option('hwc', expects_chw)}"
+        f"say which with {option('layout', 'chw')} or {option('layout', 'hwc')}"
     )
 
 
@@ -143,10 +143,6 @@ def is_plainly_hwc(shape: Shape) -> bool:
 def _could_be_hwc(shape: Shape) -> bool:
     height, width, channels = shape
     return channels in CHANNEL_COUNTS and height > max(CHANNEL_COUNTS) and width > 1
-
-
-def _option(layout: str, is_keyword: bool) -> str:
-    return f'layout="{layout}"' if is_keyword else f"--layout {layout}"
 
 
 def warnings_about(image: Array) -> dict[str, str]:

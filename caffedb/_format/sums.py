@@ -11,7 +11,7 @@ import numpy as np
 
 from caffedb._format.arrays import Array, Shape
 from caffedb._util.extras import require
-from caffedb._util.wording import shape_text
+from caffedb._util.wording import option, shape_text
 from caffedb.errors import DataError, Error
 
 # The sum of this many bytes fits in uint16, and that of their squares is exact in float32.
@@ -126,9 +126,15 @@ class Sums:
             self._first = shape, name
         expected, first_name = self._first
         if shape[0] != expected[0]:
-            need, remedy = "number of channels", "for encoded records, use --decode color"
+            need, remedy = (
+                "number of channels",
+                f"for encoded records, use {option('decode')} color",
+            )
         elif shape != expected and self._wants_image:
-            need, remedy = "shape", "build with --height and --width, or use channel means"
+            need, remedy = (
+                "shape",
+                f"build with {option('height')} and {option('width')}, or use channel means",
+            )
         else:
             return
         raise DataError(

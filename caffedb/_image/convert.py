@@ -1,7 +1,7 @@
 """From an image to what a record holds, by one rule for builds and copies."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from caffedb._image.jpeg import is_sideways
 from caffedb._image.move import Box, reductions_for, scaled, with_short_side
 from caffedb._image.opencv import as_decoded_in_gray, in_mode, opencv
 from caffedb._util.options import CHANNEL_ORDERS, MAX_PIXELS, check_choice, check_whole
-from caffedb._util.wording import size_text
+from caffedb._util.wording import option, size_text
 from caffedb.errors import DataError, UsageError
 
 # For each way to encode, the formats whose files may be stored as they are.
@@ -40,7 +40,7 @@ class Storage:
     """Of the file, or None for pixels. What is no JPEG is stored without loss."""
     dtype: type | None
     """None keeps the depth that the image has."""
-    keeps_depth: str = "--encode raw"
+    keeps_depth: str = field(default_factory=lambda: option("encode", "raw"))
     """The option that would keep deep values, for messages."""
 
 
@@ -119,24 +119,27 @@ class ImageOptions:
     max_pixels: int = MAX_PIXELS
 
     def __post_init__(self) -> None:
-        for option in fields(self):
-            value = getattr(self, option.name)
+        for each in fields(self):
+            value = getattr(self, each.name)
             if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
-                object.__setattr__(self, option.name, value.item())
+                object.__setattr__(self, each.name, value.item())
         check_choice("resize_mode", self.resize_mode, ("squash", "crop", "pad"))
         check_choice("encode", self.encode, (None, *_KEPT_FORMATS))
         check_choice("alpha", self.alpha, (None, "white", "black", "drop"))
         if self.bits is not None:
             check_whole("bits", self.bits, least=8, most=16)
             if self.float:
-                raise UsageError("--bits makes bytes, and --float keeps the values; choose one")
+                raise UsageError(
+                    f"{option('bits')} makes bytes, and {option('float', True)} keeps the values; "
+                    "choose one"
+                )
         check_whole("max_pixels", self.max_pixels, least=1, most=1 << 30)
         if self.short_side is not None:
             check_whole("short_side", self.short_side, least=1)
             if (self.height, self.width, self.resize_mode) != (None, None, "squash"):
                 raise UsageError(
-                    "--short-side keeps each image's aspect, so it excludes --height, --width "
-                    "and --resize-mode"
+                    f"{option('short_side')} keeps each image's aspect, so it excludes "
+                    f"{option('height')}, {option('width')} and {option('resize_mode')}"
                 )
         if self.height is not None and self.width is not None:
             size = (
@@ -145,23 +148,30 @@ class ImageOptions:
             )
             check_record_shape((1 if self.gray else 3, *size), is_float=self.float)
         elif (self.height, self.width, self.resize_mode) != (None, None, "squash"):
-            raise UsageError("resizing needs both --height and --width")
+            raise UsageError(f"resizing needs both {option('height')} and {option('width')}")
         if self.float and self.encode:
-            raise UsageError("--float and --encode exclude each other: Caffe decodes only to bytes")
+            raise UsageError(
+                f"{option('float', True)} and {option('encode')} exclude each other: Caffe decodes "
+                "only to bytes"
+            )
         check_choice("channel_order", self.channel_order, CHANNEL_ORDERS)
         if self.channel_order == "rgb" and self.encode:
-            raise UsageError("encoded records decode to BGR, so --channel-order cannot be rgb")
+            raise UsageError(
+                f"encoded records decode to BGR, so {option('channel_order')} cannot be rgb"
+            )
         if self.quality is not None:
             check_whole("quality", self.quality, least=1, most=100)
             if self.encode not in ("jpg", "keep"):
-                raise UsageError("--quality is for JPEG, so it needs --encode jpg")
+                raise UsageError(
+                    f"{option('quality')} is for JPEG, so it needs {option('encode', 'jpg')}"
+                )
 
     def checked_header(self, data: bytes) -> Header:
         header = read_header(data)
         if header.height * header.width > self.max_pixels:
             raise DataError(
                 f"the image is {header.width:,} wide and {header.height:,} high, above the limit "
-                f"of {self.max_pixels:,} pixels; if that is meant, raise --max-pixels"
+                f"of {self.max_pixels:,} pixels; if that is meant, raise {option('max_pixels')}"
             )
         return header
 
@@ -170,7 +180,7 @@ class ImageOptions:
         if header.format == "TIFF" and not self.first_frame and tiff.has_several_pages(file):
             raise DataError(
                 "this TIFF has several pages, and a record holds one; save each as a file, or "
-                "store only the first with --first-frame"
+                f"store only the first with {option('first_frame', True)}"
             )
         return header
 
@@ -204,7 +214,11 @@ class ImageOptions:
         if self.gray and header.has_palette and header.format != "GIF" and not self.any_palette:
             _refuse_mask(codec.decode(file, "color"))
         dtype = np.float32 if self.float else np.uint8
-        keeps_depth = "--float without --encode" if self.encode else "--float"
+        keeps_depth = (
+            f"{option('float', True)} without {option('encode')}"
+            if self.encode
+            else option("float", True)
+        )
         raw = Storage(1 if self.gray else 3, self.channel_order, None, dtype, keeps_depth)
         pixels, whole, warnings = self._pixels(file, header, raw)
         if self.float and not np.isfinite(pixels).all():
@@ -356,14 +370,17 @@ class ImageOptions:
         if self.alpha == "drop":
             return pixels, None
         if layers is None:
-            raise DataError("its transparency cannot be read; --alpha drop stores it without that")
+            raise DataError(
+                f"its transparency cannot be read; {option('alpha', 'drop')} stores it without that"
+            )
         alpha, opaque = layers[..., 3], codec.white_of(layers, header)
         if alpha.min() >= opaque:
             return pixels, None
         if self.alpha is None:
             raise DataError(
-                "it has transparent pixels; give it a background with --alpha white or --alpha "
-                "black, or store the colours that they hide with --alpha drop"
+                f"it has transparent pixels; give it a background with {option('alpha', 'white')} "
+                f"or {option('alpha', 'black')}, or store the colours that they hide with "
+                f"{option('alpha', 'drop')}"
             )
         return pixels, alpha / np.float32(opaque)
 
@@ -383,21 +400,24 @@ class ImageOptions:
         brightest = int(pixels.max())
         used = max(8, brightest.bit_length() + brightest.bit_length() % 2)
         if brightest >> bits:
-            raise DataError(f"its values reach {brightest:,}, which needs --bits {used} or more")
+            raise DataError(
+                f"its values reach {brightest:,}, which needs {option('bits', used)} or more"
+            )
         if self.bits is not None:
             return reduced, {}
         if stated == 16 and 0 < brightest < _DIM:
             raise DataError(
                 f"its 16-bit values reach only {brightest:,}, so it would be stored nearly black; "
-                f"say how many bits the files use, as in --bits {used}, or --bits 16 if this one "
-                f"is just dark, or keep the values with {storage.keeps_depth}"
+                f"say how many bits the files use, as in {option('bits', used)}, or "
+                f"{option('bits', 16)} if this one is just dark, or keep the values with "
+                f"{storage.keeps_depth}"
             )
         # A sensor's hot pixels are at full scale, however few bits the others use.
         if stated == 16 and 0 < np.count_nonzero(pixels >= _DIM) <= pixels.size // 1000:
             raise DataError(
                 f"nearly all its 16-bit values are below {_DIM:,}, so it would be stored nearly "
-                f"black; keep the values with {storage.keeps_depth}, or give --bits 16 if it is "
-                "just dark"
+                f"black; keep the values with {storage.keeps_depth}, or give {option('bits', 16)} "
+                "if it is just dark"
             )
         warning = (
             f"this {stated}-bit image, and any later one, is reduced to its top 8 bits; "
@@ -451,9 +471,10 @@ def _refuse_mask(colours: Array) -> None:
     is_gray = (colours == colours[..., :1]).all()
     if not is_gray and len(np.unique(colours @ [1, 1 << 8, 1 << 16])) <= _MOST_CLASSES:
         raise DataError(
-            "it has a palette of few colours, as a mask does, and --gray would lose its class "
-            "numbers; give masks with --masks and --labels-out, or if it is a picture, build "
-            "without --gray and then use `caffedb copy --gray`"
+            f"it has a palette of few colours, as a mask does, and {option('gray', True)} would "
+            f"lose its class numbers; give masks with {option('masks')} and "
+            f"{option('labels_out')}, or if it is a picture, build without {option('gray', True)} "
+            "and then use `caffedb copy --gray`"
         )
 
 
@@ -467,7 +488,8 @@ def _growth_warning(header: Header, before: int, after: int) -> str:
     return (
         f"Caffe may not get the right pixels from this {header.format} as it is, so it is stored "
         f"as a PNG of {after / before:.1f} times the size ({size_text(after)}), as is any later "
-        "file like it; --encode jpg is smaller, and --gray keeps gray JPEGs as they are"
+        f"file like it; {option('encode', 'jpg')} is smaller, and {option('gray', True)} keeps "
+        "gray JPEGs as they are"
     )
 
 
@@ -501,7 +523,8 @@ def turn_for(
     if orientation != 1 and drawn_on is None:
         raise DataError(
             f"the image has an EXIF rotation (orientation {orientation}), and no size shows "
-            "whether it was annotated before or after that turn; give --drawn-on upright if the "
-            "tool showed it upright, as most do, or else --drawn-on stored"
+            "whether it was annotated before or after that turn; give "
+            f"{option('drawn_on', 'upright')} if the tool showed it upright, as most do, or else "
+            f"{option('drawn_on', 'stored')}"
         )
     return orientation if drawn_on == "stored" else 1

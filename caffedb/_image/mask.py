@@ -10,7 +10,7 @@ import numpy as np
 from caffedb._format.arrays import Array, Shape, npy_array
 from caffedb._image import codec, pillow, tiff
 from caffedb._image.header import Header
-from caffedb._util.wording import counted, shape_text, some_of
+from caffedb._util.wording import counted, option, shape_text, some_of
 from caffedb.errors import DataError
 
 IGNORED = WHITE = 255
@@ -18,10 +18,6 @@ _GRAY = 127
 _WIDE_WHITE = 0xFFFF
 _MOST_CLASSES = 32
 _SMALL_STEP = 8
-AS_PICTURES = (
-    "if it is a photo or a depth map, give --targets in the place of --masks, or "
-    "--target-kind image"
-)
 
 Colour = tuple[int, ...]
 """Red, green and blue."""
@@ -94,8 +90,8 @@ class Mask:
             return (shown.numbers > _GRAY).astype(np.uint8)
         if not shown.values <= ({0, 1, IGNORED} if self.has_minus_one else {0, 1}):
             raise DataError(
-                f"it holds {some_of(sorted(shown.values))}, but --binary-masks is for black and "
-                "white; leave that option out, or threshold the masks"
+                f"it holds {some_of(sorted(shown.values))}, but {option('binary_masks', True)} is "
+                "for black and white; leave that option out, or threshold the masks"
             )
         return shown.numbers
 
@@ -126,8 +122,8 @@ def from_image(data: bytes, header: Header) -> Mask:
     blue, green, red = codec.to_chw(codec.decode(data, "color"))
     if (blue != green).any() or (blue != red).any():
         raise DataError(
-            "it is in colour; name its colours with --mask-colors, or save its class "
-            f"numbers as a gray or palette PNG, or {AS_PICTURES}"
+            f"it is in colour; name its colours with {option('mask_colors')}, or save its class "
+            f"numbers as a gray or palette PNG, or {picture_advice()}"
         )
     if "A" in mode and np.ptp(codec.decode(data, "native")[..., -1]):
         raise DataError("it is partly transparent; save its class numbers without alpha")
@@ -145,7 +141,9 @@ def from_npy(data: bytes) -> Mask:
     if array.ndim == 3 and 1 in (array.shape[0], array.shape[2]):
         array = array[0] if len(array) == 1 else array[..., 0]
     if array.ndim != 2:
-        raise DataError(f"it is {shape_text(array.shape)}; save one H x W array, or {AS_PICTURES}")
+        raise DataError(
+            f"it is {shape_text(array.shape)}; save one H x W array, or {picture_advice()}"
+        )
     return _from_values(array)
 
 
@@ -158,7 +156,7 @@ def _from_values(values: Array) -> Mask:
     if (wrong := values[differs][values[differs] != -1]).size:
         raise DataError(
             f"it holds the value {wrong[0]}, but class numbers are whole and from 0 to 255; "
-            f"{AS_PICTURES}, and otherwise renumber them"
+            f"{picture_advice()}, and otherwise renumber them"
         )
     numbers[differs] = IGNORED
     return Mask(numbers, has_minus_one=bool(differs.any()))
@@ -180,7 +178,7 @@ def from_colours(data: bytes, header: Header, numbers: Mapping[Colour, int]) -> 
         remedy = "a JPEG blurs colours, so use PNG" if header.format == "JPEG" else "add it there"
         raise DataError(
             f"the colour {colour} of {counted(int(counts.max()), 'pixel')} is missing from "
-            f"--mask-colors{others}; {remedy}"
+            f"{option('mask_colors')}{others}; {remedy}"
         )
     return Mask(numbered.astype(np.uint8)[places])
 
@@ -189,5 +187,12 @@ def check_size(size: Shape, image: Shape) -> None:
     if size != image:
         raise DataError(
             f"it is {shape_text(size)}, but the image is {shape_text(image)}; give both one size, "
-            f"or {AS_PICTURES}"
+            f"or {picture_advice()}"
         )
+
+
+def picture_advice() -> str:
+    return (
+        f"if it is a photo or a depth map, give {option('targets')} in the place of "
+        f"{option('masks')}, or {option('target_kind', 'image')}"
+    )

@@ -12,7 +12,7 @@ from caffedb._format.arrays import Array
 from caffedb._labels.table import Table
 from caffedb._labels.words import MISSING_VALUE
 from caffedb._schema.vector import coordinates_among
-from caffedb._util.wording import counted, is_number, printable, quoted
+from caffedb._util.wording import counted, is_number, option, printable, quoted
 from caffedb.errors import DataError
 
 _PLAIN_CHARACTERS = re.compile(r"[-+.0-9eE]*")
@@ -73,7 +73,7 @@ def numbers_in(
             raise DataError(
                 f"{table.place(row)}: it has {counted(count, 'number')}, but "
                 f"{table.place(rows[0])} has {width}; give every row as many, or if they are "
-                "classes, give --tags their separator, and --labels-out"
+                f"classes, give {option('tags')} their separator, and {option('labels_out')}"
             )
         for column, each in zip(columns, found, strict=True):
             for part in each:
@@ -165,7 +165,7 @@ def _values(table: Table, places: dict[Any, tuple[int, int]], marks: str) -> dic
         fault = f"{quoted(str(part)[:60])} is not a plain, finite number; correct it"
         if part == "":
             fault = "there is no label or number, as its cell is empty; fill it in"
-            fault += ", or give --target-kind keypoints" * bool(
+            fault += f", or give {option('target_kind', 'keypoints')}" * bool(
                 coordinates_among(tuple(table.headings))
             )
         elif readings[","][part] is not None:

@@ -19,7 +19,7 @@ from caffedb._schema.classes import UNUSED, Classes, Entry, numbered_classes
 from caffedb._store.directory import input_files, is_database
 from caffedb._util.files import StrPath, reading, refuse_impostor
 from caffedb._util.options import check_class_names
-from caffedb._util.wording import located, printable, quoted, size_text
+from caffedb._util.wording import located, option, printable, quoted, size_text
 from caffedb.errors import DataError
 from caffedb.proto.label_map_pb2 import LabelMap
 from caffedb.reader import dataset_of
@@ -124,7 +124,7 @@ def _from_database(path: Path) -> Classes:
     data = dataset_of(path)
     kind, names = data.kind, data.schema.names
     if not names:
-        raise DataError(f"{path} records no class names; give --classes a file of them")
+        raise DataError(f"{path} records no class names; give {option('classes')} a file of them")
     in_full = partial(data.part.names_in_full, kind, names)
     return Classes(names, has_background=kind.discarded == 0, in_full=in_full)
 

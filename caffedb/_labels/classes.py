@@ -10,7 +10,7 @@ from caffedb._labels.listing import Listing
 from caffedb._labels.text import check_decoded
 from caffedb._labels.words import MISSING_VALUE
 from caffedb._schema.classes import UNUSED, Classes, Names, composed, plain_spelling
-from caffedb._util.wording import located, printable, quoted, some_of
+from caffedb._util.wording import located, option, printable, quoted, some_of
 from caffedb.errors import DataError
 
 Places = Mapping[str, str]
@@ -23,7 +23,6 @@ _QUANTITY = re.compile(
     r"|[\w.]*[\[({][\[({\s\w.+-]*[0-9]"
 )
 _STILL_QUOTED = re.compile(r"""'.+'|=".+\"""")
-_CONFIRM = "or list the classes in a file, and give that as --classes"
 
 
 def sorted_names(names: Iterable[str]) -> Names:
@@ -39,7 +38,7 @@ def check_distinct(places: Places) -> None:
         if composed(twin := seen.setdefault(plain_spelling(name), name)) != composed(name):
             raise DataError(
                 f"{place}: {quoted(name)} and {quoted(twin)} would be two classes; spell them "
-                f"alike, {_CONFIRM}"
+                f"alike, {_class_file_advice()}"
             )
 
 
@@ -55,11 +54,15 @@ def check_cells(places: Places, *, may_be_tags: bool = True) -> None:
         elif name in quantities and 2 * len(quantities) > len(places):
             fault = "looks like a value, which a class would lose; write plain numbers"
         elif separator := _joining(name, places):
-            remedy = f"give --tags '{separator}' and --labels-out" if may_be_tags else "correct it"
+            remedy = (
+                f"give {option('tags')} '{separator}' and {option('labels_out')}"
+                if may_be_tags
+                else "correct it"
+            )
             fault = f"looks like several tags; {remedy}"
         else:
             continue
-        raise DataError(f"{place}: {quoted(name[:60])} {fault}, {_CONFIRM}")
+        raise DataError(f"{place}: {quoted(name[:60])} {fault}, {_class_file_advice()}")
 
 
 def _joining(name: str, names: Collection[str]) -> str | None:
@@ -103,8 +106,8 @@ def unknown_class(name: str, classes: Classes) -> str:
     check_decoded(name)
     known = printable(some_of(classes.names))
     return (
-        f"the class {quoted(name)} is not in {classes.origin} ({known}); correct the name, or "
-        "give --classes a file that has it"
+        f"the class {quoted(name)} is not in {classes.origin} ({known}); correct the name, or give "
+        f"{option('classes')} a file that has it"
     )
 
 
@@ -116,7 +119,9 @@ def give_stated_classes(listing: Listing, names: Names, classes: Classes | None)
         return
     for position, label in enumerate(labels):
         if label >= len(names) or label % 1:
-            fault = f"the label {label:g} has no class name, so --classes cannot renumber it"
+            fault = (
+                f"the label {label:g} has no class name, so {option('classes')} cannot renumber it"
+            )
             listing.faults[listing.relative_path(position)] = fault
     # A negative label marks an image whose class is hidden.
     give_classes(listing, [names[int(n)] if 0 <= n < len(names) else None for n in labels], classes)
@@ -137,9 +142,9 @@ def name_numbers(listing: Listing, classes: Classes, texts: Sequence[str]) -> No
     if unnamed := np.flatnonzero((labels >= count) | np.isin(labels, gaps)).tolist():
         raise DataError(
             f"{listing.place(unnamed[0])}: the label {labels[unnamed[0]]:.15g} has no name in "
-            f"--classes, whose labels are from {min({*range(count)} - {*gaps})} to {count - 1}; "
-            "correct one of them, or write a name on each line without a number, which counts "
-            "from 0"
+            f"{option('classes')}, whose labels are from {min({*range(count)} - {*gaps})} to "
+            f"{count - 1}; correct one of them, or write a name on each line without a number, "
+            "which counts from 0"
         )
     strays = [text for text, name in names.items() if not name]
     moved = [t for t, name in names.items() if name and classes.labels_of(name) != [values[t]]]
@@ -147,8 +152,8 @@ def name_numbers(listing: Listing, classes: Classes, texts: Sequence[str]) -> No
     if moved and 0 not in map(values.get, strays):
         raise DataError(
             f"{listing.place(texts.index(strays[0]))}: the label {strays[0]} is no name in "
-            f"--classes, but {moved[0]} is; add it there, or if the labels count its lines, head "
-            "their column class_index"
+            f"{option('classes')}, but {moved[0]} is; add it there, or if the labels count its "
+            "lines, head their column class_index"
         )
     listing.class_names = classes.names
     return None
@@ -161,10 +166,15 @@ def name_columns(listing: Listing, names: Names) -> None:
     if len(names) != width or (headings and sorted(headings) != sorted(map(composed, names))):
         raise DataError(
             f"{listing.list_file or listing.root.name}: its {width} columns of labels "
-            f"({some_of(headings) or 'without headings'}) are not the {len(names)} of --classes "
-            f"({some_of(names)}); give it one name for each, as they are headed, or leave it out"
+            f"({some_of(headings) or 'without headings'}) are not the {len(names)} of "
+            f"{option('classes')} ({some_of(names)}); give it one name for each, as they are "
+            "headed, or leave it out"
         )
     if headings:
         order = np.argsort(list(map(Classes(names).only_label_of, headings)))
         listing.labels = listing.labels[:, order]
     listing.headings = names
+
+
+def _class_file_advice() -> str:
+    return f"or list the classes in a file, and give that as {option('classes')}"

@@ -19,7 +19,7 @@ from caffedb._labels.words import (
     is_usual_heading,
     label_columns,
 )
-from caffedb._util.wording import located
+from caffedb._util.wording import located, option
 from caffedb.errors import DataError
 
 _PARQUET_LABELS = ("label", "labels", "finelabel", "target", "class")
@@ -53,8 +53,8 @@ def _sample(table: Table, column: int) -> list[str]:
 
 def path_column(table: Table, root: Container, options: LabelOptions) -> int:
     if options.path_column is not None:
-        return table.number_of(options.path_column, "--path-column")
-    labels = [table.number_of(column, "--label-column") for column in options.label_columns]
+        return table.number_of(options.path_column, option("path_column"))
+    labels = [table.number_of(column, option("label_column")) for column in options.label_columns]
     headings = [folded(table.heading(i)) for i in range(table.width)]
     headed = [i for i, text in enumerate(headings) if PATH_HEADING.fullmatch(text)]
     numbers = [i for i in range(table.width) if mostly(table, i, str.isdecimal)]
@@ -85,7 +85,7 @@ def path_column(table: Table, root: Container, options: LabelOptions) -> int:
     if len(files) > 1 and not (table.width == 2 and is_pair):
         raise DataError(
             f"{table.name}: several columns could name the images ({table.shown}); choose one with "
-            "--path-column, and build a database from each if they are pairs"
+            f"{option('path_column')}, and build a database from each if they are pairs"
         )
     return rivals[0]
 
@@ -102,10 +102,12 @@ def _finding_files(table: Table, columns: list[int], root: Container) -> list[in
 def choose_labels(table: Table, path: int, options: LabelOptions) -> list[int]:
     """The columns of the labels, beside that of the images. There may be none."""
     if options.label_columns:
-        chosen = [table.number_of(column, "--label-column") for column in options.label_columns]
+        chosen = [
+            table.number_of(column, option("label_column")) for column in options.label_columns
+        ]
         if path in chosen:
             raise DataError(
-                f"{table.name}: --label-column {path + 1} is the path, among {table.shown}"
+                f"{table.name}: {option('label_column', path + 1)} is the path, among {table.shown}"
             )
         ordered = _of_the_kind(table, chosen, options)
         return ordered if sorted(ordered) == sorted(chosen) else chosen
@@ -131,17 +133,26 @@ def choose_labels(table: Table, path: int, options: LabelOptions) -> list[int]:
     if has_boxes and headed and (table.is_typed or "objects" in headings):
         has_boxes = set(table.texts(headed[0])) == {"-1"}
     if has_boxes and options.needs_labels:
-        fault = "has boxes; give it as --boxes, or choose one label with --label-column"
+        fault = (
+            f"has boxes; give it as {option('boxes')}, or choose one label with "
+            f"{option('label_column')}"
+        )
     elif len(found) > 1 or (not found and table.is_typed and options.needs_labels):
-        fault = "has no one column of labels; choose with --label-column, or give --no-labels"
+        fault = (
+            f"has no one column of labels; choose with {option('label_column')}, or give "
+            f"{option('no_labels', True)}"
+        )
     elif not found or options.tags or options.classes:
         return found
     elif headings[found[0]] in ("tags", "keywords"):
-        fault = "has tags; give --tags and their separator, or make classes with --label-column"
+        fault = (
+            f"has tags; give {option('tags')} and their separator, or make classes with "
+            f"{option('label_column')}"
+        )
     elif _has_captions(table, found[0]):
         fault = (
             "has a caption or other long text for each image, which a Datum cannot hold; give "
-            "--no-labels, or make classes of them with --label-column"
+            f"{option('no_labels', True)}, or make classes of them with {option('label_column')}"
         )
     else:
         return found

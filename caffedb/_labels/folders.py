@@ -11,7 +11,7 @@ from caffedb._labels.classes import check_distinct, give_classes, sorted_names, 
 from caffedb._labels.layouts import are_like_classes, check_are_classes, check_has_no_masks
 from caffedb._labels.listing import LabelOptions, Listing
 from caffedb._schema.classes import Classes
-from caffedb._util.wording import counted, printable, some_of, warn
+from caffedb._util.wording import counted, option, printable, some_of, warn
 from caffedb.errors import DataError
 
 Keeps = Callable[[str], bool]
@@ -42,7 +42,9 @@ def read_folders(
     if has_classes and folders and loose:
         finding = f"{root.name} has images outside any class subfolder ({_shown(loose)})"
         if not options.skip_bad:
-            raise DataError(f"{finding}; move them, or leave them out with --skip-bad")
+            raise DataError(
+                f"{finding}; move them, or leave them out with {option('skip_bad', True)}"
+            )
         warn(f"{finding}, which are left out")
     paths = _images(root, files)
     # A database says which classes there are, and not which files are images.
@@ -55,9 +57,12 @@ def read_folders(
         return listing
     if not folders:
         raise DataError(
-            f"{root.name} has no class subfolders; make some, give labels with --list, or take "
-            "the images as they are with --no-labels"
-            + f"; if {printable(wrapper)} is their class, give --classes a file that has it"
+            f"{root.name} has no class subfolders; make some, give labels with {option('list')}, "
+            f"or take the images as they are with {option('no_labels', True)}"
+            + (
+                f"; if {printable(wrapper)} is their class, give {option('classes')} a file that "
+                "has it"
+            )
             * bool(wrapper)
         )
     owners = _owners([path.rpartition("/")[0] for path in paths], classes)
@@ -140,7 +145,7 @@ def _images(root: Container, files: Sequence[str]) -> list[str]:
     if not images and (others := others or _top(root, lambda _: True)[1]):
         remedy = "`caffedb build --help` names the commands for other data"
         if any(map(IMAGE_SUFFIX.search, others)):
-            remedy = "check --image-suffix and --mask-suffix"
+            remedy = f"check {option('image_suffix')} and {option('mask_suffix')}"
         raise DataError(f"{root.name} has no images, only {_shown(others)}; {remedy}")
     if others:
         warn(

@@ -17,14 +17,14 @@ from caffedb._labels.classes import (
     sorted_names,
     training_classes,
 )
-from caffedb._labels.layouts import BY_TRAINING_SET
+from caffedb._labels.layouts import by_training_set
 from caffedb._labels.listing import LabelOptions, Listing
 from caffedb._labels.table import Table
 from caffedb._labels.tags import give_tags, read_tags, tag_names
 from caffedb._labels.text import check_decoded
 from caffedb._labels.words import folded
 from caffedb._schema.classes import Classes, Names
-from caffedb._util.wording import located, quoted, some_of
+from caffedb._util.wording import located, option, quoted, some_of
 from caffedb.errors import DataError
 
 Training = Callable[[], Table | None]
@@ -48,7 +48,7 @@ def read_labels(
     if not (options.tags or options.one_hot or has_names):
         return _read_numbers(listing, table, columns, stated, options)
     if classes is None and not stated and (other := training()):
-        with located(f"{table.name} {BY_TRAINING_SET}"):
+        with located(f"{table.name} {by_training_set()}"):
             same = _same_columns(table, columns, other, options)
             if same and (names := _names(other, same, options)):
                 listing.inputs.append(other.name)
@@ -81,7 +81,7 @@ def _read_numbers(
         if width > 1:
             raise DataError(
                 f"{table.name}: {quoted(headings[0])} has a list of classes for each image; store "
-                "those with --tags , and --labels-out"
+                f"those with {option('tags')} , and {option('labels_out')}"
             )
         give_stated_classes(listing, stated, classes)
     elif classes and width > 1:
@@ -126,7 +126,7 @@ def _class_names(table: Table, places: Places) -> Names:
         raise DataError(
             f"{places[word]} has the word {quoted(word[:60])} as its label, but "
             f"{places[numbers[0]]} has a number; correct one, or list all the classes in a file, "
-            "and give that as --classes"
+            f"and give that as {option('classes')}"
         )
     check_cells(places)
     return sorted_names(places)
@@ -155,9 +155,9 @@ def _first_places(table: Table, column: int) -> Places:
                 raise DataError("there is no label, as its cell is empty; fill it in")
             if isinstance(table.column(column)[row], list | dict | bytes):
                 raise DataError(
-                    f"{quoted(name[:60])} is no number and no class name; read a list of tags "
-                    "with --tags , and --labels-out, pack masks with caffedb.sources.dataset, "
-                    "or choose another --label-column"
+                    f"{quoted(name[:60])} is no number and no class name; read a list of tags with "
+                    f"{option('tags')} , and {option('labels_out')}, pack masks with "
+                    f"caffedb.sources.dataset, or choose another {option('label_column')}"
                 )
     return places
 
@@ -168,8 +168,8 @@ def _headings_as_names(table: Table, columns: Sequence[int]) -> Names:
         check_decoded("".join(names))
         if len(names) < 2 or not all(names):
             raise DataError(
-                "--one-hot needs a header, and a column that is headed by its name for each of "
-                "two or more classes"
+                f"{option('one_hot', True)} needs a header, and a column that is headed by its "
+                "name for each of two or more classes"
             )
         if len(set(names)) < len(names):
             twice = Counter(names).most_common(1)[0][0]
@@ -186,14 +186,14 @@ def _marked(table: Table, columns: Sequence[int], names: Names) -> list[str]:
             raise DataError(
                 f"{table.place(strays[0])}: {quoted(texts[strays[0]][:60])} under "
                 f"{quoted(names[place])} is neither 0 nor 1; correct it, or name the classes' "
-                "columns with --label-column"
+                f"columns with {option('label_column')}"
             )
         marks[:, place] = [_MARKS[plain[text]] for text in texts]
     if wrong := np.flatnonzero(marks.sum(axis=1) != 1).tolist():
         marked = [quoted(name) for name, mark in zip(names, marks[wrong[0]], strict=True) if mark]
         raise DataError(
             f"{table.place(wrong[0])}: it has a 1 under {some_of(marked) or 'no class'}, but "
-            "--one-hot needs exactly one; correct it, or store the rows as vectors, with "
-            "--labels-out and no --one-hot"
+            f"{option('one_hot', True)} needs exactly one; correct it, or store the rows as "
+            f"vectors, with {option('labels_out')} and no {option('one_hot', True)}"
         )
     return [names[place] for place in marks.argmax(axis=1).tolist()]

@@ -10,10 +10,8 @@ from pathlib import PurePath
 from caffedb._files.base import Container
 from caffedb._image.header import IMAGE_SUFFIX
 from caffedb._labels.words import MASK_HEADING, SPLIT, WORD, folded, splits_in
-from caffedb._util.wording import command, printable, some_of
+from caffedb._util.wording import command, option, printable, some_of
 from caffedb.errors import DataError
-
-BY_TRAINING_SET = "takes its classes from the training set beside it, unless you give --classes"
 
 _IMAGES = re.compile(r"(jpeg|png)?(images?|imgs?)|leftimg8bit|rgb")
 _TARGETS = re.compile(rf"{MASK_HEADING.pattern}|.*annot|anno?s?|gtfine|trimaps")
@@ -81,7 +79,8 @@ def check_are_classes(
     raise DataError(
         f"{root.name}: its folders {some_of([*map(printable, folders)], 3)} would be the classes, "
         f"but {layout}; build one part at a time, as in {_advice(root, images, files, has_masks)}, "
-        "or list the classes in a file, nested ones by their paths, and give that as --classes"
+        "or list the classes in a file, nested ones by their paths, and give that as "
+        f"{option('classes')}"
     )
 
 
@@ -91,8 +90,9 @@ def check_has_no_masks(root: Container, paths: Sequence[str]) -> None:
     if mask := next((match for match in named if match.string[: match.start()] in stems), None):
         raise DataError(
             f"{root.place(mask.string)} is named as the mask of the image beside it; give "
-            f"--mask-suffix={mask[1]} and --labels-out, or if it is an image too, name the classes "
-            "in a file for --classes, or the images with --list"
+            f"{option('mask_suffix', mask[1])} and {option('labels_out')}, or if it is an image "
+            f"too, name the classes in a file for {option('classes')}, or the images with "
+            f"{option('list')}"
         )
 
 
@@ -118,7 +118,8 @@ def _advice(root: Container, images: Sequence[str], files: Sequence[str], has_ma
     ):
         return f"`{command(*line, *options)}`"
     return (
-        f"`{command(*line, '--no-labels')}` (give any labels as --list, --boxes or --masks instead)"
+        f"`{command(*line, '--no-labels')}` (give any labels as {option('list')}, "
+        f"{option('boxes')} or {option('masks')} instead)"
     )
 
 
@@ -144,3 +145,7 @@ def _options_for(root: Container, part: str, inside: str, files: Sequence[str]) 
             return ["--masks", root.location(folder), "--labels-out", "MASKS_DB"]
     tables = filter(root.has_file, (f"{part}/metadata.jsonl", f"{part}/metadata.csv"))
     return next((["--list", root.location(table)] for table in tables), [])
+
+
+def by_training_set() -> str:
+    return f"takes its classes from the training set beside it, unless you give {option('classes')}"

@@ -15,7 +15,7 @@ from caffedb._labels.table import Column
 from caffedb._schema import VECTOR, Target
 from caffedb._schema.classes import Classes, Names
 from caffedb._util.digest import digest_of
-from caffedb._util.wording import counted
+from caffedb._util.wording import counted, option
 from caffedb.errors import DataError, UsageError
 
 _MOST_NAMED = 10
@@ -43,14 +43,20 @@ class LabelOptions:
 
     def __post_init__(self) -> None:
         if self.tags is not None and (not isinstance(self.tags, str) or not self.tags):
-            raise UsageError("--tags takes the text that separates them, such as ' ' or ';'")
-        ways = {"--no-labels": self.no_labels, "--tags": self.tags, "--one-hot": self.one_hot}
+            raise UsageError(
+                f"{option('tags')} takes the text that separates them, such as ' ' or ';'"
+            )
+        ways = {
+            option("no_labels", True): self.no_labels,
+            option("tags"): self.tags,
+            option("one_hot", True): self.one_hot,
+        }
         if len(given := list(filter(ways.get, ways))) > 1:
             raise UsageError(f"{given[0]} and {given[1]} both say what the labels are; choose one")
         if self.has_boxes and (self.tags or self.one_hot or self.has_masks):
             raise UsageError("a record with boxes has no other labels and no mask; make two builds")
         if self.tags and self.has_masks:
-            raise UsageError("--labels-out takes either tags or masks; make two builds")
+            raise UsageError(f"{option('labels_out')} takes either tags or masks; make two builds")
 
     @property
     def numbers(self) -> Target:
@@ -171,7 +177,7 @@ class Listing:
             f"{self.place(at)}: {faults[self.relative_path(at)]}" for at in positions[:_MOST_NAMED]
         ]
         finding = f"{len(positions):,} of {counted(len(self), 'image')} cannot be stored"
-        remedy = "fix them, or go on without them with --skip-bad"
+        remedy = f"fix them, or go on without them with {option('skip_bad', True)}"
         return DataError("\n  ".join([f"{finding}; {remedy}", *lines]))
 
     def digest(self) -> str:

@@ -11,7 +11,7 @@ from caffedb._image.header import IMAGE_SUFFIX, TARGET_SUFFIX
 from caffedb._labels.columns import choose_labels, mostly, path_column
 from caffedb._labels.folders import label_by_paths
 from caffedb._labels.labels import read_labels
-from caffedb._labels.layouts import BY_TRAINING_SET, training_paths
+from caffedb._labels.layouts import by_training_set, training_paths
 from caffedb._labels.listing import LabelOptions, Listing
 from caffedb._labels.matching import file_in, find_all
 from caffedb._labels.table import IsFile, Table, table_in
@@ -21,7 +21,7 @@ from caffedb._labels.words import (
     MASK_HEADING,
     folded,
 )
-from caffedb._util.wording import counted, located, quoted
+from caffedb._util.wording import counted, located, option, quoted
 from caffedb.errors import DataError, NotFoundError, UsageError
 
 _MOST_NAMED = 50
@@ -61,7 +61,7 @@ def read_list(table: Table, root: Container, options: LabelOptions) -> Listing:
     elif columns and options.has_boxes:
         raise UsageError(
             f"{table.name} has labels ({table.shown}), for which a record with boxes has no place; "
-            "give --no-labels to let it only choose the images"
+            f"give {option('no_labels', True)} to let it only choose the images"
         )
     elif columns or options.one_hot or options.tags:
         read_labels(listing, table, columns, options, training)
@@ -73,7 +73,8 @@ def read_list(table: Table, root: Container, options: LabelOptions) -> Listing:
         if table.width > 1 or not label_by_paths(listing, options.classes, paths):
             raise DataError(
                 f"{table.place(0)}: there is no label beside the path in {table.shown}; give every "
-                "line one, name their column with --label-column, or use --no-labels"
+                f"line one, name their column with {option('label_column')}, or use "
+                f"{option('no_labels', True)}"
             )
     return listing
 
@@ -83,7 +84,7 @@ def _training_table(name: str, root: Container, options: LabelOptions) -> Table 
         return bool(file_in(root, cell) or (" " not in cell and IMAGE_SUFFIX.search(cell)))
 
     for path in filter(os.path.isfile, training_paths(name)):
-        with located(f"{name} {BY_TRAINING_SET}"):
+        with located(f"{name} {by_training_set()}"):
             return _table(read_lines(Path(path), options.encoding), path, is_file, options)
     return None
 
@@ -125,7 +126,7 @@ def _target_files(
     if len(columns) > 1:
         raise DataError(
             f"{table.place(0)}: an image file stands among the labels, but a {noun} must be the "
-            f"only one; choose among {table.shown} with --label-column"
+            f"only one; choose among {table.shown} with {option('label_column')}"
         )
     for row, cell in enumerate(table.texts(columns[0])):
         if not suffix.search(cell):
@@ -137,16 +138,16 @@ def _missing(listing: Listing, rows: Sequence[int]) -> NotFoundError:
     lines = [f"line {listing.line(row)}: {listing.path(row)[:500]}" for row in rows[:_MOST_NAMED]]
     if len(rows) > _MOST_NAMED:
         lines.append(f"and {len(rows) - _MOST_NAMED:,} more")
-    remedy = "fix the list, or go on without them with --skip-bad"
+    remedy = f"fix the list, or go on without them with {option('skip_bad', True)}"
     if len(rows) == len(listing):
         remedy = (
             f"check that {listing.root.name} is where the paths start, or name their column with "
-            "--path-column"
+            f"{option('path_column')}"
         )
     elif rows[0] == 0 and not IMAGE_SUFFIX.search(listing.path(0)):
         remedy = (
             f"if line {listing.line(0)} is a title, start it with #, and if it is the header, give "
-            f"the paths' heading as --path-column; otherwise {remedy}"
+            f"the paths' heading as {option('path_column')}; otherwise {remedy}"
         )
     finding = f"cannot find {len(rows):,} of {counted(len(listing), 'file')}"
     return NotFoundError("\n  ".join([f"{listing.list_file}: {finding}; {remedy}", *lines]))

@@ -13,7 +13,7 @@ from caffedb._files.base import Container
 from caffedb._image.header import IMAGE_SUFFIX
 from caffedb._labels.words import splits_in
 from caffedb._util.files import decoded_name
-from caffedb._util.wording import quoted, some_of
+from caffedb._util.wording import option, quoted, some_of
 from caffedb.errors import DataError
 
 Probe = Callable[[str], Sequence[str]]
@@ -180,7 +180,8 @@ def _check_matches(
             continue
         raise DataError(
             f"{place(position)}: {root.place(path)} would be taken for {quoted(name)}, but "
-            f"{fault}; give the folder where the paths start, or write them out in a --list"
+            f"{fault}; give the folder where the paths start, or write them out in a "
+            f"{option('list')}"
         )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from caffedb._files.parquet import Parquet, ParquetFile
 from caffedb._labels.table import Column, Table
-from caffedb._util.wording import quoted, some_of
+from caffedb._util.wording import option, quoted, some_of
 from caffedb.errors import DataError
 
 
@@ -15,7 +15,7 @@ def open_parquet(name: str, files: Sequence[str], path_column: Column | None) ->
         return Parquet(name, files, None)
     headings = list(ParquetFile(files[0]).types)
     header = Table(name, headings, len(headings), lambda _: (), lines=())
-    return Parquet(name, files, headings[header.number_of(path_column, "--path-column")])
+    return Parquet(name, files, headings[header.number_of(path_column, option("path_column"))])
 
 
 def parquet_table(root: Parquet) -> Table:

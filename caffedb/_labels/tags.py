@@ -13,7 +13,7 @@ from caffedb._labels.listing import Listing, Tags
 from caffedb._labels.table import Table
 from caffedb._labels.text import check_decoded
 from caffedb._schema.classes import Classes, Names
-from caffedb._util.wording import located, placed, quoted
+from caffedb._util.wording import located, option, placed, quoted
 from caffedb.errors import DataError
 
 _MOST_TAGS = 1 << 16
@@ -39,24 +39,29 @@ def read_tags(table: Table, columns: Sequence[int], separator: str) -> tuple[Tag
             if len(numbers) > _MOST_TAGS:
                 raise DataError(
                     f"it passes the limit of {_MOST_TAGS:,} different tags; check the separator, "
-                    "and name the tags' column with --label-column"
+                    f"and name the tags' column with {option('label_column')}"
                 )
         except DataError as error:
             raise placed(table.place(row), error) from None
         ends.append(len(found))
     if numbers and numbers.keys() <= _MARKS and len(found) >= 2 * len(table):
-        raise DataError(f"{table.name}: its cells are vectors of 0 and 1 already; leave out --tags")
+        raise DataError(
+            f"{table.name}: its cells are vectors of 0 and 1 already; leave out {option('tags')}"
+        )
     return Tags(tuple(numbers), found, ends), places
 
 
 def tag_names(table: Table, places: Places) -> Names:
     if not places:
-        raise DataError(f"{table.name}: no image has a tag; name their column with --label-column")
+        raise DataError(
+            f"{table.name}: no image has a tag; name their column with {option('label_column')}"
+        )
     check_cells(places)
     if joined := next(filter(_SEVERAL_TAGS.search, places), None):
         raise DataError(
-            f"{places[joined]}: {quoted(joined[:60])} looks like several tags; give --tags the "
-            "text between them, or list the tags in a file, and give that as --classes"
+            f"{places[joined]}: {quoted(joined[:60])} looks like several tags; give "
+            f"{option('tags')} the text between them, or list the tags in a file, and give that as "
+            f"{option('classes')}"
         )
     return sorted_names(places)
 
@@ -94,7 +99,8 @@ def _tags_in(cell: Any, separator: str, names: Names | None) -> list[str]:
         )
     if not all(isinstance(item, str | int | float) for item in items):
         raise DataError(
-            f"{quoted(str(cell)[:60])} is no list of tags; correct it, or choose --label-column"
+            f"{quoted(str(cell)[:60])} is no list of tags; correct it, or choose "
+            f"{option('label_column')}"
         )
     if names and (strays := [item for item in items if item not in range(len(names))]):
         raise DataError(f"the label {strays[0]} names none of the {len(names):,} classes")

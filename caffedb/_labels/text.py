@@ -12,7 +12,7 @@ import webencodings
 
 from caffedb._util.files import reading, refuse_impostor
 from caffedb._util.options import Progress
-from caffedb._util.wording import located, quoted
+from caffedb._util.wording import located, option, quoted
 from caffedb.errors import DataError, UsageError
 
 Line = tuple[int, str]
@@ -22,7 +22,6 @@ _LONGEST_LINE = 1 << 20
 _LINES_PER_REPORT = 256
 _UNDECODED = re.compile("[\ud800-\udfff]")
 _MARKDOWN_FENCE = re.compile(r"```\w*")
-_ENCODING_REMEDY = "save the file as UTF-8, or name its encoding with --list-encoding"
 
 
 def read_lines(
@@ -54,7 +53,7 @@ def lines_in(file: BinaryIO | bytes, name: str, encoding: str | None = None) -> 
             with io.TextIOWrapper(stream, codec.name, "surrogateescape") as text:
                 yield from _numbered(iter(partial(text.readline, _LONGEST_LINE + 1), ""))
         except UnicodeError as error:
-            raise DataError(f"the text is cut or damaged ({error}); {_ENCODING_REMEDY}") from None
+            raise DataError(f"the text is cut or damaged ({error}); {_encoding_advice()}") from None
 
 
 def _numbered(lines: Iterator[str]) -> Iterator[Line]:
@@ -77,13 +76,15 @@ def decoded(content: bytes, encoding: str | None = None) -> str:
     try:
         return str(webencodings.decode(content, _fallback(encoding), "strict")[0])
     except UnicodeError as error:
-        raise DataError(f"it is not {encoding or 'UTF-8'} ({error}); {_ENCODING_REMEDY}") from None
+        raise DataError(
+            f"it is not {encoding or 'UTF-8'} ({error}); {_encoding_advice()}"
+        ) from None
 
 
 def check_decoded(text: str) -> None:
     if not text.isascii() and _UNDECODED.search(text):
         raise DataError(
-            f"{quoted(text[:100])} is not UTF-8; {_ENCODING_REMEDY}, such as cp1252, gbk or "
+            f"{quoted(text[:100])} is not UTF-8; {_encoding_advice()}, such as cp1252, gbk or "
             "shift_jis"
         )
 
@@ -95,3 +96,7 @@ def _fallback(encoding: str | None) -> webencodings.Encoding:
     except LookupError:
         raise UsageError(f"{quoted(name)} is not an encoding; try cp1252 or gbk") from None
     return webencodings.Encoding(name, codecs.lookup(name))
+
+
+def _encoding_advice() -> str:
+    return f"save the file as UTF-8, or name its encoding with {option('list_encoding')}"

@@ -11,7 +11,7 @@ from caffedb._files.archive import NOTE_NAMES, NOTES, Archive
 from caffedb._files.members import is_visible
 from caffedb._image.header import IMAGE_SUFFIX
 from caffedb._labels.listing import Listing
-from caffedb._util.wording import located, quoted, some_of
+from caffedb._util.wording import located, option, quoted, some_of
 from caffedb.errors import DataError
 
 CLASSES_MEMBER, TARGETS_MEMBER = NOTE_NAMES
@@ -68,7 +68,10 @@ def read_webdataset(root: Archive, *, no_labels: bool) -> Listing | None:
     found = _labels_by_image(paths)
     if not any(found.values()):  # LaTeX's classes end in .cls too.
         if root.why_no_classes and not no_labels and any(entry[1] for entry in root.entries()):
-            raise DataError(f"{root.name}: {root.why_no_classes}, or give --list or --no-labels")
+            raise DataError(
+                f"{root.name}: {root.why_no_classes}, or give {option('list')} or "
+                f"{option('no_labels', True)}"
+            )
         return None
     if no_labels:
         return Listing.of(root, found)
@@ -96,7 +99,7 @@ def _owners(labels_by_image: dict[str, Sequence[str]]) -> dict[str, str]:
                 members = [*map(quoted, dict.fromkeys([owners[label], image, *labels]))]
                 raise DataError(
                     f"a sample has two images or two labels ({some_of(members)}); give the wanted "
-                    "ones in a --list"
+                    f"ones in a {option('list')}"
                 )
     return owners
 
@@ -125,5 +128,8 @@ def _class_names(root: Archive) -> tuple[str, ...] | None:
             raise DataError("its class names are not a JSON list of texts; export it again")
         found.add(tuple(names))
     if len(found) > 1:
-        raise DataError("its shards have different class names; build each, and add with --append")
+        raise DataError(
+            "its shards have different class names; build each, and add with "
+            f"{option('append', True)}"
+        )
     return (found.pop() or None) if found else None

@@ -16,6 +16,7 @@ from caffedb._image.jpeg import upright
 from caffedb._loading.fetch import fetch, read_one
 from caffedb._util.options import Progress
 from caffedb._util.threads import ordered_map, usable_cores
+from caffedb._util.wording import option
 from caffedb.errors import DataError
 
 _CHUNK_BYTES, _THREADED_RAW_BYTES = 1 << 20, 8 << 20
@@ -87,7 +88,10 @@ def check_near(*searched: tuple[Dataset, Digests]) -> None:
     """Raises unless fingerprints can tell the copies among these."""
     for data, digests in searched:
         if (1, 1) in digests.sizes:
-            raise DataError(f"{data.name} holds vectors, which are no pictures; leave out --near")
+            raise DataError(
+                f"{data.name} holds vectors, which are no pictures; leave out "
+                f"{option('near', True)}"
+            )
     grays = np.concatenate([digests.fingerprints["is_gray"] for _, digests in searched])
     if grays.any() and not grays.all():  # Red is made a lighter gray than blue.
         for data, _ in searched:

@@ -24,7 +24,7 @@ from caffedb._loading.plan import plan
 from caffedb._loading.recipe import AS_STORED, Recipe
 from caffedb._schema.boxes import clipped, moved
 from caffedb._util.pickling import public
-from caffedb._util.wording import placed, shape_text
+from caffedb._util.wording import option, placed, shape_text
 from caffedb.datum import Boxes
 from caffedb.errors import DataError
 
@@ -282,7 +282,8 @@ class Canvas:
         for row, image in zip(rows, images, strict=True):
             if image.shape != first.shape:
                 remedy = (
-                    "crop them with Transform(crop_size=...), or build with --height and --width"
+                    f"crop them with Transform(crop_size=...), or build with {option('height')} "
+                    f"and {option('width')}"
                     if len(image) == len(first)
                     else 'use Transform(channel_order="rgb"), or Reader(decode="color")'
                 )

@@ -14,7 +14,7 @@ from caffedb._schema.label import CLASS
 from caffedb._schema.mask import MASK
 from caffedb._schema.target import Target
 from caffedb._schema.vector import VECTOR
-from caffedb._util.wording import shape_text
+from caffedb._util.wording import option, shape_text
 from caffedb.datum import Boxes
 from caffedb.errors import DataError
 
@@ -94,7 +94,7 @@ class Schema:
             held = form and f"{shape_text(form.shape)} {'floats' if form.is_float else 'bytes'}"
             raise DataError(
                 f"its {self.target.plural if self.target.is_annotation else f'records of {held}'} "
-                f"cannot be {kind.plural}; check --target-kind"
+                f"cannot be {kind.plural}; check {option('target_kind')}"
             )
         if not kind.has_own_database:
             return replace(self, kind=kind, names=self.names_of_labels, label_names=None)

@@ -4,10 +4,10 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from caffedb._util.wording import is_number, quoted, some_of, warn
+from caffedb._util.wording import is_number, option, quoted, some_of, warn
 from caffedb.errors import DataError
 
 Names = tuple[str, ...]
@@ -32,7 +32,7 @@ class Classes:
     in_full: Callable[[], Names] | None = None
     """For a database's classes, which may grow: these names, and one for each further number that
     its records use. It reads the records."""
-    origin: str = "--classes"
+    origin: str = field(default_factory=lambda: option("classes"))
     """Where they come from, for messages."""
 
     def extended(self, names: Iterable[str]) -> "Classes":
@@ -63,7 +63,7 @@ class Classes:
             fault, remedy = (
                 ("twice", "remove one") if labels else ("not", "add it, or correct the name")
             )
-            raise DataError(f"the class {quoted(name)} is {fault} in --classes; {remedy}")
+            raise DataError(f"the class {quoted(name)} is {fault} in {option('classes')}; {remedy}")
         return labels[0]
 
     def labels_of(self, name: str) -> list[int]:

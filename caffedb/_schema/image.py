@@ -13,7 +13,7 @@ from caffedb._image.jpeg import upright
 from caffedb._image.move import Plan, moved
 from caffedb._schema.classes import Names
 from caffedb._schema.target import Motion, Target, check_result
-from caffedb._util.wording import shape_text
+from caffedb._util.wording import option, shape_text
 from caffedb.datum import form_of
 from caffedb.errors import DataError
 
@@ -22,10 +22,6 @@ if TYPE_CHECKING:
     from caffedb._schema import Schema
 
 _WIDEST_TABLE = 4
-_AS_NUMBERS = (
-    "if it is points, say so with --target-kind keypoints, and store other numbers as one vector, "
-    "with reshape(len(labels), -1)"
-)
 
 
 class Picture(Target):
@@ -72,7 +68,7 @@ class Picture(Target):
             _check_for_a_mirror(size, frame, motion.schema)
             return targets[..., ::-1] if plan.mirrors[0] else targets
         if not (multiple := self.multiple(size, frame)):
-            remedy = _AS_NUMBERS if is_a_table(size, frame) else self.sizes
+            remedy = _numbers_advice() if is_a_table(size, frame) else self.sizes
             raise DataError(
                 f"{_sizes(size, frame)}, so they cannot be cropped or scaled alike; {remedy}"
             )
@@ -103,13 +99,13 @@ def _check_for_a_mirror(size: Shape, frame: Shape, schema: "Schema") -> None:
     if is_a_table(size, frame):
         raise DataError(
             f"{_sizes(size, frame)}, so it is no picture of it, and cannot be mirrored; "
-            f"{_AS_NUMBERS}"
+            f"{_numbers_advice()}"
         )
     is_unlike = size != frame and (min(size) <= _WIDEST_TABLE or not _has_proportions(size, frame))
     if is_unlike and not schema.kind_is_sure:
         raise DataError(
             f"{_sizes(size, frame)}, so it may be no picture of it. If it is one, say so with "
-            f"`caffedb copy --target-kind {schema.target.name}`; {_AS_NUMBERS}"
+            f"`caffedb copy --target-kind {schema.target.name}`; {_numbers_advice()}"
         )
 
 
@@ -118,3 +114,10 @@ def _sizes(size: Shape, frame: Shape) -> str:
 
 
 IMAGE = Picture()
+
+
+def _numbers_advice() -> str:
+    return (
+        f"if it is points, say so with {option('target_kind', 'keypoints')}, and store other "
+        "numbers as one vector, with reshape(len(labels), -1)"
+    )

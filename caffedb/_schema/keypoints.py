@@ -22,7 +22,7 @@ from caffedb._image.move import Plan
 from caffedb._schema.classes import Names
 from caffedb._schema.target import FlipPairs, Histogram, Motion
 from caffedb._schema.vector import POINTS_NAME, Vector, coordinates_among, numbers_of
-from caffedb._util.wording import counted, quoted, shape_text, some_of
+from caffedb._util.wording import counted, option, quoted, shape_text, some_of
 from caffedb.errors import DataError, UsageError
 
 if TYPE_CHECKING:
@@ -53,8 +53,8 @@ class _Keypoints(Vector):
         if [at for _, *places in pairs for at in places] != [*range(len(columns))]:
             raise DataError(
                 f"the columns {some_of([*map(quoted, columns)], 8)} are not the x and then the y "
-                "of each point; choose them with --label-column in a build, or first put them in "
-                "that order with `caffedb copy --classes`"
+                f"of each point; choose them with {option('label_column')} in a build, or first "
+                "put them in that order with `caffedb copy --classes`"
             )
         return tuple(name for name, _, _ in pairs)
 
@@ -65,7 +65,7 @@ class _Keypoints(Vector):
             if _AXIS.search(heading):
                 raise DataError(
                     f"{quoted(heading)} has no column for its other coordinate; head the two "
-                    "alike, or choose whole pairs with --label-column"
+                    f"alike, or choose whole pairs with {option('label_column')}"
                 )
             if paired and _VISIBILITY.search(heading):
                 raise DataError(
@@ -81,7 +81,7 @@ class _Keypoints(Vector):
             raise DataError(
                 f"its headings ({some_of([*map(quoted, headings)], 8)}) do not show the points; "
                 "head them as in nose_x and nose_y, or name each x and then its y with "
-                "--label-column"
+                f"{option('label_column')}"
             )
         return []
 
@@ -103,7 +103,8 @@ class _Keypoints(Vector):
         if (np.abs(known) <= 1.5).all() and len(np.unique(known % 1)) > 2:
             raise DataError(
                 "the keypoints seem to be fractions of the image, as none is beyond 1.5; multiply "
-                "them by its width and its height, or keep them with --target-kind vector"
+                "them by its width and its height, or keep them with "
+                f"{option('target_kind', 'vector')}"
             )
         marks = numbers[2::3] if all(len(row) % 3 == 0 for row in rows) else numbers[:0]
         could_be_marks = ((marks == 2) | ((marks >= 0) & (marks <= 1))).all()

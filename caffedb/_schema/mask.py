@@ -11,11 +11,11 @@ import numpy as np
 from caffedb._format.arrays import Array, Shape
 from caffedb._format.encode import RecordKind
 from caffedb._image.codec import encode
-from caffedb._image.mask import AS_PICTURES, IGNORED, Mask
+from caffedb._image.mask import IGNORED, Mask, picture_advice
 from caffedb._schema.classes import Names
 from caffedb._schema.image import Picture
 from caffedb._schema.target import Histogram, Moves
-from caffedb._util.wording import shape_text, some_of
+from caffedb._util.wording import option, shape_text, some_of
 from caffedb.datum import datum_to_array, parse_datum
 from caffedb.errors import DataError
 
@@ -32,7 +32,7 @@ class _Mask(Picture):
     instances = "pixels"
     padding = discarded = IGNORED
     holds_classes, export_name = True, "mask"
-    sizes = f"give both one size, or {AS_PICTURES}"
+    sizes = f"give both one size, or {picture_advice()}"
 
     def arranged(self, labels: Array) -> Array:
         return labels
@@ -71,7 +71,7 @@ class _Mask(Picture):
         if max(moves.values(), default=0) >= IGNORED:
             raise DataError(
                 f"together they have {len(names):,} classes, but a mask has room for {IGNORED}; "
-                "give both the same --classes"
+                f"give both the same {option('classes')}"
             )
         return names, moves
 
@@ -80,14 +80,15 @@ class _Mask(Picture):
         if first in ({1}, {IGNORED}) and self._sampled_values(new) == {1, IGNORED} - first:
             raise DataError(
                 f"the {'second' if first == {1} else 'first'} has masks of 0 and 255, where 255 "
-                "means ignore, and the other of 0 and 1; store both alike, with --binary-masks or "
-                "--no-binary-masks in a build, or with --rename 255=1 in a copy"
+                "means ignore, and the other of 0 and 1; store both alike, with "
+                f"{option('binary_masks', True)} or {option('binary_masks', False)} in a build, or "
+                f"with {option('rename', {255: 1})} in a copy"
             )
         if is_guess and first - {1}:
             raise DataError(
                 "the new masks hold only 0 and 255, and would be stored as 0 and 1, but the old "
-                f"ones hold {some_of(sorted(first))}; give --no-binary-masks if 255 means ignore, "
-                "or else save them as 0 and 1"
+                f"ones hold {some_of(sorted(first))}; give {option('binary_masks', False)} if 255 "
+                "means ignore, or else save them as 0 and 1"
             )
 
     def check_room(self, numbers: Iterable[int]) -> None:

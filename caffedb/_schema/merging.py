@@ -13,7 +13,7 @@ from caffedb._schema import CLASS, Schema, Target, infer_kind
 from caffedb._schema.classes import UNUSED, Names, plain_spelling, with_placeholders
 from caffedb._schema.label import REPEATED_LABEL
 from caffedb._schema.renumbering import Renumbering
-from caffedb._util.wording import located, quoted, shape_text, some_of
+from caffedb._util.wording import located, option, quoted, shape_text, some_of
 from caffedb.errors import DataError
 
 
@@ -80,11 +80,11 @@ def join(old: Part, new: Part) -> Schema:
     return schema
 
 
-def unknown_order(name: str, option: str = "") -> DataError:
+def unknown_order(name: str, other: str = "") -> DataError:
     return DataError(
-        f"{name} does not record its channel order; say rgb or bgr with {option}--stored-order "
-        "(stored_order=) where it is the input, or else record it first in a copy with that "
-        "option. `caffedb show` lets you judge it"
+        f"{name} does not record its channel order; say rgb or bgr with "
+        f"{other}{option('stored_order')} where it is the input, or else record it first in a copy "
+        "with that option. `caffedb show` lets you judge it"
     )
 
 
@@ -97,7 +97,8 @@ def doubt_of_kind(part: Part) -> str | None:
         return None
     return (
         f"{part.name} does not record whether its class names are of its labels or of its pixels; "
-        f"say which in a copy, with --target-kind class or --target-kind {kind.name}"
+        f"say which in a copy, with {option('target_kind', 'class')} or "
+        f"{option('target_kind', kind.name)}"
     )
 
 
@@ -120,7 +121,7 @@ def _common_kind(old: Part, new: Part) -> Target | None:
         raise DataError(
             f"the first has targets of {shape_text(forms[0].shape)}, and the second of "
             f"{shape_text(forms[1].shape)}; build both with the same columns and options"
-            + (", and for tags the same --classes" if new.schema.names else "")
+            + (f", and for tags the same {option('classes')}" if new.schema.names else "")
         )
     return kind
 
@@ -145,8 +146,8 @@ def _common_order(old: Part, new: Part) -> str | None:
     if len(orders := [*filter(None, found)]) == 2 and orders[0] != orders[1]:
         raise DataError(
             f"{old.name} is {orders[0].upper()}, but {new.name} is {orders[1].upper()}; convert "
-            f"the second with --channel-order {orders[0]}, in a `caffedb copy --encode raw` of its "
-            "own, or in `caffedb build images` without --encode"
+            f"the second with {option('channel_order', orders[0])}, in a `caffedb copy --encode "
+            f"raw` of its own, or in `caffedb build images` without {option('encode')}"
         )
     return orders[0] if orders else None
 
@@ -171,8 +172,8 @@ def _merged(
     # Among other names, a number that has none would pass for another class.
     placed = frozenset(number for number, name in enumerate(offered) if name != UNUSED)
     remedy = (
-        f"it could pass for one of {some_of([*map(quoted, names)])}, so name it in --classes, or "
-        "with `caffedb copy --rename NUMBER=NAME`"
+        f"it could pass for one of {some_of([*map(quoted, names)])}, so name it in "
+        f"{option('classes')}, or with `caffedb copy --rename NUMBER=NAME`"
     )
     return names, Renumbering(kind, moves, placed, remedy=remedy)
 
@@ -202,5 +203,5 @@ def _check_same_type(old: Part, new: Part) -> None:
         raise DataError(
             f"the kinds of record differ: {floats.name} has floats or 16 bits and {others.name} "
             "has bytes, whose range may be another; store both as bytes, or both as floats of one "
-            "range (for images, with --float), or keep them apart"
+            f"range (for images, with {option('float', True)}), or keep them apart"
         )

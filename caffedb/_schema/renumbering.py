@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from caffedb._schema.classes import UNUSED, Classes, Names, composed
 from caffedb._schema.target import Moves, Target
-from caffedb._util.wording import command, quoted, some_of
+from caffedb._util.wording import command, option, quoted, some_of
 from caffedb.errors import DataError
 
 
@@ -31,9 +31,10 @@ class Renumbering:
         names = [self.old_names.get(number, UNUSED) for number in left]
         if named := [quoted(name) for name in names if name != UNUSED]:
             raise DataError(
-                f"it has {self.kind.instances} of {some_of(named, 10)}, which --classes does not "
-                "have; add each there, or merge it into another class with --rename OLD=NEW"
-                + ", or take only the wanted ones with --label"
+                f"it has {self.kind.instances} of {some_of(named, 10)}, which {option('classes')} "
+                "does not have; add each there, or merge it into another class with "
+                f"{option('rename', {'OLD': 'NEW'})}"
+                + f", or take only the wanted ones with {option('label')}"
                 * (self.kind.discarded is None)
             )
         if left:
@@ -62,8 +63,10 @@ def renamed(
         old, order = order.names, None
         renumbering = replace(
             renumbering,
-            remedy="for a database without names, --classes must name every number from 0; do "
-            "that first, and then take a subset from the result",
+            remedy=(
+                f"for a database without names, {option('classes')} must name every number from 0; "
+                "do that first, and then take a subset from the result"
+            ),
         )
     assert old is not None
     new = _new_names(kind, old, rename)
@@ -89,8 +92,8 @@ def _by_numbers(kind: Target, rename: Renames) -> Moves:
             number, now = (Classes(()).label_of(each) for each in pair)
         except DataError:
             raise DataError(
-                f"it has no class names, so --rename {pair[0]}={pair[1]} needs two numbers; or "
-                "name all its classes with --classes"
+                f"it has no class names, so {option('rename', {pair[0]: pair[1]})} needs two "
+                f"numbers; or name all its classes with {option('classes')}"
             ) from None
         kind.check_room([number, now])
         numbers[number] = now
@@ -103,9 +106,11 @@ def _new_names(kind: Target, old: Names, rename: Renames) -> dict[int, str]:
     for given, new in rename.items():
         number, name = known.label_of(given), str(new).strip()
         if number < 0 or not kind.is_a_class(number, old):
-            raise DataError(f"{quoted(str(given))} is no class, so --rename cannot change it")
+            raise DataError(
+                f"{quoted(str(given))} is no class, so {option('rename')} cannot change it"
+            )
         if not name or number in names:
-            raise DataError(f"--rename must give {quoted(str(given))} one new name")
+            raise DataError(f"{option('rename')} must give {quoted(str(given))} one new name")
         names[number] = name
     for number, name in names.items():
         if same := known.labels_of(name):
@@ -115,8 +120,8 @@ def _new_names(kind: Target, old: Names, rename: Renames) -> dict[int, str]:
             names[number] = UNUSED
         elif name.isdecimal() and not any(map(str.isdecimal, old)):
             raise DataError(
-                f"its classes have names, so --rename needs one in the place of {name}; "
-                "to give them other numbers, list them in that order for --classes"
+                f"its classes have names, so {option('rename')} needs one in the place of {name}; "
+                f"to give them other numbers, list them in that order for {option('classes')}"
             )
     return names
 
@@ -150,8 +155,8 @@ def _in_order(
             numbers[number] = order.only_label_of(name)
             if numbers[number] == kind.discarded:
                 raise DataError(
-                    f"--classes gives {quoted(name)} the number {kind.discarded}, which stands for "
-                    f"no class among {kind.plural}; give it another, or drop it with --rename "
-                    + command(f"{name}={kind.discarded}")
+                    f"{option('classes')} gives {quoted(name)} the number {kind.discarded}, which "
+                    f"stands for no class among {kind.plural}; give it another, or drop it with "
+                    f"{option('rename')} " + command(f"{name}={kind.discarded}")
                 )
     return order.names, numbers

@@ -12,7 +12,7 @@ from caffedb._format.encode import RecordKind
 from caffedb._image.convert import Fit
 from caffedb._image.move import Plan
 from caffedb._schema.classes import UNUSED, Classes, Names, placeholder
-from caffedb._util.wording import quoted, shape_text
+from caffedb._util.wording import option, quoted, shape_text
 from caffedb.errors import DataError, UsageError
 
 if TYPE_CHECKING:
@@ -236,8 +236,8 @@ class Target:
 def may_be_points(sign: str, kind: Target) -> str:
     return (
         f"the targets may be points, to judge by {sign}, and would stay behind when their images "
-        "move; say what they are with --target-kind keypoints if they are x and y in pixels, or "
-        f"else with --target-kind {kind.name}, in a build or in `caffedb copy`"
+        f"move; say what they are with {option('target_kind', 'keypoints')} if they are x and y in "
+        f"pixels, or else with {option('target_kind', kind.name)}, in a build or in `caffedb copy`"
     )
 
 

@@ -14,7 +14,7 @@ from caffedb._format.encode import RecordKind
 from caffedb._image.move import Plan
 from caffedb._schema.classes import Names
 from caffedb._schema.target import Histogram, Motion, Moves, Target, may_be_points
-from caffedb._util.wording import counted, quoted, shape_text, some_of
+from caffedb._util.wording import counted, option, quoted, shape_text, some_of
 from caffedb.datum import datum_to_array, parse_datum
 from caffedb.errors import DataError, UsageError
 
@@ -85,8 +85,8 @@ class Vector(Target):
         if sorted(known) != sorted(offered) or len(set(known)) < len(known):
             raise DataError(
                 f"one has the {self.instances} {some_of([*map(quoted, old)], 20)}, and the other "
-                f"{some_of([*map(quoted, new)], 20)}; give both the same headings, or for tags "
-                "the same --classes"
+                f"{some_of([*map(quoted, new)], 20)}; give both the same headings, or for tags the "
+                f"same {option('classes')}"
             )
         places = map(known.index, offered)
         return old, {own: now for own, now in enumerate(places) if own != now}
@@ -107,7 +107,7 @@ class Vector(Target):
             raise DataError(
                 f"its {self.plural} have {counted(len(columns), self.instances[:-1])}, which can "
                 "be named, renamed and put in another order, but not merged, added or left out; "
-                "give each one name, and change a name with --rename OLD=NEW"
+                f"give each one name, and change a name with {option('rename', {'OLD': 'NEW'})}"
             )
 
     def draw(self, tile: "Tile", target: Array, names: Names) -> None:

@@ -8,7 +8,7 @@ from caffedb._store.lmdb.pages import LMDB_MAGIC
 from caffedb._store.lmdb.writer import DATA_NAME
 from caffedb._util.files import reading, writing
 from caffedb._util.staging import STAGING_SUFFIX, already_exists, check_movable
-from caffedb._util.wording import printable, some_of
+from caffedb._util.wording import option, printable, some_of
 from caffedb.errors import ExistsError
 
 SIDECAR_NAME = "caffedb.json"
@@ -74,8 +74,9 @@ def check_database_target(target: Path, *, overwrite: bool, mean_name: str | Non
         strangers = _strangers(target, {USUAL_MEAN, mean_name})
         if strangers:
             raise ExistsError(
-                f"{target} already exists and holds {some_of(strangers, 3)}, which is no part of "
-                "a database, so not even --overwrite replaces it; choose another name"
+                f"{target} already exists and holds {some_of(strangers, 3)}, which is no part of a "
+                f"database, so not even {option('overwrite', True)} replaces it; choose another "
+                "name"
             )
         if not overwrite and any(target.iterdir()):
             raise ExistsError(already_exists(target))

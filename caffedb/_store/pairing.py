@@ -11,7 +11,7 @@ from caffedb._store.records import Records
 from caffedb._store.sidecar import Sidecar, sidecars_in
 from caffedb._util.digest import digest_of
 from caffedb._util.staging import real_path, staging_directory
-from caffedb._util.wording import quoted
+from caffedb._util.wording import option, quoted
 from caffedb.errors import NotFoundError
 
 
@@ -20,11 +20,14 @@ def misalignment(images: Records, targets: Records) -> str | None:
     if not (difference := first_difference(images, targets)):
         return estrangement(images, targets) or other_framing(images, targets)
     remedy = (
-        "build them together with --labels-out, or take the matching targets with "
+        f"build them together with {option('labels_out')}, or take the matching targets with "
         "`caffedb copy --only`"
     )
     if is_left_ahead(targets, images):
-        remedy = "an append was stopped before its last step, so run it again with --resume"
+        remedy = (
+            "an append was stopped before its last step, so run it again with "
+            f"{option('resume', True)}"
+        )
     elif (own := other_half(images.paths[0])) and real_path(own) != real_path(targets.paths[0]):
         remedy = f"its other half is {own}"
     return f"{images.name} and its targets {targets.name} are not aligned: {difference}; {remedy}"
@@ -43,11 +46,12 @@ def other_framing(images: Records, targets: Records, stated: Schema | None = Non
     ):
         return None
     return (
-        f"one of {images.name} and {targets.name} was {'' if kind.is_picture else 'resized, '}"
-        "cropped, padded or set upright without the other, or in another way, so they do not line "
-        "up; go back to the pair, and give it one command with --labels-out"
+        f"one of {images.name} and {targets.name} was "
+        f"{'' if kind.is_picture else 'resized, '}cropped, padded or set upright without the "
+        "other, or in another way, so they do not line up; go back to the pair, and give it one "
+        f"command with {option('labels_out')}"
         + (
-            f". If they are no points, copy them alone with --target-kind {kind.name}"
+            f". If they are no points, copy them alone with {option('target_kind', kind.name)}"
             if schema.doubt
             else ""
         )
@@ -73,7 +77,7 @@ def estrangement(images: Records, targets: Records, *, may_grow: bool = False) -
         if are_strangers
         else (
             "one was shuffled, merged or appended to without the other, or in another way",
-            "go back to the pair, and give it one command with --labels-out",
+            f"go back to the pair, and give it one command with {option('labels_out')}",
         )
     )
     return (

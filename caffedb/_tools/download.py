@@ -11,7 +11,7 @@ import requests
 from caffedb._util.files import StrPath, reading
 from caffedb._util.options import Progress, check_choice
 from caffedb._util.staging import check_file_target, staged
-from caffedb._util.wording import warn
+from caffedb._util.wording import option, warn
 from caffedb.errors import DataError, Error, UsageError
 
 TIMEOUT_SECONDS = 30.0
@@ -79,7 +79,9 @@ def download(
     dataset = DATASETS[name]
     for address in mirrors:
         if not address.startswith(("http://", "https://")):
-            raise UsageError(f"--mirror must start with http:// or https://, not {address!r}")
+            raise UsageError(
+                f"{option('mirror')} must start with http:// or https://, not {address!r}"
+            )
     for file, md5 in dataset.md5_by_file.items():
         target = Path(folder, file)
         check_file_target(target, overwrite=True)
@@ -115,7 +117,7 @@ def _fetch(urls: list[str], md5: str, new: Path, target: Path, progress: Progres
                 return
             faults[url] = f"its MD5 is {found}, not the published {md5}"
     lines = "".join(f"\n  {url}: {fault}" for url, fault in faults.items())
-    raise Error(f"{target}: cannot download it; try again, or name a --mirror{lines}")
+    raise Error(f"{target}: cannot download it; try again, or name a {option('mirror')}{lines}")
 
 
 def _cause(error: Exception) -> str:

@@ -13,7 +13,7 @@ from caffedb._schema.classes import composed
 from caffedb._store.scan import scan
 from caffedb._tools.ls import names_at
 from caffedb._util.options import Progress, check_key
-from caffedb._util.wording import escaped, warn
+from caffedb._util.wording import escaped, option, warn
 from caffedb.reader import Database, dataset_of, with_stored_order
 
 _ROWS_AT_ONCE = 4096
@@ -121,7 +121,7 @@ def twins_of(data: Dataset, other: Dataset | None, near: bool, progress: Progres
     if data and other and theirs and ours.sizes.isdisjoint(theirs.sizes):
         warn(
             f"no image of {data.name} has the size of one in {other.name}, so there are no exact "
-            "copies; to find resized ones, give --near (near=True)"
+            f"copies; to find resized ones, give {option('near', True)}"
         )
     return found
 

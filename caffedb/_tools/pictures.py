@@ -8,6 +8,7 @@ from PIL import Image, PngImagePlugin
 from caffedb._format.arrays import Array
 from caffedb._image.display import Display
 from caffedb._util.staging import staged
+from caffedb._util.wording import option
 from caffedb.errors import DataError
 
 PICTURE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".bmp": "BMP"}
@@ -19,12 +20,13 @@ def array_picture(name: object, image: Array, order: str | None) -> Image.Image:
     return Display(order).picture_of(image)
 
 
-def check_has_order(name: object, image: Array, order: str | None) -> None:
+def check_has_order(
+    name: object, image: Array, order: str | None, keyword: str = "stored_order"
+) -> None:
     """For a CHW image that is in no database."""
     if order is None and len(image) == 3 and image.shape[1:] != (1, 1):
         raise DataError(
-            f"{name} does not record its channel order; say rgb or bgr with --stored-order, or for "
-            "`grid` with channel_order="
+            f"{name} does not record its channel order; say rgb or bgr with {option(keyword)}"
         )
 
 

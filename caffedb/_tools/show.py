@@ -28,7 +28,7 @@ from caffedb._tools.pictures import (
 from caffedb._tools.select import Labels, files_of, selected
 from caffedb._util.options import CHANNEL_ORDERS, MAX_SEED, check_choice, check_whole
 from caffedb._util.staging import check_file_target, check_spares_inputs
-from caffedb._util.wording import counted, printable, shape_text, warn
+from caffedb._util.wording import counted, option, printable, shape_text, warn
 from caffedb.blob import load_mean
 from caffedb.datum import Boxes
 from caffedb.errors import DataError, UsageError
@@ -74,7 +74,7 @@ def grid(
     ):
         return _of_arrays(database, limit, tile, captions, channel_order)
     if file := mean_file_in(database):
-        check_has_order(file, mean := load_mean(file), channel_order)
+        check_has_order(file, mean := load_mean(file), channel_order, "channel_order")
         return _of_one(mean, tile, captions, channel_order)
     return _of_dataset(
         whole_dataset_of(database, stored_order=channel_order, makes_pictures=True),
@@ -120,7 +120,7 @@ def save_picture_of(
         data = data.subset(permutation(len(data), check_whole("seed", seed, most=MAX_SEED)))
     if 0 < len(data) <= start:
         raise DataError(
-            f"{path}: --start {start} is past the end of {counted(len(data), 'record')}"
+            f"{path}: {option('start', start)} is past the end of {counted(len(data), 'record')}"
         )
     limit = check_whole("limit", limit, least=1, most=_MOST_TILES)
     picture = _of_dataset(data.subset(slice(start, None)), limit, _check_tile(tile), None)
@@ -169,13 +169,13 @@ def _of_arrays(
     if not isinstance(images, list | tuple):
         images = _numbers(images)
         if images.ndim == 2 or (images.ndim == 3 and _is_one_image(images.shape)):
-            check_has_order("the array", _as_chw(images), order)
+            check_has_order("the array", _as_chw(images), order, "channel_order")
             return _of_one(_as_chw(images), tile, captions, order)
     chosen = [_as_chw(_numbers(image)) for image in images[:limit]]
     if not chosen:
         raise DataError("there are no images to show")
     for image in chosen:
-        check_has_order("the array", image, order)
+        check_has_order("the array", image, order, "channel_order")
     own = [None] * len(chosen) if labels is None else labels
     items = [_item_of_a_batch(*pair, order) for pair in zip(chosen, own, strict=False)]
     kinds = (kind for kind, _, _ in items[0].targets)
@@ -233,8 +233,8 @@ def _texts(captions: Any, count: int, drawn: int) -> list[str]:
 def _side_for(shapes: Sequence[Shape], tile: int | None, *kinds: Target) -> int:
     if tile and len(shapes) * tile**2 > _MOST_PIXELS:
         raise UsageError(
-            f"{len(shapes):,} tiles of {tile:,} pixels make too large a picture; lower --tile or "
-            "--limit"
+            f"{len(shapes):,} tiles of {tile:,} pixels make too large a picture; lower "
+            f"{option('tile')} or {option('limit')}"
         )
     # Lines and dots would hide a small tile.
     has_marks = any(kind.is_annotation or kind.has_coordinates for kind in kinds)

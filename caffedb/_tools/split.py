@@ -22,7 +22,7 @@ from caffedb._tools.dividing import Memberships, in_folds, in_groups, linked, st
 from caffedb._tools.duplicates import links_in
 from caffedb._util.files import StrPath
 from caffedb._util.options import MAX_SEED, Progress, check_whole
-from caffedb._util.wording import counted, quoted, shape_text, some_of, warn
+from caffedb._util.wording import counted, option, quoted, shape_text, some_of, warn
 from caffedb.builder._job import Job
 from caffedb.builder._run import Report, run
 from caffedb.errors import DataError, UsageError
@@ -30,10 +30,6 @@ from caffedb.reader import Database, whole_dataset_of
 from caffedb.sources._database.source import DatabaseSource
 
 _EXTENSION = re.compile(r"\.[A-Za-z]{3,4}\Z")
-_ABOUT_PATTERNS = (
-    r"; --group is a regular expression, such as 'patient\d+', and if it has parentheses, only "
-    "what they match counts"
-)
 
 
 def split(
@@ -102,7 +98,9 @@ class Choice:
     def __post_init__(self) -> None:
         check_whole("seed", self.seed, most=MAX_SEED)
         if self.val_fraction is not None and not 0 < self.val_fraction < 1:
-            raise UsageError(f"--val-fraction must be between 0 and 1, not {self.val_fraction}")
+            raise UsageError(
+                f"{option('val_fraction')} must be between 0 and 1, not {self.val_fraction}"
+            )
         if not isinstance(self.group, str | re.Pattern | None):
             raise UsageError(
                 "group is a regular expression; a value for each record goes to groups"
@@ -112,10 +110,14 @@ class Choice:
         if self.folds is None and self.fold is None:
             return
         if self.folds is None or self.fold is None:
-            raise UsageError("--folds K and --fold I go together; I is from 0 to K - 1")
+            raise UsageError(
+                f"{option('folds')} K and {option('fold')} I go together; I is from 0 to K - 1"
+            )
         check_whole("fold", self.fold, most=check_whole("folds", self.folds, least=2) - 1)
         if self.val_fraction is not None:
-            raise UsageError("--folds decides the share, so leave out --val-fraction")
+            raise UsageError(
+                f"{option('folds')} decides the share, so leave out {option('val_fraction')}"
+            )
 
     @property
     def is_plain(self) -> bool:
@@ -174,8 +176,8 @@ class Choice:
         if self.is_plain:
             if not 0 < round(fraction * count) < count:
                 raise DataError(
-                    f"{data.name}: a --val-fraction of {fraction} of its {count:,} records "
-                    "would leave one of the sets empty"
+                    f"{data.name}: a {option('val_fraction')} of {fraction} of its {count:,} "
+                    "records would leave one of the sets empty"
                 )
             return stratified(all_labels(data.records), fraction, self.seed)
         groups, wanted = self._groups, self.folds or 2
@@ -183,7 +185,7 @@ class Choice:
             what = counted(found, "record" if groups is None else "group")
             stated = self._stated_groups()
             are_linked = found < (count if stated is None else stated.max(initial=-1) + 1)
-            hint = _ABOUT_PATTERNS * bool(self.group)
+            hint = _about_patterns() * bool(self.group)
             hint = (
                 f", as {'similar' if self.near else 'equal'} images stay together"
                 if are_linked
@@ -252,7 +254,7 @@ def _matches(data: Dataset, given: str | re.Pattern[str]) -> list[tuple[str, ...
         search = re.compile(composed(pattern), flags).search
     except re.error as error:
         raise UsageError(
-            rf"--group {quoted(pattern)} is no regular expression, such as 'patient\d+' ({error})"
+            f"{option('group', pattern)} is no regular expression, such as 'patient\\d+' ({error})"
         ) from None
     found, takes_extensions = [], True
     names = (name for own in data.records.pieces() for name in data.records.names(own))
@@ -260,12 +262,15 @@ def _matches(data: Dataset, given: str | re.Pattern[str]) -> list[tuple[str, ...
         match = search(composed(name.decode(errors="surrogateescape")))
         if not any(parts := (match.groups() or (match[0],)) if match else ()):
             raise DataError(
-                f"{data.records.place(position)}: its name {quoted(name)} does not match --group "
-                f"{quoted(pattern)}; change the pattern, or leave the record out with "
+                f"{data.records.place(position)}: its name {quoted(name)} does not match "
+                f"{option('group', pattern)}; change the pattern, or leave the record out with "
                 "`caffedb copy --without`"
                 if name
-                else f"{data.records.place(position)}: its key has no file name for --group to "
-                "match; in Python, split takes a group for each record as `groups`"
+                else (
+                    f"{data.records.place(position)}: its key has no file name for "
+                    f"{option('group')} to match; in Python, split takes a group for each record "
+                    "as `groups`"
+                )
             )
         found.append(parts)
         takes_extensions &= any(_EXTENSION.search(part or "") for part in parts)
@@ -273,7 +278,14 @@ def _matches(data: Dataset, given: str | re.Pattern[str]) -> list[tuple[str, ...
     alone = list(Counter(found).values()).count(1)
     if alone == len(found) > 1 or (takes_extensions and 2 * alone > len(found) > 1):
         raise DataError(
-            f"{data.name}: {alone:,} of its {len(found):,} names have a match of --group that no "
-            f"other has, so they would not stay together{_ABOUT_PATTERNS}"
+            f"{data.name}: {alone:,} of its {len(found):,} names have a match of {option('group')} "
+            f"that no other has, so they would not stay together{_about_patterns()}"
         )
     return found
+
+
+def _about_patterns() -> str:
+    return (
+        f"; {option('group')} is a regular expression, such as 'patient\\d+', and if it has "
+        "parentheses, only what they match counts"
+    )

@@ -26,7 +26,7 @@ from caffedb._util.findings import DAMAGED, Finding, texts_of, warning
 from caffedb._util.options import Progress
 from caffedb._util.pickling import public
 from caffedb._util.staging import staging_directory
-from caffedb._util.wording import counted, shape_text, some_of
+from caffedb._util.wording import counted, option, shape_text, some_of
 from caffedb.blob import read_mean
 from caffedb.datum import parse_annotations
 from caffedb.errors import DataError, MissingExtraError, NotFoundError, UsageError
@@ -75,10 +75,12 @@ def verify(
     """
     if isinstance(database, str | os.PathLike) and _is_net(Path(database)):
         if targets is not None:
-            raise UsageError("a net names its own databases; leave out --targets")
+            raise UsageError(f"a net names its own databases; leave out {option('targets')}")
         return _verify_net(Path(database), progress)
     if targets is not None and (mean_file_in(database) or mean_file_in(targets)):
-        raise UsageError("--targets pairs two databases, and one of these is a mean file")
+        raise UsageError(
+            f"{option('targets')} pairs two databases, and one of these is a mean file"
+        )
     if file := mean_file_in(database):
         return _verify_mean(file)
 
@@ -127,7 +129,7 @@ def _own_targets(images: Dataset, findings: list[Finding]) -> Database | None:
     try:
         return None if images.kind.has_own_database else other_halves(images.records) or None
     except NotFoundError as error:
-        findings.append(warning(f"{error}; name them with --targets"))
+        findings.append(warning(f"{error}; name them with {option('targets')}"))
         return None
 
 
@@ -271,7 +273,7 @@ def _stopped_jobs(paths: Iterable[Path]) -> Iterator[Finding]:
     """An append replaces the mean and the labels first, and the main database last."""
     for path in filter(lambda path: staging_directory(path).is_dir(), paths):
         finding = "a job that writes it was stopped, or is still running"
-        remedy = "the same command with --resume finishes that"
+        remedy = f"the same command with {option('resume', True)} finishes that"
         if path.is_file():
             finding += ", so it may include records that its database does not have yet"
             remedy += ", and `caffedb mean --overwrite` makes it anew"

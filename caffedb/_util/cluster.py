@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from caffedb._util.extras import require
-from caffedb._util.wording import warn
+from caffedb._util.wording import names_flags, naming_flags, warn
 from caffedb.errors import DataWarning, Error, NotFoundError
 
 _Shared = TypeVar("_Shared")
@@ -52,7 +52,10 @@ def cluster_map(
     """
     needed = min(cores, _most_cores(ray) or cores)
     task, shared = ray.remote(num_cpus=needed)(_run), ray.put(reopen)
-    running = {task.remote(function, shared, item): number for number, item in enumerate(items)}
+    running = {
+        task.remote(function, shared, item, names_flags()): number
+        for number, item in enumerate(items)
+    }
     finished: dict[int, _Result] = {}
     try:
         for number in range(len(items)):
@@ -99,19 +102,26 @@ def _result(ray: Any, reference: Any) -> Any:
 
 
 def _run(
-    function: Callable[[_Shared, _Item], _Result], reopen: Callable[[], _Shared], item: _Item
+    function: Callable[[_Shared, _Item], _Result],
+    reopen: Callable[[], _Shared],
+    item: _Item,
+    for_command_line: bool,
 ) -> _Result | Error:
     """Our errors travel as results, so that they arrive without Ray's wrapping."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DataWarning)  # The driver has given them already.
-            try:
-                shared = reopen()
-            except NotFoundError as error:
-                raise cannot_see("the input", error) from None
-        return function(shared, item)
+        with naming_flags(for_command_line):
+            return function(_reopened(reopen), item)
     except Error as error:
         return error
+
+
+def _reopened(reopen: Callable[[], _Shared]) -> _Shared:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DataWarning)  # The driver has given them already.
+        try:
+            return reopen()
+        except NotFoundError as error:
+            raise cannot_see("the input", error) from None
 
 
 def cannot_see(what: str, finding: object) -> NotFoundError:

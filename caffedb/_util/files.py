@@ -153,7 +153,7 @@ class Impostor(NamedTuple):
 
 WEB_PAGE = Impostor(
     "a web page (HTML or XML)",
-    "download the file itself, or if it has annotations, give it as --boxes",
+    "download the file itself, or if it has annotations, give it to `caffedb build images --boxes`",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|\?xml|!--)",
 )
 LFS_POINTER = Impostor(

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable, Sequence
 
+from caffedb._util.wording import option
 from caffedb.errors import UsageError
 
 Progress = Callable[[int, int], object]
@@ -21,16 +22,18 @@ def check_whole(name: str, value: int, *, least: int = 0, most: int | None = Non
     try:
         number = operator.index(value)
     except TypeError:
-        raise UsageError(f"{name} must be a whole number, not {value!r}") from None
+        raise UsageError(f"{_subject(name)} must be a whole number, not {value!r}") from None
     if number < least or (most is not None and number > most):
         bounds = f"at least {least}" if most is None else f"from {least} to {most}"
-        raise UsageError(f"{name} must be {bounds}, not {number}")
+        raise UsageError(f"{_subject(name)} must be {bounds}, not {number}")
     return number
 
 
 def check_choice(name: str, value: object, allowed: Sequence[object]) -> None:
     if value not in allowed:
-        raise UsageError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
+        raise UsageError(
+            f"{_subject(name)} must be one of {', '.join(map(repr, allowed))}, not {value!r}"
+        )
 
 
 def check_class_names(names: Iterable[str] | None) -> tuple[str, ...] | None:
@@ -48,3 +51,8 @@ def check_key(key: str | bytes) -> bytes:
     if isinstance(key, bytes | bytearray):
         return bytes(key)
     raise TypeError(f"a key is str or bytes, such as '00000005', not {type(key).__name__}")
+
+
+def _subject(name: str) -> str:
+    """Spell a keyword as the caller's option, and leave a phrase as it is."""
+    return option(name).removesuffix("=") if name.isidentifier() else name

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from caffedb._util.files import writing
 from caffedb._util.signals import uninterrupted
-from caffedb._util.wording import warn
+from caffedb._util.wording import option, warn
 from caffedb.errors import ExistsError, StorageError, UsageError
 
 if sys.platform == "win32":
@@ -303,7 +303,7 @@ def check_movable(target: Path) -> None:
 
 
 def already_exists(target: Path) -> str:
-    return f"{target} already exists; replace it with --overwrite (overwrite=True)"
+    return f"{target} already exists; replace it with {option('overwrite', True)}"
 
 
 def check_spares_inputs(target: Path, inputs: Iterable[Path]) -> None:

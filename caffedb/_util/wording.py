@@ -18,6 +18,38 @@ _ESCAPE = re.compile(rb"\\x([0-9a-f]{2})|\\\\")
 _PLAIN_ON_WINDOWS = re.compile(r"[\w.:/\\+-]+")
 
 
+_names_flags = False
+
+
+def option(keyword: str, value: object = None) -> str:
+    """Spell an option as the caller would write it: `skip_bad=True` or `--skip-bad`."""
+    if not _names_flags:
+        return f"{keyword}={'' if value is None else repr(value)}"
+    flag = f"--{'no-' * (value is False)}{keyword.replace('_', '-')}"
+    if value is None or isinstance(value, bool):
+        return flag
+    words = [f"{old}={new}" for old, new in value.items()] if isinstance(value, dict) else [value]
+    # A value that starts with a hyphen would be taken for the next flag.
+    return " ".join(
+        f"{flag}{'=' if str(word)[:1] == '-' else ' '}{command(str(word))}" for word in words
+    )
+
+
+def names_flags() -> bool:
+    return _names_flags
+
+
+@contextmanager
+def naming_flags(is_on: bool = True) -> Iterator[None]:
+    """Make messages name the command line's flags. It holds for every thread of the process."""
+    global _names_flags
+    before, _names_flags = _names_flags, is_on
+    try:
+        yield
+    finally:
+        _names_flags = before
+
+
 def warn(message: str) -> None:
     """Issue a `DataWarning` that points at the user's line, however deep it arises."""
     frame, level = sys._getframe(), 1

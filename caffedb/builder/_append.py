@@ -36,7 +36,16 @@ from caffedb._util.staging import (
     staging_directory,
 )
 from caffedb._util.threads import ranges_of
-from caffedb._util.wording import counted, is_number, located, quoted, shape_text, some_of, warn
+from caffedb._util.wording import (
+    counted,
+    is_number,
+    located,
+    option,
+    quoted,
+    shape_text,
+    some_of,
+    warn,
+)
 from caffedb.blob import load_mean
 from caffedb.builder._job import Job
 from caffedb.builder._run import Report, run
@@ -50,7 +59,10 @@ from caffedb.sources._database.source import DatabaseSource
 def append_to(new: Job, shards: int | None, ray: str | None, progress: Progress | None) -> Report:
     """`new` describes the new records alone."""
     if new.overwrite:
-        raise UsageError("--append keeps the old records and --overwrite drops them; choose one")
+        raise UsageError(
+            f"{option('append', True)} keeps the old records and {option('overwrite', True)} drops "
+            "them; choose one"
+        )
     with ExitStack() as old_files:
         job_id = digest_of((new.source.fingerprint, new.shuffle_seed, int(new.count)))
         old = _open_pair(new, job_id, old_files)
@@ -160,10 +172,10 @@ class _Appended(Source):
                 shape = form_of(value).shape
             if shape not in old and not (may_vary and shape[0] in {own[0] for own in old}):
                 raise DataError(
-                    f"{place} gives {shape_text(shape)}, but the "
-                    f"{'labels' if half else 'records'} of {name} are "
-                    f"{some_of(sorted(map(shape_text, old)), 3)}; append with the options that "
-                    "built it, such as --height, --width and --gray"
+                    f"{place} gives {shape_text(shape)}, but the {'labels' if half else 'records'} "
+                    f"of {name} are {some_of(sorted(map(shape_text, old)), 3)}; append with the "
+                    f"options that built it, such as {option('height')}, {option('width')} and "
+                    f"{option('gray', True)}"
                 )
 
 
@@ -216,7 +228,7 @@ def _parts_of(job: Job) -> list[Part]:
             if not (form and form.shape[0] == 3):
                 return None
             if not (schema.channel_order or has_files):
-                raise unknown_order(job.source.name, "--channel-order for arrays, or ")
+                raise unknown_order(job.source.name, f"{option('channel_order')} for arrays, or ")
             return schema.channel_order or "bgr"
 
         def sample() -> Iterator[bytes]:
@@ -238,13 +250,13 @@ def _check_numbers(old: Dataset, new: Source) -> None:
     if odd and any(classes.name_like(str(label)) for label in new.numbers(CLASS, 0)):
         raise DataError(
             f"the labels of {new.name} may be numbers or class names, as the label {odd[0]} of "
-            f"{old.name} is the class {quoted(classes.names[odd[0]])}; name the classes "
-            f"first, or for a list give --classes {old.name}"
+            f"{old.name} is the class {quoted(classes.names[odd[0]])}; name the classes first, or "
+            f"for a list give {option('classes', old.name)}"
         )
     if new.databases() and set(new.numbers(CLASS, 0)) == {0}:
         raise DataError(
             f"{new.name} has only the label 0, as images without labels have; if they are all of "
-            f"the class {quoted(classes.names[0])}, give --classes {old.name}"
+            f"the class {quoted(classes.names[0])}, give {option('classes', old.name)}"
         )
 
 
@@ -274,7 +286,7 @@ def _open_pair(job: Job, job_id: str, files: ExitStack) -> Dataset:
         raise DataError(
             f"an append to {job.path} and to "
             f"{os.path.normpath(job.path / waiting.pair.other_half)} was stopped before its last "
-            "step; first run it again with --resume"
+            f"step; first run it again with {option('resume', True)}"
         )
     for path in job.databases:
         check_spares_inputs(path, job.source.databases())
@@ -284,8 +296,9 @@ def _open_pair(job: Job, job_id: str, files: ExitStack) -> Dataset:
         if other and real_path(other) not in map(real_path, job.databases):
             raise DataError(
                 f"{path} is one half of a pair, and its other half, {other}, would get no new "
-                "records; append to the images with --labels-out and their label database, or to "
-                "a copy made with --no-targets if the pair is no longer wanted"
+                f"records; append to the images with {option('labels_out')} and their label "
+                f"database, or to a copy made with {option('no_targets', True)} if the pair is no "
+                "longer wanted"
             )
     if not others:
         return images
@@ -306,7 +319,9 @@ def _open(path: Path, files: ExitStack) -> Dataset:
     if path.is_file() and holds_database(path.parent):
         raise UsageError(f"{path} is a file of a database; append to its folder, {path.parent}")
     if not holds_database(path):
-        raise NotFoundError(f"{path}: there is no database's folder to append to; drop --append")
+        raise NotFoundError(
+            f"{path}: there is no database's folder to append to; drop {option('append', True)}"
+        )
     whole = real_path(path).parent
     if real_path(path) in shards_in(whole) and any(own.siblings for own in sidecars_in(path)):
         raise UsageError(f"{path} is one shard of a database; append to {whole}")
@@ -320,7 +335,8 @@ def _check_means(job: Job, shapes: set[Shape]) -> None:
     inner = job.path / USUAL_MEAN
     if inner.exists() and job.inner_mean != USUAL_MEAN:
         raise ExistsError(
-            f"{inner} would be out of date; make it again with --mean-out {inner}, or move it away"
+            f"{inner} would be out of date; make it again with {option('mean_out', str(inner))}, "
+            "or move it away"
         )
     if job.labels_out and (inner := job.labels_out / USUAL_MEAN).exists():
         raise ExistsError(f"{inner} would be out of date; move it away")
@@ -377,6 +393,7 @@ def _is_done(job: Job, append: Append) -> bool:
             "twice"
         )
         raise DataError(
-            f"cannot resume {job.path}: {cause}; if they are all new, leave out --resume"
+            f"cannot resume {job.path}: {cause}; if they are all new, leave out "
+            f"{option('resume', True)}"
         )
     return False

@@ -19,7 +19,7 @@ from caffedb._util.digest import digest_of
 from caffedb._util.options import BACKENDS, MAX_SEED, check_choice, check_whole
 from caffedb._util.staging import real_path
 from caffedb._util.threads import even_ranges, ranges_of, usable_cores
-from caffedb._util.wording import located, shape_text
+from caffedb._util.wording import located, option, shape_text
 from caffedb._version import __version__
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._base import Block, Positions, Skipped, Source
@@ -68,7 +68,7 @@ class Job:
             raise copy(source.refusal)
         if source.incomplete and not (self.limit and self.limit <= len(source)):
             raise DataError(
-                f"{source.incomplete}, or take what is there with --limit {len(source)}"
+                f"{source.incomplete}, or take what is there with {option('limit', len(source))}"
             )
         if self.shards is not None:
             check_whole("shards", self.shards, least=1, most=MAX_SHARDS)
@@ -80,15 +80,22 @@ class Job:
         if self.ray is not None:
             self.source.reopener()
             if self.shards is None:
-                raise UsageError("--ray needs --shards, since each task writes one shard")
+                raise UsageError(
+                    f"{option('ray')} needs {option('shards')}, since each task writes one shard"
+                )
         if source.unfit and not self.labels_out:
             raise copy(source.unfit)  # Its traceback would keep the source's files mapped.
         if self.labels_out and not source.targets:
-            raise UsageError(
-                f"{source.name} has no targets for --labels-out: {source.lacks_targets}"
+            why = source.lacks_targets or (
+                f"a copy takes a label database as {option('targets')}; give that, or leave "
+                "this out"
             )
+            raise UsageError(f"{source.name} has no targets for {option('labels_out')}: {why}")
         if self.labelmap_out and not (source.schema.target.is_annotation and source.schema.names):
-            raise UsageError("--labelmap-out needs boxes with class names, as --boxes gives them")
+            raise UsageError(
+                f"{option('labelmap_out')} needs boxes with class names, as {option('boxes')} "
+                "gives them"
+            )
         if self.shuffle:
             object.__setattr__(self, "source", source.out_of_order())
 
@@ -199,13 +206,13 @@ class Job:
         """All that decides the records, under the names that an error would use."""
         return {
             "the source or its options": self.source.fingerprint,
-            "--shuffle": bool(self.shuffle),
-            "--seed": self.shuffle_seed,
-            "--limit": int(self.count),
-            "--backend": self.backend,
-            "--shards": self.shards and int(self.shards),
-            "--mean-out": self.mean_out is not None,
-            "--labels-out": self.labels_out is not None,
+            "shuffle": bool(self.shuffle),
+            "seed": self.shuffle_seed,
+            "limit": int(self.count),
+            "backend": self.backend,
+            "shards": self.shards and int(self.shards),
+            "mean_out": self.mean_out is not None,
+            "labels_out": self.labels_out is not None,
         }
 
     def build_id(self, files_version: int) -> str:
@@ -281,7 +288,8 @@ def _mixed_shapes(job: Job, shapes: dict[Shape, str]) -> dict[str, str]:
     (first, first_place), (other, place) = shapes.items()
     finding = f"{place} is {shape_text(other)}, but {first_place} is {shape_text(first)}"
     remedy = (
-        "`caffedb build images` and `copy` resize with --height and --width (and --resize-mode)"
+        f"resize them with {option('height')} and {option('width')} (and {option('resize_mode')}), "
+        "in a build from image files or in a copy"
     )
     if job.mean_out:
         raise DataError(f"{finding}, and a mean needs one shape; {remedy}")

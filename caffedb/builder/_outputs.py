@@ -15,7 +15,7 @@ from caffedb._store.sidecar import Sidecar, read_sidecar, write_sidecar
 from caffedb._util.digest import digest_of
 from caffedb._util.files import reading, writing
 from caffedb._util.staging import Stage, check_file_target, check_spares_inputs
-from caffedb._util.wording import warn
+from caffedb._util.wording import option, warn
 from caffedb.blob import mean_file_parts, save_mean
 from caffedb.builder._job import Job, ShardTask, Summary
 from caffedb.builder._resume import (
@@ -144,7 +144,7 @@ def _check_is_a_label_map(path: Path) -> None:
 
 def _finished_sidecar(shard: Path) -> Sidecar:
     if (sidecar := read_sidecar(shard)) is None:
-        raise NotFoundError(f"{shard} has vanished; run again with --resume")
+        raise NotFoundError(f"{shard} has vanished; run again with {option('resume', True)}")
     return sidecar
 
 
@@ -191,7 +191,8 @@ def staged_outputs(job: Job, *, was_cut: bool) -> Iterator[Outputs]:
             if keep:
                 warn(
                     f"the work so far is kept in {stages[0].directory}; the same command with "
-                    "--resume goes on from there, and without it the build starts again"
+                    f"{option('resume', True)} goes on from there, and without it the build starts "
+                    "again"
                 )
             raise
         keep = False

@@ -17,7 +17,7 @@ from caffedb._store.sidecar import sidecars_in
 from caffedb._store.sink import rewind
 from caffedb._util.files import writing
 from caffedb._util.staging import remove, replace_durably
-from caffedb._util.wording import warn
+from caffedb._util.wording import option, warn
 from caffedb._version import __version__
 from caffedb.builder._job import Job, ShardTask, Summary
 from caffedb.errors import DataError, NotFoundError
@@ -63,7 +63,8 @@ def read_journal(path: Path, job: Job) -> Journal | None:
     except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
         return None
     if changed:
-        raise cannot_resume(job, f"{changed[0]} changed since the build began")
+        what = option(changed[0]) if changed[0].isidentifier() else changed[0]
+        raise cannot_resume(job, f"{what} changed since the build began")
     return journal
 
 
@@ -74,7 +75,9 @@ def is_of_another_release(path: Path) -> bool:
 
 
 def cannot_resume(job: Job, cause: str) -> DataError:
-    return DataError(f"cannot resume {job.path}: {cause}; run without --resume to start again")
+    return DataError(
+        f"cannot resume {job.path}: {cause}; run without {option('resume', True)} to start again"
+    )
 
 
 def is_published(job: Job, target: Path) -> bool:
@@ -111,7 +114,9 @@ def resumed(job: Job, task: ShardTask) -> ShardTask:
         if journal.summary.files_version != job.files_version(done):
             raise cannot_resume(job, "input files that were already packed have changed")
         if journal.summary.skipped and not job.source.skips_bad:
-            raise cannot_resume(job, "it has skipped files, and --skip-bad is now left out")
+            raise cannot_resume(
+                job, f"it has skipped files, and {option('skip_bad', True)} is now left out"
+            )
         try:
             return _restored(job, task, journal)
         except (DataError, NotFoundError) as error:

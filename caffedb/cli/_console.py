@@ -14,7 +14,7 @@ import click
 from caffedb._util.extras import load_failure
 from caffedb._util.options import Progress
 from caffedb._util.signals import Terminated, unwinding_on_termination
-from caffedb._util.wording import printable
+from caffedb._util.wording import naming_flags, printable
 from caffedb.errors import DataWarning, Error, UsageError
 
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
@@ -80,7 +80,7 @@ def run_reporting(command: click.Command, arguments: Sequence[str] | None) -> in
         warnings.simplefilter("always", DataWarning)
         warnings.showwarning = _show_warning
         try:
-            with unwinding_on_termination():
+            with unwinding_on_termination(), naming_flags():
                 # Patterns are for the commands, and click would expand even quoted ones.
                 status = command.main(
                     arguments, "caffedb", standalone_mode=False, windows_expand_args=False

@@ -30,7 +30,7 @@ from caffedb._format.arrays import (
 from caffedb._format.signatures import Kind, refuse_other_kind
 from caffedb._schema import Target
 from caffedb._util.files import map_file
-from caffedb._util.wording import located, quoted, shape_text, some_of
+from caffedb._util.wording import located, option, quoted, shape_text, some_of
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._hdf5 import DatasetRows, Hdf5, is_hdf5
 from caffedb.sources._targets import as_stored
@@ -197,9 +197,10 @@ def _member(file: Npz | Hdf5, key: str | None, fitting: list[str], role: str) ->
     if len(chosen) != 1 or chosen[0] not in file.shapes:
         held = [f"{quoted(name)} ({shape_text(shape)})" for name, shape in file.shapes.items()]
         missing = "" if key is None else f", but no {quoted(key)}"
+        other = f", or give {option('no_labels', True)}" if role == "labels" else ""
         raise DataError(
             f"{file.path} holds {some_of(held, 12) or 'no arrays'}{missing}; say which are the "
-            f"{role} with --{role}-key{', or give --no-labels' if role == 'labels' else ''}"
+            f"{role} with {option(role + '_key')}{other}"
         )
     rows, place = file.array(chosen[0]), f"{file.path}: {quoted(chosen[0])}"
     dataset = rows if isinstance(rows, DatasetRows) else None
@@ -208,7 +209,9 @@ def _member(file: Npz | Hdf5, key: str | None, fitting: list[str], role: str) ->
 
 def _one_array(given: Any, key: str | None, role: str, place: str) -> Input:
     if key is not None:
-        raise UsageError(f"--{role}-key chooses an array of a .npz or HDF5 file, and there is none")
+        raise UsageError(
+            f"{option(role + '_key')} chooses an array of a .npz or HDF5 file, and there is none"
+        )
     if not isinstance(given, str | os.PathLike):
         with located(place):
             rows = as_numbers(given, "the images" if role == "images" else "a label (an int32)")
@@ -221,6 +224,6 @@ def _one_array(given: Any, key: str | None, role: str, place: str) -> Input:
             refuse_other_kind(content, _READ, Kind.TEXT, Kind.TABLE)
             raise DataError(
                 f"this is not {_READ}, which are what `build arrays` reads; give one such file, "
-                "and add any others with --append"
+                f"and add any others with {option('append', True)}"
             )
         return Input(view_npy(content), str(path), path)

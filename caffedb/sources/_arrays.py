@@ -34,7 +34,7 @@ from caffedb._util.options import (
     check_class_names,
     check_whole,
 )
-from caffedb._util.wording import counted, located, shape_text, warn
+from caffedb._util.wording import counted, located, option, shape_text, warn
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._array_files import Input, open_images, open_labels
 from caffedb.sources._array_source import ArraySource
@@ -85,7 +85,10 @@ def arrays(
     check_choice("channel_order", channel_order, CHANNEL_ORDERS)
     check_choice("target_kind", target_kind, (None, *KINDS))
     if no_labels and not (labels is None and labels_key is None):
-        raise UsageError("--no-labels leaves no use for --labels or --labels-key; drop one of them")
+        raise UsageError(
+            f"{option('no_labels', True)} leaves no use for {option('labels')} or "
+            f"{option('labels_key')}; drop one of them"
+        )
     shape, names = _check_shape(shape), check_class_names(class_names)
     with ExitStack() as on_failure:
         pixels = open_images(images, images_key, shape, on_failure)
@@ -96,8 +99,8 @@ def arrays(
         are_targets = kind and kind.has_own_database
         if not (given or no_labels or are_targets or pixels.export):
             raise DataError(
-                f"{pixels.place}: the images have no labels; give them with --labels, or take "
-                "the images alone with --no-labels"
+                f"{pixels.place}: the images have no labels; give them with {option('labels')}, or "
+                f"take the images alone with {option('no_labels', True)}"
             )
         if names is None and given and given.export:
             names = check_class_names(given.export.texts("class_names"))
@@ -222,7 +225,7 @@ def _class_labels(given: Input | None, count: int) -> tuple[Indices, DataError |
     try:
         return as_labels(numbers[:, 0, 0] if is_blob else numbers, count), None
     except DataError as error:
-        remedy = "--labels-out DB stores vectors and masks as they are"
+        remedy = f"{option('labels_out', 'DB')} stores vectors and masks as they are"
         return zeros, DataError(f"{given.place}: {error}; {remedy}")
 
 
@@ -245,9 +248,10 @@ def _check_shape(shape: str | Sequence[int] | None) -> Shape | None:
         sizes = [int(size) for size in match.groups()]
     if len(sizes := tuple(sizes)) != 3:
         raise UsageError(
-            f"--shape must be channels, height and width, such as 3x32x32 or 128x1x1, not {shape!r}"
+            f"{option('shape')} must be channels, height and width, such as 3x32x32 or 128x1x1, "
+            f"not {shape!r}"
         )
-    return tuple(check_whole("each size in --shape", size, least=1) for size in sizes)
+    return tuple(check_whole(f"each size in {option('shape')}", size, least=1) for size in sizes)
 
 
 def _arrangement(images: Rows, shape: Shape | None, layout: str | None) -> Callable[[Array], Array]:
@@ -259,8 +263,9 @@ def _arrangement(images: Rows, shape: Shape | None, layout: str | None) -> Calla
     if size != math.prod(shape) if shape else len(row) < 2:
         raise DataError(
             f"it is {whole}, so each row is {counted(size, 'value')}; reshape the rows with "
-            f"--shape {size}x1x1 for features, or with the CxHxW of flattened images of that size, "
-            "and --layout hwc if their channels are last"
+            f"{option('shape', shape_text((size, 1, 1)))} for features, or with the CxHxW of "
+            f"flattened images of that size, and {option('layout', 'hwc')} if their channels are "
+            "last"
         )
     if shape is None:
         as_nchw(stand_in(images), layout)
@@ -273,13 +278,14 @@ def _arrangement(images: Rows, shape: Shape | None, layout: str | None) -> Calla
     # To reshape what has a height and a width already would scramble its pixels.
     if len(long_axes) > 1 and long_axes != [side for side in unflat if side != 1]:
         raise DataError(
-            f"its rows are not flat but {shape_text(row)}, which is not --shape "
-            f"{shape_text(shape)} in the layout {layout or 'chw'}; leave --shape out"
+            f"its rows are not flat but {shape_text(row)}, which is not "
+            f"{option('shape', shape_text(shape))} in the layout {layout or 'chw'}; leave "
+            f"{option('shape')} out"
         )
     if layout != "chw" and is_plainly_hwc(shape):
         raise DataError(
-            f"--shape {shape_text(shape)} means {shape[0]:,} channels, which --layout chw "
-            "confirms; for images with their channels last, give "
-            f"--shape {shape_text((shape[2], *shape[:2]))} --layout hwc"
+            f"{option('shape', shape_text(shape))} means {shape[0]:,} channels, which "
+            f"{option('layout', 'chw')} confirms; for images with their channels last, give "
+            f"{option('shape', shape_text((shape[2], *shape[:2])))} {option('layout', 'hwc')}"
         )
     return lambda rows: as_nchw(rows.reshape(len(rows), *unflat), layout or "chw")

@@ -72,7 +72,7 @@ class Source:
     schema: Schema
     targets: Schema | None = None
     """Of the label database that it can fill, if it can."""
-    lacks_targets: str = "a copy takes a label database as --targets; give that, or leave this out"
+    lacks_targets: str = ""
     """Why it cannot, and the remedy."""
     unfit: Error | None = None
     """Why it needs a label database: its targets are more than a Datum's label can hold."""

@@ -17,7 +17,7 @@ from caffedb._format.signatures import Kind, refuse_other_kind
 from caffedb._format.spans import group_rows
 from caffedb._labels.text import check_decoded, lines_in
 from caffedb._util.files import StrPath, refuse_impostor
-from caffedb._util.wording import located
+from caffedb._util.wording import located, option
 from caffedb.errors import DataError, NotFoundError, UsageError
 from caffedb.sources._array_source import ArraySource
 from caffedb.sources._base import Source, block_size_for, fingerprint_of, schema_of_images
@@ -63,7 +63,9 @@ def cifar(src: StrPath, *, split: str | None = None, coarse: bool = False) -> So
     files, incomplete = _find_batches(src := Path(src), split)
     batches = [_read_batch(file, coarse) for file in files]
     if coarse and batches[0].classes == 10:
-        raise UsageError(f"{src} is CIFAR-10, which has no coarse labels; leave out --coarse")
+        raise UsageError(
+            f"{src} is CIFAR-10, which has no coarse labels; leave out {option('coarse', True)}"
+        )
     classes = 20 if coarse else batches[0].classes
     beside = _files_beside(files[0])
     names = _class_names(beside, classes)

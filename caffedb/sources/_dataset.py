@@ -42,10 +42,10 @@ from caffedb.sources._base import (
     cannot_be_sent,
 )
 from caffedb.sources._targets import (
-    BLURRED_REMEDY,
     are_binary,
     as_stored,
     as_targets,
+    blur_advice,
     form_of_targets,
     label_record,
     schemas_of,
@@ -253,7 +253,7 @@ class _Dataset(ItemSource):
                 image, label = _fields(item := self.items[position], self.keys)
                 is_the_image = self.schema.kind is MASK
                 if getattr(image if is_the_image else label, "format", None) == "JPEG":
-                    raise DataError(f"its mask is a JPEG, which blurs it; {BLURRED_REMEDY}")
+                    raise DataError(f"its mask is a JPEG, which blurs it; {blur_advice()}")
                 if isinstance(label, Image.Image) and has_white_as_zero(label):
                     raise DataError(
                         "its mask is black and white, and its palette gives white the number 0; "

@@ -21,7 +21,7 @@ from caffedb._labels.text import Line, lines_in
 from caffedb._labels.words import splits_in
 from caffedb._util.files import StrPath, refuse_impostor
 from caffedb._util.options import check_whole
-from caffedb._util.wording import located, shape_text
+from caffedb._util.wording import located, option, shape_text
 from caffedb.errors import DataError, NotFoundError
 from caffedb.sources._array_source import ArraySource
 from caffedb.sources._base import Source, block_size_for, fingerprint_of, schema_of_images
@@ -61,8 +61,9 @@ def mnist(
     if labels is not None or numbers is None:
         if labels is None and lines:
             raise DataError(
-                f"{file.path} has pixels but no column of labels, as a competition's test set "
-                "has; give them with --labels, which also takes Kaggle's sample_submission.csv"
+                f"{file.path} has pixels but no column of labels, as a competition's test set has; "
+                f"give them with {option('labels')}, which also takes Kaggle's "
+                "sample_submission.csv"
             )
         labels_file = _find_labels(file) if labels is None else alone(Path(labels))
         numbers = _read_labels(labels_file)
@@ -111,7 +112,9 @@ def _find_labels(file: File) -> File:
         for labels in _named(around, _LABELS):
             if (labels.folder, labels.dataset) == (images.folder, images.dataset):
                 return labels.file
-    raise NotFoundError(f"{file.path}: found no labels file beside it; name one with --labels")
+    raise NotFoundError(
+        f"{file.path}: found no labels file beside it; name one with {option('labels')}"
+    )
 
 
 def _idx_images(file: File) -> Array:

@@ -7,7 +7,7 @@ from pathlib import Path
 from caffedb._files.archive import alone, open_dataset
 from caffedb._files.base import File
 from caffedb._util.options import check_choice
-from caffedb._util.wording import quoted, some_of
+from caffedb._util.wording import option, quoted, some_of
 from caffedb.errors import DataError, NotFoundError, UsageError
 
 _FOLDER_DEPTH, _ARCHIVE_DEPTH = 3, 100
@@ -47,9 +47,11 @@ def files_of_split(
     if not found:
         held = some_of([quoted(file.path.name) for file in files]) or "no files"
         remedy = "unpack any archive among them, or for image files use `caffedb build images`"
+        if other:
+            remedy = f"use {option('split', other)}"
         raise (NotFoundError if parts or src.is_dir() else DataError)(
             f"{src} has no {split or 'train'} images, which are in files such as {example}, but "
-            f"holds {held}; {f'use --split {other}' if other else remedy}"
+            f"holds {held}; {remedy}"
         )
     found = [part for part in found if part.folder == src] or found
     datasets = {(part.folder, part.dataset): part.file.path for part in reversed(found)}

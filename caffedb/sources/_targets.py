@@ -20,15 +20,10 @@ from caffedb._schema import VECTOR, Schema, Target, infer_kind
 from caffedb._schema.classes import Names
 from caffedb._schema.mask import SAMPLED
 from caffedb._schema.vector import sureness
-from caffedb._util.wording import shape_text
+from caffedb._util.wording import option, shape_text
 from caffedb.datum import form_of_array, parse_datum
 from caffedb.errors import DataError
 from caffedb.proto.datum_pb2 import Datum
-
-BLURRED_REMEDY = (
-    "threshold the masks, or give --target-kind image if they are pictures, or --no-binary-masks "
-    "if they are class numbers"
-)
 
 
 def as_targets(labels: Array, size: Shape, layout: str | None, kind: Target | None) -> Array:
@@ -80,7 +75,7 @@ def are_binary(blocks: Iterable[Array], names: Names | None) -> bool:
             if _is_soft(block[row, 0], names):
                 raise DataError(
                     f"mask {first + row} has soft edges, whose grays would be classes; "
-                    + BLURRED_REMEDY
+                    + blur_advice()
                 )
             if (sampled := sampled + 1) == SAMPLED:
                 return False
@@ -108,7 +103,7 @@ def as_stored(targets: Array, kind: Target, *, is_binary: bool) -> Array:
         raise DataError(
             f"a mask holds the value {targets[changed][0]}, but class numbers are from 0 to "
             f"{IGNORED}, where {IGNORED} means ignore; renumber them, or if they are pictures, "
-            "such as depth maps, give --target-kind image"
+            f"such as depth maps, give {option('target_kind', 'image')}"
         )
     if is_binary:
         narrow[targets == 255] = 1
@@ -139,7 +134,9 @@ def schemas_of(
     """
     if targets is None:
         if kind and kind.has_coordinates and plain.is_labelled:
-            raise DataError(f"its labels are no {kind.plural}; name those with --labels-key")
+            raise DataError(
+                f"its labels are no {kind.plural}; name those with {option('labels_key')}"
+            )
         if kind is None or (kind is VECTOR and plain.is_labelled):
             return plain, schema_of_labels(plain)
         return plain.as_kind(kind, form_of_array(images)), schema_of_labels(plain)
@@ -169,3 +166,10 @@ def label_record(image: bytes) -> bytes:
             f"float32, which the label database stores, cannot hold the label {label}; scale it"
         )
     return Datum(channels=1, height=1, width=1, label=label, float_data=[label]).SerializeToString()
+
+
+def blur_advice() -> str:
+    return (
+        f"threshold the masks, or give {option('target_kind', 'image')} if they are pictures, or "
+        f"{option('binary_masks', False)} if they are class numbers"
+    )

@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl
 
 from caffedb._tools.browse.answers import Answers
 from caffedb._tools.browse.survey import Pending
-from caffedb._util.wording import printable
+from caffedb._util.wording import option, printable
 from caffedb.errors import Error, StorageError, UsageError
 
 _LOOPBACK = "127.0.0.1"
@@ -46,7 +46,8 @@ class Server(ThreadingTCPServer):
             super().__init__((_LOOPBACK, port), _Handler)
         except OSError as error:
             raise StorageError(
-                f"cannot listen on port {port} ({error.strerror}); give another --port, or none"
+                f"cannot listen on port {port} ({error.strerror}); give another {option('port')}, "
+                "or none"
             ) from None
         # A cookie would go to every port of this machine, and not into a notebook's frame.
         self.url = f"http://{_LOOPBACK}:{self.server_address[1]}/{self.token}/"

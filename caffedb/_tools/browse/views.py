@@ -14,7 +14,7 @@ from caffedb._tools.browse.marks import Marks
 from caffedb._tools.browse.survey import Pairs, Survey
 from caffedb._tools.gallery import Gallery
 from caffedb._util.options import MAX_SEED, check_whole
-from caffedb._util.wording import quoted, unescaped
+from caffedb._util.wording import option, quoted, unescaped
 from caffedb.errors import UsageError
 
 Query = Mapping[str, str]
@@ -86,7 +86,7 @@ class Views:
 
     def _column(self, name: str) -> Column:
         if name not in self._columns:
-            raise UsageError(f"there is no column {quoted(name)}; give it with --columns")
+            raise UsageError(f"there is no column {quoted(name)}; give it with {option('columns')}")
         return self._columns[name]
 
     def _with_name(self, text: str) -> Array:

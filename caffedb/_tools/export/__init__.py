@@ -27,7 +27,7 @@ from caffedb._util.staging import (
     real_path,
     staged,
 )
-from caffedb._util.wording import warn
+from caffedb._util.wording import option, warn
 from caffedb.errors import DataError, UsageError
 from caffedb.reader import Database, mean_file_in, whole_dataset_of
 
@@ -163,7 +163,7 @@ def _format_of(out: Path, by_class: bool) -> _Write:
     if suffix not in _FILE_FORMATS:
         return write_by_class if by_class else write_folder
     if by_class:
-        raise UsageError(f"{out}: --by-class (by_class=) makes a folder, not a {suffix} file")
+        raise UsageError(f"{out}: {option('by_class', True)} makes a folder, not a {suffix} file")
     if suffix == ".parquet":
         require("pyarrow.parquet")  # Say so before the records are scanned.
     return _FILE_FORMATS[suffix]
@@ -172,15 +172,15 @@ def _format_of(out: Path, by_class: bool) -> _Write:
 def _check_has_room(data: Dataset, write: _Write, *, has_boxes: bool) -> None:
     has_targets = data.targets is not None and not only_repeat_labels(data)
     if has_boxes and has_targets:
-        raise UsageError("an export holds either boxes or targets; leave out --targets")
+        raise UsageError(f"an export holds either boxes or targets; leave out {option('targets')}")
     holders = [write_folder, write_parquet, *[write_tar] * has_targets]
     if (has_boxes or has_targets) and write not in holders:
         suffix = {own: f"a {suffix} file" for suffix, own in _FILE_FORMATS.items()}
         what = "boxes" if has_boxes else "targets"
         raise UsageError(
-            f"{suffix.get(write, 'a folder by class')} holds no {what}, "
-            f"which {data.name} has; export to a .parquet {'or .tar ' * has_targets}file or a "
-            "plain folder, or leave them out with --no-targets (no_targets=True)"
+            f"{suffix.get(write, 'a folder by class')} holds no {what}, which {data.name} has; "
+            f"export to a .parquet {'or .tar ' * has_targets}file or a plain folder, or leave them "
+            f"out with {option('no_targets', True)}"
         )
 
 
@@ -197,5 +197,5 @@ def _give_warnings(data: Dataset) -> None:
         warn(
             f"{data.name} holds {kind.plural}, which are exported as images with labels; nothing "
             "there says what they are, or what their names stand for, unless it is given as "
-            "--targets beside its images"
+            f"{option('targets')} beside its images"
         )

@@ -9,7 +9,7 @@ from caffedb._labels.exported import CLASSES_NAME, EXACT_CLASSES_NAME, LIST_NAME
 from caffedb._tools.export.folder import write_listed
 from caffedb._tools.export.images import ImageFile, ImageFiles
 from caffedb._tools.export.job import Export
-from caffedb._util.wording import quoted, some_of, warn
+from caffedb._util.wording import option, quoted, some_of, warn
 from caffedb.errors import DataError
 
 # ImageFolder skips a file with any other ending, without a word.
@@ -33,7 +33,7 @@ def write_by_class(job: Export, folder: Path) -> list[str]:
     if "float32" in job.contents.storage:
         raise DataError(
             f"{job.data.name} has float records, whose values ImageFolder would not keep; export "
-            "to a .npz file, or without --by-class"
+            f"to a .npz file, or without {option('by_class', True)}"
         )
     files, folders, taken = ImageFiles(job, _ENDINGS), _class_folders(job), _Taken()
     _warn_of_changes(job, folders)

@@ -24,7 +24,7 @@ from caffedb._store.records import Records
 from caffedb._store.scan import SCAN_BYTES, Contents, all_labels, labels_and_shapes
 from caffedb._tools.for_caffe import order_warning, troubles_for_caffe
 from caffedb._util.findings import Finding, warning
-from caffedb._util.wording import command, quoted
+from caffedb._util.wording import command, option, quoted
 from caffedb.datum import parse_datum
 from caffedb.errors import DataError, MissingExtraError
 
@@ -133,7 +133,7 @@ class Data:
             if names and theirs and names != theirs:
                 are_columns = names is self.schema.names and not self.schema.target.holds_classes
                 what, remedy = (
-                    ("columns", "build both with the same --label-column options")
+                    ("columns", f"build both with the same {option('label_column')} options")
                     if are_columns
                     else ("class names", f"renumber it with `caffedb copy --classes {other.name}`")
                 )

@@ -8,7 +8,7 @@ from caffedb._schema import BOXES
 from caffedb._schema.classes import UNUSED, Classes
 from caffedb._tools.nets.data import Data
 from caffedb._util.findings import Finding
-from caffedb._util.wording import quoted, some_of
+from caffedb._util.wording import option, quoted, some_of
 from caffedb.errors import DataError, NotFoundError
 
 _COUNTS_CLASSES = ("multibox_loss_param", "detection_output_param", "detection_evaluate_param")
@@ -20,7 +20,9 @@ def check_kind(layer: DataLayer, data: Data) -> None:
     if has_boxes and not layer.is_annotated:
         raise DataError(f"{name} is SSD's, which only the AnnotatedData layer of that fork reads")
     if layer.is_annotated and not has_boxes:
-        raise DataError(f"{name} has no boxes; build it with --boxes, or read it with a Data layer")
+        raise DataError(
+            f"{name} has no boxes; build it with {option('boxes')}, or read it with a Data layer"
+        )
 
 
 def check_detection(net: Net, layer: DataLayer, data: Data) -> Iterator[Finding]:

@@ -9,7 +9,7 @@ from caffedb._format.net import DataLayer, Net
 from caffedb._loading.prototxt import mean_of
 from caffedb._tools.nets.data import Data
 from caffedb._util.findings import Finding
-from caffedb._util.wording import counted, shape_text, some_of
+from caffedb._util.wording import counted, option, shape_text, some_of
 from caffedb.errors import DataError, NotFoundError
 
 _FAR, _NOTICEABLE = 0.5, 0.1  # In standard deviations of the data.
@@ -81,7 +81,7 @@ def _check_depth(layer: DataLayer, data: Data) -> Iterator[Finding]:
         yield Finding(
             f"{data.records.name} has records encoded as {header.bits}-bit {header.format}, on "
             f"which Caffe aborts; add {setting}: true to keep their top 8 bits, or build it with "
-            "--float"
+            f"{option('float', True)}"
         )
 
 
@@ -103,9 +103,9 @@ def remedy_for_mixed(layer: DataLayer, data: Data) -> str:
     shapes = data.decoded_shapes(layer)
     if len({shape[0] for shape in shapes}) > 1:
         if data.contents.raw_kinds:
-            return "build it again, all in colour or with --gray"
+            return f"build it again, all in colour or with {option('gray', True)}"
         return "add force_color: true"
-    remedy = "add a crop_size, or use `caffedb copy` with --height and --width"
+    remedy = "add a crop_size, or use `caffedb copy --height H --width W`"
     if {shape[1:] for shape in shapes} != {shape[1:] for shape in data.shapes}:
         return f"Caffe turns JPEGs by their EXIF when it forces their colours, so {remedy}"
     return remedy

@@ -11,7 +11,7 @@ from caffedb._tools.for_caffe import LACKS_VALUES
 from caffedb._tools.nets.data import Data, Opened
 from caffedb._tools.nets.flow import Blob, Flow
 from caffedb._util.findings import Finding, not_checked
-from caffedb._util.wording import counted, quoted, shape_text, some_of
+from caffedb._util.wording import counted, option, quoted, shape_text, some_of
 from caffedb.proto.net_pb2 import LayerParameter
 
 _TAKE_CLASSES = ("softmaxwithloss", "accuracy")
@@ -77,7 +77,7 @@ def _shape_fault(loss: LayerParameter, scores: Blob, labels: Blob) -> str | None
         if not scores.shape[2:]:
             remedy = "give it one class number, or use EuclideanLoss or SigmoidCrossEntropyLoss"
         elif len(labels.shape) == 4 and labels.shape[1] > 1 and labels.shape[2:] != (1, 1):
-            remedy = "a mask needs one channel of class numbers, as --masks builds it"
+            remedy = f"a mask needs one channel of class numbers, as {option('masks')} builds it"
     elif type_of(loss) in _TAKE_NUMBERS:
         needed, remedy = scores.per_record, "make num_output and the labels agree"
     else:

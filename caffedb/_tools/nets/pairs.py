@@ -7,7 +7,7 @@ from caffedb._store.pairing import estrangement, first_difference
 from caffedb._tools.nets.data import Opened
 from caffedb._tools.nets.flow import Flow, is_stacking, joins_records
 from caffedb._util.findings import Finding
-from caffedb._util.wording import quoted
+from caffedb._util.wording import option, quoted
 
 Pair = tuple[DataLayer, DataLayer]
 
@@ -57,7 +57,8 @@ def _check_step(
     if fault := first_difference(*records):
         yield Finding(
             f"{proviso}it is not aligned with layer {name}, so Caffe would pair records that do "
-            f"not belong together: {fault}; build both with --labels-out, or use `copy --only`",
+            f"not belong together: {fault}; build both with {option('labels_out')}, or use `copy "
+            "--only`",
             is_error=is_sure,
         )
         return

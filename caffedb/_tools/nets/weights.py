@@ -10,7 +10,7 @@ from caffedb._tools.nets.data import Opened
 from caffedb._tools.nets.flow import Flow, follow
 from caffedb._tools.nets.layer import remedy_for_mixed, served_shapes
 from caffedb._util.findings import Finding, not_checked
-from caffedb._util.wording import counted, quoted, shape_text
+from caffedb._util.wording import counted, option, quoted, shape_text
 
 _MOST_SHAPES = 16
 
@@ -96,7 +96,7 @@ def check_phases(training: Opened, trained: Flow, test: Opened, tested: Flow) ->
         if own.clashes_with(other):
             remedy = "give both phases the same size of record, or the same crop_size"
             if shapes[0][0] != taught[0][0]:
-                remedy = "build both databases in colour, or both with --gray"
+                remedy = f"build both databases in colour, or both with {option('gray', True)}"
             elif shapes == taught:
                 remedy = "make the layers before it the same in both phases"
             return Finding(

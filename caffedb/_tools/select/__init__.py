@@ -17,7 +17,7 @@ from caffedb._store.scan import SCAN_BYTES, all_labels
 from caffedb._tools.select.named import named_in
 from caffedb._tools.select.relabel import NO_LABEL, new_labels
 from caffedb._util.files import StrPath
-from caffedb._util.wording import counted, located, quoted, some_of, warn
+from caffedb._util.wording import counted, located, option, quoted, some_of, warn
 from caffedb.errors import DataError
 
 Labels = str | int | Iterable[str | int]
@@ -42,9 +42,9 @@ def select(
     if labels:
         is_chosen &= _with_labels(data, labels, classes)
     if only is not None:
-        is_chosen &= named_in(data, Path(only), "--only", list_encoding)
+        is_chosen &= named_in(data, Path(only), "only", list_encoding)
     if without is not None:
-        is_chosen &= ~named_in(data, Path(without), "--without", list_encoding)
+        is_chosen &= ~named_in(data, Path(without), "without", list_encoding)
     return _not_empty(data, np.flatnonzero(is_chosen))
 
 
@@ -85,7 +85,7 @@ def chosen_for_copy(
         raise DataError(
             f"{data.name} has no labels, and {relabel} gives none to "
             f"{counted(len(left), 'record')}, such as {quoted(data.records.key(left[0]))}; give "
-            "each a label, or leave those out with --only"
+            f"each a label, or leave those out with {option('only')}"
         )
     return data, labels
 

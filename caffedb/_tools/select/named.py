@@ -17,7 +17,7 @@ from caffedb._loading.digests import check_comparable, digests_of
 from caffedb._store.directory import is_database
 from caffedb._store.pairing import estrangement, misalignment
 from caffedb._store.scan import scan
-from caffedb._util.wording import counted, escaped, located, quoted, some_of, unescaped
+from caffedb._util.wording import counted, escaped, located, option, quoted, some_of, unescaped
 from caffedb.errors import DataError, NotFoundError
 from caffedb.reader import dataset_of
 
@@ -84,38 +84,40 @@ def _spellings(name: str) -> Iterator[bytes]:
         yield text.encode(errors="surrogateescape")
 
 
-def named_in(data: Dataset, names: Path, option: str, encoding: str | None) -> Array:
+def named_in(data: Dataset, names: Path, keyword: str, encoding: str | None) -> Array:
     """A mask of the records."""
     is_named = np.zeros(len(data), bool)
     if is_database(names):
-        is_named[_in_database(data, dataset_of(names), option)] = True
+        is_named[_in_database(data, dataset_of(names), keyword)] = True
     else:
-        is_named[_in_text(data, names, option, encoding)] = True
-    if option == "--only" and not is_named.any():
-        raise DataError(f"{names}: there are no names in it, so --only would keep no record")
+        is_named[_in_text(data, names, keyword, encoding)] = True
+    if keyword == "only" and not is_named.any():
+        raise DataError(
+            f"{names}: there are no names in it, so {option('only')} would keep no record"
+        )
     return is_named
 
 
-def _in_database(data: Dataset, other: Dataset, option: str) -> list[int]:
+def _in_database(data: Dataset, other: Dataset, keyword: str) -> list[int]:
     """Images are told by their pixels. Targets go by their images, or without those by names."""
-    if option == "--without":
+    if keyword == "without":
         data, other = _images_of(data), _images_of(other)
     theirs = list(_keys_and_names(other))
     has_numbers = any(_ONLY_A_PLACE.fullmatch(name) for _, name in theirs)
     are_images = not any(each.schema.target.has_own_database for each in (data, other))
     may_be_targets = not data.schema.kind and data.part.form() != other.part.form()
-    if are_images and (option == "--without" or (has_numbers and not may_be_targets)):
-        return _by_pixels(data, other, option)
+    if are_images and (keyword == "without" or (has_numbers and not may_be_targets)):
+        return _by_pixels(data, other, keyword)
     if has_numbers and (fault := estrangement(other.records, data.records, may_grow=True)):
         raise DataError(fault)
     index = KeyIndex(data)
     # Whole keys, while all still fit, tell apart two records that were made of one file.
-    are_intact = option == "--only" and all(index.with_part(_KEY, key) for key, _ in theirs)
+    are_intact = keyword == "only" and all(index.with_part(_KEY, key) for key, _ in theirs)
     names = dict.fromkeys(key if are_intact else name or key for key, name in theirs)
     with located(other.name):
         found = {name: index.find(name) for name in map(escaped, names)}
         missing = [quoted(name) for name, positions in found.items() if not positions]
-        _check_found(data, missing, len(found), option, "give a file of those that are meant")
+        _check_found(data, missing, len(found), keyword, "give a file of those that are meant")
     return [position for positions in found.values() for position in positions]
 
 
@@ -128,26 +130,27 @@ def _images_of(data: Dataset) -> Dataset:
     return data
 
 
-def _by_pixels(data: Dataset, other: Dataset, option: str) -> list[int]:
+def _by_pixels(data: Dataset, other: Dataset, keyword: str) -> list[int]:
     check_comparable(data, other)
     ours, theirs = digests_of(data), digests_of(other)
     found: list[int] = np.flatnonzero(ours.twins(theirs) >= 0).tolist()
     missing = np.flatnonzero(theirs.twins(ours) < 0)
-    if len(missing) and option == "--only":
+    if len(missing) and keyword == "only":
         raise DataError(
-            f"--only finds no image in {data.name} like {counted(len(missing), 'record')} of "
-            f"{other.name}, such as {quoted(other.records.key(missing[0]))}; to go by keys, give "
-            "it a file of those that `caffedb ls` shows"
+            f"{option('only')} finds no image in {data.name} like "
+            f"{counted(len(missing), 'record')} of {other.name}, such as "
+            f"{quoted(other.records.key(missing[0]))}; to go by keys, give it a file of those that "
+            "`caffedb ls` shows"
         )
     if not found:
         raise DataError(
-            f"no record of {data.name} has the pixels of one in {other.name}, so {option} would do "
-            "nothing; if they were resized apart, give it a list of their file names"
+            f"no record of {data.name} has the pixels of one in {other.name}, so {option(keyword)} "
+            "would do nothing; if they were resized apart, give it a list of their file names"
         )
     return found
 
 
-def _in_text(data: Dataset, path: Path, option: str, encoding: str | None) -> list[int]:
+def _in_text(data: Dataset, path: Path, keyword: str, encoding: str | None) -> list[int]:
     index, found, missing = KeyIndex(data), dict[str, list[int]](), list[str]()
     labels, digests = dict[int, int](), dict[int, int]()
     for number, line in read_lines(path, encoding):
@@ -168,17 +171,18 @@ def _in_text(data: Dataset, path: Path, option: str, encoding: str | None) -> li
         elif of_duplicates:
             digests |= dict.fromkeys(positions, int(of_duplicates["digest"], 16))
     with located(path):
-        _check_found(data, missing, len(found), option, "write one on each line, or remove them")
+        _check_found(data, missing, len(found), keyword, "write one on each line, or remove them")
         if not data.schema.target.has_own_database:  # Such lines are about its images.
             _check_lines(data, labels, digests)
     return [position for positions in found.values() for position in positions]
 
 
-def _check_found(data: Dataset, missing: list[str], count: int, option: str, remedy: str) -> None:
+def _check_found(data: Dataset, missing: list[str], count: int, keyword: str, remedy: str) -> None:
     if missing:
         raise DataError(
-            f"{len(missing):,} of the {count:,} names for {option} match no key or file name in "
-            f"{data.name} ({some_of(missing, 3)}); {remedy}, and see the keys with `caffedb ls`"
+            f"{len(missing):,} of the {count:,} names for {option(keyword)} match no key or file "
+            f"name in {data.name} ({some_of(missing, 3)}); {remedy}, and see the keys with "
+            "`caffedb ls`"
         )
 
 

@@ -23,7 +23,7 @@ from caffedb._schema.classes import Classes
 from caffedb._schema.label import REPEATED_LABEL
 from caffedb._schema.renumbering import Renames, renamed
 from caffedb._store.scan import all_labels
-from caffedb._util.wording import command, located, some_of, warn
+from caffedb._util.wording import located, option, some_of, warn
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._database.source import Edits
 
@@ -58,8 +58,8 @@ def class_edits(
     if (pads or renames_targets) and not is_stated and is_black_and_white(data.holder):
         raise DataError(
             f"the masks of {data.holder.name} hold only 0 and 255, and 255 means ignore; make it a "
-            f"class with --rename {command(f'255={names[1] if names[1:] else 1}')}, or keep that "
-            "meaning with --rename 255=255"
+            f"class with {option('rename', {255: names[1] if names[1:] else 1})}, or keep that "
+            f"meaning with {option('rename', {255: 255})}"
         )
     return edits
 
@@ -113,8 +113,9 @@ def _of_labels(data: Dataset, edits: Edits, classes: Classes | None, rename: Ren
     if data.kind.is_picture and used == [0] and not schema.names_of_labels:
         raise DataError(
             f"{data.holder.name} holds images, whose values are no classes, and {data.name} has no "
-            "labels for --classes or --rename to change; only masks of one byte for each pixel "
-            "have classes, so export the pair to a folder and build it with --masks"
+            f"labels for {option('classes')} or {option('rename')} to change; only masks of one "
+            "byte for each pixel have classes, so export the pair to a folder and build it with "
+            f"{option('masks')}"
         )
     kind = REPEATED_LABEL if holds_only_labels(data) else CLASS
     with located(data.name):
@@ -122,7 +123,9 @@ def _of_labels(data: Dataset, edits: Edits, classes: Classes | None, rename: Ren
         renumbering.check(used)
     old = Classes(schema.names_of_labels or (classes.names if classes else ()))
     if used and (numbers := {*map(old.label_of, rename)} - {*used, *range(len(old.names))}):
-        warn(f"{data.name} has no label {some_of(sorted(numbers))} for --rename to change")
+        warn(
+            f"{data.name} has no label {some_of(sorted(numbers))} for {option('rename')} to change"
+        )
     if holds_only_labels(data):
         schema = replace(schema, kind=VECTOR, names=None, label_names=names)
     elif schema.target.has_own_database:

@@ -16,7 +16,7 @@ from caffedb._image.header import format_of, pending_turn
 from caffedb._image.jpeg import is_sideways
 from caffedb._schema import Schema, Target, boxes
 from caffedb._store.scan import SCAN_BYTES
-from caffedb._util.wording import shape_text
+from caffedb._util.wording import option, shape_text
 from caffedb.datum import datum_to_array, form_of, is_annotated, kind_of, parse_boxes, parse_datum
 from caffedb.errors import DataError, UsageError
 from caffedb.proto.annotated_datum_pb2 import AnnotatedDatum
@@ -58,11 +58,13 @@ class Conversion:
         old = format_of(datum.data) if datum.encoded else None
         new = ENCODINGS[self.encode] if self.encode else old
         if not old and new and form.is_float:
-            raise DataError("it holds floats, which --encode would cut to bytes; leave that out")
+            raise DataError(
+                f"it holds floats, which {option('encode')} would cut to bytes; leave that out"
+            )
         if not old and channels not in (1, 3) and (new or options.gray or options.channel_order):
             raise DataError(
-                f"it has {channels} channels, but --gray, --channel-order and image files need 1 "
-                "or 3; give only a size"
+                f"it has {channels} channels, but {option('gray', True)}, "
+                f"{option('channel_order')} and image files need 1 or 3; give only a size"
             )
 
         turn = pending_turn(datum.data) if old and self.sets_upright else 1
@@ -78,13 +80,15 @@ class Conversion:
             return record, Converted(None, form.shape, stored, 1, {})
 
         if new and self.order == "rgb":
-            raise DataError("encoded records decode to BGR, so the order rgb needs --encode raw")
+            raise DataError(
+                f"encoded records decode to BGR, so the order rgb needs {option('encode', 'raw')}"
+            )
         if new == "JPEG" and self.kind.is_picture and not self.encode:
             new = "PNG"
         keeps_values = self.kind.is_picture and not options.bits
         if keeps_values and new == "JPEG" and form.is_float:
             raise DataError(
-                "it has more than 8 bits, which JPEG would cut; use png, or give --bits"
+                f"it has more than 8 bits, which JPEG would cut; use png, or give {option('bits')}"
             )
         makes_bytes = new and self.encode and not keeps_values
         storage = Storage(self.channels, self.order, new, np.uint8 if makes_bytes else None)
@@ -139,10 +143,10 @@ class Following:
         kind, expected = self.schema.target, fit.size[::-1] if is_sideways(fit.turn) else fit.size
         if kind.multiple(size, expected):
             return
-        remedy = "copy each half by itself, the images with --no-targets"
+        remedy = f"copy each half by itself, the images with {option('no_targets', True)}"
         if is_sideways(image.turn) and kind.multiple(size, expected[::-1]):
             drawn_on = "stored" if self.is_drawn_upright else "upright"
-            remedy = f"the image has an EXIF rotation, so give --drawn-on {drawn_on}"
+            remedy = f"the image has an EXIF rotation, so give {option('drawn_on', drawn_on)}"
         raise DataError(
             f"the target is {shape_text(size)}, but its image is {shape_text(expected)}, so they "
             f"cannot be moved alike; {remedy}"
@@ -175,14 +179,17 @@ def _check_applies(data: Dataset, options: ImageOptions, encode: str | None) -> 
     if kind.has_own_database and not kind.is_picture:
         raise UsageError(
             f"{data.name} holds {kind.plural}, which have no size, colours or encoding to change; "
-            "give it as --targets beside its images"
+            f"give it as {option('targets')} beside its images"
         )
     if kind.is_picture and kind.holds_classes and encode == "jpg":
         raise UsageError(f"{data.name} holds {kind.plural}, whose numbers JPEG would blur; use png")
     if options.quality and not encode and not data.records.is_encoded:
-        raise UsageError("--quality is for JPEG, so it needs --encode jpg")
+        raise UsageError(f"{option('quality')} is for JPEG, so it needs {option('encode', 'jpg')}")
     if options.bits and not ENCODINGS.get(encode or ""):
-        raise UsageError("--bits is for files that become bytes, so it needs --encode jpg or png")
+        raise UsageError(
+            f"{option('bits')} is for files that become bytes, so it needs "
+            f"{option('encode', 'jpg')} or png"
+        )
     if options.resizes or encode == "jpg":
         check_kind_is_known(data)
 

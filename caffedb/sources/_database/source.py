@@ -17,7 +17,7 @@ from caffedb._store.lineage import Lineage
 from caffedb._store.pairing import key_digest
 from caffedb._store.scan import scan
 from caffedb._util.digest import digest_of
-from caffedb._util.wording import placed
+from caffedb._util.wording import option, placed
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._base import BLOCK_BYTES, Block, Positions, Skipped, Source
 from caffedb.sources._database.conversion import Conversion, Following
@@ -103,7 +103,7 @@ class DatabaseSource(Source):
         if data.targets:
             self.unfit = UsageError(
                 f"{data.name} has its targets in {data.targets.name}; say where they go with "
-                "--labels-out, or leave them behind with --no-targets (no_targets=True)"
+                f"{option('labels_out')}, or leave them behind with {option('no_targets', True)}"
             )
 
     def place(self, position: int) -> str:

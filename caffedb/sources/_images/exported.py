@@ -24,7 +24,7 @@ from caffedb._labels.exported import (
 from caffedb._labels.listing import LabelOptions, Listing
 from caffedb._schema.mask import sampled
 from caffedb._util.digest import digest_of
-from caffedb._util.wording import command, located
+from caffedb._util.wording import command, located, option
 from caffedb.errors import UsageError
 from caffedb.sources._images.targets import Rows, Targets
 
@@ -45,16 +45,18 @@ def exported_targets(images: Listing, labels: LabelOptions, pixels: ImageOptions
         return None
     if labels.classes and not exported.images_have_classes:
         raise UsageError(
-            f"{root.name} is an exported pair whose images have no class names; build it "
-            "without --classes, and give that to `caffedb copy --targets` afterwards"
+            f"{root.name} is an exported pair whose images have no class names; build it without "
+            f"{option('classes')}, and give that to `caffedb copy --targets` afterwards"
         )
     unfit = UsageError(
-        f"{root.name} is an exported pair; give --labels-out DB for its targets, "
-        "or leave them out with --no-targets"
+        f"{root.name} is an exported pair; give {option('labels_out', 'DB')} for its targets, or "
+        f"leave them out with {option('no_targets', True)}"
     )
     schema, kind = exported.schema, labels.kind or exported.schema.target
     if kind is not schema.target and (kind.is_picture or schema.target.is_picture):
-        raise UsageError(f"{root.name} has {schema.target.plural}; leave out --target-kind")
+        raise UsageError(
+            f"{root.name} has {schema.target.plural}; leave out {option('target_kind')}"
+        )
     if kind.is_picture:
         files = files_of(root, images.relative_paths(), exported.field)
         return Targets(schema, partial(_picture, exported, pixels), unfit, files)

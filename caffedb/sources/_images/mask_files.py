@@ -16,7 +16,7 @@ from caffedb._labels.matching import find_all
 from caffedb._labels.table import find_form
 from caffedb._labels.text import check_decoded, read_lines
 from caffedb._schema.classes import Classes
-from caffedb._util.wording import is_number, located, quoted, some_of
+from caffedb._util.wording import is_number, located, option, quoted, some_of
 from caffedb.errors import DataError
 
 # In a row of colours, a zero byte stands between the cells.
@@ -86,7 +86,7 @@ class MaskFolder:
         if (stem := _without(path, self.image_suffix)) is None:
             raise DataError(
                 f"{images.place(position)}: its name does not end in {quoted(self.image_suffix)}; "
-                "correct --image-suffix"
+                f"correct {option('image_suffix')}"
             )
         return stem + self.mask_suffix
 

@@ -14,7 +14,6 @@ from caffedb._format.arrays import NPY_MAGIC, Array, Shape
 from caffedb._image.convert import ImageOptions
 from caffedb._image.header import read_header
 from caffedb._image.mask import (
-    AS_PICTURES,
     IGNORED,
     Colour,
     Mask,
@@ -22,6 +21,7 @@ from caffedb._image.mask import (
     from_colours,
     from_image,
     from_npy,
+    picture_advice,
 )
 from caffedb._labels.layouts import training_paths
 from caffedb._labels.listing import LabelOptions, Listing
@@ -30,14 +30,13 @@ from caffedb._schema.classes import UNUSED, Classes, Names
 from caffedb._schema.mask import SAMPLED, spread
 from caffedb._util.digest import digest_of
 from caffedb._util.files import StrPath
-from caffedb._util.wording import located, placed, quoted, some_of
+from caffedb._util.wording import located, option, placed, quoted, some_of
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._images.mask_files import MaskFolder, read_colours, without_ignore
-from caffedb.sources._images.targets import SKIP_REMEDY, Targets, fit_of, lacks_labels_out
+from caffedb.sources._images.targets import Targets, fit_of, lacks_labels_out, skip_advice
 
 _LARGE = 1 << 24
 """A mask with more pixels is decoded only once its image is known to have as many."""
-_EITHER = "give --binary-masks if white is the object, or --no-binary-masks if 255 means ignore"
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,10 @@ def open_masks(
     pixels: ImageOptions,
 ) -> Targets:
     if options.is_binary and options.colours is not None:
-        raise UsageError("--binary-masks and --mask-colors both say what a mask means; choose one")
+        raise UsageError(
+            f"{option('binary_masks', True)} and {option('mask_colors')} both say what a mask "
+            "means; choose one"
+        )
     colours = read_colours(Path(options.colours), labels.encoding) if options.colours else {}
     names, numbers = _numbered(colours, _classes_of_masks(images, labels, colours))
     reader = _MaskReader(options, pixels, names, numbers)
@@ -67,7 +69,7 @@ def open_masks(
         if reader.form == "white" and others:
             raise DataError(
                 f"the masks in {files.root.name} hold only 0 and 255, but {others[0]} of the "
-                f"training set holds classes; {_EITHER}"
+                f"training set holds classes; {_binary_advice()}"
             )
     inputs = [files.root.name, *files.root.files, *([str(options.colours)] if colours else [])]
     digest = digest_of((options.is_binary, options.drawn_on, reader.form, numbers))
@@ -86,8 +88,8 @@ def _classes_of_masks(
         if not is_stated and not np.any(images.labels):
             raise UsageError(
                 f"{images.list_file}: its labels are all 0, as they are where a list only has to "
-                "have some; give --no-labels if --classes names the values of the masks, or "
-                "--label-column if it names these labels"
+                f"have some; give {option('no_labels', True)} if {option('classes')} names the "
+                f"values of the masks, or {option('label_column')} if it names these labels"
             )
         return None
     return without_ignore(classes)
@@ -101,14 +103,14 @@ def _numbered(
         names = tuple(colours.values())
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise DataError(
-                f"--mask-colors has {quoted(twice)} twice; rename one, or give --classes, with "
-                "which several colours may share a class"
+                f"{option('mask_colors')} has {quoted(twice)} twice; rename one, or give "
+                f"{option('classes')}, with which several colours may share a class"
             )
         return names or None, {colour: number for number, colour in enumerate(colours)}
-    with located("--mask-colors"):
+    with located(option("mask_colors")):
         numbers = {colour: classes.only_label_of(name) for colour, name in colours.items()}
     if max(numbers.values(), default=0) >= IGNORED:
-        raise DataError(f"a mask has room for {IGNORED} classes, and --classes has more")
+        raise DataError(f"a mask has room for {IGNORED} classes, and {option('classes')} has more")
     return classes.names, numbers
 
 
@@ -129,7 +131,7 @@ class _MaskReader:
         if self.form in ("white", "ones") and not _fits(mask, self.form):
             raise UsageError(
                 f"it holds {some_of(sorted(mask.values))}, but the masks that were sampled hold "
-                f"only 0 and {255 if self.form == 'white' else 1}; {_EITHER}"
+                f"only 0 and {255 if self.form == 'white' else 1}; {_binary_advice()}"
             )
         is_binary = self.options.is_binary or self.form == "white"
         numbers = mask.binary() if is_binary else mask.numbers
@@ -153,20 +155,21 @@ class _MaskReader:
         if mask.is_lossy and not self.options.is_binary:
             raise DataError(
                 "it is compressed with losses, as a JPEG is, which changes class numbers; use PNG "
-                f"masks, or give --binary-masks if they are black and white, or {AS_PICTURES}"
+                f"masks, or give {option('binary_masks', True)} if they are black and white, or "
+                f"{picture_advice()}"
             )
         is_named = self.names and mask.last_class < len(self.names)
         is_in_doubt = self.options.is_binary is None and not is_named
         if is_in_doubt and mask.has_soft_edges:
             raise DataError(
-                "it has soft edges or thin classes beside its white; give --binary-masks if its "
-                "grays are to be black or white, or --no-binary-masks if they are class numbers, "
-                f"or {AS_PICTURES}"
+                "it has soft edges or thin classes beside its white; give "
+                f"{option('binary_masks', True)} if its grays are to be black or white, or "
+                f"{option('binary_masks', False)} if they are class numbers, or {picture_advice()}"
             )
         if is_in_doubt and mask.is_a_picture:
             raise DataError(
-                f"its {len(mask.values)} grays pass into each other; {AS_PICTURES}, and if they "
-                "are class numbers, --no-binary-masks"
+                f"its {len(mask.values)} grays pass into each other; {picture_advice()}, and if "
+                f"they are class numbers, {option('binary_masks', False)}"
             )
         if self.options.is_binary is not False:
             self._check_palette(mask.as_shown if self.options.is_binary else mask)
@@ -183,8 +186,9 @@ class _MaskReader:
             if colours[index] != colour and (index in mask.values or colour in used):
                 raise UsageError(
                     f"an earlier mask gives the colour {some_of(colour)} the number {index}, and "
-                    "this one does not; give --mask-colors to go by the colours, --binary-masks "
-                    "if they are black and white, or --no-binary-masks to go by the numbers"
+                    f"this one does not; give {option('mask_colors')} to go by the colours, "
+                    f"{option('binary_masks', True)} if they are black and white, or "
+                    f"{option('binary_masks', False)} to go by the numbers"
                 )
 
 
@@ -214,11 +218,12 @@ def _form_of(images: Listing, files: Listing, reader: _MaskReader, skip_bad: boo
     if inverted and not (ones or whites):
         raise DataError(
             f"{inverted} is black and white, but its palette gives black the number 1; give "
-            "--binary-masks if white is the object, or --no-binary-masks if black is"
+            f"{option('binary_masks', True)} if white is the object, or "
+            f"{option('binary_masks', False)} if black is"
         )
     if whites and (ones or len(reader.names or ()) > 2):
-        doubt = f"{ones} holds 0 and 1" if ones else "--classes has more than two names"
-        raise DataError(f"{whites} is black and white, but {doubt}; {_EITHER}")
+        doubt = f"{ones} holds 0 and 1" if ones else f"{option('classes')} has more than two names"
+        raise DataError(f"{whites} is black and white, but {doubt}; {_binary_advice()}")
     return "white" if whites else "ones"
 
 
@@ -255,14 +260,21 @@ def _sound_masks(
             raise placed(place, error) from None
         except DataError as error:
             if not skip_bad:
-                raise DataError(f"{place}: {error}; {SKIP_REMEDY}") from None
+                raise DataError(f"{place}: {error}; {skip_advice()}") from None
 
 
 def _check_named(values: set[int], names: Names) -> None:
     for value in sorted(values - {IGNORED}, reverse=True):
         if value >= len(names) or names[value] == UNUSED:
             raise DataError(
-                f"it holds the value {value}, which --classes does not name; name every value from "
-                "the background's 0 on, or say what the masks show with --binary-masks or "
-                "--mask-colors"
+                f"it holds the value {value}, which {option('classes')} does not name; name every "
+                "value from the background's 0 on, or say what the masks show with "
+                f"{option('binary_masks', True)} or {option('mask_colors')}"
             )
+
+
+def _binary_advice() -> str:
+    return (
+        f"give {option('binary_masks', True)} if white is the object, or "
+        f"{option('binary_masks', False)} if 255 means ignore"
+    )

@@ -18,7 +18,7 @@ from caffedb._labels.classes import give_stated_classes, name_numbers
 from caffedb._labels.columns import choose_labels
 from caffedb._labels.folders import Keeps, read_folders
 from caffedb._labels.labels import read_labels
-from caffedb._labels.layouts import BY_TRAINING_SET, training_paths
+from caffedb._labels.layouts import by_training_set, training_paths
 from caffedb._labels.listing import LabelOptions, Listing
 from caffedb._labels.lists import list_table, read_list
 from caffedb._labels.matching import file_in
@@ -30,7 +30,7 @@ from caffedb._schema import IMAGE, KINDS, MASK, Target
 from caffedb._store.directory import holds_database
 from caffedb._util.files import StrPath
 from caffedb._util.options import Progress, check_choice
-from caffedb._util.wording import located
+from caffedb._util.wording import located, option
 from caffedb.errors import DataError, NotFoundError, UsageError
 from caffedb.sources._base import Source
 from caffedb.sources._images.boxes import BoxOptions, open_boxes
@@ -77,7 +77,7 @@ def open_images(
     pixels = ImageOptions(**keywords)
     check_choice("target_kind", target_kind, (None, *_LABEL_KINDS))
     if (targets is not None and masks is not None) or (target_suffix and mask_suffix):
-        raise UsageError("--labels-out takes either targets or masks; make two builds")
+        raise UsageError(f"{option('labels_out')} takes either targets or masks; make two builds")
     beside = masks if targets is None else targets
     suffixes = image_suffix or "", target_suffix or mask_suffix or ""
     are_pictures = targets is not None or (target_suffix and masks is None)
@@ -116,12 +116,19 @@ def open_images(
     listing, box_maker = open_boxes(root, listing, box_options, options, pixels)
     made = _from_files(listing, mask_folder, mask_options, options, pixels)
     if box_maker and made:
-        raise UsageError("a record with boxes has no mask; give --no-labels, or build twice")
+        raise UsageError(
+            f"a record with boxes has no mask; give {option('no_labels', True)}, or build twice"
+        )
     if not (made or box_maker):
         if no_labels and options.classes:
-            raise UsageError("--no-labels leaves --classes nothing to name; drop one of them")
+            raise UsageError(
+                f"{option('no_labels', True)} leaves {option('classes')} nothing to name; drop one "
+                "of them"
+            )
         if drawn_on and not (kind and kind.follows_image):
-            raise UsageError("--drawn-on is about boxes or targets; give those, or leave it out")
+            raise UsageError(
+                f"{option('drawn_on')} is about boxes or targets; give those, or leave it out"
+            )
         if listing and not (label_columns or tags or one_hot or no_targets):
             made = exported_targets(listing, options, pixels)
     made = made or vectors_of(listing, kind and options.numbers, pixels, drawn_on)
@@ -129,8 +136,8 @@ def open_images(
         where = "a file for each image" if kind.is_picture else "two numbers for each point"
         raise UsageError(
             f"{listing.list_file or root.name} gives no {kind.plural}, which need {where}; check "
-            f"--target-kind and {'--targets' if kind.is_picture else '--list'}, or choose their "
-            "columns with --label-column"
+            f"{option('target_kind')} and {option('targets' if kind.is_picture else 'list')}, or "
+            f"choose their columns with {option('label_column')}"
         )
     inputs += [root.name, *root.files, *listing.inputs, *(made.inputs if made else ())]
     return ImageFilesSource(
@@ -142,14 +149,16 @@ def _folder_of_targets(
     root: Container, path: StrPath | None, suffixes: tuple[str, str], kind: Target
 ) -> MaskFolder:
     if not kind.is_picture:
-        raise UsageError(f"{kind.plural} come from a --list, and not from files beside the images")
+        raise UsageError(
+            f"{kind.plural} come from a {option('list')}, and not from files beside the images"
+        )
     files = root if path is None else open_root(path)
     are_among_images = files.identity("") == root.identity("")
     folder = MaskFolder(root, files.out_of_order(), are_among_images, *suffixes)
     if folder.are_the_images and kind.holds_classes:
         raise UsageError(
-            "the masks lie among the images; tell them apart with --mask-suffix, such as _mask, "
-            "or pair them in a --list instead"
+            f"the masks lie among the images; tell them apart with {option('mask_suffix')}, such "
+            f"as _mask, or pair them in a {option('list')} instead"
         )
     return folder
 
@@ -167,8 +176,9 @@ def _from_files(
     if folder and (images.masks or images.annotations or has_vectors):
         noun = kind.export_name
         raise UsageError(
-            f"with --{noun}s, a list may give each image one label, and no {noun}; choose it among "
-            f"{images.columns or 'the columns'} with --label-column, or give --no-labels"
+            f"with {option(noun + 's')}, a list may give each image one label, and no {noun}; "
+            f"choose it among {images.columns or 'the columns'} with {option('label_column')}, or "
+            f"give {option('no_labels', True)}"
         )
     has_files = images and (folder or images.masks)
     if has_files and not kind.is_picture:
@@ -176,12 +186,16 @@ def _from_files(
     if has_files and kind.holds_classes:
         return open_masks(images, find_files(images, folder, kind), folder, options, labels, pixels)
     if images and (options.is_binary is not None or options.colours):
-        option = "--mask-colors" if options.colours else "--binary-masks"
-        raise UsageError(f"{option} needs masks, from --masks or from a list's second column")
+        name = option("mask_colors") if options.colours else option("binary_masks", True)
+        raise UsageError(
+            f"{name} needs masks, from {option('masks')} or from a list's second column"
+        )
     if not has_files:
         return None
     if labels.classes and not images.class_names:
-        raise UsageError("the values of a picture are no classes, so leave out --classes")
+        raise UsageError(
+            f"the values of a picture are no classes, so leave out {option('classes')}"
+        )
     return open_pictures(images, find_files(images, folder, kind), pixels, options.drawn_on)
 
 
@@ -202,13 +216,13 @@ def open_list(
 
 def _check_needs_no_list(root: Container, options: LabelOptions) -> None:
     for_tables = {
-        "--path-column": options.path_column,
-        "--label-column": options.label_columns,
-        "--tags": options.tags,
-        "--one-hot": options.one_hot,
+        option("path_column"): options.path_column,
+        option("label_column"): options.label_columns,
+        option("tags"): options.tags,
+        option("one_hot", True): options.one_hot,
     }
-    if (option := next(filter(for_tables.get, for_tables), None)) and not isinstance(root, Parquet):
-        raise UsageError(f"{option} needs --list")
+    if (name := next(filter(for_tables.get, for_tables), None)) and not isinstance(root, Parquet):
+        raise UsageError(f"{name} needs {option('list')}")
     if not options.has_masks:
         check_is_no_exported_folder(root)
 
@@ -220,8 +234,8 @@ def _unlisted(root: Container, options: LabelOptions, keeps: Keeps) -> Listing:
     if isinstance(root, ImageLmdb):
         if options.needs_labels:
             raise DataError(
-                f"{root.name} holds no labels; give them with --list, or take the images as they "
-                "are with --no-labels"
+                f"{root.name} holds no labels; give them with {option('list')}, or take the images "
+                f"as they are with {option('no_labels', True)}"
             )
         return Listing.of(root, root.paths)
     listing = (
@@ -254,6 +268,6 @@ def _training_root(root: Container, options: LabelOptions) -> Container | None:
         is_of_another_form = os.path.isfile(path) and os.path.isdir(root.name)
         if is_of_another_form or holds_database(Path(path)):
             continue
-        with suppress(NotFoundError), located(f"{root.name} {BY_TRAINING_SET}"):
+        with suppress(NotFoundError), located(f"{root.name} {by_training_set()}"):
             return open_root(path, path_column=options.path_column)
     return None

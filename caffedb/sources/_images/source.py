@@ -21,7 +21,7 @@ from caffedb._schema.label import Label
 from caffedb._util.digest import digest_of
 from caffedb._util.extras import require
 from caffedb._util.files import StrPath, file_version
-from caffedb._util.wording import placed, quoted
+from caffedb._util.wording import option, placed, quoted
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._base import (
     BLOCK_BYTES,
@@ -33,7 +33,7 @@ from caffedb.sources._base import (
     schema_of_images,
 )
 from caffedb.sources._images.boxes import BoxMaker
-from caffedb.sources._images.targets import SKIP_REMEDY, Targets, are_int32
+from caffedb.sources._images.targets import Targets, are_int32, skip_advice
 from caffedb.sources._targets import schema_of_labels
 
 
@@ -95,11 +95,11 @@ class ImageFilesSource(Source):
 
     def _lacks_targets(self) -> str:
         if self._boxes or self._is_for_ssd:
-            return "boxes are stored beside their image, so leave out --labels-out"
+            return f"boxes are stored beside their image, so leave out {option('labels_out')}"
         if (heading := self._listing.unused_masks) and not self._targets:
             return (
                 f"it has both labels and the masks under {quoted(heading)}; choose with "
-                "--label-column"
+                f"{option('label_column')}"
             )
         return ""
 
@@ -194,7 +194,7 @@ class ImageFilesSource(Source):
                 raise placed(place, error) from None
             except DataError as error:
                 if not self.skips_bad:
-                    raise type(error)(f"{place}: {error}; {SKIP_REMEDY}") from None
+                    raise type(error)(f"{place}: {error}; {skip_advice()}") from None
                 skipped[position] = Skipped(self._listing.path(position), str(error))
                 continue
             kept.append(position)

@@ -13,11 +13,9 @@ from caffedb._labels.listing import Listing, Tags
 from caffedb._schema import VECTOR, Schema, Target
 from caffedb._schema.mask import sampled
 from caffedb._schema.vector import sureness
-from caffedb._util.wording import located, printable, some_of
+from caffedb._util.wording import located, option, printable, some_of
 from caffedb.errors import DataError, Error, NotFoundError, UsageError
 from caffedb.sources._images.mask_files import MaskFolder
-
-SKIP_REMEDY = "fix it, or go on without it with --skip-bad"
 
 Make = Callable[[int, bytes, bytes, Shape], Array | bytes]
 """From a position, the target's file if it has one, the image's file and the image's upright size,
@@ -55,7 +53,7 @@ def find_files(images: Listing, folder: MaskFolder | None, kind: Target) -> List
         raise NotFoundError(
             f"{images.place(0)} has no {noun}, such as {files.path(0)}, nor has any other image. "
             f"{files.root.name} has {some_of(found, 8) or 'nothing'}; check the folder, or say how "
-            f"the names differ with --{noun}-suffix and --image-suffix"
+            f"the names differ with {option(noun + '_suffix')} and {option('image_suffix')}"
         )
     for at in missing:
         images.faults[images.relative_path(at)] = f"it has no {noun}, such as {files.path(at)}"
@@ -78,7 +76,7 @@ def fit_of(
 def lacks_labels_out(images: Listing, files: Listing, kind: Target) -> Error:
     return DataError(
         f"{images.place(0)}: its label is the {kind.export_name} {files.path(0)}, which a Datum "
-        f"cannot hold; --labels-out DB stores the {kind.export_name}s"
+        f"cannot hold; {option('labels_out', 'DB')} stores the {kind.export_name}s"
     )
 
 
@@ -121,7 +119,10 @@ def vectors_of(
 ) -> Targets | None:
     """None if a Datum can hold each label."""
     if tags := listing.tags:
-        unfit = UsageError("--tags makes vectors, which a Datum cannot hold; add --labels-out DB")
+        unfit = UsageError(
+            f"{option('tags')} makes vectors, which a Datum cannot hold; add "
+            f"{option('labels_out', 'DB')}"
+        )
         schema = Schema(VECTOR, tags.names, kind_is_sure=True)
         return Targets(schema, Rows(tags, schema, pixels, None).make, unfit)
     labels, kind = listing.labels, stated or VECTOR
@@ -134,7 +135,7 @@ def vectors_of(
             f"{listing.place(int(wrong.any(axis=1).argmax()))}: float32, which the label database "
             f"stores, cannot hold the label {labels[wrong][0]}, and it is not an int32; scale it"
         )
-    remedy = "which a Datum cannot hold; --labels-out DB stores them as floats"
+    remedy = f"which a Datum cannot hold; {option('labels_out', 'DB')} stores them as floats"
     if kind.follows_image:
         fault = f"{listing.place(0)}: its labels are {kind.plural}, {remedy}"
     elif labels.shape[1] == 1:
@@ -144,11 +145,11 @@ def vectors_of(
         )
     else:
         fault = (
-            f"{listing.place(0)}: several labels, {remedy}, and --label-column chooses among "
-            f"{listing.columns}"
+            f"{listing.place(0)}: several labels, {remedy}, and {option('label_column')} chooses "
+            f"among {listing.columns}"
         )
         if listing.headings and np.count_nonzero(labels) == len(listing):
-            fault += "; --one-hot takes each row's 1 as its class"
+            fault += f"; {option('one_hot', True)} takes each row's 1 as its class"
     names = listing.headings or (
         listing.class_names if len(listing.class_names or ()) == 1 else None
     )
@@ -158,3 +159,7 @@ def vectors_of(
         kind.check_set(rows[at] for at in sampled(len(rows)))
     make = Rows(rows, schema, pixels, drawn_on).make
     return Targets(schema, make, DataError(fault), digest=str(drawn_on))
+
+
+def skip_advice() -> str:
+    return f"fix it, or go on without it with {option('skip_bad', True)}"

@@ -24,6 +24,7 @@ from caffedb._schema.boxes import fitted
 from caffedb._util.digest import digest_of
 from caffedb._util.files import StrPath
 from caffedb._util.options import BOX_FORMATS, check_choice
+from caffedb._util.wording import option
 from caffedb.datum import Boxes
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._images.boxes import formats
@@ -65,8 +66,10 @@ def open_boxes(
     check_choice("drawn_on", options.drawn_on, DRAWN_ON)
     if listing is not None and options.path is None and not listing.annotations:
         if listing and (options.form or options.bbox):
-            option = "--box-format" if options.form else "--bbox"
-            raise UsageError(f"{option} needs --boxes, or a list that names each annotation")
+            name = option("box_format") if options.form else option("bbox")
+            raise UsageError(
+                f"{name} needs {option('boxes')}, or a list that names each annotation"
+            )
         return listing, None
     has_poses = {"yolo-pose": True, "yolo-polygon": False}.get(str(options.form))
     options = options if has_poses is None else replace(options, form="yolo")
@@ -74,10 +77,14 @@ def open_boxes(
     path = None if options.path is None else str(Path(options.path))
     if path and (annotations := read_one_file(path, root, options.form, dialect)):
         if listing and listing.annotations:
-            raise UsageError(f"{listing.list_file} names each annotation, so leave out --boxes")
+            raise UsageError(
+                f"{listing.list_file} names each annotation, so leave out {option('boxes')}"
+            )
         listing, chosen = match_table(annotations, root, listing)
     elif options.form in formats.OF_ALL_IMAGES:
-        raise UsageError(f"--box-format {options.form} needs --boxes to name its one file")
+        raise UsageError(
+            f"{option('box_format', options.form)} needs {option('boxes')} to name its one file"
+        )
     else:
         listing = _all_images(root) if listing is None else listing
         if not listing:
@@ -112,11 +119,12 @@ def _check_corners(
 ) -> None:
     has_bbox = annotations.form in ("coco", "objects")
     if bbox and not has_bbox:
-        raise UsageError(f"{annotations.name} has no `bbox`, so leave out --bbox")
+        raise UsageError(f"{annotations.name} has no `bbox`, so leave out {option('bbox')}")
     if has_bbox and not bbox and _fit_only_as_corners(listing, chosen):
         raise DataError(
             f"{annotations.name}: its boxes fit their areas or their images only as two corners, "
-            "and not as COCO's x, y, width and height; give --bbox xyxy, or else --bbox xywh"
+            f"and not as COCO's x, y, width and height; give {option('bbox', 'xyxy')}, or else "
+            f"{option('bbox', 'xywh')}"
         )
     for annotation in chosen if annotations.form != "yolo" else ():
         corners = [corner for box in annotation.boxes for corner in box.corners]

@@ -24,15 +24,15 @@ from caffedb._labels.parquet import parquet_table
 from caffedb._labels.words import splits_in
 from caffedb._schema.boxes import BACKGROUND
 from caffedb._schema.classes import Classes, Names
-from caffedb._util.wording import counted, located, printable, quoted, some_of, warn
+from caffedb._util.wording import counted, located, option, printable, quoted, some_of, warn
 from caffedb.errors import DataError, NotFoundError, UsageError
 from caffedb.sources._images.boxes import formats
 from caffedb.sources._images.boxes.formats import (
     EXTENSIONS,
-    FORMS,
     Annotation,
     Annotations,
     Dialect,
+    known_forms,
 )
 from caffedb.sources._images.boxes.numbering import class_names
 from caffedb.sources._images.roots import open_root
@@ -51,13 +51,15 @@ def read_one_file(
         return _read_parquet(root, dialect)
     extension = "" if os.path.isdir(path) else Path(path).suffix.lower()
     if form in EXTENSIONS and extension in formats.TABLE_FORMS:
-        raise UsageError(f"--box-format {form} needs --boxes to name a folder, not {path}")
+        raise UsageError(
+            f"{option('box_format', form)} needs {option('boxes')} to name a folder, not {path}"
+        )
     form = form or formats.TABLE_FORMS.get(extension)
     if form in formats.OF_ALL_IMAGES and not os.path.isdir(path):
         annotations = formats.OF_ALL_IMAGES[form](read_file(path), path, dialect)
         return replace(annotations, inputs=[_on_disk(path)])
     if is_parquet(extension) or extension == ".txt":
-        raise UsageError(f"{path} cannot be given by itself. {FORMS}")
+        raise UsageError(f"{path} cannot be given by itself. {known_forms()}")
     return None
 
 
@@ -104,7 +106,9 @@ def match_table(
         found = sorted(found, key=root.existing) if isinstance(root, Parquet | ImageLmdb) else found
         missing = [name.lstrip("/") for name, path in zip(names, paths, strict=True) if not path]
         listing = Listing.of(root, found + missing)
-        unknown = Annotation(fault=f"{table.name} has it, but it is missing; --list chooses images")
+        unknown = Annotation(
+            fault=f"{table.name} has it, but it is missing; {option('list')} chooses images"
+        )
     listed = (owners.get(absolute(path)) for path in listing.relative_paths())
     return listing, [unknown if name is None else table.by_name[name] for name in listed]
 
@@ -177,7 +181,7 @@ def _find_files(listing: Listing, root: Container, form: str | None) -> list[str
     held = [printable(file.name) for file in islice(root.below(_DEEPEST), 3)]
     raise NotFoundError(
         f"no image has an annotation of its name: {root.name} has none for {listing.path(0)}, but "
-        f"has {some_of(held) or 'no files'}. {FORMS}"
+        f"has {some_of(held) or 'no files'}. {known_forms()}"
     )
 
 
@@ -190,7 +194,9 @@ def _file_for(root: Container, extension: str, image: str) -> list[str]:
 def _form_of(file: str) -> str:
     forms = [form for form, extension in EXTENSIONS.items() if file.lower().endswith(extension)]
     if len(forms) != 1:
-        raise UsageError(f"the form of {file} is not known, as text files look alike. {FORMS}")
+        raise UsageError(
+            f"the form of {file} is not known, as text files look alike. {known_forms()}"
+        )
     return forms[0]
 
 
@@ -224,11 +230,11 @@ def _read_files(
             names.add(classes_in(content, file, dialect.encoding).names)
         except DataError as error:
             if not has_classes:
-                raise DataError(f"{error}; or name the classes with --classes") from None
+                raise DataError(f"{error}; or name the classes with {option('classes')}") from None
     if len(names) > 1:
         raise DataError(
             f"{some_of([*map(printable, contents)], 3)} number the classes in different ways; "
-            "build from one folder at a time, with --append"
+            f"build from one folder at a time, with {option('append', True)}"
         )
     if form == "yolo" and dialect.has_poses is None:
         is_stated = any(re.search(rb"(?m)^kpt_shape", text) for text in contents.values())
@@ -273,7 +279,9 @@ def _class_files(root: Container, files: Sequence[str]) -> dict[str, bytes]:
 
 def training_set(annotations: Annotations, dialect: Dialect) -> tuple[Classes | None, list[str]]:
     """The classes and files of the training set of this form beside a validation or test set."""
-    place = f"without --classes, {annotations.name} takes those of the training set beside it"
+    place = (
+        f"without {option('classes')}, {annotations.name} takes those of the training set beside it"
+    )
     for path in training_paths(annotations.name) if annotations.form != "ssd" else ():
         with suppress(NotFoundError), located(place):
             other = _read_for_classes(path, annotations.form, dialect)

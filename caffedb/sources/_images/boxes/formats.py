@@ -20,15 +20,9 @@ from caffedb._labels.text import decoded, lines_in
 from caffedb._labels.words import CORNERS, PATH_HEADING, folded, label_columns
 from caffedb._schema.boxes import LARGEST_FRACTION, NO_CLASS
 from caffedb._schema.classes import LARGEST_NAMED, Names
-from caffedb._util.wording import located, placed, quoted
+from caffedb._util.wording import located, option, placed, quoted
 from caffedb.errors import DataError
 
-FORMS = (
-    "--boxes reads a folder of Pascal VOC's XML, labelme's JSON, YOLO's text (--box-format yolo) "
-    "or SSD's text (--box-format ssd); or one file of COCO's JSON, CVAT's XML for images, a CSV "
-    "headed filename, class, xmin, ymin, xmax and ymax, or Hugging Face's `objects` in JSON Lines "
-    "or in the Parquet files that are also ROOT"
-)
 _CVAT_CORNERS = ("xtl", "ytl", "xbr", "ybr")
 _CORNER_HEADINGS = (
     CORNERS,
@@ -106,7 +100,7 @@ class Dialect:
 
 
 def unknown_form(finding: str) -> DataError:
-    return DataError(f"{finding}. {FORMS}")
+    return DataError(f"{finding}. {known_forms()}")
 
 
 # A file for each image.
@@ -138,7 +132,9 @@ def read_yolo(content: bytes, file: str, dialect: Dialect) -> Annotation:
         with located(place):
             is_pose = dialect.has_poses and len(values) > 5
             if max(values[:4] if is_pose else values) >= LARGEST_FRACTION:
-                raise DataError("its numbers are no fractions; pixels need --box-format ssd")
+                raise DataError(
+                    f"its numbers are no fractions; pixels need {option('box_format', 'ssd')}"
+                )
             if len(values) == 5 and not 0 <= values[4] <= 1:
                 raise DataError("its last number is no confidence from 0 to 1; remove it")
             x, y, width, height = values[:4]
@@ -161,8 +157,8 @@ def has_poses(contents: Iterable[bytes], dialect: Dialect) -> bool:
         return True
     if sum(map(_could_be_a_pose, rows)) >= 0.9 * len(rows):
         raise DataError(
-            "its longer lines could be polygons, or boxes with keypoints; give --box-format "
-            "yolo-polygon or yolo-pose"
+            "its longer lines could be polygons, or boxes with keypoints; give "
+            f"{option('box_format', 'yolo-polygon')} or yolo-pose"
         )
     return False
 
@@ -207,7 +203,9 @@ def read_ssd(content: bytes, file: str, dialect: Dialect) -> Annotation:
     for place, label, corners in _numbered_lines(content, file, dialect):
         with located(place):
             if len(corners) > 4 or are_fractions(corners):
-                raise DataError("it has no four corners in pixels; YOLO's need --box-format yolo")
+                raise DataError(
+                    f"it has no four corners in pixels; YOLO's need {option('box_format', 'yolo')}"
+                )
             annotation.add(Box(place, label, corners))
     return annotation
 
@@ -461,7 +459,9 @@ def _xml(content: bytes, file: str, dialect: Dialect) -> ElementTree.Element:
         # ElementTree fetches no external entity, and expat limits the growth of the others.
         return ElementTree.fromstring(text.lstrip())
     except (ElementTree.ParseError, ValueError, LookupError) as error:
-        remedy = "" if content.isascii() else "; if it is not UTF-8, give --list-encoding"
+        remedy = (
+            "" if content.isascii() else f"; if it is not UTF-8, give {option('list_encoding')}"
+        )
         raise DataError(f"{file} is not valid XML ({error}){remedy}") from None
 
 
@@ -569,3 +569,13 @@ def _text(cell: object) -> str:
 def _is_set(flag: object) -> bool:
     """Tools write "1", "true" and "Unspecified"."""
     return bool(flag) and _text(flag).lower() in ("1", "1.0", "true", "yes")
+
+
+def known_forms() -> str:
+    return (
+        f"{option('boxes')} reads a folder of Pascal VOC's XML, labelme's JSON, YOLO's text "
+        f"({option('box_format', 'yolo')}) or SSD's text ({option('box_format', 'ssd')}); or one "
+        "file of COCO's JSON, CVAT's XML for images, a CSV headed filename, class, xmin, ymin, "
+        "xmax and ymax, or Hugging Face's `objects` in JSON Lines or in the Parquet files that are "
+        "also ROOT"
+    )
