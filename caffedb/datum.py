@@ -24,7 +24,7 @@ from caffedb._format.arrays import (
 from caffedb._format.encode import RecordKind
 from caffedb._image.codec import decode_record
 from caffedb._image.header import read_header, shape_from_start
-from caffedb._util.options import DECODE_MODES, check_choice
+from caffedb._util.checks import DECODE_MODES, check_choice
 from caffedb._util.pickling import public
 from caffedb._util.wording import shape_text, warn
 from caffedb.errors import DataError

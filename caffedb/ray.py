@@ -10,10 +10,10 @@ import numpy as np
 from caffedb._dataset.dataset import Dataset
 from caffedb._loading.fetch import read_one
 from caffedb._loading.render import rendered
+from caffedb._util.checks import check_class_names
 from caffedb._util.cluster import cannot_see
 from caffedb._util.extras import require
 from caffedb._util.files import StrPath
-from caffedb._util.options import check_class_names
 from caffedb._util.threads import even_ranges
 from caffedb.builder import Report, build
 from caffedb.errors import NotFoundError

@@ -34,9 +34,9 @@ from caffedb._schema import KINDS
 from caffedb._store.directory import is_database
 from caffedb._store.records import Records, reopen
 from caffedb._store.scan import all_labels
+from caffedb._util.checks import CHANNEL_ORDERS, DECODE_MODES, check_choice, check_key
 from caffedb._util.files import StrPath
 from caffedb._util.findings import texts_of
-from caffedb._util.options import CHANNEL_ORDERS, DECODE_MODES, check_choice, check_key
 from caffedb._util.pickling import Arguments, PickledByArguments, public
 from caffedb._util.wording import option, shape_text, some_of, warn
 from caffedb.datum import Boxes

@@ -20,14 +20,14 @@ from caffedb._schema.boxes import LARGEST_FRACTION, NO_CLASS, SSD_LABEL, annotat
 from caffedb._store.directory import check_database_target
 from caffedb._store.keys import KEY_DIGITS, MAX_KEY_BYTES, numbered_keys
 from caffedb._store.sink import Sink
-from caffedb._util.files import StrPath
-from caffedb._util.options import (
+from caffedb._util.checks import (
     CHANNEL_ORDERS,
     LAYOUTS,
     check_choice,
     check_class_names,
     check_key,
 )
+from caffedb._util.files import StrPath
 from caffedb._util.staging import Stage, publish
 from caffedb._util.wording import counted, located, quoted, warn
 from caffedb.datum import Boxes

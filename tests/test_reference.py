@@ -84,10 +84,15 @@ def test_a_stale_page_fails_until_it_is_written_again(edit, tmp_path):
         ("writer.py", "overwrite: bool = False,", "", "Writer explains overwrite, but"),
         ("writer.py", "data: bytes", "data: Buffer", "cannot look up the type Buffer"),
         ("reader.py", "key: bytes\n", "extra: int\n    key: bytes\n", "extra has no docstring"),
-        ("sources/_images/__init__.py", "gray: bool", "grey: bool", "does not explain grey"),
+        ("sources/_cifar.py", "def cifar(src:", "def cifar(where:", "does not explain where"),
         ("ray.py", '__all__ = ["', '__all__ = ["new", "', "caffedb.ray.new needs a place"),
-        ("cli/_verify.py", "Example:", "Try:", "`caffedb verify` has no example"),
-        ("cli/_verify.py", "@_parameters.as_json", '@click.option("--x")', "not explain --x"),
+        ("cli/_build.py", "Example:", "Try:", "`caffedb build` has no example"),
+        (
+            "cli/_build.py",
+            '@click.argument("src", type=PATH)',
+            '@click.option("--x")',
+            "not explain --x",
+        ),
     ],
 )
 def test_what_is_not_explained_is_refused(edit, tmp_path, file, old, new, complaint):

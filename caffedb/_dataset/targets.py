@@ -15,7 +15,7 @@ from caffedb._schema.boxes import fault_of, turned
 from caffedb._schema.mask import sampled
 from caffedb._store.pairing import other_framing
 from caffedb._store.scan import SCAN_BYTES
-from caffedb._util.options import MAX_PIXELS, Progress
+from caffedb._util.checks import MAX_PIXELS, Progress
 from caffedb._util.wording import located, option, placed, warn
 from caffedb.datum import Boxes, datum_to_array, form_of, parse_annotations
 from caffedb.errors import DataError, UsageError

@@ -1,7 +1,7 @@
 """From an image to what a record holds, by one rule for builds and copies."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from caffedb._image.header import CAFFE_FORMATS, Header, read_header, shape_from
 from caffedb._image.jpeg import is_sideways
 from caffedb._image.move import Box, reductions_for, scaled, with_short_side
 from caffedb._image.opencv import as_decoded_in_gray, in_mode, opencv
-from caffedb._util.options import CHANNEL_ORDERS, MAX_PIXELS, check_choice, check_whole
+from caffedb._options.building import PixelOptions, SizeOptions
 from caffedb._util.wording import option, size_text
 from caffedb.errors import DataError, UsageError
 
@@ -101,70 +101,44 @@ class Fit:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImageOptions:
-    height: int | None = None
-    width: int | None = None
-    resize_mode: str = "squash"
-    short_side: int | None = None
-    gray: bool = False
-    channel_order: str | None = None
-    float: bool = False
-    bits: int | None = None
-    alpha: str | None = None
-    first_frame: bool = False
+class ImageOptions(SizeOptions, PixelOptions):
+    """Converts images as these options ask."""
+
     any_palette: bool = False
-    """For Caffe's tools, which make gray even what looks like a mask."""
-    encode: str | None = None
-    quality: int | None = None
-    max_pixels: int = MAX_PIXELS
+    """Whether to make gray even what looks like a mask, as Caffe's tools do."""
 
     def __post_init__(self) -> None:
-        for each in fields(self):
-            value = getattr(self, each.name)
-            if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
-                object.__setattr__(self, each.name, value.item())
-        check_choice("resize_mode", self.resize_mode, ("squash", "crop", "pad"))
-        check_choice("encode", self.encode, (None, *_KEPT_FORMATS))
-        check_choice("alpha", self.alpha, (None, "white", "black", "drop"))
-        if self.bits is not None:
-            check_whole("bits", self.bits, least=8, most=16)
-            if self.float:
-                raise UsageError(
-                    f"{option('bits')} makes bytes, and {option('float', True)} keeps the values; "
-                    "choose one"
-                )
-        check_whole("max_pixels", self.max_pixels, least=1, most=1 << 30)
-        if self.short_side is not None:
-            check_whole("short_side", self.short_side, least=1)
-            if (self.height, self.width, self.resize_mode) != (None, None, "squash"):
-                raise UsageError(
-                    f"{option('short_side')} keeps each image's aspect, so it excludes "
-                    f"{option('height')}, {option('width')} and {option('resize_mode')}"
-                )
-        if self.height is not None and self.width is not None:
-            size = (
-                check_whole("height", self.height, least=1),
-                check_whole("width", self.width, least=1),
+        super().__post_init__()
+        if self.bits is not None and self.float:
+            raise UsageError(
+                f"{option('bits')} makes bytes, and {option('float', True)} keeps the values; "
+                "choose one"
             )
-            check_record_shape((1 if self.gray else 3, *size), is_float=self.float)
-        elif (self.height, self.width, self.resize_mode) != (None, None, "squash"):
+        has_frame = (self.height, self.width, self.resize_mode) != (None, None, "squash")
+        if self.short_side is not None and has_frame:
+            raise UsageError(
+                f"{option('short_side')} keeps each image's aspect, so it excludes "
+                f"{option('height')}, {option('width')} and {option('resize_mode')}"
+            )
+        if self.height is not None and self.width is not None:
+            check_record_shape(
+                (1 if self.gray else 3, self.height, self.width), is_float=self.float
+            )
+        elif has_frame:
             raise UsageError(f"resizing needs both {option('height')} and {option('width')}")
         if self.float and self.encode:
             raise UsageError(
                 f"{option('float', True)} and {option('encode')} exclude each other: Caffe decodes "
                 "only to bytes"
             )
-        check_choice("channel_order", self.channel_order, CHANNEL_ORDERS)
         if self.channel_order == "rgb" and self.encode:
             raise UsageError(
                 f"encoded records decode to BGR, so {option('channel_order')} cannot be rgb"
             )
-        if self.quality is not None:
-            check_whole("quality", self.quality, least=1, most=100)
-            if self.encode not in ("jpg", "keep"):
-                raise UsageError(
-                    f"{option('quality')} is for JPEG, so it needs {option('encode', 'jpg')}"
-                )
+        if self.quality is not None and self.encode not in ("jpg", "keep"):
+            raise UsageError(
+                f"{option('quality')} is for JPEG, so it needs {option('encode', 'jpg')}"
+            )
 
     def checked_header(self, data: bytes) -> Header:
         header = read_header(data)
@@ -503,9 +477,6 @@ def _centre(pixels: Array, size: Shape, whole: Extent) -> Array:
     margins = (np.floor_divide(pixels.shape[:2], whole.multiple) - size) // 2
     (top, left), (height, width) = whole.multiplied(tuple(margins)), whole.multiplied(size)
     return pixels[top : top + height, left : left + width]
-
-
-DRAWN_ON = (None, "upright", "stored")
 
 
 def turn_for(

@@ -17,8 +17,8 @@ from caffedb._labels.text import Line, decoded, lines_in
 from caffedb._labels.words import LABEL_HEADING, folded
 from caffedb._schema.classes import UNUSED, Classes, Entry, numbered_classes
 from caffedb._store.directory import input_files, is_database
+from caffedb._util.checks import check_class_names
 from caffedb._util.files import StrPath, reading, refuse_impostor
-from caffedb._util.options import check_class_names
 from caffedb._util.wording import located, option, printable, quoted, size_text
 from caffedb.errors import DataError
 from caffedb.proto.label_map_pb2 import LabelMap

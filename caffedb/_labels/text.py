@@ -10,8 +10,8 @@ from typing import BinaryIO
 
 import webencodings
 
+from caffedb._util.checks import Progress
 from caffedb._util.files import reading, refuse_impostor
-from caffedb._util.options import Progress
 from caffedb._util.wording import located, option, quoted
 from caffedb.errors import DataError, UsageError
 

@@ -17,8 +17,8 @@ from caffedb._loading.recipe import AS_STORED
 from caffedb._loading.render import Batch, Rendering
 from caffedb._loading.suitability import check_suits
 from caffedb._loading.transform import Transform, description_of, recipe_of, settings_of
+from caffedb._util.checks import MAX_SEED, check_whole
 from caffedb._util.digest import digest_of
-from caffedb._util.options import MAX_SEED, check_whole
 from caffedb._util.pickling import Arguments, PickledByArguments, public
 from caffedb._util.threads import cores_for_a_rank
 from caffedb._util.wording import counted, warn

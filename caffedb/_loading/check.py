@@ -13,8 +13,8 @@ from caffedb._image.header import format_of, read_header
 from caffedb._loading.fetch import fetch, read_one
 from caffedb._store.directory import SIDECAR_NAME
 from caffedb._store.records import Records
+from caffedb._util.checks import Progress
 from caffedb._util.findings import DAMAGED, Finding, warning
-from caffedb._util.options import Progress
 from caffedb._util.wording import located
 from caffedb.errors import DataError, MissingExtraError
 

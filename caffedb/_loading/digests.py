@@ -14,7 +14,7 @@ from caffedb._image.fingerprint import FINGERPRINT, Spectra, fingerprints_of, sp
 from caffedb._image.header import pending_turn
 from caffedb._image.jpeg import upright
 from caffedb._loading.fetch import fetch, read_one
-from caffedb._util.options import Progress
+from caffedb._util.checks import Progress
 from caffedb._util.threads import ordered_map, usable_cores
 from caffedb._util.wording import option
 from caffedb.errors import DataError

@@ -15,8 +15,8 @@ from caffedb._image.move import kernels
 from caffedb._loading.fetch import Fetched, fetch, fetch_each, read_one
 from caffedb._loading.memory import keep_freed_memory
 from caffedb._loading.render import images_of
+from caffedb._util.checks import Progress
 from caffedb._util.cluster import cluster_map, connected
-from caffedb._util.options import Progress
 from caffedb._util.threads import even_ranges, ordered_map, usable_cores
 from caffedb._util.wording import located
 from caffedb.datum import datum_to_array, kind_of, parse_datum

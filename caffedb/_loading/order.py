@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from caffedb._format.arrays import Array, Indices, as_indices
-from caffedb._util.options import MAX_SEED, check_choice, check_whole
+from caffedb._util.checks import MAX_SEED, check_choice, check_whole
 from caffedb._util.wording import counted
 from caffedb.errors import UsageError
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from caffedb._format.arrays import NPY_MAGIC, Array
 from caffedb._format.net import DataLayer, no_data_layer, read_nets
+from caffedb._util.checks import check_choice
 from caffedb._util.files import map_file
-from caffedb._util.options import check_choice
 from caffedb._util.wording import located, placed, quoted, shape_text, some_of, warn
 from caffedb.blob import as_mean, load_mean
 from caffedb.errors import DataError, NotFoundError, UsageError

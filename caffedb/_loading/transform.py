@@ -21,8 +21,8 @@ from caffedb._loading.prototxt import transform_settings
 from caffedb._loading.recipe import AS_STORED, Recipe
 from caffedb._loading.suitability import IMAGENET_MEAN, check_call
 from caffedb._schema.target import FlipPairs
+from caffedb._util.checks import CHANNEL_ORDERS, check_choice, check_whole
 from caffedb._util.files import StrPath
-from caffedb._util.options import CHANNEL_ORDERS, check_choice, check_whole
 from caffedb._util.pickling import PickledByArguments, public
 from caffedb._util.wording import shape_text
 from caffedb.blob import as_mean, load_mean

@@ -15,7 +15,6 @@ SIDECAR_NAME = "caffedb.json"
 MANIFEST_NAME = "MANIFEST-1"
 """Of the records' checksums. Every release takes such a name for a database's own, as LevelDB has
 it too, and so can still replace the database or append to it."""
-MAX_SHARDS = 100_000
 
 LEVELDB_FILE = re.compile(r"CURRENT|LOCK|LOG|LOG\.old|MANIFEST-\d+|\d{6,}\.(log|ldb|sst|dbtmp)")
 

@@ -11,7 +11,7 @@ from caffedb._format.spans import LARGE_BYTES
 from caffedb._image.codec import decode_record
 from caffedb._image.header import format_of, shape_from_start
 from caffedb._store.records import Records
-from caffedb._util.options import Progress
+from caffedb._util.checks import Progress
 from caffedb._util.wording import located
 from caffedb.datum import DATUM_STARTS, is_annotated
 

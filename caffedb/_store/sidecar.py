@@ -8,10 +8,10 @@ from typing import Any
 from caffedb import _upgrade
 from caffedb._schema import KINDS, Schema
 from caffedb._store.checksums import BLOCK_RECORDS
-from caffedb._store.directory import MAX_SHARDS, SIDECAR_NAME, shards_in
+from caffedb._store.directory import SIDECAR_NAME, shards_in
 from caffedb._store.lineage import Lineage
+from caffedb._util.checks import CHANNEL_ORDERS, MAX_SHARDS
 from caffedb._util.files import reading
-from caffedb._util.options import CHANNEL_ORDERS
 from caffedb._util.staging import replace_durably
 from caffedb.errors import DataError, Error
 

@@ -1,16 +1,18 @@
 """Caffe's three converters and SSD's, as jobs for the builder."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from caffedb import sources
 from caffedb._labels.class_file import read_label_map
+from caffedb._options.building import BuildOptions
 from caffedb._schema.classes import UNUSED, Classes
 from caffedb._store.directory import holds_database
-from caffedb._util.options import check_choice
+from caffedb._util.checks import check_choice
 from caffedb._util.wording import quoted, warn
-from caffedb.builder._job import Job
+from caffedb.builder._job import Job, plan_job
 from caffedb.errors import DataError, ExistsError, UsageError
 
 _LOSSLESS_TYPES = ("bmp", "dib", "pgm", "pnm", "ppm", "tif", "tiff")
@@ -19,15 +21,15 @@ _LABEL_TYPES = {"xml": "voc", "json": "coco", "txt": "ssd"}
 
 
 def convert_mnist_data(images: str, labels: str, db: str, *, backend: str) -> list[Job]:
-    return [Job(sources.mnist(images, labels=labels), _new(db), backend=backend)]
+    return [plan_job(sources.mnist(images, labels=labels), _new(db), BuildOptions(backend=backend))]
 
 
 def convert_cifar_data(in_dir: str, out_dir: str, backend: str) -> list[Job]:
     return [
-        Job(
+        plan_job(
             sources.whole_cifar(Path(in_dir), split),
             _new(out_dir, f"cifar10_{split}_{backend}"),
-            backend=backend,
+            BuildOptions(backend=backend),
         )
         for split in ("train", "test")
     ]
@@ -61,7 +63,8 @@ def convert_imageset(
         raise UsageError(f"--encode_type must be jpg or png, not {encode_type!r}")
     options.update(_AS_CAFFE_CONVERTS, height=height, width=width, gray=gray, encode=encode)
     source = sources.caffe_list(root, list_file, **options)
-    return [Job(source, _new(db), shuffle=shuffle, backend=backend, check_size=check_size)]
+    job = plan_job(source, _new(db), BuildOptions(shuffle=shuffle, backend=backend))
+    return [replace(job, check_size=check_size)]
 
 
 def convert_annoset(

@@ -8,8 +8,8 @@ from pathlib import Path
 import pooch
 import requests
 
+from caffedb._util.checks import Progress, check_choice
 from caffedb._util.files import StrPath, reading
-from caffedb._util.options import Progress, check_choice
 from caffedb._util.staging import check_file_target, staged
 from caffedb._util.wording import option, warn
 from caffedb.errors import DataError, Error, UsageError

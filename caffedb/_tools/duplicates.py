@@ -12,7 +12,7 @@ from caffedb._loading.digests import Digests, check_comparable, check_near, dige
 from caffedb._schema.classes import composed
 from caffedb._store.scan import scan
 from caffedb._tools.ls import names_at
-from caffedb._util.options import Progress, check_key
+from caffedb._util.checks import Progress, check_key
 from caffedb._util.wording import escaped, option, warn
 from caffedb.reader import Database, dataset_of, with_stored_order
 

@@ -10,7 +10,7 @@ from caffedb._format.arrays import Shape
 from caffedb._schema.classes import Names
 from caffedb._schema.merging import doubt_of_kind
 from caffedb._store.scan import Contents
-from caffedb._util.options import Progress
+from caffedb._util.checks import Progress
 from caffedb._util.pickling import public
 from caffedb._util.wording import warn
 from caffedb.blob import read_mean

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Indices
 from caffedb._store.scan import labels_and_shapes
-from caffedb._util.options import check_key
+from caffedb._util.checks import check_key
 from caffedb._util.wording import escaped, placed, shape_text
 from caffedb.errors import DataError
 

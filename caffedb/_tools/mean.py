@@ -8,7 +8,7 @@ import numpy as np
 from caffedb._format.arrays import Array
 from caffedb._format.sums import Sums
 from caffedb._loading.mean import sum_records
-from caffedb._util.options import Progress
+from caffedb._util.checks import Progress
 from caffedb._util.pickling import public
 from caffedb._util.staging import check_file_target, check_spares_inputs
 from caffedb.blob import save_mean

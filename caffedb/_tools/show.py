@@ -26,7 +26,7 @@ from caffedb._tools.pictures import (
     save_picture,
 )
 from caffedb._tools.select import Labels, files_of, selected
-from caffedb._util.options import CHANNEL_ORDERS, MAX_SEED, check_choice, check_whole
+from caffedb._util.checks import CHANNEL_ORDERS, MAX_SEED, check_choice, check_whole
 from caffedb._util.staging import check_file_target, check_spares_inputs
 from caffedb._util.wording import counted, option, printable, shape_text, warn
 from caffedb.blob import load_mean

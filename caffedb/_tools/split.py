@@ -15,15 +15,16 @@ from caffedb._dataset.dataset import Dataset
 from caffedb._dataset.pairs import check_can_be_written
 from caffedb._dataset.targets import counts_in_each
 from caffedb._format.arrays import Array, Indices
+from caffedb._options.building import BuildOptions
 from caffedb._schema import infer_kind
 from caffedb._schema.classes import Names, composed
 from caffedb._store.scan import all_labels
 from caffedb._tools.dividing import Memberships, in_folds, in_groups, linked, stratified
 from caffedb._tools.duplicates import links_in
+from caffedb._util.checks import MAX_SEED, Progress, check_whole
 from caffedb._util.files import StrPath
-from caffedb._util.options import MAX_SEED, Progress, check_whole
 from caffedb._util.wording import counted, option, quoted, shape_text, some_of, warn
-from caffedb.builder._job import Job
+from caffedb.builder._job import plan_job
 from caffedb.builder._run import Report, run
 from caffedb.errors import DataError, UsageError
 from caffedb.reader import Database, whole_dataset_of
@@ -140,11 +141,10 @@ class Choice:
             raise unfit  # Before the images are compared.
         outs = [None, None] if labels_out is None else list(map(Path, labels_out))
         jobs = [
-            Job(
+            plan_job(
                 DatabaseSource(self.data.subset(np.flatnonzero(chosen))),
                 Path(path),
-                labels_out=out,
-                overwrite=overwrite,
+                BuildOptions(labels_out=out, overwrite=overwrite),
             )
             for chosen, path, out in zip(
                 (~self._in_val, self._in_val), (train, val), outs, strict=True

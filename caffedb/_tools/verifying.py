@@ -21,9 +21,9 @@ from caffedb._store.records import Records
 from caffedb._store.scan import SCAN_BYTES, Contents
 from caffedb._tools.for_caffe import LACKS_VALUES, order_warning, troubles_for_caffe
 from caffedb._tools.nets import check_nets
+from caffedb._util.checks import Progress
 from caffedb._util.files import OtherKindError
 from caffedb._util.findings import DAMAGED, Finding, texts_of, warning
-from caffedb._util.options import Progress
 from caffedb._util.pickling import public
 from caffedb._util.staging import staging_directory
 from caffedb._util.wording import counted, option, shape_text, some_of

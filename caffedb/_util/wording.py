@@ -25,7 +25,7 @@ def option(keyword: str, value: object = None) -> str:
     """Spell an option as the caller would write it: `skip_bad=True` or `--skip-bad`."""
     if not _names_flags:
         return f"{keyword}={'' if value is None else repr(value)}"
-    flag = f"--{'no-' * (value is False)}{keyword.replace('_', '-')}"
+    flag = flag_of(f"no_{keyword}" if value is False else keyword)
     if value is None or isinstance(value, bool):
         return flag
     words = [f"{old}={new}" for old, new in value.items()] if isinstance(value, dict) else [value]
@@ -33,6 +33,10 @@ def option(keyword: str, value: object = None) -> str:
     return " ".join(
         f"{flag}{'=' if str(word)[:1] == '-' else ' '}{command(str(word))}" for word in words
     )
+
+
+def flag_of(keyword: str) -> str:
+    return f"--{keyword.replace('_', '-')}"
 
 
 def names_flags() -> bool:

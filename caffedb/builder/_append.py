@@ -15,6 +15,7 @@ from caffedb._dataset.dataset import Dataset
 from caffedb._dataset.pairs import paired
 from caffedb._dataset.targets import as_targets
 from caffedb._format.arrays import NPY_MAGIC, Shape, view_npy
+from caffedb._options.building import BuildOptions
 from caffedb._schema import CLASS, Schema
 from caffedb._schema.classes import Classes, warn_of_new_classes
 from caffedb._schema.label import REPEATED_LABEL
@@ -26,8 +27,7 @@ from caffedb._store.pairing import is_left_ahead, other_half, recorded_half, wai
 from caffedb._store.scan import Contents
 from caffedb._store.sidecar import Append, sidecars_in
 from caffedb._util.digest import digest_of
-from caffedb._util.files import map_file
-from caffedb._util.options import Progress
+from caffedb._util.files import StrPath, map_file
 from caffedb._util.staging import (
     Stage,
     check_spares_inputs,
@@ -47,8 +47,9 @@ from caffedb._util.wording import (
     warn,
 )
 from caffedb.blob import load_mean
-from caffedb.builder._job import Job
+from caffedb.builder._job import Destination, Job, plan_job
 from caffedb.builder._run import Report, run
+from caffedb.builder._sequence import RecordSequence
 from caffedb.datum import form_of, parse_datum
 from caffedb.errors import DataError, ExistsError, NotFoundError, UsageError
 from caffedb.reader import dataset_of
@@ -56,48 +57,58 @@ from caffedb.sources._base import Block, Positions, Source
 from caffedb.sources._database.source import DatabaseSource
 
 
-def append_to(new: Job, shards: int | None, ray: str | None, progress: Progress | None) -> Report:
-    """`new` describes the new records alone."""
-    if new.overwrite:
+def append_to(source: Source, path: StrPath, options: BuildOptions) -> Report:
+    """Replace the database at `path` with one that has its records and then the source's."""
+    new = plan_job(source, path, replace(options, shards=None, ray=None))
+    if options.overwrite:
         raise UsageError(
             f"{option('append', True)} keeps the old records and {option('overwrite', True)} drops "
             "them; choose one"
         )
+    whole = replace(options, shuffle=False, limit=None, overwrite=True)
     with ExitStack() as old_files:
-        job_id = digest_of((new.source.fingerprint, new.shuffle_seed, int(new.count)))
+        job_id = digest_of((new.source.fingerprint, new.records.seed, len(new.records)))
         old = _open_pair(new, job_id, old_files)
         shapes = [set(Contents(half.records).shapes) for half in old.halves]
-        _check_means(new, shapes[0])
-        inputs = digest_of([str(real_path(path)) for path in new.source.inputs])
-        append = Append(job_id, "", old.records.digest(), inputs, _appends_to(new.path))
-        if new.resume and _is_done(new, append):
-            warn(f"these records were already appended to {new.path} by an earlier run")
-            own = DatabaseSource(old, inputs=new.source.inputs)
-            done = replace(new, source=own, limit=None, resume=False, overwrite=True, is_done=True)
-            return run([done], None, once_written=old_files.close)[0]
-        backend, own_shards = _layout(new.path)
-        layout = "leveldb" if new.backend == "leveldb" else backend, shards or own_shards
-        source = _Appended(old, replace(new, first_key=_first_key(old, new)), shapes, job_id)
-        whole = replace(
-            new, source=source, shuffle=False, limit=None, overwrite=True, append=append
-        )
-        whole = replace(whole, backend=layout[0], shards=layout[1], ray=ray)
-        for path in new.databases:
-            if _layout(path) != layout:
-                warn(f"{path} is {_describe(*_layout(path))}, and becomes {_describe(*layout)}")
+        _check_means(new.out, shapes[0])
+        inputs = digest_of([str(real_path(file)) for file in new.source.inputs])
+        append = Append(job_id, "", old.records.digest(), inputs, _appends_to(new.out.path))
+        if options.resume and _is_done(new, append):
+            warn(f"these records were already appended to {path} by an earlier run")
+            unchanged = DatabaseSource(old, inputs=new.source.inputs)
+            job = plan_job(unchanged, path, replace(whole, resume=False, shards=None, ray=None))
+            return run([replace(job, is_done=True)], None, once_written=old_files.close)[0]
+        backend, shards = _layout(new.out.path)
+        layout = "leveldb" if options.backend == "leveldb" else backend, options.shards or shards
+        added = replace(new.records, first_key=_first_key(old, new.records))
+        both = _Appended(old, added, new.out.databases, shapes, job_id)
+        whole = replace(whole, backend=layout[0], shards=layout[1])
+        job = replace(plan_job(both, path, whole, offers_resume=True), append=append)
+        for database in new.out.databases:
+            if (before := _layout(database)) != layout:
+                warn(f"{database} is {_describe(*before)}, and becomes {_describe(*layout)}")
         # Windows cannot replace a file that is mapped.
-        return run([whole], progress, once_written=old_files.close)[0]
+        return run([job], options.progress, once_written=old_files.close)[0]
 
 
 class _Appended(Source):
-    def __init__(self, old: Dataset, new: Job, shapes: list[set[Shape]], job_id: str) -> None:
+    """The records of a database, followed by new ones that have been made to fit it."""
+
+    def __init__(
+        self,
+        old: Dataset,
+        new: RecordSequence,
+        outputs: list[Path],
+        shapes: list[set[Shape]],
+        job_id: str,
+    ) -> None:
         self._old, self._new, self._shapes = DatabaseSource(old), new, shapes
-        self._halves, source = old.halves, new.source
+        self._halves, self._outputs, source = old.halves, outputs, new.source
         schemas, self._renumberings = _fit(old, new)
-        moves = [[dict(own.moves) for own in half] for half in self._renumberings]
+        moves = [[dict(each.moves) for each in half] for half in self._renumberings]
         super().__init__(
             name=source.name,
-            count=len(old) + new.count,
+            count=len(old) + len(new),
             block_size=source.block_size,
             schema=schemas[0],
             targets=schemas[1] if schemas[1:] else None,
@@ -131,11 +142,11 @@ class _Appended(Source):
             if half.records.is_replaced:  # The builder asks under its lock, and again at the end.
                 raise ExistsError(f"{half.name} was replaced meanwhile; append again")
         # The old records stay, so they may be consulted, as for --classes or --without.
-        is_appended_to = output in self._new.databases
+        is_appended_to = output in self._outputs
         return [] if is_appended_to else self._new.source.inputs_near(output)
 
     def lineage(self, seed: int | None, *, is_appended: bool = False) -> Lineage:
-        new = self._new.source.lineage(self._new.shuffle_seed, is_appended=True)
+        new = self._new.source.lineage(self._new.seed, is_appended=True)
         return in_a_row([self._halves[0].records.lineage, new])
 
     def reopener(self) -> Callable[[], Source]:
@@ -149,7 +160,7 @@ class _Appended(Source):
         return range(start, min(stop, count)), range(max(start - count, 0), max(stop - count, 0))
 
     def _new_records(self, numbers: range) -> Block:
-        block = self._new.records(numbers)
+        block = self._new.block(numbers)
         kept = [number for number in numbers if number not in block.skipped]
         columns = [block.values, block.targets or []]
         for half, renumberings in enumerate(self._renumberings):
@@ -179,7 +190,7 @@ class _Appended(Source):
                 )
 
 
-def _reopened(whole: Callable[[], Any], new: Callable[[], Job]) -> Source:
+def _reopened(whole: Callable[[], Any], new: Callable[[], RecordSequence]) -> Source:
     source: _Appended = whole()
     source._new = new()
     return source
@@ -188,7 +199,7 @@ def _reopened(whole: Callable[[], Any], new: Callable[[], Job]) -> Source:
 # How the new records fit the old ones.
 
 
-def _fit(old: Dataset, new: Job) -> tuple[list[Schema], list[list[Renumbering]]]:
+def _fit(old: Dataset, new: RecordSequence) -> tuple[list[Schema], list[list[Renumbering]]]:
     """For each database, its new schema, and what the new records need to fit it."""
     parts = _parts_of(new)
     pairs = [(old.part, parts[0])]
@@ -215,9 +226,9 @@ def _without_label_names(part: Part) -> Part:
     return replace(part, schema=replace(part.schema, label_names=None))
 
 
-def _parts_of(job: Job) -> list[Part]:
-    is_guess = job.source.made_masks_binary
-    blocks = map(job.records, ranges_of(range(job.count), 1))
+def _parts_of(new: RecordSequence) -> list[Part]:
+    is_guess = new.source.made_masks_binary
+    blocks = map(new.block, ranges_of(range(len(new)), 1))
     block = next((block for block in blocks if block.values), Block([]))
 
     def part(half: int, schema: Schema, values: list[bytes] | None) -> Part:
@@ -228,18 +239,18 @@ def _parts_of(job: Job) -> list[Part]:
             if not (form and form.shape[0] == 3):
                 return None
             if not (schema.channel_order or has_files):
-                raise unknown_order(job.source.name, f"{option('channel_order')} for arrays, or ")
+                raise unknown_order(new.source.name, f"{option('channel_order')} for arrays, or ")
             return schema.channel_order or "bgr"
 
         def sample() -> Iterator[bytes]:
-            for block in map(job.records, ranges_of(range(job.count), 1)):
+            for block in map(new.block, ranges_of(range(len(new)), 1)):
                 yield from (block.targets or []) if half else block.values
 
-        numbers = partial(job.source.numbers, half=half)
-        name = f"the targets of {job.source.name}" if half else job.source.name
+        numbers = partial(new.source.numbers, half=half)
+        name = f"the targets of {new.source.name}" if half else new.source.name
         return Part(name, schema, lambda: form, numbers, channel_order, has_files, sample, is_guess)
 
-    return list(map(part, range(2), job.schemas, (block.values, block.targets)))
+    return list(map(part, range(2), new.schemas, (block.values, block.targets)))
 
 
 def _check_numbers(old: Dataset, new: Source) -> None:
@@ -260,14 +271,14 @@ def _check_numbers(old: Dataset, new: Source) -> None:
         )
 
 
-def _first_key(old: Dataset, job: Job) -> tuple[int, int]:
+def _first_key(old: Dataset, new: RecordSequence) -> tuple[int, int]:
     if not old:
-        return 0, job.key_digits
+        return 0, new.key_digits
     last = old.records.key(-1)
     if not (number := re.match(rb"\d+(?=_|\Z)", last)) or not old.records.keys_ascend:
         cause = "does not start with a number" if not number else "is not its highest"
-    elif int(number[0]) + job.count >= 10 ** number.end():
-        cause = f"leaves no room for {job.count:,} more numbers of its width"
+    elif int(number[0]) + len(new) >= 10 ** number.end():
+        cause = f"leaves no room for {len(new):,} more numbers of its width"
     else:
         return int(number[0]) + 1, number.end()
     raise DataError(
@@ -281,19 +292,19 @@ def _first_key(old: Dataset, job: Job) -> tuple[int, int]:
 
 def _open_pair(job: Job, job_id: str, files: ExitStack) -> Dataset:
     """The old records, with their targets if the job has some, until `files` is closed."""
-    images, *others = (_open(path, files) for path in job.databases)
-    if not others and (waiting := waiting_append(job.path)) and waiting.pair.other_half:
+    images, *others = (_open(path, files) for path in job.out.databases)
+    if not others and (waiting := waiting_append(job.out.path)) and waiting.pair.other_half:
         raise DataError(
-            f"an append to {job.path} and to "
-            f"{os.path.normpath(job.path / waiting.pair.other_half)} was stopped before its last "
-            f"step; first run it again with {option('resume', True)}"
+            f"an append to {job.out.path} and to "
+            f"{os.path.normpath(job.out.path / waiting.pair.other_half)} was stopped before its "
+            f"last step; first run it again with {option('resume', True)}"
         )
-    for path in job.databases:
+    for path in job.out.databases:
         check_spares_inputs(path, job.source.databases())
         other = other_half(path) or _upgrade.built_with(path, sidecars_in)
         if not (other or others):  # It may only have been renamed.
             other = recorded_half(path)
-        if other and real_path(other) not in map(real_path, job.databases):
+        if other and real_path(other) not in map(real_path, job.out.databases):
             raise DataError(
                 f"{path} is one half of a pair, and its other half, {other}, would get no new "
                 f"records; append to the images with {option('labels_out')} and their label "
@@ -330,27 +341,23 @@ def _open(path: Path, files: ExitStack) -> Dataset:
     return data
 
 
-def _check_means(job: Job, shapes: set[Shape]) -> None:
+def _check_means(out: Destination, shapes: set[Shape]) -> None:
     """An append replaces its mean unasked."""
-    inner = job.path / USUAL_MEAN
-    if inner.exists() and job.inner_mean != USUAL_MEAN:
+    inner = out.path / USUAL_MEAN
+    if inner.exists() and out.inner_mean != USUAL_MEAN:
         raise ExistsError(
             f"{inner} would be out of date; make it again with {option('mean_out', str(inner))}, "
             "or move it away"
         )
-    if job.labels_out and (inner := job.labels_out / USUAL_MEAN).exists():
+    if out.labels and (inner := out.labels / USUAL_MEAN).exists():
         raise ExistsError(f"{inner} would be out of date; move it away")
-    if job.mean_out and job.mean_out.is_file():
+    if out.mean and out.mean.is_file():
         try:
-            is_their_mean = load_mean(job.mean_out).shape in shapes and not _holds_integers(
-                job.mean_out
-            )
+            is_their_mean = load_mean(out.mean).shape in shapes and not _holds_integers(out.mean)
         except DataError:
             is_their_mean = False
         if not is_their_mean:
-            raise ExistsError(
-                f"{job.mean_out} exists and is no mean of these records; name another"
-            )
+            raise ExistsError(f"{out.mean} exists and is no mean of these records; name another")
 
 
 def _holds_integers(path: Path) -> bool:
@@ -382,10 +389,10 @@ def _is_done(job: Job, append: Append) -> bool:
     if not append.earlier or job.source.fingerprint is None:
         return False
     same = [own.files for own in append.earlier if own.job == append.job]
-    if same and digest_of(job.files_version(range(job.count))) in same:
+    if same and digest_of(job.records.files_version()) in same:
         return True
     has_read = same or append.inputs in (own.inputs for own in append.earlier)
-    is_under_way = (staging_directory(job.path) / "new").exists()
+    is_under_way = (staging_directory(job.out.path) / "new").exists()
     if not is_under_way and (has_read or not append.earlier[-1].inputs):
         cause = (
             f"an earlier append, which is finished, {'read' if has_read else 'may have read'} "
@@ -393,7 +400,7 @@ def _is_done(job: Job, append: Append) -> bool:
             "twice"
         )
         raise DataError(
-            f"cannot resume {job.path}: {cause}; if they are all new, leave out "
+            f"cannot resume {job.out.path}: {cause}; if they are all new, leave out "
             f"{option('resume', True)}"
         )
     return False

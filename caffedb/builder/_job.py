@@ -1,233 +1,164 @@
-"""What is to be built, in which shards, and what has come of it so far."""
+"""A job says which records are written where, and a summary says what has come of it so far."""
 
 from collections.abc import Callable
 from copy import copy, deepcopy
-from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from caffedb._format.arrays import Indices, Shape
+from caffedb._format.arrays import Shape
 from caffedb._format.sums import Sums
-from caffedb._loading.order import permutation
-from caffedb._schema import Schema
+from caffedb._options.building import BuildOptions
 from caffedb._store.checksums import Checksums
-from caffedb._store.directory import MAX_SHARDS, shard_name
-from caffedb._store.keys import named_key, numbered_keys
+from caffedb._store.directory import shard_name
 from caffedb._store.sidecar import Append
-from caffedb._util.digest import digest_of
-from caffedb._util.options import BACKENDS, MAX_SEED, check_choice, check_whole
+from caffedb._util.files import StrPath
 from caffedb._util.staging import real_path
-from caffedb._util.threads import even_ranges, ranges_of, usable_cores
-from caffedb._util.wording import located, option, shape_text
-from caffedb._version import __version__
+from caffedb._util.threads import even_ranges, usable_cores
+from caffedb._util.wording import option, shape_text
+from caffedb.builder._sequence import RecordSequence
 from caffedb.errors import DataError, UsageError
-from caffedb.sources._base import Block, Positions, Skipped, Source
-from caffedb.sources._targets import label_record
+from caffedb.sources._base import Skipped, Source
 
 
 @dataclass(frozen=True)
-class Job:
-    source: Source
-    path: Path
-    _: KW_ONLY
-    shuffle: bool = False
-    seed: int = 0
-    limit: int | None = None
-    mean_out: Path | None = None
-    labels_out: Path | None = None
-    labelmap_out: Path | None = None
-    overwrite: bool = False
-    resume: bool = False
-    workers: int | None = None
-    backend: str = "lmdb"
-    shards: int | None = None
-    ray: str | None = None
-    check_size: bool = False
-    """convert_imageset's flag: records of different shapes are an error."""
-    offers_resume: bool = False
-    """Whether the caller has a way to resume, without which no work is kept."""
-    append: Append | None = None
-    """What the sidecars are to say of an append. Its files are known only at the end."""
-    is_done: bool = False
-    """Whether the databases are known to be in place."""
-    first_key: tuple[int, int] | None = None
-    """Its number and its width, for records that follow others."""
+class Destination:
+    """Where a job writes, and in which form."""
 
-    def __post_init__(self) -> None:
-        check_whole("seed", self.seed, most=MAX_SEED)
-        if self.limit is not None:
-            check_whole("limit", self.limit, least=1)
-        if self.workers is not None:
-            check_whole("workers", self.workers)
-        check_choice("backend", self.backend, BACKENDS)
-        if not len(self.source):
-            raise DataError(f"{self.source.name} has no images, so there is nothing to build")
-        source = self.source
-        if source.refusal:
-            raise copy(source.refusal)
-        if source.incomplete and not (self.limit and self.limit <= len(source)):
-            raise DataError(
-                f"{source.incomplete}, or take what is there with {option('limit', len(source))}"
-            )
-        if self.shards is not None:
-            check_whole("shards", self.shards, least=1, most=MAX_SHARDS)
-            if self.shards > self.count:
-                raise UsageError(
-                    f"each shard needs a record, so shards must be from 1 to {self.count}, "
-                    f"not {self.shards}"
-                )
-        if self.ray is not None:
-            self.source.reopener()
-            if self.shards is None:
-                raise UsageError(
-                    f"{option('ray')} needs {option('shards')}, since each task writes one shard"
-                )
-        if source.unfit and not self.labels_out:
-            raise copy(source.unfit)  # Its traceback would keep the source's files mapped.
-        if self.labels_out and not source.targets:
-            why = source.lacks_targets or (
-                f"a copy takes a label database as {option('targets')}; give that, or leave "
-                "this out"
-            )
-            raise UsageError(f"{source.name} has no targets for {option('labels_out')}: {why}")
-        if self.labelmap_out and not (source.schema.target.is_annotation and source.schema.names):
-            raise UsageError(
-                f"{option('labelmap_out')} needs boxes with class names, as {option('boxes')} "
-                "gives them"
-            )
-        if self.shuffle:
-            object.__setattr__(self, "source", source.out_of_order())
+    path: Path
+    labels: Path | None
+    mean: Path | None
+    label_map: Path | None
+    backend: str
+    shards: int | None
+    overwrite: bool
 
     @property
     def databases(self) -> list[Path]:
-        return [self.path] if self.labels_out is None else [self.path, self.labels_out]
-
-    @property
-    def schemas(self) -> list[Schema]:
-        """One for each of the databases."""
-        images, targets = self.source.schema, self.source.targets
-        if self.labels_out is None or targets is None:
-            return [images]
-        return [replace(images, kind=images.target), targets]
-
-    @property
-    def shuffle_seed(self) -> int | None:
-        return int(self.seed) if self.shuffle else None
-
-    @property
-    def threads(self) -> int:
-        """How many make records beside the one that stores them."""
-        if self.workers is None:
-            return usable_cores() if self.source.uses_all_cores else 0
-        return 0 if self.workers == 1 else self.workers
-
-    @property
-    def count(self) -> int:
-        return min(len(self.source), self.limit or len(self.source))
-
-    @property
-    def key_digits(self) -> int:
-        """The source's, or as many more as it takes for the keys to sort as numbers."""
-        return max(self.source.key_digits, len(str(self.count - 1)))
+        return [self.path] if self.labels is None else [self.path, self.labels]
 
     @property
     def inner_mean(self) -> str | None:
         """The mean's name, if it goes in the database's own directory."""
-        if self.mean_out and real_path(self.mean_out).parent == real_path(self.path):
-            return self.mean_out.name
+        if self.mean and real_path(self.mean).parent == real_path(self.path):
+            return self.mean.name
         return None
 
     @property
     def files(self) -> list[Path]:
         """The outputs that lie outside the databases."""
-        return list(filter(None, (None if self.inner_mean else self.mean_out, self.labelmap_out)))
-
-    @cached_property
-    def spans(self) -> list[range]:
-        """Each shard's places in the job's order."""
-        return even_ranges(self.count, self.shards or 1)
-
-    def reopener(self, **changes: Any) -> "Callable[[], Job]":
-        """What to send another machine, so that it can do a part of the job."""
-        own = {field.name: getattr(self, field.name) for field in fields(self)}
-        own |= {name: real_path(path) for name, path in own.items() if isinstance(path, Path)}
-        own |= {"source": self.source.reopener(), "ray": None, **changes}
-        return partial(_reopened, self.source.fingerprint, **own)
+        return list(filter(None, (None if self.inner_mean else self.mean, self.label_map)))
 
     def shard_directories(self, database: Path) -> list[Path]:
         if self.shards is None:
             return [database]
         return [database / shard_name(number) for number in range(self.shards)]
 
-    def positions(self, numbers: range) -> Positions:
-        """Where the source has the records at these places in the job's order."""
-        if not self.shuffle:
-            return numbers
-        return list(self._shuffled[numbers.start : numbers.stop].tolist())
+    def resolved(self) -> "Destination":
+        """Make the paths absolute, for a machine that has another working directory."""
+        paths: dict[str, Any] = {
+            name: real_path(path) for name, path in vars(self).items() if isinstance(path, Path)
+        }
+        return replace(self, **paths)
 
-    def place(self, number: int) -> str:
-        return self.source.place(self.positions(range(number, number + 1))[0])
 
-    def records(self, numbers: range) -> Block:
-        """With their keys, and any targets. `skipped` is by place in the job's order."""
-        positions, (first, digits) = self.positions(numbers), self.first_key or (0, self.key_digits)
-        block = self.source.records(list(positions) if self.first_key else positions)
-        if block.unfit and not self.labels_out:
-            raise block.unfit
-        kept: range | list[int] = range(first + numbers.start, first + numbers.stop)
-        if block.skipped:  # As in Caffe, a skipped record leaves a gap in the numbers.
-            places = dict(zip(positions, numbers, strict=True))
-            kept = [first + number for at, number in places.items() if at not in block.skipped]
-            block = replace(block, skipped={places[at]: own for at, own in block.skipped.items()})
-        if block.keys is None or self.shuffle or self.first_key:
-            keys = numbered_keys(kept, digits)
-            named = keys if block.names is None else list(map(named_key, keys, block.names))
-            block = replace(block, keys=named)
-        if self.labels_out and block.targets is None:
-            with located(self.source.name):
-                return replace(block, targets=list(map(label_record, block.values)))
-        return block
+@dataclass(frozen=True)
+class Job:
+    records: RecordSequence
+    out: Destination
+    workers: int | None
+    ray: str | None
+    resume: bool
+    can_resume: bool = False
+    """Whether the caller has a way to resume, without which no work is kept."""
+    check_size: bool = False
+    """As with convert_imageset's flag, records of different shapes are an error."""
+    append: Append | None = None
+    """What the sidecars are to say of an append. Its files are known only at the end."""
+    is_done: bool = False
+    """Whether the databases are known to be in place."""
 
-    def files_version(self, numbers: range) -> int:
-        pieces = ranges_of(numbers, 65536)
-        return sum(self.source.files_version(self.positions(piece)) for piece in pieces)
+    @property
+    def source(self) -> Source:
+        return self.records.source
+
+    @property
+    def threads(self) -> int:
+        """How many threads make records, beside the one that stores them."""
+        if self.workers is None:
+            return usable_cores() if self.source.uses_all_cores else 0
+        return 0 if self.workers == 1 else self.workers
 
     @cached_property
-    def _shuffled(self) -> Indices:
-        return permutation(len(self.source), self.seed)
+    def spans(self) -> list[range]:
+        """The numbers of each shard's records."""
+        return even_ranges(len(self.records), self.out.shards or 1)
 
-    @property
-    def can_resume(self) -> bool:
-        return self.offers_resume and self.source.fingerprint is not None
-
-    @property
-    def settings(self) -> dict[str, object]:
-        """All that decides the records, under the names that an error would use."""
-        return {
-            "the source or its options": self.source.fingerprint,
-            "shuffle": bool(self.shuffle),
-            "seed": self.shuffle_seed,
-            "limit": int(self.count),
-            "backend": self.backend,
-            "shards": self.shards and int(self.shards),
-            "mean_out": self.mean_out is not None,
-            "labels_out": self.labels_out is not None,
-        }
-
-    def build_id(self, files_version: int) -> str:
-        """What a sidecar records, so that a later run can tell that this very job made it."""
-        schemas = [schema.description for schema in self.schemas]
-        return digest_of((__version__, self.settings, schemas, files_version))
+    def reopener(self, workers: int) -> "Callable[[], Job]":
+        """Return a function that pickles, with which another machine can do part of the job."""
+        others = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
+        others |= {"out": self.out.resolved(), "workers": workers, "ray": None}
+        return partial(_reopen, self.records.reopener(), **others)
 
 
-def _reopened(fingerprint: str | None, source: Callable[[], Source], **options: Any) -> Job:
-    if (own := source()).fingerprint != fingerprint:
+def _reopen(records: Callable[[], RecordSequence], **others: Any) -> Job:
+    return Job(records(), **others)
+
+
+def plan_job(
+    source: Source, path: StrPath, options: BuildOptions, offers_resume: bool = False
+) -> Job:
+    """Make the job of writing `source` to `path`, and refuse it if it cannot succeed."""
+    _check_source(source, options)
+    _check_outputs(source, options)
+    seed = options.seed if options.shuffle else None
+    records = RecordSequence(source, seed, options.limit, options.labels_out is not None)
+    others = options.labels_out, options.mean_out, options.labelmap_out
+    labels, mean, label_map = (None if other is None else Path(other) for other in others)
+    out = Destination(
+        Path(path), labels, mean, label_map, options.backend, options.shards, options.overwrite
+    )
+    can_resume = offers_resume and source.fingerprint is not None
+    return Job(records, out, options.workers, options.ray, options.resume, can_resume)
+
+
+def _check_source(source: Source, options: BuildOptions) -> None:
+    if not len(source):
+        raise DataError(f"{source.name} has no images, so there is nothing to build")
+    if source.refusal:
+        raise copy(source.refusal)
+    if source.incomplete and not (options.limit and options.limit <= len(source)):
         raise DataError(
-            f"{own.name} is not the same on a Ray worker as where the build began; "
-            "it has changed, or is not on a shared file system"
+            f"{source.incomplete}, or take what is there with {option('limit', len(source))}"
         )
-    return Job(own, **options)
+
+
+def _check_outputs(source: Source, options: BuildOptions) -> None:
+    count = min(len(source), options.limit or len(source))
+    if options.shards and options.shards > count:
+        raise UsageError(
+            f"each shard needs a record, so shards must be from 1 to {count}, not {options.shards}"
+        )
+    if options.ray is not None:
+        source.reopener()  # It raises if the source cannot be sent.
+        if options.shards is None:
+            raise UsageError(
+                f"{option('ray')} needs {option('shards')}, since each task writes one shard"
+            )
+    if source.unfit and options.labels_out is None:
+        raise copy(source.unfit)  # Its traceback would keep the source's files mapped.
+    if options.labels_out is not None and not source.targets:
+        why = (
+            source.lacks_targets
+            or f"a copy takes a label database as {option('targets')}; give that, or leave this out"
+        )
+        raise UsageError(f"{source.name} has no targets for {option('labels_out')}: {why}")
+    if options.labelmap_out and not (source.schema.target.is_annotation and source.schema.names):
+        raise UsageError(
+            f"{option('labelmap_out')} needs boxes with class names, as {option('boxes')} gives "
+            "them"
+        )
 
 
 @dataclass
@@ -291,7 +222,7 @@ def _mixed_shapes(job: Job, shapes: dict[Shape, str]) -> dict[str, str]:
         f"resize them with {option('height')} and {option('width')} (and {option('resize_mode')}), "
         "in a build from image files or in a copy"
     )
-    if job.mean_out:
+    if job.out.mean:
         raise DataError(f"{finding}, and a mean needs one shape; {remedy}")
     if job.check_size:
         raise DataError(f"{finding}, which --check_size forbids")

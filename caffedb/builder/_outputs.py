@@ -19,6 +19,7 @@ from caffedb._util.wording import option, warn
 from caffedb.blob import mean_file_parts, save_mean
 from caffedb.builder._job import Job, ShardTask, Summary
 from caffedb.builder._resume import (
+    build_id,
     cannot_resume,
     is_of_another_release,
     is_published,
@@ -42,7 +43,7 @@ class Outputs:
     @property
     def tasks(self) -> list[ShardTask]:
         staging = self.stages[0].directory
-        by_shard = zip(*(self.job.shard_directories(s.new) for s in self.stages), strict=True)
+        by_shard = zip(*(self.job.out.shard_directories(s.new) for s in self.stages), strict=True)
         return [
             ShardTask(number, list(directories), journal_path(staging, number), self.published)
             for number, directories in enumerate(by_shard)
@@ -52,19 +53,21 @@ class Outputs:
         job = self.job
         for database in (own.target for own in self._of_new_databases):
             check_spares_inputs(database, job.source.inputs_near(database))
-            check_database_target(database, overwrite=job.overwrite, mean_name=job.inner_mean)
-        if job.inner_mean and is_database_file(job.inner_mean):
-            raise UsageError(f"{job.mean_out} is one of the database's own files; name another")
-        for path in job.files:
+            check_database_target(
+                database, overwrite=job.out.overwrite, mean_name=job.out.inner_mean
+            )
+        if job.out.inner_mean and is_database_file(job.out.inner_mean):
+            raise UsageError(f"{job.out.mean} is one of the database's own files; name another")
+        for path in job.out.files:
             check_spares_inputs(path, job.source.inputs_near(path))
-            is_ours = self.may_be_done if path == job.mean_out else _holds(path, self._label_map)
-            check_file_target(path, overwrite=job.overwrite or is_ours)
-        if job.labelmap_out:
-            _check_is_a_label_map(job.labelmap_out)
+            is_ours = self.may_be_done if path == job.out.mean else _holds(path, self._label_map)
+            check_file_target(path, overwrite=job.out.overwrite or is_ours)
+        if job.out.label_map:
+            _check_is_a_label_map(job.out.label_map)
 
     @property
     def _label_map(self) -> bytes:
-        return label_map(self.job.source.schema.names or ()) if self.job.labelmap_out else b""
+        return label_map(self.job.source.schema.names or ()) if self.job.out.label_map else b""
 
     def seal(self, summary: Summary) -> None:
         """Add to the sidecars what is known only once all the shards are finished."""
@@ -72,21 +75,28 @@ class Outputs:
         if all(self.published):
             return
         folders = [
-            job.shard_directories(stage.target if is_in_place else stage.new)
+            job.out.shard_directories(stage.target if is_in_place else stage.new)
             for stage, is_in_place in zip(self.stages, self.published, strict=True)
         ]
         sidecars = [list(map(_finished_sidecar, own)) for own in folders]
         checksums = [[sidecar.checksums for sidecar in own] for own in sidecars]
-        lineage, build = job.source.lineage(job.shuffle_seed), job.build_id(summary.files_version)
+        lineage, build = job.source.lineage(job.records.seed), build_id(job, summary.files_version)
         append = job.append and replace(job.append, files=digest_of(summary.files_version))
-        if job.labels_out and (job.append or not lineage.origins):
+        if job.out.labels and (job.append or not lineage.origins):
             lineage = replace(lineage, origins=(*lineage.origins, origin_of(checksums[0])))
-        for half, (path, schema) in enumerate(zip(job.databases, job.schemas, strict=True)):
-            if job.labels_out:
-                lineage = replace(lineage, other_half=path_between(path, job.databases[1 - half]))
-            siblings = digest_of(checksums[half]) if job.shards else None
+        for half, (path, schema) in enumerate(
+            zip(job.out.databases, job.records.schemas, strict=True)
+        ):
+            if job.out.labels:
+                lineage = replace(
+                    lineage, other_half=path_between(path, job.out.databases[1 - half])
+                )
+            siblings = digest_of(checksums[half]) if job.out.shards else None
             for number, folder in enumerate([] if self.published[half] else folders[half]):
-                own, shard = sidecars[half][number], (number, job.shards) if job.shards else None
+                own, shard = (
+                    sidecars[half][number],
+                    (number, job.out.shards) if job.out.shards else None,
+                )
                 sealed = Sidecar(
                     own.count, schema, own.checksums, build, shard, siblings, lineage, append
                 )
@@ -98,17 +108,17 @@ class Outputs:
             stage.clear()
 
     def save_files(self, mean: Array | None) -> None:
-        job, contents = self.job, {self.job.labelmap_out: self._label_map}
-        if job.mean_out and mean is not None:
-            contents[job.mean_out] = b"".join(mean_file_parts(job.mean_out, mean))
-            if job.inner_mean and not self.published[0]:
-                save_mean(self.stages[0].new / job.inner_mean, mean, overwrite=True)
-            elif job.inner_mean and not _holds(job.mean_out, contents[job.mean_out]):
-                save_mean(job.mean_out, mean, overwrite=job.overwrite)
+        job, contents = self.job, {self.job.out.label_map: self._label_map}
+        if job.out.mean and mean is not None:
+            contents[job.out.mean] = b"".join(mean_file_parts(job.out.mean, mean))
+            if job.out.inner_mean and not self.published[0]:
+                save_mean(self.stages[0].new / job.out.inner_mean, mean, overwrite=True)
+            elif job.out.inner_mean and not _holds(job.out.mean, contents[job.out.mean]):
+                save_mean(job.out.mean, mean, overwrite=job.out.overwrite)
         for stage in self.files:
             if not _holds(stage.target, contents[stage.target]):
                 # `check` has let pass a mean that might have been this job's.
-                check_file_target(stage.target, overwrite=job.overwrite)
+                check_file_target(stage.target, overwrite=job.out.overwrite)
                 with writing(stage.target):
                     stage.new.write_bytes(contents[stage.target])
 
@@ -161,7 +171,7 @@ def staged_outputs(job: Job, *, was_cut: bool) -> Iterator[Outputs]:
         stage.release(keep=keep)
 
     with ExitStack() as stack:
-        for path in job.databases:
+        for path in job.out.databases:
             stages.append(Stage(path))
             stack.callback(release, stages[-1])
             keep = bool(journal_paths(stages[0].directory))  # A refusal must not destroy it.
@@ -169,7 +179,7 @@ def staged_outputs(job: Job, *, was_cut: bool) -> Iterator[Outputs]:
             _check_kept_work(job, stages)
         may_be_done = (job.resume or was_cut) and job.source.fingerprint is not None
         published = [
-            job.is_done or (may_be_done and is_published(job, path)) for path in job.databases
+            job.is_done or (may_be_done and is_published(job, path)) for path in job.out.databases
         ]
         outputs = Outputs(
             job, stages, published, may_be_done and (stages[0].new.exists() or any(published))
@@ -177,7 +187,7 @@ def staged_outputs(job: Job, *, was_cut: bool) -> Iterator[Outputs]:
         outputs.check()
         for stage in outputs.unpublished:
             stage.check_folder_can_move()
-        for path in job.files:
+        for path in job.out.files:
             stack.callback((stage := Stage(path)).release)
             stage.clear()
             outputs.files.append(stage)
@@ -206,7 +216,7 @@ def _check_kept_work(job: Job, stages: list[Stage]) -> None:
         raise cannot_resume(job, f"{job.source.name} cannot tell whether it has changed")
     if any(map(is_of_another_release, journal_paths(stages[0].directory))):
         warn(
-            f"the build of {job.path} starts again, since the work that was kept is that of "
+            f"the build of {job.out.path} starts again, since the work that was kept is that of "
             "another release, whose defaults may differ"
         )
         for stage in stages:

@@ -28,7 +28,7 @@ def write_on_ray(outputs: Outputs, listen: Listener) -> Generator[Summary, None,
         journal = read_journal(task.journal, job)
         if not (journal and journal.is_finished):
             discard(job, task)  # Here, before any task can race with it.
-    with writing(job.path):
+    with writing(job.out.path):
         for stage in outputs.stages:
             stage.new.mkdir(exist_ok=True)
         permit.touch()
@@ -63,7 +63,7 @@ def _run_task(permit: Path, job: Job, task: ShardTask) -> Summary:
     try:
         apart = replace(task, directories=attempts)
         journal = write_shard(job, apart, check_permit, checkpoints=False)
-        with writing(job.path):
+        with writing(job.out.path):
             for attempt, directory in zip(attempts, directories, strict=True):
                 _offer(attempt, directory)
             write_journal(task.journal, journal)

@@ -15,6 +15,7 @@ from caffedb._store.records import Records
 from caffedb._store.scan import SCAN_BYTES
 from caffedb._store.sidecar import sidecars_in
 from caffedb._store.sink import rewind
+from caffedb._util.digest import digest_of
 from caffedb._util.files import writing
 from caffedb._util.staging import remove, replace_durably
 from caffedb._util.wording import option, warn
@@ -32,6 +33,26 @@ class Journal:
     checksums: list[str]
     """Of the records so far, for each of the job's databases."""
     is_finished: bool
+
+
+def settings_of(job: Job) -> dict[str, object]:
+    """Return all that decides a job's records, under the names that an error would use."""
+    return {
+        "the source or its options": job.source.fingerprint,
+        "shuffle": job.records.seed is not None,
+        "seed": job.records.seed,
+        "limit": len(job.records),
+        "backend": job.out.backend,
+        "shards": job.out.shards,
+        "mean_out": job.out.mean is not None,
+        "labels_out": job.records.has_targets,
+    }
+
+
+def build_id(job: Job, files_version: int) -> str:
+    """Return what a sidecar records, so that a later run can tell that this very job made it."""
+    schemas = [schema.description for schema in job.records.schemas]
+    return digest_of((__version__, settings_of(job), schemas, files_version))
 
 
 def journal_path(staging: Path, shard: int) -> Path:
@@ -59,7 +80,9 @@ def read_journal(path: Path, job: Job) -> Journal | None:
         journal = Journal(
             fields["settings"], Summary(**own), fields["checksums"], fields["is_finished"]
         )
-        changed = [name for name, now in job.settings.items() if journal.settings.get(name) != now]
+        changed = [
+            name for name, now in settings_of(job).items() if journal.settings.get(name) != now
+        ]
     except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
         return None
     if changed:
@@ -76,7 +99,8 @@ def is_of_another_release(path: Path) -> bool:
 
 def cannot_resume(job: Job, cause: str) -> DataError:
     return DataError(
-        f"cannot resume {job.path}: {cause}; run without {option('resume', True)} to start again"
+        f"cannot resume {job.out.path}: {cause}; run without {option('resume', True)} to start "
+        "again"
     )
 
 
@@ -85,8 +109,10 @@ def is_published(job: Job, target: Path) -> bool:
     try:
         if not (sidecars := sidecars_in(target)) or len(sidecars) != len(job.spans):
             return False
-        build = job.build_id(job.files_version(range(job.count)))
-        is_short = sum(own.count for own in sidecars) < job.count and not job.source.skips_bad
+        build = build_id(job, job.records.files_version())
+        is_short = (
+            sum(own.count for own in sidecars) < len(job.records) and not job.source.skips_bad
+        )
         if is_short or any(own.build != build for own in sidecars):
             return False
         records = replace(Records.open([target]), checks_blocks=True)
@@ -98,12 +124,14 @@ def is_published(job: Job, target: Path) -> bool:
 
 
 def summary_of_published(job: Job) -> Summary:
-    records = Records.open([job.path])
+    records = Records.open([job.out.path])
     count = len(records)
-    skips = f", which skipped {job.count - count:,} files" if count < job.count else ""
+    skips = (
+        f", which skipped {len(job.records) - count:,} files" if count < len(job.records) else ""
+    )
     if not job.is_done:
-        warn(f"{job.path} was already finished by an earlier run{skips}")
-    return Summary(done=job.count, count=count, sums=_sums_of(records, job))
+        warn(f"{job.out.path} was already finished by an earlier run{skips}")
+    return Summary(done=len(job.records), count=count, sums=_sums_of(records, job))
 
 
 def resumed(job: Job, task: ShardTask) -> ShardTask:
@@ -111,7 +139,7 @@ def resumed(job: Job, task: ShardTask) -> ShardTask:
     journal = read_journal(task.journal, job)
     if journal is not None:
         done = job.spans[task.number][: journal.summary.done]
-        if journal.summary.files_version != job.files_version(done):
+        if journal.summary.files_version != job.records.files_version(done):
             raise cannot_resume(job, "input files that were already packed have changed")
         if journal.summary.skipped and not job.source.skips_bad:
             raise cannot_resume(
@@ -120,24 +148,28 @@ def resumed(job: Job, task: ShardTask) -> ShardTask:
         try:
             return _restored(job, task, journal)
         except (DataError, NotFoundError) as error:
-            warn(f"some of the work kept for {job.path} is unusable, and is done again ({error})")
+            warn(
+                f"some of the work kept for {job.out.path} is unusable, and is done again ({error})"
+            )
     discard(job, task)
     return task
 
 
 def discard(job: Job, task: ShardTask) -> None:
-    with writing(job.path):
+    with writing(job.out.path):
         for path in (task.journal, *task.directories):
             remove(path)
 
 
 def _restored(job: Job, task: ShardTask, journal: Journal) -> ShardTask:
     summary, checksums = journal.summary, []
-    for number, (directory, target) in enumerate(zip(task.directories, job.databases, strict=True)):
+    for number, (directory, target) in enumerate(
+        zip(task.directories, job.out.databases, strict=True)
+    ):
         if journal.is_finished and task.published[number]:  # It may have left the staging folder.
-            directory = job.shard_directories(target)[task.number]
+            directory = job.out.shard_directories(target)[task.number]
         elif not journal.is_finished:
-            rewind(directory, target, job.backend, summary.count)
+            rewind(directory, target, job.out.backend, summary.count)
         records = Records.open([directory])
         checksums.append(Checksums())
         for positions in records.chunks(SCAN_BYTES):
@@ -150,4 +182,4 @@ def _restored(job: Job, task: ShardTask, journal: Journal) -> ShardTask:
 
 
 def _sums_of(records: Records, job: Job) -> Sums | None:
-    return sum_records(Dataset.of(records), image=True) if job.mean_out and records else None
+    return sum_records(Dataset.of(records), image=True) if job.out.mean and records else None

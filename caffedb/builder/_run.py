@@ -5,8 +5,8 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 from caffedb._format.arrays import Array
+from caffedb._util.checks import Progress
 from caffedb._util.files import writing
-from caffedb._util.options import Progress
 from caffedb._util.pickling import public
 from caffedb._util.signals import uninterrupted
 from caffedb._util.staging import check_apart, check_not_in_use, is_waiting, publish
@@ -38,9 +38,9 @@ class Report:
 def run(
     jobs: Sequence[Job], progress: Progress | None, once_written: Callable[[], None] = lambda: None
 ) -> list[Report]:
-    databases = [path for job in jobs for path in job.databases]
-    check_apart(databases + [path for job in jobs for path in job.files])
-    listen = _listener(sum(job.count for job in jobs), progress)
+    databases = [path for job in jobs for path in job.out.databases]
+    check_apart(databases + [path for job in jobs for path in job.out.files])
+    listen = _listener(sum(len(job.records) for job in jobs), progress)
     with ExitStack() as stack:
         was_cut = any(map(is_waiting, databases))
         staged = [stack.enter_context(staged_outputs(job, was_cut=was_cut)) for job in jobs]
@@ -102,7 +102,7 @@ def _write_here(outputs: Outputs, listen: Listener) -> Generator[Summary, None, 
             journal = write_shard(job, task, listen)
             # A short build that is about to be published has nothing worth recording.
             if len(job.spans) > 1 or task.journal.exists():
-                with writing(job.path):
+                with writing(job.out.path):
                     write_journal(task.journal, journal)
         yield task.summary
 
@@ -111,7 +111,9 @@ def _complete(outputs: Outputs, summary: Summary) -> Report:
     job = outputs.job
     if not summary.count:
         outputs.clear()
-        raise DataError(f"{job.source.name}: every file was skipped, so {job.path} was not made")
+        raise DataError(
+            f"{job.source.name}: every file was skipped, so {job.out.path} was not made"
+        )
     outputs.seal(summary)
     mean = None if summary.sums is None else summary.sums.mean()
     outputs.save_files(mean)

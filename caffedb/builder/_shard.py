@@ -10,7 +10,7 @@ from caffedb._store.sink import Sink
 from caffedb._util.files import writing
 from caffedb._util.threads import ordered_map, ranges_of
 from caffedb.builder._job import Job, ShardTask, Summary
-from caffedb.builder._resume import Journal, write_journal
+from caffedb.builder._resume import Journal, settings_of, write_journal
 from caffedb.errors import Error
 from caffedb.sources._base import Block
 
@@ -31,15 +31,15 @@ def write_shard(
     spans = ranges_of(remaining, size)
     with ExitStack() as stack:
         sinks = []
-        for number, target in enumerate(job.databases):
+        for number, target in enumerate(job.out.databases):
             held = task.checksums[number] if task.checksums else None
-            sinks.append(Sink(task.directories[number], target, job.backend, held))
+            sinks.append(Sink(task.directories[number], target, job.out.backend, held))
             stack.callback(sinks[-1].close)
 
         def checkpoint() -> None:
             checksums = [sink.make_durable() for sink in sinks]
-            with writing(job.path):
-                write_journal(task.journal, Journal(job.settings, summary, checksums, False))
+            with writing(job.out.path):
+                write_journal(task.journal, Journal(settings_of(job), summary, checksums, False))
 
         blocks = ordered_map(partial(_make_block, job), spans, job.threads)
         stack.enter_context(closing(blocks))
@@ -61,15 +61,20 @@ def write_shard(
                 with suppress(Error):  # The last checkpoint still stands.
                     checkpoint()
             raise
-        checksums = [sink.finish(schema) for sink, schema in zip(sinks, job.schemas, strict=True)]
-    return Journal(job.settings, summary, checksums, True)
+        checksums = [
+            sink.finish(schema) for sink, schema in zip(sinks, job.records.schemas, strict=True)
+        ]
+    return Journal(settings_of(job), summary, checksums, True)
 
 
 def _make_block(job: Job, numbers: range) -> tuple[Block, Summary]:
     """The records at these places in the job's order, with their keys. Safe on any thread."""
     # This comes first, so that a change while reading shows later.
-    version, block = job.files_version(numbers), job.records(numbers)
-    skips = {f"skip {n}": f"skipped {job.place(n)}: {why}" for n, (_, why) in block.skipped.items()}
+    version, block = job.records.files_version(numbers), job.records.block(numbers)
+    skips = {
+        f"skip {n}": f"skipped {job.records.place(n)}: {why}"
+        for n, (_, why) in block.skipped.items()
+    }
     summary = Summary(
         done=len(numbers),
         count=len(block.values),
@@ -78,7 +83,7 @@ def _make_block(job: Job, numbers: range) -> tuple[Block, Summary]:
         warnings=skips | dict(block.warnings),
         shapes=dict(block.shapes),
     )
-    if job.mean_out and len(block.shapes) <= 1:  # Mixed shapes get a better error in their turn.
+    if job.out.mean and len(block.shapes) <= 1:  # Mixed shapes get a better error in their turn.
         kept = [n for n in numbers if n not in block.skipped] if block.skipped else numbers
-        summary.sums = sum_values(block.values, lambda row: job.place(kept[row]))
+        summary.sums = sum_values(block.values, lambda row: job.records.place(kept[row]))
     return block, summary

@@ -8,26 +8,24 @@ from typing import NoReturn
 import click
 
 from caffedb import __version__
-from caffedb.cli import _build, _build_images, _caffe, _copy, _tools, _verify
+from caffedb.cli import _build, _caffe, _tools
 from caffedb.cli._console import run_reporting
-
-_build.build.add_command(_build_images.images)
 
 
 @click.group(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     commands=[
         _build.build,
-        _copy.copy,
-        _copy.split,
-        _copy.duplicates,
+        _build.copy,
+        _tools.split,
+        _tools.duplicates,
         _caffe.caffe,
         _tools.mean,
         _tools.info,
         _tools.ls,
         _tools.show,
         _tools.browse,
-        _verify.verify,
+        _tools.verify,
         _tools.export,
         _tools.download,
     ],

@@ -7,14 +7,21 @@ from typing import Any
 import click
 
 import caffedb
+from caffedb._options.building import (
+    ArraysOptions,
+    BuildOptions,
+    CifarOptions,
+    CopyOptions,
+    ImagesOptions,
+    MnistOptions,
+)
+from caffedb._options.common import SelectOptions
 from caffedb._util.wording import command, counted
 from caffedb.cli import _parameters
 from caffedb.cli._console import progress_bar, say
-from caffedb.cli._parameters import PATH, build_options
+from caffedb.cli._parameters import PATH, options_of, take
 
-_split = click.option(
-    "--split", type=click.Choice(["train", "test"]), help="Which set to take. The default is train."
-)
+_NO_LABEL_DATABASE = ("labels_out", "labelmap_out")
 
 
 class _Kinds(click.Group):
@@ -44,19 +51,7 @@ def build() -> None:
 @build.command()
 @click.argument("src", type=PATH)
 @click.argument("db", type=PATH)
-@_split
-@click.option(
-    "--labels",
-    type=PATH,
-    metavar="FILE",
-    help="The file of labels, if it is not beside the images.",
-)
-@click.option(
-    "--transpose/--no-transpose",
-    default=None,
-    help="Swap rows and columns. By default only files named emnist* are, which sets them upright.",
-)
-@build_options
+@options_of(MnistOptions, BuildOptions, without=_NO_LABEL_DATABASE)
 def mnist(src: Path, db: Path, **options: Any) -> None:
     """Build from MNIST, Fashion-MNIST, KMNIST, QMNIST or EMNIST.
 
@@ -68,17 +63,15 @@ def mnist(src: Path, db: Path, **options: Any) -> None:
       caffedb build mnist downloads train_lmdb --mean-out mean.binaryproto
       caffedb build mnist downloads test_lmdb --split test
     """
-    source = caffedb.sources.mnist(src, **take(options, "split labels transpose"))
-    build_and_report(source, db, options)
+    source = caffedb.sources.mnist(src, **take(options, MnistOptions))
+    _build(source, db, options)
 
 
 @build.command()
 @click.argument("src", type=PATH)
 @click.argument("db", type=PATH)
-@_split
-@click.option("--coarse", is_flag=True, help="Label CIFAR-100 by its 20 superclasses.")
-@build_options
-def cifar(src: Path, db: Path, split: str | None, coarse: bool, **options: Any) -> None:
+@options_of(CifarOptions, BuildOptions, without=_NO_LABEL_DATABASE)
+def cifar(src: Path, db: Path, **options: Any) -> None:
     """Build from CIFAR-10 or CIFAR-100.
 
     SRC is the folder, one batch file or an archive, of the binary or the python version. DB is the
@@ -88,40 +81,14 @@ def cifar(src: Path, db: Path, split: str | None, coarse: bool, **options: Any) 
     Example:
       caffedb build cifar cifar-10-binary.tar.gz train_lmdb
     """
-    build_and_report(caffedb.sources.cifar(src, split=split, coarse=coarse), db, options)
+    source = caffedb.sources.cifar(src, **take(options, CifarOptions))
+    _build(source, db, options)
 
 
 @build.command()
 @click.argument("file", type=PATH)
 @click.argument("db", type=PATH)
-@click.option(
-    "--labels",
-    type=PATH,
-    metavar="FILE",
-    help="A .npy, .npz or HDF5 file of labels, if they are not with the images.",
-)
-@click.option("--no-labels", is_flag=True, help="Take the images alone, and give each the label 0.")
-@click.option("--images-key", metavar="K", help="The name of the images in a .npz or HDF5 file.")
-@click.option("--labels-key", metavar="K", help="The name of the labels in a .npz or HDF5 file.")
-@click.option(
-    "--layout",
-    type=click.Choice(["chw", "hwc"]),
-    help="Where the channels are, if the shape does not show it.",
-)
-@click.option(
-    "--shape",
-    metavar="CxHxW",
-    help="What each flat row is, such as 128x1x1 for features or 1x28x28 for flattened images.",
-)
-@click.option(
-    "--binary-masks/--no-binary-masks",
-    default=True,
-    help="Store masks that hold only 0 and 255 as 0 and 1, which is the default.",
-)
-@_parameters.channel_order
-@_parameters.labels_out
-@_parameters.target_kind
-@build_options
+@options_of(ArraysOptions, BuildOptions, without=["labelmap_out"])
 def arrays(file: Path, db: Path, **options: Any) -> None:
     """Build from NumPy arrays or HDF5.
 
@@ -134,16 +101,104 @@ def arrays(file: Path, db: Path, **options: Any) -> None:
       caffedb build arrays mnist.npz train_lmdb --images-key x_train
       caffedb build arrays features.h5 features_lmdb --shape 128x1x1
     """
-    names = "labels no_labels images_key labels_key layout shape binary_masks channel_order"
-    source = caffedb.sources.arrays(file, **take(options, f"{names} target_kind"))
-    build_and_report(source, db, options)
+    source = caffedb.sources.arrays(file, **take(options, ArraysOptions))
+    _build(source, db, options)
 
 
-def take(options: dict[str, Any], names: str) -> dict[str, Any]:
-    return {name: options.pop(name) for name in names.split()}
+@build.command()
+@click.argument("root", type=PATH)
+@click.argument("db", type=PATH)
+@options_of(ImagesOptions, BuildOptions)
+def images(root: Path, db: Path, **options: Any) -> None:
+    """Build from your own image files.
+
+    ROOT is a folder, a zip or tar archive, a WebDataset, Parquet files, or an LMDB of image files.
+    DB is the new database.
+
+    With --list, the list names the images under ROOT and gives their labels. Without it, each
+    subfolder is a class, unless ROOT has labels of its own, as a Parquet file does.
+
+    \b
+    Example:
+      caffedb build images photos train_lmdb --height 256 --width 256
+      caffedb build images photos.zip train_lmdb --short-side 256 --encode jpg
+      caffedb build images photos val_lmdb --list val.txt --classes classes.txt --encode keep
+      caffedb build images train.parquet train_lmdb --label-column label --encode keep
+      caffedb build images photos photos_lmdb --list tags.csv --tags ' ' --labels-out tags_lmdb
+      caffedb build images scans images_lmdb --masks outlines --labels-out masks_lmdb
+      caffedb build images rgb images_lmdb --targets depth --labels-out depth_lmdb --encode keep
+      caffedb build images faces db --list xy.csv --target-kind keypoints --labels-out points_lmdb
+      caffedb build images JPEGImages voc_lmdb --boxes Annotations --encode keep
+    """
+    with progress_bar("B") as progress:
+        source = caffedb.sources.images(root, progress=progress, **take(options, ImagesOptions))
+    _build(source, db, options)
 
 
-def build_and_report(source: Any, db: Path, options: dict[str, Any], skips: str = "file") -> None:
+@click.command(cls=_parameters.Command)
+@click.argument("databases", metavar="DB...", type=PATH, nargs=-1, required=True)
+@click.argument("out", type=PATH)
+@click.option(
+    "--relabel",
+    cls=_parameters.TitledOption,
+    title=CopyOptions.title,
+    type=PATH,
+    metavar="LIST",
+    help="Change labels. Each line has a key or a file name, and its new label.",
+)
+@options_of(SelectOptions, CopyOptions, BuildOptions, without=["labelmap_out"])
+def copy(databases: tuple[Path, ...], out: Path, relabel: Path | None, **options: Any) -> None:
+    """Copy, merge, shuffle, select, relabel or resize records.
+
+    The records of each DB go to the new database OUT. One that needs no change is not decoded.
+    They keep their keys, unless you shuffle, merge or append. Then they are numbered again.
+
+    --label and --relabel go by the old classes. Then --rename applies, and last --classes.
+
+    \b
+    Example:
+      caffedb copy day1_lmdb day2_lmdb all_lmdb --shuffle
+      caffedb copy all_lmdb clean_lmdb --without blurry.txt --relabel fixes.txt
+      caffedb copy all_lmdb small_lmdb --height 64 --width 64 --encode jpg
+      caffedb copy all_lmdb pets_lmdb --label cat --label dog --classes pets.txt
+      caffedb copy scans small_scans --labels-out small_masks --short-side 256
+    """
+    from caffedb._labels.class_file import read_classes
+    from caffedb._tools.select import chosen_for_copy, files_of
+    from caffedb.reader import reader_of, whole_dataset_of
+
+    choice, edits = take(options, SelectOptions), take(options, CopyOptions)
+    if edits["targets"] and not options["labels_out"]:
+        raise click.UsageError("--targets needs --labels-out DB, where the targets go")
+    edits |= {"rename": _renames(edits["rename"]), "list_encoding": choice["list_encoding"]}
+    data = whole_dataset_of(
+        databases,
+        edits.pop("targets") or None,
+        required=True,
+        no_targets=edits["no_targets"],
+        target_kind=edits.pop("target_kind"),
+        stored_order=edits.pop("stored_order"),
+    )
+    needs_names = relabel or choice["label"]
+    classes = read_classes(edits["classes"], choice["list_encoding"]) if needs_names else None
+    data, labels = chosen_for_copy(data, relabel, classes, skip_bad=edits["skip_bad"], **choice)
+    source = caffedb.sources.database(reader_of(data), labels, **edits)
+    source.inputs += tuple(files_of(relabel, choice["only"], choice["without"]))
+    _build(source, out, options, skips="record")
+
+
+def _renames(given: tuple[str, ...]) -> dict[str | int, str | int]:
+    renames: dict[str | int, str | int] = {}
+    for text in given:
+        old, _, new = map(str.strip, text.partition("="))
+        if not (old and new) or renames.setdefault(old, new) != new:
+            raise click.BadParameter(
+                f"write OLD=NEW, once for each class, and not {text!r}", param_hint="--rename"
+            )
+    return renames
+
+
+def _build(source: Any, db: Path, options: dict[str, Any], skips: str = "file") -> None:
     with progress_bar() as progress:
         report = caffedb.build(source, db, progress=progress, **options)
     say_built(report, db, options.get("labels_out"), options["mean_out"], options["append"], skips)

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from caffedb import __version__
-from caffedb._util.options import BACKENDS, check_choice
+from caffedb._util.checks import BACKENDS, check_choice
 from caffedb.cli._build import say_built
 from caffedb.cli._console import progress_bar, say
 from caffedb.cli._gflags import parse_gflags
@@ -174,4 +174,4 @@ def _convert(tool: str, *arguments: str, **flags: Any) -> None:
     with progress_bar() as progress:
         reports = run(jobs, progress)
     for job, report in zip(jobs, reports, strict=True):
-        say_built(report, job.path)
+        say_built(report, job.out.path)

@@ -1,5 +1,6 @@
-"""The commands that make no database."""
+"""The commands that work on an existing database, and `download`."""
 
+import json
 import os
 import sys
 import time
@@ -10,11 +11,13 @@ from typing import Any
 import click
 
 import caffedb
-from caffedb._util.options import DECODE_MODES
+from caffedb._options.common import SelectOptions
+from caffedb._util.checks import DECODE_MODES
 from caffedb._util.wording import command, counted
 from caffedb.cli import _parameters
-from caffedb.cli._console import is_output_ascii, progress_bar, say, say_rows
-from caffedb.cli._parameters import PATH, POSITIVE
+from caffedb.cli._build import say_built
+from caffedb.cli._console import FAILED, is_output_ascii, progress_bar, say, say_rows
+from caffedb.cli._parameters import PATH, POSITIVE, options_of
 
 _M_ARENA_MAX = -8
 
@@ -82,7 +85,7 @@ def info(path: Path, targets: Path | None, as_json: bool) -> None:
 
 @click.command(cls=_parameters.Command)
 @click.argument("db", type=PATH)
-@_parameters.selection
+@options_of(SelectOptions)
 def ls(db: Path, **choice: Any) -> None:
     """List the records of a database.
 
@@ -131,7 +134,7 @@ def ls(db: Path, **choice: Any) -> None:
 @click.option(
     "--start", type=click.IntRange(min=0), default=0, metavar="N", help="Skip the first N records."
 )
-@_parameters.selection
+@options_of(SelectOptions)
 @_parameters.targets
 @_parameters.no_targets
 @_parameters.only_stored_order
@@ -210,7 +213,7 @@ def _share_one_heap() -> None:
     is_flag=True,
     help="Make a subfolder for each class, which torchvision's ImageFolder reads.",
 )
-@_parameters.selection
+@options_of(SelectOptions)
 @_parameters.targets
 @_parameters.no_targets
 @_parameters.only_stored_order
@@ -263,3 +266,157 @@ def download(name: str, folder: Path, mirrors: tuple[str, ...]) -> None:
     for path in files:
         is_old = path in before and os.path.samestat(before[path], path.stat())
         say(f"{'Already have' if is_old else 'Downloaded'} {path}")
+
+
+@click.command(cls=_parameters.Command)
+@click.argument("db", type=PATH)
+@_parameters.targets
+@_parameters.as_json
+def verify(db: Path, targets: Path | None, as_json: bool) -> int:
+    """Look for damage, and for what will cause trouble in Caffe.
+
+    DB is a database, a mean file, or the .prototxt of a net or a solver. A net's Data layers are
+    checked against their databases and means, and SSD's against their label maps too. The last
+    line says what was not checked, such as an ImageData layer.
+    Images that were built with targets are checked with those. The exit status is 0 only if there
+    is no error. Warnings do not change it.
+
+    \b
+    Example:
+      caffedb verify train_lmdb
+      caffedb verify images_lmdb --targets masks_lmdb
+      caffedb verify solver.prototxt
+    """
+    with progress_bar() as progress:
+        verdict = caffedb.verify(db, targets=targets, progress=progress)
+    if as_json:
+        fields = ("ok", "count", "errors", "warnings")
+        say(json.dumps({name: getattr(verdict, name) for name in fields}, indent=2))
+    else:
+        for kind, findings in (("Warning", verdict.warnings), ("Error", verdict.errors)):
+            for finding in findings:
+                say(f"{kind}: {finding}", err=True)
+        say(verdict.summary)
+    return 0 if verdict.ok else FAILED
+
+
+@click.command(cls=_parameters.Command)
+@click.argument("db", type=PATH)
+@click.argument("train", type=PATH)
+@click.argument("val", type=PATH)
+@click.option(
+    "--val-fraction",
+    type=float,
+    metavar="F",
+    help="The share of the records that goes to VAL. The default is 0.1.",
+)
+@click.option(
+    "--group",
+    metavar="PATTERN",
+    help="Keep records together whose file names have the same match of this regular expression.",
+)
+@click.option("--folds", type=int, metavar="K", help="Divide the records into K folds.")
+@click.option("--fold", type=int, metavar="I", help="The fold that goes to VAL, from 0 to K - 1.")
+@click.option("--near", is_flag=True, help="Also keep together what `duplicates --near` finds.")
+@_parameters.seed
+@_parameters.targets
+@click.option(
+    "--labels-out",
+    type=PATH,
+    nargs=2,
+    metavar="TRAIN VAL",
+    help="The two new databases of the targets.",
+)
+@_parameters.no_targets
+@_parameters.stored_order
+@_parameters.overwrite
+def split(
+    db: Path,
+    train: Path,
+    val: Path,
+    targets: Path | None,
+    labels_out: tuple[Path, Path] | None,
+    no_targets: bool,
+    stored_order: str | None,
+    overwrite: bool,
+    **options: Any,
+) -> None:
+    """Divide a database into a training and a validation set.
+
+    The records of DB go to two new databases, TRAIN and VAL. Each label is divided in the same
+    proportion, as far as any groups allow. Equal images stay together, and the records keep their
+    keys and their order.
+
+    \b
+    Example:
+      caffedb split all_lmdb train_lmdb val_lmdb --val-fraction 0.1
+      caffedb split all_lmdb train_lmdb val_lmdb --group 'patient[0-9]+' --folds 5 --fold 0
+      caffedb split scans train val --labels-out train_masks val_masks
+    """
+    from caffedb._tools.split import Choice
+    from caffedb.reader import whole_dataset_of
+
+    if targets and not labels_out:
+        raise click.UsageError("--targets needs --labels-out TRAIN VAL, where the targets go")
+    data = whole_dataset_of(
+        db, targets, no_targets=no_targets, required=True, stored_order=stored_order
+    )
+    choice = Choice(data, groups=None, **options)
+    with progress_bar() as progress:
+        reports = choice.write(train, val, labels_out, overwrite, progress)
+    for report, path, out in zip(reports, (train, val), labels_out or (None, None), strict=True):
+        say_built(report, path, out)
+    if not choice.is_plain:
+        share = reports[1].count / len(data)
+        say(f"{val} has {share:.1%} of the records{_spread(choice.class_shares)}")
+
+
+def _spread(shares: dict[str, float]) -> str:
+    if len(shares) < 2:
+        return ""
+    low, high = (extreme(shares, key=shares.__getitem__) for extreme in (min, max))
+    if low == high:
+        return f", and {shares[low]:.1%} of each class"
+    return f": from {shares[low]:.1%} of the class {low} to {shares[high]:.1%} of {high}"
+
+
+@click.command(cls=_parameters.Command)
+@click.argument("db", type=PATH)
+@click.argument("other", type=PATH, required=False)
+@click.option(
+    "--near",
+    is_flag=True,
+    help="Also find copies that were resized, stretched, recompressed, mirrored or made gray.",
+)
+@_parameters.stored_order
+def duplicates(db: Path, other: Path | None, near: bool, stored_order: str | None) -> None:
+    """List the records whose pixels are repeated, or are also in another database.
+
+    Without OTHER, it prints each record of DB whose pixels equal an earlier record's. With OTHER,
+    it prints each that is also there.
+
+    A line has the key and the label, the twin's key and label, and a digest of the pixels, with
+    tabs between them. --near adds a similarity, which is 1.000 only for equal pixels. The lines can
+    be given to --without as they are.
+
+    \b
+    Example:
+      caffedb duplicates train_lmdb test_lmdb --near > leaks.txt
+      caffedb copy train_lmdb clean_lmdb --without leaks.txt
+    """
+    from caffedb._tools.duplicates import find_twins
+
+    with progress_bar() as progress:
+        found = find_twins(db, other, near, stored_order, progress)
+    count = unlike = 0
+    for rows, disagree in found.rows(is_ascii=is_output_ascii()):
+        say_rows(rows)
+        count, unlike = count + len(rows), unlike + disagree
+    where = "an earlier record" if other is None else f"a record of {other}"
+    what = "the picture" if near else "the pixels"
+    summary = f"{count:,} of {counted(len(found.data), 'record')} in {db} "
+    summary += f"{'has' if count == 1 else 'have'} {what} of {where}"
+    summary += f"; the labels disagree for {unlike:,}" if count else ""
+    say(summary, err=True)
+    if not near:
+        say("Only exact copies were looked for; --near also finds resized ones.", err=True)

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from caffedb.sources._cifar import whole_cifar as whole_cifar
     from caffedb.sources._database.opening import database
     from caffedb.sources._dataset import dataset
-    from caffedb.sources._images import images
     from caffedb.sources._images.for_caffe import caffe_list as caffe_list
+    from caffedb.sources._images.opening import images
     from caffedb.sources._mnist import mnist, read_idx
 else:
     __getattr__ = lazy_names(
@@ -21,7 +21,7 @@ else:
             "_cifar": "cifar whole_cifar",
             "_database.opening": "database",
             "_dataset": "dataset",
-            "_images": "images",
+            "_images.opening": "images",
             "_images.for_caffe": "caffe_list",
             "_mnist": "mnist read_idx",
         },

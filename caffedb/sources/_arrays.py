@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -23,17 +23,16 @@ from caffedb._format.arrays import (
     stand_in,
     wide_bytes_warning,
 )
+from caffedb._options import with_options
+from caffedb._options.building import ArraysOptions
 from caffedb._schema import CLASS, KINDS, MASK, Schema, Target
 from caffedb._schema.classes import Names
 from caffedb._schema.mask import sampled
-from caffedb._util.files import StrPath
-from caffedb._util.options import (
-    CHANNEL_ORDERS,
-    LAYOUTS,
-    check_choice,
+from caffedb._util.checks import (
     check_class_names,
     check_whole,
 )
+from caffedb._util.files import StrPath
 from caffedb._util.wording import counted, located, option, shape_text, warn
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._array_files import Input, open_images, open_labels
@@ -42,60 +41,31 @@ from caffedb.sources._base import Source, block_size_for, fingerprint_of
 from caffedb.sources._targets import are_binary, as_targets, schemas_of
 
 
-def arrays(
-    images: StrPath | ArrayLike,
-    labels: StrPath | ArrayLike | None = None,
-    *,
-    no_labels: bool = False,
-    images_key: str | None = None,
-    labels_key: str | None = None,
-    layout: str | None = None,
-    shape: str | Sequence[int] | None = None,
-    class_names: Iterable[str] | None = None,
-    channel_order: str | None = None,
-    target_kind: str | None = None,
-    binary_masks: bool = True,
-) -> Source:
-    """A source of arrays. uint8 is stored as bytes, and any other numbers as float32.
+@with_options(ArraysOptions)
+def arrays(images: StrPath | ArrayLike, options: ArraysOptions) -> Source:
+    """Return a source of arrays. uint8 is stored as bytes, and any other numbers as float32.
 
     images: NHW, NCHW or NHWC images, as an array or as a .npy, .npz or HDF5 file. A .npy file is
-        memory-mapped. An HDF5 file is read in pieces, and needs the `hdf5` extra. NaN and infinity
+        memory-mapped. An HDF5 file is read in pieces, and needs the hdf5 extra. NaN and infinity
         are refused.
-    labels: an integer for each image, as an array or a file. With the build's `labels_out`, a label
-        may also be a float, a vector, keypoints, a mask or an image. By default the labels are
-        looked for in the .npz or HDF5 file of the images.
-    no_labels: take the images alone, and give each the label 0.
-    images_key, labels_key: the names of the arrays in a .npz or HDF5 file, if the choice is
-        ambiguous. In HDF5, the default is Caffe's `data` and `label`.
-    layout: "chw" or "hwc", if the shape does not show where the channels are.
-    shape: the channels, height and width of each flat row, as `(128, 1, 1)` or "128x1x1". With
-        `layout="hwc"`, a row holds that image with its channels last.
-    class_names: the name of each label, from label 0 on, or of each column or point.
-    channel_order: "rgb" or "bgr", to record which order the images have. No image is converted.
-    target_kind: "vector", "mask" or "image", if the shape of the labels suggests another. With
-        "keypoints", a label is K x 2 or 2K numbers: the x and y of each point in pixels, or NaN.
-        Without such labels, it says that the images are themselves targets of this kind.
-    binary_masks: if all the masks hold only 0 and 255, store them as 0 and 1. Otherwise 255 means
-        ignore, as -1 always does.
 
-    A .npz that `caffedb.export` wrote has its own class names and channel order, which are used
-    unless you give others.
+    `labels` may be an array too, and `shape` a tuple. With `layout="hwc"`, a flat row holds its
+    image with the channels last. A .npz that `caffedb.export` wrote has its own class names and
+    channel order, which are used unless you give others.
     """
-    check_choice("layout", layout, LAYOUTS)
-    check_choice("channel_order", channel_order, CHANNEL_ORDERS)
-    check_choice("target_kind", target_kind, (None, *KINDS))
+    labels, labels_key, no_labels = options.labels, options.labels_key, options.no_labels
     if no_labels and not (labels is None and labels_key is None):
         raise UsageError(
             f"{option('no_labels', True)} leaves no use for {option('labels')} or "
             f"{option('labels_key')}; drop one of them"
         )
-    shape, names = _check_shape(shape), check_class_names(class_names)
+    shape, names = _check_shape(options.shape), check_class_names(options.class_names)
     with ExitStack() as on_failure:
-        pixels = open_images(images, images_key, shape, on_failure)
+        pixels = open_images(images, options.images_key, shape, on_failure)
         with located(pixels.place):
-            pixels = replace(pixels, arrange=_arrangement(pixels.rows, shape, layout))
+            pixels = replace(pixels, arrange=_arrangement(pixels.rows, shape, options.layout))
         given = None if no_labels else open_labels(labels, labels_key, pixels, on_failure)
-        kind = KINDS.get(target_kind or "")
+        kind = KINDS.get(options.target_kind or "")
         are_targets = kind and kind.has_own_database
         if not (given or no_labels or are_targets or pixels.export):
             raise DataError(
@@ -104,24 +74,21 @@ def arrays(
             )
         if names is None and given and given.export:
             names = check_class_names(given.export.texts("class_names"))
-        order = _channel_order(pixels, channel_order)
-        source = _source(pixels, given, layout, names, order, kind, bool(binary_masks))
+        order = _channel_order(pixels, options.channel_order)
+        source = _source(pixels, given, options.layout, names, order, kind, options.binary_masks)
         on_failure.pop_all()
     if pixels.path and (given is None or given.path):
-        options: dict[str, Any] = {
-            "no_labels": bool(no_labels),
+        settled: dict[str, Any] = vars(options) | {
+            "labels": None,
             "images_key": pixels.key,
             "labels_key": given and given.key,
-            "layout": layout,
             "shape": shape,
             "class_names": names,
-            "channel_order": channel_order,
-            "target_kind": target_kind,
-            "binary_masks": bool(binary_masks),
         }
-        paths = [each.path.absolute() for each in (pixels, given) if each and each.path]
-        source.reopen = partial(arrays, *paths, **options)
-        source.fingerprint = fingerprint_of(source.inputs, options)
+        source.fingerprint = fingerprint_of(source.inputs, settled)
+        if given and given.path:
+            settled["labels"] = given.path.absolute()
+        source.reopen = partial(arrays, pixels.path.absolute(), **settled)
     return source
 
 

@@ -16,6 +16,8 @@ from caffedb._format.pickles import PickledArray, as_text, is_pickle, load_dict
 from caffedb._format.signatures import Kind, refuse_other_kind
 from caffedb._format.spans import group_rows
 from caffedb._labels.text import check_decoded, lines_in
+from caffedb._options import with_options
+from caffedb._options.building import CifarOptions
 from caffedb._util.files import StrPath, refuse_impostor
 from caffedb._util.wording import located, option
 from caffedb.errors import DataError, NotFoundError, UsageError
@@ -52,14 +54,14 @@ class _Batch(NamedTuple):
     labels: Array
 
 
-def cifar(src: StrPath, *, split: str | None = None, coarse: bool = False) -> Source:
-    """A source of CIFAR-10 or CIFAR-100, whose records are RGB.
+@with_options(CifarOptions)
+def cifar(src: StrPath, options: CifarOptions) -> Source:
+    """Return a source of CIFAR-10 or CIFAR-100, whose records are RGB.
 
     src: the folder, one batch file or an archive, of the binary or the python version. No code in
         a pickle is ever run.
-    split: "train" or "test". A folder or an archive gives "train" by default.
-    coarse: label CIFAR-100 by its 20 superclasses.
     """
+    split, coarse = options.split, options.coarse
     files, incomplete = _find_batches(src := Path(src), split)
     batches = [_read_batch(file, coarse) for file in files]
     if coarse and batches[0].classes == 10:

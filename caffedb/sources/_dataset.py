@@ -18,7 +18,7 @@ from caffedb._format.arrays import (
     wide_bytes_warning,
 )
 from caffedb._format.encode import encode_block
-from caffedb._image.convert import DRAWN_ON, Fit, ImageOptions, turn_for
+from caffedb._image.convert import Fit, ImageOptions, turn_for
 from caffedb._image.picture import (
     has_white_as_zero,
     is_gray,
@@ -28,9 +28,10 @@ from caffedb._image.picture import (
     turned_like,
 )
 from caffedb._labels.words import label_columns
+from caffedb._options.building import DRAWN_ON
 from caffedb._schema import CLASS, KINDS, MASK, Schema, Target, infer_kind
 from caffedb._schema.mask import sampled
-from caffedb._util.options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_class_names
+from caffedb._util.checks import CHANNEL_ORDERS, LAYOUTS, check_choice, check_class_names
 from caffedb._util.wording import located, warn
 from caffedb.errors import DataError, UsageError
 from caffedb.reader import Reader, Record, dataset_of
@@ -99,7 +100,7 @@ def dataset(
     check_choice("layout", layout, LAYOUTS)
     check_choice("channel_order", channel_order, CHANNEL_ORDERS)
     check_choice("target_kind", target_kind, (None, *KINDS))
-    check_choice("drawn_on", drawn_on, DRAWN_ON)
+    check_choice("drawn_on", drawn_on, (None, *DRAWN_ON))
     name = f"the {type(items).__name__}"
     if not len(items):
         raise DataError(f"{name} has no images, so there is nothing to build")

@@ -19,8 +19,10 @@ from caffedb._format.signatures import HEAD_BYTES, Kind, identify, refuse_other_
 from caffedb._labels.pixel_table import read_label_table, read_pixel_table
 from caffedb._labels.text import Line, lines_in
 from caffedb._labels.words import splits_in
+from caffedb._options import with_options
+from caffedb._options.building import MnistOptions
+from caffedb._util.checks import check_whole
 from caffedb._util.files import StrPath, refuse_impostor
-from caffedb._util.options import check_whole
 from caffedb._util.wording import located, option, shape_text
 from caffedb.errors import DataError, NotFoundError
 from caffedb.sources._array_source import ArraySource
@@ -35,23 +37,15 @@ _MAX_RANK = 32
 _QMNIST_COLUMNS = 8
 
 
-def mnist(
-    src: StrPath,
-    *,
-    split: str | None = None,
-    labels: StrPath | None = None,
-    transpose: bool | None = None,
-) -> Source:
-    """A source of MNIST, Fashion-MNIST, KMNIST, QMNIST or EMNIST.
+@with_options(MnistOptions)
+def mnist(src: StrPath, options: MnistOptions) -> Source:
+    """Return a source of MNIST, Fashion-MNIST, KMNIST, QMNIST or EMNIST.
 
     src: the folder or the archive as you downloaded it, or the IDX or CSV file of the images. Files
         may be gzipped. A CSV file has one square image on each line, with its label in the first
         column or in the one headed "label".
-    split: "train" or "test". A folder gives "train" by default.
-    labels: the file of labels, if it cannot be found by its name.
-    transpose: whether to swap rows and columns. By default that is done if the file's name starts
-        with "emnist", since EMNIST stores its images on their side.
     """
+    split, labels, transpose = options.split, options.labels, options.transpose
     files = files_in(src := Path(src))
     parts = list(_named(files, _IMAGES)) or list(_named(files, _TABLE))
     file = labels_file = files_of_split(src, files, parts, split, _EXAMPLE)[0]

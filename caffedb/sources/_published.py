@@ -6,7 +6,7 @@ from pathlib import Path
 
 from caffedb._files.archive import alone, open_dataset
 from caffedb._files.base import File
-from caffedb._util.options import check_choice
+from caffedb._util.checks import check_choice
 from caffedb._util.wording import option, quoted, some_of
 from caffedb.errors import DataError, NotFoundError, UsageError
 

@@ -16,8 +16,8 @@ from caffedb._store.keys import (
     repeats_a_number,
     running_width,
 )
+from caffedb._util.checks import CHANNEL_ORDERS, LAYOUTS, check_choice, check_key
 from caffedb._util.extras import require
-from caffedb._util.options import CHANNEL_ORDERS, LAYOUTS, check_choice, check_key
 from caffedb.errors import DataError
 from caffedb.sources._base import Block, Positions, Source, schema_of_images
 from caffedb.sources._dataset import ItemSource

@@ -12,7 +12,7 @@ import click
 
 from _reference.names import bullet, wrapped
 from _reference.source import UnexplainedError
-from caffedb.cli._parameters import Titled, groups_of
+from caffedb.cli._parameters import groups_of
 
 _FLAG = re.compile(r"(?<![\w`-])--[a-z][\w-]*")
 
@@ -32,8 +32,9 @@ def entry(words: str, command: click.Command) -> Iterator[str]:
     yield f"```text\n{_usage(words, command)}\n```"
     yield from (wrapped(_marked(paragraph)) for paragraph in description.strip().split("\n\n"))
     yield f"```sh\n{textwrap.dedent(example)}\n```"
-    for title, options in groups_of(command.params):
-        yield from [f"{title}:"] if isinstance(command, Titled) else []
+    groups = groups_of(command.params)
+    for title, options in groups:
+        yield from [f"{title}:"] if len(groups) > 1 else []
         yield "\n".join(_option(words, option) for option in options)
     if command.epilog:
         heading, *lines = command.epilog.removeprefix("\b\n").splitlines()
@@ -55,7 +56,7 @@ def _option(words: str, option: click.Option) -> str:
     if not option.help:
         raise UnexplainedError(f"`{words}` does not explain {option.opts[-1]}")
     value = "" if option.is_flag else option.metavar or _choices(option) or "VALUE"
-    usage = f"{', '.join(option.opts)} {value}".strip()
+    usage = f"{', '.join([*option.opts, *option.secondary_opts])} {value}".strip()
     return bullet(f"`{usage}`: {_marked(option.help)}")
 
 

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Collection, Iterator
 
 from _reference.signatures import parameters, signature, type_text
-from _reference.source import Definition, UnexplainedError, fields, find
+from _reference.source import Definition, UnexplainedError, fields
 
 _ARGUMENT = re.compile(r"^([a-z_]+(?:, [a-z_]+)*): (.*(?:\n .*)*)", re.MULTILINE)
 _OPERATORS = {
@@ -20,20 +20,20 @@ _PRIVATE_PROTOCOLS = ("Source",)
 
 
 def entry(
-    title: str, module: str, definition: Definition, known: Collection[str], *, is_made: bool
+    title: str, definition: Definition, known: Collection[str], *, is_made: bool
 ) -> Iterator[str]:
     """The constructor is shown only of a class whose objects users make themselves."""
     yield f"### `{title}`"
     if isinstance(definition, ast.FunctionDef):
         yield _code(signature(title, definition, known))
-        yield from _explained(title, module, definition, definition)
+        yield from _explained(title, definition, definition)
         return
     # The last of several definitions is the one that the overloads stand for.
     methods = {node.name: node for node in definition.body if isinstance(node, ast.FunctionDef)}
     constructor = methods.get("__init__") if is_made else None
     if constructor:
         yield _code(signature(title, constructor, known))
-    yield from _explained(title, module, definition, constructor)
+    yield from _explained(title, definition, constructor)
     if definition.name in _PRIVATE_PROTOCOLS:
         return
     properties = {name: node for name, node in methods.items() if _is_property(node)}
@@ -50,7 +50,7 @@ def entry(
         )
     for name, method in methods.items():
         if name not in properties and (name in _OPERATORS or not name.startswith("_")):
-            yield from _method(title.rpartition(".")[2], module, method, known)
+            yield from _method(title.rpartition(".")[2], method, known)
 
 
 def error_row(definition: ast.ClassDef) -> str:
@@ -70,9 +70,7 @@ def bullet(text: str) -> str:
     return wrapped(f"- {text}", "  ")
 
 
-def _method(
-    owner: str, module: str, method: ast.FunctionDef, known: Collection[str]
-) -> Iterator[str]:
+def _method(owner: str, method: ast.FunctionDef, known: Collection[str]) -> Iterator[str]:
     instance = re.sub(r"(?<=.)(?=[A-Z])", "_", owner).lower()
     title = f"{owner}.{method.name}"
     yield f"#### `{_OPERATORS.get(method.name, title).format(instance)}`"
@@ -80,11 +78,11 @@ def _method(
         yield _code(signature(instance, method, known))
     elif method.name not in _OPERATORS:
         yield _code(signature(title, method, known))
-    yield from _explained(title, module, method, method)
+    yield from _explained(title, method, method)
 
 
 def _explained(
-    title: str, module: str, documented: Definition, function: ast.FunctionDef | None
+    title: str, documented: Definition, function: ast.FunctionDef | None
 ) -> Iterator[str]:
     """The docstring, which must explain each of the function's arguments as `name: what`."""
     explained = set()
@@ -97,22 +95,17 @@ def _explained(
         arguments = [(names.split(", "), text) for names, text in _ARGUMENT.findall(paragraph)]
         explained |= {name for names, _ in arguments for name in names}
         yield "\n".join(bullet(f"`{'`, `'.join(names)}`: {text}") for names, text in arguments)
-    wanted = _arguments(module, function, explained) if function else set()
+    wanted = _arguments(function, explained) if function else set()
     if missing := wanted - explained:
         raise UnexplainedError(f"{title} does not explain {', '.join(sorted(missing))}")
     if surplus := explained - wanted:
         raise UnexplainedError(f"{title} explains {', '.join(sorted(surplus))}, but takes no such")
 
 
-def _arguments(module: str, function: ast.FunctionDef, explained: set[str]) -> set[str]:
-    """`**options` is explained as a whole, or else by each key of its TypedDict."""
+def _arguments(function: ast.FunctionDef, explained: set[str]) -> set[str]:
+    """Where a function takes `**options`, its docstring may explain any keyword."""
     names = {name.lstrip("*") for name, _, _ in parameters(function)} - {""}
-    if (options := function.args.kwarg) is None:
-        return names
-    keywords = options.annotation and re.search(r"Unpack\[(\w+)", ast.unparse(options.annotation))
-    if keywords and options.arg not in explained:
-        return names - {options.arg} | set(fields(find(module, keywords[1])[1]))
-    return names | explained
+    return names if function.args.kwarg is None else names | explained
 
 
 def _required(title: str, docstring: str | None) -> str:

@@ -77,7 +77,7 @@ def page() -> str:
         blocks.append(f"## {heading}")
         for title, path in section.items():
             module, _, name = path.rpartition(".")
-            blocks += names.entry(title, *find(module, name), known, is_made=path in made)
+            blocks += names.entry(title, find(module, name), known, is_made=path in made)
     table = ["| Class in `caffedb` | Is also | Meaning |", "|---|---|---|"]
     blocks += ["## Errors", "\n".join([*table, *map(names.error_row, errors)])]
     blocks += ["## Commands", names.wrapped(_COMMANDS)]
@@ -89,7 +89,7 @@ def page() -> str:
 def _errors() -> Iterator[ast.ClassDef]:
     for name in exported("caffedb"):
         if name.endswith(("Error", "Warning")):
-            definition = find("caffedb", name)[1]
+            definition = find("caffedb", name)
             assert isinstance(definition, ast.ClassDef)
             yield definition
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection
 
 from _reference.source import UnexplainedError
-from caffedb._util.options import MAX_PIXELS
+from caffedb._util.checks import MAX_PIXELS
 
 _WIDTH = 88
 _SPELLINGS = {

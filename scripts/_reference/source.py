@@ -1,8 +1,11 @@
-"""Finds definitions in the source. Nothing is imported, so no extra needs to be installed."""
+"""Finds definitions in the source. Only options are imported, so no extra has to be installed."""
 
 import ast
 from functools import cache
+from importlib import import_module
 from pathlib import Path
+
+from caffedb._options import declared, documented
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -20,16 +23,35 @@ def exported(module: str) -> list[str]:
     raise UnexplainedError(f"{module} has no __all__")
 
 
-def find(module: str, name: str) -> tuple[str, Definition]:
-    """Where `module` gets the function or class `name` from, and its definition there."""
+def find(module: str, name: str) -> Definition:
+    """Return the definition of a function or a class, wherever `module` gets it from."""
     tree = _parsed(module)
     for definition in tree.body:
         if isinstance(definition, Definition) and definition.name == name:
-            return module, definition
+            return _with_options_spelt_out(module, definition)
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom) and name in (alias.name for alias in node.names):
             return find(str(node.module), name)
     raise UnexplainedError(f"{module} has no function or class named {name}")
+
+
+def _with_options_spelt_out(module: str, definition: Definition) -> Definition:
+    """Give a function that is decorated `with_options` the signature that its callers see."""
+    decorators = "".join(map(ast.unparse, definition.decorator_list))
+    if isinstance(definition, ast.ClassDef) or "with_options" not in decorators:
+        return definition
+    *leading, last = definition.args.args
+    assert last.annotation
+    group = getattr(import_module(module), ast.unparse(last.annotation))
+    parameters = list(map(ast.unparse, leading))
+    for _, each, _ in declared(group):
+        parameters += ["*"] if each.kw_only and "*" not in parameters else []
+        parameters.append(f"{each.name}: {each.type} = {each.default!r}")
+    docstring = documented(ast.get_docstring(definition) or "", group)
+    [function] = ast.parse(f"def {definition.name}({', '.join(parameters)}): {docstring!r}").body
+    assert isinstance(function, ast.FunctionDef)
+    function.returns = definition.returns
+    return function
 
 
 def fields(definition: Definition) -> dict[str, tuple[ast.expr, str | None]]:

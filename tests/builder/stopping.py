@@ -15,7 +15,7 @@ import cv2  # noqa: F401
 import caffedb._store.sink
 import caffedb._util.staging
 import caffedb.builder._shard
-import caffedb.sources._images
+import caffedb.sources._images.opening
 from caffedb.cli import main
 
 STEPS = {"mkdir", "fsync", "rename", "replace", "unlink", "rmdir", "putmulti", "sync", "write"}

@@ -29,7 +29,7 @@ from support import (
 
 SIGNALLING = """
 import os, signal, sys
-import caffedb.builder, caffedb._tools.split, caffedb.sources._images
+import caffedb.builder, caffedb._tools.split, caffedb.sources._images.opening
 from caffedb.cli import main
 number, left = map(int, sys.argv[1:3])
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -11,8 +11,8 @@ from typing import Any
 from caffedb._tools.browse.answers import Answers
 from caffedb._tools.browse.columns import columns_of
 from caffedb._tools.browse.server import Server
+from caffedb._util.checks import check_whole
 from caffedb._util.files import StrPath
-from caffedb._util.options import check_whole
 from caffedb.errors import DataError
 from caffedb.reader import Database, Reader, whole_dataset_of
 

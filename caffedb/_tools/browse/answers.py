@@ -26,7 +26,7 @@ from caffedb._tools.browse.views import Query, Views
 from caffedb._tools.gallery import Gallery, Item
 from caffedb._tools.info import spread_of
 from caffedb._tools.ls import target_summaries
-from caffedb._util.options import check_whole
+from caffedb._util.checks import check_whole
 from caffedb._util.wording import escaped, printable, shape_text, size_text
 from caffedb.errors import DataError, UsageError
 

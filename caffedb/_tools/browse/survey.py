@@ -18,7 +18,7 @@ from caffedb._format.arrays import Array, Indices, Shape
 from caffedb._store.records import Records
 from caffedb._store.scan import SCAN_BYTES, labels_and_shapes
 from caffedb._tools.duplicates import twins_of
-from caffedb._util.options import Progress
+from caffedb._util.checks import Progress
 from caffedb.errors import DataError
 
 DAMAGED = 1 << 31

@@ -13,7 +13,7 @@ from caffedb._tools.browse.columns import Column
 from caffedb._tools.browse.marks import Marks
 from caffedb._tools.browse.survey import Pairs, Survey
 from caffedb._tools.gallery import Gallery
-from caffedb._util.options import MAX_SEED, check_whole
+from caffedb._util.checks import MAX_SEED, check_whole
 from caffedb._util.wording import option, quoted, unescaped
 from caffedb.errors import UsageError
 

@@ -17,9 +17,9 @@ from caffedb._tools.export.parquet import write_parquet
 from caffedb._tools.export.tar import write_tar
 from caffedb._tools.pictures import PICTURE_FORMATS
 from caffedb._tools.select import Labels, files_of, selected
+from caffedb._util.checks import CHANNEL_ORDERS, Progress, check_choice
 from caffedb._util.extras import require
 from caffedb._util.files import StrPath
-from caffedb._util.options import CHANNEL_ORDERS, Progress, check_choice
 from caffedb._util.staging import (
     check_file_target,
     check_folder_target,

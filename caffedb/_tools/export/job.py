@@ -7,7 +7,7 @@ from pathlib import Path
 from caffedb._dataset.dataset import Dataset
 from caffedb._schema.classes import Names
 from caffedb._store.scan import Contents
-from caffedb._util.options import Progress
+from caffedb._util.checks import Progress
 
 
 @dataclass(frozen=True)

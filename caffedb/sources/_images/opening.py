@@ -1,11 +1,10 @@
 """From the options of `images` to a listing of the files, with their labels, masks or boxes."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 from caffedb._files.archive import Archive
 from caffedb._files.base import Container
@@ -26,10 +25,12 @@ from caffedb._labels.parquet import parquet_table
 from caffedb._labels.table import Column, Table
 from caffedb._labels.text import read_lines
 from caffedb._labels.webdataset import read_webdataset
+from caffedb._options import with_options
+from caffedb._options.building import ImagesOptions
 from caffedb._schema import IMAGE, KINDS, MASK, Target
 from caffedb._store.directory import holds_database
+from caffedb._util.checks import Progress, check_whole
 from caffedb._util.files import StrPath
-from caffedb._util.options import Progress, check_choice
 from caffedb._util.wording import located, option
 from caffedb.errors import DataError, NotFoundError, UsageError
 from caffedb.sources._base import Source
@@ -43,84 +44,101 @@ from caffedb.sources._images.source import ImageFilesSource
 from caffedb.sources._images.targets import Targets, find_files, vectors_of
 
 _PROBED_LINES = 100
-_LABEL_KINDS = {name: kind for name, kind in KINDS.items() if kind.has_own_database}
 
 
-def open_images(
-    path: StrPath,
-    list_file: Path | None,
-    progress: Progress | None,
-    *,
-    list_encoding: str | None,
-    path_column: Column | None,
-    label_columns: Sequence[Column],
-    classes: StrPath | Sequence[str] | None = None,
-    skip_bad: bool = False,
-    no_labels: bool = False,
-    tags: str | None = None,
-    one_hot: bool = False,
-    target_kind: str | None = None,
-    targets: StrPath | None = None,
-    target_suffix: str | None = None,
-    masks: StrPath | None = None,
-    image_suffix: str | None = None,
-    mask_suffix: str | None = None,
-    mask_colors: StrPath | None = None,
-    binary_masks: bool | None = None,
-    boxes: StrPath | None = None,
-    box_format: str | None = None,
-    bbox: str | None = None,
-    drawn_on: str | None = None,
-    no_targets: bool = False,
-    **keywords: Any,
-) -> Source:
-    pixels = ImageOptions(**keywords)
-    check_choice("target_kind", target_kind, (None, *_LABEL_KINDS))
-    if (targets is not None and masks is not None) or (target_suffix and mask_suffix):
-        raise UsageError(f"{option('labels_out')} takes either targets or masks; make two builds")
-    beside = masks if targets is None else targets
-    suffixes = image_suffix or "", target_suffix or mask_suffix or ""
-    are_pictures = targets is not None or (target_suffix and masks is None)
-    kind = _LABEL_KINDS.get(target_kind or "", IMAGE if are_pictures else None)
-    mask_options = MaskOptions(mask_colors, binary_masks, drawn_on)
-    box_options = BoxOptions(boxes, box_format, bbox, drawn_on)
-    options = LabelOptions(
-        path_column=path_column,
-        label_columns=label_columns,
-        classes=read_classes(classes, list_encoding),
-        no_labels=no_labels,
-        tags=tags,
-        one_hot=one_hot,
-        kind=kind,
-        has_masks=beside is not None or any(suffixes),
-        has_boxes=boxes is not None,
-        encoding=list_encoding,
-        skip_bad=skip_bad,
-    )
-    inputs: list[StrPath] = [*class_files(classes), *filter(None, [list_file])]
-    if list_file and boxes and os.path.realpath(list_file) == os.path.realpath(boxes):
+@with_options(ImagesOptions)
+def images(root: StrPath, options: ImagesOptions) -> Source:
+    """Return a source of image files. By default they are decoded and stored as BGR pixels.
+
+    root: a folder, a zip or tar archive, a WebDataset, Parquet files, or an LMDB of image files.
+
+    Without `list`, each subfolder is a class, and the classes are numbered in sorted order. A root
+    that has labels of its own, such as a Parquet file, gives those instead. A validation or test
+    set takes its classes from the training set of the same form beside it.
+
+    `classes` may also be the names themselves. The files that `skip_bad` leaves out are listed in
+    `Report.skipped`.
+    """
+    pixels = options.converted_to(ImageOptions)
+    labels = _label_options(options)
+    list_file = None if options.list is None else Path(options.list)
+    inputs: list[StrPath] = [*class_files(options.classes), *filter(None, [list_file])]
+    if (
+        list_file
+        and options.boxes
+        and os.path.realpath(list_file) == os.path.realpath(options.boxes)
+    ):
         list_file = None  # A table of boxes chooses its images anyway.
 
     listing, mask_folder = None, None
     if list_file:
-        root, table = open_list(path, list_file, options, progress)
-        listing = read_list(table, root, options)
+        files, table = open_list(root, list_file, labels, options.progress)
+        listing = read_list(table, files, labels)
     else:
-        root = open_root(path, path_column=path_column)
-        _check_needs_no_list(root, options)
-    if options.has_masks:
-        mask_folder = _folder_of_targets(root, beside, suffixes, kind or MASK)
-    if listing is None and not options.has_boxes:
-        listing = _unlisted(root, options, mask_folder.keeps if mask_folder else lambda _: True)
+        files = open_root(root, path_column=labels.path_column)
+        _check_needs_no_list(files, labels)
+    if labels.has_masks:
+        mask_folder = _folder_of_targets(files, options, labels.kind or MASK)
+    if listing is None and not labels.has_boxes:
+        listing = _unlisted(files, labels, mask_folder.keeps if mask_folder else lambda _: True)
 
-    listing, box_maker = open_boxes(root, listing, box_options, options, pixels)
-    made = _from_files(listing, mask_folder, mask_options, options, pixels)
-    if box_maker and made:
+    box_options = BoxOptions(options.boxes, options.box_format, options.bbox, options.drawn_on)
+    listing, boxes = open_boxes(files, listing, box_options, labels, pixels)
+    targets = _targets(listing, mask_folder, options, labels, pixels, has_boxes=bool(boxes))
+    inputs += [files.name, *files.files, *listing.inputs, *(targets.inputs if targets else ())]
+    return ImageFilesSource(
+        listing, pixels, inputs, targets=targets, boxes=boxes, skip_bad=options.skip_bad
+    )
+
+
+def _label_options(options: ImagesOptions) -> LabelOptions:
+    targets, masks = options.targets, options.masks
+    if (targets is not None and masks is not None) or (
+        options.target_suffix and options.mask_suffix
+    ):
+        raise UsageError(f"{option('labels_out')} takes either targets or masks; make two builds")
+    are_pictures = targets is not None or (options.target_suffix and masks is None)
+    suffixes = options.image_suffix, options.target_suffix, options.mask_suffix
+    given = () if options.label_column is None else options.label_column
+    columns = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    path_column = options.path_column
+    return LabelOptions(
+        path_column=None if path_column is None else _check_column("path_column", path_column),
+        label_columns=tuple(_check_column("label_column", column) for column in columns),
+        classes=read_classes(options.classes, options.list_encoding),
+        no_labels=options.no_labels,
+        tags=options.tags,
+        one_hot=options.one_hot,
+        kind=KINDS.get(options.target_kind or "", IMAGE if are_pictures else None),
+        has_masks=targets is not None or masks is not None or any(suffixes),
+        has_boxes=options.boxes is not None,
+        encoding=options.list_encoding,
+        skip_bad=options.skip_bad,
+    )
+
+
+def _check_column(keyword: str, column: Column) -> Column:
+    return column if isinstance(column, str) else check_whole(keyword, column, least=1)
+
+
+def _targets(
+    listing: Listing,
+    folder: MaskFolder | None,
+    options: ImagesOptions,
+    labels: LabelOptions,
+    pixels: ImageOptions,
+    has_boxes: bool,
+) -> Targets | None:
+    """Return what a label database would get, or None if a Datum can hold each label."""
+    kind, drawn_on = labels.kind, options.drawn_on
+    mask_options = MaskOptions(options.mask_colors, options.binary_masks, drawn_on)
+    made = _from_files(listing, folder, mask_options, labels, pixels)
+    if has_boxes and made:
         raise UsageError(
             f"a record with boxes has no mask; give {option('no_labels', True)}, or build twice"
         )
-    if not (made or box_maker):
-        if no_labels and options.classes:
+    if not (made or has_boxes):
+        if labels.no_labels and labels.classes:
             raise UsageError(
                 f"{option('no_labels', True)} leaves {option('classes')} nothing to name; drop one "
                 "of them"
@@ -129,29 +147,29 @@ def open_images(
             raise UsageError(
                 f"{option('drawn_on')} is about boxes or targets; give those, or leave it out"
             )
-        if listing and not (label_columns or tags or one_hot or no_targets):
-            made = exported_targets(listing, options, pixels)
-    made = made or vectors_of(listing, kind and options.numbers, pixels, drawn_on)
+        if listing and not (
+            labels.label_columns or labels.tags or labels.one_hot or options.no_targets
+        ):
+            made = exported_targets(listing, labels, pixels)
+    made = made or vectors_of(listing, kind and labels.numbers, pixels, drawn_on)
     if listing and kind and kind.follows_image and not (made and made.schema.kind is kind):
         where = "a file for each image" if kind.is_picture else "two numbers for each point"
         raise UsageError(
-            f"{listing.list_file or root.name} gives no {kind.plural}, which need {where}; check "
-            f"{option('target_kind')} and {option('targets' if kind.is_picture else 'list')}, or "
-            f"choose their columns with {option('label_column')}"
+            f"{listing.list_file or listing.root.name} gives no {kind.plural}, which need {where}; "
+            f"check {option('target_kind')} and "
+            f"{option('targets' if kind.is_picture else 'list')}, or choose their columns with "
+            f"{option('label_column')}"
         )
-    inputs += [root.name, *root.files, *listing.inputs, *(made.inputs if made else ())]
-    return ImageFilesSource(
-        listing, pixels, inputs, targets=made, boxes=box_maker, skip_bad=skip_bad
-    )
+    return made
 
 
-def _folder_of_targets(
-    root: Container, path: StrPath | None, suffixes: tuple[str, str], kind: Target
-) -> MaskFolder:
+def _folder_of_targets(root: Container, options: ImagesOptions, kind: Target) -> MaskFolder:
     if not kind.is_picture:
         raise UsageError(
             f"{kind.plural} come from a {option('list')}, and not from files beside the images"
         )
+    path = options.masks if options.targets is None else options.targets
+    suffixes = options.image_suffix or "", options.target_suffix or options.mask_suffix or ""
     files = root if path is None else open_root(path)
     are_among_images = files.identity("") == root.identity("")
     folder = MaskFolder(root, files.out_of_order(), are_among_images, *suffixes)

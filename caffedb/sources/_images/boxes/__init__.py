@@ -14,7 +14,7 @@ from caffedb._files.base import Container
 from caffedb._files.lmdb import ImageLmdb
 from caffedb._files.parquet import Parquet
 from caffedb._format.arrays import Array, Shape
-from caffedb._image.convert import DRAWN_ON, ImageOptions, turn_for
+from caffedb._image.convert import ImageOptions, turn_for
 from caffedb._image.header import orientation_of, read_header
 from caffedb._image.jpeg import is_sideways
 from caffedb._labels.folders import all_images
@@ -23,7 +23,6 @@ from caffedb._schema.boxes import annotation as encoded_boxes
 from caffedb._schema.boxes import fitted
 from caffedb._util.digest import digest_of
 from caffedb._util.files import StrPath
-from caffedb._util.options import BOX_FORMATS, check_choice
 from caffedb._util.wording import option
 from caffedb.datum import Boxes
 from caffedb.errors import DataError, UsageError
@@ -61,9 +60,6 @@ def open_boxes(
     pixels: ImageOptions,
 ) -> "tuple[Listing, BoxMaker | None]":
     """Without a listing, one file for all chooses among the images of `root`."""
-    check_choice("box_format", options.form, (None, *BOX_FORMATS))
-    check_choice("bbox", options.bbox, (None, "xywh", "xyxy"))
-    check_choice("drawn_on", options.drawn_on, DRAWN_ON)
     if listing is not None and options.path is None and not listing.annotations:
         if listing and (options.form or options.bbox):
             name = option("box_format") if options.form else option("bbox")

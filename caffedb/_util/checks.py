@@ -11,10 +11,10 @@ Progress = Callable[[int, int], object]
 
 CHANNEL_ORDERS = (None, "rgb", "bgr")
 BACKENDS = ("lmdb", "leveldb")
-BOX_FORMATS = ("voc", "coco", "yolo", "yolo-pose", "yolo-polygon", "ssd", "csv", "cvat", "labelme")
 DECODE_MODES = ("native", "color", "gray")
 LAYOUTS = (None, "chw", "hwc")
 MAX_PIXELS = 250_000_000
+MAX_SHARDS = 100_000
 MAX_SEED = 2**64 - 1
 
 
