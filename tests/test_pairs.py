@@ -275,9 +275,9 @@ def test_verify_says_how_to_finish_a_killed_append(cli, train, replaced):
     for path, words in (("train", "may already include the new"), ("mean", "does not have yet")):
         [warning] = [own for own in caffedb.verify(path).warnings if f"{path}: " in own]
         assert words in warning
-        assert "--resume" in warning
+        assert "resume=True" in warning
     if replaced == "train_y":
-        assert "--resume" in caffedb.verify("train", targets="train_y").errors[0]
+        assert "resume=True" in caffedb.verify("train", targets="train_y").errors[0]
         with pytest.raises(caffedb.DataError, match="--resume"):
             caffedb.Reader("train", targets="train_y")
     cli(*command, "--resume")

@@ -171,7 +171,7 @@ def test_numbers_that_may_be_points_are_refused_with_any_step_that_moves():
     db, shift = caffedb.Reader("x", targets="y"), caffedb.Transform(train=True, padding=1)
     caffedb.torch.Dataset(db, Compose(transforms=[torchvision_step("ColorJitter")]))
     for step in (torchvision_step("Resize"), shift):
-        with pytest.raises(caffedb.DataError, match="--target-kind keypoints"):
+        with pytest.raises(caffedb.DataError, match="target_kind='keypoints'"):
             caffedb.torch.Dataset(db, Compose(transforms=[torch.nn.Identity(), step]))
 
 

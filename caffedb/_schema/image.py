@@ -30,8 +30,11 @@ class Picture(Target):
     holds_classes = False
     padding = 0
     """What it holds where its image is padded."""
-    sizes = "give it the image's size, or a whole multiple of that such as 2x"
-    """The remedy for one of another size."""
+
+    @property
+    def size_advice(self) -> str:
+        """The remedy for a picture that does not fit its image."""
+        return "give it the image's size, or a whole multiple of that such as 2x"
 
     def arranged(self, labels: Array) -> Array:
         return labels if labels.dtype in (np.uint8, np.bool_) else as_floats(labels)
@@ -57,7 +60,8 @@ class Picture(Target):
         pixels = upright(to_hwc(target), fit.turn)
         if not (multiple := self.multiple(size := pixels.shape[:2], fit.size)):
             raise DataError(
-                f"it is {shape_text(size)}, but the image is {shape_text(fit.size)}; {self.sizes}"
+                f"it is {shape_text(size)}, but the image is {shape_text(fit.size)}; "
+                f"{self.size_advice}"
             )
         whole, blends = Extent(fit.size, multiple=multiple), self.blends(target, schema)
         return to_chw(fit.options.fitted(pixels, whole, blends=blends, fill=self.padding))
@@ -68,7 +72,7 @@ class Picture(Target):
             _check_for_a_mirror(size, frame, motion.schema)
             return targets[..., ::-1] if plan.mirrors[0] else targets
         if not (multiple := self.multiple(size, frame)):
-            remedy = _numbers_advice() if is_a_table(size, frame) else self.sizes
+            remedy = _numbers_advice() if is_a_table(size, frame) else self.size_advice
             raise DataError(
                 f"{_sizes(size, frame)}, so they cannot be cropped or scaled alike; {remedy}"
             )

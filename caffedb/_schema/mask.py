@@ -32,7 +32,10 @@ class _Mask(Picture):
     instances = "pixels"
     padding = discarded = IGNORED
     holds_classes, export_name = True, "mask"
-    sizes = f"give both one size, or {picture_advice()}"
+
+    @property
+    def size_advice(self) -> str:
+        return f"give both one size, or {picture_advice()}"
 
     def arranged(self, labels: Array) -> Array:
         return labels

@@ -74,7 +74,7 @@ def grid(
     ):
         return _of_arrays(database, limit, tile, captions, channel_order)
     if file := mean_file_in(database):
-        check_has_order(file, mean := load_mean(file), channel_order, "channel_order")
+        check_has_order(file, mean := load_mean(file), channel_order)
         return _of_one(mean, tile, captions, channel_order)
     return _of_dataset(
         whole_dataset_of(database, stored_order=channel_order, makes_pictures=True),

@@ -273,7 +273,7 @@ def _stopped_jobs(paths: Iterable[Path]) -> Iterator[Finding]:
     """An append replaces the mean and the labels first, and the main database last."""
     for path in filter(lambda path: staging_directory(path).is_dir(), paths):
         finding = "a job that writes it was stopped, or is still running"
-        remedy = f"the same command with {option('resume', True)} finishes that"
+        remedy = f"running it again with {option('resume', True)} finishes that"
         if path.is_file():
             finding += ", so it may include records that its database does not have yet"
             remedy += ", and `caffedb mean --overwrite` makes it anew"

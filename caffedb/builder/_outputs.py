@@ -200,7 +200,7 @@ def staged_outputs(job: Job, *, was_cut: bool) -> Iterator[Outputs]:
             keep = is_resumable and bool(journal_paths(stages[0].directory))
             if keep:
                 warn(
-                    f"the work so far is kept in {stages[0].directory}; the same command with "
+                    f"the work so far is kept in {stages[0].directory}; the same build with "
                     f"{option('resume', True)} goes on from there, and without it the build starts "
                     "again"
                 )

@@ -24,7 +24,7 @@ _SECTIONS = {
     "Caffe's messages": "array_to_datum datum_to_array array_to_blob blob_to_array",
     "For old scripts": """io.array_to_datum io.datum_to_array io.array_to_blobproto
         io.blobproto_to_array io.arraylist_to_blobprotovector_str
-        io.blobprotovector_str_to_arraylist""",
+        io.blobprotovector_str_to_arraylist io.load_image io.resize_image""",
 }
 
 # These are exported for type annotations and pickles, and only functions make them.

@@ -22,7 +22,8 @@ _SPELLINGS = {
     "_UNSTATED": "0",
 }
 _OF_PYTHON = (
-    "Any Callable Counter Generator Iterable Iterator Mapping Path PathLike re.Pattern Sequence"
+    "Any BinaryIO Callable Counter Generator Iterable Iterator Mapping Path PathLike re.Pattern "
+    "Sequence"
 )
 _OF_LIBRARIES = "ArrayLike DTypeLike ndarray np.random.Generator PIL.Image.Image torch.Tensor"
 _NAME = re.compile(r"[A-Za-z_][\w.]*")

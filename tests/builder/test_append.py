@@ -124,7 +124,7 @@ def test_a_stopped_append_leaves_the_old_one_and_is_never_done_twice(cli, here):
         if done > 1500:
             raise KeyboardInterrupt
 
-    with pytest.warns(caffedb.DataWarning, match="--resume"), pytest.raises(KeyboardInterrupt):
+    with pytest.warns(caffedb.DataWarning, match="resume=True"), pytest.raises(KeyboardInterrupt):
         caffedb.build(caffedb.sources.mnist("in"), "db", append=True, shuffle=True, progress=stop)
     assert lmdb_items("db") == old
     options = ("--append", "--shuffle")

@@ -111,7 +111,7 @@ def interrupted(source, path, after=1200, **options):
         if done >= after:
             raise KeyboardInterrupt
 
-    with pytest.warns(caffedb.DataWarning, match="--resume"), pytest.raises(KeyboardInterrupt):
+    with pytest.warns(caffedb.DataWarning, match="resume=True"), pytest.raises(KeyboardInterrupt):
         caffedb.build(source, path, progress=progress, **options)
 
 

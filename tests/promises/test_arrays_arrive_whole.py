@@ -144,8 +144,8 @@ def test_images_without_labels_need_no_labels(cli, file):
 
 
 def test_no_labels_in_python():
-    refused_in_python(lambda: sources.arrays(GRAYS), "no-labels", caffedb.DataError)
-    refused_in_python(lambda: sources.arrays(GRAYS, target_kind="class"), "no-labels")
+    refused_in_python(lambda: sources.arrays(GRAYS), "no_labels=True", caffedb.DataError)
+    refused_in_python(lambda: sources.arrays(GRAYS, target_kind="class"), "no_labels=True")
     refused_in_python(lambda: sources.arrays(GRAYS, LABELS, no_labels=True), "drop one")
     np.savez("x.npz", x=GRAYS, y=LABELS)
     caffedb.build(sources.arrays("x.npz", no_labels=True).reopener()(), "db")
@@ -199,7 +199,9 @@ def test_a_picture_keeps_its_values(route, values, dtype, stored):
 @pytest.mark.parametrize("value", [-2, 256])
 def test_other_values_are_refused_in_a_mask(value):
     masks = masks_of([(0, value)] * 4)
-    refused_in_python(lambda: from_memory(GRAYS, masks, labels_out="y"), f"{value}.*kind image")
+    refused_in_python(
+        lambda: from_memory(GRAYS, masks, labels_out="y"), f"{value}.*target_kind=.image."
+    )
 
 
 def soft_masks(count):
@@ -246,7 +248,7 @@ def test_a_mask_in_a_dataset_stays_on_its_rotated_photo(form, orientation, quart
     picture.getexif()[0x0112] = orientation
     mask, options = form(stored if drawn_on == "stored" else shown), {}
     if orientation == 3:
-        refused_in_python(lambda: sources.dataset([(picture, mask)]), "drawn-on")
+        refused_in_python(lambda: sources.dataset([(picture, mask)]), "drawn_on=")
         options = {"drawn_on": drawn_on}
     from_dataset([picture], [mask], labels_out="y", **options)
     for path in ("db", "y"):

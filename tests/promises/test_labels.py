@@ -371,7 +371,7 @@ REFUSED = {
     "masks among the images": (
         FLAT | {"root/0_mask.png": PNG},
         "root db --no-labels",
-        ["--mask-suffix=_mask"],
+        ["--mask-suffix _mask"],
     ),
     "a zip of one folder": ({"a.zip": zip_bytes(FLAT)}, "a.zip db", ["--no-labels", CONFIRM]),
     "folders in two cases": (

@@ -273,7 +273,7 @@ def test_and_after_an_append_of_arrays(old, route):
         caffedb.build(source, "db", labels_out="db_y", **options)
 
     build(old, False)
-    with pytest.raises(caffedb.DataError, match=NUMBERS):
+    with pytest.raises(caffedb.DataError, match="binary_masks=False"):
         build(INK, True, append=True)
     build(INK, False, append=True)
     assert_same(stored(), np.stack([old, INK]))

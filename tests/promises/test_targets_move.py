@@ -201,7 +201,9 @@ def test_numbers_that_may_be_points_do_not_stay_behind(cli, header, cells):
     db = Reader("x", targets="y")
     for moves in MOVES:
         transform = Transform(train=True, **moves)
-        refused_in_python(lambda own=transform: db.batches(1, transform=own), saying[0])
+        refused_in_python(
+            lambda own=transform: db.batches(1, transform=own), "target_kind='keypoints'"
+        )
     [(_, still)] = db.batches(1, transform=Transform(train=True, scale=2))
     assert still.tolist() == [[10, 5, 20, 15]]
 
@@ -266,7 +268,7 @@ def test_tags_are_no_points(cli):
 def test_keypoints_are_refused_beside_images_that_were_resized_alone(cli, options):
     run(cli, f"{write_list('x1,y1,x2,y2')} --target-kind keypoints")
     run(cli, f"copy x small --no-targets {options}")
-    refused_in_python(lambda: Reader("small", targets="y"), "resized.*--labels-out")
+    refused_in_python(lambda: Reader("small", targets="y"), "resized.*labels_out=")
     run(cli, "copy x gray --no-targets --gray")
     assert Reader("gray", targets="y")[0].label.tolist() == [[10, 5], [20, 15]]
 

@@ -167,7 +167,7 @@ def test_resume_and_reopen(here, monkeypatch):
     images = pixels(5000, 12)
     save({"data": images, "label": np.arange(5000)}, compression="gzip")
     source, done = caffedb.sources.arrays("x.h5", shape="1x3x4"), []
-    with pytest.warns(caffedb.DataWarning, match="--resume"), pytest.raises(ZeroDivisionError):
+    with pytest.warns(caffedb.DataWarning, match="resume=True"), pytest.raises(ZeroDivisionError):
         caffedb.build(source, "db", progress=lambda done, _: 1 / (done < 3000))
     sent = pickle.dumps(source.reopener())  # As it goes to a Ray worker.
     monkeypatch.chdir(here.parent)

@@ -220,7 +220,7 @@ def test_arrays_that_are_refused(route, points, words):
 def test_points_in_a_dataset_turn_with_their_photo():
     with Image.open(save_image("a.jpg", photo(24, 32), exif=exif(6))) as picture:
         items = [(picture, [[3, 5]])]
-        refused_in_python(lambda: sources.dataset(items, target_kind="keypoints"), "--drawn-on")
+        refused_in_python(lambda: sources.dataset(items, target_kind="keypoints"), "drawn_on=")
         source = sources.dataset(items, target_kind="keypoints", drawn_on="stored")
         caffedb.build(source, "x", labels_out="y")
     assert_has([[[18, 3]]])
@@ -253,7 +253,7 @@ def test_every_stored_point_is_checked_when_it_is_said_to_be_one(cli, point, hal
 def test_names_and_arrays_that_are_not_those_of_the_points():
     np.savez("faces.npz", images=IMAGES, landmarks=POINTS, labels=[0, 1, 2])
     options = {"target_kind": "keypoints", "class_names": [*NAMES, "chin"]}
-    refused_in_python(lambda: sources.arrays("faces.npz", **options), "--labels-key")
+    refused_in_python(lambda: sources.arrays("faces.npz", **options), "labels_key=")
     refused_in_python(lambda: sources.arrays(IMAGES, POINTS, **options), "3 points .* has 2")
 
 

@@ -194,7 +194,7 @@ def test_a_late_label_in_a_list_without_labels(cli):
 
 def test_masks_that_would_pass_for_images(cli):
     write_files(under("root/x", FLAT | {"a_mask.png": MASKS["a.png"]}))
-    cli.refuses(*BUILD, saying=["give --mask-suffix=_mask and --labels-out"])
+    cli.refuses(*BUILD, saying=["give --mask-suffix _mask and --labels-out"])
     Path("root/x/a.png").unlink()
     assert cli(*BUILD, "--overwrite").err == ""
 

@@ -250,7 +250,7 @@ def test_datasets_that_the_caller_has_opened(chunks, images, labels):
     with require_module("h5py").File("x.h5") as file:
         source = sources.arrays(file["data"], file["label"])
     if (written := min(images, labels)) < 100:
-        with pytest.raises(caffedb.DataError, match="--limit 11"):
+        with pytest.raises(caffedb.DataError, match="limit=11"):
             caffedb.build(source, "db")
     caffedb.build(source, "db", limit=written)
     assert_holds("db", IMAGES[:written], LABELS[:written])

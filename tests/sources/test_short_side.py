@@ -81,5 +81,5 @@ def test_a_mean_still_needs_one_shape(tmp_path):
     "other", [{"height": 8, "width": 8}, {"width": 8}, {"resize_mode": "crop"}]
 )
 def test_other_ways_to_resize_are_refused(tmp_path, other):
-    with pytest.raises(caffedb.UsageError, match="--short-side keeps each image's aspect"):
+    with pytest.raises(caffedb.UsageError, match="short_side= keeps each image's aspect"):
         caffedb.sources.images(tmp_path, short_side=40, **other)

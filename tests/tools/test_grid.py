@@ -106,7 +106,7 @@ def test_the_size_of_a_tile_can_be_given(cli):
     assert count_of(Image.open("grid.png"), (9, 9, 77)) == 3 * 320**2
     assert caffedb.grid(pixels(4, 8), tile=40).size == (40, 20)
     cli.refuses("show", "db", "--tile", 8, saying=["tile", "32"], status=2)
-    with pytest.raises(caffedb.UsageError, match="lower --tile or --limit"):
+    with pytest.raises(caffedb.UsageError, match="lower tile= or limit="):
         caffedb.grid(flat(range(40)), tile=4096)
 
 

@@ -104,6 +104,6 @@ def _as_chw(array: Array, size: Shape) -> Array:
     if len(fitting) != 1:
         raise DataError(
             f"it is {shape_text(array.shape)}, but the image is {shape_text(size)}; save it as HW, "
-            f"or as HWC or CHW where the sizes show which, and {IMAGE.sizes}"
+            f"or as HWC or CHW where the sizes show which, and {IMAGE.size_advice}"
         )
     return fitting[0]

@@ -1,0 +1,103 @@
+"""An option is declared once. A message names it as its caller would write it."""
+
+import ast
+import inspect
+import pickle
+import re
+
+import click
+import numpy as np
+import pytest
+
+import caffedb
+from caffedb import sources
+from caffedb.cli import caffedb as root
+
+from support import ROOT, photo, require_module, save_image, write_mnist
+
+
+def test_python_gets_the_keyword_before_and_after_a_command_gets_the_flag(cli, here):
+    write_mnist(here / "in")
+    caffedb.build(sources.mnist("in"), "db")
+    for _ in range(2):
+        with pytest.raises(caffedb.ExistsError, match=r"with overwrite=True$"):
+            caffedb.build(sources.mnist("in"), "db")
+        cli.refuses("build", "mnist", "in", "db", saying=["with --overwrite\n"])
+
+
+def test_so_it_is_on_the_threads_of_a_build(cli):
+    require_module("cv2")
+    save_image("root/a/0.png", np.dstack([photo(), photo()[..., 0]]))
+    with pytest.raises(caffedb.DataError, match=r"alpha='white'.*skip_bad=True"):
+        caffedb.build(sources.images("root", no_labels=True), "db", workers=2)
+    words = "build images root db --no-labels --workers 2"
+    cli.refuses(*words.split(), saying=["--alpha white", "--skip-bad"])
+
+
+def test_a_value_out_of_range_is_named_in_both_ways(cli, here):
+    write_mnist(here / "in")
+    with pytest.raises(caffedb.UsageError, match=r"^max_pixels must be from 1 to"):
+        sources.images("in", max_pixels=2**31)
+    cli.refuses(
+        "build",
+        "images",
+        "in",
+        "db",
+        "--max-pixels",
+        2**31,
+        saying=["Error: --max-pixels must be"],
+        status=2,
+    )
+
+
+@pytest.mark.parametrize("kind", ["mnist", "cifar", "arrays", "images"])
+def test_each_flag_of_a_build_is_a_keyword_with_the_same_default_and_help(kind):
+    source = getattr(sources, kind)
+    keywords = {
+        **inspect.signature(source).parameters,
+        **inspect.signature(caffedb.build).parameters,
+    }
+    for flag in root.commands["build"].commands[kind].params:
+        if isinstance(flag, click.Option):
+            assert flag.default == keywords[flag.name].default
+            assert f"\n{flag.name}: {flag.help[:9]}" in source.__doc__ + caffedb.build.__doc__
+
+
+def test_the_functions_behave_as_plain_ones_do():
+    assert pickle.loads(pickle.dumps(sources.arrays)) is sources.arrays
+    assert len(sources.arrays(images=np.zeros((3, 5, 5), "u1"), labels=[0, 1, 2])) == 3
+    with pytest.raises(TypeError, match=r"images\(\) got an unexpected keyword argument 'grey'"):
+        sources.images("root", grey=True)
+    with pytest.raises(TypeError, match="too many positional"):
+        sources.mnist("in", "test")
+
+
+def test_every_option_that_a_message_names_exists():
+    def flags(command):
+        yield from (flag for parameter in command.params for flag in parameter.opts)
+        for child in getattr(command, "commands", {}).values():
+            yield from flags(child)
+
+    text = "".join(path.read_text("utf-8") for path in ROOT.glob("caffedb/**/*.py"))
+    named = set(re.findall(r"""\boption\(['"](\w+)['"]""", text))
+    in_python = set(
+        re.findall(
+            r"^ +(\w+): .* = |^- `(\w+)`", (ROOT / "docs/reference.md").read_text("utf-8"), re.M
+        )
+    )
+    known = {flag[2:].replace("-", "_") for flag in flags(root)} | {a or b for a, b in in_python}
+    assert len(named) > 50
+    assert named - known == set()
+
+
+def test_no_option_is_spelt_at_import_when_the_caller_is_not_yet_known():
+    def calls(node):
+        if isinstance(node, ast.Call):
+            yield ast.unparse(node.func)
+        if not isinstance(node, ast.FunctionDef | ast.Lambda):
+            for child in ast.iter_child_nodes(node):
+                yield from calls(child)
+
+    for path in ROOT.glob("caffedb/**/*.py"):
+        called = calls(ast.parse(path.read_text("utf-8")))
+        assert not [name for name in called if name == "option" or name.endswith("_advice")], path
