@@ -278,7 +278,7 @@ def test_verify_says_how_to_finish_a_killed_append(cli, train, replaced):
         assert "resume=True" in warning
     if replaced == "train_y":
         assert "resume=True" in caffedb.verify("train", targets="train_y").errors[0]
-        with pytest.raises(caffedb.DataError, match="--resume"):
+        with pytest.raises(caffedb.DataError, match="resume=True"):
             caffedb.Reader("train", targets="train_y")
     cli(*command, "--resume")
     assert cli("verify", "train", "--targets", "train_y").err == ""
