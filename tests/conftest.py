@@ -1,3 +1,4 @@
+import gc
 import os
 import queue
 import random
@@ -27,6 +28,12 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Keep the collector from walking thousands of collected tests in each of its full passes."""
+    gc.collect()
+    gc.freeze()
 
 
 @dataclass

@@ -5,6 +5,7 @@ import gzip
 import importlib
 import io
 import itertools
+import multiprocessing
 import os
 import re
 import shlex
@@ -12,6 +13,7 @@ import shutil
 import struct
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import lmdb
@@ -189,6 +191,16 @@ def serving(*arguments, python=sys.executable):
             yield server.stdout.readline().strip()
         finally:
             server.kill()
+
+
+def run_forked(function, *arguments):
+    """Call a function in a child, which is far quicker than a new Python, and return its status."""
+    child = multiprocessing.get_context("fork").Process(target=function, args=arguments)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
+        child.start()
+    child.join()
+    return child.exitcode
 
 
 def run_isolated(cases, **variables):

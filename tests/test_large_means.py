@@ -6,13 +6,14 @@ import sys
 import tracemalloc
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 
 import caffedb
 from caffedb.proto.blob_pb2 import BlobProto
 
-from support import assert_same, pixels
+from support import assert_same, long_run, pixels
 
 HUGE = (3, 1200, 1301)
 
@@ -49,6 +50,7 @@ def test_large_records_agree_with_numpy(cli, shape, dtype):
     assert stats.std == pytest.approx(std, rel=1e-10)
 
 
+@long_run
 @pytest.mark.parametrize("order", ["bgr", "rgb"])
 def test_a_mean_of_gigabytes_is_exact(order):
     """That takes a kernel of its own. The same few records are read again and again."""
@@ -118,7 +120,6 @@ def test_huge_records_need_three_copies_of_the_result(cli, dtype, out):
 
 
 def test_huge_encoded_records_are_decoded_a_few_at_a_time(cli):
-    cv2 = pytest.importorskip("cv2")
     image = np.resize(np.arange(251, dtype=np.uint8), (*HUGE[1:], 3))
     file = cv2.imencode(".bmp", image)[1].tobytes()
     with caffedb.Writer("db") as out:

@@ -13,7 +13,7 @@ import caffedb
 from caffedb import Reader, sources
 
 from browsing import apply_marks, ask, damage, mark, request, shown, write_pets
-from support import WINDOWS, assert_same, pixels, snapshot, write_images
+from support import FULL, WINDOWS, assert_same, pixels, snapshot, write_images
 
 pytestmark = pytest.mark.usefixtures("settings")
 
@@ -68,7 +68,7 @@ ODD = [
 KEYS = st.one_of(st.sampled_from(ODD).map(str.encode), st.binary(min_size=1, max_size=6))
 
 
-@hypothesis_settings(max_examples=30)
+@hypothesis_settings(max_examples=30 if FULL else 10)
 @given(
     st.dictionaries(KEYS, st.sampled_from([None, "drop", 1, 2]), min_size=1, max_size=8),
     st.sampled_from(

@@ -3,8 +3,6 @@
 Wine allows some of that, so Linux's account of what a process holds is the judge here.
 """
 
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -12,16 +10,17 @@ import pytest
 import caffedb
 
 from pairs import write_folder
-from support import needs_proc, require_module, write_listed
+from support import needs_proc, require_module, run_forked, write_listed
 
 pytestmark = needs_proc
 
 WATCHED = """
-import gc, os, sys
+import gc, os, sys, warnings
 from contextlib import suppress
 import numpy as np
 import caffedb, caffedb._util.staging, caffedb.builder._shard, caffedb.cli
 
+warnings.simplefilter("ignore", caffedb.DataWarning)
 gc.disable()  # A file must not wait for the collector.
 caffedb._util.staging._exchange = lambda *_: False  # Windows has no such call.
 caffedb.builder._shard.CHECKPOINT_SECONDS = 0
@@ -42,7 +41,7 @@ def watch(event, arguments):
         return  # Windows takes other steps for these two.
     for file in held():
         if file.startswith(here) and any(f"{file}/".startswith(f"{path}/") for path in paths):
-            print(event, *paths, "with", file, file=sys.__stdout__)
+            print(event, *paths, "with", file, file=sys.__stdout__, flush=True)
 
 def cli(line):
     try:
@@ -62,7 +61,6 @@ def stopped(path, **options):
 many = caffedb.sources.images("root", "list.txt")
 sys.stdout = sys.stderr
 sys.addaudithook(watch)
-exec(sys.argv[1])
 """
 BUILD = "build images root --list list.txt"
 PAIR = "--labels-out y --mean-out x/mean.binaryproto"
@@ -133,10 +131,15 @@ def _databases():
     caffedb.build(source, "x", labels_out="y")
 
 
-def forbidden_steps(code):
-    done = subprocess.run([sys.executable, "-c", WATCHED, code], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.splitlines()
+@pytest.fixture
+def forbidden_steps(capfd):
+    def run_watched(code):
+        status = run_forked(exec, WATCHED + code, {})
+        steps, errors = capfd.readouterr()
+        assert status == 0, errors
+        return steps.splitlines()
+
+    return run_watched
 
 
 def as_code(commands):
@@ -144,25 +147,25 @@ def as_code(commands):
 
 
 @pytest.mark.parametrize("job", [*COMMANDS, *CODE])
-def test_a_job_lets_go_of_what_it_renames_or_removes(job):
+def test_a_job_lets_go_of_what_it_renames_or_removes(forbidden_steps, job):
     assert forbidden_steps(CODE.get(job) or as_code(COMMANDS[job])) == []
 
 
 @pytest.mark.parametrize("source", ["build images folders", BUILD, "copy parts"])
-def test_a_job_lets_go_of_the_database_that_gave_its_classes(source):
+def test_a_job_lets_go_of_the_database_that_gave_its_classes(forbidden_steps, source):
     write_folder("folders", "a/1.png", "b/2.png")
     commands = [f"{source} new --classes db", f"{BUILD} db --overwrite"]
     assert forbidden_steps(as_code(commands)) == []
 
 
-def test_a_job_on_leveldb_lets_go_too():
+def test_a_job_on_leveldb_lets_go_too(forbidden_steps):
     require_module("plyvel")
     options = ["--backend leveldb", "--append", "--overwrite --backend leveldb"]
-    commands = [*(f"{BUILD} level {own}" for own in options), "copy level db --overwrite"]
+    commands = [*(f"{BUILD} level {option}" for option in options), "copy level db --overwrite"]
     assert forbidden_steps(as_code(commands)) == []
 
 
 @pytest.mark.parametrize("holder", ["caffedb.Reader('db')", "open('db/caffedb.json')"])
-def test_the_watch_sees_what_is_held(holder):
+def test_the_watch_sees_what_is_held(forbidden_steps, holder):
     code = f"kept = {holder}\n" + as_code([f"{BUILD} db --overwrite"])
     assert forbidden_steps(code)[0].startswith("os.rename")

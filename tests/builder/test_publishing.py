@@ -1,6 +1,7 @@
 """Outputs appear as a set and are read as one build, whatever happens at the same time."""
 
 import errno
+import itertools
 import os
 import shutil
 import signal
@@ -13,6 +14,7 @@ import pytest
 
 import caffedb
 import caffedb._store.shard
+from caffedb.cli import main
 
 from support import (
     FULL,
@@ -22,26 +24,12 @@ from support import (
     pixels,
     records,
     require,
+    run_forked,
     snapshot,
     write_listed,
     write_mnist,
 )
 
-SIGNALLING = """
-import os, signal, sys
-import caffedb.builder, caffedb._tools.split, caffedb.sources._images.opening
-from caffedb.cli import main
-number, left = map(int, sys.argv[1:3])
-signal.signal(signal.SIGINT, signal.default_int_handler)
-def count(event, arguments):
-    global left
-    if event == "os.rename" and "trial" not in arguments[1] and ".json" not in arguments[1]:
-        left -= 1
-        if not left:
-            os.kill(os.getpid(), number)
-sys.addaudithook(count)
-main(sys.argv[3:])
-"""
 SPLIT = ["split", "db", "train", "val", "--val-fraction", "0.5", "--overwrite"]
 
 
@@ -56,8 +44,20 @@ def build_distinct(**options):
 
 
 def signalled(number, rename, arguments):
-    command = [sys.executable, "-c", SIGNALLING, str(int(number)), str(rename), *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
+    """Return the status of a command that gets a signal just before one of its renames."""
+    renames = itertools.count(1)
+
+    def watch(event, paths):
+        is_output = event == "os.rename" and "trial" not in paths[1] and ".json" not in paths[1]
+        if is_output and next(renames) == rename:
+            os.kill(os.getpid(), number)
+
+    def run_watched():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.addaudithook(watch)
+        main(arguments)
+
+    return run_forked(run_watched)
 
 
 def halves():
@@ -71,7 +71,7 @@ def test_a_signal_waits_for_the_whole_set(cli, number):
     cli(*SPLIT, "--seed", 1)
     new = halves()
     cli(*SPLIT)
-    assert signalled(number, 2, [*SPLIT, "--seed", "1"]).returncode == 128 + number
+    assert signalled(number, 2, [*SPLIT, "--seed", "1"]) == 128 + number
     assert halves() == new
     assert sorted(os.listdir()) == ["db", "train", "val"]
 
@@ -82,7 +82,7 @@ def test_a_kill_leaves_no_mixed_pair_even_after_the_next_job_tidies_up(cli, rena
     build_distinct()
     cli(*SPLIT)
     old = halves()
-    assert signalled(signal.SIGKILL, rename, [*SPLIT, "--seed", "1"]).returncode == -signal.SIGKILL
+    assert signalled(signal.SIGKILL, rename, [*SPLIT, "--seed", "1"]) == -signal.SIGKILL
     assert len(halves()) < 2 or halves() == old
     for name in ("train", "val"):
         with pytest.raises(ZeroDivisionError):
@@ -103,9 +103,7 @@ def test_a_kill_leaves_no_mixed_set_of_a_pair_that_is_split(cli, rename):
     new = standing()
     cli(*command)
     old = standing()
-    assert (
-        signalled(signal.SIGKILL, rename, [*command, "--seed", "1"]).returncode == -signal.SIGKILL
-    )
+    assert signalled(signal.SIGKILL, rename, [*command, "--seed", "1"]) == -signal.SIGKILL
     assert standing().items() <= old.items() or standing().items() <= new.items()
     cli(*command, "--seed", 1)
     assert standing() == new
@@ -117,8 +115,8 @@ def test_a_kill_leaves_no_resized_half_beside_an_old_one(cli, rename):
     caffedb.build(caffedb.sources.arrays(pixels(4, 6, 6), pixels(4, 6, 6)), "db", labels_out="y")
     command = ["copy", "db", "x2", "--targets", "y", "--labels-out", "y2", "--overwrite"]
     cli(*command)
-    killed = signalled(signal.SIGKILL, rename, [*command, "--short-side", "3"])
-    assert killed.returncode == -signal.SIGKILL
+    status = signalled(signal.SIGKILL, rename, [*command, "--short-side", "3"])
+    assert status == -signal.SIGKILL
     paths = filter(os.path.exists, ("x2", "y2"))
     assert len({caffedb.Reader(path)[0].image.shape for path in paths}) <= 1
 

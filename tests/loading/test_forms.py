@@ -9,7 +9,7 @@ import caffedb
 from caffedb import Transform
 
 from photos import MEAN, STD, encoded, epoch, textured, write
-from support import assert_same, bgr, pixels
+from support import assert_same, bgr, long_run, pixels
 
 PHOTOS = [textured(20, 24, seed) for seed in range(30)]
 STORED = {
@@ -50,8 +50,15 @@ def test_every_form_has_the_same_values(storage, geometry, order):
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 5])
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
-@pytest.mark.parametrize("stored", ["u1", "f4"])
+@pytest.mark.parametrize(
+    ("stored", "dtype"),
+    [
+        ("u1", "float32"),
+        ("u1", "float16"),
+        ("f4", "float32"),
+        pytest.param("f4", "float16", marks=long_run),  # It needs a kernel that no other test does.
+    ],
+)
 def test_any_channels_and_any_mean_in_any_form(channels, dtype, stored):
     images = pixels(200, channels, 7, 9).astype(stored)
     means = (

@@ -17,7 +17,7 @@ from caffedb import Transform
 from caffedb.proto.datum_pb2 import Datum
 
 from photos import encoded, epoch, gap, textured, write
-from support import ROOT, assert_same, needs, numbered, pixels, require_module, write_lmdb
+from support import ROOT, assert_same, long_run, needs, numbered, pixels, require_module, write_lmdb
 
 FILTERS = ["bilinear", "bicubic"]
 
@@ -76,9 +76,12 @@ def test_float16_is_numpys_to_the_bit():
     narrow = Transform(train=False, dtype="float16")
     assert_same(narrow(values[None, None])[0, 0].view("u2"), values.astype("f2").view("u2"))
     assert np.isnan(narrow(np.float32([[[np.nan]]])))
-    for scaling in ({}, {"resize": 2}):
-        with pytest.raises(caffedb.DataError, match="beyond 65,504"):
-            Transform(train=False, dtype="float16", **scaling)(np.float32([[[-65521, -65521]]]))
+
+
+@pytest.mark.parametrize("scaling", [{}, pytest.param({"resize": 2}, marks=long_run)])
+def test_a_value_beyond_float16_is_refused(scaling):
+    with pytest.raises(caffedb.DataError, match="beyond 65,504"):
+        Transform(train=False, dtype="float16", **scaling)(np.float32([[[-65521, -65521]]]))
 
 
 def run(program, **environment):
@@ -133,6 +136,7 @@ print("done")
 """
 
 
+@long_run
 def test_extreme_shapes_and_damage_stay_within_bounds():
     shapes = [(8, 8), (1, 2), (7, 1), (1, 1), (9, 17), (1, 3000), (3000, 2), (333, 555)]
     images = [np.full((*shape, (1, 3)[n % 2]), 9, "u1") for n, shape in enumerate(shapes)]
@@ -169,6 +173,7 @@ def test_it_works_where_no_cache_can_be_written():
     assert not list(Path().rglob("*.nbi"))
 
 
+@long_run
 def test_processes_that_start_together_share_a_cache_and_survive_its_damage():
     programs = [ONE_CUT.format(*types) for types in (("u1", "float32"), ("f4", "float16"))]
 

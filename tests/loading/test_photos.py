@@ -9,7 +9,7 @@ import random
 import signal
 import sys
 import tracemalloc
-from itertools import islice
+from itertools import islice, product
 
 import cv2
 import numpy as np
@@ -24,8 +24,14 @@ from photos import MEAN, STD, box_in, encoded, epoch, gap, ramp, textured, write
 from support import assert_same, bgr, datum_bytes, lmdb_items, needs, numbered, pixels, write_lmdb
 
 
-@pytest.mark.parametrize("storage", ["JPEG", "PNG", "raw", "float"])
-@pytest.mark.parametrize(("frame", "side"), [((60, 45), 96), ((150, 200), 96), ((901, 1203), 48)])
+@pytest.mark.parametrize(
+    ("storage", "frame", "side"),
+    [
+        *product(["JPEG", "PNG", "raw", "float"], [(60, 45), (150, 200)], [96]),
+        ("JPEG", (901, 1203), 48),  # Only a JPEG is decoded at a reduced scale.
+        *product(["PNG", "raw", "float"], [(301, 403)], [16]),
+    ],
+)
 @pytest.mark.parametrize("how", ["bilinear", "bicubic"])
 def test_a_random_box_is_scaled_as_pillow_would(storage, frame, side, how):
     rgb = textured(*frame)

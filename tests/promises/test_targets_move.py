@@ -14,7 +14,7 @@ import caffedb
 from caffedb import Reader, Transform, sources
 
 from image_files import exif, saved
-from support import assert_same, bgr, photo, pixels, save_image
+from support import FULL, assert_same, bgr, photo, pixels, save_image
 
 SIDES = st.integers(28, 60)
 RESIZES = st.one_of(
@@ -72,7 +72,7 @@ def brightest(plane):
     return np.unravel_index(plane.argmax(), plane.shape)[::-1]
 
 
-@settings(max_examples=settings().max_examples * 2)
+@settings(max_examples=settings().max_examples * (2 if FULL else 1))
 @given(**JOBS)
 def test_a_bright_dot_stays_on_its_keypoint(size, turn, drawn_on, resize, is_a_copy, moves, seed):
     rows, columns = np.mgrid[: size[0], : size[1]]
@@ -107,7 +107,7 @@ def is_cut(image):
     return bool((image[beside] > 20).any())
 
 
-@settings(max_examples=settings().max_examples * 2)
+@settings(max_examples=settings().max_examples * (2 if FULL else 1))
 @given(**JOBS, multiple=st.sampled_from([1, 1, 2, 3]), encode=st.sampled_from([None, "png"]))
 def test_a_picture_equals_its_own_twin(
     size, turn, drawn_on, resize, is_a_copy, moves, seed, multiple, encode

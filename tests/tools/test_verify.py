@@ -7,7 +7,7 @@ import pytest
 
 import caffedb
 
-from support import datum_bytes, lmdb_items, numbered, photo, pixels, save_image, write_lmdb
+from support import FULL, datum_bytes, lmdb_items, numbered, photo, pixels, save_image, write_lmdb
 
 IMAGE = pixels(1, 4, 4)
 
@@ -92,8 +92,8 @@ def test_every_cut_or_changed_byte_that_matters_is_found(side):
     data = build(images)
     whole, rng = data.read_bytes(), np.random.default_rng(side)
     expected = numbered(datum_bytes(image, i % 10) for i, image in enumerate(images))
-    found = 0
-    for trial in range(int(os.environ.get("CAFFEDB_EXAMPLES", "400"))):
+    trials, found = int(os.environ.get("CAFFEDB_EXAMPLES", 400 if FULL else 100)), 0
+    for trial in range(trials):
         if trial % 8 == 0:
             data.write_bytes(whole[: rng.integers(len(whole))])
             with pytest.raises(caffedb.DataError):
@@ -110,7 +110,7 @@ def test_every_cut_or_changed_byte_that_matters_is_found(side):
             assert lmdb_items("db") == expected, offset  # By liblmdb, which shares no code with us.
         else:
             found += 1
-    assert found > 100
+    assert found > trials / 4
 
 
 @pytest.mark.parametrize("bit", [0, 1, 24])
