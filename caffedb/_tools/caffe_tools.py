@@ -1,4 +1,4 @@
-"""Caffe's three converters and SSD's, as jobs for the builder."""
+"""Turn the arguments of Caffe's three converters, and of SSD's, into jobs for the builder."""
 
 from collections import Counter
 from dataclasses import replace
@@ -13,7 +13,7 @@ from caffedb._store.directory import holds_database
 from caffedb._util.checks import check_choice
 from caffedb._util.wording import quoted, warn
 from caffedb.builder._job import Job, plan_job
-from caffedb.errors import DataError, ExistsError, UsageError
+from caffedb.errors import DataError, ExistsError, NotFoundError, UsageError
 
 _LOSSLESS_TYPES = ("bmp", "dib", "pgm", "pnm", "ppm", "tif", "tiff")
 _AS_CAFFE_CONVERTS = {"alpha": "drop", "bits": 16, "first_frame": True, "any_palette": True}
@@ -21,18 +21,23 @@ _LABEL_TYPES = {"xml": "voc", "json": "coco", "txt": "ssd"}
 
 
 def convert_mnist_data(images: str, labels: str, db: str, *, backend: str) -> list[Job]:
-    return [plan_job(sources.mnist(images, labels=labels), _new(db), BuildOptions(backend=backend))]
+    return [
+        plan_job(sources.mnist(images, labels=labels), _new_path(db), BuildOptions(backend=backend))
+    ]
 
 
 def convert_cifar_data(in_dir: str, out_dir: str, backend: str) -> list[Job]:
-    return [
-        plan_job(
-            sources.whole_cifar(Path(in_dir), split),
-            _new(out_dir, f"cifar10_{split}_{backend}"),
-            BuildOptions(backend=backend),
-        )
-        for split in ("train", "test")
-    ]
+    jobs = []
+    for split in ("train", "test"):
+        source = sources.cifar(in_dir, split=split)
+        if source.incomplete:  # This tool has no --limit to suggest.
+            raise NotFoundError(
+                f"{source.incomplete}, or take what is there with "
+                f"`caffedb build cifar --limit {len(source)}`"
+            )
+        db = _new_path(out_dir, f"cifar10_{split}_{backend}")
+        jobs.append(plan_job(source, db, BuildOptions(backend=backend)))
+    return jobs
 
 
 def convert_imageset(
@@ -63,7 +68,7 @@ def convert_imageset(
         raise UsageError(f"--encode_type must be jpg or png, not {encode_type!r}")
     options.update(_AS_CAFFE_CONVERTS, height=height, width=width, gray=gray, encode=encode)
     source = sources.caffe_list(root, list_file, **options)
-    job = plan_job(source, _new(db), BuildOptions(shuffle=shuffle, backend=backend))
+    job = plan_job(source, _new_path(db), BuildOptions(shuffle=shuffle, backend=backend))
     return [replace(job, check_size=check_size)]
 
 
@@ -93,14 +98,14 @@ def convert_annoset(
 
 
 def _refuse_repeated_names(classes: Classes, file: str) -> None:
-    """An item that has a display name has its own name as an alias."""
-    own = dict(enumerate(classes.names)) | {label: name for name, label in classes.aliases}
-    counts = Counter(name for name in own.values() if name != UNUSED)
+    # An item that has a display name keeps its name as an alias.
+    names = dict(enumerate(classes.names)) | {label: name for name, label in classes.aliases}
+    counts = Counter(name for name in names.values() if name != UNUSED)
     if twice := [name for name, count in counts.items() if count > 1]:
         raise DataError(f"{file} has {quoted(twice[0])} twice, which --check_label forbids")
 
 
-def _new(*names: str) -> Path:
+def _new_path(*names: str) -> Path:
     if holds_database(path := Path(*names)):  # These tools have no --overwrite to suggest.
         raise ExistsError(f"{path} already exists; remove it first")
     return path

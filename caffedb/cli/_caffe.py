@@ -1,7 +1,9 @@
-"""Caffe's four tools and SSD's converter, with their own arguments."""
+"""The commands for Caffe's four tools and SSD's converter, which parse flags as gflags does."""
 
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +11,9 @@ import click
 
 from caffedb import __version__
 from caffedb._util.checks import BACKENDS, check_choice
+from caffedb._util.files import decoded_name, reading
 from caffedb.cli._build import say_built
 from caffedb.cli._console import progress_bar, say
-from caffedb.cli._gflags import parse_gflags
 from caffedb.errors import UsageError
 
 _HELP = re.compile(r"-h|--?help(short|full|package|xml|on=.*|match=.*)?")
@@ -24,6 +26,20 @@ _IMAGE_FLAGS: dict[str, Any] = {
     "check_size": False,
     "encoded": False,
     "encode_type": "",
+}
+_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
+_BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "0"), False)
+
+# Every Caffe tool takes glog's flags, which change no output, and the last four of gflags itself.
+_COMMON_FLAGS = {
+    **dict.fromkeys(("logtostderr", "alsologtostderr", "colorlogtostderr", "log_prefix"), False),
+    **dict.fromkeys(("drop_log_memory", "stop_logging_if_full_disk"), False),
+    "symbolize_stacktrace": False,
+    **dict.fromkeys(("minloglevel", "stderrthreshold", "v", "logbuflevel", "logbufsecs"), 0),
+    **dict.fromkeys(("logemaillevel", "logfile_mode", "max_log_size", "tab_completion_columns"), 0),
+    **dict.fromkeys(("log_dir", "log_link", "log_backtrace_at", "vmodule"), ""),
+    **dict.fromkeys(("alsologtoemail", "logmailer"), ""),
+    **dict.fromkeys(("flagfile", "fromenv", "tryfromenv", "undefok"), ""),
 }
 
 
@@ -38,7 +54,7 @@ def caffe() -> None:
 
 
 class _Tool(click.Command):
-    """Takes gflags' spellings, which click cannot parse."""
+    """A command that takes gflags' spellings, which click cannot parse."""
 
     def __init__(self, run: Callable[..., None], arguments: str, flags: dict[str, Any]) -> None:
         listed = "".join(f"\n  --{name}={str(value).lower()}" for name, value in flags.items())
@@ -55,9 +71,8 @@ class _Tool(click.Command):
         return args
 
     def invoke(self, ctx: click.Context) -> None:
-        positional, flags = parse_gflags(
-            ctx.args, {**self._flags, "version": False}, str(self.name)
-        )
+        parser = _FlagParser({**self._flags, "version": False}, str(self.name))
+        positional, flags = parser.parse(ctx.args)
         if flags.pop("version"):
             say(f"{self.name} (caffedb {__version__})")
             return
@@ -157,7 +172,7 @@ def compute_image_mean(db: str, out: str | None = None, *, backend: str) -> None
     """
     from caffedb._tools.mean import summarise
 
-    check_choice("--backend", backend, BACKENDS)  # Which one it is shows in its content.
+    check_choice("--backend", backend, BACKENDS)  # The content shows which backend it is.
     with progress_bar() as progress:
         sums = summarise(
             Path(db), Path(out) if out else None, overwrite=True, moments=False, progress=progress
@@ -175,3 +190,92 @@ def _convert(tool: str, *arguments: str, **flags: Any) -> None:
         reports = run(jobs, progress)
     for job, report in zip(jobs, reports, strict=True):
         say_built(report, job.out.path)
+
+
+class _FlagParser:
+    """It sets flags in order, so that the last value of each holds, wherever that comes from."""
+
+    def __init__(self, defaults: dict[str, Any], tool: str) -> None:
+        self._defaults, self._tool = defaults, tool
+        self._flags: dict[str, Any] = {**_COMMON_FLAGS, **defaults}
+        self._unknown: dict[str, str] = {}
+        self._open_files: list[str] = []
+
+    def parse(self, words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+        """Return the positional arguments, and each flag's value in the type of its default."""
+        positional = self._read(words)
+        excused = self._flags["undefok"].split(",")
+        for name, word in self._unknown.items():
+            if name not in excused and name.removeprefix("no") not in excused:
+                known = ", ".join(f"--{flag}" for flag in self._defaults)
+                raise UsageError(f"unknown flag {word}; this tool's flags are: {known}")
+        return positional, {name: self._flags[name] for name in self._defaults}
+
+    def _read(self, words: Sequence[str]) -> list[str]:
+        """Set the flags among `words`, and return the rest."""
+        positional: list[str] = []
+        remaining = iter(words)
+        for word in remaining:
+            if word == "--":
+                positional += remaining
+                continue
+            if word == "-" or not word.startswith("-"):
+                positional.append(word)
+                continue
+            name, has_value, value = word.removeprefix("-").removeprefix("-").partition("=")
+            name = name.replace("-", "_")
+            if name[:2] == "no" and isinstance(self._flags.get(name[2:]), bool) and not has_value:
+                self._set(name[2:], "false")
+            elif name not in self._flags:
+                self._unknown[name] = word
+            elif has_value or isinstance(self._flags[name], bool):
+                self._set(name, value if has_value else "true")
+            elif (following := next(remaining, None)) is not None:
+                self._set(name, following)
+            else:
+                raise UsageError(f"the flag {word} needs a value")
+        return positional
+
+    def _set(self, name: str, value: str) -> None:
+        self._flags[name] = _parse_value(name, value, self._flags[name])
+        for item in filter(None, value.split(",")):
+            if name == "flagfile":
+                self._read_file(item)
+            elif name in ("fromenv", "tryfromenv"):
+                self._read_variable(item, is_required=name == "fromenv")
+
+    def _read_variable(self, name: str, *, is_required: bool) -> None:
+        if name in ("fromenv", "tryfromenv"):
+            raise UsageError(f"--{name} cannot itself come from the environment")
+        if (value := os.environ.get(f"FLAGS_{name}")) is not None:
+            self._read([f"--{name}={value}"])
+        elif is_required:
+            raise UsageError(f"--fromenv names {name}, but FLAGS_{name} is not set")
+
+    def _read_file(self, path: str) -> None:
+        """Read one flag from each line. Other lines name the programs that later flags are for."""
+        if path in self._open_files:
+            raise UsageError(f"the flag file {path} includes itself")
+        with reading(path):
+            lines = [decoded_name(line).strip() for line in Path(path).read_bytes().splitlines()]
+        self._open_files.append(path)
+        applies, follows_programs = True, False
+        for line in (line for line in lines if line and not line.startswith("#")):
+            if not line.startswith("-"):
+                matches = any(fnmatchcase(self._tool, pattern) for pattern in line.split())
+                applies = matches or (applies and follows_programs)
+            elif applies:
+                self._read([line])
+            follows_programs = not line.startswith("-")
+        self._open_files.pop()
+
+
+def _parse_value(name: str, value: str, default: object) -> object:
+    try:
+        if isinstance(default, bool):
+            return _BOOLEANS[value.lower()]
+        base = 16 if value.lower().startswith("0x") else 10
+        return int(value, base) if isinstance(default, int) else value
+    except (KeyError, ValueError):
+        expected = "true or false" if isinstance(default, bool) else "a whole number"
+        raise UsageError(f"--{name} must be {expected}, not {value!r}") from None

@@ -1,4 +1,4 @@
-"""What `caffedb.build` makes a database from."""
+"""The sources that `caffedb.build` makes a database from."""
 
 from typing import TYPE_CHECKING
 
@@ -7,7 +7,6 @@ from caffedb._util.lazy import lazy_names
 if TYPE_CHECKING:
     from caffedb.sources._arrays import arrays
     from caffedb.sources._cifar import cifar
-    from caffedb.sources._cifar import whole_cifar as whole_cifar
     from caffedb.sources._database.opening import database
     from caffedb.sources._dataset import dataset
     from caffedb.sources._images.for_caffe import caffe_list as caffe_list
@@ -18,7 +17,7 @@ else:
         globals(),
         {
             "_arrays": "arrays",
-            "_cifar": "cifar whole_cifar",
+            "_cifar": "cifar",
             "_database.opening": "database",
             "_dataset": "dataset",
             "_images.opening": "images",
@@ -32,12 +31,4 @@ def __dir__() -> list[str]:
     return __all__
 
 
-__all__ = [
-    "arrays",
-    "cifar",
-    "database",
-    "dataset",
-    "images",
-    "mnist",
-    "read_idx",
-]
+__all__ = ["arrays", "cifar", "database", "dataset", "images", "mnist", "read_idx"]

@@ -1,4 +1,4 @@
-"""CIFAR-10 and CIFAR-100, in their binary and python versions."""
+"""The source of CIFAR-10 and CIFAR-100, in their binary and python versions."""
 
 import mmap
 import re
@@ -20,7 +20,7 @@ from caffedb._options import with_options
 from caffedb._options.building import CifarOptions
 from caffedb._util.files import StrPath, refuse_impostor
 from caffedb._util.wording import located, option
-from caffedb.errors import DataError, NotFoundError, UsageError
+from caffedb.errors import DataError, UsageError
 from caffedb.sources._array_source import ArraySource
 from caffedb.sources._base import Source, block_size_for, fingerprint_of, schema_of_images
 from caffedb.sources._published import Part, files_in, files_of_split
@@ -28,7 +28,7 @@ from caffedb.sources._published import Part, files_in, files_of_split
 _SHAPE = (3, 32, 32)
 _PIXELS = 3072
 _ROW_BYTES = {10: 1 + _PIXELS, 100: 2 + _PIXELS}
-_MOST_OBJECT_IMAGES = 100_000
+_MAX_OBJECT_IMAGES = 100_000
 _ARCHIVE_NAME = re.compile(r"cifar.*\.(tar(\.gz|\.bz2|\.xz)?|tgz|zip)")
 _BATCHES = {
     (10, "train"): [f"data_batch_{number}" for number in range(1, 6)],
@@ -36,8 +36,9 @@ _BATCHES = {
     (100, "train"): ["train"],
     (100, "test"): ["test"],
 }
-_KINDS = {
-    name + end: kind for kind, names in _BATCHES.items() for name in names for end in (".bin", "")
+# The number of classes and the split that each file's name stands for.
+_BATCH_NAMES = {
+    name + end: key for key, names in _BATCHES.items() for name in names for end in (".bin", "")
 }
 # For each number of classes: the binary version's file, and the python version's with its key.
 _NAME_FILES = {
@@ -49,7 +50,6 @@ _NAME_FILES = {
 
 class _Batch(NamedTuple):
     classes: int
-    """10 or 100."""
     images: Array
     labels: Array
 
@@ -61,8 +61,8 @@ def cifar(src: StrPath, options: CifarOptions) -> Source:
     src: the folder, one batch file or an archive, of the binary or the python version. No code in
         a pickle is ever run.
     """
-    split, coarse = options.split, options.coarse
-    files, incomplete = _find_batches(src := Path(src), split)
+    src, coarse = Path(src), options.coarse
+    files, incomplete = _find_batches(src, options.split)
     batches = [_read_batch(file, coarse) for file in files]
     if coarse and batches[0].classes == 10:
         raise UsageError(
@@ -82,76 +82,68 @@ def cifar(src: StrPath, options: CifarOptions) -> Source:
     labels = np.concatenate([batch.labels for batch in batches]).astype(np.int64)
     inputs = tuple(dict.fromkeys(file.on_disk for file in (*files, *beside.values())))
     return ArraySource(
-        images=partial(_joined_rows, [batch.images for batch in batches]),
+        images=partial(_read_rows, [batch.images for batch in batches]),
         labels=labels,
         count=len(labels),
-        reopen=partial(cifar, src.absolute(), split=split, coarse=coarse),
+        reopen=partial(cifar, src.absolute(), **vars(options)),
         name=str(src),
         block_size=block_size_for(_PIXELS),
         schema=schema_of_images(names, "rgb"),
-        fingerprint=fingerprint_of(inputs, [file.path.name for file in files], bool(coarse)),
+        fingerprint=fingerprint_of(inputs, [file.path.name for file in files], coarse),
         inputs=inputs,
         incomplete=incomplete,
         key_digits=5,
     )
 
 
-def whole_cifar(src: Path, split: str) -> Source:
-    """For convert_cifar_data, which needs every batch. It is not public."""
-    source = cifar(src, split=split)
-    if incomplete := source.incomplete:
-        raise NotFoundError(
-            f"{incomplete}, or take what is there with `caffedb build cifar --limit {len(source)}`"
-        )
-    return source
-
-
-def _joined_rows(batches: list[Array], asked: slice | Indices) -> Array:
-    """Some images of several batches, which stay where they are mapped."""
+def _read_rows(batches: list[Array], wanted: slice | Indices) -> Array:
+    """Return some images of several batches, which stay where they are mapped."""
     firsts = list(accumulate(map(len, batches), initial=0))
-    if isinstance(asked, slice):
-        number = bisect_right(firsts, asked.start) - 1
-        if asked.stop <= firsts[number + 1]:
-            return batches[number][asked.start - firsts[number] : asked.stop - firsts[number]]
-        asked = np.arange(asked.start, asked.stop, dtype=np.int64)
-    images = np.empty((len(asked), *_SHAPE), np.uint8)
-    for number, rows in group_rows(np.searchsorted(firsts, asked, "right") - 1):
-        images[rows] = batches[number][asked[rows] - firsts[number]]
+    if isinstance(wanted, slice):
+        number = bisect_right(firsts, wanted.start) - 1
+        if wanted.stop <= firsts[number + 1]:
+            return batches[number][wanted.start - firsts[number] : wanted.stop - firsts[number]]
+        wanted = np.arange(wanted.start, wanted.stop, dtype=np.int64)
+    images = np.empty((len(wanted), *_SHAPE), np.uint8)
+    for number, rows in group_rows(np.searchsorted(firsts, wanted, "right") - 1):
+        images[rows] = batches[number][wanted[rows] - firsts[number]]
     return images
 
 
 def _find_batches(src: Path, split: str | None) -> tuple[list[File], str | None]:
-    """Those that are there, and what to say if others are not."""
+    """Return the batch files of a split, and what to say if some are missing."""
     files = files_in(src)
-    kinds = {file: kind for file in files if (kind := _KINDS.get(file.path.name))}
+    known = {file: key for file in files if (key := _BATCH_NAMES.get(file.path.name))}
     archives = [file.path for file in files if _ARCHIVE_NAME.fullmatch(file.path.name)]
-    if not kinds and len(archives) == 1 and src.is_dir():
+    if not known and len(archives) == 1 and src.is_dir():
         return _find_batches(archives[0], split)
-    parts = [Part(file, file.path.parent, str(kind[0]), kind[1]) for file, kind in kinds.items()]
-    found = files_of_split(src, files, parts, split, "data_batch_1.bin or test.bin")
-    if found[0].path == src:
-        return found, None
+    parts = [Part(file, file.path.parent, str(key[0]), key[1]) for file, key in known.items()]
+    batches = files_of_split(src, files, parts, split, "data_batch_1.bin or test.bin")
+    if batches[0].path == src:
+        return batches, None
+    classes, split = known[batches[0]]
     # The two versions of a dataset hold the same images, so either serves.
-    suffix, kind = max(file.path.suffix for file in found), kinds[found[0]]
-    found = [file for file in found if file.path.suffix == suffix]
-    missing = {name + suffix for name in _BATCHES[kind]} - {file.path.name for file in found}
-    incomplete = (
-        f"{found[0].path.parent} lacks {', '.join(sorted(missing))}, so the {kind[1]} set is "
-        "incomplete; download it again"
-    )
-    return found, incomplete if missing else None
+    suffix = max(file.path.suffix for file in batches)
+    batches = [file for file in batches if file.path.suffix == suffix]
+    expected = {name + suffix for name in _BATCHES[classes, split]}
+    if missing := expected - {file.path.name for file in batches}:
+        return batches, (
+            f"{batches[0].path.parent} lacks {', '.join(sorted(missing))}, so the {split} set is "
+            "incomplete; download it again"
+        )
+    return batches, None
 
 
 def _files_beside(batch: File) -> dict[str, File]:
-    """All of its dataset, by name."""
+    """Return all files of a batch's dataset, by name."""
     folder = batch.name.removesuffix(batch.path.name)
-    names = *_KINDS, *(name for names in _NAME_FILES.values() for name in names[:2])
+    names = *_BATCH_NAMES, *(name for names in _NAME_FILES.values() for name in names[:2])
     there = (name for name in names if batch.container.has_file(folder + name))
     return {name: File(batch.container, folder + name) for name in there}
 
 
 def _class_names(files: dict[str, File], classes: int) -> tuple[str, ...] | None:
-    """Other sets in this format have other numbers of classes, which a pickle lists exactly."""
+    """Read the class names. Other sets in this format may have another number of classes."""
     text_name, pickle_name, key = _NAME_FILES[classes]
     if text := files.get(text_name):
         lines = lines_in(text.mapped()[: 1 << 20], str(text.path))
@@ -179,12 +171,12 @@ def _read_batch(file: File, coarse: bool) -> _Batch:
         refuse_impostor(buffer[:256])
         if is_pickle(buffer):
             return _pickled_batch(load_dict(buffer), coarse)
-        kind = _KINDS.get(file.path.name)
-        return _binary_batch(buffer, [kind[0]] if kind else [10, 100], coarse)
+        key = _BATCH_NAMES.get(file.path.name)
+        return _binary_batch(buffer, [key[0]] if key else [10, 100], coarse)
 
 
 def _binary_batch(buffer: bytes | mmap.mmap, possible: list[int], coarse: bool) -> _Batch:
-    """`possible` are the numbers of classes that its name allows."""
+    """Read the binary version. `possible` are the numbers of classes that its name allows."""
     classes = next((count for count in possible if len(buffer) % _ROW_BYTES[count] == 0), None)
     if classes is None:
         refuse_other_kind(buffer, "a CIFAR batch", Kind.CIFAR)
@@ -193,13 +185,14 @@ def _binary_batch(buffer: bytes | mmap.mmap, possible: list[int], coarse: bool) 
             f"whole rows of {_ROW_BYTES[possible[0]]:,}; download or copy it again"
         )
     rows = np.frombuffer(buffer, np.uint8).reshape(-1, _ROW_BYTES[classes])
-    labels = rows[:, int(classes == 100 and not coarse)]
+    labels = rows[:, 1 if classes == 100 and not coarse else 0]
     return _Batch(classes, rows[:, -_PIXELS:].reshape(-1, *_SHAPE), labels)
 
 
 def _pickled_batch(content: dict[str, Any], coarse: bool) -> _Batch:
-    classes = 100 if "fine_labels" in content or "coarse_labels" in content else 10
-    key = "labels" if classes == 10 else "coarse_labels" if coarse else "fine_labels"
+    classes, key = 10, "labels"
+    if "fine_labels" in content or "coarse_labels" in content:
+        classes, key = 100, "coarse_labels" if coarse else "fine_labels"
     try:
         labels, images = _whole_numbers(content[key]), _pickled_images(content["data"])
         # Datumaro adds each image's height and width when they are not all CIFAR's.
@@ -226,7 +219,7 @@ def _whole_numbers(items: Any) -> Array:
 
 
 def _pickled_images(data: Any) -> Array:
-    """Beside arrays of bytes, Datumaro saves arrays of Python objects: numbers, or N arrays."""
+    """Read an array of bytes, or one of Python objects (numbers or N arrays) as Datumaro saves."""
     if not isinstance(data.data, list):
         images = data.to_numpy()
     elif len(data.shape) > 1:
@@ -234,9 +227,9 @@ def _pickled_images(data: Any) -> Array:
         if ((images >= 0) & (images <= 255)).all():
             images = images.astype(np.uint8)
     else:
-        rows = [item.to_numpy() for item in data.data[: _MOST_OBJECT_IMAGES + 1]]
+        rows = [item.to_numpy() for item in data.data[: _MAX_OBJECT_IMAGES + 1]]
         # Two bytes of a pickle can repeat an image.
-        if len(rows) > _MOST_OBJECT_IMAGES or any(row.nbytes != _PIXELS for row in rows):
+        if len(rows) > _MAX_OBJECT_IMAGES or any(row.nbytes != _PIXELS for row in rows):
             raise ValueError("its images are too many, or not of 3,072 bytes each")
         images = np.array(rows)
     if images.dtype != np.uint8 or images.shape[1:] not in ((_PIXELS,), _SHAPE):

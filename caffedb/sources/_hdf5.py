@@ -1,4 +1,4 @@
-"""The datasets of an HDF5 file, with checks for what is missing, which HDF5 reads as zeros.
+"""Read the datasets of an HDF5 file, and detect missing data, which HDF5 would give as zeros.
 
 A chunk may hold a few values of each of thousands of rows. So a band of rows that shares its chunks
 is unpacked to a scratch file, and its rows are read from there. Nothing is mapped, since the data
@@ -29,36 +29,36 @@ from caffedb._util.extras import require
 from caffedb._util.wording import located, printable, quoted, shape_text, size_text
 from caffedb.errors import DataError, Error
 
-_MOST_CHUNK_BYTES = 256 << 20
-_MOST_NESTING = 8
+_MAX_CHUNK_BYTES = 256 << 20
+_MAX_NESTING = 8
 _PIECE_BYTES = 8 << 20
-_MOST_CHUNKS = 1024
-"""In one read. HDF5 takes some kilobytes for each, however small it is."""
-_FEWEST_BLANK_IMAGES = 2
-_FEWEST_BLANK_LABELS = 20
-"""Shuffled labels end in fewer of one class."""
+_MAX_CHUNKS_PER_READ = 1024  # HDF5 takes some kilobytes for each, however small it is.
+_MIN_BLANK_IMAGES = 2
+_MIN_BLANK_LABELS = 20  # Shuffled labels end in fewer of one class.
 _ROWS_COMPARED = 1000
 
 
 def is_hdf5(path: Path) -> bool:
-    """The signature may follow a user block. A tar or an array may hold it there by chance."""
+    # The signature may follow a user block. A tar or an array may hold it there by chance.
     if (kind := identify(head_of(path))) in (Kind.HDF5, Kind.TAR, Kind.NPY):
         return kind is Kind.HDF5
     return bool(find_spec("h5py") and require("h5py").is_hdf5(path))
 
 
 class Hdf5:
+    """An open HDF5 file, with the shape of each dataset."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        with _explained(str(path)):
+        with _reading(str(path)):
             self._file = _open(path)
-            self.shapes: dict[str, Shape] = dict(_shapes(self._file))
+            self.shapes: dict[str, Shape] = dict(_list_datasets(self._file))
 
     def close(self) -> None:
         self._file.close()
 
     def array(self, key: str) -> "DatasetRows":
-        with _explained(place := f"{self.path}: {quoted(key)}"):
+        with _reading(place := f"{self.path}: {quoted(key)}"):
             link = self._file.get(key, getlink=True)
             if hasattr(link, "path") and _follow(self._file, key) is None:
                 file = f" in {quoted(link.filename)}" if hasattr(link, "filename") else ""
@@ -71,7 +71,7 @@ class Hdf5:
 
 
 @contextmanager
-def _explained(place: str) -> Iterator[None]:
+def _reading(place: str) -> Iterator[None]:
     """Turn h5py's errors into ours. It raises half a dozen kinds for damage."""
     with located(place):
         try:
@@ -102,17 +102,17 @@ def _open(path: Path) -> Any:
     return opener(locking=False)  # Some network file systems have no locks.
 
 
-def _shapes(root: Any) -> Iterator[tuple[str, Shape]]:
-    """h5py's own walk leaves out links. A broken one is listed, so that it is not passed over."""
+def _list_datasets(root: Any) -> Iterator[tuple[str, Shape]]:
+    """Yield each key with its shape. Unlike h5py's walk, this lists links, even broken ones."""
     h5py = require("h5py")
     groups = [("", [root])]
-    for prefix, lineage in groups:
-        for name in lineage[-1]:
-            item = _follow(lineage[-1], name)
+    for prefix, ancestors in groups:
+        for name in ancestors[-1]:
+            item = _follow(ancestors[-1], name)
             if isinstance(item, h5py.Group):
                 # A link may lead back up, and MATLAB keeps the insides of its cells in #refs#.
-                if item not in lineage and name != "#refs#":
-                    groups.append((f"{prefix}{name}/", [*lineage, item]))
+                if item not in ancestors and name != "#refs#":
+                    groups.append((f"{prefix}{name}/", [*ancestors, item]))
             elif not isinstance(item, h5py.Datatype):
                 yield f"{prefix}{name}", getattr(item, "shape", None) or ()
 
@@ -123,10 +123,10 @@ def _follow(group: Any, name: str) -> Any:
 
 
 class DatasetRows:
-    """Any rows of a dataset, in bounded memory."""
+    """A dataset that gives any of its rows, in bounded memory."""
 
     def __init__(self, dataset: Any, place: str) -> None:
-        with _explained(place):
+        with _reading(place):
             check_plain_numbers(dataset.dtype)
             if dataset.shape is None or math.prod(filter(None, dataset.shape)) >= 2**56:
                 raise DataError("its shape is empty or damaged; save it again with its values")
@@ -147,26 +147,26 @@ class DatasetRows:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, asked: slice | Indices, /) -> Array:
-        positions = np.arange(*asked.indices(len(self))) if isinstance(asked, slice) else asked
+    def __getitem__(self, wanted: slice | Indices, /) -> Array:
+        positions = np.arange(*wanted.indices(len(self))) if isinstance(wanted, slice) else wanted
         rows = np.empty((len(positions), *self.shape[1:]), self.dtype)
         if not rows.size:
             return rows
         # Each run of consecutive rows within a band is one read.
         is_start = (np.diff(positions) != 1) | (positions[1:] % self._tile[0] == 0)
-        with _explained(self.place):
+        with _reading(self.place):
             for start, stop in pairwise([0, *(np.flatnonzero(is_start) + 1).tolist(), len(rows)]):
                 first = positions.item(start)
                 if self._is_direct:
                     rows[start:stop] = self._dataset[first : first + stop - start]
                 else:
                     band, row = divmod(first, self._tile[0])
-                    scratch, offset = self._band(band, is_in_order=isinstance(asked, slice))
-                    _fill(rows[start:stop], scratch, offset + row * self._row_bytes)
+                    scratch, offset = self._band(band, is_in_order=isinstance(wanted, slice))
+                    _read_into(rows[start:stop], scratch, offset + row * self._row_bytes)
         return rows
 
     def _band(self, band: int, *, is_in_order: bool) -> tuple[Scratch, int]:
-        """Where it lies unpacked. A shuffle comes back to every band, and so keeps them all."""
+        """Unpack a band once, and return its file and offset. A shuffle keeps every band."""
         with self._lock:
             if band not in self._bands:
                 if is_in_order:  # Other threads may still be in the band before.
@@ -178,7 +178,7 @@ class DatasetRows:
             return self._bands[band]
 
     def _whole_rows(self, first: int, stop: int) -> Iterator[Array]:
-        """A band, in pieces. If it is too large for memory, its tiles wait in a scratch file."""
+        """Yield a band in pieces. If it is too large for memory, its tiles go through a file."""
         if self._tile[1:] == self.shape[1:]:
             yield self._dataset[first:stop]
             return
@@ -191,59 +191,59 @@ class DatasetRows:
             rows = np.empty((count, *self.shape[1:]), self.dtype)
             for offset, region in tiles:
                 part = rows[(slice(None), *region)]
-                _fill(part, scratch, offset + row * part[0].nbytes)
+                _read_into(part, scratch, offset + row * part[0].nbytes)
             yield rows
 
     def _regions(self) -> Iterator[tuple[slice, ...]]:
-        """The parts of a row that lie in each tile."""
+        """Return the part of a row that lies in each tile."""
         cuts = (
             [slice(start, start + step) for start in range(0, size, step)]
             for size, step in zip(self.shape[1:], self._tile[1:], strict=True)
         )
         return product(*cuts)
 
-    def written(self, count: int, *, are_labels: bool) -> int:
-        """How many of the first `count` rows come before any that was never written.
+    def count_written(self, count: int, *, are_labels: bool) -> int:
+        """Return how many of the first `count` rows come before any that was never written.
 
         HDF5 gives the fill value for such rows, and records only which chunks have storage. So
         within a chunk, and in a dataset without chunks, the sole sign is that it ends in blanks.
         """
         if not (count and self._row_bytes):
             return count
-        with _explained(self.place):
+        with _reading(self.place):
             gap = _first_gap(self._dataset)
         if gap is not None and gap < count:
             # Only the first row of the last chunk is sure to have been written.
-            doubtful = islice(self._blanks_before(gap), self._dataset.chunks[0] - 1)
-            return gap - sum(takewhile(bool, doubtful))
+            last_chunk = islice(self._blank_rows_backwards(gap), self._dataset.chunks[0] - 1)
+            return gap - sum(takewhile(bool, last_chunk))
         return count - (self._blank_labels(count) if are_labels else self._blank_images(count))
 
     def _blank_images(self, count: int) -> int:
         # This stops at the first other value, since the last rows' chunks may be the whole file.
-        last = slice(-_FEWEST_BLANK_IMAGES, None)
-        with _explained(self.place):
+        last = slice(-_MIN_BLANK_IMAGES, None)
+        with _reading(self.place):
             tiles = (self._dataset[(last, *region)] for region in self._regions())
             ends_in_blanks = all(self._is_fill(tile).all() for tile in tiles)
         return self._unusual_blanks(count) if ends_in_blanks else 0
 
     def _blank_labels(self, count: int) -> int:
-        """A set may well end with its empty masks or vectors, or, if it is sorted, with class 0."""
+        # A set may well end with its empty masks or vectors, or, if it is sorted, with class 0.
         is_one_each = math.prod(self.shape[1:]) == 1
-        if not is_one_each or (blanks := self._unusual_blanks(count)) < _FEWEST_BLANK_LABELS:
+        if not is_one_each or (blanks := self._unusual_blanks(count)) < _MIN_BLANK_LABELS:
             return 0
         before = self[max(0, count - blanks - _ROWS_COMPARED) : count - blanks]
         is_shuffled = 4 * np.count_nonzero(before[1:] != before[:-1]) > len(before)
         return blanks if is_shuffled else 0
 
     def _unusual_blanks(self, stop: int) -> int:
-        """The blank rows that end at `stop`, unless such rows are common before, as in masks."""
-        are_blank = self._blanks_before(stop)
+        """Count the blank rows that end at `stop`, unless such rows are common before it."""
+        are_blank = self._blank_rows_backwards(stop)
         last = sum(takewhile(bool, are_blank))
         earlier = sum(islice(are_blank, _ROWS_COMPARED))
         return last if 2 * earlier < last < stop else 0
 
-    def _blanks_before(self, stop: int) -> Iterator[bool]:
-        """Whether each row holds only the fill value, from the one before `stop` to the first."""
+    def _blank_rows_backwards(self, stop: int) -> Iterator[bool]:
+        """Yield whether each row holds only the fill value, from row `stop - 1` to the first."""
         for end in range(stop, 0, -self._piece_rows):
             rows = self[max(0, end - self._piece_rows) : end]
             yield from self._is_fill(rows).reshape(len(rows), -1).all(axis=1)[::-1].tolist()
@@ -253,21 +253,21 @@ class DatasetRows:
 
 
 def _tile(shape: Shape, chunk: Shape, item_bytes: int) -> Shape:
-    """What to read at once: whole chunks, across the rows first, and then down them."""
+    """Return the shape to read at once: whole chunks, across the rows first and then down."""
     tile = [max(1, min(sizes)) for sizes in zip(shape, chunk, strict=True)]
-    room = min(_MOST_CHUNKS, _PIECE_BYTES // (math.prod(tile) * item_bytes))
+    room = min(_MAX_CHUNKS_PER_READ, _PIECE_BYTES // (math.prod(tile) * item_bytes))
     for axis in reversed(range(len(shape))):
         count = max(1, min(room, -(-shape[axis] // tile[axis])))
         tile[axis], room = min(shape[axis], tile[axis] * count), room // count
     return tuple(tile)
 
 
-def _fill(array: Array, scratch: Scratch, offset: int) -> None:
+def _read_into(array: Array, scratch: Scratch, offset: int) -> None:
     array[...] = np.ndarray(array.shape, array.dtype, scratch.read(offset, array.nbytes))
 
 
 def _first_gap(dataset: Any) -> int | None:
-    """The first row of which some chunk has no storage."""
+    """Return the first row of which some chunk has no storage."""
     if dataset.chunks is None:
         return None
     down, *across = (-(-a // b) for a, b in zip(dataset.shape, dataset.chunks, strict=True))
@@ -283,7 +283,7 @@ def _first_gap(dataset: Any) -> int | None:
 
 
 def _storage(dataset: Any, depth: int = 0) -> tuple[list[Path], Shape]:
-    """The files that the values come from, and the least that is worth reading at once."""
+    """Return the files that the values come from, and the least that is worth reading at once."""
     file, row = Path(dataset.file.filename), (1, *dataset.shape[1:])
     if dataset.is_virtual:
         parts = list(_virtual_parts(dataset, file, depth))
@@ -298,7 +298,7 @@ def _storage(dataset: Any, depth: int = 0) -> tuple[list[Path], Shape]:
 
 
 def _chunk_to_read(dataset: Any) -> Shape:
-    """A compressed chunk can only be read whole. A part of a plain one costs what it holds."""
+    """Return the whole of a compressed chunk, or some rows of a large plain one."""
     chunk, settings = dataset.chunks, dataset.id.get_create_plist()
     size = math.prod(chunk) * dataset.dtype.itemsize
     if not settings.get_nfilters():
@@ -310,7 +310,7 @@ def _chunk_to_read(dataset: Any) -> Shape:
                 "HDF5_PLUGIN_PATH to a folder that has it, such as that of "
                 "`pip install hdf5plugin`, or save the dataset with gzip"
             )
-    if size > max(_MOST_CHUNK_BYTES, math.prod(dataset.shape[1:]) * dataset.dtype.itemsize):
+    if size > max(_MAX_CHUNK_BYTES, math.prod(dataset.shape[1:]) * dataset.dtype.itemsize):
         raise DataError(
             f"its compressed chunks of {shape_text(chunk)} are {size_text(size)} each, which is "
             "too large to unpack in memory; save it with smaller ones, as chunks=True does"
@@ -335,17 +335,19 @@ def _external_files(dataset: Any) -> Iterator[Path]:
 
 
 def _virtual_parts(dataset: Any, file: Path, depth: int) -> Iterator[tuple[list[Path], Shape]]:
-    """The storage of each. They must be whole, and fill the dataset."""
-    if depth > _MOST_NESTING:
+    """Yield the storage of each part of a virtual dataset. They must be whole, and fill it."""
+    if depth > _MAX_NESTING:
         raise DataError("virtual datasets refer to one another without end; save it again")
     sources = dataset.virtual_sources()
-    if sum(_points(source.vspace, dataset.size) for source in sources) < dataset.size:
+    if sum(_count_points(source.vspace, dataset.size) for source in sources) < dataset.size:
         raise DataError("its parts do not fill this virtual dataset; save it again with their size")
     for target, name, key, selection in sources:
         path = file if name == "." else _find_part(name.replace("%%", "%"), file)
-        with _explained(f"its part {quoted(key)} in {path}"), _open(path) as opened:
+        with _reading(f"its part {quoted(key)} in {path}"), _open(path) as opened:
             part = opened.get(key)
-            is_there = isinstance(part, require("h5py").Dataset) and _fills(part, selection, target)
+            is_there = isinstance(part, require("h5py").Dataset) and _covers(
+                part, selection, target
+            )
             if not is_there or _first_gap(part) is not None:
                 raise DataError("it is missing, too small or partly written; put a whole one back")
             storage = _storage(part, depth + 1)
@@ -353,11 +355,11 @@ def _virtual_parts(dataset: Any, file: Path, depth: int) -> Iterator[tuple[list[
 
 
 def _find_part(name: str, file: Path) -> Path:
-    """It looks where HDF5 does, in the same order."""
+    """Look for the file of a virtual dataset's part where HDF5 does, in the same order."""
     path = Path(name)
     prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", f"{file.parent}/")
-    given = [Path(prefix) for prefix in prefixes.split(os.pathsep) if prefix]
-    folders = [*given, file.parent, Path(), file.resolve().parent]
+    folders = [Path(prefix) for prefix in prefixes.split(os.pathsep) if prefix]
+    folders += [file.parent, Path(), file.resolve().parent]
     places = [folder / (path.name if path.is_absolute() else path) for folder in folders]
     for place in [path, *places] if path.is_absolute() else places:
         if place.is_file():
@@ -368,18 +370,18 @@ def _find_part(name: str, file: Path) -> Path:
     )
 
 
-def _fills(part: Any, selection: Any, target: Any) -> bool:
-    """Whether the part has all that a virtual dataset takes from it."""
+def _covers(part: Any, selection: Any, target: Any) -> bool:
+    """Tell whether the part has all that a virtual dataset takes from it."""
     if selection.get_select_type() == require("h5py").h5s.SEL_ALL:
-        return bool((part.size or 0) >= _points(target, 0))
-    if not _points(selection, 0):
+        return bool((part.size or 0) >= _count_points(target, 0))
+    if not _count_points(selection, 0):
         return True
     last = selection.get_select_bounds()[1]
     return len(last) == part.ndim and all(a < b for a, b in zip(last, part.shape, strict=True))
 
 
-def _points(selection: Any, if_unlimited: int) -> int:
-    """A selection may be unlimited, so that it grows with its part."""
+def _count_points(selection: Any, if_unlimited: int) -> int:
+    """Count the values in a selection, which may be unlimited so that it grows with its part."""
     h5s = require("h5py").h5s
     if selection.get_select_type() == h5s.SEL_HYPERSLABS and selection.is_regular_hyperslab():
         _, _, count, block = selection.get_regular_hyperslab()

@@ -1,4 +1,4 @@
-"""MNIST and the datasets that share its files: Fashion-MNIST, KMNIST, QMNIST and EMNIST."""
+"""The source of MNIST and the sets in its format: Fashion-MNIST, KMNIST, QMNIST and EMNIST."""
 
 import math
 import re
@@ -45,50 +45,52 @@ def mnist(src: StrPath, options: MnistOptions) -> Source:
         may be gzipped. A CSV file has one square image on each line, with its label in the first
         column or in the one headed "label".
     """
-    split, labels, transpose = options.split, options.labels, options.transpose
     files = files_in(src := Path(src))
-    parts = list(_named(files, _IMAGES)) or list(_named(files, _TABLE))
-    file = labels_file = files_of_split(src, files, parts, split, _EXAMPLE)[0]
-    lines = _lines(file)
-    table = read_pixel_table(lines, str(file.path)) if lines else None
-    images, numbers = table or (_idx_images(file), None)
-    if labels is not None or numbers is None:
-        if labels is None and lines:
-            raise DataError(
-                f"{file.path} has pixels but no column of labels, as a competition's test set has; "
-                f"give them with {option('labels')}, which also takes Kaggle's "
-                "sample_submission.csv"
-            )
-        labels_file = _find_labels(file) if labels is None else alone(Path(labels))
-        numbers = _read_labels(labels_file)
+    parts = list(_parts_named(files, _IMAGES)) or list(_parts_named(files, _TABLE))
+    file = labels_file = files_of_split(src, files, parts, options.split, _EXAMPLE)[0]
+    lines = _text_lines(file)
+    images, numbers = (
+        read_pixel_table(lines, str(file.path)) if lines else (_idx_images(file), None)
+    )
+    if options.labels is not None:
+        numbers = _read_labels(labels_file := alone(Path(options.labels)))
+    elif not lines:
+        numbers = _read_labels(labels_file := _find_labels(file))
+    if numbers is None:
+        raise DataError(
+            f"{file.path} has pixels but no column of labels, as a competition's test set has; "
+            f"give them with {option('labels')}, which also takes Kaggle's sample_submission.csv"
+        )
     count, shape = images.shape[0], (1, *images.shape[1:])[-3:]
     if len(numbers) != count:
         raise DataError(
             f"{file.path} has {count:,} images, but {labels_file.path} has {len(numbers):,} "
             "labels; take both files from one split of one dataset"
         )
-    if transpose is None:
+    if (transpose := options.transpose) is None:
         transpose = file.path.name.lower().startswith("emnist")
 
     inputs = file.on_disk, labels_file.on_disk
     member = [file.name] if file.container.files else []
     array = images.reshape(count, *shape)
-    apart = None if inputs[1] == inputs[0] else inputs[1].absolute()
+    labels = None if inputs[1] == inputs[0] else inputs[1].absolute()
     return ArraySource(
         images=(array.swapaxes(2, 3) if transpose else array).__getitem__,
         labels=numbers,
         count=count,
-        reopen=partial(mnist, inputs[0].absolute(), split=split, labels=apart, transpose=transpose),
+        reopen=partial(
+            mnist, inputs[0].absolute(), split=options.split, labels=labels, transpose=transpose
+        ),
         name=str(file.path),
         block_size=block_size_for(math.prod(shape)),
         schema=schema_of_images(None, None),
-        fingerprint=fingerprint_of(inputs, bool(transpose), *member),
+        fingerprint=fingerprint_of(inputs, transpose, *member),
         inputs=inputs,
     )
 
 
-def _named(files: Iterable[File], ending: str) -> Iterator[Part]:
-    """Those whose names end so. An unpacked copy comes before its gzipped twin."""
+def _parts_named(files: Iterable[File], ending: str) -> Iterator[Part]:
+    """Yield the files whose names end so, with an unpacked copy before its gzipped twin."""
     pattern = re.compile(rf"(.*){ending}(?:\.gz)?")
     for file in sorted(files, key=lambda file: file.name.endswith(".gz")):
         if match := pattern.fullmatch(file.path.name.lower()):
@@ -100,10 +102,10 @@ def _named(files: Iterable[File], ending: str) -> Iterator[Part]:
 
 
 def _find_labels(file: File) -> File:
-    for images in _named([file], _IMAGES):
+    for images in _parts_named([file], _IMAGES):
         is_packed = bool(file.container.files)
         around = file.container.below(100) if is_packed else Folder(str(images.folder)).below(1)
-        for labels in _named(around, _LABELS):
+        for labels in _parts_named(around, _LABELS):
             if (labels.folder, labels.dataset) == (images.folder, images.dataset):
                 return labels.file
     raise NotFoundError(
@@ -115,45 +117,45 @@ def _idx_images(file: File) -> Array:
     images = _idx_view(file)
     with located(file.path):
         if images.ndim not in (3, 4):
-            raise _swapped("images (N x H x W)", images)
+            raise _swapped_error("images (N x H x W)", images)
         check_record_shape(images.shape[1:], is_float=images.dtype != "u1")
     return images
 
 
 def _read_labels(file: File) -> Indices:
-    if lines := _lines(file):
+    if lines := _text_lines(file):
         return read_label_table(lines, str(file.path))
     array = _idx_view(file)
     with located(file.path):
         if array.shape[1:] == (_QMNIST_COLUMNS,) and array.dtype == ">i4":
             array = array[:, 0]
         elif not array.shape or array.shape[1:] not in ((), (1,)):
-            raise _swapped("one label for each image", array)
+            raise _swapped_error("one label for each image", array)
         return as_labels(array, len(array))
 
 
-def _swapped(expected: str, array: Array) -> DataError:
+def _swapped_error(expected: str, array: Array) -> DataError:
     return DataError(
         f"expected {expected}, but the file holds {shape_text(array.shape)} values; "
         "perhaps the images and labels are swapped"
     )
 
 
-def _unpacked(file: File) -> BinaryIO:
+def _open_stream(file: File) -> BinaryIO:
     is_gzipped = file.container.head(file.name).startswith(GZIP_MAGIC)
     return decompressed(file.stream()) if is_gzipped else file.stream()
 
 
-def _lines(file: File) -> Iterator[Line] | None:
-    """None if the file is not text."""
+def _text_lines(file: File) -> Iterator[Line] | None:
+    """Return the lines of a file, or None if it is not text."""
     try:
-        head = _unpacked(file).read(HEAD_BYTES)
+        head = _open_stream(file).read(HEAD_BYTES)
     except DataError:  # It is reported, with its place, when the whole is read.
         return None
     # Without its zero bytes, text in any form of Unicode looks alike. DOS ends it with Ctrl-Z.
     kind = identify(head) or identify(head.translate(None, b"\0\xfe\xff\x1a"))
     is_text = kind in (Kind.TABLE, Kind.TEXT) and not head.startswith(b"\0\0")
-    return lines_in(_unpacked(file), str(file.path)) if is_text else None
+    return lines_in(_open_stream(file), str(file.path)) if is_text else None
 
 
 def read_idx(path: StrPath, *, limit: int | None = None) -> Array:
@@ -168,7 +170,7 @@ def read_idx(path: StrPath, *, limit: int | None = None) -> Array:
 
 
 def _idx_view(file: File, limit: int | None = None) -> Array:
-    """A read-only, big-endian view of its content."""
+    """Return a read-only, big-endian view of an IDX file's values."""
     content: Any = file.mapped()
     with located(file.path):
         refuse_impostor(content[:HEAD_BYTES])
@@ -179,11 +181,11 @@ def _idx_view(file: File, limit: int | None = None) -> Array:
         size = math.prod(shape if is_gzipped else whole) * dtype.itemsize
         offset = 0 if is_gzipped else content.tell()
         if is_gzipped:  # Asking for a byte too many reaches gzip's checksum, and finds any surplus.
-            content = spooled(first_bytes(stream, size + (shape == whole)))
-        if (found := len(content) - offset) != size:
+            content = spooled(first_bytes(stream, size + 1 if shape == whole else size))
+        if (actual := len(content) - offset) != size:
             raise DataError(
                 f"its header promises {shape_text(whole)} values, but the file "
-                f"{'is cut short' if found < size else 'holds more than that'}; get it again"
+                f"{'is cut short' if actual < size else 'holds more than that'}; get it again"
             )
         return np.ndarray(shape, dtype, content, offset)
 

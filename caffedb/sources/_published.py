@@ -1,4 +1,4 @@
-"""Finding one split of a published dataset, such as MNIST, in the folder or archive that has it."""
+"""Find one split of a published dataset, such as MNIST, in the folder or archive that has it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,6 @@ from pathlib import Path
 
 from caffedb._files.archive import alone, open_dataset
 from caffedb._files.base import File
-from caffedb._util.checks import check_choice
 from caffedb._util.wording import option, quoted, some_of
 from caffedb.errors import DataError, NotFoundError, UsageError
 
@@ -15,17 +14,17 @@ _FOLDER_DEPTH, _ARCHIVE_DEPTH = 3, 100
 
 @dataclass(frozen=True)
 class Part:
-    """A file of images, and what its name says."""
+    """A file of images, with the dataset and the split that its name gives."""
 
     file: File
     folder: Path
     dataset: str
-    """It tells the datasets in one folder apart."""
+    """A word that tells the datasets in one folder apart."""
     split: str | None
 
 
 def files_in(src: Path) -> list[File]:
-    """Those of a folder or an archive, or else the file itself."""
+    """Return the files of a folder or an archive, or else the file itself."""
     if (container := open_dataset(src)) is None:
         return [alone(src)]
     return list(container.below(_ARCHIVE_DEPTH if container.files else _FOLDER_DEPTH))
@@ -34,30 +33,30 @@ def files_in(src: Path) -> list[File]:
 def files_of_split(
     src: Path, files: list[File], parts: Sequence[Part], split: str | None, example: str
 ) -> list[File]:
-    """The `parts` of one dataset. `files` are all that `src` has, and `example` names a part."""
-    check_choice("split", split, (None, "train", "test"))
-    other = next((part.split for part in parts if part.split not in (None, split or "train")), None)
+    """Return the files of a split. `files` are all that `src` has, and `example` names a part."""
+    wanted = split or "train"
+    other_split = next((part.split for part in parts if part.split not in (None, wanted)), None)
     if [file.path for file in files] == [src]:
-        if split and other:
-            raise UsageError(f"{src} is the {other} split; give its folder to take {split}")
+        if split and other_split:
+            raise UsageError(f"{src} is the {other_split} split; give its folder to take {split}")
         return files
-    if len(parts) == 1 and parts[0].file.container.files and not (split and other):
+    if len(parts) == 1 and parts[0].file.container.files and not (split and other_split):
         return [parts[0].file]
-    found = [part for part in parts if part.split == (split or "train")]
-    if not found:
+    chosen = [part for part in parts if part.split == wanted]
+    if not chosen:
         held = some_of([quoted(file.path.name) for file in files]) or "no files"
         remedy = "unpack any archive among them, or for image files use `caffedb build images`"
-        if other:
-            remedy = f"use {option('split', other)}"
+        if other_split:
+            remedy = f"use {option('split', other_split)}"
         raise (NotFoundError if parts or src.is_dir() else DataError)(
-            f"{src} has no {split or 'train'} images, which are in files such as {example}, but "
+            f"{src} has no {wanted} images, which are in files such as {example}, but "
             f"holds {held}; {remedy}"
         )
-    found = [part for part in found if part.folder == src] or found
-    datasets = {(part.folder, part.dataset): part.file.path for part in reversed(found)}
+    chosen = [part for part in chosen if part.folder == src] or chosen
+    datasets = {(part.folder, part.dataset): part.file.path for part in reversed(chosen)}
     if len(datasets) > 1:
         raise DataError(
             f"{src} holds several datasets ({some_of(sorted(datasets.values()))}); "
             f"{'' if src.is_dir() else 'unpack it, and '}give the folder or the file of just one"
         )
-    return [part.file for part in found]
+    return [part.file for part in chosen]

@@ -1,4 +1,4 @@
-"""A Ray Data dataset, whose blocks stay in the cluster."""
+"""The source of a Ray Data dataset, whose blocks stay in the cluster."""
 
 from bisect import bisect_right
 from collections.abc import Callable
@@ -19,54 +19,57 @@ from caffedb._store.keys import (
 from caffedb._util.checks import CHANNEL_ORDERS, LAYOUTS, check_choice, check_key
 from caffedb._util.extras import require
 from caffedb.errors import DataError
+from caffedb.sources._array_source import ItemSource
 from caffedb.sources._base import Block, Positions, Source, schema_of_images
-from caffedb.sources._dataset import ItemSource
 
 
 @dataclass(frozen=True)
 class _Summary:
+    """What a worker reports of one block."""
+
     count: int
     columns: list[str]
     key_range: tuple[bytes, bytes] | None
     """The first and last key, if the keys are fit to keep."""
     least_key: bytes
     number_widths: set[int]
-    repeats: bool
+    repeats_a_number: bool
 
 
 def ray_blocks(
     dataset: Any, layout: str | None, class_names: tuple[str, ...] | None, channel_order: str | None
 ) -> tuple[Source, int]:
-    """The source, and the number of its blocks. The dataset is run here, once."""
+    """Run the dataset once, and return its source and the number of its blocks."""
     check_choice("layout", layout, LAYOUTS)
     check_choice("channel_order", channel_order, CHANNEL_ORDERS)
     ray = require("ray")
     blocks = dataset.materialize().to_arrow_refs()
     summaries = ray.get(list(map(ray.remote(_summarise).remote, blocks)))
-    filled = [(block, own) for block, own in zip(blocks, summaries, strict=True) if own.count]
-    for _, summary in filled:
+    blocks = [block for block, summary in zip(blocks, summaries, strict=True) if summary.count]
+    summaries = [summary for summary in summaries if summary.count]
+    for summary in summaries:
         if not {"image", "label"} <= set(summary.columns):
             raise DataError(
                 f"the dataset needs the columns image and label, but has {summary.columns}"
             )
-    ranges = [summary.key_range for _, summary in filled]
+    ranges = [summary.key_range for summary in summaries]
     keeps_keys = all(ranges) and all(low[1] < high[0] for low, high in pairwise(ranges))
-    least_key = min((summary.least_key for _, summary in filled), default=b"")
-    widths = {width for _, summary in filled for width in summary.number_widths}
-    width = running_width(least_key, widths, repeats=any(own.repeats for _, own in filled))
-    firsts = list(accumulate((summary.count for _, summary in filled), initial=0))
+    least_key = min((summary.least_key for summary in summaries), default=b"")
+    widths = {width for summary in summaries for width in summary.number_widths}
+    repeats = any(summary.repeats_a_number for summary in summaries)
+    firsts = list(accumulate((summary.count for summary in summaries), initial=0))
     source = _BlocksSource(
-        [block for block, _ in filled],
-        firsts,
-        keeps_keys,
-        width,
+        blocks=blocks,
+        firsts=firsts,
+        keeps_keys=keeps_keys,
+        number_width=running_width(least_key, widths, repeats=repeats),
         layout=layout,
         name="the Ray dataset",
         count=firsts[-1],
         block_size=64,
         schema=schema_of_images(class_names, channel_order),
     )
-    return source, len(filled)
+    return source, len(blocks)
 
 
 def _summarise(table: Any) -> _Summary:
@@ -74,9 +77,9 @@ def _summarise(table: Any) -> _Summary:
     fit = all(1 <= len(key) <= MAX_KEY_BYTES for key in keys)
     ascend = all(low < high for low, high in pairwise(keys))
     key_range = (keys[0], keys[-1]) if keys and fit and ascend else None
-    of_numbers = number_widths(keys), repeats_a_number(sorted(set(keys)))
+    least_key, repeats = min(keys, default=b""), repeats_a_number(sorted(set(keys)))
     return _Summary(
-        table.num_rows, table.column_names, key_range, min(keys, default=b""), *of_numbers
+        table.num_rows, table.column_names, key_range, least_key, number_widths(keys), repeats
     )
 
 
@@ -84,17 +87,18 @@ def _as_key(key: object) -> bytes:
     return check_key(key) if isinstance(key, str | bytes) else b""
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(kw_only=True, eq=False, repr=False)
 class _BlocksSource(ItemSource):
-    _blocks: list[Any]
-    _firsts: list[int]
-    _keeps_keys: bool
-    _number_width: int
+    blocks: list[Any]
+    firsts: list[int]
+    """The position of each block's first row."""
+    keeps_keys: bool
+    number_width: int
 
     def reopener(self) -> Callable[[], Source]:
         return partial(copy, self)
 
-    def pair(self, item: Any) -> tuple[Array, Any]:
+    def unpack(self, item: Any) -> tuple[Array, Any]:
         return as_chw(item[0], self.layout, expects_chw=True), item[1]
 
     def records(self, positions: Positions) -> Block:
@@ -102,13 +106,13 @@ class _BlocksSource(ItemSource):
         tables: dict[int, Any] = {}
         keys, items = [], []
         for position in positions:
-            number = bisect_right(self._firsts, position) - 1
+            number = bisect_right(self.firsts, position) - 1
             if number not in tables:
-                tables[number] = ray.get(self._blocks[number])
-            row = tables[number].slice(position - self._firsts[number], 1)
+                tables[number] = ray.get(self.blocks[number])
+            row = tables[number].slice(position - self.firsts[number], 1)
             keys.append(_as_key(row["key"][0].as_py()) if "key" in row.column_names else b"")
             columns = accessor.for_block(row).to_numpy(["image", "label"])
             items.append((columns["image"][0], columns["label"][0]))
         block = self.block_of(positions, items)
-        names = [name_in_key(key, self._number_width) for key in keys]
-        return replace(block, names=names, keys=keys if self._keeps_keys else None)
+        names = [name_in_key(key, self.number_width) for key in keys]
+        return replace(block, names=names, keys=keys if self.keeps_keys else None)

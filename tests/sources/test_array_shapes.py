@@ -71,7 +71,7 @@ def test_a_shape_that_does_not_fit(cli, rows, words):
     "shape", ["105", "15x7", "3x5x7x1", "0x5x7", "-3x-5x7", 105, (15, 7), (3.0, 5, 7), {3, 5, 7}]
 )
 def test_what_is_no_shape(shape):
-    with pytest.raises(caffedb.UsageError, match="shape= must be"):
+    with pytest.raises(caffedb.UsageError, match="shape must be"):
         caffedb.sources.arrays(IMAGES, LABELS, shape=shape)
 
 
