@@ -472,3 +472,14 @@ WINDOWS = [
 
 def with_masks(layers, size):
     return targets("4 of 1x{}x{}".format(*size), "4 of 3x11x14") + layers + head(kind="Convolution")
+
+
+MISSING_LISTS = {
+    kind: layer(kind, "", "image", f'top: "label" {name} {{ source: "gone.txt" batch_size: 4 }}')
+    + DENSE
+    for kind, name in (
+        ("ImageData", "image_data_param"),
+        ("HDF5Data", "hdf5_data_param"),
+        ("WindowData", "window_data_param"),
+    )
+}

@@ -1,4 +1,4 @@
-"""Whether a database is valid, and what in it will trouble Caffe."""
+"""Check that a database is valid, and find what in it will trouble Caffe."""
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -13,14 +13,14 @@ from caffedb._dataset.pairs import differing_classes
 from caffedb._dataset.targets import as_targets, total_counts
 from caffedb._format.arrays import as_indices
 from caffedb._format.foreign import has_fork_label, other_format
-from caffedb._format.prototxt import is_prototxt
+from caffedb._format.net import is_prototxt
 from caffedb._loading.check import Checked, check_records
 from caffedb._schema.boxes import fault_of
 from caffedb._store.pairing import misalignment, other_halves, waiting_append
 from caffedb._store.records import Records
 from caffedb._store.scan import SCAN_BYTES, Contents
-from caffedb._tools.for_caffe import LACKS_VALUES, order_warning, troubles_for_caffe
 from caffedb._tools.nets import check_nets
+from caffedb._tools.nets.feeds import missing_points_text, order_warning, unreadable_by_caffe
 from caffedb._util.checks import Progress
 from caffedb._util.files import OtherKindError
 from caffedb._util.findings import DAMAGED, Finding, texts_of, warning
@@ -41,7 +41,7 @@ _APART = "keep each kind in a database of its own; `caffedb copy --only` takes s
 @public
 @dataclass(frozen=True)
 class Verdict:
-    """What `caffedb.verify` finds."""
+    """A verdict holds what `caffedb.verify` found."""
 
     count: int
     """The number of records. A mean file counts as 1, and a net counts those of its databases."""
@@ -65,8 +65,9 @@ def verify(
 
     database: a database, whose structure, records and checksums are all checked. It may also be a
         mean file, or the .prototxt of a net or a solver. A net's Data layers are checked against
-        their databases and means. Other input layers, such as ImageData, are not checked, and get
-        a warning. A file of any other kind is reported as an error.
+        their databases and means. Of an ImageData, HDF5Data or WindowData layer, only the list must
+        exist. What such layers read is not checked, and gets a warning. A file of any other
+        kind is reported as an error.
     targets: a label database. It is checked too. Both must have the same keys in the
         same order, and neither may have been shuffled alone. A Reader's own targets, and those
         that the images were built with, are checked without being named here.
@@ -83,76 +84,84 @@ def verify(
         )
     if file := mean_file_in(database):
         return _verify_mean(file)
+    return _verify_database(database, targets, progress)
 
-    name, (images, findings) = _name_of(database), _verify_one(database, progress)
+
+def _verify_database(
+    database: Database, targets: Database | None, progress: Progress | None
+) -> Verdict:
+    name = _name_of(database)
+    images, findings = _check_database(database, progress)
     count = 0 if images is None else len(images.records.whole())
-    is_whole = targets is None and (images is None or images.targets is None)
+    valid = f"{name} is valid: {counted(count, 'record')}"
     if targets is None and images is not None:
-        targets = _own_targets(images, findings)
+        if images.targets is not None:
+            targets = reader_of(images.targets)
+        elif not images.kind.has_own_database:
+            # The label database that a build recorded goes with all records, not with a subset.
+            try:
+                targets = other_halves(images.records) or None
+            except NotFoundError as error:
+                findings.append(warning(f"{error}; name them with {option('targets')}"))
+            images = replace(images, records=images.records.whole())
     if targets is None:
-        return _verdict(count, findings, name, f"{name} is valid: {counted(count, 'record')}")
-    other, (labels, more) = _name_of(targets), _verify_one(targets, progress, are_targets=True)
-    findings += more
-    if images is not None and labels is not None and not any(own.is_error for own in findings):
-        images = replace(images, records=images.records.whole()) if is_whole else images
-        if fault := misalignment(images.records, labels.records) or differing_classes(
-            images, labels
-        ):
+        return _verdict(count, findings, name, valid)
+
+    targets_name = _name_of(targets)
+    labels, of_labels = _check_database(targets, progress, are_targets=True)
+    findings += of_labels
+    has_errors = any(finding.is_error for finding in findings)
+    if images is not None and labels is not None and not has_errors:
+        fault = misalignment(images.records, labels.records) or differing_classes(images, labels)
+        if fault:
             verdict = _verdict(count, [*findings, Finding(fault)], name, "")
-            return replace(verdict, summary=f"{name} and {other} are not aligned")
-    valid = f"{name} is valid: {counted(count, 'record')}, aligned with {other}"
-    return _verdict(count, findings, f"{name} or {other}", valid)
+            return replace(verdict, summary=f"{name} and {targets_name} are not aligned")
+    valid += f", aligned with {targets_name}"
+    return _verdict(count, findings, f"{name} or {targets_name}", valid)
 
 
 def _verdict(count: int, findings: Sequence[Finding], name: str, if_valid: str) -> Verdict:
-    errors, warnings = (texts_of(findings, are_errors=own) for own in (True, False))
+    errors, warnings = texts_of(findings, are_errors=True), texts_of(findings, are_errors=False)
     gists = [finding.gist for finding in findings if finding.is_error]
-    if DAMAGED in gists:  # Damage comes before whatever else is wrong.
-        return Verdict(
-            count, errors, warnings, f"{name} {DAMAGED}: {counted(len(errors), 'fault')}"
-        )
-    how_many = f": {counted(len(errors), 'error')}" * (gists[:1] != [_OTHER_KIND])
-    return Verdict(count, errors, warnings, f"{name} {gists[0]}{how_many}" if gists else if_valid)
+    if not gists:
+        summary = if_valid
+    elif DAMAGED in gists:  # Damage comes before whatever else is wrong.
+        summary = f"{name} {DAMAGED}: {counted(len(errors), 'fault')}"
+    elif gists[0] == _OTHER_KIND:
+        summary = f"{name} {_OTHER_KIND}"
+    else:
+        summary = f"{name} {gists[0]}: {counted(len(errors), 'error')}"
+    return Verdict(count, errors, warnings, summary)
 
 
 def _name_of(database: Database) -> str:
-    return (
-        dataset_of(database).name
-        if isinstance(database, Reader)
-        else some_of(paths_of(database), 3)
-    )
-
-
-def _own_targets(images: Dataset, findings: list[Finding]) -> Database | None:
-    if images.targets is not None:
-        return reader_of(images.targets)
-    try:
-        return None if images.kind.has_own_database else other_halves(images.records) or None
-    except NotFoundError as error:
-        findings.append(warning(f"{error}; name them with {option('targets')}"))
-        return None
+    if isinstance(database, Reader):
+        return dataset_of(database).name
+    return some_of(paths_of(database), 3)
 
 
 def _is_net(path: Path) -> bool:
-    with suppress(DataError):  # An empty file, for one, is named as any other would be.
+    with suppress(DataError):  # A file that cannot be read is reported by the other checks.
         return is_prototxt(path)
     return False
 
 
 def _verify_net(path: Path, progress: Progress | None) -> Verdict:
+    def check_source(source: Path) -> list[Finding]:
+        return _check_database(source, progress, for_a_net=True)[1]
+
     try:
-        count, findings = check_nets(
-            path, lambda own: _verify_one(own, progress, for_a_net=True)[1]
-        )
+        count, findings = check_nets(path, check_source)
     except DataError as error:
         count, findings = 0, [Finding(str(error))]
-    unchecked = list(dict.fromkeys(own.gist for own in findings if own.gist and not own.is_error))
-    rest = f"{some_of(unchecked, 3)}, and " if unchecked else ""
-    valid = f"{path} agrees with its data: {counted(count, 'record')}"
-    valid += f" (not checked: {rest}the rest of the net)"
-    if not count:
-        valid = f"{path} was not checked against its data, because it has no Data layer"
-    findings = [replace(own, gist="is not ready to train") for own in findings]
+    valid = f"{path} was not checked against its data, because it has no Data layer"
+    if count:
+        gists = (finding.gist for finding in findings if finding.gist and not finding.is_error)
+        unchecked = list(dict.fromkeys(gists))
+        listed = f"{some_of(unchecked, 3)}, and " if unchecked else ""
+        valid = f"{path} agrees with its data: {counted(count, 'record')}"
+        valid += f" (not checked: {listed}the rest of the net)"
+    findings = [replace(finding, gist="is not ready to train") for finding in findings]
     return _verdict(count, findings, str(path), valid)
 
 
@@ -160,11 +169,13 @@ def _verify_mean(file: Path) -> Verdict:
     try:
         read_mean(file, "a database or a mean file")
     except DataError as error:
-        return _verdict(0, _unopened(error), str(file), "")
-    return _verdict(1, list(_stopped_jobs([file])), str(file), f"{file} is valid: a mean image")
+        return _verdict(0, _failure_to_open(error), str(file), "")
+    return _verdict(
+        1, list(_check_stopped_jobs([file])), str(file), f"{file} is valid: a mean image"
+    )
 
 
-def _unopened(error: DataError) -> list[Finding]:
+def _failure_to_open(error: DataError) -> list[Finding]:
     if isinstance(error, OtherKindError):
         return [Finding(str(error), gist=_OTHER_KIND)]
     return [
@@ -173,34 +184,35 @@ def _unopened(error: DataError) -> list[Finding]:
     ]
 
 
-def _verify_one(
+def _check_database(
     database: Database,
     progress: Progress | None,
     *,
     are_targets: bool = False,
     for_a_net: bool = False,
 ) -> tuple[Dataset | None, list[Finding]]:
-    """The check of a net judges for itself what Caffe can read, the shapes and the order."""
+    """Open and check one database. `for_a_net` leaves out what the check of a net judges itself."""
     try:
         if isinstance(database, Reader):
             data = dataset_of(database)
         else:  # Without a Reader's warnings, which are findings here.
             data = Dataset.of(Records.open(paths_of(database)))
     except DataError as error:
-        return None, _unopened(error)
+        return None, _failure_to_open(error)
     whole = Dataset(data.records.whole(), data.schema)
-    if refusal := _other_format(whole.records):
+    if refusal := _foreign_format_error(whole.records):
         return data, [Finding(refusal, gist=_OTHER_KIND)]
     checked = check_records(whole, progress)
-    texts = [] if for_a_net else list(_habits(whole.records, checked))
+    texts = [] if for_a_net else list(_training_warnings(whole.records, checked))
     with suppress(DataError):  # Keys that cannot be read are among the errors already.
         texts += filter(None, [whole.records.unpadded_keys_warning])
-    texts += [] if for_a_net else troubles_for_caffe(whole.records)
-    findings = [*map(warning, texts), *checked.findings, *_stopped_jobs(whole.records.paths)]
+    texts += [] if for_a_net else unreadable_by_caffe(whole.records)
+    findings = [*map(warning, texts), *checked.findings, *_check_stopped_jobs(whole.records.paths)]
     if checked.damaged:
         return data, findings
     try:
-        data, whole = (as_targets(data), as_targets(whole)) if are_targets else (data, whole)
+        if are_targets:
+            data, whole = as_targets(data), as_targets(whole)
         return data, [*_check_targets(whole, set(checked.labels)), *findings]
     except MissingExtraError:  # That is among the warnings already.
         return data, findings
@@ -208,18 +220,19 @@ def _verify_one(
         return data, [Finding(str(error), gist=_MIXED), *findings]
 
 
-def _habits(records: Records, checked: Checked) -> Iterator[str]:
+def _training_warnings(records: Records, checked: Checked) -> Iterator[str]:
     if len(checked.shapes) > 1:
         listed = some_of([shape_text(shape) for shape in checked.shapes], 3)
         needs = "Caffe needs a crop and no mean file"
         yield f"{records.name}: the shapes are mixed ({listed}), so {needs}"
     if checked.lacks_values:
-        yield f"{records.name}: {LACKS_VALUES}"
-    yield from filter(None, [order_warning(records, np.asarray(checked.labels))])
+        yield missing_points_text(records.name)
+    if text := order_warning(records, np.asarray(checked.labels)):
+        yield text
 
 
 def _check_targets(data: Dataset, labels: Collection[int]) -> list[Finding]:
-    """Whether valid records are the targets that their database says they are."""
+    """Check that valid records are the targets that their database says they are."""
     kind, names, contents = data.kind, data.schema.names or (), Contents(data.records)
     findings = list(_check_boxes(data.records)) if contents.annotated else []
     if 0 < contents.annotated < len(data):
@@ -235,16 +248,15 @@ def _check_targets(data: Dataset, labels: Collection[int]) -> list[Finding]:
             findings.append(
                 Finding(f"{data.name}: {misfit}, but also has {shown}; {_APART}", gist=_MIXED)
             )
-    if any(own.is_error for own in findings) or not (names and kind.holds_classes):
+    if any(finding.is_error for finding in findings) or not (names and kind.holds_classes):
         return findings
     if unnamed := kind.unnamed(total_counts(data) if data.shows_classes else labels, names):
-        findings.append(
-            warning(
-                f"{data.name} has names for the numbers 0 to {len(names) - 1}, but also uses "
-                f"{some_of(unnamed)}; name them with `caffedb copy --rename NUMBER=NAME`, or "
-                "correct them"
-            )
+        text = (
+            f"{data.name} has names for the numbers 0 to {len(names) - 1}, but also uses "
+            f"{some_of(unnamed)}; name them with `caffedb copy --rename NUMBER=NAME`, or correct "
+            "them"
         )
+        findings.append(warning(text))
     return findings
 
 
@@ -253,24 +265,24 @@ def _check_boxes(records: Records) -> Iterator[Finding]:
     for positions in records.chunks(SCAN_BYTES):
         for position, value in zip(positions.tolist(), records.values(positions), strict=True):
             try:
-                boxes, without = parse_annotations(value)
+                boxes, boxless = parse_annotations(value)
                 if boxes and (fault := fault_of(boxes)):
                     raise DataError(fault)
             except DataError as error:
                 yield Finding(f"{records.place(position)}: {error}", gist=_WRONG_BOXES)
                 continue
-            without_a_box += [position] * without
+            without_a_box += [position] * boxless
             of_no_class += [position] * (np.count_nonzero(boxes.labels < 1) if boxes else 0)
-    for text, own in (
+    for text, places in (
         ("there are annotations without a box, which are left out", without_a_box),
         ("there are boxes whose class is below 1, on which SSD aborts", of_no_class),
     ):
-        if own:
-            yield warning(f"{text} ({len(own):,}, the first in {records.place(own[0])})")
+        if places:
+            yield warning(f"{text} ({len(places):,}, the first in {records.place(places[0])})")
 
 
-def _stopped_jobs(paths: Iterable[Path]) -> Iterator[Finding]:
-    """An append replaces the mean and the labels first, and the main database last."""
+def _check_stopped_jobs(paths: Iterable[Path]) -> Iterator[Finding]:
+    """Warn of unfinished jobs. An append replaces the mean and the labels before the database."""
     for path in filter(lambda path: staging_directory(path).is_dir(), paths):
         finding = "a job that writes it was stopped, or is still running"
         remedy = f"running it again with {option('resume', True)} finishes that"
@@ -285,8 +297,8 @@ def _stopped_jobs(paths: Iterable[Path]) -> Iterator[Finding]:
         yield warning(f"{path}: {finding}; {remedy}")
 
 
-def _other_format(records: Records) -> str | None:
-    """Why no record can be read, if those at both ends and between are of a known other format."""
+def _foreign_format_error(records: Records) -> str | None:
+    """Return why no record can be read, if the first, middle and last are of another format."""
     if not records or any(shard.sidecar for shard in records.shards):
         return None
     refusals = []

@@ -72,7 +72,7 @@ class NetStateRule(_message.Message):
     def __init__(self, phase: _Optional[_Union[Phase, str]] = ..., min_level: _Optional[int] = ..., max_level: _Optional[int] = ..., stage: _Optional[_Iterable[str]] = ..., not_stage: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class LayerParameter(_message.Message):
-    __slots__ = ("name", "type", "bottom", "top", "include", "exclude", "phase", "transform_param", "loss_param", "accuracy_param", "concat_param", "convolution_param", "data_param", "inner_product_param", "pooling_param", "softmax_param", "flatten_param", "crop_param", "annotated_data_param", "multibox_loss_param", "detection_output_param", "detection_evaluate_param", "has_quoted_type")
+    __slots__ = ("name", "type", "bottom", "top", "include", "exclude", "phase", "transform_param", "loss_param", "accuracy_param", "concat_param", "convolution_param", "data_param", "hdf5_data_param", "image_data_param", "inner_product_param", "pooling_param", "softmax_param", "window_data_param", "flatten_param", "crop_param", "annotated_data_param", "multibox_loss_param", "detection_output_param", "detection_evaluate_param", "has_quoted_type")
     NAME_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
     BOTTOM_FIELD_NUMBER: _ClassVar[int]
@@ -86,9 +86,12 @@ class LayerParameter(_message.Message):
     CONCAT_PARAM_FIELD_NUMBER: _ClassVar[int]
     CONVOLUTION_PARAM_FIELD_NUMBER: _ClassVar[int]
     DATA_PARAM_FIELD_NUMBER: _ClassVar[int]
+    HDF5_DATA_PARAM_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_DATA_PARAM_FIELD_NUMBER: _ClassVar[int]
     INNER_PRODUCT_PARAM_FIELD_NUMBER: _ClassVar[int]
     POOLING_PARAM_FIELD_NUMBER: _ClassVar[int]
     SOFTMAX_PARAM_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_DATA_PARAM_FIELD_NUMBER: _ClassVar[int]
     FLATTEN_PARAM_FIELD_NUMBER: _ClassVar[int]
     CROP_PARAM_FIELD_NUMBER: _ClassVar[int]
     ANNOTATED_DATA_PARAM_FIELD_NUMBER: _ClassVar[int]
@@ -109,9 +112,12 @@ class LayerParameter(_message.Message):
     concat_param: AxisParameter
     convolution_param: WindowParameter
     data_param: DataParameter
+    hdf5_data_param: SourceParameter
+    image_data_param: SourceParameter
     inner_product_param: InnerProductParameter
     pooling_param: WindowParameter
     softmax_param: AxisParameter
+    window_data_param: SourceParameter
     flatten_param: AxisParameter
     crop_param: AxisParameter
     annotated_data_param: AnnotatedDataParameter
@@ -119,7 +125,7 @@ class LayerParameter(_message.Message):
     detection_output_param: DetectionParameter
     detection_evaluate_param: DetectionParameter
     has_quoted_type: bool
-    def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., bottom: _Optional[_Iterable[str]] = ..., top: _Optional[_Iterable[str]] = ..., include: _Optional[_Iterable[_Union[NetStateRule, _Mapping]]] = ..., exclude: _Optional[_Iterable[_Union[NetStateRule, _Mapping]]] = ..., phase: _Optional[_Union[Phase, str]] = ..., transform_param: _Optional[_Union[TransformationParameter, _Mapping]] = ..., loss_param: _Optional[_Union[LossParameter, _Mapping]] = ..., accuracy_param: _Optional[_Union[AxisParameter, _Mapping]] = ..., concat_param: _Optional[_Union[AxisParameter, _Mapping]] = ..., convolution_param: _Optional[_Union[WindowParameter, _Mapping]] = ..., data_param: _Optional[_Union[DataParameter, _Mapping]] = ..., inner_product_param: _Optional[_Union[InnerProductParameter, _Mapping]] = ..., pooling_param: _Optional[_Union[WindowParameter, _Mapping]] = ..., softmax_param: _Optional[_Union[AxisParameter, _Mapping]] = ..., flatten_param: _Optional[_Union[AxisParameter, _Mapping]] = ..., crop_param: _Optional[_Union[AxisParameter, _Mapping]] = ..., annotated_data_param: _Optional[_Union[AnnotatedDataParameter, _Mapping]] = ..., multibox_loss_param: _Optional[_Union[DetectionParameter, _Mapping]] = ..., detection_output_param: _Optional[_Union[DetectionParameter, _Mapping]] = ..., detection_evaluate_param: _Optional[_Union[DetectionParameter, _Mapping]] = ..., has_quoted_type: bool = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., bottom: _Optional[_Iterable[str]] = ..., top: _Optional[_Iterable[str]] = ..., include: _Optional[_Iterable[_Union[NetStateRule, _Mapping]]] = ..., exclude: _Optional[_Iterable[_Union[NetStateRule, _Mapping]]] = ..., phase: _Optional[_Union[Phase, str]] = ..., transform_param: _Optional[_Union[TransformationParameter, _Mapping]] = ..., loss_param: _Optional[_Union[LossParameter, _Mapping]] = ..., accuracy_param: _Optional[_Union[AxisParameter, _Mapping]] = ..., concat_param: _Optional[_Union[AxisParameter, _Mapping]] = ..., convolution_param: _Optional[_Union[WindowParameter, _Mapping]] = ..., data_param: _Optional[_Union[DataParameter, _Mapping]] = ..., hdf5_data_param: _Optional[_Union[SourceParameter, _Mapping]] = ..., image_data_param: _Optional[_Union[SourceParameter, _Mapping]] = ..., inner_product_param: _Optional[_Union[InnerProductParameter, _Mapping]] = ..., pooling_param: _Optional[_Union[WindowParameter, _Mapping]] = ..., softmax_param: _Optional[_Union[AxisParameter, _Mapping]] = ..., window_data_param: _Optional[_Union[SourceParameter, _Mapping]] = ..., flatten_param: _Optional[_Union[AxisParameter, _Mapping]] = ..., crop_param: _Optional[_Union[AxisParameter, _Mapping]] = ..., annotated_data_param: _Optional[_Union[AnnotatedDataParameter, _Mapping]] = ..., multibox_loss_param: _Optional[_Union[DetectionParameter, _Mapping]] = ..., detection_output_param: _Optional[_Union[DetectionParameter, _Mapping]] = ..., detection_evaluate_param: _Optional[_Union[DetectionParameter, _Mapping]] = ..., has_quoted_type: bool = ...) -> None: ...
 
 class TransformationParameter(_message.Message):
     __slots__ = ("scale", "mirror", "crop_size", "mean_file", "mean_value", "force_color", "force_gray", "unknown_field")
@@ -166,6 +172,12 @@ class DataParameter(_message.Message):
     crop_size: int
     mirror: bool
     def __init__(self, source: _Optional[str] = ..., batch_size: _Optional[int] = ..., backend: _Optional[_Union[DataParameter.DB, str]] = ..., scale: _Optional[float] = ..., mean_file: _Optional[str] = ..., crop_size: _Optional[int] = ..., mirror: bool = ...) -> None: ...
+
+class SourceParameter(_message.Message):
+    __slots__ = ("source",)
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    source: str
+    def __init__(self, source: _Optional[str] = ...) -> None: ...
 
 class AnnotatedDataParameter(_message.Message):
     __slots__ = ("label_map_file",)

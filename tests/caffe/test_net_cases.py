@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from net_cases import FAULTS, TRAINABLE, UNFOLLOWED, WINDOWS, with_masks, write_files
+from net_cases import FAULTS, MISSING_LISTS, TRAINABLE, UNFOLLOWED, WINDOWS, with_masks, write_files
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -15,6 +15,14 @@ def test_caffe_aborts(caffe, case):
     done = caffe.run("caffe", "train", "--solver=solver.prototxt")
     assert done.returncode != 0
     assert re.search(fault.complaint, done.stderr), done.stderr[-1500:]
+
+
+@pytest.mark.parametrize("case", MISSING_LISTS)
+def test_caffe_aborts_without_its_list(caffe, case):
+    write_files(MISSING_LISTS[case])
+    done = caffe.run("caffe", "train", "--solver=solver.prototxt")
+    assert done.returncode != 0
+    assert re.search("File is empty|Failed to open (source|window) file", done.stderr)
 
 
 @pytest.mark.parametrize("case", TRAINABLE)

@@ -8,6 +8,7 @@ from net_cases import (
     DENSE,
     FAULTS,
     LEVELDB,
+    MISSING_LISTS,
     PLAIN,
     TEST,
     TRAIN,
@@ -30,6 +31,8 @@ from nets import data, head
 from support import pixels
 
 pytestmark = pytest.mark.usefixtures("here")
+
+LISTED = 'top: "label" image_data_param { source: "list.txt" }'
 
 
 def verdict(net, more=None):
@@ -151,6 +154,13 @@ def test_other_inputs_are_not_checked(cli, kind, settings, advice):
         caffedb.Transform.from_prototxt("net.prototxt")
 
 
+@pytest.mark.parametrize("case", MISSING_LISTS)
+def test_a_missing_list_is_an_error(cli, case):
+    assert_only(verdict(MISSING_LISTS[case]).errors, "the source 'gone.txt' does not exist")
+    outcome = cli.run("verify", "solver.prototxt")
+    assert (outcome.status, outcome.out) == (1, "solver.prototxt is not ready to train: 1 error\n")
+
+
 def test_an_input_layer_is_a_deploy_nets_unless_a_solver_trains_it():
     net = layer("Input", "", "image", 'top: "label"') + DENSE
     assert_only(verdict(net).errors, "deploy net")
@@ -165,7 +175,7 @@ def two_sizes(layers):
     ("net", "what"),
     [
         (
-            images(extra=TRAIN) + layer("ImageData", "", "image", f'top: "label" {TEST}') + DENSE,
+            images(extra=TRAIN) + layer("ImageData", "", "image", f"{LISTED} {TEST}") + DENSE,
             "the 'ImageData' layer 'image'",
         ),
         (images() + DENSE.replace("SoftmaxWithLoss", "FocalLoss"), "the labels of layer 'loss'"),
@@ -192,6 +202,7 @@ def two_sizes(layers):
     ],
 )
 def test_the_verdict_says_what_was_not_checked(cli, net, what):
+    Path("list.txt").write_text("a.png 0\n", "utf-8")
     assert_only(verdict(net).warnings, "not checked")
     assert f"(not checked: {what}, and the rest of the net)" in cli("verify", "net.prototxt").out
     assert list(json.loads(cli("verify", "net.prototxt", "--json").out)) == [
