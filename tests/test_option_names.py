@@ -63,9 +63,50 @@ def test_each_flag_of_a_build_is_a_keyword_with_the_same_default_and_help(kind):
             assert f"\n{flag.name}: {flag.help[:9]}" in source.__doc__ + caffedb.build.__doc__
 
 
+@pytest.mark.parametrize(
+    ("command", "only_flags", "only_keywords"),
+    [
+        ("split", "", "groups progress"),
+        ("duplicates", "", "progress"),
+        ("export", "", "channel_order progress"),
+        ("browse", "no_open", "open"),
+        ("info", "as_json", "progress"),
+        ("verify", "as_json", "progress"),
+        ("download", "", "progress"),
+    ],
+)
+def test_a_tool_has_the_same_options_in_both_places(command, only_flags, only_keywords):
+    parameters = inspect.signature(getattr(caffedb, command)).parameters.values()
+    keywords = {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
+    flags = {
+        flag.name: flag.default
+        for flag in root.commands[command].params
+        if isinstance(flag, click.Option)
+    }
+    assert flags.keys() - keywords.keys() == set(only_flags.split())
+    assert keywords.keys() - flags.keys() == set(only_keywords.split())
+    for name in flags.keys() & keywords.keys():
+        assert flags[name] == keywords[name], name
+
+
+def test_show_and_grid_check_a_number_alike_before_they_open_anything(cli):
+    with pytest.raises(caffedb.UsageError, match=r"^tile must be from 32 to 4096, not 8$"):
+        caffedb.grid("missing", tile=8)
+    words = "Error: --tile must be from 32 to 4096, not 8"
+    cli.refuses("show", "missing", "--tile", 8, saying=[words], status=2)
+
+
+def test_a_mean_without_a_channel_order_names_the_option_that_the_caller_has(cli):
+    caffedb.save_mean("mean.npy", np.zeros((3, 4, 4)))
+    with pytest.raises(caffedb.DataError, match=r"with channel_order=$"):
+        caffedb.grid("mean.npy")
+    cli.refuses("show", "mean.npy", saying=["with --stored-order"])
+
+
 def test_the_functions_behave_as_plain_ones_do():
     assert pickle.loads(pickle.dumps(sources.arrays)) is sources.arrays
     assert len(sources.arrays(images=np.zeros((3, 5, 5), "u1"), labels=[0, 1, 2])) == 3
+    assert pickle.loads(pickle.dumps(caffedb.split)) is caffedb.split
     with pytest.raises(TypeError, match=r"images\(\) got an unexpected keyword argument 'grey'"):
         sources.images("root", grey=True)
     with pytest.raises(TypeError, match="too many positional"):

@@ -14,15 +14,17 @@ Colour = tuple[int, int, int]
 
 _PALETTE_SIZE = 96
 _LEAST_STEP = 0.2
-"""In Oklab, from a class's colour to those of the two classes before it."""
+"""The least distance in Oklab from a class's colour to those of the two classes before it."""
 _TO_CONES = [[0.4122, 0.5363, 0.0514], [0.2119, 0.6807, 0.1074], [0.0883, 0.2817, 0.63]]
 _TO_OKLAB = [[0.2105, 0.7936, -0.0041], [1.978, -2.4286, 0.4506], [0.0259, 0.7828, -0.8087]]
 
 
 @dataclass(frozen=True)
 class Display:
+    """The rule by which an image's values become the colours on a screen."""
+
     order: str | None = None
-    """Of the channels of a colour image."""
+    """The channel order of a colour image."""
     bands: tuple[int, ...] = ()
     """The channel to show as gray, or those to show as red, green and blue."""
     low: float | None = None
@@ -32,7 +34,7 @@ class Display:
     """Whether floats may have any range, as depths do. Otherwise they may be to 1 or to 255."""
 
     def bands_of(self, image: Array) -> tuple[int, ...]:
-        """Of a CHW image that is neither gray nor colour, the first channel is taken."""
+        """Return the channels to show of a CHW image: its colours, or else its first channel."""
         if self.bands and max(self.bands) < len(image):
             return self.bands
         if len(image) in (3, 4):
@@ -40,6 +42,7 @@ class Display:
         return (0,)
 
     def range_of(self, values: Array) -> tuple[float, float]:
+        """Return the values to show as black and as white."""
         low, high = 0.0, 255.0
         if values.dtype != np.uint8:
             finite = values[np.isfinite(values)]
@@ -49,7 +52,7 @@ class Display:
         return low if self.low is None else self.low, high if self.high is None else self.high
 
     def picture_of(self, image: Array) -> Image.Image:
-        """Gray or RGB. NaN is black."""
+        """Return a CHW image as a gray or RGB picture, in which NaN is black."""
         if image.shape[1:] == (1, 1) and len(image) not in (3, 4):
             image = image.reshape(1, 1, -1)
         values = image[list(self.bands_of(image))]
@@ -67,7 +70,7 @@ def class_colour(number: int) -> Colour:
 
 @cache
 def _palette() -> list[Colour]:
-    """Each colour is as far as it can be from all earlier ones, and from black and white."""
+    """Return colours that are each as far as can be from the earlier ones, black and white."""
     colours = np.array(list(product(range(0, 256, 51), repeat=3)))
     places = np.cbrt((colours / 255) ** 2.2 @ np.transpose(_TO_CONES)) @ np.transpose(_TO_OKLAB)
     distances = np.linalg.norm(places[:, None] - places, axis=2)

@@ -15,15 +15,15 @@ from caffedb._image.display import Colour, Display, class_colour
 LINE = 14
 _MASK_OPACITY, _SEAM = 130, 2
 _LARGE_SIDE = 400
-"""From this on, dots and tags are larger."""
+"""The side from which dots and tags are drawn larger."""
 _FEW_POINTS = 21
-"""The colours of more could not be told apart, and large dots would hide the image."""
+"""The most points that get large dots and a legend, since more would hide the image."""
 
 font = cache(ImageFont.load_default)
 
 
 class Tile:
-    """`displays` are for the image, and last for a target that is one."""
+    """A tile that is being drawn. Its first display is the image's, and its last a target's."""
 
     def __init__(self, side: int, displays: Sequence[Display]) -> None:
         self.side, self._displays = side, displays
@@ -36,7 +36,7 @@ class Tile:
         """The name and the colour of each class or point that is drawn."""
 
     def show(self, image: Array, columns: Sequence[str] = ()) -> None:
-        """A CHW image. Floats in a single row are written out, under the names of `columns`."""
+        """Draw a CHW image. Floats in a single row are written out, named by `columns`."""
         if not are_features(image):
             self.picture = fitted(self._displays[0].picture_of(image), self.side).convert("RGB")
             self._size = image.shape[2], image.shape[1]
@@ -47,7 +47,7 @@ class Tile:
         self.write(pen, self.numbers(image.ravel(), columns, (self.side - 4) // LINE, 4), 0, 2)
 
     def show_beside(self, image: Array) -> None:
-        """A CHW target, to the right of its image."""
+        """Draw a CHW target to the right of its image."""
         assert self.picture
         display = replace(self._displays[-1], stretches=len(image) != 3)
         left, right = self.picture, fitted(display.picture_of(image), self.side)
@@ -57,7 +57,7 @@ class Tile:
         self.picture.paste(right, (left.width + _SEAM, (height - right.height) // 2))
 
     def dots(self, points: Array, names: Sequence[str]) -> None:
-        """K x 2 in the image's pixels, each in a colour of its own. NaN is not drawn."""
+        """Draw K x 2 points, in the image's pixels, each in its own colour. NaN is not drawn."""
         assert self.picture
         pen, are_few = ImageDraw.Draw(self.picture), len(points) <= _FEW_POINTS
         radius = (3 if are_few else 1.5) * (2 if self.side >= _LARGE_SIDE else 1)
@@ -70,7 +70,7 @@ class Tile:
                 self.legend[number] = _name_of(number, names), class_colour(number + 1)
 
     def paint(self, mask: Array, names: Sequence[str]) -> None:
-        """Class 0 stays clear, or is black where there is no picture under it."""
+        """Draw a mask. Class 0 stays clear, or is black where there is no picture under it."""
         numbers, is_alone = mask.astype(np.uint8), self.picture is None
         classes, colours = np.unique(numbers).tolist(), np.zeros((256, 4), np.uint8)
         for number in filter(None, classes):
@@ -87,7 +87,7 @@ class Tile:
     def outline(
         self, corners: Array, labels: Sequence[int], names: Sequence[str], *, thin: Sequence[bool]
     ) -> None:
-        """Boxes in their classes' colours. The corners are fractions.
+        """Draw boxes in their classes' colours. The corners are fractions.
 
         A box has a tag only where that fits on it and hides no other. The legend names the rest.
         """
@@ -103,8 +103,7 @@ class Tile:
         size = 14 if self.side >= _LARGE_SIDE else 10
         for frame, label in zip(frames, labels, strict=True):
             (name, colour), (left, top, right, bottom) = self.legend[label], frame
-            texts = filter(str.isascii, [_plain(f"{label} {name[:80]}".strip()), str(label)])
-            text = next((t for t in texts if font(size).getlength(t) + 3 <= right - left), None)
+            text = _tag_text(label, name, size, right - left)
             if not text or (top <= size and bottom - top < 3 * size):
                 continue
             right, top = left + int(font(size).getlength(text)) + 3, max(top - size - 1, 0)
@@ -129,12 +128,13 @@ class Tile:
             pen.text(corner, line, ink, font(12))
 
     def named(self, label: int, names: Sequence[str]) -> str:
-        """The number, and as much of its name as fits."""
+        """Return the label and as much of its name as fits."""
         return shortened(f"{label} {_name_of(label, names)}".strip(), self.side)
 
     def numbers(
         self, vector: Array, columns: Sequence[str], most_lines: int, margin: int = 0
     ) -> list[str]:
+        """Return lines that write out a vector's values, as far as they fit."""
         lines: list[str] = []
         width, measure = self.side - margin, font(12).getlength
         for count, value in enumerate(vector[: 20 * most_lines].tolist()):
@@ -165,12 +165,12 @@ def number_text(value: float) -> str:
 
 
 def drawable(text: str) -> str:
-    """Pillow's own font has little beyond ASCII: accents are dropped, and other scripts are `?`."""
-    return "".join(c if c.isascii() and c.isprintable() else "?" for c in _plain(text))
+    """Drop accents and put `?` for other scripts, since Pillow's font has little beyond ASCII."""
+    return "".join(c if c.isascii() and c.isprintable() else "?" for c in _without_accents(text))
 
 
 def shortened(text: str, width: int, *, keeps_end: bool = False) -> str:
-    """As much of it as can be drawn in this width."""
+    """Return as much of the text as can be drawn in this width."""
     text, measure = drawable(text[-width:] if keeps_end else text[:width]), font(12).getlength
 
     def cut(count: int) -> str:
@@ -183,7 +183,15 @@ def shortened(text: str, width: int, *, keeps_end: bool = False) -> str:
     )
 
 
-def _plain(text: str) -> str:
+def _tag_text(label: int, name: str, size: int, width: int) -> str | None:
+    """Return the label with its name, or else the label alone, if that fits in this width."""
+    for text in (_without_accents(f"{label} {name[:80]}".strip()), str(label)):
+        if text.isascii() and font(size).getlength(text) + 3 <= width:
+            return text
+    return None
+
+
+def _without_accents(text: str) -> str:
     apart = unicodedata.normalize("NFKD", text)
     return "".join(c for c in apart if not unicodedata.combining(c))
 

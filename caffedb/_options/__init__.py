@@ -29,15 +29,31 @@ class Option:
     """What a field's declaration says, beyond its name, its type and its default."""
 
     help: str
-    takes: str
-    """What the command line reads: "flag", "int", "float", "choice", "path" or "text"."""
+    takes: str | None
+    """What the command line reads: "flag", "int", "float", "choice", "path", "text" or nothing."""
     metavar: str | None = None
     choices: Sequence[str] = ()
     least: int = 0
     most: int | None = None
     multiple: bool = False
     """Whether the flag may be repeated."""
-    has_flag: bool = True
+    nargs: int = 1
+    """How many values follow the flag."""
+    alias: str | None = None
+    """A second spelling of the flag."""
+
+    def validate(self, name: str, value: Any, default: object) -> Any:
+        """Return the checked value in Python's own type, which digests and JSON need."""
+        if value is None and (default is None or self.takes == "flag"):
+            return None
+        if self.takes == "flag":
+            return bool(value)
+        if self.takes == "int":
+            return check_whole(name, value, least=self.least, most=self.most)
+        if self.takes == "choice":
+            check_choice(name, value, self.choices)
+            return str(value)
+        return value
 
 
 def flag(help: str, default: bool | None = False) -> Any:
@@ -59,21 +75,23 @@ def fraction(help: str) -> Any:
     return _declare(None, Option(help, "float", "F"))
 
 
-def choice(help: str, choices: Sequence[str], default: str | None = None) -> Any:
-    return _declare(default, Option(help, "choice", choices=choices))
+def choice(
+    help: str, choices: Sequence[str], default: str | None = None, *, alias: str | None = None
+) -> Any:
+    return _declare(default, Option(help, "choice", choices=choices, alias=alias))
 
 
-def path(help: str, metavar: str, *, multiple: bool = False) -> Any:
-    return _declare(None, Option(help, "path", metavar, multiple=multiple))
+def path(help: str, metavar: str, *, multiple: bool = False, nargs: int = 1) -> Any:
+    return _declare(None, Option(help, "path", metavar, multiple=multiple, nargs=nargs))
 
 
-def text(help: str, metavar: str, *, multiple: bool = False) -> Any:
-    return _declare(None, Option(help, "text", metavar, multiple=multiple))
+def text(help: str, metavar: str, *, multiple: bool = False, default: object = None) -> Any:
+    return _declare(default, Option(help, "text", metavar, multiple=multiple))
 
 
 def python_only(help: str) -> Any:
     """Declare a keyword that has no flag."""
-    return _declare(None, Option(help, "", has_flag=False))
+    return _declare(None, Option(help, None))
 
 
 def _declare(default: object, option: Option) -> Any:
@@ -88,33 +106,23 @@ class Options:
     """The heading of the group in `--help`."""
 
     def __post_init__(self) -> None:
-        for _, each, option in declared(type(self)):
-            value = getattr(self, each.name)
-            if option.takes != "flag" and value is None and each.default is None:
-                continue
-            # NumPy's scalars become Python's, since the values go into digests and JSON.
-            if option.takes == "flag" and value is not None:
-                value = bool(value)
-            elif option.takes == "int":
-                value = check_whole(each.name, value, least=option.least, most=option.most)
-            elif option.takes == "choice":
-                check_choice(each.name, value, option.choices)
-                value = str(value)
-            object.__setattr__(self, each.name, value)
+        for _, keyword, option in declared(type(self)):
+            value = option.validate(keyword.name, getattr(self, keyword.name), keyword.default)
+            object.__setattr__(self, keyword.name, value)
 
     def converted_to(self, group: type[_Options], **others: Any) -> _Options:
         """Make a `group` from the options that it shares with this one, and from `others`."""
-        shared = {each.name for each in fields(group)} & vars(self).keys()
+        shared = {keyword.name for keyword in fields(group)} & vars(self).keys()
         return group(**{name: getattr(self, name) for name in shared} | others)
 
 
 def declared(group: type[Options]) -> Iterator[tuple[str, "Field[Any]", Option]]:
     """Yield each option with the title of its group: first the class's own, then its bases'."""
-    waiting = {each.name: each for each in fields(group) if each.metadata}
+    remaining = {keyword.name: keyword for keyword in fields(group) if keyword.metadata}
     for base in group.__mro__:
         for name in inspect.get_annotations(base):
-            if each := waiting.pop(name, None):
-                yield getattr(base, "title", ""), each, each.metadata["option"]
+            if keyword := remaining.pop(name, None):
+                yield getattr(base, "title", ""), keyword, keyword.metadata["option"]
 
 
 class _Decorator(Generic[_Keywords, _Options]):
@@ -142,17 +150,16 @@ class _Decorator(Generic[_Keywords, _Options]):
         group, inner = self._group, inspect.signature(function)
         leading = list(inner.parameters.values())[:-1]
         keywords = inspect.signature(group).parameters
-        signature = inner.replace(
-            parameters=[*leading, *(keywords[each.name] for _, each, _ in declared(group))]
-        )
+        options = [keywords[keyword.name] for _, keyword, _ in declared(group)]
+        signature = inner.replace(parameters=leading + options)
 
         @wraps(function)
         def public(*arguments: Any, **named: Any) -> Any:
             try:
-                given = signature.bind(*arguments, **named).arguments
+                bound = signature.bind(*arguments, **named).arguments
             except TypeError as error:
                 raise TypeError(f"{function.__name__}() {error}") from None
-            return function(*[given.pop(each.name) for each in leading], group(**given))
+            return function(*[bound.pop(parameter.name) for parameter in leading], group(**bound))
 
         public.__doc__ = documented(inspect.getdoc(function) or "", group)
         vars(public)["__signature__"] = signature
@@ -168,9 +175,9 @@ def documented(docstring: str, group: type[Options]) -> str:
     """Add each option's help to the list of arguments, which is a docstring's second paragraph."""
     entries = [
         textwrap.fill(
-            f"{each.name}: {option.help}", 96, subsequent_indent="    ", break_on_hyphens=False
+            f"{keyword.name}: {option.help}", 96, subsequent_indent="    ", break_on_hyphens=False
         )
-        for _, each, option in declared(group)
+        for _, keyword, option in declared(group)
     ]
     paragraphs = docstring.split("\n\n")
     paragraphs[1:2] = ["\n".join([*paragraphs[1:2], *entries])]

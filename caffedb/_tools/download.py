@@ -1,13 +1,14 @@
 """Fetching the public datasets."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import pooch
 import requests
 
+from caffedb._options import with_options
+from caffedb._options.tools import DownloadOptions
 from caffedb._util.checks import Progress, check_choice
 from caffedb._util.files import StrPath, reading
 from caffedb._util.staging import check_file_target, staged
@@ -58,23 +59,16 @@ DATASETS = {
 }
 
 
-def download(
-    name: str,
-    folder: StrPath,
-    *,
-    mirror: str | Sequence[str] = (),
-    progress: Progress | None = None,
-) -> list[Path]:
+@with_options(DownloadOptions)
+def download(name: str, folder: StrPath, options: DownloadOptions) -> list[Path]:
     """Download a public dataset, check its published MD5 checksums, and return its files.
 
     name: "mnist", "fashion-mnist", "cifar10" or "cifar100".
     folder: where the files go. A valid file that is already there is not downloaded again.
-    mirror: the URL of a folder that holds the files, or several URLs to try in turn. No other
-        address is then tried.
-    progress: a function that is called with the bytes of the current file that have arrived, and
-        its size.
+
+    Each mirror is tried up to three times, with a timeout of 30 seconds.
     """
-    mirrors = [mirror] if isinstance(mirror, str) else list(mirror)
+    mirrors = [options.mirror] if isinstance(options.mirror, str) else list(options.mirror)
     check_choice("name", name, list(DATASETS))
     dataset = DATASETS[name]
     for address in mirrors:
@@ -92,7 +86,7 @@ def download(
                 warn(f"{target} is not the published file, and is replaced once that has arrived")
             urls = [f"{mirror.rstrip('/')}/{file}" for mirror in mirrors or dataset.mirrors]
             with staged(target) as new:
-                _fetch(urls, md5, new, target, progress)
+                _fetch(urls, md5, new, target, options.progress)
     return [Path(folder, file) for file in dataset.md5_by_file]
 
 
@@ -103,7 +97,7 @@ def _fetch(urls: list[str], md5: str, new: Path, target: Path, progress: Progres
         for url in urls:
             # Without this header a server may gzip the gzip, and the checksum would differ.
             fetch = pooch.HTTPDownloader(
-                progressbar=_Meter(progress),
+                progressbar=_ProgressBar(progress),
                 chunk_size=1 << 16,
                 timeout=TIMEOUT_SECONDS,
                 headers={"Accept-Encoding": "identity"},
@@ -113,9 +107,9 @@ def _fetch(urls: list[str], md5: str, new: Path, target: Path, progress: Progres
             except (requests.RequestException, ValueError) as error:
                 faults[url] = _cause(error)
                 continue
-            if (found := pooch.file_hash(new, "md5")) == md5:
+            if (actual := pooch.file_hash(new, "md5")) == md5:
                 return
-            faults[url] = f"its MD5 is {found}, not the published {md5}"
+            faults[url] = f"its MD5 is {actual}, not the published {md5}"
     lines = "".join(f"\n  {url}: {fault}" for url, fault in faults.items())
     raise Error(f"{target}: cannot download it; try again, or name a {option('mirror')}{lines}")
 
@@ -130,7 +124,7 @@ def _cause(error: Exception) -> str:
     return f"{error!s:.200}"
 
 
-class _Meter:
+class _ProgressBar:
     """The progress bar that pooch expects. It also ends a reply that has no end."""
 
     def __init__(self, progress: Progress | None) -> None:
@@ -147,4 +141,4 @@ class _Meter:
         self._done = 0
 
     def close(self) -> None:
-        """The caller owns the real bar."""
+        """Do nothing, because the caller owns the real bar."""

@@ -24,16 +24,18 @@ _SAMPLED_KEYS = 1024
 
 @dataclass(frozen=True)
 class Item:
+    """An image with all that is drawn on its tile."""
+
     image: Array
     targets: Sequence[tuple[Target, Any, Names]]
-    """Each with its kind and its names."""
+    """The kind, the value and the names of each target."""
     displays: Sequence[Display]
-    """For the image, and last for a target that is one."""
+    """How to show the image, and last how to show a target that is a picture."""
     kind: Target = CLASS
-    """Of the image itself, which may be a record of a label database."""
+    """The kind of the image itself, which may be a record of a label database."""
     names: Names = ()
 
-    def drawn(self, side: int) -> Tile:
+    def draw(self, side: int) -> Tile:
         tile = Tile(side, self.displays)
         self.kind.draw_alone(tile, self.image, self.names)
         for kind, target, names in self.targets:
@@ -43,12 +45,12 @@ class Item:
 
 @dataclass(frozen=True)
 class Gallery:
-    """It reads no more than it is asked to show, so that a huge database appears at once."""
+    """The items of a dataset. Only those that are shown are read, so a huge one appears at once."""
 
     data: Dataset
 
     def has_labels(self, labels: Indices) -> bool:
-        """To judge by some of them. A Datum needs one, so it is 0 where there is none."""
+        """Judge from some labels whether they mean anything, since a Datum without one has 0."""
         schema, kind = self.data.schema, self.data.kind
         is_bare = (kind.has_own_database or not schema.is_labelled) and not labels.any()
         return not schema.target.is_annotation and bool(schema.names_of_labels or not is_bare)
@@ -60,20 +62,29 @@ class Gallery:
         targets = [(CLASS, label, schema.names_of_labels or ())] if has_label else []
         if schema.target.is_annotation:
             targets = self._boxes_at(position)
-        displays = [_display_of(data, len(image))]
-        if (own := data.targets) is not None:
-            targets.append((own.kind, target := read_one(own, position)[0], own.schema.names or ()))
-            displays.append(_display_of(own, len(target)))
+        displays = [self._display(0, len(image))]
+        if data.targets is not None:
+            target = read_one(data.targets, position)[0]
+            targets.append((data.kind, target, data.targets.schema.names or ()))
+            displays.append(self._display(1, len(target)))
         return Item(image, targets, displays, schema.target, schema.names or ())
 
     def check_orders(self) -> None:
-        """Raises if it starts with colours whose order is unknown."""
-        for half in self.data.halves:
+        """Raise if the first record has colours whose order is unknown."""
+        for number, half in enumerate(self.data.halves):
             if form := half.part.form():
-                _display_of(half, form.shape[0])
+                self._display(number, form.shape[0])
+
+    def _display(self, half: int, channels: int) -> Display:
+        is_in_colour = channels in (3, 4) and self._holds_pictures[half]
+        return Display(self.data.halves[half].served_order if is_in_colour else None)
+
+    @cached_property
+    def _holds_pictures(self) -> list[bool]:
+        return [infer_kind(half.part.form()).is_picture for half in self.data.halves]
 
     def names(self, positions: Indices) -> list[str]:
-        """Each record's file name, or else its key."""
+        """Return each record's file name, or else its key."""
         width = self._running_width
         return [
             printable(name_in_key(key, width) or key if key[width : width + 1] == b"_" else key)
@@ -82,6 +93,7 @@ class Gallery:
 
     @cached_property
     def _running_width(self) -> int:
+        """The width of the keys' running number, from a sample, since reading all keys is slow."""
         records = self.data.records.whole()
         keys = records.keys(np.arange(min(len(records), _SAMPLED_KEYS), dtype=np.int64))
         return running_width(keys[0], number_widths(keys), repeats=repeats_a_number(keys))
@@ -94,8 +106,3 @@ class Gallery:
             return []
         schema = self.data.schema
         return [] if boxes is None else [(schema.target, boxes, schema.names or ())]
-
-
-def _display_of(half: Dataset, channels: int) -> Display:
-    is_in_colour = channels in (3, 4) and infer_kind(half.part.form()).is_picture
-    return Display(half.served_order if is_in_colour else None)

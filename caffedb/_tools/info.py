@@ -7,10 +7,11 @@ from itertools import accumulate
 
 from caffedb._dataset.targets import box_counts, total_counts
 from caffedb._format.arrays import Shape
+from caffedb._options import with_options
+from caffedb._options.tools import InfoOptions
 from caffedb._schema.classes import Names
 from caffedb._schema.merging import doubt_of_kind
 from caffedb._store.scan import Contents
-from caffedb._util.checks import Progress
 from caffedb._util.pickling import public
 from caffedb._util.wording import warn
 from caffedb.blob import read_mean
@@ -44,9 +45,9 @@ class DatabaseInfo:
     box_counts: Counter[int] | None = None
     """How many boxes have each class. None unless the database is SSD's."""
     target_kind: str = "class"
-    """As `Reader.target_kind`. This and the next two describe the targets, if there are any."""
+    """The kind of the targets, as `Reader.target_kind` gives it."""
     target_names: list[str] | None = None
-    """As `Reader.target_names`."""
+    """The names in the targets, as `Reader.target_names` gives them."""
     target_counts: Counter[int] | None = None
     """For each number, how many records, boxes or pixels have it. For each column of named vectors,
     how many records are above 0 there. None for other vectors, and for images."""
@@ -75,16 +76,15 @@ class MeanInfo:
     """The average of each of its channels."""
 
 
-def info(
-    path: Database, *, targets: Database | None = None, progress: Progress | None = None
-) -> DatabaseInfo | MeanInfo:
+@with_options(InfoOptions)
+def info(path: Database, options: InfoOptions) -> DatabaseInfo | MeanInfo:
     """Describe a database or a mean file.
 
     path: a database, or the path of a mean file.
-    targets: a database of masks or vectors with the same keys. A Reader's own, and those that the
-        images were built with, are described without being named here.
-    progress: a function that is called with the number of records that are done, and the total.
+
+    A Reader's targets, and those that the images were built with, are described too.
     """
+    targets, progress = options.targets, options.progress
     if file := mean_file_in(path):
         mean = read_mean(file, "a database or a mean file")
         if targets is not None:
@@ -119,6 +119,7 @@ def info(
 
 
 def spread_of(shapes: Counter[Shape], axis: int) -> tuple[int, float, int] | None:
+    """Return the least, the median and the greatest size along an axis of the shapes."""
     if not shapes:
         return None
     sides, counts = zip(

@@ -4,24 +4,24 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from caffedb._dataset.dataset import Dataset
 from caffedb._dataset.pairs import check_can_be_written
 from caffedb._dataset.targets import counts_in_each
 from caffedb._format.arrays import Array, Indices
+from caffedb._loading.order import permutation
+from caffedb._options import with_options
 from caffedb._options.building import BuildOptions
+from caffedb._options.tools import SplitOptions
 from caffedb._schema import infer_kind
 from caffedb._schema.classes import Names, composed
 from caffedb._store.scan import all_labels
-from caffedb._tools.dividing import Memberships, in_folds, in_groups, linked, stratified
-from caffedb._tools.duplicates import links_in
-from caffedb._util.checks import MAX_SEED, Progress, check_whole
+from caffedb._tools.duplicates import duplicate_pairs
 from caffedb._util.files import StrPath
 from caffedb._util.wording import counted, option, quoted, shape_text, some_of, warn
 from caffedb.builder._job import plan_job
@@ -31,261 +31,331 @@ from caffedb.reader import Database, whole_dataset_of
 from caffedb.sources._database.source import DatabaseSource
 
 _EXTENSION = re.compile(r"\.[A-Za-z]{3,4}\Z")
+_MOST_EXCHANGED = 1000
+"""The most groups to improve by exchanges. Among more, dealing them in turn comes close."""
+_MOST_EXCHANGES, _MOST_STARTS = 200, 32
 
 
+@with_options(SplitOptions)
 def split(
-    database: Database,
-    train: StrPath,
-    val: StrPath,
-    *,
-    val_fraction: float | None = None,
-    group: str | re.Pattern[str] | None = None,
-    groups: ArrayLike | None = None,
-    folds: int | None = None,
-    fold: int | None = None,
-    near: bool = False,
-    seed: int = 0,
-    targets: Database | None = None,
-    labels_out: Sequence[StrPath] | None = None,
-    no_targets: bool = False,
-    stored_order: str | None = None,
-    overwrite: bool = False,
-    progress: Progress | None = None,
+    database: Database, train: StrPath, val: StrPath, options: SplitOptions
 ) -> tuple[Report, Report]:
     """Divide a database into a training set and a validation set, and return their reports.
 
     database: the records to divide. It is not changed.
     train, val: the folders of the two new databases.
-    val_fraction: the share of each label's records that goes to `val`, between 0 and 1. By default
-        it is 0.1.
-    group: a regular expression that is searched for in each record's file name. Records with the
-        same match stay together. If it has parentheses, only what they match counts.
-    groups: a number or a text for each record, in the place of `group`.
-    folds, fold: divide the records into `folds` parts, and give `val` the part `fold`, from 0. With
-        the same seed, the parts together have every record once.
-    near: also keep together the copies that `duplicates` finds with `near`.
-    seed: the seed of the random choice.
-    targets: a database of masks or vectors with the same keys, unless the Reader has its own or
-        the images were built with theirs.
-    labels_out: the folders for the targets of `train` and of `val`.
-    no_targets: leave the images' targets behind.
-    stored_order: "rgb" or "bgr", for a database that does not record the order of its colours.
-    overwrite: replace databases that are already there.
-    progress: a function that is called with the number of records that are done, and the total.
 
     Both sets keep their keys and their order, and equal images stay in one set. All the outputs
     appear together. With groups or folds, each class has its share as nearly as the groups allow,
-    and a class that one set lacks gets a warning.
+    and a class that one set lacks gets a warning. Without folds, a group that holds all of a class
+    goes to training, unless every group does.
     """
+    return write_split(database, train, val, options)[0]
+
+
+def write_split(
+    database: Database, train: StrPath, val: StrPath, options: SplitOptions
+) -> tuple[tuple[Report, Report], dict[str, float] | None]:
+    """Return the two reports, and with groups or folds the share of each class that `val` has."""
     data = whole_dataset_of(
-        database, targets, no_targets=no_targets, required=True, stored_order=stored_order
+        database,
+        options.targets,
+        no_targets=options.no_targets,
+        required=True,
+        stored_order=options.stored_order,
     )
-    choice = Choice(data, val_fraction, group, groups, folds, fold, near, seed)
-    return choice.write(train, val, labels_out, overwrite, progress)
+    check_can_be_written(data)
+    if not options.labels_out and (error := DatabaseSource(data).unfit):
+        raise error  # Before the images are compared.
+    in_val, shares = _choose_validation(data, options)
+    jobs = [
+        plan_job(
+            DatabaseSource(data.subset(np.flatnonzero(chosen))),
+            Path(path),
+            BuildOptions(labels_out=labels_out, overwrite=options.overwrite),
+        )
+        for chosen, path, labels_out in zip(
+            (~in_val, in_val), (train, val), options.labels_out or (None, None), strict=True
+        )
+    ]
+    train_report, val_report = run(jobs, options.progress)
+    for path, empty_share in ((train, 1), (val, 0)):
+        if lacking := [name for name, share in (shares or {}).items() if share == empty_share]:
+            warn(
+                f"{path} has nothing of the class {some_of(lacking)}, which has too few records or "
+                "groups for this split"
+            )
+    return (train_report, val_report), shares
+
+
+def _choose_validation(
+    data: Dataset, options: SplitOptions
+) -> tuple[Array, dict[str, float] | None]:
+    """Return a mask of the validation set, and with groups or folds each class's share in it."""
+    count, fraction, folds = len(data), options.val_fraction or 0.1, options.folds
+    stated = _stated_groups(data, options)
+    groups = _join_copies(data, stated, options.near)
+    if groups is None and folds is None:
+        if not 0 < round(fraction * count) < count:
+            raise DataError(
+                f"{data.name}: a {option('val_fraction')} of {fraction} of its {count:,} records "
+                "would leave one of the sets empty"
+            )
+        return _stratified_sample(all_labels(data.records), fraction, options.seed), None
+    _check_enough_groups(data, groups, stated, options)
+    members, names = _memberships(data)
+    if folds and groups is None and np.array_equal(members.records, np.arange(count)):
+        parts = np.empty(count, np.int64)
+        parts[_shuffle_within_labels(members.classes, options.seed)] = np.arange(count) % folds
+    else:
+        sizes = np.full(folds, 1 / folds) if folds else np.array([fraction, 1 - fraction])
+        groups = np.arange(count, dtype=np.int64) if groups is None else groups
+        parts = _assign_groups(groups, members, sizes, options.seed, protects_training=not folds)
+    in_val = parts == (options.fold or 0)
+    classes, places = np.unique(members.classes, return_inverse=True)
+    shares = np.bincount(places, in_val[members.records]) / np.bincount(places)
+    titles = (quoted(names[n]) if 0 <= n < len(names) else str(n) for n in classes.tolist())
+    return in_val, dict(zip(titles, shares.tolist(), strict=True))
 
 
 @dataclass(frozen=True)
-class Choice:
-    data: Dataset
-    val_fraction: float | None
-    """None if the user has not stated one."""
-    group: str | re.Pattern[str] | None
-    groups: ArrayLike | None
-    folds: int | None
-    fold: int | None
-    near: bool
-    seed: int
+class _Memberships:
+    """Pairs of a record and its class. One with boxes or a mask may have several, or none."""
 
-    def __post_init__(self) -> None:
-        check_whole("seed", self.seed, most=MAX_SEED)
-        if self.val_fraction is not None and not 0 < self.val_fraction < 1:
+    records: Indices
+    classes: Indices
+
+
+def _memberships(data: Dataset) -> tuple[_Memberships, Names]:
+    """Return the labels, or where those are all the same, the classes that the targets show."""
+    labels = all_labels(data.records)
+    if (labels != labels[0]).any() or not data.shows_classes:
+        return _Memberships(np.arange(len(data)), labels), data.schema.names_of_labels or ()
+    discarded = data.kind.discarded
+    pairs = (
+        (position, number)
+        for position, counts in enumerate(counts_in_each(data))
+        for number in counts
+        if number != discarded
+    )
+    flat = np.fromiter(chain.from_iterable(pairs), np.int64)
+    return _Memberships(flat[::2], flat[1::2]), data.holder.schema.names or ()
+
+
+# Finding the groups, which are numbered from 0. None stands for each record being alone.
+
+
+def _stated_groups(data: Dataset, options: SplitOptions) -> Indices | None:
+    if options.group is not None:
+        values: Sequence[Any] = _match_names(data, options.group)
+    elif options.groups is not None:
+        if (array := np.asarray(options.groups)).shape != (len(data),):
             raise UsageError(
-                f"{option('val_fraction')} must be between 0 and 1, not {self.val_fraction}"
+                f"groups needs a value for each of the {len(data):,} records, but it is "
+                f"{shape_text(array.shape)}"
             )
-        if not isinstance(self.group, str | re.Pattern | None):
-            raise UsageError(
-                "group is a regular expression; a value for each record goes to groups"
-            )
-        if self.group is not None and self.groups is not None:
-            raise UsageError("group and groups both say which records stay together; give one")
-        if self.folds is None and self.fold is None:
-            return
-        if self.folds is None or self.fold is None:
-            raise UsageError(
-                f"{option('folds')} K and {option('fold')} I go together; I is from 0 to K - 1"
-            )
-        check_whole("fold", self.fold, most=check_whole("folds", self.folds, least=2) - 1)
-        if self.val_fraction is not None:
-            raise UsageError(
-                f"{option('folds')} decides the share, so leave out {option('val_fraction')}"
-            )
-
-    @property
-    def is_plain(self) -> bool:
-        return self.folds is None and self._groups is None
-
-    def write(
-        self,
-        train: StrPath,
-        val: StrPath,
-        labels_out: Sequence[StrPath] | None,
-        overwrite: bool,
-        progress: Progress | None,
-    ) -> tuple[Report, Report]:
-        if labels_out is not None and (
-            not isinstance(labels_out, tuple | list) or len(labels_out) != 2
-        ):
-            raise UsageError("labels_out takes two folders, for the targets of train and of val")
-        check_can_be_written(self.data)
-        if not labels_out and (unfit := DatabaseSource(self.data).unfit):
-            raise unfit  # Before the images are compared.
-        outs = [None, None] if labels_out is None else list(map(Path, labels_out))
-        jobs = [
-            plan_job(
-                DatabaseSource(self.data.subset(np.flatnonzero(chosen))),
-                Path(path),
-                BuildOptions(labels_out=out, overwrite=overwrite),
-            )
-            for chosen, path, out in zip(
-                (~self._in_val, self._in_val), (train, val), outs, strict=True
-            )
-        ]
-        train_report, val_report = run(jobs, progress)
-        if not self.is_plain:
-            shares = self.class_shares.items()
-            for path, none in ((train, 1), (val, 0)):
-                if lacking := [name for name, share in shares if share == none]:
-                    warn(
-                        f"{path} has nothing of the class {some_of(lacking)}, which has too few "
-                        "records or groups for this split"
-                    )
-        return train_report, val_report
-
-    @cached_property
-    def class_shares(self) -> dict[str, float]:
-        """The share of each class's records that is in the validation set."""
-        members, names = self._classes
-        classes, places = np.unique(members.classes, return_inverse=True)
-        shares = np.bincount(places, self._in_val[members.records]) / np.bincount(places)
-        shown = (quoted(names[n]) if 0 <= n < len(names) else str(n) for n in classes.tolist())
-        return dict(zip(shown, shares.tolist(), strict=True))
-
-    @cached_property
-    def _in_val(self) -> Array:
-        data, count, fraction = self.data, len(self.data), self.val_fraction or 0.1
-        if self.is_plain:
-            if not 0 < round(fraction * count) < count:
-                raise DataError(
-                    f"{data.name}: a {option('val_fraction')} of {fraction} of its {count:,} "
-                    "records would leave one of the sets empty"
-                )
-            return stratified(all_labels(data.records), fraction, self.seed)
-        groups, wanted = self._groups, self.folds or 2
-        if (found := count if groups is None else int(groups.max(initial=-1)) + 1) < wanted:
-            what = counted(found, "record" if groups is None else "group")
-            stated = self._stated_groups()
-            are_linked = found < (count if stated is None else stated.max(initial=-1) + 1)
-            hint = _about_patterns() * bool(self.group)
-            hint = (
-                f", as {'similar' if self.near else 'equal'} images stay together"
-                if are_linked
-                else hint
-            )
-            raise DataError(f"{data.name} has {what}, too few for {wanted} parts{hint}")
-        members = self._classes[0]
-        if groups is None and np.array_equal(members.records, np.arange(count)):
-            parts = in_folds(members.classes, wanted, self.seed)
-        else:
-            shares = (
-                np.full(wanted, 1 / wanted) if self.folds else np.array([fraction, 1 - fraction])
-            )
-            groups = np.arange(count, dtype=np.int64) if groups is None else groups
-            parts = in_groups(groups, members, shares, self.seed)
-        in_val: Array = parts == (self.fold or 0)
-        return in_val
-
-    @cached_property
-    def _classes(self) -> tuple[Memberships, Names]:
-        """The labels, or where those are all the same, the classes that the targets show."""
-        data, labels = self.data, all_labels(self.data.records)
-        if (labels != labels[0]).any() or not data.shows_classes:
-            return Memberships(np.arange(len(data)), labels), data.schema.names_of_labels or ()
-        each, discarded = enumerate(counts_in_each(data)), data.kind.discarded
-        pairs = np.fromiter(
-            (own for at, shown in each for n in shown if n != discarded for own in (at, n)),
-            np.int64,
-        )
-        return Memberships(pairs[::2], pairs[1::2]), data.holder.schema.names or ()
-
-    @cached_property
-    def _groups(self) -> Indices | None:
-        """Numbered from 0. Equal images are in one, and so are all that are grouped with them."""
-        data, groups = self.data, self._stated_groups()
-        holds_images = (
-            not data.schema.target.has_own_database and infer_kind(data.part.form()).is_picture
-        )
-        if not (holds_images or self.near):
-            return groups
-        stated = np.arange(len(data), dtype=np.int64) if groups is None else groups
-        joined = linked(stated, links_in(data, near=self.near))
-        return groups if np.array_equal(joined, stated) else joined
-
-    def _stated_groups(self) -> Indices | None:
-        if self.group is not None:
-            given: Sequence[Any] = _matches(self.data, self.group)
-        elif self.groups is not None:
-            if (array := np.asarray(self.groups)).shape != (len(self.data),):
-                raise UsageError(
-                    f"groups needs a value for each of the {len(self.data):,} records, but it is "
-                    f"{shape_text(array.shape)}"
-                )
-            given = array.tolist()
-            if missing := [at for at, own in enumerate(given) if own is None or own != own]:
-                raise DataError(f"groups has no value at position {missing[0]}; give each a group")
-        else:
-            return None
-        numbers: dict[object, int] = {}
-        return np.fromiter((numbers.setdefault(own, len(numbers)) for own in given), np.int64)
+        values = array.tolist()
+        for position, value in enumerate(values):
+            if value is None or value != value:
+                raise DataError(f"groups has no value at position {position}; give each a group")
+    else:
+        return None
+    numbers: dict[object, int] = {}
+    return np.fromiter((numbers.setdefault(value, len(numbers)) for value in values), np.int64)
 
 
-def _matches(data: Dataset, given: str | re.Pattern[str]) -> list[tuple[str, ...]]:
-    pattern, flags = (given, 0) if isinstance(given, str) else (given.pattern, given.flags)
+def _match_names(data: Dataset, group: str | re.Pattern[str]) -> list[tuple[str, ...]]:
+    """Return what the pattern matches in each record's file name."""
+    pattern, flags = (group, 0) if isinstance(group, str) else (group.pattern, group.flags)
     try:
         search = re.compile(composed(pattern), flags).search
     except re.error as error:
         raise UsageError(
             f"{option('group', pattern)} is no regular expression, such as 'patient\\d+' ({error})"
         ) from None
-    found, takes_extensions = [], True
-    names = (name for own in data.records.pieces() for name in data.records.names(own))
+    matches, takes_extensions = [], True
+    names = chain.from_iterable(map(data.records.names, data.records.pieces()))
     for position, name in enumerate(names):
         match = search(composed(name.decode(errors="surrogateescape")))
-        if not any(parts := (match.groups() or (match[0],)) if match else ()):
+        parts = (match.groups() or (match[0],)) if match else ()
+        if not name:
+            raise DataError(
+                f"{data.records.place(position)}: its key has no file name for {option('group')} "
+                "to match; in Python, split takes a group for each record as `groups`"
+            )
+        if not any(parts):
             raise DataError(
                 f"{data.records.place(position)}: its name {quoted(name)} does not match "
                 f"{option('group', pattern)}; change the pattern, or leave the record out with "
                 "`caffedb copy --without`"
-                if name
-                else (
-                    f"{data.records.place(position)}: its key has no file name for "
-                    f"{option('group')} to match; in Python, split takes a group for each record "
-                    "as `groups`"
-                )
             )
-        found.append(parts)
+        matches.append(parts)
         takes_extensions &= any(_EXTENSION.search(part or "") for part in parts)
     # A match that includes the extension groups only namesakes, of which there may be a few.
-    alone = list(Counter(found).values()).count(1)
-    if alone == len(found) > 1 or (takes_extensions and 2 * alone > len(found) > 1):
+    alone = list(Counter(matches).values()).count(1)
+    if len(matches) > 1 and (
+        alone == len(matches) or (takes_extensions and 2 * alone > len(matches))
+    ):
         raise DataError(
-            f"{data.name}: {alone:,} of its {len(found):,} names have a match of {option('group')} "
-            f"that no other has, so they would not stay together{_about_patterns()}"
+            f"{data.name}: {alone:,} of its {len(matches):,} names have a match of "
+            f"{option('group')} that no other has, so they would not stay "
+            f"together{_pattern_advice()}"
         )
-    return found
+    return matches
 
 
-def _about_patterns() -> str:
+def _pattern_advice() -> str:
     return (
         f"; {option('group')} is a regular expression, such as 'patient\\d+', and if it has "
         "parentheses, only what they match counts"
     )
+
+
+def _join_copies(data: Dataset, stated: Indices | None, near: bool) -> Indices | None:
+    """Merge the groups that hold copies of one image."""
+    holds_images = (
+        not data.schema.target.has_own_database and infer_kind(data.part.form()).is_picture
+    )
+    if not (holds_images or near):
+        return stated
+    groups = np.arange(len(data), dtype=np.int64) if stated is None else stated
+    roots = np.arange(groups.max(initial=-1) + 1)
+
+    def find_roots(members: Indices) -> Indices:
+        while ((parents := roots[members]) != (higher := roots[parents])).any():
+            roots[members] = higher
+        return parents
+
+    for first, second in duplicate_pairs(data, near=near):
+        ends = np.stack([groups[first], groups[second]])
+        while ends.size:  # Where several links leave one group, a round makes only one of them.
+            ends = find_roots(ends)
+            ends = np.sort(ends[:, ends[0] != ends[1]], axis=0)
+            np.minimum.at(roots, ends[1], ends[0])
+    joined = np.unique(find_roots(np.arange(len(roots))), return_inverse=True)[1][groups]
+    return stated if np.array_equal(joined, groups) else joined
+
+
+def _check_enough_groups(
+    data: Dataset, groups: Indices | None, stated: Indices | None, options: SplitOptions
+) -> None:
+    count = len(data) if groups is None else int(groups.max(initial=-1)) + 1
+    if count >= (needed := options.folds or 2):
+        return
+    cause = _pattern_advice() if options.group else ""
+    if groups is not stated:
+        cause = f", as {'similar' if options.near else 'equal'} images stay together"
+    what = counted(count, "record" if groups is None else "group")
+    raise DataError(f"{data.name} has {what}, too few for {needed} parts{cause}")
+
+
+# Dealing records to parts, so that each class has the parts' shares too.
+
+
+def _stratified_sample(labels: Indices, fraction: float, seed: int) -> Array:
+    """Return a mask of this fraction of each label's records."""
+    grouped = _shuffle_within_labels(labels, seed)
+    _, starts, counts = np.unique(labels[grouped], return_index=True, return_counts=True)
+    quotas = np.floor(counts * fraction).astype(np.int64)
+    # What rounding down left over goes to the largest remainders; ties are settled by chance,
+    # and a label is the last to get it if that would leave it nothing to train on.
+    remainders = counts * fraction - quotas
+    priority = np.lexsort((permutation(len(counts), seed), -remainders, quotas + 1 == counts))
+    quotas[priority[: round(fraction * len(labels)) - quotas.sum()]] += 1
+    chosen = np.zeros(len(labels), bool)
+    chosen[grouped] = np.arange(len(labels)) < np.repeat(starts + quotas, counts)
+    return chosen
+
+
+def _shuffle_within_labels(labels: Indices, seed: int) -> Indices:
+    shuffled = permutation(len(labels), seed)
+    return shuffled[np.argsort(labels[shuffled], kind="stable")]
+
+
+def _assign_groups(
+    groups: Indices, members: _Memberships, shares: Array, seed: int, *, protects_training: bool
+) -> Indices:
+    """Return each record's part. There is at least one group for each part.
+
+    It makes chi-squared small: the sum, over the parts and the classes, of the squared difference
+    between the count and the wanted count, divided by the latter. All records are one more class.
+    If it `protects_training`, part 0 gets a group that holds all of a class only as a last resort.
+    """
+    _, classes = np.unique(members.classes, return_inverse=True)
+    width = int(classes.max(initial=-1)) + 2
+    codes = np.concatenate([groups[members.records] * width + classes + 1, groups * width])
+    codes, counts = np.unique(codes, return_counts=True)
+    owners, columns = np.divmod(codes, width)
+    weights = counts / np.sqrt(np.bincount(columns, counts)[columns])
+    sizes = np.bincount(groups)
+    penalties = np.zeros((len(sizes), len(shares)))
+    if protects_training:
+        is_whole_class = np.bincount(columns)[columns] == 1
+        # No sum of squares reaches this.
+        penalties[:, 0] = np.bincount(owners, counts * is_whole_class) * counts.sum() / shares.min()
+    parts = _deal(owners, columns, weights, sizes, shares, penalties, seed)
+    if len(parts) > _MOST_EXCHANGED:
+        return parts[groups]
+    table = np.zeros((len(parts), width))
+    table[owners, columns] = weights
+    products = table @ table.T
+
+    def cost(parts: Indices) -> float:
+        squares = (products * (parts[:, None] == parts) / shares[parts]).sum()
+        return float(round(squares + penalties[np.arange(len(parts)), parts].sum(), 6))
+
+    # A few groups can get stuck far from the best, but are quick to try from other starts.
+    tries = range(min(_MOST_STARTS, _MOST_EXCHANGED // len(parts)) - 1)
+    starts = [parts, *(parts[permutation(len(parts), seed ^ number)] for number in tries)]
+    return min((_exchange(products, start, shares, penalties) for start in starts), key=cost)[
+        groups
+    ]
+
+
+def _deal(
+    owners: Indices,
+    columns: Indices,
+    weights: Array,
+    sizes: Indices,
+    shares: Array,
+    penalties: Array,
+    seed: int,
+) -> Indices:
+    """Put each group where it does least harm. Small ones come last, to make up for the rest."""
+    order = permutation(len(sizes), seed)
+    order = order[np.argsort(-np.frexp(sizes[order])[1], kind="stable")]
+    starts = np.searchsorted(owners, np.arange(len(sizes) + 1)).tolist()
+    held, parts = np.zeros((columns.max() + 1, len(shares))), np.empty(len(sizes), np.int64)
+    empty = list(range(len(shares)))
+    for done, group in enumerate(order.tolist()):
+        entries = slice(starts[group], starts[group + 1])
+        rows, amounts = columns[entries], weights[entries]
+        harm = (2 * amounts @ held[rows] + amounts @ amounts) / shares + penalties[group]
+        parts[group] = part = empty[0] if len(empty) == len(sizes) - done else int(harm.argmin())
+        held[rows, part] += amounts
+        if part in empty:
+            empty.remove(part)
+    return parts
+
+
+def _exchange(products: Array, parts: Indices, shares: Array, penalties: Array) -> Indices:
+    """Exchange the two groups that gain most, again and again.
+
+    Each part has an empty group too, with which an exchange is a move.
+    """
+    count, numbers = len(parts), np.arange(len(shares))
+    products, parts = np.pad(products, (0, len(shares))), np.concatenate([parts, numbers])
+    distances = products.diagonal()[:, None] + products.diagonal() - 2 * products
+    for _ in range(_MOST_EXCHANGES):
+        pulls = products @ (parts[:, None] == numbers) / shares
+        pulls[:count] += penalties / 2
+        half = 2 * (pulls[:, parts] - pulls[np.arange(len(parts)), parts][:, None])
+        half += distances / shares[parts]
+        change = np.where(parts[:, None] == parts, 0, half + half.T)
+        is_last = np.bincount(parts[:count])[parts[:count]] == 1
+        change[:count, count:][is_last] = 0
+        first, second = np.unravel_index(change[:count].argmin(), (count, len(parts)))
+        if change[first, second] > -1e-9:
+            break
+        parts[first], parts[second] = parts[second], parts[first if second < count else second]
+    return parts[:count]

@@ -17,17 +17,16 @@ from caffedb._options.building import (
 )
 from caffedb._options.common import SelectOptions
 from caffedb._util.wording import command, counted
-from caffedb.cli import _parameters
 from caffedb.cli._console import progress_bar, say
-from caffedb.cli._parameters import PATH, options_of, take
+from caffedb.cli._parameters import PATH, Command, TitledOption, options_of, take
 
 _NO_LABEL_DATABASE = ("labels_out", "labelmap_out")
 
 
-class _Kinds(click.Group):
-    """Says what is missing from `caffedb build photos db`."""
+class _BuildGroup(click.Group):
+    """The group of builds, which says what is missing from `caffedb build photos db`."""
 
-    command_class = _parameters.Command
+    command_class = Command
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.commands and os.path.exists(cmd_name) and not ctx.resilient_parsing:
@@ -38,7 +37,7 @@ class _Kinds(click.Group):
         return super().get_command(ctx, cmd_name)
 
 
-@click.group(cls=_Kinds)
+@click.group(cls=_BuildGroup)
 def build() -> None:
     """Build a database, which appears whole or not at all.
 
@@ -63,8 +62,7 @@ def mnist(src: Path, db: Path, **options: Any) -> None:
       caffedb build mnist downloads train_lmdb --mean-out mean.binaryproto
       caffedb build mnist downloads test_lmdb --split test
     """
-    source = caffedb.sources.mnist(src, **take(options, MnistOptions))
-    _build(source, db, options)
+    _build(caffedb.sources.mnist(src, **take(options, MnistOptions)), db, options)
 
 
 @build.command()
@@ -81,8 +79,7 @@ def cifar(src: Path, db: Path, **options: Any) -> None:
     Example:
       caffedb build cifar cifar-10-binary.tar.gz train_lmdb
     """
-    source = caffedb.sources.cifar(src, **take(options, CifarOptions))
-    _build(source, db, options)
+    _build(caffedb.sources.cifar(src, **take(options, CifarOptions)), db, options)
 
 
 @build.command()
@@ -101,8 +98,7 @@ def arrays(file: Path, db: Path, **options: Any) -> None:
       caffedb build arrays mnist.npz train_lmdb --images-key x_train
       caffedb build arrays features.h5 features_lmdb --shape 128x1x1
     """
-    source = caffedb.sources.arrays(file, **take(options, ArraysOptions))
-    _build(source, db, options)
+    _build(caffedb.sources.arrays(file, **take(options, ArraysOptions)), db, options)
 
 
 @build.command()
@@ -135,12 +131,12 @@ def images(root: Path, db: Path, **options: Any) -> None:
     _build(source, db, options)
 
 
-@click.command(cls=_parameters.Command)
+@click.command(cls=Command)
 @click.argument("databases", metavar="DB...", type=PATH, nargs=-1, required=True)
 @click.argument("out", type=PATH)
 @click.option(
     "--relabel",
-    cls=_parameters.TitledOption,
+    cls=TitledOption,
     title=CopyOptions.title,
     type=PATH,
     metavar="LIST",
@@ -163,33 +159,19 @@ def copy(databases: tuple[Path, ...], out: Path, relabel: Path | None, **options
       caffedb copy all_lmdb pets_lmdb --label cat --label dog --classes pets.txt
       caffedb copy scans small_scans --labels-out small_masks --short-side 256
     """
-    from caffedb._labels.class_file import read_classes
-    from caffedb._tools.select import chosen_for_copy, files_of
-    from caffedb.reader import reader_of, whole_dataset_of
+    from caffedb._tools.copy import source_for_copy
 
-    choice, edits = take(options, SelectOptions), take(options, CopyOptions)
-    if edits["targets"] and not options["labels_out"]:
+    if options["targets"] and not options["labels_out"]:
         raise click.UsageError("--targets needs --labels-out DB, where the targets go")
-    edits |= {"rename": _renames(edits["rename"]), "list_encoding": choice["list_encoding"]}
-    data = whole_dataset_of(
-        databases,
-        edits.pop("targets") or None,
-        required=True,
-        no_targets=edits["no_targets"],
-        target_kind=edits.pop("target_kind"),
-        stored_order=edits.pop("stored_order"),
-    )
-    needs_names = relabel or choice["label"]
-    classes = read_classes(edits["classes"], choice["list_encoding"]) if needs_names else None
-    data, labels = chosen_for_copy(data, relabel, classes, skip_bad=edits["skip_bad"], **choice)
-    source = caffedb.sources.database(reader_of(data), labels, **edits)
-    source.inputs += tuple(files_of(relabel, choice["only"], choice["without"]))
-    _build(source, out, options, skips="record")
+    options |= {"rename": _parse_renames(options["rename"]), "targets": options["targets"] or None}
+    selection = SelectOptions(**take(options, SelectOptions))
+    edits = selection.converted_to(CopyOptions, **take(options, CopyOptions))
+    _build(source_for_copy(databases, relabel, selection, edits), out, options, skips="record")
 
 
-def _renames(given: tuple[str, ...]) -> dict[str | int, str | int]:
+def _parse_renames(texts: tuple[str, ...]) -> dict[str | int, str | int]:
     renames: dict[str | int, str | int] = {}
-    for text in given:
+    for text in texts:
         old, _, new = map(str.strip, text.partition("="))
         if not (old and new) or renames.setdefault(old, new) != new:
             raise click.BadParameter(

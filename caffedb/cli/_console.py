@@ -24,7 +24,7 @@ _READER_HAS_GONE = (errno.EPIPE, errno.EINVAL) if sys.platform == "win32" else (
 def say(text: str, *, err: bool = False) -> bool:
     """Print text that may hold users' keys and file names, in whatever the stream can encode.
 
-    Returns False on finding that the stream's reader has gone, which stops no job.
+    Return False if the stream's reader has gone, which stops no job.
     """
     encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
     safe = "\n".join(map(printable, text.split("\n")))
@@ -32,12 +32,12 @@ def say(text: str, *, err: bool = False) -> bool:
 
 
 def say_rows(rows: Sequence[Sequence[str]]) -> bool:
-    """`say`, for cells that are already escaped. Tabs go between them."""
+    """Print cells that are already escaped, with tabs between them, and return as `say` does."""
     return _write("".join("\t".join(cells) + "\n" for cells in rows), err=False)
 
 
 def is_output_ascii() -> bool:
-    """Whether cells must be escaped to ASCII, so that a saved line can be read back."""
+    """Tell whether cells must be escaped to ASCII, so that a saved line can be read back."""
     return not (sys.stdout.encoding or "utf-8").lower().startswith("utf")
 
 
@@ -61,7 +61,7 @@ def _discard_output(descriptor: int) -> None:
 
 
 def _fill_closed_streams() -> None:
-    """Otherwise a database could be given the number 2, and with it the libraries' messages."""
+    """Open any closed standard stream, lest a database get its number and libraries write there."""
     for descriptor in range(3):
         try:
             os.fstat(descriptor)

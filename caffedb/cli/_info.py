@@ -20,8 +20,8 @@ def info_json(info: DatabaseInfo | MeanInfo) -> str:
         "kind": "database",
         "count": info.count,
         "shapes": {shape_text(shape): count for shape, count in info.shapes.most_common()},
-        "heights": _named(info.heights),
-        "widths": _named(info.widths),
+        "heights": _spread_json(info.heights),
+        "widths": _spread_json(info.widths),
         "storage": info.storage,
         "labels": dict(sorted(info.label_counts.items())),
         "first_key": info.first_key,
@@ -29,20 +29,20 @@ def info_json(info: DatabaseInfo | MeanInfo) -> str:
         "size": info.size,
         "class_names": info.class_names,
         "channel_order": info.channel_order,
-        "boxes": _sorted(info.box_counts),
+        "boxes": _sorted_counts(info.box_counts),
         "target_kind": info.target_kind,
         "target_names": info.target_names,
-        "target_counts": _sorted(info.target_counts),
+        "target_counts": _sorted_counts(info.target_counts),
         "label_names": info.label_names,
     }
     return json.dumps(fields, indent=2, default=lambda key: key.decode(errors="backslashreplace"))
 
 
-def _named(spread: tuple[int, float, int] | None) -> dict[str, float] | None:
+def _spread_json(spread: tuple[int, float, int] | None) -> dict[str, float] | None:
     return spread and dict(zip(("least", "median", "greatest"), spread, strict=True))
 
 
-def _sorted(counts: Counter[int] | None) -> dict[int, int] | None:
+def _sorted_counts(counts: Counter[int] | None) -> dict[int, int] | None:
     return None if counts is None else dict(sorted(counts.items()))
 
 
@@ -55,44 +55,54 @@ def info_text(info: DatabaseInfo | MeanInfo) -> str:
         return _table(rows)
     if info.box_counts is not None:
         rows["format"] = "SSD's AnnotatedDatum: images with boxes"
-    rows["shapes"] = _counts(Counter({shape_text(shape): n for shape, n in info.shapes.items()}))
+    rows["shapes"] = _counts_text(
+        Counter({shape_text(shape): n for shape, n in info.shapes.items()})
+    )
     for title, spread in {"height": info.heights, "width": info.widths}.items():
         if spread and len(info.shapes) > 1:
             rows[title] = "least {:,}, median {:,}, greatest {:,}".format(*spread)
-    rows["storage"] = _counts(info.storage)
+    rows["storage"] = _counts_text(info.storage)
     if info.channel_order:
         rows["channel order"] = info.channel_order.upper()
     elif any(shape[0] == 3 and shape[1:] != (1, 1) for shape in info.shapes):
         rows["channel order"] = "not recorded"
     rows["first key"], rows["last key"] = printable(info.first_key), printable(info.last_key)
     lines, labels, kind = [_table(rows)], info.label_counts, KINDS[info.target_kind]
-    filler = SSD_LABEL if kind.is_annotation else 0 if kind.has_own_database else None
-    if set(labels) != {filler} or (filler == 0 and info.label_names):
+    if _has_labels(info, kind):
         fewest, most = min(labels.values()), max(labels.values())
-        sizes = f"{fewest:,} to " * (fewest < most) + counted(most, "record")
+        sizes = counted(most, "record")
+        if fewest < most:
+            sizes = f"{fewest:,} to {sizes}"
         summary = f"{len(labels):,} distinct, from {min(labels)} to {max(labels)}; {sizes} each"
         lines += [_table({"labels": summary}), *_histogram(labels, info.label_names)]
     if kind.has_own_database:
         lines.append(_table({"targets": kind.plural}))
     if info.box_counts is not None and not kind.is_annotation:
-        lines += _counted(BOXES, info.box_counts, info.class_names)
+        lines += _target_lines(BOXES, info.box_counts, info.class_names)
     if info.target_counts is not None:
-        lines += _counted(kind, info.target_counts, info.target_names)
+        lines += _target_lines(kind, info.target_counts, info.target_names)
     return "\n".join(lines)
 
 
-def _counted(kind: Target, counts: Counter[int], names: Sequence[str] | None) -> list[str]:
-    if not (own := kind.histogram(counts, names or ())):
+def _has_labels(info: DatabaseInfo, kind: Target) -> bool:
+    """Tell real labels from the one number that fills a Datum's label beside other targets."""
+    if kind.is_annotation:
+        return set(info.label_counts) != {SSD_LABEL}
+    return not kind.has_own_database or any(info.label_counts) or bool(info.label_names)
+
+
+def _target_lines(kind: Target, counts: Counter[int], names: Sequence[str] | None) -> list[str]:
+    if not (chart := kind.histogram(counts, names or ())):
         return []
-    bars = _histogram(own.counts, own.names, own.most_lines) if own.counts else []
-    return [_table({own.title: own.summary}), *bars]
+    bars = _histogram(chart.counts, chart.names, chart.most_lines) if chart.counts else []
+    return [_table({chart.title: chart.summary}), *bars]
 
 
 def _table(rows: dict[str, str]) -> str:
     return "\n".join(f"{name:<15}{value}" for name, value in rows.items())
 
 
-def _counts(counts: Counter[str]) -> str:
+def _counts_text(counts: Counter[str]) -> str:
     if len(counts) == 1:
         return next(iter(counts))
     return some_of([f"{name} ({count:,})" for name, count in counts.most_common()])

@@ -12,28 +12,30 @@ import click
 
 import caffedb
 from caffedb._options.common import SelectOptions
-from caffedb._util.checks import DECODE_MODES
+from caffedb._options.tools import (
+    BrowseOptions,
+    DownloadOptions,
+    DuplicatesOptions,
+    ExportOptions,
+    InfoOptions,
+    MeanOptions,
+    ShowOptions,
+    SplitOptions,
+)
 from caffedb._util.wording import command, counted
-from caffedb.cli import _parameters
 from caffedb.cli._build import say_built
 from caffedb.cli._console import FAILED, is_output_ascii, progress_bar, say, say_rows
-from caffedb.cli._parameters import PATH, POSITIVE, options_of
+from caffedb.cli._parameters import PATH, Command, options_of
 
 _M_ARENA_MAX = -8
+_as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
-@click.command(cls=_parameters.Command)
+@click.command(cls=Command)
 @click.argument("db", type=PATH)
 @click.argument("out", type=PATH, required=False)
-@click.option(
-    "--decode",
-    type=click.Choice(DECODE_MODES),
-    default="native",
-    help="How encoded records are decoded. The default, native, keeps each file's channels.",
-)
-@_parameters.ray
-@_parameters.overwrite
-def mean(db: Path, out: Path | None, decode: str, ray: str | None, overwrite: bool) -> None:
+@options_of(MeanOptions)
+def mean(db: Path, out: Path | None, decode: str, **options: Any) -> None:
     """Compute the mean image, and each channel's mean and std.
 
     The channels' figures are printed. The mean image goes to OUT as a BlobProto, or as a NumPy
@@ -46,25 +48,19 @@ def mean(db: Path, out: Path | None, decode: str, ray: str | None, overwrite: bo
     from caffedb._tools.mean import stats_of, summarise
 
     with progress_bar() as progress:
-        sums = summarise(
-            caffedb.Reader(db, decode=decode),
-            out,
-            overwrite=overwrite,
-            moments=True,
-            ray=ray,
-            progress=progress,
-        )
+        reader = caffedb.Reader(db, decode=decode)
+        sums = summarise(reader, out, moments=True, progress=progress, **options)
     for channel, (average, spread) in enumerate(zip(*stats_of(sums), strict=True)):
         say(f"channel {channel}: mean {average:.6g}, std {spread:.6g}")
     if out:
         say(f"Wrote the mean image to {out}")
 
 
-@click.command(cls=_parameters.Command)
+@click.command(cls=Command)
 @click.argument("path", type=PATH)
-@_parameters.targets
-@_parameters.as_json
-def info(path: Path, targets: Path | None, as_json: bool) -> None:
+@options_of(InfoOptions)
+@_as_json
+def info(path: Path, as_json: bool, **options: Any) -> None:
     """Describe a database or a mean file.
 
     For a database, it prints the number of records, their shapes and sizes, how they are stored,
@@ -79,14 +75,14 @@ def info(path: Path, targets: Path | None, as_json: bool) -> None:
     from caffedb.cli._info import info_json, info_text
 
     with progress_bar() as progress:
-        found = caffedb.info(path, targets=targets, progress=progress)
-    say(info_json(found) if as_json else info_text(found))
+        result = caffedb.info(path, progress=progress, **options)
+    say(info_json(result) if as_json else info_text(result))
 
 
-@click.command(cls=_parameters.Command)
+@click.command(cls=Command)
 @click.argument("db", type=PATH)
 @options_of(SelectOptions)
-def ls(db: Path, **choice: Any) -> None:
+def ls(db: Path, **options: Any) -> None:
     """List the records of a database.
 
     Each line has a record's position, key, label, class name and shape, with tabs between them.
@@ -96,17 +92,14 @@ def ls(db: Path, **choice: Any) -> None:
     Example:
       caffedb ls train_lmdb --label cat | head
     """
-    from caffedb._tools.ls import listed
-    from caffedb._tools.select import select
-    from caffedb.reader import whole_dataset_of
+    from caffedb._tools.ls import list_records
 
-    data = whole_dataset_of(db)
-    for rows in listed(data, select(data, **choice), is_ascii=is_output_ascii()):
+    for rows in list_records(db, SelectOptions(**options), is_ascii=is_output_ascii()):
         if not say_rows(rows):
             return
 
 
-@click.command(cls=_parameters.Command)
+@click.command(cls=Command)
 @click.argument("path", type=PATH)
 @click.option(
     "-o",
@@ -116,29 +109,7 @@ def ls(db: Path, **choice: Any) -> None:
     metavar="FILE",
     help="The picture to write, by default grid.png. One that show drew before is replaced.",
 )
-@click.option(
-    "--limit",
-    type=POSITIVE,
-    default=40,
-    metavar="N",
-    help="How many records to draw. The default is 40.",
-)
-@click.option(
-    "--tile",
-    type=int,
-    metavar="N",
-    help="The longer side of each image in pixels. By default, a few large images are drawn large.",
-)
-@click.option("--shuffle", is_flag=True, help="Draw a random choice of the records.")
-@_parameters.seed
-@click.option(
-    "--start", type=click.IntRange(min=0), default=0, metavar="N", help="Skip the first N records."
-)
-@options_of(SelectOptions)
-@_parameters.targets
-@_parameters.no_targets
-@_parameters.only_stored_order
-@_parameters.overwrite
+@options_of(ShowOptions)
 def show(path: Path, output: Path, **options: Any) -> None:
     """Draw records as a labelled grid, or draw a mean image.
 
@@ -150,32 +121,16 @@ def show(path: Path, output: Path, **options: Any) -> None:
       caffedb show train_lmdb -o grid.png
       caffedb show images_lmdb --shuffle --limit 6 --tile 480
     """
-    from caffedb._tools.show import save_picture_of
+    from caffedb._tools.show import save_grid
 
-    save_picture_of(path, output, **options)
+    save_grid(path, output, ShowOptions(**options))
     say(f"Wrote {output}")
 
 
-@click.command(cls=_parameters.Command)
+@click.command(cls=Command)
 @click.argument("db", type=PATH)
-@click.option(
-    "--columns",
-    type=PATH,
-    metavar="FILE",
-    help="A table of your own values for each record, such as a loss, to sort and filter by.",
-)
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    default=0,
-    metavar="N",
-    help="Listen on this port. By default a free one is taken.",
-)
+@options_of(BrowseOptions)
 @click.option("--no-open", is_flag=True, help="Only print the address, and start no web browser.")
-@_parameters.targets
-@_parameters.no_targets
-@_parameters.stored_order
-@_parameters.list_encoding
 def browse(db: Path, no_open: bool, **options: Any) -> None:
     """Look through a database in a web browser, and mark its mistakes.
 
@@ -198,26 +153,17 @@ def browse(db: Path, no_open: bool, **options: Any) -> None:
 
 
 def _share_one_heap() -> None:
-    """glibc gives each request's thread its own, and keeps in each all that was freed there."""
+    """Save memory: glibc would give each request's thread a heap, which keeps all that it frees."""
     import ctypes
 
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_ARENA_MAX, 1)
 
 
-@click.command(cls=_parameters.Command)
+@click.command(cls=Command)
 @click.argument("path", type=PATH)
 @click.argument("out", type=PATH)
-@click.option(
-    "--by-class",
-    is_flag=True,
-    help="Make a subfolder for each class, which torchvision's ImageFolder reads.",
-)
-@options_of(SelectOptions)
-@_parameters.targets
-@_parameters.no_targets
-@_parameters.only_stored_order
-@_parameters.overwrite
+@options_of(ExportOptions)
 def export(path: Path, out: Path, **options: Any) -> None:
     """Write a database or a mean file in another format.
 
@@ -235,23 +181,17 @@ def export(path: Path, out: Path, **options: Any) -> None:
     from caffedb._tools.export import export_files
 
     with progress_bar() as progress:
-        count, rebuild = export_files(path, out, progress=progress, **options)
+        count, rebuild = export_files(path, out, ExportOptions(progress=progress, **options))
     say(f"Wrote {'the mean' if count is None else counted(count, 'record')} to {out}")
     if rebuild:
         say(f"To build them again: {command('caffedb', 'build', *rebuild)}")
 
 
-@click.command(cls=_parameters.Command)
+@click.command(cls=Command)
 @click.argument("name", type=click.Choice(["mnist", "fashion-mnist", "cifar10", "cifar100"]))
 @click.argument("folder", metavar="DIR", type=PATH)
-@click.option(
-    "--mirror",
-    "mirrors",
-    multiple=True,
-    metavar="URL",
-    help="Download from this address and no other. Repeat it to try several in turn.",
-)
-def download(name: str, folder: Path, mirrors: tuple[str, ...]) -> None:
+@options_of(DownloadOptions)
+def download(name: str, folder: Path, **options: Any) -> None:
     """Download a public dataset and check its checksums.
 
     The files go to the folder DIR. A valid file that is already there is not downloaded again.
@@ -262,17 +202,17 @@ def download(name: str, folder: Path, mirrors: tuple[str, ...]) -> None:
     """
     before = {path: path.stat() for path in folder.glob("*.gz") if path.exists()}
     with progress_bar("B") as progress:
-        files = caffedb.download(name, folder, mirror=mirrors, progress=progress)
+        files = caffedb.download(name, folder, progress=progress, **options)
     for path in files:
         is_old = path in before and os.path.samestat(before[path], path.stat())
         say(f"{'Already have' if is_old else 'Downloaded'} {path}")
 
 
-@click.command(cls=_parameters.Command)
+@click.command(cls=Command)
 @click.argument("db", type=PATH)
-@_parameters.targets
-@_parameters.as_json
-def verify(db: Path, targets: Path | None, as_json: bool) -> int:
+@options_of(InfoOptions)
+@_as_json
+def verify(db: Path, as_json: bool, **options: Any) -> int:
     """Look for damage, and for what will cause trouble in Caffe.
 
     DB is a database, a mean file, or the .prototxt of a net or a solver. A net's Data layers are
@@ -288,7 +228,7 @@ def verify(db: Path, targets: Path | None, as_json: bool) -> int:
       caffedb verify solver.prototxt
     """
     with progress_bar() as progress:
-        verdict = caffedb.verify(db, targets=targets, progress=progress)
+        verdict = caffedb.verify(db, progress=progress, **options)
     if as_json:
         fields = ("ok", "count", "errors", "warnings")
         say(json.dumps({name: getattr(verdict, name) for name in fields}, indent=2))
@@ -300,47 +240,12 @@ def verify(db: Path, targets: Path | None, as_json: bool) -> int:
     return 0 if verdict.ok else FAILED
 
 
-@click.command(cls=_parameters.Command)
+@click.command(cls=Command)
 @click.argument("db", type=PATH)
 @click.argument("train", type=PATH)
 @click.argument("val", type=PATH)
-@click.option(
-    "--val-fraction",
-    type=float,
-    metavar="F",
-    help="The share of the records that goes to VAL. The default is 0.1.",
-)
-@click.option(
-    "--group",
-    metavar="PATTERN",
-    help="Keep records together whose file names have the same match of this regular expression.",
-)
-@click.option("--folds", type=int, metavar="K", help="Divide the records into K folds.")
-@click.option("--fold", type=int, metavar="I", help="The fold that goes to VAL, from 0 to K - 1.")
-@click.option("--near", is_flag=True, help="Also keep together what `duplicates --near` finds.")
-@_parameters.seed
-@_parameters.targets
-@click.option(
-    "--labels-out",
-    type=PATH,
-    nargs=2,
-    metavar="TRAIN VAL",
-    help="The two new databases of the targets.",
-)
-@_parameters.no_targets
-@_parameters.stored_order
-@_parameters.overwrite
-def split(
-    db: Path,
-    train: Path,
-    val: Path,
-    targets: Path | None,
-    labels_out: tuple[Path, Path] | None,
-    no_targets: bool,
-    stored_order: str | None,
-    overwrite: bool,
-    **options: Any,
-) -> None:
+@options_of(SplitOptions)
+def split(db: Path, train: Path, val: Path, **options: Any) -> None:
     """Divide a database into a training and a validation set.
 
     The records of DB go to two new databases, TRAIN and VAL. Each label is divided in the same
@@ -353,25 +258,21 @@ def split(
       caffedb split all_lmdb train_lmdb val_lmdb --group 'patient[0-9]+' --folds 5 --fold 0
       caffedb split scans train val --labels-out train_masks val_masks
     """
-    from caffedb._tools.split import Choice
-    from caffedb.reader import whole_dataset_of
+    from caffedb._tools.split import write_split
 
-    if targets and not labels_out:
+    if options["targets"] and not options["labels_out"]:
         raise click.UsageError("--targets needs --labels-out TRAIN VAL, where the targets go")
-    data = whole_dataset_of(
-        db, targets, no_targets=no_targets, required=True, stored_order=stored_order
-    )
-    choice = Choice(data, groups=None, **options)
     with progress_bar() as progress:
-        reports = choice.write(train, val, labels_out, overwrite, progress)
-    for report, path, out in zip(reports, (train, val), labels_out or (None, None), strict=True):
+        reports, shares = write_split(db, train, val, SplitOptions(progress=progress, **options))
+    labels_out = options["labels_out"] or (None, None)
+    for report, path, out in zip(reports, (train, val), labels_out, strict=True):
         say_built(report, path, out)
-    if not choice.is_plain:
-        share = reports[1].count / len(data)
-        say(f"{val} has {share:.1%} of the records{_spread(choice.class_shares)}")
+    if shares is not None:
+        share = reports[1].count / sum(report.count for report in reports)
+        say(f"{val} has {share:.1%} of the records{_describe_shares(shares)}")
 
 
-def _spread(shares: dict[str, float]) -> str:
+def _describe_shares(shares: dict[str, float]) -> str:
     if len(shares) < 2:
         return ""
     low, high = (extreme(shares, key=shares.__getitem__) for extreme in (min, max))
@@ -380,16 +281,11 @@ def _spread(shares: dict[str, float]) -> str:
     return f": from {shares[low]:.1%} of the class {low} to {shares[high]:.1%} of {high}"
 
 
-@click.command(cls=_parameters.Command)
+@click.command(cls=Command)
 @click.argument("db", type=PATH)
 @click.argument("other", type=PATH, required=False)
-@click.option(
-    "--near",
-    is_flag=True,
-    help="Also find copies that were resized, stretched, recompressed, mirrored or made gray.",
-)
-@_parameters.stored_order
-def duplicates(db: Path, other: Path | None, near: bool, stored_order: str | None) -> None:
+@options_of(DuplicatesOptions)
+def duplicates(db: Path, other: Path | None, near: bool, **options: Any) -> None:
     """List the records whose pixels are repeated, or are also in another database.
 
     Without OTHER, it prints each record of DB whose pixels equal an earlier record's. With OTHER,
@@ -404,19 +300,22 @@ def duplicates(db: Path, other: Path | None, near: bool, stored_order: str | Non
       caffedb duplicates train_lmdb test_lmdb --near > leaks.txt
       caffedb copy train_lmdb clean_lmdb --without leaks.txt
     """
-    from caffedb._tools.duplicates import find_twins
+    from caffedb._tools.duplicates import find_duplicates
 
     with progress_bar() as progress:
-        found = find_twins(db, other, near, stored_order, progress)
-    count = unlike = 0
-    for rows, disagree in found.rows(is_ascii=is_output_ascii()):
+        result = find_duplicates(
+            db, DuplicatesOptions(other, near=near, progress=progress, **options)
+        )
+    count = disagreements = 0
+    for rows, disagree in result.rows(is_ascii=is_output_ascii()):
         say_rows(rows)
-        count, unlike = count + len(rows), unlike + disagree
+        count += len(rows)
+        disagreements += disagree
     where = "an earlier record" if other is None else f"a record of {other}"
     what = "the picture" if near else "the pixels"
-    summary = f"{count:,} of {counted(len(found.data), 'record')} in {db} "
+    summary = f"{count:,} of {counted(len(result.data), 'record')} in {db} "
     summary += f"{'has' if count == 1 else 'have'} {what} of {where}"
-    summary += f"; the labels disagree for {unlike:,}" if count else ""
+    summary += f"; the labels disagree for {disagreements:,}" if count else ""
     say(summary, err=True)
     if not near:
         say("Only exact copies were looked for; --near also finds resized ones.", err=True)

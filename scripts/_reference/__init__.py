@@ -1,1 +1,1 @@
-"""Makes docs/reference.md. scripts/write-reference runs it."""
+"""The generator of docs/reference.md, which scripts/write-reference runs."""

@@ -1,4 +1,4 @@
-"""Writes the page, or checks that it is up to date."""
+"""Write the page, or check that it is up to date."""
 
 import argparse
 import sys

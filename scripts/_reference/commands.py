@@ -30,11 +30,12 @@ def entry(words: str, command: click.Command) -> Iterator[str]:
         raise UnexplainedError(f"the help of `{words}` has no example")
     yield f"### `{words}`"
     yield f"```text\n{_usage(words, command)}\n```"
-    yield from (wrapped(_marked(paragraph)) for paragraph in description.strip().split("\n\n"))
+    yield from (wrapped(_quote_flags(paragraph)) for paragraph in description.strip().split("\n\n"))
     yield f"```sh\n{textwrap.dedent(example)}\n```"
     groups = groups_of(command.params)
     for title, options in groups:
-        yield from [f"{title}:"] if len(groups) > 1 else []
+        if len(groups) > 1:
+            yield f"{title}:"
         yield "\n".join(_option(words, option) for option in options)
     if command.epilog:
         heading, *lines = command.epilog.removeprefix("\b\n").splitlines()
@@ -57,7 +58,7 @@ def _option(words: str, option: click.Option) -> str:
         raise UnexplainedError(f"`{words}` does not explain {option.opts[-1]}")
     value = "" if option.is_flag else option.metavar or _choices(option) or "VALUE"
     usage = f"{', '.join([*option.opts, *option.secondary_opts])} {value}".strip()
-    return bullet(f"`{usage}`: {_marked(option.help)}")
+    return bullet(f"`{usage}`: {_quote_flags(option.help)}")
 
 
 def _choices(parameter: click.Parameter) -> str | None:
@@ -65,5 +66,5 @@ def _choices(parameter: click.Parameter) -> str | None:
     return f"{{{'|'.join(kind.choices)}}}" if isinstance(kind, click.Choice) else None
 
 
-def _marked(text: str) -> str:
+def _quote_flags(text: str) -> str:
     return _FLAG.sub(r"`\g<0>`", text)

@@ -20,20 +20,20 @@ _PRIVATE_PROTOCOLS = ("Source",)
 
 
 def entry(
-    title: str, definition: Definition, known: Collection[str], *, is_made: bool
+    title: str, definition: Definition, known: Collection[str], *, shows_constructor: bool
 ) -> Iterator[str]:
-    """The constructor is shown only of a class whose objects users make themselves."""
+    """Yield an entry. It shows a class's constructor only if users make its objects themselves."""
     yield f"### `{title}`"
     if isinstance(definition, ast.FunctionDef):
         yield _code(signature(title, definition, known))
-        yield from _explained(title, definition, definition)
+        yield from _docstring_blocks(title, definition, definition)
         return
     # The last of several definitions is the one that the overloads stand for.
     methods = {node.name: node for node in definition.body if isinstance(node, ast.FunctionDef)}
-    constructor = methods.get("__init__") if is_made else None
+    constructor = methods.get("__init__") if shows_constructor else None
     if constructor:
         yield _code(signature(title, constructor, known))
-    yield from _explained(title, definition, constructor)
+    yield from _docstring_blocks(title, definition, constructor)
     if definition.name in _PRIVATE_PROTOCOLS:
         return
     properties = {name: node for name, node in methods.items() if _is_property(node)}
@@ -78,13 +78,13 @@ def _method(owner: str, method: ast.FunctionDef, known: Collection[str]) -> Iter
         yield _code(signature(instance, method, known))
     elif method.name not in _OPERATORS:
         yield _code(signature(title, method, known))
-    yield from _explained(title, method, method)
+    yield from _docstring_blocks(title, method, method)
 
 
-def _explained(
+def _docstring_blocks(
     title: str, documented: Definition, function: ast.FunctionDef | None
 ) -> Iterator[str]:
-    """The docstring, which must explain each of the function's arguments as `name: what`."""
+    """Yield the docstring, which must explain each of the function's arguments as `name: what`."""
     explained = set()
     for paragraph in _required(title, ast.get_docstring(documented)).split("\n\n"):
         if not _ARGUMENT.match(paragraph):
@@ -95,15 +95,15 @@ def _explained(
         arguments = [(names.split(", "), text) for names, text in _ARGUMENT.findall(paragraph)]
         explained |= {name for names, _ in arguments for name in names}
         yield "\n".join(bullet(f"`{'`, `'.join(names)}`: {text}") for names, text in arguments)
-    wanted = _arguments(function, explained) if function else set()
-    if missing := wanted - explained:
+    parameter_names = _arguments(function, explained) if function else set()
+    if missing := parameter_names - explained:
         raise UnexplainedError(f"{title} does not explain {', '.join(sorted(missing))}")
-    if surplus := explained - wanted:
+    if surplus := explained - parameter_names:
         raise UnexplainedError(f"{title} explains {', '.join(sorted(surplus))}, but takes no such")
 
 
 def _arguments(function: ast.FunctionDef, explained: set[str]) -> set[str]:
-    """Where a function takes `**options`, its docstring may explain any keyword."""
+    """Return the names to explain. With `**options`, a docstring may explain any keyword."""
     names = {name.lstrip("*") for name, _, _ in parameters(function)} - {""}
     return names if function.args.kwarg is None else names | explained
 
@@ -115,7 +115,7 @@ def _required(title: str, docstring: str | None) -> str:
 
 
 def _is_property(method: ast.FunctionDef) -> bool:
-    return any(ast.unparse(each).endswith("property") for each in method.decorator_list)
+    return any(ast.unparse(node).endswith("property") for node in method.decorator_list)
 
 
 def _code(text: str) -> str:

@@ -64,7 +64,7 @@ def page() -> str:
     titles = [title for section in places.values() for title in section]
     if missing := public - {*titles, *_MODULES, *(f"caffedb.{error.name}" for error in errors)}:
         raise UnexplainedError(f"{', '.join(sorted(missing))} needs a place in page.py")
-    made = public - _RETURNED
+    constructible = public - _RETURNED
     known = [*_TYPES, *(title.rpartition(".")[2] for title in titles)]
     every_command = dict(commands.commands(root_command, "caffedb"))
     contents: dict[str, Iterable[str]] = {**places, "Errors": {}, "Commands": every_command}
@@ -77,7 +77,9 @@ def page() -> str:
         blocks.append(f"## {heading}")
         for title, path in section.items():
             module, _, name = path.rpartition(".")
-            blocks += names.entry(title, find(module, name), known, is_made=path in made)
+            blocks += names.entry(
+                title, find(module, name), known, shows_constructor=path in constructible
+            )
     table = ["| Class in `caffedb` | Is also | Meaning |", "|---|---|---|"]
     blocks += ["## Errors", "\n".join([*table, *map(names.error_row, errors)])]
     blocks += ["## Commands", names.wrapped(_COMMANDS)]

@@ -15,7 +15,6 @@ _SPELLINGS = {
     "JointAugment": "Callable[[ndarray, Any, np.random.Generator], tuple[ndarray, Any]]",
     "Augment": "Callable[[ndarray, np.random.Generator], ndarray]",
     "Indices": "ndarray",
-    "Labels": "str | int | Iterable[str | int]",
     "Shape": "tuple[int, ...]",
     "StrPath": "str | PathLike",
     "Image.Image": "PIL.Image.Image",
@@ -30,23 +29,23 @@ _NAME = re.compile(r"[A-Za-z_][\w.]*")
 
 
 def parameters(function: ast.FunctionDef) -> list[tuple[str, ast.expr | None, ast.expr | None]]:
-    """Each name, with its stars, and its type and default. `self` and `cls` are left out."""
-    own = function.args
-    positional = [*own.posonlyargs, *own.args]
-    defaults = [None] * (len(positional) - len(own.defaults)) + own.defaults
+    """Return each parameter's name with its stars, its type and its default, except for `self`."""
+    args = function.args
+    positional = [*args.posonlyargs, *args.args]
+    defaults = [None] * (len(positional) - len(args.defaults)) + args.defaults
     pairs = zip(positional, defaults, strict=True)
-    found = [(each.arg, each.annotation, default) for each, default in pairs]
-    if own.vararg or own.kwonlyargs:
-        found.append((f"*{own.vararg.arg if own.vararg else ''}", None, None))
-    keywords = zip(own.kwonlyargs, own.kw_defaults, strict=True)
-    found += [(each.arg, each.annotation, default) for each, default in keywords]
-    if own.kwarg:
-        found.append((f"**{own.kwarg.arg}", None, None))
-    return [parameter for parameter in found if parameter[0] not in ("self", "cls")]
+    rows = [(arg.arg, arg.annotation, default) for arg, default in pairs]
+    if args.vararg or args.kwonlyargs:
+        rows.append((f"*{args.vararg.arg if args.vararg else ''}", None, None))
+    keywords = zip(args.kwonlyargs, args.kw_defaults, strict=True)
+    rows += [(arg.arg, arg.annotation, default) for arg, default in keywords]
+    if args.kwarg:
+        rows.append((f"**{args.kwarg.arg}", None, None))
+    return [row for row in rows if row[0] not in ("self", "cls")]
 
 
 def signature(name: str, function: ast.FunctionDef, known: Collection[str]) -> str:
-    """`known` holds the types that the page itself explains."""
+    """Return a function's signature. `known` holds the types that the page itself explains."""
     pieces = []
     for piece, kind, default in parameters(function):
         piece += f": {type_text(kind, known)}" if kind else ""

@@ -1,4 +1,4 @@
-"""Finds definitions in the source. Only options are imported, so no extra has to be installed."""
+"""Finding definitions in the source. Only options are imported, so no extra is needed."""
 
 import ast
 from functools import cache
@@ -44,9 +44,10 @@ def _with_options_spelt_out(module: str, definition: Definition) -> Definition:
     assert last.annotation
     group = getattr(import_module(module), ast.unparse(last.annotation))
     parameters = list(map(ast.unparse, leading))
-    for _, each, _ in declared(group):
-        parameters += ["*"] if each.kw_only and "*" not in parameters else []
-        parameters.append(f"{each.name}: {each.type} = {each.default!r}")
+    for _, keyword, _ in declared(group):
+        if keyword.kw_only and "*" not in parameters:
+            parameters.append("*")
+        parameters.append(f"{keyword.name}: {keyword.type} = {keyword.default!r}")
     docstring = documented(ast.get_docstring(definition) or "", group)
     [function] = ast.parse(f"def {definition.name}({', '.join(parameters)}): {docstring!r}").body
     assert isinstance(function, ast.FunctionDef)
@@ -55,13 +56,13 @@ def _with_options_spelt_out(module: str, definition: Definition) -> Definition:
 
 
 def fields(definition: Definition) -> dict[str, tuple[ast.expr, str | None]]:
-    """The type of each public field of a class, and the string that follows it."""
-    found = {}
+    """Return the type of each public field of a class, and the string that follows it."""
+    attributes = {}
     for number, node in enumerate(definition.body, 1):
         following = definition.body[number:]
         if isinstance(node, ast.AnnAssign) and (name := ast.unparse(node.target))[0] != "_":
-            found[name] = node.annotation, ast.get_docstring(ast.Module(following, []))
-    return found
+            attributes[name] = node.annotation, ast.get_docstring(ast.Module(following, []))
+    return attributes
 
 
 @cache

@@ -99,6 +99,23 @@ def test_no_part_is_empty_and_a_class_that_one_lacks_is_named(cli):
     assert "train has nothing of the class 0" in outcome.err
 
 
+@pytest.mark.parametrize("fraction", [0.1, 0.25, 0.5])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_only_group_of_a_class_goes_to_training(cli, fraction, seed):
+    write(["a1", "a2", "b1", "c1", "c2"], [0, 0, 1, 0, 0])
+    outcome = cli(*SPLIT, "--group", "[abc]", "--val-fraction", fraction, "--seed", seed)
+    assert in_val(5).tolist() in ([1, 1, 0, 0, 0], [0, 0, 0, 1, 1])
+    assert "train has nothing" not in outcome.err
+
+
+def test_a_class_of_two_equal_images_goes_to_training(cli):
+    records = map(datum_bytes, pixels(3, 1, 4, 4)[[0, 0, 1, 2]], [0, 0, 1, 1])
+    write_lmdb("db", zip([b"%08d" % n for n in range(4)], records, strict=True))
+    for fraction in (0.25, 0.5):
+        cli(*SPLIT, "--val-fraction", fraction)
+        assert in_val(4).tolist() in ([0, 0, 1, 0], [0, 0, 0, 1])
+
+
 def test_folds_keep_the_shares_of_boxes_and_of_masks(cli):
     rare = np.arange(60) % 15 == 0
     images = pixels(60, 3, 2, 2)

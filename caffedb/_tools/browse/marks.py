@@ -33,7 +33,7 @@ _AFTER_EXTENSION = re.compile(r'(\.\w+)([ ,;|"])')
 _PLAIN_NAME = re.compile(r"\w([\w ,./-]*\w)?")
 
 
-class MarkFolder:
+class MarkStore:
     """The marks of one database or pair, by their keys.
 
     They are kept among the user's settings, since reading a database writes nothing in it or beside
@@ -41,11 +41,12 @@ class MarkFolder:
     """
 
     def __init__(self, records: Records, targets: Path | None) -> None:
-        """A label database has the marks of its images."""
         self.path, self.records = database_folder(records.paths[0]), records
         self._targets, schema = targets or other_half(self.path), Dataset.of(records).schema
         self.names = schema.names_of_labels or ()
-        halves = [records, *(Records.open([own]) for own in [self._targets] if own)]
+        self._opened = [Records.open([self._targets])] if self._targets else []
+        halves = [records, *self._opened]
+        # A label database has the marks of its images.
         if self._targets and not targets and schema.target.has_own_database:
             self.path, self._targets, halves = self._targets, self.path, halves[::-1]
         self._images, digest = halves[0], digest_of([half.quick_digest for half in halves])
@@ -55,8 +56,13 @@ class MarkFolder:
         self._checksums: dict[bytes, str | None] = {}
         self.read()
 
+    def close(self) -> None:
+        """Close the other half of a pair, which this store has opened."""
+        for records in self._opened:
+            records.close()
+
     def read(self) -> dict[bytes, Mark]:
-        """Another server may have changed them."""
+        """Return the marks, which are read again if another server has changed them."""
         path = self.folder / _STATE
         if not path.exists():
             return {}
@@ -64,36 +70,39 @@ class MarkFolder:
             status = path.stat()
             if (version := (status.st_ino, status.st_mtime_ns, status.st_size)) != self._version:
                 self._marks = {
-                    key: mark for key, mark, seen in _parsed(path) if seen == self._checksum(key)
+                    key: mark
+                    for key, mark, seen in _parse_marks(path)
+                    if seen == self._checksum(key)
                 }
                 self._version = version
         return self._marks
 
     def _checksum(self, key: bytes) -> str | None:
-        """The digest of another tool's database stands for only a few of its records."""
+        """Return a record's checksum, since a foreign database's digest covers only a few."""
         if key not in self._checksums:
-            found = self._images.look_up(key)
-            self._checksums[key] = found and xxh3_64_hexdigest(found[0].value(found[1]))
+            place = self._images.look_up(key)
+            self._checksums[key] = place and xxh3_64_hexdigest(place[0].value(place[1]))
         return self._checksums[key]
 
     def change(self, changes: Mapping[bytes, Mark]) -> dict[bytes, Mark]:
-        """Save them, and return the changes that would undo that."""
+        """Save some changes of marks, and return the changes that would undo them."""
         with writing(self.folder):
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
         with staged(self.folder / _STATE) as new:  # Its lock keeps another server out.
             old = self.read()
-            marks = {key: own for key, own in sorted({**old, **changes}.items()) if own is not None}
+            merged = sorted({**old, **changes}.items())
+            marks = {key: mark for key, mark in merged if mark is not None}
             rows = [[escaped(key), mark, self._checksum(key)] for key, mark in marks.items()]
             new.write_text(json.dumps({"version": 1, "marks": rows}), "ascii")
             self._write_files(marks)
         return {key: old.get(key) for key in changes}
 
     def files(self, marks: Mapping[bytes, Mark]) -> dict[str, str]:
-        """The text of each that has a record."""
+        """Return the text of the files for `copy`, by name, leaving out one without records."""
         dropped = [f"{escaped(key)}\n" for key, mark in marks.items() if mark == DROP]
         classes = Classes(self.names)
-        labels = {own: _spelled(own, classes) for own in {*marks.values()} if isinstance(own, int)}
-        rows = [f"{_as_cell(key)}\t{labels[own]}\n" for key, own in marks.items() if own in labels]
+        labels = {n: _label_text(n, classes) for n in {*marks.values()} if isinstance(n, int)}
+        rows = [f"{_key_text(key)}\t{labels[n]}\n" for key, n in marks.items() if n in labels]
         files = {_WITHOUT: ["# Records to drop\n", *dropped], _RELABEL: ["key\tnew_label\n", *rows]}
         return {name: "".join(lines) for name, lines in files.items() if len(lines) > 1}
 
@@ -107,7 +116,7 @@ class MarkFolder:
                 new.write_text(files[name], "utf-8", newline="\n")
 
     def command(self, *, skips_bad: bool) -> str:
-        """The one that makes a corrected copy, of both halves if it is a pair."""
+        """Return the command that makes a corrected copy, of both halves if it is a pair."""
         self._write_files(self.read())  # The classes may have been renamed since.
         words: list[str | Path] = [self.path, _free_name(self.path)]
         if targets := self._targets:
@@ -116,14 +125,16 @@ class MarkFolder:
             words.append("--no-targets")
         for option, name in {"--without": _WITHOUT, "--relabel": _RELABEL}.items():
             words += [option, self.folder / name] if (self.folder / name).exists() else []
-        return command("caffedb", "copy", *words, *["--skip-bad"] * skips_bad)
+        if skips_bad:
+            words.append("--skip-bad")
+        return command("caffedb", "copy", *words)
 
     def positions(self) -> Indices:
-        """Of its marked records."""
+        """Return the positions of the marked records in their database."""
         return as_indices([at for at in map(self.records.find, self.read()) if at is not None])
 
 
-def _parsed(path: Path) -> list[tuple[bytes, Mark, str]]:
+def _parse_marks(path: Path) -> list[tuple[bytes, Mark, str]]:
     with suppress(ValueError, LookupError, TypeError, AttributeError):
         rows = json.loads(path.read_bytes())["marks"]
         if all(mark == DROP or type(mark) is int for _, mark, _ in rows):
@@ -131,13 +142,13 @@ def _parsed(path: Path) -> list[tuple[bytes, Mark, str]]:
     raise DataError(f"{path} is damaged; mend it, or delete it, which loses this database's marks")
 
 
-def _as_cell(key: bytes) -> str:
-    """A table's reader takes what follows an extension for the delimiter."""
-    return _AFTER_EXTENSION.sub(lambda found: f"{found[1]}\\x{ord(found[2]):02x}", escaped(key))
+def _key_text(key: bytes) -> str:
+    """Escape a key, and what follows an extension, which would be taken for the delimiter."""
+    return _AFTER_EXTENSION.sub(lambda match: f"{match[1]}\\x{ord(match[2]):02x}", escaped(key))
 
 
-def _spelled(label: int, classes: Classes) -> str:
-    """By its name where that is plain. A number may be the name of another class."""
+def _label_text(label: int, classes: Classes) -> str:
+    """Return a label's name if that is plain, or else a number that names no other class."""
     name = classes.names[label] if 0 <= label < len(classes.names) else ""
     if _PLAIN_NAME.fullmatch(name) and classes.labels_of(name) == [label]:
         return name
@@ -151,41 +162,42 @@ def _free_name(path: Path) -> Path:
     return next(folder / name for name in names if not (folder / name).exists())
 
 
-class Marks:
-    """Those of a dataset, which may be any selection from several databases."""
+class MarkEditor:
+    """The marks of a dataset, which may be any selection from several databases, with undo."""
 
     def __init__(self, data: Dataset) -> None:
         self._records: Records = data.records
-        own = data.targets.records.paths if data.targets else ()
-        targets = own if len(own) == len(data.records.paths) else [None] * len(data.records.paths)
-        self.folders = [
-            MarkFolder(records, path)
+        targets: Sequence[Path | None] = data.targets.records.paths if data.targets else ()
+        if len(targets) != len(data.records.paths):
+            targets = [None] * len(data.records.paths)
+        self.stores = [
+            MarkStore(records, path)
             for records, path in zip(data.records.each_database(), targets, strict=True)
         ]
-        self._ends = list(accumulate(len(folder.records) for folder in self.folders))
+        self._ends = list(accumulate(len(store.records) for store in self.stores))
         self._lock = threading.Lock()
         self.undoable: list[tuple[int, dict[int, dict[bytes, Mark]]]] = []
         """The first position of each change, and what undoes it in each database."""
 
     def at(self, positions: Indices) -> list[Mark]:
-        marks = [folder.read() for folder in self.folders]
+        marks = [store.read() for store in self.stores]
         return [marks[number].get(key) for number, key in self._places(positions)]
 
     def positions(self) -> Indices:
-        """Of the records that are marked."""
+        """Return the positions of the marked records in the dataset."""
         marked = [
-            folder.positions() + (end - len(folder.records))
-            for folder, end in zip(self.folders, self._ends, strict=True)
+            store.positions() + (end - len(store.records))
+            for store, end in zip(self.stores, self._ends, strict=True)
         ]
         return np.flatnonzero(np.isin(as_indices(self._records.selection), np.concatenate(marked)))
 
     def set(self, positions: Indices, marks: Sequence[Mark]) -> None:
         changes: dict[int, dict[bytes, Mark]] = {}
         for (number, key), mark in zip(self._places(positions), marks, strict=True):
-            names = self.folders[number].names
+            names = self.stores[number].names
             if isinstance(mark, int) and names and not 0 <= mark < len(names):
                 raise UsageError(
-                    f"{self.folders[number].path} has no class {mark}; first add one with "
+                    f"{self.stores[number].path} has no class {mark}; first add one with "
                     "`caffedb copy --classes`"
                 )
             changes.setdefault(number, {})[key] = mark
@@ -194,7 +206,7 @@ class Marks:
                 self.undoable.append((positions.item(0), before))
 
     def undo(self) -> int | None:
-        """Returns a position whose mark has changed."""
+        """Undo the last change, and return a position that it had marked."""
         with self._lock:
             if not self.undoable:
                 return None
@@ -202,10 +214,10 @@ class Marks:
             return self.undoable.pop()[0]
 
     def _change(self, changes: dict[int, dict[bytes, Mark]]) -> dict[int, dict[bytes, Mark]]:
-        return {number: self.folders[number].change(own) for number, own in changes.items()}
+        return {number: self.stores[number].change(marks) for number, marks in changes.items()}
 
     def _places(self, positions: Indices) -> Iterator[tuple[int, bytes]]:
-        """The number of each record's database, and its key."""
+        """Return the number of each record's database, and its key."""
         stored = self._records.subset(positions).selection
         numbers = np.searchsorted(self._ends, stored, side="right")
         return zip(numbers.tolist(), self._records.keys(positions), strict=True)

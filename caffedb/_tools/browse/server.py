@@ -12,14 +12,14 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 from urllib.parse import parse_qsl
 
-from caffedb._tools.browse.answers import Answers
-from caffedb._tools.browse.survey import Pending
+from caffedb._tools.browse.api import Api
+from caffedb._tools.browse.scans import Pending
 from caffedb._util.wording import option, printable
 from caffedb.errors import Error, StorageError, UsageError
 
 _LOOPBACK = "127.0.0.1"
 # Any port, since SSH may forward another one. Another name could be a site that points here.
-_OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
+_LOCAL_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
 _MOST_BODY_BYTES = 1 << 20
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {
@@ -32,14 +32,14 @@ _HEADERS = {
 
 
 class Server(ThreadingTCPServer):
-    """It serves from the moment when it is made."""
+    """An HTTP server that runs on a thread from the moment when it is made."""
 
     daemon_threads = True
     allow_reuse_address = sys.platform != "win32"  # There it would share a port that is in use.
     request_queue_size = 64
 
-    def __init__(self, answers: Answers, port: int) -> None:
-        self.answers, self.token, self.is_closed = answers, secrets.token_urlsafe(24), False
+    def __init__(self, api: Api, port: int) -> None:
+        self.api, self.token, self.is_closed = api, secrets.token_urlsafe(24), False
         page = resources.files(__package__) / "page"
         self.files = {file.name: file.read_bytes() for file in page.iterdir()}
         try:
@@ -59,7 +59,7 @@ class Server(ThreadingTCPServer):
         self.server_close()
 
     def handle_error(self, *details: Any) -> None:
-        """A page that scrolls on hangs up on its pictures, and closing ends any read."""
+        """Ignore a page that hangs up as it scrolls on, and reads that closing has ended."""
         if not (self.is_closed or isinstance(sys.exc_info()[1], ConnectionError)):
             super().handle_error(*details)
 
@@ -69,12 +69,12 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version, timeout, disable_nagle_algorithm = "HTTP/1.1", 60, True
 
     def log_message(self, format: str, *args: object) -> None:
-        """The library never prints, and each line would have the token."""
+        """Log nothing, since the library never prints and each line would have the token."""
 
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
         token, slash, name = path.removeprefix("/").partition("/")
-        if not _OWN_HOST.fullmatch(self.headers.get("Host", "").lower()):
+        if not _LOCAL_HOST.fullmatch(self.headers.get("Host", "").lower()):
             self._refuse(HTTPStatus.FORBIDDEN, "Open this page under 127.0.0.1 or localhost.")
         elif not (slash and secrets.compare_digest(token.encode(), self.server.token.encode())):
             self._refuse(HTTPStatus.FORBIDDEN, "Open the whole address that caffedb has printed.")
@@ -82,7 +82,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._refuse(HTTPStatus.GONE, "This server has been closed.")
         elif self.command == "GET" and (name := name or "index.html") in self.server.files:
             self._send(HTTPStatus.OK, self.server.files[name], _TYPES[name.rpartition(".")[2]])
-        elif (self.command, name) in self.server.answers.routes:
+        elif (self.command, name) in self.server.api.routes:
             self._answer(name, query)
         else:
             self._refuse(HTTPStatus.NOT_FOUND, "There is nothing at this address.")
@@ -92,14 +92,11 @@ class _Handler(BaseHTTPRequestHandler):
     def _answer(self, name: str, query: str) -> None:
         try:
             if self.command == "POST":
-                if (
-                    not 0
-                    <= (size := int(self.headers.get("Content-Length", 0)))
-                    <= _MOST_BODY_BYTES
-                ):
+                size = int(self.headers.get("Content-Length", 0))
+                if not 0 <= size <= _MOST_BODY_BYTES:
                     raise UsageError("the request is too long")
                 query = self.rfile.read(size).decode()
-            answer = self.server.answers.routes[self.command, name](dict(parse_qsl(query)))
+            answer = self.server.api.routes[self.command, name](dict(parse_qsl(query)))
         except Pending as pending:
             answer = {"pending": pending.state}
         except (Error, MemoryError) as error:

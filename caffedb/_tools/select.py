@@ -1,23 +1,39 @@
-"""The records that another database, or a text file, names."""
+"""Selecting records by their labels, by a list of keys or file names, or by another database."""
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from caffedb._dataset.dataset import Dataset
 from caffedb._dataset.pairs import other_half_of
-from caffedb._format.arrays import Array, as_indices
+from caffedb._dataset.targets import counts_in_each, has_target_classes
+from caffedb._format.arrays import Array, Indices, as_indices
+from caffedb._labels.table import Table
 from caffedb._labels.text import check_decoded, read_lines
 from caffedb._labels.words import PATH_HEADING, folded
 from caffedb._loading.digests import check_comparable, digests_of
-from caffedb._store.directory import is_database
+from caffedb._options.common import SelectOptions
+from caffedb._schema.boxes import SSD_LABEL
+from caffedb._schema.classes import Classes
+from caffedb._store.directory import input_files, is_database
 from caffedb._store.pairing import estrangement, misalignment
-from caffedb._store.scan import scan
-from caffedb._util.wording import counted, escaped, located, option, quoted, some_of, unescaped
+from caffedb._store.scan import all_labels, scan
+from caffedb._util.files import StrPath
+from caffedb._util.wording import (
+    counted,
+    escaped,
+    located,
+    option,
+    quoted,
+    some_of,
+    unescaped,
+    warn,
+)
 from caffedb.errors import DataError, NotFoundError
 from caffedb.reader import dataset_of
 
@@ -31,8 +47,92 @@ _ONLY_A_PLACE = re.compile(rb"(row-\d+(/.*)?)?", re.DOTALL)
 _KEY, _NAME, _LAST_PART = range(3)
 
 
+def select_records(data: Dataset, options: SelectOptions) -> Dataset:
+    positions = select_positions(data, options)
+    return data if positions is None else data.subset(positions)
+
+
+def select_positions(
+    data: Dataset, options: SelectOptions, classes: Classes | None = None
+) -> Indices | None:
+    """Return the positions that pass all the tests, or None if there is no test.
+
+    `classes` stand in for names that the database does not have.
+    """
+    if not options.is_selection:
+        return None
+    is_chosen = np.ones(len(data), bool)
+    if labels := options.labels:
+        is_chosen &= _has_any_label(data, labels, classes)
+    if options.only is not None:
+        is_chosen &= _is_named(data, Path(options.only), "only", options.list_encoding)
+    if options.without is not None:
+        is_chosen &= ~_is_named(data, Path(options.without), "without", options.list_encoding)
+    return check_not_empty(data, np.flatnonzero(is_chosen))
+
+
+def check_not_empty(data: Dataset, positions: Indices) -> Indices:
+    if not len(positions):
+        raise DataError(f"{data.name}: none of its {counted(len(data), 'record')} is selected")
+    return positions
+
+
+def files_of(*paths: StrPath | None) -> list[Path]:
+    """Return the files of these inputs, which no output may replace."""
+    return [file for path in paths if path is not None for file in input_files(Path(path))]
+
+
+def classes_of_labels(data: Dataset, fallback: Classes | None) -> Classes:
+    """Return the classes of the labels. `fallback` serves unless it names the targets' classes."""
+    kind, names = data.schema.target, data.schema.names_of_labels or ()
+    if fallback and not (kind.has_names(names) or _targets_have_classes(data)):
+        return kind.listed(fallback)
+    return Classes(names)
+
+
+def _targets_have_classes(data: Dataset) -> bool:
+    """Tell whether a label database has classes of its own: a mask's values, or columns."""
+    return data.kind.has_own_database and has_target_classes(data)
+
+
+def _has_any_label(data: Dataset, labels: Sequence[str | int], fallback: Classes | None) -> Array:
+    """Test each record. An image with boxes, a mask or tags has each class that it shows."""
+    holder, classes = replace(data, targets=None), classes_of_labels(data, fallback)
+    of_targets = Classes(names) if (names := data.holder.schema.names) else fallback or Classes(())
+    if by_targets := _refer_to_targets(data, labels, classes, of_targets):
+        holder, classes = data, of_targets
+    with located(data.name):
+        numbers = {label: classes.label_of(label) for label in labels}
+    chosen = {*numbers.values()}
+    # The label -1 is that of every record with boxes.
+    if by_targets or (holder.kind.is_annotation and SSD_LABEL not in chosen):
+        shown = [chosen & counts.keys() for counts in counts_in_each(holder)]
+        present, is_chosen = set[int]().union(*shown), np.array(list(map(bool, shown)), bool)
+    else:
+        is_chosen = np.isin(stored := all_labels(data.records), list(chosen))
+        present = set(np.unique(stored[is_chosen]).tolist())
+    absent = [quoted(str(label)) for label, number in numbers.items() if number not in present]
+    if 0 < len(absent) < len(numbers):
+        warn(f"{data.name}: no record has the label {some_of(absent)}")
+    return is_chosen
+
+
+def _refer_to_targets(
+    data: Dataset, labels: Sequence[str | int], of_labels: Classes, of_targets: Classes
+) -> bool:
+    """Tell whether these mean the targets' classes, which come second to the records' labels."""
+    names = [name for name in labels if isinstance(name, str) and not of_labels.labels_of(name)]
+    if any(map(of_targets.labels_of, names)):
+        return _targets_have_classes(data)
+    if of_labels.names or not (data.kind.is_picture and data.shows_classes):
+        return False
+    if data.targets is None:
+        return bool(of_targets.names)
+    return not all_labels(data.records).any() and [*map(str, labels)] != ["0"]
+
+
 class KeyIndex:
-    """Finds records by their keys or file names. It keeps only hashes, to spare the memory."""
+    """An index of records by key and by file name. It keeps only hashes, to spare the memory."""
 
     def __init__(self, data: Dataset) -> None:
         self._records = data.records
@@ -49,13 +149,16 @@ class KeyIndex:
         return any(self.with_part(part, name) for name in _spellings(text) for part in range(3))
 
     def find_by_end(self, path: str) -> list[int]:
-        """The records whose name is the longest end of a path that has more folders in front."""
+        """Return the records whose name is the longest end of a path with more folders in front."""
         parts = path.replace("\\", "/").split("/")
-        ends = (name for at in range(1, len(parts)) for name in _spellings("/".join(parts[at:])))
-        return next(filter(None, (self.with_part(_NAME, end) for end in ends)), [])
+        for start in range(1, len(parts)):
+            for name in _spellings("/".join(parts[start:])):
+                if positions := self.with_part(_NAME, name):
+                    return positions
+        return []
 
     def find(self, text: str) -> list[int]:
-        """`tom.jpg` may stand for `cats/tom.jpg`, unless it could stand for another file too."""
+        """Return the records of a key or a name. `tom.jpg` finds `cats/tom.jpg` if unique."""
         for name in _spellings(text):
             if positions := self.with_part(_KEY, name) or self.with_part(_NAME, name):
                 return positions
@@ -70,13 +173,21 @@ class KeyIndex:
         return []
 
 
+def likeliest_key_columns(table: Table, candidates: list[int]) -> list[int]:
+    """Narrow the columns that name records to those headed `key`, or else as files."""
+    for heading in ("key", KEY_HEADING):
+        if headed := [n for n in candidates if re.fullmatch(heading, folded(table.headings[n]))]:
+            return headed
+    return candidates
+
+
 def _keys_and_names(data: Dataset) -> Iterator[tuple[bytes, bytes]]:
     for positions in data.records.pieces():
         yield from zip(data.records.keys(positions), data.records.names(positions), strict=True)
 
 
 def _spellings(name: str) -> Iterator[bytes]:
-    """As `ls` writes it, as it stands, and then as other programs may have saved it."""
+    """Yield a name as `ls` writes it, as it stands, and as other programs may have saved it."""
     yield unescaped(name)
     plain = name.rstrip(",;").strip("\"'").replace("\\", "/").removeprefix("./")
     forms = unicodedata.normalize("NFC", plain), unicodedata.normalize("NFD", plain)
@@ -84,13 +195,13 @@ def _spellings(name: str) -> Iterator[bytes]:
         yield text.encode(errors="surrogateescape")
 
 
-def named_in(data: Dataset, names: Path, keyword: str, encoding: str | None) -> Array:
-    """A mask of the records."""
+def _is_named(data: Dataset, names: Path, keyword: str, encoding: str | None) -> Array:
+    """Test each record against the list or the database that the option `keyword` gives."""
     is_named = np.zeros(len(data), bool)
     if is_database(names):
-        is_named[_in_database(data, dataset_of(names), keyword)] = True
+        is_named[_find_database(data, dataset_of(names), keyword)] = True
     else:
-        is_named[_in_text(data, names, keyword, encoding)] = True
+        is_named[_find_list(data, names, keyword, encoding)] = True
     if keyword == "only" and not is_named.any():
         raise DataError(
             f"{names}: there are no names in it, so {option('only')} would keep no record"
@@ -98,16 +209,16 @@ def named_in(data: Dataset, names: Path, keyword: str, encoding: str | None) -> 
     return is_named
 
 
-def _in_database(data: Dataset, other: Dataset, keyword: str) -> list[int]:
-    """Images are told by their pixels. Targets go by their images, or without those by names."""
+def _find_database(data: Dataset, other: Dataset, keyword: str) -> list[int]:
+    """Find another database's records, by their pixels where names cannot be trusted."""
     if keyword == "without":
         data, other = _images_of(data), _images_of(other)
     theirs = list(_keys_and_names(other))
     has_numbers = any(_ONLY_A_PLACE.fullmatch(name) for _, name in theirs)
-    are_images = not any(each.schema.target.has_own_database for each in (data, other))
+    are_images = not any(side.schema.target.has_own_database for side in (data, other))
     may_be_targets = not data.schema.kind and data.part.form() != other.part.form()
     if are_images and (keyword == "without" or (has_numbers and not may_be_targets)):
-        return _by_pixels(data, other, keyword)
+        return _find_by_pixels(data, other, keyword)
     if has_numbers and (fault := estrangement(other.records, data.records, may_grow=True)):
         raise DataError(fault)
     index = KeyIndex(data)
@@ -115,14 +226,14 @@ def _in_database(data: Dataset, other: Dataset, keyword: str) -> list[int]:
     are_intact = keyword == "only" and all(index.with_part(_KEY, key) for key, _ in theirs)
     names = dict.fromkeys(key if are_intact else name or key for key, name in theirs)
     with located(other.name):
-        found = {name: index.find(name) for name in map(escaped, names)}
-        missing = [quoted(name) for name, positions in found.items() if not positions]
-        _check_found(data, missing, len(found), keyword, "give a file of those that are meant")
-    return [position for positions in found.values() for position in positions]
+        matches = {name: index.find(name) for name in map(escaped, names)}
+        missing = [quoted(name) for name, positions in matches.items() if not positions]
+        _check_found(data, missing, len(matches), keyword, "give a file of those that are meant")
+    return [position for positions in matches.values() for position in positions]
 
 
 def _images_of(data: Dataset) -> Dataset:
-    """For a label database, those that were written with it, if they are still in their place."""
+    """Return the images that were built with a label database, or else the dataset itself."""
     with suppress(NotFoundError):
         images = other_half_of(data) if data.schema.target.has_own_database else None
         if images and not misalignment(images.records, data.records):
@@ -130,10 +241,10 @@ def _images_of(data: Dataset) -> Dataset:
     return data
 
 
-def _by_pixels(data: Dataset, other: Dataset, keyword: str) -> list[int]:
+def _find_by_pixels(data: Dataset, other: Dataset, keyword: str) -> list[int]:
     check_comparable(data, other)
     ours, theirs = digests_of(data), digests_of(other)
-    found: list[int] = np.flatnonzero(ours.twins(theirs) >= 0).tolist()
+    positions: list[int] = np.flatnonzero(ours.twins(theirs) >= 0).tolist()
     missing = np.flatnonzero(theirs.twins(ours) < 0)
     if len(missing) and keyword == "only":
         raise DataError(
@@ -142,28 +253,29 @@ def _by_pixels(data: Dataset, other: Dataset, keyword: str) -> list[int]:
             f"{quoted(other.records.key(missing[0]))}; to go by keys, give it a file of those that "
             "`caffedb ls` shows"
         )
-    if not found:
+    if not positions:
         raise DataError(
             f"no record of {data.name} has the pixels of one in {other.name}, so {option(keyword)} "
             "would do nothing; if they were resized apart, give it a list of their file names"
         )
-    return found
+    return positions
 
 
-def _in_text(data: Dataset, path: Path, keyword: str, encoding: str | None) -> list[int]:
-    index, found, missing = KeyIndex(data), dict[str, list[int]](), list[str]()
+def _find_list(data: Dataset, path: Path, keyword: str, encoding: str | None) -> list[int]:
+    index, matches, missing = KeyIndex(data), dict[str, list[int]](), list[str]()
     labels, digests = dict[int, int](), dict[int, int]()
     for number, line in read_lines(path, encoding):
         text = line.strip()
         of_ls, of_duplicates = _LINE_OF_LS.fullmatch(text), _LINE_OF_DUPLICATES.fullmatch(text)
-        if (name := match["key"] if (match := of_ls or of_duplicates) else text) in found:
+        name = row["key"] if (row := of_ls or of_duplicates) else text
+        if name in matches:
             continue
         with located(f"{path}, line {number}"):
             positions = index.find(name)
-        is_header = not found and KEY_HEADING.fullmatch(folded(name))
+        is_header = not matches and KEY_HEADING.fullmatch(folded(name))
         if not positions and (is_header or name.startswith("# ") or not name.strip(',;"')):
             continue
-        found[name] = positions
+        matches[name] = positions
         if not positions:
             missing.append(f"{quoted(name)} on line {number}")
         elif of_ls and name.isdigit():  # Such a key stands for another record after a shuffle.
@@ -171,10 +283,10 @@ def _in_text(data: Dataset, path: Path, keyword: str, encoding: str | None) -> l
         elif of_duplicates:
             digests |= dict.fromkeys(positions, int(of_duplicates["digest"], 16))
     with located(path):
-        _check_found(data, missing, len(found), keyword, "write one on each line, or remove them")
+        _check_found(data, missing, len(matches), keyword, "write one on each line, or remove them")
         if not data.schema.target.has_own_database:  # Such lines are about its images.
             _check_lines(data, labels, digests)
-    return [position for positions in found.values() for position in positions]
+    return [position for positions in matches.values() for position in positions]
 
 
 def _check_found(data: Dataset, missing: list[str], count: int, keyword: str, remedy: str) -> None:
@@ -187,7 +299,7 @@ def _check_found(data: Dataset, missing: list[str], count: int, keyword: str, re
 
 
 def _check_lines(data: Dataset, labels: dict[int, int], digests: dict[int, int]) -> None:
-    """Raises unless the records have the labels that `ls` saw, and the pixels of `duplicates`."""
+    """Raise unless the records have the labels that `ls` saw, and the pixels of `duplicates`."""
     positions = as_indices(list(labels))
     if labels and (wrong := scan(data.records, positions)[0] != list(labels.values())).any():
         raise DataError(

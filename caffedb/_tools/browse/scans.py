@@ -1,4 +1,4 @@
-"""What only a pass over all records can tell. It is found on threads, while the page is in use."""
+"""The passes over all records, which run on threads while the page is in use."""
 
 import threading
 import time
@@ -17,7 +17,7 @@ from caffedb._dataset.targets import has_target_classes
 from caffedb._format.arrays import Array, Indices, Shape
 from caffedb._store.records import Records
 from caffedb._store.scan import SCAN_BYTES, labels_and_shapes
-from caffedb._tools.duplicates import twins_of
+from caffedb._tools.duplicates import match_records
 from caffedb._util.checks import Progress
 from caffedb.errors import DataError
 
@@ -40,7 +40,7 @@ class _Stopped(Exception):
 
 
 class Task(Generic[_Result]):
-    """It starts when its result is first asked for."""
+    """A job on a thread, which starts when its result is first asked for."""
 
     def __init__(self, title: str, job: Callable[[Progress], _Result], pause: Progress) -> None:
         self._title, self._job, self._pause, self._share = title, job, pause, 0.0
@@ -48,7 +48,7 @@ class Task(Generic[_Result]):
         self._thread, self._lock = threading.Thread(target=self._run, daemon=True), threading.Lock()
 
     def result(self) -> _Result:
-        """Raises `Pending` until there is one, and the job's error if it has failed."""
+        """Return the result. Raise `Pending` until there is one, or the job's error."""
         with self._lock:
             if self._thread.ident is None:
                 self._thread.start()
@@ -71,7 +71,9 @@ class Task(Generic[_Result]):
 
 
 @dataclass(frozen=True)
-class Contents:
+class LabelsAndShapes:
+    """The label of each record, and how many records have each shape."""
+
     labels: Indices
     shapes: Counter[Shape] = field(default_factory=Counter)
 
@@ -81,17 +83,19 @@ class Pairs:
     """Records with their twins. Those whose labels disagree come first, and then the most alike."""
 
     positions: Indices
-    """N x 2, with the earlier record first."""
+    """The positions as N x 2, with the earlier record first."""
     similarities: Array
     disagree: Array
 
 
-class Survey:
+class Scans:
+    """The background tasks of one dataset. They pause while the page waits for tiles."""
+
     def __init__(self, data: Dataset) -> None:
         self._data, self._needed_at, self._released_at = data, 0.0, 0
         self.is_closed = False
         self.contents = Task(
-            "Counting labels and sizes", partial(contents_of, data.records), self._pause
+            "Counting labels and sizes", partial(scan_labels, data.records), self._pause
         )
         self.classes = Task("Counting the classes of the targets", self._classes, self._pause)
         self.pairs = {
@@ -100,7 +104,7 @@ class Survey:
         }
 
     def give_way(self) -> None:
-        """To a request for tiles, which would otherwise wait for the GIL many times."""
+        """Pause the tasks for a request, which would otherwise wait for the GIL many times."""
         self._needed_at = time.monotonic()
 
     def _pause(self, done: int, total: int) -> None:
@@ -118,38 +122,37 @@ class Survey:
             half.records.release_pages()
 
     def _classes(self, progress: Progress) -> dict[int, Array]:
-        """The records that show each class in their boxes, their mask or their tags."""
+        """Return the records that show each class in their boxes, their mask or their tags."""
         data, records = self._data, self._data.holder.records
         if not (data.shows_classes and has_target_classes(data)) or data.kind.has_coordinates:
             return {}
-        found: dict[int, array[int]] = defaultdict(lambda: array("I"))
+        members: dict[int, array[int]] = defaultdict(lambda: array("I"))
         for positions in _in_steps(records, progress):
             records.expect(positions)
             damaged = records.damage(positions)
             for row, record in enumerate(records.spans(positions)):
                 with suppress(DataError):  # Its tile says why.
                     for number in () if row in damaged else data.kind.count([record]):
-                        found[number].append(positions.item(row))
-        return {number: np.frombuffer(found[number], np.uint32) for number in sorted(found)}
+                        members[number].append(positions.item(row))
+        return {number: np.frombuffer(members[number], np.uint32) for number in sorted(members)}
 
     def _pairs(self, near: bool, progress: Progress) -> Pairs:
-        """Call this once the two other tasks are done."""
+        """Find the duplicates among the sound records. The two other tasks must be done."""
         data, sound = replace(self._data, targets=None), None
         try:
-            twins = twins_of(data, None, near, progress)
+            result = match_records(data, None, near, progress)
         except DataError:
             checked = data.fully_checked()
-            damaged = [
-                at for own in _in_steps(data.records, progress) for at in checked.damage(own)
-            ]
+            steps = _in_steps(data.records, progress)
+            damaged = [position for step in steps for position in checked.damage(step)]
             sound = np.delete(np.arange(len(data), dtype=np.int64), damaged)
-            twins = twins_of(data.subset(sound), None, near, progress)
-        later = np.flatnonzero(twins.twins >= 0)
-        positions = np.stack([twins.twins[later], later], axis=1)
+            result = match_records(data.subset(sound), None, near, progress)
+        later = np.flatnonzero(result.matches >= 0)
+        positions = np.stack([result.matches[later], later], axis=1)
         positions = positions if sound is None else sound[positions]
-        known = twins.similarities
+        known = result.similarities
         similarities = np.ones(len(later), np.float32) if known is None else known[later]
-        del twins
+        del result
         disagree = np.not_equal(*self.contents.result().labels[positions].T)
         for members in self.classes.result().values():
             disagree |= np.not_equal(*np.isin(positions, members).T)
@@ -157,13 +160,14 @@ class Survey:
         return Pairs(positions[order], similarities[order], disagree[order])
 
 
-def contents_of(records: Records, progress: Progress | None = None) -> Contents:
-    found = Contents(np.full(len(records), DAMAGED, np.int64))
+def scan_labels(records: Records, progress: Progress | None = None) -> LabelsAndShapes:
+    """Read each record's label and shape. One that cannot be read gets the label `DAMAGED`."""
+    contents = LabelsAndShapes(np.full(len(records), DAMAGED, np.int64))
 
     def add(positions: Indices) -> None:
         try:
-            found.labels[positions], shapes = labels_and_shapes(records, positions)
-            found.shapes.update(shapes)
+            contents.labels[positions], shapes = labels_and_shapes(records, positions)
+            contents.shapes.update(shapes)
         except DataError:
             records.damage(positions[:1])  # It raises if the fault is that of the whole file.
             for half in np.array_split(positions, 2) if len(positions) > 1 else ():
@@ -171,7 +175,7 @@ def contents_of(records: Records, progress: Progress | None = None) -> Contents:
 
     for positions in _in_steps(records, progress):
         add(positions)
-    return found
+    return contents
 
 
 def _in_steps(records: Records, progress: Progress | None) -> Iterator[Indices]:

@@ -20,8 +20,8 @@ from caffedb._schema import IMAGE
 from caffedb._schema.classes import UNUSED, Names
 from caffedb._store.scan import labels_and_shapes
 from caffedb._tools.browse.columns import Column
-from caffedb._tools.browse.marks import DROP, Mark, Marks
-from caffedb._tools.browse.survey import DAMAGED, Pending, Survey, contents_of
+from caffedb._tools.browse.marks import DROP, Mark, MarkEditor
+from caffedb._tools.browse.scans import DAMAGED, Pending, Scans, scan_labels
 from caffedb._tools.browse.views import Query, Views
 from caffedb._tools.gallery import Gallery, Item
 from caffedb._tools.info import spread_of
@@ -37,18 +37,20 @@ _MOST_RECORDS, _LARGEST_SIDE = 500, 4096
 _MOST_BARS, _MOST_CHOICES, _MOST_VALUES = 30_000, 1000, 4096
 _SAMPLED_RECORDS = 64
 _DRAWN_AT_ONCE = 4
-"""Each may decode a large photo."""
+"""How many tiles are drawn at a time. Each may decode a large photo."""
 
 
-class Answers:
+class Api:
+    """The endpoints of the page. Each takes the parameters of a request."""
+
     def __init__(self, data: Dataset, columns: Sequence[Column]) -> None:
         self._data, self._columns, self._gallery = data, columns, Gallery(data)
-        self._survey, self._marks = Survey(data), Marks(data)
-        self._views = Views(self._gallery, self._survey, columns, self._marks)
+        self._scans, self._marks = Scans(data), MarkEditor(data)
+        self._views = Views(self._gallery, self._scans, columns, self._marks)
         self._class_names: Names = data.schema.names_of_labels or ()
         self._drawing = threading.Semaphore(_DRAWN_AT_ONCE)
         self._item = partial(self._gallery.item, has_label=False)
-        self._opened = lru_cache(1)(self._item)
+        self._last_item = lru_cache(1)(self._item)
         labels, self._first_side = _first_records(data)
         self._has_labels = self._gallery.has_labels(labels)
         self._gallery.check_orders()
@@ -68,7 +70,9 @@ class Answers:
         }
 
     def close(self) -> None:
-        self._survey.is_closed = True
+        self._scans.is_closed = True
+        for store in self._marks.stores:
+            store.close()
         for half in self._data.halves:
             half.records.close()
 
@@ -98,7 +102,7 @@ class Answers:
         }
 
     def summary(self, _: Query) -> Json:
-        contents, data = self._survey.contents.result(), self._data
+        contents, data = self._scans.contents.result(), self._data
         numbers, counts = np.unique(contents.labels, return_counts=True)
         labels = Counter(dict(zip(numbers.tolist(), counts.tolist(), strict=True)))
         summary: Json = {
@@ -112,7 +116,7 @@ class Answers:
         if self._has_labels or self._gallery.has_labels(as_indices(list(labels))):
             summary["label"] = _bars(labels, self._class_names)
         try:
-            classes = self._survey.classes.result()
+            classes = self._scans.classes.result()
         except Pending as pending:
             return summary | {"pending": pending.state}
         counted = Counter({number: len(members) for number, members in classes.items()})
@@ -128,26 +132,27 @@ class Answers:
 
     def records(self, query: Query) -> Json:
         parameters = dict(query)
-        start = check_whole("start", int(parameters.pop("start", 0)))
-        count = check_whole("count", int(parameters.pop("count", 0)), most=_MOST_RECORDS)
+        start = check_whole("the start", int(parameters.pop("start", 0)))
+        count = check_whole("the count", int(parameters.pop("count", 0)), most=_MOST_RECORDS)
         view = self._views.of(parameters)
-        self._survey.give_way()
+        self._scans.give_way()
         positions = as_indices(view.positions[start : start + count])
         records = self._tiles(positions)
-        self._survey.release_pages()
-        for index, record in enumerate(records, start) if view.pairs else ():
-            assert view.pairs
-            record["similarity"] = view.pairs.similarities.item(index // 2)
-            record["disagrees"] = view.pairs.disagree.item(index // 2)
-        disagree = view.pairs and int(view.pairs.disagree.sum())
+        self._scans.release_pages()
+        disagree = None
+        if pairs := view.pairs:
+            disagree = int(pairs.disagree.sum())
+            for index, record in enumerate(records, start):
+                record["similarity"] = pairs.similarities.item(index // 2)
+                record["disagrees"] = pairs.disagree.item(index // 2)
         return {"total": len(view.positions), "disagree": disagree, "records": records}
 
     def locate(self, query: Query) -> Json:
-        """Where a record first stands in a view."""
+        """Return where a record first stands in a view."""
         parameters, position = dict(query), self._position(query)
         del parameters["position"]
-        found = np.flatnonzero(as_indices(self._views.of(parameters).positions) == position)
-        return {"index": found.item(0) if len(found) else None}
+        indices = np.flatnonzero(as_indices(self._views.of(parameters).positions) == position)
+        return {"index": indices.item(0) if len(indices) else None}
 
     def _tiles(self, positions: Indices) -> list[Json]:
         names, marks = self._gallery.names(positions), self._marks.at(positions)
@@ -169,20 +174,19 @@ class Answers:
         return {"label": labels.item(0) if has_label else None, "target": printable(summary)}
 
     def picture(self, query: Query) -> Answer:
-        """A tile as `show` draws it. With `half`, it has only the image or only its target."""
-        side = check_whole("side", int(query["side"]), least=16, most=_LARGEST_SIDE)
+        """Return a tile as `show` draws it. With `half`, it has only the image or the target."""
+        side = check_whole("the side", int(query["side"]), least=16, most=_LARGEST_SIDE)
         with self._drawing:
-            self._survey.give_way()
-            read = self._opened if "half" in query else self._item
+            self._scans.give_way()
+            read = self._last_item if "half" in query else self._item
             item = read(self._position(query))
-            item = replace(
-                item, displays=list(map(partial(_changed, query), (0, 1), item.displays))
-            )
+            displays = [_adjust_display(query, *pair) for pair in enumerate(item.displays)]
+            item = replace(item, displays=displays)
             item = _halves(item)[int(query["half"])] if "half" in query else item
-            tile = (replace(item, targets=()) if "plain" in query else item).drawn(side)
+            tile = (replace(item, targets=()) if "plain" in query else item).draw(side)
             assert tile.picture
             tile.picture.save(stream := io.BytesIO(), "PNG", compress_level=1)
-            self._survey.give_way()
+            self._scans.give_way()
         return stream.getvalue(), "image/png"
 
     # One record.
@@ -192,56 +196,55 @@ class Answers:
         [record] = self._tiles(as_indices([position]))
         record["key"] = escaped(self._data.records.key(position))
         try:
-            item = self._opened(position)
+            item = self._last_item(position)
         except DataError as error:
             return record | {"error": printable(str(error))}
         halves = zip(_halves(item), self._data.halves, strict=False)
-        legend = sorted(item.drawn(16).legend.items())
+        legend = sorted(item.draw(16).legend.items())
         return record | {
-            "halves": [_described(own, half, position) for own, half in halves],
+            "halves": [_describe(part, half, position) for part, half in halves],
             "legend": [[n, printable(name), _css(rgb)] for n, (name, rgb) in legend],
             "values": _numbers_of(item),
         }
 
     def pixel(self, query: Query) -> Json:
-        """The values under a point, which is given as fractions of the width and the height."""
-        item = _halves(self._opened(self._position(query)))[int(query["half"])]
-        sizes, shares = item.image.shape[1:], (float(query["y"]), float(query["x"]))
-        y, x = (
-            min(max(int(own * size), 0), size - 1) for own, size in zip(shares, sizes, strict=True)
-        )
+        """Return the values under a point, which is given as fractions of width and height."""
+        item = _halves(self._last_item(self._position(query)))[int(query["half"])]
+        height, width = sizes = item.image.shape[1:]
+        y = min(max(int(float(query["y"]) * height), 0), height - 1)
+        x = min(max(int(float(query["x"]) * width), 0), width - 1)
         values = zip(_band_names(item), map(str, item.image[:64, y, x]), strict=False)
-        found = [f"{name} {value}".strip() for name, value in values]
+        texts = [f"{name} {value}".strip() for name, value in values]
         layers = [(item.kind, item.image, item.names), *item.targets]
         for kind, mask, names in layers:
             if kind.is_picture and kind.holds_classes and mask.shape[1:] == sizes:
                 number = int(mask[0, y, x])
-                found.append(f"class {number} {printable(''.join(names[number : number + 1]))}")
-        return {"x": x, "y": y, "values": found}
+                texts.append(f"class {number} {printable(''.join(names[number : number + 1]))}")
+        return {"x": x, "y": y, "values": texts}
 
     def _position(self, query: Query) -> int:
-        return check_whole("position", int(query["position"]), most=len(self._data) - 1)
+        return check_whole("the position", int(query["position"]), most=len(self._data) - 1)
 
     # Marks.
 
     def marks(self, _: Query) -> Json:
-        marks = Counter(mark == DROP for own in self._marks.folders for mark in own.read().values())
+        marks = [mark for store in self._marks.stores for mark in store.read().values()]
         return {
-            "dropped": marks[True],
-            "relabelled": marks[False],
+            "dropped": marks.count(DROP),
+            "relabelled": len(marks) - marks.count(DROP),
             "undoable": len(self._marks.undoable),
         }
 
     def mark(self, query: Query) -> Json:
-        """A label that a record already has clears its mark."""
-        positions = [self._position({"position": own}) for own in query["positions"].split(",")]
+        """Mark some records. A label that a record already has clears its mark."""
+        positions = [self._position({"position": text}) for text in query["positions"].split(",")]
         marks: list[Mark] = [query.get("mark")] * len(positions)
         if query.get("mark") not in (None, DROP):
             if not self._has_labels:
                 raise UsageError(f"{self._data.name} has no class labels to change")
             label = check_whole("the label", int(query["mark"]), least=-(2**31), most=2**31 - 1)
             old = labels_and_shapes(self._data.records, as_indices(positions))[0].tolist()
-            marks = [None if own == label else label for own in old]
+            marks = [None if stored == label else label for stored in old]
         self._marks.set(as_indices(positions), marks)
         return self.marks(query)
 
@@ -249,34 +252,34 @@ class Answers:
         return {"position": self._marks.undo()} | self.marks(query)
 
     def corrections(self, _: Query) -> Json:
-        """For each database that has marks, its files and the command that applies them."""
+        """Return the files of each database that has marks, and the command that applies them."""
         marked = self._marks.positions()
-        is_damaged = DAMAGED in contents_of(self._data.records.subset(marked)).labels
+        is_damaged = DAMAGED in scan_labels(self._data.records.subset(marked)).labels
         with suppress(Pending):
-            is_damaged |= DAMAGED in self._survey.contents.result().labels
+            is_damaged |= DAMAGED in self._scans.contents.result().labels
         databases = [
-            {"number": number, "files": list(own.files(own.read()))}
-            | {"command": own.command(skips_bad=is_damaged)}
-            for number, own in enumerate(self._marks.folders)
-            if own.read()
+            {"number": number, "files": list(store.files(store.read()))}
+            | {"command": store.command(skips_bad=is_damaged)}
+            for number, store in enumerate(self._marks.stores)
+            if store.read()
         ]
         return {"databases": databases, "skipsBad": is_damaged}
 
     def download(self, query: Query) -> Answer:
-        folder = self._marks.folders[int(query["number"])]
-        return folder.files(folder.read())[query["name"]].encode(), "text/plain"
+        store = self._marks.stores[int(query["number"])]
+        return store.files(store.read())[query["name"]].encode(), "text/plain"
 
 
 def _first_records(data: Dataset) -> tuple[Indices, int]:
-    """Their labels, and a longer side. If none can be read, these are no records of ours."""
-    first = contents_of(data.records.subset(slice(_SAMPLED_RECORDS)))
+    """Return the first records' labels and one's longer side. Raise if none can be read."""
+    first = scan_labels(data.records.subset(slice(_SAMPLED_RECORDS)))
     if not first.shapes:
         labels_and_shapes(data.records, as_indices([0]))
     return first.labels[first.labels != DAMAGED], max(next(iter(first.shapes))[1:])
 
 
 def _bars(counts: Counter[int], names: Sequence[str], discarded: int | None = None) -> Json:
-    """A class without records has a bar too."""
+    """Return the bars of a histogram, in which a class without records has one too."""
     named = {n: printable(name) for n, name in enumerate(names) if name not in ("", UNUSED)}
     counts = Counter({number: 0 for number in named if number != discarded} | counts)
     bars = [[n, named.get(n, ""), count] for n, count in sorted(counts.most_common(_MOST_BARS))]
@@ -287,7 +290,8 @@ def _css(colour: Colour) -> str:
     return f"#{bytes(colour).hex()}"
 
 
-def _changed(query: Query, half: int, display: Display) -> Display:
+def _adjust_display(query: Query, half: int, display: Display) -> Display:
+    """Apply the bands and the range that the page has chosen for the image or its target."""
     bands = tuple(check_whole("a band", int(n)) for n in query.get(f"bands{half}", "").split())
     if len(bands) not in (0, 1, 3):
         raise UsageError("choose one band, or three")
@@ -298,7 +302,7 @@ def _changed(query: Query, half: int, display: Display) -> Display:
 
 
 def _halves(item: Item) -> list[Item]:
-    """A target that would stand beside its image is an item of its own."""
+    """Split off a target that would stand beside its image, as an item of its own."""
     for kind, target, _ in item.targets:
         if kind is IMAGE:
             display = replace(item.displays[-1], stretches=len(target) != 3)
@@ -313,7 +317,7 @@ def _band_names(item: Item) -> list[str]:
     return [f"band {number}" for number in range(count)] if count > 1 else [""]
 
 
-def _described(item: Item, half: Dataset, position: int) -> Json:
+def _describe(item: Item, half: Dataset, position: int) -> Json:
     image, display, datum = item.image, item.displays[0], half.records.datum(position)
     storage = f"encoded {format_of(datum.data)}" if datum.encoded else f"raw {image.dtype}"
     described: Json = {
@@ -325,23 +329,24 @@ def _described(item: Item, half: Dataset, position: int) -> Json:
     bands = display.bands_of(image)
     return described | {
         "bands": [
-            [name, *_extremes(own)] for name, own in zip(_band_names(item), image, strict=True)
+            [name, *_band_statistics(band)]
+            for name, band in zip(_band_names(item), image, strict=True)
         ],
         "shown": None if item.kind.is_picture and item.kind.holds_classes else bands,
         "range": [f"{end:.6g}" for end in display.range_of(image[list(bands)])],
     }
 
 
-def _extremes(plane: Array) -> list[str]:
-    """The least, the mean and the greatest of its finite values."""
+def _band_statistics(plane: Array) -> list[str]:
+    """Return the least, the mean and the greatest of the finite values."""
     values = plane if plane.dtype == np.uint8 else plane[np.isfinite(plane)]
     if not values.size:
         return ["nan"] * 3
-    return [f"{own:.5g}" for own in (values.min(), values.mean(dtype=np.float64), values.max())]
+    return [f"{value:.5g}" for value in (values.min(), values.mean(dtype=np.float64), values.max())]
 
 
 def _numbers_of(item: Item) -> list[list[str]]:
-    """Of a vector or of keypoints, each with its name."""
+    """Return the name and the value of each number of a vector or of keypoints."""
     for kind, values, names in reversed([(item.kind, item.image, item.names), *item.targets]):
         if isinstance(values, np.ndarray) and (
             kind.has_coordinates or values.shape[1:] == (1, 1) or are_features(values)
