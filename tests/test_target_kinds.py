@@ -12,6 +12,8 @@ import pytest
 from PIL import Image
 
 import caffedb
+from caffedb._options.building import LABEL_KINDS
+from caffedb._schema import KINDS
 
 from pairs import as_an_earlier_release, write_folder, write_masks
 from support import assert_same, pixels, require_module, write_images
@@ -281,3 +283,7 @@ def test_a_file_of_another_kind_keeps_its_errors_class():
     with pytest.raises(caffedb.DataError, match=r"notes\.txt: this is a text file") as caught:
         caffedb.load_mean("notes.txt")
     assert type(caught.value).__name__ == "OtherKindError"
+
+
+def test_the_options_offer_each_kind_that_a_label_database_can_hold():
+    assert set(LABEL_KINDS) == {name for name, kind in KINDS.items() if kind.has_own_database}

@@ -1,1 +1,1 @@
-"""Records with what they mean: their schema, their colours and their targets."""
+"""A dataset joins records with what they mean: their schema, their colours and their targets."""

@@ -1,4 +1,4 @@
-"""Records with their schema and their targets, as a Reader serves them."""
+"""A `Dataset` holds records with their schema and their targets, as a Reader serves them."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from caffedb._image import codec
 from caffedb._schema import BOXES, Schema, Target
 from caffedb._schema.label import Label
 from caffedb._schema.mask import spread
-from caffedb._schema.merging import Part, join, unknown_order
+from caffedb._schema.merging import Profile, join, unknown_order
 from caffedb._store.directory import input_files
 from caffedb._store.pairing import other_half
 from caffedb._store.records import Records
@@ -21,6 +21,8 @@ from caffedb._store.shard import Shard
 from caffedb._util.wording import located, some_of
 from caffedb.datum import is_annotated, parse_boxes, parse_datum
 from caffedb.errors import DataError
+
+_CIFAR = RecordKind((3, 32, 32), is_float=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +39,11 @@ class Dataset:
 
     @classmethod
     def of(cls, records: Records, stored_order: str | None = None) -> "Dataset":
-        """`stored_order` is for the databases whose order nothing tells."""
+        """Read the records' schema. `stored_order` is for databases whose order is unknown."""
         return cls(records, schema_of(records, stored_order))
 
     def __reduce__(self) -> tuple[object, ...]:
-        """What it has cached refers to open files."""
+        """Leave out the cached properties, which refer to open files."""
         return Dataset, tuple(getattr(self, field.name) for field in fields(self))
 
     def __len__(self) -> int:
@@ -53,32 +55,34 @@ class Dataset:
 
     @property
     def halves(self) -> list["Dataset"]:
+        """The dataset itself, and then that of its targets if it has any."""
         return [self] if self.targets is None else [self, self.targets]
 
     @property
     def files(self) -> list[Path]:
-        """Those that no output may replace. A half that is left behind is among them."""
+        """The files that no output may replace, with those of a half that is left behind."""
         paths = (path for half in self.halves for path in half.records.paths)
-        others = [file for own in filter(None, map(other_half, paths)) for file in input_files(own)]
-        return [file for half in self.halves for file in half.records.files] + others
+        partners = filter(None, map(other_half, paths))
+        files = [file for half in self.halves for file in half.records.files]
+        return files + [file for partner in partners for file in input_files(partner)]
 
     @cached_property
     def content_digest(self) -> str:
-        """Tells what is served from other data, wherever the files have been copied or moved."""
-        others = () if self.targets is None else ("targets", self.targets.content_digest)
-        return self.records.digest(*others, decode=self.decode, flips=self.flips())
+        """A digest of what is served, which stays when the files are copied or moved."""
+        targets = () if self.targets is None else ("targets", self.targets.content_digest)
+        return self.records.digest(*targets, decode=self.decode, flips=self.flips())
 
     def subset(self, positions: slice | Indices) -> "Dataset":
         targets = None if self.targets is None else self.targets.subset(positions)
         return replace(self, records=self.records.subset(positions), targets=targets)
 
     def fully_checked(self) -> "Dataset":
-        """For a job that reads all of it anyway, and so can check blocks of records."""
+        """Return a dataset that checks whole blocks, for a job that reads all of it anyway."""
         targets = None if self.targets is None else self.targets.fully_checked()
         return replace(self, records=replace(self.records, checks_blocks=True), targets=targets)
 
     def damage(self, positions: Indices) -> dict[int, str]:
-        """By position, why a record or its target fails its checksum or cannot be decoded."""
+        """Return, by position, why a record or its target fails its checksum or to decode."""
         causes = {}
         for half in reversed(self.halves):
             faults, stored = half.records.damage(positions), half.records.spans(positions)
@@ -102,7 +106,7 @@ class Dataset:
 
     @property
     def has_colour(self) -> bool:
-        """Where the first record is not in colour, this looks at all the others."""
+        """Whether any record is in colour. If the first is not, this looks at all."""
         return any(shard.colour_forms for shard in self.records.shards)
 
     @property
@@ -112,21 +116,21 @@ class Dataset:
 
     @cached_property
     def stored_order(self) -> str | None:
-        """None if no record is in colour. It raises if some are, and their order is unknown."""
+        """The order of the stored colours, or None without any. It raises if that is unknown."""
         return self.part.channel_order()
 
     @property
     def served_order(self) -> str | None:
-        """`channel_order`, for a job that needs to know it."""
+        """The order of the served colours, or None without any. It raises as `stored_order`."""
         return self.stored_order and (self.asked_order or self.stored_order)
 
     def flips(self, order: str | None = None) -> bool:
-        """Whether colours change places on their way to this order, or to the one asked for."""
+        """Return whether colours change places on their way to `order`, or to the one asked for."""
         wanted = order or self.asked_order
         return wanted is not None and self.stored_order not in (None, wanted)
 
     def served_targets(self, order: str | None = None) -> "Dataset | None":
-        """Pictures in colour follow their images, unless they have been asked for in an order."""
+        """Return the targets, whose colours follow the images' unless an order was asked for."""
         targets, wanted = self.targets, order or self.asked_order
         if targets is None or targets.asked_order or not (wanted and self.kind.is_picture):
             return targets
@@ -143,12 +147,12 @@ class Dataset:
         return targets
 
     def check_order(self, order: str | None = None) -> None:
-        """Raises now if its colours, or its targets', cannot be served in this order."""
+        """Raise now if its colours, or its targets', cannot be served in this order."""
         self.flips(order)
         self.served_targets(order)
 
     def with_stored_order(self, order: str | None, *, overrules: bool = False) -> "Dataset":
-        """As in `schema_of`. It says nothing of the targets."""
+        """Say what order its own records have, by the rule of `schema_of`."""
         if order is None or (self.schema.channel_order and not overrules):
             return self
         settled = schema_of(self.records, order, overrules=overrules).channel_order
@@ -158,7 +162,7 @@ class Dataset:
 
     @property
     def holder(self) -> "Dataset":
-        """The half that holds the targets."""
+        """The half that holds the targets: the label database, or else the images."""
         return self.halves[-1]
 
     @property
@@ -166,9 +170,9 @@ class Dataset:
         return self.holder.schema.target
 
     @cached_property
-    def part(self) -> Part:
-        """Of all the records behind it."""
-        return part_of(self.records.filled_shards, self.schema)
+    def part(self) -> Profile:
+        """The profile of all the stored records, also of those outside its selection."""
+        return _profile_of(self.records.filled_shards, self.schema)
 
     @property
     def shows_classes(self) -> bool:
@@ -182,46 +186,44 @@ def check_decodes(record: bytes) -> None:
     parse_boxes(record)
 
 
-_CIFAR = RecordKind((3, 32, 32), is_float=False)
+# The schema of stored records.
 
 
 def schema_of(records: Records, stored_order: str | None, *, overrules: bool = False) -> Schema:
-    """Raises unless all its shards can be read as one.
+    """Return the schema of all the shards, or raise if they cannot be read as one.
 
-    `stored_order` is for those whose order nothing tells, or if it `overrules`, that record none.
+    `stored_order` applies to shards of unknown order, or if it `overrules` to all that record none.
     """
     schemas = {}
     for database in records.databases:
         # A shard that has lost its sidecar goes by those of the others.
         recorded = next((shard for shard in database.shards if shard.sidecar), None)
         for shard in database.shards:
-            own = _of_shard(shard if shard.sidecar else recorded or shard, stored_order, overrules)
-            schemas[shard] = database, own
-    so_far, schema = list[Shard](), Schema()
-    for (_, own), group in groupby(records.filled_shards, schemas.__getitem__):
+            model = shard if shard.sidecar else recorded or shard
+            schemas[shard] = database, _schema_of_shard(model, stored_order, overrules)
+    earlier, joint = list[Shard](), Schema()
+    for (_, schema), group in groupby(records.filled_shards, schemas.__getitem__):
         shards = list(group)
-        schema = join(part_of(so_far, schema), part_of(shards, own)) if so_far else own
-        so_far += shards
-    return schema
+        if earlier:
+            schema = join(_profile_of(earlier, joint), _profile_of(shards, schema))
+        earlier, joint = earlier + shards, schema
+    return joint
 
 
-def _of_shard(shard: Shard, stored_order: str | None, overrules: bool) -> Schema:
+def _schema_of_shard(shard: Shard, stored_order: str | None, overrules: bool) -> Schema:
     schema = shard.sidecar.schema if shard.sidecar else Schema()
-    if (
-        not schema.kind
-        and (shard.kind or shard.starts_encoded)
-        and is_annotated(shard.file.view(0))
-    ):
+    starts_with_image = shard.kind or shard.starts_encoded
+    if not schema.kind and starts_with_image and is_annotated(shard.file.view(0)):
         schema = replace(schema, kind=BOXES)
-    order = schema.channel_order if shard.sidecar else _caffes_order(shard)
+    order = schema.channel_order if shard.sidecar else _order_of_converter(shard)
     if stored_order and not schema.channel_order and shard.colour_forms:
         is_unknown = not order and False in shard.colour_forms
         order = stored_order if is_unknown or overrules else order
     return replace(schema, channel_order=order)
 
 
-def _caffes_order(shard: Shard) -> str | None:
-    """Caffe's converters can be told by their keys, and by whether they write `encoded`."""
+def _order_of_converter(shard: Shard) -> str | None:
+    """Return the order that one of Caffe's converters wrote, to judge by keys and fields."""
     if shard.starts_encoded:
         return "bgr"
     if shard.manifest or not shard.kind or shard.kind.is_float or shard.kind.shape[0] != 3:
@@ -232,22 +234,22 @@ def _caffes_order(shard: Shard) -> str | None:
     return "rgb" if is_like_cifar and not shard.datum(0).HasField("encoded") else None
 
 
-def part_of(shards: Sequence[Shard], schema: Schema) -> Part:
+def _profile_of(shards: Sequence[Shard], schema: Schema) -> Profile:
     name = some_of(list(dict.fromkeys(shard.database for shard in shards)), 3)
 
     def numbers(kind: Target) -> set[int]:
-        found: set[int] = set()
+        used: set[int] = set()
         for shard in shards:
             if isinstance(kind, Label):  # These need no pixel to be read.
-                found.update(*(labels.tolist() for labels, _ in shard.outlines()))
+                used.update(*(labels.tolist() for labels, _ in shard.outlines()))
                 continue
             for position in range(shard.file.count):
                 with located(shard.place(position)):
-                    found.update(kind.count([shard.file.value(position)]))
-        return found
+                    used.update(kind.count([shard.file.value(position)]))
+        return used
 
     def channel_order() -> str | None:
-        are_encoded = {own for shard in shards for own in shard.colour_forms}
+        are_encoded = {is_encoded for shard in shards for is_encoded in shard.colour_forms}
         if False in are_encoded and not schema.channel_order:
             raise unknown_order(name)
         return (schema.channel_order or "bgr") if are_encoded else None
@@ -256,4 +258,4 @@ def part_of(shards: Sequence[Shard], schema: Schema) -> Part:
         return (shard.file.value(at) for shard in shards for at in spread(shard.file.count))
 
     has_files = any(shard.starts_encoded for shard in shards)
-    return Part(name, schema, shards[0].form, numbers, channel_order, has_files, sample)
+    return Profile(name, schema, shards[0].form, numbers, channel_order, has_files, sample)

@@ -1,6 +1,5 @@
-"""Images and their targets as one dataset."""
+"""A pair is one dataset of images and their targets."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 from caffedb._dataset.dataset import Dataset
@@ -13,26 +12,26 @@ from caffedb.errors import DataError, NotFoundError, UsageError
 
 
 def paired(images: Dataset, targets: Dataset) -> Dataset:
-    """Raises unless each record of `targets` belongs to the image at its position."""
+    """Give images their targets, or raise unless each belongs to the image at its position."""
     if fault := misalignment(images.records, targets.records):
         raise DataError(fault)
     return replace(images, targets=as_targets(targets), gives_boxes=False)
 
 
 def other_half_of(data: Dataset) -> Dataset | None:
-    """The records that were written with these, if any were. It raises if they are gone."""
+    """Open the records that were written with these, if any were. Raise if they are gone."""
     if not (paths := other_halves(data.records)):
         return None
-    other = Dataset.of(Records.open(paths))
-    if len(other) != len(data.records.whole()):
-        return other  # `misalignment` says how they differ.
-    return replace(other, records=replace(other.records, selection=data.records.selection))
+    half = Dataset.of(Records.open(paths))
+    if len(half) != len(data.records.whole()):
+        return half  # `misalignment` says how they differ.
+    return replace(half, records=replace(half.records, selection=data.records.selection))
 
 
 def with_own_targets(images: Dataset, *, required: bool) -> Dataset:
-    """With the targets that were written with these images, if there were any.
+    """Give images the targets that were written with them, if there were any.
 
-    If those are no longer in their place, it raises where they are `required`.
+    If those are no longer in their place, this raises where they are `required`, and else warns.
     """
     if images.targets is not None or images.schema.target.has_own_database:
         return images
@@ -53,7 +52,7 @@ def with_own_targets(images: Dataset, *, required: bool) -> Dataset:
 def check_can_be_written(
     data: Dataset, *, compares_labels: bool = True, skip_bad: bool = False
 ) -> None:
-    """Before both halves are written anew, after which nothing would tell of a slip."""
+    """Refuse a wrong pair before it is written anew, after which nothing would show that."""
     if (targets := data.targets) is None:
         return
     if (kind := data.schema.target).has_own_database:
@@ -61,28 +60,30 @@ def check_can_be_written(
             f"{data.name} holds {kind.plural}, which have no targets; give the images first, and "
             f"{data.name} as {option('targets')}"
         )
-    fault = None
-    with suppress(*[DataError] * skip_bad):  # A damaged record is skipped in its turn.
+    try:
         fault = differing_classes(data, targets) if compares_labels else None
+    except DataError:
+        if skip_bad:  # The damaged record is skipped in its turn.
+            return
+        raise
     if fault:
         raise DataError(fault)
 
 
 def only_repeat_labels(data: Dataset) -> bool:
-    """Whether its targets say nothing that the labels of its images do not."""
+    """Return whether the targets say nothing that the labels of the images do not."""
     targets = data.targets
     return bool(targets and holds_only_labels(targets) and not differing_labels(data, targets))
 
 
 def differing_classes(images: Dataset, targets: Dataset) -> str | None:
-    """A label database of class numbers repeats its images' labels, until one half is changed."""
+    """Return a message if a label database of classes no longer repeats its images' labels."""
     if not (targets and holds_only_labels(targets)):
         return None
     # In Caffe's own pairs, the labels of one half may all be fillers.
-    are_meant = (all_labels(half.records).any() for half in (targets, images))
-    return (
-        differing_labels(images, targets) if targets.schema.label_names or all(are_meant) else None
-    )
+    are_used = (all_labels(half.records).any() for half in (targets, images))
+    is_meant = targets.schema.label_names or all(are_used)
+    return differing_labels(images, targets) if is_meant else None
 
 
 def differing_labels(images: Dataset, targets: Dataset) -> str | None:

@@ -1,4 +1,4 @@
-"""What a dataset's targets are, and reading their numbers and their boxes."""
+"""These functions settle what a dataset's targets are, and read their numbers and boxes."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -24,13 +24,13 @@ _ONE_FLOAT = RecordKind((1, 1, 1), is_float=True)
 
 
 def with_target_kind(data: Dataset, kind: Target) -> Dataset:
-    """As the user says that it is, whatever was recorded or inferred."""
+    """Give the targets the kind that the user states, whatever was recorded or inferred."""
     if data.targets is not None and not kind.has_own_database:
         raise UsageError(f"{data.targets.name} holds targets, which cannot be {kind.plural}")
-    own = _as_kind(data.holder, kind, data.holder.part.form())
-    own = replace(own, schema=replace(own.schema, kind_is_sure=kind.has_own_database or None))
-    stated = own if data.targets is None else replace(data, targets=own)
-    if data.targets is not None and (fault := other_framing(data.records, own.records, own.schema)):
+    half = _as_kind(data.holder, kind, data.holder.part.form())
+    half = replace(half, schema=replace(half.schema, kind_is_sure=kind.has_own_database or None))
+    stated = half if data.targets is None else replace(data, targets=half)
+    if stated is not half and (fault := other_framing(data.records, half.records, half.schema)):
         raise DataError(fault)
     if kind.has_coordinates and data.kind is not kind:
         _check_coordinates(stated)
@@ -38,7 +38,7 @@ def with_target_kind(data: Dataset, kind: Target) -> Dataset:
 
 
 def _check_coordinates(data: Dataset) -> None:
-    """As a build does. Without their images, or a size of those, points may lie anywhere."""
+    """Check points as a build does. Without their images, they may lie anywhere."""
     records, kind = data.holder.records, data.kind
 
     def read(positions: Iterable[int]) -> Iterator[tuple[int, Array, int]]:
@@ -56,7 +56,7 @@ def _check_coordinates(data: Dataset) -> None:
 
 
 def as_targets(data: Dataset) -> Dataset:
-    """Records that were built as images may serve as the targets of others."""
+    """Read records as the targets of others, even if they were built as images."""
     data = replace(data, targets=None, gives_boxes=False)
     if data.kind.has_own_database:
         return data
@@ -78,7 +78,7 @@ def _as_kind(data: Dataset, kind: Target, form: RecordKind | None) -> Dataset:
 
 
 def check_kind_is_known(data: Dataset) -> None:
-    """For a job that treats masks and gray images differently."""
+    """Raise if the records may be masks or gray images, for a job that treats those apart."""
     kind = infer_kind(None if data.schema.kind or data.targets else data.part.form())
     if kind.is_picture and kind.holds_classes and not any(data.part.numbers(CLASS)):
         raise DataError(
@@ -89,12 +89,13 @@ def check_kind_is_known(data: Dataset) -> None:
 
 
 def repeats_labels(data: Dataset) -> bool:
-    """Whether each record is its label as one float, as `labels_out` stores classes."""
+    """Return whether each record is its label as one float, as `labels_out` stores classes."""
     if data.schema.kind not in (None, VECTOR) or data.records.kinds != {_ONE_FLOAT}:
         return False
-    is_a_quantity = data.schema.kind and data.schema.names and not any(data.part.numbers(CLASS))
-    if data.schema.label_names or is_a_quantity:
-        return bool(data.schema.label_names)
+    if data.schema.label_names:
+        return True
+    if data.schema.kind and data.schema.names and not any(data.part.numbers(CLASS)):
+        return False  # It is a named quantity.
     for shard in data.records.shards:
         for position in range(shard.file.count):
             with suppress(DataError):  # A record's fault is reported when it is read.
@@ -104,17 +105,17 @@ def repeats_labels(data: Dataset) -> bool:
 
 
 def holds_only_labels(data: Dataset) -> bool:
-    """Whether it `repeats_labels`, and says nothing more, such as a column's name."""
+    """Return whether it `repeats_labels`, and says nothing more, such as a column's name."""
     return not (data.schema.kind and data.schema.names) and repeats_labels(data)
 
 
 def has_target_classes(data: Dataset) -> bool:
-    """`Dataset.shows_classes`, or would once its columns have names."""
+    """Return whether the targets have classes, or would once their columns had names."""
     return data.kind.shows_classes(("",)) and not holds_only_labels(data.holder)
 
 
 def counts_in_each(data: Dataset, progress: Progress | None = None) -> Iterator[Counter[int]]:
-    """The numbers in each record's target. This reads whole records."""
+    """Count the numbers in each record's target. This reads whole records."""
     records, kind = data.holder.records, data.kind
     for positions in records.chunks(SCAN_BYTES):
         records.expect(positions)
@@ -135,36 +136,36 @@ def total_counts(data: Dataset, progress: Progress | None = None) -> Counter[int
 
 
 def is_black_and_white(data: Dataset) -> bool:
-    """Whether these are masks, and all that are stored hold only 0 and 255, with some 255."""
-    found = set[int]()
+    """Return whether these are masks that hold only 0 and 255, with some 255."""
+    values = set[int]()
     if data.kind.discarded == IGNORED:
         records = data.records.whole()
         for position in range(len(records)):
             with suppress(DataError):  # A record's fault is reported when it is read.
-                found.update(data.kind.count([bytes(records.value(position))]))
-            if found - {0, IGNORED}:
+                values.update(data.kind.count([bytes(records.value(position))]))
+            if values - {0, IGNORED}:
                 return False
-    return IGNORED in found
+    return IGNORED in values
 
 
 def box_counts(data: Dataset) -> Counter[int]:
-    """Of its own records, even if only some of them are SSD's."""
+    """Count the boxes of each class in its own records, even if only some records have any."""
     return total_counts(Dataset(data.records, Schema(BOXES)))
 
 
 def stored_boxes(data: Dataset, position: int) -> Boxes | None:
-    """Of a valid record. None if it is not SSD's."""
+    """Check a record and return its boxes, or None if it is not SSD's."""
     value = bytes(data.records.value(position))
     data.records.check_one(position)
     with located(data.records.place(position)):
-        boxes, without = parse_annotations(value)
-    if without:
+        boxes, lacks_boxes = parse_annotations(value)
+    if lacks_boxes:
         warn(f"{data.name} has annotations without a box, which are left out; see `caffedb verify`")
     return boxes
 
 
 def exif_turn(data: Dataset, position: int) -> int:
-    """The EXIF orientation of a record's image. It is 1 for a raw or a damaged record."""
+    """Return the EXIF orientation of a record's image. It is 1 for a raw or a damaged record."""
     with suppress(DataError):  # A record's fault is reported when it is read.
         if (datum := data.records.datum(position)).encoded:
             return pending_turn(datum.data)
@@ -172,7 +173,7 @@ def exif_turn(data: Dataset, position: int) -> int:
 
 
 def decoded_boxes(data: Dataset, position: int) -> Boxes | None:
-    """A decode to colour or gray sets an image upright, and so its boxes have to turn."""
+    """Return a record's boxes, turned with its image if decoding sets that upright."""
     boxes = stored_boxes(data, position)
     if boxes and data.decode != "native" and (datum := data.records.datum(position)).encoded:
         with located(data.records.place(position)):
@@ -181,7 +182,7 @@ def decoded_boxes(data: Dataset, position: int) -> Boxes | None:
 
 
 def boxes_as_label(data: Dataset, position: int) -> Boxes:
-    """It raises unless a model could be trained on them."""
+    """Return a record's boxes, or raise unless a model could be trained on them."""
     boxes = decoded_boxes(data, position)
     if boxes is None or (fault := fault_of(boxes)):
         cause = "it has a class label among records with boxes" if boxes is None else fault

@@ -1,4 +1,4 @@
-"""What a database holds. Each kind of target has a file here, and a place in `KINDS`."""
+"""A schema says what a database holds. Each kind of target has a file here, and is in `KINDS`."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -26,7 +26,7 @@ KINDS: dict[str, Target] = {
 
 
 def infer_kind(form: RecordKind | None) -> Target:
-    """The kind of a label database whose records have this form, where nothing records it.
+    """Return the kind of a label database that records none, from the form of its records.
 
     This is the only place where a shape decides a kind. None stands for a damaged record.
     """
@@ -35,7 +35,7 @@ def infer_kind(form: RecordKind | None) -> Target:
 
 
 def kind_of_label(label: Any) -> Target:
-    """The kind that one label of a batch seems to have."""
+    """Infer the kind of one label of a batch, from its type and shape."""
     if isinstance(label, Boxes):
         return BOXES
     if np.ndim(label) == 0 and float(label).is_integer():
@@ -48,13 +48,13 @@ def kind_of_label(label: Any) -> Target:
 
 @dataclass(frozen=True)
 class Schema:
-    """It is settled when a database is built or opened. None stands for what nobody has said."""
+    """A schema is settled when a database is built or opened. None stands for unknown."""
 
     kind: Target | None = None
     names: Names | None = None
-    """Of the targets' numbers: the classes, a mask's values, a vector's columns or the points."""
+    """The names of the classes, of a mask's values, of a vector's columns or of the points."""
     label_names: Names | None = None
-    """Of the labels of a label database, which repeats those of its images."""
+    """In a label database, the class names of the labels that it repeats from its images."""
     channel_order: str | None = None
     is_labelled: bool = True
     """False if each label is 0 only because a Datum needs one."""
@@ -72,30 +72,31 @@ class Schema:
 
     @property
     def names_of_labels(self) -> Names | None:
+        """The class names of the label field of each Datum, whatever the kind."""
         if self.target.has_own_database:
             return self.label_names
         return self.names if self.is_labelled else None
 
     @property
     def doubt(self) -> str | None:
-        """Why its targets cannot be kept beside images that move."""
+        """A message if the targets may be points, so that their images must not move."""
         return self.target.doubt(self)
 
     @property
     def description(self) -> tuple[object, ...]:
-        """Plain values, for a digest."""
+        """The schema as plain values, for a digest."""
         return tuple((vars(self) | {"kind": self.kind and self.kind.name}).values())
 
     def as_kind(self, kind: Target, form: RecordKind | None) -> "Schema":
-        """Raises unless records of this form can be of that kind."""
+        """Return the schema for another kind, or raise if records of this form cannot be it."""
         if kind is self.kind:
             return self
-        if self.target.is_annotation or (form and not kind.is_stored_as(form)):
-            held = form and f"{shape_text(form.shape)} {'floats' if form.is_float else 'bytes'}"
-            raise DataError(
-                f"its {self.target.plural if self.target.is_annotation else f'records of {held}'} "
-                f"cannot be {kind.plural}; check {option('target_kind')}"
-            )
+        refusal = f"cannot be {kind.plural}; check {option('target_kind')}"
+        if self.target.is_annotation:
+            raise DataError(f"its {self.target.plural} {refusal}")
+        if form and not kind.is_stored_as(form):
+            values = "floats" if form.is_float else "bytes"
+            raise DataError(f"its records of {shape_text(form.shape)} {values} {refusal}")
         if not kind.has_own_database:
             return replace(self, kind=kind, names=self.names_of_labels, label_names=None)
         if self.kind is None and kind.holds_classes:

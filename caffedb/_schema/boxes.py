@@ -1,4 +1,4 @@
-"""Boxes with a class each, beside their image in SSD's AnnotatedDatum."""
+"""Boxes have a class each, and are stored beside their image in SSD's AnnotatedDatum."""
 
 import re
 from collections import Counter
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from google.protobuf import text_format
 
-from caffedb._format.arrays import Array, Shape
+from caffedb._format.arrays import Shape
 from caffedb._image.convert import ImageOptions
 from caffedb._image.jpeg import is_sideways, reversed_axes
 from caffedb._image.move import Plan
@@ -26,18 +26,17 @@ if TYPE_CHECKING:
 
 BACKGROUND = "none_of_the_above"
 """SSD's name for label 0."""
-OWN_BACKGROUND = re.compile(r"(?i)_*background_*")
-"""What people call it."""
-NO_CLASS = re.compile(rf"{OWN_BACKGROUND.pattern}|{BACKGROUND}|{re.escape(UNUSED)}")
+NO_CLASS = re.compile(rf"(?i)_*background_*|{BACKGROUND}|{re.escape(UNUSED)}")
+"""The names that say that a label is the background."""
 LARGEST_FRACTION = 2
 """A box may reach beyond its image, but not by a whole image. Larger corners are pixels."""
 SSD_LABEL = -1
-"""Of the Datum in a record with boxes."""
+"""The label of the Datum in a record with boxes."""
 
 
 class _Boxes(Target):
     name, plural = "boxes", "images with boxes"
-    instances, discarded = "boxes", 0
+    items, discarded = "boxes", 0
     is_annotation, export_name = True, "objects"
 
     def shows_classes(self, names: Names | None) -> bool:
@@ -48,53 +47,56 @@ class _Boxes(Target):
         return Histogram("boxes", summary if counts else "none", counts, names)
 
     def count(self, records: Sequence[bytes]) -> Counter[int]:
-        found = filter(None, map(parse_boxes, records))
-        return Counter(label for boxes in found for label in boxes.labels.tolist())
+        annotated = filter(None, map(parse_boxes, records))
+        return Counter(label for boxes in annotated for label in boxes.labels.tolist())
 
     def summary(self, record: bytes, names: Names) -> str:
-        counts = self.count([record]).items()
-        shown = [f"{n} {names[own] if 0 <= own < len(names) else f'of {own}'}" for own, n in counts]
-        return some_of(shown, 8) or "no boxes"
-
-    def brief(self, record: bytes, names: Names) -> str:
         shown = [
-            f"{names[own] if 0 <= own < len(names) else own}{f' x{n}' * (n > 1)}"
-            for own, n in self.count([record]).most_common()
+            f"{count} {names[label]}" if 0 <= label < len(names) else f"{count} of {label}"
+            for label, count in self.count([record]).items()
         ]
         return some_of(shown, 8) or "no boxes"
 
-    def merged(self, old: Names, new: Names, in_full: Callable[[], Names]) -> tuple[Names, Moves]:
-        """Label 0 is the background, whatever its name."""
-        if new[0] != old[0] and (own := next(filter(self._names_a_class, (old, new)), None)):
-            raise DataError(
-                f"one calls label 0 {quoted(own[0])}, which is the background in SSD; give both "
-                "the same classes with `caffedb copy --classes`"
-            )
-        return super().merged(old, (old[0], *new[1:]), in_full)
+    def brief(self, record: bytes, names: Names) -> str:
+        shown = []
+        for label, count in self.count([record]).most_common():
+            name = names[label] if 0 <= label < len(names) else label
+            shown.append(f"{name} x{count}" if count > 1 else name)
+        return some_of(shown, 8) or "no boxes"
 
-    def _names_a_class(self, names: Names) -> bool:
-        return self.is_a_class(0, names)
+    def merge_names(
+        self, old: Names, new: Names, in_full: Callable[[], Names]
+    ) -> tuple[Names, Moves]:
+        """Match label 0, the background, whatever its name."""
+        for names in (old, new):
+            if new[0] != old[0] and self.is_a_class(0, names):
+                raise DataError(
+                    f"one calls label 0 {quoted(names[0])}, which is the background in SSD; give "
+                    "both the same classes with `caffedb copy --classes`"
+                )
+        return super().merge_names(old, (old[0], *new[1:]), in_full)
 
-    def renumbered(self, record: bytes, moves: Moves) -> bytes:
-        """Classes that are merged get one group. A box of the background is no box."""
-        message, merged = AnnotatedDatum.FromString(record), dict[int, tuple[int, Any]]()
+    def renumber(self, record: bytes, moves: Moves) -> bytes:
+        """Give merged classes one group, and drop the boxes that become background."""
+        message = AnnotatedDatum.FromString(record)
         message.ClearField("annotation_group")
+        first_old: dict[int, int] = {}
+        groups = {}
         for group in AnnotatedDatum.FromString(record).annotation_group:
             old, label = group.group_label, moves.get(group.group_label, group.group_label)
             if label == self.discarded != old:
                 continue
-            if merged.get(label, (old,))[0] == old:
-                merged[label] = old, message.annotation_group.add(group_label=label).annotation
-            boxes = merged[label][1]
-            for each in group.annotation:
-                each.instance_id = len(boxes)
-                if each.bbox.HasField("label"):
-                    each.bbox.label = moves.get(each.bbox.label, each.bbox.label)
-                boxes.append(each)
+            if first_old.setdefault(label, old) == old:  # Groups of one old class stay apart.
+                groups[label] = message.annotation_group.add(group_label=label).annotation
+            for box in group.annotation:
+                box.instance_id = len(groups[label])
+                if box.bbox.HasField("label"):
+                    box.bbox.label = moves.get(box.bbox.label, box.bbox.label)
+                groups[label].append(box)
         return message.SerializeToString()
 
     def listed(self, classes: Classes) -> Classes:
-        """The background comes first, unless they have it."""
+        """Put the background first, unless the classes have it."""
         if classes.has_background or NO_CLASS.fullmatch(classes.names[0]):
             return classes
         in_full = classes.in_full
@@ -109,11 +111,11 @@ class _Boxes(Target):
         return bool(number) and super().is_a_name(number, name)
 
     def is_a_class(self, number: int, names: Sequence[str]) -> bool:
-        """Some databases give label 0 the name of a class, and use it for one."""
+        """Accept label 0 only where it has the name of a class, as in some databases."""
         return bool(number) or (names[0] != placeholder(0) and not NO_CLASS.fullmatch(names[0]))
 
     def lent(self, target: Boxes) -> Boxes:
-        return target  # Nothing else has them.
+        return target  # They were parsed for this call, so they need no copy.
 
     def taken_back(self, result: Any, target: Boxes, size: Shape) -> Boxes:
         if not isinstance(result, Boxes):
@@ -121,10 +123,8 @@ class _Boxes(Target):
             raise UsageError(f"the type {kind} for boxes; return caffedb.Boxes(corners, labels)")
         if fault := fault_of(result):
             raise UsageError(f"boxes in which {fault}; give xmin, ymin, xmax and ymax")
-        are_beyond = (result.corners >= 0).all(axis=1) & (result.corners > LARGEST_FRACTION).any(
-            axis=1
-        )
-        if len(result) and are_beyond.all():
+        corners = result.corners
+        if len(result) and (corners >= 0).all() and (corners > LARGEST_FRACTION).any(axis=1).all():
             raise UsageError("boxes in pixels; divide their corners by the width and the height")
         return clipped(result)
 
@@ -137,7 +137,7 @@ BOXES = _Boxes()
 
 
 def annotation(boxes: Boxes) -> bytes:
-    """What follows the Datum in a record, as convert_annoset writes it: a group for each class."""
+    """Encode what follows the Datum in a record: a group for each class, as in convert_annoset."""
     # SSD's layer goes by the presence of the type, though it is 0.
     message, groups = AnnotatedDatum(type=AnnotatedDatum.BBOX), {}
     fields = boxes.corners.tolist(), boxes.labels.tolist(), boxes.difficult.tolist()
@@ -150,7 +150,7 @@ def annotation(boxes: Boxes) -> bytes:
 
 
 def label_map(names: Names) -> bytes:
-    """The text that SSD's nets name as their label_map_file."""
+    """Return the text that SSD's nets name as their label_map_file."""
     message = LabelMap()
     for label, name in enumerate(names):
         if name != UNUSED:
@@ -159,7 +159,7 @@ def label_map(names: Names) -> bytes:
 
 
 def exported(boxes: Boxes, size: Shape) -> list[dict[str, Any]]:
-    """In the pixels of an image of this height and width, as COCO has them."""
+    """Return the boxes as COCO has them, in the pixels of an image of this height and width."""
     sides = np.array(size[::-1] * 2)
     pixels = boxes.corners * sides.astype(np.float64)
     # Two decimals, wherever they give the same float32 again.
@@ -175,7 +175,7 @@ def exported(boxes: Boxes, size: Shape) -> list[dict[str, Any]]:
 
 
 def fault_of(boxes: Boxes) -> str | None:
-    """What makes them no boxes at all."""
+    """Describe the first box whose corners are reversed or not finite, if there is one."""
     corners = boxes.corners
     is_right = np.isfinite(corners).all(axis=1) & (corners[:, :2] <= corners[:, 2:]).all(axis=1)
     if is_right.all():
@@ -186,15 +186,15 @@ def fault_of(boxes: Boxes) -> str | None:
     return f"the corners of box {number} are {what}: xmin, ymin, xmax and ymax are {shown}"
 
 
-def in_window(boxes: Boxes, frame: Shape, window: Sequence[float]) -> Boxes:
-    """As fractions of a top, left, height and width in pixels, which may reach beyond the frame."""
+def _in_window(boxes: Boxes, frame: Shape, window: Sequence[float]) -> Boxes:
+    """Express boxes as fractions of a window: a top, left, height and width in pixels."""
     top, left, height, width = window
     pixels = boxes.corners * np.array([frame[1], frame[0]] * 2, np.float64)
-    return _with_corners(boxes, (pixels - [left, top] * 2) / ([width, height] * 2))
+    return Boxes((pixels - [left, top] * 2) / ([width, height] * 2), boxes.labels, boxes.difficult)
 
 
 def clipped(boxes: Boxes) -> Boxes:
-    """To the image, and without those that then have no area."""
+    """Clip boxes to the image, and drop those that then have no area."""
     corners = boxes.corners.clip(0, 1)
     # A box that only touched a crop's edge is left with a sliver by rounding.
     kept = (corners[:, 2:] - corners[:, :2] > 1e-6).all(axis=1)
@@ -202,30 +202,26 @@ def clipped(boxes: Boxes) -> Boxes:
 
 
 def turned(boxes: Boxes, orientation: int) -> Boxes:
-    """With an image that is set upright by this EXIF orientation."""
+    """Turn boxes with an image that is set upright by this EXIF orientation."""
     corners = boxes.corners[:, [1, 0, 3, 2]] if is_sideways(orientation) else boxes.corners.copy()
     across, down = reversed_axes(orientation)
     if across:
         corners[:, [0, 2]] = 1 - corners[:, [2, 0]]
     if down:
         corners[:, [1, 3]] = 1 - corners[:, [3, 1]]
-    return _with_corners(boxes, corners)
+    return Boxes(corners, boxes.labels, boxes.difficult)
 
 
 def fitted(boxes: Boxes, orientation: int, upright: Shape, options: ImageOptions) -> Boxes:
-    """With an image that is set upright, so that it has this size, and is then resized."""
+    """Move boxes with an image that is set upright, which gives it this size, and is resized."""
     boxes = turned(boxes, orientation) if orientation != 1 else boxes
     if not (window := options.window_of(upright)):
         return boxes
-    boxes = in_window(boxes, upright, window)
+    boxes = _in_window(boxes, upright, window)
     return clipped(boxes) if options.resize_mode == "crop" else boxes
 
 
 def moved(boxes: Boxes, plan: Plan, row: int) -> Boxes:
-    """After what the plan does to the image in that row. They are clipped to the result."""
-    own = clipped(in_window(boxes, plan.frames[row].tolist(), plan.boxes[row].tolist()))
-    return turned(own, 2) if plan.mirrors[row] else own
-
-
-def _with_corners(boxes: Boxes, corners: Array) -> Boxes:
-    return Boxes(corners, boxes.labels, boxes.difficult)
+    """Move boxes as the plan moves the image in that row, and clip them to the result."""
+    boxes = clipped(_in_window(boxes, plan.frames[row].tolist(), plan.boxes[row].tolist()))
+    return turned(boxes, 2) if plan.mirrors[row] else boxes

@@ -1,4 +1,4 @@
-"""Names, and the numbers that they stand for."""
+"""Classes map names to the numbers that they stand for."""
 
 import re
 import unicodedata
@@ -11,7 +11,7 @@ from caffedb._util.wording import is_number, option, quoted, some_of, warn
 from caffedb.errors import DataError
 
 Names = tuple[str, ...]
-"""In the order of their numbers."""
+"""Names in the order of their numbers."""
 
 Entry = tuple[int, Sequence[str]]
 """A label, with any aliases and then its name."""
@@ -27,6 +27,7 @@ class Classes:
     aliases: Sequence[tuple[str, int]] = ()
     """Other names for labels, such as ImageNet's n01443537, or the whole line `0 cat`."""
     states_numbers: bool = False
+    """Whether their file gave each its number, and not only its place."""
     has_background: bool = False
     """Whether label 0 is that of boxes, whatever its name: in a label map, or in their database."""
     in_full: Callable[[], Names] | None = None
@@ -36,7 +37,7 @@ class Classes:
     """Where they come from, for messages."""
 
     def extended(self, names: Iterable[str]) -> "Classes":
-        """These, and then the names that are not among them, under numbers that are free."""
+        """Return these classes followed by the names that are new, under free numbers."""
         names = list(names)
         if all(map(self.labels_of, names)):
             return self
@@ -44,36 +45,36 @@ class Classes:
         new = dict.fromkeys(composed(name) for name in names if not known.labels_of(name))
         return replace(known, names=(*known.names, *new))
 
-    def label_of(self, given: str | int) -> int:
-        """Text is a class name first, and only then a number."""
-        found = self.labels_of(given) if isinstance(given, str) else [int(given)]
-        if not found and is_number(str(given)) and float(given).is_integer():
-            found = [int(float(given))]
-        shown = quoted(str(given))
-        if len(found) > 1:
-            raise DataError(f"the labels {some_of(found)} are all named {shown}; give one")
-        if not found or not -(2**31) <= found[0] < 2**31:
-            names = some_of([quoted(name) for name in self.names], 10)
+    def label_of(self, name: str | int) -> int:
+        """Return the label that a user means. Text is a class name first, and then a number."""
+        labels = self.labels_of(name) if isinstance(name, str) else [int(name)]
+        if not labels and is_number(str(name)) and float(name).is_integer():
+            labels = [int(float(name))]
+        shown = quoted(str(name))
+        if len(labels) > 1:
+            raise DataError(f"the labels {some_of(labels)} are all named {shown}; give one")
+        if not labels or not -(2**31) <= labels[0] < 2**31:
+            names = some_of([*map(quoted, self.names)], 10)
             known = f"the classes are {names}" if names else "the database has no class names"
             raise DataError(f"the label {shown} is no int32 and no class name; {known}")
-        return found[0]
-
-    def only_label_of(self, name: str) -> int:
-        if len(labels := self.labels_of(name)) != 1:
-            fault, remedy = (
-                ("twice", "remove one") if labels else ("not", "add it, or correct the name")
-            )
-            raise DataError(f"the class {quoted(name)} is {fault} in {option('classes')}; {remedy}")
         return labels[0]
 
+    def only_label_of(self, name: str) -> int:
+        if len(labels := self.labels_of(name)) == 1:
+            return labels[0]
+        fault = "twice" if labels else "not"
+        remedy = "remove one" if labels else "add it, or correct the name"
+        raise DataError(f"the class {quoted(name)} is {fault} in {option('classes')}; {remedy}")
+
     def labels_of(self, name: str) -> list[int]:
+        """Return the labels that have this name, or failing that this alias."""
         name = composed(name)
         is_label = self.states_numbers and name.isdecimal()  # GTSRB's folder 00021 is class 21.
         loose = (name.lstrip("0") or "0") if is_label else name.strip("/")
         return self._exact.get(name) or self._loose.get(name) or self._loose.get(loose, [])
 
     def name_like(self, number: str) -> str | None:
-        """The name that is this text, or else the one name that is this number."""
+        """Return the name that is this text, or else the one name that is this number."""
         if number in self._exact:
             return number
         names = self._by_value.get(float(number), []) if is_number(number) else []
@@ -111,7 +112,7 @@ class Classes:
 def numbered_classes(
     entries: Sequence[Entry], *, are_stated: bool = True, is_label_map: bool = False
 ) -> Classes:
-    """`are_stated` is false where the labels are only places in a file."""
+    """Make classes of a file's entries. Labels that are not stated are only places in it."""
     names: dict[int, str] = {}
     for label, (*_, name) in entries:
         if not 0 <= label <= LARGEST_NAMED:
@@ -130,7 +131,7 @@ def numbered_classes(
 
 
 def with_placeholders(names: Names, unnamed: Sequence[int]) -> Names:
-    """The names, and one for each further number up to the last of `unnamed`."""
+    """Return the names, and a placeholder for each further number up to the last `unnamed`."""
     if unnamed and unnamed[-1] > LARGEST_NAMED:
         raise DataError(
             f"the label {unnamed[-1]} has no name, and is too large for new classes to follow it; "
@@ -141,7 +142,7 @@ def with_placeholders(names: Names, unnamed: Sequence[int]) -> Names:
 
 
 def warn_of_new_classes(database: str, known: Names, names: Names) -> None:
-    """A net that was made for the database needs more outputs from then on."""
+    """Warn that an append adds classes, for which the database's net needs more outputs."""
     further = list(enumerate(names))[len(known) :]
     if new := [f"{quoted(name)} ({n})" for n, name in further if name != placeholder(n)]:
         warn(f"new classes join those of {database}: {some_of(new, 10)}")
@@ -157,11 +158,11 @@ def placeholder(number: int) -> str:
 
 
 def plain_spelling(name: str) -> str:
-    """Equal for names that differ only in case or spaces. `a` and `A`, of one letter, are two."""
+    """Return a key that ignores case and spaces. Names of one letter keep their case."""
     plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
     return plain if len(plain) > 1 else composed(name).strip()
 
 
 def composed(name: str) -> str:
-    # macOS decomposes the accents in file names, and text editors do not.
+    """Compose a name's accents, since macOS decomposes those of file names and editors do not."""
     return unicodedata.normalize("NFC", name)

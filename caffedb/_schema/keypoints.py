@@ -1,4 +1,4 @@
-"""K points, as a vector of the x and the y of each. A point that is missing is NaN.
+"""Keypoints are stored as a vector of the x and the y of each. A point that is missing is NaN.
 
 They are in pixels, and whole numbers are the centres of pixels, as in OpenCV. So the point (x, y)
 lies on `image[:, y, x]`, and an image reaches from -0.5 to half a pixel below its width.
@@ -32,17 +32,17 @@ if TYPE_CHECKING:
 _AXIS = re.compile(r"(?<![a-zA-Z])[xy](?![a-z])|(?<![A-Z])[XY](?![a-zA-Z])")
 _VISIBILITY = re.compile(r"(?i)(?<![a-z])(v|vis|visible|visibility)(?![a-z])")
 _BOX = re.compile(r"(?i)(b|bounding|face)?[_ ]?box")
-_FEWEST_MARKS = 8
-"""Fewer of them may well be points at the edge of an image."""
+_FEWEST_FLAGS = 8
+"""Fewer numbers that look like visibility flags may well be points at the edge of an image."""
 _AS_MISSING = "write a missing point as NaN, or as empty cells"
 
 
 class _Keypoints(Vector):
     name = plural = "keypoints"
-    instances, width = "points", 2
+    items, width = "points", 2
     follows_image = may_lack_values = has_coordinates = True
 
-    # Given by a user.
+    # Reading a user's labels.
 
     def columns(self, names: Names | None) -> Names | None:
         return names and tuple(f"{name}_{axis}" for name in names for axis in "xy")
@@ -61,7 +61,7 @@ class _Keypoints(Vector):
     def chosen_columns(self, headings: Sequence[str], *, are_given: bool) -> list[int]:
         pairs = coordinates_among(tuple(headings))
         paired = [at for _, *places in pairs for at in places]
-        for heading in (own for at, own in enumerate(headings) if at not in paired):
+        for heading in (text for at, text in enumerate(headings) if at not in paired):
             if _AXIS.search(heading):
                 raise DataError(
                     f"{quoted(heading)} has no column for its other coordinate; head the two "
@@ -75,7 +75,8 @@ class _Keypoints(Vector):
         points = [places for name, *places in pairs if are_given or not _BOX.match(name)]
         if points:
             return [at for places in points for at in places]
-        if len(named := [at for at, own in enumerate(headings) if POINTS_NAME.search(own)]) == 1:
+        named = [at for at, heading in enumerate(headings) if POINTS_NAME.search(heading)]
+        if len(named) == 1:
             return named
         if not are_given and len({heading.rstrip(digits) for heading in headings}) > 1:
             raise DataError(
@@ -106,9 +107,9 @@ class _Keypoints(Vector):
                 "them by its width and its height, or keep them with "
                 f"{option('target_kind', 'vector')}"
             )
-        marks = numbers[2::3] if all(len(row) % 3 == 0 for row in rows) else numbers[:0]
-        could_be_marks = ((marks == 2) | ((marks >= 0) & (marks <= 1))).all()
-        if could_be_marks and np.count_nonzero(marks) >= _FEWEST_MARKS and numbers.max() > 2:
+        flags = numbers[2::3] if all(len(row) % 3 == 0 for row in rows) else numbers[:0]
+        could_be_flags = ((flags == 2) | ((flags >= 0) & (flags <= 1))).all()
+        if could_be_flags and np.count_nonzero(flags) >= _FEWEST_FLAGS and numbers.max() > 2:
             raise DataError(
                 "every third number is 2 or from 0 to 1, as COCO's visibility or a confidence is, "
                 f"but keypoints are pairs of x and y; leave those out, and {_AS_MISSING}"
@@ -128,10 +129,10 @@ class _Keypoints(Vector):
             )
         return None
 
-    # Stored and counted.
+    # Storing and counting.
 
     def is_stored_as(self, form: RecordKind) -> bool:
-        """An array of K x 2 whose kind was not stated has been stored in that shape."""
+        """Accept K x 2 as well, in which an array whose kind was not stated is stored."""
         channels, height, width = form.shape
         return channels % 2 == 0 if (height, width) == (1, 1) else (channels, width) == (1, 2)
 
@@ -147,9 +148,9 @@ class _Keypoints(Vector):
         return True
 
     def count(self, records: Sequence[bytes]) -> Counter[int]:
-        """How many records have each point."""
-        each = (numbers_of(record)[::2] for record in records)
-        return Counter(point for xs in each for point, x in enumerate(xs) if not math.isnan(x))
+        """Count the records that have each point."""
+        rows = (numbers_of(record)[::2] for record in records)
+        return Counter(point for xs in rows for point, x in enumerate(xs) if not math.isnan(x))
 
     def histogram(self, counts: Counter[int], names: Sequence[str]) -> Histogram:
         points = Counter(dict.fromkeys(range(len(names)), 0) | counts)
@@ -160,14 +161,15 @@ class _Keypoints(Vector):
         numbers = numbers_of(record)
         points = zip(names or count(), numbers[::2], numbers[1::2], strict=False)
         shown = [f"{name}=({x:g}, {y:g})" for name, x, y in points if not math.isnan(x)]
-        missing = len(numbers) // 2 - len(shown)
-        return "; ".join(filter(None, [some_of(shown, 8), f"{missing} missing" * bool(missing)]))
+        if not (missing := len(numbers) // 2 - len(shown)):
+            return some_of(shown, 8)
+        return f"{some_of(shown, 8)}; {missing} missing" if shown else f"{missing} missing"
 
     def brief(self, record: bytes, names: Names) -> str:
-        found, count = len(self.count([record])), len(numbers_of(record)) // 2
-        return f"{found} of " * (found < count) + counted(count, "point")
+        known, total = len(self.count([record])), len(numbers_of(record)) // 2
+        return (f"{known} of " if known < total else "") + counted(total, "point")
 
-    # Moved and drawn.
+    # Moving and drawing.
 
     def doubt(self, schema: "Schema") -> str | None:
         return None
@@ -179,7 +181,8 @@ class _Keypoints(Vector):
         points = points[..., ::-1] if is_sideways(fit.turn) else points
         points = np.where(reversed_axes(fit.turn), np.subtract(fit.size[::-1], 1) - points, points)
         window = fit.options.window_of(fit.size) or (0, 0, *fit.size)
-        points = _in_boxes(points, *(np.array([own]) for own in (fit.size, window, fit.new_size)))
+        plan = (np.array([row]) for row in (fit.size, window, fit.new_size))
+        points = _in_boxes(points, *plan)
         return points.astype(np.float32).reshape(target.shape)
 
     def check_motion(self, motion: Motion) -> None:
@@ -204,23 +207,23 @@ class _Keypoints(Vector):
         return points.astype(np.float32).reshape(targets.shape)
 
     def taken_back(self, result: Any, target: Array, size: Shape) -> Array:
-        """Arithmetic soon makes float64 of them. A point that has left the image is gone."""
-        given = self.served(target[None])[0]
+        """Accept any floats, as arithmetic makes float64. A point that left the image is lost."""
+        before = self.served(target[None])[0]
         if isinstance(result, np.ndarray) and result.dtype.kind == "f":
-            if result.shape[1:] == (2,) and len(result) < len(given):
+            if result.shape[1:] == (2,) and len(result) < len(before):
                 raise UsageError(
-                    f"{len(result)} of the {len(given)} keypoints; keep each in its place, as "
+                    f"{len(result)} of the {len(before)} keypoints; keep each in its place, as "
                     "albumentations does with remove_invisible=False"
                 )
             result = result.astype(np.float32)
         points = super().taken_back(result, target, size).reshape(-1, 2)
-        if np.isnan(points).any(axis=1).sum() < np.isnan(given).any(axis=1).sum():
+        if np.isnan(points).any(axis=1).sum() < np.isnan(before).any(axis=1).sum():
             raise UsageError(
                 "a place for a point that was missing; keep its NaN, by giving another library "
                 "only the points that have none"
             )
         is_inside = ((points >= -0.5) & (points < np.subtract(size[::-1], 0.5))).all(axis=1)
-        is_kept = is_inside | (points == given).all(axis=1)
+        is_kept = is_inside | (points == before).all(axis=1)
         return np.where(is_kept[:, None], points, np.float32("nan")).reshape(target.shape)
 
     def draw(self, tile: "Tile", target: Array, names: Names) -> None:
@@ -231,7 +234,7 @@ class _Keypoints(Vector):
 
 
 def _in_boxes(points: Array, frames: Array, boxes: Array, sizes: Array) -> Array:
-    """N x K x 2 points, after a box of each image is scaled to a size, as in a `Plan`.
+    """Return N x K x 2 points after a box of each image is scaled to a size, as in a `Plan`.
 
     A point is lost with the pixel that is nearest to it. So one that lies beyond an edge of its
     image stays for as long as that edge does.
@@ -244,11 +247,11 @@ def _in_boxes(points: Array, frames: Array, boxes: Array, sizes: Array) -> Array
 
 
 def _partners(pairs: FlipPairs, names: Names) -> dict[int, int]:
-    """The number of the point that takes the place of each one that changes in a mirror."""
+    """Map each point that a mirror exchanges to the point that takes its place."""
     partners: dict[int, int] = {}
     for pair in pairs:
-        one, other = (_number_of(point, names) for point in pair)
-        if (partners.setdefault(one, other), partners.setdefault(other, one)) != (other, one):
+        left, right = (_number_of(point, names) for point in pair)
+        if partners.setdefault(left, right) != right or partners.setdefault(right, left) != left:
             raise UsageError(f"flip_pairs has {pair} and another pair with such a point; drop one")
     return partners
 

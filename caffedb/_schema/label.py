@@ -1,4 +1,4 @@
-"""A class number, in the label field of its image's Datum."""
+"""A class label is one number, in the label field of its image's Datum."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,23 +18,23 @@ class Label(Target):
     def count(self, records: Sequence[bytes]) -> Counter[int]:
         return Counter(parse_datum(record).label for record in records)
 
-    def relabelled(self, record: bytes, label: int) -> bytes:
+    def relabel(self, record: bytes, label: int) -> bytes:
         return with_label(record, label)
 
-    def renumbered(self, record: bytes, moves: Moves) -> bytes:
+    def renumber(self, record: bytes, moves: Moves) -> bytes:
         label = parse_datum(record).label
-        return self.relabelled(record, moves[label]) if label in moves else record
+        return self.relabel(record, moves[label]) if label in moves else record
 
     def draw(self, tile: "Tile", target: int, names: Names) -> None:
         tile.caption = [tile.named(int(target), names)]
 
 
 class _RepeatedLabel(Label):
-    """The label of a label database, which may hold its class a second time, as its one float."""
+    """A label database repeats its images' labels, and may hold each again as its one float."""
 
     name = "repeated_label"
 
-    def relabelled(self, record: bytes, label: int) -> bytes:
+    def relabel(self, record: bytes, label: int) -> bytes:
         datum = parse_datum(record)
         if datum.float_data == [datum.label] and not datum.data:
             datum.float_data[0] = label

@@ -1,4 +1,4 @@
-"""A class number for each pixel, as 1 x H x W bytes."""
+"""A mask has a class number for each pixel, and is stored as 1 x H x W bytes."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,12 +24,11 @@ if TYPE_CHECKING:
     from caffedb._schema import Schema
 
 SAMPLED = 16
-"""So many targets are read to learn how a set is meant, such as what 255 is in its masks."""
 
 
 class _Mask(Picture):
     name, plural = "mask", "masks"
-    instances = "pixels"
+    items = "pixels"
     padding = discarded = IGNORED
     holds_classes, export_name = True, "mask"
 
@@ -68,9 +67,11 @@ class _Mask(Picture):
     def unnamed(self, numbers: Iterable[int], names: Names) -> list[int]:
         return [number for number in super().unnamed(numbers, names) if number != IGNORED]
 
-    def merged(self, old: Names, new: Names, in_full: Callable[[], Names]) -> tuple[Names, Moves]:
-        names, moves = super().merged(old, new, in_full)
-        moves = {own: now for own, now in moves.items() if own < IGNORED}
+    def merge_names(
+        self, old: Names, new: Names, in_full: Callable[[], Names]
+    ) -> tuple[Names, Moves]:
+        names, moves = super().merge_names(old, new, in_full)
+        moves = {number: now for number, now in moves.items() if number < IGNORED}
         if max(moves.values(), default=0) >= IGNORED:
             raise DataError(
                 f"together they have {len(names):,} classes, but a mask has room for {IGNORED}; "
@@ -94,13 +95,13 @@ class _Mask(Picture):
                 "means ignore, or else save them as 0 and 1"
             )
 
-    def check_room(self, numbers: Iterable[int]) -> None:
+    def check_range(self, numbers: Iterable[int]) -> None:
         if outside := [number for number in numbers if not 0 <= number <= IGNORED]:
             raise DataError(
                 f"a mask holds numbers from 0 to {IGNORED}, and not {outside[0]}; use fewer classes"
             )
 
-    def renumbered(self, record: bytes, moves: Moves) -> bytes:
+    def renumber(self, record: bytes, moves: Moves) -> bytes:
         table = np.arange(256, dtype=np.uint8)
         table[list(moves)] = list(moves.values())
         datum, pixels = parse_datum(record), table[self._pixels(record)]
@@ -120,15 +121,15 @@ class _Mask(Picture):
         self.draw(tile, record, names)
 
     def _sampled_values(self, records: Iterable[bytes]) -> set[int]:
-        """Other than 0, in the first masks that are not empty."""
-        found, filled = set[int](), 0
+        """Return the values other than 0 in the first masks that are not empty."""
+        seen, filled = set[int](), 0
         for record in records:
             with suppress(DataError):  # A record's fault is reported when it is read.
                 values = Mask(_without_padding(self._pixels(record)[0])).values - {0}
-                found, filled = found | values, filled + bool(values)
-            if len(found) > 1 or filled == SAMPLED:
+                seen, filled = seen | values, filled + bool(values)
+            if len(seen) > 1 or filled == SAMPLED:
                 break
-        return found
+        return seen
 
     def _pixels(self, record: bytes) -> Array:
         pixels = datum_to_array(parse_datum(record), decode="gray")
@@ -141,17 +142,18 @@ class _Mask(Picture):
 
 
 def spread(count: int) -> Iterator[int]:
-    """Every position, in an order whose start is a sample from all over the set."""
+    """Yield every position, in an order whose start is a sample from all over the set."""
     step = count // SAMPLED + 1
     return (position for first in range(step) for position in range(first, count, step))
 
 
 def sampled(count: int) -> Iterator[int]:
+    """Yield the few positions that are read to learn how a set of targets is meant."""
     return islice(spread(count), SAMPLED)
 
 
 def _without_padding(mask: Array) -> Array:
-    """That is as wide on both sides, but for an odd pixel at the end."""
+    """Cut off a border of 255 that is as wide on both sides, but for an odd pixel at the end."""
     for _ in range(2):
         is_padding = (mask == IGNORED).all(axis=1)
         before, after = int(is_padding.argmin()), int(is_padding[::-1].argmin())

@@ -1,4 +1,4 @@
-"""K numbers, as K x 1 x 1. Their names are those of the columns."""
+"""A vector is K numbers, stored as K x 1 x 1. Its names are those of its columns."""
 
 import math
 import re
@@ -23,12 +23,12 @@ if TYPE_CHECKING:
     from caffedb._schema import Schema
 
 POINTS_NAME = re.compile(r"(?i)key_?points?|landmarks?|joints")
-"""Of a column or an array that has all the points of an image."""
+"""The usual names of a column or an array that has all the points of an image."""
 
 
 class Vector(Target):
     name, plural = "vector", "vectors"
-    instances = "columns"
+    items = "columns"
     has_own_database, holds_classes = True, False
     width = 1
     """How many numbers have one name."""
@@ -44,7 +44,7 @@ class Vector(Target):
 
     def misfit(self, form: RecordKind, names: Names) -> str | None:
         if self.is_stored_as(form) and names and len(names) != self._count_in(form):
-            return f"it names {counted(len(names), self.instances[:-1])}"
+            return f"it names {counted(len(names), self.items[:-1])}"
         return super().misfit(form, names)
 
     def _count_in(self, form: RecordKind) -> int:
@@ -62,36 +62,38 @@ class Vector(Target):
         return block[:, :, 0, 0] if block.shape[2:] == (1, 1) else super().served(block)
 
     def count(self, records: Sequence[bytes]) -> Counter[int]:
-        """How many records have a number above 0 in each column. CelebA writes -1 for no."""
-        numbers = map(numbers_of, records)
-        return Counter(column for own in numbers for column, number in enumerate(own) if number > 0)
+        """Count the records that have a number above 0 in each column. CelebA writes -1 for no."""
+        rows = map(numbers_of, records)
+        return Counter(column for row in rows for column, number in enumerate(row) if number > 0)
 
     def summary(self, record: bytes, names: Names) -> str:
         pairs = zip(names, numbers_of(record), strict=False)
         return some_of([f"{name}={number:g}" for name, number in pairs], 8) or self.name
 
     def brief(self, record: bytes, names: Names) -> str:
-        """Of tags, only those that it has."""
+        """Show the numbers, or for tags only the names of those that the record has."""
         numbers = numbers_of(record)
         if len(names) == len(numbers) > 1 and {*numbers} <= {-1, 0, 1}:
             return some_of([names[column] for column in self.count([record])], 8) or "no tags"
         return self.summary(record, names) if names else some_of([f"{n:.4g}" for n in numbers], 8)
 
-    def merged(self, old: Names, new: Names, in_full: Callable[[], Names]) -> tuple[Names, Moves]:
-        """Columns can change places, but none can be added."""
+    def merge_names(
+        self, old: Names, new: Names, in_full: Callable[[], Names]
+    ) -> tuple[Names, Moves]:
+        """Match the columns by name. They can change places, but none can be added."""
         known, offered = ([name.casefold() for name in names] for names in (old, new))
         if known == offered:
             return old, {}
         if sorted(known) != sorted(offered) or len(set(known)) < len(known):
             raise DataError(
-                f"one has the {self.instances} {some_of([*map(quoted, old)], 20)}, and the other "
+                f"one has the {self.items} {some_of([*map(quoted, old)], 20)}, and the other "
                 f"{some_of([*map(quoted, new)], 20)}; give both the same headings, or for tags the "
                 f"same {option('classes')}"
             )
         places = map(known.index, offered)
-        return old, {own: now for own, now in enumerate(places) if own != now}
+        return old, {column: place for column, place in enumerate(places) if column != place}
 
-    def renumbered(self, record: bytes, moves: Moves) -> bytes:
+    def renumber(self, record: bytes, moves: Moves) -> bytes:
         datum = parse_datum(record)
         numbers = datum_to_array(datum).reshape(-1, self.width)
         numbers[list(moves.values())] = numbers[list(moves)]
@@ -105,8 +107,8 @@ class Vector(Target):
         columns = range(self._count_in(form))
         if len(names) != len(columns) or {*map(numbers.get, columns)} != {*columns}:
             raise DataError(
-                f"its {self.plural} have {counted(len(columns), self.instances[:-1])}, which can "
-                "be named, renamed and put in another order, but not merged, added or left out; "
+                f"its {self.plural} have {counted(len(columns), self.items[:-1])}, which can be "
+                "named, renamed and put in another order, but not merged, added or left out; "
                 f"give each one name, and change a name with {option('rename', {'OLD': 'NEW'})}"
             )
 
@@ -147,16 +149,19 @@ def sureness(stated: Target | None, source: str | None) -> bool | None:
 
 @lru_cache(8)  # A build asks for each record, and tags may be thousands.
 def coordinates_among(headings: Names) -> list[tuple[str, int, int]]:
-    """The headings that differ only in an x for a y: what they share, and the place of each."""
+    """Find the headings that differ only in an x for a y.
+
+    For each such point, return its name and the places of its x and its y.
+    """
     places = {heading.lower(): at for at, heading in enumerate(headings)}
-    found = []
-    for at, heading in enumerate(headings):
+    points = []
+    for x_place, heading in enumerate(headings):
         for axis in re.finditer("[xX]", heading[:200]):
             before, after = heading[: axis.start()], heading[axis.end() :]
-            if (other := places.get(f"{before}y{after}".lower())) is not None:
+            if (y_place := places.get(f"{before}y{after}".lower())) is not None:
                 name = before.rstrip("_-. ") + after if after[:1] in "_-. " else before + after
-                found.append((name.replace("()", "").strip("_-. ") or "point", at, other))
-    return found
+                points.append((name.replace("()", "").strip("_-. ") or "point", x_place, y_place))
+    return points
 
 
 def numbers_of(record: bytes) -> Sequence[float]:

@@ -1,4 +1,4 @@
-"""The one pipeline from any source to a database."""
+"""The builder is the one pipeline from any source to a database."""
 
 from dataclasses import replace
 

@@ -19,7 +19,7 @@ from caffedb._options.building import BuildOptions
 from caffedb._schema import CLASS, Schema
 from caffedb._schema.classes import Classes, warn_of_new_classes
 from caffedb._schema.label import REPEATED_LABEL
-from caffedb._schema.merging import Part, merge, unknown_order
+from caffedb._schema.merging import Profile, merge, unknown_order
 from caffedb._schema.renumbering import Renumbering
 from caffedb._store.directory import USUAL_MEAN, holds_database, holds_leveldb, shards_in
 from caffedb._store.lineage import Lineage, in_a_row
@@ -74,25 +74,25 @@ def append_to(source: Source, path: StrPath, options: BuildOptions) -> Report:
         inputs = digest_of([str(real_path(file)) for file in new.source.inputs])
         append = Append(job_id, "", old.records.digest(), inputs, _appends_to(new.out.path))
         if options.resume and _is_done(new, append):
-            warn(f"these records were already appended to {path} by an earlier run")
             unchanged = DatabaseSource(old, inputs=new.source.inputs)
             job = plan_job(unchanged, path, replace(whole, resume=False, shards=None, ray=None))
             return run([replace(job, is_done=True)], None, once_written=old_files.close)[0]
         backend, shards = _layout(new.out.path)
-        layout = "leveldb" if options.backend == "leveldb" else backend, options.shards or shards
+        backend = "leveldb" if options.backend == "leveldb" else backend
+        layout = backend, options.shards or shards
         added = replace(new.records, first_key=_first_key(old, new.records))
         both = _Appended(old, added, new.out.databases, shapes, job_id)
-        whole = replace(whole, backend=layout[0], shards=layout[1])
+        whole = replace(whole, backend=backend, shards=layout[1])
         job = replace(plan_job(both, path, whole, offers_resume=True), append=append)
         for database in new.out.databases:
             if (before := _layout(database)) != layout:
-                warn(f"{database} is {_describe(*before)}, and becomes {_describe(*layout)}")
+                warn(f"{database} is {_layout_text(*before)}, and becomes {_layout_text(*layout)}")
         # Windows cannot replace a file that is mapped.
         return run([job], options.progress, once_written=old_files.close)[0]
 
 
 class _Appended(Source):
-    """The records of a database, followed by new ones that have been made to fit it."""
+    """This source has the records of a database, and then new ones that are made to fit it."""
 
     def __init__(
         self,
@@ -104,8 +104,8 @@ class _Appended(Source):
     ) -> None:
         self._old, self._new, self._shapes = DatabaseSource(old), new, shapes
         self._halves, self._outputs, source = old.halves, outputs, new.source
-        schemas, self._renumberings = _fit(old, new)
-        moves = [[dict(each.moves) for each in half] for half in self._renumberings]
+        schemas, self._renumberings = zip(*_merge_halves(old, new), strict=True)
+        moves = [[dict(step.moves) for step in half] for half in self._renumberings]
         super().__init__(
             name=source.name,
             count=len(old) + len(new),
@@ -120,7 +120,7 @@ class _Appended(Source):
         self._new_records(range(1))  # What does not fit is refused before anything is copied.
 
     def records(self, positions: Positions) -> Block:
-        old, new = self._divided(positions)
+        old, new = self._divide(positions)
         first = self._old.records(old) if old else Block([])
         second = self._new_records(new) if new else Block([])
         return replace(
@@ -135,7 +135,7 @@ class _Appended(Source):
         return self._old.place(position) if position < count else self._new.place(position - count)
 
     def files_version(self, positions: Positions) -> int:
-        return self._new.files_version(self._divided(positions)[1])
+        return self._new.files_version(self._divide(positions)[1])
 
     def inputs_near(self, output: Path) -> list[Path]:
         for half in self._halves:
@@ -152,36 +152,36 @@ class _Appended(Source):
     def reopener(self) -> Callable[[], Source]:
         sent = copy(self)
         del sent._new
-        return partial(_reopened, Source.reopener(sent), self._new.reopener())
+        return partial(_reopen, Source.reopener(sent), self._new.reopener())
 
-    def _divided(self, positions: Positions) -> tuple[range, range]:
-        """The old records' positions, and the new ones' places in their own job."""
+    def _divide(self, positions: Positions) -> tuple[range, range]:
+        """Split positions into those of old records, and the numbers of new ones."""
         start, stop, count = positions[0], positions[-1] + 1, len(self._old)
         return range(start, min(stop, count)), range(max(start - count, 0), max(stop - count, 0))
 
     def _new_records(self, numbers: range) -> Block:
         block = self._new.block(numbers)
         kept = [number for number in numbers if number not in block.skipped]
-        columns = [block.values, block.targets or []]
         for half, renumberings in enumerate(self._renumberings):
+            records = block.halves[half]
             # Only where a source's shapes can vary does it name them.
             checked = kept if block.shapes or block.names else kept[:1]
-            self._check_shapes(zip(checked, columns[half], strict=False), half)
+            self._check_shapes(zip(checked, records, strict=False), half)
             for renumbering in renumberings:
                 for row, number in enumerate(kept):
                     with located(self._new.place(number)):
-                        columns[half][row] = renumbering.applied(columns[half][row])
-        skipped = {len(self._old) + number: own for number, own in block.skipped.items()}
+                        records[row] = renumbering.apply(records[row])
+        skipped = {len(self._old) + number: file for number, file in block.skipped.items()}
         return replace(block, skipped=skipped, shapes={}, unfit=None)
 
     def _check_shapes(self, records: Iterable[tuple[int, bytes]], half: int) -> None:
-        """Where the old records vary in size, the new ones need only their channels."""
+        """Refuse a new shape. Where the old sizes vary, only the channels have to match."""
         old, name = self._shapes[half], self._halves[half].name
         may_vary = len(old) > 1 or self.sizes_vary_on_purpose
         for number, value in records if old else ():
             with located(place := self._new.place(number)):
                 shape = form_of(value).shape
-            if shape not in old and not (may_vary and shape[0] in {own[0] for own in old}):
+            if shape not in old and not (may_vary and shape[0] in {known[0] for known in old}):
                 raise DataError(
                     f"{place} gives {shape_text(shape)}, but the {'labels' if half else 'records'} "
                     f"of {name} are {some_of(sorted(map(shape_text, old)), 3)}; append with the "
@@ -190,7 +190,7 @@ class _Appended(Source):
                 )
 
 
-def _reopened(whole: Callable[[], Any], new: Callable[[], RecordSequence]) -> Source:
+def _reopen(whole: Callable[[], Any], new: Callable[[], RecordSequence]) -> Source:
     source: _Appended = whole()
     source._new = new()
     return source
@@ -199,62 +199,55 @@ def _reopened(whole: Callable[[], Any], new: Callable[[], RecordSequence]) -> So
 # How the new records fit the old ones.
 
 
-def _fit(old: Dataset, new: RecordSequence) -> tuple[list[Schema], list[list[Renumbering]]]:
-    """For each database, its new schema, and what the new records need to fit it."""
-    parts = _parts_of(new)
-    pairs = [(old.part, parts[0])]
-    if old.targets is not None:  # The images decide the labels of both halves.
-        has_names = old.targets.schema.label_names or parts[1].schema.label_names
-        pairs.append((_without_label_names(old.targets.part), _without_label_names(parts[1])))
+def _merge_halves(old: Dataset, new: RecordSequence) -> list[tuple[Schema, list[Renumbering]]]:
+    """Return each half's new schema, and the renumberings that make the new records fit it."""
+    blocks = map(new.block, ranges_of(range(len(new)), 1))
+    first = next((block for block in blocks if block.values), Block([]))
+    sides = [] if old.targets is None else [old.targets.part, _profile_of(new, 1, first)]
     # The targets come first, since a fault of theirs explains any of the images.
-    *others, (images, renumberings) = [merge(*pair) for pair in reversed(pairs)]
-    if images.names_of_labels and not parts[0].schema.names:
+    halves = [merge(*map(_without_label_names, sides))] if sides else []
+    images, of_labels = merge(old.part, _profile_of(new, 0, first))
+    if images.names_of_labels and not new.source.schema.names:
         _check_numbers(old, new.source)
-    schemas, changes = [images], [renumberings]
-    for targets, own in others:
-        if parts[1].schema.label_names:
-            own += [Renumbering(REPEATED_LABEL, each.moves) for each in renumberings if each.moves]
-        schemas.append(replace(targets, label_names=images.names if has_names else None))
-        changes.append(own)
-    for half, schema in zip(old.halves, schemas, strict=True):
+    if any(side.schema.label_names for side in sides):  # The images decide both halves' labels.
+        targets, steps = halves[0]
+        if sides[1].schema.label_names:
+            steps += [Renumbering(REPEATED_LABEL, step.moves) for step in of_labels if step.moves]
+        halves = [(replace(targets, label_names=images.names), steps)]
+    halves.insert(0, (images, of_labels))
+    for half, (schema, _) in zip(old.halves, halves, strict=True):
         if half.schema.names:
             warn_of_new_classes(half.name, half.schema.names, schema.names or ())
-    return schemas, changes
+    return halves
 
 
-def _without_label_names(part: Part) -> Part:
-    return replace(part, schema=replace(part.schema, label_names=None))
+def _without_label_names(profile: Profile) -> Profile:
+    return replace(profile, schema=replace(profile.schema, label_names=None))
 
 
-def _parts_of(new: RecordSequence) -> list[Part]:
-    is_guess = new.source.made_masks_binary
-    blocks = map(new.block, ranges_of(range(len(new)), 1))
-    block = next((block for block in blocks if block.values), Block([]))
+def _profile_of(new: RecordSequence, half: int, first_block: Block) -> Profile:
+    source, schema, first = new.source, new.schemas[half], first_block.halves[half]
+    form = form_of(first[0]) if first else None
+    has_files = bool(first and parse_datum(first[0]).encoded)
 
-    def part(half: int, schema: Schema, values: list[bytes] | None) -> Part:
-        form = form_of(values[0]) if values else None
-        has_files = bool(values and parse_datum(values[0]).encoded)
+    def channel_order() -> str | None:
+        if not (form and form.shape[0] == 3):
+            return None
+        if not (schema.channel_order or has_files):
+            raise unknown_order(source.name, f"{option('channel_order')} for arrays, or ")
+        return schema.channel_order or "bgr"
 
-        def channel_order() -> str | None:
-            if not (form and form.shape[0] == 3):
-                return None
-            if not (schema.channel_order or has_files):
-                raise unknown_order(new.source.name, f"{option('channel_order')} for arrays, or ")
-            return schema.channel_order or "bgr"
+    def sample() -> Iterator[bytes]:
+        for block in map(new.block, ranges_of(range(len(new)), 1)):
+            yield from block.halves[half]
 
-        def sample() -> Iterator[bytes]:
-            for block in map(new.block, ranges_of(range(len(new)), 1)):
-                yield from (block.targets or []) if half else block.values
-
-        numbers = partial(new.source.numbers, half=half)
-        name = f"the targets of {new.source.name}" if half else new.source.name
-        return Part(name, schema, lambda: form, numbers, channel_order, has_files, sample, is_guess)
-
-    return list(map(part, range(2), new.schemas, (block.values, block.targets)))
+    numbers, is_guess = partial(source.numbers, half=half), source.made_masks_binary
+    name = f"the targets of {source.name}" if half else source.name
+    return Profile(name, schema, lambda: form, numbers, channel_order, has_files, sample, is_guess)
 
 
 def _check_numbers(old: Dataset, new: Source) -> None:
-    """Raises where labels without names may be no numbers of the old classes."""
+    """Raise if new labels without names may not be the numbers of the old classes."""
     classes = Classes(old.schema.names_of_labels or ())
     # Class folders called 1, 2 and 10 have the labels 0, 1 and 2.
     odd = [n for n, name in enumerate(classes.names) if is_number(name) and float(name) != n]
@@ -272,6 +265,7 @@ def _check_numbers(old: Dataset, new: Source) -> None:
 
 
 def _first_key(old: Dataset, new: RecordSequence) -> tuple[int, int]:
+    """Return the number and the width of the first new key."""
     if not old:
         return 0, new.key_digits
     last = old.records.key(-1)
@@ -291,9 +285,10 @@ def _first_key(old: Dataset, new: RecordSequence) -> tuple[int, int]:
 
 
 def _open_pair(job: Job, job_id: str, files: ExitStack) -> Dataset:
-    """The old records, with their targets if the job has some, until `files` is closed."""
-    images, *others = (_open(path, files) for path in job.out.databases)
-    if not others and (waiting := waiting_append(job.out.path)) and waiting.pair.other_half:
+    """Open the old records, with their targets if the job has some, until `files` is closed."""
+    images = _open(job.out.path, files)
+    targets = None if job.out.labels is None else _open(job.out.labels, files)
+    if targets is None and (waiting := waiting_append(job.out.path)) and waiting.pair.other_half:
         raise DataError(
             f"an append to {job.out.path} and to "
             f"{os.path.normpath(job.out.path / waiting.pair.other_half)} was stopped before its "
@@ -301,19 +296,18 @@ def _open_pair(job: Job, job_id: str, files: ExitStack) -> Dataset:
         )
     for path in job.out.databases:
         check_spares_inputs(path, job.source.databases())
-        other = other_half(path) or _upgrade.built_with(path, sidecars_in)
-        if not (other or others):  # It may only have been renamed.
-            other = recorded_half(path)
-        if other and real_path(other) not in map(real_path, job.out.databases):
+        partner = other_half(path) or _upgrade.built_with(path, sidecars_in)
+        if not partner and targets is None:  # It may only have been renamed.
+            partner = recorded_half(path)
+        if partner and real_path(partner) not in map(real_path, job.out.databases):
             raise DataError(
-                f"{path} is one half of a pair, and its other half, {other}, would get no new "
+                f"{path} is one half of a pair, and its other half, {partner}, would get no new "
                 f"records; append to the images with {option('labels_out')} and their label "
                 f"database, or to a copy made with {option('no_targets', True)} if the pair is no "
                 "longer wanted"
             )
-    if not others:
+    if targets is None:
         return images
-    [targets] = others
     if not is_left_ahead(targets.records, images.records, job_id):
         return paired(images, targets)
     if not job.resume:
@@ -334,7 +328,8 @@ def _open(path: Path, files: ExitStack) -> Dataset:
             f"{path}: there is no database's folder to append to; drop {option('append', True)}"
         )
     whole = real_path(path).parent
-    if real_path(path) in shards_in(whole) and any(own.siblings for own in sidecars_in(path)):
+    is_listed = real_path(path) in shards_in(whole)
+    if is_listed and any(sidecar.siblings for sidecar in sidecars_in(path)):
         raise UsageError(f"{path} is one shard of a database; append to {whole}")
     data = dataset_of(path)
     files.enter_context(closing(data.records))
@@ -342,7 +337,7 @@ def _open(path: Path, files: ExitStack) -> Dataset:
 
 
 def _check_means(out: Destination, shapes: set[Shape]) -> None:
-    """An append replaces its mean unasked."""
+    """Refuse to leave a mean out of date, or to replace a file that is no mean of the records."""
     inner = out.path / USUAL_MEAN
     if inner.exists() and out.inner_mean != USUAL_MEAN:
         raise ExistsError(
@@ -361,17 +356,18 @@ def _check_means(out: Destination, shapes: set[Shape]) -> None:
 
 
 def _holds_integers(path: Path) -> bool:
-    """An image has the shape of its mean."""
+    """Return whether a file is an array of integers, and so an image and not its mean."""
     content = map_file(path)
     return content[: len(NPY_MAGIC)] == NPY_MAGIC and view_npy(content).dtype.kind != "f"
 
 
 def _layout(database: Path) -> tuple[str, int | None]:
+    """Return a database's backend, and its number of shards if it has any."""
     folders = shards_in(database)
     return "leveldb" if holds_leveldb((folders or [database])[0]) else "lmdb", len(folders) or None
 
 
-def _describe(backend: str, shards: int | None) -> str:
+def _layout_text(backend: str, shards: int | None) -> str:
     name = "LMDB" if backend == "lmdb" else "LevelDB"
     return f"{name} in {counted(shards, 'shard')}" if shards else f"one {name}"
 
@@ -385,22 +381,19 @@ def _appends_to(database: Path) -> tuple[Append, ...]:
 
 
 def _is_done(job: Job, append: Append) -> bool:
-    """Whether this very append was made before. It raises where that cannot be told."""
+    """Return whether this very append was made before, or raise if that cannot be told."""
     if not append.earlier or job.source.fingerprint is None:
         return False
-    same = [own.files for own in append.earlier if own.job == append.job]
+    same = [past.files for past in append.earlier if past.job == append.job]
     if same and digest_of(job.records.files_version()) in same:
         return True
-    has_read = same or append.inputs in (own.inputs for own in append.earlier)
+    has_read = same or append.inputs in (past.inputs for past in append.earlier)
     is_under_way = (staging_directory(job.out.path) / "new").exists()
     if not is_under_way and (has_read or not append.earlier[-1].inputs):
-        cause = (
-            f"an earlier append, which is finished, {'read' if has_read else 'may have read'} "
-            f"{job.source.name} too, but with other options or files, so records could be added "
-            "twice"
-        )
+        read = "read" if has_read else "may have read"
         raise DataError(
-            f"cannot resume {job.out.path}: {cause}; if they are all new, leave out "
-            f"{option('resume', True)}"
+            f"cannot resume {job.out.path}: an earlier append, which is finished, {read} "
+            f"{job.source.name} too, but with other options or files, so records could be added "
+            f"twice; if they are all new, leave out {option('resume', True)}"
         )
     return False

@@ -1,7 +1,7 @@
 """A job says which records are written where, and a summary says what has come of it so far."""
 
 from collections.abc import Callable
-from copy import copy, deepcopy
+from copy import deepcopy
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -24,7 +24,7 @@ from caffedb.sources._base import Skipped, Source
 
 @dataclass(frozen=True)
 class Destination:
-    """Where a job writes, and in which form."""
+    """A destination says where a job writes, and in which form."""
 
     path: Path
     labels: Path | None
@@ -97,25 +97,25 @@ class Job:
 
     def reopener(self, workers: int) -> "Callable[[], Job]":
         """Return a function that pickles, with which another machine can do part of the job."""
-        others = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
-        others |= {"out": self.out.resolved(), "workers": workers, "ray": None}
-        return partial(_reopen, self.records.reopener(), **others)
+        settings = {entry.name: getattr(self, entry.name) for entry in fields(self)[1:]}
+        settings |= {"out": self.out.resolved(), "workers": workers, "ray": None}
+        return partial(_reopen, self.records.reopener(), **settings)
 
 
-def _reopen(records: Callable[[], RecordSequence], **others: Any) -> Job:
-    return Job(records(), **others)
+def _reopen(records: Callable[[], RecordSequence], **settings: Any) -> Job:
+    return Job(records(), **settings)
 
 
 def plan_job(
     source: Source, path: StrPath, options: BuildOptions, offers_resume: bool = False
 ) -> Job:
     """Make the job of writing `source` to `path`, and refuse it if it cannot succeed."""
-    _check_source(source, options)
+    source.check_build(options)
     _check_outputs(source, options)
     seed = options.seed if options.shuffle else None
     records = RecordSequence(source, seed, options.limit, options.labels_out is not None)
-    others = options.labels_out, options.mean_out, options.labelmap_out
-    labels, mean, label_map = (None if other is None else Path(other) for other in others)
+    paths = options.labels_out, options.mean_out, options.labelmap_out
+    labels, mean, label_map = (None if name is None else Path(name) for name in paths)
     out = Destination(
         Path(path), labels, mean, label_map, options.backend, options.shards, options.overwrite
     )
@@ -123,22 +123,12 @@ def plan_job(
     return Job(records, out, options.workers, options.ray, options.resume, can_resume)
 
 
-def _check_source(source: Source, options: BuildOptions) -> None:
-    if not len(source):
-        raise DataError(f"{source.name} has no images, so there is nothing to build")
-    if source.refusal:
-        raise copy(source.refusal)
-    if source.incomplete and not (options.limit and options.limit <= len(source)):
-        raise DataError(
-            f"{source.incomplete}, or take what is there with {option('limit', len(source))}"
-        )
-
-
 def _check_outputs(source: Source, options: BuildOptions) -> None:
     count = min(len(source), options.limit or len(source))
     if options.shards and options.shards > count:
         raise UsageError(
-            f"each shard needs a record, so shards must be from 1 to {count}, not {options.shards}"
+            f"each shard needs a record, so {option('shards')} must be from 1 to {count}, not "
+            f"{options.shards}"
         )
     if options.ray is not None:
         source.reopener()  # It raises if the source cannot be sent.
@@ -146,14 +136,6 @@ def _check_outputs(source: Source, options: BuildOptions) -> None:
             raise UsageError(
                 f"{option('ray')} needs {option('shards')}, since each task writes one shard"
             )
-    if source.unfit and options.labels_out is None:
-        raise copy(source.unfit)  # Its traceback would keep the source's files mapped.
-    if options.labels_out is not None and not source.targets:
-        why = (
-            source.lacks_targets
-            or f"a copy takes a label database as {option('targets')}; give that, or leave this out"
-        )
-        raise UsageError(f"{source.name} has no targets for {option('labels_out')}: {why}")
     if options.labelmap_out and not (source.schema.target.is_annotation and source.schema.names):
         raise UsageError(
             f"{option('labelmap_out')} needs boxes with class names, as {option('boxes')} gives "
@@ -163,13 +145,10 @@ def _check_outputs(source: Source, options: BuildOptions) -> None:
 
 @dataclass
 class Summary:
-    """What a build has met so far.
-
-    Of a block, a shard or a whole job. Each is merged, in order, into the next larger.
-    """
+    """A summary says what a block, a shard or a job has met. Each is merged into the next."""
 
     done: int = 0
-    """Positions, skipped ones included."""
+    """How many positions are done, skipped ones included."""
     count: int = 0
     files_version: int = 0
     """The sum of `Source.files_version` over the positions."""
@@ -181,7 +160,7 @@ class Summary:
     sums: Sums | None = None
 
     def merge(self, later: "Summary", job: Job) -> dict[str, str]:
-        """Returns the warnings that are new."""
+        """Add the summary of the records that follow, and return the warnings that are new."""
         warnings = dict(later.warnings)
         for shape, place in later.shapes.items():
             if len(self.shapes) < 2 and shape not in self.shapes:
@@ -203,11 +182,11 @@ class Summary:
 
 @dataclass(frozen=True)
 class ShardTask:
-    """One plain database of a job, with its label database, and what they already hold."""
+    """A task is one shard of a job, with that of its label database, and what they already hold."""
 
     number: int
     directories: list[Path]
-    """One for each of the job's databases, as are `published` and `checksums`."""
+    """The shard's folder in each of the job's databases, the order of the other lists too."""
     journal: Path
     published: list[bool]
     summary: Summary = field(default_factory=Summary)
@@ -216,8 +195,8 @@ class ShardTask:
 
 
 def _mixed_shapes(job: Job, shapes: dict[Shape, str]) -> dict[str, str]:
-    (first, first_place), (other, place) = shapes.items()
-    finding = f"{place} is {shape_text(other)}, but {first_place} is {shape_text(first)}"
+    (first, first_place), (second, place) = shapes.items()
+    finding = f"{place} is {shape_text(second)}, but {first_place} is {shape_text(first)}"
     remedy = (
         f"resize them with {option('height')} and {option('width')} (and {option('resize_mode')}), "
         "in a build from image files or in a copy"

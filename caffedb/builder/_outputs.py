@@ -1,4 +1,4 @@
-"""A job's outputs: checking their places and staging them."""
+"""`Outputs` checks the places of a job's outputs, and stages them until they are published."""
 
 import re
 from collections.abc import Iterator
@@ -51,7 +51,7 @@ class Outputs:
 
     def check(self) -> None:
         job = self.job
-        for database in (own.target for own in self._of_new_databases):
+        for database in (stage.target for stage in self._new_databases):
             check_spares_inputs(database, job.source.inputs_near(database))
             check_database_target(
                 database, overwrite=job.out.overwrite, mean_name=job.out.inner_mean
@@ -71,34 +71,29 @@ class Outputs:
 
     def seal(self, summary: Summary) -> None:
         """Add to the sidecars what is known only once all the shards are finished."""
-        job = self.job
+        job, out = self.job, self.job.out
         if all(self.published):
             return
-        folders = [
-            job.out.shard_directories(stage.target if is_in_place else stage.new)
-            for stage, is_in_place in zip(self.stages, self.published, strict=True)
-        ]
-        sidecars = [list(map(_finished_sidecar, own)) for own in folders]
-        checksums = [[sidecar.checksums for sidecar in own] for own in sidecars]
         lineage, build = job.source.lineage(job.records.seed), build_id(job, summary.files_version)
         append = job.append and replace(job.append, files=digest_of(summary.files_version))
-        if job.out.labels and (job.append or not lineage.origins):
-            lineage = replace(lineage, origins=(*lineage.origins, origin_of(checksums[0])))
-        for half, (path, schema) in enumerate(
-            zip(job.out.databases, job.records.schemas, strict=True)
-        ):
-            if job.out.labels:
-                lineage = replace(
-                    lineage, other_half=path_between(path, job.out.databases[1 - half])
-                )
-            siblings = digest_of(checksums[half]) if job.out.shards else None
-            for number, folder in enumerate([] if self.published[half] else folders[half]):
-                own, shard = (
-                    sidecars[half][number],
-                    (number, job.out.shards) if job.out.shards else None,
-                )
+        for half, (path, stage) in enumerate(zip(out.databases, self.stages, strict=True)):
+            folders = out.shard_directories(stage.target if self.published[half] else stage.new)
+            drafts = list(map(_finished_sidecar, folders))
+            checksums = [draft.checksums for draft in drafts]
+            if out.labels:
+                lineage = replace(lineage, other_half=path_between(path, out.databases[1 - half]))
+                if half == 0 and (job.append or not lineage.origins):  # The images name the pair.
+                    lineage = replace(lineage, origins=(*lineage.origins, origin_of(checksums)))
+            if self.published[half]:
+                continue
+            schema, siblings = (
+                job.records.schemas[half],
+                digest_of(checksums) if out.shards else None,
+            )
+            for number, (folder, draft) in enumerate(zip(folders, drafts, strict=True)):
+                shard = (number, out.shards) if out.shards else None
                 sealed = Sidecar(
-                    own.count, schema, own.checksums, build, shard, siblings, lineage, append
+                    draft.count, schema, draft.checksums, build, shard, siblings, lineage, append
                 )
                 with writing(path):
                     write_sidecar(folder, sealed)
@@ -108,6 +103,7 @@ class Outputs:
             stage.clear()
 
     def save_files(self, mean: Array | None) -> None:
+        """Stage the mean and the label map, unless they are already in place."""
         job, contents = self.job, {self.job.out.label_map: self._label_map}
         if job.out.mean and mean is not None:
             contents[job.out.mean] = b"".join(mean_file_parts(job.out.mean, mean))
@@ -124,27 +120,23 @@ class Outputs:
 
     @property
     def unpublished(self) -> list[Stage]:
-        """The main database comes last, so that where it stands, everything does."""
-        return [*self._of_new_databases, *(own for own in self.files if own.new.exists())][::-1]
+        """The stages to publish. The main database is last, so where it stands, everything does."""
+        files = [stage for stage in self.files if stage.new.exists()]
+        return [*self._new_databases, *files][::-1]
 
     @property
-    def _of_new_databases(self) -> list[Stage]:
-        return [
-            own
-            for own, is_in_place in zip(self.stages, self.published, strict=True)
-            if not is_in_place
-        ]
+    def _new_databases(self) -> list[Stage]:
+        return [stage for half, stage in enumerate(self.stages) if not self.published[half]]
 
 
 def _holds(path: Path, content: bytes) -> bool:
     with reading(path):
-        return (
-            path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
-        )
+        has_its_size = path.is_file() and path.stat().st_size == len(content)
+        return has_its_size and path.read_bytes() == content
 
 
 def _check_is_a_label_map(path: Path) -> None:
-    """An append replaces the old one unasked, and annotations may lie beside it."""
+    """Refuse to replace another kind of file, since an append replaces the label map unasked."""
     if path.is_file():
         with reading(path), path.open("rb") as file:
             start = file.read(4096)
@@ -181,9 +173,8 @@ def staged_outputs(job: Job, *, was_cut: bool) -> Iterator[Outputs]:
         published = [
             job.is_done or (may_be_done and is_published(job, path)) for path in job.out.databases
         ]
-        outputs = Outputs(
-            job, stages, published, may_be_done and (stages[0].new.exists() or any(published))
-        )
+        may_be_done = may_be_done and (stages[0].new.exists() or any(published))
+        outputs = Outputs(job, stages, published, may_be_done)
         outputs.check()
         for stage in outputs.unpublished:
             stage.check_folder_can_move()

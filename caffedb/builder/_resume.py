@@ -1,4 +1,4 @@
-"""The journal of how far a shard has come, and going on from it after checking it."""
+"""A journal records how far a shard has come, so that a build can check that and go on."""
 
 import json
 import os
@@ -18,7 +18,7 @@ from caffedb._store.sink import rewind
 from caffedb._util.digest import digest_of
 from caffedb._util.files import writing
 from caffedb._util.staging import remove, replace_durably
-from caffedb._util.wording import option, warn
+from caffedb._util.wording import counted, option, warn
 from caffedb._version import __version__
 from caffedb.builder._job import Job, ShardTask, Summary
 from caffedb.errors import DataError, NotFoundError
@@ -29,9 +29,9 @@ from caffedb.sources._base import Skipped
 class Journal:
     settings: dict[str, Any]
     summary: Summary
-    """Without its sums, which are made again from the records."""
+    """The summary without its sums, which are made again from the records."""
     checksums: list[str]
-    """Of the records so far, for each of the job's databases."""
+    """A digest of the records so far, for each of the job's databases."""
     is_finished: bool
 
 
@@ -71,18 +71,15 @@ def write_journal(path: Path, journal: Journal) -> None:
 
 
 def read_journal(path: Path, job: Job) -> Journal | None:
-    """None if there is none to trust. Raises if it is another job's."""
+    """Return the journal, or None if there is none to trust. Raise if it is another job's."""
     try:
         fields = json.loads(path.read_bytes())
-        own = fields["summary"]
-        own["skipped"] = [Skipped(*each) for each in own["skipped"]]
-        own["shapes"] = {tuple(shape): place for shape, place in own["shapes"]}
-        journal = Journal(
-            fields["settings"], Summary(**own), fields["checksums"], fields["is_finished"]
-        )
-        changed = [
-            name for name, now in settings_of(job).items() if journal.settings.get(name) != now
-        ]
+        summary = Summary(**fields["summary"])
+        summary.skipped = [Skipped(*entry) for entry in fields["summary"]["skipped"]]
+        summary.shapes = {tuple(shape): place for shape, place in fields["summary"]["shapes"]}
+        journal = Journal(fields["settings"], summary, fields["checksums"], fields["is_finished"])
+        settings = settings_of(job)
+        changed = [name for name in settings if journal.settings.get(name) != settings[name]]
     except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
         return None
     if changed:
@@ -105,15 +102,14 @@ def cannot_resume(job: Job, cause: str) -> DataError:
 
 
 def is_published(job: Job, target: Path) -> bool:
-    """Whether `target` already is what this job would make of the inputs as they are now."""
+    """Return whether `target` already is what this job would make of its inputs now."""
     try:
         if not (sidecars := sidecars_in(target)) or len(sidecars) != len(job.spans):
             return False
         build = build_id(job, job.records.files_version())
-        is_short = (
-            sum(own.count for own in sidecars) < len(job.records) and not job.source.skips_bad
-        )
-        if is_short or any(own.build != build for own in sidecars):
+        count = sum(sidecar.count for sidecar in sidecars)
+        is_short = count < len(job.records) and not job.source.skips_bad
+        if is_short or any(sidecar.build != build for sidecar in sidecars):
             return False
         records = replace(Records.open([target]), checks_blocks=True)
         for positions in records.chunks(SCAN_BYTES):
@@ -125,17 +121,13 @@ def is_published(job: Job, target: Path) -> bool:
 
 def summary_of_published(job: Job) -> Summary:
     records = Records.open([job.out.path])
-    count = len(records)
-    skips = (
-        f", which skipped {len(job.records) - count:,} files" if count < len(job.records) else ""
-    )
-    if not job.is_done:
-        warn(f"{job.out.path} was already finished by an earlier run{skips}")
-    return Summary(done=len(job.records), count=count, sums=_sums_of(records, job))
+    if skipped := len(job.records) - len(records):  # The report cannot say which they were.
+        warn(f"the earlier run that finished {job.out.path} skipped {counted(skipped, 'file')}")
+    return Summary(done=len(job.records), count=len(records), sums=_sums_of(records, job))
 
 
-def resumed(job: Job, task: ShardTask) -> ShardTask:
-    """The task as it stood at its last checkpoint, to which its directories are taken back."""
+def resume_task(job: Job, task: ShardTask) -> ShardTask:
+    """Take a task's directories back to its last checkpoint, and return it as it stood then."""
     journal = read_journal(task.journal, job)
     if journal is not None:
         done = job.spans[task.number][: journal.summary.done]
@@ -146,7 +138,7 @@ def resumed(job: Job, task: ShardTask) -> ShardTask:
                 job, f"it has skipped files, and {option('skip_bad', True)} is now left out"
             )
         try:
-            return _restored(job, task, journal)
+            return _restore(job, task, journal)
         except (DataError, NotFoundError) as error:
             warn(
                 f"some of the work kept for {job.out.path} is unusable, and is done again ({error})"
@@ -161,11 +153,10 @@ def discard(job: Job, task: ShardTask) -> None:
             remove(path)
 
 
-def _restored(job: Job, task: ShardTask, journal: Journal) -> ShardTask:
+def _restore(job: Job, task: ShardTask, journal: Journal) -> ShardTask:
     summary, checksums = journal.summary, []
-    for number, (directory, target) in enumerate(
-        zip(task.directories, job.out.databases, strict=True)
-    ):
+    for number, target in enumerate(job.out.databases):
+        directory = task.directories[number]
         if journal.is_finished and task.published[number]:  # It may have left the staging folder.
             directory = job.out.shard_directories(target)[task.number]
         elif not journal.is_finished:

@@ -1,21 +1,19 @@
-"""Running jobs from start to finish. Several are published together or not at all."""
+"""`run` takes jobs from start to finish. Several are published together or not at all."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 from caffedb._format.arrays import Array
 from caffedb._util.checks import Progress
-from caffedb._util.files import writing
 from caffedb._util.pickling import public
 from caffedb._util.signals import uninterrupted
 from caffedb._util.staging import check_apart, check_not_in_use, is_waiting, publish
 from caffedb._util.wording import warn
 from caffedb.builder._job import Job, Summary
 from caffedb.builder._outputs import Outputs, staged_outputs
-from caffedb.builder._ray import write_on_ray
-from caffedb.builder._resume import resumed, summary_of_published, write_journal
-from caffedb.builder._shard import Listener, write_shard
+from caffedb.builder._resume import summary_of_published
+from caffedb.builder._shard import Listener, write_here, write_on_ray
 from caffedb.errors import DataError
 from caffedb.sources._base import Skipped
 
@@ -23,7 +21,7 @@ from caffedb.sources._base import Skipped
 @public
 @dataclass(frozen=True)
 class Report:
-    """What a build has written."""
+    """A report says what a build has written."""
 
     count: int
     """How many records the database has. After an append, that includes the old ones."""
@@ -38,6 +36,7 @@ class Report:
 def run(
     jobs: Sequence[Job], progress: Progress | None, once_written: Callable[[], None] = lambda: None
 ) -> list[Report]:
+    """Write and publish the jobs. `once_written` is called between the two."""
     databases = [path for job in jobs for path in job.out.databases]
     check_apart(databases + [path for job in jobs for path in job.out.files])
     listen = _listener(sum(len(job.records) for job in jobs), progress)
@@ -66,14 +65,14 @@ def run(
 
 
 def _listener(total: int, progress: Progress | None) -> Listener:
-    done, said = 0, set()
+    done, warned = 0, set()
 
     def listen(more: int, warnings: dict[str, str]) -> None:
         nonlocal done
         done += more
         for kind, warning in warnings.items():
-            if kind not in said:
-                said.add(kind)
+            if kind not in warned:
+                warned.add(kind)
                 warn(warning)
         if progress and more:
             progress(done, total)
@@ -85,26 +84,11 @@ def _write(outputs: Outputs, listen: Listener) -> Summary:
     job, total = outputs.job, Summary()
     if all(outputs.published):
         return summary_of_published(job)
-    write = _write_here if job.ray is None else write_on_ray
+    write = write_here if job.ray is None else write_on_ray
     with closing(write(outputs, listen)) as summaries:
         for summary in summaries:
             listen(0, total.merge(summary, job))
     return total
-
-
-def _write_here(outputs: Outputs, listen: Listener) -> Generator[Summary, None, None]:
-    job = outputs.job
-    for task in outputs.tasks:
-        if job.resume:
-            task = resumed(job, task)
-            listen(task.summary.done, task.summary.warnings)
-        if not task.is_finished:
-            journal = write_shard(job, task, listen)
-            # A short build that is about to be published has nothing worth recording.
-            if len(job.spans) > 1 or task.journal.exists():
-                with writing(job.out.path):
-                    write_journal(task.journal, journal)
-        yield task.summary
 
 
 def _complete(outputs: Outputs, summary: Summary) -> Report:

@@ -1,4 +1,4 @@
-"""A source's records in the order of a build, with their keys."""
+"""A `RecordSequence` puts a source's records in the order of a build, and gives them keys."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
@@ -18,7 +18,7 @@ from caffedb.sources._targets import label_record
 
 @dataclass(frozen=True)
 class RecordSequence:
-    """Its records have numbers from 0. A position is a record's place in the source."""
+    """Its records have numbers from 0, whereas a position is a record's place in the source."""
 
     source: Source
     seed: int | None = None
@@ -46,7 +46,7 @@ class RecordSequence:
 
     @property
     def key_digits(self) -> int:
-        """Keys get more digits than the source asks for, if they need them to sort as numbers."""
+        """The digits of a key: those that the source asks for, or more to sort as numbers."""
         return max(self.source.key_digits, len(str(len(self) - 1)))
 
     def place(self, number: int) -> str:
@@ -80,8 +80,8 @@ class RecordSequence:
 
     def reopener(self) -> "Callable[[], RecordSequence]":
         """Return a function that pickles, and that opens these records on another machine."""
-        others = [getattr(self, each.name) for each in fields(self)[1:]]
-        return partial(_reopen, self.source.reopener(), self.source.fingerprint, *others)
+        rest = [getattr(self, field.name) for field in fields(self)[1:]]
+        return partial(_reopen, self.source.reopener(), self.source.fingerprint, *rest)
 
     def _positions(self, numbers: range) -> Positions:
         if self.seed is None:
@@ -93,10 +93,10 @@ class RecordSequence:
         return permutation(len(self.source), self.seed or 0)
 
 
-def _reopen(reopen: Callable[[], Source], fingerprint: str | None, *others: Any) -> RecordSequence:
+def _reopen(reopen: Callable[[], Source], fingerprint: str | None, *rest: Any) -> RecordSequence:
     if (source := reopen()).fingerprint != fingerprint:
         raise DataError(
             f"{source.name} is not the same on a Ray worker as where the build began; "
             "it has changed, or is not on a shared file system"
         )
-    return RecordSequence(source, *others)
+    return RecordSequence(source, *rest)

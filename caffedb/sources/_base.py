@@ -1,14 +1,16 @@
-"""What the builder needs of an input. This protocol is private."""
+"""A `Source` is what the builder needs of an input. This protocol is private."""
 
 import os
 import pickle
 from collections.abc import Callable, Collection, Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from caffedb._format.arrays import Shape
+from caffedb._options.building import BuildOptions
 from caffedb._schema import CLASS, Schema, Target
 from caffedb._schema.classes import Names
 from caffedb._store.keys import KEY_DIGITS
@@ -17,28 +19,29 @@ from caffedb._util.digest import digest_of
 from caffedb._util.files import file_version
 from caffedb._util.pickling import public
 from caffedb._util.threads import ranges_of
-from caffedb.errors import Error, UsageError
+from caffedb._util.wording import option
+from caffedb.errors import DataError, Error, UsageError
 
 Positions = range | list[int]
-"""A range has a step of 1."""
+"""Positions in a source. A range has a step of 1."""
 
 BLOCK_BYTES = 1 << 20
-"""Small enough to stay in the processor's cache from the source to the store."""
+"""The size of a block, which stays in the processor's cache from the source to the store."""
 
 
 @public
 class Skipped(NamedTuple):
-    """A file that a build left out. It is a named tuple."""
+    """This named tuple describes a file that a build left out."""
 
     path: str
-    """Which file it is."""
+    """The file's path."""
     reason: str
-    """What is wrong with it."""
+    """What is wrong with the file."""
 
 
 @dataclass(frozen=True)
 class Block:
-    """The records at some positions. The lists leave out those that were skipped."""
+    """A block holds the records at some positions. Its lists leave out those that were skipped."""
 
     values: list[bytes]
     names: list[bytes] | None = None
@@ -49,18 +52,23 @@ class Block:
     targets: list[bytes] | None = None
     """The records of the label database, unless they would only repeat the labels."""
     skipped: Mapping[int, Skipped] = field(default_factory=dict)
-    """By position."""
+    """The files that were left out, by their position."""
     shapes: Mapping[Shape, str] = field(default_factory=dict)
     """Where each shape first occurs, if the source's shapes can vary."""
     warnings: Mapping[str, str] = field(default_factory=dict)
     """Warnings by their kind. A build gives each kind once."""
     unfit: Error | None = None
-    """As in `Source`, where only the records show it."""
+    """The error of a build without `labels_out`, where only these records show the need for it."""
+
+    @property
+    def halves(self) -> tuple[list[bytes], list[bytes]]:
+        """The records of the images, and those of the label database."""
+        return self.values, self.targets or []
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Source:
-    """The input of a build. `len(source)` is its number of records, before any is skipped.
+    """A source is the input of a build. `len(source)` counts its records, before any is skipped.
 
     A source can make the records at any positions, any number of times, so it can be built more
     than once. Its attributes and methods are private.
@@ -71,17 +79,17 @@ class Source:
     block_size: int
     schema: Schema
     targets: Schema | None = None
-    """Of the label database that it can fill, if it can."""
+    """The schema of the label database that it can fill, if it can fill one."""
     lacks_targets: str = ""
-    """Why it cannot, and the remedy."""
+    """Why it can fill none, and the remedy."""
     unfit: Error | None = None
-    """Why it needs a label database: its targets are more than a Datum's label can hold."""
+    """The error of a build without `labels_out`, if a Datum's label cannot hold the targets."""
     refusal: Error | None = None
-    """Why only an append can take it."""
+    """The error of any build but an append, which alone may add its classes."""
     fingerprint: str | None = None
-    """Changes when the source or its options do. None if it cannot tell."""
+    """A digest that changes when the source or its options do, or None if it cannot tell."""
     inputs: tuple[Path, ...] = ()
-    """All that it reads, which no output may replace."""
+    """The paths that it reads, which no output may replace."""
     incomplete: str | None = None
     """What is missing from the set, and the remedy. `count` is then only what is there."""
     is_sorted_by_class: bool = False
@@ -90,7 +98,7 @@ class Source:
     """Whether it turns 255 into 1 only because its masks hold nothing else."""
     key_digits: int = KEY_DIGITS
     skips_bad: bool = False
-    """Not part of the fingerprint, so that a build stopped by a bad file can go on past it."""
+    """Whether it skips bad files. The fingerprint omits this, so a build can resume past one."""
     uses_all_cores: bool = False
     """Whether making records is slow and leaves the interpreter free, so that threads pay."""
     sizes_vary_on_purpose: bool = False
@@ -105,47 +113,64 @@ class Source:
     def records(self, positions: Positions) -> Block:
         raise NotImplementedError
 
+    def check_build(self, options: BuildOptions) -> None:
+        """Raise if the source cannot be built with these options."""
+        if not self.count:
+            raise DataError(f"{self.name} has no images, so there is nothing to build")
+        if self.refusal:
+            raise copy(self.refusal)
+        if self.incomplete and not (options.limit and options.limit <= self.count):
+            raise DataError(
+                f"{self.incomplete}, or take what is there with {option('limit', self.count)}"
+            )
+        if self.unfit and options.labels_out is None:
+            raise copy(self.unfit)  # Its traceback would keep the source's files mapped.
+        if options.labels_out is not None and not self.targets:
+            why = self.lacks_targets or (
+                f"a copy takes a label database as {option('targets')}; give that, or leave this "
+                "out"
+            )
+            raise UsageError(f"{self.name} has no targets for {option('labels_out')}: {why}")
+
     def place(self, position: int) -> str:
         return f"{self.name}, item {position}"
 
     def files_version(self, positions: Positions) -> int:
-        """A sum over the positions that changes with their files, where each has its own."""
+        """Return a sum over the positions that changes with their files, if each has its own."""
         return 0
 
     def reopener(self) -> "Callable[[], Source]":
-        """What to send another machine, so that it has the source too."""
+        """Return a function that pickles, and that opens the source on another machine."""
         return partial(pickle.loads, pickle.dumps(self))
 
     def for_append(self) -> "Source":
-        """The same source, with the classes that only an append may add."""
+        """Return the same source, with the classes that only an append may add."""
         return self
 
     def out_of_order(self) -> "Source":
-        """The same source, ready to be read in a shuffle."""
+        """Return the same source, ready to be read in a shuffle."""
         return self
 
     def inputs_near(self, output: Path) -> list[Path]:
-        """The inputs that `output` could replace."""
+        """Return the inputs that `output` could replace."""
         return list(self.inputs)
 
     def databases(self) -> list[Path]:
-        """The files of the databases whose records it gives."""
+        """Return the files of the databases whose records it gives."""
         return []
 
     def numbers(self, kind: Target, half: int) -> Collection[int]:
-        """Those that its records (0) or its targets (1) use, where some may have no name."""
+        """Return the numbers that its records (half 0) or its targets (half 1) use."""
         blocks = map(self.records, ranges_of(range(len(self)), self.block_size))
-        return {
-            n for own in blocks for n in kind.count((own.targets or []) if half else own.values)
-        }
+        return {number for block in blocks for number in kind.count(block.halves[half])}
 
     def lineage(self, seed: int | None, *, is_appended: bool = False) -> Lineage:
-        """Of its records, once they are stored. `seed` is that of the shuffle, if there is one."""
+        """Return the lineage of its records once stored. `seed` is that of any shuffle."""
         return Lineage()
 
 
 def schema_of_images(names: Names | None, order: str | None, *, has_classes: bool = True) -> Schema:
-    """Without classes, the images may well be meant as the targets of others."""
+    """Return the schema of images. Without classes they may be targets, so it has no kind."""
     return Schema(CLASS if has_classes else None, names, None, order)
 
 

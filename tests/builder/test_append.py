@@ -130,7 +130,8 @@ def test_a_stopped_append_leaves_the_old_one_and_is_never_done_twice(cli, here):
     options = ("--append", "--shuffle")
     cli("build", "mnist", "in", "unbroken", *options)
     assert cli("build", "mnist", "in", "db", *options, "--resume").err == ""
-    assert "already appended" in cli("build", "mnist", "in", "db", *options, "--resume").err
+    again = cli("build", "mnist", "in", "db", *options, "--resume")
+    assert (again.out[:22], again.err) == ("Nothing was left to do", "")
     assert lmdb_items("db") == lmdb_items("unbroken")
 
 

@@ -273,7 +273,8 @@ def test_a_finished_build_is_trusted_only_if_it_is_sound(cli, here):
     digits = write_mnist(here / "in")
     build = ("build", "mnist", "in", "db", "--resume", "--overwrite")
     assert cli(*build).err == ""
-    assert "already finished" in cli(*build).err
+    again = cli(*build)
+    assert (again.out[:22], again.err) == ("Nothing was left to do", "")
     data = Path("db/data.mdb")
     data.write_bytes(data.read_bytes().replace(digits[0][7].tobytes(), bytes(784)))
     cli(*build)

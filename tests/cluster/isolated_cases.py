@@ -14,7 +14,7 @@ import pytest
 from archive_files import image, tar_bytes, write_files, zip_bytes
 
 import caffedb
-import caffedb.builder._ray
+import caffedb.builder._shard
 
 from support import (
     LISTED,
@@ -133,13 +133,13 @@ def test_a_worker_killed_in_the_middle(cli, here, address):
 
 
 def test_doubled_tasks_do_no_harm(cli, address, monkeypatch):
-    build, real = write_long_list(), caffedb.builder._ray.cluster_map
+    build, real = write_long_list(), caffedb.builder._shard.cluster_map
 
     def twice(ray, function, reopen, items, cores, stop):
         doubled = [item for item in items for _ in range(2)]
         yield from list(real(ray, function, reopen, doubled, cores))[::2]
 
-    monkeypatch.setattr(caffedb.builder._ray, "cluster_map", twice)
+    monkeypatch.setattr(caffedb.builder._shard, "cluster_map", twice)
     on_ray = ("--shards", 2, "--ray", address)
     cli(*build, *outputs("db"), "--limit", 600, "--labels-out", "labels", *on_ray)
     cli(*build, *outputs("local"), "--limit", 600)

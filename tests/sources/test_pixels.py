@@ -168,5 +168,5 @@ def test_numpy_options_are_the_same_as_plain_ones():
     from_numpy = {"height": np.int64(8), "width": np.uint8(200), "gray": np.True_}
     caffedb.build(caffedb.sources.images("root", "list.txt", **from_numpy), "db")
     plain = caffedb.sources.images("root", "list.txt", height=8, width=200, gray=True)
-    with pytest.warns(caffedb.DataWarning, match="already finished"):
-        assert caffedb.build(plain, "db", resume=True).count == 6
+    report = caffedb.build(plain, "db", resume=True)
+    assert (report.count, report.was_finished) == (6, True)

@@ -1,65 +1,201 @@
-"""The records of a dataset, with their edits."""
+"""A `DatabaseSource` gives the records of a dataset, with edits to their classes and pixels."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from caffedb._dataset.dataset import Dataset, check_decodes
 from caffedb._dataset.targets import exif_turn
-from caffedb._format.arrays import Indices, Shape, as_indices
-from caffedb._image.convert import Converted, ImageOptions
-from caffedb._schema import CLASS, Schema, Target
+from caffedb._format.arrays import Indices, Shape, as_indices, check_record_shape
+from caffedb._format.encode import annotated_value, encoded_value, raw_value
+from caffedb._image.codec import decode, to_chw
+from caffedb._image.convert import Converted, Fit, ImageOptions, Storage
+from caffedb._image.header import format_of, pending_turn
+from caffedb._image.jpeg import is_sideways
+from caffedb._schema import CLASS, Schema, Target, boxes
 from caffedb._schema.label import Label
 from caffedb._schema.renumbering import Renumbering
 from caffedb._store.lineage import Lineage
 from caffedb._store.pairing import key_digest
 from caffedb._store.scan import scan
 from caffedb._util.digest import digest_of
-from caffedb._util.wording import option, placed
+from caffedb._util.wording import option, placed, shape_text
+from caffedb.datum import datum_to_array, form_of, is_annotated, kind_of, parse_boxes, parse_datum
 from caffedb.errors import DataError, UsageError
+from caffedb.proto.annotated_datum_pb2 import AnnotatedDatum
 from caffedb.sources._base import BLOCK_BYTES, Block, Positions, Skipped, Source
-from caffedb.sources._database.conversion import Conversion, Following
+
+ENCODINGS = {"jpg": "JPEG", "png": "PNG", "raw": None}
+
+
+@dataclass(frozen=True)
+class ImageConversion:
+    """An image conversion gives records another size, other channels or another encoding."""
+
+    options: ImageOptions
+    encode: str | None
+    schema: Schema
+    """The records' schema. If its kind is a picture, each is a target, which is never rotated."""
+    old_order: str | None
+    order: str | None
+    channels: int | None
+    """The channels that gray and colour images both get. None leaves each as it is."""
+    is_drawn_upright: bool
+    """Whether boxes and masks belong to the upright image, and not to the stored pixels."""
+
+    @property
+    def description(self) -> dict[str, object]:
+        return vars(self) | {"options": vars(self.options), "schema": self.schema.description}
+
+    @property
+    def kind(self) -> Target:
+        return self.schema.target
+
+    @property
+    def sets_upright(self) -> bool:
+        """Whether it applies the EXIF rotation of an encoded image."""
+        return bool(self.channels) and not self.kind.is_picture
+
+    def apply(self, record: bytes) -> tuple[bytes, Converted]:
+        """Return the new record and what was done. One that needs no change is not decoded."""
+        options, datum = self.options, parse_datum(record)
+        form = kind_of(datum) or form_of(record)
+        channels, stored = form.shape[0], form.shape[1:]
+        old = format_of(datum.data) if datum.encoded else None
+        new = ENCODINGS[self.encode] if self.encode else old
+        if not old and new and form.is_float:
+            raise DataError(
+                f"it holds floats, which {option('encode')} would cut to bytes; leave that out"
+            )
+        if not old and channels not in (1, 3) and (new or options.gray or options.channel_order):
+            raise DataError(
+                f"it has {channels} channels, but {option('gray', True)}, "
+                f"{option('channel_order')} and image files need 1 or 3; give only a size"
+            )
+
+        turn = pending_turn(datum.data) if old and self.sets_upright else 1
+        size = stored[::-1] if is_sideways(turn) else stored
+        has_colour = channels == 3 or (old and channels == 4)
+        if not (
+            (turn, options.size_for(size), new) != (1, size, old)
+            or (new == "JPEG" and options.quality)
+            or (new and self.encode and form.is_float)
+            or (has_colour and self.order not in (None, self.old_order))
+            or ((old or channels in (1, 3)) and self.channels not in (None, channels))
+        ):
+            return record, Converted(None, form.shape, stored, 1, {})
+
+        if new and self.order == "rgb":
+            raise DataError(
+                f"encoded records decode to BGR, so the order rgb needs {option('encode', 'raw')}"
+            )
+        if new == "JPEG" and self.kind.is_picture and not self.encode:
+            new = "PNG"
+        keeps_values = self.kind.is_picture and not options.bits
+        if keeps_values and new == "JPEG" and form.is_float:
+            raise DataError(
+                f"it has more than 8 bits, which JPEG would cut; use png, or give {option('bits')}"
+            )
+        makes_bytes = new and self.encode and not keeps_values
+        storage = Storage(self.channels, self.order, new, np.uint8 if makes_bytes else None)
+        as_target = partial(self.kind.fitted, schema=self.schema) if self.kind.is_picture else None
+        content = datum.data if datum.encoded else datum_to_array(datum)
+        converted = options.of_record(content, self.old_order, storage, turn, as_target)
+        value = converted.value(datum.label)
+        if is_annotated(record):
+            annotation = self._annotation(record, 1 if self.is_drawn_upright else turn, size)
+            value = annotated_value(value, converted.shape if new else None, annotation)
+        return value, converted
+
+    def _annotation(self, record: bytes, turn: int, size: Shape) -> bytes:
+        stored = parse_boxes(record)
+        if stored and (turn != 1 or self.options.window_of(size)):
+            return boxes.annotation(boxes.fitted(stored, turn, size, self.options))
+        message = AnnotatedDatum.FromString(record)
+        message.ClearField("datum")
+        return message.SerializeToString()
+
+
+@dataclass(frozen=True)
+class TargetConversion:
+    """A target conversion moves targets with their images, and stores them as they were."""
+
+    options: ImageOptions
+    schema: Schema
+    is_drawn_upright: bool
+
+    @property
+    def description(self) -> tuple[object, ...]:
+        return vars(self.options), self.schema.description, self.is_drawn_upright
+
+    def apply(self, record: bytes, image: Converted) -> bytes:
+        if not (self.options.resizes or image.turn != 1):
+            return record
+        fit = Fit(self.options, image.original_size, 1 if self.is_drawn_upright else image.turn)
+        if fit.moves and self.schema.doubt:
+            raise UsageError(self.schema.doubt)
+        self._check_size(form_of(record).shape[1:], fit, image)
+        if not fit.moves:
+            return record
+        if not (datum := parse_datum(record)).encoded:
+            target = self.schema.target.fitted(datum_to_array(datum), fit, self.schema)
+            check_record_shape(target.shape, is_float=target.dtype != np.uint8)
+            return raw_value(target, datum.label)
+        self.options.checked_header(datum.data)
+        target = self.schema.target.fitted(to_chw(decode(datum.data, "native")), fit, self.schema)
+        return encoded_value(self.options.without_loss(target), datum.label)
+
+    def _check_size(self, size: Shape, fit: Fit, image: Converted) -> None:
+        kind, expected = self.schema.target, fit.size[::-1] if is_sideways(fit.turn) else fit.size
+        if kind.multiple(size, expected):
+            return
+        remedy = f"copy each half by itself, the images with {option('no_targets', True)}"
+        if is_sideways(image.turn) and kind.multiple(size, expected[::-1]):
+            drawn_on = "stored" if self.is_drawn_upright else "upright"
+            remedy = f"the image has an EXIF rotation, so give {option('drawn_on', drawn_on)}"
+        raise DataError(
+            f"the target is {shape_text(size)}, but its image is {shape_text(expected)}, so they "
+            f"cannot be moved alike; {remedy}"
+        )
 
 
 @dataclass(frozen=True)
 class Edits:
-    """What is done to the records of one database, in this order, and what they then mean."""
+    """Edits change the records of one database in the order of their fields, to fit `schema`."""
 
     schema: Schema
     labels: Indices | None = None
     label: Label = CLASS
     """The kind that gives a record its new label."""
     renumbering: Renumbering | None = None
-    conversion: Conversion | None = None
-    following: Following | None = None
-    """For the targets of images that have a conversion."""
+    conversion: ImageConversion | None = None
+    target_conversion: TargetConversion | None = None
 
     def __bool__(self) -> bool:
-        return self.labels is not None or any((self.renumbering, self.conversion, self.following))
+        steps = self.renumbering, self.conversion, self.target_conversion
+        return self.labels is not None or any(steps)
 
     @property
     def description(self) -> tuple[object, ...]:
         moves = sorted(self.renumbering.moves.items()) if self.renumbering else None
         labels = None if self.labels is None else digest_of(self.labels.tobytes())
-        return (
-            labels,
-            moves,
-            *(own and own.description for own in (self.conversion, self.following)),
-        )
+        steps = self.conversion, self.target_conversion
+        return labels, moves, *(step and step.description for step in steps)
 
-    def applied(
+    def apply(
         self, record: bytes, position: int, old_label: int, image: Converted | None
     ) -> tuple[bytes, Converted | None]:
-        """`image` is what became of the image whose target this record is."""
+        """Edit a record. If it is a target, `image` says what became of its image."""
         if self.labels is not None and self.labels[position] != old_label:
-            record = self.label.relabelled(record, self.labels.item(position))
+            record = self.label.relabel(record, self.labels.item(position))
         if self.renumbering:
-            record = self.renumbering.applied(record)
-        if self.following and image:
-            record = self.following.applied(record, image)
-        return self.conversion.applied(record) if self.conversion else (record, None)
+            record = self.renumbering.apply(record)
+        if self.target_conversion and image:
+            record = self.target_conversion.apply(record, image)
+        return self.conversion.apply(record) if self.conversion else (record, None)
 
 
 class DatabaseSource(Source):
@@ -71,7 +207,7 @@ class DatabaseSource(Source):
         skip_bad: bool = False,
         inputs: Sequence[Path] = (),
     ) -> None:
-        """There are `edits` for each half, or for none."""
+        """Take `edits` for each half of the dataset, or for none."""
         for half in data.halves:
             if half.flips() or (half.decode != "native" and half.has_files):
                 raise UsageError(
@@ -121,7 +257,7 @@ class DatabaseSource(Source):
         return {moves.get(number, number) for number in old}
 
     def lineage(self, seed: int | None, *, is_appended: bool = False) -> Lineage:
-        """With each step after which its halves no longer fit those of the old pair."""
+        """Add each step after which its halves no longer fit those of the old pair."""
         data, records, lineage = self._data, self._data.records, self._data.records.lineage
         if lineage.origins and (conversion := self._edits[0].conversion):
             if (options := conversion.options).resize_mode != "squash":
@@ -131,7 +267,7 @@ class DatabaseSource(Source):
             may_turn = conversion.sets_upright and records.has_any_encoded()
             if may_turn and any(exif_turn(data, position) != 1 for position in range(len(data))):
                 lineage = lineage.reframed("turned")
-        keeps_numbers = records.is_whole and not any(each.has_gaps for each in records.databases)
+        keeps_numbers = records.is_whole and not any(db.has_gaps for db in records.databases)
         if seed is None and (keeps_numbers or (self._keeps_keys and not is_appended)):
             return lineage
         keys = key_digest(records)
@@ -158,7 +294,7 @@ class DatabaseSource(Source):
         return replace(self._block(kept, keeps_keys) if len(kept) else Block([]), skipped=skipped)
 
     def _block(self, positions: Indices, keeps_keys: bool) -> Block:
-        """It raises at a record that is damaged."""
+        """Make the block of these positions, or raise at a damaged record."""
         records = self._data.records
         values, images, shapes = self._edited(0, positions, [None] * len(positions))
         places = {
@@ -180,13 +316,13 @@ class DatabaseSource(Source):
     def _edited(
         self, half: int, positions: Indices, images: list[Converted | None]
     ) -> tuple[list[bytes], list[Converted | None], list[Shape | None]]:
-        """One half's new records, what became of their images, and the shapes that are known."""
+        """Return a half's new records, what became of their images, and the known shapes."""
         records, edits = self._data.halves[half].records, self._edits[half]
         labels, kinds = scan(records, positions, whole=True)
         values, images = records.values(positions), list(images)
         for row, position in enumerate(positions.tolist() if edits or self.skips_bad else ()):
             try:
-                values[row], image = edits.applied(values[row], position, labels[row], images[row])
+                values[row], image = edits.apply(values[row], position, labels[row], images[row])
                 if self.skips_bad and (image is None or image.content is None):
                     check_decodes(values[row])
             except (DataError, UsageError) as error:
