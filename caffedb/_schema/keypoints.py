@@ -119,7 +119,9 @@ class _Keypoints(Vector):
         points, sides = self.served(targets), np.array(size[::-1])
         # A point may lie beyond its image, as a chin does, but not by half of that.
         is_far = (np.abs(points - sides / 2) > sides).any(axis=2)
-        is_marker = (points == -1).all(axis=2)
+        # COCO and YOLO put missing points at (0, 0), but one point may really be in that corner.
+        is_zero = (points == 0).all(axis=2)
+        is_marker = (points == -1).all(axis=2) | (is_zero & (is_zero.sum(axis=1) > 1)[:, None])
         for row, number in np.argwhere(is_far | is_marker)[:1].tolist():
             x, y = points[row, number]
             cause = "far outside its image" if is_far[row, number] else "as some mark a missing one"

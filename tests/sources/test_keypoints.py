@@ -129,6 +129,7 @@ def test_columns_are_chosen_and_named(cli):
         ("a.png 5 5\nb.png 49 3\n", "", ["line 2", "b.png", "x 49", "far outside"]),
         ("a.png 5 5 3 37\n", "", ["point 1", "y 37"]),
         ("a.png 5 5 -1 -1\n", "", ["point 1", "missing point as NaN"]),
+        ("a.png 5 5 0 0 7 7\nb.png 5 5 0 0 0 0\n", "", ["line 2", "point 1", "mark a missing"]),
         ("a.png 0.21 0.3 0.7 0.94\n", "", ["fractions", "--target-kind vector"]),
         ("a.png" + " 5 6 2 9 9 1" * 4, "", ["COCO's visibility"]),
         (NAMED.replace("nose_y", "nsoe_y"), "", ["'nose_x' has no column for its other"]),
