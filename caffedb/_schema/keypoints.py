@@ -40,7 +40,7 @@ _AS_MISSING = "write a missing point as NaN, or as empty cells"
 class _Keypoints(Vector):
     name = plural = "keypoints"
     items, width = "points", 2
-    follows_image = may_lack_values = has_coordinates = True
+    follows_image = may_lack_values = True
 
     # Reading a user's labels.
 
@@ -172,9 +172,6 @@ class _Keypoints(Vector):
         return (f"{known} of " if known < total else "") + counted(total, "point")
 
     # Moving and drawing.
-
-    def doubt(self, schema: "Schema") -> str | None:
-        return None
 
     def fitted(self, target: Array, fit: Fit, schema: "Schema") -> Array:
         if not fit.moves:

@@ -66,13 +66,16 @@ class Target:
     """Whether it has pixels, which lie over those of its image."""
     may_lack_values = False
     """Whether NaN is how it marks what is missing."""
-    has_coordinates = False
-    """Whether its values are positions in its image, so that no size shows a misalignment."""
     export_name = "target"
     """What its column, its files and their folder are called in an export."""
 
     def __reduce__(self) -> str:
         return self.name.upper()
+
+    @property
+    def has_coordinates(self) -> bool:
+        """Whether its values are positions in its image, so that no size shows a misalignment."""
+        return self.follows_image and not self.is_picture
 
     # Reading a user's labels.
 

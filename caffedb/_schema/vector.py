@@ -39,6 +39,12 @@ class Vector(Target):
     def named(self, columns: Names | None) -> Names | None:
         return columns
 
+    def arranged(self, labels: Array) -> Array:
+        count = math.prod(labels.shape[1:])
+        if not self.is_stored_as(RecordKind((count, 1, 1), is_float=True)):
+            raise DataError(f"an image has {counted(count, 'number')}, which are no {self.plural}")
+        return labels
+
     def is_stored_as(self, form: RecordKind) -> bool:
         return form.shape[1:] == (1, 1)
 
@@ -119,6 +125,8 @@ class Vector(Target):
         tile.show(record, names)
 
     def doubt(self, schema: "Schema") -> str | None:
+        if self.has_coordinates:
+            return None
         names = schema.names or ()
         pairs = [] if schema.kind_is_sure else coordinates_among(names)
         if not pairs:
@@ -127,7 +135,7 @@ class Vector(Target):
 
     def check_motion(self, motion: Motion) -> None:
         super().check_motion(motion)
-        if motion.flip_pairs:
+        if motion.flip_pairs and not self.has_coordinates:
             raise UsageError(
                 "flip_pairs is for keypoints, but the targets are vectors, which do not move; "
                 "make them keypoints with `caffedb copy --target-kind keypoints`, or leave it out"
