@@ -1,1 +1,1 @@
-"""Where the bytes are. A container lists names, reads or streams one, and has a version."""
+"""Lists and reads the files in folders, archives, Parquet files and LMDBs."""

@@ -1,4 +1,4 @@
-"""A zip or tar file, or several tars, as the folder that unpacking them would give."""
+"""Presents a zip or tar file, or several tars, as the folder that unpacking them would give."""
 
 import os
 import re
@@ -10,10 +10,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NoReturn
 
-from caffedb._files.base import Container, File, Packed, check_size
-from caffedb._files.folder import Folder
+from caffedb._files.container import Container, Folder, IndexedContainer, check_size
 from caffedb._files.members import ArchiveFile, CompressedTar, Member, Tar, Zip, is_visible
-from caffedb._files.streams import CHUNK_BYTES, Scratch, decompressed
+from caffedb._files.streams import CHUNK_BYTES, ScratchFile, decompress
 from caffedb._format.signatures import HEAD_BYTES, Kind, identify, refuse_other_kind
 from caffedb._image.header import format_of, unknown_format
 from caffedb._util.files import StrPath, map_file, reading, refuse_impostor
@@ -21,9 +20,9 @@ from caffedb._util.wording import located, quoted, some_of
 from caffedb.errors import DataError, NotFoundError
 
 TAR_SUFFIX = re.compile(r"(?i)\.(tar(\.(gz|bz2|xz))?|tgz|tbz2?|txz)\Z")
-NOTE_NAMES = "__classes__", "__targets__"
-"""Members that describe their shard. The webdataset and datasets libraries skip such names."""
-NOTES = ".__notes__/"
+METADATA_MEMBERS = "__classes__", "__targets__"
+"""The members that describe their shard. The webdataset and datasets libraries skip such names."""
+METADATA_FOLDER = ".__notes__/"
 """A hidden folder at the top, with a folder for each of those names, into which they are moved."""
 
 _COMPRESSIONS = {b"\x1f\x8b\x08": "gzip", b"BZh": "bz2", b"\xfd7z": "lzma"}
@@ -34,19 +33,19 @@ _MOST_DATASET_BYTES = 2 << 30
 _MOST_DATASET_MEMBERS = 10_000
 
 
-class Archive(Packed):
-    """Its members are packed into an array, since there may be millions."""
+class Archive(IndexedContainer):
+    """An archive keeps the fields of its members in one array, since there may be millions."""
 
     why_no_classes: str | None = None
-    """What to say if its folders would be taken for classes."""
+    """The message to give if its folders would be taken for classes."""
 
     def __init__(self, name: str, parts: Sequence[ArchiveFile], members: Iterable[Member]) -> None:
         self.parts, self._fields = parts, array("q")
         paths: list[str] = []
         with located(name):
             for member in members:
-                if (base := member.path.rpartition("/")[2]) in NOTE_NAMES:
-                    paths.append(f"{NOTES}{base}/{len(paths)}/{base}")
+                if (base := member.path.rpartition("/")[2]) in METADATA_MEMBERS:
+                    paths.append(f"{METADATA_FOLDER}{base}/{len(paths)}/{base}")
                 elif member.path:
                     paths.append(member.path)
                 else:
@@ -81,9 +80,9 @@ class Archive(Packed):
         return b"".join(self.parts[member.file].chunks(member, member.size + 1))
 
     def unwrapped(self, name: str, folder: str, matters: Callable[[str], object]) -> "Archive":
-        """The `folder` that `name` means, less outer folders beside which nothing `matters`."""
+        """Return the archive's `folder`, less outer folders beside which no file `matters`."""
         if folder and not self.has_folder(folder):
-            tops = [quoted(top + "/" * is_folder) for top, is_folder in self.entries()]
+            tops = [quoted(f"{top}/" if is_folder else top) for top, is_folder in self.entries()]
             raise NotFoundError(f"{name}: no such folder in the archive, which has {some_of(tops)}")
         top = folder
         while True:
@@ -94,36 +93,37 @@ class Archive(Packed):
         members = (
             Member(member.path.removeprefix(top), *member[1:])
             for member in self.members()
-            if member.path.startswith((top, NOTES))
+            if member.path.startswith((top, METADATA_FOLDER))
         )
         archive = Archive(name, self.parts, members) if top else self
         archive.name, archive.top = name, top.removeprefix(folder)
         return archive
 
 
-def head_of(path: StrPath) -> bytes:
+def read_head(path: StrPath) -> bytes:
+    """Return the first bytes of a file. Raise if they show that it holds no data."""
     with reading(path), open(path, "rb") as file, located(path):
         refuse_impostor(head := file.read(HEAD_BYTES))
     return head
 
 
-def archive_file(path: StrPath, scratch: Scratch) -> ArchiveFile | None:
-    """Its content tells what a file is, whatever its name. None if it is no archive."""
-    name, head = str(path), head_of(path)
+def open_archive_file(path: StrPath, scratch: ScratchFile) -> ArchiveFile | None:
+    """Open a zip or a tar by its content, whatever its name. Return None for any other file."""
+    name, head = str(path), read_head(path)
     if _starts_a_tar(name, head[: tarfile.BLOCKSIZE]):
         return Tar(name)
     if module := _COMPRESSIONS.get(head[:3]):
         # Whoever reads it as another kind of file will say what is wrong with it.
         with suppress(DataError), reading(name), open(name, "rb") as file:
-            if _starts_a_tar(name, decompressed(file, module).read(tarfile.BLOCKSIZE)):
+            if _starts_a_tar(name, decompress(file, module).read(tarfile.BLOCKSIZE)):
                 return CompressedTar(name, module, scratch)
-    # NumPy's and PyTorch's files are zips too, but one is better told what they are.
+    # NumPy's and PyTorch's files are zips too, but an error should say what they are.
     is_plain = identify(head) in (Kind.ZIP, None) or name.lower().endswith(".zip")
     return Zip(name) if is_plain and head.startswith(_ZIP_STARTS) else None
 
 
 def _starts_a_tar(name: str, head: bytes) -> bool:
-    """An empty tar is all zeros, so only its name can tell."""
+    """Tell whether a file starts as a tar does. An empty one is all zeros, so its name decides."""
     try:
         tarfile.TarInfo.frombuf(head, "utf-8", "surrogateescape")
     except tarfile.HeaderError:
@@ -135,51 +135,51 @@ def archive_of(file: ArchiveFile) -> Archive:
     return Archive(file.name, [file], file.members())
 
 
-def open_archive(path: StrPath) -> Archive | None:
-    """A zip file of any kind, such as a .npz. None for another file."""
-    return archive_of(Zip(str(path))) if head_of(path).startswith(_ZIP_STARTS) else None
+def open_zip(path: StrPath) -> Archive | None:
+    """Open a zip file of any kind, such as a .npz. Return None for any other file."""
+    return archive_of(Zip(str(path))) if read_head(path).startswith(_ZIP_STARTS) else None
 
 
-def refuse_as_no_archive(path: StrPath, wanted: str) -> NoReturn:
+def refuse_as_no_archive(path: StrPath, expected: str) -> NoReturn:
     content = map_file(Path(path))
     with located(path):
-        refuse_other_kind(content, wanted)
-    raise DataError(f"{path}: this is not {wanted}; give a folder, a .zip or a .tar")
+        refuse_other_kind(content, expected)
+    raise DataError(f"{path}: this is not {expected}; give a folder, a .zip or a .tar")
 
 
-def file_around(path: Path) -> tuple[Path, str] | None:
-    """The file that `path` is or leads into, and the rest as a folder with a slash, or nothing."""
+def split_archive_path(path: Path) -> tuple[Path, str] | None:
+    """Return the file that `path` is or leads into, and the rest as a folder with a slash."""
     for file in filter(os.path.isfile, (path, *path.parents)):
         return file, "".join(f"{part}/" for part in path.relative_to(file).parts)
     return None
 
 
-def archive_around(path: StrPath, wanted: str) -> tuple[Archive, str]:
-    """The archive that `path` is or leads into, and the rest as `file_around` gives it."""
-    if (found := file_around(Path(path))) is None:
+def open_enclosing_archive(path: StrPath, expected: str) -> tuple[Archive, str]:
+    """Open the archive that `path` is or leads into, and return it with the rest of the path."""
+    if (split := split_archive_path(Path(path))) is None:
         if os.path.exists(path):
             raise DataError(f"{path}: this is a pipe or a device; save the archive to a file first")
-        raise NotFoundError(f"{path}: no such folder or file; give {wanted}")
-    file = archive_file(found[0], Scratch()) or refuse_as_no_archive(found[0], wanted)
-    return archive_of(file), found[1]
+        raise NotFoundError(f"{path}: no such folder or file; give {expected}")
+    file = open_archive_file(split[0], ScratchFile()) or refuse_as_no_archive(split[0], expected)
+    return archive_of(file), split[1]
 
 
 def open_files(path: StrPath) -> Container:
-    """A folder, an archive or a folder in an archive, with files of any kind."""
+    """Open a folder, an archive or a folder in an archive, with files of any kind."""
     name = str(Path(path))
     if os.path.isdir(name):
         return Folder(name)
-    archive, folder = archive_around(name, "a folder or an archive")
+    archive, folder = open_enclosing_archive(name, "a folder or an archive")
     return archive.unwrapped(name, folder, re.compile(r"(?i)(?!readme|licen[cs]e)").match)
 
 
 def read_file(path: StrPath) -> bytes:
-    """A file on the disk, or one inside an archive, as COCO's annotations are published."""
-    found = file_around(Path(path))
-    if found is None or not found[1]:
+    """Read a file on the disk, or one inside an archive, as COCO's annotations are published."""
+    split = split_archive_path(Path(path))
+    if split is None or not split[1]:
         with reading(path):
             return Path(path).read_bytes()
-    archive, inner = archive_around(path, "an archive")[0], found[1].removesuffix("/")
+    archive, inner = open_enclosing_archive(path, "an archive")[0], split[1].removesuffix("/")
     if not archive.has_file(inner):
         raise NotFoundError(f"{path}: no such file in the archive")
     with located(path):
@@ -188,20 +188,20 @@ def read_file(path: StrPath) -> bytes:
 
 
 def open_dataset(path: Path) -> Container | None:
-    """Where the few files of a published dataset are. None for a file that is no archive."""
+    """Open the folder or archive of a published dataset. Return None for any other file."""
     with reading(path):
         if path.is_dir():
             return Folder(str(path))
     map_file(path)  # It refuses what is no file of data.
-    file = archive_file(path, Scratch())
-    return Archive(str(path), [file], _limited(file)) if file else None
+    file = open_archive_file(path, ScratchFile())
+    return Archive(str(path), [file], _limit_members(file)) if file else None
 
 
-def _limited(file: ArchiveFile) -> Iterator[Member]:
-    """A tar may have to be unpacked whole. Of a zip file, only the members that are used are."""
+def _limit_members(file: ArchiveFile) -> Iterator[Member]:
+    """Yield the members within limits. A tar may be unpacked whole, so its sizes add up."""
     total, is_tar = 0, isinstance(file, Tar)
     for number, member in enumerate(file.members()):
-        total = member.size + total * is_tar
+        total = total + member.size if is_tar else member.size
         if total > _MOST_DATASET_BYTES or (is_tar and number >= _MOST_DATASET_MEMBERS):
             raise DataError(
                 f"at {quoted(member.path)} the archive passes the limit of 2 GiB or 10,000 files; "
@@ -210,5 +210,12 @@ def _limited(file: ArchiveFile) -> Iterator[Member]:
         yield member
 
 
-def alone(path: Path) -> File:
-    return File(Folder(str(path.parent)), path.name)
+# These old names stay until their callers move.
+head_of = read_head
+archive_file = open_archive_file
+open_archive = open_zip
+file_around = split_archive_path
+archive_around = open_enclosing_archive
+from caffedb._files.container import file_at  # noqa
+
+alone = file_at

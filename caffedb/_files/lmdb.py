@@ -1,8 +1,8 @@
-"""An LMDB whose values are image files, as LSUN and BasicSR have."""
+"""Reads an LMDB whose values are image files, as LSUN's and BasicSR's are."""
 
 from pathlib import Path
 
-from caffedb._files.base import Packed, check_size, row_names
+from caffedb._files.container import IndexedContainer, check_size, row_names
 from caffedb._image.header import starts_an_image
 from caffedb._store.raw import RawValues
 from caffedb._util.wording import escaped, located, quoted
@@ -12,8 +12,8 @@ from caffedb.errors import DataError
 _SAMPLED = 16
 
 
-class ImageLmdb(Packed):
-    """Each image is named by its key."""
+class ImageLmdb(IndexedContainer):
+    """This container names each image by its key."""
 
     def __init__(self, name: str) -> None:
         self._values = RawValues(Path(name))
@@ -26,7 +26,7 @@ class ImageLmdb(Packed):
         return self._values.value(number)
 
     def images_with_stem(self, stem: str) -> list[str]:
-        """Keys seldom have a suffix."""
+        """Return the key itself if it is there, since keys seldom have an extension."""
         return [stem] if self.has_file(stem) else super().images_with_stem(stem)
 
 

@@ -1,4 +1,4 @@
-"""The members of zip and tar files: what zipfile and tarfile find, and what they overlook."""
+"""Lists and reads the members of zip and tar files, with checks that zipfile and tarfile lack."""
 
 import os
 import re
@@ -15,10 +15,10 @@ from typing import Any, BinaryIO, NamedTuple
 
 from caffedb._files.streams import (
     CHUNK_BYTES,
-    Scratch,
+    ScratchFile,
     cut_short,
     damaged,
-    decompressed,
+    decompress,
     decompressing,
 )
 from caffedb._format.arrays import MAX_RECORD_BYTES
@@ -27,7 +27,7 @@ from caffedb._util.wording import printable, quoted
 from caffedb.errors import DataError, StorageError
 
 _ReadAt = Callable[[int, int], bytes]
-"""Takes an offset and a size, and gives less only at the end."""
+"""A function that reads `size` bytes at an offset, and returns fewer only at the end."""
 
 _MOST_NAME_LENGTH = 4096
 _MOST_DEPTH = 100
@@ -54,15 +54,15 @@ _GNU_FOLDER, _GNU_VOLUME = b"D", b"V"
 
 class Member(NamedTuple):
     path: str
-    """A folder's ends in a slash. It is empty for what is passed over, but counts for limits."""
+    """The path, with a slash after a folder. It is empty if the member only counts for limits."""
     offset: int
     size: int
     packed_size: int = 0
-    """This and the next two are a zip file's."""
+    """The compressed size, which like the next two fields only a zip file has."""
     method: int = 0
     checksum: int = 0
     file: int = 0
-    """The number of its file, where an archive has several."""
+    """The number of the member's file, where an archive has several."""
 
 
 def is_visible(path: str) -> bool:
@@ -70,7 +70,7 @@ def is_visible(path: str) -> bool:
 
 
 class ArchiveFile(ABC):
-    """Opened for each read, so that threads and forks share nothing, and a pickle is small."""
+    """An archive file is opened for each read, so that threads and forks share nothing."""
 
     incomplete: str | None = None
     has_legacy_folders = False
@@ -94,8 +94,8 @@ class ArchiveFile(ABC):
             yield file
 
 
-def _path_of(name: str, *, is_folder: bool, is_special: bool) -> str:
-    """The name without `./` and doubled slashes, or nothing for a member to pass over."""
+def _member_path(name: str, *, is_folder: bool, is_special: bool) -> str:
+    """Return a member's name without `./` and doubled slashes, or "" if it is to be passed over."""
     parts = [part for part in name.split("/") if part not in ("", ".")]
     path = "/".join(parts)
     leads_outside = ".." in parts or (parts and _ABSOLUTE.match(name))
@@ -124,16 +124,16 @@ class Zip(ArchiveFile):
                     f"the archive is cut short, damaged or one part of several ({error}); "
                     "download or copy it again, whole"
                 ) from None
-        _check_apart(entries, end)
+        _check_no_overlap(entries, end)
         for entry in entries:
             name, is_link = self._name_of(entry), stat.S_ISLNK(entry.external_attr >> 16)
-            if path := _path_of(name, is_folder=name.endswith("/"), is_special=is_link):
+            if path := _member_path(name, is_folder=name.endswith("/"), is_special=is_link):
                 _check_readable(entry, path)
                 sizes = entry.file_size, entry.compress_size
                 yield Member(path, entry.header_offset, *sizes, entry.compress_type, entry.CRC)
 
     def _name_of(self, entry: zipfile.ZipInfo) -> str:
-        """As `unzip` shows it. macOS writes UTF-8 without saying so, and Windows backslashes."""
+        """Return the name that `unzip` shows. macOS writes UTF-8 without saying so."""
         name = entry.orig_filename
         if not entry.flag_bits & _UTF_8 and (entry.extra or not name.isascii()):
             try:
@@ -146,7 +146,7 @@ class Zip(ArchiveFile):
         return name.replace("\\", "/")
 
     def chunks(self, member: Member, size: int) -> Iterator[bytes]:
-        """A `ZipFile` would hold an object for every member, and one position for all forks."""
+        """Yield a member without a `ZipFile`, which holds every entry and one offset for forks."""
         entry = zipfile.ZipInfo()
         entry.filename, entry.compress_type, entry.CRC = member.path, member.method, member.checksum
         entry.file_size, entry.compress_size = member.size, member.packed_size
@@ -161,7 +161,7 @@ class Zip(ArchiveFile):
 
 
 def _unicode_path(stored: bytes, extra: bytes) -> bytes:
-    """The name in Info-ZIP's field, if that was written for this one. zipfile needs Python 3.12."""
+    """Return the name in Info-ZIP's field if it is current. zipfile reads it from Python 3.12."""
     while len(extra) >= 4:
         kind, size = struct.unpack_from("<HH", extra)
         field, extra = extra[4 : 4 + size], extra[4 + size :]
@@ -170,8 +170,8 @@ def _unicode_path(stored: bytes, extra: bytes) -> bytes:
     return stored
 
 
-def _check_apart(entries: list[zipfile.ZipInfo], end: int) -> None:
-    """Members that share their bytes could expand without any bound."""
+def _check_no_overlap(entries: list[zipfile.ZipInfo], end: int) -> None:
+    """Raise if members share their bytes, with which they could expand without any bound."""
     for entry in sorted(entries, key=lambda entry: -entry.header_offset):
         last_start = end - entry.compress_size - _LOCAL_HEADER.size
         if not 0 <= entry.header_offset <= last_start or entry.file_size > _MOST_BYTES:
@@ -191,10 +191,10 @@ def _check_readable(entry: zipfile.ZipInfo, path: str) -> None:
 
 class Tar(ArchiveFile):
     def members(self, within: Member | None = None) -> Iterator[Member]:
-        """Or those of a plain tar that is one of them."""
+        """Yield the members of this tar, or those of a plain tar `within` it."""
         start, end = (within.offset, within.offset + within.size) if within else (0, _MOST_BYTES)
         with self.reader() as read:
-            headers: Any = _Headers(read, start, end)
+            headers: Any = _HeaderReader(read, start, end)
             try:
                 archive: Any = tarfile.TarFile(fileobj=headers, encoding="utf-8")
                 is_empty = archive.firstmember is None  # Python 3.10 would seek before the start.
@@ -209,7 +209,7 @@ class Tar(ArchiveFile):
             self._check_end(read(archive.offset, min(end - archive.offset, _MOST_PADDING_BYTES)))
 
     def _check_end(self, rest: bytes) -> None:
-        """tarfile takes a cut, a bad header and the zeros of a stopped download for the end."""
+        """Raise for a cut or a bad header, and note a stopped download. tarfile sees an end."""
         if len(rest) < tarfile.BLOCKSIZE:
             raise cut_short()
         if rest.count(0) < len(rest) or len(rest) == _MOST_PADDING_BYTES:
@@ -240,13 +240,13 @@ class Tar(ArchiveFile):
 
 
 class CompressedTar(Tar):
-    """Unpacked to scratch as it is listed. Another machine unpacks it when it first reads it."""
+    """This tar is unpacked to a scratch file as it is listed, or when a worker first reads it."""
 
-    def __init__(self, name: str, module: str, scratch: Scratch) -> None:
+    def __init__(self, name: str, module: str, scratch: ScratchFile) -> None:
         super().__init__(name)
         self._module, self._scratch = module, scratch
         self._span: tuple[int, int] | None = None
-        """Its start and end in the scratch file, once it is unpacked."""
+        """The tar's start and end in the scratch file, once it is unpacked."""
 
     def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"_span": None}
@@ -269,7 +269,7 @@ class CompressedTar(Tar):
 
     @contextmanager
     def reader(self) -> Iterator[_ReadAt]:
-        """The first unpacks no further than is asked for, so that a bad header stops it early."""
+        """Yield a read function. It unpacks only what is asked for, so a bad header stops it."""
         scratch = self._scratch
         if self._span:
             start, end = self._span
@@ -282,7 +282,7 @@ class CompressedTar(Tar):
             return scratch.read(start + offset, min(size, scratch.size - start - offset))
 
         with self._opened() as file:
-            start, stream = scratch.size, decompressed(file, self._module, "the archive")
+            start, stream = scratch.size, decompress(file, self._module, "the archive")
             yield read
         self._span = start, scratch.size
 
@@ -296,12 +296,12 @@ def _tar_member(entry: tarfile.TarInfo, header: bytes) -> Member:
         name = name.removeprefix(f"{header[345:356].decode('latin-1')}/")
     is_folder = entry.isdir() or entry.type in (_GNU_FOLDER, _GNU_VOLUME) or name.endswith("/")
     is_special = not (is_folder or entry.isreg()) or entry.issparse()
-    path = _path_of(name, is_folder=is_folder, is_special=is_special)
+    path = _member_path(name, is_folder=is_folder, is_special=is_special)
     return Member(path, entry.offset_data, entry.size)
 
 
-class _Headers:
-    """The file that tarfile gets. It would read an extended header of any size into memory."""
+class _HeaderReader:
+    """This is the file that tarfile reads. It limits headers, which tarfile would load whole."""
 
     def __init__(self, read: _ReadAt, start: int, end: int) -> None:
         self._read, self._position, self._end = read, start, end

@@ -1,4 +1,4 @@
-"""Parquet files in Hugging Face's form: images as bytes and a path."""
+"""Reads Parquet files that hold each image as bytes and a path, as Hugging Face's do."""
 
 import json
 import os
@@ -13,9 +13,8 @@ from itertools import accumulate, chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
-from caffedb._files.base import Packed, check_size, row_names
-from caffedb._files.folder import Folder
-from caffedb._files.streams import Scratch
+from caffedb._files.container import Folder, IndexedContainer, check_size, row_names
+from caffedb._files.streams import ScratchFile
 from caffedb._format.signatures import Kind, refuse_other_kind
 from caffedb._schema.classes import Names
 from caffedb._util.extras import require
@@ -37,41 +36,43 @@ _MOST_ROWS_TO_PASS = 4096
 
 
 def is_parquet(path: str) -> bool:
-    """By its name."""
+    """Tell whether a path has the extension of a Parquet file."""
     return path.lower().endswith((".parquet", ".parq", ".pq"))
 
 
-class Parquet(Packed):
-    """The rows of `files`, one file after another."""
+class Parquet(IndexedContainer):
+    """This container holds the images in the rows of `files`, one file after another."""
 
     _is_read_in_order = True
 
     def __init__(self, name: str, files: Sequence[str], column: str | None) -> None:
-        """`column` has the images, or else texts that name them."""
+        """Open the files. `column` has the images, or else texts that name them."""
         self.tables = [ParquetFile(file) for file in files]
-        self._given: list[str | None] = []
+        self._written_paths: list[str | None] = []
         """The paths as they are written. A row without bytes stands for the file there."""
         names: list[str | None] = []
         for table in self.tables:
             has_names = table.types.get(column or "") in _TEXT_TYPES
             table.find_images([column] if column and not has_names else list(table.types))
-            self._given += (paths := table.image_paths())
+            self._written_paths += (paths := table.image_paths())
             names += table.values(column) if column and has_names else paths
         self._starts = list(accumulate((table.count for table in self.tables), initial=0))
-        self._images = _Images(self.tables)
+        self._images = _ImageReader(self.tables)
         super().__init__(name, files, row_names(names))
 
     def _locate(self, number: int) -> tuple["ParquetFile", int]:
-        at = bisect_right(self._starts, number) - 1
-        return self.tables[at], number - self._starts[at]
+        index = bisect_right(self._starts, number) - 1
+        return self.tables[index], number - self._starts[index]
 
-    def _outside(self, number: int) -> tuple[Folder, str]:
-        return Folder(os.path.dirname(self._locate(number)[0].path)), self._given[number] or ""
+    def _external_file(self, number: int) -> tuple[Folder, str]:
+        """Return the folder and the path of the file that a row without bytes stands for."""
+        folder = Folder(os.path.dirname(self._locate(number)[0].path))
+        return folder, self._written_paths[number] or ""
 
     def out_of_order(self) -> "Parquet":
-        other = copy(self)
-        other._is_read_in_order = False
-        return other
+        container = copy(self)
+        container._is_read_in_order = False
+        return container
 
     def read(self, path: str) -> bytes:
         item = self._images.get(number := self.existing(path), is_in_order=self._is_read_in_order)
@@ -80,27 +81,27 @@ class Parquet(Packed):
         if item is not None:
             check_size(len(item))
             return item
-        folder, path = self._outside(number)
+        folder, path = self._external_file(number)
         if not path or "\0" in path:
             raise DataError("the image is null")
         with located(f"it has no bytes, only the path {quoted(folder.location(path))}"):
             return folder.read(path)
 
     def version(self, path: str) -> object:
-        if (number := self.number_of(path)) is None:
+        if (number := self.find(path)) is None:
             return None
-        folder, outside = self._outside(number)
-        return super().version(path), folder.version(outside) if folder.has_file(outside) else None
+        folder, file = self._external_file(number)
+        return super().version(path), folder.version(file) if folder.has_file(file) else None
 
     def witnesses(self, paths: Iterable[str]) -> dict[str, object]:
-        found = super().witnesses(paths)
+        files = super().witnesses(paths)
         if self.paths:
-            folder, path = self._outside(0)
-            found |= folder.witnesses([path])
-        return found
+            folder, path = self._external_file(0)
+            files |= folder.witnesses([path])
+        return files
 
     def place(self, path: str) -> str:
-        if (number := self.number_of(path)) is None:
+        if (number := self.find(path)) is None:
             return super().place(path)
         table, row = self._locate(number)
         named = "" if path == f"row-{number}" else f" ({printable(path)})"
@@ -124,37 +125,37 @@ class ParquetFile:
                 self.types = {field.name: str(field.type) for field in schema}
                 self._fields = {field.name: _image_fields(field.type) for field in schema}
                 groups = map(footer.row_group, range(footer.num_row_groups))
-                self.count, self.group_sizes = footer.num_rows, [each.num_rows for each in groups]
+                self.count, self.group_sizes = footer.num_rows, [group.num_rows for group in groups]
             if len(self.types) < len(schema):
                 raise DataError("two of its columns have one name; rename one")
             if sum(self.group_sizes) != self.count or min(self.group_sizes, default=0) < 0:
                 raise _damaged("its row groups do not add up")
             self.metadata: dict[bytes, bytes] = schema.metadata or {}
             self.class_names = _class_names(self.metadata)
-        """Of the columns that have a class, or a list of classes, in each row."""
+            """The names for each column that has a class, or a list of classes, in each row."""
         has_objects = "struct" in self.types.get("objects", "")
         self.object_names = self.class_names.pop("objects", ()) if has_objects else ()
-        """Of the categories in a detection dataset."""
+        """The names of the categories in a detection dataset."""
 
     def find_images(self, among: Sequence[str]) -> None:
-        found = [name for name in among if self._fields.get(name)]
-        found = found or [name for name in among if self.types.get(name) in _BYTES_TYPES]
-        found = [name for name in found if name.casefold() in _IMAGE_NAMES] or found
-        shown = some_of([quoted(name) for name in found or among], 20)
-        if len(found) > 1:
+        columns = [name for name in among if self._fields.get(name)]
+        columns = columns or [name for name in among if self.types.get(name) in _BYTES_TYPES]
+        columns = [name for name in columns if name.casefold() in _IMAGE_NAMES] or columns
+        shown = some_of([quoted(name) for name in columns or among], 20)
+        if len(columns) > 1:
             raise DataError(
                 f"{self.name}: {shown} could each hold the images; choose one with "
                 f"{option('path_column')}"
             )
-        if not found:
+        if not columns:
             raise DataError(
                 f"{self.name}: of the columns {shown}, none holds image files; pack arrays with "
                 "caffedb.sources.dataset, and save any other table as a CSV file"
             )
-        self.image_column = found[0]
+        self.image_column = columns[0]
 
     def values(self, column: str, field: str | None = None) -> list[Any]:
-        """One for each row. With `field`, the rest of the column is not read."""
+        """Return a value for each row. With `field`, the rest of the column is not read."""
         with located(self.name), _opened(self.path, self._version) as file:
             values = list(_values(file, column, field, _VALUES_AT_ONCE))
             if len(values) != self.count:
@@ -166,13 +167,15 @@ class ParquetFile:
         return self.values(self.image_column, "path") if has_paths else [None] * self.count
 
     def images(self, group: int) -> Iterator[_Item]:
-        """A page at a time, however large the row group is. There is an item for each row, also
-        past damage, so that skipping does not read the group again."""
+        """Yield the images of a row group, reading a page at a time.
+
+        Each row past any damage yields the error, so that skipping does not read the group again.
+        """
         left, fault = self.group_sizes[group], _damaged("a row group ends early")
         field = "bytes" if self._fields[self.image_column] else None
         try:
             with _opened(self.path, self._version) as file:
-                # Not the column's own size: pyarrow aborts the process if that entry is damaged.
+                # Asking for the column's size aborts the process if that entry is damaged.
                 usual_size = file.metadata.row_group(group).total_byte_size // max(1, left)
                 check_size(usual_size)
                 size = min(_MOST_IMAGES_AT_ONCE, 1 + _BUFFER_BYTES // max(1, usual_size))
@@ -187,8 +190,8 @@ class ParquetFile:
 def _values(
     file: Any, column: str, field: str | None, size: int, groups: list[int] | None = None
 ) -> Iterator[Any]:
-    wanted = column if field is None else f"{column}.{field}"
-    for batch in file.iter_batches(size, groups, [wanted], use_threads=False):
+    path = column if field is None else f"{column}.{field}"
+    for batch in file.iter_batches(size, groups, [path], use_threads=False):
         if column not in batch.schema.names:
             raise _damaged(f"the column {quoted(column)} is not where it should be")
         values = batch.column(column)
@@ -196,7 +199,7 @@ def _values(
 
 
 def _image_fields(kind: Any) -> tuple[str, ...]:
-    """There are none unless it is Hugging Face's struct for an image."""
+    """Return the fields of a type if it is Hugging Face's struct for an image, and else none."""
     if not require("pyarrow").types.is_struct(kind):
         return ()
     types = {field.name: str(field.type) for field in kind}
@@ -209,13 +212,13 @@ def _class_names(metadata: dict[bytes, bytes]) -> dict[str, Names]:
     with suppress(ValueError, AttributeError, TypeError, RecursionError):
         described = json.loads(metadata.get(b"huggingface", "{}"))
         features = described.get("info", {}).get("features") or {}
-        found = {column: _names_in(each, column == "objects") for column, each in features.items()}
-        return {column: names for column, names in found.items() if names}
+        pairs = [(name, _names_in(spec, name == "objects")) for name, spec in features.items()]
+        return {column: names for column, names in pairs if names}
     raise _damaged("its list of features, which holds the class names, cannot be read")
 
 
 def _names_in(feature: Any, has_objects: bool) -> Names:
-    """Those of a ClassLabel, which may be the item of a list, or the category of objects."""
+    """Return the names of a ClassLabel, which may be a list's item or the objects' category."""
     if isinstance(feature, list) and feature:
         return _names_in(feature[0], has_objects)
     if not isinstance(feature, dict):
@@ -253,7 +256,7 @@ def _opened(path: str, version: tuple[int, int]) -> Iterator[Any]:
 
 @lru_cache(maxsize=4)
 def _footer(path: str, version: tuple[int, int]) -> Any:
-    """Kept, because it describes every row group and is needed for each."""
+    """Return a file's footer. It is cached, because it is needed for every row group."""
     with open(path, "rb") as file:
         return require("pyarrow.parquet").read_metadata(file)
 
@@ -262,13 +265,15 @@ def _damaged(finding: str) -> DataError:
     return DataError(f"the Parquet file is cut short or damaged ({finding}); download it again")
 
 
-class _Images:
-    """Rows that are wanted in order are streamed. For any other, its row group is unpacked once
-    to a scratch file. So no group is read more than twice, and memory does not grow with it.
+class _ImageReader:
+    """This reader streams the rows that are wanted in order.
+
+    For any other row, it unpacks the row group once to a scratch file. So no group is read more
+    than twice, and memory does not grow with it.
     """
 
     def __init__(self, tables: Sequence[ParquetFile]) -> None:
-        self._tables, self._scratch = tables, Scratch()
+        self._tables, self._scratch = tables, ScratchFile()
         self._groups = [(t, group) for t in tables for group in range(len(t.group_sizes))]
         self._starts = list(accumulate((t.group_sizes[g] for t, g in self._groups), initial=0))
         self._stream: Iterator[_Item] | None = None
@@ -279,7 +284,7 @@ class _Images:
         """Where each row of a group lies in the scratch file."""
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _Images, (self._tables,)
+        return _ImageReader, (self._tables,)
 
     def get(self, number: int, *, is_in_order: bool) -> _Item:
         group = bisect_right(self._starts, number) - 1
@@ -287,9 +292,9 @@ class _Images:
             if number in self._waiting:
                 return self._take(number)
             if is_in_order and group not in self._unpacked and number >= self._next:
-                return self._streamed(group, number)
+                return self._stream_to(group, number)
             if group not in self._unpacked:
-                self._unpacked[group] = list(map(self._stored, self._items(group)))
+                self._unpacked[group] = list(map(self._spill, self._items(group)))
         span = self._unpacked[group][number - self._starts[group]]
         return self._scratch.read(span.start, len(span)) if isinstance(span, range) else span
 
@@ -297,13 +302,13 @@ class _Images:
         table, within = self._groups[group]
         return table.images(within)
 
-    def _stored(self, item: _Item) -> range | DataError | None:
+    def _spill(self, item: _Item) -> range | DataError | None:
         if not isinstance(item, bytes):
             return item
         self._scratch.append(item)
         return range(self._scratch.size - len(item), self._scratch.size)
 
-    def _streamed(self, group: int, number: int) -> _Item:
+    def _stream_to(self, group: int, number: int) -> _Item:
         stream, self._stream = self._stream, None  # One that has raised cannot go on.
         if stream is None or self._starts[group] - self._next > _MOST_ROWS_TO_PASS:
             stream = chain.from_iterable(map(self._items, range(group, len(self._groups))))

@@ -1,4 +1,4 @@
-"""Bytes that may be too many for memory: streams, decompression and scratch files."""
+"""Handles bytes that may be too many for memory, with streams, decompression and scratch files."""
 
 import importlib
 import io
@@ -31,7 +31,7 @@ def damaged(what: str, cause: object) -> DataError:
 
 @contextmanager
 def decompressing(module: str, what: str) -> Iterator[Any]:
-    """Gives the module, which some builds of Python lack, and words its errors."""
+    """Yield a codec's module, which some builds of Python lack, and reword its errors."""
     try:
         codec = importlib.import_module(module)
     except ImportError:
@@ -46,8 +46,8 @@ def decompressing(module: str, what: str) -> Iterator[Any]:
         raise damaged(what, error) from None
 
 
-def decompressed(file: Any, module: str = "gzip", what: str = "the gzip file") -> BinaryIO:
-    """Whatever lies before a flaw is given before the flaw is raised."""
+def decompress(file: Any, module: str = "gzip", what: str = "the gzip file") -> BinaryIO:
+    """Return a stream that unpacks a file. It gives all that lies before a flaw, then raises."""
 
     def chunks() -> Iterator[bytes]:
         with decompressing(module, what) as codec, codec.open(file) as stream:
@@ -74,21 +74,22 @@ class _Chunks(io.RawIOBase):
         return size
 
 
-def first_bytes(stream: Any, most: int) -> Iterator[bytes]:
+def read_chunks(stream: Any, most: int) -> Iterator[bytes]:
+    """Yield the first `most` bytes of a stream, in chunks."""
     while chunk := stream.read(min(CHUNK_BYTES, most)):
         most -= len(chunk)
         yield chunk
 
 
-class Scratch:
-    """A file without a name, which grows and can be read meanwhile. A pickle of it is empty."""
+class ScratchFile:
+    """A scratch file has no name, and can be read while it grows. A pickle of it is empty."""
 
     def __init__(self) -> None:
         self.lock, self.size = threading.RLock(), 0
         self._file: IO[bytes] | None = None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Scratch, ()
+        return ScratchFile, ()
 
     def append(self, chunk: bytes) -> None:
         with self.lock, scratch_space():
@@ -112,10 +113,17 @@ class Scratch:
                 return self._file.read(size)
 
 
-def spooled(chunks: Iterable[bytes]) -> bytes | mmap.mmap:
-    """The chunks, joined in a scratch file that goes with the map."""
-    scratch = Scratch()
+def spool(chunks: Iterable[bytes]) -> bytes | mmap.mmap:
+    """Write the chunks to a scratch file, and return a map of it. The file goes with the map."""
+    scratch = ScratchFile()
     for chunk in filter(None, chunks):
         scratch.append(chunk)
     with mapping("the unpacked file", scratch.size):
         return b"" if scratch._file is None else map_descriptor(scratch._file.fileno())
+
+
+# These old names stay until their callers move.
+decompressed = decompress
+first_bytes = read_chunks
+Scratch = ScratchFile
+spooled = spool

@@ -1,1 +1,1 @@
-"""What files say about images: their labels, their classes and their splits."""
+"""Reads what files say about images: their labels, their classes and their splits."""

@@ -1,4 +1,4 @@
-"""Class files: JSON, YAML, a label map, a table, or one name on each line."""
+"""Reads class files: JSON, YAML, a label map, a table, or one name on each line."""
 
 import json
 import os
@@ -12,9 +12,16 @@ from typing import Any
 import yaml
 from google.protobuf import text_format
 
-from caffedb._labels.table import Form, Table, find_form, table_in
-from caffedb._labels.text import Line, decoded, lines_in
-from caffedb._labels.words import LABEL_HEADING, folded
+from caffedb._labels.table import Table, parse_table
+from caffedb._labels.text import (
+    LABEL_HEADING,
+    Dialect,
+    Line,
+    decode_lines,
+    decode_text,
+    fold_heading,
+    infer_dialect,
+)
 from caffedb._schema.classes import UNUSED, Classes, Entry, numbered_classes
 from caffedb._store.directory import input_files, is_database
 from caffedb._util.checks import check_class_names
@@ -27,10 +34,10 @@ from caffedb.reader import dataset_of
 _LARGEST_FILE = 100_000_000
 _MOST_TITLES = 3
 _STARTS_JSON = re.compile(r'[\[{]\s*("[^"\n]+"|\{\s*"\w)|(\[\]|\{\})\Z')
-_STARTS_PYTHON = re.compile(r"[\[{]\s*('[^'\n]+'|[0-9]+\s*[:,])")  # Which is YAML too.
+_STARTS_PYTHON = re.compile(r"[\[{]\s*('[^'\n]+'|[0-9]+\s*[:,])")  # Python's is YAML too.
 _LOOKS_LIKE_YAML = re.compile(r"""(?m)\A(---$|(\w+:\n)?- \S)|^["']?(names|nc)["']? *:""")
 _CVAT_LINE = re.compile(r"([^:]+):([0-9]{1,9}), ?([0-9]{1,9}), ?([0-9]{1,9}):[^:]*:[^:]*")
-_WHOLE = re.compile(r"-?[0-9]{1,9}(\.0+)?")
+_INTEGER = re.compile(r"-?[0-9]{1,9}(\.0+)?")
 _CODE = re.compile(r"n[0-9]+|/[mg]/\w+|#[0-9a-fA-F]{6}")  # WordNet, Open Images, or a colour.
 _NUMBER_FIRST = re.compile(
     r"(?P<number>[0-9]{1,9})(\s*[:,;=]| -(?= \D)|[.)]?\s)\s*(?P<name>(?!- )\S.*)"
@@ -46,33 +53,33 @@ _AS_JSON = 'write the names as JSON, such as ["cat", "dog"] or {"0": "road", "3"
 def read_classes(
     classes: StrPath | Sequence[str] | None, encoding: str | None = None
 ) -> Classes | None:
-    """The `classes` option: a file, a database, or the names themselves."""
+    """Return the classes that the `classes` option gives: a file, a database, or the names."""
     if not isinstance(classes, str | os.PathLike):
         names = check_class_names(classes)
         return Classes(names) if names else None
     if is_database(path := Path(classes)):
         return _from_database(path)
-    return classes_in(_content(path), str(path), encoding)
+    return parse_classes(_read_content(path), str(path), encoding)
 
 
-def classes_in(content: bytes, name: str, encoding: str | None = None) -> Classes:
-    """Those of a file's content, whose form its extension or its start shows."""
+def parse_classes(content: bytes, name: str, encoding: str | None = None) -> Classes:
+    """Parse the content of a class file, whose extension or start shows its format."""
     extension = Path(name).suffix.lower()
     with located(name):
-        text = _text(content, encoding)
+        text = _decode(content, encoding)
         start = "\n".join(line.strip() for line in text.splitlines() if line[:1] != "#").strip()
-        if read := _reader_for(extension, start):
-            return read(text)
-    lines = [line for line in lines_in(text.encode(), name) if line[1][:2] != "# "]
+        if parse := _parser_for(extension, start):
+            return parse(text)
+    lines = [line for line in decode_lines(text.encode(), name) if line[1][:2] != "# "]
     if any(_CVAT_LINE.fullmatch(line) for _, line in lines):
         return _from_cvat(lines, name)
     is_csv = extension in (".csv", ".tsv")
     if _is_table(lines, name, is_csv):
-        return _from_table(table_in(iter(lines), name, _is_no_comment))
+        return _from_table(parse_table(iter(lines), name, _starts_with_hash))
     return _from_lines(lines, name, is_csv)
 
 
-def _reader_for(extension: str, start: str) -> Callable[[str], Classes] | None:
+def _parser_for(extension: str, start: str) -> Callable[[str], Classes] | None:
     if extension in (".yaml", ".yml") or _STARTS_PYTHON.match(start):
         return _from_yaml
     if extension == ".json" or _STARTS_JSON.match(start):
@@ -83,41 +90,41 @@ def _reader_for(extension: str, start: str) -> Callable[[str], Classes] | None:
 
 
 def class_files(classes: StrPath | Sequence[str] | None) -> list[Path]:
-    """What no output may replace."""
+    """Return the files that the `classes` option reads, which no output may replace."""
     return input_files(Path(classes)) if isinstance(classes, str | os.PathLike) else []
 
 
 def read_label_map(path: Path) -> Classes:
-    """For where SSD itself would take no other form."""
-    content = _content(path)
+    """Read a file that must be a label map, as SSD takes no other format."""
+    content = _read_content(path)
     with located(path):
-        return _from_label_map(_text(content, None))
+        return _from_label_map(_decode(content, None))
 
 
-def cvat_colours(lines: Iterable[str]) -> list[tuple[str, tuple[int, int, int]]]:
-    """The names and colours of CVAT's labelmap.txt. Any other file has none."""
+def parse_cvat_colours(lines: Iterable[str]) -> list[tuple[str, tuple[int, int, int]]]:
+    """Return the names and colours in CVAT's labelmap.txt, or nothing for any other file."""
     matches = [_CVAT_LINE.fullmatch(line.strip()) for line in lines if line[:2] != "# "]
     colours = [(m[1], (int(m[2]), int(m[3]), int(m[4]))) for m in matches if m]
     return colours if all(matches) else []
 
 
 def _from_cvat(lines: Sequence[Line], name: str) -> Classes:
-    if odd := [line for line in lines if not cvat_colours([line[1]])]:
-        raise _unclear(name, odd[0], "this is CVAT's form, cat:128,0,0::")
-    return Classes(tuple(each for each, _ in cvat_colours(text for _, text in lines)))
+    if odd := [line for line in lines if not parse_cvat_colours([line[1]])]:
+        raise _ambiguity_error(name, odd[0], "this is CVAT's form, cat:128,0,0::")
+    return Classes(tuple(entry[0] for entry in parse_cvat_colours(text for _, text in lines)))
 
 
-def _content(path: Path) -> bytes:
+def _read_content(path: Path) -> bytes:
     with reading(path), path.open("rb") as file:
         return file.read(_LARGEST_FILE + 1)
 
 
-def _text(content: bytes, encoding: str | None) -> str:
-    """Without the fences that a block of Markdown brings along."""
+def _decode(content: bytes, encoding: str | None) -> str:
+    """Decode a class file, and drop the fences that a block of Markdown brings along."""
     refuse_impostor(content[:256])
     if len(content) > _LARGEST_FILE:
         raise DataError(f"it has more than {size_text(_LARGEST_FILE)}; give only the classes")
-    return re.sub(r"(?m)^```\w*\r?$|\x1a\Z", "", decoded(content, encoding))
+    return re.sub(r"(?m)^```\w*\r?$|\x1a\Z", "", decode_text(content, encoding))
 
 
 def _from_database(path: Path) -> Classes:
@@ -132,8 +139,8 @@ def _from_database(path: Path) -> Classes:
 # JSON, YAML and label maps.
 
 
-def _mapping(pairs: Sequence[tuple[Any, Any]]) -> dict[Any, Any]:
-    """The libraries would keep the last value of a repeated key, and so lose a class."""
+def _unique_dict(pairs: Sequence[tuple[Any, Any]]) -> dict[Any, Any]:
+    """Return a dict, but raise for a repeated key, with which the libraries would lose a class."""
     for key, count in Counter(key for key, _ in pairs).items():
         if count > 1:
             raise ValueError(f"the key {quoted(str(key))} is there twice")
@@ -141,10 +148,10 @@ def _mapping(pairs: Sequence[tuple[Any, Any]]) -> dict[Any, Any]:
 
 
 class _TextLoader(yaml.BaseLoader):
-    """Every scalar is text, so that `no` is a name and not False."""
+    """This loader reads every scalar as text, so that `no` is a name and not False."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        return _mapping(self.construct_pairs(node, deep))
+        return _unique_dict(self.construct_pairs(node, deep))
 
 
 _TextLoader.add_multi_constructor("!", lambda *_: None)  # `!stop sign` is not the name `sign`.
@@ -165,7 +172,7 @@ def _from_yaml(text: str) -> Classes:
 
 def _from_json(text: str) -> Classes:
     try:
-        value = json.loads(text, object_pairs_hook=_mapping)
+        value = json.loads(text, object_pairs_hook=_unique_dict)
     except (ValueError, RecursionError) as error:
         raise DataError(f"it is not JSON ({error!s:.200}); correct it") from None
     return _from_value(value)
@@ -174,7 +181,7 @@ def _from_json(text: str) -> Classes:
 def _from_value(value: Any) -> Classes:
     if isinstance(value, dict):
         inner = (value.get(key) for key in ("names", "categories", "id2label"))
-        value = next((each for each in inner if isinstance(each, list | dict)), value)
+        value = next((item for item in inner if isinstance(item, list | dict)), value)
     if value and isinstance(value, dict) and "nc" not in value:
         return numbered_classes([_entry(key, item) for key, item in value.items()])
     if value and isinstance(value, list) and all(isinstance(name, str) for name in value):
@@ -185,19 +192,19 @@ def _from_value(value: Any) -> Classes:
 
 
 def _entry(key: Any, value: Any) -> Entry:
-    """ImageNet's index has a list for each number: the class's id, and then its name."""
-    is_name_first = isinstance(key, str) and (type(value) is int or not _WHOLE.fullmatch(key))
+    """Pair a number with a name, in either order. ImageNet's index has an id before each name."""
+    is_name_first = isinstance(key, str) and (type(value) is int or not _INTEGER.fullmatch(key))
     number, name = (value, key) if is_name_first else (key, value)
     names = name if isinstance(name, list) and 0 < len(name) <= 2 else [name]
-    has_number = isinstance(number, int | str) and _WHOLE.fullmatch(str(number))
-    if not (has_number and all(isinstance(each, str) and each for each in names)):
+    has_number = isinstance(number, int | str) and _INTEGER.fullmatch(str(number))
+    if not (has_number and all(isinstance(text, str) and text for text in names)):
         shown = quoted(str(key)[:60]) if isinstance(key, int | str) else "an entry"
         raise DataError(f"{shown} does not pair a name with a whole number; {_AS_JSON}")
     return int(float(number)), names
 
 
 def _from_label_map(text: str) -> Classes:
-    """SSD's `item { name: "cat" label: 1 }`. TensorFlow writes `id` for `label`."""
+    """Parse SSD's `item { name: "cat" label: 1 }`. TensorFlow writes `id` for `label`."""
     remedy = 'write items such as item { name: "cat" label: 1 }'
     try:
         items = text_format.Parse(text, LabelMap(), allow_unknown_field=True).item
@@ -219,23 +226,24 @@ def _from_label_map(text: str) -> Classes:
 
 
 def _is_table(lines: Sequence[Line], name: str, is_csv: bool) -> bool:
-    """Commas alone do not make one, since names such as `tench, Tinca tinca` hold them."""
-    form, _ = find_form(iter(lines), name, _is_no_comment)
+    """Tell whether lines are a table. Names such as `tench, Tinca tinca` hold commas too."""
+    form, _ = infer_dialect(iter(lines), name, _starts_with_hash)
     if form.delimiter == " " or form.width < 2:
         return False
     rows = [cells for _, cells in form.split(iter(lines)) if len(cells) > 1]
     has_header = any(_is_heading(cell) for row in rows[:_MOST_TITLES] for cell in row)
-    keyed = sum(any(_WHOLE.fullmatch(c) or _CODE.fullmatch(c) for c in row) for row in rows)
+    keyed = sum(any(_INTEGER.fullmatch(c) or _CODE.fullmatch(c) for c in row) for row in rows)
     return is_csv or form.delimiter == "\t" or has_header or 2 * keyed > len(lines)
 
 
-def _is_no_comment(cell: str) -> bool:
-    """The comments are gone by now, and a lone # may well be a class."""
+def _starts_with_hash(cell: str) -> bool:
+    """Tell the table reader to keep a row that starts with #, as the comments are gone by now."""
     return cell.startswith("#")
 
 
 def _is_heading(text: str) -> bool:
-    return bool(_NAME_HEADING.fullmatch(folded(text)) or _CLASS_HEADING.fullmatch(folded(text)))
+    word = fold_heading(text)
+    return bool(_NAME_HEADING.fullmatch(word) or _CLASS_HEADING.fullmatch(word))
 
 
 def _is_code(cell: str) -> bool:
@@ -243,13 +251,13 @@ def _is_code(cell: str) -> bool:
 
 
 def _headed(table: Table, columns: Iterable[int], heading: re.Pattern[str]) -> list[int]:
-    return [i for i in columns if heading.fullmatch(folded(table.heading(i)))]
+    return [i for i in columns if heading.fullmatch(fold_heading(table.heading(i)))]
 
 
 def _from_table(table: Table) -> Classes:
     columns = {i: table.column(i) for i in range(table.width) if any(table.column(i))}
-    wholes = {i: sum(map(bool, map(_WHOLE.fullmatch, cells))) for i, cells in columns.items()}
-    texts = [i for i in columns if 2 * wholes[i] <= len(table)]
+    integers = {i: sum(map(bool, map(_INTEGER.fullmatch, cells))) for i, cells in columns.items()}
+    texts = [i for i in columns if 2 * integers[i] <= len(table)]
     named = (
         _headed(table, columns, _NAME_HEADING)
         or _headed(table, texts, _CLASS_HEADING)
@@ -263,10 +271,10 @@ def _from_table(table: Table) -> Classes:
         )
     numeric = [i for i in columns if i not in texts and i not in named]
     labels = columns[_label_column(table, numeric)] if numeric else range(len(table))
-    others = [columns[i] for i in texts if i < named[0]]
+    aliases = [columns[i] for i in texts if i < named[0]]
     entries = []
-    for row, (label, *names) in enumerate(zip(labels, *others, columns[named[0]], strict=True)):
-        if not (names[-1] and _WHOLE.fullmatch(str(label))):
+    for row, (label, *names) in enumerate(zip(labels, *aliases, columns[named[0]], strict=True)):
+        if not (names[-1] and _INTEGER.fullmatch(str(label))):
             raise DataError(f"{table.place(row)}: it lacks a name or a whole number; correct it")
         entries.append((int(float(label)), names))
     with located(table.name):
@@ -274,9 +282,9 @@ def _from_table(table: Table) -> Classes:
 
 
 def _label_column(table: Table, numeric: Sequence[int]) -> int:
-    """Without a heading, numbers might be counts, or the index of a DataFrame that lost rows."""
+    """Return the column of the labels. Other numbers may be counts, or a DataFrame's index."""
     numbers = {
-        i: [float(cell) for cell in table.column(i) if _WHOLE.fullmatch(cell)] for i in numeric
+        i: [float(cell) for cell in table.column(i) if _INTEGER.fullmatch(cell)] for i in numeric
     }
     starts = {i: min(numbers[i]) for i in numeric if min(numbers[i]) in (0, 1)}
     chosen = (
@@ -298,7 +306,7 @@ def _label_column(table: Table, numeric: Sequence[int]) -> int:
 
 def _from_lines(lines: Sequence[Line], name: str, is_csv: bool) -> Classes:
     if is_csv:  # A table of one column may still have quotes, and empty cells after it.
-        rows = ((line, row) for line in lines for _, row in Form(name, ",").split(iter([line])))
+        rows = ((line, row) for line in lines for _, row in Dialect(name, ",").split(iter([line])))
         lines = [(number, row[0] if len(row) == 1 else text) for (number, text), row in rows]
     lines = _below_heading([(number, text.strip()) for number, text in lines], name, is_csv)
     if not lines:
@@ -309,23 +317,22 @@ def _from_lines(lines: Sequence[Line], name: str, is_csv: bool) -> Classes:
 
 
 def _below_heading(lines: Sequence[Line], name: str, is_csv: bool) -> Sequence[Line]:
-    """`class_name` is always a heading, but `name` and `label` are often classes."""
+    """Drop any heading. `class_name` is always one, but `name` and `label` are often classes."""
     # pandas and R head a list so, and people count it. Among their like, these are classes.
     has_words = len(lines) > 2 and all(not re.match(r".\Z|V?[0-9]", t) for _, t in lines[1:])
-    marks = ("0", "x", "V1", str(len(lines) - 1)) if has_words else ()
-    for place, (number, text) in enumerate(lines[:_MOST_TITLES]):
-        is_in_doubt = text in marks or _HEADING_OR_CLASS.fullmatch(text)
-        is_heading = is_csv and place == 0 if is_in_doubt else _is_heading(text)
-        if is_heading:
-            return lines[place + 1 :]
-        stands_apart = place == 0 or number > lines[place - 1][0] + 1
-        if is_in_doubt and (is_csv or stands_apart):
-            raise _unclear(name, (number, text), "it is a heading, to remove, or a class")
+    default_headings = ("0", "x", "V1", str(len(lines) - 1)) if has_words else ()
+    for index, (number, text) in enumerate(lines[:_MOST_TITLES]):
+        is_ambiguous = text in default_headings or _HEADING_OR_CLASS.fullmatch(text)
+        if (is_csv and index == 0) if is_ambiguous else _is_heading(text):
+            return lines[index + 1 :]
+        stands_apart = index == 0 or number > lines[index - 1][0] + 1
+        if is_ambiguous and (is_csv or stands_apart):
+            raise _ambiguity_error(name, (number, text), "it is a heading, to remove, or a class")
     return lines
 
 
 def _numbered(lines: Sequence[Line], pattern: re.Pattern[str], name: str) -> list[Entry]:
-    """Empty where the numbers are part of the names, as in `Boeing 747` and `grade 1`."""
+    """Return the numbered names, or none if the numbers belong to them, as in `Boeing 747`."""
     matches = {line: pattern.fullmatch(line[1]) for line in lines if len(line[1]) < 1000}
     entries: list[Entry] = [
         (int(match["number"]), [match[0], re.sub(r"""\A(["'])(.+)\1,?\Z""", r"\2", match["name"])])
@@ -336,17 +343,24 @@ def _numbered(lines: Sequence[Line], pattern: re.Pattern[str], name: str) -> lis
         return []
     top = next(place for place, line in enumerate(lines) if matches.get(line))
     # Counting from 1, a line above might be class 0.
-    is_sure = min(labels) == 0 or (top and any(map(_is_heading, lines[top - 1][1].split())))
-    doubts = [line for line in lines[top if is_sure else 0 :] if not matches.get(line)]
+    has_clear_start = min(labels) == 0 or (top and any(map(_is_heading, lines[top - 1][1].split())))
+    unnumbered = [line for line in lines[top if has_clear_start else 0 :] if not matches.get(line)]
     # Wide gaps might be those of `1 cent` and `10 dollars`, or of `0 to 9` and `10 to 19`.
     has_wide_gaps = 4 * len(labels) < 3 * max(labels)
-    if doubts or (has_wide_gaps and (not is_sure or all(re.search("[0-9]", n) for n in names))):
-        raise _unclear(name, [*doubts, lines[-1]][0], "the numbers are labels or parts of names")
+    may_be_values = not has_clear_start or all(re.search("[0-9]", text) for text in names)
+    if unnumbered or (has_wide_gaps and may_be_values):
+        line = unnumbered[0] if unnumbered else lines[-1]
+        raise _ambiguity_error(name, line, "the numbers are labels or parts of names")
     return entries
 
 
-def _unclear(name: str, line: Line, question: str) -> DataError:
+def _ambiguity_error(name: str, line: Line, question: str) -> DataError:
     number, text = line
     return DataError(
         f"{name}, line {number}: {quoted(text[:60])} leaves open whether {question}; {_AS_JSON}"
     )
+
+
+# These old names stay until their callers move.
+classes_in = parse_classes
+cvat_colours = parse_cvat_colours

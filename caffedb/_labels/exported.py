@@ -1,4 +1,4 @@
-"""The targets that `export` puts beside the images of a folder, a WebDataset or a Parquet file."""
+"""Reads the targets that `export` puts beside the images of a folder, a tar or a Parquet file."""
 
 import io
 import json
@@ -11,14 +11,13 @@ from itertools import islice
 import numpy as np
 
 from caffedb._files.archive import Archive
-from caffedb._files.base import Container
+from caffedb._files.container import Container
 from caffedb._files.parquet import Parquet
 from caffedb._format.arrays import Array
 from caffedb._labels import webdataset
-from caffedb._labels.cell_numbers import numbers_in
 from caffedb._labels.listing import Listing
-from caffedb._labels.table import table_in
-from caffedb._labels.text import lines_in
+from caffedb._labels.table import parse_numbers, parse_table
+from caffedb._labels.text import decode_lines
 from caffedb._schema import Schema
 from caffedb._store.sidecar import fields_of, schema_in
 from caffedb._util.wording import located
@@ -27,74 +26,72 @@ from caffedb.errors import DataError
 DESCRIPTION_NAME, VECTORS_NAME = "targets.json", "targets.csv"
 LIST_NAME, CLASSES_NAME, EXACT_CLASSES_NAME = "list.txt", "classes.txt", "classes.json"
 PARQUET_KEY = "caffedb"
-_MARK = "caffedb_targets"
+_KIND_KEY = "caffedb_targets"
 
 
 @dataclass(frozen=True)
-class Exported:
-    """What `export` says of the targets."""
+class TargetMetadata:
+    """This metadata describes the targets that `export` wrote."""
 
     schema: Schema
     dtype: str
     images_have_classes: bool
     is_encoded: bool = False
-    """Whether their records held files, as they then do again if the build encodes."""
+    """Whether the targets' records held files, as they then do again if the build encodes."""
 
     @property
     def field(self) -> str:
-        """What their column, their members and their folder are called."""
+        """The name of the targets' column, of their tar members and of their folder."""
         return self.schema.target.export_name
 
     def as_json(self) -> bytes:
         fields = fields_of(self.schema)
-        more = {"dtype": self.dtype, "images_have_classes": self.images_have_classes}
-        more |= {"is_encoded": True} if self.is_encoded else {}
-        fields = {_MARK: fields.pop("target_kind"), **fields, **more}
+        fields = {_KIND_KEY: fields.pop("target_kind"), **fields}
+        fields |= {"dtype": self.dtype, "images_have_classes": self.images_have_classes}
+        fields |= {"is_encoded": True} if self.is_encoded else {}
         return json.dumps(fields, indent=1).encode() + b"\n"
 
 
-def exported_in(root: Container) -> Exported | None:
-    """None unless `export` has described some targets there."""
+def read_target_metadata(root: Container) -> TargetMetadata | None:
+    """Return the metadata of the targets that `export` wrote there, or None if it wrote none."""
     if isinstance(root, Parquet):
         texts = {table.metadata.get(PARQUET_KEY.encode(), b"") for table in root.tables}
     elif isinstance(root, Archive) and (paths := list(root.starting_with(webdataset.TARGETS))):
         texts = set(map(root.read, paths))
     else:
         texts = {root.read(DESCRIPTION_NAME)} if root.has_file(DESCRIPTION_NAME) else set()
-    if not any(f'"{_MARK}"'.encode() in text for text in texts):
+    if not any(f'"{_KIND_KEY}"'.encode() in text for text in texts):
         return None
     if len(texts) > 1:
         raise DataError(f"{root.name}: its files have different targets; build each by itself")
     try:
         fields = json.loads(texts.pop())
-        schema = schema_in(fields | {"target_kind": fields[_MARK]})
+        schema = schema_in(fields | {"target_kind": fields[_KIND_KEY]})
         if not schema.target.has_own_database:
-            raise KeyError(fields[_MARK])
+            raise KeyError(fields[_KIND_KEY])
         flags = bool(fields["images_have_classes"]), bool(fields.get("is_encoded"))
-        return Exported(schema, np.dtype(fields["dtype"]).name, *flags)
+        return TargetMetadata(schema, np.dtype(fields["dtype"]).name, *flags)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise DataError(
             f"{root.name}: the description of its targets is damaged ({error}); export it again"
         ) from None
 
 
-def files_of(root: Container, images: list[str], field: str) -> Listing:
+def list_target_files(root: Container, images: list[str], field: str) -> Listing:
+    """Return the file of each image's mask or other picture."""
     if isinstance(root, Parquet):
         column = Parquet(root.name, root.files, field)
         return Listing.of(column, (column.paths[root.existing(path)] for path in images))
-    is_folder = root.has_file(DESCRIPTION_NAME)
-    stems = [
-        f"{field}s/{posixpath.basename(stem)}" if is_folder else f"{stem}.{field}"
-        for stem, _ in map(posixpath.splitext, images)
-    ]
-    files = (
-        [*root.images_with_stem(stem), *filter(root.has_file, [f"{stem}.npy"]), f"{stem}.png"][0]
-        for stem in stems
-    )
+    is_folder, files = root.has_file(DESCRIPTION_NAME), []
+    for stem, _ in map(posixpath.splitext, images):
+        stem = f"{field}s/{posixpath.basename(stem)}" if is_folder else f"{stem}.{field}"
+        present = root.images_with_stem(stem) or list(filter(root.has_file, [f"{stem}.npy"]))
+        files.append(present[0] if present else f"{stem}.png")
     return Listing.of(root.out_of_order(), files)
 
 
-def vectors_of(images: Listing, exported: Exported, encoding: str | None) -> Array:
+def read_target_vectors(images: Listing, exported: TargetMetadata, encoding: str | None) -> Array:
+    """Return the vector of each image. Raise if one is missing or has another length."""
     find, schema = _vector_finder(images.root, exported, encoding), exported.schema
     rows, width = [], len(schema.target.columns(schema.names) or ())
     for position, path in enumerate(images.relative_paths()):
@@ -111,8 +108,9 @@ def vectors_of(images: Listing, exported: Exported, encoding: str | None) -> Arr
 
 
 def _vector_finder(
-    root: Container, exported: Exported, encoding: str | None
+    root: Container, exported: TargetMetadata, encoding: str | None
 ) -> Callable[[str], object]:
+    """Return a function that gives the vector of the image at a path."""
     if isinstance(root, Parquet):
         cells = (cell for table in root.tables for cell in table.values(exported.field))
         return dict(zip(root.paths, cells, strict=True)).__getitem__
@@ -121,11 +119,18 @@ def _vector_finder(
     with located(name := root.place(VECTORS_NAME)):
         content = root.read(VECTORS_NAME)
     # The description has the columns' names, which may look like anything but headings.
-    table = table_in(islice(lines_in(content, name, encoding), 1, None), name, root.has_file)
+    table = parse_table(islice(decode_lines(content, name, encoding), 1, None), name, root.has_file)
     columns = range(1, table.width)
     # With commas it is as it was written, and may hold NaN. A spreadsheet spells numbers anew.
     texts = zip(*map(table.column, columns), strict=True)
     has_gaps = exported.schema.target.may_lack_values
     is_as_written = table.delimiter == "," and not has_gaps
-    rows = texts if is_as_written else numbers_in(table, columns, has_gaps=has_gaps)
+    rows = texts if is_as_written else parse_numbers(table, columns, has_gaps=has_gaps)
     return dict(zip(table.column(0), rows, strict=False)).__getitem__
+
+
+# These old names stay until their callers move.
+Exported = TargetMetadata
+exported_in = read_target_metadata
+files_of = list_target_files
+vectors_of = read_target_vectors

@@ -1,4 +1,4 @@
-"""Which image files there are, and their labels."""
+"""Holds the image files of a build with their labels, and the options for labelling them."""
 
 from array import array
 from collections.abc import Iterable, Sequence
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64
 
-from caffedb._files.base import Container
+from caffedb._files.container import Container
 from caffedb._format.arrays import Array
 from caffedb._labels.table import Column
 from caffedb._schema import VECTOR, Target
@@ -22,23 +22,23 @@ _MOST_NAMED = 10
 
 
 @dataclass(frozen=True, kw_only=True)
-class LabelOptions:
-    """What the user says of the labels, wherever they come from."""
+class ResolvedImagesOptions:
+    """These are the `ImagesOptions` that concern labels, checked, and with `classes` read."""
 
     path_column: Column | None = None
     label_columns: Sequence[Column] = ()
     classes: Classes | None = None
     no_labels: bool = False
     tags: str | None = None
-    """Their separator."""
+    """The separator between tags."""
     one_hot: bool = False
     kind: Target | None = None
-    """Of the targets, if the user has said it."""
+    """The kind of the targets, if the user has stated it."""
     has_masks: bool = False
-    """Or other pictures, as files that are found by the names of the images."""
+    """Whether masks or other pictures are files that are found by the names of the images."""
     has_boxes: bool = False
     encoding: str | None = None
-    """Of every text file that is not marked as Unicode."""
+    """The encoding of every text file that has no byte-order mark."""
     skip_bad: bool = False
 
     def __post_init__(self) -> None:
@@ -51,8 +51,10 @@ class LabelOptions:
             option("tags"): self.tags,
             option("one_hot", True): self.one_hot,
         }
-        if len(given := list(filter(ways.get, ways))) > 1:
-            raise UsageError(f"{given[0]} and {given[1]} both say what the labels are; choose one")
+        if len(chosen := [name for name, value in ways.items() if value]) > 1:
+            raise UsageError(
+                f"{chosen[0]} and {chosen[1]} both say what the labels are; choose one"
+            )
         if self.has_boxes and (self.tags or self.one_hot or self.has_masks):
             raise UsageError("a record with boxes has no other labels and no mask; make two builds")
         if self.tags and self.has_masks:
@@ -60,7 +62,7 @@ class LabelOptions:
 
     @property
     def numbers(self) -> Target:
-        """The kind of several numbers in a row."""
+        """The kind of target that several numbers in a row make."""
         return self.kind if self.kind and not self.kind.is_picture else VECTOR
 
     @property
@@ -70,7 +72,7 @@ class LabelOptions:
 
 @dataclass(frozen=True)
 class Tags:
-    """Each image's columns, one image after another. Most of a vector is 0, and is not held."""
+    """Tags hold only the columns in which each image's vector is 1, one image after another."""
 
     names: Names
     columns: "array[int]"
@@ -83,7 +85,7 @@ class Tags:
 
 
 class Listing:
-    """Packed into arrays, so that a million files take tens of megabytes, not hundreds."""
+    """A listing holds files and labels in arrays, so that a million take tens of megabytes."""
 
     def __init__(self, root: Container, list_file: str | None = None) -> None:
         self.root, self.list_file = root, list_file
@@ -91,11 +93,11 @@ class Listing:
         """A row of float64 for each file."""
         self.class_names: Names | None = None
         self.headings: Names = ()
-        """Of the columns that the labels come from."""
+        """The headings of the columns that the labels come from."""
         self.source_name = ""
         """The heading of the one column that has all of an image's numbers."""
         self.columns = ""
-        """All the table's columns, for messages."""
+        """A list of all the table's columns, for messages."""
         self.is_sorted_by_class = False
         self.tags: Tags | None = None
         self.masks: Listing | None = None
@@ -107,18 +109,18 @@ class Listing:
         self.inputs: list[str] = []
         """Further files that were read, which no output may replace."""
         self.faults: dict[str, str] = {}
-        """Why some paths are refused, or else skipped."""
+        """The cause for each path that is refused, or skipped on request."""
         self.outsiders: dict[str, str] = {}
-        """The same for those of a class that only an append may add."""
+        """The cause for each path that is refused unless an append adds its class."""
         self.appended_names: Names | None = None
-        """`class_names`, followed by the classes of the outsiders."""
+        """`class_names`, followed by the classes that an append would add."""
         self._text = bytearray()
         self._ends = array("q", [0])
         self._lines = array("q")
 
     @classmethod
     def of(cls, root: Container, paths: Iterable[str]) -> "Listing":
-        """Without labels."""
+        """Return a listing of these paths, without labels."""
         listing = cls(root)
         for path in paths:
             listing.append(path, path)
@@ -128,7 +130,7 @@ class Listing:
         return len(self._lines)
 
     def append(self, name: str, path: str, line: int = 0) -> None:
-        """`name` goes in the key. `path` is under the root, or absolute."""
+        """Add a file. `name` goes in its key, and `path` is under the root, or absolute."""
         self._text += (name if path == name else f"{name}\0{path}").encode(errors="surrogatepass")
         self._ends.append(len(self._text))
         self._lines.append(line)
@@ -161,35 +163,34 @@ class Listing:
         return self.root.read(path)
 
     def in_root(self, root: Container) -> "Listing":
-        """The same files, read through another container of them."""
-        other = copy(self)
-        other.root = root
-        return other
+        """Return the same listing, read through another container of its files."""
+        listing = copy(self)
+        listing.root = root
+        return listing
 
-    def give_labels(self, labels: Any, names: Names | None) -> None:
+    def set_labels(self, labels: Any, names: Names | None) -> None:
         self.labels = np.asarray(labels, np.float64).reshape(len(self), -1 if self else 1)
         self.class_names = names
 
     def refusal(self, faults: dict[str, str]) -> DataError:
-        """For `faults` or `outsiders`, where they are not to be skipped."""
-        positions = [at for at, path in enumerate(self.relative_paths()) if path in faults]
-        lines = [
-            f"{self.place(at)}: {faults[self.relative_path(at)]}" for at in positions[:_MOST_NAMED]
-        ]
+        """Return the error that lists `faults` or `outsiders`, for when they are not skipped."""
+        positions = [i for i, path in enumerate(self.relative_paths()) if path in faults]
+        named = positions[:_MOST_NAMED]
+        lines = [f"{self.place(i)}: {faults[self.relative_path(i)]}" for i in named]
         finding = f"{len(positions):,} of {counted(len(self), 'image')} cannot be stored"
         remedy = f"fix them, or go on without them with {option('skip_bad', True)}"
         return DataError("\n  ".join([f"{finding}; {remedy}", *lines]))
 
     def digest(self) -> str:
         tags = (self.tags.columns, self.tags.ends) if self.tags else ()
-        packed = (
-            self._text,
-            self._ends,
-            b"" if self.labels is None else self.labels.tobytes(),
-            *tags,
-        )
+        labels = b"" if self.labels is None else self.labels.tobytes()
+        packed = self._text, self._ends, labels, *tags
         parts = [xxh3_64(bytes(part)).hexdigest() for part in packed]
         return digest_of((parts, self.class_names, self.tags and self.tags.names))
 
     def _entry(self, position: int) -> bytes:
         return bytes(self._text[self._ends[position] : self._ends[position + 1]])
+
+
+# These old names stay until their callers move.
+LabelOptions = ResolvedImagesOptions

@@ -1,4 +1,4 @@
-"""The one rule that finds an image, its mask and its boxes: as written, or by the end of a path."""
+"""Finds an image, its mask and its boxes by one rule: as written, or by the end of a path."""
 
 import os
 import posixpath
@@ -9,22 +9,22 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import PurePath
 
-from caffedb._files.base import Container
+from caffedb._files.container import Container
 from caffedb._image.header import IMAGE_SUFFIX
-from caffedb._labels.words import splits_in
+from caffedb._labels.splits import splits_in
 from caffedb._util.files import decoded_name
 from caffedb._util.wording import option, quoted, some_of
 from caffedb.errors import DataError
 
 Probe = Callable[[str], Sequence[str]]
-"""The files of a root that a path stands for, such as those that add an extension to it."""
+"""A function that returns the files that a path stands for, as by adding an extension to it."""
 
 _DEEPEST = 8
 _EXTENSIONS = re.compile(r"(\.[A-Za-z]\w{0,4})+\Z")
 
 
-def images_at(root: Container, path: str) -> Sequence[str]:
-    """The file itself, or else the images that add an extension to it."""
+def _images_at(root: Container, path: str) -> Sequence[str]:
+    """Return the file at a path, or else the images that add an extension to it."""
     if root.has_file(path):
         return [path]
     return [] if not path or IMAGE_SUFFIX.search(path) else root.images_with_stem(path)
@@ -39,7 +39,7 @@ def find_all(
     beside: Container | None = None,
     listed_in: str = "",
 ) -> list[str | None]:
-    """The path in `root` of each name, or None. By default, the names are those of images.
+    """Return the path in `root` of each name, or None. Without `probe`, the names are images'.
 
     The names are taken as written. If that finds none, each loses as few of its outer folders as
     leaves a folder of the root. If that finds none either, each is looked for in the subfolders.
@@ -53,10 +53,10 @@ def find_all(
     """
     if not (probe or beside or root.top) and all(n[:1] != "/" and root.has_file(n) for n in names):
         return list(names)  # For speed alone.
-    look = partial(_spelt, probe or partial(images_at, root))
+    lookup = partial(_in_any_spelling, probe or partial(_images_at, root))
     names = [os.path.splitdrive(name)[1].lstrip("/") for name in names] if beside else names
-    for step, make in enumerate((_as_written, _shortened, _in_subfolders)):
-        files_of, found = make(root, names, look), list[str | None]()
+    for step, make_probe in enumerate((_as_written, _shortened, _in_subfolders)):
+        files_of, paths = make_probe(root, names, lookup), list[str | None]()
         for position, name in enumerate(names):
             if len(files := files_of(name)) > 1:
                 raise DataError(
@@ -65,22 +65,23 @@ def find_all(
                     "a folder that has only the right one, or say which by more of its path or by "
                     "its extension"
                 )
-            found.append(files[0] if files else None)
-        if any(found):
+            paths.append(files[0] if files else None)
+        if any(paths):
             if step or beside:
-                _check_matches(
-                    root, names, found, place, beside, listed_in * (make is _in_subfolders)
-                )
+                list_name = listed_in if make_probe is _in_subfolders else ""
+                _check_matches(root, names, paths, place, beside, list_name)
             break
-    return found
+    return paths
 
 
-def file_in(root: Container, name: str) -> str | None:
-    """The image that this name finds as it is written."""
-    return next(iter(_as_written(root, [], partial(_spelt, partial(images_at, root)))(name)), None)
+def find_image(root: Container, name: str) -> str | None:
+    """Return the image that this name finds as it is written, or None."""
+    files_of = _as_written(root, [], partial(_in_any_spelling, partial(_images_at, root)))
+    return next(iter(files_of(name)), None)
 
 
-def _spelt(probe: Probe, path: str) -> Sequence[str]:
+def _in_any_spelling(probe: Probe, path: str) -> Sequence[str]:
+    """Probe a path as it is, and then with slashes and in Unicode's other spellings."""
     if (files := probe(path)) or (path.isascii() and "\\" not in path):
         return files
     slashed = path.replace("\\", "/")
@@ -93,28 +94,29 @@ def _spelt(probe: Probe, path: str) -> Sequence[str]:
     return next(filter(None, map(probe, spellings)), [])
 
 
-def _as_written(root: Container, names: Sequence[str], look: Probe) -> Probe:
+def _as_written(root: Container, names: Sequence[str], lookup: Probe) -> Probe:
     def files_of(name: str) -> Sequence[str]:
         if name[:1] == "/":  # Caffe joins the root and the path as text.
-            return look(name.lstrip("/")) or look(name)
+            return lookup(name.lstrip("/")) or lookup(name)
         if root.top and name.startswith(root.top):
-            return [*look(name), *look(name.removeprefix(root.top))]
-        return look(name)
+            return [*lookup(name), *lookup(name.removeprefix(root.top))]
+        return lookup(name)
 
     return files_of
 
 
-def _shortened(root: Container, names: Sequence[str], look: Probe) -> Probe:
+def _shortened(root: Container, names: Sequence[str], lookup: Probe) -> Probe:
+    """Return a probe that first drops the outer folders that the root lacks."""
+
+    def folders_at(path: str) -> Sequence[str]:
+        return [path] if root.has_folder(path[:-1]) else []
+
     @cache
     def cut(folder: str) -> tuple[str, str]:
-        """The outer folders that the root lacks, and the rest."""
+        """Split a folder into the outer part that the root lacks, and the rest."""
         parts = _parts(folder)
         ends = ("".join(f"{part}/" for part in parts[i:]) for i in range(len(parts) + 1))
-        rest = next(
-            end
-            for end in ends
-            if not end or _spelt(lambda path: [path] * root.has_folder(path[:-1]), end)
-        )
+        rest = next(end for end in ends if not end or _in_any_spelling(folders_at, end))
         return "/".join(parts[: len(parts) - rest.count("/")]), rest
 
     # Once some names lead through the root or its folders, those that lead elsewhere are not in it.
@@ -129,12 +131,14 @@ def _shortened(root: Container, names: Sequence[str], look: Probe) -> Probe:
     def files_of(name: str) -> Sequence[str]:
         folder, file = _folder_and_file(name)
         dropped, rest = cut(folder)
-        return look(rest + file) if dropped and dropped in allowed else []
+        return lookup(rest + file) if dropped and dropped in allowed else []
 
     return files_of
 
 
-def _in_subfolders(root: Container, names: Sequence[str], look: Probe) -> Probe:
+def _in_subfolders(root: Container, names: Sequence[str], lookup: Probe) -> Probe:
+    """Return a probe that looks for the end of each name in all the root's subfolders."""
+
     def key(path: str, depth: int) -> tuple[str, ...]:
         folder, file = _folder_and_file(path)
         return (*_parts(folder)[::-1][:depth], _stem(file))
@@ -147,7 +151,7 @@ def _in_subfolders(root: Container, names: Sequence[str], look: Probe) -> Probe:
 
     def files_of(name: str) -> Sequence[str]:
         file, folders = _folder_and_file(name)[1], sorted(folders_of.get(key(name, _DEEPEST), ()))
-        return [path for folder in folders if folder for path in look(f"{folder}/{file}")]
+        return [path for folder in folders if folder for path in lookup(f"{folder}/{file}")]
 
     return files_of
 
@@ -155,26 +159,24 @@ def _in_subfolders(root: Container, names: Sequence[str], look: Probe) -> Probe:
 def _check_matches(
     root: Container,
     names: Sequence[str],
-    found: Sequence[str | None],
+    paths: Sequence[str | None],
     place: Callable[[int], str],
     beside: Container | None,
     listed_in: str,
 ) -> None:
-    """Sets often number their files alike, so that a wrong folder has every name."""
-    owners: dict[str, str] = {}
-    are_apart = cache(_are_of_two_splits)
-    start, own_start = (
-        os.path.abspath(each.location("")) + "/" if each else "" for each in (beside, root)
-    )
-    for position, (name, path) in enumerate(zip(names, found, strict=True)):
+    """Raise for a file that may be another's. Sets often number their files alike."""
+    first_folders: dict[str, str] = {}
+    are_of_two_splits = cache(_are_of_two_splits)
+    name_start = os.path.abspath(beside.location("")) + "/" if beside else ""
+    root_start = os.path.abspath(root.location("")) + "/"
+    for position, (name, path) in enumerate(zip(names, paths, strict=True)):
         if path is None:
             continue
         folder, inner = _folder_and_file(name)[0], posixpath.dirname(path)
-        if _parts(owner := owners.setdefault(path, folder)) != _parts(folder):
-            fault = f"could as well belong to its namesake in {quoted(owner or '.')}"
-        elif are_apart(start + folder, own_start + inner) or are_apart(
-            f"{listed_in}/{folder}", inner
-        ):
+        pairs = (name_start + folder, root_start + inner), (f"{listed_in}/{folder}", inner)
+        if _parts(first_folder := first_folders.setdefault(path, folder)) != _parts(folder):
+            fault = f"could as well belong to its namesake in {quoted(first_folder or '.')}"
+        elif are_of_two_splits(*pairs[0]) or are_of_two_splits(*pairs[1]):
             fault = "lies in the folder of another split"
         else:
             continue
@@ -186,12 +188,13 @@ def _check_matches(
 
 
 def _are_of_two_splits(first: str, second: str) -> bool:
-    """By the last two folders in which they differ, as in train/images."""
-    parts = _parts(first), _parts(second)
-    apart = [
-        [part for part in own if part not in other][-2:] for own, other in (parts, parts[::-1])
-    ]
-    left, right = ({split[:3] for part in own for split in splits_in(part)} for own in apart)
+    """Tell whether paths name different splits, in the last two folders in which they differ."""
+
+    def splits(path: str, compared: str) -> set[str]:
+        folders = [part for part in _parts(path) if part not in _parts(compared)][-2:]
+        return {split[:3] for folder in folders for split in splits_in(folder)}
+
+    left, right = splits(first, second), splits(second, first)
     return bool(left and right and not left & right)
 
 
@@ -201,13 +204,14 @@ def _folder_and_file(name: str) -> tuple[str, str]:
 
 
 def _parts(folder: str) -> list[str]:
-    return [
-        part
-        for part in folder.replace("\\", "/").split("/")
-        if part not in ("", ".", "..") and part[1:] != ":"
-    ]
+    parts = folder.replace("\\", "/").split("/")
+    return [part for part in parts if part not in ("", ".", "..") and part[1:] != ":"]
 
 
 def _stem(path: str) -> str:
-    """What all the files that a name may stand for have in common."""
+    """Return the stem that all the files that a name may stand for have in common."""
     return unicodedata.normalize("NFC", _EXTENSIONS.sub("", posixpath.basename(path)[:300]))
+
+
+# These old names stay until their callers move.
+file_in = find_image

@@ -1,4 +1,4 @@
-"""Which files belong together, and whether they are all there, by their names."""
+"""Tells from files' names which split they are of, and whether all its shards are there."""
 
 import os
 import re
@@ -7,11 +7,19 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import PurePath
 
-from caffedb._labels.words import splits_in
-from caffedb._util.wording import printable, quoted, some_of
+from caffedb._util.wording import option, printable, quoted, some_of
 from caffedb.errors import DataError
 
-_SHARD = re.compile(r"(?P<split>.*)-[0-9]{5}-of-(?P<count>[0-9]{5})(?![0-9])")
+WORD = re.compile(r"t10k|[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+SPLIT = re.compile(
+    r"(?i)(train|test|t10k|val|dev|eval|unlabell?ed|extra)(?:ing|id|idate|idation|uation|val)?"
+    r"(set|data|images|masks|labels|annot)?"
+)
+_SHARD_SUFFIX = re.compile(r"-[0-9*]+-of-[0-9*][^.]*(?=\.parquet\Z)")
+_QUALIFIER = re.compile(r"(?i)(?<=\0)([-_ ]?(set|data)|[0-9])(?![a-z0-9])")
+_NAMING_PARTS = 3
+
+_SHARD_WITH_TOTAL = re.compile(r"(?P<split>.*)-[0-9]{5}-of-(?P<count>[0-9]{5})(?![0-9])")
 _NUMBERED = (
     re.compile(r"(.*?)([0-9]{1,9})(-of-([0-9]{1,9}))(?![0-9]).*"),
     re.compile(r"(|.*[-_.])([0-9]{3,9})()()(?:\.[A-Za-z][A-Za-z0-9]*)+"),
@@ -19,59 +27,97 @@ _NUMBERED = (
 _MOST_NAMED = 5
 
 
+def splits_in(name: str) -> dict[str, int]:
+    """Return the splits that a name mentions, each with the offset at which its word ends."""
+    splits = {}
+    for word in WORD.finditer(name):
+        if match := SPLIT.fullmatch(word[0]):
+            splits[match[1].lower().replace("t10k", "test")] = word.end()  # As in MNIST.
+        if word[0].lower().startswith("trainval"):
+            splits["val"] = word.end()
+    return splits
+
+
+def training_paths(path: str | os.PathLike[str]) -> list[str]:
+    """Return where the training set may be, if this path ends in a validation or test set."""
+    parts, paths = PurePath(os.path.abspath(path)).parts, []
+    for count in range(1, _NAMING_PARTS + 1):  # As in val/images, and in seg_test/seg_test.
+        end = _SHARD_SUFFIX.sub("-*", WORD.sub(_blank_held_out, os.path.join(*parts[-count:])))
+        for template in (end, _QUALIFIER.sub("", end)) if "\0" in end else ():
+            for word in ("train", "training", "Train", "Training", "TRAIN", "trainval"):
+                training = os.path.join(*parts[:-count], template.replace("\0", word))
+                paths.append(training if os.path.isabs(path) else os.path.relpath(training))
+    return list(dict.fromkeys(paths))
+
+
+def _blank_held_out(word: re.Match[str]) -> str:
+    """Return the word, with a zero character in place of a name for a held-out split."""
+    match = SPLIT.fullmatch(word[0])
+    is_held_out = match and match[1].lower() in ("test", "val", "dev", "eval")
+    return f"\0{match[2] or ''}" if match and is_held_out else word[0]
+
+
+def training_set_note() -> str:
+    """Return what an error in the training set says of the set that lies beside it."""
+    return f"takes its classes from the training set beside it, unless you give {option('classes')}"
+
+
 def check_one_split(name: str, files: Iterable[str]) -> None:
-    """`name` is the folder, the pattern or the tar that gave `files`."""
+    """Raise if the files, which the folder, pattern or tar `name` gave, are of several splits."""
     groups, is_folder = defaultdict(list), os.path.isdir(name)
     for file in files:
         folder, base = os.path.split(file)
         # A pattern may gather one split from several folders.
-        where = folder if is_folder else tuple(filter(None, map(_word, PurePath(folder).parts)))
-        shard = _SHARD.match(base)
-        groups[where, shard.groups() if shard else _word(base)].append(file)
+        where = folder if is_folder else tuple(filter(None, map(_prefix, PurePath(folder).parts)))
+        shard = _SHARD_WITH_TOTAL.match(base)
+        groups[where, shard.groups() if shard else _prefix(base)].append(file)
     if len(groups) > 1:
-        patterns = list(map(_pattern, groups.values()))
-        usual = next((each for each in patterns if "train" in splits_in(each)), patterns[-1])
+        patterns = list(map(_common_pattern, groups.values()))
+        usual = next((text for text in patterns if "train" in splits_in(text)), patterns[-1])
+        unpack = "unpack it, and " if os.path.isfile(name) else ""
         raise DataError(
             f"{name} holds several splits or datasets ({printable(some_of(patterns))}); "
-            f"{'unpack it, and ' * os.path.isfile(name)}give one of them, such as {quoted(usual)}, "
+            f"{unpack}give one of them, such as {quoted(usual)}, "
             "or to merge them, name each in braces, as in '{train,val}-*'"
         )
 
 
-def _word(name: str) -> str:
-    """The start of a name, up to the end of its first word for a split."""
+def _prefix(name: str) -> str:
+    """Return the start of a name, up to the end of its first word for a split."""
     return name[: min(splits_in(name).values(), default=0)].lstrip("0123456789")
 
 
-def _pattern(files: Sequence[str]) -> str:
+def _common_pattern(files: Sequence[str]) -> str:
+    """Return a glob pattern that matches all these files."""
     if len(files) == 1:
         return files[0]
-    start = _common_start(files).rstrip("0123456789")
-    return f"{start}*{_common_start([file[len(start) :][::-1] for file in files])[::-1]}"
+    start = os.path.commonprefix(files).rstrip("0123456789")  # noqa: RUF071
+    reversed_end = os.path.commonprefix([file[len(start) :][::-1] for file in files])  # noqa: RUF071
+    return f"{start}*{reversed_end[::-1]}"
 
 
-def _common_start(texts: Sequence[str]) -> str:
-    return os.path.commonprefix(texts)  # noqa: RUF071
-
-
-def missing_from(name: str, files: Iterable[str]) -> str | None:
-    """What to say if some are missing. Without a total in their names, only a gap shows that."""
+def describe_missing_shards(name: str, files: Iterable[str]) -> str | None:
+    """Return a message if numbered files are missing. Without a total, only a gap shows that."""
     series: dict[tuple[str, ...], dict[int, str]] = defaultdict(dict)
     for folder, file in map(os.path.split, files):
         if match := _NUMBERED[0].fullmatch(file) or _NUMBERED[1].fullmatch(file):
             series[folder, match[1], match[3], match[4]][int(match[2])] = match[2]
-    for (_, start, end, total), found in series.items():
-        first, last = min(found), max(found)
+    for (_, start, end, total), digits in series.items():
+        first, last = min(digits), max(digits)
         if total:
             first = int(first > 0 and last == int(total))  # Some writers count from 1.
         expected = range(first, first + int(total) if total else last + 1)
         # A leading zero tells running numbers from years or dates.
-        if len(found) < len(expected) and (total or found[first].startswith("0")):
-            absent = (number for number in expected if number not in found)
-            names = [f"{start}{n:0{len(found[last])}}{end}" for n in islice(absent, _MOST_NAMED)]
-            more = " and others" if len(expected) - len(found) > _MOST_NAMED else ""
+        if len(digits) < len(expected) and (total or digits[first].startswith("0")):
+            absent = (number for number in expected if number not in digits)
+            names = [f"{start}{n:0{len(digits[last])}}{end}" for n in islice(absent, _MOST_NAMED)]
+            more = " and others" if len(expected) - len(digits) > _MOST_NAMED else ""
             return (
-                f"{name} has only {len(found):,} of {len(expected):,} numbered files, and lacks "
+                f"{name} has only {len(digits):,} of {len(expected):,} numbered files, and lacks "
                 f"{printable(some_of(names))}{more}; fetch the rest"
             )
     return None
+
+
+# These old names stay until their callers move.
+missing_from = describe_missing_shards

@@ -1,70 +1,71 @@
-"""The one reader of tables: delimited text, Caffe's lists, JSON Lines and Parquet."""
+"""Reads every table, from delimited text, JSON Lines or Parquet, and the numbers in its cells."""
 
-import csv
 import json
+import math
 import re
 import sys
 from array import array
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain, islice
 from typing import Any
 
-from caffedb._image.header import IMAGE_ENDING
-from caffedb._labels.text import Line
-from caffedb._labels.words import is_usual_heading, label_columns
+import numpy as np
+
+from caffedb._files.parquet import Parquet, ParquetFile
+from caffedb._format.arrays import Array
+from caffedb._labels.text import (
+    COMMENT_MARKS,
+    IMAGE_NAME,
+    MISSING_VALUE,
+    MOST_TITLE_LINES,
+    Dialect,
+    IsFile,
+    Line,
+    infer_dialect,
+)
 from caffedb._schema.classes import Names
-from caffedb._util.wording import counted, is_number, placed, printable, quoted, some_of
+from caffedb._schema.vector import coordinates_among
+from caffedb._util.wording import counted, is_number, option, placed, printable, quoted, some_of
 from caffedb.errors import DataError, UsageError
 
 Column = str | int
-"""As a user names one: by its heading, or by a number from 1."""
-
-Row = tuple[int, list[str]]
-"""The number of its first line, and its cells."""
-
-IsFile = Callable[[str], bool]
-
-_DELIMITERS = "\t;,|"
-_EMPTY_ROW = ' \t;,|"'
-_SAMPLED_LINES = 1000
-_MOST_TITLES = 20
-_MOST_KEYS = 4096
-_MOST_WORDS_BEFORE_PATH = 8
-_ENDING = rf"{IMAGE_ENDING[:-1]}|xml|txt|json|npy)"
-_FILE_NAME = re.compile(rf"{_ENDING}\Z")
-_ANY_EXTENSION = re.compile(r"\w\.[a-z0-9]{3}\Z")
-_AFTER_FILE_NAME = re.compile(rf"({_ENDING})\s+")
-_PATH_AND_NUMBERS = re.compile(rf'([^\s"]+{_ENDING}) ([-. 0-9]+)')
-_NAMES_IMAGE = re.compile(rf"""{IMAGE_ENDING}(?=[\s,;|"]|\Z)""")
+"""A column as a user names it: by its heading, or by a number from 1."""
+_MOST_JSON_KEYS = 4096
 _STARTS_JSON = re.compile(r'\s*(\{\s*("|\Z)|\[\s*(\{|\Z))')
-_REMARK = re.compile(  # After a cell that is a number.
-    rf"(?:[,;\t] ?|(?:{IMAGE_ENDING}|[0-9]) {{1,30}})[-+.0-9]{{1,30}}"
-    r'( {1,30}#[^",;\t]{0,200})\Z'
-)
-_COMMENT_MARKS = "#", "//"
-_COMMENT = re.compile(r'"?(#[#\s]|#\Z|// )')
+
+_PLAIN_CHARACTERS = re.compile(r"[-+.0-9eE]*")
+_GROUPED = {
+    mark: re.compile(
+        rf"[+-]?[1-9][0-9]{{0,2}}([{grouping}'\u2019\s])([0-9]{{2,3}}\1)*[0-9]{{3}}(\{mark}[0-9]+)?"
+    )
+    for mark, grouping in (".,", ",.")
+}
+_BOOLEANS = {"false": "0", "true": "1"}
+_BRACKETED = re.compile(r"\[([^\[\]]*)\]|\(([^()]*,[^()]*)\)")  # As pandas saves lists and tuples.
+_INNER_PAIR = re.compile(r"(?<=.)[\[(] *([^\s,()\[\]]+[ ,]+[^\s,()\[\]]+) *[\])]")
 
 
 @dataclass(frozen=True)
 class Table:
+    """A table holds columns of cells, whether from text, JSON Lines or Parquet."""
+
     name: str
     headings: Sequence[str]
-    """One for each column, which may be empty. There are none at all without a header."""
+    """The heading of each column, which may be empty. A table without a header has none."""
     width: int
     column: Callable[[int], Sequence[Any]]
-    """The cells under a number from 0. Those of text are `str`, and a missing one is empty. JSON
-    and Parquet also have numbers, lists, dicts and None."""
+    """The cells of the column at an index. A text file's are all `str`, and empty if missing."""
     lines: Sequence[int]
     """The number of each row's line."""
     delimiter: str = ""
-    """It is a space for Caffe's form, and empty for JSON and Parquet."""
+    """The delimiter, which is a space in Caffe's lists, and empty for JSON and Parquet."""
     class_names: Mapping[int, Names] = field(default_factory=dict)
-    """Of the columns whose numbers the file itself names."""
+    """The class names of each column whose numbers the file itself names."""
     row_place: Callable[[int], str] | None = None
-    """For Parquet, which has no lines."""
+    """The place of a row for messages, if the file has no lines."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -75,7 +76,7 @@ class Table:
         return self.row_place is not None
 
     def texts(self, column: int, step: int = 1) -> Sequence[str]:
-        """The cells as a text would have them. Python writes a missing value of pandas as NaN."""
+        """Return a column's cells as text. None and NaN, which is pandas' gap, become empty."""
         cells = self.column(column)[::step]
         return cells if self.delimiter else ["" if c is None or c != c else str(c) for c in cells]
 
@@ -85,350 +86,81 @@ class Table:
     def heading(self, column: int) -> str:
         return self.headings[column] if self.headings else ""
 
-    def number_of(self, column: Column, option: str) -> int:
-        """From 0. Text is a heading first, and only then a number."""
+    def column_index(self, column: Column, keyword: str) -> int:
+        """Return the index of the column that an option names. A heading wins over a number."""
+        text, name = str(column), option(keyword)
         for spell in (str, str.casefold) if isinstance(column, str) else ():
-            found = [i for i, text in enumerate(self.headings) if spell(text) == spell(str(column))]
-            if len(found) > 1:
+            matches = [i for i, cell in enumerate(self.headings) if spell(cell) == spell(text)]
+            if len(matches) > 1:
                 raise DataError(
-                    f"{self.name}: two columns are headed {quoted(str(column))}; give {option} "
-                    "a number"
+                    f"{self.name}: two columns are headed {quoted(text)}; give {name} a number"
                 )
-            if found:
-                return found[0]
-        number = int(column) if re.fullmatch(r"-?[0-9]{1,9}", str(column)) else self.width + 1
+            if matches:
+                return matches[0]
+        number = int(text) if re.fullmatch(r"-?[0-9]{1,9}", text) else self.width + 1
         if number < 1:
-            raise UsageError(f"{option} counts from 1, so it cannot be {column}")
+            raise UsageError(f"{name} counts from 1, so it cannot be {column}")
         if number > self.width:
-            raise DataError(
-                f"{self.name}: {option} {quoted(str(column))} is not among {self.shown}"
-            )
+            raise DataError(f"{self.name}: {name} {quoted(text)} is not among {self.shown}")
         return number - 1
 
     @property
     def shown(self) -> str:
-        """The columns for a message, each with its first cell if it is text."""
-        shown = []
+        """A list of the columns for a message, each with its first cell if that is text."""
+        columns = []
         for i in range(self.width):
             heading = f" ({printable(self.heading(i)[:60])})" if self.heading(i) else ""
             cell = f": {quoted(str(self.column(i)[0])[:60])}" if self and not self.is_typed else ""
-            shown.append(f"{i + 1}{heading}{cell}")
-        return f"the columns {some_of(shown, 20)}"
+            columns.append(f"{i + 1}{heading}{cell}")
+        return f"the columns {some_of(columns, 20)}"
 
 
-@dataclass(frozen=True)
-class Form:
-    """What the first lines of a text show. Every line is then read in that way."""
-
-    name: str
-    delimiter: str
-    is_file: IsFile | None = None
-    path_at: int = 0
-    """In Caffe's form, how many words stand before the path."""
-    joins: bool = False
-    """Whether all that follows the path is one cell, such as `tabby cat`, or tags."""
-    header: Sequence[str] = ()
-    """Its cells as they are written, which tables that were joined repeat."""
-    headings: Sequence[str] = ()
-    width: int = 0
-
-    def rows(self, lines: Iterator[Line]) -> Iterator[Row]:
-        """Each as wide as the table, without comments and empty rows."""
-        for number, cells in self.split(lines):
-            if cells[0].startswith(_COMMENT_MARKS) and self._is_comment(number, cells):
-                continue
-            if cells == self.header:
-                continue
-            if len(cells) > self.width:
-                raise DataError(
-                    f"{self.name}, line {number}: it has {counted(len(cells), 'column')}, but the "
-                    f"table has {self.width:,}; correct it, or quote a cell that holds a delimiter"
-                )
-            cells += [""] * (self.width - len(cells))
-            yield number, cells
-
-    def _is_comment(self, number: int, cells: Sequence[str]) -> bool:
-        if not (is_comment := _is_comment(cells, self.is_file)) or _COMMENT.match(f"{cells[0]} "):
-            return is_comment
-        has_ids = self.width > 2 and self.delimiter != " "
-        paths = [cell for cell in cells[1:] if has_ids or _NAMES_IMAGE.search(cell)]
-        if self.is_file and not _NAMES_IMAGE.search(cells[0]) and any(map(self.is_file, paths)):
-            raise DataError(
-                f"{self.name}, line {number}: {quoted(cells[0][:60])} could be a cell or start a "
-                "comment; remove the #, or for a comment put a space after it"
-            )
-        return True
-
-    def split(self, lines: Iterator[Line]) -> Iterator[Row]:
-        """Without the empty cells with which spreadsheets fill a row up."""
-        for number, text in lines:
-            remark = self.is_file and "#" in text and _REMARK.search(text)
-            if remark and not _NAMES_IMAGE.search(remark[1]):
-                text = text[: remark.start(1)]
-            try:
-                cells = self._words(text) if self.delimiter == " " else self._cells(text, lines)
-            except csv.Error as error:
-                raise DataError(
-                    f"{self.name}, line {number}: a quote is never closed, or its cell is too long "
-                    f"({error}); close it, or leave its column out"
-                ) from None
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                yield number, cells
-
-    def _cells(self, text: str, later: Iterator[Line]) -> list[str]:
-        cells = _split(f"{text}\n", self.delimiter) if '"' in text else text.split(self.delimiter)
-        if '"' in text and cells[-1].endswith("\n"):
-            # A quoted line break. Only a strict reader keeps a stray quote from swallowing rows.
-            texts = (f"{line}\n" for _, line in chain([(0, text)], later))
-            options: Any = {"delimiter": self.delimiter, "skipinitialspace": True, "strict": True}
-            cells = next(csv.reader(texts, **options))
-        elif self.is_file and len(cells) > self.width and (end := _NAMES_IMAGE.search(text)):
-            # A script that joins a path and a label does not quote a path that holds a comma.
-            count = text.count(self.delimiter, 0, end.end()) + 1
-            if count > 1 and self.is_file(path := self.delimiter.join(cells[:count]).strip()):
-                cells[:count] = [path]
-        if self.joins:
-            cells[1:] = [self.delimiter.join(cells[1:])]
-        return list(map(str.strip, cells))
-
-    def _words(self, text: str) -> list[str]:
-        """A path may hold spaces, so it reaches to its extension."""
-        if not self.path_at and (plain := _PATH_AND_NUMBERS.fullmatch(text)):  # For speed alone.
-            return [plain[1], plain[2]] if self.joins else text.split()
-        if not text.strip(_EMPTY_ROW):
-            return []
-        *before, text = text.strip().split(maxsplit=self.path_at)
-        before = [word.strip('"') for word in before]
-        if text[0] == '"':
-            path, *words = _split(text.replace("\t", " "), " ")
-            return [*before, path, *([" ".join(words)] if self.joins else words)]
-        *paths, rest = _AFTER_FILE_NAME.sub("\\1\0", text).split("\0")
-        if _FILE_NAME.search(rest):
-            return [*before, *paths, rest]
-        # With no extension or several, all but the last word is the path if it exists, as in Caffe.
-        longest = text.rsplit(maxsplit=1)
-        if len(paths) != 1 and " " in longest[0] and self.is_file and self.is_file(longest[0]):
-            return [*before, *longest]
-        if not paths:
-            words = rest.split(maxsplit=1)
-            paths, rest = words[:1], "".join(words[1:])
-        words = _split(rest.replace("\t", " "), " ") if '"' in rest else rest.split()
-        return [*before, *paths, *([" ".join(words)] if self.joins else words)]
-
-
-def table_in(
+def parse_table(
     lines: Iterator[Line],
     name: str,
     is_file: IsFile | None = None,
     headings: Collection[str] = (),
     tags: str | None = None,
 ) -> Table:
-    """Delimited text, Caffe's form, or JSON Lines. It may have no rows.
+    """Parse delimited text, a Caffe list or JSON Lines. The table may have no rows.
 
     is_file: whether a cell names a file or a record. Such a line is no title, header or comment.
-    headings: those to expect beside the usual ones.
-    tags: their separator. If it is also the delimiter, a row without a header is a path and tags.
+    headings: the headings to expect beside the usual ones.
+    tags: the tags' separator. If it is the delimiter too, rows without a header are path and tags.
     """
-    first = list(islice(lines, _MOST_TITLES))
-    if _STARTS_JSON.match(
-        next((text for _, text in first if not text.startswith(_COMMENT_MARKS)), "")
-    ):
-        return _json_table(
-            (line for line in chain(first, lines) if not line[1].startswith(_COMMENT_MARKS)), name
-        )
-    form, lines = find_form(chain(first, lines), name, is_file, headings)
-    if tags and not form.headings and form.delimiter == (tags.strip() or tags[0]):
-        form = replace(form, joins=True, width=form.path_at + 2)
-    elif tags and not form.headings:  # The first images may have none.
-        form = replace(form, width=max(form.width, 2))
+    first = list(islice(lines, MOST_TITLE_LINES))
+    texts = [text for _, text in first if not text.startswith(COMMENT_MARKS)]
+    if texts and _STARTS_JSON.match(texts[0]):
+        return _parse_json_lines(chain(first, lines), name)
+    dialect, lines = infer_dialect(chain(first, lines), name, is_file, headings)
+    if tags and not dialect.headings and dialect.delimiter == (tags.strip() or tags[0]):
+        dialect = replace(dialect, joins_labels=True, width=dialect.path_index + 2)
+    elif tags and not dialect.headings:  # The first images may have none.
+        dialect = replace(dialect, width=max(dialect.width, 2))
+    return tabulate(dialect, lines)
+
+
+def tabulate(dialect: Dialect, lines: Iterator[Line]) -> Table:
     numbers, cells = array("q"), list[str]()
-    for number, row in form.rows(lines):
+    for number, row in dialect.rows(lines):
         numbers.append(number)
         cells += map(sys.intern, row)  # Labels repeat, and a million copies would add up.
-    column = cache(lambda number: cells[number :: form.width])
-    return Table(name, form.headings, form.width, column, numbers, form.delimiter)
+    column = cache(lambda number: cells[number :: dialect.width])
+    return Table(dialect.name, dialect.headings, dialect.width, column, numbers, dialect.delimiter)
 
 
-def find_form(
-    lines: Iterator[Line], name: str, is_file: IsFile | None = None, headings: Collection[str] = ()
-) -> tuple[Form, Iterator[Line]]:
-    """Also returns the lines below any titles and header, for a table too large to hold."""
-    sample = list(islice(lines, _SAMPLED_LINES))
-    texts = [text for _, text in sample if not _COMMENT.match(text) and text.strip(_EMPTY_ROW)]
-    first_image = next((i for i, text in enumerate(texts) if _NAMES_IMAGE.search(text)), 0)
-    delimiter, width = _delimiter(texts[first_image:])
-    form = Form(name, delimiter, is_file)
-    if form.delimiter == " " and is_file:
-        form = replace(form, path_at=_words_before_path(form, texts[first_image:], is_file))
-
-    def remembered() -> Iterator[Line]:  # A quoted cell may go on past the sample.
-        for line in lines:
-            sample.append(line)
-            yield line
-
-    all_rows = list(islice(form.split(chain(sample.copy(), remembered())), _SAMPLED_LINES))
-    start, header = _find_header(
-        [cells for _, cells in all_rows], form, set(map(str.casefold, headings))
-    )
-    rows = [cells for _, cells in all_rows[start:] if not _is_comment(cells, is_file)]
-    form = _with_columns(
-        replace(form, header=header, width=width), [row for row in rows if row != header]
-    )
-    first_line = all_rows[start][0] if start < len(all_rows) else sys.maxsize
-    return form, chain((line for line in sample if line[0] >= first_line), lines)
-
-
-def _split(text: str, delimiter: str) -> list[str]:
-    if '"' not in text:
-        return text.split(delimiter)
-    return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
-
-
-def _delimiter(texts: Sequence[str]) -> tuple[str, int]:
-    """The one that gives the most lines one width, and that leaves the images' names whole.
-
-    Also returns that width, in which empty cells count.
-    """
-    texts = [text[: csv.field_size_limit()] if '"' in text else text for text in texts[:100]]
-    images = sum(bool(_NAMES_IMAGE.search(text)) for text in texts)
-    best, most = (" ", 0), 0
-    for delimiter in _DELIMITERS:
-        rows = [_split(text, delimiter) for text in texts if delimiter in text]
-        widths = Counter(len(row) for row in rows if len(row) > 1)
-        count = max(widths.values(), default=0)
-        whole = sum(any(_FILE_NAME.search(cell.strip()) for cell in row) for row in rows)
-        is_lined_up = delimiter == "\t" and images and _only_line_up(rows, len(texts))
-        fits = 2 * widths.total() >= len(texts) and 2 * whole >= images and not is_lined_up
-        if fits and count > most:
-            best, most = (delimiter, max(w for w in widths if widths[w] == count)), count
-    return best
-
-
-def _only_line_up(rows: Sequence[list[str]], lines: int) -> bool:
-    """Whether tabs in varying numbers stand for the space between a path and its label."""
-    is_uneven = len(rows) < lines or len(set(map(len, rows))) > 1
-    return is_uneven and all(row[0] and sum(map(bool, row)) <= 2 for row in rows)
-
-
-def _words_before_path(form: Form, texts: Sequence[str], is_file: IsFile) -> int:
-    """A path may start with a number and a space, so only the files can tell it from a label."""
-    for count in range(_MOST_WORDS_BEFORE_PATH + 1):
-        rows = replace(form, path_at=count).split(enumerate(texts[:_MOST_TITLES]))
-        if any(is_file(path) for _, cells in rows for path in cells[count : count + 1]):
-            return count
-    return 0
-
-
-def _is_comment(cells: Sequence[str], is_file: IsFile | None) -> bool:
-    """Where rows name files, # starts a comment too. No mark does if it starts such a name."""
-    if not cells[0].startswith(_COMMENT_MARKS) or (is_file and is_file(cells[0])):
-        return False
-    return bool((is_file and cells[0][0] == "#") or _COMMENT.match(f"{cells[0]} "))
-
-
-def _find_header(
-    table: Sequence[list[str]], form: Form, expected: set[str]
-) -> tuple[int, list[str]]:
-    """The number of rows above the data, and the header's cells if there is one."""
-    is_file = form.is_file
-    data = [cells for cells in table if not _is_comment(cells, is_file)]
-    if not data:
-        return len(table), []
-    has_images = any(map(_NAMES_IMAGE.search, chain(*data[-3:])))
-    width = Counter(map(len, reversed(data))).most_common(1)[0][0]
-    start, header, most_known = 0, list[str](), 0
-    for number, cells in enumerate(table[:_MOST_TITLES]):
-        if is_comment := _is_comment(cells, is_file):  # As numpy.savetxt writes a header.
-            cells = list(filter(None, (cells[0].lstrip("# "), *cells[1:])))
-        are_expected = [cell.casefold() in expected for cell in cells]
-        are_known = [*map(max, are_expected, map(is_usual_heading, cells))]
-        known = sum(are_known)
-        paths = cells[: 2 if not known else 1 if "." in cells[0] or not are_known[0] else 0]
-        is_record = is_file and any(map(is_file, paths))
-        # Between spaces, any sentence has as many words as some table has columns.
-        is_prose = not known or (
-            form.delimiter == " " and not (all(are_known) or any(are_expected))
-        )
-        names_image = any(map(_NAMES_IMAGE.search, cells))
-        is_first = start == number and not header
-        if is_comment and (names_image or is_prose or len(cells) != width):
-            start += is_first
-        elif names_image or (is_record and not is_number(cells[0])):
-            break
-        elif len(cells) < max(width - 1, min(width, 2)):  # CelebA's header is one cell short.
-            are_numbers = len(cells) > 1 and all(map(is_number, cells))
-            start += is_first and not (is_record or are_numbers)
-        elif is_first or known >= 2 or (has_images and known >= max(most_known, 1)):
-            # Below a row that may be data, only a row of usual headings can still be the header.
-            below = table[number + 1 :]
-            if cells != header and _reads_as_headings(cells, below, known, has_images):
-                start, header, most_known = number + 1, cells, known
-    return start, header
-
-
-def _reads_as_headings(
-    cells: Sequence[str], below: Sequence[list[str]], known: int, has_images: bool
-) -> bool:
-    below = [row for row in below[:100] if row != cells]
-    columns = [{row[i] for row in below if i < len(row) and row[i]} for i in range(len(cells))]
-    numbers = [cell for cell in cells if is_number(cell)]
-    if numbers:  # pandas heads unnamed columns 0, 1, 2.
-        counts = any(numbers == [str(first + i) for i in range(len(numbers))] for first in (0, 1))
-        if has_images:
-            return bool(known) or (counts and len(numbers) == len(cells) - cells.count(""))
-        return counts and (not cells[0] or len(numbers) > (1 if known else 3))
-    if any(cell in column for cell, column in zip(cells, columns, strict=True)) and known < 2:
-        return False
-    if not known and _ANY_EXTENSION.search(cells[0]):  # A path with a slip in it, such as a.jgp.
-        return False
-    has_numbers = any(column and all(map(is_number, column)) for column in columns)
-    return bool(known or has_images or has_numbers or not cells[0])
-
-
-def _with_columns(form: Form, rows: Sequence[list[str]]) -> Form:
-    """The form with its width, and with a heading for each column if it has a header."""
-    widths, headings = set(map(len, rows)), list(form.header)
-    width, is_even = max(widths, default=len(headings)), len(widths) == 1
-    heads_paths = (
-        bool(headings) and is_usual_heading(headings[0]) and not label_columns(headings[:1])
-    )
-    if is_even and len(headings) == width - 1 > 1:  # CelebA and R give the first column no heading.
-        is_second = heads_paths and _FILE_NAME.search(rows[0][1]) and rows[0][0].isdecimal()
-        if is_second or (form.delimiter in " \t" and not heads_paths):
-            headings.insert(0, "")
-    if form.delimiter != " ":
-        return replace(form, headings=headings, width=len(headings) or min(width, form.width))
-    # What follows the path is one cell, unless the header or a column of numbers divides it.
-    joined = form.path_at + 2
-    if len(headings) > joined and (
-        len(headings) == width or (heads_paths and len(headings) <= min(widths))
-    ):
-        return replace(form, headings=headings, width=len(headings))
-    are_values = (
-        all(is_number(row[i]) or _FILE_NAME.search(row[i]) for row in rows)
-        for i in range(joined - 1, width)
-    )
-    if is_even and width > joined != len(headings) and any(are_values):
-        return replace(form, width=width)
-    width = joined if len(headings) == joined else min(width, joined)
-    return replace(
-        form, joins=True, headings=headings if len(headings) == width else (), width=width
-    )
-
-
-def _json_table(lines: Iterator[Line], name: str) -> Table:
-    """An object on each line, whose keys are the headings."""
+def _parse_json_lines(lines: Iterator[Line], name: str) -> Table:
+    """Parse JSON Lines, in which each line is an object whose keys are the headings."""
     numbers, columns = array("q"), dict[str, dict[int, Any]]()
     for number, text in lines:
+        if text.startswith(COMMENT_MARKS):
+            continue
         try:
-            for key, value in _json_object(text).items():
-                columns.setdefault(key, {})[len(numbers)] = (
-                    value.strip() if isinstance(value, str) else value
-                )
-            if len(columns) > _MOST_KEYS:
-                raise DataError(f"the objects have more than {_MOST_KEYS:,} different keys")
+            for key, value in _parse_json_object(text).items():
+                cell = value.strip() if isinstance(value, str) else value
+                columns.setdefault(key, {})[len(numbers)] = cell
+            if len(columns) > _MOST_JSON_KEYS:
+                raise DataError(f"the objects have more than {_MOST_JSON_KEYS:,} different keys")
         except DataError as error:
             remedy = 'write one object on each line, such as {"file_name": "a.jpg", "label": 0}'
             raise placed(f"{name}, line {number}", DataError(f"{error}; {remedy}")) from None
@@ -438,12 +170,235 @@ def _json_table(lines: Iterator[Line], name: str) -> Table:
     return Table(name, keys, len(keys), column, numbers)
 
 
-def _json_object(text: str) -> dict[str, Any]:
+def _parse_json_object(text: str) -> dict[str, Any]:
     try:
         value = json.loads(text)
     except (ValueError, RecursionError) as error:
         cause = getattr(error, "msg", "it is too deep or too long")
         raise DataError(f"cannot read {quoted(text[:60])} as JSON ({cause})") from None
-    if not isinstance(value, dict) or (value and all(map(_NAMES_IMAGE.search, value))):
+    if not isinstance(value, dict) or (value and all(map(IMAGE_NAME.search, value))):
         raise DataError(f"{quoted(text[:60])} is no object with headings as its keys")
     return value
+
+
+def open_parquet(name: str, files: Sequence[str], path_column: Column | None) -> Parquet:
+    """Open Parquet files, with the column of images that the user has chosen, if any."""
+    if path_column is None:
+        return Parquet(name, files, None)
+    headings = list(ParquetFile(files[0]).types)
+    header = Table(name, headings, len(headings), lambda _: (), lines=())
+    return Parquet(name, files, headings[header.column_index(path_column, "path_column")])
+
+
+def parquet_table(root: Parquet) -> Table:
+    """Return Parquet files as one table. Each column is read when it is first asked for."""
+    first, headings = root.tables[0], list(root.tables[0].types)
+    stated = first.class_names
+
+    @cache
+    def column(number: int) -> list[Any]:
+        heading, cells = headings[number], list[Any]()
+        for file in root.tables:
+            if heading not in file.types:
+                fault = f"it has no column {quoted(heading)}, unlike"
+            elif (names := file.class_names.get(heading)) != stated.get(heading):
+                fault = f"its class names ({some_of(names or ['none'])}) are not those of"
+            elif ("string" in file.types[heading]) != ("string" in first.types[heading]):
+                fault = f"its labels are of the type {file.types[heading]}, unlike those of"
+            else:
+                cells += file.values(heading)
+                continue
+            raise DataError(f"{file.name}: {fault} {first.name}; give the files of one dataset")
+        return cells
+
+    return Table(
+        root.name,
+        headings,
+        len(headings),
+        column,
+        range(len(root.paths)),
+        class_names={headings.index(name): stated[name] for name in stated if name in headings},
+        row_place=lambda row: root.place(root.paths[row]),
+    )
+
+
+# Numbers.
+
+
+def is_numeric(cell: Any, table: Table) -> bool:
+    """Tell whether a cell holds one number or several, in any spelling."""
+    if isinstance(cell, str) and table.is_typed:
+        return False
+    return any(all(map(_is_one_number, _tokens(cell, is_vector))) for is_vector in (False, True))
+
+
+def parse_numbers(
+    table: Table,
+    columns: Sequence[int],
+    rows: Sequence[int] | None = None,
+    *,
+    has_gaps: bool = False,
+    are_labels: bool = False,
+) -> Array:
+    """Return a row of float64 for each of `rows`, or of the table's. A cell may hold a list.
+
+    A table spells its numbers in one way: 1200.25, 1,200.25 or 1.200,25. A cell that is missing, is
+    no number or can be read in two ways raises with its line.
+
+    has_gaps: whether they are points. A missing one is then NaN, and a list may hold pairs.
+    are_labels: whether errors may advise the options that say what the labels of images are.
+    """
+    cells = [table.column(i) for i in columns]
+    cells = cells if rows is None else [[column[row] for row in rows] for column in cells]
+    rows = range(len(table)) if rows is None else rows
+    with suppress(TypeError, ValueError):  # Plain numbers take a fast path.
+        text = "".join(map("".join, cells))
+        decimals = (c for c in chain(*cells) if "." in c and not _GROUPED[","].fullmatch(c))
+        if _PLAIN_CHARACTERS.fullmatch(text) and ("." not in text or any(decimals)):
+            numbers = np.array([np.fromiter(map(float, column), np.float64) for column in cells]).T
+            if np.isfinite(numbers).all():
+                return numbers
+    cells = [list(map(_flatten_pairs, column)) for column in cells] if has_gaps else cells
+    is_vector = len(columns) == 1 and _has_vectors(table, cells[0], rows)
+    tokens = [
+        [_tokens(_BOOLEANS.get(str(cell).lower(), cell), is_vector) for cell in row]
+        for row in zip(*cells, strict=True)
+    ]
+    for column_tokens in zip(*tokens, strict=True) if has_gaps else ():
+        widest = max(map(len, column_tokens))
+        for cell in column_tokens:
+            if len(cell) == 1 and _is_missing(cell[0]):  # It stands for all of the cell's numbers.
+                cell *= widest
+    places: dict[Any, tuple[int, int]] = {}
+    width = sum(map(len, tokens[0])) if tokens else len(columns)
+    for row, row_tokens in zip(rows, tokens, strict=True):
+        if (count := sum(map(len, row_tokens))) != width:
+            as_tags = f"give {option('tags')} their separator, and {option('labels_out')}"
+            raise DataError(
+                f"{table.place(row)}: it has {counted(count, 'number')}, but "
+                f"{table.place(rows[0])} has {width}; give every row as many"
+                + (f", or if they are classes, {as_tags}" if are_labels else "")
+            )
+        for column, cell in zip(columns, row_tokens, strict=True):
+            for token in cell:
+                places.setdefault(token, (row, column))
+    gaps = {token: math.nan for token in places if has_gaps and _is_missing(token)}
+    places = {token: place for token, place in places.items() if token not in gaps}
+    marks = "." if len(columns) == 1 and table.delimiter != ";" else ".,"
+    values = _parse_tokens(table, places, marks, are_labels) | gaps
+    flat = [values[token] for row in tokens for cell in row for token in cell]
+    return np.array(flat, np.float64).reshape(len(tokens), width)
+
+
+def _flatten_pairs(cell: Any) -> Any:
+    """Flatten a list of pairs, so that [[1, 2], [3, 4]] becomes [1, 2, 3, 4]."""
+    if isinstance(cell, list):
+        if all(pair is None or (isinstance(pair, list) and len(pair) == 2) for pair in cell):
+            return [number for pair in cell for number in pair or (None, None)]
+    elif isinstance(cell, str) and _BRACKETED.fullmatch(flat := _INNER_PAIR.sub(r"\1", cell)):
+        return flat
+    return cell
+
+
+def _is_missing(token: Any) -> bool:
+    return str(token) in ("", "None") or bool(MISSING_VALUE.fullmatch(str(token)))
+
+
+def _has_vectors(table: Table, cells: Sequence[Any], rows: Sequence[int]) -> bool:
+    """Tell whether spaces in a lone column separate numbers, rather than group thousands."""
+    if table.delimiter != ";" or not all(map(_is_one_number, cells)):
+        return True
+    if cells and all(" " in cell for cell in cells):
+        raise DataError(
+            f"{table.place(rows[0])}: {quoted(cells[0][:60])} could be one number or several; "
+            "remove the space, or give each number a column"
+        )
+    return False
+
+
+def _tokens(cell: Any, is_vector: bool) -> list[Any]:
+    """Return one token for each number in a cell. Without brackets, only a vector has several."""
+    if isinstance(cell, list) and cell:
+        return [item if isinstance(item, int | float | str) else repr(item) for item in cell]
+    if cell is None:
+        return [""]
+    if not isinstance(cell, str):
+        return [cell if isinstance(cell, int | float) else repr(cell)]
+    if match := _BRACKETED.fullmatch(cell):
+        return (match[1] or match[2] or "").replace(",", " ").split() or [""]
+    if not is_vector:
+        return [cell]
+    tokens = []
+    for word in (word.rstrip(",") for word in cell.split(" ") if word):
+        tokens += [word] if _is_one_number(word) else re.split("[,;]", word)
+    return tokens or [""]
+
+
+def _is_one_number(token: Any) -> bool:
+    return _parse_token(token, ".") is not None or _parse_token(token, ",") is not None
+
+
+def _parse_token(token: Any, mark: str) -> float | None:
+    """Return the finite number that a token spells with this decimal mark, or None."""
+    if isinstance(token, str):
+        text = token.replace("\u2212", "-")
+        if grouped := _GROUPED[mark].fullmatch(text):
+            text = text.replace(grouped[1], "")
+        if (mark == "," and "." in text) or not is_number(text := text.replace(mark, ".")):
+            return None
+        token = text
+    with suppress(OverflowError):
+        return value if math.isfinite(value := float(token)) else None
+    return None
+
+
+def _parse_tokens(
+    table: Table, places: dict[Any, tuple[int, int]], marks: str, are_labels: bool
+) -> dict[Any, Any]:
+    """Return the value of each token, with the one of the decimal `marks` that reads them all.
+
+    places: the row and the column where each token first stands.
+    """
+    readings = {mark: {token: _parse_token(token, mark) for token in places} for mark in ".,"}
+    unread = {mark: [token for token in places if readings[mark][token] is None] for mark in ".,"}
+    if all(unread[mark] for mark in marks):
+        token = max((unread[mark][0] for mark in marks), key=places.__getitem__)
+        fault = f"{quoted(str(token)[:60])} is not a plain, finite number; correct it"
+        if token == "":
+            fault = "there is no label or number, as its cell is empty; fill it in"
+            if are_labels and coordinates_among(tuple(table.headings)):
+                fault += f", or give {option('target_kind', 'keypoints')}"
+        elif readings[","][token] is not None:
+            fault = (
+                f"{quoted(token)} could be one number or two; write a decimal point, or a "
+                "space between numbers"
+            )
+        row, column = places[token]
+        if table.width > 2:
+            fault += f" (in column {printable(table.heading(column)[:60]) or column + 1})"
+        raise DataError(f"{table.place(row)}: {fault}")
+    point, comma = readings.values()
+    if unread["."] or unread[","]:
+        return comma if unread["."] else point
+    ambiguous = [token for token in places if point[token] != comma[token]]
+    # With three decimals, every number has a point. Beside a 950, or between semicolons, it may
+    # stand between thousands.
+    is_fixed = table.delimiter != ";" and all("." in str(token) for token in point)
+    if ambiguous and not is_fixed:
+        raise DataError(
+            f"{table.place(places[ambiguous[0]][0])}: the mark in {quoted(ambiguous[0])} could "
+            "stand between thousands or before decimals; write 1200 or 1.2"
+        )
+    return point
+
+
+# These old names stay until their callers move.
+from caffedb._labels.text import Row as Row  # noqa
+from caffedb._labels.text import IsFile as IsFile  # noqa
+from caffedb._labels.text import Dialect  # noqa
+
+Form = Dialect
+table_in = parse_table
+from caffedb._labels.text import infer_dialect  # noqa
+
+find_form = infer_dialect
