@@ -15,7 +15,7 @@ from caffedb._labels.listing import Listing, Tags
 from caffedb._labels.table import Table
 from caffedb._labels.text import MISSING_VALUE, check_decoded
 from caffedb._schema.classes import UNUSED, Classes, Names, composed, plain_spelling
-from caffedb._util.wording import located, option, placed, printable, quoted, some_of
+from caffedb._util.wording import located, names_flags, option, placed, printable, quoted, some_of
 from caffedb.errors import DataError
 
 Places = Mapping[str, str]
@@ -66,7 +66,8 @@ def check_cells(places: Places, *, may_be_tags: bool = True) -> None:
         elif name in quantities and 2 * len(quantities) > len(places):
             fault = "looks like a value, which a class would lose; write plain numbers"
         elif separator := _tag_separator(name, places):
-            as_tags = f"give {option('tags', separator)} and {option('labels_out')}"
+            tags = f"{option('tags')}{' ' if names_flags() else ''}'{separator}'"
+            as_tags = f"give {tags} and {option('labels_out')}"
             fault = f"looks like several tags; {as_tags if may_be_tags else 'correct it'}"
         else:
             continue
