@@ -10,10 +10,11 @@ from pathlib import PurePath
 from caffedb._util.wording import option, printable, quoted, some_of
 from caffedb.errors import DataError
 
-WORD = re.compile(r"t10k|[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_HOLDOUT = r"h[eo]ld[-_ ]?out"
+WORD = re.compile(rf"t10k|(?i:{_HOLDOUT})(?![a-z])|[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 SPLIT = re.compile(
-    r"(?i)(train|test|t10k|val|dev|eval|unlabell?ed|extra)(?:ing|id|idate|idation|uation|val)?"
-    r"(set|data|images|masks|labels|annot)?"
+    rf"(?i)(train|test|t10k|val|dev|eval|{_HOLDOUT}|unlabell?ed|extra)"
+    r"(?:ing|id|idate|idation|uation|val)?(set|data|images|masks|labels|annot)?"
 )
 _SHARD_SUFFIX = re.compile(r"-[0-9*]+-of-[0-9*][^.]*(?=\.parquet\Z)")
 _QUALIFIER = re.compile(r"(?i)(?<=\0)([-_ ]?(set|data)|[0-9])(?![a-z0-9])")
@@ -24,6 +25,7 @@ _NUMBERED = (
     re.compile(r"(.*?)([0-9]{1,9})(-of-([0-9]{1,9}))(?![0-9]).*"),
     re.compile(r"(|.*[-_.])([0-9]{3,9})()()(?:\.[A-Za-z][A-Za-z0-9]*)+"),
 )
+_CHOOSES_NUMBERS = re.compile(r"[0-9][*?]|[\[{]")  # As the pattern train-01*.tar does.
 _MOST_NAMED = 5
 
 
@@ -32,7 +34,8 @@ def splits_in(name: str) -> dict[str, int]:
     splits = {}
     for word in WORD.finditer(name):
         if match := SPLIT.fullmatch(word[0]):
-            splits[match[1].lower().replace("t10k", "test")] = word.end()  # As in MNIST.
+            split = re.sub(_HOLDOUT, "holdout", match[1].lower())
+            splits[split.replace("t10k", "test")] = word.end()  # MNIST calls its test set t10k.
         if word[0].lower().startswith("trainval"):
             splits["val"] = word.end()
     return splits
@@ -53,7 +56,7 @@ def training_paths(path: str | os.PathLike[str]) -> list[str]:
 def _blank_held_out(word: re.Match[str]) -> str:
     """Return the word, with a zero character in place of a name for a held-out split."""
     match = SPLIT.fullmatch(word[0])
-    is_held_out = match and match[1].lower() in ("test", "val", "dev", "eval")
+    is_held_out = match and re.fullmatch(f"(?i)test|val|dev|eval|{_HOLDOUT}", match[1])
     return f"\0{match[2] or ''}" if match and is_held_out else word[0]
 
 
@@ -97,7 +100,11 @@ def _common_pattern(files: Sequence[str]) -> str:
 
 
 def describe_missing_shards(name: str, files: Iterable[str]) -> str | None:
-    """Return a message if numbered files are missing. Without a total, only a gap shows that."""
+    """Return a message if numbered files are missing from the folder, pattern or tar `name`.
+
+    Without a total in their names, only a gap shows that, or a split that starts after 0 or 1.
+    Other shards may start anywhere, as they do when the last few are set aside for validation.
+    """
     series: dict[tuple[str, ...], dict[int, str]] = defaultdict(dict)
     for folder, file in map(os.path.split, files):
         if match := _NUMBERED[0].fullmatch(file) or _NUMBERED[1].fullmatch(file):
@@ -106,9 +113,12 @@ def describe_missing_shards(name: str, files: Iterable[str]) -> str | None:
         first, last = min(digits), max(digits)
         if total:
             first = int(first > 0 and last == int(total))  # Some writers count from 1.
+        elif not digits[first].startswith("0"):  # They may be years or dates.
+            continue
+        elif first > 1 and splits_in(start) and not _CHOOSES_NUMBERS.search(os.path.basename(name)):
+            first = 0
         expected = range(first, first + int(total) if total else last + 1)
-        # A leading zero tells running numbers from years or dates.
-        if len(digits) < len(expected) and (total or digits[first].startswith("0")):
+        if len(digits) < len(expected):
             absent = (number for number in expected if number not in digits)
             names = [f"{start}{n:0{len(digits[last])}}{end}" for n in islice(absent, _MOST_NAMED)]
             more = " and others" if len(expected) - len(digits) > _MOST_NAMED else ""

@@ -89,6 +89,7 @@ def write_shards(stems, ending):
         (["a-00001-of-00003", "a-00003-of-00003"], "a-00002-of-00003;"),
         (["a-000", "a-001", "a-003"], "a-002;"),
         (["a-098", "a-100"], "a-099;"),
+        (["train-003", "train-004"], "train-000, train-001, train-002;"),
         (["00000", "00009"], "00001, 00002, 00003, 00004, 00005 and others;"),
     ],
 )
@@ -106,6 +107,8 @@ def test_numbered_files_that_are_missing(cli, ending, root, stems, lacks):
         ["a-00000-of-00002", "a-00001-of-00002"],
         ["a-00001-of-00002", "a-00002-of-00002"],
         ["a-008", "a-009"],
+        ["train-001", "train-002"],
+        ["train-2019", "train-2024"],
         ["a-2019", "a-2024"],
     ],
 )
@@ -122,6 +125,13 @@ def test_braces_and_lists_say_what_is_meant(ending):
     caffedb.build(sources.images(f"in/a-{{000,002}}.{ending}"), "db")
     caffedb.build(sources.images("in", "list.txt"), "listed")
     assert count() == count("listed") == 2
+
+
+@pytest.mark.parametrize("pattern", ["train-01*", "train-01?", "train-0[1]*", "train-{010..011}"])
+def test_a_pattern_may_choose_later_shards(pattern):
+    write_shards(["train-000", "train-010", "train-011"], "tar")
+    caffedb.build(sources.images(f"in/{pattern}.tar"), "db")
+    assert count() == 2
 
 
 def test_boxes_in_numbered_files_that_are_missing(cli):
