@@ -1,4 +1,4 @@
-"""Reading what the earlier releases stored. No other module knows an older form.
+"""Read what the earlier releases stored. No other module knows an older form.
 
 It is loaded with the package, and so imports the rest only when an old pickle is read.
 """
@@ -13,23 +13,14 @@ from typing import Any
 
 Fields = dict[str, Any]
 
-_VERDICTS = (
-    "Mean",
-    "OtherKind",
-    "Misaligned",
-    "Doubtful",
-    "NotFinite",
-    "Mixed",
-    "WrongBoxes",
-    "Net",
-)
+_VERDICTS = "Mean", "OtherKind", "Misaligned", "Doubtful", "NotFinite", "Mixed", "WrongBoxes", "Net"
 # The modules that old pickles name and that are gone, with what each of their names now is.
 _MOVED = {
     "_loading.fill": {"Batch": "Batch"},
     "_statistics": {"ChannelStats": "ChannelStats"},
     "_store.table": {"_reopen": "_upgrade.reader"},
     "_store.view": {"reopen": "_upgrade.reader"},
-    "_tools.verify": {f"{own}Verdict": "Verdict" for own in ("", *_VERDICTS)},
+    "_tools.verify": {f"{prefix}Verdict": "Verdict" for prefix in ("", *_VERDICTS)},
     "builder._pipeline": {"Report": "Report", "AlreadyDone": "Report"},
     "sources._source": {"Skipped": "Skipped"},
 }
@@ -53,7 +44,7 @@ _CACHES = ("_mean_windows", "_slots")
 
 
 def sidecar(fields: Fields) -> Fields:
-    """An append once named no inputs, and before that was known only by a + in `build`."""
+    """Complete an append that named no inputs, or that was known only by a + in `build`."""
     if "append" in fields or "+" in str(fields.get("build")):
         unknown = dict.fromkeys(("job", "files", "onto", "inputs"), "")
         return fields | {"append": unknown | (fields.get("append") or {})}
@@ -61,47 +52,49 @@ def sidecar(fields: Fields) -> Fields:
 
 
 def schema(fields: Fields) -> Fields:
-    """Targets without classes once had the names of their images' classes as `class_names`."""
+    """Move the names of the images' classes, which targets without classes had as `class_names`."""
     if fields.get("target_kind") in ("vector", "image") and not fields.get("label_names"):
         return fields | {"label_names": fields.get("class_names")}
     return fields
 
 
 def built_with(database: Path, sidecars_in: Callable[[Path], Sequence[Any]]) -> Path | None:
-    """The halves of a pair once shared only their `build`, and recorded no kind."""
-    if not (own := sidecars_in(database)) or own[0].schema.kind or not own[0].build:
+    """Find the other half of a pair whose halves shared only their `build`, and had no kind."""
+    if not (sidecars := sidecars_in(database)) or sidecars[0].schema.kind or not sidecars[0].build:
         return None
-    found = [
+    halves = [
         path
         for path in database.parent.glob("*")
-        for other in sidecars_in(path)[:1]
-        if other.build == own[0].build and other.checksums != own[0].checksums
+        for sidecar in sidecars_in(path)[:1]
+        if sidecar.build == sidecars[0].build and sidecar.checksums != sidecars[0].checksums
     ]
-    return found[0] if len(found) == 1 else None
+    return halves[0] if len(halves) == 1 else None
 
 
 def pickled(names: Sequence[str], attributes: Fields) -> tuple[Fields, Fields]:
-    """The arguments of these names, and the other attributes, from a pickle of attributes."""
-    others = {name: own for name, own in attributes.items() if name not in _CACHES}
-    if "_open_table" in others:
-        opened = others.pop("_open_table")
-        return {} if opened is None else opened.__getstate__()[0], others
-    now = {old: _RENAMED.get(old, old)[1:] for old in others if old[0] == "_"}
-    arguments = {name: others.pop(old) for old, name in now.items() if name in names}
+    """Split a pickle of attributes into the arguments of these names and the other attributes."""
+    extras = {name: value for name, value in attributes.items() if name not in _CACHES}
+    if "_open_table" in extras:
+        opened = extras.pop("_open_table")
+        return {} if opened is None else opened.__getstate__()[0], extras
+    new_names = {old: _RENAMED.get(old, old)[1:] for old in extras if old[0] == "_"}
+    arguments = {name: extras.pop(old) for old, name in new_names.items() if name in names}
     if "options" in arguments:
         arguments["options"] = vars(arguments["options"])
     if "database" in arguments:
         arguments["database"] = _with_an_order(arguments["database"])
-    return arguments, others
+    return arguments, extras
 
 
 def reader(paths: Any, version: str, settings: Fields) -> Any:
-    """A Reader, from the order in which colours were served and whether that flipped them."""
+    """Restore a Reader from the order in which it served colours, and whether it flipped them."""
     order, flips = settings["channel_order"], settings["flips_channels"]
     targets = settings.get("targets")
     if targets is not None and order:  # They were served as stored, whatever the images' order.
-        own = _with_an_order(targets).__getstate__()[0]
-        targets = _restored(own | {"channel_order": own["channel_order"] or own["stored_order"]})
+        stored = _with_an_order(targets).__getstate__()[0]
+        targets = _restored(
+            stored | {"channel_order": stored["channel_order"] or stored["stored_order"]}
+        )
     return _restored(
         {
             "path": paths,
@@ -117,9 +110,9 @@ def reader(paths: Any, version: str, settings: Fields) -> Any:
 
 
 def _with_an_order(database: Any) -> Any:
-    """Colours of an unknown order were taken as BGR."""
-    own = database.__getstate__()[0]
-    return _restored(own | {"stored_order": own["stored_order"] or "bgr"})
+    """Return the Reader with BGR as its stored order if it has none, as was then assumed."""
+    stored = database.__getstate__()[0]
+    return _restored(stored | {"stored_order": stored["stored_order"] or "bgr"})
 
 
 def _restored(arguments: Fields) -> Any:
@@ -129,7 +122,7 @@ def _restored(arguments: Fields) -> Any:
 
 
 def keep_old_paths_loadable() -> None:
-    """Stand an empty module in for each one that is gone."""
+    """Register an empty module for each one that is gone, so that old pickles load."""
     for name, homes in _MOVED.items():
         module = sys.modules[f"caffedb.{name}"] = ModuleType(f"caffedb.{name}")
         vars(module)["__getattr__"] = partial(moved, homes)

@@ -1,4 +1,4 @@
-"""Between arrays and BlobProto, and the mean files made of either."""
+"""Convert between arrays and BlobProto, and read and write mean files."""
 
 import io
 import math
@@ -18,7 +18,7 @@ from caffedb._format.arrays import (
     NPY_MAGIC,
     Array,
     as_numbers,
-    layout_warning,
+    is_plainly_hwc,
     value_warning,
     view_npy,
 )
@@ -74,6 +74,7 @@ def blob_to_array(blob: BlobProto) -> Array:
 
 
 def in_shape_of(blob: BlobProto, values: Array) -> Array:
+    """Return the values in the shape that the blob states, or raise if they do not fit it."""
     if any(blob.HasField(name) for name in _LEGACY_DIMENSIONS):
         shape = [getattr(blob, name) for name in _LEGACY_DIMENSIONS]
         if not blob.HasField("num"):
@@ -94,12 +95,19 @@ def save_mean(path: StrPath, mean: ArrayLike, *, overwrite: bool = False) -> Non
 
     path: the file. It is a BlobProto as `compute_image_mean` writes it, or a NumPy array if the
         name ends in .npy.
-    mean: a CHW or HW image, or one value for each channel.
+    mean: a CHW or HW image, or one value for each channel. A shape that looks like HWC, such as
+        32x32x3, is refused unless it is given as 1 x C x H x W.
     overwrite: replace a file that is already there.
     """
     target = Path(path)
     with located(target):
-        parts = mean_file_parts(target, _checked_mean(mean))
+        values = as_numbers(mean, "a mean")
+        if values.ndim == 3 and is_plainly_hwc(values.shape):
+            raise DataError(
+                f"a mean of {shape_text(values.shape)} looks like HWC, and a mean file is CHW; "
+                "give mean.transpose(2, 0, 1), or mean[None] if it is CHW already"
+            )
+        parts = mean_file_parts(target, as_mean(values, copy=False))
     check_file_target(target, overwrite=overwrite)
     with staged(target) as new, new.open("wb") as file:
         file.writelines(parts)
@@ -114,7 +122,7 @@ def load_mean(path: StrPath) -> Array:
 
 
 def read_mean(path: Path, wanted: str) -> Array:
-    """`wanted` is what a file of another kind is said not to be."""
+    """Read a mean file. A file of another kind is refused as not being what is `wanted`."""
     buffer = map_file(path)
     with located(path):
         if buffer[: len(NPY_MAGIC)] == NPY_MAGIC:
@@ -135,17 +143,17 @@ def read_mean(path: Path, wanted: str) -> Array:
 
 
 def _view_blob(buffer: Buffer) -> Array | None:
-    """The values where they lie, if they are one packed `data` field, as Caffe writes them."""
+    """Return a view of the values, if they are one packed `data` field, as Caffe writes them."""
     if not (head := _BEFORE_DATA.match(buffer)):
         return None
     size = _parse_blob(_NUM_TAG + head[2]).num
     end = head.end() + size
     if size <= 0 or size % 4 or not 0 <= len(buffer) - end <= MAX_RECORD_BYTES:
         return None
-    others = _parse_blob(head[1] + bytes(buffer[end:]))
-    if not others.ListFields() or _has_values(others):
+    rest = _parse_blob(head[1] + bytes(buffer[end:]))
+    if not rest.ListFields() or _has_values(rest):
         return None
-    return in_shape_of(others, np.frombuffer(buffer, "<f4", size // 4, head.end()))
+    return in_shape_of(rest, np.frombuffer(buffer, "<f4", size // 4, head.end()))
 
 
 def _parse_blob(content: bytes) -> BlobProto:
@@ -160,7 +168,7 @@ def _has_values(blob: BlobProto) -> bool:
 
 
 def _no_mean(content: bytes, wanted: str) -> DataError:
-    """What is the matter with a file of no other known kind."""
+    """Return the error for a file that is no mean, and of no other known kind."""
     for ending in (b"\n", b"\r\n"):
         if content.endswith(ending) and _has_values(_parse_blob(content.removesuffix(ending))):
             return OtherKindError(
@@ -187,12 +195,8 @@ def _no_mean(content: bytes, wanted: str) -> DataError:
     )
 
 
-def as_mean(mean: ArrayLike) -> Array:
-    """A new CHW float32 array, from 1CHW, CHW, HW, or one value for each channel."""
-    return _checked_mean(mean, copy=True)
-
-
-def _checked_mean(mean: ArrayLike, *, copy: bool = False) -> Array:
+def as_mean(mean: ArrayLike, *, copy: bool = True) -> Array:
+    """Return a CHW float32 array, from 1CHW, CHW, HW, or one value for each channel."""
     values = as_numbers(mean, "a mean")
     if values.ndim == 1:
         values = values[:, None, None]
@@ -202,13 +206,11 @@ def _checked_mean(mean: ArrayLike, *, copy: bool = False) -> Array:
         chw = values.astype(np.float32, order="C", copy=copy).reshape(-1, *values.shape[-2:])
     if not np.isfinite([chw.min(), chw.max()]).all():
         raise DataError("the mean has values that are NaN, infinite or beyond float32")
-    if warning := layout_warning(chw.shape):
-        warn(f"the mean: {warning}")
     return chw
 
 
 def mean_file_parts(path: Path, mean: Array) -> tuple[bytes, memoryview]:
-    """The head of the file that `path` calls for, and the values, which are not copied."""
+    """Return the header of the file that `path` calls for, and a view of the values."""
     values = np.ascontiguousarray(mean, "<f4")
     if path.suffix.lower() == ".npy":
         stream = io.BytesIO()

@@ -1,4 +1,4 @@
-"""Between arrays and the compiled Datum message, which defines the format."""
+"""Convert between arrays and the compiled Datum message, which defines the format."""
 
 import math
 from contextlib import suppress
@@ -10,7 +10,6 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 from numpy.typing import ArrayLike
 
-from caffedb._format import foreign
 from caffedb._format.arrays import (
     Array,
     Indices,
@@ -18,10 +17,11 @@ from caffedb._format.arrays import (
     as_chw,
     as_label,
     as_numbers,
-    layout_warning,
-    warnings_about,
+    could_be_hwc,
+    value_warning,
 )
 from caffedb._format.encode import RecordKind
+from caffedb._format.foreign import has_fork_label, other_format, wrapped_messages
 from caffedb._image.codec import decode_record
 from caffedb._image.header import read_header, shape_from_start
 from caffedb._util.checks import DECODE_MODES, check_choice
@@ -40,7 +40,7 @@ DATUM_STARTS = list(b"\x08\x22")
 @public
 @dataclass(frozen=True, eq=False, init=False)
 class Boxes:
-    """The K boxes of one image.
+    """Boxes holds the K bounding boxes of one image.
 
     corners, labels, difficult: lists or arrays for the fields of these names.
     """
@@ -60,18 +60,16 @@ class Boxes:
         if numbers.shape[1:] != (4,) and numbers.size:
             raise DataError(f"the corners must be K x 4, not {shape_text(numbers.shape)}")
         count = numbers.size // 4
-        classes, marks = (
-            as_numbers(labels, "the labels"),
-            np.zeros(count) if difficult is None else difficult,
-        )
-        if classes.shape != (count,) or np.shape(marks) != (count,) or (classes % 1).any():
+        classes = as_numbers(labels, "the labels")
+        flags = np.zeros(count) if difficult is None else difficult
+        if classes.shape != (count,) or np.shape(flags) != (count,) or (classes % 1).any():
             raise DataError(
                 f"there are {count} boxes, so give as many whole labels, and as many of difficult"
             )
         vars(self).update(
             corners=numbers.reshape(count, 4).astype(np.float32),
             labels=classes.astype(np.int64),
-            difficult=np.array(marks, bool),
+            difficult=np.array(flags, bool),
         )
 
     def __len__(self) -> int:
@@ -89,7 +87,7 @@ def array_to_datum(image: ArrayLike, label: int = 0) -> Datum:
     """
     array = as_chw(image)
     otherwise = "or store it as it is with caffedb.io.array_to_datum"
-    if layout_warning(array.shape):
+    if could_be_hwc(array.shape):
         raise DataError(
             f"an image of {shape_text(array.shape)} looks like HWC, and a Datum is CHW; pass "
             f"image.transpose(2, 0, 1), {otherwise}"
@@ -100,8 +98,8 @@ def array_to_datum(image: ArrayLike, label: int = 0) -> Datum:
 
 
 def datum_of(array: Array, label: int) -> Datum:
-    """The Datum of a CHW array, whatever it holds, as pycaffe makes it."""
-    for warning in warnings_about(array).values():
+    """Return the Datum of a CHW array, whatever it holds, as pycaffe makes it."""
+    if warning := value_warning(array):
         warn(warning)
     channels, height, width = array.shape
     datum = Datum(channels=channels, height=height, width=width, label=as_label(label))
@@ -131,12 +129,12 @@ def datum_to_array(datum: Datum, *, decode: str = "native") -> Array:
 
 
 def parse_datum(value: bytes) -> Datum:
-    """The Datum in a database's value. Parsing alone proves little, so its content is checked."""
+    """Return the Datum in a database's value. Parsing proves little, so its content is checked."""
     datum = _parse_if_datum(value)
     if datum is None:
         return _unwrap(value)
     is_unusual = len(UnknownFieldSet(datum)) or datum.ByteSize() != len(value)
-    if is_unusual and foreign.has_fork_label(value):
+    if is_unusual and has_fork_label(value):
         raise DataError(
             "the label field is that of a fork of Caffe (several labels, a float, or a field of "
             "its own); read it with that fork's caffe_pb2 and write it again with Writer"
@@ -147,18 +145,18 @@ def parse_datum(value: bytes) -> Datum:
 
 
 def is_annotated(value: bytes | memoryview) -> bool:
-    """Whether a value that `parse_datum` accepts is SSD's."""
+    """Return whether a value that `parse_datum` accepts is SSD's."""
     starts_as_a_datum = any(byte in DATUM_STARTS for byte in value[:1])
     return not starts_as_a_datum and _parse_if_datum(bytes(value)) is None
 
 
 def parse_boxes(value: bytes) -> Boxes | None:
-    """The boxes in a value that `parse_datum` accepts. None if it is a plain Datum."""
+    """Return the boxes in a value that `parse_datum` accepts, or None if it is a plain Datum."""
     return parse_annotations(value)[0]
 
 
 def parse_annotations(value: bytes) -> tuple[Boxes | None, int]:
-    """`parse_boxes`, and how many annotations have no box, as SSD writes some."""
+    """Return what `parse_boxes` does, and how many annotations have no box, as some of SSD's."""
     if not is_annotated(value):
         return None, 0
     unreadable = DataError("the record's annotations are damaged, or are not SSD's boxes")
@@ -170,18 +168,18 @@ def parse_annotations(value: bytes) -> tuple[Boxes | None, int]:
     unknown: Any = UnknownFieldSet(record)
     if any(field.field_number in record.DESCRIPTOR.fields_by_number for field in unknown):
         raise unreadable
-    every = [(group, each) for group in record.annotation_group for each in group.annotation]
-    found = [(group.group_label, each.bbox) for group, each in every if each.HasField("bbox")]
+    items = [(group, item) for group in record.annotation_group for item in group.annotation]
+    boxed = [(group.group_label, item.bbox) for group, item in items if item.HasField("bbox")]
     boxes = Boxes(
-        [(box.xmin, box.ymin, box.xmax, box.ymax) for _, box in found],
-        [label for label, _ in found],
-        [box.difficult for _, box in found],
+        [(box.xmin, box.ymin, box.xmax, box.ymax) for _, box in boxed],
+        [label for label, _ in boxed],
+        [box.difficult for _, box in boxed],
     )
-    return boxes, len(every) - len(found)
+    return boxes, len(items) - len(boxed)
 
 
 def with_label(value: bytes, label: int) -> bytes:
-    """The record with another label. Its image is not decoded."""
+    """Return the record with another label. Its image is not decoded."""
     datum = _parse_if_datum(value)
     if datum is None:
         raise DataError("the record is SSD's, whose labels are those of its boxes")
@@ -190,7 +188,7 @@ def with_label(value: bytes, label: int) -> bytes:
 
 
 def kind_of(datum: Datum) -> RecordKind | None:
-    """The kind of a checked Datum; None if it is encoded."""
+    """Return the kind of a checked Datum, or None if it is encoded."""
     if datum.encoded:
         return None
     return RecordKind((datum.channels, datum.height, datum.width), is_float=not datum.data)
@@ -206,12 +204,14 @@ def _parse_if_datum(value: bytes) -> Datum | None:
 
 
 def _unwrap(value: bytes) -> Datum:
-    """The Datum inside SSD's AnnotatedDatum."""
-    wrapped = foreign.wrapped_messages(value)
+    """Return the Datum inside SSD's AnnotatedDatum, or raise to say what else the value is."""
+    wrapped = wrapped_messages(value)
     if len(wrapped) == 1 and _parse_if_datum(wrapped[0]) is not None:
         with suppress(DataError):
             return parse_datum(wrapped[0])
-    raise DataError(f"the value is not a Caffe Datum: it is {foreign.describe(value)}")
+    unknown = f"damaged or of another format (it starts with {value[:12]!r})"
+    what = (other_format(value) or unknown) if value else "empty"
+    raise DataError(f"the value is not a Caffe Datum: it is {what}")
 
 
 def _checked_shape(datum: Datum, data_size: int) -> Shape:
@@ -227,7 +227,7 @@ def _checked_shape(datum: Datum, data_size: int) -> Shape:
 
 
 def form_of(record: bytes, decode: str = "native") -> RecordKind:
-    """The shape and type of a record's data, once it is decoded."""
+    """Return the shape and type of a record's data, once it is decoded."""
     datum = parse_datum(record)
     if raw := kind_of(datum):
         return raw

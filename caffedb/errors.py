@@ -1,8 +1,8 @@
-"""What caffedb raises and warns with."""
+"""These are the exceptions that caffedb raises, and its one warning."""
 
 
 class Error(Exception):
-    """The base of every error that data, files or options can cause."""
+    """This is the base class of every error that data, files or options can cause."""
 
 
 class DataError(Error, ValueError):
@@ -30,4 +30,4 @@ class MissingExtraError(Error, ImportError):
 
 
 class DataWarning(UserWarning):
-    """The job continues, but its result may not be what you meant."""
+    """The result is right, but something was skipped or rounded, or Caffe will not like it."""

@@ -1,4 +1,4 @@
-"""The conversions and image functions of pycaffe's `caffe.io`, with its names and its results.
+"""These are the conversions and image functions of `caffe.io`, with pycaffe's names and results.
 
 So `import caffedb as caffe` is enough for a script that only reads and writes data.
 """
@@ -14,14 +14,14 @@ from google.protobuf.message import DecodeError
 from numpy.typing import ArrayLike
 
 from caffedb import datum as datums
-from caffedb._format.arrays import Array, as_chw, as_numbers
+from caffedb._format.arrays import Array, as_chw, as_numbers, could_be_hwc
 from caffedb._image import codec, pillow, tiff
 from caffedb._image.header import read_header
 from caffedb._image.tiff import Tag
+from caffedb._util.checks import check_whole
 from caffedb._util.extras import require
 from caffedb._util.files import StrPath, reading
-from caffedb._util.options import check_whole
-from caffedb._util.wording import located, shape_text
+from caffedb._util.wording import located, shape_text, warn
 from caffedb.blob import in_shape_of
 from caffedb.errors import DataError, UsageError
 from caffedb.proto import caffe_pb2
@@ -60,6 +60,11 @@ def array_to_datum(arr: ArrayLike, label: int | None = None) -> Datum:
         raise DataError(
             f"Incorrect array shape: {shape_text(array.shape)} is not C x H x W; for a gray image, "
             "pass arr[None]"
+        )
+    if could_be_hwc(array.shape):  # Scripts that only read it back again are right, so go on.
+        warn(
+            f"an image of {shape_text(array.shape)} looks like HWC, and is stored as it is, so "
+            f"Caffe will see {len(array)} channels; for HWC, pass arr.transpose(2, 0, 1)"
         )
     datum = datums.datum_of(as_chw(array), 0 if label is None else label)
     if label is None:

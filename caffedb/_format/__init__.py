@@ -1,1 +1,1 @@
-"""Between arrays and the bytes of records."""
+"""Convert between arrays and the bytes of records, and tell what kind a file is."""

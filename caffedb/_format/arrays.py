@@ -1,4 +1,4 @@
-"""Checks of the images and labels that users hand over. Nothing is converted quietly."""
+"""Validate the images, labels and .npy files that users hand over. Nothing is changed quietly."""
 
 import io
 import math
@@ -27,7 +27,7 @@ _TOO_SMALL = "some values are too small for float32 and are stored as 0; scale t
 
 
 class Rows(Protocol):
-    """An array, or something on the disk that gives some of its rows as one."""
+    """This is an array, or something on the disk that gives some of its rows as one."""
 
     @property
     def shape(self) -> Shape: ...
@@ -38,7 +38,7 @@ class Rows(Protocol):
 
 
 def stand_in(rows: Rows) -> Array:
-    """Zeros of the same shape and type, which take no memory, for checks that need no values."""
+    """Return zeros of the same shape and type that take no memory, for checks of the shape."""
     return np.broadcast_to(np.zeros((), rows.dtype), rows.shape)
 
 
@@ -75,7 +75,7 @@ def as_numbers(values: ArrayLike, what: str) -> Array:
 
 
 def as_chw(image: ArrayLike, layout: str | None = "chw", *, expects_chw: bool = False) -> Array:
-    """An image of two or three axes. The options are those of `layout_of`."""
+    """Return an image of two or three axes as CHW. The options are those of `layout_of`."""
     array = as_numbers(image, "an image")
     if array.ndim not in (2, 3):
         raise DataError(
@@ -91,7 +91,7 @@ def as_chw(image: ArrayLike, layout: str | None = "chw", *, expects_chw: bool = 
 
 
 def as_nchw(images: ArrayLike, layout: str | None, *, expects_chw: bool = False) -> Array:
-    """Images of two or three axes each. The options are those of `layout_of`."""
+    """Return images of two or three axes each as NCHW. The options are those of `layout_of`."""
     array = as_numbers(images, "the images")
     if array.ndim not in (3, 4):
         raise DataError(
@@ -112,15 +112,15 @@ def as_nchw(images: ArrayLike, layout: str | None, *, expects_chw: bool = False)
 
 
 def layout_of(shape: Shape, stated: str | None, *, expects_chw: bool = False) -> str:
-    """Where an image of three axes has its channels: as stated, or else beyond doubt.
+    """Return "chw" or "hwc" for an image of three axes, or raise if the shape does not tell.
 
-    With `expects_chw`, the caller has asked its users for CHW, so an image is that unless it
-    could be HWC, and is never turned unasked.
+    With `expects_chw`, the caller has asked its users for CHW, so an image is that unless it could
+    be HWC, and is never turned unasked.
     """
     if stated:
         return stated
     if expects_chw:
-        if not _could_be_hwc(shape):
+        if not could_be_hwc(shape):
             return "chw"
     elif shape[0] in CHANNEL_COUNTS and shape[2] not in CHANNEL_COUNTS:
         return "chw"
@@ -133,60 +133,48 @@ def layout_of(shape: Shape, stated: str | None, *, expects_chw: bool = False) ->
 
 
 def is_plainly_hwc(shape: Shape) -> bool:
-    """Features (4096x1x1), feature maps (64x4x4) and signals (6x128x1) only end as HWC does."""
+    """Tell HWC from features (4096x1x1), feature maps (64x4x4) and signals (6x128x1)."""
     height, width, channels = shape
     is_a_signal = channels == 1 and max(height, width) > _MOST_GRAY_RATIO * min(height, width)
     ends_in_channels = channels in CHANNEL_COUNTS and height not in CHANNEL_COUNTS
     return ends_in_channels and width != channels and not is_a_signal
 
 
-def _could_be_hwc(shape: Shape) -> bool:
+def could_be_hwc(shape: Shape) -> bool:
     height, width, channels = shape
     return channels in CHANNEL_COUNTS and height > max(CHANNEL_COUNTS) and width > 1
 
 
-def warnings_about(image: Array) -> dict[str, str]:
-    """For a CHW image in a message that, as in pycaffe, may hold anything."""
-    layout, values = layout_warning(image.shape), value_warning(image)
-    return ({"layout": layout} if layout else {}) | ({values: values} if values else {})
-
-
-def layout_warning(shape: Shape) -> str | None:
-    """A warning if a shape that is taken as CHW looks like HWC."""
-    if not _could_be_hwc(shape):
-        return None
-    return (
-        f"an image of {shape_text(shape)} looks like HWC, but is taken as CHW with {shape[0]} "
-        "channels; if it is HWC, pass image.transpose(2, 0, 1)"
-    )
-
-
 def check_pixels(images: Array, numbers: Sequence[int] | None = None) -> str | None:
-    """Raise unless a net can train on these values; else any warning.
+    """Raise unless a net can train on these values, and return any warning about them.
 
     `numbers` are what to call the images along the first axis.
     """
+
+    def name(row: int) -> str:
+        return "the image" if numbers is None else f"image {numbers[row]}"
+
     warning = value_warning(images)
     if warning == _NOT_FINITE:
         place = tuple(np.argwhere(~np.isfinite(images))[0])
-        which = "the image" if numbers is None else f"image {numbers[place[0]]}"
         raise DataError(
-            f"{which} holds {'NaN' if np.isnan(images[place]) else 'infinity'}, which would spoil "
-            "a mean and a training run; replace such values, as "
+            f"{name(place[0])} holds {'NaN' if np.isnan(images[place]) else 'infinity'}, which "
+            "would spoil a mean and a training run; replace such values, as "
             "numpy.nan_to_num(images, posinf=0, neginf=0) does"
         )
     if warning == _TOO_SMALL:
         rows = images.reshape(1 if numbers is None else len(images), -1)
-        for row in np.flatnonzero(rows.any(axis=1) & ~rows.astype(np.float32).any(axis=1))[:1]:
+        vanishes = rows.any(axis=1) & ~rows.astype(np.float32).any(axis=1)
+        if vanishes.any():
             raise DataError(
-                f"all values of {'the image' if numbers is None else f'image {numbers[row]}'} are "
-                "too small for float32, and would be stored as 0; scale them up"
+                f"all values of {name(int(vanishes.argmax()))} are too small for float32, and "
+                "would be stored as 0; scale them up"
             )
     return warning
 
 
 def as_floats(numbers: Array) -> Array:
-    """It refuses an integer that float32 would round."""
+    """Convert integers to float32, and refuse any that it would round."""
     if numbers.dtype.kind == "f":
         return numbers
     value_warning(numbers)
@@ -194,15 +182,15 @@ def as_floats(numbers: Array) -> Array:
 
 
 def value_warning(values: Array) -> str | None:
-    """Raise if float32 would change a value by more than a float's rounding; else any warning."""
+    """Raise if float32 would change a value by more than rounding, and return any warning."""
     if values.dtype.kind != "f" and values.itemsize <= 2:
         return None
     with np.errstate(all="ignore"):
         narrow = values.astype(np.float32, copy=False)
         if values.dtype.kind != "f":
             # Past the top of an integer type, the cast back saturates on some machines.
-            changed = (narrow.astype(values.dtype) != values) | (narrow > _top(values.dtype))
-            _refuse_changed(values, changed)
+            top = np.nextafter(np.float32(np.iinfo(values.dtype).max), np.float32(0))
+            _refuse_changed(values, (narrow.astype(values.dtype) != values) | (narrow > top))
             return None
         finite = np.isfinite(narrow)
         if not finite.all():
@@ -214,13 +202,13 @@ def value_warning(values: Array) -> str | None:
 
 
 def pieces_of(rows: Rows, count: int) -> Iterator[Array]:
-    """The first `count` rows, about a million values at a time."""
+    """Yield the first `count` rows, about a million values at a time."""
     step = max(1, (1 << 20) // max(1, math.prod(rows.shape[1:])))
     return (rows[first : min(first + step, count)] for first in range(0, count, step))
 
 
 def wide_bytes_warning(images: Rows, count: int) -> str | None:
-    """A warning for integer pixels that would fit in bytes, but are stored as floats."""
+    """Return a warning for integer pixels that would fit in bytes, but are stored as floats."""
     if images.dtype.kind not in "iu" or images.dtype.itemsize == 1 or 0 in images.shape:
         return None
     if not all(piece.min() >= 0 and piece.max() <= 255 for piece in pieces_of(images, count)):
@@ -229,11 +217,6 @@ def wide_bytes_warning(images: Rows, count: int) -> str | None:
         f"the pixels are {images.dtype.name}, so they are stored as floats, which take five times "
         "the space; they lie from 0 to 255, so convert them with astype('uint8') first"
     )
-
-
-def _top(dtype: np.dtype[Any]) -> np.float32:
-    """The largest float32 that the integer type can hold."""
-    return np.float32(np.nextafter(np.float32(np.iinfo(dtype).max), np.float32(0)))
 
 
 def _refuse_changed(values: Array, changed: Array) -> None:
@@ -277,12 +260,12 @@ def as_label(label: Any) -> int:
 def _not_int32(label: str) -> str:
     return (
         f"the label {label} is not an int32, which is all that a Datum holds; "
-        "write other labels to a second database, as a build's labels_out does"
+        f"write other labels to a second database, as a build's {option('labels_out')} does"
     )
 
 
 def read_npy_header(stream: Any) -> tuple[Shape, bool, np.dtype[Any]]:
-    """The shape, whether the order is Fortran's, and the type. `stream` is left at the data."""
+    """Read up to the data, and return the shape, whether the order is Fortran's, and the type."""
     try:
         major, _ = np.lib.format.read_magic(stream)
         read = getattr(np.lib.format, f"read_array_header_{min(major, 2)}_0")
@@ -302,7 +285,7 @@ def check_plain_numbers(dtype: np.dtype[Any]) -> None:
 
 
 def npy_array(data: bytes) -> Array:
-    """The numbers in a whole .npy file."""
+    """Return the array in the bytes of a .npy file, which must hold nothing else."""
     stream = io.BytesIO(data)
     shape, is_fortran, dtype = read_npy_header(stream)
     check_plain_numbers(dtype)
@@ -312,6 +295,7 @@ def npy_array(data: bytes) -> Array:
 
 
 def view_npy(buffer: mmap.mmap) -> Array:
+    """Return the array in a mapped .npy file, without copying it."""
     shape, is_fortran, dtype = read_npy_header(buffer)
     check_plain_numbers(dtype)
     try:

@@ -1,4 +1,4 @@
-"""The bytes of a plain Datum, written without the compiled message.
+"""Write the bytes of a plain Datum without the compiled message.
 
 This is the fast path of every build. Property tests hold it equal to the compiled message.
 """
@@ -24,14 +24,14 @@ NOT_ENCODED = b"\x38\x00"
 
 @dataclass(frozen=True)
 class RecordKind:
-    """The shape and type of a raw record, which fix all its bytes but the pixels and the label."""
+    """The shape and type of a raw record fix all its bytes but the pixels and the label."""
 
     shape: Shape
     is_float: bool
 
     @cached_property
     def head(self) -> bytes:
-        """What comes before the pixels, or before the label that the floats follow."""
+        """The bytes before the pixels, or before the label that the floats follow."""
         dimensions = b"\x08%b\x10%b\x18%b" % tuple(map(_varint, self.shape))
         return dimensions if self.is_float else dimensions + b"\x22" + _varint(self.payload_size)
 
@@ -41,7 +41,7 @@ class RecordKind:
 
 
 def encode_block(images: Array, labels: Sequence[int] | Array) -> list[bytes]:
-    """Serialised Datums for NCHW images whose values and labels have been checked."""
+    """Serialise a Datum for each of the NCHW images, whose values and labels have been checked."""
     kind = RecordKind(images.shape[1:], is_float=images.dtype != np.uint8)
     stored: Array
     if not kind.is_float and not ((numbers := np.asarray(labels, np.int64)) >> 7).any():
@@ -70,7 +70,7 @@ def _rows(array: Array, size: int) -> list[bytes]:
 
 
 def raw_value(image: Array, label: int) -> bytes:
-    """Of a CHW image, as convert_imageset writes it."""
+    """Serialise the Datum of a CHW image, as convert_imageset does."""
     return encode_block(image[None], [label])[0] + NOT_ENCODED
 
 
@@ -83,7 +83,7 @@ def encoded_value(image_file: bytes, label: int) -> bytes:
 
 
 def annotated_value(datum: bytes, shape: Shape | None, annotation: bytes) -> bytes:
-    """SSD's AnnotatedDatum. `shape` is for an encoded Datum, which has it there too."""
+    """Serialise SSD's AnnotatedDatum. Give `shape` for an encoded Datum, which has it there too."""
     head = b"" if shape is None else RecordKind(shape, is_float=True).head
     return b"\x0a%b%b%b%b" % (_varint(len(head) + len(datum)), head, datum, annotation)
 

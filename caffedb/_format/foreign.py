@@ -1,4 +1,4 @@
-"""Telling what a value is, when it is not a plain Datum."""
+"""Tell what a database's value is, when it is not a plain Datum."""
 
 import re
 from typing import Any
@@ -14,7 +14,6 @@ _VARINT, _BYTES = 0, 2
 _MSGPACK = re.compile(rb"[\x91-\x9f]?[\x81-\x8f]([\xa1-\xbf]|\xc4.)\w|[\x91-\x9f][\xc4-\xc6]", re.S)
 """A map with named fields, or a list that starts with one or with bytes."""
 _REWRITE = "load the values with the code that wrote them, and store them with Writer"
-
 _VALUE_KINDS = {
     Kind.IMAGE: "a bare image file; `caffedb build images DB NEW_DB` packs an LMDB of those",
     Kind.PICKLE: f"a Python pickle, which caffedb never loads; {_REWRITE}",
@@ -23,7 +22,7 @@ _VALUE_KINDS = {
 
 
 def _fields(value: bytes) -> list[Any]:
-    """The fields of any protobuf message, or none if `value` is not one."""
+    """Return the fields of any protobuf message, or none if `value` is not one."""
     try:
         fields: Any = UnknownFieldSet(Empty.FromString(value))
         return list(fields)
@@ -32,12 +31,12 @@ def _fields(value: bytes) -> list[Any]:
 
 
 def wrapped_messages(value: bytes) -> list[bytes]:
-    """What field 1 holds: the Datum of SSD's AnnotatedDatum, or the tensors of Caffe2."""
+    """Return what field 1 holds: the Datum of SSD's AnnotatedDatum, or the tensors of Caffe2."""
     return [f.data for f in _fields(value) if (f.field_number, f.wire_type) == (1, _BYTES)]
 
 
 def has_fork_label(value: bytes) -> bool:
-    """Whether the label is kept in a way that Caffe's own Datum would misread or drop."""
+    """Return whether the label is kept in a way that Caffe's own Datum would misread or drop."""
     fields = _fields(value)
     labels = [field for field in fields if field.field_number == _LABEL]
     if not labels:
@@ -47,15 +46,8 @@ def has_fork_label(value: bytes) -> bool:
     return bool(2**31 <= labels[0].data < 2**64 - 2**31)
 
 
-def describe(value: bytes) -> str:
-    """What `value` seems to be, to follow "it is"."""
-    if not value:
-        return "empty"
-    return other_format(value) or f"damaged or of another format (it starts with {value[:12]!r})"
-
-
 def other_format(value: bytes) -> str | None:
-    """The format of a value that is no Datum, if it is a known one."""
+    """Describe the format of a value that is no Datum, or return None if it is unknown."""
     tensors = wrapped_messages(value)
     if tensors and all(_is_tensor(tensor) for tensor in tensors):
         return "Caffe2's TensorProtos, a different format; export it with Caffe2"

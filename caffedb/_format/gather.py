@@ -1,7 +1,7 @@
-"""The fast paths of reading: many Datums of one kind at once, and one without copying it.
+"""Read Datums quickly: many of one kind at once, or one without copying it.
 
-A record is plain only if every byte of it outside the pixels is accounted for. All others are
-left to the compiled message, and property tests hold the two equal.
+A record is plain only if every byte of it outside the pixels is accounted for. All others are left
+to the compiled message, and property tests hold the two equal.
 """
 
 import math
@@ -33,7 +33,7 @@ _TAIL = re.compile(rb"(?:\x28%b)?(?:\x38([\0\x01]))?" % _VARINT)
 
 @dataclass
 class Matched:
-    """Records held against one kind. The row of one that is not plain holds another's data."""
+    """These records were matched with one kind. A row that is not plain holds another's data."""
 
     kind: RecordKind
     is_plain: Array
@@ -44,7 +44,7 @@ class Matched:
         return Matched(self.kind, self.is_plain[rows], self.payloads[rows], self.labels[rows])
 
     def images(self) -> tuple[Array, Array]:
-        """A new NCHW array, and which of its rows are right."""
+        """Return a new NCHW array, and which of its rows are right."""
         shape = (len(self.labels), *self.kind.shape)
         payloads = self.payloads.copy(self.kind.payload_size)
         if not self.kind.is_float:
@@ -54,7 +54,7 @@ class Matched:
         return floats["value"].astype(np.float32, order="C"), self.is_plain & is_tagged
 
     def image(self, row: int) -> Array | None:
-        """One CHW image, read-only and where it lies. None if the record is not plain."""
+        """Return a read-only view of one CHW image, or None if the record is not plain."""
         if not self.is_plain[row]:
             return None
         payload = self.payloads.view(row)
@@ -65,27 +65,27 @@ class Matched:
 
 
 def outline(value: memoryview) -> tuple[Shape | None, memoryview, int] | None:
-    """One record of bytes, of any shape or encoded, from its two ends. None if it is unusual.
+    """Parse a uint8 or encoded record from its two ends, or return None if it is unusual.
 
-    It gives the shape, or None for an image file; the pixels or the file; and the label.
+    The result is the shape, or None for an image file; the pixels or the file; and the label.
     """
     if not (head := _HEAD.match(value)):
         return None
-    start, size = head.end(), _number(head[4])
+    start, size = head.end(), _decode_varint(head[4])
     end = start + size
     if not (0 < size < 2**31 and end <= len(value) and (tail := _TAIL.fullmatch(value, end))):
         return None
-    label = _number(tail[1])
+    label = _decode_varint(tail[1])
     if label >= 2**31 and not -(2**31) <= (label := label - 2**64) < 0:
         return None
     if tail[2] == b"\1":
         return None, value[start:end], label
-    shape = _number(head[1]), _number(head[2]), _number(head[3])
+    shape = _decode_varint(head[1]), _decode_varint(head[2]), _decode_varint(head[3])
     return (shape, value[start:end], label) if math.prod(shape) == size else None
 
 
 @lru_cache(maxsize=4096)
-def _number(varint: bytes | None) -> int:
+def _decode_varint(varint: bytes | None) -> int:
     number = 0
     for byte in (varint or b"")[::-1]:
         number = number << 7 | byte & 0x7F
@@ -93,15 +93,15 @@ def _number(varint: bytes | None) -> int:
 
 
 def match(kind: RecordKind, values: Spans) -> Matched | None:
-    """Reads a few bytes at each end of the values. None if most are not of this kind."""
+    """Parse the values from their two ends, or return None if most are not of this kind."""
     spare = values.sizes - (len(kind.head) + kind.payload_size)
     fits = (spare >= 0) & (spare < len(_LABEL_FRAMES))
     if 2 * np.count_nonzero(fits) <= len(fits):
         return None
     if not fits.all():
         # A record that fits stands in for the others, so that no read below leaves a buffer.
-        stand_ins = np.where(fits, np.arange(len(fits)), fits.argmax())
-        values, spare = values[stand_ins], spare[stand_ins]
+        rows = np.where(fits, np.arange(len(fits)), fits.argmax())
+        values, spare = values[rows], spare[rows]
 
     fits &= values.take(values.starts, f"S{len(kind.head)}") == kind.head
     ending = values.take(values.starts + values.sizes - 2, "<u2")
@@ -117,7 +117,7 @@ def match(kind: RecordKind, values: Spans) -> Matched | None:
 
 
 def match_files(values: Spans) -> tuple[Spans, Indices] | None:
-    """The image files in encoded records, and the labels. None unless all records are plain."""
+    """Return the image files and the labels of encoded records, or None unless all are plain."""
     if values.sizes.min() < _SHORTEST_ENCODED:
         return None
     head = values.take(values.starts, "<i8")
@@ -131,13 +131,12 @@ def match_files(values: Spans) -> tuple[Spans, Indices] | None:
     if not (is_plain & (values.take(ends, "S2") == _ENCODED)).all():
         return None
     labels, are_labels = _read_labels(values, starts + sizes, label_sizes)
-    return (
-        (Spans(values.buffers, starts, sizes, values.owners), labels) if are_labels.all() else None
-    )
+    files = Spans(values.buffers, starts, sizes, values.owners)
+    return (files, labels) if are_labels.all() else None
 
 
 def _read_labels(values: Spans, starts: Indices, sizes: Indices) -> tuple[Indices, Array]:
-    """The int32 in each label field, and whether it is one. An absent label is 0."""
+    """Return the int32 in each label field, and whether it is one. An absent label is 0."""
     low_sizes = np.minimum(sizes, 6)
     # The eight bytes that end there are all in the record, or else the label is absent.
     words = values.take(np.maximum(starts + low_sizes - 8, 0), "<i8")

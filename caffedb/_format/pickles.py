@@ -1,6 +1,6 @@
-"""Reading pickles of arrays, such as CIFAR's, without running anything that they name.
+"""Read pickles of arrays, such as CIFAR's, without running anything that they name.
 
-The few names allowed are given stand-ins that only note their arguments, so not even NumPy's
+The few names allowed are given substitutes that only note their arguments, so not even NumPy's
 constructors see what a file says. Long byte strings stay in the mapped file.
 """
 
@@ -35,7 +35,7 @@ _FORBIDDEN = ("PERSID", "BINPERSID", "EXT1", "EXT2", "EXT4", "NEXT_BUFFER")
 
 @dataclass(frozen=True)
 class Span:
-    """A byte string that was left where it is."""
+    """A span locates a byte string that was left in its buffer."""
 
     buffer: _Buffer
     offset: int
@@ -43,7 +43,7 @@ class Span:
 
 
 class PickledType:
-    """Stands for a NumPy dtype."""
+    """This takes the place of a NumPy dtype."""
 
     def __init__(self, code: Any, *_: Any) -> None:
         self.code, self.byte_order = code, "="
@@ -60,7 +60,7 @@ class PickledType:
 
 
 class PickledArray:
-    """Stands for a NumPy array or scalar."""
+    """This takes the place of a NumPy array or scalar."""
 
     def __init__(
         self, data: Any = b"", dtype: Any = None, shape: Any = (), order: Any = "C"
@@ -87,7 +87,7 @@ class PickledArray:
         return np.frombuffer(view, self.dtype.name).reshape(self.shape, order=order)
 
 
-_STAND_INS = {
+_SUBSTITUTES = {
     ("numpy", "ndarray"): None,
     ("numpy", "dtype"): PickledType,
     ("numpy.core.multiarray", "_reconstruct"): lambda *_: PickledArray(),
@@ -114,17 +114,17 @@ def is_pickle(buffer: _Buffer) -> bool:
 
 
 def load_dict(buffer: _Buffer) -> dict[str, Any]:
-    """The dict in a pickle, with text keys."""
+    """Return the dict in a pickle, with text keys."""
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
             known = module.replace("numpy._core", "numpy.core"), name
-            if known not in _STAND_INS:
+            if known not in _SUBSTITUTES:
                 raise DataError(
                     f"the pickle refers to {quoted(f'{module}.{name}')}, which is not allowed "
                     "because it could run code; use the binary version of the dataset"
                 )
-            return _STAND_INS[known]
+            return _SUBSTITUTES[known]
 
         def persistent_load(self, pid: Any) -> Span:
             return Span(buffer, *map(int, pid.split()))
@@ -141,10 +141,10 @@ def load_dict(buffer: _Buffer) -> dict[str, Any]:
 
 
 def _without_long_strings(buffer: _Buffer) -> bytes:
-    """The pickle with each long byte string as a reference, and every size checked."""
+    """Return the pickle with each long byte string as a reference, and every size checked."""
     kept, start, containers = bytearray(), 0, 0
     for _ in range(_MAX_OPCODES):
-        opcode, data, end = _step(buffer, start)
+        opcode, data, end = _read_opcode(buffer, start)
         containers += opcode.name in _CONTAINERS
         if containers > _MAX_CONTAINERS:
             break
@@ -166,8 +166,8 @@ def _without_long_strings(buffer: _Buffer) -> bytes:
     raise DataError("the pickle has far more items than a CIFAR batch; use the binary version")
 
 
-def _step(buffer: _Buffer, start: int) -> tuple[pickletools.OpcodeInfo, int, int]:
-    """The opcode at `start`, and where its argument's data starts and ends."""
+def _read_opcode(buffer: _Buffer, start: int) -> tuple[pickletools.OpcodeInfo, int, int]:
+    """Return the opcode at `start`, and where its argument's data starts and ends."""
     data, end = start + 1, len(buffer) + 1
     if start < len(buffer):
         opcode = _OPCODES[buffer[start]]

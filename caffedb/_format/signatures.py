@@ -1,4 +1,4 @@
-"""Telling the files that users give by mistake, so that only damage is called damage."""
+"""Recognise the files that users give by mistake, so that only damage is called damage."""
 
 import codecs
 import mmap
@@ -28,7 +28,7 @@ _TABLES = (
 
 
 class Kind(Enum):
-    """What a file is, and what to do with it where something else is wanted."""
+    """Each kind of file has a name, and advice for when another kind was wanted."""
 
     WEB_PAGE = files.WEB_PAGE[:2]
     LFS_POINTER = files.LFS_POINTER[:2]
@@ -99,7 +99,7 @@ _VARINT = rb"[\x80-\xff]{0,9}[\0-\x7f]"
 
 
 def identify(content: Content) -> Kind | None:
-    """What a file with this content is. None if it is of no kind that is known here."""
+    """Return the kind of a file with this content, or None if it is unknown."""
     head = content[:HEAD_BYTES]
     for kind, signature in _SIGNATURES.items():
         if re.match(signature, head, re.DOTALL):
@@ -134,7 +134,7 @@ def _as_text(head: bytes) -> str | None:
 
 
 def _is_cifar(content: Content) -> bool:
-    """Rows of one or two labels and 3,072 pixels."""
+    """Return whether the content is rows of one or two labels and 3,072 pixels."""
     return any(content[:HEAD_BYTES]) and any(
         len(content) % row == 0 and max(content[: 256 * row : row]) < classes
         for row, classes in ((3073, 10), (3074, 20))

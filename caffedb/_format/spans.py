@@ -1,4 +1,4 @@
-"""Where many values lie in mapped files, and copying a piece of each in few calls."""
+"""Locate many values in mapped files, and copy a piece of each in few calls."""
 
 import mmap
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ _dtype = lru_cache(np.dtype)
 
 @dataclass
 class Spans:
-    """Not frozen, like the others that are made for each batch, since that is slow."""
+    """Spans say where values lie in buffers. They are not frozen, since that slows each batch."""
 
     buffers: Sequence[Buffer]
     starts: Indices
@@ -29,6 +29,7 @@ class Spans:
 
     @classmethod
     def of(cls, values: list[bytes]) -> "Spans":
+        """Return the spans of values that are copied into one buffer."""
         sizes = np.fromiter(map(len, values), np.int64, len(values))
         return cls([b"".join(values)], np.cumsum(sizes) - sizes, sizes)
 
@@ -49,12 +50,11 @@ class Spans:
         slices = map(slice, self.starts.tolist(), (self.starts + self.sizes).tolist())
         if self.owners is None:
             return map(bytes, map(self.buffers[0].__getitem__, slices))
-        return (
-            bytes(self.buffers[i][at]) for i, at in zip(self.owners.tolist(), slices, strict=True)
-        )
+        owners = self.owners.tolist()
+        return (bytes(self.buffers[i][at]) for i, at in zip(owners, slices, strict=True))
 
     def views(self) -> Iterator[memoryview]:
-        """Each value, where it lies."""
+        """Yield a view of each value."""
         slices = map(slice, self.starts.tolist(), (self.starts + self.sizes).tolist())
         if self.owners is None:
             return map(memoryview(self.buffers[0]).__getitem__, slices)
@@ -62,12 +62,12 @@ class Spans:
         return (memoryview(self.buffers[i])[at] for i, at in zip(owners, slices, strict=True))
 
     def view(self, row: int) -> Array:
-        """One value's bytes, where they lie."""
+        """Return a view of one value's bytes."""
         buffer = self.buffers[0 if self.owners is None else self.owners.item(row)]
         return np.frombuffer(buffer, np.uint8, self.sizes.item(row), self.starts.item(row))
 
     def take(self, offsets: Indices, dtype: str) -> Array:
-        """A new array of the `dtype` at each offset, in the buffer of the value in that row."""
+        """Return a new array of the `dtype` at each offset, in the buffer of that row's value."""
         if self.owners is None:
             taken: Array = at_every_byte(self.buffers[0], dtype)[offsets]
         elif len(self) < _FEWEST_FOR_A_CALL * len(self.buffers):
@@ -82,7 +82,7 @@ class Spans:
         return taken
 
     def copy(self, size: int) -> Array:
-        """A new array of the values, which all have this size."""
+        """Return a new array of the values, which all have this size."""
         if size < LARGE_BYTES:
             return self.take(self.starts, f"V{size}")
         copied = np.empty((len(self), size), np.uint8)
@@ -97,19 +97,19 @@ class Spans:
 
 
 def group_rows(owners: Indices) -> list[tuple[int, Indices]]:
-    """Each number that occurs, and the rows that hold it."""
+    """Return each number that occurs, with the rows that hold it."""
     counts = np.bincount(owners)
     # NumPy sorts narrow integers in linear time.
     rows = np.argsort(owners.astype(np.min_scalar_type(len(counts))), kind="stable")
-    found = np.flatnonzero(counts)
-    ends = np.cumsum(counts[found]).tolist()
+    present = np.flatnonzero(counts)
+    ends = np.cumsum(counts[present]).tolist()
     return [
         (owner, rows[start:end])
-        for owner, start, end in zip(found.tolist(), [0, *ends], ends, strict=False)
+        for owner, start, end in zip(present.tolist(), [0, *ends], ends, strict=False)
     ]
 
 
 def at_every_byte(buffer: Buffer, dtype: str) -> Array:
-    """A view whose item `i` is the `dtype` that starts at byte `i`."""
+    """Return a view whose item `i` is the `dtype` that starts at byte `i`."""
     item = _dtype(dtype)
     return np.ndarray(len(buffer) - item.itemsize + 1, item, buffer, 0, (1,))

@@ -1,9 +1,9 @@
-"""Running sums of images, which can be made in pieces and merged."""
+"""Keep running sums of images, which can be made in pieces and merged."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from itertools import chain, groupby, islice, product
 from typing import Any
 
@@ -23,7 +23,7 @@ _MOST_ACCUMULATED = 1 << 19  # OpenCV's totals take eight bytes for each value.
 
 @dataclass(frozen=True)
 class Moments:
-    """For each channel: the mean of `count` values, and the sum of their squared deviations."""
+    """These are each channel's mean of `count` values, and their summed squared deviations."""
 
     count: int
     mean: Array
@@ -38,7 +38,7 @@ class Moments:
 
 
 class Sums:
-    """The sum image, which needs records of one shape, and the moments, which do not.
+    """Accumulate the sum image, which needs records of one shape, and the moments, which do not.
 
     float64 holds the sum of bytes exactly up to 35 trillion images.
     """
@@ -59,7 +59,7 @@ class Sums:
 
     def add_block(self, images: Array, name: Callable[[int], str]) -> None:
         """Add NCHW images, which suits small ones. `name(i)` names these sums' image `i`."""
-        self._admit(images.shape[1:], name(self.count))
+        self._check_shape(images.shape[1:], name(self.count))
         if images.dtype == np.uint8:
             total = _sum_bytes(images)
         else:
@@ -71,9 +71,11 @@ class Sums:
     def add_each(self, images: Iterable[Array], name: Callable[[int], str]) -> None:
         """Add CHW images of any size and strides where they lie, keeping none of them."""
         for (shape, dtype), alike in groupby(images, lambda image: (image.shape, image.dtype)):
-            self._admit(shape, name(self.count))
+            self._check_shape(shape, name(self.count))
             if dtype != np.uint8:
-                self._add_floats(alike, name)
+                for image in alike:
+                    self._check_finite(image[None], name)
+                    self._include(1, image, _float_moments(image) if self._wants_moments else None)
             elif self._wants_image:
                 self._add_bytes(alike, name)
             else:
@@ -84,27 +86,23 @@ class Sums:
         self, count: int, total: Array, squares: Array, name: Callable[[int], str]
     ) -> None:
         """Add images of bytes, given their sum and the sum of each channel's squares."""
-        self._admit(total.shape, name(self.count))
-        self._include(
-            count, total, _from_total(count, total, squares) if self._wants_moments else None
-        )
+        self._check_shape(total.shape, name(self.count))
+        moments = _from_total(count, total, squares) if self._wants_moments else None
+        self._include(count, total, moments)
 
     def merge(self, later: "Sums") -> None:
         if later._first is not None:
-            self._admit(*later._first)
+            self._check_shape(*later._first)
             self._include(later.count, later._total, later.moments)
 
     def _add_bytes(self, images: Iterator[Array], name: Callable[[int], str]) -> None:
         for first in images:
             group = chain([first], islice(images, _EXACT_ROWS - 1))
-            is_quicker = self._wants_moments and first.size <= _MOST_ACCUMULATED and _opencv()
-            add = _accumulated if is_quicker else partial(_added, with_squares=self._wants_moments)
-            self.add_totals(*add(group, first.shape), name)
-
-    def _add_floats(self, images: Iterator[Array], name: Callable[[int], str]) -> None:
-        for image in images:
-            self._check_finite(image[None], name)
-            self._include(1, image, _float_moments(image) if self._wants_moments else None)
+            if self._wants_moments and first.size <= _MOST_ACCUMULATED and _opencv():
+                totals = _sum_with_opencv(group, first.shape)
+            else:
+                totals = _sum_with_numpy(group, first.shape, with_squares=self._wants_moments)
+            self.add_totals(*totals, name)
 
     def _check_finite(self, images: Array, name: Callable[[int], str]) -> None:
         is_finite = np.isfinite(images)
@@ -121,20 +119,16 @@ class Sums:
         if moments is not None:
             self.moments = moments if self.moments is None else self.moments.merged(moments)
 
-    def _admit(self, shape: Shape, name: str) -> None:
+    def _check_shape(self, shape: Shape, name: str) -> None:
         if self._first is None:
             self._first = shape, name
         expected, first_name = self._first
         if shape[0] != expected[0]:
-            need, remedy = (
-                "number of channels",
-                f"for encoded records, use {option('decode')} color",
-            )
+            need = "number of channels"
+            remedy = f"read encoded records with {option('decode', 'color')}"
         elif shape != expected and self._wants_image:
-            need, remedy = (
-                "shape",
-                f"build with {option('height')} and {option('width')}, or use channel means",
-            )
+            need = "shape"
+            remedy = f"build with {option('height')} and {option('width')}, or use channel means"
         else:
             return
         raise DataError(
@@ -143,10 +137,10 @@ class Sums:
         )
 
 
-def _added(
+def _sum_with_numpy(
     images: Iterable[Array], shape: Shape, *, with_squares: bool
 ) -> tuple[int, Array, Array]:
-    """Of up to `_EXACT_ROWS` images of bytes: the count, the sum, and each channel's squares."""
+    """Return the count, the sum and each channel's squares of up to `_EXACT_ROWS` uint8 images."""
     count, total, squares = 0, np.zeros(shape, np.uint16), np.zeros(shape[0])
     for image in images:
         count += 1
@@ -159,8 +153,8 @@ def _added(
     return count, total, squares
 
 
-def _accumulated(images: Iterable[Array], shape: Shape) -> tuple[int, Array, Array]:
-    """`_added`, to the bit, in half the passes."""
+def _sum_with_opencv(images: Iterable[Array], shape: Shape) -> tuple[int, Array, Array]:
+    """Return exactly what `_sum_with_numpy` does, in half the passes."""
     count, (total, squares) = 0, np.zeros((2, shape[0] * shape[1], shape[2]), np.float32)
     for image in images:
         count, rows = count + 1, np.ascontiguousarray(image).reshape(total.shape)
@@ -177,7 +171,7 @@ def _opencv() -> Any:
 
 
 def _from_sums(count: int, sums: Array, squares: Array) -> Moments:
-    """For bytes, whose sums and sums of squares are exact."""
+    """Return the moments of bytes, whose sums and sums of squares are exact."""
     mean = sums / count
     return Moments(count, mean, np.maximum(squares - sums * mean, 0))
 
@@ -216,7 +210,7 @@ def _float_moments(image: Array) -> Moments:
 
 @lru_cache(maxsize=64)
 def _pieces(shape: Shape) -> list[tuple[slice, ...]]:
-    """Parts of an image that fit in the cache, with up to `_EXACT_SQUARES` values a channel."""
+    """Cut an image into parts that fit in the cache, of up to `_EXACT_SQUARES` values a channel."""
     columns = min(shape[2], _EXACT_SQUARES)
     rows = min(shape[1], _EXACT_SQUARES // columns)
     steps = _VALUES_IN_CACHE // (rows * columns), rows, columns
@@ -252,7 +246,7 @@ def _sum_bytes(rows: Array) -> Array:
 
 
 def _exact_groups(rows: Array) -> list[Array]:
-    """The flattened images in groups of `_EXACT_ROWS`, and then the rest as one group."""
+    """Return the flattened images in groups of `_EXACT_ROWS`, and then the rest as one group."""
     flat = rows.reshape(len(rows), -1)
     whole = len(flat) - len(flat) % _EXACT_ROWS
     groups = [flat[:whole].reshape(-1, _EXACT_ROWS, flat.shape[1]), flat[None, whole:]]

@@ -1,1 +1,1 @@
-"""Files, threads, options and wording: what knows nothing of Caffe."""
+"""These helpers for files, threads and messages know nothing of Caffe."""

@@ -1,4 +1,4 @@
-"""Checks of the options that several functions take."""
+"""Validate the options that several functions take."""
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -7,7 +7,7 @@ from caffedb._util.wording import option
 from caffedb.errors import UsageError
 
 Progress = Callable[[int, int], object]
-"""Called with how much is done, and the total."""
+"""A callback that is given how much is done, and the total."""
 
 CHANNEL_ORDERS = (None, "rgb", "bgr")
 BACKENDS = ("lmdb", "leveldb")

@@ -1,4 +1,4 @@
-"""Running a function over items as Ray tasks. Ray does all scheduling and transport."""
+"""Run a function over items as Ray tasks. Ray does all scheduling and transport."""
 
 import logging
 import platform
@@ -21,7 +21,7 @@ _PATIENCE_SECONDS = 2
 
 @contextmanager
 def connected(address: str) -> Iterator[Any]:
-    """The `ray` module, on the cluster at `address`, or on the one this process has joined."""
+    """Yield the `ray` module, joined to the cluster at `address` unless it has joined one."""
     ray = require("ray")
     if ray.is_initialized():
         yield ray
@@ -45,17 +45,15 @@ def cluster_map(
     cores: int = 1,
     stop: Callable[[], None] | None = None,
 ) -> Generator[_Result, None, None]:
-    """`function(reopen(), item)` for each item, in order. A task may run more than once.
+    """Yield `function(reopen(), item)` for each item, in order. A task may run more than once.
 
     At the first failure, `stop` is to make the other tasks end early, and they are waited for.
     (`ray.cancel` can crash the driver when it meets a task that is just finishing.)
     """
     needed = min(cores, _most_cores(ray) or cores)
     task, shared = ray.remote(num_cpus=needed)(_run), ray.put(reopen)
-    running = {
-        task.remote(function, shared, item, names_flags()): number
-        for number, item in enumerate(items)
-    }
+    tasks = (task.remote(function, shared, item, names_flags()) for item in items)
+    running = {reference: number for number, reference in enumerate(tasks)}
     finished: dict[int, _Result] = {}
     try:
         for number in range(len(items)):
@@ -75,7 +73,7 @@ def _most_cores(ray: Any) -> float:
 
 
 def _next_ready(ray: Any, running: list[Any], cores: float) -> Any:
-    """Waits even if no node can fit a task, since a cluster may grow, but says so."""
+    """Wait for a task to finish. If no node can fit one, warn and wait for the cluster to grow."""
     has_warned = False
     while not (ready := ray.wait(running, timeout=_PATIENCE_SECONDS)[0]):
         if not has_warned and (most := _most_cores(ray)) < cores:
@@ -107,15 +105,15 @@ def _run(
     item: _Item,
     for_command_line: bool,
 ) -> _Result | Error:
-    """Our errors travel as results, so that they arrive without Ray's wrapping."""
+    """Run one task. Our errors are returned, so that they arrive without Ray's wrapping."""
     try:
         with naming_flags(for_command_line):
-            return function(_reopened(reopen), item)
+            return function(_reopen_quietly(reopen), item)
     except Error as error:
         return error
 
 
-def _reopened(reopen: Callable[[], _Shared]) -> _Shared:
+def _reopen_quietly(reopen: Callable[[], _Shared]) -> _Shared:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DataWarning)  # The driver has given them already.
         try:
@@ -124,8 +122,8 @@ def _reopened(reopen: Callable[[], _Shared]) -> _Shared:
             raise cannot_see("the input", error) from None
 
 
-def cannot_see(what: str, finding: object) -> NotFoundError:
+def cannot_see(what: str, cause: object) -> NotFoundError:
     return NotFoundError(
-        f"the Ray worker on {platform.node()} cannot see {what} ({finding}); "
+        f"the Ray worker on {platform.node()} cannot see {what} ({cause}); "
         "it must be on a shared file system, at the same path on every node"
     )

@@ -1,4 +1,4 @@
-"""Compiling a function with Numba, and keeping the result on disk wherever that can be done."""
+"""Compile functions with Numba, and cache the results on disk wherever that is possible."""
 
 import os
 import pickle
@@ -21,28 +21,28 @@ if hasattr(os, "register_at_fork"):  # A child would inherit Numba's locks in th
     )
 
 helper: Callable[..., Any] = numba.njit(**_OPTIONS)
-"""Marks a function that only kernels call."""
+"""The decorator of a function that only kernels call."""
 inlined: Callable[..., Any] = numba.njit(**dict[str, Any](_OPTIONS, forceinline=True, _nrt=False))
-"""Marks a helper whose call would cost as much as its work. It cannot allocate, and so Numba counts
-no references to its arrays."""
+"""The decorator of a helper whose call would cost as much as its work. It cannot allocate, and so
+Numba counts no references to its arrays."""
 
 
 class Kernel:
-    """A function that runs without the GIL, and that checks no index."""
+    """A kernel is a compiled function that runs without the GIL and checks no index."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self._versions: dict[object, Callable[..., Any]] = {}
 
     def __call__(self, version: object, *arguments: Any) -> Any:
-        """Call it. Calls with an equal `version` must have arguments of the same types."""
+        """Run the kernel. Calls with an equal `version` must have arguments of the same types."""
         if version not in self._versions:
             with _lock:
                 if version not in self._versions:
-                    self._versions[version] = self._compiled(tuple(map(numba.typeof, arguments)))
+                    self._versions[version] = self._compile(tuple(map(numba.typeof, arguments)))
         return self._versions[version](*arguments)
 
-    def _compiled(self, types: tuple[Any, ...]) -> Any:
+    def _compile(self, types: tuple[Any, ...]) -> Any:
         # Numba numbers the versions in a function's cache without a lock, so processes that start
         # together could load each other's. Under a name of its own, each has a cache to itself.
         function = FunctionType(self._function.__code__, self._function.__globals__)

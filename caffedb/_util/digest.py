@@ -1,10 +1,10 @@
-"""Short names for plain data. Journals, sidecars and loader states store them."""
+"""Compute the digests that journals, sidecars and loader states store."""
 
 from xxhash import xxh3_64
 
 
 def digest_of(description: object) -> str:
-    """Of numbers, strings, bytes and ranges, and tuples, lists and dicts of them.
+    """Return a digest of numbers, strings, bytes and ranges, or of containers of them.
 
     Never pass an object of ours: renaming it would change the digest.
     """

@@ -1,4 +1,4 @@
-"""Importing optional packages."""
+"""Import optional packages, and explain how to get those that are missing."""
 
 import re
 from importlib import import_module
@@ -20,8 +20,6 @@ _EXTRAS = {
     "skimage.transform": ("resize_image", "scikit-image", "pycaffe"),
     "torch": ("caffedb.torch", "torch", "torch"),
 }
-
-
 _failures: dict[str, str] = {}
 """Why a package did not load. A second try fails for another reason, which hides the first."""
 
@@ -45,10 +43,10 @@ def require(module: str) -> Any:
 
 
 def load_failure(error: BaseException) -> str:
-    """Why an installed package did not load, in one line. NumPy wraps that in a page of advice."""
-    while isinstance(inner := error.__cause__ or error.__context__, ImportError) and not isinstance(
-        inner, ModuleNotFoundError
-    ):
+    """Say in one line why an installed package did not load. NumPy gives a page of advice."""
+    while isinstance(inner := error.__cause__ or error.__context__, ImportError):
+        if isinstance(inner, ModuleNotFoundError):
+            break
         error = inner
     cause = str(error).strip().rpartition("\n")[2] or "out of memory"
     if re.search(r"(?i)failed to map|cannot map|allocate memory|out of memory", cause):

@@ -1,4 +1,4 @@
-"""Opening users' files, and saying what is wrong with those that cannot be used."""
+"""Open and list users' files, and turn the system's errors into ones that name the file."""
 
 import errno
 import mmap
@@ -17,11 +17,23 @@ from caffedb.errors import DataError, Error, NotFoundError, StorageError
 
 StrPath = str | os.PathLike[str]
 _SHARING_VIOLATION = 32
+_SYSTEM_NAMES = {
+    "$recycle.bin",
+    "@eadir",
+    "__macosx",
+    "__pycache__",
+    "desktop.ini",
+    "ehthumbs.db",
+    "icon\r",
+    "lost+found",
+    "system volume information",
+    "thumbs.db",
+}
 
 
 @contextmanager
 def reading(path: StrPath) -> Iterator[None]:
-    """Turn the system's errors into ours, naming `path`."""
+    """Turn the system's errors in reading into ours, naming `path`."""
     try:
         yield
     except Error:
@@ -31,12 +43,12 @@ def reading(path: StrPath) -> Iterator[None]:
         advice = f"; {file} is a file, so if it is an archive, extract this first" if file else ""
         raise NotFoundError(f"{path}: no such file or folder{advice}") from None
     except OSError as error:
-        raise _storage_error(f"{path}: cannot read it: {error.strerror or error}", error) from None
+        raise storage_error(f"{path}: cannot read it: {error.strerror or error}", error) from None
 
 
 @contextmanager
 def writing(path: StrPath) -> Iterator[None]:
-    """Turn the system's errors into ours, naming `path`."""
+    """Turn the system's errors in writing into ours, naming `path`."""
     try:
         yield
     except Error:
@@ -51,15 +63,15 @@ def writing(path: StrPath) -> Iterator[None]:
             )
         else:
             cause = f"cannot write it: {error.strerror or error}"
-        raise _storage_error(f"{path}: {cause}", error) from None
+        raise storage_error(f"{path}: {cause}", error) from None
 
 
 def scratch_space() -> AbstractContextManager[None]:
-    """`writing`, for temporary files."""
+    """Turn the system's errors in writing temporary files into ours."""
     return writing(f"the scratch folder {tempfile.gettempdir()} (set TMPDIR to use another)")
 
 
-def _storage_error(message: str, cause: OSError) -> StorageError:
+def storage_error(message: str, cause: OSError) -> StorageError:
     error = StorageError(message)
     error.errno = cause.errno
     return error
@@ -96,11 +108,11 @@ def mapping(what: StrPath, size: int) -> Iterator[None]:
         else:
             raise
         message = f"{what}: cannot map its {size_text(size)} into memory, because {cause}"
-        raise _storage_error(message, error) from None
+        raise storage_error(message, error) from None
 
 
 def file_version(path: StrPath) -> tuple[int, int]:
-    """What changes when a file does, and is the same on every machine that mounts it."""
+    """Return a file's size and modification time, which every machine that mounts it agrees on."""
     with reading(path):
         return version_in(os.stat(path))
 
@@ -110,33 +122,17 @@ def version_in(status: os.stat_result) -> tuple[int, int]:
 
 
 def decoded_name(name: bytes) -> str:
-    """`os.fsdecode`, which on Windows raises for bytes that are not UTF-8."""
+    """Decode a file name as `os.fsdecode` does, but without raising on Windows."""
     return name.decode(sys.getfilesystemencoding(), "surrogateescape")
 
 
 def is_hidden(name: str) -> bool:
-    """Whether a system or a tool, rather than the user, made this entry of a folder."""
+    """Return whether a system or a tool, rather than the user, made this entry of a folder."""
     return name.startswith(".") or name.lower() in _SYSTEM_NAMES
 
 
-_SYSTEM_NAMES = frozenset(
-    {
-        "$recycle.bin",
-        "@eadir",
-        "__macosx",
-        "__pycache__",
-        "desktop.ini",
-        "ehthumbs.db",
-        "icon\r",
-        "lost+found",
-        "system volume information",
-        "thumbs.db",
-    }
-)
-
-
 def visible_entries(folder: StrPath) -> list[tuple[str, bool]]:
-    """The names in a folder, sorted and without hidden ones, and whether each is a folder."""
+    """Return the sorted names in a folder that are not hidden, and whether each is a folder."""
     with reading(folder), os.scandir(folder) as scan:
         return sorted((entry.name, entry.is_dir()) for entry in scan if not is_hidden(entry.name))
 

@@ -1,4 +1,4 @@
-"""What `verify` finds."""
+"""A finding is an error or a warning that `verify` reports."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -28,15 +28,13 @@ def not_checked(what: str, text: str) -> Finding:
 
 
 def texts_of(findings: Sequence[Finding], *, are_errors: bool) -> list[str]:
-    """Each once. A layer that serves both phases of a net is named once."""
+    """Return each distinct text once, naming both phases for a layer that serves both."""
     phases: dict[tuple[str, str], dict[str, None]] = {}
     for finding in findings:
         if finding.is_error == are_errors:
             phases.setdefault((finding.place, finding.text), {})[finding.phase] = None
-    return [_text(place, " and ".join(own), text) for (place, text), own in phases.items()]
-
-
-def _text(place: str, phases: str, text: str) -> str:
-    if phases:
-        return f"{place} ({phases}): {text}"
-    return f"{place}: {text}" if place else text
+    texts = []
+    for (place, text), names in phases.items():
+        where = f"{place} ({' and '.join(names)})" if any(names) else place
+        texts.append(f"{where}: {text}" if where else text)
+    return texts

@@ -1,4 +1,4 @@
-"""Names that import their module on first use, so that a job loads only what it needs."""
+"""Import a package's names on first use, so that a job loads only what it needs."""
 
 from collections.abc import Callable, Mapping
 from importlib import import_module
@@ -6,7 +6,7 @@ from typing import Any
 
 
 def lazy_names(package: dict[str, Any], homes: Mapping[str, str]) -> Callable[[str], object]:
-    """The `__getattr__` of a package, given its globals and the names in each of its modules.
+    """Return a package's `__getattr__`, given its globals and the names in each of its modules.
 
     A module without names stands for itself.
     """

@@ -1,4 +1,4 @@
-"""Pickles that name only public classes and their arguments, since people keep them."""
+"""Make pickles that name only public classes and their arguments, since people keep them."""
 
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
@@ -9,17 +9,17 @@ _Class = TypeVar("_Class", bound=type)
 Arguments = dict[str, Any]
 
 
-def public(own: _Class) -> _Class:
+def public(cls: _Class) -> _Class:
     """Have pickles find this class in `caffedb` itself, wherever its code is."""
-    own.__module__ = "caffedb"
-    return own
+    cls.__module__ = "caffedb"
+    return cls
 
 
 class PickledByArguments:
-    """A subclass's own attributes go along, and caches do not."""
+    """A subclass pickles as its arguments and any attributes that users add, without its caches."""
 
     _pickled: ClassVar[str] = ""
-    """The arguments. Each is kept in the attribute of its name, with an underscore in front.
+    """The arguments' names. Each is kept in the attribute of that name with a leading underscore.
 
     One that is added later needs a default on its class, for older pickles.
     """
@@ -34,18 +34,19 @@ class PickledByArguments:
             setattr(self, f"_{name}", value)
 
     def __getstate__(self) -> tuple[Arguments, Arguments]:
-        return self._arguments(), self._others(vars(self))
+        return self._arguments(), self._extras(vars(self))
 
     def __setstate__(self, state: tuple[Arguments, Arguments] | Arguments) -> None:
         if isinstance(state, dict):
             state = _upgrade.pickled(self._pickled.split(), state)
-        arguments, others = state
+        arguments, extras = state
         self._restore(arguments)
-        vars(self).update(self._others(others))
+        vars(self).update(self._extras(extras))
 
-    def _others(self, attributes: Arguments) -> Arguments:
-        own = {*self._derived, *(f"_{name}" for name in self._pickled.split())}
-        return {k: v for k, v in attributes.items() if k not in own and not self._is_cache(k)}
+    def _extras(self, attributes: Arguments) -> Arguments:
+        """Return the attributes that are neither arguments, nor derived from them, nor caches."""
+        known = {*self._derived, *(f"_{name}" for name in self._pickled.split())}
+        return {k: v for k, v in attributes.items() if k not in known and not self._is_cache(k)}
 
     def _is_cache(self, name: str) -> bool:
         return isinstance(getattr(type(self), name, None), cached_property)

@@ -1,15 +1,15 @@
-"""The signals that ask a process to stop: putting them off, and cleaning up on them."""
+"""Defer the signals that ask a process to stop, or turn them into exceptions."""
 
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
-_STOPS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_STOPS = [stop for stop in signal.Signals if stop.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 class Terminated(BaseException):
-    """What `KeyboardInterrupt` is to Ctrl-C, for the other signals."""
+    """This is to SIGTERM and SIGHUP what `KeyboardInterrupt` is to Ctrl-C."""
 
     def __init__(self, number: int) -> None:
         super().__init__(number)
@@ -18,26 +18,26 @@ class Terminated(BaseException):
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """A signal that arrives in the block takes effect after it."""
+    """Make a signal that arrives in the block take effect after it."""
     with ExitStack() as afterwards:
 
-        def put_off(number: int, _: object) -> None:
+        def defer(number: int, _: object) -> None:
             afterwards.callback(signal.raise_signal, number)
 
         # None is a handler that was not set from Python, and so could not be put back.
-        heeded = [each for each in _STOPS if signal.getsignal(each) not in (None, signal.SIG_IGN)]
-        with _handling(heeded, put_off):
+        heeded = [stop for stop in _STOPS if signal.getsignal(stop) not in (None, signal.SIG_IGN)]
+        with _handling(heeded, defer):
             yield
 
 
 @contextmanager
 def unwinding_on_termination() -> Iterator[None]:
-    """A signal that would end the process on the spot raises `Terminated` instead."""
+    """Make a signal that would end the process on the spot raise `Terminated` instead."""
 
     def unwind(number: int, _: object) -> None:
         raise Terminated(number)
 
-    with _handling([each for each in _STOPS if signal.getsignal(each) == signal.SIG_DFL], unwind):
+    with _handling([stop for stop in _STOPS if signal.getsignal(stop) == signal.SIG_DFL], unwind):
         yield
 
 

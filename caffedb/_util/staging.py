@@ -1,4 +1,8 @@
-"""Making a file or directory appear whole or not at all."""
+"""Make a file or directory appear whole or not at all.
+
+The work is done in a locked `Stage` beside the target, and `publish` renames it into place. The
+`check_` functions refuse, before any work is done, a target where that would fail or do harm.
+"""
 
 import ctypes
 import errno
@@ -10,13 +14,13 @@ import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import takewhile
+from itertools import permutations, takewhile
 from pathlib import Path
 
-from caffedb._util.files import writing
+from caffedb._util.files import storage_error, writing
 from caffedb._util.signals import uninterrupted
 from caffedb._util.wording import option, warn
-from caffedb.errors import ExistsError, StorageError, UsageError
+from caffedb.errors import ExistsError, UsageError
 
 if sys.platform == "win32":
     import msvcrt
@@ -25,7 +29,7 @@ else:
 
 _BINARY = getattr(os, "O_BINARY", 0)
 STAGING_SUFFIX = ".caffedb-staging"
-_OF_A_DATABASE = re.compile(r".*\.mdb|caffedb\.json|MANIFEST-\d+")
+_DATABASE_FILE = re.compile(r".*\.mdb|caffedb\.json|MANIFEST-\d+")
 
 
 def real_path(path: Path) -> Path:
@@ -41,21 +45,17 @@ def staging_directory(target: Path) -> Path:
 
 
 def is_being_replaced(target: Path) -> bool:
-    """Whether a job has moved `target` aside for a new one, and is still at it or was killed."""
+    """Return whether a job has moved `target` aside, and is still at work or was killed."""
     return any(os.path.exists(staging_directory(target) / name) for name in ("old", "replaced"))
 
 
 def is_waiting(target: Path) -> bool:
-    """Whether a job has finished what is to be at `target`, and has not put it there."""
-    return _holds_finished_work(staging_directory(target))
-
-
-def _holds_finished_work(directory: Path) -> bool:
-    return all(os.path.exists(directory / name) for name in ("finished", "new"))
+    """Return whether a job has finished its work for `target`, and has not published it."""
+    return all(os.path.exists(staging_directory(target) / name) for name in ("finished", "new"))
 
 
 class Stage:
-    """A locked directory beside `target`, in which `new` is made and then published.
+    """A stage is a locked directory beside `target`, in which `new` is made and then published.
 
     It may hold what an earlier job left there: `clear` it, or go on from that.
     """
@@ -70,7 +70,9 @@ class Stage:
         self.is_published = False
         self.place = real_path(target)
         with writing(target):
-            self._made = list(takewhile(lambda folder: not folder.exists(), self.place.parents))
+            self._new_parents = list(
+                takewhile(lambda folder: not folder.exists(), self.place.parents)
+            )
             try:
                 self._lock = self._acquire()
             except OSError:
@@ -112,21 +114,20 @@ class Stage:
         with writing(self.target):
             remove(scratch)
             try:
-                try_renaming(self.place, scratch)
+                _try_renaming(self.place, scratch)
             except OSError as error:
                 if error.errno in (errno.ENOSPC, errno.EDQUOT):
                     raise
-                refusal = StorageError(
+                message = (
                     f"{self.target}: a finished folder could not be renamed to this place "
                     f"({error.strerror}); write to another place, and copy the result"
                 )
-                refusal.errno = error.errno
-                raise refusal from None
+                raise storage_error(message, error) from None
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
 
     def _swap(self) -> bool:
-        """Publish in one step; False if it takes two."""
+        """Publish in one step, or return False if it takes two."""
         with writing(self.target):
             if not (self.new.is_dir() and self.place.exists()):
                 self.new.replace(self.place)
@@ -142,7 +143,7 @@ class Stage:
         Finished work that could not be published stays too.
         """
         holds_the_only_copy = self._old.exists() and not self.place.exists()
-        if keep or holds_the_only_copy or _holds_finished_work(self.directory):
+        if keep or holds_the_only_copy or is_waiting(self.place):
             os.close(self._lock)
             return
         with suppress(OSError):
@@ -156,7 +157,7 @@ class Stage:
         self._remove_if_empty()
 
     def _remove_if_empty(self) -> None:
-        for folder in (self.directory, *self._made):
+        for folder in (self.directory, *self._new_parents):
             with suppress(OSError):
                 folder.rmdir()
 
@@ -188,13 +189,13 @@ def publish(stages: Sequence[Stage], last_check: Callable[[], None] = lambda: No
             raise
         for stage in stages:
             with writing(stage.target):
-                for path in (stage.place, *stage._made):
+                for path in (stage.place, *stage._new_parents):
                     flush(path.parent)
             stage.is_published = True
 
 
 def check_not_in_use(stages: Sequence[Stage]) -> None:
-    """Windows replaces no file that is open or mapped. For a folder, it does not say why."""
+    """Raise if Windows has a file of a target open, since it would then not replace it."""
     for stage in stages if sys.platform == "win32" else ():
         with writing(stage.target):
             for file in filter(Path.is_file, [stage.place, *stage.place.rglob("*")]):
@@ -202,7 +203,7 @@ def check_not_in_use(stages: Sequence[Stage]) -> None:
 
 
 def _take_permissions(new: Path, old: Path) -> None:
-    """What was private, or shared with a group, stays so when it is replaced."""
+    """Give `new` the group and the mode of `old`, so that what was private stays so."""
     if not old.exists() or old.is_dir() != new.is_dir():
         return
     for entry in new.iterdir() if new.is_dir() else ():
@@ -232,14 +233,14 @@ def _replace_in_steps(stages: Sequence[Stage]) -> None:
                 undo.pop_all()  # To go on would put old outputs beside this new one.
                 raise
 
-        standing = [stage for stage in reversed(stages) if stage.place.exists()]
-        for stage in standing:
+        existing = [stage for stage in reversed(stages) if stage.place.exists()]
+        for stage in existing:
             with writing(stage.target):
                 remove(stage._old)
                 remove(stage._replaced)
             move(stage, stage.place, stage._old)
         # The next job brings `old` back, which is right only while nothing new is in place.
-        for stage in standing if len(stages) > 1 else ():
+        for stage in existing if len(stages) > 1 else ():
             move(stage, stage._old, stage._replaced)
         for stage in stages:
             move(stage, stage.new, stage.place)
@@ -265,11 +266,11 @@ def check_file_target(target: Path, *, overwrite: bool) -> None:
     with writing(target):
         if target.exists() and not target.is_file():
             raise ExistsError(f"{target} is a folder or a device; give the name of a file")
-        if target.exists() and _OF_A_DATABASE.fullmatch(target.name):
+        if target.exists() and _DATABASE_FILE.fullmatch(target.name):
             raise ExistsError(f"{target} is a database's file; choose another name")
         if target.exists() and not overwrite:
             raise ExistsError(already_exists(target))
-        if is_mount_point(real_path(target)):
+        if _is_mount_point(real_path(target)):
             raise ExistsError(
                 f"{target} is a mount point, which a finished file cannot be moved onto; "
                 "mount its folder instead, or choose another name"
@@ -295,7 +296,7 @@ def check_folder_target(target: Path) -> None:
 
 def check_movable(target: Path) -> None:
     place = real_path(target)
-    if is_mount_point(place) or place == Path.cwd():
+    if _is_mount_point(place) or place == Path.cwd():
         raise ExistsError(
             f"{target} is a mount point or the current folder, which finished work cannot be "
             "moved onto; name a folder inside it"
@@ -314,13 +315,9 @@ def check_spares_inputs(target: Path, inputs: Iterable[Path]) -> None:
 
 
 def check_apart(targets: list[Path]) -> None:
-    places = [real_path(target) for target in targets]
-    for i, inner in enumerate(places):
-        for j, outer in enumerate(places):
-            if i != j and inner.is_relative_to(outer):
-                raise UsageError(
-                    f"the outputs {targets[j]} and {targets[i]} overlap; give each its own place"
-                )
+    for inner, outer in permutations(targets, 2):
+        if real_path(inner).is_relative_to(real_path(outer)):
+            raise UsageError(f"the outputs {outer} and {inner} overlap; give each its own place")
 
 
 def flush(path: Path) -> None:
@@ -354,7 +351,7 @@ def _flush_descriptor(descriptor: int) -> None:
 
 
 def replace_durably(path: Path, text: str, *, draft: Path) -> None:
-    """Inside a staging directory: `path` holds the old text or the new, even after a power cut."""
+    """Write a staged file so that it holds the old text or the new, even after a power cut."""
     draft.write_text(text, "ascii", newline="\n")
     flush(draft)
     draft.replace(path)
@@ -382,32 +379,29 @@ def _try_lock(descriptor: int, target: Path) -> bool:
 
 
 def _exchange(first: Path, second: Path) -> bool:
-    """Swap two directories in one step; False where the system or the file system cannot."""
+    """Swap two directories in one step, or return False where the system cannot."""
     if sys.platform == "win32":
         return False
     libc = ctypes.CDLL(None)
-    one, other = os.fsencode(first), os.fsencode(second)
+    source, destination = os.fsencode(first), os.fsencode(second)
     swap, current_directory = 2, -100  # RENAME_EXCHANGE or RENAME_SWAP, and AT_FDCWD
     if hasattr(libc, "renameat2"):
-        return not libc.renameat2(current_directory, one, current_directory, other, swap)
+        return not libc.renameat2(current_directory, source, current_directory, destination, swap)
     if hasattr(libc, "renamex_np"):
-        return not libc.renamex_np(one, other, swap)
+        return not libc.renamex_np(source, destination, swap)
     return False
 
 
-_IMMOVABLE = (errno.EBUSY, errno.EXDEV, errno.EPERM, errno.EACCES)
-
-
-def is_mount_point(place: Path) -> bool:
-    """Unlike `os.path.ismount`, this sees Linux's bind mounts, of files too."""
-    escaped = re.sub(rb"[ \t\n\\]", lambda found: b"\\%03o" % ord(found[0]), os.fsencode(place))
+def _is_mount_point(place: Path) -> bool:
+    """Work like `os.path.ismount`, but see Linux's bind mounts too, even those of files."""
+    escaped = re.sub(rb"[ \t\n\\]", lambda match: b"\\%03o" % ord(match[0]), os.fsencode(place))
     with suppress(OSError), open("/proc/self/mountinfo", "rb") as mounts:
         if any(line.split(b" ")[4] == escaped for line in mounts):
             return place.exists()
     return os.path.ismount(place)
 
 
-def try_renaming(place: Path, scratch: Path) -> None:
+def _try_renaming(place: Path, scratch: Path) -> None:
     """Raise what moving folders from `scratch` to `place`, and back, would raise."""
     first, second = scratch / "first", scratch / "second"
     first.mkdir(parents=True)
@@ -420,7 +414,7 @@ def try_renaming(place: Path, scratch: Path) -> None:
     try:
         place.rename(second)
     except OSError as error:
-        if error.errno in _IMMOVABLE:
+        if error.errno in (errno.EBUSY, errno.EXDEV, errno.EPERM, errno.EACCES):
             raise
     else:
         second.rename(place)

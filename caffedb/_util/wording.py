@@ -1,4 +1,4 @@
-"""The wording that errors, warnings and reports share."""
+"""Spell options, places, numbers and users' text the same way in every message."""
 
 import os
 import re
@@ -16,7 +16,7 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _ORDINARY = re.compile(r"[\w./-]*", re.ASCII)
 _ESCAPE = re.compile(rb"\\x([0-9a-f]{2})|\\\\")
 _PLAIN_ON_WINDOWS = re.compile(r"[\w.:/\\+-]+")
-
+_NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 
 _names_flags = False
 
@@ -72,12 +72,12 @@ def located(place: object) -> Iterator[None]:
 
 
 def placed(place: object, error: _Error) -> _Error:
-    """The error with its place in front, and of the same class, so that callers can tell it."""
+    """Return an error of the same class, with its place in front of the message."""
     return type(error)(f"{printable(str(place))}: {error}")
 
 
 def printable(text: str | bytes) -> str:
-    """Users' text with everything escaped that a terminal would act on or choke on."""
+    """Escape everything in a user's text that a terminal would act on or choke on."""
     if isinstance(text, bytes):
         text = text.decode(errors="backslashreplace")
     if text.isprintable():
@@ -90,17 +90,19 @@ def quoted(text: str | bytes) -> str:
 
 
 def command(*words: str | os.PathLike[str]) -> str:
-    """As one would type it in this system's shell. The result is printable."""
+    """Return the words as one would type them in this system's shell."""
     texts = [os.fspath(word) for word in words]
     if sys.platform == "win32":
         return " ".join(
             text if _PLAIN_ON_WINDOWS.fullmatch(text) else f'"{text}"' for text in texts
         )
-    return " ".join(shlex.quote(text) if text.isprintable() else _in_bytes(text) for text in texts)
+    return " ".join(
+        shlex.quote(text) if text.isprintable() else _byte_quoted(text) for text in texts
+    )
 
 
-def _in_bytes(word: str) -> str:
-    """For bash and zsh."""
+def _byte_quoted(word: str) -> str:
+    """Quote a word with unprintable characters for bash and zsh."""
     pieces = (
         c if c.isprintable() and c not in "\\'" else "".join(f"\\x{b:02x}" for b in os.fsencode(c))
         for c in word
@@ -130,7 +132,7 @@ def size_text(size: float) -> str:
 
 
 def escaped(key: bytes, *, is_ascii: bool = False) -> str:
-    """One line without tabs, which survives being saved in a text file and read back."""
+    """Return a key as one line without tabs, which `unescaped` reads back from a text file."""
     text = key.decode(errors="surrogateescape")
     if _ORDINARY.fullmatch(text):
         return text
@@ -151,9 +153,5 @@ def unescaped(text: str) -> bytes:
     )
 
 
-EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
-_PLAIN = re.compile(rf"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+){EXPONENT}")
-
-
 def is_number(text: str) -> bool:
-    return bool(_PLAIN.fullmatch(text))
+    return bool(_NUMBER.fullmatch(text))

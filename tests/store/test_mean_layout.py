@@ -1,0 +1,25 @@
+"""A mean file is CHW, so an array that is plainly HWC is not saved as one."""
+
+from pathlib import Path
+
+import pytest
+
+import caffedb
+from caffedb.proto.blob_pb2 import BlobProto
+
+from support import pixels
+
+
+def test_an_hwc_mean_is_refused():
+    with pytest.raises(caffedb.DataError, match=r"17x10x3 looks like HWC.*mean\[None\]"):
+        caffedb.save_mean("mean", pixels(17, 10, 3))
+    assert not Path("mean").exists()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("shape", [(1, 17, 10, 3), (64, 4, 4), (6, 128, 1)])
+def test_a_mean_of_many_channels_is_saved_and_loaded_without_a_warning(shape):
+    caffedb.save_mean("mean", mean := pixels(*shape))
+    blob = BlobProto.FromString(Path("mean").read_bytes())
+    assert (blob.channels, blob.height, blob.width) == shape[-3:]
+    assert caffedb.load_mean("mean").ravel().tolist() == mean.ravel().tolist()
