@@ -1,5 +1,6 @@
-"""Writing a database record by record."""
+"""Write a database record by record."""
 
+import math
 import os
 import threading
 import weakref
@@ -39,7 +40,7 @@ _VALUES_AT_ONCE = 1 << 17
 
 
 class Writer:
-    """Writes a new LMDB database, which appears whole when the Writer closes.
+    """A Writer makes a new LMDB database, which appears whole when the Writer closes.
 
     path: the folder of the new database.
     overwrite: replace a database that is already there.
@@ -95,7 +96,8 @@ class Writer:
         """Add one image.
 
         image: an HW array, or one with channels in the Writer's `layout`. uint8 is stored as bytes,
-            and any other numbers as float32. NaN and infinity are refused.
+            and any other numbers as float32, so float64 is rounded. NaN, infinity and integers that
+            float32 cannot hold exactly are refused.
         label: an integer that fits in int32.
         key: a key of 1 to 511 bytes that no other record has. By default it is the record's number.
         boxes: store the image with these in the place of a label, as SSD does. Their classes count
@@ -104,7 +106,7 @@ class Writer:
         with located(self._next_record(key)):
             images = as_chw(image, self._layout, expects_chw=True)[None]
             labels = [self._checked_label(label, boxes)]
-            self._check(images)
+            self._check_images(images)
         value = encode_block(images, labels)[0]
         if boxes is not None:
             value = annotated_value(value + NOT_ENCODED, None, annotation(boxes))
@@ -132,11 +134,11 @@ class Writer:
         with located(f"{self._path}, batch from record {self._sink.count}"):
             batch = as_nchw(images, self._layout, expects_chw=True)
             numbers = [0] * len(batch) if labels is None else as_labels(labels, len(batch)).tolist()
-            step = max(1, _VALUES_AT_ONCE // batch[:1].size) if len(batch) else 1
+            step = max(1, _VALUES_AT_ONCE // math.prod(batch.shape[1:]))
             pieces = [slice(first, first + step) for first in range(0, len(batch), step)]
             for piece in pieces:
-                self._check(batch[piece], range(len(batch))[piece])
-        with self._turn():
+                self._check_images(batch[piece], range(len(batch))[piece])
+        with self._locked():
             new_keys = self._new_keys(keys, len(batch))
             self._check_kind(has_boxes=False)
             for piece in pieces:
@@ -152,7 +154,8 @@ class Writer:
     ) -> None:
         """Add an image file as it is. Caffe and `Reader` decode it to BGR.
 
-        data: the bytes of the file, such as a JPEG or a PNG.
+        data: the bytes of the file, such as a JPEG or a PNG. GIF, JPEG 2000 and AVIF are refused.
+            WebP, BigTIFF and files of more than 8 bits get a warning, as Caffe may abort on them.
         label, key, boxes: the same as in `write`.
         """
         if self._schema.channel_order == "rgb":
@@ -172,7 +175,7 @@ class Writer:
 
         If no record was written, it raises `DataError` and makes no database.
         """
-        with self._turn():
+        with self._locked():
             if self._stage.is_published:
                 return
             self._check_open()
@@ -180,7 +183,8 @@ class Writer:
                 if not self._sink.count:
                     raise DataError(f"{self._path}: no records were written, so it was not made")
                 self._sink.finish(self._schema)
-                publish([self._stage], self._check_place)
+                place, overwrite = self._stage.place, self._overwrite
+                publish([self._stage], lambda: check_database_target(place, overwrite=overwrite))
             finally:
                 self._release()
 
@@ -193,7 +197,7 @@ class Writer:
         if kind is None:
             self.close()
         else:
-            with self._turn():
+            with self._locked():
                 self._release()
 
     def _finalizer(self) -> "weakref.finalize[..., Writer]":
@@ -201,7 +205,7 @@ class Writer:
             self, _abandon, self._stage, self._sink, self._schema, self._process
         )
 
-    def _turn(self) -> AbstractContextManager[object]:
+    def _locked(self) -> AbstractContextManager[object]:
         if os.getpid() != self._process:
             raise UsageError(
                 f"{self._path}: this Writer belongs to the process that made it; "
@@ -209,22 +213,19 @@ class Writer:
             )
         return self._lock
 
-    def _check_place(self) -> None:
-        check_database_target(self._stage.place, overwrite=self._overwrite)
-
     def _next_record(self, key: str | bytes | None) -> str:
         which = f"record {self._sink.count}" if key is None else f"key {quoted(check_key(key))}"
         return f"{self._path}, {which}"
 
     def _check_colours(self, *, are_encoded: bool) -> None:
-        """Image files decode to BGR, so arrays beside them must be known to be that too."""
+        """Refuse colour arrays beside image files, which decode to BGR, unless they are BGR too."""
         if self._colours_are_encoded is (not are_encoded) and not self._schema.channel_order:
             raise UsageError(
                 'colour arrays beside image files must be BGR; say so with channel_order="bgr"'
             )
         self._colours_are_encoded = are_encoded
 
-    def _check(self, images: Array, numbers: range | None = None) -> None:
+    def _check_images(self, images: Array, numbers: range | None = None) -> None:
         warning = check_pixels(images, numbers)
         if images.shape[1] == 3:
             self._check_colours(are_encoded=False)
@@ -232,16 +233,16 @@ class Writer:
             warn(f"{self._next_record(None)}: {warning}")
             self._warnings.add(warning)
 
-    def _new_keys(self, given: Iterable[str | bytes] | None, count: int) -> list[bytes]:
+    def _new_keys(self, stated: Iterable[str | bytes] | None, count: int) -> list[bytes]:
         self._check_open()
-        if given is None:
+        if stated is None:
             if self._sink.count + count > 10**KEY_DIGITS:
                 raise DataError(f"{self._path}: eight digits are used up; pass longer keys")
             keys = numbered_keys(range(self._sink.count, self._sink.count + count), KEY_DIGITS)
             if not keys or keys[0] > self._sink.last_key:
                 return keys
         else:
-            keys = [check_key(key) for key in given]
+            keys = [check_key(key) for key in stated]
         if len(keys) != count:
             raise DataError(f"{self._path}: {count:,} images came with {len(keys):,} keys")
         seen: set[bytes] = set()
@@ -276,7 +277,7 @@ class Writer:
                 'class_names with "background", and count the classes of the boxes from 1'
             )
         most = len(names) - 1 if names else 2**31 - 1
-        if wrong := [own for own in boxes.labels.tolist() if not 1 <= own <= most]:
+        if wrong := [number for number in boxes.labels.tolist() if not 1 <= number <= most]:
             raise DataError(
                 f"a box has the class {wrong[0]}, which is not from 1 to {most:,}; label 0 is the "
                 "background, also in class_names"
@@ -295,7 +296,7 @@ class Writer:
             self._unfinished = self._finalizer()
 
     def _add_one(self, key: str | bytes | None, value: bytes, *, has_boxes: bool) -> None:
-        with self._turn():
+        with self._locked():
             keys = self._new_keys(None if key is None else [key], 1)
             self._check_kind(has_boxes=has_boxes)
             self._add(keys, [value])
@@ -320,10 +321,10 @@ class Writer:
 
 
 def _abandon(stage: Stage, sink: Sink, schema: Schema, owner: int) -> None:
-    """The program may have failed halfway, so the records are kept, but not put in place."""
+    """Keep the records of an unclosed Writer, but do not publish them, as they may be too few."""
     if os.getpid() != owner:  # A forked child must leave its parent's work alone.
         return
-    if sink.runs_the_caller:  # The collector has interrupted a commit, which has to end first.
+    if sink.owns_current_thread:  # The collector has interrupted a commit, which has to end first.
         threading.Thread(target=_abandon, args=(stage, sink, schema, owner)).start()
         return
     kept = ""

@@ -1,1 +1,1 @@
-"""Databases on disk. Only this package knows LMDB and LevelDB."""
+"""Read and write databases on disk. Only this package knows LMDB and LevelDB."""

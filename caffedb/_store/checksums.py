@@ -1,7 +1,8 @@
-"""Checksums: one for each record, in the manifest, and one for each block, in the sidecar."""
+"""Compute the checksums of records, for the manifest, and of blocks, for the sidecar."""
 
 import mmap
 import struct
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from caffedb._format.arrays import Array, Indices
-from caffedb._format.spans import Buffer
+from caffedb._format.spans import LARGE_BYTES, Buffer
 from caffedb._store.directory import MANIFEST_NAME
 from caffedb._store.lmdb.mapping import map_detached
 from caffedb._util.files import map_file, reading
@@ -18,51 +19,58 @@ from caffedb._util.staging import flush
 from caffedb.errors import DataError
 
 BLOCK_RECORDS = 1024
+HEAD_BYTES, TAIL_BYTES = 64, 32
+"""The two ends of a value, which hold a Datum's shape and label."""
 _HEADER = struct.Struct("<QQ")
 _MOST_BYTES_READ = 64 << 10
 """A larger manifest is mapped. Maps are too scarce to spend two more on each small shard."""
 
 
 def record_checksums(keys: Iterable[bytes], values: Iterable[Buffer]) -> Array:
-    of_keys, of_values = (np.fromiter(map(xxh3_64_intdigest, own), "u8") for own in (keys, values))
-    checksums: Array = (of_keys ^ of_values).astype("<u4")
+    of_keys = np.fromiter(map(xxh3_64_intdigest, keys), "u8")
+    checksums: Array = (of_keys ^ np.fromiter(map(xxh3_64_intdigest, values), "u8")).astype("<u4")
     return checksums
 
 
+def ends_of_large(keys: Iterable[bytes], values: Iterable[Buffer]) -> bytes:
+    """Join the key and the two ends of each large record, for a block's end checksum."""
+    return b"".join(
+        key + value[:HEAD_BYTES] + value[-TAIL_BYTES:]
+        for key, value in zip(keys, values, strict=True)
+        if len(value) >= LARGE_BYTES
+    )
+
+
 class Checksums:
-    """Takes records in key order. How they are divided among calls makes no difference."""
+    """Accumulate the checksums of records in key order, however they are divided among calls."""
 
     def __init__(self, items: Iterable[tuple[bytes, bytes]] = ()) -> None:
         self.count = 0
         self._records = bytearray()
         self._finished: list[str] = []
         self._streams = [xxh3_64() for _ in range(4)]
+        self._ends: defaultdict[int, xxh3_64] = defaultdict(xxh3_64)
         for key, value in items:
             self.add([key], [value])
 
     def add(self, keys: list[bytes], values: list[bytes]) -> None:
         start = 0
         while start < len(keys):
-            end = min(len(keys), start + BLOCK_RECORDS - self.count % BLOCK_RECORDS)
-            columns = keys[start:end], values[start:end]
-            for items, sizes, content in zip(
-                columns, self._streams[::2], self._streams[1::2], strict=True
-            ):
-                sizes.update(struct.pack(f"<{len(items)}I", *map(len, items)))
-                content.update(b"".join(items))
-            self._records += record_checksums(*columns).tobytes()  # While they are in the cache.
-            self.count += end - start
+            end = start + BLOCK_RECORDS - self.count % BLOCK_RECORDS
+            self._add_to_block(keys[start:end], values[start:end])
             start = end
-            if self.count % BLOCK_RECORDS == 0:
-                self._finished.append(self._open_block())
-                self._streams = [xxh3_64() for _ in range(4)]
 
     def of_blocks(self) -> tuple[str, ...]:
-        last = [self._open_block()] if self.count % BLOCK_RECORDS else []
+        last = [self._block_digest()] if self.count % BLOCK_RECORDS else []
         return (*self._finished, *last)
 
+    def of_ends(self) -> tuple[str, ...]:
+        """Return each block's end checksum, or none if all the records are small."""
+        numbers = range(len(self.of_blocks()) if self._ends else 0)
+        return tuple(self._ends[number].hexdigest() for number in numbers)
+
     def summary(self) -> str:
-        """One digest of all the records so far."""
+        """Return one digest of all the records so far."""
         return xxh3_64("".join(self.of_blocks()).encode()).hexdigest()
 
     def write_manifest(self, directory: Path, transaction: int) -> None:
@@ -70,12 +78,26 @@ class Checksums:
             file.writelines([_HEADER.pack(transaction, self.count), self._records])
         flush(directory / MANIFEST_NAME)
 
-    def _open_block(self) -> str:
+    def _add_to_block(self, keys: list[bytes], values: list[bytes]) -> None:
+        sizes = struct.pack(f"<{len(values)}I", *map(len, values))
+        key_sizes = struct.pack(f"<{len(keys)}I", *map(len, keys))
+        parts = key_sizes, b"".join(keys), sizes, b"".join(values)
+        for stream, part in zip(self._streams, parts, strict=True):
+            stream.update(part)
+        if np.frombuffer(sizes, "<u4").max() >= LARGE_BYTES:
+            self._ends[len(self._finished)].update(ends_of_large(keys, values))
+        self._records += record_checksums(keys, values).tobytes()  # While they are in the cache.
+        self.count += len(keys)
+        if self.count % BLOCK_RECORDS == 0:
+            self._finished.append(self._block_digest())
+            self._streams = [xxh3_64() for _ in range(4)]
+
+    def _block_digest(self) -> str:
         return xxh3_64(b"".join(stream.digest() for stream in self._streams)).hexdigest()
 
 
 class Manifest:
-    """Each record's checksum, and which records have been found to match. Threads may share it."""
+    """This holds each record's checksum, and which have matched so far. Threads may share it."""
 
     def __init__(self, path: Path) -> None:
         self._content: bytes | mmap.mmap
@@ -107,14 +129,14 @@ class Manifest:
         return self.all_match or bool(self._matches.item(position))
 
     def matches(self, position: int, key: bytes, value: Buffer) -> bool:
-        """`mismatches`, for one record, without NumPy's cost for each call."""
-        found = (xxh3_64_intdigest(key) ^ xxh3_64_intdigest(value)) & 0xFFFF_FFFF
-        self._matches[position] = matches = bool(found == self.checksums.item(position))
+        """Check one record, without the cost that NumPy has for each call."""
+        actual = (xxh3_64_intdigest(key) ^ xxh3_64_intdigest(value)) & 0xFFFF_FFFF
+        self._matches[position] = matches = bool(actual == self.checksums.item(position))
         return matches
 
-    def mismatches(self, positions: Indices, found: Array) -> list[int]:
-        """Those of the records whose checksums are not the ones that were `found`."""
-        self._matches[positions] = matches = found == self.checksums[positions]
+    def mismatches(self, positions: Indices, actual: Array) -> list[int]:
+        """Return the positions at which the `actual` checksums are not the recorded ones."""
+        self._matches[positions] = matches = actual == self.checksums[positions]
         self._tried += len(positions)
         if self._tried >= len(self._matches):
             self.all_match = bool(self._matches.all())

@@ -1,4 +1,4 @@
-"""What a database's directory holds, and so what may be replaced."""
+"""Tell what a database's directory holds, and so whether it may be replaced."""
 
 import os
 import re
@@ -13,13 +13,11 @@ from caffedb.errors import ExistsError
 
 SIDECAR_NAME = "caffedb.json"
 MANIFEST_NAME = "MANIFEST-1"
-"""Of the records' checksums. Every release takes such a name for a database's own, as LevelDB has
-it too, and so can still replace the database or append to it."""
-
-LEVELDB_FILE = re.compile(r"CURRENT|LOCK|LOG|LOG\.old|MANIFEST-\d+|\d{6,}\.(log|ldb|sst|dbtmp)")
-
-_LMDB_FILES = (DATA_NAME, "lock.mdb")
+"""The file of the records' checksums. LevelDB has such names too, so every release takes it for a
+part of the database, and can still replace that or append to it."""
 USUAL_MEAN = "mean.binaryproto"
+LEVELDB_FILE = re.compile(r"CURRENT|LOCK|LOG|LOG\.old|MANIFEST-\d+|\d{6,}\.(log|ldb|sst|dbtmp)")
+_LMDB_FILES = (DATA_NAME, "lock.mdb")
 
 
 def is_database_file(name: str) -> bool:
@@ -51,13 +49,13 @@ def holds_database(directory: Path) -> bool:
 
 
 def database_files(directory: Path) -> list[Path]:
-    """The files that make up a database, or would. A mean is not among them."""
+    """Return the files that make up a database, or would. A mean is not among them."""
     names = {*_LMDB_FILES, SIDECAR_NAME, *filter(is_database_file, os.listdir(directory))}
     return [directory / name for name in sorted(names, key=str.lower)]
 
 
 def input_files(path: Path) -> list[Path]:
-    """What no output may replace, where a job reads this file or database."""
+    """Return the paths that no output may replace, where a job reads this file or database."""
     with reading(path):
         folders = (shards_in(path) or [path]) if path.is_dir() else []
         return [path, *(file for folder in folders for file in database_files(folder))]
@@ -70,35 +68,35 @@ def check_database_target(target: Path, *, overwrite: bool, mean_name: str | Non
             return
         if not target.is_dir():
             raise ExistsError(f"{target} already exists and is not a folder; choose another name")
-        strangers = _strangers(target, {USUAL_MEAN, mean_name})
-        if strangers:
+        if foreign := _foreign_entries(target, {USUAL_MEAN, mean_name}):
             raise ExistsError(
-                f"{target} already exists and holds {some_of(strangers, 3)}, which is no part of a "
-                f"database, so not even {option('overwrite', True)} replaces it; choose another "
-                "name"
+                f"{target} already exists and holds {some_of(foreign, 3)}, which is no part of a "
+                f"database, so not even {option('overwrite', True)} replaces it; "
+                "choose another name"
             )
         if not overwrite and any(target.iterdir()):
             raise ExistsError(already_exists(target))
         check_movable(target)
 
 
-def _strangers(directory: Path, means: set[str | None]) -> list[str]:
+def _foreign_entries(directory: Path, means: set[str | None]) -> list[str]:
     # A name such as LOG, or a lone mean, is a database's own only beside a database.
     is_database, shards = holds_database(directory), set(shards_in(directory))
 
-    def is_own(entry: Path) -> bool:
+    def belongs(entry: Path) -> bool:
         if entry.is_dir():
-            is_shard = entry in shards and not entry.is_symlink() and not _strangers(entry, means)
-            return is_shard or entry.name.endswith(STAGING_SUFFIX)
+            if entry in shards and not entry.is_symlink():
+                return not _foreign_entries(entry, means)
+            return entry.name.endswith(STAGING_SUFFIX)
         if is_database:
             return is_database_file(entry.name) or entry.name in means
         return entry.name in (*_LMDB_FILES, SIDECAR_NAME, MANIFEST_NAME)
 
-    return [printable(entry.name) for entry in sorted(directory.iterdir()) if not is_own(entry)]
+    return [printable(entry.name) for entry in sorted(directory.iterdir()) if not belongs(entry)]
 
 
 def is_database(path: Path) -> bool:
-    """Whether `path` should be opened as a database rather than as a mean file."""
+    """Return whether `path` should be opened as a database rather than as a mean file."""
     with reading(path):
         if not path.is_file() or path.suffix == ".mdb":
             return True

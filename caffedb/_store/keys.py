@@ -1,4 +1,4 @@
-"""The keys that Caffe's converters give: a running number, and perhaps a file name after it."""
+"""Make and parse the keys of Caffe's converters: a running number, and perhaps a file name."""
 
 import re
 from collections.abc import Iterable
@@ -35,12 +35,12 @@ def named_key(number: bytes, name: bytes) -> bytes:
 
 
 def number_widths(keys: Iterable[bytes]) -> set[int]:
-    """Of the numbers that the keys start with, as a converter's do. 0 stands for none."""
+    """Return the widths of the numbers that start the keys. A key without one gives 0."""
     return {match.end() if match else 0 for match in map(_NUMBER.match, keys)}
 
 
 def running_width(first_key: bytes, widths: set[int], *, repeats: bool) -> int:
-    """The width of a database's running number, or 0 if its keys are all its own.
+    """Return the width of a database's running number, or 0 if its keys have none.
 
     A date does not start with 0, numbers that someone chose vary in width, and an id `repeats`.
     """
@@ -49,18 +49,18 @@ def running_width(first_key: bytes, widths: set[int], *, repeats: bool) -> int:
 
 
 def repeats_a_number(keys: Iterable[bytes]) -> bool:
-    """Whether two of these ascending keys start with the same one."""
+    """Return whether two of these ascending keys start with the same number."""
     numbers = pairwise(key.partition(b"_")[0] for key in keys)
     return any(low == high and _NUMBER.match(low + b"_") for low, high in numbers)
 
 
 def name_in_key(key: bytes, width: int) -> bytes:
-    """What is left of a key without its running number."""
+    """Return what is left of a key without its running number."""
     return key[width + 1 :] if width and _NUMBER.match(key) else key
 
 
 def unpadded_warning(keys: list[bytes]) -> str | None:
-    """For ascending keys whose numbers do not ascend, as in 1, 10, 2."""
+    """Return a warning if the numbers in ascending keys do not ascend, as in 1, 10, 2."""
     if len(widths := number_widths(keys)) == 1 and 0 not in widths:
         return None
     for low, high in pairwise(filter(None, map(_FIRST_NUMBER.match, keys))):

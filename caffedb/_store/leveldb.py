@@ -1,4 +1,4 @@
-"""LevelDB, Caffe's other backend."""
+"""Write LevelDB, Caffe's other backend, and read it by importing it into a scratch LMDB."""
 
 import errno
 import os
@@ -53,7 +53,7 @@ class LevelDbWriter:
                 batch.delete(key)
 
     def sync(self) -> None:
-        """Nothing to do: every write is flushed."""
+        """Do nothing, since every write is flushed."""
 
     def close(self) -> None:
         self._db.close()
@@ -72,7 +72,7 @@ class LevelDbWriter:
 
 
 def import_leveldb(directory: Path) -> LmdbFile:
-    """The same records as a scratch LMDB, which goes when the last reader does."""
+    """Copy the records to a scratch LMDB, which is removed when its last reader goes."""
     plyvel = require("plyvel")
     with scratch_space():
         scratch = Path(tempfile.mkdtemp(prefix="caffedb-"))
@@ -116,7 +116,7 @@ def _copy(directory: Path, copy: Path) -> None:
 
 
 def _is_whole_log(log: BinaryIO) -> bool:
-    """LevelDB takes a cut log for a crash, and drops its last write without a word."""
+    """Detect a cut log, which LevelDB would take for a crash, and drop a write without a word."""
     size = log.seek(0, os.SEEK_END)
     log.seek(max(0, size - 1) // _LOG_BLOCK * _LOG_BLOCK)
     block, offset, kind = log.read(), 0, _FULL

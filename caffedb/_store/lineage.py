@@ -1,4 +1,4 @@
-"""What the halves of a pair know of each other, beyond their keys.
+"""Record what the halves of a pair know of each other, beyond their keys.
 
 Keys that are only numbers match those of any other database of that size, in any order.
 """
@@ -11,10 +11,10 @@ from caffedb._util.digest import digest_of
 
 @dataclass(frozen=True)
 class Lineage:
-    """Every copy inherits it, and it stays equal in two halves that get the same treatment."""
+    """Every copy inherits this history, which stays equal in two halves that are treated alike."""
 
     origins: tuple[str, ...] = ()
-    """Names each pair that records came from, in their order. "" stands for other records."""
+    """The name of each pair that records came from, in order. "" stands for other records."""
     numbering: str = ""
     """A digest of the steps that gave records other numbers since they were built."""
     framing: str = ""
@@ -35,16 +35,17 @@ class Lineage:
 
 
 def origin_of(checksums: Sequence[tuple[str, ...] | None]) -> str:
-    """Names a new pair by the checksums of each shard of its images."""
+    """Name a new pair by the checksums of each shard of its images."""
     return digest_of(list(checksums))
 
 
 def in_a_row(parts: Sequence[Lineage]) -> Lineage:
-    """Of records that follow one another."""
-    origins = _trimmed(list(dict.fromkeys(own for part in parts for own in part.origins or [""])))
-    numberings = _trimmed([part.numbering for part in parts]) or [""]
-    framings, scalings = [part.framing for part in parts], [part.scaling for part in parts]
-    return Lineage(tuple(origins), *map(_joined, (numberings, framings, scalings)))
+    """Return the lineage of these databases' records, one database after another."""
+    origins = dict.fromkeys(origin for part in parts for origin in part.origins or [""])
+    numbering = _joined(_trimmed([part.numbering for part in parts]) or [""])
+    framing = _joined([part.framing for part in parts])
+    scaling = _joined([part.scaling for part in parts])
+    return Lineage(tuple(_trimmed(list(origins))), numbering, framing, scaling)
 
 
 def _joined(digests: list[str]) -> str:
@@ -52,7 +53,7 @@ def _joined(digests: list[str]) -> str:
 
 
 def _trimmed(digests: list[str]) -> list[str]:
-    """Records at the end of which nothing is known change no number before them."""
+    """Drop the empty digests at the end, since those records change no number before them."""
     while digests and not digests[-1]:
         digests.pop()
     return digests

@@ -1,4 +1,4 @@
-"""The keys and values of an LMDB as they are, for those that hold no Datums."""
+"""Read an LMDB whose values are not Datums."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,12 +12,11 @@ _KEYS_AT_ONCE = 1 << 14
 
 
 class RawValues:
-    """By position, in the order of the keys. It pickles as its path."""
+    """This gives an LMDB's keys and values by position. It pickles as its path."""
 
     def __init__(self, path: Path) -> None:
         self._file = LmdbFile(path / DATA_NAME if path.is_dir() else path)
         self.path = self._file.path.absolute()
-        self.bookkeeping_keys = self._file.bookkeeping_keys
 
     def __reduce__(self) -> tuple[object, ...]:
         return RawValues, (self.path,)
@@ -37,5 +36,5 @@ class RawValues:
 
     def value(self, position: int) -> bytes:
         if self._file.has_large_records:
-            self._file.ask_for_one(position)
+            self._file.prefetch_one(position)
         return self._file.value(position)

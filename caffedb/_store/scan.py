@@ -1,4 +1,4 @@
-"""The labels, kinds and shapes of records, found without reading their pixels."""
+"""Find the labels, kinds and shapes of records without reading their pixels."""
 
 from collections import Counter
 
@@ -10,6 +10,7 @@ from caffedb._format.gather import outline
 from caffedb._format.spans import LARGE_BYTES
 from caffedb._image.codec import decode_record
 from caffedb._image.header import format_of, shape_from_start
+from caffedb._store.checksums import HEAD_BYTES
 from caffedb._store.records import Records
 from caffedb._util.checks import Progress
 from caffedb._util.wording import located
@@ -17,21 +18,19 @@ from caffedb.datum import DATUM_STARTS, is_annotated
 
 SCAN_BYTES = 4 << 20
 _FIRST_LOOK_BYTES = 2048  # With the start of the record, this is still on its first page.
-_DATUM_HEAD_BYTES = 64
 
 
 def scan(
     records: Records, positions: Indices, *, whole: bool = False
 ) -> tuple[Indices, list[RecordKind | None]]:
-    """Each record's label and kind (None if encoded). Raises at one that is not valid.
+    """Return each record's label and kind (None if encoded), and raise at one that is not valid.
 
-    Of large records only the ends are read, unless the caller has asked for them `whole`. Those
-    ends cannot be held against a checksum.
+    Of large records only the ends are read and checked, unless the caller wants them `whole`.
     """
     if whole or records.stored_bytes < LARGE_BYTES:
         records.check(positions)
-    for number, _, own in () if whole else records.by_shard(positions):
-        records.shards[number].file.ask_for_ends(own)
+    for number, _, within in () if whole else records.by_shard(positions):
+        records.shards[number].check_ends(within)
     matched = records.match(positions)
     kinds = [matched.kind if matched else None] * len(positions)
     if matched is None:
@@ -44,20 +43,20 @@ def scan(
         for number, _, _ in records.by_shard(positions):
             records.shards[number].check_unchanged()
     for row in np.flatnonzero(~is_plain).tolist():
-        shard, within = records.locate(positions.item(row))
-        labels[row], kinds[row] = shard.label_and_kind(within)
+        shard, position = records.locate(positions.item(row))
+        labels[row], kinds[row] = shard.label_and_kind(position, checked=True)
     return labels, kinds
 
 
 def all_labels(records: Records) -> Indices:
-    """Records that are to be fully checked are read whole, since the labels may decide a job."""
+    """Return the label of each record. Records that are to be fully checked are read whole."""
     whole = records.checks_blocks
     chunks = [scan(records, positions, whole=whole)[0] for positions in records.chunks(SCAN_BYTES)]
     return np.concatenate(chunks or [np.empty(0, np.int64)])
 
 
 def labels_and_shapes(records: Records, positions: Indices) -> tuple[Indices, list[Shape]]:
-    """An encoded record has the shape that a native decode gives."""
+    """Return each record's label and shape. An encoded one has the shape of a native decode."""
     labels, kinds = scan(records, positions)
     return labels, [
         kind.shape if kind else _describe_encoded(records, position)[1]
@@ -66,14 +65,14 @@ def labels_and_shapes(records: Records, positions: Indices) -> tuple[Indices, li
 
 
 def _count_annotated(records: Records, positions: Indices) -> int:
-    """How many of these valid records are SSD's."""
+    """Return how many of these valid records are SSD's."""
     values = records.spans(positions)
-    others = positions[~np.isin(values.take(values.starts, "u1"), DATUM_STARTS)]
-    return sum(is_annotated(records.value(position)) for position in others.tolist())
+    unusual = positions[~np.isin(values.take(values.starts, "u1"), DATUM_STARTS)]
+    return sum(is_annotated(records.value(position)) for position in unusual.tolist())
 
 
 class Contents:
-    """Counts of the records by shape, by way of being stored and by label."""
+    """This counts the records by shape, by way of being stored and by label."""
 
     def __init__(self, records: Records, progress: Progress | None = None) -> None:
         self.shapes: Counter[Shape] = Counter()
@@ -94,22 +93,22 @@ class Contents:
             self.raw_kinds.add(kind)
             self.shapes[kind.shape] += count
             self.storage["float32" if kind.is_float else "uint8"] += count
-        for position, own in zip(positions.tolist(), kinds, strict=True):
-            if own is None:
+        for position, raw_kind in zip(positions.tolist(), kinds, strict=True):
+            if raw_kind is None:
                 image_format, shape = _describe_encoded(records, position)
                 self.shapes[shape] += 1
                 self.storage[f"encoded {image_format or 'image'}"] += 1
 
 
 def _describe_encoded(records: Records, position: int) -> tuple[str | None, Shape]:
-    """The format and the shape. Only what has no JPEG or PNG header to tell them is decoded."""
+    """Return the format and the shape, decoding only a file that has no JPEG or PNG header."""
     shard, within = records.locate(position)
-    found = outline(shard.file.view(within))
-    file = found[1] if found else shard.datum(within).data
+    parsed = outline(shard.file.view(within))
+    file = parsed[1] if parsed else shard.datum(within).data
     start = bytes(file[:_FIRST_LOOK_BYTES])
     while (shape := shape_from_start(start)) is None and len(start) < len(file):
         size = 4 * len(start)
-        shard.file.ask_for_one(within, _DATUM_HEAD_BYTES + size)
+        shard.file.prefetch_one(within, HEAD_BYTES + size)
         start = bytes(file[:size])
     shard.file.check_unchanged()
     if shape is None:

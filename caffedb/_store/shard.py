@@ -1,7 +1,8 @@
-"""The plain databases behind a path: one, or several whose sidecars bind them together."""
+"""Open and check the plain databases behind a path: one, or the shards of one build."""
 
 import os
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
@@ -9,11 +10,19 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from xxhash import xxh3_64
 
 from caffedb._format.arrays import Indices, as_indices
 from caffedb._format.encode import RecordKind
 from caffedb._format.gather import match, outline
-from caffedb._store.checksums import BLOCK_RECORDS, Checksums, Manifest, record_checksums
+from caffedb._format.spans import LARGE_BYTES
+from caffedb._store.checksums import (
+    BLOCK_RECORDS,
+    Checksums,
+    Manifest,
+    ends_of_large,
+    record_checksums,
+)
 from caffedb._store.directory import (
     LEVELDB_FILE,
     MANIFEST_NAME,
@@ -35,7 +44,7 @@ from caffedb._util.digest import digest_of
 from caffedb._util.files import file_version, reading, version_in, visible_entries
 from caffedb._util.staging import is_being_replaced, staging_directory
 from caffedb._util.threads import ranges_of
-from caffedb._util.wording import placed, quoted, some_of
+from caffedb._util.wording import names_flags, placed, quoted, some_of
 from caffedb.datum import form_of, kind_of, parse_datum
 from caffedb.errors import DataError, NotFoundError
 from caffedb.proto.datum_pb2 import Datum
@@ -44,15 +53,16 @@ _SAMPLED, _RECORDS_AT_ONCE = 64, 4096
 _COPIED_IN_A_SECOND = 20e9  # More bytes than any machine manages.
 _ATTEMPTS, _PAUSE_SECONDS = 200, 0.01
 _DECODED_BYTES = 128 << 10  # A guess, for an encoded record.
+_FEW_OF_A_BLOCK = 4  # So few records are quicker to check whole than by their block's ends.
 
 
 @dataclass(eq=False)
 class Shard:
-    """One plain Caffe database."""
+    """A shard is one plain Caffe database."""
 
     path: Path
     files: list[Path]
-    """What no output may replace."""
+    """The files that no output may replace."""
     version: tuple[int, int]
     """The size in bytes and the time of the last change."""
     file: LmdbFile
@@ -63,10 +73,13 @@ class Shard:
     is_miscounted: bool = False
     """Whether that may be damage, since nothing shows that a program committed to it."""
     _damaged_blocks: dict[int, bool] = field(default_factory=dict)
+    _intact_ends: dict[int, bool] = field(default_factory=dict)
+    _requests: Counter[int] = field(default_factory=Counter)
+    """For each block, the number of records whose ends have been asked for."""
 
     def __post_init__(self) -> None:
         self._data = os.path.abspath(self.file.path)
-        self._status, self._next_look = self._look(), 0.0
+        self._status, self._next_stat = _stat(self._data), 0.0
         # A look at each small batch would show, and the file is not written over in less time.
         self._pause = min(50e-6 + self.version[0] / _COPIED_IN_A_SECOND, 1e-3)
 
@@ -77,7 +90,7 @@ class Shard:
 
     @property
     def database(self) -> Path:
-        """What messages call the whole of which it may be a part."""
+        """The path that messages give for the whole database, of which this may be a part."""
         is_a_part = self.sidecar and self.sidecar.shard and self.path.parent.name
         return self.path.parent if is_a_part else self.path
 
@@ -104,25 +117,35 @@ class Shard:
         except DataError as error:
             raise placed(self.place(position), error) from None
 
-    def label_and_kind(self, position: int) -> tuple[int, RecordKind | None]:
-        """From the record's two ends, unless it is unusual. An encoded one has no kind."""
-        if found := outline(self.file.view(position)):
+    def label_and_kind(self, position: int, checked: bool = False) -> tuple[int, RecordKind | None]:
+        """Return a record's label and kind (None if encoded), from its two ends if possible.
+
+        An unusual record is read whole. If it is to be `checked`, its checksum must then match.
+        """
+        if parsed := outline(self.file.view(position)):
             self.file.check_unchanged()
-            shape, _, label = found
+            shape, _, label = parsed
             return label, RecordKind(shape, is_float=False) if shape else None
         if self.file.has_large_records:
-            self.file.ask_for_one(position)
+            self.file.prefetch_one(position)
+        if checked and not self.is_intact(position, by_blocks=False):
+            raise self._mismatch(position)
         datum = self.datum(position)
         return datum.label, kind_of(datum)
 
     @cached_property
     def _first(self) -> tuple[int, RecordKind | None] | None:
-        """Of the first record, if it is valid. Its fault is reported when it is read."""
+        """The first record's label and kind, if it is valid. A fault is reported on reading."""
         if self.file.count:
             with suppress(DataError):
-                self.file.ask_for_ends(as_indices([0]))
+                self.file.prefetch_ends(as_indices([0]))
                 return self.label_and_kind(0)
         return None
+
+    @cached_property
+    def kind(self) -> RecordKind | None:
+        """The kind of the first record, which the others are expected to share. None if encoded."""
+        return None if self._first is None else self._first[1]
 
     @property
     def starts_encoded(self) -> bool:
@@ -130,16 +153,16 @@ class Shard:
 
     @cached_property
     def colour_forms(self) -> set[bool]:
-        """Whether its colour records are encoded. The first stands for all, if it may be one."""
+        """The ways its colour records are stored (True is encoded). The first may settle it."""
         if self.starts_encoded or (self.kind and self.kind.shape[0] == 3):
             return {self.starts_encoded}
         kinds = (kind for _, unusual in self.outlines() for kind in unusual)
         return {kind is None for kind in kinds if kind is None or kind.shape[0] == 3}
 
     def outlines(self) -> Iterator[tuple[Indices, list[RecordKind | None]]]:
-        """The labels of the valid records, with the kinds of those that are not like the first."""
+        """Yield the labels of the valid records, with the kinds of those unlike the first."""
         for positions in self.pieces():
-            self.file.ask_for_ends(positions)
+            self.file.prefetch_ends(positions)
             matched = self.kind and match(self.kind, self.file.spans(positions))
             if matched:
                 yield matched.labels[matched.is_plain], []
@@ -152,9 +175,10 @@ class Shard:
         return map(as_indices, ranges_of(range(self.file.count), _RECORDS_AT_ONCE))
 
     def check_unchanged(self) -> None:
-        """A commit shows in the file. One that is copied over it shows only in its time."""
-        if (now := time.perf_counter()) > self._next_look:
-            old, new = self._status, self._look()
+        """Raise if the file was committed to, or if its time shows that it was written over."""
+        if (now := time.perf_counter()) > self._next_stat:
+            old, new = self._status, _stat(self._data)
+            # A file that is moved or removed stays as it was for those that have it open.
             if old and new and new.st_ino == old.st_ino and version_in(new) != version_in(old):
                 # Checksums can tell for certain whether the content is still the same.
                 if new.st_size != old.st_size or not (self.manifest or _was_touched(old, new)):
@@ -162,11 +186,11 @@ class Shard:
                 if self.manifest:
                     self.manifest.forget()
                 self._status = new
-            self._next_look = now + self._pause
+            self._next_stat = now + self._pause
         self.file.check_unchanged()
 
-    def is_sound(self, position: int, *, by_blocks: bool) -> bool:
-        """A quick `damage`, for one record. False means that only `damage` can tell."""
+    def is_intact(self, position: int, *, by_blocks: bool) -> bool:
+        """Check one record quickly. False means that only `damage` can tell."""
         self.check_unchanged()
         if (manifest := self.manifest) is None:
             return not by_blocks
@@ -174,14 +198,8 @@ class Shard:
             position, self.file.key(position), self.file.view(position)
         )
 
-    def _look(self) -> os.stat_result | None:
-        try:
-            return os.stat(self._data)
-        except OSError:  # A file that is moved or removed stays as it was for those that have it.
-            return None
-
     def damage(self, positions: Indices, *, by_blocks: bool) -> dict[int, DataError]:
-        """The error of each of these records that does not match its checksum.
+        """Return the error of each of these records that does not match its checksum.
 
         Where there is no manifest, `by_blocks` has their blocks read and checked.
         """
@@ -190,29 +208,65 @@ class Shard:
             return self.damage_by_blocks(positions) if by_blocks else {}
         if manifest.all_match or not len(new := manifest.unchecked(positions)):
             return {}
-        found = record_checksums(self.file.keys(new), self.file.spans(new).views())
-        return {
-            position: DataError(
-                f"{self.place(position)}: the record does not match its checksum, so it has been "
-                "damaged; fetch the database again, or leave the record out with "
-                "`caffedb copy --skip-bad`, or in batches with skip_bad=True"
-            )
-            for position in manifest.mismatches(new, found)
-        }
+        actual = record_checksums(self.file.keys(new), self.file.spans(new).views())
+        return {position: self._mismatch(position) for position in manifest.mismatches(new, actual)}
+
+    def _mismatch(self, position: int) -> DataError:
+        in_batches = "" if names_flags() else ", or in batches with skip_bad=True"
+        return DataError(
+            f"{self.place(position)}: the record does not match its checksum, so it has been "
+            "damaged; fetch the database again, or leave the record out with "
+            f"`caffedb copy --skip-bad`{in_batches}"
+        )
+
+    def check_ends(self, positions: Indices) -> None:
+        """Prefetch these records' ends, and raise if a key, a shape or a label is damaged.
+
+        A large record is read whole only if its block's end checksum does not vouch for it.
+        """
+        self.check_unchanged()
+        self.file.prefetch_ends(positions)
+        if self.manifest is None or self.manifest.all_match:
+            return
+        blocks = positions // BLOCK_RECORDS
+        is_read_whole = self.file.spans(positions).sizes < LARGE_BYTES
+        for block, count in Counter(blocks[~is_read_whole].tolist()).items():
+            if not self._ends_vouch_for(block, count):
+                is_read_whole |= blocks == block
+        if len(unchecked := self.manifest.unchecked(positions[is_read_whole])):
+            self.file.prefetch(unchecked)
+            for error in self.damage(unchecked, by_blocks=False).values():
+                raise error
+
+    def _ends_vouch_for(self, block: int, count: int) -> bool:
+        """Return whether `count` more large records of this block need not be read whole."""
+        if not (self.sidecar and self.sidecar.end_checksums):
+            return True  # An earlier release recorded none, and reading all pixels is too slow.
+        self._requests[block] += count
+        if block not in self._intact_ends and self._requests[block] > _FEW_OF_A_BLOCK:
+            positions = as_indices(self._block(block))
+            self.file.prefetch_ends(positions)
+            ends = ends_of_large(self.file.keys(positions), self.file.spans(positions).views())
+            expected = self.sidecar.end_checksums[block : block + 1]
+            self._intact_ends[block] = expected == (xxh3_64(ends).hexdigest(),)
+        return self._intact_ends.get(block, False)
+
+    def _block(self, number: int) -> range:
+        return range(self.file.count)[number * BLOCK_RECORDS :][:BLOCK_RECORDS]
 
     def structure_faults(self) -> list[str]:
-        """A LevelDB was checked when it was imported."""
+        """Return what is wrong with the LMDB's pages. A LevelDB was checked on import."""
         return structure_faults(self.file.path) if self.file.path in self.files else []
 
     def damage_by_blocks(self, positions: Indices) -> dict[int, DataError]:
         file, expected, faults = self.file, self.block_checksums or (), dict[int, DataError]()
         for block in np.unique(positions // BLOCK_RECORDS).tolist() if expected else ():
-            records = range(file.count)[block * BLOCK_RECORDS :][:BLOCK_RECORDS]
+            records = self._block(block)
             if block not in self._damaged_blocks:
-                found = Checksums()
+                actual = Checksums()
                 for piece in ranges_of(records, max(1, (4 << 20) // self.record_bytes)):
-                    found.add(file.keys(as_indices(piece)), list(file.spans(as_indices(piece))))
-                self._damaged_blocks[block] = found.of_blocks() != (expected[block],)
+                    actual.add(file.keys(as_indices(piece)), list(file.spans(as_indices(piece))))
+                self._damaged_blocks[block] = actual.of_blocks() != (expected[block],)
             if self._damaged_blocks[block]:
                 first, last = (quoted(file.key(record)) for record in (records[0], records[-1]))
                 error = DataError(
@@ -226,7 +280,7 @@ class Shard:
         return faults
 
     def form(self, decode: str = "native") -> RecordKind | None:
-        """The kind of the first valid record. An encoded one is given as it decodes."""
+        """Return the kind of the first valid record. An encoded one is given as it decodes."""
         if self.kind:
             return self.kind
         for position in range(min(self.file.count, _SAMPLED)):
@@ -243,23 +297,18 @@ class Shard:
 
     @property
     def content_digest(self) -> str:
-        """From the checksums, or without them from records spread over the database."""
+        """A digest of the checksums, or without them of records spread over the database."""
         if self.block_checksums is not None:
             return digest_of(self.block_checksums)
         file = self.file
         sample = {*range(0, file.count, file.count // _SAMPLED + 1), *range(file.count)[-1:]}
-        file.ask_for(as_indices(sorted(sample)))
+        file.prefetch(as_indices(sorted(sample)))
         checksums = Checksums((file.key(i), file.value(i)) for i in sorted(sample))
         return digest_of((file.count, checksums.of_blocks()))
 
-    @cached_property
-    def kind(self) -> RecordKind | None:
-        """How the records are expected to be stored: as the first is. None if it is encoded."""
-        return None if self._first is None else self._first[1]
-
     @property
     def record_bytes(self) -> int:
-        """About what a record takes once it is read."""
+        """The approximate size of a record once it is read."""
         expected = self.kind.payload_size + 64 if self.kind else _DECODED_BYTES
         # Pages waste some room. Far beyond that, the first record is not typical.
         stored = self.file.bytes_in_use // max(self.file.count, 1)
@@ -268,7 +317,7 @@ class Shard:
 
 @dataclass(frozen=True, eq=False)
 class ShardSet:
-    """The shards of one database, and what its keys tell."""
+    """This holds the shards of one database, and what its keys tell."""
 
     path: Path
     shards: Sequence[Shard]
@@ -279,10 +328,14 @@ class ShardSet:
         return sidecar.pair if sidecar else Lineage()
 
     @property
+    def count(self) -> int:
+        return sum(shard.file.count for shard in self.shards)
+
+    @property
     def has_gaps(self) -> bool:
-        """Whether its last key is something else than its count, less one."""
+        """Whether the last key differs from the number of the last record."""
         files = [shard.file for shard in self.shards if shard.file.count]
-        last = b"%d" % (sum(file.count for file in files) - 1)
+        last = b"%d" % (self.count - 1)
         return bool(files) and files[-1].last_key().lstrip(b"0") != last.lstrip(b"0")
 
     @cached_property
@@ -299,7 +352,7 @@ class ShardSet:
         return warning and f"{self.path}: {warning}"
 
     def _keys(self) -> Iterator[list[bytes]]:
-        """All keys, in lists that overlap by one."""
+        """Yield all keys, in lists that overlap by one."""
         keys: list[bytes] = []
         for shard in self.shards:
             for positions in shard.pieces():
@@ -307,12 +360,12 @@ class ShardSet:
 
 
 def _was_touched(old: os.stat_result, new: os.stat_result) -> bool:
-    """Only `touch` moves all three times. A write in the tick of the last read only equals it."""
+    """Detect `touch`, which alone moves all three times of a file to the same new one."""
     return old.st_atime_ns != new.st_atime_ns == new.st_mtime_ns == new.st_ctime_ns
 
 
 def open_shards(path: Path) -> list[Shard]:
-    """The shards and sidecars of one build, even while another takes its place."""
+    """Open the shards and sidecars of one build, even while another takes its place."""
     directory = path.parent if path.name == DATA_NAME else path
     for _ in range(_ATTEMPTS):
         with ExitStack() as stack:
@@ -339,12 +392,15 @@ def open_shards(path: Path) -> list[Shard]:
     raise DataError(f"{path} is replaced faster than it can be opened; wait for the job writing it")
 
 
-def _identity(directory: Path) -> tuple[int, int] | None:
+def _stat(path: str | Path) -> os.stat_result | None:
     try:
-        status = directory.stat()
+        return os.stat(path)
     except OSError:
         return None
-    return status.st_dev, status.st_ino
+
+
+def _identity(directory: Path) -> tuple[int, int] | None:
+    return (status.st_dev, status.st_ino) if (status := _stat(directory)) else None
 
 
 def _open_shards(path: Path) -> list[Shard]:
@@ -356,9 +412,11 @@ def _open_shards(path: Path) -> list[Shard]:
         os.listdir(directory)  # So that a lack of permission is reported as that.
         if holds_plain_database(directory):
             return [_open_shard(path, directory)]
-        if found := shards_in(path):
-            shards = [_open_shard(each, each) for each in found if holds_plain_database(each)]
-            _check_shards(path, found, {shard.path.name: shard.sidecar for shard in shards})
+        if folders := shards_in(path):
+            shards = [
+                _open_shard(folder, folder) for folder in folders if holds_plain_database(folder)
+            ]
+            _check_shards(path, folders, {shard.path.name: shard.sidecar for shard in shards})
             return shards
         nearby = [path / name for name, _ in visible_entries(path) if holds_database(path / name)]
     hint = f"did you mean {some_of(nearby, 3, ' or ')}?" if nearby else "`caffedb build` makes one"
@@ -367,12 +425,13 @@ def _open_shards(path: Path) -> list[Shard]:
 
 def _open_shard(path: Path, directory: Path) -> Shard:
     files, data, sidecar = database_files(directory), directory / DATA_NAME, read_sidecar(directory)
+    manifest_path = directory / MANIFEST_NAME
     if holds_lmdb(directory):
         version, file = file_version(data), LmdbFile(data)
-        manifest = Manifest(own) if (own := directory / MANIFEST_NAME) in files else None
+        manifest = Manifest(manifest_path) if manifest_path in files else None
     else:
         version, file, manifest = _leveldb_version(files), import_leveldb(directory), None
-    counts = {own.count for own in (sidecar, manifest) if own}
+    counts = {source.count for source in (sidecar, manifest) if source}
     if manifest and manifest.transaction < file.transaction:
         outdated = "another program has written to it since it was built"
     elif counts <= {file.count}:
@@ -398,7 +457,7 @@ def _leveldb_version(files: Sequence[Path]) -> tuple[int, int]:
 def _check_shards(
     directory: Path, folders: Sequence[Path], opened: Mapping[str, Sidecar | None]
 ) -> None:
-    """Raise if one is missing, misplaced, or from another build."""
+    """Raise if a shard is missing, misplaced, or from another build."""
     claims = {name: sidecar for name, sidecar in opened.items() if sidecar and sidecar.shard}
     total = max([int(folders[-1].name[-5:]) + 1, *(s.shard[1] for s in claims.values() if s.shard)])
     if missing := sorted(set(map(shard_name, range(total))) - opened.keys()):
@@ -407,8 +466,8 @@ def _check_shards(
             "or name the shards that you want one by one"
         )
     for name, sidecar in claims.items():
-        is_stranger = sidecar.siblings != next(iter(claims.values())).siblings
-        if is_stranger or sidecar.shard != (int(name[-5:]), total):
+        is_foreign = sidecar.siblings != next(iter(claims.values())).siblings
+        if is_foreign or sidecar.shard != (int(name[-5:]), total):
             raise DataError(
                 f"{directory}: {name} was renamed, or is not from the same build as the other "
                 "shards; copy the database again"

@@ -1,4 +1,4 @@
-"""caffedb.json: what a database's records cannot say of themselves, and their checksums."""
+"""Read and write caffedb.json, which has the checksums and what records cannot say themselves."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -22,16 +22,16 @@ _MAX_BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class Append:
-    """The append that made a database, by digests."""
+    """These digests identify the append that made a database."""
 
     job: str
-    """Of the new records' source, and of the options that choose among them."""
+    """The digest of the new records' source, and of the options that choose among them."""
     files: str
-    """Of the sizes and times of their files."""
+    """The digest of the sizes and times of their files."""
     onto: str
-    """Of the records that the main database had before."""
+    """The digest of the records that the main database had before."""
     inputs: str
-    """Of the paths that it read. It is empty where those are unknown."""
+    """The digest of the paths that it read, or "" where those are unknown."""
     earlier: tuple["Append", ...] = ()
     """The appends before it, from the first."""
 
@@ -41,32 +41,35 @@ class Sidecar:
     count: int = 0
     schema: Schema = field(default_factory=Schema)
     checksums: tuple[str, ...] | None = ()
-    """Of the blocks. None once they no longer apply."""
+    """Each block's checksum, or None once they no longer apply."""
     build: str | None = None
-    """Names the job that made it. `Writer` has none."""
+    """The name of the job that made the database. A `Writer` has none."""
     shard: tuple[int, ...] | None = None
-    """Its number, and how many there are."""
+    """This shard's number, and how many there are."""
     siblings: str | None = None
     """A digest of the checksums of all its database's shards."""
     pair: Lineage = field(default_factory=Lineage)
     append: Append | None = None
+    end_checksums: tuple[str, ...] = ()
+    """For each block, a checksum of the keys and ends of its large records, if any are large."""
 
 
 def write_sidecar(directory: Path, sidecar: Sidecar) -> None:
-    path, own = directory / SIDECAR_NAME, fields_of(sidecar.schema)
+    path, schema = directory / SIDECAR_NAME, fields_of(sidecar.schema)
     fields = {
         "format_version": FORMAT_VERSION,
         "count": sidecar.count,
-        "class_names": own.pop("class_names"),
-        "channel_order": own.pop("channel_order"),
+        "class_names": schema.pop("class_names"),
+        "channel_order": schema.pop("channel_order"),
         "checksums": sidecar.checksums,
     } | _present(
-        **own,
+        **schema,
         build=sidecar.build,
         shard=sidecar.shard,
         siblings=sidecar.siblings,
         pair=_present(**asdict(sidecar.pair)),
         append=sidecar.append and asdict(sidecar.append),
+        end_checksums=sidecar.end_checksums,
     )
     # A fixed name, so that a resumed build does not publish the draft that a kill left.
     replace_durably(path, json.dumps(fields, indent=1) + "\n", draft=path.with_suffix(".draft"))
@@ -77,16 +80,16 @@ def _present(**fields: object) -> dict[str, object]:
 
 
 def sidecars_in(database: Path) -> list[Sidecar]:
-    """One for each shard, without opening any. None at all if one is missing or cannot be used."""
+    """Return each shard's sidecar, or none at all if one is missing or cannot be used."""
     try:
-        found = [read_sidecar(folder) for folder in shards_in(database) or [database]]
+        sidecars = [read_sidecar(folder) for folder in shards_in(database) or [database]]
     except (Error, OSError):
         return []
-    return list(filter(None, found)) if all(found) else []
+    return list(filter(None, sidecars)) if all(sidecars) else []
 
 
 def read_sidecar(directory: Path) -> Sidecar | None:
-    """The sidecar, or None if there is none. Raises `DataError` if it cannot be used."""
+    """Return the sidecar, or None if there is none. Raise `DataError` if it cannot be used."""
     path = directory / SIDECAR_NAME
     with reading(path):
         if not path.is_file():
@@ -95,7 +98,7 @@ def read_sidecar(directory: Path) -> Sidecar | None:
     try:
         fields = json.loads(content)
         version = fields["format_version"]
-        sidecar = _from_fields(_upgrade.sidecar(fields)) if version == FORMAT_VERSION else None
+        sidecar = _parse_sidecar(_upgrade.sidecar(fields)) if version == FORMAT_VERSION else None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise DataError(
@@ -107,7 +110,7 @@ def read_sidecar(directory: Path) -> Sidecar | None:
     return sidecar
 
 
-def _from_fields(fields: dict[str, Any]) -> Sidecar:
+def _parse_sidecar(fields: dict[str, Any]) -> Sidecar:
     count, checksums = fields["count"], _tuple_of(str, fields, "checksums")
     if type(count) is not int or checksums is None or len(checksums) != -(-count // BLOCK_RECORDS):
         raise ValueError("its count and its checksums disagree")
@@ -129,13 +132,14 @@ def _from_fields(fields: dict[str, Any]) -> Sidecar:
             str(pair.get("scaling", "")),
             str(pair.get("other_half", "")),
         ),
-        append=append and _append_in(append),
+        append=append and _parse_append(append),
+        end_checksums=_tuple_of(str, fields, "end_checksums") or (),
     )
 
 
-def _append_in(fields: dict[str, Any]) -> Append:
+def _parse_append(fields: dict[str, Any]) -> Append:
     job, files, onto, inputs = (fields[name] for name in ("job", "files", "onto", "inputs"))
-    return Append(job, files, onto, inputs, tuple(map(_append_in, fields.get("earlier", ()))))
+    return Append(job, files, onto, inputs, tuple(map(_parse_append, fields.get("earlier", ()))))
 
 
 def fields_of(schema: Schema) -> dict[str, object]:
@@ -150,7 +154,7 @@ def fields_of(schema: Schema) -> dict[str, object]:
 
 
 def schema_in(fields: dict[str, Any]) -> Schema:
-    """It raises `ValueError` or `KeyError` at a field that is wrong or missing."""
+    """Parse a schema. Raise `ValueError` or `KeyError` at a field that is wrong or missing."""
     fields = _upgrade.schema(fields)
     if fields["channel_order"] not in CHANNEL_ORDERS:
         raise ValueError('channel_order must be "rgb", "bgr" or null')

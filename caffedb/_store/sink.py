@@ -1,4 +1,4 @@
-"""One database being written: buffering, checksums and the sidecar."""
+"""Write one database: buffer its records, and add the checksums and the sidecar."""
 
 from contextlib import closing
 from pathlib import Path
@@ -19,19 +19,23 @@ _RECORD_OVERHEAD = 128  # What a record costs in memory and on a page, beside it
 
 
 class Sink:
-    """Writes records into `directory`. Errors name `target`, the path that the user gave.
+    """A sink writes records into `directory`. Errors name `target`, the path that the user gave.
 
-    `held` covers the records that the directory already has.
+    `existing` covers the records that the directory already has.
     """
 
     def __init__(
-        self, directory: Path, target: Path, backend: str = "lmdb", held: Checksums | None = None
+        self,
+        directory: Path,
+        target: Path,
+        backend: str = "lmdb",
+        existing: Checksums | None = None,
     ) -> None:
-        self.count = held.count if held else 0
+        self.count = existing.count if existing else 0
         self.last_key = b""
         self._directory, self._target = directory, target
         # None once a key has come out of order.
-        self._checksums: Checksums | None = held or Checksums()
+        self._checksums: Checksums | None = existing or Checksums()
         self._keys: list[bytes] = []
         self._values: list[bytes] = []
         self._size = 0
@@ -62,16 +66,17 @@ class Sink:
             return key in self._searchable or key in self._backend
 
     def make_durable(self) -> str:
-        """Flush everything so far to disk. Returns the summary of its checksums."""
+        """Flush everything so far to disk, and return the summary of its checksums."""
         return self._flush().summary()
 
     def finish(self, schema: Schema) -> str:
-        """`make_durable`, then close, and write the checksums and the sidecar."""
+        """Do as `make_durable` does, then close, and write the manifest and the sidecar."""
         checksums = self._flush()
         with writing(self._target):
             if (transaction := self._backend.finish()) is not None:
                 checksums.write_manifest(self._directory, transaction)
-            write_sidecar(self._directory, Sidecar(self.count, schema, checksums.of_blocks()))
+            blocks, ends = checksums.of_blocks(), checksums.of_ends()
+            write_sidecar(self._directory, Sidecar(self.count, schema, blocks, end_checksums=ends))
         return checksums.summary()
 
     def _flush(self) -> Checksums:
@@ -82,8 +87,8 @@ class Sink:
             return self._checksums or Checksums(self._backend.items())
 
     @property
-    def runs_the_caller(self) -> bool:
-        return isinstance(self._backend, LmdbWriter) and self._backend.runs_the_caller
+    def owns_current_thread(self) -> bool:
+        return isinstance(self._backend, LmdbWriter) and self._backend.owns_current_thread
 
     def close(self) -> None:
         self._backend.close()

@@ -1,4 +1,4 @@
-"""Dividing work among threads, with results in order and bounded memory.
+"""Divide work among threads, with results in order and bounded memory.
 
 The pool can be dropped anywhere, and works when no thread can start. `ThreadPoolExecutor` takes
 locks to shut down, and the garbage collector may run a clean-up on a thread that holds them.
@@ -19,6 +19,7 @@ from itertools import islice
 from queue import SimpleQueue
 from typing import Any, Generic, NoReturn, TypeVar
 
+_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _ROOM_FOR_A_THREAD = 192 << 20
@@ -30,7 +31,7 @@ gc.callbacks.append(_collector_phases.move_to_end)  # type: ignore[arg-type]
 
 
 class Task(Generic[_Result]):
-    """A call to be made on some thread. One thread at a time may wait for its result."""
+    """A task is a call to be made on some thread. One thread at a time may wait for its result."""
 
     def __init__(self, call: Callable[[], _Result]) -> None:
         self.call = call
@@ -57,7 +58,7 @@ class Task(Generic[_Result]):
 
 
 class Pool:
-    """Runs tasks on up to `size` threads, or at once in the caller's if none can start."""
+    """A pool runs tasks on up to `size` threads, or at once in the caller's if none can start."""
 
     def __init__(self, size: int, name: str = "caffedb") -> None:
         self._size, self._name = size, name
@@ -73,7 +74,7 @@ class Pool:
         return os.getpid() != self._process
 
     @property
-    def runs_the_caller(self) -> bool:
+    def owns_current_thread(self) -> bool:
         return threading.current_thread() in self._threads
 
     def submit(self, call: Callable[[], _Result]) -> Task[_Result]:
@@ -95,7 +96,7 @@ class Pool:
         # The collector interrupts any code, which may hold a lock that the threads need.
         # It would also spoil an iterator over its phases, so those are copied in one call.
         is_collecting = list(_collector_phases)[-1] == "start"
-        if not (is_collecting or sys.is_finalizing() or self.runs_the_caller):
+        if not (is_collecting or sys.is_finalizing() or self.owns_current_thread):
             for thread in self._threads:
                 thread.join()
 
@@ -134,9 +135,6 @@ def _retire_pools() -> None:
         pool._retire()
 
 
-_Item = TypeVar("_Item")
-
-
 def usable_cores() -> int:
     """Return how many cores this process may use, by its affinity and its container's quota."""
     return int(import_module("loky").cpu_count())
@@ -145,7 +143,8 @@ def usable_cores() -> int:
 def cores_for_a_rank(ranks_on_host: int) -> int:
     """Return one process's share of the cores. torchrun says how many ranks this host has."""
     stated = os.environ.get("LOCAL_WORLD_SIZE", "")
-    return -(-usable_cores() // max(int(stated) if stated.isdecimal() else ranks_on_host, 1))
+    ranks = int(stated) if stated.isdecimal() else ranks_on_host
+    return -(-usable_cores() // max(ranks, 1))
 
 
 def ordered_map(
@@ -154,12 +153,12 @@ def ordered_map(
     threads: int,
     ahead: int | None = None,
 ) -> Generator[_Result, None, None]:
-    """Like `map`, on up to `threads` threads, or in the caller's if that is 0 or none can start.
+    """Work like `map` on up to `threads` threads, or in the caller's if there are none.
 
-    At most `ahead` items (by default `2 * threads`) are taken beyond the one whose result is
-    due. An error arrives in the place of its result. Closing the generator joins the threads;
-    when it is collected, they end by themselves. A forked child goes on with threads of its
-    own, and calls `function` again for the items that were unfinished.
+    At most `ahead` items (by default `2 * threads`) are taken beyond the one whose result is due.
+    An error arrives in the place of its result. Closing the generator joins the threads; when it is
+    collected, they end by themselves. A forked child goes on with threads of its own, and calls
+    `function` again for the items that were unfinished.
     """
     if not threads:
         yield from map(function, items)
@@ -196,10 +195,10 @@ def _raise(error: Exception) -> NoReturn:
 
 
 def even_ranges(count: int, pieces: int) -> list[range]:
-    """`range(count)` in pieces whose lengths differ by one at most."""
+    """Split `range(count)` into pieces whose lengths differ by one at most."""
     return [range(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)]
 
 
 def ranges_of(numbers: range, size: int) -> Iterator[range]:
-    """`numbers` in pieces of `size`. The last may be shorter."""
+    """Split `numbers` into pieces of `size`. The last may be shorter."""
     return (numbers[first : first + size] for first in range(0, len(numbers), size))

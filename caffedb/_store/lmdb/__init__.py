@@ -1,1 +1,1 @@
-"""One LMDB file. liblmdb writes it, and NumPy reads it."""
+"""Read and write one LMDB file. liblmdb writes it, and NumPy reads it."""

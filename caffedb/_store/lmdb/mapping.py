@@ -1,4 +1,4 @@
-"""Mapping a file without keeping it open, so that `ulimit -n` does not limit the shards."""
+"""Map a file without keeping it open, and tell the system which parts of it will be read."""
 
 import ctypes
 import mmap
@@ -12,11 +12,18 @@ from typing import Any
 
 import numpy as np
 
+if sys.platform != "win32":
+    import resource
+
 _MAP_FIXED = 0x10  # On Linux, macOS and the BSDs. The mmap module does not name it.
+_PIECE_BYTES = 128 << 10  # Linux cuts a request to the device's read-ahead, by default this.
+_QUIET_RECORDS = 128
+_RECORDS_BETWEEN_LOOKS = 16
+_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def map_detached(descriptor: int) -> mmap.mmap:
-    """A read-only map of the whole file, which needs no descriptor once it is made."""
+    """Map a whole file and keep no descriptor, so that `ulimit -n` does not limit the shards."""
     if sys.platform == "win32":  # It keeps a handle, of which there are millions.
         return mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
     if sys.version_info >= (3, 13):
@@ -41,19 +48,10 @@ def _system_mmap() -> Any:
     return function
 
 
-if sys.platform != "win32":
-    import resource
-
-_PIECE_BYTES = 128 << 10  # Linux cuts a request to the device's read-ahead, by default this.
-_QUIET_RECORDS = 128
-_RECORDS_BETWEEN_LOOKS = 16
-_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-
-
-def ask_for(buffer: mmap.mmap, ranges: Iterable[tuple[int, int]]) -> None:
+def prefetch(buffer: mmap.mmap, ranges: Iterable[tuple[int, int]]) -> None:
     """Start reading the bytes from each start to its end, if the system takes such advice."""
     with suppress(AttributeError, OSError):
-        for start, end in _joined(ranges):
+        for start, end in _merged(ranges):
             for piece in range(start, end, _PIECE_BYTES):
                 buffer.madvise(mmap.MADV_WILLNEED, piece, min(_PIECE_BYTES, end - piece))
 
@@ -63,32 +61,32 @@ def release(buffer: mmap.mmap) -> None:
         buffer.madvise(mmap.MADV_DONTNEED)
 
 
-def _joined(ranges: Iterable[tuple[int, int]]) -> list[list[int]]:
-    """In the file's order, starting on pages, and with neighbours as one."""
-    joined: list[list[int]] = []
+def _merged(ranges: Iterable[tuple[int, int]]) -> list[list[int]]:
+    """Sort the ranges, start each on a page, and merge those that are neighbours."""
+    merged: list[list[int]] = []
     for start, end in sorted(ranges):
-        if joined and start - joined[-1][1] < mmap.PAGESIZE:
-            joined[-1][1] = max(joined[-1][1], end)
+        if merged and start - merged[-1][1] < mmap.PAGESIZE:
+            merged[-1][1] = max(merged[-1][1], end)
         else:
-            joined.append([start - start % mmap.PAGESIZE, end])
-    return joined
+            merged.append([start - start % mmap.PAGESIZE, end])
+    return merged
 
 
-class Habits:
-    """What earlier reads tell of the next. Threads may race here, since only speed is at stake."""
+class AccessPattern:
+    """Predict the next read from earlier ones. Threads may race, since only speed is at stake."""
 
     def __init__(self) -> None:
         self._next = -1
         self._disk_reads = -1
         self._quiet_for = self._unseen = 0
 
-    def goes_on(self, first: int, count: int) -> bool:
-        """Whether this run of records starts where the last one ended."""
+    def is_sequential(self, first: int, count: int) -> bool:
+        """Note a run of records, and return whether it starts where the last one ended."""
         expected, self._next = self._next, first + count
         return first == expected
 
     def may_be_cold(self, count: int) -> bool:
-        """Whether to ask for `count` more records. Not once many have needed no disk."""
+        """Return whether to prefetch `count` more records. Stop once many have needed no disk."""
         self._unseen += count
         if self._unseen >= _RECORDS_BETWEEN_LOOKS:
             if (disk_reads := _disk_reads()) != self._disk_reads:
@@ -100,7 +98,7 @@ class Habits:
 
 
 def _disk_reads() -> int:
-    """A number that grows when this process reads from a disk, or waits for a page."""
+    """Return a number that grows when this process reads from a disk, or waits for a page."""
     if sys.platform == "win32":
         return 0
     usage = resource.getrusage(resource.RUSAGE_SELF)
@@ -109,7 +107,7 @@ def _disk_reads() -> int:
 
 @cache
 def cache_bytes() -> int:
-    """How much of a file can be expected to stay in memory: half of what we may use."""
+    """Return how much of a file can be expected to stay in memory: half of what we may use."""
     limits = []
     with suppress(AttributeError, OSError, ValueError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE)

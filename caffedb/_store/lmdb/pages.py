@@ -1,8 +1,8 @@
-"""LMDB's B-tree pages, read with NumPy from a mapped file.
+"""Read LMDB's B-tree pages with NumPy from a mapped file.
 
 liblmdb gives one value a call and trusts the file. Reading the pages here gives the offsets of
-thousands of values a call without touching them, and checks each offset against the file, so
-damage is an error and never a signal. It also needs no lock and no handle that a fork spoils.
+thousands of values a call without touching them, and checks each offset against the file, so damage
+is an error and never a signal. It also needs no lock and no handle that a fork spoils.
 """
 
 import mmap
@@ -17,7 +17,7 @@ import numpy as np
 from caffedb._format.arrays import Array, Indices
 from caffedb._format.signatures import Kind, refuse_other_kind
 from caffedb._format.spans import Spans, at_every_byte
-from caffedb._store.lmdb.mapping import ask_for
+from caffedb._store.lmdb.mapping import prefetch
 from caffedb._util.files import OtherKindError
 from caffedb.errors import DataError
 
@@ -31,13 +31,13 @@ _NODE_HEADER = 8
 _MAX_DEPTH = 32
 
 
-def damaged(finding: str) -> DataError:
-    return DataError(f"the file is damaged or cut short ({finding}); copy or build it again")
+def damaged(cause: str) -> DataError:
+    return DataError(f"the file is damaged or cut short ({cause}); copy or build it again")
 
 
 @dataclass(frozen=True)
 class Tree:
-    """The main tree of the newest transaction."""
+    """This is the main tree of the newest transaction."""
 
     buffer: mmap.mmap
     header_size: int
@@ -47,11 +47,11 @@ class Tree:
     root: int
     last_page: int
     transaction: int
-    """0 unless the two headers are those of one commit and of the next, as LMDB leaves them."""
+    """The last commit's number, or 0 unless the two headers follow each other as LMDB's do."""
 
     @classmethod
     def read(cls, buffer: mmap.mmap) -> "Tree":
-        ask_for(buffer, [(0, min(len(buffer), 2 * mmap.PAGESIZE))])
+        prefetch(buffer, [(0, min(len(buffer), 2 * mmap.PAGESIZE))])
         header_size = buffer[:64].find(LMDB_MAGIC)
         if header_size not in _HEADER_SIZES.values():
             refuse_other_kind(buffer, "a database", Kind.LMDB)
@@ -72,7 +72,8 @@ class Tree:
             raise damaged("its header is not LMDB's")
         before, newest = sorted((second, first), key=lambda meta: meta[-1])
         flags, depth, entries, root, last_page, number = newest[3:]
-        number *= number - before[-1] == 1 and last_page >= before[-2]
+        if number != before[-1] + 1 or last_page < before[-2]:
+            number = 0
         if flags:
             raise OtherKindError("this LMDB has repeated or specially sorted keys, unlike Caffe's")
         if bool(entries) != bool(depth) or depth > _MAX_DEPTH or entries > len(buffer) // 10:
@@ -86,7 +87,7 @@ class Tree:
         return self.header_size == _HEADER_SIZES[3]
 
     def transaction_ids(self) -> bytes:
-        """Bytes that change with every commit."""
+        """Return bytes that change with every commit."""
         first, second = self._transaction_places
         return self.buffer[first] + self.buffer[second]
 
@@ -96,7 +97,7 @@ class Tree:
         return [slice(end - 8, end) for end in ends]
 
     def leaves(self) -> Indices:
-        """The numbers of all leaf pages, in key order. Only branch pages are read."""
+        """Return the numbers of all leaf pages, in key order. Only branch pages are read."""
         pages = np.array([self.root] if self.entries else [], np.int64)
         for _ in range(self.depth - 1):
             pages = self._children(self._nodes(pages, _BRANCH))
@@ -105,32 +106,32 @@ class Tree:
         return pages
 
     def records(self, leaves: Indices) -> tuple[Indices, Spans]:
-        """The nodes of these leaves, and where the value of each lies."""
+        """Return the nodes of these leaves, and where the value of each lies."""
         nodes = self._nodes(leaves, _LEAF)
         headers = at_every_byte(self.buffer, "<i8")[nodes]
         sizes, key_sizes = headers & 0xFFFFFFFF, headers >> 48 & 0xFFFF
         starts = nodes + _NODE_HEADER + key_sizes
         if self.is_lmdb_1:
             starts += key_sizes & 1
-        elsewhere = (headers >> 32 & _IN_OVERFLOW_PAGES).astype(bool)
-        node_ends = starts + np.where(elsewhere, 8, sizes)
+        overflows = (headers >> 32 & _IN_OVERFLOW_PAGES).astype(bool)
+        node_ends = starts + np.where(overflows, 8, sizes)
         if (node_ends > (nodes | self.page_size - 1) + 1).any():
             raise damaged("a record runs out of its page")
-        if elsewhere.any():
-            pages = at_every_byte(self.buffer, "<i8")[starts[elsewhere]]
-            starts[elsewhere] = self._offsets(pages) + self.header_size
+        if overflows.any():
+            pages = at_every_byte(self.buffer, "<i8")[starts[overflows]]
+            starts[overflows] = self._offsets(pages) + self.header_size
             if (starts + sizes > len(self.buffer)).any():
                 raise damaged("a record runs past its end")
         return nodes, Spans([self.buffer], starts, sizes)
 
     def sub_databases(self, nodes: Indices) -> Indices:
-        """Those of the nodes that hold a named database, and not a value."""
+        """Return those of the nodes that hold a named database, and not a value."""
         headers = at_every_byte(self.buffer, "<i8")[nodes]
         named: Indices = nodes[headers & (1 << 48) - 1 == _SUB_DATABASE]
         return named
 
     def outer_leaves(self) -> Indices:
-        """The first leaf and the last."""
+        """Return the first leaf and the last."""
         pages = np.array([self.root] if self.entries else [], np.int64)
         for _ in range(self.depth - 1):
             pages = self._children(self._nodes(pages, _BRANCH)[[0, -1]])
@@ -148,7 +149,7 @@ class Tree:
         return self.buffer[start : start + int.from_bytes(self.buffer[start - 2 : start], "little")]
 
     def between(self, low: bytes, high: bytes) -> Iterator[tuple[int, bytes, Spans]]:
-        """The node, the key and the value's place of each record with `low <= key <= high`."""
+        """Yield the node, the key and the value's span of each record with `low <= key <= high`."""
         if self.entries:
             yield from self._descend(np.array([self.root], np.int64), self.depth, low, high)
 
@@ -177,11 +178,11 @@ class Tree:
         return children
 
     def _nodes(self, pages: Indices, kind: int) -> Indices:
-        """The offsets of the nodes on these pages, in order."""
+        """Return the offsets of the nodes on these pages, in order."""
         offsets = self._offsets(pages)
         # Many leaves that hold their values fill the file, which suits read-ahead.
         if kind == _BRANCH or len(pages) <= 2 or self.last_page > self.entries:
-            ask_for(self.buffer, ((start, start + self.page_size) for start in offsets.tolist()))
+            prefetch(self.buffer, ((start, start + self.page_size) for start in offsets.tolist()))
         halves: Array = np.frombuffer(self.buffer, "<u2", len(self.buffer) // 2)
         slots = (offsets + self.header_size) // 2
         # Offsets within a page count from its start in LMDB 0.9, from its header's end in 1.0.

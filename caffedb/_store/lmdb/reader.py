@@ -1,4 +1,4 @@
-"""The records of one data.mdb, by position."""
+"""Read the records of one data.mdb by position, and check the structure of its pages."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -14,7 +14,8 @@ from lmdb import verify
 
 from caffedb._format.arrays import Indices
 from caffedb._format.spans import LARGE_BYTES, Spans
-from caffedb._store.lmdb.mapping import ask_for, map_detached
+from caffedb._store.checksums import HEAD_BYTES, TAIL_BYTES
+from caffedb._store.lmdb.mapping import map_detached, prefetch
 from caffedb._store.lmdb.pages import Tree, damaged
 from caffedb._util.files import OtherKindError, map_file, reading
 from caffedb._util.wording import located, quoted, some_of
@@ -24,14 +25,13 @@ from caffedb.errors import DataError
 _BOOKKEEPING_NAMES = (b"keys", b"len", b"length", b"num-samples", b"num_samples", b"size")
 _LEAVES_AT_FIRST, _LEAVES_AT_MOST = 16, 4096
 _INDEXED_FOR_A_DESCENT = 256  # About as many records are indexed in the time of one search.
-_HEAD_BYTES, _TAIL_BYTES = 64, 32  # They hold a Datum's shape and label.
 
 
 class LmdbFile:
-    """A read-only view of an LMDB file. It holds no lock and is safe across threads and fork.
+    """This is a read-only view of an LMDB file. It holds no lock, and survives threads and fork.
 
-    The index (20 bytes a record) grows as far as positions are asked for, so reading from the
-    start of a huge file begins at once.
+    The index (20 bytes a record) grows as far as positions are asked for, so reading from the start
+    of a huge file begins at once.
     """
 
     def __init__(self, path: Path) -> None:
@@ -54,6 +54,10 @@ class LmdbFile:
             self._refuse_text_recognition()
         self.count = tree.entries - len(self._bookkeeping)
         self.bytes_in_use, self.transaction = whole_size, tree.transaction
+        self.is_lmdb_1 = tree.is_lmdb_1
+        self.has_large_records = whole_size >= LARGE_BYTES * tree.entries
+        self.bookkeeping_keys = list(self._bookkeeping.values())
+        """The keys that other tools add beside the records. They have no position."""
         self._nodes = np.empty(self.count, np.int64)
         self._starts = np.empty(self.count, np.int64)
         self._sizes = np.empty(self.count, np.uint32)
@@ -69,36 +73,23 @@ class LmdbFile:
             self.memory.release()
             self.buffer.close()
 
-    @property
-    def bookkeeping_keys(self) -> list[bytes]:
-        """Keys that other tools add beside the records. They have no position."""
-        return list(self._bookkeeping.values())
-
-    @property
-    def is_lmdb_1(self) -> bool:
-        return self._tree.is_lmdb_1
-
-    @property
-    def has_large_records(self) -> bool:
-        return self.bytes_in_use >= LARGE_BYTES * self._tree.entries
-
-    def ask_for(self, positions: Indices) -> None:
+    def prefetch(self, positions: Indices) -> None:
         """Have the system start to read these values, and nothing around them."""
-        ask_for(self.buffer, self._ranges(positions))
+        prefetch(self.buffer, self._ranges(positions))
 
-    def ask_for_one(self, position: int, most: int = 1 << 32) -> None:
-        """One value, or its first `most` bytes."""
+    def prefetch_one(self, position: int, most: int = 1 << 32) -> None:
+        """Prefetch one value, or its first `most` bytes."""
         self.index_to(position + 1)
         start = self._starts.item(position)
-        ask_for(self.buffer, [(start, start + min(self._sizes.item(position), most))])
+        prefetch(self.buffer, [(start, start + min(self._sizes.item(position), most))])
 
-    def ask_for_ends(self, positions: Indices) -> None:
-        """Only the two ends of each value. Those of small values are left to read-ahead."""
+    def prefetch_ends(self, positions: Indices) -> None:
+        """Prefetch the two ends of each value. Those of small values are left to read-ahead."""
         if self.has_large_records or len(positions) == 1:
             ranges = self._ranges(positions)
-            heads = [(start, min(start + _HEAD_BYTES, end)) for start, end in ranges]
-            tails = [(max(start, end - _TAIL_BYTES), end) for start, end in ranges]
-            ask_for(self.buffer, heads + tails)
+            heads = [(start, min(start + HEAD_BYTES, end)) for start, end in ranges]
+            tails = [(max(start, end - TAIL_BYTES), end) for start, end in ranges]
+            prefetch(self.buffer, heads + tails)
 
     def _ranges(self, positions: Indices) -> list[tuple[int, int]]:
         spans = self.spans(positions)
@@ -120,13 +111,13 @@ class LmdbFile:
         return self._tree.key(self._nodes.item(position))
 
     def last_key(self) -> bytes:
-        """Without the index, where it can be."""
-        for node in set(self._last_nodes.tolist()) - self._bookkeeping.keys():
-            return self._tree.key(node)
+        """Return the last key, without the index if possible."""
+        if len(self._last_nodes) and self._last_nodes.item() not in self._bookkeeping:
+            return self._tree.key(self._last_nodes.item())
         return self.key(self.count - 1)
 
     def view(self, position: int) -> memoryview:
-        """The value where it lies."""
+        """Return a view of the value in the file."""
         self.index_to(position + 1)
         self.check_unchanged()
         start = self._starts.item(position)
@@ -138,7 +129,7 @@ class LmdbFile:
         return value
 
     def rank(self, key: bytes) -> int:
-        """The position of the first key that is not below `key`."""
+        """Return the position of the first key that is not below `key`."""
         position = bisect_left(range(self.count), key, key=self.key)
         self.check_unchanged()
         return position
@@ -153,24 +144,24 @@ class LmdbFile:
         return self._indexed[1] + self._descents * _INDEXED_FOR_A_DESCENT >= self.count
 
     def narrowed_to(self, key: bytes) -> "LmdbFile | None":
-        """This file as if it held only that record. Only the pages that lead to it are read."""
+        """Return this file as if it held only that record, reading only the pages on the way."""
         self._descents += 1
         self.check_unchanged()
         with located(self.path):
-            found = next(self._tree.between(key, key), None)
+            record = next(self._tree.between(key, key), None)
             self.check_unchanged()
-            if found is None or found[0] in self._bookkeeping:
+            if record is None or record[0] in self._bookkeeping:
                 return None
-            node, _, value = found
+            node, _, value = record
             self._refuse_sub_databases(nodes := np.array([node], np.int64))
-        alone = copy(self)
-        alone.count, alone._indexed, alone._last_nodes = 1, (1, 1), nodes
-        alone._nodes, alone._starts = nodes, value.starts
-        alone._sizes = value.sizes.astype(np.uint32)
-        return alone
+        narrowed = copy(self)
+        narrowed.count, narrowed._indexed, narrowed._last_nodes = 1, (1, 1), nodes
+        narrowed._nodes, narrowed._starts = nodes, value.starts
+        narrowed._sizes = value.sizes.astype(np.uint32)
+        return narrowed
 
     def check_unchanged(self) -> None:
-        """Call after copying from the file: LMDB reuses pages only after a later commit."""
+        """Raise if there has been a commit. Call it after copying, as that may reuse pages."""
         if self._tree.transaction_ids() != self._opened_at:
             raise self.written_to()
 
@@ -236,10 +227,10 @@ class LmdbFile:
 
     def _find_bookkeeping(self) -> Iterator[tuple[int, bytes]]:
         dunder = islice(self._tree.between(b"__", b"__\xff"), 64)
-        found = [record for record in dunder if record[1].endswith(b"__")]
+        candidates = [record for record in dunder if record[1].endswith(b"__")]
         for name in _BOOKKEEPING_NAMES:
-            found += self._tree.between(name, name)
-        for node, key, value in found:
+            candidates += self._tree.between(name, name)
+        for node, key, value in candidates:
             if not _is_datum(*value):
                 yield node, key
 
@@ -253,7 +244,7 @@ def _is_datum(value: bytes) -> bool:
 
 
 def structure_faults(path: Path) -> list[str]:
-    """What is wrong with the pages of an LMDB file. Safe on any file."""
+    """Return what is wrong with the pages of an LMDB file. It is safe on any file."""
     try:
         with reading(path):
             faults = list(verify.verify(str(path), subdir=False))
@@ -265,11 +256,11 @@ def structure_faults(path: Path) -> list[str]:
 
 
 def _faults_allowing_spare_pages(path: Path) -> list[str]:
-    """A value that replaces a longer one of the same transaction keeps that one's run of pages.
+    """Check the pages again, allowing a value to keep the pages of a longer one that it replaced.
 
-    The walker takes the spare pages for a fault, a wrong count and a leak, and gives up after
-    200 faults. So it walks again, told that each value fills its run. That takes its private
-    class, on which no other file depends.
+    The walker takes the spare pages for a fault, a wrong count and a leak, and gives up after 200
+    faults. So it walks again, told that each value fills its run. That takes its private class, on
+    which no other file depends.
     """
 
     class Walker(verify._Verifier):  # type: ignore[misc]

@@ -1,4 +1,4 @@
-"""Writing a data.mdb that Caffe can open."""
+"""Write a data.mdb that Caffe can open."""
 
 import errno
 import os
@@ -19,10 +19,10 @@ _SLACK = 1 << 20
 
 
 class LmdbWriter:
-    """What was stored at a `sync`, or before opening, survives a power cut.
+    """Write an LMDB so that what was stored at a `sync`, or before opening, survives a power cut.
 
-    Later commits reuse pages, so each must then wait for the disk. Until then there is nothing
-    to protect, and the disk works alongside.
+    Later commits reuse pages, so each must then wait for the disk. Until then there is nothing to
+    protect, and the disk works alongside.
     """
 
     def __init__(self, directory: Path) -> None:
@@ -41,7 +41,7 @@ class LmdbWriter:
         The commit runs on a thread while the caller makes more records, so its failure is
         raised by the next call.
         """
-        with self._settled():
+        with self._after_commit():
             if not self._has_durable_records:
                 self._flush_alongside()
             elif not self._environment.flags()["sync"]:
@@ -59,17 +59,17 @@ class LmdbWriter:
             copied.wait()  # Copying needs the interpreter, and committing leaves it free.
 
     def __contains__(self, key: bytes) -> bool:
-        with self._settled(), self._environment.begin(buffers=True) as transaction:
+        with self._after_commit(), self._environment.begin(buffers=True) as transaction:
             return transaction.get(key) is not None
 
     def items(self) -> Iterator[tuple[bytes, bytes]]:
-        with self._settled(), self._environment.begin() as transaction:
+        with self._after_commit(), self._environment.begin() as transaction:
             yield from transaction.cursor()
 
     def truncate(self, count: int) -> None:
         """Delete all records after the first `count`."""
         environment = self._environment
-        with self._settled():
+        with self._after_commit():
             environment.set_mapsize(self._used() + 64 * _SLACK)
             while surplus := max(0, environment.stat()["entries"] - count):
                 with environment.begin(write=True, buffers=True) as transaction:
@@ -79,7 +79,7 @@ class LmdbWriter:
                         cursor.delete()
 
     def sync(self) -> None:
-        with self._settled():
+        with self._after_commit():
             self._environment.sync(True)
             self._await_flush()
             self._has_durable_records = True
@@ -96,8 +96,8 @@ class LmdbWriter:
         return transaction
 
     @property
-    def runs_the_caller(self) -> bool:
-        return self._committer.runs_the_caller or self._flusher.runs_the_caller
+    def owns_current_thread(self) -> bool:
+        return self._committer.owns_current_thread or self._flusher.owns_current_thread
 
     def close(self) -> None:
         self._committer.close()
@@ -135,7 +135,7 @@ class LmdbWriter:
     def _transact(
         self, keys: list[bytes], values: list[bytes], size: int, append: bool, copied: Event
     ) -> None:
-        """A transaction must stay on one thread. One that fills the map is made again, whole."""
+        """Commit the records on this one thread. If they fill the map, grow it and start again."""
         room = 2 * size + _SLACK
         while True:
             with self._in_transaction, suppress(lmdb.MapFullError):
@@ -152,7 +152,7 @@ class LmdbWriter:
             room *= 2
 
     @contextmanager
-    def _settled(self) -> Iterator[None]:
+    def _after_commit(self) -> Iterator[None]:
         with self._translating():
             if self._commit:
                 self._commit.result()  # A failure stays, so that nothing is stored after the gap.
