@@ -107,9 +107,9 @@ def assign_classes(listing: Listing, file_classes: Sequence[str | None], classes
     listing.set_labels(list(map(labels.__getitem__, file_classes)), classes.names)
     listing.appended_names = extended.names if causes and classes.in_full else None
     faults = listing.outsiders if classes.in_full else listing.faults
-    for position, name in enumerate(file_classes if causes else ()):
-        if name in causes:
-            faults[listing.relative_path(position)] = causes[name]
+    for position, file_class in enumerate(file_classes if causes else ()):
+        if file_class in causes:
+            faults[listing.relative_path(position)] = causes[file_class]
 
 
 def describe_unknown_class(name: str, classes: Classes) -> str:

@@ -173,7 +173,7 @@ class Listing:
         self.class_names = names
 
     def refusal(self, faults: dict[str, str]) -> DataError:
-        """Return the error that lists `faults` or `outsiders`, for when they are not skipped."""
+        """Return the error that lists these faults, for when they are not to be skipped."""
         positions = [i for i, path in enumerate(self.relative_paths()) if path in faults]
         named = positions[:_MOST_NAMED]
         lines = [f"{self.place(i)}: {faults[self.relative_path(i)]}" for i in named]

@@ -328,7 +328,7 @@ def _tokens(cell: Any, is_vector: bool) -> list[Any]:
         return (match[1] or match[2] or "").replace(",", " ").split() or [""]
     if not is_vector:
         return [cell]
-    tokens = []
+    tokens: list[Any] = []
     for word in (word.rstrip(",") for word in cell.split(" ") if word):
         tokens += [word] if _is_one_number(word) else re.split("[,;]", word)
     return tokens or [""]
