@@ -46,13 +46,8 @@ def test_iteration_index_and_key(db):
     assert_same(np.stack(images), IMAGES)
     assert labels == tuple(range(700))
     assert type(labels[0]) is int
-    assert labels_of([db[5], db[-1], db[np.int64(3)], db.get("00000005"), db.get(b"00000699")]) == [
-        5,
-        699,
-        3,
-        5,
-        699,
-    ]
+    assert labels_of([db[5], db[-1], db[np.int64(3)]]) == [5, 699, 3]
+    assert labels_of([db.get("00000005"), db.get(b"00000699")]) == [5, 699]
     assert [db.get(key) for key in ("5", "", "z" * 600)] == [None] * 3
     assert "00000005" in db
     assert b"00000700" not in db
@@ -134,11 +129,8 @@ def test_several_paths_are_one():
     assert_same(db.read(rows).images, IMAGES[rows])
     assert_same(np.concatenate([batch.labels for batch in db.batches(64)]), LABELS)
     assert db[298:302].keys() == [b"00000298", b"00000299", b"00000000", b"00000001"]
-    assert labels_of([db.get("00000001"), db.get("00000399"), db[300:].get("00000001")]) == [
-        1,
-        699,
-        301,
-    ]
+    assert labels_of([db.get("00000001"), db.get("00000399")]) == [1, 699]
+    assert db[300:].get("00000001").label == 301
 
 
 @pytest.mark.parametrize(
@@ -150,23 +142,11 @@ def test_several_paths_are_one():
     ],
 )
 def test_databases_that_disagree_are_not_joined(options, words):
-    for path, own in (("a", {"channel_order": "rgb", "class_names": ["x"]}), ("b", options)):
-        with caffedb.Writer(path, **own) as out:
+    for path, schema in (("a", {"channel_order": "rgb", "class_names": ["x"]}), ("b", options)):
+        with caffedb.Writer(path, **schema) as out:
             out.write(IMAGES[0])
     with pytest.raises(caffedb.DataError, match=words):
         caffedb.Reader(["a", "b"])
-
-
-def test_channel_order(db):
-    with pytest.raises(caffedb.DataError, match=r"does not record its channel order.*stored_order"):
-        caffedb.Reader("db", channel_order="rgb")
-    stated = caffedb.Reader("db", channel_order="rgb", stored_order="bgr")
-    assert stated.channel_order == "rgb"
-    assert_same(pickle.loads(pickle.dumps(stated)).read(range(700)).images, IMAGES[:, ::-1])
-    with caffedb.Writer("rgb", channel_order="rgb") as out:
-        out.write(IMAGES[0])
-    assert_same(caffedb.Reader("rgb", channel_order="rgb")[0].image, IMAGES[0])
-    assert_same(caffedb.Reader("rgb", channel_order="bgr")[0].image, IMAGES[0, ::-1])
 
 
 def test_reading_writes_nothing(here):

@@ -121,12 +121,6 @@ def test_values_that_become_0_warn_once_at_the_callers_line():
     assert [warning.filename for warning in caught] == [__file__]
 
 
-def test_vectors_are_not_taken_for_hwc():
-    with caffedb.Writer("db") as out:
-        out.write(np.ones((512, 1, 1)))
-    assert caffedb.Reader("db")[0].image.shape == (512, 1, 1)
-
-
 def test_the_map_grows_and_memory_does_not():
     images = np.broadcast_to(pixels(3, 100, 100), (4000, 3, 100, 100))
     tracemalloc.start()

@@ -85,13 +85,13 @@ def test_any_keys_and_class_names_arrive_in_the_copy(cli, marks, names):
         for key in marks:
             out.write(pixels(1, 2, 2), 0, key=key)
     with caffedb.browse("db") as browser:
-        for position, own in enumerate(marks.values()):
-            mark(browser, position, own)
+        for position, choice in enumerate(marks.values()):
+            mark(browser, position, choice)
         apply_marks(cli, browser)
     if any(marks.values()):
         with Reader("db_clean") as copy:
             labels = {key: label for key, _, label in copy}
-        assert labels == {key: own or 0 for key, own in marks.items() if own != "drop"}
+        assert labels == {key: choice or 0 for key, choice in marks.items() if choice != "drop"}
 
 
 def test_databases_with_the_same_keys_get_a_command_each(cli):
@@ -106,7 +106,7 @@ def test_databases_with_the_same_keys_get_a_command_each(cli):
         mark(browser, 0, "drop")
         apply_marks(cli, browser)
     assert len(Reader("part-00001_clean")) == 1
-    assert [Reader(f"{own}_clean").labels.tolist() for own in "ab"] == [[1, 2], [0, 2, 1]]
+    assert [Reader(f"{name}_clean").labels.tolist() for name in "ab"] == [[1, 2], [0, 2, 1]]
 
 
 @pytest.mark.parametrize(("half", "options"), [("x", {}), ("y", {}), ("x", {"no_targets": True})])
@@ -157,7 +157,7 @@ def test_the_marks_of_a_pair_are_those_of_both_halves(cli):
         caffedb.build(source, name, labels_out=f"{name}_y")
     with caffedb.browse("a") as a, caffedb.browse("a_y") as masks, caffedb.browse("b") as b:
         mark(a, 1, "drop")
-        assert [shown(own, mode="marked") for own in (masks, b)] == [[1], []]
+        assert [shown(browser, mode="marked") for browser in (masks, b)] == [[1], []]
     shutil.rmtree("b_y")
     with caffedb.browse("b", no_targets=True) as browser:
         mark(browser, 1, "drop")

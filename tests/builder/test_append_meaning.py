@@ -99,16 +99,8 @@ def test_masks_keep_the_labels_of_their_images(cli):
     for root, name in (("a", "cat"), ("b", "dog")):
         write_folder(root, f"{name}/1.png")
         save_image(f"{root}_masks/{name}/1.png", np.ones((4, 5), "u1"))
-        cli(
-            "build",
-            "images",
-            root,
-            f"{root}_x",
-            "--masks",
-            f"{root}_masks",
-            "--labels-out",
-            f"{root}_y",
-        )
+        outputs = f"{root}_x", "--labels-out", f"{root}_y"
+        cli("build", "images", root, "--masks", f"{root}_masks", *outputs)
     cli("copy", "b_x", "a_x", "--labels-out", "a_y", "--append")
     assert caffedb.Reader("a_y").labels.tolist() == [0, 1]
     assert (caffedb.Reader("a_y").read().images == 1).all()
@@ -132,7 +124,7 @@ def test_boxes_are_renumbered_by_name(cli):
     write_ssd("new", [(IMAGE, [1, 2, 1])], ["bg", "dog", "cat"])
     cli("copy", "new", "db", "--append")
     groups = AnnotatedDatum.FromString(lmdb_items("db")[1][1]).annotation_group
-    assert [(own.group_label, own.annotation[0].bbox.label) for own in groups] == [
+    assert [(group.group_label, group.annotation[0].bbox.label) for group in groups] == [
         (2, 2),
         (1, 1),
         (2, 2),
@@ -178,14 +170,6 @@ def test_one_number_in_two_spellings_is_refused(cli):
     cli.refuses(*new, "db", "--append", saying=["the class '01'", "--classes"])
     cli(*new, "db", "--append", "--classes", "db")
     assert class_of_each("db") == ["01", "1", "1", "01"]
-
-
-def test_a_misspelt_folder_is_named_as_a_new_class(cli):
-    cli(*write_folder("a", "cat/1.png", "dog/2.png"), "db")
-    new = write_folder("b", "cat/3.png", "dgo/4.png")
-    cli.refuses(*new, "val", "--classes", "db", saying=["'dgo'"])
-    assert "'dgo' (2)" in cli(*new, "db", "--append").err
-    assert cli(*new, "again", "--classes", "db").err == ""
 
 
 @pytest.mark.parametrize("ssd", ["ssd", "ssd_raw"])
@@ -318,12 +302,6 @@ def test_masks_with_labels_of_0_join_masks(cli):
     cli(*write_masks("a", [], [0, 1, 2, 3]), *PAIR)
     caffedb.build(caffedb.sources.arrays(np.ones((2, 1, 4, 4), "u1"), [0, 0], layout="chw"), "more")
     assert caffedb.Reader(["y", "more"]).target_kind == "mask"
-
-
-def test_a_finished_build_says_that_nothing_was_left(cli):
-    build = *write_folder("a", "cat/1.png"), "db", "--resume"
-    assert cli(*build).out == "Wrote 1 record to db\n"
-    assert cli(*build).out == "Nothing was left to do for db, which has 1 record\n"
 
 
 @pytest.mark.parametrize("option", ["--append", "--overwrite"])

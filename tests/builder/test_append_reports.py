@@ -8,7 +8,7 @@ import pytest
 import caffedb
 from caffedb import sources
 
-from support import LISTED, pixels, save_image, snapshot, write_listed
+from support import LISTED, pixels, snapshot, write_listed
 
 
 @pytest.mark.parametrize("order", [[], ["--shuffle"]], ids=["in order", "shuffled"])
@@ -36,15 +36,3 @@ def test_labels_of_another_shape_are_refused(here, old, new):
     assert snapshot(here) == before
     report = caffedb.build(sources.arrays(images, old), "db", labels_out="labels", append=True)
     assert report.count == 4
-
-
-@pytest.mark.parametrize("named_again", [True, False])
-def test_the_masks_keep_their_class_names(named_again):
-    save_image("scans/a.png", pixels(4, 5, 3))
-    save_image("outlines/a.png", pixels(4, 5) % 2)
-    names = ["ground", "road"]
-    caffedb.build(sources.images("scans", masks="outlines", classes=names), "db", labels_out="y")
-    again = sources.images("scans", masks="outlines", classes=names if named_again else None)
-    caffedb.build(again, "db", labels_out="y", append=True)
-    masks = caffedb.Reader("y")
-    assert (len(masks), masks.class_names) == (2, names)

@@ -36,7 +36,7 @@ def test_every_form_has_the_same_values(storage, geometry, order):
     settings = {"train": True, "channel_order": order, **GEOMETRIES[geometry]}
     levels = epoch(db, Transform(**settings))
     step = 1 if order == "rgb" else -1
-    mean, std = (255 * own[::step, None, None] for own in (MEAN, STD))
+    mean, std = (255 * numbers[::step, None, None] for numbers in (MEAN, STD))
     for dtype in ("uint8", "float16", "float32"):
         is_bytes = dtype == "uint8"
         normalising = {} if is_bytes else {"mean": mean, "std": std}
@@ -79,7 +79,7 @@ def test_any_channels_and_any_mean_in_any_form(channels, dtype, stored):
 
 @pytest.mark.parametrize("is_last", [False, True])
 def test_one_transform_normalises_images_of_one_size_after_another(is_last):
-    mean, std = (255 * own[:, None, None] for own in (MEAN, STD))
+    mean, std = (255 * numbers[:, None, None] for numbers in (MEAN, STD))
     transform = Transform(train=False, mean=mean, std=std, channels_last=is_last)
     for shape in ((41, 3, 32, 32), (41, 3, 9, 31), (2, 3, 5, 5), (3, 3, 65, 64), (7, 3, 32, 32)):
         images = pixels(*shape)

@@ -45,9 +45,9 @@ def test_pad_and_crop(storage, frame, crop):
     [(images, masks)] = caffedb.Reader("images", targets="masks").batches(500, transform=transform)
     images += np.float32([1, 2, 3])[:, None, None]
     assert_same(masks, np.where(images[:, 1] == 0, 255, images[:, 1] // 2).astype("u1"))
-    tops, lefts = (range(side + 3 - own) for side, own in zip(frame, crop, strict=True))
+    tops, lefts = (range(side + 3 - cropped) for side, cropped in zip(frame, crop, strict=True))
     every = {(top, left, step) for top in tops for left in lefts for step in (1, -1)}
-    assert {window_of(pad(image, 1), own) for own in images} == every
+    assert {window_of(pad(image, 1), part) for part in images} == every
 
 
 @pytest.mark.parametrize("storage", STORED)
@@ -146,6 +146,14 @@ def test_a_square_given_as_a_pair_is_the_same_setting():
         ({"padding": -1}, "padding must be"),
         ({"padding": (1, 2)}, "padding must be a whole number"),
         ({"resize": (8, 8), "mean": np.zeros((3, 8, 8))}, "mean image"),
+        ({"resize": 8, "mean": np.zeros((3, 8, 8))}, "mean image"),
+        ({"crop_size": 4, "crop_area": (0.5, 1), "mean": np.zeros((3, 8, 8))}, "mean image"),
+        ({"crop_area": (0.5, 1)}, "needs crop_size"),
+        ({"crop_size": 4, "crop_area": (1, 0.5)}, "two shares"),
+        ({"crop_size": 4, "crop_area": 0.5}, "two shares"),
+        ({"crop_size": 9, "resize": 8}, "at least crop_size"),
+        ({"resize": 8.5}, "whole number"),
+        ({"channel_order": "RGB"}, "channel_order"),
     ],
 )
 def test_settings_that_make_no_sense(settings, words):

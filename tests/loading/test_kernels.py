@@ -178,7 +178,7 @@ def test_processes_that_start_together_share_a_cache_and_survive_its_damage():
     programs = [ONE_CUT.format(*types) for types in (("u1", "float32"), ("f4", "float16"))]
 
     def together():
-        processes = [run(own, NUMBA_CACHE_DIR=os.path.abspath("cache")) for own in programs]
+        processes = [run(program, NUMBA_CACHE_DIR=os.path.abspath("cache")) for program in programs]
         assert list(map(output_of, processes)) == [CUT] * 2
         return {path: path.stat().st_mtime_ns for path in Path("cache").rglob("*.nb?")}
 

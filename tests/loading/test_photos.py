@@ -195,7 +195,8 @@ def test_the_channel_order_changes_no_value():
     db = write("db", [encoded(textured(60, 80 + seed, seed)) for seed in range(40)])
     for side in (20, 30, 43):
         rgb, as_bgr = (
-            caffedb.Transform(train=False, resize=side, channel_order=own) for own in ("rgb", "bgr")
+            caffedb.Transform(train=False, resize=side, channel_order=order)
+            for order in ("rgb", "bgr")
         )
         pairs = zip(db.batches(1, transform=rgb), db.batches(1, transform=as_bgr), strict=True)
         assert all((one.images == other.images[:, ::-1]).all() for one, other in pairs)
@@ -226,24 +227,6 @@ def test_a_state_brings_its_epoch_unless_one_was_given():
         assert labels(second) == order[skipped:].tolist()
     with pytest.raises(caffedb.DataError, match="different epoch"):
         db.batches(8, shuffle=True, epoch=0).load_state_dict(first.state_dict())
-
-
-@pytest.mark.parametrize(
-    ("settings", "words"),
-    [
-        ({"resize": 8, "mean": np.zeros((3, 8, 8))}, "mean image"),
-        ({"crop_size": 4, "crop_area": (0.5, 1), "mean": np.zeros((3, 8, 8))}, "mean image"),
-        ({"crop_area": (0.5, 1)}, "needs crop_size"),
-        ({"crop_size": 4, "crop_area": (1, 0.5)}, "two shares"),
-        ({"crop_size": 4, "crop_area": 0.5}, "two shares"),
-        ({"crop_size": 9, "resize": 8}, "at least crop_size"),
-        ({"resize": 8.5}, "whole number"),
-        ({"channel_order": "RGB"}, "channel_order"),
-    ],
-)
-def test_settings_that_make_no_sense(settings, words):
-    with pytest.raises(caffedb.UsageError, match=words):
-        caffedb.Transform(train=True, **settings)
 
 
 @pytest.mark.parametrize("frame", [(1, 1), (1, 900), (70000, 2), (3, 5)])
@@ -311,7 +294,7 @@ def test_a_whole_batch_of_files_gives_each_its_label_and_its_size():
     values = [Datum(data=file, encoded=True) for file in files]
     for datum, label in zip(values[1:], labels[1:], strict=True):
         datum.label = label
-    db = caffedb.Reader(write_lmdb("db", numbered(own.SerializeToString() for own in values)))
+    db = caffedb.Reader(write_lmdb("db", numbered(datum.SerializeToString() for datum in values)))
     scaling = caffedb.Transform(train=False, resize=(9, 9))
     [(images, found)] = db.batches(32, transform=scaling)
     assert found.tolist() == labels

@@ -40,11 +40,6 @@ LINE = "0.3 0.375 0.4 0.25"
 """BOX as YOLO writes it."""
 
 
-@pytest.fixture(autouse=True)
-def _images(here):
-    require_module("cv2")
-
-
 def write(files, images=("a.png",)):
     """The images are 100 wide and 80 high."""
     write_photos(dict.fromkeys(images, ((80, 100), [])), "set")
@@ -158,6 +153,32 @@ def test_the_longer_lines_of_yolo(cli, line):
     assert in_pixels("db") == CAT
 
 
+# Its first point lies among the others, which would fit in a box around it.
+DENTED = "0 .3 .3 .5 .5 .1 .4 .1 .1 .4 .1"
+POLYGONS_OR_POSES = {
+    "a dented polygon": ([DENTED, LINES["polygon"]], [(10, 8, 50, 40), BOX]),
+    "two of them": ([DENTED, DENTED, LINES["triangle"]], [(10, 8, 50, 40)] * 2 + [BOX]),
+    "small polygons of one length": (
+        ["0 .52 .46 .54 .455 .56 .45 .6 .5 .55 .55 .5 .5"] * 3,
+        [(50, 36, 60, 44)] * 3,
+    ),
+    "a rotated box": (["0 .4 .4 .5 .3 .6 .4 .5 .5"], [(40, 24, 60, 40)]),
+    "a polygon that starts as no box in the image": (["0 .8 .5 .9 .6 .6 .7"], [(60, 40, 90, 56)]),
+    "keypoints on one side of a box": (
+        ["0 .7 .5 .2 .25 .65 .45 .75 .45"],
+        [(60, 30, 80, 50)],
+    ),
+    "corners between pixels": (["0 0.5 0.5 0.202 0.505"], [(39.9, 19.8, 60.1, 60.2)]),
+}
+
+
+@pytest.mark.parametrize(("lines", "boxes"), POLYGONS_OR_POSES.values(), ids=POLYGONS_OR_POSES)
+def test_yolos_lines_that_are_easily_misread(cli, lines, boxes):
+    write({"labels/a.txt": "\n".join(lines), "labels/classes.txt": "cat"})
+    run(cli, YOLO)
+    assert in_pixels("db") == [[("cat", *box) for box in boxes]]
+
+
 def test_a_polygon_along_the_edge_is_no_pose(cli):
     write({"labels/a.txt": "1.000e+01 .1 .1 .5 .2 .6 .5 1 .8 .2 1"})
     run(cli, YOLO)
@@ -251,11 +272,9 @@ def test_a_form_that_is_not_read_gets_the_list_of_those_that_are(cli, file, text
     forms = ["", "--box-format yolo", "--box-format ssd"] if file.endswith(".txt") else [""]
     for form in forms:
         error = refused(cli, f"{BUILD} {file.partition('/')[0]} {form}", "--boxes reads").err
-        assert [error.count(words) for words in ("labelme's JSON", "give --", "--skip")] == [
-            1,
-            0,
-            0,
-        ]
+        assert error.count("labelme's JSON") == 1
+        assert "give --" not in error
+        assert "--skip" not in error
 
 
 def test_the_folder_of_one_file_for_all_leads_to_that_file(cli):
@@ -279,6 +298,11 @@ REFUSED = {
     "case": ({"boxes/a.xml": voc([("cat", *BOX), ("Cat", *BOX)])}, "boxes", "two classes"),
     "mixed": ({"a.jsonl": objects(bbox=[BOX] * 2, category=[0, "cat"])}, "a.jsonl", "both names"),
     "no bbox": ({"boxes/a.xml": voc(*CAT)}, "boxes --bbox xyxy", "leave out --bbox"),
+    "the training set as an output": (
+        dict.fromkeys(["train.jsonl", "val.jsonl"], SAME_BOX["category.jsonl"]),
+        "val.jsonl --overwrite --labelmap-out train.jsonl",
+        "the input",
+    ),
 }
 
 
@@ -286,11 +310,6 @@ REFUSED = {
 def test_boxes_that_would_be_wrong(cli, files, options, words):
     write(files)
     refused(cli, f"{BUILD} {options}", words)
-
-
-def test_a_table_of_boxes_is_no_list_of_labels(cli):
-    write({"a.csv": SAME_BOX["x1.csv"]})
-    refused(cli, "build images set db --list a.csv", "--boxes")
 
 
 def test_convert_annoset_takes_what_ssd_takes(cli):
@@ -426,7 +445,8 @@ def test_a_turned_photo_without_boxes_needs_no_option(cli):
 @pytest.mark.parametrize("turn", UPRIGHT)
 @pytest.mark.parametrize("out", ["out", "out.parquet"])
 def test_the_export_of_a_turned_photo_builds_back(cli, out, turn):
-    require_module("cv2" if out == "out" else "pyarrow")
+    if out.endswith(".parquet"):
+        require_module("pyarrow")
     record = AnnotatedDatum(type=0)
     record.datum.data, record.datum.encoded = turned_photo(turn), True
     box = record.annotation_group.add(group_label=1).annotation.add().bbox
@@ -439,7 +459,8 @@ def test_the_export_of_a_turned_photo_builds_back(cli, out, turn):
 
 @pytest.mark.parametrize("out", ["folder", "table.parquet"])
 def test_a_class_named_background_and_a_box_beyond_its_image_build_back(cli, out):
-    require_module("cv2" if out == "folder" else "pyarrow")
+    if out.endswith(".parquet"):
+        require_module("pyarrow")
     boxes = caffedb.Boxes([[0.25, 0.25, 1.25, 1.25]] * 2, [1, 2])
     with caffedb.Writer("db", class_names=["none_of_the_above", "background", "cat"]) as writer:
         writer.write(photo(8, 8)[None, ..., 0], boxes=boxes)
@@ -614,17 +635,6 @@ def test_a_database_of_masks_names_yolos_classes_as_its_class_file_would(cli):
     assert labels_in("again") == [[1]]
 
 
-# Its first point lies among the others, which would fit in a box around it.
-DENTED = "0 .3 .3 .5 .5 .1 .4 .1 .1 .4 .1"
-
-
-@pytest.mark.parametrize("others", [[LINES["polygon"]], [DENTED, LINES["triangle"]]])
-def test_a_dented_polygon_among_others_is_no_pose(cli, others):
-    write({"labels/a.txt": "\n".join([DENTED, *others]), "labels/classes.txt": "cat"})
-    run(cli, YOLO)
-    assert set(in_pixels("db")[0]) == {("cat", 10, 8, 50, 40), ("cat", *BOX)}
-
-
 def test_another_orientation_is_another_build(cli):
     turned_photo(3)
     write_text("set/a.xml", voc(*CAT))
@@ -638,11 +648,6 @@ def test_parquets_rows_keep_their_order(cli):
         write_parquet(f"{number}.parquet", name=name, bbox=[[1, 1, 1, 1]], category=[number])
     run(cli, "build images *.parquet db --boxes *.parquet")
     assert labels_in() == [[1], [2]]
-
-
-def test_a_training_set_is_an_input(cli):
-    write(dict.fromkeys(["train.jsonl", "val.jsonl"], SAME_BOX["category.jsonl"]))
-    refused(cli, f"{BUILD} val.jsonl --overwrite --labelmap-out train.jsonl", "the input")
 
 
 def test_only_the_categories_of_cocos_training_set_are_parsed(cli):
@@ -665,19 +670,6 @@ def test_one_file_of_the_training_set_is_not_taken_for_other_images(cli):
     run(cli, "build images set/train db --boxes val.json")
     write({"set/val/train.json": one_coco()}, [])
     run(cli, "build images set/val other --boxes set/val/train.json")
-
-
-def test_keypoints_on_one_side_of_a_small_box(cli):
-    write({"labels/a.txt": "0 .7 .5 .2 .25 .65 .45 .75 .45", "labels/classes.txt": "cat"})
-    run(cli, YOLO)
-    assert in_pixels("db") == [[("cat", 60, 30, 80, 50)]]
-
-
-def test_small_polygons_with_one_number_of_points_are_no_poses(cli):
-    line = "0 .52 .46 .54 .455 .56 .45 .6 .5 .55 .55 .5 .5"
-    write({"labels/a.txt": f"{line}\n" * 3, "labels/classes.txt": "cat"})
-    run(cli, YOLO)
-    assert set(in_pixels("db")[0]) == {("cat", 50, 36, 60, 44)}
 
 
 def test_one_odd_box_does_not_hide_that_the_others_are_corners(cli):
@@ -761,12 +753,6 @@ def test_longer_lines_that_fit_both_ways_need_the_option(cli):
     assert in_pixels("db") == [[("cat", 18, 20, 42, 30)]]
 
 
-def test_a_rotated_box_is_no_pose(cli):
-    write({"labels/a.txt": "0 .4 .4 .5 .3 .6 .4 .5 .5", "labels/classes.txt": "cat"})
-    run(cli, YOLO)
-    assert in_pixels("db") == [[("cat", 40, 24, 60, 40)]]
-
-
 @pytest.mark.parametrize("turn", UPRIGHT)
 def test_the_boxes_of_a_tiff_record_stay_with_its_upright_pixels(cli, turn):
     image = np.zeros((80, 100, 3), "u1")
@@ -782,9 +768,3 @@ def test_the_boxes_of_a_tiff_record_stay_with_its_upright_pixels(cli, turn):
         assert_is_on_its_object(database)
     colour = caffedb.Reader("tiffs", decode="color")[0]
     assert np.allclose(colour.label.corners, boxes.corners)
-
-
-def test_a_polygon_whose_first_numbers_are_no_box_in_the_image(cli):
-    write({"labels/a.txt": "0 .8 .5 .9 .6 .6 .7", "labels/classes.txt": "cat"})
-    run(cli, YOLO)
-    assert in_pixels("db") == [[("cat", 60, 40, 90, 56)]]

@@ -9,8 +9,6 @@ import caffedb
 
 from support import photo, save_image
 
-AB, GAP = ["a", "b"], "(unused)"
-
 
 def with_classes(name, text, labels=(0, 1)):
     save_image("in/x.png", photo())
@@ -29,25 +27,6 @@ def with_folders(folders, text):
 def stored(path="db"):
     db = caffedb.Reader(path)
     return [(record.label, db.class_names[record.label]) for record in db]
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "names"),
-    [
-        ("classes.txt", "class_name|a|b", AB),
-        ("classes.txt", "0 road|1 car|3 sky", ["road", "car", GAP, "sky"]),
-        ("data.yaml", "nc: 2|names : [a, b]", AB),
-        ("data.yaml", "labels: &id001|- a|- b|names: *id001", AB),
-        ("data.yaml", '"nc": 2|"names":|- "a"|- "b"', AB),
-        ("data.yaml", "kpt:|  names: [nose, eye]|names: [a, b]", AB),
-        ("data.txt", "nc: 2|names : [a, b]", AB),
-        ("labelmap.txt", "# label:color_rgb:parts:actions|a:0,0,0::|b:128,0,0:head,foot:", AB),
-        ("notes.json", '{"categories": [{"id": 1, "name": "b"}, {"id": 0, "name": "a"}]}', AB),
-    ],
-)
-def test_the_names_are_right(cli, name, text, names):
-    run(cli, with_classes(name, text))
-    assert caffedb.Reader("db").class_names == names
 
 
 @pytest.mark.parametrize(

@@ -11,14 +11,9 @@ from caffedb.proto.annotated_datum_pb2 import AnnotatedDatum
 from caffedb.proto.datum_pb2 import Datum
 
 from image_files import exif, saved
-from support import assert_same, numbered, photo, pixels, require_module, write_images, write_lmdb
+from support import assert_same, numbered, photo, pixels, write_images, write_lmdb
 
 PAIR = "copy x x2 --targets y --labels-out y2"
-
-
-@pytest.fixture(autouse=True)
-def _images():
-    require_module("cv2")
 
 
 def write_files(path, *files):
@@ -156,6 +151,12 @@ def write_pets():
         ",file,verdict\n0,zoë b.jpg,1\n1,rex,2\n",
         "name,file,label\nZ,zoë b.jpg,1\nR,rex,2\n",
         '{"file_name": "zoë b.jpg", "label": 1}\n{"file_name": "rex", "label": "büffel"}\n',
+        "path,label,note\na/zoë b.jpg,grade 2,seen twice\nrex,büffel,\n",
+        'id;note;File Name;class\n7;"x;y";a/zoë b.jpg;1\n8;;rex;2\n',
+        "label\tkey\n1\t00000001_a/zoë b.jpg\n2\t00000003_rex\n",
+        "# Review\nfile,old_label,new_label\nzoë b.jpg,cat,1\nrex,cat,2\n# more to come\n",
+        "file,label,new label\nzoë b.jpg,cat,1\nrex,cat,2\n",
+        "sep=;\nReview of May\nfile;label\nzoë b.jpg;1\nrex;2\n",
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
@@ -180,6 +181,13 @@ def test_each_form_of_new_labels_gives_the_same_records(cli, text, encoding):
         ("file,label\ntom.jpg,1\ntom.png,\n", "line 3: there is no label"),
         ("file,label\ngone.jpg,1\n", "line 2: no record"),
         ('{"file": "rex", "label": null}', "line 1: there is no label"),
+        ("file,label,class\nrex,cat,1\n", "3 (class)"),
+        ("rex", "line 1: there is no label"),
+        ("rex bird", "'bird'"),
+        ("rex 1.5", "'1.5'"),
+        ("rex 3", "no name"),
+        ("rex 1\n00000003_rex 2", "line 1 gives"),
+        ("", "no records"),
     ],
 )
 def test_new_labels_that_are_in_doubt_are_refused(cli, text, words):

@@ -332,6 +332,23 @@ RIGHT = {
         LIST,
         ({"0.png copy.png": 3, "1.png": 4}, None),
     ),
+    **{
+        f"real classes named {' '.join(names)}": (
+            folders("root", *names),
+            "root db",
+            ({f"{name}/{name[0]}.png": label for label, name in enumerate(names)}, names),
+        )
+        for names in (
+            ["bus", "train"],
+            ["bus", "car", "test", "train"],
+            ["images", "text", "video"],
+        )
+    },
+    "splits that are named as classes": (
+        folders("root", "train", "test") | {"names": "train\ntest"},
+        "root db --classes names",
+        ({"train/t.png": 0, "test/t.png": 1}, ["train", "test"]),
+    ),
 }
 
 
@@ -617,6 +634,11 @@ REFUSED = {
         listed("id,nr|0,1|1,0"),
         f"{LIST} --no-labels",
         ["several columns"],
+    ),
+    "a late label in a list without labels": (
+        folders("root", *PETS) | {"list.csv": "cat/c.png\ndog/d.png\n" * 600 + "fox/f.png 7"},
+        LIST,
+        ["line 1201", "2 columns"],
     ),
 }
 

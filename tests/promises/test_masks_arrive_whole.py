@@ -36,11 +36,6 @@ SEAM[2] = 1
 LANE = INK + SEAM
 
 
-@pytest.fixture(autouse=True)
-def _images(here):
-    require_module("cv2")
-
-
 def in_palette(indices, *colours, kind="PNG"):
     picture = Image.fromarray(indices).convert("P")
     picture.putpalette(np.uint8(colours).tobytes())

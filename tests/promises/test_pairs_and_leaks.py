@@ -65,10 +65,14 @@ def file_keys(count):
 
 
 def test_info_describes_the_targets_of_paired_images(cli, images):
-    for given, own in [("db", images), (Reader("db"), images), (Reader("db")[3:5], images[3:5])]:
+    for given, selected in [
+        ("db", images),
+        (Reader("db"), images),
+        (Reader("db")[3:5], images[3:5]),
+    ]:
         info = caffedb.info(given)
         assert (info.target_kind, list(info.target_names or ())) == ("mask", PARTS)
-        assert info.target_counts == Counter((own % 3).ravel().tolist())
+        assert info.target_counts == Counter((selected % 3).ravel().tolist())
     assert run(cli, "info db").out == run(cli, "info db --targets db_y").out
     assert Reader("db")[0].label == 0
 
@@ -819,7 +823,6 @@ def test_two_copies_of_a_pair_part_when_each_gets_other_records(cli, images):
     ],
 )
 def test_halves_that_were_framed_apart_are_refused(cli, images, of_images, of_masks):
-    require_module("cv2")
     run(cli, f"copy db new --no-targets --height 2 {of_images}")
     run(cli, f"copy db_y new_y --height 2 {of_images}")
     run(cli, f"copy db_y other_y --height 2 {of_masks}")
@@ -832,7 +835,6 @@ def test_halves_that_were_framed_apart_are_refused(cli, images, of_images, of_ma
 
 
 def test_a_crop_keeps_images_with_their_vectors_and_with_masks_made_for_it(cli):
-    require_module("cv2")
     vectors = np.arange(24, dtype="f4").reshape(12, 2)
     caffedb.build(caffedb.sources.arrays(grays(), vectors, layout="chw"), "db", labels_out="db_y")
     run(cli, "copy db new --no-targets --height 2 --width 4 --resize-mode crop")

@@ -202,7 +202,7 @@ def test_numbers_that_may_be_points_do_not_stay_behind(cli, header, cells):
     for moves in MOVES:
         transform = Transform(train=True, **moves)
         refused_in_python(
-            lambda own=transform: db.batches(1, transform=own), "target_kind='keypoints'"
+            lambda moving=transform: db.batches(1, transform=moving), "target_kind='keypoints'"
         )
     [(_, still)] = db.batches(1, transform=Transform(train=True, scale=2))
     assert still.tolist() == [[10, 5, 20, 15]]

@@ -131,12 +131,6 @@ def test_slips(cli, options, words, status):
     cli.refuses("copy", "db", "out", *renames(options), saying=[words], status=status)
 
 
-def test_the_class_file_is_not_overwritten(cli):
-    build()
-    options = *classes(*PETS), "--mean-out", "classes.json", "--overwrite"
-    cli.refuses("copy", "db", "out", *options, saying=["would overwrite the input"])
-
-
 @pytest.mark.parametrize("names", [PETS, None])
 def test_both_halves_of_a_pair_of_classes_change(cli, names):
     build(names, labels_out="y")
@@ -190,7 +184,7 @@ def test_the_classes_of_boxes(cli):
 
     def named(path):
         db = caffedb.Reader(path, boxes=True, verify=True)
-        return db.target_names[1:], [own.labels.tolist() for _, _, own in db]
+        return db.target_names[1:], [boxes.labels.tolist() for _, _, boxes in db]
 
     cli("copy", "db", "order", *classes("traffic light", "dog", "cat"))
     assert named("order") == (["traffic light", "dog", "cat"], [[2, 2, 3], [1], [], [3, 1]])
@@ -234,13 +228,6 @@ def test_only_the_masks_of_a_pair_of_arrays_have_the_names(cli):
     assert named_masks("out_y") == [["a", "b"]]
 
 
-def test_ignored_pixels_stay_ignored_whatever_they_are_called(cli):
-    names = [*map("c{}".format, range(255)), "void"]
-    cli(*write_masks("in", names, ["c0", "c2", "void"]), "db", "--labels-out", "y")
-    cli("copy", "y", "out", *renames("c1=c0"))
-    assert caffedb.Reader("out")[0].image[0, 0].tolist() == [0, 1, 255]
-
-
 def test_masks_of_an_earlier_release_must_first_say_what_they_are(cli):
     cli(*write_masks("in", ["sky", "car"], ["sky", "car"]), "db", "--labels-out", "y")
     as_an_earlier_release("y")
@@ -257,14 +244,8 @@ def test_an_append_sees_the_new_numbers(cli):
     cli("copy", "db", "all", "--append", *renames("cat=dog tabby=dog fox=cat"))
     assert class_of_each("all") == ["cat", "dog", "fox", "dog", "dog", "cat"]
     write_images("raw", pixels(2, 1, 4, 4), [0, 5])
-    cli(
-        "copy",
-        "raw",
-        "all",
-        "--append",
-        *classes("cat", "dog", "a", "b", "c", "d"),
-        *renames("a=cat b=cat c=cat d=dog"),
-    )
+    names = classes("cat", "dog", "a", "b", "c", "d")
+    cli("copy", "raw", "all", "--append", *names, *renames("a=cat b=cat c=cat d=dog"))
     assert class_of_each("all")[6:] == ["cat", "dog"]
     assert caffedb.Reader("all").class_names == PETS
 

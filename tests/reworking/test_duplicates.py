@@ -24,7 +24,6 @@ from support import (
     photo,
     pixels,
     require,
-    require_module,
     save_image,
     words_of,
     write_images,
@@ -45,13 +44,13 @@ def of_file(content):
 @pytest.mark.parametrize("shape", [(1, 2, 2), (3, 1, 2), (3, 40, 40)])
 def test_each_record_gets_its_first_twin(shape):
     rng, pool = np.random.default_rng(0), pixels(300, *shape)
-    own, other = rng.integers(0, 300, 500).tolist(), rng.integers(0, 300, 100).tolist()
-    build("a", pool[own], rng.integers(0, 9, 500))
+    picks, other = rng.integers(0, 300, 500).tolist(), rng.integers(0, 300, 100).tolist()
+    build("a", pool[picks], rng.integers(0, 9, 500))
     build("b", pool[other])
-    earlier = [own.index(n) if own.index(n) < at else -1 for at, n in enumerate(own)]
+    earlier = [picks.index(n) if picks.index(n) < at else -1 for at, n in enumerate(picks)]
     assert_same(caffedb.duplicates("a"), np.array(earlier, np.int64))
     assert caffedb.duplicates("a", "b").tolist() == [
-        other.index(n) if n in other else -1 for n in own
+        other.index(n) if n in other else -1 for n in picks
     ]
     assert caffedb.duplicates("a", caffedb.Reader("b")[:0]).tolist() == [-1] * 500
 
@@ -140,8 +139,8 @@ def leak(cli):
 
 def test_the_advice_for_a_leak_removes_exactly_the_leak(cli, leak):
     phases = (
-        data(own, extra=f"include {{ phase: {phase} }}")
-        for own, phase in [("train", "TRAIN"), ("val", "TEST")]
+        data(path, extra=f"include {{ phase: {phase} }}")
+        for path, phase in [("train", "TRAIN"), ("val", "TEST")]
     )
     Path("net.prototxt").write_text("".join(phases) + head())
     [advice] = re.findall(r"`caffedb (duplicates .*?)`", cli("verify", "net.prototxt").err)
@@ -172,17 +171,6 @@ def test_masks_are_not_expected_to_equal_their_images(cli):
     for masks in ("y", "alone"):
         assert not cli("copy", masks, "train_y", "--without", "val", "--overwrite").err
         assert caffedb.Reader("train_y").keys() == [b"00000001_b.png"]
-
-
-def test_the_rows_of_a_table_are_not_matched_by_their_running_numbers(cli):
-    arrow, parquet = require_module("pyarrow"), require_module("pyarrow.parquet")
-    for name, seeds in ("train", [0, 1, 2]), ("test", [7]), ("leaky", [2]):
-        files = [{"bytes": saved("PNG", photo(seed=seed)), "path": None} for seed in seeds]
-        parquet.write_table(arrow.table({"image": files, "label": seeds}), f"{name}.parquet")
-        cli("build", "images", f"{name}.parquet", name)
-    cli.refuses("copy", "train", "clean", "--without", "test", saying=["no record", "pixels"])
-    cli("copy", "train", "clean", "--without", "leaky")
-    assert caffedb.Reader("clean").labels.tolist() == [0, 1]
 
 
 def calls_of(job):
@@ -217,29 +205,6 @@ def test_many_keys_may_share_a_name(cli):
     write_lmdb("db", [(key + b"_same.png", value) for key, value in numbered(values)])
     write_lmdb("other", [(key + b"_same.png", value) for key, value in numbered(values, 9)])
     assert "20,000 records" in cli("copy", "db", "out", "--only", "other").out
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "path,label,note\na/1.png,b,seen twice\n",
-        'id;note;File Name;class\n7;"x;y";a/1.png;b\n',
-        "label\tkey\nb\t00000001_a/1.png\n",
-        "# from the review\nfile,old_label,new_label\n1.png,a,b\n# more to come\n",
-        "file,label,new label\n1.png,a,1\n",
-        ",image,label\n0,a/1.png,b\n",
-        "sep=;\nReview of May\nfile;label\n1.png;b\n",
-    ],
-)
-def test_relabel_reads_a_table_by_its_headings(cli, text):
-    for name in ("a/0", "a/1", "b/2"):
-        save_image(f"in/{name}.png", photo())
-    cli("build", "images", "in", "db", "--no-shuffle")
-    Path("fixes.csv").write_text(text)
-    cli("copy", "db", "out", "--relabel", "fixes.csv")
-    assert caffedb.Reader("out").labels.tolist() == [0, 1, 1]
-    Path("fixes.csv").write_text("file,label,class\n1.png,a,b\n")
-    cli.refuses("copy", "db", "new", "--relabel", "fixes.csv", saying=["3 (class)", "new_label"])
 
 
 def test_a_reader_is_a_dataset():

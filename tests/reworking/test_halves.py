@@ -25,11 +25,6 @@ from support import (
 COPY = "copy", "x", "x2", "--targets", "y", "--labels-out", "y2"
 
 
-@pytest.fixture(autouse=True)
-def _images(here):
-    require_module("cv2")
-
-
 def build_numbered(cli):
     """A pair whose classes 0, 1 and 2 have no names."""
     build = write_folder("photos", "0.png", "1.png", "2.png")
@@ -136,7 +131,7 @@ def test_masks_are_merged_once_both_have_names(cli, order):
     for path, names in ("bare", None), ("named", ["road", "car"]):
         source = caffedb.sources.arrays(pixels(2, 3, 5, 5), pixels(2, 5, 5) % 2, class_names=names)
         caffedb.build(source, f"{path}_x", labels_out=f"{path}_y")
-    images, masks = [f"{own}_x" for own in order], [f"--targets={own}_y" for own in order]
+    images, masks = [f"{name}_x" for name in order], [f"--targets={name}_y" for name in order]
     merge = "copy", *images, "x", *masks, "--labels-out", "y", "--rename", "car=van"
     cli.refuses(*merge, saying=["bare_y has numbers without names", "--classes"])
     cli("copy", "bare_y", "mended_y", "--classes", write_text("names", "road\ncar"))

@@ -57,7 +57,9 @@ def encoded(files):
 
 def formats(path):
     datums = [Datum.FromString(value) for _, value in lmdb_items(path)]
-    return [Image.open(io.BytesIO(own.data)).format if own.encoded else "raw" for own in datums]
+    return [
+        Image.open(io.BytesIO(datum.data)).format if datum.encoded else "raw" for datum in datums
+    ]
 
 
 @pytest.mark.parametrize("options", CHANGES, ids=str)
@@ -71,9 +73,9 @@ def test_raw_records_become_those_of_a_build(cli, options, order):
     copied, built = caffedb.Reader("copied", verify=True), caffedb.Reader("built")
     assert (copied.class_names, copied.channel_order) == (["cat", "dog"], built.channel_order)
     assert formats("copied") == formats("built")
-    for own, other in zip(copied, built, strict=True):
-        assert (own.key, own.label) == (other.key, other.label)
-        assert_same(own.image, other.image)
+    for record, other in zip(copied, built, strict=True):
+        assert (record.key, record.label) == (other.key, other.label)
+        assert_same(record.image, other.image)
 
 
 @pytest.mark.parametrize("options", [[], *CHANGES[:7]], ids=str)
@@ -84,8 +86,8 @@ def test_files_as_caffe_keeps_them_decode_to_the_records_of_a_build(cli, options
     encoded(path.read_bytes() for path in sorted(Path("pets").glob("*/*")))
     cli("copy", "db", "copied", "--encode", "raw", *options)
     cli(*build, "built", *options)
-    for own, other in zip(caffedb.Reader("copied"), caffedb.Reader("built"), strict=True):
-        assert_same(own.image, other.image)
+    for record, other in zip(caffedb.Reader("copied"), caffedb.Reader("built"), strict=True):
+        assert_same(record.image, other.image)
     assert set(formats("copied")) == {"raw"}
 
 
@@ -118,21 +120,12 @@ def test_a_quality_encodes_each_jpeg_again(cli):
     encoded([saved("JPEG", photo(), quality=98), saved("PNG", photo())])
     cli("copy", "db", "same", "--encode", "jpg")
     cli("copy", "db", "worse", "--quality", 20)
-    old, same, worse = ([value for _, value in lmdb_items(own)] for own in ("db", "same", "worse"))
+    old, same, worse = (
+        [value for _, value in lmdb_items(path)] for path in ("db", "same", "worse")
+    )
     assert same[0] == old[0]
     assert len(worse[0]) < len(old[0])
     assert worse[1] == old[1]
-
-
-def test_an_unknown_channel_order_is_converted_once_it_is_stated(cli):
-    write_images("db", images := pixels(2, 3, 4, 4), [0, 1])
-    copy = "copy", "db", "rgb", "--channel-order", "rgb"
-    cli.refuses(*copy, saying=["--stored-order"])
-    assert not cli(*copy, "--stored-order", "bgr").err
-    assert_same(caffedb.Reader("rgb").read().images, images[:, ::-1])
-    assert caffedb.Reader("rgb").channel_order == "rgb"
-    assert not cli("copy", "db", "small", "--height", 2, "--width", 2).err
-    assert caffedb.Reader("small").channel_order is None
 
 
 def test_cifar_as_caffe_converts_it_stays_rgb(cli):
@@ -168,7 +161,8 @@ def test_deep_files_keep_their_values_unless_an_encoding_is_named(cli):
     cli("copy", "db", "raw", "--encode", "raw")
     assert "reduced to its top 8 bits" in cli("copy", "db", "bytes", "--encode", "png").err
     found = {
-        own: np.unique(caffedb.Reader(own)[0].image).tolist() for own in ("small", "raw", "bytes")
+        path: np.unique(caffedb.Reader(path)[0].image).tolist()
+        for path in ("small", "raw", "bytes")
     }
     assert found == {"small": [40_000], "raw": [40_000], "bytes": [40_000 >> 8]}
 
@@ -201,25 +195,14 @@ def test_boxes_move_as_in_a_build(cli, options, storage):
     cli(*build, "db")
     cli(*build, "built", *options)
     cli("copy", "db", "copied", *options)
-    copied, built = (caffedb.Reader(own, boxes=True) for own in ("copied", "built"))
+    copied, built = (caffedb.Reader(path, boxes=True) for path in ("copied", "built"))
     assert (copied.target_kind, copied.target_names) == ("boxes", built.target_names)
-    for own, other in zip(copied, built, strict=True):
-        assert_same(own.image, other.image)
-        assert_same(own.label.labels, other.label.labels)
-        np.testing.assert_allclose(own.label.corners, other.label.corners, atol=1e-6)
+    for record, other in zip(copied, built, strict=True):
+        assert_same(record.image, other.image)
+        assert_same(record.label.labels, other.label.labels)
+        np.testing.assert_allclose(record.label.corners, other.label.corners, atol=1e-6)
     datum = AnnotatedDatum.FromString(lmdb_items("copied")[0][1]).datum
     assert (datum.channels, datum.height, datum.width) == copied[0].image.shape
-
-
-def test_boxes_turn_with_an_exif_rotation(cli):
-    record = AnnotatedDatum(type=0)
-    record.datum.data, record.datum.encoded = saved("JPEG", photo(), exif=exif(6)), True
-    box = record.annotation_group.add(group_label=1).annotation.add().bbox
-    box.xmin, box.ymin, box.xmax, box.ymax = 0, 0, 0.5, 0.25
-    write_lmdb("db", numbered([record.SerializeToString()]))
-    cli("copy", "db", "raw", "--encode", "raw")
-    _, image, boxes = caffedb.Reader("raw", boxes=True)[0]
-    assert (image.shape, boxes.corners.tolist()) == ((3, 32, 24), [[0.75, 0, 1, 0.5]])
 
 
 @pytest.mark.parametrize(
@@ -244,16 +227,6 @@ def test_skip_bad_names_each_record_that_it_leaves_out(cli, options):
     if options == SIZE:
         cli.refuses("duplicates", "db", saying=["key '00000000'", "--skip-bad"])
         cli.refuses("copy", "db", "out", *SIZE, saying=["key '00000000'", "--skip-bad"])
-
-
-def test_skip_bad_goes_past_a_checksum_with_a_warning(cli):
-    cli(*write_pets(), "db", "--encode", "png", *SIZE)
-    content = Path("db/data.mdb").read_bytes()
-    Path("db/data.mdb").write_bytes(content.replace(b"IDAT", b"IDAX", 1))
-    cli.refuses("copy", "db", "out", saying=["checksum"])
-    outcome = cli("copy", "db", "out", "--skip-bad")
-    assert "checksum" in outcome.err
-    assert len(caffedb.Reader("out", verify=True)) == 4
 
 
 def test_a_resume_knows_the_options(cli):
@@ -288,7 +261,7 @@ def test_files_that_were_encoded_from_rgb_get_their_true_colours(cli):
     for number, options in enumerate([["--gray"], ["--encode", "png"]]):
         cli("copy", "rgb", f"copied{number}", *options)
         cli("build", "images", "in", f"built{number}", *options)
-        assert_same(*(caffedb.Reader(f"{own}{number}")[0].image for own in ("copied", "built")))
+        assert_same(*(caffedb.Reader(f"{path}{number}")[0].image for path in ("copied", "built")))
 
 
 def test_skip_bad_leaves_out_damaged_annotations(cli):

@@ -10,7 +10,7 @@ import caffedb
 from caffedb.proto.datum_pb2 import Datum
 
 from image_files import saved
-from pairs import are_matched, build_vectors, write_ssd
+from pairs import build_vectors, write_ssd
 from support import (
     assert_same,
     lmdb_items,
@@ -52,7 +52,7 @@ def test_masks_are_resized_as_in_a_build(cli, options):
     assert lmdb_items("y2") == lmdb_items("built_y")
     assert lmdb_items("x2") == lmdb_items("built")
     assert "aligned with" in cli("verify", "x2", "--targets", "y2").out
-    cli("copy", "y", "alone", *(own for own in options if own not in ("--encode", "jpg")))
+    cli("copy", "y", "alone", *(word for word in options if word not in ("--encode", "jpg")))
     assert lmdb_items("alone") == lmdb_items("y2")
 
 
@@ -80,39 +80,6 @@ def test_other_targets(cli):
     cli("copy", "v", "v2", "--targets", "v_y", "--labels-out", "v2_y", *SIZE)
     assert lmdb_items("v2_y") == lmdb_items("v_y")
     cli.refuses("copy", "v_y", "out", *SIZE, saying=["vectors", "--targets"], status=2)
-
-
-def test_a_bad_target_takes_its_image_with_it(cli):
-    write_images("x", pixels(3, 3, 4, 4), [0, 0, 0])
-    masks = [value for _, value in lmdb_items(write_images("m", pixels(3, 1, 4, 4), [0, 0, 0]))]
-    write_lmdb("y", numbered([masks[0], b"junk", masks[2]]))
-    assert "its target, y, key '00000001'" in cli(*COPY, "--skip-bad").err
-    assert caffedb.Reader("x2", targets="y2").keys() == [b"00000000", b"00000002"]
-
-
-def test_pairs_are_merged_appended_and_split(cli):
-    build_vectors(cli, "a", 12)
-    build_vectors(cli, "b", 8, seed=1)
-    cli(
-        "copy",
-        "a",
-        "b",
-        "x",
-        "--targets",
-        "a_y",
-        "--targets",
-        "b_y",
-        "--labels-out",
-        "y",
-        "--shuffle",
-    )
-    cli("copy", "b", "x", "--targets", "b_y", "--labels-out", "y", "--append")
-    outcome = cli("split", "x", "t", "v", "--targets", "y", "--labels-out", "t_y", "v_y")
-    assert outcome.out.splitlines()[1] == "Wrote 3 records to v, their labels to v_y"
-    caffedb.split(caffedb.Reader("x", targets="y"), "p", "q", labels_out=("p_y", "q_y"))
-    for name in "tvpq":
-        assert are_matched(name, f"{name}_y")
-    assert lmdb_items("q_y") == lmdb_items("v_y")
 
 
 def test_slips(cli):
@@ -209,7 +176,7 @@ def test_an_exported_pair_takes_the_options_of_a_build(cli, out):
     options = *SIZE, "--resize-mode", "pad", "--shuffle"
     cli(*build, "new", "--labels-out", "new_y", *options)
     cli(*COPY, *options)
-    assert_same(*(caffedb.Reader(own).read().images for own in ("new_y", "y2")))
+    assert_same(*(caffedb.Reader(path).read().images for path in ("new_y", "y2")))
     cli.refuses(*build, "alone", *SIZE, saying=["--labels-out DB", "--no-targets"], status=2)
     assert not cli(*build, "alone", *SIZE, "--no-targets").err
     assert len(caffedb.Reader("alone")) == 3

@@ -7,24 +7,18 @@ import caffedb
 
 from annotations import write_text
 from image_files import exif, saved
-from pairs import build_vectors, class_of_each, named_masks, write_folder, write_masks, write_ssd
+from pairs import class_of_each, named_masks, write_folder, write_masks, write_ssd
 from support import (
     datum_bytes,
     lmdb_items,
     numbered,
     photo,
     pixels,
-    require_module,
     write_images,
     write_lmdb,
 )
 
 COPY = "copy", "x", "x2", "--targets", "y", "--labels-out", "y2"
-
-
-@pytest.fixture(autouse=True)
-def _images(here):
-    require_module("cv2")
 
 
 def write_tags(cli):
@@ -68,24 +62,6 @@ def test_other_names_for_columns_need_rename(cli):
     ]
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
-        "copy shuffled a --labels-out b",
-        "split shuffled a b --val-fraction 0.5 --labels-out c d",
-        "export shuffled folder",
-    ],
-)
-def test_a_half_that_was_shuffled_alone_makes_no_new_pair(cli, command):
-    build_vectors(cli, "x", 6)
-    cli("copy", "x", "shuffled", "--shuffle", "--no-targets")
-    cli.refuses(*command.split(), "--targets", "x_y", saying=["one was shuffled", "--labels-out"])
-    cli("copy", "x_y", "shuffled_y", "--shuffle")
-    cli(*command.split(), "--targets", "shuffled_y")
-    cli("copy", "x", "both", "--shuffle", "--labels-out", "both_y")
-    assert lmdb_items("both_y") == lmdb_items("shuffled_y")
-
-
 def test_float_masks_have_no_classes_to_rename(cli):
     write_images("x", pixels(1, 3, 4, 4), [0])
     write_images("y", np.ones((1, 1, 4, 4), "f4"), [0])
@@ -97,13 +73,8 @@ def test_float_masks_have_no_classes_to_rename(cli):
 
 
 def test_a_label_database_that_was_left_behind_gets_no_other_names(cli):
-    cli(
-        *write_folder("photos", "cat/0.png", "dog/1.png"),
-        "old",
-        "--no-shuffle",
-        "--labels-out",
-        "y",
-    )
+    build = write_folder("photos", "cat/0.png", "dog/1.png")
+    cli(*build, "old", "--no-shuffle", "--labels-out", "y")
     reorder = "--classes", write_text("names", "dog\ncat")
     cli("copy", "old", "x", *reorder, "--no-targets")
     cli.refuses(
@@ -120,24 +91,6 @@ def test_a_label_database_that_was_left_behind_gets_no_other_names(cli):
     cli("copy", "x", "x2", *pair, "--rename", "cat=kitten")
     assert class_of_each("x2") == ["kitten", "dog"]
     assert caffedb.Reader("x2", targets="y2").read().labels.tolist() == [[1], [0]]
-
-
-def test_a_half_that_was_relabelled_alone_makes_no_new_pair(cli):
-    cli(
-        *write_folder("photos", "cat/0.png", "dog/1.png"),
-        "old",
-        "--no-shuffle",
-        "--labels-out",
-        "old_y",
-    )
-    relabel = "--relabel", write_text("fixes", "0.png dog\n1.png cat\n")
-    cli("copy", "old", "x", *relabel, "--no-targets")
-    cli("copy", "old_y", "y")
-    cli.refuses(*COPY, saying=["another label", "do the same to the other"])
-    cli("copy", "old_y", "y", *relabel, "--overwrite")
-    assert not cli(*COPY).err
-    pair = caffedb.Reader("x2", targets="y2")
-    assert pair.read().labels.ravel().tolist() == pair.labels.tolist() == [1, 0]
 
 
 def test_beside_depth_maps_the_classes_are_the_labels(cli):

@@ -50,8 +50,8 @@ def test_a_record_is_ssds(cli):
     record = AnnotatedDatum.FromString(value)
     assert (key, record.HasField("type"), record.datum.label) == (b"00000000_000001.png", True, -1)
     groups = [
-        (own.group_label, [each.instance_id for each in own.annotation])
-        for own in record.annotation_group
+        (group.group_label, [each.instance_id for each in group.annotation])
+        for group in record.annotation_group
     ]
     assert groups == [(2, [0, 1]), (1, [0])]
     last = b"".join(
@@ -79,8 +79,8 @@ def test_images_and_annotations_in_archives(cli, kind, name):
     _, place, *options = FORMATS[name]()
     cli(*BUILD, "--boxes", place, *options)
     os.makedirs("all/set")
-    for own in ("images", place):
-        shutil.move(own, "all/set")
+    for path in ("images", place):
+        shutil.move(path, "all/set")
     archive = os.path.basename(shutil.make_archive("data", kind, "all"))
     inside = f"{archive}/set/images", "packed", "--boxes", f"{archive}/set/{place}"
     assert cli("build", "images", *inside, *options).err == ""
@@ -88,7 +88,7 @@ def test_images_and_annotations_in_archives(cli, kind, name):
 
 
 def test_annotations_among_the_images_and_in_subfolders(cli):
-    nested = {f"{'ab'[i % 2]}/{name}": own for i, (name, own) in enumerate(IMAGES.items())}
+    nested = {f"{'ab'[i % 2]}/{name}": entry for i, (name, entry) in enumerate(IMAGES.items())}
     write_photos(nested, "set")
     write_voc(nested, "set")
     assert cli("build", "images", "set", "db", "--boxes", "set").err == ""
@@ -139,14 +139,8 @@ item { name: "90" label: 2 display_name: "traffic light" }"""
     ],
 )
 def test_classes_count_from_one(cli, name, classes, labels):
-    cli(
-        *BUILD,
-        *FORMATS[name](),
-        "--classes",
-        write_text("own.txt", classes),
-        "--labelmap-out",
-        "map",
-    )
+    file = write_text("names.txt", classes)
+    cli(*BUILD, *FORMATS[name](), "--classes", file, "--labelmap-out", "map")
     assert labels_by_name() == dict(zip(CLASSES, labels, strict=True))
     assert Path("map").read_text().startswith('item {\n  name: "none_of_the_above"\n  label: 0\n')
     for again in ("map", "db"):
@@ -364,7 +358,7 @@ def test_images_and_annotations_that_the_other_side_lacks(cli):
 
 
 def test_a_table_may_have_more_outer_folders_or_fewer(cli):
-    cli(*BUILD, *write_csv({f"C:\\data\\{name}": own for name, own in IMAGES.items()}))
+    cli(*BUILD, *write_csv({f"C:\\data\\{name}": entry for name, entry in IMAGES.items()}))
     shutil.copytree("images", "outer/train")
     cli("build", "images", "outer", "deeper", *write_csv())
     assert in_pixels("db") == in_pixels("deeper") == expected()
@@ -461,10 +455,10 @@ def test_a_resumed_build_keeps_its_warning_and_notices_changed_boxes(monkeypatch
 def test_an_archive_of_annotations_alone(cli, kind):
     write_voc(), write_coco()
     options = write_yolo()[2:]
-    for folder, own in (("voc", []), ("yolo", options)):
+    for folder, form in (("voc", []), ("yolo", options)):
         archive = os.path.basename(shutil.make_archive(folder, kind, base_dir=folder))
         for place in (archive, f"{archive}/{folder}"):
-            assert cli(*BUILD, "--boxes", place, *own, "--overwrite").err == ""
+            assert cli(*BUILD, "--boxes", place, *form, "--overwrite").err == ""
             assert in_pixels("db") == expected()
     archive = shutil.make_archive("coco", kind, base_dir="coco.json")
     cli.refuses(*BUILD, "--boxes", archive, "--overwrite", saying=["has coco.json"])
@@ -473,8 +467,8 @@ def test_an_archive_of_annotations_alone(cli, kind):
 def test_yolos_numbers_are_places_in_its_own_list(cli):
     write_text("yolo/000001.txt", "1 .5 .5 .2 .2\n2 .5 .5 .2 .2")
     options = "--boxes", "yolo", "--box-format", "yolo", "--overwrite", "--classes"
-    own = write_text("own.yaml", "names: [background, cat, dog]")
-    for classes in (own, "earlier", "map"):
+    file = write_text("own.yaml", "names: [background, cat, dog]")
+    for classes in (file, "earlier", "map"):
         cli(*BUILD, *options, classes, "--labelmap-out", "next map")
         assert labels_by_name() == {"cat": 2, "dog": 3}
         os.replace("next map", "map")
@@ -563,12 +557,6 @@ def test_a_spreadsheets_table_with_sizes_and_difficult(cli):
     cli(*BUILD, "--boxes", write_text("a.csv", "\r\n".join(rows)))
     assert in_pixels("db")[0] == [("cat", 0.75, 5, 25, 10)]
     assert caffedb.Reader("db").boxes(0).difficult.tolist() == [True]
-
-
-def test_yolos_corners_need_not_be_whole_pixels(cli):
-    write_text("yolo/000001.txt", "0 0.5 0.5 0.202 0.404")
-    cli(*BUILD, "--boxes", "yolo", "--box-format", "yolo")
-    assert in_pixels("db")[0] == [("(label 1)", 39.9, 14.9, 60.1, 35.1)]
 
 
 def test_other_names_of_classes_count_from_one_too(cli):

@@ -42,6 +42,10 @@ FORMS = {
         "---|- a|- b": AB,
         "names:|- a|- 'b'": AB,
         "nc: 2|names: ['a',|  b]|train: images": AB,
+        "nc: 2|names : [a, b]": AB,
+        "labels: &id001|- a|- b|names: *id001": AB,
+        '"nc": 2|"names":|- "a"|- "b"': AB,
+        "kpt:|  names: [nose, eye]|names: [a, b]": AB,
         "```yaml|names: [a, b]|```": AB,
     },
     "json": {
@@ -53,6 +57,7 @@ FORMS = {
         '{"names": 0, "b": 1}': ["names", "b"],
         '{"0": ["n1", "a"], "1": ["n2", "b"]}': AB,
         '[{"id": 1, "name": "b"}]': [GAP, "b"],
+        '{"categories": [{"id": 1, "name": "b"}, {"id": 0, "name": "a"}]}': AB,
         '{"id2label": {"0": "a", "1": "b"}, "size": 3}': AB,
     },
     "pbtxt": {
@@ -103,6 +108,9 @@ FORMS = {
         "ClassId SignName|0 a|1 b": AB,
         "-1 ignore|0 a|1 b": AB,
         "Classes:|a|b": AB,
+        "class_name|a|b": AB,
+        "0 road|1 car|3 sky": ["road", "car", GAP, "sky"],
+        "# label:color_rgb:parts:actions|a:0,0,0::|b:128,0,0:head,foot:": AB,
         "Our pets|0 a|1 b": AB,
         "# c|a||b\t": AB,
         **{"|".join(names): names for names in WHOLE_LINES},

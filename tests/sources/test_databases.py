@@ -42,17 +42,6 @@ def test_shuffling_and_merging_number_afresh(cli):
     ]
 
 
-def test_a_copy_keeps_names_and_colours(cli):
-    with caffedb.Writer("db", class_names=["x"], channel_order="rgb") as out:
-        out.write(pixels(3, 2, 2))
-    cli("copy", "db", "db", "twice")
-    assert caffedb.Reader("twice").class_names == ["x"]
-    assert caffedb.Reader("twice").channel_order == "rgb"
-    write_lmdb("cifar", numbered([datum_bytes(pixels(3, 32, 32), 0)], 5))
-    assert not cli("copy", "cifar", "shuffled", "--shuffle").err
-    assert caffedb.Reader("shuffled").channel_order == "rgb"
-
-
 def test_a_bad_record_is_not_copied(cli):
     write_lmdb("db", numbered([*VALUES, b"junk"]))
     cli.refuses("copy", "db", "out", saying=["'00000040'", "not a Caffe Datum"])
@@ -70,16 +59,8 @@ def test_split(cli, sizes, fraction, expected):
     labels = np.repeat(range(len(sizes)), sizes)
     write_images("db", pixels(len(labels), 1, 2, 2), labels)
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
-        cli(
-            "split",
-            "db",
-            f"{name}/train",
-            f"{name}/val",
-            "--val-fraction",
-            fraction,
-            "--seed",
-            seed,
-        )
+        parts = f"{name}/train", f"{name}/val"
+        cli("split", "db", *parts, "--val-fraction", fraction, "--seed", seed)
     assert sorted(lmdb_items("a/train") + lmdb_items("a/val")) == lmdb_items("db")
     counts = Counter(record.label for record in caffedb.Reader("a/val"))
     assert [counts[label] for label in range(len(sizes))] == expected

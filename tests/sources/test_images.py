@@ -204,24 +204,12 @@ def test_options_that_make_no_sense(cli, options):
 
 def test_any_number_of_workers_gives_the_same(cli):
     write_listed(90, "jpg")
+    options = "--shuffle", "--encode", "jpg", "--height", 9, "--width", 9
     for workers in (1, 2, 7):
-        cli(
-            *LISTED,
-            workers,
-            "--workers",
-            workers,
-            "--shuffle",
-            "--encode",
-            "jpg",
-            "--height",
-            9,
-            "--width",
-            9,
-            "--mean-out",
-            f"{workers}/mean.binaryproto",
-        )
+        mean = f"{workers}/mean.binaryproto"
+        cli(*LISTED, workers, "--workers", workers, "--mean-out", mean, *options)
         assert lmdb_items(str(workers)) == lmdb_items("1")
-        assert_same(caffedb.load_mean(f"{workers}/mean.binaryproto"), caffedb.compute_mean("1"))
+        assert_same(caffedb.load_mean(mean), caffedb.compute_mean("1"))
 
 
 def test_different_sizes(cli):
@@ -338,14 +326,13 @@ def test_encoded_records_are_decoded_everywhere(cli):
     assert cli("show", "db").err == ""
 
 
-def test_a_missing_extra_is_one_line():
-    write_listed()
-    code = "import sys; sys.modules['cv2'] = None; from caffedb.cli import main; main()"
-    done = subprocess.run(
-        [sys.executable, "-c", code, *LISTED, "db"], capture_output=True, text=True
-    )
-    assert done.returncode == 1
-    assert done.stderr.count("\n") == 1
+@pytest.mark.parametrize("module", ["cv2", "simplejpeg"])
+def test_a_missing_extra_is_one_line(module):
+    write_listed(suffix="jpg" if module == "simplejpeg" else "png")
+    code = f"import sys; sys.modules['{module}'] = None; from caffedb.cli import main; main()"
+    command = [sys.executable, "-c", code, *LISTED, "db"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert "pip install opencv-python-headless simplejpeg" in done.stderr
 
 

@@ -92,19 +92,6 @@ def test_folders_that_are_no_classes_get_a_command_that_works(cli, files, comman
     assert cli(*words_of(advised.replace(" DB", " again"))).err == ""  # On Windows, DB is db.
 
 
-@pytest.mark.parametrize(
-    "classes", [["train", "bus"], ["train", "bus", "car", "test"], ["images", "text", "video"]]
-)
-def test_real_classes_with_such_names_are_taken(cli, classes):
-    write_files({f"root/{name}/a.png": image() for name in classes})
-    assert cli(*BUILD).err == ""
-
-
-def test_classes_that_were_named_are_not_doubted(cli):
-    write_files(under("root/train", FLAT) | under("root/test", FLAT) | {"names": b"train\ntest"})
-    assert cli(*BUILD, "--classes", "names").err == ""
-
-
 def test_csv_and_parquet_choose_the_same_label(cli):
     arrow, parquet = require_module("pyarrow"), require_module("pyarrow.parquet")
     write_files(
@@ -185,11 +172,6 @@ def test_a_list_without_labels_takes_the_folders(cli):
     cli.refuses(*BUILD, "--list", "one", "--overwrite", saying=["no label", "--no-labels"])
     cli(*BUILD, "--list", "one", "--overwrite", "--classes", "classes")
     assert caffedb.Reader("db").labels.tolist() == [1]
-
-
-def test_a_late_label_in_a_list_without_labels(cli):
-    write_files(under("root", PETS) | {"list": b"cat/a.png\ndog/a.png\n" * 600 + b"cat/b.png 7"})
-    cli.refuses(*BUILD, "--list", "list", saying=["line 1201", "2 columns"])
 
 
 def test_masks_that_would_pass_for_images(cli):

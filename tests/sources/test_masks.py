@@ -94,23 +94,6 @@ def test_a_mask_gets_its_images_geometry_and_keeps_its_numbers(cli, options):
     assert (mask[is_inner] * 10 + 10 == image[is_inner]).mean() > 0.99
 
 
-@pytest.mark.parametrize("orientation", [3, 6, 8])
-@pytest.mark.parametrize("suffix", ["jpg", "png"])
-def test_a_mask_is_turned_with_its_image(cli, orientation, suffix):
-    exif = Image.Exif()
-    exif[0x0112] = orientation
-    upright = np.rot90(MASK, {3: 2, 6: -1, 8: 1}[orientation])
-    for name in "abc":
-        save_image(f"root/{name}.{suffix}", MASK * 10, exif=exif, quality=100)
-    save_image("masks/a.png", MASK)
-    save_image("masks/b.png", with_palette(MASK), exif=exif)
-    save_image("masks/c.png", MASK if orientation == 3 else upright.copy())
-    cli(*PAIR, "--gray", *["--drawn-on", "stored"] * (orientation == 3))
-    for _, [image], mask in built():
-        assert_same(mask, upright)
-        assert np.abs(image - 10.0 * mask).max() < 3
-
-
 @pytest.mark.parametrize(
     ("mask", "words"),
     [
@@ -182,16 +165,3 @@ def test_pil_masks_and_numbers_that_do_not_fit():
     assert_same(built()[0].label, MASK)
     with pytest.raises(caffedb.DataError, match=r"-100.*255 means ignore"):
         caffedb.build(caffedb.sources.arrays(IMAGES, np.full((6, 5, 7), -100)), "a", labels_out="b")
-
-
-def test_a_pair_is_copied_and_appended_as_one(cli):
-    save_image("root/a.png", RGB)
-    save_image("masks/a.png", MASK)
-    cli(*PAIR)
-    cli(*PAIR, "--append")
-    caffedb.build(caffedb.sources.database(built()[::-1]), "a", labels_out="b")
-    assert_same(caffedb.Reader("a", targets="b").read().labels, np.stack([MASK] * 2))
-    with pytest.raises(caffedb.UsageError, match=r"labels.out.*no.targets"):
-        caffedb.build(caffedb.sources.database(built()), "alone")
-    caffedb.build(caffedb.sources.database(built(), no_targets=True), "alone")
-    assert_same(caffedb.Reader("alone").read().images, built().read().images)

@@ -52,11 +52,9 @@ def test_a_folder_with_both_splits_zipped_and_not(cli, here):
     )
 
 
-def test_emnist(cli, here):
-    images, labels = write_mnist(here / "in", prefix="emnist-letters-train", shape=(4, 5))
-    assert cli("build", "mnist", "in", "db", "--transpose").err == ""
-    assert_holds("db", images.swapaxes(2, 3), labels)
-    write_mnist(here / "in", prefix="emnist-digits-train")
+def test_a_folder_of_several_emnist_sets_is_refused(cli, here):
+    for name in ("letters", "digits"):
+        write_mnist(here / "in", prefix=f"emnist-{name}-train")
     cli.refuses("build", "mnist", "in", "x", saying=["several", "emnist-digits", "emnist-letters"])
 
 

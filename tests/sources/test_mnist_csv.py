@@ -44,6 +44,7 @@ FORMS = {
         table(header="0,1,2,3,4,5,6,7,8,9", images=IMAGES[half], labels=LABELS[half])
         for half in (slice(6), slice(6, 12))
     ).encode(),
+    "pandas' header": table(header="0,1,2,3,4,5,6,7,8,9").encode(),
     "numbered pixels": table(header="label,1,2,3,4,5,6,7,8,9").encode(),
     "index": table("{number},{label},{pixels}", f",label,{PIXELS}").encode(),
     "named rows": table("a{number},{label},{pixels}", f"id,label,{PIXELS}").encode(),
@@ -74,12 +75,6 @@ def test_any_square_size(cli, side):
     Path("a.csv").write_text(table(images=images))
     cli("build", "mnist", "a.csv", "db", "--transpose")
     assert_holds("db", images.swapaxes(2, 3), LABELS)
-
-
-def test_the_header_that_pandas_gives_unnamed_columns(cli):
-    Path("a.csv").write_text(table(header="0,1,2,3,4,5,6,7,8,9"))
-    assert cli("build", "mnist", "a.csv", "db").err == ""
-    assert_holds("db", IMAGES, LABELS)
 
 
 @pytest.mark.parametrize(("header", "row"), [(None, "{label}"), ("id,y", "{number},{label}")])

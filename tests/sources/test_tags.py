@@ -78,16 +78,23 @@ def test_tags(cli, separator, text):
     assert vectors() == (["fog", "road", "sun"], [[1, 1, 0], [0, 0, 0], [0, 1, 1]])
 
 
-def test_a_late_row_may_have_more_tags(cli):
-    Path("list").write_text("a.png,x\n" * 1200 + "b.png,x,y,z\n")
+@pytest.mark.parametrize(
+    ("text", "names", "rows"),
+    [
+        ("b.png,\na.png,x\n", ["x"], [[0], [1]]),
+        ("a.png,x\n" * 1200 + "b.png,x,y,z\n", [*"xyz"], [[1, 0, 0]] * 1200 + [[1, 1, 1]]),
+        (
+            'a.png\t[\'Drama\' "Children\'s"]\nb.png\t["AC\\/DC", "a, b"]\n',
+            ["AC/DC", "Children's", "Drama", "a, b"],
+            [[0, 1, 1, 0], [1, 0, 0, 1]],
+        ),
+    ],
+    ids=["none at first", "more in a late row", "quotes"],
+)
+def test_odd_rows_of_tags(cli, text, names, rows):
+    Path("list").write_text(text)
     cli(*PAIR, "--tags", ",")
-    assert vectors()[1][-2:] == [[1, 0, 0], [1, 1, 1]]
-
-
-def test_quotes_in_lists_of_tags(cli):
-    Path("list").write_text('a.png\t[\'Drama\' "Children\'s"]\nb.png\t["AC\\/DC", "a, b"]\n')
-    cli(*PAIR, "--tags", ",")
-    assert vectors() == (["AC/DC", "Children's", "Drama", "a, b"], [[0, 1, 1, 0], [1, 0, 0, 1]])
+    assert vectors() == (names, rows)
 
 
 def test_tags_that_are_numbers(cli):
@@ -102,28 +109,11 @@ def test_tags_that_are_numbers(cli):
     cli.refuses(*named, saying=["line 1"])
 
 
-def test_an_image_with_a_row_for_each_tag_is_refused(cli):
-    Path("list").write_text("a.png,x\na.png,x\nb.png,x\nb.png,y\n")
-    cli.refuses(*PAIR, "--tags", " ", saying=["line 4: root/b.png: it comes again"])
-
-
-def test_tags_that_never_stand_alone_are_known_by_their_heading(cli):
-    pairs = itertools.combinations("vwxyz", 2)
-    Path("list").write_text("image,tags\n" + "".join(f"a.png,{a} {b}\n" for a, b in pairs))
-    cli.refuses(*BUILD, saying=["--tags", "--label-column"])
-
-
 def test_captions(cli):
     Path("list").write_text(json_lines(text=["a cat", "cut \ud83d", "two dogs"]))
     cli.refuses(*BUILD, saying=["caption", "--no-labels"])
     cli.refuses(*BUILD, "--label-column", "text", saying=["line 2", "not UTF-8"])
     assert cli(*BUILD, "--no-labels", "--overwrite").err == ""
-
-
-def test_the_first_image_may_have_no_tags(cli):
-    Path("list").write_text("b.png,\na.png,x\n")
-    cli(*PAIR, "--tags", " ")
-    assert vectors() == (["x"], [[0], [1]])
 
 
 @pytest.mark.parametrize("cells", [("road fog", "fog"), ("0 2", "2")])
@@ -153,8 +143,8 @@ def test_tags_stay_with_their_images(cli):
     db = caffedb.Reader("db", targets="tags")
     assert len(db) == 29
     for key, _, vector in db:
-        own = [db.target_names[column] for column in vector.ravel().nonzero()[0]]
-        assert own == ["all", f"t{int(key[9:-4]):02}"]
+        tags = [db.target_names[column] for column in vector.ravel().nonzero()[0]]
+        assert tags == ["all", f"t{int(key[9:-4]):02}"]
 
 
 @pytest.mark.filterwarnings("ignore:the work so far")
@@ -195,11 +185,6 @@ def test_tags_without_the_option_are_refused(cli, text, separator):
 def test_names_of_several_words_get_no_warning(cli):
     Path("list").write_text("a.png,hot dog\nb.png,dog\nc.png,ice cream\n")
     assert cli(*BUILD).err == ""
-
-
-def test_the_wrong_separator_is_refused(cli):
-    Path("list").write_text("a.png,fog|road\nb.png,road\nc.png,fog\n")
-    cli.refuses(*PAIR, "--tags", " ", saying=["--tags '|'"])
 
 
 @pytest.mark.parametrize(
@@ -314,6 +299,8 @@ def test_one_hot_in_parquet(cli):
 
 
 TAGS, ONE_HOT = ("--tags", " ", "--labels-out", "tags"), ("--one-hot",)
+NEVER_ALONE = "".join(f"a.png,{a} {b}\n" for a, b in itertools.combinations("vwxyz", 2))
+TOO_MANY = "\n".join("a.png," + " ".join(f"t{row}_{i}" for i in range(1000)) for row in range(70))
 GOOD_JSON = '{"file_name": "a.png", "label": 1}\n'
 
 
@@ -347,6 +334,10 @@ GOOD_JSON = '{"file_name": "a.png", "label": 1}\n'
         ('[\n  {"file_name": "a.png", "label": 1}\n]', (), ["line 1", "on each line"]),
         (json_lines(label=[["x", "y"], ["x"], []]), (), ["line 1", "--tags ,"]),
         (json_lines(objects=[{"bbox": [1]}] * 3), (), ["line 1", "--label-column"]),
+        ("a.png,x\na.png,x\nb.png,x\nb.png,y\n", TAGS, ["line 4: root/b.png: it comes again"]),
+        (f"image,tags\n{NEVER_ALONE}", (), ["--tags", "--label-column"]),
+        ("a.png,fog|road\nb.png,road\nc.png,fog\n", TAGS, ["--tags '|'"]),
+        (TOO_MANY, TAGS, ["line 66", "65,536"]),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -373,9 +364,3 @@ def test_options_that_do_not_go_together(cli, options, words):
 @pytest.mark.parametrize("options", [TAGS, ONE_HOT])
 def test_the_options_need_a_table(cli, options):
     cli.refuses(*BUILD[:4], *options, saying=[f"{options[0]} needs --list"], status=2)
-
-
-def test_the_limit_of_tags(cli):
-    rows = (" ".join(f"t{row}_{i}" for i in range(1000)) for row in range(70))
-    Path("list").write_text("".join(f"a.png,{row}\n" for row in rows))
-    cli.refuses(*BUILD, *TAGS, saying=["line 66", "65,536"])

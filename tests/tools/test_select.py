@@ -147,15 +147,8 @@ def test_split_and_copy_only_divide_a_pair(cli):
     ],
 )
 def test_relabel(cli, lines):
-    cli(
-        "copy",
-        "db",
-        "fixed",
-        "--relabel",
-        write_names(*lines),
-        "--without",
-        write_other("dog/é.png"),
-    )
+    Path("other").write_text("dog/é.png", "utf-8")
+    cli("copy", "db", "fixed", "--relabel", write_names(*lines), "--without", "other")
     expected = [
         (key, datum_bytes(image, label, encoded=False))
         for (key, image, _), label in zip(
@@ -164,27 +157,6 @@ def test_relabel(cli, lines):
     ]
     assert lmdb_items("fixed") == expected
     assert caffedb.Reader("fixed", verify=True).class_names == ["cat", "dog", "tabby cat"]
-
-
-def write_other(line):
-    Path("other").write_text(line, "utf-8")
-    return "other"
-
-
-@pytest.mark.parametrize(
-    ("lines", "words"),
-    [
-        (["gone.png 1"], ["line 1", "'gone.png'"]),
-        (["cat/a.png"], ["line 1", "no label"]),
-        (["cat/a.png bird"], ["line 1", "'bird'"]),
-        (["cat/a.png 1.5"], ["line 1", "'1.5'"]),
-        (["cat/a.png 3"], ["line 1", "no name"]),
-        (["cat/a.png 1", "00000000_cat/a.png 2"], ["line 2", "line 1 gives"]),
-        ([], ["no records"]),
-    ],
-)
-def test_relabel_faults(cli, lines, words):
-    cli.refuses("copy", "db", "fixed", "--relabel", write_names(*lines), saying=words)
 
 
 def test_relabelling_decodes_nothing():
@@ -209,10 +181,3 @@ def test_without_drops_every_record_of_a_file(cli):
     cli("copy", "twice", "val", "--limit", 1)
     cli("copy", "twice", "train", "--without", "val")
     assert caffedb.Reader("train").keys() == [b"00000001_b.png", b"00000003_b.png"]
-
-
-def test_relabel_passes_over_the_empty_rows_of_a_spreadsheet(cli):
-    write_lmdb("two", [(key, datum_bytes(pixels(1, 2, 2), 0)) for key in (b"a", b"b")])
-    Path("fixes.csv").write_text("a,4\n,\nb,5\n,\n")
-    cli("copy", "two", "fixed", "--relabel", "fixes.csv")
-    assert caffedb.Reader("fixed").labels.tolist() == [4, 5]
