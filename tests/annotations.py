@@ -75,7 +75,7 @@ def write_ssd(images=IMAGES):
 
 def coco(images=IMAGES):
     ids = {"cat": 3, "dog": 18, "traffic light": 90}
-    objects = [(n, *each) for n, (_, own) in enumerate(images.values()) for each in own]
+    objects = [(n, *each) for n, (_, boxes) in enumerate(images.values()) for each in boxes]
     return {
         "images": [
             {"id": 7 * n, "file_name": name, "height": size[0], "width": size[1]}
@@ -97,10 +97,10 @@ def write_coco(images=IMAGES):
 def write_csv(images=IMAGES):
     rows = ["ymax,class,xmin,filename,xmax,ymin"]
     for name, (_, objects) in images.items():
-        own = [
+        lines = [
             f"{low},{kind},{left},{name},{right},{top}" for kind, left, top, right, low in objects
         ]
-        rows += own or [f",,,{name},,"]
+        rows += lines or [f",,,{name},,"]
     return ["--boxes", write_text("boxes.csv", "\n".join(rows) + "\n")]
 
 
@@ -156,7 +156,7 @@ def in_pixels(database):
         boxes = db.boxes(position)
         corners = np.round(boxes.corners * np.array(image.shape[:0:-1] * 2), 3).tolist()
         names = (db.class_names[label] for label in boxes.labels)
-        found.append(sorted((name, *own) for name, own in zip(names, corners, strict=True)))
+        found.append(sorted((name, *box) for name, box in zip(names, corners, strict=True)))
     return found
 
 

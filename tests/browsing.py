@@ -50,7 +50,7 @@ def ask(browser, route, /, **query):
 
 
 def shown(browser, field="position", **query):
-    return [own[field] for own in ask(browser, "records", count=500, **query)["records"]]
+    return [record[field] for record in ask(browser, "records", count=500, **query)["records"]]
 
 
 def mark(browser, positions, value):
@@ -59,8 +59,8 @@ def mark(browser, positions, value):
 
 
 def apply_marks(cli, browser):
-    for own in ask(browser, "corrections")["databases"]:
-        cli(*words_of(own["command"])[1:])
+    for database in ask(browser, "corrections")["databases"]:
+        cli(*words_of(database["command"])[1:])
 
 
 def damage(path, image):

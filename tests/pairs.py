@@ -41,7 +41,7 @@ def write_folder(root, *names, size=(4, 5)):
 def write_masks(root, classes, *masks):
     """Each mask is a list of class names or numbers, one for each column of pixels."""
     for number, columns in enumerate(masks):
-        row = [own if isinstance(own, int) else classes.index(own) for own in columns]
+        row = [cell if isinstance(cell, int) else classes.index(cell) for cell in columns]
         save_image(f"{root}/images/{number}.png", photo(4, len(row), seed=number))
         save_image(f"{root}/masks/{number}.png", np.tile(np.uint8(row), (4, 1)))
     Path(root, "classes.json").write_text(json.dumps(classes))
@@ -67,7 +67,7 @@ def write_ssd(path, items, names=None):
 def named_masks(path):
     db = caffedb.Reader(path, verify=True)
     names = dict(enumerate(db.target_names))
-    return [[names.get(own, own) for own in image[0, 0].tolist()] for _, image, _ in db]
+    return [[names.get(value, value) for value in image[0, 0].tolist()] for _, image, _ in db]
 
 
 def class_of_each(path):

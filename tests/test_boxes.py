@@ -61,9 +61,9 @@ def test_the_compiled_message_has_ssds_field_numbers():
     record = AnnotatedDatum.FromString(RECORDS[2])
     record.DiscardUnknownFields()
     assert record.SerializeToString() == RECORDS[2]
-    [own] = record.annotation_group
-    assert (record.datum.label, own.group_label, own.annotation[0].instance_id) == (-1, 2, 9)
-    found = own.annotation[0].bbox
+    [parsed] = record.annotation_group
+    assert (record.datum.label, parsed.group_label, parsed.annotation[0].instance_id) == (-1, 2, 9)
+    found = parsed.annotation[0].bbox
     assert (found.xmin, found.ymin, found.xmax, found.ymax) == (0.25, 0.5, 0.75, 0.875)
 
 

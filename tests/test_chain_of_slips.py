@@ -120,8 +120,8 @@ class Chain:
         command += ["--masks", f"{root}/masks"] if kind == "mask" else ["--list", f"{root}/list"]
         return command + STATED.get(kind, ["--classes", f"{root}/classes"])
 
-    def more_for(self, own, **options):
-        return self.new_input(own.kind, own.has_file_names, **options)
+    def more_for(self, dataset, **options):
+        return self.new_input(dataset.kind, dataset.has_file_names, **options)
 
     # The steps.
 
@@ -135,140 +135,150 @@ class Chain:
         return new
 
     def append(self):
-        own = self.any_set()
-        command, numbers = self.more_for(own)
-        self.cli(*command, *self.outputs(own), "--append", *self.options())
-        self.grow(own, numbers)
+        dataset = self.any_set()
+        command, numbers = self.more_for(dataset)
+        self.cli(*command, *self.outputs(dataset), "--append", *self.options())
+        self.grow(dataset, numbers)
 
     def append_with_a_slip(self):
-        own, other = self.any_set(), self.any_set()
-        command, numbers = self.more_for(self.random.choice([own, own, other]))
+        dataset, other = self.any_set(), self.any_set()
+        command, numbers = self.more_for(self.random.choice([dataset, dataset, other]))
         outputs = self.random.choice(
             [
-                [own.images, "--labels-out", other.paths[-1]],
-                [own.paths[-1], "--labels-out", own.images],
-                [own.images],
-                [own.paths[-1]],
-                self.outputs(own),
+                [dataset.images, "--labels-out", other.paths[-1]],
+                [dataset.paths[-1], "--labels-out", dataset.images],
+                [dataset.images],
+                [dataset.paths[-1]],
+                self.outputs(dataset),
             ]
         )
         if "--gray" in command and self.random.random() < 0.2:
             command.remove("--gray")
         if not self.attempt([*command, *outputs, "--append"]):
             return
-        self.grow(own, numbers)
-        if own.labels and outputs != self.outputs(own):  # Two copies of one half are as good.
-            assert outputs == [own.images, "--labels-out", other.labels]
-            self.check(self.sets.pop(own.images), targets=other.labels)
+        self.grow(dataset, numbers)
+        if dataset.labels and outputs != self.outputs(
+            dataset
+        ):  # Two copies of one half are as good.
+            assert outputs == [dataset.images, "--labels-out", other.labels]
+            self.check(self.sets.pop(dataset.images), targets=other.labels)
             del self.sets[other.images]
             self.build()
 
     def append_changed_files(self):
-        own, inbox = self.any_set(), next(self.paths)
-        if own.kind == "boxes":
+        dataset, inbox = self.any_set(), next(self.paths)
+        if dataset.kind == "boxes":
             return
         state = self.random.getstate()
         for _ in range(2):
             self.random.setstate(state)  # The same names in the same order, for other images.
-            command, numbers = self.more_for(own, root=inbox, size=1)
-            append = [*command, *self.outputs(own), "--append"]
+            command, numbers = self.more_for(dataset, root=inbox, size=1)
+            append = [*command, *self.outputs(dataset), "--append"]
             if not self.attempt([*append, "--resume"]):
                 self.cli(*append)
             self.cli(*append, "--resume")
-            self.grow(self.sets[own.images], numbers)
+            self.grow(self.sets[dataset.images], numbers)
 
     def resume_a_finished_append_of_touched_files(self):
-        own, inbox = self.any_set(), next(self.paths)
-        command, numbers = self.more_for(own, root=inbox)
-        append = [*command, *self.outputs(own), "--append", "--resume"]
+        dataset, inbox = self.any_set(), next(self.paths)
+        command, numbers = self.more_for(dataset, root=inbox)
+        append = [*command, *self.outputs(dataset), "--append", "--resume"]
         self.cli(*append)
-        self.grow(own, numbers)
+        self.grow(dataset, numbers)
         for name in ("{}.npz", "{}/in/0.png", "{}/data.mdb"):
             with suppress(FileNotFoundError):
                 touch(name.format(inbox))
         self.attempt(append)
 
     def append_halves_apart(self):
-        own, other = self.any_set(), self.any_set()
-        if other is own:
+        dataset, other = self.any_set(), self.any_set()
+        if other is dataset:
             return
-        if own.labels:
+        if dataset.labels:
             for half in (0, -1):
-                assert not self.attempt(["copy", other.paths[half], own.paths[half], "--append"])
-        if self.attempt(["copy", *self.inputs(other), *self.outputs(own), "--append"]):
-            self.grow(own, other.numbers)
+                assert not self.attempt(
+                    ["copy", other.paths[half], dataset.paths[half], "--append"]
+                )
+        if self.attempt(["copy", *self.inputs(other), *self.outputs(dataset), "--append"]):
+            self.grow(dataset, other.numbers)
 
     def mix_in_other_meanings(self):
         """Images without labels, numbers without names, and columns of other names."""
-        own, root, other = self.any_set(), next(self.paths), next(self.paths)
+        dataset, root, other = self.any_set(), next(self.paths), next(self.paths)
         save_image(f"{root}/0.png", picture(0)[0])
         command = ["build", "images", root, "--gray"]
-        assert not self.attempt([*command, "--no-labels", own.images, "--append"])
+        assert not self.attempt([*command, "--no-labels", dataset.images, "--append"])
         Path("list").write_text("0.png 1")
         self.cli(*command, other, *self.random.choice([["--no-labels"], ["--list", "list"]]))
-        assert not self.attempt(["copy", *self.random.sample([own.images, other], 2), "mixed"])
-        assert not self.attempt(["copy", own.images, other, "--append"])
+        assert not self.attempt(["copy", *self.random.sample([dataset.images, other], 2), "mixed"])
+        assert not self.attempt(["copy", dataset.images, other, "--append"])
         Path("list").write_text("path,x,y,weight\n0.png,0.5,0.5,0.5")
-        assert not self.attempt([*command, "--list", "list", *self.outputs(own), "--append"])
+        assert not self.attempt([*command, "--list", "list", *self.outputs(dataset), "--append"])
 
     def kill_an_append(self):
         if WINDOWS:  # It lacks fork.
             return
-        own, other = self.any_set(), self.any_set()
-        command, numbers = self.more_for(own)
-        append = [*command, *self.outputs(own), "--append"]
-        kill_after(self.random.choice(own.paths), *append)
-        if own.labels and other is not own:
-            slip = [*command, other.images, "--labels-out", own.labels, "--append", "--resume"]
+        dataset, other = self.any_set(), self.any_set()
+        command, numbers = self.more_for(dataset)
+        append = [*command, *self.outputs(dataset), "--append"]
+        kill_after(self.random.choice(dataset.paths), *append)
+        if dataset.labels and other is not dataset:
+            slip = [*command, other.images, "--labels-out", dataset.labels, "--append", "--resume"]
             assert not self.attempt(slip)
         self.cli(*append, "--resume")
-        self.grow(own, numbers)
+        self.grow(dataset, numbers)
 
     def copy(self):
         """A merge, a shuffle or a selection."""
-        own, other = self.any_set(), self.any_set()
-        sources = self.random.choice([[own], [own, other]])
+        dataset, other = self.any_set(), self.any_set()
+        sources = self.random.choice([[dataset], [dataset, other]])
         new = replace(
-            own, images=next(self.paths), numbers=sum((s.numbers for s in sources), Counter())
+            dataset, images=next(self.paths), numbers=sum((s.numbers for s in sources), Counter())
         )
         command = ["copy", *(s.images for s in sources), *self.options()]
-        assert not (own.labels and self.attempt([*command, new.images]))
+        assert not (dataset.labels and self.attempt([*command, new.images]))
         if self.attempt([*command, *self.outputs(new)]):
             self.sets[new.images] = new
             self.select(new)
         else:
             assert len(sources) == 2
 
-    def select(self, own):
-        new, chosen = replace(own, images=next(self.paths)), self.random.sample(range(4), 3)
-        db = caffedb.Reader(own.images, targets=own.labels)[chosen]
+    def select(self, dataset):
+        new, chosen = replace(dataset, images=next(self.paths)), self.random.sample(range(4), 3)
+        db = caffedb.Reader(dataset.images, targets=dataset.labels)[chosen]
         caffedb.build(caffedb.sources.database(db), new.images, labels_out=new.labels)
         self.sets[new.images] = replace(new, numbers=Counter(map(number_of, db)))
 
     def take_the_wrong_half(self):
         """One that was shuffled alone, another pair's, or the images themselves."""
-        own, path = self.any_set(), next(self.paths)
-        if not own.labels:
+        dataset, path = self.any_set(), next(self.paths)
+        if not dataset.labels:
             return
-        self.cli("copy", own.labels, path, "--shuffle", "--seed", self.random.randrange(9))
-        other = replace(own, images=next(self.paths))
-        self.cli(*self.more_for(own, size=own.numbers.total())[0], *self.outputs(other))
-        for images, targets in [(own.images, path), (own.images, other.labels), own.paths[::-1]]:
-            new = replace(own, images=next(self.paths))
+        self.cli("copy", dataset.labels, path, "--shuffle", "--seed", self.random.randrange(9))
+        other = replace(dataset, images=next(self.paths))
+        self.cli(*self.more_for(dataset, size=dataset.numbers.total())[0], *self.outputs(other))
+        for images, targets in [
+            (dataset.images, path),
+            (dataset.images, other.labels),
+            dataset.paths[::-1],
+        ]:
+            new = replace(dataset, images=next(self.paths))
             if self.attempt(["copy", images, "--targets", targets, *self.outputs(new)]):
                 self.check(new)
         for targets in (path, other.labels):
             with suppress(caffedb.Error):
-                self.check(own, targets=targets)
+                self.check(dataset, targets=targets)
 
     def rework(self):
         """Other names and a padded size, and then back again in another order of names."""
-        own = self.any_set()
-        there, back = (replace(own, images=next(self.paths)) for _ in range(2))
-        names = COLUMNS if own.kind == "vector" else NAMES
-        forth = [] if own.kind == "image" else ["--rename", f"{names[0]}=spare"]
+        dataset = self.any_set()
+        there, back = (replace(dataset, images=next(self.paths)) for _ in range(2))
+        names = COLUMNS if dataset.kind == "vector" else NAMES
+        forth = [] if dataset.kind == "image" else ["--rename", f"{names[0]}=spare"]
         size = ["--height", 4, "--width", 6, "--resize-mode", "pad", "--encode", "png"]
-        self.cli("copy", *self.inputs(own), *self.outputs(there), *forth, *size, *self.options())
+        self.cli(
+            "copy", *self.inputs(dataset), *self.outputs(there), *forth, *size, *self.options()
+        )
         order = self.random.sample(names, len(names))
         Path("order").write_text("\n".join(order), "utf-8")
         home = forth and ["--rename", f"spare={names[0]}", "--classes", "order"]
@@ -277,42 +287,44 @@ class Chain:
         self.sets[back.images] = back
 
     def drop_duplicates(self):
-        own, other = self.any_set(), self.any_set()
-        Path("twins").write_text(self.cli("duplicates", own.images).out, "utf-8")
-        new = replace(own, images=next(self.paths), numbers=Counter(set(own.numbers)))
-        self.cli("copy", *self.inputs(own), *self.outputs(new), "--without", "twins")
+        dataset, other = self.any_set(), self.any_set()
+        Path("twins").write_text(self.cli("duplicates", dataset.images).out, "utf-8")
+        new = replace(dataset, images=next(self.paths), numbers=Counter(set(dataset.numbers)))
+        self.cli("copy", *self.inputs(dataset), *self.outputs(new), "--without", "twins")
         self.sets[new.images] = new
         leaks = self.cli("duplicates", new.images, other.images).out.splitlines()
         assert len(leaks) == len(new.numbers & other.numbers)
 
     def drop_leaks(self):
         """The test set has two of the images, under the keys of others."""
-        own, test = self.any_set(), next(self.paths)
-        alone = ["--no-targets"] if own.labels else []
-        self.cli("copy", own.images, test, *alone, "--shuffle", "--limit", 2)
+        dataset, test = self.any_set(), next(self.paths)
+        alone = ["--no-targets"] if dataset.labels else []
+        self.cli("copy", dataset.images, test, *alone, "--shuffle", "--limit", 2)
         leaked = set(map(number_of, caffedb.Reader(test)))
-        clean = Counter({n: times for n, times in own.numbers.items() if n not in leaked})
-        new = replace(own, images=next(self.paths), numbers=clean)
-        command = ["copy", *self.inputs(own), "--without"]
+        clean = Counter({n: times for n, times in dataset.numbers.items() if n not in leaked})
+        new = replace(dataset, images=next(self.paths), numbers=clean)
+        command = ["copy", *self.inputs(dataset), "--without"]
         assert not self.attempt(
-            [*command, test, *self.outputs(replace(own, images=test)), "--overwrite"]
+            [*command, test, *self.outputs(replace(dataset, images=test)), "--overwrite"]
         )
         self.cli(*command, test, *self.outputs(new))
         self.check(new)
-        Path("leaks").write_text(self.cli("duplicates", test, own.images).out, "utf-8")
+        Path("leaks").write_text(self.cli("duplicates", test, dataset.images).out, "utf-8")
         if self.attempt([*command, "leaks", *self.outputs(new), "--overwrite"]):
-            assert set(own.numbers - self.numbers_in(new.images)) == leaked
+            assert set(dataset.numbers - self.numbers_in(new.images)) == leaked
 
     def split(self):
-        own = self.any_set()
+        dataset = self.any_set()
         if self.random.random() < 0.5:
-            twice = replace(own, images=next(self.paths), numbers=own.numbers + own.numbers)
-            self.cli("copy", own.images, own.images, *self.outputs(twice))
-            own = twice
-        parts = [replace(own, images=next(self.paths)) for _ in range(2)]
-        command = ["split", *self.inputs(own), *(part.images for part in parts)]
+            twice = replace(
+                dataset, images=next(self.paths), numbers=dataset.numbers + dataset.numbers
+            )
+            self.cli("copy", dataset.images, dataset.images, *self.outputs(twice))
+            dataset = twice
+        parts = [replace(dataset, images=next(self.paths)) for _ in range(2)]
+        command = ["split", *self.inputs(dataset), *(part.images for part in parts)]
         command += ["--folds", 2, "--fold", 1]
-        if own.labels:
+        if dataset.labels:
             assert not self.attempt(command)
             command += ["--labels-out", *(part.labels for part in parts)]
         if not WINDOWS and self.random.random() < 0.5:
@@ -320,32 +332,32 @@ class Chain:
             kill_with(self.random.randrange(1, len(outputs)), outputs, *command)
         self.cli(*command)
         found = [self.numbers_in(part.images) for part in parts]
-        assert found[0] + found[1] == own.numbers
+        assert found[0] + found[1] == dataset.numbers
         assert not found[0] & found[1]
         for part, numbers in zip(parts, found, strict=True):
             self.sets[part.images] = replace(part, numbers=numbers)
 
     def export_and_build(self):
-        own, out = self.any_set(), next(self.paths) + self.random.choice(["", ".tar"])
-        if own.kind != "boxes":
-            new = replace(own, images=next(self.paths))
-            command = self.cli("export", *self.inputs(own), out).out.split("again: caffedb ")[1]
+        dataset, out = self.any_set(), next(self.paths) + self.random.choice(["", ".tar"])
+        if dataset.kind != "boxes":
+            new = replace(dataset, images=next(self.paths))
+            command = self.cli("export", *self.inputs(dataset), out).out.split("again: caffedb ")[1]
             paths = {"DB": new.images, "LABELS_DB": new.labels}
             self.cli(*(paths.get(word, word) for word in command.split()))
             self.sets[new.images] = new
 
     def write_over_other_files(self):
-        own = self.any_set()
+        dataset = self.any_set()
         np.save("labels.npy", np.arange(16))
         save_image("photo.png", picture(0)[0])
-        append = [*self.more_for(own)[0], *self.outputs(own), "--append"]
+        append = [*self.more_for(dataset)[0], *self.outputs(dataset), "--append"]
         assert not self.attempt([*append, "--mean-out", "labels.npy"])
-        assert not self.attempt(["show", own.images, "-o", "photo.png"])
+        assert not self.attempt(["show", dataset.images, "-o", "photo.png"])
 
     def copy_to_spoil(self):
-        own = self.any_set()
-        spoilt, new = (replace(own, images=next(self.paths)) for _ in range(2))
-        self.cli("copy", *self.inputs(own), *self.outputs(spoilt))
+        dataset = self.any_set()
+        spoilt, new = (replace(dataset, images=next(self.paths)) for _ in range(2))
+        self.cli("copy", *self.inputs(dataset), *self.outputs(spoilt))
         return spoilt, new
 
     def flip_a_bit(self):
@@ -405,25 +417,29 @@ class Chain:
 
     # What the steps share.
 
-    def inputs(self, own):
+    def inputs(self, dataset):
         """The targets are named, or left for the sidecar to give."""
-        is_named = own.labels and self.random.random() < 0.5
-        return [own.images, "--targets", own.labels] if is_named else [own.images]
+        is_named = dataset.labels and self.random.random() < 0.5
+        return [dataset.images, "--targets", dataset.labels] if is_named else [dataset.images]
 
     def numbers_in(self, images):
         return Counter(map(number_of, caffedb.Reader(images)))
 
     def any_set(self):
-        return self.random.choice([own for own in self.sets.values() if len(own.numbers) > 3])
+        return self.random.choice(
+            [dataset for dataset in self.sets.values() if len(dataset.numbers) > 3]
+        )
 
-    def outputs(self, own):
-        return [own.images, "--labels-out", own.labels] if own.labels else [own.images]
+    def outputs(self, dataset):
+        return (
+            [dataset.images, "--labels-out", dataset.labels] if dataset.labels else [dataset.images]
+        )
 
     def options(self):
         return self.random.choice([[], ["--shuffle"], ["--shards", 2], ["--shuffle", "--seed", 3]])
 
-    def grow(self, own, numbers):
-        self.sets[own.images] = replace(own, numbers=own.numbers + numbers)
+    def grow(self, dataset, numbers):
+        self.sets[dataset.images] = replace(dataset, numbers=dataset.numbers + numbers)
 
     def attempt(self, command):
         before = snapshot(self.here)
@@ -434,30 +450,33 @@ class Chain:
         return None if outcome.status else outcome
 
     def check_what_changed(self):
-        for own in self.sets.values():
-            state = own, [snapshot(Path(path)) for path in own.paths]
-            if self.checked.get(own.images) != state:
-                self.check(own)
-                self.checked[own.images] = state
+        for dataset in self.sets.values():
+            state = dataset, [snapshot(Path(path)) for path in dataset.paths]
+            if self.checked.get(dataset.images) != state:
+                self.check(dataset)
+                self.checked[dataset.images] = state
 
-    def check(self, own, targets=None):
-        db = caffedb.Reader(own.images, targets=targets or own.labels, verify=True)
-        assert db.target_kind == own.kind.replace("class pair", "vector")
-        names, found = db.class_names if own.kind == "class pair" else db.target_names, Counter()
+    def check(self, dataset, targets=None):
+        db = caffedb.Reader(dataset.images, targets=targets or dataset.labels, verify=True)
+        assert db.target_kind == dataset.kind.replace("class pair", "vector")
+        names, found = (
+            db.class_names if dataset.kind == "class pair" else db.target_names,
+            Counter(),
+        )
         for position, record in enumerate(db):
             (_, image, label), number = record, number_of(record)
             assert np.array_equal(image, picture(number))
             found[number] += 1
-            if own.kind in STATED:
+            if dataset.kind in STATED:
                 target = dict(zip(names, label.tolist(), strict=True))
-            elif own.kind == "image":
+            elif dataset.kind == "image":
                 [target] = np.unique(label)
             else:
-                labels = label.labels if own.kind == "boxes" else np.atleast_2d(label)[0]
+                labels = label.labels if dataset.kind == "boxes" else np.atleast_2d(label)[0]
                 target = [names[int(each)] for each in labels]
-            assert target == target_of(number, own.kind)
-            assert own.kind != "class pair" or label == db.labels[position]
-        assert found == own.numbers
+            assert target == target_of(number, dataset.kind)
+            assert dataset.kind != "class pair" or label == db.labels[position]
+        assert found == dataset.numbers
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("CAFFEDB_EXAMPLES", 35 if FULL else 7))))

@@ -273,7 +273,7 @@ def test_verify_says_how_to_finish_a_killed_append(cli, train, replaced):
     command = append("train", "train_y", "--mean-out", "mean")
     kill_after(replaced, *command)
     for path, words in (("train", "may already include the new"), ("mean", "does not have yet")):
-        [warning] = [own for own in caffedb.verify(path).warnings if f"{path}: " in own]
+        [warning] = [text for text in caffedb.verify(path).warnings if f"{path}: " in text]
         assert words in warning
         assert "resume=True" in warning
     if replaced == "train_y":

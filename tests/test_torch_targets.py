@@ -87,8 +87,8 @@ def test_vectors_go_past_the_transform():
 
 def test_a_later_transform_gets_its_channel_order_after_one_that_moves_the_mask():
     crop, as_bgr = (
-        caffedb.Transform(train=False, **own)
-        for own in ({"crop_size": 8}, {"channel_order": "bgr"})
+        caffedb.Transform(train=False, **settings)
+        for settings in ({"crop_size": 8}, {"channel_order": "bgr"})
     )
     image, mask = caffedb.torch.Dataset(pair(IMAGES[:, :1]), Compose(transforms=[crop, as_bgr]))[3]
     assert_same(image.numpy(), IMAGES[3, ::-1, :, :8].astype("f4"))

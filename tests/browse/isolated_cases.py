@@ -45,14 +45,14 @@ def chromium():
 def page(chromium, settings):
     """No test may cause an error in a script, or a request to another place."""
     with chromium.new_context(viewport={"width": 1280, "height": 720}) as context:
-        own, faults = context.new_page(), []
-        own.on("pageerror", faults.append)
-        own.on("dialog", faults.append)
-        own.on("console", lambda note: "Security Policy" in note.text and faults.append(note.text))
-        own.on(
+        tab, faults = context.new_page(), []
+        tab.on("pageerror", faults.append)
+        tab.on("dialog", faults.append)
+        tab.on("console", lambda note: "Security Policy" in note.text and faults.append(note.text))
+        tab.on(
             "request", lambda sent: sent.url.startswith("http://127.0.0.1:") or faults.append(sent)
         )
-        yield own
+        yield tab
     assert faults == []
 
 
@@ -344,7 +344,7 @@ def test_damaged_records_are_marked_tiles(page, visit):
     press(page, "ArrowRight", "Enter")
     expect(page.locator("#pictures")).to_contain_text("checksum")
     whole = saved("JPEG", textured(64, 64))
-    values = [Datum(data=own, encoded=True).SerializeToString() for own in (whole, whole[:-500])]
+    values = [Datum(data=file, encoded=True).SerializeToString() for file in (whole, whole[:-500])]
     visit(write_lmdb("cut", numbered(values)))
     expect(page.locator(".damaged")).to_have_attribute("data-position", "1")
 

@@ -21,7 +21,7 @@ def test_sorting_and_filtering():
         "n": np.arange(4) % 2,
     }
     with caffedb.browse(write_pets(count=4), columns=columns) as browser:
-        assert [own[:2] for own in shown(browser, "columns")] == RIGHT
+        assert [cells[:2] for cells in shown(browser, "columns")] == RIGHT
         assert shown(browser, sort="loss") == [0, 3, 1, 2]
         assert shown(browser, sort="loss", down=1) == [1, 3, 0, 2]
         assert shown(browser, sort="said", down=1) == [3, 0, 1, 2]
@@ -30,7 +30,7 @@ def test_sorting_and_filtering():
         assert shown(browser, **{"wrong:said": 1}) == [1, 3]
         assert shown(browser, **{"wrong:n": 1}) == [2, 3]
         described = ask(browser, "database")["columns"]
-        assert [own["holdsClasses"] for own in described] == [False, True, True]
+        assert [column["holdsClasses"] for column in described] == [False, True, True]
 
 
 @pytest.mark.parametrize(
@@ -116,10 +116,10 @@ def test_tensors_and_data_frames():
     named, indexed = by_loss.reset_index(drop=True), by_loss.set_index("file")
     for columns in (by_loss[["a"]], named, dict(named), indexed, {"a": indexed.a}):
         with caffedb.browse("db", columns=columns) as browser:
-            assert [own[0] for own in shown(browser, "columns")] == ["0.5", "3", "1"]
+            assert [cells[0] for cells in shown(browser, "columns")] == ["0.5", "3", "1"]
     some = caffedb.Reader("db")[[1, 0, 2]]
     with caffedb.browse(some[:2], columns=named) as browser:
-        assert [own[0] for own in shown(browser, "columns")] == ["3", "0.5"]
+        assert [cells[0] for cells in shown(browser, "columns")] == ["3", "0.5"]
     with pytest.raises(caffedb.DataError, match="out of order"):
         caffedb.browse(some, columns=by_loss[["a"]])
     with pytest.raises(caffedb.UsageError, match="indexes of the columns differ"):

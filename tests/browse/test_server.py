@@ -26,8 +26,8 @@ pytestmark = pytest.mark.usefixtures("settings")
 
 @pytest.fixture
 def browser():
-    with caffedb.browse(write_pets()) as own:
-        yield own
+    with caffedb.browse(write_pets()) as server:
+        yield server
 
 
 @pytest.mark.parametrize("name", ["", "main.js", "database", "picture?position=0&side=64"])

@@ -93,7 +93,7 @@ def test_caffe_trains_on_its_own_databases_once_we_have_resized_them(caffe, fash
         caffe("convert_mnist_data", "images-idx3", "labels-idx1", f"large_{name}")
         cli("copy", f"large_{name}", name, "--height", 14, "--width", 16, *more)
     assert caffe.data_layer("test", 2)[0].shape == (2, 1, 14, 16)
-    layers = {own: DATA.format(own) for own in ("train", "test")}
+    layers = {split: DATA.format(split) for split in ("train", "test")}
     Path("net.prototxt").write_text(NET.format(**layers))
     Path("solver.prototxt").write_text(SOLVER)
     log = caffe("caffe", "train", "--solver=solver.prototxt")

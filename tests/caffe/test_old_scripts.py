@@ -54,7 +54,7 @@ for wrong in (
         show("refused")
 for name in sorted(dir(caffe.io)):
     if "_to_" in name:
-        show((name, [(own.name, own.default) for own in
+        show((name, [(parameter.name, parameter.default) for parameter in
                      inspect.signature(getattr(caffe.io, name)).parameters.values()]))
 out.close()
 """

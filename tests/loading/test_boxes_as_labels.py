@@ -123,8 +123,8 @@ def test_a_bright_rectangle_stays_in_its_box(storage, settings):
     image = IMAGE if storage == "raw" else encoded(IMAGE.transpose(1, 2, 0).copy(), storage)
     db, transform = write([(image, BOX)] * 60), Transform(train=True, **settings)
     [(images, labels)] = db.batches(60, seed=0, transform=transform, workers=3)
-    for own, boxes in zip(images, labels, strict=True):
-        pixels, bright = boxes.corners * (own.shape[:0:-1] * 2), bright_part(own)
+    for result, boxes in zip(images, labels, strict=True):
+        pixels, bright = boxes.corners * (result.shape[:0:-1] * 2), bright_part(result)
         if bright is None:
             assert not len(boxes) or (pixels[0, 2:] - pixels[0, :2]).min() < 1
         else:

@@ -33,7 +33,7 @@ def pair(kind, images=IMAGES):
 
 def epoch(db, workers=0, size=16, **settings):
     batches = db.batches(size, transform=Transform(**settings), workers=workers, seed=0)
-    return [np.concatenate(own) for own in zip(*batches, strict=True)]
+    return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
 
 
 def transposed(image, target, _):
@@ -104,8 +104,8 @@ def test_a_run_is_the_same_on_any_threads_and_after_a_resume():
     assert threading.main_thread() not in threads or usable_cores() == 1
 
     first, later, other = (
-        db.batches(8, transform=Transform(train=True, joint_augment=own), seed=0)
-        for own in (function, turned, None)
+        db.batches(8, transform=Transform(train=True, joint_augment=augment), seed=0)
+        for augment in (function, turned, None)
     )
     next(iter(first))
     later.load_state_dict(first.state_dict())
@@ -142,7 +142,9 @@ def test_a_point_that_leaves_the_image_is_nan():
 def test_a_point_that_it_leaves_beyond_the_image_stays():
     source = caffedb.sources.arrays(IMAGES[:1], [[[-2, 3]]], target_kind="keypoints")
     caffedb.build(source, "x", labels_out="y")
-    _, points = epoch(Reader("x", targets="y"), train=True, joint_augment=lambda *own: own[:2])
+    _, points = epoch(
+        Reader("x", targets="y"), train=True, joint_augment=lambda *arguments: arguments[:2]
+    )
     assert points.tolist() == [[[-2, 3]]]
 
 
@@ -192,15 +194,21 @@ def test_wrong_boxes(result, words):
         ("mask", lambda image, mask: (image, mask[1:]), "11x12 for a target of 12x12"),
         ("image", lambda image, _: (image, image), "12x12x3 for a target of 24x24x3"),
         ("depth", lambda image, depth: (image, None), "the type NoneType for a target"),
-        ("keypoints", lambda image, own: (image, own[:2]), "2 of the 3 .*remove_invisible"),
-        ("keypoints", lambda image, own: (image, np.nan_to_num(own)), "a place for a point that"),
-        ("keypoints", lambda image, own: (image, own.ravel()), "6 for a target of 3x2"),
-        ("keypoints", lambda image, own: (image, own.tolist()), "the type list"),
+        ("keypoints", lambda image, points: (image, points[:2]), "2 of the 3 .*remove_invisible"),
+        (
+            "keypoints",
+            lambda image, points: (image, np.nan_to_num(points)),
+            "a place for a point that",
+        ),
+        ("keypoints", lambda image, points: (image, points.ravel()), "6 for a target of 3x2"),
+        ("keypoints", lambda image, points: (image, points.tolist()), "the type list"),
     ],
 )
 def test_a_wrong_result(kind, function, words):
     with pytest.raises(UsageError, match=f"x, key '00000000': joint_augment returned {words}"):
-        epoch(pair(kind), train=True, joint_augment=lambda image, own, _: function(image, own))
+        epoch(
+            pair(kind), train=True, joint_augment=lambda image, target, _: function(image, target)
+        )
 
 
 @pytest.mark.parametrize(("kind", "raised"), [(KeyError, KeyError), (StopIteration, RuntimeError)])

@@ -71,8 +71,8 @@ def test_the_other_records_are_as_they_would_have_been(values, transform, has_ma
                 for ours, theirs in zip(actual, expected, strict=True):
                     assert_same(ours, theirs[~np.isin(expected.positions, lost)])
                 assert actual.images.strides[1:] == expected.images.strides[1:]
-    assert sorted(int(str(own.message).split("'")[1]) for own in caught) == sorted(lost)
-    assert {own.filename for own in caught} == {__file__}
+    assert sorted(int(str(warning.message).split("'")[1]) for warning in caught) == sorted(lost)
+    assert {warning.filename for warning in caught} == {__file__}
 
 
 def test_a_batch_without_a_good_record_is_an_error_in_its_turn():

@@ -29,7 +29,9 @@ CHANGES = {
     "mirrored": ImageOps.mirror,
     "gray": ImageOps.grayscale,
     "gray by the mean": lambda picture: np.asarray(picture).mean(axis=2).astype("u1"),
-    "all at once": lambda own: recompressed(ImageOps.mirror(own).convert("L").resize((80, 50))),
+    "all at once": lambda picture: recompressed(
+        ImageOps.mirror(picture).convert("L").resize((80, 50))
+    ),
     "floats": lambda picture: np.asarray(picture) + np.float32(0.25),
 }
 
@@ -82,7 +84,7 @@ def test_tall_pictures_of_any_height():
 
 def test_small_pictures_and_strong_colours():
     small = [Image.fromarray(textured(32, 32, seed)[..., 1]) for seed in range(20)]
-    halves = [own.resize((16, 16), Image.Resampling.BILINEAR) for own in small]
+    halves = [picture.resize((16, 16), Image.Resampling.BILINEAR) for picture in small]
     assert near(write("halves", halves), write("small", small)) == [*range(20)]
     waves = [np.cos(np.pi * (np.arange(side, dtype="f4") + 0.5) / side) for side in (50, 5)]
     assert near(write("tiny", [np.outer(wave, wave) for wave in waves])) == [-1, 0]
@@ -109,7 +111,7 @@ def test_other_colours_and_other_shades_are_other_pictures():
     shape[5:30, 10:25] = 1
     # The first two are equally bright, so only their colours differ.
     colours = [(200, 0, 0), (0, 102, 0), (120, 0, 0)]
-    assert near(write("colours", [np.uint8(shape * own) for own in colours])) == [-1] * 3
+    assert near(write("colours", [np.uint8(shape * colour) for colour in colours])) == [-1] * 3
     shades = [shape * 100, shape * 130, shape * 100 + 20]
     assert near(write("shades", list(map(np.uint8, shades)))) == [-1] * 3
 
@@ -126,7 +128,7 @@ def test_other_channels_and_odd_floats():
     holes, huge = bands.copy(), bands * np.float32(1e37)
     holes[:16], huge[0, 0] = np.nan, np.inf
     records = [bands, np.roll(bands, 3, axis=2), holes, huge, bands[:, ::-1], holes[:, ::-1]]
-    write_images("db", [own.transpose(2, 0, 1) for own in records], [0] * 6)
+    write_images("db", [record.transpose(2, 0, 1) for record in records], [0] * 6)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert near("db") == [-1, -1, -1, -1, 0, 2]
@@ -179,7 +181,7 @@ def test_the_lines_go_to_without(cli):
 
 def test_split_keeps_copies_on_one_side(cli):
     originals = scenes(20)
-    write("db", originals + [recompressed(own.reduce(2), 80) for own in originals])
+    write("db", originals + [recompressed(picture.reduce(2), 80) for picture in originals])
     cli("split", "db", "train", "val", "--val-fraction", 0.5)
     assert max(near("val", "train")) >= 0
     cli("split", "db", "train", "val", "--val-fraction", 0.5, "--near", "--overwrite")
@@ -191,7 +193,7 @@ def test_split_keeps_together_two_that_are_only_like_a_third():
     """The last one has the first as its twin, and is a copy of the second as well."""
     pictures = []
     for seed in range(0, 24, 2):
-        middle, change = (textured(48, 48, own)[..., 0] - 128.0 for own in (seed, seed + 1))
+        middle, change = (textured(48, 48, number)[..., 0] - 128.0 for number in (seed, seed + 1))
         pictures += [np.float32(128 + middle + share * change) for share in (-0.115, 0.115, 0)]
     assert near(write("db", pictures))[:6] == [-1, -1, 0, -1, -1, 3]
     caffedb.split("db", "train", "val", val_fraction=0.5, near=True)

@@ -85,9 +85,9 @@ SCALED = {
 def assert_scales_the_same_parts(actual, recorded, path, parts_of, level):
     """A release's pixels were some levels from Pillow's, but they show which part it took."""
     images = reader(path, channel_order="rgb").read().images.transpose(0, 2, 3, 1)
-    parts = np.array([part for own in images for part in parts_of(Image.fromarray(own))], float)
+    parts = np.array([part for image in images for part in parts_of(Image.fromarray(image))], float)
     parts = parts.transpose(0, 3, 1, 2)
-    expected = [parts[np.abs(parts - own).sum(axis=(1, 2, 3)).argmin()] for own in recorded]
+    expected = [parts[np.abs(parts - image).sum(axis=(1, 2, 3)).argmin()] for image in recorded]
     np.testing.assert_allclose(actual, expected, atol=1.01 * level)
 
 
@@ -163,7 +163,7 @@ def test_a_copy_and_an_append_keep_the_records(stored, name, here):
     source = sources.database(**copied)
     caffedb.build(source, grown["path"], labels_out=grown.get("targets"), append=True)
     records = values_of(list(reader(**options | grown, verify=True)))
-    added = [{"image": own["image"], "label": own["label"]} for own in values["records"]]
+    added = [{"image": record["image"], "label": record["label"]} for record in values["records"]]
     assert_gives(records, values["records"] + added)
 
 

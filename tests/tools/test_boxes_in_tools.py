@@ -139,7 +139,7 @@ def test_pycocotools_loads_the_folder(cli):
     content = json.loads(Path("out/annotations.json").read_text())
     assert content["annotations"][3]["bbox"] == [3.3, 5, 16.7, 55]
     loaded = require_module("pycocotools.coco").COCO("out/annotations.json")
-    assert [own["name"] for own in loaded.loadCats([1, 2, 3])] == CLASSES
+    assert [category["name"] for category in loaded.loadCats([1, 2, 3])] == CLASSES
     for image, (size, objects) in zip(
         loaded.loadImgs(loaded.getImgIds()), IMAGES.values(), strict=True
     ):
