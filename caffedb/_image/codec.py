@@ -1,4 +1,4 @@
-"""Decoding and encoding any format, each with the library that gets it right."""
+"""Decode and encode each format with the library that gets it right."""
 
 import numpy as np
 
@@ -13,19 +13,15 @@ from caffedb._image.header import (
     unknown_format,
 )
 from caffedb._image.opencv import imdecode, in_mode, opencv
-from caffedb._util.wording import warn
+from caffedb._image.orientation import upright
+from caffedb._util.wording import shape_text, warn
 from caffedb.errors import DataError
 
-_OPTIONAL_CODECS = {
-    "WebP": ".webp",
-    "GIF": ".gif",
-    "JPEG 2000": ".jp2",
-    "AVIF": ".avif",
-}
+_OPTIONAL_CODECS = {"WebP": ".webp", "GIF": ".gif", "JPEG 2000": ".jp2", "AVIF": ".avif"}
 
 
 def decode(data: bytes, mode: str) -> Array:
-    """At the file's own depth. "color" and "gray" apply EXIF rotation and drop alpha."""
+    """Return pixels of the file's depth. "color" and "gray" apply EXIF rotation and drop alpha."""
     kind = format_of(data)
     if kind == "JPEG":
         return jpeg.decode(data, mode)
@@ -33,11 +29,11 @@ def decode(data: bytes, mode: str) -> Array:
         return tiff.decode(data, mode)
     pixels = imdecode(png.default_image(data) if kind == "PNG" else data, mode)
     if pixels is None:
-        pixels = in_mode(_without_opencv(kind, data), mode)
-    return pixels if mode == "native" else jpeg.upright(pixels, orientation_of(data))
+        pixels = in_mode(_decode_with_pillow(kind, data), mode)
+    return pixels if mode == "native" else upright(pixels, orientation_of(data))
 
 
-def _without_opencv(kind: str | None, data: bytes) -> Array:
+def _decode_with_pillow(kind: str | None, data: bytes) -> Array:
     if kind is None:
         raise unknown_format(data)
     # A build has a format's reader and writer together, and only the writer can be asked for.
@@ -51,7 +47,7 @@ def _without_opencv(kind: str | None, data: bytes) -> Array:
 
 
 def decode_with_alpha(data: bytes, header: Header) -> Array | None:
-    """Upright BGRA, whose colours are not multiplied by the alpha. None if no library gets it."""
+    """Return upright BGRA whose colours are not premultiplied, or None if no library gets it."""
     # OpenCV blends a TIFF onto black and differs by version on others, but Pillow has only 8 bits.
     is_for_opencv = header.format == "PNG" or header.bits > 8
     pixels = decode(data, "native") if is_for_opencv else pillow.decode(header.format, data)
@@ -61,7 +57,7 @@ def decode_with_alpha(data: bytes, header: Header) -> Array | None:
     if pixels is None or pixels.shape[2:] != (4,):
         return None
     if header.format != "TIFF":  # Both libraries turn that themselves.
-        return jpeg.upright(pixels, header.orientation)
+        return upright(pixels, header.orientation)
     if is_for_opencv and tiff.read_tags(data).is_premultiplied:
         white = white_of(pixels, header)
         opacity = np.where(pixels[..., 3:] > 0, pixels[..., 3:] / white, 1)
@@ -70,19 +66,19 @@ def decode_with_alpha(data: bytes, header: Header) -> Array | None:
 
 
 def white_of(pixels: Array, header: Header) -> int:
-    """The value of white, and of an opaque alpha, in the pixels of this file."""
+    """Return the value of white, and of an opaque alpha, in the pixels of this file."""
     if pixels.dtype.kind == "f":
         return 1
     return 255 if pixels.dtype == np.uint8 else (1 << bits_of(header)) - 1
 
 
 def bits_of(header: Header) -> int:
-    """Of a file that decodes to more than 8."""
+    """Return the bits of each value in a file that decodes to more than 8."""
     return header.bits if header.bits > 8 else 16
 
 
 def decode_record(data: bytes, mode: str, *, as_photo: bool = False) -> Array:
-    """A CHW view, as uint8, or as float32 where a native decode finds deeper values.
+    """Return a CHW view as uint8, or as float32 where a native decode finds deeper values.
 
     `as_photo` brings a file with alpha or deep values to three channels of 8 bits.
     """
@@ -120,7 +116,7 @@ def check_whole_file(data: bytes) -> None:
 
 
 def warning_for_caffe(header: Header) -> str | None:
-    """The same words for each record of a kind, so that they are given once."""
+    """Return why Caffe may fail on such a record, in the same words for all of its kind."""
     if header.bits > 8:
         return (
             f"Caffe aborts on records encoded as {header.bits}-bit {header.format}; "
@@ -134,45 +130,42 @@ def warning_for_caffe(header: Header) -> str | None:
     )
 
 
-def encode(pixels: Array, suffix: str, quality: int = 95) -> bytes:
+def encode(pixels: Array, extension: str, quality: int = 95) -> bytes:
     cv2 = opencv()
     # Left to itself, OpenCV compresses three floats with a loss. 8 is Deflate.
-    by_suffix = {
+    settings = {
         ".jpg": [cv2.IMWRITE_JPEG_QUALITY, quality],
         ".tif": [cv2.IMWRITE_TIFF_COMPRESSION, 8],
     }
-    settings = by_suffix.get(suffix, [])
     try:
-        encoded, data = cv2.imencode(suffix, pixels, settings)
+        encoded, data = cv2.imencode(extension, pixels, settings.get(extension, []))
     except cv2.error:
         encoded = False
     if not encoded:
-        raise DataError(
-            f"an image of {pixels.shape[0]}x{pixels.shape[1]} is too large for {suffix}"
-        )
+        raise DataError(f"an image of {shape_text(pixels.shape[:2])} is too large for {extension}")
     return bytes(data)
 
 
-def to_eight_bits(pixels: Array, header: Header, bits: int, keeping: str) -> Array:
-    """The top 8 of so many `bits`. `keeping` is the option that would keep the values."""
+def to_eight_bits(pixels: Array, header: Header, bits: int, remedy: str) -> Array:
+    """Return the top 8 of so many `bits`. `remedy` is the option that would keep the values."""
     if pixels.dtype != np.uint16:
-        raise DataError(f"the image holds {pixels.dtype} values, which only {keeping} can keep")
+        raise DataError(f"the image holds {pixels.dtype} values, which only {remedy} can keep")
     top = (pixels >> bits - 8).astype(np.uint8)
     return ~top if header.is_white_zero else top
 
 
 def to_chw(pixels: Array) -> Array:
-    """A view, so that the pixels are copied only to where they are wanted."""
+    """Return HW or HWC pixels as a CHW view."""
     return pixels[None] if pixels.ndim == 2 else pixels.transpose(2, 0, 1)
 
 
 def to_hwc(image: Array) -> Array:
-    """The reverse of `to_chw`, so one channel gives HW."""
+    """Return a CHW image as an HWC view, or as HW if it has one channel."""
     return image[0] if len(image) == 1 else image.transpose(1, 2, 0)
 
 
 def red_for_blue(image: Array) -> Array:
-    """A CHW image in the other channel order. Alpha stays last, and gray stays as it is."""
+    """Return a CHW image in the other channel order. Alpha stays last, and gray as it is."""
     if len(image) < 3:
         return image
     return image[::-1] if len(image) == 3 else image[[2, 1, 0, 3]]

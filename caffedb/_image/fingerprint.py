@@ -1,4 +1,4 @@
-"""Fingerprints that copies of a picture share, and the search for similar ones.
+"""Make fingerprints that copies of a picture share, and search for similar ones.
 
 A fingerprint is the lowest frequencies of the picture's cosine transform, as in a perceptual hash.
 It keeps their values and not only their signs, which tells apart things of one outline, such as
@@ -59,21 +59,21 @@ _KEYED_AT_ONCE = 4096
 
 
 class Spectra(NamedTuple):
-    """All that a fingerprint takes from the pixels of some images."""
+    """Spectra hold all that a fingerprint takes from the pixels of some images."""
 
     frequencies: Array
-    """Of the brightness, and of two colour signals."""
+    """The frequencies of the brightness, and of two colour signals."""
     noise: Array
     """What aliasing may have added to each frequency."""
 
 
 def spectra_of(images: Array) -> Spectra:
-    """Of NCHW images."""
+    """Return the spectra of NCHW images."""
     count, channels, height, width = images.shape
     if images.dtype != np.uint8:
         images = np.nan_to_num(images, posinf=0, neginf=0).clip(-1e30, 1e30)
-    spectra = _down_the_rows(images) @ _cosines(width).T
-    mixed = _mixture(channels) @ spectra.reshape(count, channels, -1)
+    spectra = _transform_columns(images) @ _cosines(width).T
+    mixed = _colour_matrix(channels) @ spectra.reshape(count, channels, -1)
     noise = np.zeros(count)
     if height * width <= _MOST_GRAINY_PIXELS and min(height, width) > 1:
         # Caffe's resize skips pixels, and so turns a photo's detail into even noise. A chessboard
@@ -85,8 +85,8 @@ def spectra_of(images: Array) -> Spectra:
     return Spectra(mixed.reshape(count, 3, *spectra.shape[2:]), noise)
 
 
-def _down_the_rows(images: Array) -> Array:
-    """Adding a few rows of bytes first makes a large picture several times as quick."""
+def _transform_columns(images: Array) -> Array:
+    """Return each column's cosine transform. Summing rows of bytes first is much quicker."""
     count, channels, height, width = images.shape
     cosines, step = _cosines(height), min(height // _FEWEST_ROWS, 256)
     end = height - height % step if step > 1 and images.dtype == np.uint8 else 0
@@ -111,8 +111,8 @@ def _cosines(side: int) -> Array:
 
 
 @cache
-def _mixture(channels: int) -> Array:
-    """Three channels are BGR, which is made gray as Pillow and OpenCV do it."""
+def _colour_matrix(channels: int) -> Array:
+    """Return the weights of brightness and two colour signals. Three channels are BGR."""
     gray = [0.114, 0.587, 0.299] if channels == 3 else np.full(channels, 1 / channels)
     angles = 2 * np.pi * np.arange(channels) / channels
     colours = np.stack([np.cos(angles), np.sin(angles)]) * 2 / channels
@@ -135,7 +135,7 @@ def fingerprints_of(parts: Sequence[Spectra]) -> Array:
 
 
 def similar(
-    prints: Array, asked: Indices, others: Array, known: Indices
+    prints: Array, asked: Indices, known_prints: Array, known: Indices
 ) -> Iterator[tuple[Indices, Indices, Array]]:
     """Yield some positions of `asked` and of `known`, and how similar each pair of them is.
 
@@ -148,29 +148,29 @@ def similar(
     random, is_itself = np.random.RandomState(0), asked is known
     for _ in range(_ORDERINGS if len(asked) and len(known) else 0):
         directions = random.standard_normal((len(_WEIGHTS), _KEY_BITS)).astype(np.float32)
-        neighbours, own, starts = _ordered(prints, asked, others, known, directions)
+        neighbours, queries, starts = _sort_by_key(prints, asked, known_prints, known, directions)
         for block, (start, stop) in enumerate(pairwise(starts)):
             columns = neighbours[max(block * _BLOCK - _MARGIN, 0) : (block + 1) * _BLOCK + _MARGIN]
             for first in range(start, stop, _MOST_ASKED):
-                rows = own[first : min(first + _MOST_ASKED, stop)]
-                ours, theirs = prints[rows], others[columns]
+                rows = queries[first : min(first + _MOST_ASKED, stop)]
+                ours, theirs = prints[rows], known_prints[columns]
                 cosines = _cosines_between(ours, theirs)
                 if is_itself:
                     cosines *= rows[:, None] != columns
-                if (may_be := cosines.max(axis=1) >= _LEAST_WITH_GRAIN).any():
+                if (is_close := cosines.max(axis=1) >= _LEAST_WITH_GRAIN).any():
                     yield (
-                        rows[may_be],
+                        rows[is_close],
                         columns,
-                        _similarities(ours[may_be], theirs, cosines[may_be]),
+                        _similarities(ours[is_close], theirs, cosines[is_close]),
                     )
-        neighbours = own = columns = rows = asked[:0]  # They would stay through the next sort.
+        neighbours = queries = columns = rows = asked[:0]  # They would stay through the next sort.
 
 
-def _ordered(
-    prints: Array, asked: Indices, others: Array, known: Indices, directions: Array
+def _sort_by_key(
+    prints: Array, asked: Indices, known_prints: Array, known: Indices, directions: Array
 ) -> tuple[Indices, Indices, list[int]]:
-    """`known` and `asked` in the order of their keys, and where the latter meets each block."""
-    sample = others[known[:: len(known) // _KEYED_AT_ONCE + 1]]
+    """Return `known` and `asked` in key order, and where the latter meets each block."""
+    sample = known_prints[known[:: len(known) // _KEYED_AT_ONCE + 1]]
     middles = np.median(_projected(sample, directions), axis=0)
 
     def by_key(fingerprints: Array, positions: Indices) -> tuple[Array, Indices]:
@@ -179,21 +179,21 @@ def _ordered(
         keys.sort()
         return keys, positions[order]
 
-    keys, neighbours = by_key(others, known)
-    own_keys, own = (keys, neighbours) if asked is known else by_key(prints, asked)
-    starts = np.searchsorted(own_keys, keys[_BLOCK - 1 : -1 : _BLOCK], side="right")
-    return neighbours, own, [0, *starts.tolist(), len(own)]
+    keys, neighbours = by_key(known_prints, known)
+    query_keys, queries = (keys, neighbours) if asked is known else by_key(prints, asked)
+    starts = np.searchsorted(query_keys, keys[_BLOCK - 1 : -1 : _BLOCK], side="right")
+    return neighbours, queries, [0, *starts.tolist(), len(queries)]
 
 
 def _directions(prints: Array) -> tuple[Array, Array]:
-    """The even and the odd part of each pattern, which together have the length 1."""
+    """Return the even and the odd part of each pattern, which together have the length 1."""
     patterns = prints["pattern"].astype(np.float32)
     patterns /= np.sqrt(np.einsum("ij,ij->i", patterns, patterns))[:, None]
     return patterns[:, :_FIRST_ODD], patterns[:, _FIRST_ODD:]
 
 
 def _projected(prints: Array, directions: Array) -> Array:
-    """The same for a picture and its mirror image."""
+    """Project the patterns onto the directions, alike for a picture and its mirror image."""
     even, odd = _directions(prints)
     result: Array = even @ directions[:_FIRST_ODD] + np.abs(odd @ directions[_FIRST_ODD:])
     return result
@@ -209,14 +209,14 @@ def _keys(prints: Array, positions: Indices, directions: Array, middles: Array) 
 
 
 def _cosines_between(ours: Array, theirs: Array) -> Array:
-    """Of each pair of patterns, as they are or with one mirrored."""
+    """Return the cosine of each pair of patterns, as they are or with one mirrored."""
     (even, odd), (other_even, other_odd) = _directions(ours), _directions(theirs)
     result: Array = even @ other_even.T + np.abs(odd @ other_odd.T)
     return result
 
 
 def _similarities(ours: Array, theirs: Array, cosines: Array) -> Array:
-    """One less the squared difference of two pictures, as a share of their squared contrasts."""
+    """Return 1 less each pair's squared difference, as a share of their squared contrasts."""
     is_gray = ours["is_gray"][:, None]
     is_mixed = is_gray != theirs["is_gray"]
     least, slack = (
@@ -239,10 +239,10 @@ def _similarities(ours: Array, theirs: Array, cosines: Array) -> Array:
 
 
 def _have_one_colour(ours: Array, theirs: Array) -> Array:
-    """A red shirt is no copy of a blue one."""
-    colours, others = ours["colour"].astype(np.float32), theirs["colour"].astype(np.float32)
-    squares = np.square(colours).sum(axis=1)[:, None] + np.square(others).sum(axis=1)
+    """Return which pairs agree in colour, since a red shirt is no copy of a blue one."""
+    colours, their_colours = ours["colour"].astype(np.float32), theirs["colour"].astype(np.float32)
+    squares = np.square(colours).sum(axis=1)[:, None] + np.square(their_colours).sum(axis=1)
     result: Array = (
-        squares - 2 * colours @ others.T <= _COLOUR_SLACK**2 * squares + _COLOUR_NOISE**2
+        squares - 2 * colours @ their_colours.T <= _COLOUR_SLACK**2 * squares + _COLOUR_NOISE**2
     )
     return result

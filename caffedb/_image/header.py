@@ -1,4 +1,4 @@
-"""What an image file is, found without decoding it."""
+"""Find an image file's format, size and orientation without decoding it."""
 
 import re
 from contextlib import suppress
@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from caffedb._format.arrays import Shape
 from caffedb._image import pillow, png, tiff
-from caffedb._image.jpeg_segments import exif_orientation, read_frame
+from caffedb._image.jpeg_segments import read_frame
+from caffedb._image.orientation import exif_orientation
 from caffedb._image.tiff import Tag
 from caffedb._util.files import refuse_impostor
 from caffedb.errors import DataError
@@ -28,6 +29,10 @@ _UNREADABLE_SIGNATURES = {
     "DICOM": rb".{128}DICM",
 }
 CAFFE_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "PNM")
+IMAGE_ENDING = r"\.(?i:jpe?g|jpe|jfif|png|bmp|dib|tiff?|webp|p[bgpn]m|gif|jp2|avif|heic)"
+IMAGE_SUFFIX = re.compile(rf"{IMAGE_ENDING}\Z")
+TARGET_SUFFIX = re.compile(rf"({IMAGE_ENDING}|\.npy)\Z")
+"""A mask or another picture that is a target may also be an array."""
 
 
 @dataclass(frozen=True)
@@ -36,9 +41,9 @@ class Header:
     height: int
     width: int
     bits: int = 8
-    """Of each value. A PNM counts as 8, and shows its 16 when it is decoded."""
+    """The bits of each value. A PNM counts as 8, and shows its 16 when it is decoded."""
     orientation: int = 1
-    """EXIF's, from 1 (upright) to 8. As in Caffe and in browsers, XMP's does not count."""
+    """The EXIF orientation. As in Caffe and in browsers, XMP's does not count."""
     has_palette: bool = False
     """Whether the stored numbers stand for colours."""
     has_alpha: bool = False
@@ -59,7 +64,7 @@ def unknown_format(data: bytes) -> DataError:
 
 
 def read_header(data: bytes) -> Header:
-    """Raises `DataError` for what is not an image, and for a PNG that is cut or changed."""
+    """Return the header. Raise for what is not an image, and for a PNG that is cut or changed."""
     kind = format_of(data)
     if kind is None:
         refuse_impostor(data[:256])
@@ -75,7 +80,7 @@ def read_header(data: bytes) -> Header:
 
 
 def shape_from_start(start: bytes) -> Shape | None:
-    """The shape that a native decode gives, if these first bytes of a JPEG or PNG tell it."""
+    """Return the shape of a native decode, if these first bytes of a JPEG or PNG tell it."""
     kind = format_of(start)
     if kind == "JPEG":
         with suppress(DataError):
@@ -86,7 +91,7 @@ def shape_from_start(start: bytes) -> Shape | None:
 
 
 def orientation_of(data: bytes) -> int:
-    """The turn that decoding in colour or gray applies, from 1 (none) to 8, as in EXIF."""
+    """Return the EXIF orientation that decoding in colour or gray applies."""
     kind = format_of(data)
     if kind in ("JPEG", "TIFF", "WebP", "AVIF") or (kind == "PNG" and b"eXIf" in data):
         return read_header(data).orientation
@@ -94,13 +99,13 @@ def orientation_of(data: bytes) -> int:
 
 
 def pending_turn(data: bytes) -> int:
-    """The turn from a record's native pixels to its upright ones. A TIFF is always upright."""
+    """Return the orientation that a native decode leaves unapplied. It sets a TIFF upright."""
     return 1 if format_of(data) == "TIFF" else orientation_of(data)
 
 
 def _matching(signatures: dict[str, bytes], data: bytes) -> str | None:
-    found = (name for name, sign in signatures.items() if re.match(sign, data, re.DOTALL))
-    return next(found, None)
+    matches = (name for name, sign in signatures.items() if re.match(sign, data, re.DOTALL))
+    return next(matches, None)
 
 
 def _tiff_header(data: bytes) -> Header:
@@ -139,18 +144,12 @@ def _header_by_pillow(kind: str, data: bytes) -> Header:
 
 
 def _stated_bits(kind: str, data: bytes) -> int:
-    """Pillow does not tell them, and OpenCV leaves such values unscaled in 16 bits."""
-    if kind == "AVIF" and (found := re.search(rb"pixi\0{4}.(.)", data, re.DOTALL)):
-        return ord(found[1])
-    if kind == "JPEG 2000" and (found := re.search(rb"\xff\x4f\xff\x51.{38}(.)", data, re.DOTALL)):
-        return (ord(found[1]) & 0x7F) + 1
+    """Return the bits of each value, which Pillow does not tell and OpenCV does not scale."""
+    if kind == "AVIF" and (match := re.search(rb"pixi\0{4}.(.)", data, re.DOTALL)):
+        return ord(match[1])
+    if kind == "JPEG 2000" and (match := re.search(rb"\xff\x4f\xff\x51.{38}(.)", data, re.DOTALL)):
+        return (ord(match[1]) & 0x7F) + 1
     return 8
-
-
-IMAGE_ENDING = r"\.(?i:jpe?g|jpe|jfif|png|bmp|dib|tiff?|webp|p[bgpn]m|gif|jp2|avif|heic)"
-IMAGE_SUFFIX = re.compile(rf"{IMAGE_ENDING}\Z")
-TARGET_SUFFIX = re.compile(rf"({IMAGE_ENDING}|\.npy)\Z")
-"""A mask or another picture that is a target may also be an array."""
 
 
 def starts_an_image(head: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""Decoding JPEG, and telling lost data from a harmless flaw.
+"""Decode JPEG, and tell lost data from a harmless flaw.
 
 simplejpeg passes on libjpeg's complaints, so one decode both gives the pixels and vouches for
 them. OpenCV gives the same pixels but fills in what is lost, so it decodes only the
@@ -23,10 +23,13 @@ from caffedb._image.jpeg_segments import (
     Frame,
     check_scans,
     read_frame,
-    tidied,
+    tidy_copy,
 )
 from caffedb._image.move import Run
 from caffedb._image.opencv import imdecode
+from caffedb._image.orientation import is_sideways as is_sideways
+from caffedb._image.orientation import reversed_axes as reversed_axes
+from caffedb._image.orientation import upright as upright
 from caffedb._util.extras import require
 from caffedb.errors import DataError
 
@@ -37,28 +40,28 @@ _SIGNATURE = START + b"\xff"
 
 
 def decode(data: bytes, mode: str) -> Array:
-    """The pixels, or `DataError` if any are lost. All but "native" apply EXIF rotation."""
+    """Return the pixels, or raise if any are lost. All modes but "native" apply EXIF rotation."""
     return decode_reduced(data, read_frame(data), mode, 1)[0]
 
 
 def frame_of(data: bytes | memoryview) -> Frame | None:
-    """None if this is no JPEG."""
+    """Return the file's frame, or None if it is no JPEG."""
     return read_frame(data) if data[:3] == _SIGNATURE else None
 
 
 def frames_of(files: Spans) -> list[Frame | None]:
     """Return each file's frame. It is None for what is no JPEG, or a damaged one."""
-    frames = [first := _frame_if_sound(files.view(0).data)] * len(files)
-    others = np.arange(1, len(files))
+    frames = [first := _frame_or_none(files.view(0).data)] * len(files)
+    unlike = np.arange(1, len(files))
     if first and files.sizes.min() >= first.head_bytes:  # Files from one tool often start alike.
         heads = files.take(files.starts, f"S{first.head_bytes}")
-        others = np.flatnonzero(heads != heads[0])
-    for row, file in zip(others.tolist(), files[others].views(), strict=True):
-        frames[row] = _frame_if_sound(file)
+        unlike = np.flatnonzero(heads != heads[0])
+    for row, file in zip(unlike.tolist(), files[unlike].views(), strict=True):
+        frames[row] = _frame_or_none(file)
     return frames
 
 
-def _frame_if_sound(file: memoryview) -> Frame | None:
+def _frame_or_none(file: memoryview) -> Frame | None:
     try:
         return frame_of(file)
     except DataError:  # It is reported in its turn.
@@ -68,22 +71,23 @@ def _frame_if_sound(file: memoryview) -> Frame | None:
 def decode_reduced(
     data: bytes | memoryview, frame: Frame, mode: str, reduction: int
 ) -> tuple[Array, int]:
-    """The pixels with both sides divided, which saves work, and by how much they were.
+    """Return the pixels with both sides divided, which saves work, and the divisor.
 
     That is `reduction`, or 1 for an unusual file and for one that `mode` has to turn.
     """
     _check_frame(data, frame)
-    is_gray, turns = _is_gray(frame, mode), _turns(frame, mode)
-    reduction = 1 if turns else reduction
-    size = _reduced(frame, reduction) if reduction > 1 else (0, 0)
-    pixels = _strictly(data, frame, "GRAY" if is_gray else "BGR", size)
+    is_gray, rotates = _is_gray(frame, mode), _rotates(frame, mode)
+    reduction = 1 if rotates else reduction
+    size = _reduced_size(frame, reduction) if reduction > 1 else (0, 0)
+    pixels = _decode_strictly(data, frame, "GRAY" if is_gray else "BGR", size)
     if pixels is None:
-        pixels, reduction = _with_opencv(bytes(data), frame, "gray" if is_gray else "color"), 1
+        pixels = _decode_with_opencv(bytes(data), frame, "gray" if is_gray else "color")
+        reduction = 1
     elif reduction > 1 and pixels.shape[:2] != size:  # As for a tiny image.
         return decode_reduced(data, frame, mode, 1)
     elif is_gray:
         pixels = pixels[..., 0]
-    return upright(pixels, frame.orientation) if turns else pixels, reduction
+    return upright(pixels, frame.orientation) if rotates else pixels, reduction
 
 
 def decode_run(
@@ -100,19 +104,19 @@ def decode_run(
         if frame is not last_frame or reduction != last_reduction:
             if frame is None or not _is_ordinary(frame, mode):
                 break
-            last_frame, last_reduction, size = frame, reduction, _reduced(frame, reduction)
+            last_frame, last_reduction, size = frame, reduction, _reduced_size(frame, reduction)
             shape = *size, 1 if _is_gray(frame, mode) else 3
             length, (height, width) = math.prod(shape), size if reduction > 1 else (0, 0)
             if not starts:
                 first, first_size = shape, frame.size
-                room = np.empty(max(length, _RUN_BYTES), np.uint8)
+                buffer = np.empty(max(length, _RUN_BYTES), np.uint8)
                 decode_jpeg, colours = _simplejpeg().decode_jpeg, "BGR" if shape[2] > 1 else "GRAY"
             elif shape[2] != first[2] or not (mixes_sizes or frame.size == first_size):
                 break
-        if used + length > len(room):
+        if used + length > len(buffer):
             break
         try:
-            pixels = decode_jpeg(file, colours, False, False, height, width, 1, room[used:], True)
+            pixels = decode_jpeg(file, colours, False, False, height, width, 1, buffer[used:], True)
         except ValueError:
             break
         if pixels.shape != shape:  # As for a tiny image, which libjpeg reduces further.
@@ -123,23 +127,23 @@ def decode_run(
     if not starts:
         return None
     places = np.array(starts, np.int64), np.array(sizes, np.int64).reshape(-1, 2)
-    return Run(room, *places, channels=first[2], interleaved=first[2] > 1)
+    return Run(buffer, *places, channels=first[2], interleaved=first[2] > 1)
 
 
 def _is_ordinary(frame: Frame, mode: str) -> bool:
     is_unusual = frame.unusual_kind or frame.channels == 4 or frame.has_several_scans
-    return not (is_unusual or _turns(frame, mode)) and frame.height * frame.width <= _MOST_PIXELS
+    return not (is_unusual or _rotates(frame, mode)) and frame.height * frame.width <= _MOST_PIXELS
 
 
 def _is_gray(frame: Frame, mode: str) -> bool:
     return mode == "gray" or (mode == "native" and frame.channels == 1)
 
 
-def _turns(frame: Frame, mode: str) -> bool:
+def _rotates(frame: Frame, mode: str) -> bool:
     return mode != "native" and frame.orientation != 1
 
 
-def _reduced(frame: Frame, reduction: int) -> Shape:
+def _reduced_size(frame: Frame, reduction: int) -> Shape:
     return -(-frame.height // reduction), -(-frame.width // reduction)
 
 
@@ -147,8 +151,8 @@ def check(data: bytes) -> None:
     """Raise if image data is lost. This is quicker than `decode`."""
     frame = read_frame(data)
     _check_frame(data, frame)
-    if _strictly(data, frame, "GRAY", (1, 1)) is None:
-        _check_last_scan(tidied(data))
+    if _decode_strictly(data, frame, "GRAY", (1, 1)) is None:
+        _check_last_scan(tidy_copy(data))
 
 
 @cache
@@ -163,8 +167,10 @@ def _check_frame(data: bytes | memoryview, frame: Frame) -> None:
         check_scans(bytes(data))
 
 
-def _strictly(data: bytes | memoryview, frame: Frame, colours: str, least: Shape) -> Array | None:
-    """HWC pixels that are known to be whole, or None if simplejpeg cannot tell."""
+def _decode_strictly(
+    data: bytes | memoryview, frame: Frame, colours: str, least: Shape
+) -> Array | None:
+    """Return HWC pixels that are known to be whole, or None if simplejpeg cannot tell."""
     # simplejpeg's conversion of CMYK is not Caffe's.
     if frame.unusual_kind or frame.channels == 4:
         return None
@@ -175,15 +181,15 @@ def _strictly(data: bytes | memoryview, frame: Frame, colours: str, least: Shape
         pixels = decode_jpeg(data, *options, strict=True)
     except ValueError:
         try:
-            pixels = decode_jpeg(tidied(bytes(data)), *options, strict=True)
+            pixels = decode_jpeg(tidy_copy(bytes(data)), *options, strict=True)
         except ValueError as complaint:
             if _COMPLAINT_OF_LOSS.search(str(complaint)):
                 raise DataError(LOST_DATA) from None
     return pixels
 
 
-def _with_opencv(data: bytes, frame: Frame, mode: str) -> Array:
-    tidy = tidied(data)
+def _decode_with_opencv(data: bytes, frame: Frame, mode: str) -> Array:
+    tidy = tidy_copy(data)
     pixels = imdecode(tidy, mode)
     if pixels is None and frame.unusual_kind:
         raise DataError(f"this is a {frame.unusual_kind}, which cannot be read; convert it to PNG")
@@ -194,30 +200,9 @@ def _with_opencv(data: bytes, frame: Frame, mode: str) -> Array:
 
 
 def _check_last_scan(tidy: bytes) -> None:
-    """Bytes added to a whole scan are never looked at, but they change one that is cut."""
+    """Raise if added bytes change the pixels, as they do only after a scan that is cut short."""
     # Pillow, because OpenCV would print a complaint about the added bytes.
     longer = tidy.removesuffix(END) + bytes(range(0x5A, 0xDA)) + END
-    pixels, other = pillow.decode("JPEG", tidy), pillow.decode("JPEG", longer)
-    if pixels is not None and (other is None or not np.array_equal(pixels, other)):
+    pixels, extended = pillow.decode("JPEG", tidy), pillow.decode("JPEG", longer)
+    if pixels is not None and (extended is None or not np.array_equal(pixels, extended)):
         raise DataError(LOST_DATA)
-
-
-def is_sideways(orientation: int) -> bool:
-    """Whether setting an image upright exchanges its height and its width."""
-    return orientation >= 5
-
-
-def reversed_axes(orientation: int) -> tuple[bool, bool]:
-    """Whether x and whether y are reversed to set an image upright, after any swap of the two."""
-    return orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)
-
-
-def upright(pixels: Array, orientation: int) -> Array:
-    if is_sideways(orientation):
-        pixels = pixels.swapaxes(0, 1)
-    across, down = reversed_axes(orientation)
-    if across:
-        pixels = pixels[:, ::-1]
-    if down:
-        pixels = pixels[::-1]
-    return np.ascontiguousarray(pixels)

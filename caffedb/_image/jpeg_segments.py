@@ -1,4 +1,4 @@
-"""The structure of a JPEG file. Pillow's parser refuses metadata that libjpeg skips."""
+"""Read the segments of a JPEG file. Pillow's parser refuses metadata that libjpeg skips."""
 
 import re
 import struct
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from caffedb._image.orientation import exif_orientation
 from caffedb.errors import DataError
 
 START, END = b"\xff\xd8", b"\xff\xd9"
@@ -21,22 +22,21 @@ _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")  # Not stuffing, a restar
 _PLAIN_MARKERS = frozenset(range(0xFFC0, 0xFFFF)) - {*range(0xFFD0, 0xFFD8)}
 _TABLE_MARKERS = frozenset(0xFF00 | marker for marker in _TABLES)
 _marker_and_length = struct.Struct(">HH").unpack_from
-ORIENTATION_TAG = 0x0112
 
 
 class Frame(NamedTuple):
-    """What the segments before the first scan say."""
+    """A frame holds what the segments before the first scan say."""
 
     height: int
     width: int
     channels: int
     orientation: int
-    """EXIF's, from 1 (upright) to 8."""
+    """The EXIF orientation."""
     has_several_scans: bool
     unusual_kind: str | None
     """Its name, if this is a kind of JPEG that Caffe and most other programs cannot decode."""
     head_bytes: int
-    """How much of the file decides all this."""
+    """The length of the start of the file that decides all these fields."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -44,15 +44,15 @@ class Frame(NamedTuple):
 
 
 def read_frame(data: bytes | memoryview) -> Frame:
-    """A loader calls this for each image, so it steps from marker to marker without a search."""
+    """Return the file's frame. Loaders call this for each image, so it avoids searching."""
     frame_marker, frame_start, orientation = 0, 0, None
     end, size = len(START), len(data)
     with suppress(struct.error):
         while True:
             code, length = _marker_and_length(data, end)
             if code not in _PLAIN_MARKERS:
-                found = _MARKER.search(data, end)
-                end = found.start() if found else size
+                match = _MARKER.search(data, end)
+                end = match.start() if match else size
                 code, length = _marker_and_length(data, end)
             start, end = end + 4, end + 2 + (length if length > 2 else 2)
             if code in _TABLE_MARKERS:
@@ -72,7 +72,7 @@ def read_frame(data: bytes | memoryview) -> Frame:
 
 
 def is_closed(data: bytes) -> bool:
-    """Whether an end marker follows the last scan."""
+    """Return whether an end marker follows the last scan."""
     *_, (_, _, end) = _segments(data)
     return data.startswith(END, _next_marker(data, end))
 
@@ -94,8 +94,8 @@ def check_scans(data: bytes) -> None:
         raise DataError(LOST_DATA)
 
 
-def tidied(data: bytes) -> bytes:
-    """The same image with an end marker, and without metadata or flaws between segments.
+def tidy_copy(data: bytes) -> bytes:
+    """Return the same image with an end marker, and without metadata or flaws between segments.
 
     libjpeg reports only its first complaint, so a harmless one would hide lost data.
     """
@@ -116,9 +116,9 @@ def tidied(data: bytes) -> bytes:
 
 
 def _segments(data: bytes) -> Iterator[tuple[int, bytes, int]]:
-    """The marker, the body and the end of those of the first image, as far as they are whole."""
+    """Yield the marker, the body and the end of each whole segment of the first image."""
     end, size = len(START), len(data)
-    while (found := _MARKER.search(data, end)) and (start := found.end()) + 2 <= size:
+    while (match := _MARKER.search(data, end)) and (start := match.end()) + 2 <= size:
         marker, end = data[start - 1], start + max(2, data[start] << 8 | data[start + 1])
         if end > size or marker in (START[1], END[1]):
             return
@@ -126,8 +126,8 @@ def _segments(data: bytes) -> Iterator[tuple[int, bytes, int]]:
 
 
 def _next_marker(data: bytes, start: int) -> int:
-    found = _MARKER.search(data, start)
-    return found.start() if found else len(data)
+    match = _MARKER.search(data, start)
+    return match.start() if match else len(data)
 
 
 def _unusual_kind(marker: int, bits: int, channels: int) -> str | None:
@@ -136,17 +136,3 @@ def _unusual_kind(marker: int, bits: int, channels: int) -> str | None:
     if bits != 8:
         return f"{bits}-bit JPEG"
     return None if channels in (1, 3, 4) else f"{channels}-channel JPEG"
-
-
-def exif_orientation(exif: bytes) -> int | None:
-    """None if the EXIF data of any format has none, or is broken."""
-    exif = exif.removeprefix(b"Exif\0\0")
-    order = "<" if exif.startswith(b"II") else ">"
-    with suppress(struct.error):
-        (directory,) = struct.unpack_from(f"{order}I", exif, 4)
-        (count,) = struct.unpack_from(f"{order}H", exif, directory)
-        for entry in range(count):
-            tag, value = struct.unpack_from(f"{order}H6xH", exif, directory + 2 + 12 * entry)
-            if tag == ORIENTATION_TAG and 1 <= value <= 8:
-                return int(value)
-    return None

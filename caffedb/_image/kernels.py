@@ -1,4 +1,4 @@
-"""The compiled loops that cut, pad, mirror, scale and normalise images in one pass, or sum them.
+"""These compiled loops cut, pad, mirror, scale and normalise images in one pass, or sum them.
 
 Nothing checks an index. So `_size_of` makes sure that an image lies in its buffer, and whatever a
 plan says is then clamped to that size. Indices are unsigned, because Numba would test a signed one
@@ -18,14 +18,14 @@ from caffedb.errors import DataError
 index, single = np.uint64, np.float32
 
 _NEAREST, _BILINEAR, _BICUBIC = 0, 1, 2
-"""Each is how far its filter reaches, in pixels."""
+"""Each is its filter's radius, in pixels."""
 _FILTERS = {"nearest": _NEAREST, "bilinear": _BILINEAR, "bicubic": _BICUBIC}
 _UNCHANGED = np.array([[0], [1], [1]], np.float32)
 _NO_MEAN = np.empty((0, 0, 0), np.float32)
 
 
 class Output(NamedTuple):
-    """The images that a kernel writes, which all have one shape."""
+    """The output is the images that a kernel writes, which all have one shape."""
 
     values: Array
     """A flat array of uint8, of float32, or of uint16 for the bits of float16."""
@@ -62,8 +62,8 @@ def move(
     run.values.flags.writeable = False  # Writable ones would need a kernel of their own.
     version, common = (run.values.dtype, out.dtype), (run, output, terms, single(fill))
     if plan.scales:
-        boxes, how = np.ascontiguousarray(plan.boxes, np.float64), _FILTERS[interpolation]
-        fits = _scale(version, *common, boxes, plan.mirrors, how, plan.cuts_first)
+        boxes, radius = np.ascontiguousarray(plan.boxes, np.float64), _FILTERS[interpolation]
+        fits = _scale(version, *common, boxes, plan.mirrors, radius, plan.cuts_first)
     else:
         mean = _NO_MEAN if mean_image is None else mean_image
         fits = _cut(version, *common, plan.boxes, plan.mirrors, mean)
@@ -75,7 +75,7 @@ def move(
 
 
 def _bits(dtype: np.dtype[np.generic]) -> np.dtype[np.generic]:
-    """Numba has no float16."""
+    """Return the type in which a kernel writes such values, since Numba has no float16."""
     return np.dtype(np.uint16) if dtype.itemsize == 2 else dtype
 
 
@@ -101,16 +101,16 @@ def _cut(
         column = out.width - 1 - (first - left) if mirrors[number] else first - left
         ahead = -out_step if mirrors[number] else out_step
         for channel in range(out.channels):
-            own = terms[0, channel], terms[1, channel], terms[2, channel]
+            channel_terms = terms[0, channel], terms[1, channel], terms[2, channel]
             corner = number * out.channels * plane + channel * out_channel
             if count < out.width or len(rows) < out.height:
                 for place in range(plane):
-                    fits &= _put(out, corner + place * out_step, fill, own)
+                    fits &= _put(out, corner + place * out_step, fill, channel_terms)
             start = run.starts[number] + _source_of(run, channel) * channel_step + first * step
             for y in rows:
                 source, under = start + y * row_step, (channel * height + y) * width + first
                 place = corner + (y - top) * out_row + column * out_step
-                row = run, source, mean, under, out, place, count, own
+                row = run, source, mean, under, out, place, count, channel_terms
                 # With steps that it knows, the compiler vectorises the usual cases.
                 if (step, ahead) == (1, 1):
                     fits &= _cut_row(row, 1, 1)
@@ -148,7 +148,7 @@ def _scale(
     fill: float,
     boxes: Array,
     mirrors: Array,
-    how: int,
+    radius: int,
     cuts_first: bool,
 ) -> bool:
     """Scale boxes as Pillow does: across, and then down. Return whether all values fit their type.
@@ -161,8 +161,8 @@ def _scale(
     for number in range(len(run.starts)):
         height, width = _size_of(run, number, out)
         top, left, tall, wide = boxes[number]
-        down = _taps(top, tall, out.height, height, how, cuts_first)
-        across = _taps(left, wide, out.width, width, how, cuts_first)
+        down = _taps(top, tall, out.height, height, radius, cuts_first)
+        across = _taps(left, wide, out.width, width, radius, cuts_first)
 
         columns = _columns(run, number, height, width, down, across)
         length = columns.shape[1]
@@ -186,7 +186,7 @@ def _scale(
 
 
 class Taps(NamedTuple):
-    """Along one axis, which old pixels make each new one."""
+    """Taps say which old pixels make each new one, along one axis."""
 
     start: int
     stop: int
@@ -198,38 +198,38 @@ class Taps(NamedTuple):
 
 
 @helper
-def _taps(start: float, length: float, count: int, side: int, how: int, cuts_first: bool) -> Taps:
+def _taps(start: float, span: float, count: int, side: int, radius: int, cuts_first: bool) -> Taps:
     """Return Pillow's weights for scaling a stretch of an image's `side` to `count` pixels."""
-    low, high = (math.floor(start), math.ceil(start + length)) if cuts_first else (0, side)
-    step = length / count
+    low, high = (math.floor(start), math.ceil(start + span)) if cuts_first else (0, side)
+    step = span / count
     spread = max(step, 1.0)  # A shrink widens the filter, which is what antialiases it.
-    reach = how * spread
+    reach = radius * spread
     most = math.ceil(2 * reach) + 1
     firsts, counts = np.empty(count, np.int64), np.empty(count, np.int64)
     weights = np.empty((count, most), single)
     for new in range(count):
         centre, total = start + (new + 0.5) * step, 0.0
         first, stop = math.floor(centre - reach + 0.5), math.ceil(centre + reach - 0.5)
-        if how == _NEAREST:
+        if radius == _NEAREST:
             first, stop = math.floor(centre), math.floor(centre) + 1
         first, stop = max(first, low), min(stop, high, first + most)
-        own = firsts[new] = min(max(first, 0), side - 1)
+        base = firsts[new] = min(max(first, 0), side - 1)
         counts[new] = max(min(stop, side) - max(first, 0), 0) if low <= centre < high else 0
         for old in range(first, stop):
-            weight = _filter(abs(old + 0.5 - centre) * (1 / spread), how)
+            weight = _filter(abs(old + 0.5 - centre) * (1 / spread), radius)
             total += weight
             if 0 <= old < side:  # Padding counts too, but it is black.
-                weights[index(new), index(old - own)] = weight
+                weights[index(new), index(old - base)] = weight
         for tap in range(counts[new]):
             weights[index(new), index(tap)] *= 1 / total
     return Taps(firsts[0], min(firsts[-1] + most, side), firsts, counts, weights)
 
 
 @inlined
-def _filter(distance: float, how: int) -> float:
-    if how == _NEAREST:
+def _filter(distance: float, radius: int) -> float:
+    if radius == _NEAREST:
         return 1.0
-    if how == _BILINEAR:
+    if radius == _BILINEAR:
         return 1 - distance
     if distance < 1:
         return (1.5 * distance - 2.5) * distance * distance + 1
@@ -304,7 +304,7 @@ def _blend(rows: Array, taps: Taps, new: int, fill: float, line: Array) -> None:
 
 @inlined
 def _as_stored(value: Any, like: Array) -> Any:
-    """Bytes are rounded after each pass, as Pillow's are."""
+    """Round a value if the image has bytes, as Pillow does after each pass."""
     if isinstance(like[0], np.uint8):
         return min(max(np.int32(value + single(0.5)), np.int32(0)), np.int32(255))
     return value
@@ -326,22 +326,22 @@ def add_up(run: Run) -> tuple[Array, Array]:
 
 @Kernel
 def _add(values: Array, starts: Indices, total: Array, squares: Array) -> None:
-    """Four images at a time take a quarter of the passes over the total."""
+    """Add images to the total, four at a time so as to need a quarter of the passes over it."""
     whole, length = len(starts) - len(starts) % 4, index(total.shape[1])
     for channel in range(len(total)):
         planes = (starts + channel * total.shape[1]).astype(index)
-        own: Any = 0
+        square_sum: Any = 0
         for first in range(0, whole, 4):
             i, j, k, m = planes[first : first + 4]
             for x in range(length):
                 a, b, c, d = values[i + x], values[j + x], values[k + x], values[m + x]
                 total[channel, x] += a + b + c + d
-                own += np.uint32(a * a + b * b + c * c + d * d)
+                square_sum += np.uint32(a * a + b * b + c * c + d * d)
         for i in planes[whole:]:
             for x in range(length):
                 total[channel, x] += values[i + x]
-                own += np.uint32(values[i + x] * values[i + x])
-        squares[channel] = own
+                square_sum += np.uint32(values[i + x] * values[i + x])
+        squares[channel] = square_sum
 
 
 # What cutting and scaling share.
@@ -366,8 +366,8 @@ def _steps(interleaved: bool, channels: int, height: int, width: int) -> tuple[i
 
 @inlined
 def _source_of(run: Run, channel: int) -> int:
-    own = min(channel, run.channels - 1)
-    return run.channels - 1 - own if run.flips else own
+    source = min(channel, run.channels - 1)
+    return run.channels - 1 - source if run.flips else source
 
 
 @helper
@@ -389,12 +389,12 @@ def _store(line: Array, run: Run, terms: Array, out: Output, number: int, y: int
     for plane in range(planes):
         start = ((number * planes + plane) * out.height + y) * length
         for x in range(length):
-            own = index(plane * length + x)
+            at = index(plane * length + x)
             fits &= _put(
                 out,
                 start + x,
-                single(_as_stored(line[own], run.values)),
-                (terms[0, own], terms[1, own], terms[2, own]),
+                single(_as_stored(line[at], run.values)),
+                (terms[0, at], terms[1, at], terms[2, at]),
             )
     return fits
 

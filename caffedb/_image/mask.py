@@ -1,4 +1,4 @@
-"""From a mask's file to its class numbers."""
+"""Decode a mask's file to its class numbers."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from caffedb._format.arrays import Array, Shape, npy_array
+from caffedb._format.arrays import Array, npy_array
 from caffedb._image import codec, pillow, tiff
 from caffedb._image.header import Header
 from caffedb._util.wording import counted, option, shape_text, some_of
@@ -16,16 +16,17 @@ from caffedb.errors import DataError
 IGNORED = WHITE = 255
 _GRAY = 127
 _WIDE_WHITE = 0xFFFF
-_MOST_CLASSES = 32
+MOST_CLASSES = 32
+"""Few masks show more classes than this, so a file with more values may be a picture."""
 _SMALL_STEP = 8
 
 Colour = tuple[int, ...]
-"""Red, green and blue."""
+"""A colour is its red, green and blue."""
 
 
 @dataclass(frozen=True)
 class Mask:
-    """As its file has it, and turned by that file's own EXIF rotation."""
+    """A mask has the values of its file, set upright by that file's own EXIF orientation."""
 
     numbers: Array
     """HW uint8: a palette's indices, or gray values."""
@@ -33,7 +34,7 @@ class Mask:
     """256 rows of red, green and blue."""
     is_lossy: bool = False
     has_minus_one: bool = False
-    """That is how labelme says "ignore". It is 255 among the numbers, and is not white."""
+    """Whether it had labelme's -1 for "ignore". That is 255 among the numbers, and is not white."""
 
     @cached_property
     def values(self) -> set[int]:
@@ -69,20 +70,20 @@ class Mask:
         is_flat = is_gray[1:, 1:] & (inner == numbers[:-1, 1:]) & (inner == numbers[1:, :-1])
         gray, white = np.count_nonzero(is_gray), np.count_nonzero(numbers == WHITE)
         is_thin = 4 * np.count_nonzero(is_flat) < 2 * gray <= numbers.size
-        is_ramp = len(grays) > _MOST_CLASSES and gray < white  # Seams that were enlarged.
+        is_ramp = len(grays) > MOST_CLASSES and gray < white  # Seams that were enlarged.
         return bool(is_ramp or (is_thin and (max(grays) >= _GRAY or 10 * gray < white)))
 
     @property
     def is_a_picture(self) -> bool:
         """Whether it has many values, and mostly passes from one to a near one."""
-        if self.palette is not None or len(self.values) <= 2 * _MOST_CLASSES:
+        if self.palette is not None or len(self.values) <= 2 * MOST_CLASSES:
             return False
         numbers = self.numbers.astype(np.int16)
         steps = np.concatenate([np.diff(numbers, axis=axis).ravel() for axis in (0, 1)])
         return bool(np.median(np.abs(steps[steps != 0])) <= _SMALL_STEP)
 
     def binary(self) -> Array:
-        """0 and 1, with white as 1."""
+        """Return the mask as 0 and 1, with white as 1."""
         shown = self.as_shown
         if self.is_lossy and 0 < max(shown.values) <= _GRAY:
             raise DataError(f"it is lossy, and has no pixel above {_GRAY}; save it as a PNG")
@@ -106,7 +107,7 @@ def from_image(data: bytes, header: Header) -> Mask:
     mode = image.mode if image else ""
     if image and mode in ("P", "1"):
         try:
-            indices = np.array(pillow.turned(image)).astype(np.uint8)
+            indices = np.array(pillow.upright_image(image)).astype(np.uint8)
         except Exception as error:
             raise DataError(f"the {header.format} file is cut short or damaged ({error})") from None
         levels = bytes(image.getpalette() or (0, 0, 0, WHITE, WHITE, WHITE))
@@ -174,21 +175,13 @@ def from_colours(data: bytes, header: Header, numbers: Mapping[Colour, int]) -> 
     if (is_unknown := known[places] != codes).any():
         unknown, counts = np.unique(codes[is_unknown], return_counts=True)
         colour = ", ".join(map(str, int(unknown[counts.argmax()]).to_bytes(3, "big")))
-        others = f", and {counted(len(unknown) - 1, 'other colour')} too" * (len(unknown) > 1)
+        more = f", and {counted(len(unknown) - 1, 'other colour')} too" if unknown[1:].size else ""
         remedy = "a JPEG blurs colours, so use PNG" if header.format == "JPEG" else "add it there"
         raise DataError(
             f"the colour {colour} of {counted(int(counts.max()), 'pixel')} is missing from "
-            f"{option('mask_colors')}{others}; {remedy}"
+            f"{option('mask_colors')}{more}; {remedy}"
         )
     return Mask(numbered.astype(np.uint8)[places])
-
-
-def check_size(size: Shape, image: Shape) -> None:
-    if size != image:
-        raise DataError(
-            f"it is {shape_text(size)}, but the image is {shape_text(image)}; give both one size, "
-            f"or {picture_advice()}"
-        )
 
 
 def picture_advice() -> str:

@@ -1,4 +1,4 @@
-"""Images as the kernels take them, and the plan that says how to move them."""
+"""Describe images as the kernels take them, and the plan by which they are moved."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,24 +17,21 @@ _REDUCTIONS = np.array([1, 1, 2, 2, 4, 4, 4, 4, 8])
 
 @cache
 def kernels() -> Any:
-    """Numba takes most of a second to start, so only a job that moves pixels imports it."""
+    """Import the kernels on first use, because Numba takes most of a second to start."""
     return import_module("caffedb._image.kernels")
 
 
 class Box(NamedTuple):
-    """A part of an image. Its edges may lie between those of pixels."""
+    """A box is a part of an image. Its edges may lie between those of pixels."""
 
     top: float
     left: float
     height: float
     width: float
 
-    def reduced(self, down: int, across: int) -> "Box":
-        return Box(self.top / down, self.left / across, self.height / down, self.width / across)
-
 
 class Run(NamedTuple):
-    """Images that lie in one buffer, and that have the same type, channels and layout."""
+    """A run is images that lie in one buffer, and have the same type, channels and layout."""
 
     values: Array
     """The buffer, as a flat array of uint8 or float32."""
@@ -74,7 +71,7 @@ class Run(NamedTuple):
 
 @dataclass
 class Plan:
-    """What a transform does to some images. Each array has a row for each."""
+    """A plan says what a transform does to some images. Each array has a row for each."""
 
     frames: Indices
     """The height and width of the image, as it is stored."""
@@ -84,7 +81,7 @@ class Plan:
     """The height and width of the result."""
     mirrors: Array
     scales: bool = False
-    """Otherwise the boxes are of whole pixels, and have those sizes."""
+    """Whether the boxes are scaled. If not, they are of whole pixels and have those sizes."""
     cuts_first: bool = False
     """Whether a box is cut out and then scaled, so that no pixel around it counts."""
     pads: bool = False
@@ -93,9 +90,9 @@ class Plan:
         arrays = self.frames[rows], self.boxes[rows], self.sizes[rows], self.mirrors[rows]
         return Plan(*arrays, self.scales, self.cuts_first, self.pads)
 
-    def __setitem__(self, rows: slice, other: "Plan") -> None:
+    def __setitem__(self, rows: slice, part: "Plan") -> None:
         for name in ("frames", "boxes", "sizes", "mirrors"):
-            getattr(self, name)[rows] = getattr(other, name)
+            getattr(self, name)[rows] = getattr(part, name)
 
     @property
     def only_mirrors(self) -> bool:

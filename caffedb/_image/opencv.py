@@ -1,4 +1,4 @@
-"""OpenCV, which decodes most formats because it gives Caffe's pixels."""
+"""OpenCV decodes most formats, because it gives Caffe's pixels. It loads on first use."""
 
 import os
 from functools import cache
@@ -20,7 +20,7 @@ def opencv() -> Any:
 
 
 def imdecode(data: bytes, mode: str) -> Array | None:
-    """None if OpenCV cannot, whatever the reason. It turns a TIFF, and no other format."""
+    """Return the pixels, or None if OpenCV fails. It sets a TIFF upright, and no other format."""
     cv2 = opencv()
     # Which formats OpenCV would turn by their EXIF depends on its version.
     as_stored = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
@@ -38,7 +38,7 @@ def imdecode(data: bytes, mode: str) -> Array | None:
 
 
 def in_mode(native: Array, mode: str) -> Array:
-    """Gray, BGR or BGRA pixels with the channels that `mode` asks for."""
+    """Return gray, BGR or BGRA pixels with the channels that `mode` asks for."""
     if mode == "color" and native.shape[2:] == (4,) and native.dtype == np.uint8:
         bgr: Array = opencv().cvtColor(native, opencv().COLOR_BGRA2BGR)  # NumPy's copy is slow.
         return bgr
@@ -49,10 +49,3 @@ def in_mode(native: Array, mode: str) -> Array:
         gray: Array = cv2.cvtColor(native[..., :3], cv2.COLOR_BGR2GRAY)
         return gray
     return native
-
-
-def as_decoded_in_gray(bgr: Array) -> Array:
-    """What decoding a PNG of these pixels in gray gives. Its weights are libpng's."""
-    weights = np.array([3737, 19234, 9797], np.int32)
-    gray: Array = (bgr @ weights / weights.sum()).astype(bgr.dtype)
-    return gray

@@ -1,4 +1,4 @@
-"""Pillow, for the files that OpenCV gets wrong or has no codec for. It loads on first use."""
+"""Pillow decodes the files that OpenCV gets wrong or has no codec for. It loads on first use."""
 
 import io
 from importlib import import_module
@@ -8,41 +8,31 @@ import numpy as np
 
 from caffedb._format.arrays import Array
 
-_PLUGINS = {
-    "JPEG": "Jpeg",
-    "PNG": "Png",
-    "BMP": "Bmp",
-    "TIFF": "Tiff",
-    "WebP": "WebP",
-    "PNM": "Ppm",
-    "GIF": "Gif",
-    "JPEG 2000": "Jpeg2K",
-    "AVIF": "Avif",
-}
+_PLUGINS = {"WebP": "WebP", "PNM": "Ppm", "JPEG 2000": "Jpeg2K"}
 
 
 def open_image(kind: str, data: bytes) -> Any:
     # Not Image.open, whose limit on pixels is a global that the user may rely on.
-    name = _PLUGINS[kind]
+    name = _PLUGINS.get(kind, kind.title())
     image = getattr(import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")(io.BytesIO(data))
     return _with_only_exif(image)
 
 
-def turned(image: Any) -> Any:
-    """Upright, by the orientation in the file's header."""
+def upright_image(image: Any) -> Any:
+    """Return the image upright, by the orientation in its EXIF data alone."""
     image.load()  # A PNG may have metadata behind its pixels.
     return import_module("PIL.ImageOps").exif_transpose(_with_only_exif(image))
 
 
 def _with_only_exif(image: Any) -> Any:
-    """Pillow would find an orientation in these too, and turns a TIFF as it loads it."""
+    """Drop the other metadata in which Pillow would find an orientation."""
     for key in ("xmp", "XML:com.adobe.xmp", "Raw profile type exif"):
         image.info.pop(key, None)
     return image
 
 
 def decode(kind: str, data: bytes) -> Array | None:
-    """Gray, BGR or BGRA. None if Pillow cannot, whatever the reason."""
+    """Return gray, BGR or BGRA pixels, or None if Pillow fails."""
     try:
         image = open_image(kind, data)
         image.load()

@@ -1,9 +1,9 @@
-"""The chunks of a PNG file. Only those that decide the pixels have to be valid."""
+"""Read the chunks of a PNG file. Only those that decide the pixels have to be valid."""
 
 import struct
 import zlib
 
-from caffedb._image.jpeg_segments import exif_orientation
+from caffedb._image.orientation import exif_orientation
 from caffedb.errors import DataError
 
 _SIGNATURE_BYTES = 8
@@ -13,13 +13,10 @@ _INFLUENTIAL = (b"tRNS", b"eXIf", b"gAMA", b"cHRM", b"sRGB", b"iCCP", b"sBIT")
 _LARGEST_INFLUENTIAL = 1 << 20  # OpenCV refuses a whole file for one very large chunk.
 _CHANNELS = {0: 1, 2: 3, 3: 3, 4: 4, 6: 4}  # By colour type. Gray with alpha becomes BGRA.
 
-Chunk = tuple[bytes, memoryview]
-"""The name, and the whole chunk with its length and checksum."""
 
-
-def image_chunks(data: bytes) -> list[Chunk]:
-    """The checked chunks of the default image, without text or animation. IHDR is the first."""
-    chunks: list[Chunk] = []
+def _chunks(data: bytes) -> list[tuple[bytes, memoryview]]:
+    """Return the name and all the bytes of each chunk that the default image needs, IHDR first."""
+    chunks: list[tuple[bytes, memoryview]] = []
     start = _SIGNATURE_BYTES
     while not chunks or chunks[-1][0] != b"IEND":
         size = 12 + int.from_bytes(data[start : start + 4], "big")
@@ -44,12 +41,12 @@ def image_chunks(data: bytes) -> list[Chunk]:
 
 
 def default_image(data: bytes) -> bytes:
-    """The PNG as Caffe sees it. A newer OpenCV would decode a frame of its animation."""
-    return b"".join([data[:_SIGNATURE_BYTES], *(chunk for _, chunk in image_chunks(data))])
+    """Return the PNG as Caffe sees it. A newer OpenCV would decode a frame of its animation."""
+    return b"".join([data[:_SIGNATURE_BYTES], *(chunk for _, chunk in _chunks(data))])
 
 
 def stated_size(data: bytes | memoryview) -> tuple[int, int] | None:
-    """The height and width, if this starts as a PNG does. Nothing is checked."""
+    """Return the height and width, if the data starts as a PNG does. Nothing is checked."""
     if data[12:16] != b"IHDR" or len(data) < 24:
         return None
     width, height = struct.unpack_from(">II", data, 16)
@@ -57,7 +54,7 @@ def stated_size(data: bytes | memoryview) -> tuple[int, int] | None:
 
 
 def shape_from_start(start: bytes) -> tuple[int, int, int] | None:
-    """The channels, height and width when decoded, if valid chunks up to the pixels are here."""
+    """Return the decoded CHW shape, if `start` has valid chunks up to the pixels."""
     chunks: dict[bytes, bytes] = {}
     at = _SIGNATURE_BYTES
     while (name := start[at + 4 : at + 8]) != b"IDAT":
@@ -76,7 +73,7 @@ def shape_from_start(start: bytes) -> tuple[int, int, int] | None:
 
 
 def describe(data: bytes) -> tuple[int, int, int, int, bool, bool]:
-    """The height, width, bits and orientation, and whether it has a palette and transparency."""
+    """Return the height, width, bits and orientation, and whether it has a palette and alpha."""
     chunks = _bodies(data)
     width, height, bits, colour_type = struct.unpack_from(">IIBB", chunks[b"IHDR"])
     orientation = exif_orientation(bytes(chunks.get(b"eXIf", b""))) or 1
@@ -84,11 +81,11 @@ def describe(data: bytes) -> tuple[int, int, int, int, bool, bool]:
 
 
 def transparent_gray(data: bytes) -> int:
-    """The decoded level that a gray PNG marks as transparent, which OpenCV ignores."""
+    """Return the decoded level that a gray PNG marks as transparent, which OpenCV ignores."""
     chunks = _bodies(data)
     level, bits = int.from_bytes(chunks[b"tRNS"][:2], "big"), chunks[b"IHDR"][8]
     return level * 255 // (2**bits - 1) if bits < 8 else level
 
 
 def _bodies(data: bytes) -> dict[bytes, memoryview]:
-    return {name: chunk[8:-4] for name, chunk in image_chunks(data)}
+    return {name: chunk[8:-4] for name, chunk in _chunks(data)}

@@ -1,4 +1,4 @@
-"""Decoding TIFF, including the layouts that OpenCV gets wrong."""
+"""Decode TIFF, including the layouts that OpenCV gets wrong."""
 
 import io
 import struct
@@ -50,17 +50,17 @@ _CUT_SHORT = "the TIFF file is cut short or damaged"
 
 @dataclass(frozen=True)
 class Tags:
-    """Those of one image that decide its pixels."""
+    """These are the tags that decide the pixels of one image."""
 
     values: Mapping[Tag, tuple[int, ...]]
 
     def __getitem__(self, tag: Tag) -> int:
-        """The first value. Wherever we rely on a default, TIFF's is 1."""
+        """Return the tag's first value. Wherever we rely on a default, TIFF's is 1."""
         return (self.values.get(tag) or (1,))[0]
 
     @property
     def has_alpha(self) -> bool:
-        """An extra channel of the type 0 is something else."""
+        """Whether there is one extra channel, and its type is not 0, which means unspecified."""
         colours = 3 if self[Tag.PHOTOMETRIC] == _RGB else 1
         has_extra = self[Tag.PHOTOMETRIC] <= PALETTE and self[Tag.CHANNELS] == colours + 1
         return has_extra and self[Tag.EXTRA_CHANNELS] != 0
@@ -89,7 +89,7 @@ def is_big(data: bytes) -> bool:
 
 
 def read_tags(data: bytes) -> Tags:
-    """Those of the first image. Raises if they, or the pixels they point at, lie beyond the end."""
+    """Return the first image's tags. Raise if they, or its pixels, lie beyond the file's end."""
     tags = next(_directories(data), None)
     if tags is None:
         raise DataError(_CUT_SHORT)
@@ -102,18 +102,18 @@ def read_tags(data: bytes) -> Tags:
 
 
 def has_several_pages(data: bytes) -> bool:
-    """A thumbnail or a level of a pyramid is no page: it is marked so, or is much smaller."""
+    """Return whether another image follows that is no thumbnail, mask or level of a pyramid."""
     directories = _directories(data)
     first = next(directories)
     return any(
-        2 * other.area >= first.area
-        and not (Tag.SUBFILE_TYPE in other.values and other[Tag.SUBFILE_TYPE] & _PREVIEW_OR_MASK)
-        for other in islice(directories, _MOST_PREVIEWS)
+        2 * tags.area >= first.area
+        and not (Tag.SUBFILE_TYPE in tags.values and tags[Tag.SUBFILE_TYPE] & _PREVIEW_OR_MASK)
+        for tags in islice(directories, _MOST_PREVIEWS)
     )
 
 
 def _directories(data: bytes) -> Iterator[Tags]:
-    """The tags of each image, up to the first that is damaged."""
+    """Yield the tags of each image, up to the first that is damaged."""
     # Pillow looks for BigTIFF's mark only where little-endian files have it.
     start = b"II+\0" + data[4:16] if is_big(data) else data[:8]
     prefix = b"MM" if data.startswith(b"MM\0+") else None
@@ -136,12 +136,12 @@ def decode(data: bytes, mode: str) -> Array:
             "most four; load it as an array, and store that with `build arrays` or Writer"
         )
     if tags[Tag.PLANAR] == 2 and tags[Tag.CHANNELS] > 1 and tags[Tag.BITS] > 8:
-        return in_mode(_from_planes(data, tags), mode)
+        return in_mode(_decode_planes(data, tags), mode)
     pixels = imdecode(data, mode)
     if pixels is None:  # OpenCV does not change the channels of a float image, for one.
         pixels = imdecode(data, "native")
     if pixels is None:
-        return in_mode(_with_pillow(data, tags), mode)
+        return in_mode(_decode_with_pillow(data, tags), mode)
     if pixels.dtype == np.uint16 and 8 < tags[Tag.BITS] < 16:
         pixels >>= 16 - tags[Tag.BITS]  # OpenCV has stretched the values to 16 bits.
     return in_mode(pixels, mode)
@@ -151,7 +151,7 @@ def _numbers(value: int | bytes | tuple[int, ...]) -> tuple[int, ...]:
     return tuple(map(int, value)) if isinstance(value, tuple | bytes) else (int(value),)
 
 
-def _with_pillow(data: bytes, tags: Tags) -> Array:
+def _decode_with_pillow(data: bytes, tags: Tags) -> Array:
     pixels = pillow.decode("TIFF", data)
     if pixels is not None:
         return pixels
@@ -163,17 +163,17 @@ def _with_pillow(data: bytes, tags: Tags) -> Array:
     )
 
 
-def _from_planes(data: bytes, tags: Tags) -> Array:
-    """OpenCV scrambles deep channels that are stored apart, and Pillow keeps only 8 bits."""
+def _decode_planes(data: bytes, tags: Tags) -> Array:
+    """Decode deep channels that are stored apart, which OpenCV scrambles and Pillow cuts."""
     if tags[Tag.PHOTOMETRIC] > _RGB:
-        return _with_pillow(data, tags)
+        return _decode_with_pillow(data, tags)
     order = (2, 1, 0, 3)[: tags[Tag.CHANNELS]] if tags[Tag.CHANNELS] > 2 else (0,)
     planes = [decode(_plane_as_tiff(data, tags, number), "gray") for number in order]
     return np.dstack(planes) if len(planes) > 1 else planes[0]
 
 
 def _plane_as_tiff(data: bytes, tags: Tags, number: int) -> bytes:
-    """The file with new tags at its end, which show one plane as a gray image."""
+    """Return the file with new tags at its end, which show one plane as a gray image."""
     values: dict[Tag, tuple[int, ...]] = {tag: (tags[tag],) for tag in tags.values}
     values |= {Tag.CHANNELS: (1,), Tag.PLANAR: (1,), Tag.PHOTOMETRIC: (_GRAY,)}
     values.pop(Tag.EXTRA_CHANNELS, None)

@@ -1,4 +1,4 @@
-"""The options of a build, and of each source."""
+"""Declare the options of a build, and of each source."""
 
 from __future__ import annotations
 
@@ -160,7 +160,7 @@ class SizeOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class _StorageOptions(Options):
-    """Builds and copies share these."""
+    """Builds and copies share these options."""
 
     title: ClassVar[str] = "Storage"
 
@@ -216,8 +216,9 @@ class TargetOptions(Options):
         "DIR",
     )
     targets: StrPath | None = path(
-        "The same for pictures, such as depth maps or sharper copies. A picture keeps its values, "
-        "may be a .npy file, and may have a whole multiple of its image's size.",
+        "The same for pictures, such as depth maps or sharper copies. A picture keeps its values "
+        "whatever `gray`, `float` and `bits` say. It may be a .npy file, and may have a whole "
+        "multiple of its image's size.",
         "DIR",
     )
     mask_suffix: str | None = text(

@@ -1,4 +1,4 @@
-"""A picture that is no mask, such as a depth map or a sharper copy of the image."""
+"""A picture is a target that has pixels and is no mask, such as a depth map or a sharper copy."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -8,9 +8,9 @@ import numpy as np
 from caffedb._format.arrays import Array, Shape, as_floats
 from caffedb._format.encode import RecordKind
 from caffedb._image.codec import to_chw, to_hwc
-from caffedb._image.convert import Extent, Fit
-from caffedb._image.jpeg import upright
 from caffedb._image.move import Plan, moved
+from caffedb._image.orientation import upright
+from caffedb._image.resize import Extent, Fit
 from caffedb._schema.classes import Names
 from caffedb._schema.target import Motion, Target, check_result
 from caffedb._util.wording import option, shape_text
@@ -49,6 +49,7 @@ class Picture(Target):
         tile.show_beside(target.reshape(-1, *target.shape[-2:]))
 
     def multiple(self, size: Shape, image: Shape) -> int | None:
+        """Return how many times as high and as wide as its image a target is, if that is whole."""
         multiple = size[0] // image[0]
         return multiple if size == (multiple * image[0], multiple * image[1]) else None
 
@@ -63,8 +64,8 @@ class Picture(Target):
                 f"it is {shape_text(size)}, but the image is {shape_text(fit.size)}; "
                 f"{self.size_advice}"
             )
-        whole, blends = Extent(fit.size, multiple=multiple), self.blends(target, schema)
-        return to_chw(fit.options.fitted(pixels, whole, blends=blends, fill=self.padding))
+        extent, blends = Extent(fit.size, multiple=multiple), self.blends(target, schema)
+        return to_chw(fit.options.resize(pixels, extent, blends=blends, fill=self.padding))
 
     def moved(self, targets: Array, plan: Plan, motion: Motion) -> Array:
         [target], size, frame = targets, targets.shape[2:], tuple(plan.frames[0].tolist())
@@ -78,8 +79,8 @@ class Picture(Target):
             )
         if multiple > 1:
             plan = replace(plan, boxes=plan.boxes * multiple, sizes=plan.sizes * multiple)
-        how = motion.interpolation if self.blends(target, motion.schema) else "nearest"
-        return moved(target, plan, how, self.padding)[None]
+        interpolation = motion.interpolation if self.blends(target, motion.schema) else "nearest"
+        return moved(target, plan, interpolation, self.padding)[None]
 
     def lent(self, target: Array) -> Array:
         return to_hwc(target).copy()
@@ -90,12 +91,12 @@ class Picture(Target):
 
 
 def is_a_table(size: Shape, frame: Shape) -> bool:
-    """Numbers such as the corners of a shape have rows and columns too, but few of either."""
+    """Return whether a target has too few rows or columns for a picture, as corners do."""
     return min(size) <= _WIDEST_TABLE and not _has_proportions(size, frame)
 
 
 def _has_proportions(size: Shape, frame: Shape) -> bool:
-    """Whether a picture of `size` is one of `frame` at some scale, to the nearest pixel."""
+    """Return whether a picture of `size` is one of `frame` at some scale, to the nearest pixel."""
     return abs(size[0] * frame[1] - size[1] * frame[0]) < max(*size, *frame)
 
 
@@ -117,11 +118,11 @@ def _sizes(size: Shape, frame: Shape) -> str:
     return f"the target is {shape_text(size)}, but its image is {shape_text(frame)}"
 
 
-IMAGE = Picture()
-
-
 def _numbers_advice() -> str:
     return (
         f"if it is points, say so with {option('target_kind', 'keypoints')}, and store other "
         "numbers as one vector, with reshape(len(labels), -1)"
     )
+
+
+IMAGE = Picture()

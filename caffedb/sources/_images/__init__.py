@@ -1,1 +1,5 @@
-"""Users' own image files as a source, with their labels, masks or boxes."""
+"""Make a source of users' own image files, with their labels, targets or boxes.
+
+`opening` reads the options, `roots` opens the files, and `source` makes the records. What goes to a
+label database comes from `targets`, with `masks`, `pictures` and `exported` for those in files.
+"""

@@ -1,4 +1,4 @@
-"""The lists of convert_imageset and of SSD's convert_annoset."""
+"""Read the lists of convert_imageset and of SSD's convert_annoset."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,30 +7,32 @@ from typing import Any
 import numpy as np
 
 from caffedb._format.arrays import Array
-from caffedb._image.convert import Extent, ImageOptions
+from caffedb._image.convert import ImageOptions
 from caffedb._image.opencv import opencv
+from caffedb._image.resize import Extent
 from caffedb._labels.listing import LabelOptions
 from caffedb._labels.lists import read_list
+from caffedb._options.building import BoxOptions
 from caffedb._schema.classes import Classes
 from caffedb.errors import DataError
 from caffedb.sources._base import Source
-from caffedb.sources._images.boxes import BoxOptions, open_boxes
+from caffedb.sources._images.boxes import open_boxes
 from caffedb.sources._images.opening import open_list
 from caffedb.sources._images.source import ImageFilesSource
-from caffedb.sources._images.targets import vectors_of
+from caffedb.sources._images.targets import open_vectors
 
 
 @dataclass(frozen=True, kw_only=True)
-class _WithBounds(ImageOptions):
+class _BoundedConverter(ImageOptions):
     """The short side is enlarged to `min_dim`, and then the long one is shrunk to `max_dim`."""
 
     min_dim: int = 0
     max_dim: int = 0
 
-    def fitted(self, pixels: Array, whole: Extent, **how: Any) -> Array:
+    def resize(self, pixels: Array, extent: Extent, **keywords: Any) -> Array:
         if not (self.min_dim or self.max_dim):
-            return super().fitted(pixels, whole, **how)
-        short, long = map(np.float32, sorted(whole.size))
+            return super().resize(pixels, extent, **keywords)
+        short, long = map(np.float32, sorted(extent.size))
         scale = max(np.float32(self.min_dim) / short, np.float32(1))
         if self.max_dim and int(scale * long) > self.max_dim:
             scale = np.float32(self.max_dim) / long
@@ -49,8 +51,8 @@ def caffe_list(
     label_map: Classes | None = None,
     **options: Any,
 ) -> Source:
-    """With a `box_format`, each line names an annotation, and otherwise it has a label."""
-    labels, pixels = LabelOptions(classes=label_map), _WithBounds(**options)
+    """Return a list's source. Each line has a label, or with `box_format` an annotation's path."""
+    labels, converter = LabelOptions(classes=label_map), _BoundedConverter(**options)
     folder, table = open_list(root, Path(list_file), LabelOptions())
     listing = read_list(table, folder, LabelOptions())
     if listing and (listing.annotations is None) != (box_format is None):
@@ -58,18 +60,14 @@ def caffe_list(
         if box_format is None:
             finding = "names an annotation, which is no label; for boxes, use convert_annoset with"
         raise DataError(f"{list_file}, line {listing.line(0)} {finding} --anno_type=detection")
-    form = "labelme" if box_format == "coco" else box_format  # That reader knows SSD's JSON too.
-    as_ssd = BoxOptions(form=form, drawn_on="stored", is_as_ssd=True)
-    boxes = open_boxes(folder, listing, as_ssd, labels, pixels)[1]
+    reader = "labelme" if box_format == "coco" else box_format  # That reader knows SSD's JSON too.
+    _, boxes = open_boxes(
+        folder, listing, BoxOptions(box_format=reader), labels, converter, "stored", as_ssd=True
+    )
     if listing.masks:
         raise DataError(
             f"{listing.place(0)}: its label is an image; for masks, use `caffedb build images`"
         )
-    return ImageFilesSource(
-        listing,
-        pixels,
-        (list_file, folder.name, *folder.files),
-        targets=vectors_of(listing, None, pixels, None),
-        boxes=boxes,
-        is_for_ssd=is_for_ssd,
-    )
+    inputs = list_file, folder.name, *folder.files
+    targets = open_vectors(listing, None, converter, None)
+    return ImageFilesSource(listing, converter, inputs, targets, boxes, is_for_ssd=is_for_ssd)

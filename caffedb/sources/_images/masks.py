@@ -1,6 +1,7 @@
-"""The masks of a set of images: what their numbers mean, and the record of each."""
+"""Settle what the numbers or colours of a set of masks mean, and make the record of each."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -17,70 +18,80 @@ from caffedb._image.mask import (
     IGNORED,
     Colour,
     Mask,
-    check_size,
     from_colours,
     from_image,
     from_npy,
     picture_advice,
 )
+from caffedb._labels.class_file import cvat_colours
 from caffedb._labels.layouts import training_paths
 from caffedb._labels.listing import LabelOptions, Listing
+from caffedb._labels.table import find_form
+from caffedb._labels.text import check_decoded, read_lines
+from caffedb._options.building import TargetOptions
 from caffedb._schema import MASK, Schema
 from caffedb._schema.classes import UNUSED, Classes, Names
 from caffedb._schema.mask import SAMPLED, spread
 from caffedb._util.digest import digest_of
-from caffedb._util.files import StrPath
-from caffedb._util.wording import located, option, placed, quoted, some_of
+from caffedb._util.wording import is_number, located, option, placed, quoted, shape_text, some_of
 from caffedb.errors import DataError, UsageError
-from caffedb.sources._images.mask_files import MaskFolder, read_colours, without_ignore
-from caffedb.sources._images.targets import Targets, fit_of, lacks_labels_out, skip_advice
+from caffedb.sources._images.targets import (
+    TargetFolder,
+    Targets,
+    fit_of,
+    labels_out_error,
+    skip_advice,
+)
 
 _LARGE = 1 << 24
 """A mask with more pixels is decoded only once its image is known to have as many."""
-
-
-@dataclass(frozen=True)
-class MaskOptions:
-    colours: StrPath | None = None
-    is_binary: bool | None = None
-    drawn_on: str | None = None
+# In a row of colours, a zero byte stands between the cells.
+_COLOUR = r"[(\[]?" + r"[ ,\0]+".join([r"([0-9]{1,9})(?:\.0*)?"] * 3) + r"[)\]]?"
+_NAME_FIRST = re.compile(rf"(?P<name>.+?)(?:\0|[ :=]+){_COLOUR}", re.DOTALL)
+_NAME_LAST = re.compile(rf"{_COLOUR}(?:\0|[ :=]+)(?P<name>.+)", re.DOTALL)
+_PART_OF_A_COLOUR = re.compile(r"[0-9]\W{1,9}[0-9]|#[0-9a-fA-F]{3}")
+_CHANNEL = re.compile(r"\b(?:r|g|b|red|green|blue)\b")
+_COMMENT = re.compile(r"#(#|\s|\Z)")
+_LONGEST_ROW = 300
 
 
 def open_masks(
     images: Listing,
     files: Listing,
-    folder: MaskFolder | None,
-    options: MaskOptions,
+    folder: TargetFolder | None,
+    options: TargetOptions,
     labels: LabelOptions,
-    pixels: ImageOptions,
+    converter: ImageOptions,
 ) -> Targets:
-    if options.is_binary and options.colours is not None:
+    if options.binary_masks and options.mask_colors is not None:
         raise UsageError(
             f"{option('binary_masks', True)} and {option('mask_colors')} both say what a mask "
             "means; choose one"
         )
-    colours = read_colours(Path(options.colours), labels.encoding) if options.colours else {}
-    names, numbers = _numbered(colours, _classes_of_masks(images, labels, colours))
-    reader = _MaskReader(options, pixels, names, numbers)
-    if options.is_binary is None and not colours:
+    table = options.mask_colors
+    colours = _read_colours(Path(table), labels.encoding) if table else {}
+    names, numbers = _number_colours(colours, _classes_of_masks(images, labels, colours))
+    # Only these are sent to Ray's workers, since a build's other options may not pickle.
+    reader = _MaskReader(options.converted_to(TargetOptions), converter, names, numbers)
+    if options.binary_masks is None and not colours:
         in_training = _training_masks(folder, reader) if folder else {}
-        reader = replace(reader, form=_form_of(images, files, reader, labels.skip_bad))
-        others = [path for path, mask in in_training.items() if mask.last_class > 1]
-        if reader.form == "white" and others:
+        convention = _infer_convention(images, files, reader, labels.skip_bad)
+        reader = replace(reader, convention=convention)
+        with_classes = [path for path, mask in in_training.items() if mask.last_class > 1]
+        if reader.convention == "white" and with_classes:
             raise DataError(
-                f"the masks in {files.root.name} hold only 0 and 255, but {others[0]} of the "
+                f"the masks in {files.root.name} hold only 0 and 255, but {with_classes[0]} of the "
                 f"training set holds classes; {_binary_advice()}"
             )
-    inputs = [files.root.name, *files.root.files, *([str(options.colours)] if colours else [])]
-    digest = digest_of((options.is_binary, options.drawn_on, reader.form, numbers))
-    unfit, is_guess = lacks_labels_out(images, files, MASK), reader.form == "white"
-    return Targets(Schema(MASK, names), reader.make, unfit, files, digest, inputs, is_guess)
+    digest = digest_of((options.binary_masks, options.drawn_on, reader.convention, numbers))
+    error, made_binary = labels_out_error(images, files, MASK), reader.convention == "white"
+    return Targets(Schema(MASK, names), reader.make, error, files, digest, made_binary)
 
 
 def _classes_of_masks(
     images: Listing, labels: LabelOptions, colours: Mapping[Colour, str]
 ) -> Classes | None:
-    """`--classes`, unless those are only the classes of the images."""
+    """Return the stated classes, unless they are only those of the images."""
     if (classes := labels.classes) is None:
         return None
     if images.class_names and not (colours and all(map(classes.labels_of, colours.values()))):
@@ -92,13 +103,13 @@ def _classes_of_masks(
                 f"values of the masks, or {option('label_column')} if it names these labels"
             )
         return None
-    return without_ignore(classes)
+    return without_labelme_ignore(classes)
 
 
-def _numbered(
+def _number_colours(
     colours: Mapping[Colour, str], classes: Classes | None
 ) -> tuple[Names | None, dict[Colour, int]]:
-    """The names of the masks' numbers, and the number of each colour."""
+    """Return the names of the masks' numbers, and the number of each colour."""
     if classes is None:
         names = tuple(colours.values())
         if twice := next((name for name in names if names.count(name) > 1), None):
@@ -116,28 +127,28 @@ def _numbered(
 
 @dataclass(frozen=True)
 class _MaskReader:
-    options: MaskOptions
-    pixels: ImageOptions
+    options: TargetOptions
+    converter: ImageOptions
     names: Names | None
     colours: Mapping[Colour, int]
-    form: str = ""
-    """What a sample has shown, where no option says it: "white", "ones" or "classes"."""
+    convention: str = ""
+    """Without an option, a sample shows "white" (0 and 255), "ones" (0 and 1) or "classes"."""
     palette: dict[int, list[int]] = field(default_factory=dict)
     """The colour of each index that was met so far."""
 
     def make(self, _: int, data: bytes, image_file: bytes, size: Shape) -> Array:
-        """A `Make`. What puts the whole set in doubt is no `DataError`, so it is never skipped."""
+        """Return a mask's record. A fault of the whole set is a `UsageError`, never skipped."""
         mask = self.read(data, lambda: size)
-        if self.form in ("white", "ones") and not _fits(mask, self.form):
+        if self.convention in ("white", "ones") and not _follows(mask, self.convention):
             raise UsageError(
                 f"it holds {some_of(sorted(mask.values))}, but the masks that were sampled hold "
-                f"only 0 and {255 if self.form == 'white' else 1}; {_binary_advice()}"
+                f"only 0 and {255 if self.convention == 'white' else 1}; {_binary_advice()}"
             )
-        is_binary = self.options.is_binary or self.form == "white"
+        is_binary = self.options.binary_masks or self.convention == "white"
         numbers = mask.binary() if is_binary else mask.numbers
         if self.names and not self.colours:
             _check_named({int(numbers.any())} if is_binary else mask.values, self.names)
-        fit = fit_of(self.pixels, image_file, size, data, numbers.shape, self.options.drawn_on)
+        fit = fit_of(self.converter, image_file, size, data, numbers.shape, self.options.drawn_on)
         return MASK.fitted(numbers[None], fit, Schema(MASK))
 
     def read(self, data: bytes, image_size: Callable[[], Shape]) -> Mask:
@@ -146,33 +157,37 @@ class _MaskReader:
         else:
             header = read_header(data)
             size = header.height, header.width
-            if size[0] * size[1] > _LARGE and size[::-1] != image_size():
-                check_size(size, image_size())
-            self.pixels.checked_header(data)
+            if size[0] * size[1] > _LARGE and (image := image_size()) not in (size, size[::-1]):
+                raise DataError(
+                    f"it is {shape_text(size)}, but the image is {shape_text(image)}; "
+                    f"{MASK.size_advice}"
+                )
+            self.converter.checked_header(data)
             if self.colours:
                 return from_colours(data, header, self.colours)
             mask = from_image(data, header)
-        if mask.is_lossy and not self.options.is_binary:
+        binary = self.options.binary_masks
+        if mask.is_lossy and not binary:
             raise DataError(
                 "it is compressed with losses, as a JPEG is, which changes class numbers; use PNG "
                 f"masks, or give {option('binary_masks', True)} if they are black and white, or "
                 f"{picture_advice()}"
             )
         is_named = self.names and mask.last_class < len(self.names)
-        is_in_doubt = self.options.is_binary is None and not is_named
-        if is_in_doubt and mask.has_soft_edges:
+        is_ambiguous = binary is None and not is_named
+        if is_ambiguous and mask.has_soft_edges:
             raise DataError(
                 "it has soft edges or thin classes beside its white; give "
                 f"{option('binary_masks', True)} if its grays are to be black or white, or "
                 f"{option('binary_masks', False)} if they are class numbers, or {picture_advice()}"
             )
-        if is_in_doubt and mask.is_a_picture:
+        if is_ambiguous and mask.is_a_picture:
             raise DataError(
                 f"its {len(mask.values)} grays pass into each other; {picture_advice()}, and if "
                 f"they are class numbers, {option('binary_masks', False)}"
             )
-        if self.options.is_binary is not False:
-            self._check_palette(mask.as_shown if self.options.is_binary else mask)
+        if binary is not False:
+            self._check_palette(mask.as_shown if binary else mask)
         return mask
 
     def _check_palette(self, mask: Mask) -> None:
@@ -192,17 +207,18 @@ class _MaskReader:
                 )
 
 
-def _fits(mask: Mask, form: str) -> bool:
-    """Masks of 0 and 1 may come to show more classes, but one of 0 and 255 could be either."""
-    if form == "white":
+def _follows(mask: Mask, convention: str) -> bool:
+    """Return whether a mask suits the sample. Beside 0 and 1, only 0 and 255 is ambiguous."""
+    if convention == "white":
         return mask.is_black_and_white
     return mask.has_minus_one or mask.palette is not None or mask.values - {0} != {IGNORED}
 
 
-def _form_of(images: Listing, files: Listing, reader: _MaskReader, skip_bad: bool) -> str:
-    """Whether 255 is white, by masks from all over the set. Empty ones show nothing."""
-    sampled, ones, whites, inverted, has_palette = 0, "", "", "", False
-    for path, mask in _sound_masks(images, files, reader, skip_bad):
+def _infer_convention(images: Listing, files: Listing, reader: _MaskReader, skip_bad: bool) -> str:
+    """Infer whether 255 is white from masks all over the set. Empty ones show nothing."""
+    ones = whites = inverted = ""  # Each is the path of such a mask.
+    sampled, has_palette = 0, False
+    for path, mask in _readable_masks(images, files, reader, skip_bad):
         if not (mask.is_black_and_white or mask.values <= {0, 1}):
             return "classes"
         if not mask.is_black_and_white:
@@ -213,7 +229,8 @@ def _form_of(images: Listing, files: Listing, reader: _MaskReader, skip_bad: boo
             inverted = path
         if ones and has_palette:  # White is one colour among others.
             return "classes"
-        if (sampled := sampled + (mask.values != {0})) == SAMPLED:
+        sampled += mask.values != {0}
+        if sampled == SAMPLED:
             break
     if inverted and not (ones or whites):
         raise DataError(
@@ -222,28 +239,25 @@ def _form_of(images: Listing, files: Listing, reader: _MaskReader, skip_bad: boo
             f"{option('binary_masks', False)} if black is"
         )
     if whites and (ones or len(reader.names or ()) > 2):
-        doubt = f"{ones} holds 0 and 1" if ones else f"{option('classes')} has more than two names"
-        raise DataError(f"{whites} is black and white, but {doubt}; {_binary_advice()}")
+        clash = f"{ones} holds 0 and 1" if ones else f"{option('classes')} has more than two names"
+        raise DataError(f"{whites} is black and white, but {clash}; {_binary_advice()}")
     return "white" if whites else "ones"
 
 
-def _training_masks(folder: MaskFolder, reader: _MaskReader) -> dict[str, Mask]:
-    """A few of the training set beside this one. Reading them also gives `reader` their palette."""
+def _training_masks(folder: TargetFolder, reader: _MaskReader) -> dict[str, Mask]:
+    """Return a few masks of the training set beside this one. `reader` learns their palette."""
     paths = () if folder.are_among_images else training_paths(folder.root.name)
     masks = {}
-    for other in map(Folder, islice(filter(os.path.isdir, paths), 1)):
-        names = (
-            file.name
-            for file in other.below(2)
-            if file.name.endswith(f"{folder.mask_suffix.removesuffix('.png')}.png")
-        )
+    ending = folder.target_suffix.removesuffix(".png") + ".png"
+    for training in map(Folder, islice(filter(os.path.isdir, paths), 1)):
+        names = (file.name for file in training.below(2) if file.name.endswith(ending))
         for name in islice(names, SAMPLED):
-            with suppress(DataError), located(other.place(name)):  # It is that set's fault.
-                masks[other.place(name)] = reader.read(other.read(name), lambda: (0, 0))
+            with suppress(DataError), located(training.place(name)):  # It is that set's fault.
+                masks[training.place(name)] = reader.read(training.read(name), lambda: (0, 0))
     return masks
 
 
-def _sound_masks(
+def _readable_masks(
     images: Listing, files: Listing, reader: _MaskReader, skip_bad: bool
 ) -> Iterator[tuple[str, Mask]]:
     def image_size() -> Shape:
@@ -278,3 +292,58 @@ def _binary_advice() -> str:
         f"give {option('binary_masks', True)} if white is the object, or "
         f"{option('binary_masks', False)} if 255 means ignore"
     )
+
+
+def without_labelme_ignore(classes: Classes) -> Classes:
+    """Drop the first name of labelme's labels.txt, which counts from -1."""
+    is_labelmes = classes.names[:2] == ("__ignore__", "_background_")
+    return Classes(classes.names[1:]) if is_labelmes else classes
+
+
+# Tables of colours.
+
+
+def _read_colours(path: Path, encoding: str | None) -> dict[Colour, str]:
+    """Return the name of each colour in a table, in the order of the rows."""
+    lines = {n: text for n, text in read_lines(path, encoding) if not _COMMENT.match(text)}
+    form = find_form(iter(lines.items()), str(path))[0]
+    names, channels = dict[Colour, str](), "rgb"
+    for number, cells in form.split(iter(lines.items())):
+        with located(f"{path}, line {number}"):
+            check_decoded(text := " ".join(cells))
+            if not _PART_OF_A_COLOUR.search(text):
+                letters = "".join(word[0] for word in _CHANNEL.findall(text.lower()))
+                channels = letters if sorted(letters) == sorted("rgb") else channels
+                if letters == channels or not names:  # A header, or a title.
+                    continue
+            cvat = cvat_colours([lines[number]])
+            name, levels = cvat[0] if cvat else _name_and_colour(cells, form.delimiter, len(names))
+            if max(levels) > 255:
+                raise DataError(f"{some_of(levels)} is no colour; each part must be from 0 to 255")
+            if (colour := tuple(levels[channels.index(c)] for c in "rgb")) in names:
+                raise DataError(
+                    f"{quoted(name)} has the colour of {quoted(names[colour])}; give each class "
+                    "its own"
+                )
+            if len(names) == IGNORED:
+                raise DataError(f"a mask has room for {IGNORED} classes, and this is one more")
+            names[colour] = name
+    if not names:
+        raise DataError(f"{path}: there are no colours in it; write lines such as road,128,64,128")
+    return names
+
+
+def _name_and_colour(cells: list[str], delimiter: str, place: int) -> tuple[str, Colour]:
+    """Parse a row. It may start with its own number, but any other number is ambiguous."""
+    row = "\0".join(filter(None, cells))
+    match = len(row) <= _LONGEST_ROW and (_NAME_FIRST.fullmatch(row) or _NAME_LAST.fullmatch(row))
+    words = match["name"].split("\0") if match else []
+    if match and match.re is _NAME_FIRST and words[1:] and words[0] == str(place):
+        words.pop(0)
+    if not match or (words[1:] and (delimiter != " " or any(map(is_number, words)))):
+        raise DataError(
+            f"{quoted(delimiter.join(cells)[:60])} is not just a name and a colour; write a line "
+            "such as road,128,64,128, and put a name that has a number or a comma in quotes"
+        )
+    levels = match.groups()[1:] if match.re is _NAME_FIRST else match.groups()[:3]
+    return " ".join(words), tuple(map(int, levels))

@@ -1,4 +1,4 @@
-"""From the options of `images` to a listing of the files, with their labels, masks or boxes."""
+"""Turn the options of `images` into a listing of files, with their labels, targets or boxes."""
 
 import os
 from collections.abc import Iterable
@@ -34,14 +34,13 @@ from caffedb._util.files import StrPath
 from caffedb._util.wording import located, option
 from caffedb.errors import DataError, NotFoundError, UsageError
 from caffedb.sources._base import Source
-from caffedb.sources._images.boxes import BoxOptions, open_boxes
-from caffedb.sources._images.exported import check_is_no_exported_folder, exported_targets
-from caffedb.sources._images.mask_files import MaskFolder
-from caffedb.sources._images.masks import MaskOptions, open_masks
+from caffedb.sources._images.boxes import open_boxes
+from caffedb.sources._images.exported import open_exported, refuse_exported_folder
+from caffedb.sources._images.masks import open_masks
 from caffedb.sources._images.pictures import open_pictures
 from caffedb.sources._images.roots import open_root
 from caffedb.sources._images.source import ImageFilesSource
-from caffedb.sources._images.targets import Targets, find_files, vectors_of
+from caffedb.sources._images.targets import TargetFolder, Targets, find_files, open_vectors
 
 _PROBED_LINES = 100
 
@@ -57,20 +56,19 @@ def images(root: StrPath, options: ImagesOptions) -> Source:
     set takes its classes from the training set of the same form beside it.
 
     `classes` may also be the names themselves. The files that `skip_bad` leaves out are listed in
-    `Report.skipped`.
+    `Report.skipped`. A Parquet row without a path is named like row-7, and one whose path repeats
+    like row-7/tom.jpg. Where two shards hold one name, each path starts with its shard's name.
+    Boxes are scaled from a stated size that has the image's proportions, and refused for others.
     """
-    pixels = options.converted_to(ImageOptions)
+    converter = options.converted_to(ImageOptions)
     labels = _label_options(options)
     list_file = None if options.list is None else Path(options.list)
     inputs: list[StrPath] = [*class_files(options.classes), *filter(None, [list_file])]
-    if (
-        list_file
-        and options.boxes
-        and os.path.realpath(list_file) == os.path.realpath(options.boxes)
-    ):
+    boxes_path = options.boxes and os.path.realpath(options.boxes)
+    if list_file and os.path.realpath(list_file) == boxes_path:
         list_file = None  # A table of boxes chooses its images anyway.
 
-    listing, mask_folder = None, None
+    listing, folder = None, None
     if list_file:
         files, table = open_list(root, list_file, labels, options.progress)
         listing = read_list(table, files, labels)
@@ -78,29 +76,27 @@ def images(root: StrPath, options: ImagesOptions) -> Source:
         files = open_root(root, path_column=labels.path_column)
         _check_needs_no_list(files, labels)
     if labels.has_masks:
-        mask_folder = _folder_of_targets(files, options, labels.kind or MASK)
+        folder = _open_target_folder(files, options, labels.kind or MASK)
     if listing is None and not labels.has_boxes:
-        listing = _unlisted(files, labels, mask_folder.keeps if mask_folder else lambda _: True)
+        listing = _list_root(files, labels, folder.may_hold_image if folder else lambda _: True)
 
-    box_options = BoxOptions(options.boxes, options.box_format, options.bbox, options.drawn_on)
-    listing, boxes = open_boxes(files, listing, box_options, labels, pixels)
-    targets = _targets(listing, mask_folder, options, labels, pixels, has_boxes=bool(boxes))
-    inputs += [files.name, *files.files, *listing.inputs, *(targets.inputs if targets else ())]
-    return ImageFilesSource(
-        listing, pixels, inputs, targets=targets, boxes=boxes, skip_bad=options.skip_bad
-    )
+    listing, boxes = open_boxes(files, listing, options, labels, converter, options.drawn_on)
+    targets = _open_targets(listing, folder, options, labels, converter, has_boxes=bool(boxes))
+    inputs += [files.name, *files.files, *listing.inputs, *filter(None, [options.mask_colors])]
+    if targets and targets.files is not None:
+        inputs += [targets.files.root.name, *targets.files.root.files]
+    return ImageFilesSource(listing, converter, inputs, targets, boxes, options.skip_bad)
 
 
 def _label_options(options: ImagesOptions) -> LabelOptions:
     targets, masks = options.targets, options.masks
-    if (targets is not None and masks is not None) or (
-        options.target_suffix and options.mask_suffix
-    ):
+    if None not in (targets, masks) or (options.target_suffix and options.mask_suffix):
         raise UsageError(f"{option('labels_out')} takes either targets or masks; make two builds")
     are_pictures = targets is not None or (options.target_suffix and masks is None)
     suffixes = options.image_suffix, options.target_suffix, options.mask_suffix
-    given = () if options.label_column is None else options.label_column
-    columns = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    columns = () if options.label_column is None else options.label_column
+    if isinstance(columns, str) or not isinstance(columns, Iterable):
+        columns = [columns]
     path_column = options.path_column
     return LabelOptions(
         path_column=None if path_column is None else _check_column("path_column", path_column),
@@ -121,23 +117,22 @@ def _check_column(keyword: str, column: Column) -> Column:
     return column if isinstance(column, str) else check_whole(keyword, column, least=1)
 
 
-def _targets(
+def _open_targets(
     listing: Listing,
-    folder: MaskFolder | None,
+    folder: TargetFolder | None,
     options: ImagesOptions,
     labels: LabelOptions,
-    pixels: ImageOptions,
+    converter: ImageOptions,
     has_boxes: bool,
 ) -> Targets | None:
     """Return what a label database would get, or None if a Datum can hold each label."""
     kind, drawn_on = labels.kind, options.drawn_on
-    mask_options = MaskOptions(options.mask_colors, options.binary_masks, drawn_on)
-    made = _from_files(listing, folder, mask_options, labels, pixels)
-    if has_boxes and made:
+    targets = _open_target_files(listing, folder, options, labels, converter)
+    if has_boxes and targets:
         raise UsageError(
             f"a record with boxes has no mask; give {option('no_labels', True)}, or build twice"
         )
-    if not (made or has_boxes):
+    if not (targets or has_boxes):
         if labels.no_labels and labels.classes:
             raise UsageError(
                 f"{option('no_labels', True)} leaves {option('classes')} nothing to name; drop one "
@@ -147,12 +142,11 @@ def _targets(
             raise UsageError(
                 f"{option('drawn_on')} is about boxes or targets; give those, or leave it out"
             )
-        if listing and not (
-            labels.label_columns or labels.tags or labels.one_hot or options.no_targets
-        ):
-            made = exported_targets(listing, labels, pixels)
-    made = made or vectors_of(listing, kind and labels.numbers, pixels, drawn_on)
-    if listing and kind and kind.follows_image and not (made and made.schema.kind is kind):
+        chooses_labels = labels.label_columns or labels.tags or labels.one_hot
+        if listing and not (chooses_labels or options.no_targets):
+            targets = open_exported(listing, labels, converter)
+    targets = targets or open_vectors(listing, kind and labels.numbers, converter, drawn_on)
+    if listing and kind and kind.follows_image and not (targets and targets.schema.kind is kind):
         where = "a file for each image" if kind.is_picture else "two numbers for each point"
         raise UsageError(
             f"{listing.list_file or listing.root.name} gives no {kind.plural}, which need {where}; "
@@ -160,10 +154,10 @@ def _targets(
             f"{option('targets' if kind.is_picture else 'list')}, or choose their columns with "
             f"{option('label_column')}"
         )
-    return made
+    return targets
 
 
-def _folder_of_targets(root: Container, options: ImagesOptions, kind: Target) -> MaskFolder:
+def _open_target_folder(root: Container, options: ImagesOptions, kind: Target) -> TargetFolder:
     if not kind.is_picture:
         raise UsageError(
             f"{kind.plural} come from a {option('list')}, and not from files beside the images"
@@ -172,7 +166,7 @@ def _folder_of_targets(root: Container, options: ImagesOptions, kind: Target) ->
     suffixes = options.image_suffix or "", options.target_suffix or options.mask_suffix or ""
     files = root if path is None else open_root(path)
     are_among_images = files.identity("") == root.identity("")
-    folder = MaskFolder(root, files.out_of_order(), are_among_images, *suffixes)
+    folder = TargetFolder(root, files.out_of_order(), are_among_images, *suffixes)
     if folder.are_the_images and kind.holds_classes:
         raise UsageError(
             f"the masks lie among the images; tell them apart with {option('mask_suffix')}, such "
@@ -181,14 +175,14 @@ def _folder_of_targets(root: Container, options: ImagesOptions, kind: Target) ->
     return folder
 
 
-def _from_files(
+def _open_target_files(
     images: Listing,
-    folder: MaskFolder | None,
-    options: MaskOptions,
+    folder: TargetFolder | None,
+    options: ImagesOptions,
     labels: LabelOptions,
-    pixels: ImageOptions,
+    converter: ImageOptions,
 ) -> Targets | None:
-    """The masks or other pictures, if the options or the list name any."""
+    """Return the masks or pictures, if the options or the list name any."""
     kind = labels.kind or MASK
     has_vectors = images.labels is not None and images.labels.shape[1] > 1
     if folder and (images.masks or images.annotations or has_vectors):
@@ -202,9 +196,10 @@ def _from_files(
     if has_files and not kind.is_picture:
         raise UsageError(f"{images.list_file} names files, which are no {kind.plural}; check it")
     if has_files and kind.holds_classes:
-        return open_masks(images, find_files(images, folder, kind), folder, options, labels, pixels)
-    if images and (options.is_binary is not None or options.colours):
-        name = option("mask_colors") if options.colours else option("binary_masks", True)
+        files = find_files(images, folder, kind)
+        return open_masks(images, files, folder, options, labels, converter)
+    if images and ((binary := options.binary_masks) is not None or options.mask_colors):
+        name = option("mask_colors") if options.mask_colors else option("binary_masks", binary)
         raise UsageError(
             f"{name} needs masks, from {option('masks')} or from a list's second column"
         )
@@ -214,12 +209,13 @@ def _from_files(
         raise UsageError(
             f"the values of a picture are no classes, so leave out {option('classes')}"
         )
-    return open_pictures(images, find_files(images, folder, kind), pixels, options.drawn_on)
+    return open_pictures(images, find_files(images, folder, kind), converter, options.drawn_on)
 
 
 def open_list(
     path: StrPath, file: Path, options: LabelOptions, progress: Progress | None = None
 ) -> tuple[Container, Table]:
+    """Return the container that a list's paths start from, and the list as a table."""
     lines = read_lines(file, options.encoding, progress)
     first, folder = list(islice(lines, _PROBED_LINES)), Folder(str(Path(path)))
     # The paths may lead out of a folder that itself holds nothing but a stray archive.
@@ -239,16 +235,17 @@ def _check_needs_no_list(root: Container, options: LabelOptions) -> None:
         option("tags"): options.tags,
         option("one_hot", True): options.one_hot,
     }
-    if (name := next(filter(for_tables.get, for_tables), None)) and not isinstance(root, Parquet):
-        raise UsageError(f"{name} needs {option('list')}")
+    for name, value in for_tables.items():
+        if value and not isinstance(root, Parquet):
+            raise UsageError(f"{name} needs {option('list')}")
     if not options.has_masks:
-        check_is_no_exported_folder(root)
+        refuse_exported_folder(root)
 
 
-def _unlisted(root: Container, options: LabelOptions, keeps: Keeps) -> Listing:
-    """The root's own labels, or else those of its class folders."""
+def _list_root(root: Container, options: LabelOptions, keeps: Keeps) -> Listing:
+    """List the images with the root's own labels, or else with those of its class folders."""
     if isinstance(root, Parquet):
-        return _rows(root, options)
+        return _list_parquet(root, options)
     if isinstance(root, ImageLmdb):
         if options.needs_labels:
             raise DataError(
@@ -268,10 +265,10 @@ def _unlisted(root: Container, options: LabelOptions, keeps: Keeps) -> Listing:
     return listing
 
 
-def _rows(root: Parquet, options: LabelOptions) -> Listing:
+def _list_parquet(root: Parquet, options: LabelOptions) -> Listing:
     def training() -> Table | None:
-        other = _training_root(root, options)
-        return parquet_table(other) if isinstance(other, Parquet) else None
+        training_root = _training_root(root, options)
+        return parquet_table(training_root) if isinstance(training_root, Parquet) else None
 
     listing, table = Listing.of(root, root.paths), parquet_table(root)
     if listing and not options.no_labels:

@@ -1,4 +1,4 @@
-"""Which container a path of images means: a folder, an archive, tars, Parquet files or an LMDB."""
+"""Open a path of images as a folder, an archive, tars, Parquet files or an LMDB."""
 
 import glob
 import math
@@ -39,11 +39,11 @@ _ARCHIVE_SUFFIX = re.compile(r"(?i)\.(tar(\.\w+)?|tgz|tbz2?|txz|zip|7z|rar)\Z")
 _MOST_IN_BRACES = 1_000_000
 
 _Groups = Sequence[Sequence[str]]
-"""Files, in a group for each name that braces spell out. Only braces may mix splits."""
+"""Each name that braces spell out has a group of files. Only braces may mix splits."""
 
 
 def open_root(path: StrPath, *, path_column: str | int | None = None) -> Container:
-    """`path` may be a pattern, or go on into an archive. `path_column` is for Parquet files."""
+    """Open a path, which may be a pattern or go on into an archive. The column is for Parquet."""
     name = str(Path(path))
     if os.path.isdir(name):
         return _open_folder(name, path_column)
@@ -53,15 +53,15 @@ def open_root(path: StrPath, *, path_column: str | int | None = None) -> Contain
             return ImageLmdb(name)
         if kind is Kind.PARQUET or is_parquet(name):
             return open_parquet(name, [name], path_column)
-    elif is_parquet(name) and (groups := _matches(name)):
+    elif is_parquet(name) and (groups := _expand(name)):
         return _open_tables(name, groups, path_column)
-    elif TAR_SUFFIX.search(name) and (groups := _matches(name)):
+    elif TAR_SUFFIX.search(name) and (groups := _expand(name)):
         return _open_tars(name, groups)
     return _open_archive(name)
 
 
 def _open_folder(name: str, column: str | int | None) -> Container:
-    """A folder is of another kind only if it has no images."""
+    """Open a folder. Only one without images may stand for an LMDB, Parquet files or tars."""
     folder = Folder(name)
     files = sorted(folder.files_unless_images())
     if files and holds_lmdb(Path(name)):
@@ -71,20 +71,20 @@ def _open_folder(name: str, column: str | int | None) -> Container:
     about_tars = {TAR_SUFFIX.sub(".parquet", tar) for tar in tars}
     if tables := [file for file in files if is_parquet(file) and file not in about_tars]:
         return _open_tables(name, [tables], column)
-    if others := sorted(filter(_ARCHIVE_SUFFIX.search, {*files} - {*tars})):
+    if archives := sorted(filter(_ARCHIVE_SUFFIX.search, {*files} - {*tars})):
         suffix = TAR_SUFFIX.search(tars[0]) if tars else None
-        example = os.path.join(glob.escape(name), f"*{suffix[0]}") if suffix else others[0]
+        example = os.path.join(glob.escape(name), f"*{suffix[0]}") if suffix else archives[0]
         raise DataError(
             f"{name} has no images, but archives that are not tars at its top "
-            f"({printable(some_of(others))}); unpack them, or choose, as with {quoted(example)}"
+            f"({printable(some_of(archives))}); unpack them, or choose, as with {quoted(example)}"
         )
     return _open_tars(name, [tars]) if tars else folder
 
 
-def _matches(pattern: str) -> _Groups:
-    """Each name that braces spell out, as in WebDataset's `shard-{000..009}.tar`, must be there."""
-    if (found := sorted(glob.glob(pattern, recursive=True))) or "{" not in pattern:
-        return [found] if found else []
+def _expand(pattern: str) -> _Groups:
+    """Return a pattern's files. Each name in braces, as in `shard-{000..009}.tar`, must exist."""
+    if (files := sorted(glob.glob(pattern, recursive=True))) or "{" not in pattern:
+        return [files] if files else []
     ranges = re.findall(r"(\d+)\.\.-?(\d+)", pattern)
     if math.prod(abs(int(end) - int(start)) + 1 for start, end in ranges) > _MOST_IN_BRACES:
         raise DataError(f"{pattern} names more than {_MOST_IN_BRACES:,} files; correct its numbers")
@@ -100,8 +100,8 @@ def _matches(pattern: str) -> _Groups:
     return groups
 
 
-def _missing(name: str, files: Sequence[str]) -> str | None:
-    """Files that braces name are meant, whatever others there may be."""
+def _missing_shards(name: str, files: Sequence[str]) -> str | None:
+    """Describe the shards that a set lacks, unless braces have named just these files."""
     is_named = not (os.path.exists(name) or re.search(r"[*?\[]", name))
     return None if is_named else missing_from(name, files)
 
@@ -111,7 +111,7 @@ def _open_tables(name: str, groups: _Groups, column: str | int | None) -> Parque
         check_one_split(name, files)
     files = sorted(set(chain.from_iterable(groups)), key=_with_padded_numbers)
     tables = open_parquet(name, files, column)
-    tables.incomplete = _missing(name, files)
+    tables.incomplete = _missing_shards(name, files)
     return tables
 
 
@@ -126,8 +126,8 @@ def _open_tars(name: str, groups: _Groups) -> Archive:
         if not isinstance(file := archive_file(path, scratch), Tar):
             refuse_as_no_archive(path, "a tar")
         tars.append((TAR_SUFFIX.sub("", os.path.basename(path)), archive_of(file)))
-    root = _joined(name, tars, groups, "")
-    root.incomplete = root.incomplete or _missing(name, paths)
+    root = _join_tars(name, tars, groups, "")
+    root.incomplete = root.incomplete or _missing_shards(name, paths)
     return root
 
 
@@ -135,7 +135,7 @@ def _open_archive(name: str) -> Archive:
     archive, folder = archive_around(name, "a folder or an archive of images")
     inner = _archives_in(archive)
     if inner and not any(map(webdataset.is_image, archive.paths)):
-        root = _joined(name, [_inner_tar(archive, path) for path in inner], [inner], folder)
+        root = _join_tars(name, [_inner_tar(archive, path) for path in inner], [inner], folder)
         root.incomplete = root.incomplete or (None if folder else missing_from(name, inner))
         return root
     if ignored := [quoted(path) for path in inner if path.startswith(folder)]:
@@ -169,10 +169,10 @@ def _too_deep(name: str, path: str) -> DataError:
     )
 
 
-def _joined(
+def _join_tars(
     name: str, tars: Sequence[tuple[str, Archive]], groups: _Groups, folder: str
 ) -> Archive:
-    """Shards are read as one archive, and any other tar as a folder that has its stem."""
+    """Read shards as one archive, and any other tar as a folder that has its stem."""
     for _, tar in tars:
         if deeper := _archives_in(tar):
             raise _too_deep(tar.name, deeper[0])
@@ -205,6 +205,6 @@ def _share_names(tars: Iterable[Archive]) -> bool:
 
 
 def _folder_for(stem: str, tar: Archive) -> str:
-    """cat.tar may well hold cat/ itself."""
+    """Return the folder for a tar's members. It is none if cat.tar holds cat/ itself."""
     name = os.path.basename(stem)
     return f"{stem}/".removesuffix(f"{name}/" if tar.entries() == [(name, True)] else "")

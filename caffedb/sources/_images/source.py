@@ -1,4 +1,4 @@
-"""Records from a listing of image files."""
+"""Make records from a listing of image files."""
 
 import os
 from collections.abc import Callable, Collection, Iterable
@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from caffedb._format.arrays import Shape
-from caffedb._format.encode import annotated_value, encoded_value, raw_value
-from caffedb._image.convert import ImageOptions
+from caffedb._format.encode import annotated_value
+from caffedb._image.convert import ImageOptions, record_value
 from caffedb._labels.listing import Listing
 from caffedb._labels.words import LABEL_HEADING, folded
 from caffedb._schema import BOXES, Schema, Target
@@ -32,7 +32,7 @@ from caffedb.sources._base import (
     block_size_for,
     schema_of_images,
 )
-from caffedb.sources._images.boxes import BoxMaker
+from caffedb.sources._images.boxes import BoxReader
 from caffedb.sources._images.targets import Targets, are_int32, skip_advice
 from caffedb.sources._targets import schema_of_labels
 
@@ -41,11 +41,10 @@ class ImageFilesSource(Source):
     def __init__(
         self,
         listing: Listing,
-        options: ImageOptions,
+        converter: ImageOptions,
         inputs: Iterable[StrPath],
-        *,
         targets: Targets | None = None,
-        boxes: BoxMaker | None = None,
+        boxes: BoxReader | None = None,
         skip_bad: bool = False,
         is_for_ssd: bool = False,
     ) -> None:
@@ -53,14 +52,15 @@ class ImageFilesSource(Source):
         require("cv2")
         if listing.faults and not skip_bad:
             raise listing.refusal(listing.faults)
-        self._listing, self._options, self._targets, self._boxes = listing, options, targets, boxes
-        labels, self._is_for_ssd = listing.labels, is_for_ssd
+        self._listing, self._converter, labels = listing, converter, listing.labels
+        self._targets, self._boxes, self._is_for_ssd = targets, boxes, is_for_ssd
         is_plain = labels is not None and labels.shape[1] == 1 and are_int32(labels).all()
         self._labels = labels[:, 0].astype(np.int32) if labels is not None and is_plain else None
-        size = 3 * options.height * options.width if options.height and options.width else None
+        size = 3 * (converter.height or 0) * (converter.width or 0)
         digests = [part and part.digest() for part in (listing, targets and targets.files)]
         described = targets and (targets.digest, targets.schema.description), boxes and boxes.digest
         schema, lacks_targets = self._schema(), self._lacks_targets()
+        outsiders = None if skip_bad else listing.outsiders
         super().__init__(
             name=listing.list_file or listing.root.name,
             count=len(listing),
@@ -68,11 +68,9 @@ class ImageFilesSource(Source):
             schema=schema,
             targets=None if lacks_targets else self._schema_of_targets(schema),
             lacks_targets=lacks_targets,
-            unfit=targets.unfit if targets else None,
-            refusal=listing.refusal(listing.outsiders)
-            if listing.outsiders and not skip_bad
-            else None,
-            fingerprint=digest_of((digests, described, vars(options))),
+            unfit=targets.without_labels_out if targets else None,
+            refusal=listing.refusal(outsiders) if outsiders else None,
+            fingerprint=digest_of((digests, described, vars(converter))),
             inputs=tuple(map(Path, inputs)),
             # A list says for itself which images are meant, and any that is missing is reported.
             incomplete=None if listing.list_file else listing.root.incomplete,
@@ -80,12 +78,12 @@ class ImageFilesSource(Source):
             made_masks_binary=bool(targets and targets.made_masks_binary),
             skips_bad=skip_bad,
             uses_all_cores=True,
-            sizes_vary_on_purpose=options.short_side is not None or boxes is not None,
+            sizes_vary_on_purpose=converter.short_side is not None or boxes is not None,
         )
 
     def _schema(self) -> Schema:
-        names, options = self._listing.class_names, self._options
-        order = None if options.gray else options.channel_order or "bgr"
+        names, converter = self._listing.class_names, self._converter
+        order = None if converter.gray else converter.channel_order or "bgr"
         if self._boxes:
             return Schema(BOXES, names, None, order)
         if self._labels is None:
@@ -117,12 +115,7 @@ class ImageFilesSource(Source):
         listing = copy(self._listing)
         listing.class_names, listing.outsiders = listing.appended_names, {}
         return ImageFilesSource(
-            listing,
-            self._options,
-            self.inputs,
-            targets=self._targets,
-            boxes=self._boxes,
-            skip_bad=self.skips_bad,
+            listing, self._converter, self.inputs, self._targets, self._boxes, self.skips_bad
         )
 
     def place(self, position: int) -> str:
@@ -131,7 +124,7 @@ class ImageFilesSource(Source):
     def files_version(self, positions: Positions) -> int:
         total = 0
         for position in positions:
-            for listing in self._files:
+            for listing in self._listings:
                 with suppress(OSError, ValueError):
                     version = listing.root.version(listing.relative_path(position))
                     total += int(digest_of((position, version)), 16)
@@ -139,28 +132,29 @@ class ImageFilesSource(Source):
 
     def reopener(self) -> Callable[[], Source]:
         sent = copy(self)
-        sent._listing, *others = (each.in_root(each.root.for_workers()) for each in self._files)
-        if self._targets and others:
-            sent._targets = replace(self._targets, files=others[0])
+        listings = [listing.in_root(listing.root.for_workers()) for listing in self._listings]
+        sent._listing = listings[0]
+        if self._targets and len(listings) > 1:
+            sent._targets = replace(self._targets, files=listings[1])
         # Without a file to look for, skip_bad would let a blind worker skip its whole shard.
         witnesses: dict[str, object] = {}
-        for each in sent._files:
-            witnesses |= each.root.witnesses(map(each.relative_path, range(len(each))))
-        return partial(_if_visible, sent, witnesses)
+        for listing in listings:
+            witnesses |= listing.root.witnesses(map(listing.relative_path, range(len(listing))))
+        return partial(_check_visible, sent, witnesses)
 
     def inputs_near(self, output: Path) -> list[Path]:
         name = os.fsencode(output.name)
         suspects = range(len(self) if os.path.isfile(output) else 0)
         images = [
             listing.root.location(listing.relative_path(i))
-            for listing in self._files
+            for listing in self._listings
             for i in suspects
             if listing.name(i).endswith(name)
         ]
         return [*self.inputs, *map(Path, images)]
 
     @property
-    def _files(self) -> list[Listing]:
+    def _listings(self) -> list[Listing]:
         files = self._targets.files if self._targets else None
         return [self._listing] if files is None else [self._listing, files]
 
@@ -181,10 +175,10 @@ class ImageFilesSource(Source):
             place, label = self.place(position), self._label(position)
             try:
                 file = self._listing.read(position)
-                image = self._options.of_file(file)
-                value, annotation, odd = image.value(label), b"", dict[str, str]()
+                image = self._converter.convert_file(file)
+                value, annotation, box_warnings = image.value(label), b"", dict[str, str]()
                 if self._boxes:
-                    annotation, odd = self._boxes.make(position, file, image.original_size)
+                    annotation, box_warnings = self._boxes.make(position, file, image.original_size)
                 if self._boxes or self._is_for_ssd:
                     shape = image.shape if isinstance(image.content, bytes) else None
                     value = annotated_value(value, shape, annotation)
@@ -200,7 +194,7 @@ class ImageFilesSource(Source):
             kept.append(position)
             values.append(value)
             shapes.setdefault(image.shape, place)
-            for kind, text in {**image.warnings, **odd}.items():
+            for kind, text in {**image.warnings, **box_warnings}.items():
                 warnings.setdefault(kind, f"{place}: {text}")
         return Block(
             values,
@@ -221,19 +215,17 @@ class ImageFilesSource(Source):
                 raise
             name = self._targets.schema.target.export_name
             raise placed(f"its {name} {files.path(position)}", error) from None
-        label = self._label(position)
-        return (
-            encoded_value(target, label) if isinstance(target, bytes) else raw_value(target, label)
-        )
+        return record_value(target, self._label(position))
 
     def _label(self, position: int) -> int:
-        """Both databases of a pair have it, so that `split` divides them alike."""
+        """Return the label. Both halves of a pair get it, so that `split` divides them alike."""
         if self._boxes:
             return SSD_LABEL
         return 0 if self._labels is None else int(self._labels[position])
 
 
-def _if_visible(source: Source, witnesses: dict[str, object]) -> Source:
+def _check_visible(source: Source, witnesses: dict[str, object]) -> Source:
+    """Return the source on a Ray worker, if that sees the same files."""
     for path, version in witnesses.items():
         if version not in (file_version(path), None):
             raise DataError(

@@ -1,4 +1,4 @@
-"""The forms of annotation: a file for each image, or one file for all."""
+"""Parse each format of annotation, which has a file for each image or one for a whole dataset."""
 
 import json
 import math
@@ -38,28 +38,28 @@ _LARGEST_CORNER = 1e9
 
 class Box(NamedTuple):
     place: str
-    kind: str | int
+    category: str | int
     """A name, or a number from 1. A format that counts from 0 gives one more than it has."""
     corners: Sequence[float]
     """xmin, ymin, xmax and ymax."""
     difficult: bool = False
     area: object = None
-    """As the file states it beside a `bbox`."""
+    """The area that the file states beside a `bbox`."""
 
 
 @dataclass(slots=True)
 class Annotation:
-    """Of one image."""
+    """An annotation holds the boxes of one image."""
 
     size: tuple[float, float] | None = None
     """The height and width that it gives its image."""
     boxes: list[Box] = field(default_factory=list)
     fault: str | None = None
-    """The first, if the image is to be refused or skipped. It names its place."""
+    """The first reason to refuse or skip the image, with its place."""
 
     def add(self, box: Box) -> None:
         left, top, right, bottom = box.corners
-        if box.kind == "":
+        if box.category == "":
             raise DataError("it has no class")
         if right < left or bottom < top:
             shown = ", ".join(f"{corner:g}" for corner in box.corners)
@@ -68,7 +68,7 @@ class Annotation:
 
     @contextmanager
     def reading(self, place: str) -> Iterator[str]:
-        """An error in one object is a fault of its image alone."""
+        """Record an error in one object as a fault of this image alone."""
         try:
             yield place
         except DataError as error:
@@ -77,13 +77,13 @@ class Annotation:
 
 @dataclass(frozen=True)
 class Annotations:
-    """All that one file or folder has."""
+    """These are all the annotations in one file or folder."""
 
     name: str
-    form: str
-    """One of --box-format, or "objects" for Hugging Face's."""
+    format: str
+    """A value of `box_format`, or "objects" for Hugging Face's."""
     by_name: Mapping[str, Annotation]
-    """By the image's name in one file for all, and otherwise by the annotation's path."""
+    """The key is the image's name in a file for a whole dataset, and else the annotation's path."""
     categories: Names = ()
     """The names of the numbers from 1, if it has any."""
     inputs: Sequence[str] = ()
@@ -91,7 +91,7 @@ class Annotations:
 
 @dataclass(frozen=True)
 class Dialect:
-    """What a file does not say of itself."""
+    """A dialect says how to read what a file leaves ambiguous."""
 
     encoding: str | None = None
     bbox: str | None = None
@@ -99,36 +99,46 @@ class Dialect:
     ignores_rotation: bool = False
 
 
-def unknown_form(finding: str) -> DataError:
-    return DataError(f"{finding}. {known_forms()}")
+def unknown_format(finding: str) -> DataError:
+    return DataError(f"{finding}. {known_formats()}")
+
+
+def known_formats() -> str:
+    return (
+        f"{option('boxes')} reads a folder of Pascal VOC's XML, labelme's JSON, YOLO's text "
+        f"({option('box_format', 'yolo')}) or SSD's text ({option('box_format', 'ssd')}); or one "
+        "file of COCO's JSON, CVAT's XML for images, a CSV headed filename, class, xmin, ymin, "
+        "xmax and ymax, or Hugging Face's `objects` in JSON Lines or in the Parquet files that are "
+        "also ROOT"
+    )
 
 
 # A file for each image.
 
 
 def read_voc(content: bytes, file: str, dialect: Dialect) -> Annotation:
-    """An object's parts, such as a person's hands, are no objects. CVAT adds a rotation."""
-    top = _xml(content, file, dialect)
-    objects = top.findall("object")
-    if top.tag.lower() != "annotation" or (not objects and top.findall(".//bndbox")):
+    """Parse Pascal VOC's XML. An object's parts, such as a person's hands, are left out."""
+    root = _xml(content, file, dialect)
+    objects = root.findall("object")
+    if root.tag.lower() != "annotation" or (not objects and root.findall(".//bndbox")):
         raise DataError(f"{file} is not Pascal VOC's XML: an <annotation> of <object>s")
-    annotation = Annotation(_size(top.findtext("size/height"), top.findtext("size/width")))
-    for number, each in enumerate(objects, 1):
-        name = _text(each.findtext("name"))
+    annotation = Annotation(_size(root.findtext("size/height"), root.findtext("size/width")))
+    for number, element in enumerate(objects, 1):
+        name = _text(element.findtext("name"))
         with annotation.reading(f"{file}, object {number} ({quoted(name)})") as place:
-            if len(boxes := each.findall("bndbox")) != 1:
+            if len(boxes := element.findall("bndbox")) != 1:
                 raise DataError(f"it needs one <bndbox>, and has {len(boxes)}")
             corners = [_number(boxes[0].findtext(corner), corner) for corner in CORNERS]
             if not dialect.ignores_rotation:
-                corners = _rotated(corners, each.findtext("attributes/*[name='rotation']/value"))
-            annotation.add(Box(place, name, corners, _is_set(each.findtext("difficult"))))
+                corners = _rotated(corners, element.findtext("attributes/*[name='rotation']/value"))
+            annotation.add(Box(place, name, corners, _is_set(element.findtext("difficult"))))
     return annotation
 
 
 def read_yolo(content: bytes, file: str, dialect: Dialect) -> Annotation:
-    """A line has a box or a polygon. Keypoints or a confidence may follow."""
+    """Parse YOLO's lines, which have a box or a polygon. Keypoints or a confidence may follow."""
     annotation = Annotation()
-    for place, kind, values in _numbered_lines(content, file, dialect):
+    for place, category, values in _numbered_lines(content, file, dialect):
         with located(place):
             is_pose = dialect.has_poses and len(values) > 5
             if max(values[:4] if is_pose else values) >= LARGEST_FRACTION:
@@ -141,12 +151,12 @@ def read_yolo(content: bytes, file: str, dialect: Dialect) -> Annotation:
             corners = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
             if len(values) > 5 and not is_pose:
                 corners = _enclosing(values[: len(values) // 2 * 2])
-            annotation.add(Box(place, kind + 1, corners))
+            annotation.add(Box(place, category + 1, corners))
     return annotation
 
 
 def has_poses(contents: Iterable[bytes], dialect: Dialect) -> bool:
-    """Whether YOLO's longer lines are boxes with keypoints. It raises if they fit both ways."""
+    """Return whether YOLO's longer lines are boxes with keypoints. Raise if they fit both ways."""
     rows: list[list[float]] = []
     for content in contents:
         with suppress(DataError):  # It is reported in its turn.
@@ -164,7 +174,7 @@ def has_poses(contents: Iterable[bytes], dialect: Dialect) -> bool:
 
 
 def _could_be_a_pose(values: Sequence[float]) -> bool:
-    """Whether the first four numbers are a box in the image that suits the further points."""
+    """Return whether the first four numbers are a box in the image that suits the later points."""
     x, y, width, height = values[:4]
     is_inside = width / 2 <= min(x, 1 - x) + 0.01 and height / 2 <= min(y, 1 - y) + 0.01
     points = zip(values[4::2], values[5::2], strict=False)
@@ -179,7 +189,7 @@ def _is_parallelogram(values: Sequence[float]) -> bool:
 
 
 def _is_like_a_pose(values: Sequence[float]) -> bool:
-    """Whether the first four numbers make more sense as a box than as two points of a polygon."""
+    """Return whether the first four numbers are likelier a box than two points of a polygon."""
     x, y, width, height, *rest = values
     is_tracked = len(rest) == 2 and rest[1] >= 1  # A confidence, and the object's id.
     if is_tracked or min(rest) <= -1 or max(rest) >= 2:  # A missing keypoint, or a visible one.
@@ -211,7 +221,7 @@ def read_ssd(content: bytes, file: str, dialect: Dialect) -> Annotation:
 
 
 def are_fractions(corners: Sequence[float]) -> bool:
-    """They may reach a little beyond the image."""
+    """Return whether corners are fractions of the image, which they may exceed a little."""
     return max(corners) < LARGEST_FRACTION and any(corner % 1 for corner in corners)
 
 
@@ -222,26 +232,26 @@ def _numbered_lines(
         if text.lstrip().startswith("#"):
             continue
         with located(place := f"{file}, line {number}"):
-            kind, *values = (_number(word, "class or coordinate") for word in text.split())
-            if len(values) < 4 or not (0 <= kind < LARGEST_NAMED and kind.is_integer()):
+            category, *values = (_number(word, "class or coordinate") for word in text.split())
+            if len(values) < 4 or not (0 <= category < LARGEST_NAMED and category.is_integer()):
                 raise DataError("it is no class from 0 to a million with four numbers after it")
-        yield place, int(kind), values
+        yield place, int(category), values
 
 
 def read_json(content: bytes, file: str, dialect: Dialect) -> Annotation:
-    top = _json(content, file, dialect)
-    if "shapes" in top:
-        return _read_labelme(top, file)
-    if isinstance(top.get("image"), dict):
-        return _read_ssd_json(top, file)
+    root = _json(content, file, dialect)
+    if "shapes" in root:
+        return _read_labelme(root, file)
+    if isinstance(root.get("image"), dict):
+        return _read_ssd_json(root, file)
     raise DataError(f'{file} has neither labelme\'s "shapes" nor SSD\'s "image"')
 
 
-def _read_labelme(top: Mapping[str, Any], file: str) -> Annotation:
-    """Shapes of one label and one group are the parts of one object."""
-    annotation = Annotation(_size(top.get("imageHeight"), top.get("imageWidth")))
+def _read_labelme(root: Mapping[str, Any], file: str) -> Annotation:
+    """Parse labelme's JSON. Shapes of one label and one group are the parts of one object."""
+    annotation = Annotation(_size(root.get("imageHeight"), root.get("imageWidth")))
     objects: dict[tuple[str, str], tuple[str, list[float]]] = {}
-    for number, shape in enumerate(_objects(top, "shapes", file), 1):
+    for number, shape in enumerate(_entries(root, "shapes", file), 1):
         name, group = _text(shape.get("label")), shape.get("group_id")
         if shape.get("shape_type") in _WITHOUT_AREA or name == "__ignore__":
             continue
@@ -258,43 +268,40 @@ def _read_labelme(top: Mapping[str, Any], file: str) -> Annotation:
     return annotation
 
 
-def _read_ssd_json(top: Mapping[str, Any], file: str) -> Annotation:
-    """A category's id stands for the class of that name. SSD adds in float32."""
-    annotation = Annotation(_size(top["image"].get("height"), top["image"].get("width")))
-    for number, each in enumerate(_objects(top, "annotation", file), 1):
+def _read_ssd_json(root: Mapping[str, Any], file: str) -> Annotation:
+    """Parse SSD's JSON, adding in float32 as SSD does. A category's id is its class's name."""
+    annotation = Annotation(_stated_size(root["image"]))
+    for number, entry in enumerate(_entries(root, "annotation", file), 1):
         with annotation.reading(f"{file}, annotation {number}") as place:
-            box = np.array(_bbox(each), np.float32)
+            box = np.array(_bbox(entry), np.float32)
             corners = [*box[:2].tolist(), *(box[:2] + box[2:]).tolist()]
-            name = str(_id(each, "category_id"))
-            annotation.add(Box(place, name, corners, _is_set(each.get("iscrowd"))))
+            name = str(_id(entry, "category_id"))
+            annotation.add(Box(place, name, corners, _is_set(entry.get("iscrowd"))))
     return annotation
 
 
-# One file for all.
+# One file for a whole dataset.
 
 
 def read_coco(content: bytes, file: str, dialect: Dialect) -> Annotations:
-    top = _json(content, file, dialect)
-    if not ("images" in top and "categories" in top):
-        raise unknown_form(f'{file} has no list of "images" and of "categories", as COCO\'s has')
-    images, names = _objects(top, "images", file), _categories(top, content, file)
+    root = _json(content, file, dialect)
+    if not ("images" in root and "categories" in root):
+        raise unknown_format(f'{file} has no list of "images" and of "categories", as COCO\'s has')
+    images, names = _entries(root, "images", file), _categories(root, content, file)
     with located(file):
-        by_id = {
-            _id(each, "id"): Annotation(_size(each.get("height"), each.get("width")))
-            for each in images
-        }
-        by_name = {str(_id(each, "file_name")): by_id[_id(each, "id")] for each in images}
+        by_id = {_id(image, "id"): Annotation(_stated_size(image)) for image in images}
+        by_name = {str(_id(image, "file_name")): by_id[_id(image, "id")] for image in images}
         if not len(by_name) == len(by_id) == len(images):
             raise DataError("two of its images have one id or one file_name; give each its own")
-    labels = {each: label for label, each in enumerate(names, 1)}
-    for number, each in enumerate(_objects(top, "annotations", file), 1):
-        place, annotation = f"{file}, annotation {number:,} (id {each.get('id')!r:.40})", None
+    labels = {key: label for label, key in enumerate(names, 1)}
+    for number, entry in enumerate(_entries(root, "annotations", file), 1):
+        place, annotation = f"{file}, annotation {number:,} (id {entry.get('id')!r:.40})", None
         try:  # `reading` would add seconds to the million objects of COCO's training set.
-            if (annotation := by_id.get(image := _id(each, "image_id"))) is None:
-                raise DataError(f"its image_id {image!r} is not among the images; correct it")
-            if (category := _id(each, "category_id")) not in labels:
+            if (annotation := by_id.get(image_id := _id(entry, "image_id"))) is None:
+                raise DataError(f"its image_id {image_id!r} is not among the images; correct it")
+            if (category := _id(entry, "category_id")) not in labels:
                 raise DataError(f"its category_id {category!r} is no class in the categories")
-            annotation.add(_box_of(place, labels[category], each, dialect))
+            annotation.add(_box_of(place, labels[category], entry, dialect))
         except DataError as error:
             if annotation is None:
                 raise placed(place, error) from None
@@ -303,41 +310,43 @@ def read_coco(content: bytes, file: str, dialect: Dialect) -> Annotations:
 
 
 def read_coco_categories(content: bytes, file: str, dialect: Dialect) -> Annotations:
-    """Without the images and the objects, which take half a minute in COCO's training set."""
+    """Parse only the categories, since the rest of COCO's training set takes half a minute."""
     if len(starts := list(re.finditer(rb'"categories"\s*:\s*', content))) == 1:
         with suppress(ValueError, RecursionError):  # Reading it all says what is wrong.
             rest = decoded(content[starts[0].end() :], dialect.encoding)
-            top = {"categories": json.JSONDecoder().raw_decode(rest)[0]}
-            return Annotations(file, "coco", {}, tuple(_categories(top, content, file).values()))
+            root = {"categories": json.JSONDecoder().raw_decode(rest)[0]}
+            return Annotations(file, "coco", {}, tuple(_categories(root, content, file).values()))
     return read_coco(content, file, dialect)
 
 
-def _categories(top: Mapping[str, Any], content: bytes, file: str) -> dict[int | str, str]:
-    """The name of each class by its id, in their order."""
-    categories = _objects(top, "categories", file)
+def _categories(root: Mapping[str, Any], content: bytes, file: str) -> dict[int | str, str]:
+    """Return the name of each class by its id, in the order of the ids."""
+    categories = _entries(root, "categories", file)
     with located(file):
-        names = {_id(each, "id"): _text(each.get("name") or each["id"]) for each in categories}
+        names = {_id(entry, "id"): _text(entry.get("name") or entry["id"]) for entry in categories}
         if len(names) < len(categories):
             raise DataError("two of its categories have one id; give each its own")
-    ids = sorted(names, key=lambda each: (isinstance(each, str), each))
+    ids = sorted(names, key=lambda key: (isinstance(key, str), key))
     # Roboflow puts a heading above its classes, as a category 0 that no object has.
-    headings = [each.get("supercategory") for each in categories if _id(each, "id")]
+    headings = [entry.get("supercategory") for entry in categories if _id(entry, "id")]
     if 0 in names and names[0] in headings and not re.search(rb'"category_id"[\s:"]+0', content):
         ids.remove(0)
     elif ids and ids[0] != 1 and NO_CLASS.fullmatch(names[ids[0]]):
         ids.pop(0)
-    return {each: names[each] for each in ids}
+    return {key: names[key] for key in ids}
 
 
 def read_cvat(content: bytes, file: str, dialect: Dialect) -> Annotations:
-    top = _xml(content, file, dialect)
-    if top.find("image[@name]") is None or top.find("track") is not None:
-        raise unknown_form(f"{file} is not CVAT's XML for images, which has <image> and no <track>")
+    root = _xml(content, file, dialect)
+    if root.find("image[@name]") is None or root.find("track") is not None:
+        raise unknown_format(
+            f"{file} is not CVAT's XML for images, which has <image> and no <track>"
+        )
     by_name: dict[str, Annotation] = {}
-    for image in top.iterfind("image"):
+    for image in root.iterfind("image"):
         if (name := image.get("name", "")) in by_name:
             raise DataError(f"{file} has two images named {quoted(name)}; rename or remove one")
-        annotation = by_name[name] = Annotation(_size(image.get("height"), image.get("width")))
+        annotation = by_name[name] = Annotation(_stated_size(image.attrib))
         for number, shape in enumerate(image, 1):
             with annotation.reading(f"{file}, {quoted(name)}, shape {number}") as place:
                 if shape.tag == "box":
@@ -356,30 +365,30 @@ def read_cvat(content: bytes, file: str, dialect: Dialect) -> Annotations:
 
 
 def read_rows(content: bytes, file: str, dialect: Dialect) -> Annotations:
-    """A table with a row for each box, or with `objects` in a row for each image."""
+    """Parse a table that has a row for each box, or `objects` in a row for each image."""
     expected = [heading for headings in _CORNER_HEADINGS for heading in headings]
     table = table_in(lines_in(content, file, dialect.encoding), file, headings=expected)
     headings = list(map(folded, table.headings))
     paths = [i for i, heading in enumerate(headings) if PATH_HEADING.fullmatch(heading)]
     if not paths:
-        raise unknown_form(f"{file} has no header with a column of images")
+        raise unknown_format(f"{file} has no header with a column of images")
     path = max(paths, key=lambda i: any(map(IMAGE_SUFFIX.search, map(str, table.column(i)[:1]))))
     if "" in (names := list(map(_text, table.column(path)))):
         raise DataError(f"{table.place(names.index(''))}: it names no image; fill that in")
     if "objects" in headings:
         return read_objects(table, names, (), dialect)
     headings[path] = ""  # It may be `name`, as the class's may.
-    kinds = label_columns(headings, *_CLASS_HEADINGS)
+    classes = label_columns(headings, *_CLASS_HEADINGS)
     corners = next((c for c in _CORNER_HEADINGS if all(headings.count(h) == 1 for h in c)), ())
-    if len(kinds) != 1 or not corners or {"x3", "rotation"} & set(headings):
-        raise unknown_form(f"{file}: {table.shown} are not headed as one class and two corners")
-    return _read_box_rows(table, names, kinds[0], list(map(headings.index, corners)))
+    if len(classes) != 1 or not corners or {"x3", "rotation"} & set(headings):
+        raise unknown_format(f"{file}: {table.shown} are not headed as one class and two corners")
+    return _read_box_rows(table, names, classes[0], list(map(headings.index, corners)))
 
 
 def _read_box_rows(
-    table: Table, names: Sequence[str], kind: int, columns: Sequence[int]
+    table: Table, names: Sequence[str], class_column: int, columns: Sequence[int]
 ) -> Annotations:
-    """A row with neither a class nor corners is an image with no objects."""
+    """Parse a row for each box. One with neither class nor corners is an image without objects."""
     flags, sizes = _column(table, "difficult", "iscrowd"), _sizes(table)
     is_number = cache(lambda text: is_numeric(text, table))
     by_name, rows = defaultdict[str, Annotation](Annotation), []
@@ -388,10 +397,10 @@ def _read_box_rows(
         with by_name[name].reading(table.place(row)):
             if all(map(is_number, texts)):
                 rows.append(row)
-            elif any(texts) or _text(table.column(kind)[row]):
+            elif any(texts) or _text(table.column(class_column)[row]):
                 raise DataError(f"its corners {texts!r:.80} are not four numbers")
     for row, values in zip(rows, numbers_in(table, columns, rows).tolist(), strict=True):
-        annotation, name = by_name[names[row]], _text(table.column(kind)[row])
+        annotation, name = by_name[names[row]], _text(table.column(class_column)[row])
         annotation.size = annotation.size or sizes[row]
         with annotation.reading(table.place(row)) as place:
             corners = [_number(value, "coordinate") for value in values]
@@ -402,26 +411,26 @@ def _read_box_rows(
 def read_objects(
     table: Table, names: Sequence[str], categories: Names, dialect: Dialect
 ) -> Annotations:
-    """Hugging Face's column `objects`, which has a `bbox` and a category for each."""
+    """Parse Hugging Face's column `objects`, in which each has a `bbox` and a category."""
     if "objects" not in map(folded, table.headings):
-        raise unknown_form(f"{table.name} has no column 'objects' among {table.shown}")
+        raise unknown_format(f"{table.name} has no column 'objects' among {table.shown}")
     by_name = defaultdict[str, Annotation](Annotation)
     for row, (cell, size) in enumerate(zip(_column(table, "objects"), _sizes(table), strict=True)):
         annotation = by_name[names[row]]
         annotation.size = size
         with annotation.reading(table.place(row)) as place:
-            for number, each in enumerate(_as_rows(cell), 1):
+            for number, entry in enumerate(_as_rows(cell), 1):
                 with annotation.reading(f"{place}, object {number}") as within:
-                    kind = _id(each, "categories" if "categories" in each else "category")
-                    kind = kind + 1 if isinstance(kind, int) else kind.strip()
-                    annotation.add(_box_of(within, kind, each, dialect))
-    if len({type(box.kind) for each in by_name.values() for box in each.boxes}) > 1:
+                    category = _id(entry, "categories" if "categories" in entry else "category")
+                    category = category + 1 if isinstance(category, int) else category.strip()
+                    annotation.add(_box_of(within, category, entry, dialect))
+    if len({type(box.category) for image in by_name.values() for box in image.boxes}) > 1:
         raise DataError(f"{table.name} has both names and numbers as categories; keep to one")
     return Annotations(table.name, "objects", dict(by_name), categories)
 
 
 def _column(table: Table, *headings: str) -> Sequence[Any]:
-    """The cells under the first of these headings that the table has, or else None in each row."""
+    """Return the cells under the first of these headings that the table has, or else Nones."""
     columns = {folded(heading): i for i, heading in enumerate(table.headings)}
     return next((table.column(columns[h]) for h in headings if h in columns), [None] * len(table))
 
@@ -432,24 +441,24 @@ def _sizes(table: Table) -> list[tuple[float, float] | None]:
 
 
 def _as_rows(cell: Any) -> list[dict[str, Any]]:
-    """Hugging Face stores a list of objects as a list for each of their fields."""
+    """Return a cell's objects. Hugging Face stores them as a list for each of their fields."""
     if isinstance(cell, dict):
         columns = {key: values for key, values in cell.items() if isinstance(values, list)}
         if len(set(map(len, columns.values()))) == 1:
             rows = zip(*columns.values(), strict=True)
             return [dict(zip(columns, row, strict=True)) for row in rows]
-    elif isinstance(cell, list) and all(isinstance(each, dict) for each in cell):
+    elif isinstance(cell, list) and all(isinstance(entry, dict) for entry in cell):
         return cell
     raise DataError("its objects are null, or are not lists of one length")
 
 
-OF_ONE_IMAGE = {"voc": read_voc, "labelme": read_json, "yolo": read_yolo, "ssd": read_ssd}
+IMAGE_READERS = {"voc": read_voc, "labelme": read_json, "yolo": read_yolo, "ssd": read_ssd}
 EXTENSIONS = {"voc": ".xml", "labelme": ".json", "yolo": ".txt", "ssd": ".txt"}
-OF_ALL_IMAGES = {"coco": read_coco, "cvat": read_cvat, "csv": read_rows}
-TABLE_FORMS = {".json": "coco", ".xml": "cvat", ".csv": "csv", ".tsv": "csv", ".jsonl": "csv"}
+DATASET_READERS = {"coco": read_coco, "cvat": read_cvat, "csv": read_rows}
+DATASET_FORMATS = {".json": "coco", ".xml": "cvat", ".csv": "csv", ".tsv": "csv", ".jsonl": "csv"}
 
 
-# Their parts.
+# What the readers share.
 
 
 def _xml(content: bytes, file: str, dialect: Dialect) -> ElementTree.Element:
@@ -459,69 +468,67 @@ def _xml(content: bytes, file: str, dialect: Dialect) -> ElementTree.Element:
         # ElementTree fetches no external entity, and expat limits the growth of the others.
         return ElementTree.fromstring(text.lstrip())
     except (ElementTree.ParseError, ValueError, LookupError) as error:
-        remedy = (
-            "" if content.isascii() else f"; if it is not UTF-8, give {option('list_encoding')}"
-        )
-        raise DataError(f"{file} is not valid XML ({error}){remedy}") from None
+        hint = "" if content.isascii() else f"; if it is not UTF-8, give {option('list_encoding')}"
+        raise DataError(f"{file} is not valid XML ({error}){hint}") from None
 
 
 def _json(content: bytes, file: str, dialect: Dialect) -> dict[str, Any]:
-    """Anything but an object at the top gives an empty one."""
+    """Parse a JSON object. Any other JSON value gives an empty one."""
     with located(file):
         text = decoded(content, dialect.encoding)
     try:
-        top = json.loads(text, object_hook=_without_outline)
+        root = json.loads(text, object_hook=_without_outline)
     except (ValueError, RecursionError) as error:
         raise DataError(f"{file} is not valid JSON ({error!s:.200})") from None
-    return top if isinstance(top, dict) else {}
+    return root if isinstance(root, dict) else {}
 
 
-def _without_outline(each: dict[str, Any]) -> dict[str, Any]:
-    """Polygons are most of COCO's file, and would take ten times their text in memory."""
-    each.pop("segmentation", None)
-    each.pop("keypoints", None)
-    return each
+def _without_outline(entry: dict[str, Any]) -> dict[str, Any]:
+    """Drop polygons, which are most of COCO's file and take ten times their text in memory."""
+    entry.pop("segmentation", None)
+    entry.pop("keypoints", None)
+    return entry
 
 
-def _objects(top: Mapping[str, Any], key: str, file: str) -> list[dict[str, Any]]:
-    found = top.get(key, [])
-    if not isinstance(found, list) or not all(isinstance(each, dict) for each in found):
+def _entries(root: Mapping[str, Any], key: str, file: str) -> list[dict[str, Any]]:
+    entries = root.get(key, [])
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise DataError(f'{file}: its "{key}" are not a list of objects; correct that')
-    return found
+    return entries
 
 
-def _id(each: Mapping[str, Any], key: str) -> int | str:
-    """Tools write the same id as 7, 7.0 and "7"."""
-    if isinstance(value := each.get(key), int):
+def _id(entry: Mapping[str, Any], key: str) -> int | str:
+    """Return an id or a name. Tools write the same id as 7, 7.0 and "7" alike."""
+    if isinstance(value := entry.get(key), int):
         return value
     if isinstance(value, float) and value.is_integer():
         return int(value)
     if isinstance(value, str) and key.endswith("id") and value.isdecimal() and len(value) < 19:
         return int(value)
     if not isinstance(value, str):
-        raise DataError(f"{quoted(str(each)[:100])} has no {key}")
+        raise DataError(f"{quoted(str(entry)[:100])} has no {key}")
     return value
 
 
-def _box_of(place: str, kind: str | int, each: Mapping[str, Any], dialect: Dialect) -> Box:
-    """From the fields that COCO gives an object. CVAT adds a rotation to them."""
-    x, y, right, bottom = _bbox(each)
+def _box_of(place: str, category: str | int, entry: Mapping[str, Any], dialect: Dialect) -> Box:
+    """Return the box of an object with COCO's fields, to which CVAT adds a rotation."""
+    x, y, right, bottom = _bbox(entry)
     corners: Sequence[float]
     corners = (x, y, right, bottom) if dialect.bbox == "xyxy" else (x, y, x + right, y + bottom)
-    if isinstance(attributes := each.get("attributes"), dict):
+    if isinstance(attributes := entry.get("attributes"), dict):
         corners = _rotated(corners, attributes.get("rotation"))
-    difficult = _is_set(each.get("difficult", each.get("iscrowd")))
-    return Box(place, kind, corners, difficult, each.get("area"))
+    difficult = _is_set(entry.get("difficult", entry.get("iscrowd")))
+    return Box(place, category, corners, difficult, entry.get("area"))
 
 
-def _bbox(each: Mapping[str, Any]) -> list[float]:
-    if not isinstance(box := each.get("bbox"), list) or len(box) != 4:
+def _bbox(entry: Mapping[str, Any]) -> list[float]:
+    if not isinstance(box := entry.get("bbox"), list) or len(box) != 4:
         raise DataError(f"its bbox is {box!r:.80}, not four numbers")
     return [_number(value, "coordinate") for value in box]
 
 
 def _points(points: object) -> list[float]:
-    """x and y, point after point."""
+    """Return the x and the y of each point, in one flat list."""
     pairs = points if isinstance(points, list) else []
     if len(pairs) < 2 or not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
         raise DataError(f"its points are {points!r:.80}, not two or more pairs of x and y")
@@ -533,7 +540,7 @@ def _enclosing(points: Sequence[float]) -> list[float]:
 
 
 def _rotated(corners: Sequence[float], degrees: object) -> list[float]:
-    """The box that encloses this one, once it is turned about its centre."""
+    """Return the box that encloses this one, once it is rotated about its centre."""
     if not degrees or not (angle := math.radians(_number(degrees, "rotation"))):
         return list(corners)
     left, top, right, bottom = corners
@@ -555,11 +562,15 @@ def _number(value: Any, what: str) -> float:
 
 
 def _size(height: object, width: object) -> tuple[float, float] | None:
-    """None where a size is missing, 0 or unreadable, as it often is."""
+    """Return the height and width, or None if one is missing, 0 or unreadable, as is common."""
     with suppress(DataError):
         if min(size := (_number(height, "height"), _number(width, "width"))) >= 1:
             return size
     return None
+
+
+def _stated_size(image: Mapping[str, Any]) -> tuple[float, float] | None:
+    return _size(image.get("height"), image.get("width"))
 
 
 def _text(cell: object) -> str:
@@ -567,15 +578,5 @@ def _text(cell: object) -> str:
 
 
 def _is_set(flag: object) -> bool:
-    """Tools write "1", "true" and "Unspecified"."""
+    """Return whether a flag is on. Tools write "1", "true" and "Unspecified" there."""
     return bool(flag) and _text(flag).lower() in ("1", "1.0", "true", "yes")
-
-
-def known_forms() -> str:
-    return (
-        f"{option('boxes')} reads a folder of Pascal VOC's XML, labelme's JSON, YOLO's text "
-        f"({option('box_format', 'yolo')}) or SSD's text ({option('box_format', 'ssd')}); or one "
-        "file of COCO's JSON, CVAT's XML for images, a CSV headed filename, class, xmin, ymin, "
-        "xmax and ymax, or Hugging Face's `objects` in JSON Lines or in the Parquet files that are "
-        "also ROOT"
-    )

@@ -1,4 +1,4 @@
-"""Opening what `--boxes` or a list names, and finding each image's annotation in it."""
+"""Open what `boxes` or a list names, and find each image's annotation in it."""
 
 import os
 import posixpath
@@ -32,7 +32,7 @@ from caffedb.sources._images.boxes.formats import (
     Annotation,
     Annotations,
     Dialect,
-    known_forms,
+    known_formats,
 )
 from caffedb.sources._images.boxes.numbering import class_names
 from caffedb.sources._images.roots import open_root
@@ -43,23 +43,23 @@ _DEEPEST = 8
 _SAMPLED = 100
 
 
-def read_one_file(
-    path: str, root: Container, form: str | None, dialect: Dialect
+def read_dataset_file(
+    path: str, root: Container, format: str | None, dialect: Dialect
 ) -> Annotations | None:
-    """None if `path` is a folder or an archive, which has a file for each image."""
+    """Read one file for a whole dataset. Return None if `path` has a file for each image."""
     if isinstance(root, Parquet) and os.path.realpath(path) == os.path.realpath(root.name):
         return _read_parquet(root, dialect)
     extension = "" if os.path.isdir(path) else Path(path).suffix.lower()
-    if form in EXTENSIONS and extension in formats.TABLE_FORMS:
+    if format in EXTENSIONS and extension in formats.DATASET_FORMATS:
         raise UsageError(
-            f"{option('box_format', form)} needs {option('boxes')} to name a folder, not {path}"
+            f"{option('box_format', format)} needs {option('boxes')} to name a folder, not {path}"
         )
-    form = form or formats.TABLE_FORMS.get(extension)
-    if form in formats.OF_ALL_IMAGES and not os.path.isdir(path):
-        annotations = formats.OF_ALL_IMAGES[form](read_file(path), path, dialect)
+    format = format or formats.DATASET_FORMATS.get(extension)
+    if format in formats.DATASET_READERS and not os.path.isdir(path):
+        annotations = formats.DATASET_READERS[format](read_file(path), path, dialect)
         return replace(annotations, inputs=[_on_disk(path)])
     if is_parquet(extension) or extension == ".txt":
-        raise UsageError(f"{path} cannot be given by itself. {known_forms()}")
+        raise UsageError(f"{path} cannot be given by itself. {known_formats()}")
     return None
 
 
@@ -69,16 +69,17 @@ def _on_disk(path: str) -> str:
 
 def _read_parquet(root: Parquet, dialect: Dialect) -> Annotations:
     names = root.tables[0].object_names
-    if other := next((file for file in root.tables if file.object_names != names), None):
-        raise DataError(f"{other.name} has other class names; give the files of one dataset")
+    for file in root.tables:
+        if file.object_names != names:
+            raise DataError(f"{file.name} has other class names; give the files of one dataset")
     table = formats.read_objects(parquet_table(root), root.paths, names, dialect)
     return replace(table, inputs=root.files)
 
 
-def match_table(
+def match_dataset_file(
     table: Annotations, root: Container, listing: Listing | None
 ) -> tuple[Listing, list[Annotation]]:
-    """Without a listing, the table chooses the images. They are in the order of `root`."""
+    """Return the images and their annotations. Without a listing, the file chooses the images."""
     names = list(table.by_name)
     paths = find_all(root, names, lambda _: table.name)
     if names and not any(paths):
@@ -102,10 +103,11 @@ def match_table(
             )
     unknown = Annotation(fault=f"{table.name} does not mention it, so its boxes are unknown")
     if listing is None:
-        found = sorted(filter(None, paths), key=lambda path: path.split("/"))
-        found = sorted(found, key=root.existing) if isinstance(root, Parquet | ImageLmdb) else found
+        present = sorted(filter(None, paths), key=lambda path: path.split("/"))
+        if isinstance(root, Parquet | ImageLmdb):
+            present.sort(key=root.existing)
         missing = [name.lstrip("/") for name, path in zip(names, paths, strict=True) if not path]
-        listing = Listing.of(root, found + missing)
+        listing = Listing.of(root, present + missing)
         unknown = Annotation(
             fault=f"{table.name} has it, but it is missing; {option('list')} chooses images"
         )
@@ -117,63 +119,63 @@ def _absolute(root: Container, path: str) -> str:
     return os.path.abspath(root.location(path))
 
 
-def match_files(
-    listing: Listing, path: str | None, form: str | None, dialect: Dialect, *, has_classes: bool
+def match_image_files(
+    listing: Listing, path: str | None, format: str | None, dialect: Dialect, *, has_classes: bool
 ) -> tuple[Annotations, list[Annotation]]:
-    """From a file for each image, found by the image's path unless the list names it."""
+    """Return all the annotations, and each image's, which the list names or its path finds."""
     root, named = open_files(path).out_of_order() if path else listing.root, listing.annotations
     names = (named or listing).relative_paths()
-    files = find_all(root, names, listing.place) if named else _find_files(listing, root, form)
+    files = find_all(root, names, listing.place) if named else _find_files(listing, root, format)
     if not any(files):  # The list's paths start at the images, or none of its files is there.
         path, root, files = None, listing.root, list(names)
     used = dict.fromkeys(filter(None, files))
-    form = form or _form_of(root.place(next(iter(used))))
+    format = format or _infer_format(root.place(next(iter(used))))
     folders = sorted(set(map(posixpath.dirname, used)))
     # The other files number the classes too, and show that an image has not found its own.
     if has_classes and listing.list_file and all(files):
-        others = []
+        all_files = []
     elif path:
-        others = _files_in(root, form, "", _DEEPEST)
+        all_files = _files_in(root, format, "", _DEEPEST)
     else:
-        others = [file for folder in folders for file in _files_in(root, form, folder, 0)]
-    annotations = _read_files(root, list(used), others, form, dialect, has_classes=has_classes)
+        all_files = [file for folder in folders for file in _files_in(root, format, folder, 0)]
+    annotations = _read_files(root, list(used), all_files, format, dialect, has_classes=has_classes)
     annotations = replace(annotations, name=path or root.location(folders[0]))
     below, by_name = tuple(posixpath.join(folder, "") for folder in folders), annotations.by_name
-    strays = [f for f in others if f not in used and f.startswith(below) and by_name[f].boxes]
+    strays = [f for f in all_files if f not in used and f.startswith(below) and by_name[f].boxes]
     if strays and all(files) and not listing.list_file:
         count = counted(len(strays), "annotation")
         warn(f"{annotations.name}: no image is there for {count}, such as {root.place(strays[0])}")
-    may_lack_files = form == "yolo" and not named
-    doubts = _doubts(listing, root, files, strays) if may_lack_files else {}
+    may_lack_files = format == "yolo" and not named
+    signs = _signs_of_loss(listing, root, files, strays) if may_lack_files else {}
     chosen = [by_name[file] if file else Annotation() for file in files]
     for at, file in enumerate(files):
-        if not file and (at in doubts or not may_lack_files):
-            expected = root.place(posixpath.splitext(names[at])[0] + EXTENSIONS[form])
-            chosen[at].fault = f"its annotation {expected} is missing{doubts.get(at, '')}"
+        if not file and (at in signs or not may_lack_files):
+            expected = root.place(posixpath.splitext(names[at])[0] + EXTENSIONS[format])
+            chosen[at].fault = f"its annotation {expected} is missing{signs.get(at, '')}"
     return annotations, chosen
 
 
-def _doubts(
+def _signs_of_loss(
     images: Listing, root: Container, files: Sequence[str | None], strays: Sequence[str]
 ) -> dict[int, str]:
-    """YOLO has no file for an image without objects. These may only have failed to find theirs."""
-    pairs, doubts = list(zip(images.relative_paths(), files, strict=True)), {}
+    """Return, by position, why a missing YOLO file may not mean an image without objects."""
+    pairs, signs = list(zip(images.relative_paths(), files, strict=True)), {}
     annotated = {posixpath.dirname(image) for image, file in pairs if file}
     namesakes = {Path(file).stem.casefold(): file for file in strays}
     # A list leaves out images on purpose, so their files are no sign of a slip.
     stray = None if images.list_file else next(iter(strays), None)
     for at, image in ((at, image) for at, (image, file) in enumerate(pairs) if not file):
         as_voc = posixpath.splitext(image)[0] + ".xml"  # labelImg writes either form.
-        other = as_voc if root.has_file(as_voc) else None
-        if other := other or namesakes.get(Path(image).stem.casefold(), stray):
-            doubts[at] = f", and no image takes {root.place(other)}; rename or remove that"
+        namesake = namesakes.get(Path(image).stem.casefold(), stray)
+        if suspect := as_voc if root.has_file(as_voc) else namesake:
+            signs[at] = f", and no image takes {root.place(suspect)}; rename or remove that"
         elif posixpath.dirname(image) not in annotated:
-            doubts[at] = ", as are all of its folder's; for no objects, give one an empty file"
-    return doubts
+            signs[at] = ", as are all of its folder's; for no objects, give one an empty file"
+    return signs
 
 
-def _find_files(listing: Listing, root: Container, form: str | None) -> list[str | None]:
-    for extension in [EXTENSIONS[form]] if form else dict.fromkeys(EXTENSIONS.values()):
+def _find_files(listing: Listing, root: Container, format: str | None) -> list[str | None]:
+    for extension in [EXTENSIONS[format]] if format else dict.fromkeys(EXTENSIONS.values()):
         probe = partial(_file_for, root, extension)
         files = find_all(root, listing.relative_paths(), listing.place, probe, beside=listing.root)
         if any(files):
@@ -181,7 +183,7 @@ def _find_files(listing: Listing, root: Container, form: str | None) -> list[str
     held = [printable(file.name) for file in islice(root.below(_DEEPEST), 3)]
     raise NotFoundError(
         f"no image has an annotation of its name: {root.name} has none for {listing.path(0)}, but "
-        f"has {some_of(held) or 'no files'}. {known_forms()}"
+        f"has {some_of(held) or 'no files'}. {known_formats()}"
     )
 
 
@@ -191,18 +193,18 @@ def _file_for(root: Container, extension: str, image: str) -> list[str]:
     return [posixpath.normpath(file) for file in islice(filter(root.has_file, files), 1)]
 
 
-def _form_of(file: str) -> str:
-    forms = [form for form, extension in EXTENSIONS.items() if file.lower().endswith(extension)]
-    if len(forms) != 1:
+def _infer_format(file: str) -> str:
+    matches = [name for name, ending in EXTENSIONS.items() if file.lower().endswith(ending)]
+    if len(matches) != 1:
         raise UsageError(
-            f"the form of {file} is not known, as text files look alike. {known_forms()}"
+            f"the form of {file} is not known, as text files look alike. {known_formats()}"
         )
-    return forms[0]
+    return matches[0]
 
 
-def _files_in(root: Container, form: str, folder: str, depth: int) -> list[str]:
+def _files_in(root: Container, format: str, folder: str, depth: int) -> list[str]:
     files = (file.name for file in root.below(depth, folder))
-    return [file for file in files if file.lower().endswith(EXTENSIONS[form])]
+    return [file for file in files if file.lower().endswith(EXTENSIONS[format])]
 
 
 def _content(root: Container, path: str) -> bytes:
@@ -216,14 +218,14 @@ def _content(root: Container, path: str) -> bytes:
 def _read_files(
     root: Container,
     used: Sequence[str],
-    others: Sequence[str],
-    form: str,
+    all_files: Sequence[str],
+    format: str,
     dialect: Dialect,
     *,
     has_classes: bool = False,
 ) -> Annotations:
-    """YOLO's class file names its numbers, and may say that its lines are poses."""
-    contents = _class_files(root, used) if form == "yolo" else {}
+    """Read a file for each image. YOLO's class file names its numbers, and may declare poses."""
+    contents = _class_files(root, used) if format == "yolo" else {}
     names: set[Names] = set()
     for file, content in contents.items():
         try:
@@ -236,19 +238,19 @@ def _read_files(
             f"{some_of([*map(printable, contents)], 3)} number the classes in different ways; "
             f"build from one folder at a time, with {option('append', True)}"
         )
-    if form == "yolo" and dialect.has_poses is None:
+    if format == "yolo" and dialect.has_poses is None:
         is_stated = any(re.search(rb"(?m)^kpt_shape", text) for text in contents.values())
         with located(root.name):
             has_poses = is_stated or formats.has_poses(_sample(root, used), dialect)
         dialect = replace(dialect, has_poses=has_poses)
-    by_name, read = {}, formats.OF_ONE_IMAGE[form]
-    for file in dict.fromkeys([*used, *others]):
+    by_name, read = {}, formats.IMAGE_READERS[format]
+    for file in dict.fromkeys([*used, *all_files]):
         try:
             by_name[file] = read(_content(root, file), root.place(file), dialect)
         except DataError as error:
             by_name[file] = Annotation(fault=str(error))
     inputs = [root.name, *root.files, *contents]
-    return Annotations(root.name, form, by_name, min(names, default=()), inputs)
+    return Annotations(root.name, format, by_name, min(names, default=()), inputs)
 
 
 def _sample(root: Container, files: Sequence[str]) -> Iterator[bytes]:
@@ -258,7 +260,7 @@ def _sample(root: Container, files: Sequence[str]) -> Iterator[bytes]:
 
 
 def _class_files(root: Container, files: Sequence[str]) -> dict[str, bytes]:
-    """The nearest to each of these. It may lie above folders named `labels` or for a split."""
+    """Return each file's nearest class file, which may lie above `labels` or a split's folder."""
     contents, whole, start = {}, root, ""
     if _on_disk(root.name) != str(Path(root.name)):  # It is a folder within an archive.
         whole, inner = archive_around(root.name, "an archive")
@@ -277,28 +279,29 @@ def _class_files(root: Container, files: Sequence[str]) -> dict[str, bytes]:
     return contents
 
 
-def training_set(annotations: Annotations, dialect: Dialect) -> tuple[Classes | None, list[str]]:
-    """The classes and files of the training set of this form beside a validation or test set."""
-    place = (
-        f"without {option('classes')}, {annotations.name} takes those of the training set beside it"
-    )
-    for path in training_paths(annotations.name) if annotations.form != "ssd" else ():
+def training_set_classes(
+    annotations: Annotations, dialect: Dialect
+) -> tuple[Classes | None, list[str]]:
+    """Return the classes and files of the training set beside a validation or test set."""
+    name = annotations.name
+    place = f"without {option('classes')}, {name} takes those of the training set beside it"
+    for path in training_paths(name) if annotations.format != "ssd" else ():
         with suppress(NotFoundError), located(place):
-            other = _read_for_classes(path, annotations.form, dialect)
-            if names := class_names(other):
+            training = _read_for_classes(path, annotations.format, dialect)
+            if names := class_names(training):
                 classes = training_classes((BACKGROUND, *names), path)
-                return replace(classes, has_background=True), [*other.inputs, _on_disk(path)]
+                return replace(classes, has_background=True), [*training.inputs, _on_disk(path)]
             break
     return None, []
 
 
-def _read_for_classes(path: str, form: str, dialect: Dialect) -> Annotations:
-    if form in EXTENSIONS:
-        files = _files_in(root := open_files(path), form, "", _DEEPEST)
+def _read_for_classes(path: str, format: str, dialect: Dialect) -> Annotations:
+    if format in EXTENSIONS:
+        files = _files_in(root := open_files(path), format, "", _DEEPEST)
         # YOLO's names are all in its class file.
-        others, dialect = [] if form == "yolo" else files, replace(dialect, has_poses=False)
-        return _read_files(root, files[:1], others, form, dialect)
+        all_files, dialect = [] if format == "yolo" else files, replace(dialect, has_poses=False)
+        return _read_files(root, files[:1], all_files, format, dialect)
     if (is_parquet(path) or os.path.isdir(path)) and isinstance(rows := open_root(path), Parquet):
         return _read_parquet(rows, dialect)
     readers = {"coco": formats.read_coco_categories, "cvat": formats.read_cvat}
-    return readers.get(form, formats.read_rows)(read_file(path), path, dialect)
+    return readers.get(format, formats.read_rows)(read_file(path), path, dialect)
