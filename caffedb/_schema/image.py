@@ -54,8 +54,11 @@ class Picture(Target):
         return multiple if size == (multiple * image[0], multiple * image[1]) else None
 
     def blends(self, target: Array, schema: "Schema") -> bool:
-        """Bytes that are neither gray nor colour may be several masks, unless someone has said."""
-        return target.dtype != np.uint8 or len(target) in (1, 3) or bool(schema.kind_is_sure)
+        """Return whether scaling may mix its values. If not, it takes the nearest pixel."""
+        if target.dtype != np.uint8:
+            return len(target) > 1 or not _has_holes(target)
+        # Bytes that are neither gray nor colour may be several masks, unless someone has said.
+        return len(target) in (1, 3) or bool(schema.kind_is_sure)
 
     def fitted(self, target: Array, fit: Fit, schema: "Schema") -> Array:
         pixels = upright(to_hwc(target), fit.turn)
@@ -88,6 +91,19 @@ class Picture(Target):
     def taken_back(self, result: Any, target: Array, size: Shape) -> Array:
         check_result(result, to_hwc(target))
         return to_chw(result)
+
+
+def _has_holes(values: Array) -> bool:
+    """Return whether some are not finite, or are 0 where no others run down to 0, as in depth maps.
+
+    Those of a photo or a heat map do: they come within 1% of the range, or reach 0 in even steps.
+    """
+    low, high = float(values.min()), float(values.max())
+    if low != 0 or not 0 < high < np.inf:
+        return not np.isfinite(low + high)
+    least = float(values[values > 0].min())
+    near = values[(values > least) & (values <= 2 * least)]
+    return least >= high / 100 and not (near.size and near.min() == 2 * least)
 
 
 def is_a_table(size: Shape, frame: Shape) -> bool:

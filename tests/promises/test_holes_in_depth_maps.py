@@ -1,0 +1,60 @@
+"""Scaling invents no depth between a hole and a surface, and still blends a deep gray photo."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from promises.slips import run
+
+from caffedb import Reader, Transform
+
+from support import assert_same, photo, pixels, save_image
+
+BUILD = "build images images x --targets targets --labels-out y"
+ROUTES = ["--short-side 8", "--height 8 --width 11", "--short-side 8 --encode png", "copy", "load"]
+
+
+def a_third(cli, route, options=""):
+    """Return the image and its target, shrunk from 24x33 to 8x11 in one of the ways."""
+    run(cli, f"{BUILD} {options} {route if route.startswith('--') else ''}")
+    if route == "copy":
+        run(cli, "copy x x2 --labels-out y2 --height 8 --width 11")
+        return Reader("x2", targets="y2")[0][1:]
+    if route == "load":
+        transform = Transform(train=False, resize=(8, 11))
+        [([image], [target])] = Reader("x", targets="y").batches(1, transform=transform)
+        return image, target
+    return Reader("x", targets="y")[0][1:]
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(("hole", "dtype"), [(0, "u2"), (0, "f4"), (np.nan, "f4"), (np.inf, "f4")])
+def test_a_depth_map_with_holes_keeps_its_values(cli, route, hole, dtype):
+    depth = (500 + 14 * pixels(24, 33).astype("u2")).astype(dtype)
+    depth[::2, ::4] = hole
+    save_image("images/a.png", photo(24, 33))
+    Path("targets").mkdir()
+    np.save("targets/a.npy", depth)
+    np.testing.assert_array_equal(a_third(cli, route)[1], depth[1::3, 1::3])
+
+
+def test_an_enlarged_depth_map_repeats_its_values(cli):
+    depth = np.where(pixels(6, 8) > 99, 4000, 0).astype("u2")
+    save_image("images/a.png", photo(6, 8))
+    save_image("targets/a.png", depth)
+    run(cli, f"{BUILD} --height 12 --width 16")
+    assert_same(Reader("x", targets="y")[0].label, depth.repeat(2, 0).repeat(2, 1).astype("f4"))
+
+
+@pytest.mark.parametrize("route", ["--short-side 8", "load"])
+@pytest.mark.parametrize("levels", [256, 20])
+def test_a_deep_gray_photo_with_black_in_it_is_scaled_as_its_image_is(cli, route, levels):
+    gray = pixels(24, 33).astype("u2") % levels * 257
+    gray[::2, ::4] = 0
+    save_image("images/a.png", gray)
+    save_image("targets/a.png", gray)
+    [image], target = a_third(cli, route, "--gray --float")
+    expected = Image.fromarray(gray.astype("f4")).resize((11, 8), Image.Resampling.BILINEAR)
+    np.testing.assert_allclose(target, np.asarray(expected), atol=0.5)
+    np.testing.assert_allclose(target, image, atol=0.5)
