@@ -1,4 +1,4 @@
-"""Caffe databases as Ray Data datasets, and back. Paths must be on a shared file system."""
+"""Reads and writes Caffe databases as Ray Data datasets, on a shared file system."""
 
 import pickle
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ import numpy as np
 
 from caffedb._dataset.dataset import Dataset
 from caffedb._loading.fetch import read_one
-from caffedb._loading.render import rendered
+from caffedb._loading.render import render_records
 from caffedb._util.checks import check_class_names
 from caffedb._util.cluster import cannot_see
 from caffedb._util.extras import require
@@ -101,19 +101,18 @@ def _read_span(pickled: bytes, span: range) -> Iterator[Any]:
         raise cannot_see("the database", error) from None
     data = whole.subset(slice(span.start, span.stop))
     for positions in data.records.chunks(_BLOCK_BYTES):
-        images, labels = rendered(data, positions).each()
+        images, labels = render_records(data, positions).unstacked()
         batch = {"key": data.records.keys(positions), "image": _column(images)}
         if data.gives_boxes:
-            fields = {"boxes": "corners", "label": "labels", "difficult": "difficult"}
-            batch |= {
-                name: _column([getattr(b, own) for b in labels]) for name, own in fields.items()
-            }
+            batch["boxes"] = _column([boxes.corners for boxes in labels])
+            batch["label"] = _column([boxes.labels for boxes in labels])
+            batch["difficult"] = _column([boxes.difficult for boxes in labels])
         else:
             batch["label"] = _column(labels)
         yield _ray_data.block.BlockAccessor.batch_to_block(batch)
 
 
 def _column(items: Any) -> Any:
-    """One array, where the items have one shape."""
+    """Return the items as one array if they have one shape, and otherwise as they are."""
     is_even = not isinstance(items, list) or len({np.shape(item) for item in items}) == 1
     return np.asarray(items) if is_even else items

@@ -1,4 +1,4 @@
-"""Reading databases."""
+"""Reads a database's records, one by one or in batches."""
 
 import io
 import operator
@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from caffedb._dataset.dataset import Dataset, schema_of
+from caffedb._dataset.opening import DatasetHolder, Openable
 from caffedb._dataset.pairs import paired, with_own_targets
 from caffedb._dataset.targets import (
     as_targets,
@@ -28,7 +29,7 @@ from caffedb._loading.batches import Batches
 from caffedb._loading.check import check_records
 from caffedb._loading.fetch import read_one
 from caffedb._loading.order import Schedule
-from caffedb._loading.render import Batch, check_is_upright, rendered
+from caffedb._loading.render import Batch, check_is_upright, render_records
 from caffedb._loading.transform import Transform
 from caffedb._schema import KINDS
 from caffedb._store.directory import is_database
@@ -62,7 +63,7 @@ class Record(NamedTuple):
 
 
 @public
-class Reader(PickledByArguments):
+class Reader(DatasetHolder, PickledByArguments):
     """Reads the records of a database in key order. It writes nothing and holds no lock.
 
     path: the folder of a database, or a list of several, which are read one after the other. They
@@ -112,17 +113,15 @@ class Reader(PickledByArguments):
                 f"{data.name} has no boxes; leave out boxes=True, or build with {option('boxes')}"
             )
         for half in data.halves if verify else ():
-            _verify(half)
+            findings = check_records(half).findings
+            if errors := texts_of(findings, are_errors=True):
+                raise DataError(some_of(errors, 5, "\n"))
+            for unchecked in texts_of(findings, are_errors=False):
+                warn(unchecked)
         gives_boxes = has_boxes if boxes is None else bool(boxes)
         data = replace(data, decode=decode, asked_order=channel_order, gives_boxes=gives_boxes)
         data.check_order()
-        self._open: Dataset | None = data
-
-    @property
-    def _data(self) -> Dataset:
-        if self._open is None:
-            raise UsageError("this Reader is closed")
-        return self._open
+        self._open = data
 
     def _arguments(self) -> Arguments:
         if (data := self._open) is None:
@@ -138,16 +137,17 @@ class Reader(PickledByArguments):
             "targets": None if data.targets is None else reader_of(data.targets),
         }
 
-    def _restore(self, given: Arguments) -> None:
+    def _restore(self, saved: Arguments) -> None:
         self._open = None
-        if given:
-            records = reopen(paths_of(given["path"]), given["version"], given["positions"])
-            self._open = replace(
-                Dataset(records, schema_of(records, given["stored_order"], overrules=True)),
-                decode=given["decode"],
-                asked_order=given["channel_order"],
-                gives_boxes=given["boxes"],
-                targets=None if given["targets"] is None else as_targets(given["targets"]._data),
+        if saved:
+            records = reopen(paths_of(saved["path"]), saved["version"], saved["positions"])
+            self._open = Dataset(
+                records,
+                schema_of(records, saved["stored_order"], overrules=True),
+                decode=saved["decode"],
+                asked_order=saved["channel_order"],
+                gives_boxes=saved["boxes"],
+                targets=None if saved["targets"] is None else as_targets(saved["targets"]._data),
             )
 
     @property
@@ -157,10 +157,9 @@ class Reader(PickledByArguments):
         A label database that only repeats the classes of its images has none of its own.
         """
         schema = self._data.schema
-        has_own = schema.label_names and not schema.target.holds_classes
-        names = (
-            schema.label_names if has_own and not repeats_labels(self._data) else schema.class_names
-        )
+        has_names = schema.label_names and not schema.target.holds_classes
+        describes_labels = has_names and not repeats_labels(self._data)
+        names = schema.label_names if describes_labels else schema.class_names
         return None if names is None else list(names)
 
     @property
@@ -213,7 +212,7 @@ class Reader(PickledByArguments):
             raise DataError(f"{data.name}: there are no records to loop over")
         first = 0 if start is None else data.records.seek(check_key(start))
         starts = chain([first], repeat(0)) if loop else iter([first])
-        chunks = (chunk for each in starts for chunk in data.records.chunks(_CURSOR_BYTES, each))
+        chunks = (chunk for at in starts for chunk in data.records.chunks(_CURSOR_BYTES, at))
         return chain.from_iterable(_records(data, chunk) for chunk in chunks)
 
     @overload
@@ -233,7 +232,9 @@ class Reader(PickledByArguments):
         data = self._data
         if not isinstance(index, slice | list | tuple | range) and not getattr(index, "ndim", 0):
             return _record(data, _position(data, index))
-        return reader_of(data.subset(index if isinstance(index, slice) else _chosen(data, index)))
+        return reader_of(
+            data.subset(index if isinstance(index, slice) else _selection(data, index))
+        )
 
     def get(self, key: str | bytes) -> Record | None:
         """Return the record that has a key, or None if there is none.
@@ -243,11 +244,11 @@ class Reader(PickledByArguments):
         data, key = self._data, check_key(key)
         if data.targets is not None:
             return None if (position := data.records.find(key)) is None else _record(data, position)
-        found = data.records.look_up(key)
-        return None if found is None else _record(replace(data, records=found[0]), found[1])
+        match = data.records.look_up(key)
+        return None if match is None else _record(replace(data, records=match[0]), match[1])
 
     def __contains__(self, key: str | bytes) -> bool:
-        """Whether a record has this key.
+        """Return whether a record has this key.
 
         key: the key, as str or bytes.
         """
@@ -290,7 +291,7 @@ class Reader(PickledByArguments):
         data = self._data
         positions = positions_in(data, np.arange(len(data)) if indices is None else indices)
         if len(positions):
-            return rendered(data, positions, np.empty).batch(range(len(positions)))
+            return render_records(data, positions, np.empty).batch(range(len(positions)))
         if not data:
             return Batch(np.empty((0, 0, 0, 0), np.uint8), positions)
         return Batch(*(like[:0].copy() for like in self.read([0])))
@@ -339,11 +340,12 @@ class Reader(PickledByArguments):
             `world_size` or `batch_size`. The ranks then share the records that remained, and each
             record gets the random choices that it would have had. It needs "pad" or "drop".
         """
+        schedule = Schedule(
+            batch_size, shuffle, seed or 0, epoch or 0, rank or 0, world_size, even, drop_last
+        )
         batches = Batches(
             reader_of(self._data),
-            Schedule(
-                batch_size, shuffle, seed or 0, epoch or 0, rank or 0, world_size, even, drop_last
-            ),
+            schedule,
             transform,
             workers,
             adopts_epoch=epoch is None,
@@ -372,7 +374,7 @@ class Reader(PickledByArguments):
         return f"<caffedb.Reader {what}>"
 
     def _repr_png_(self) -> bytes | None:
-        """A notebook shows the first records."""
+        """Return a picture of the first records, for a notebook to show."""
         if not self._open:
             return None
         picture = io.BytesIO()
@@ -384,7 +386,7 @@ class Reader(PickledByArguments):
 
 
 Database = StrPath | Iterable[StrPath] | Reader
-"""What the functions that read a database take."""
+"""The type of the argument that names a database to read."""
 
 
 def reader_of(data: Dataset) -> Reader:
@@ -394,15 +396,15 @@ def reader_of(data: Dataset) -> Reader:
 
 
 def dataset_of(
-    database: Database, targets: Database | None = None, *, stored_order: str | None = None
+    database: Openable, targets: Openable | None = None, *, stored_order: str | None = None
 ) -> Dataset:
-    """What a Reader serves, with what the caller says of it."""
-    return with_stored_order([_pair(database, targets, stored_order)], stored_order)[0]
+    """Return a Reader's dataset, or open a path's, with the targets and the order stated."""
+    return with_stored_order([_open_pair(database, targets, stored_order)], stored_order)[0]
 
 
 def whole_dataset_of(
-    database: Database,
-    targets: Database | None = None,
+    database: Openable,
+    targets: Openable | None = None,
     *,
     no_targets: bool = False,
     required: bool = False,
@@ -410,9 +412,9 @@ def whole_dataset_of(
     target_kind: str | None = None,
     makes_pictures: bool = False,
 ) -> Dataset:
-    """For the tools, which follow images to the targets that were built with them.
+    """Open a dataset for a tool, which follows images to the targets that were built with them.
 
-    To one that `makes_pictures` of the targets, `stored_order` says their order too.
+    If the tool `makes_pictures` of the targets, `stored_order` applies to those too.
     """
     check_choice("target_kind", target_kind, (None, *KINDS))
     if no_targets and targets is not None:
@@ -420,34 +422,34 @@ def whole_dataset_of(
             f"{option('no_targets', True)} leaves out what {option('targets')} names; give one of "
             "them"
         )
-    data = _pair(database, targets, stored_order)
+    data = _open_pair(database, targets, stored_order)
     data = replace(data, targets=None) if no_targets else with_own_targets(data, required=required)
     if makes_pictures and data.targets is not None and data.kind.is_picture:
-        data, own = with_stored_order(data.halves, stored_order)
-        data = replace(data, targets=own)
+        data, pictures = with_stored_order(data.halves, stored_order)
+        data = replace(data, targets=pictures)
     else:
         [data] = with_stored_order([data], stored_order)
     return with_target_kind(data, KINDS[target_kind]) if target_kind else data
 
 
-def _pair(database: Database, targets: Database | None, stored_order: str | None) -> Dataset:
+def _open_pair(database: Openable, targets: Openable | None, stored_order: str | None) -> Dataset:
     check_choice("stored_order", stored_order, CHANNEL_ORDERS)
-    data = _opened(database, stored_order)
+    data = _open_half(database, stored_order)
     if targets is None:
         return data
-    data = paired(data, _opened(targets, None))
-    if not isinstance(database, Reader) and data.records.is_replaced:
+    data = paired(data, _open_half(targets, None))
+    if not isinstance(database, DatasetHolder) and data.records.is_replaced:
         raise DataError(f"{data.name} was replaced while it was being opened; try again")
     return data
 
 
 def with_stored_order(databases: Sequence[Dataset], order: str | None) -> list[Dataset]:
-    """It is said of those whose order nothing tells, or else of those that do not record theirs."""
+    """Apply a stated order where none is known, or failing that, where it was only inferred."""
     check_choice("stored_order", order, CHANNEL_ORDERS)
     for overrules in (False, True):
-        stated = [own.with_stored_order(order, overrules=overrules) for own in databases]
-        coloured = [own for own in stated if order and own.stored_order]
-        if not coloured or order in (own.stored_order for own in coloured):
+        stated = [data.with_stored_order(order, overrules=overrules) for data in databases]
+        coloured = [data for data in stated if order and data.stored_order]
+        if not coloured or order in (data.stored_order for data in coloured):
             return stated
     raise UsageError(
         f"{coloured[0].name} records that it is {coloured[0].stored_order}, not {order}; leave out "
@@ -457,8 +459,8 @@ def with_stored_order(databases: Sequence[Dataset], order: str | None) -> list[D
     )
 
 
-def _opened(database: Database, stored_order: str | None) -> Dataset:
-    if isinstance(database, Reader):
+def _open_half(database: Openable, stored_order: str | None) -> Dataset:
+    if isinstance(database, DatasetHolder):
         return database._data
     data = Dataset.of(Records.open(paths_of(database)), stored_order)
     for shard in data.records.shards:
@@ -469,48 +471,40 @@ def _opened(database: Database, stored_order: str | None) -> Dataset:
     return replace(data, gives_boxes=data.kind.is_annotation)
 
 
-def mean_file_in(given: Database) -> Path | None:
-    """For the functions that take a database or a mean file: the path, if it is the latter."""
-    if isinstance(given, str | os.PathLike) and not is_database(Path(given)):
-        return Path(given)
+def mean_file_in(database: Openable) -> Path | None:
+    """Return the path if an argument names a mean file, or None if it names a database."""
+    if isinstance(database, str | os.PathLike) and not is_database(Path(database)):
+        return Path(database)
     return None
 
 
-def paths_of(given: StrPath | Iterable[StrPath]) -> list[Path]:
-    paths = [given] if isinstance(given, str | os.PathLike) else list(given)
+def paths_of(database: StrPath | Iterable[StrPath]) -> list[Path]:
+    paths = [database] if isinstance(database, str | os.PathLike) else list(database)
     if not paths:
         raise UsageError("expected the path of a database, but the list is empty")
     return [Path(path) for path in paths]
 
 
-def _verify(data: Dataset) -> None:
-    findings = check_records(data).findings
-    if errors := texts_of(findings, are_errors=True):
-        raise DataError(some_of(errors, 5, "\n"))
-    for unchecked in texts_of(findings, are_errors=False):
-        warn(unchecked)
-
-
 def positions_in(data: Dataset, indices: ArrayLike) -> Indices:
-    """Users' indices, checked, and with negative ones counted from the end."""
-    asked = np.asarray(indices)
-    if asked.ndim != 1 or (asked.size and asked.dtype.kind not in "iu"):
+    """Validate a user's indices, and return them as positions from 0."""
+    array = np.asarray(indices)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise TypeError("expected a list of positions; for a key, use get")
-    if not asked.size:
+    if not array.size:
         return np.empty(0, np.int64)
-    for extreme in (asked.min(), asked.max()):
+    for extreme in (array.min(), array.max()):
         _position(data, extreme)
-    return asked.astype(np.int64) % len(data)
+    return array.astype(np.int64) % len(data)
 
 
-def _chosen(data: Dataset, index: ArrayLike) -> Indices:
+def _selection(data: Dataset, index: ArrayLike) -> Indices:
     is_wrapped = isinstance(index, tuple) and len(index) == 1  # As np.where gives positions.
-    asked = np.asarray(index).reshape(-1) if is_wrapped else np.asarray(index)
-    if asked.dtype != bool:
-        return positions_in(data, asked)
-    if asked.shape != (len(data),):
-        raise IndexError(f"a mask of {shape_text(asked.shape)} does not fit {len(data):,} records")
-    return np.flatnonzero(asked)
+    array = np.asarray(index).reshape(-1) if is_wrapped else np.asarray(index)
+    if array.dtype != bool:
+        return positions_in(data, array)
+    if array.shape != (len(data),):
+        raise IndexError(f"a mask of {shape_text(array.shape)} does not fit {len(data):,} records")
+    return np.flatnonzero(array)
 
 
 def _position(data: Dataset, index: int) -> int:
@@ -535,7 +529,7 @@ def _record(data: Dataset, position: int) -> Record:
 
 def _records(data: Dataset, positions: Indices) -> Iterator[Record]:
     try:
-        images, labels = rendered(data, positions).each()
+        images, labels = render_records(data, positions).unstacked()
     except DataError:
         # The valid records before the faulty one come first.
         return (_record(data, position) for position in positions.tolist())

@@ -1,9 +1,11 @@
-"""Caffe databases for PyTorch."""
+"""Reads Caffe databases for PyTorch."""
 
+import sys
+import traceback
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from PIL import Image
@@ -12,19 +14,18 @@ from caffedb import _upgrade
 from caffedb._dataset.dataset import Dataset as Data
 from caffedb._format.arrays import Array
 from caffedb._loading.batches import Batches
-from caffedb._loading.chain import chain_of, prepare
-from caffedb._loading.lightning import data_parallel_place
 from caffedb._loading.memory import keep_freed_memory
-from caffedb._loading.render import rendered
-from caffedb._loading.suitability import Colours, check_suits, dataset_colours
-from caffedb._loading.tensors import (
-    alone,
-    as_detectors_take,
-    as_losses_take,
-    with_boxes,
-    with_target,
+from caffedb._loading.render import render_records
+from caffedb._loading.torch_transforms import (
+    apply_steps,
+    boxes_to_tensors,
+    prepare_transform,
+    recipes_in,
+    split_transform,
+    target_to_tensor,
 )
-from caffedb._loading.transform import Transform, drawn, settings_of
+from caffedb._loading.transform import Transform, draw_numbers, settings_of
+from caffedb._loading.validation import Colours, dataset_colours, validate_order
 from caffedb._schema import Target
 from caffedb._store.scan import all_labels
 from caffedb._util.extras import require
@@ -41,6 +42,9 @@ else:
 __all__ = ["Dataset", "TensorBatches", "batches"]
 __getattr__ = _upgrade.in_torch
 
+_TRAINER_MODULES = ("lightning.pytorch", "pytorch_lightning")
+_FABRIC_MODULES = ("lightning.fabric", "lightning_fabric")
+
 
 class Dataset(PickledByArguments, torch.utils.data.Dataset[tuple[Any, Any]]):
     """A map-style dataset of (image, label), for a DataLoader with any number and kind of workers.
@@ -51,7 +55,8 @@ class Dataset(PickledByArguments, torch.utils.data.Dataset[tuple[Any, Any]]):
         and differs by worker and by epoch.
     target_transform: a function that is called with each label, which is an int, or with each
         target.
-    pil: give RGB PIL images instead of tensors, also from gray and BGR records.
+    pil: give RGB PIL images instead of tensors, also from gray and BGR records. They cannot be
+        made of floats, or of raw records with neither one nor three channels.
 
     A Reader's targets take the place of the labels, and masks become int64 tensors. A
     `caffedb.Transform` moves a mask, a picture or keypoints with their image. Any other transform
@@ -64,8 +69,9 @@ class Dataset(PickledByArguments, torch.utils.data.Dataset[tuple[Any, Any]]):
     those with no area are dropped. Other transforms get the image and this dict, whose boxes are
     `BoundingBoxes` if torchvision is loaded. Beside those or a target, the image is an `Image`.
 
-    Colours come as RGB, unless the Reader or a `caffedb.Transform` has another `channel_order`. If
-    the database does not record its order, they come as they are stored.
+    Colours come as RGB, unless the Reader or a `caffedb.Transform` has another `channel_order`.
+    They come as they are stored if the database does not record its order, or the transform is a
+    Caffe net's.
 
     The attributes are read on first use. You may assign to them, but as in torchvision's
     ImageFolder, that does not change the items.
@@ -74,8 +80,8 @@ class Dataset(PickledByArguments, torch.utils.data.Dataset[tuple[Any, Any]]):
     _pickled = "database pil order_is_unasked"
     _derived = ("_prepared",)
     _pil = _order_is_unasked = False
-    _prepared: object = None
-    """The transform that was last found to suit the records."""
+    _prepared: tuple[object, Data] | None = None
+    """The transform that was last validated, and the records as it gets them."""
 
     def __init__(
         self,
@@ -97,9 +103,15 @@ class Dataset(PickledByArguments, torch.utils.data.Dataset[tuple[Any, Any]]):
     def _data(self) -> Data:
         return self._database._data
 
-    def _prepare(self) -> None:
-        prepare(self.transform, self._data, pil=self._pil, is_unasked=self._order_is_unasked)
-        self._prepared = self.transform
+    def _prepare(self) -> Data:
+        """Return the records as the transform gets them. Users may assign another at any time."""
+        transform, data = self.transform, self._data
+        if self._prepared is None or self._prepared[0] is not transform:
+            if self._order_is_unasked and any(step.from_net for step in recipes_in(transform)):
+                data = replace(data, asked_order=None)
+            prepare_transform(transform, data, pil=self._pil, is_unasked=self._order_is_unasked)
+            self._prepared = transform, data
+        return self._prepared[1]
 
     @cached_property
     def targets(self) -> list[int]:
@@ -123,7 +135,7 @@ class Dataset(PickledByArguments, torch.utils.data.Dataset[tuple[Any, Any]]):
         return {name: label for label, name in enumerate(self.classes)}
 
     def _is_cache(self, name: str) -> bool:
-        """Users assign and edit these three, so they go into pickles."""
+        """Keep these three attributes in pickles, because users assign and edit them."""
         return name not in ("targets", "classes", "class_to_idx") and super()._is_cache(name)
 
     def __len__(self) -> int:
@@ -138,33 +150,30 @@ class Dataset(PickledByArguments, torch.utils.data.Dataset[tuple[Any, Any]]):
         return self._fetch([index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[tuple[Any, Any]]:
-        if type(self).__getitem__ is not Dataset.__getitem__:  # A subclass has its own idea.
+        if type(self).__getitem__ is not Dataset.__getitem__:  # A subclass overrides it.
             return [self[index] for index in indices]
         return self._fetch(indices)
 
     def _fetch(self, indices: Sequence[int]) -> list[tuple[Any, Any]]:
         if not len(indices):
             return []
-        if self.transform is not self._prepared:
-            self._prepare()
-        data, kind = self._data, self._data.kind
-        recipe, later = chain_of(self.transform, data, pil=self._pil)
+        data = self._prepare()
+        kind = data.kind
+        recipe, steps = split_transform(self.transform, data, pil=self._pil)
         keep_freed_memory()
         positions = positions_in(data, indices)
-        draws = drawn(recipe, len(positions), torch)
-        arrays, labels = rendered(data, positions, None, recipe, draws).each()
+        draws = draw_numbers(recipe, len(positions), torch)
+        arrays, labels = render_records(data, positions, None, recipe, draws).unstacked()
         # Each has its own storage. A slice of one tensor is saved or sent with all the others.
         images = list(map(_as_pil if self._pil else torch.from_numpy, arrays))
         if data.gives_boxes:
-            labels = list(map(as_detectors_take, labels, (own.shape[1:] for own in arrays)))
+            labels = list(map(boxes_to_tensors, labels, (array.shape[1:] for array in arrays)))
         elif data.targets is not None:
-            labels = [as_losses_take(target, kind) for target in labels]
-        beside = partial(with_target, kind) if kind.follows_image else alone
-        through = with_boxes if data.gives_boxes else beside
+            labels = [target_to_tensor(target, kind) for target in labels]
         colours = Colours.of(data, recipe.channel_order, is_unasked=self._order_is_unasked)
         outer = dataset_colours.set(colours)
         try:
-            items = [through(later, *item) for item in zip(images, labels, strict=True)]
+            items = [apply_steps(steps, kind, *item) for item in zip(images, labels, strict=True)]
         finally:
             dataset_colours.reset(outer)
         if self.target_transform is None:
@@ -173,7 +182,7 @@ class Dataset(PickledByArguments, torch.utils.data.Dataset[tuple[Any, Any]]):
 
 
 def _in_rgb(data: Data) -> Data:
-    """PyTorch's models and transforms all expect it."""
+    """Return the records in RGB, as PyTorch expects, if their order is known and none is asked."""
     is_known = Colours.of(data, None).order is not None
     return replace(data, asked_order="rgb") if is_known and not data.asked_order else data
 
@@ -193,14 +202,14 @@ class TensorBatches(PickledByArguments):
     batch_sampler = None  # Lightning reads this from whatever has a sampler.
 
     def __init__(
-        self, arrays: Batches, *, pins: bool, follows_group: bool, order_is_unasked: bool
+        self, arrays: Batches, *, pins: bool, follows_group: bool, is_unasked: bool
     ) -> None:
         self._batches, self._pin_memory = arrays, pins
-        self._follows_group, self._order_is_unasked = follows_group, order_is_unasked
+        self._follows_group, self._order_is_unasked = follows_group, is_unasked
 
     def __len__(self) -> int:
         """This rank's number of batches in the whole epoch."""
-        return len(self._own_share())
+        return len(self._for_this_rank())
 
     def __iter__(self) -> Generator[tuple[Any, ...], None, None]:
         """Iterate over the batches, each as a pair of tensors: the NCHW images and the labels.
@@ -212,7 +221,7 @@ class TensorBatches(PickledByArguments):
         if self._pin_memory and not _can_pin():
             self._pin_memory = False
             warn("pin_memory has no effect, because there is no accelerator that can use it")
-        return _as_tensors(iter(self._own_share()), self._batches._data.kind, self._pin_memory)
+        return _as_tensors(iter(self._for_this_rank()), self._batches._data.kind, self._pin_memory)
 
     @property
     def sampler(self) -> "TensorBatches":
@@ -229,14 +238,14 @@ class TensorBatches(PickledByArguments):
     def state_dict(self) -> dict[str, Any]:
         """Return a state for your checkpoint, as `Batches.state_dict` does."""
         # After the group has ended, the state is still that of the loop that ran in it.
-        return (self._own_share() if _place_in_group()[1] > 1 else self._batches).state_dict()
+        return (self._for_this_rank() if _place_in_group()[1] > 1 else self._batches).state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next loop give only the batches that remained, as in `Batches`.
 
         state: what `state_dict` returned.
         """
-        arrays = self._own_share()
+        arrays = self._for_this_rank()
         state = state if isinstance(state, Mapping) else {}  # That is refused as no state.
         if self._follows_group and arrays._schedule.even and not arrays._elastic:
             # Even ranks go in step, and a checkpoint usually holds the state of rank 0 alone.
@@ -249,13 +258,13 @@ class TensorBatches(PickledByArguments):
         else:
             arrays.load_state_dict(state)
 
-    def _own_share(self) -> Batches:
-        """The group is asked at each use, since Lightning starts it after the batches are made."""
+    def _for_this_rank(self) -> Batches:
+        """Return this rank's batches. Lightning starts the group late, so it is asked each time."""
         arrays, place = self._batches, _place_in_group()
         if place[1] > 1:
             arrays._give_up_drawn_seed()
             arrays._ranks_on_host = min(place[1], torch.cuda.device_count() or place[1])
-            self._place = data_parallel_place() or self._place
+            self._place = _data_parallel_place() or self._place
             place = self._place or place
         if self._follows_group:
             arrays._set_rank(*place)
@@ -293,26 +302,40 @@ def batches(
 
     data, transform = dataset_of(database), options.get("transform")
     recipe = settings_of(transform) if isinstance(transform, Transform) else None
-    served = data if recipe and recipe.channel_order else _in_rgb(data)
+    served = data if recipe and (recipe.channel_order or recipe.from_net) else _in_rgb(data)
     if recipe and served is not data:
-        check_suits(recipe, served, is_unasked=True)
+        validate_order(recipe, Colours.of(served, None, is_unasked=True))
     served.check_order()
     arrays = reader_of(served).batches(batch_size, **options)
     if lacks_rank and options.get("seed") is None and options.get("epoch") is None:
         arrays._draw_seed(lambda most: int(torch.randint(most, (), device="cpu")))
     return TensorBatches(
-        arrays,
-        pins=bool(pin_memory),
-        follows_group=follows_group,
-        order_is_unasked=served is not data,
+        arrays, pins=bool(pin_memory), follows_group=follows_group, is_unasked=served is not data
     )
 
 
 def _place_in_group() -> tuple[int, int]:
-    """The rank and the world size."""
+    """Return this process's rank and the world size."""
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     return 0, 1
+
+
+def _data_parallel_place() -> tuple[int, int] | None:
+    """Return the rank and the world size among the copies of a model that Lightning has divided.
+
+    The ranks that hold the parts of one copy must get the same batches. Lightning has no interface
+    for a loader to ask, so its Trainer or Fabric is found on the stack.
+    """
+    runners = [getattr(sys.modules.get(name), "Trainer", None) for name in _TRAINER_MODULES]
+    runners += [getattr(sys.modules.get(name), "Fabric", None) for name in _FABRIC_MODULES]
+    for frame, _ in traceback.walk_stack(sys._getframe(1)) if any(runners) else ():
+        for local in list(frame.f_locals.values()):
+            is_a_runner = not {*type(local).__mro__}.isdisjoint(runners)
+            if is_a_runner and getattr(local.strategy, "_device_mesh", None) is not None:
+                place = local.strategy.distributed_sampler_kwargs
+                return place["rank"], place["num_replicas"]
+    return None
 
 
 def _can_pin() -> bool:
@@ -326,14 +349,14 @@ def _as_tensors(
     with closing(arrays):
         for images, labels, *more in arrays:
             if isinstance(labels, list):
-                labels = [as_detectors_take(boxes, images.shape[2:]) for boxes in labels]
+                labels = [boxes_to_tensors(boxes, images.shape[2:]) for boxes in labels]
             else:
-                labels = as_losses_take(labels, kind)
+                labels = target_to_tensor(labels, kind)
             batch = torch.from_numpy(images), labels, *map(torch.from_numpy, more)
-            yield tuple(map(_pinned, batch)) if pins else batch
+            yield tuple(map(_pin, batch)) if pins else batch
 
 
-def _pinned(item: Any) -> Any:
+def _pin(item: Any) -> Any:
     if isinstance(item, list):
-        return [{name: own.pin_memory() for name, own in target.items()} for target in item]
+        return [{name: array.pin_memory() for name, array in target.items()} for target in item]
     return item.pin_memory()

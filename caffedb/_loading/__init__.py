@@ -1,1 +1,1 @@
-"""From a view of records to batches: their order, their decoding and their transform."""
+"""Turns records into batches: it orders, decodes and transforms them."""

@@ -1,22 +1,22 @@
-"""The batches that a training loop goes over, and how far it has come."""
+"""Keeps a training loop's place in its epochs, and saves and restores that place."""
 
+import sys
+import traceback
 from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
 from dataclasses import asdict, replace
 from functools import cached_property
 from itertools import starmap
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from caffedb._dataset.dataset import Dataset
+from caffedb._dataset.opening import DatasetHolder
 from caffedb._format.arrays import Array, Indices
-from caffedb._loading.augment import AS_AUGMENT
-from caffedb._loading.epoch import Epoch
-from caffedb._loading.lightning import correct_lightnings_count
 from caffedb._loading.order import Schedule
-from caffedb._loading.recipe import AS_STORED
-from caffedb._loading.render import Batch, Rendering
-from caffedb._loading.suitability import check_suits
+from caffedb._loading.recipe import AS_AUGMENT, AS_STORED, Recipe
+from caffedb._loading.render import Batch, Epoch, Rendering
 from caffedb._loading.transform import Transform, description_of, recipe_of, settings_of
+from caffedb._loading.validation import validate_recipe
 from caffedb._util.checks import MAX_SEED, check_whole
 from caffedb._util.digest import digest_of
 from caffedb._util.pickling import Arguments, PickledByArguments, public
@@ -27,11 +27,7 @@ from caffedb.errors import DataError, UsageError
 _STATE_VERSION = 1
 _SHARE = ("rank", "world_size", "batch_size")
 _DRAWN_SEEDS = 2**31 - 1  # Any reader of JSON keeps these whole.
-
-
-class _Reader(Protocol):
-    @property
-    def _data(self) -> Dataset: ...
+_MOST_PEEKS = 3
 
 
 @public
@@ -52,27 +48,28 @@ class Batches(PickledByArguments):
 
     _pickled = """database options transform workers positions skip_bad elastic adopts_epoch
         adopts_seed seed_is_drawn epoch_is_set has_begun has_ended step first_slot next_step
-        next_first_slot"""
+        next_first_slot peeks stale_steps"""
     _derived = ("_schedule",)
     _positions = _skip_bad = _elastic = False
-    _adopts_epoch = _adopts_seed = False
-    """Whether the caller left it open, so that a state brings its own."""
-    _seed_is_drawn = False
-    """Whether the seed is a random one, which no other process knows."""
-    _has_begun = False
-    """Whether a loop has used this epoch, so that the next takes another."""
-    _epoch_is_set = _has_ended = False
-    """Whether the caller counts the epochs, and otherwise whether the latest loop is over."""
-    _step = _next_step = 0
-    """How many batches the latest loop has been given, and at how many the next one starts."""
-    _first_slot = _next_first_slot = 0
-    """For the same two loops: from where the epoch was dealt again, after an elastic resume."""
-    _may_be_cut_short = True
     _ranks_on_host = 1
+
+    # Who decides the seed and the epoch.
+    _adopts_epoch = _adopts_seed = False  # The caller gave none, so a state brings its own.
+    _seed_is_drawn = False  # No other process knows it.
+    _epoch_is_set = False  # The caller counts the epochs, with `set_epoch`.
+
+    # Where the latest loop is. After an elastic resume, the epoch is dealt from a later slot on.
+    _step = _first_slot = 0
+    _has_begun = _has_ended = False
+    _peeks = 0  # This many loops in a row have had only one batch.
+    _stale_steps: tuple[int, ...] = ()  # A loop stops here if it ignores an elastic resume.
+
+    # Where the next loop starts, if it stays in this epoch.
+    _next_step = _next_first_slot = 0
 
     def __init__(
         self,
-        database: _Reader,
+        database: DatasetHolder,
         schedule: Schedule,
         transform: Transform | None,
         workers: int | None,
@@ -96,11 +93,15 @@ class Batches(PickledByArguments):
         self._workers = None if workers is None else check_whole("workers", workers)
         schedule.check_even(len(self._data))
         if transform is not None:
-            check_suits(settings_of(transform), self._data)
+            validate_recipe(settings_of(transform), self._data)
 
     @property
     def _data(self) -> Dataset:
         return self._database._data
+
+    @property
+    def _recipe(self) -> Recipe:
+        return recipe_of(self._transform, self._data) or AS_STORED
 
     @property
     def _options(self) -> Arguments:
@@ -118,23 +119,30 @@ class Batches(PickledByArguments):
         """Iterate over one epoch of batches, each as a `Batch`. `positions` adds a third item.
 
         Each loop takes the next epoch, even if the one before it was left early. It starts at the
-        first batch, unless you have just called `load_state_dict`.
+        first batch, unless you have just called `load_state_dict`. Among several ranks, a peek at
+        one batch uses nothing up, so that one rank may peek alone, up to three times in a row.
         """
         # All this waits for the first batch, because frameworks make iterators that they never use.
+        self._undo_peek(self._schedule.world_size)
         if self._has_begun:
-            self._start(self._schedule.epoch + 1)
+            self._start_epoch(self._schedule.epoch + 1)
         start, first = self._step, self._first_slot = self._next_step, self._next_first_slot
         self._next_step = self._next_first_slot = 0
-        self._has_begun = True
-        recipe = recipe_of(self._transform, self._data) or AS_STORED
-        epoch, threads = Epoch(recipe.reading(self._data), recipe, self._schedule), self._workers
+        self._has_begun, self._peeks, earlier_peeks = True, 0, self._peeks
+        schedule, recipe, threads = self._schedule, self._recipe, self._workers
+        epoch = Epoch(recipe.with_decoding(self._data), recipe, schedule)
         if threads is None:
-            threads = epoch.usual_threads(cores_for_a_rank(self._ranks_on_host))
-        parts = self._schedule.remaining(len(self._data), start, first)
+            threads = epoch.default_threads(cores_for_a_rank(self._ranks_on_host))
+        parts = schedule.remaining(len(self._data), start, first)
         try:
-            with closing(epoch.filled(parts, threads, self._skip_bad)) as filled:
-                for step, batch in enumerate(starmap(self._batch, filled), start + 1):
+            with closing(epoch.render(parts, threads, self._skip_bad)) as rendered:
+                for step, batch in enumerate(starmap(self._batch, rendered), start + 1):
+                    if self._has_begun and self._schedule.epoch != schedule.epoch:
+                        # Another loop has run inside this one.
+                        self._schedule = replace(self._schedule, epoch=schedule.epoch)
+                        self._first_slot = first
                     self._step = step
+                    self._peeks = earlier_peeks + 1 if step == start + 1 else 0
                     yield batch
         finally:  # `zip` and `islice` leave a loop after its last batch, without asking for more.
             is_unnamed = self._adopts_epoch and not self._epoch_is_set
@@ -150,8 +158,9 @@ class Batches(PickledByArguments):
             self._give_up_drawn_seed()
         self._epoch_is_set = True
         if check_whole("epoch", epoch, most=MAX_SEED) != self._schedule.epoch:
-            self._start(epoch)
+            self._start_epoch(epoch)
         else:
+            self._undo_peek(self._schedule.world_size)
             self._go_to(self._next_step, self._next_first_slot)
 
     def state_dict(self) -> dict[str, Any]:
@@ -171,6 +180,8 @@ class Batches(PickledByArguments):
 
         It raises `DataError` if the database has changed, or any setting but `workers`, `positions`
         and `skip_bad`. With `elastic`, the rank, the world size and the batch size may differ too.
+        A loop that counts its steps must then go on from `state_dict()["step"]`. If its old count
+        ends it early, the next epoch raises `UsageError`.
         """
         saved, count = self._schedule_of(state), len(self._data)
         step, first, last = state["step"], state.get("first_slot", 0), saved.steps(count)
@@ -180,13 +191,13 @@ class Batches(PickledByArguments):
             raise DataError(f"the state is at step {step}, but the epoch has {last} batches")
         even = self._schedule.even if saved.world_size == 1 else saved.even
         self._schedule = replace(self._schedule, epoch=saved.epoch, seed=saved.seed, even=even)
-        self._go_to(*saved.dealt_again(count, step, first, self._schedule))
-        self._seed_is_drawn = False
+        self._resume(saved, step, first)
+        self._seed_is_drawn, self._peeks = False, 0
         self._has_ended = bool(state.get("has_ended"))
         self._has_begun = self._has_ended and self._adopts_epoch
-        if (self._step, len(self)) != (step, last):
-            is_told = correct_lightnings_count(self._step, len(self), was_finished=step == last)
-            self._may_be_cut_short = not is_told
+        is_redealt = (self._step, len(self)) != (step, last)
+        if is_redealt and _correct_lightning(self._step, len(self), was_finished=step == last):
+            self._stale_steps = ()
 
     def _schedule_of(self, state: Any) -> Schedule:
         """Return the schedule of a state, or raise unless these batches can go on from it."""
@@ -204,38 +215,35 @@ class Batches(PickledByArguments):
         }
         for name, value in self._settings().items():
             if state.get(name) != value and not may_differ.get(name):
-                values = f" ({state.get(name)!r}, not {value!r})"
-                could_deal = name in _SHARE and (state.get("even") in ("pad", "drop") or is_alone)
-                remedy = "make the batches as they were made then"
-                raise DataError(
-                    f"the state was saved with a different {name}"
-                    f"{'' if name in ('database', 'transform') else values}; "
-                    f"{f'leave out {name}=' if name in ('epoch', 'seed') else remedy}, "
-                    f"{'give elastic=True and even, ' if could_deal else ''}or restart the epoch"
-                )
-        theirs: dict[str, Any] = {name: state.get(name) for name in may_differ}
-        return replace(self._schedule, **theirs)
+                raise _state_mismatch(state, name, value)
+        saved: dict[str, Any] = {name: state.get(name) for name in may_differ}
+        return replace(self._schedule, **saved)
 
     def _draw_seed(self, draw: Callable[[int], int]) -> None:
-        """Batches that are made anew for each epoch would otherwise all be the same."""
-        recipe = recipe_of(self._transform, self._data) or AS_STORED
-        if self._schedule.shuffle or recipe.is_random:
+        """Take a random seed, or batches that are made anew for each epoch would all be alike."""
+        if self._schedule.shuffle or self._recipe.is_random:
             self._schedule = replace(self._schedule, seed=draw(_DRAWN_SEEDS))
             self._seed_is_drawn = True
 
     def _give_up_drawn_seed(self) -> None:
-        """Whoever names an epoch, or has other ranks to agree with, needs the usual seed."""
+        """Go back to seed 0, for a caller that names an epoch or has other ranks to agree with."""
         if self._seed_is_drawn:
             self._schedule, self._seed_is_drawn = replace(self._schedule, seed=0), False
 
-    def _start(self, epoch: int) -> None:
-        if self._may_be_cut_short and self._first_slot and (left := len(self) - self._step):
-            warn(
+    def _undo_peek(self, world_size: int) -> None:
+        """Step back if the latest loop took one batch, which the other ranks may not have done."""
+        is_peek = self._has_begun and 0 < self._peeks <= _MOST_PEEKS and self._step < len(self)
+        if is_peek and world_size > 1:
+            self._go_to(self._step - 1, self._first_slot)
+
+    def _start_epoch(self, epoch: int) -> None:
+        if self._step in self._stale_steps and (left := len(self) - self._step) > 0:
+            raise UsageError(
                 f"epoch {self._schedule.epoch} was resumed with another world_size or batch_size, "
                 f"and is left {counted(left, 'step')} before its end; a loop that counts its own "
                 'steps must take that count from state_dict()["step"] after it loads the state'
             )
-        self._schedule = replace(self._schedule, epoch=epoch)
+        self._schedule, self._stale_steps = replace(self._schedule, epoch=epoch), ()
         self._go_to(0, 0)
 
     def _set_rank(self, rank: int, world_size: int) -> None:
@@ -243,6 +251,7 @@ class Batches(PickledByArguments):
         if new == old:
             return
         new.check_even(len(self._data))
+        self._undo_peek(world_size)
         point, flags = (self._next_step, self._next_first_slot), (self._has_begun, self._has_ended)
         if any(point) and world_size != old.world_size and not self._elastic:
             raise DataError(
@@ -251,8 +260,17 @@ class Batches(PickledByArguments):
                 "the epoch"
             )
         self._schedule = new
-        self._go_to(*old.dealt_again(len(self._data), *point, new) if any(point) else point)
-        self._has_begun, self._has_ended = flags
+        self._go_to(0, 0)
+        if any(point):
+            self._resume(old, *point)
+        (self._has_begun, self._has_ended), self._peeks = flags, 0
+
+    def _resume(self, saved: Schedule, step: int, first_slot: int) -> None:
+        """Go to the point of the epoch that another schedule had reached."""
+        count = len(self._data)
+        self._go_to(*saved.translate(count, step, first_slot, self._schedule))
+        lengths = (len(self), saved.steps(count)) if self._first_slot != first_slot else ()
+        self._stale_steps = tuple(self._step + max(length - step, 0) for length in lengths)
 
     def _go_to(self, step: int, first_slot: int) -> None:
         self._step = self._next_step = step
@@ -269,8 +287,8 @@ class Batches(PickledByArguments):
 
     def _batch(self, rendering: Rendering, rows: range) -> Batch | BatchWithPositions:
         batch = rendering.batch(rows)
-        for fault in filter(None, map(rendering.faults.get, rows)) if rendering.faults else ():
-            if str(fault) not in self._skipped:
+        for row in rows if rendering.faults else ():
+            if (fault := rendering.faults.get(row)) and str(fault) not in self._skipped:
                 self._skipped.add(str(fault))
                 warn(f"{fault}; skipping this record")
         return BatchWithPositions(*batch, rendering.positions(rows)) if self._positions else batch
@@ -279,3 +297,42 @@ class Batches(PickledByArguments):
     def _skipped(self) -> set[str]:
         """The faults that have had their warning. Each names its key."""
         return set()
+
+
+def _state_mismatch(state: Mapping[str, Any], name: str, value: object) -> DataError:
+    values = "" if name in ("database", "transform") else f" ({state.get(name)!r}, not {value!r})"
+    remedy = "make the batches as they were made then"
+    if name in ("epoch", "seed"):
+        remedy = f"leave out {name}="
+    elif name in _SHARE and (state.get("even") in ("pad", "drop") or state["world_size"] == 1):
+        remedy += ", give elastic=True and even"
+    return DataError(
+        f"the state was saved with a different {name}{values}; {remedy}, or restart the epoch"
+    )
+
+
+def _correct_lightning(step: int, steps: int, *, was_finished: bool) -> bool:
+    """Keep Lightning in step after an elastic resume. Return whether it is the one that loads.
+
+    It restores its own count of an epoch's steps, and ends the epoch when that count reaches the
+    loader's length. It has no interface to change the count, so its loop is found on the stack.
+    """
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_name == "_load_combined_loader_states":
+            break
+    else:
+        return False
+    loop = frame.f_locals["self"]
+    # A longer loader beside this one, or limit_train_batches, may be what ends its epochs.
+    loaders = loop._combined_loader
+    if (min if loaders._mode == "min_size" else max)(loaders.limits) == steps:
+        count = loop.epoch_loop.batch_progress.current
+        change = step - count.ready
+        for name in ("ready", "started", "processed", "completed"):
+            setattr(count, name, getattr(count, name) + change)
+        if step == steps and not was_finished:
+            warn(
+                "the rest of the resumed epoch is too short for a batch, so Lightning leaves out "
+                "its validation and its step of the scheduler; resume from another checkpoint"
+            )
+    return True

@@ -1,4 +1,4 @@
-"""Checking a database from its pages down to its pixels."""
+"""Checks a database for damage, from its pages down to its pixels."""
 
 from array import array
 from collections.abc import Iterator
@@ -25,18 +25,22 @@ _NOT_FINITE = "can be read, but has NaN or infinite values, which spoil training
 
 @dataclass
 class Checked:
+    """Collects what a check of all records finds."""
+
     findings: list[Finding] = field(default_factory=list)
     labels: "array[int]" = field(default_factory=lambda: array("q"))
-    """Of the valid records, as are the shapes."""
+    """The labels of the valid records."""
     shapes: dict[Shape, None] = field(default_factory=dict)
+    """The shapes of the valid records, in the order in which they occur."""
     damaged: int = 0
     not_finite: int = 0
     lacks_values: bool = False
     """Whether some targets are marked as missing."""
 
-    def add_damage(self, text: str) -> None:
-        self.damaged += 1
-        self.findings.append(Finding(text, gist=DAMAGED))
+    def add_damage(self, *faults: DataError) -> None:
+        for text in dict.fromkeys(map(str, faults)):  # The records of a block share one fault.
+            self.damaged += 1
+            self.findings.append(Finding(text, gist=DAMAGED))
 
     def add_warning(self, text: str) -> None:
         if warning(text) not in self.findings:
@@ -44,10 +48,10 @@ class Checked:
 
 
 def check_records(data: Dataset, progress: Progress | None = None) -> Checked:
-    """All that its files hold: that each record is as written, decodes and is finite."""
+    """Check that each record in the files is as it was written, decodes and is finite."""
     checked, total, done = Checked(), len(data.records.whole()), 0
     for records in data.records.each_shard():
-        checked.findings += _of_the_files(records)
+        checked.findings += _check_files(records)
         try:
             for positions in records.chunks(_CHUNK_BYTES):
                 _check_chunk(Dataset(records, data.schema), positions, checked)
@@ -57,18 +61,16 @@ def check_records(data: Dataset, progress: Progress | None = None) -> Checked:
                     progress(done := done + len(positions), total)
             shard = records.shards[0]
             # Where each record matches the manifest, the sidecar's checksums may be the damage.
-            for positions in (
-                records.pieces() if shard.manifest and shard.manifest.all_match else ()
-            ):
-                for fault in dict.fromkeys(shard.damage_by_blocks(positions).values()):
-                    checked.add_damage(str(fault))
+            if shard.manifest and shard.manifest.all_match:
+                for positions in records.pieces():
+                    checked.add_damage(*shard.damage_by_blocks(positions).values())
         except DataError as error:
-            checked.add_damage(str(error))
+            checked.add_damage(error)
             checked.add_warning(f"{records.name}: the records after that fault were not checked")
     return checked
 
 
-def _of_the_files(records: Records) -> Iterator[Finding]:
+def _check_files(records: Records) -> Iterator[Finding]:
     [shard] = records.shards
     if shard.outdated:
         text = f"{shard.path}: {shard.outdated}, and its checksums no longer apply; "
@@ -85,8 +87,7 @@ def _of_the_files(records: Records) -> Iterator[Finding]:
 
 def _check_chunk(data: Dataset, positions: Indices, checked: Checked) -> None:
     faults = replace(data.records, checks_blocks=True).damage(positions)
-    for fault in dict.fromkeys(map(str, faults.values())):
-        checked.add_damage(fault)
+    checked.add_damage(*faults.values())
     fetched = fetch(data, positions)
     images = fetched.block(range(len(positions)))
     if images is not None and _is_finite(images, data, checked):
@@ -95,9 +96,9 @@ def _check_chunk(data: Dataset, positions: Indices, checked: Checked) -> None:
         return
     for position in np.delete(positions, list(data.records.damage(positions))).tolist():
         try:
-            image, label = _valid_record(data, position, checked)
+            image, label = _check_record(data, position, checked)
         except DataError as error:
-            checked.add_damage(str(error))
+            checked.add_damage(error)
         except MissingExtraError as error:
             checked.add_warning(f"encoded records were not decoded. {error}")
         else:
@@ -105,7 +106,7 @@ def _check_chunk(data: Dataset, positions: Indices, checked: Checked) -> None:
             checked.shapes[image.shape] = None
 
 
-def _valid_record(data: Dataset, position: int, checked: Checked) -> tuple[Array, int]:
+def _check_record(data: Dataset, position: int, checked: Checked) -> tuple[Array, int]:
     datum, place = data.records.datum(position), data.records.place(position)
     kind = format_of(datum.data) if datum.encoded else None
     with located(place):

@@ -1,4 +1,4 @@
-"""A digest and a fingerprint of each record's picture, however that is stored."""
+"""Computes a digest and a fingerprint of each record's picture, however that is stored."""
 
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -26,66 +26,65 @@ _MOST_STACKED_VALUES = 1 << 16
 @dataclass(frozen=True)
 class Digests:
     words: Array
-    """N x 2 uint64."""
+    """Each record's digest of 128 bits, as N x 2 uint64."""
     sizes: set[Shape]
     """The heights and widths that occur."""
     fingerprints: Array
-    """There are none unless they were asked for."""
+    """Each record's fingerprint. The array is empty unless near copies are sought."""
 
     def twins(self, other: "Digests | None" = None) -> Indices:
-        """The position of each record's first earlier twin, or of its first in `other`, or -1."""
-        own, theirs = self.words, (other or self).words
+        """Return where each record's picture first occurs earlier, or in `other`, or else -1."""
+        ours, theirs = self.words, (other or self).words
         if not len(theirs):
-            return np.full(len(own), -1, np.int64)
+            return np.full(len(ours), -1, np.int64)
         order = np.argsort(theirs[:, 0], kind="stable")
         # Looking them up in their sorted order keeps the search in the processor's cache.
-        asked = order if other is None else np.argsort(own[:, 0])
-        known = theirs[order, 0]
-        places = np.searchsorted(known, known if other is None else own[asked, 0])
-        del known
-        twins = np.empty(len(own), np.int64)
-        twins[asked] = order.take(places, mode="clip")
-        del order, asked, places
+        queries = order if other is None else np.argsort(ours[:, 0])
+        sorted_words = theirs[order, 0]
+        places = np.searchsorted(sorted_words, sorted_words if other is None else ours[queries, 0])
+        del sorted_words
+        twins = np.empty(len(ours), np.int64)
+        twins[queries] = order.take(places, mode="clip")
+        del order, queries, places
         for word in (0, 1):
-            twins[theirs[twins, word] != own[:, word]] = -1
+            twins[theirs[twins, word] != ours[:, word]] = -1
         if other is None:
-            twins[twins == np.arange(len(own))] = -1
+            twins[twins == np.arange(len(ours))] = -1
         return twins
 
 
 def digests_of(
     data: Dataset, progress: Progress | None = None, *, flips: bool = False, near: bool = False
 ) -> Digests:
-    """Of the stored records, upright, and in BGR if their order is known, unless that `flips`."""
+    """Digest the upright pictures. A known channel order is made BGR, or with `flips` RGB."""
     schema = replace(data.schema, channel_order=data.schema.channel_order or "bgr")
     data = Dataset(data.records, schema, asked_order="rgb" if flips else "bgr").fully_checked()
     words, sizes, done = np.empty((len(data), 2), np.uint64), set(), 0
-    prints = np.empty(len(data) if near else 0, FINGERPRINT)
+    fingerprints = np.empty(len(data) if near else 0, FINGERPRINT)
     threads = 0 if data.records.has_small_records else usable_cores()
     size = _THREADED_RAW_BYTES if threads and not data.records.is_encoded else _CHUNK_BYTES
-    with closing(
-        ordered_map(partial(_of_chunk, data, near), data.records.chunks(size), threads)
-    ) as made:
-        for digests, own_sizes, spectra in made:
+    chunks = data.records.chunks(size)
+    with closing(ordered_map(partial(_digest_chunk, data, near), chunks, threads)) as results:
+        for digests, chunk_sizes, spectra in results:
             start, done = done, done + len(digests)
             words[start:done] = np.frombuffer(b"".join(digests), np.uint64).reshape(-1, 2)
-            sizes |= own_sizes
+            sizes |= chunk_sizes
             if spectra:
-                prints[start:done] = fingerprints_of(spectra)
+                fingerprints[start:done] = fingerprints_of(spectra)
             if progress:
                 progress(done, len(data))
-    return Digests(words, sizes, prints)
+    return Digests(words, sizes, fingerprints)
 
 
-def check_comparable(one: Dataset, other: Dataset) -> None:
-    """Two unknown channel orders are compared as they are stored, but not one with a known one."""
-    if any(own.has_colour and (own.schema.channel_order or own.has_files) for own in (one, other)):
-        for own in (one, other):
-            own.check_order("bgr")
+def check_comparable(*pair: Dataset) -> None:
+    """Raise if only one of two channel orders is known. Two unknown ones are compared as stored."""
+    if any(data.has_colour and (data.schema.channel_order or data.has_files) for data in pair):
+        for data in pair:
+            data.check_order("bgr")
 
 
 def check_near(*searched: tuple[Dataset, Digests]) -> None:
-    """Raises unless fingerprints can tell the copies among these."""
+    """Raise unless fingerprints can find the near copies among these datasets."""
     for data, digests in searched:
         if (1, 1) in digests.sizes:
             raise DataError(
@@ -98,15 +97,15 @@ def check_near(*searched: tuple[Dataset, Digests]) -> None:
             data.check_order("bgr")
 
 
-def _of_chunk(
+def _digest_chunk(
     data: Dataset, near: bool, positions: Indices
 ) -> tuple[list[bytes], set[Shape], list[Spectra]]:
     data.records.check(positions)
     block = fetch(data, positions).block(range(len(positions)))
     data.records.check(positions)
     if block is None:
-        images = [_picture(data, position) for position in positions.tolist()]
-        runs = groupby(images if near else (), _stack_of)
+        images = [_read_upright(data, position) for position in positions.tolist()]
+        runs = groupby(images if near else (), _stack_key)
         spectra = [spectra_of(np.stack(list(run))) for _, run in runs]
         return list(map(_digest, images)), {image.shape[1:] for image in images}, spectra
     rows = block.reshape(len(block), -1)
@@ -116,12 +115,12 @@ def _of_chunk(
     return digests, {block.shape[2:]}, [spectra_of(block)] if near else []
 
 
-def _stack_of(image: Array) -> object:
-    """Equal for images that are worth transforming together."""
+def _stack_key(image: Array) -> object:
+    """Return a key that is equal for images that are worth transforming together."""
     return (image.shape, image.dtype) if image.size <= _MOST_STACKED_VALUES else id(image)
 
 
-def _picture(data: Dataset, position: int) -> Array:
+def _read_upright(data: Dataset, position: int) -> Array:
     try:
         image, datum = read_one(data, position)[0], data.records.datum(position)
     except DataError as error:
@@ -136,24 +135,24 @@ def _picture(data: Dataset, position: int) -> Array:
 
 
 def _may_be_simpler(block: Array) -> Array:
-    """A few pixels rule out most images."""
+    """Return which images `_digest` might reduce to gray or to bytes, judging by a few pixels."""
     if block.dtype != np.uint8:
         return np.ones(len(block), bool)
     if block.shape[1] != 3:
         return np.zeros(len(block), bool)
-    some = block[:, :, ::8, ::8]
-    are_gray: Array = (some[:, :1] == some[:, 1:]).all(axis=(1, 2, 3))
+    sample = block[:, :, ::8, ::8]
+    are_gray: Array = (sample[:, :1] == sample[:, 1:]).all(axis=(1, 2, 3))
     return are_gray
 
 
 def _digest(image: Array) -> bytes:
-    """Three equal channels are gray, and floats that are all bytes are bytes."""
+    """Digest an image, taking three equal channels as gray, and whole floats as bytes."""
     if len(image) == 3 and (image[:1] == image[1:]).all():
         image = image[:1]
     if image.dtype != np.uint8:
         with np.errstate(invalid="ignore"):
             narrow = image.astype(np.uint8)
-        image = narrow if (narrow == image).all() else image + np.float32(0)  # That ends -0.
+        image = narrow if (narrow == image).all() else image + np.float32(0)  # -0 becomes 0.
     return xxh3_128_digest(np.ascontiguousarray(image).data, seed=_seed(image.shape, image))
 
 

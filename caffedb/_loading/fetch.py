@@ -1,4 +1,4 @@
-"""From stored records to their pixels. Every read goes through here, and then to render.py."""
+"""Gets the pixels of stored records. Every read goes through here, and then to render.py."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -25,7 +25,7 @@ _LONGEST_SIDE = 1 << 24  # A damaged header may say anything.
 
 
 class Fetched:
-    """The records of one or more batches: found, but not yet copied or decoded.
+    """Holds the records of one or more batches, which are found but not yet copied or decoded.
 
     Where a method takes an `order`, the images are gray or in that channel order, with 8 bits and
     no alpha if they are decoded. Without one, they are as the dataset serves them.
@@ -39,27 +39,27 @@ class Fetched:
             matched = None
         self.data, self.positions, self._matched = data, positions, matched
         self.labels = matched.labels if matched else np.empty(len(positions), np.int64)
-        """Each is right once its image has been given."""
+        """The records' labels. Each is valid only once its image has been read."""
         self.faults: dict[int, DataError] | None = None
-        """If this is set, a damaged record's error goes here and is not raised."""
+        """The errors of damaged records by row, or None if they are to be raised."""
         self._spans = matched.payloads if matched else data.records.spans(positions)
         self._shapes: Sequence[Shape | None] = ()
         self._files = self._spans
         """The image file in each record, which is empty for a raw one."""
         self._frames: Sequence[Frame | None] = ()
-        """Of the JPEGs among the files."""
+        """The frame header of each file that is a JPEG."""
 
     def find_files(self) -> None:
-        """Call this once before `sizes`. It also makes `images` quicker."""
+        """Locate the image files in the records. `sizes` needs that, and `images` gains by it."""
         if self._matched:
             return
         self.check(range(0))
         if len(self) >= 2 * _FEWEST_FOR_FAST_PATH and (encoded := match_files(self._spans)):
             self._shapes, (self._files, self.labels) = [None] * len(self), encoded
         else:
-            found = [outline(value) or _file_in(value) for value in self._spans.views()]
-            self._shapes, _, self.labels[:] = zip(*found, strict=True)
-            self._files = Spans.apart([b"" if shape else file for shape, file, _ in found])
+            outlines = [outline(value) or _file_in(value) for value in self._spans.views()]
+            self._shapes, _, self.labels[:] = zip(*outlines, strict=True)
+            self._files = Spans.apart([b"" if shape else file for shape, file, _ in outlines])
         self._frames = jpeg.frames_of(self._files)
 
     def __len__(self) -> int:
@@ -70,10 +70,7 @@ class Fetched:
         return self._matched is not None and self._matched.kind.payload_size < LARGE_BYTES
 
     def sizes(self) -> tuple[Indices, Array | None]:
-        """The height and width that each image seems to have, and which can be reduced.
-
-        Only decoding tells for certain.
-        """
+        """Return the size that each header states, and which images can be decoded smaller."""
         if self._matched:
             return np.full((len(self), 2), self._matched.kind.shape[1:], np.int64), None
         sizes = [frame[:2] if frame else self._size(row) for row, frame in enumerate(self._frames)]
@@ -98,19 +95,20 @@ class Fetched:
     ) -> Iterator[tuple[range, Run]]:
         """Yield the images as a kernel takes them: in runs that are alike, each with its rows."""
         while rows:
-            if run := self.raw_run(rows, order) or self._jpeg_run(
-                rows, order, reductions, mixes_sizes
-            ):
+            run = self.raw_run(rows, order) or self._jpeg_run(rows, order, reductions, mixes_sizes)
+            if run:
                 yield rows[: len(run.starts)], run
                 rows = rows[len(run.starts) :]
                 continue
             # All up to the next JPEG are taken one by one.
             stop = next((row for row in rows[1:] if self._frames and self._frames[row]), rows.stop)
-            yield from _joined(self.images(range(rows.start, stop), order, reductions), mixes_sizes)
+            yield from _join_runs(
+                self.images(range(rows.start, stop), order, reductions), mixes_sizes
+            )
             rows = range(stop, rows.stop)
 
     def raw_run(self, rows: range, order: str | None = None) -> Run | None:
-        """Return raw records of one shape, which need no Python of their own, if these are such."""
+        """Return raw records of one shape, which need no Python for each, or else None."""
         if (matched := self._matched) is None or (self.faults and self.faults.keys() & rows):
             return None
         if self.are_small:  # Copying them brings them into the cache sooner than a kernel would.
@@ -129,8 +127,8 @@ class Fetched:
         if not (self._frames and self._frames[rows.start]):
             return None
         damaged = (row for row in rows if row in self.faults) if self.faults else iter(())
-        own = slice(rows.start, next(damaged, rows.stop))
-        files = zip(self._files[own].views(), self._frames[own], reductions[own], strict=True)
+        cut = slice(rows.start, next(damaged, rows.stop))
+        files = zip(self._files[cut].views(), self._frames[cut], reductions[cut], strict=True)
         run = jpeg.decode_run(files, self.data.decode, mixes_sizes=mixes_sizes)
         return run._replace(flips=True) if run and self.data.flips(order) else run
 
@@ -147,29 +145,27 @@ class Fetched:
                 continue
             try:
                 if frames and (frame := frames[row]):
-                    file, reduction = (
-                        self._files.view(row).data,
-                        reductions[row] if reductions else 1,
-                    )
+                    file = self._files.view(row).data
+                    reduction = reductions[row] if reductions else 1
                     image = to_chw(jpeg.decode_reduced(file, frame, data.decode, reduction)[0])
                     image = _in_order(image, data, order)
                 else:
                     image = self._image(row, order)
             except DataError as error:
-                self._note(row, placed(self.place(row), error))
+                self._report(row, placed(self.place(row), error))
             else:
                 yield row, image
 
     def boxes(self, row: int) -> Boxes | None:
-        """Of a row whose image has been given. None if the record is left out."""
+        """Return the boxes of a row whose image has been read, or None if it is left out."""
         try:
             if not (self.faults and row in self.faults):
                 return boxes_as_label(self.data, self.positions.item(row))
         except DataError as error:
-            self._note(row, error)
+            self._report(row, error)
         return None
 
-    def _note(self, row: int, fault: DataError) -> None:
+    def _report(self, row: int, fault: DataError) -> None:
         self.check(range(row, row + 1))  # A record that was written over is not a damaged one.
         if self.faults is None:
             raise fault from None
@@ -179,14 +175,14 @@ class Fetched:
         if self._matched and (pixels := self._matched.image(row)) is not None:
             return _in_order(pixels, self.data, order)
         value = self.data.records.value(self.positions.item(row))
-        image, self.labels[row] = _parsed(value, self.data, order)
+        image, self.labels[row] = _parse(value, self.data, order)
         return image
 
-    def place(self, row: int) -> str:
-        return self.data.records.place(self.positions.item(row))
+    def place(self, row: int, offset: int = 0) -> str:
+        return self.data.records.place(self.positions.item(row + offset))
 
     def check(self, rows: range) -> None:
-        """Call before and after copying from these rows, to hold them against their checksums."""
+        """Compare these rows with their checksums. Call it before and after copying from them."""
         records = self.data.records
         if records.are_checked():
             return
@@ -196,18 +192,20 @@ class Fetched:
             self.faults.update((rows[row], faults[row]) for row in sorted(faults))
 
 
-def _joined(images: Iterator[tuple[int, Array]], mixes_sizes: bool) -> Iterator[tuple[range, Run]]:
+def _join_runs(
+    images: Iterator[tuple[int, Array]], mixes_sizes: bool
+) -> Iterator[tuple[range, Run]]:
     """Yield runs of the CHW images that follow each other and are alike."""
     run: list[Array] = []
-    kind: object = None
+    run_form: object = None
     stop = size = 0
     for row, image in images:
-        own = len(image) if mixes_sizes else image.shape, image.dtype
-        if run and (own != kind or row != stop or size + image.nbytes > _JOINED_BYTES):
+        form = len(image) if mixes_sizes else image.shape, image.dtype
+        if run and (form != run_form or row != stop or size + image.nbytes > _JOINED_BYTES):
             yield range(stop - len(run), stop), Run.of(run)
             run, size = [], 0
         run.append(image)
-        kind, stop, size = own, row + 1, size + image.nbytes
+        run_form, stop, size = form, row + 1, size + image.nbytes
     if run:
         yield range(stop - len(run), stop), Run.of(run)
 
@@ -226,13 +224,13 @@ def fetch(data: Dataset, positions: Indices) -> Fetched:
 
 
 def read_one(data: Dataset, position: int) -> tuple[Array, int]:
-    """A record's own copy of its image, and its label."""
+    """Return a writable copy of a record's image, and its label."""
     records = data.records
     records.expect_one(position)
     records.check_one(position)
     value = records.value(position)
     try:
-        image, label = _parsed(value, data, None)
+        image, label = _parse(value, data, None)
         if not (image.flags.c_contiguous and image.flags.writeable):
             image = image.copy()
     except DataError as error:
@@ -243,17 +241,17 @@ def read_one(data: Dataset, position: int) -> tuple[Array, int]:
 
 
 def _file_in(value: memoryview) -> tuple[None, Buffer, int]:
-    """As `outline`, for a record that only the compiled message can parse, such as SSD's."""
+    """Return what `outline` would, for a record that needs the compiled message, such as SSD's."""
     with suppress(DataError):  # It is reported in the record's turn.
         if (datum := parse_datum(bytes(value))).encoded:
             return None, datum.data, datum.label
     return None, b"", 0
 
 
-def _parsed(value: memoryview, data: Dataset, order: str | None) -> tuple[Array, int]:
-    """Any record's CHW image, perhaps where it lies in the file, and its label."""
-    if found := outline(value):
-        shape, payload, label = found
+def _parse(value: memoryview, data: Dataset, order: str | None) -> tuple[Array, int]:
+    """Return any record's CHW image, perhaps where it lies in the file, and its label."""
+    if fields := outline(value):
+        shape, payload, label = fields
         if shape:
             return _in_order(np.ndarray(shape, np.uint8, payload), data, order), label
         file = bytes(payload)
@@ -267,5 +265,5 @@ def _parsed(value: memoryview, data: Dataset, order: str | None) -> tuple[Array,
 
 
 def _in_order(raw: Array, data: Dataset, order: str | None) -> Array:
-    """CHW or NCHW."""
+    """Return a view of raw CHW or NCHW pixels in this channel order."""
     return raw[..., ::-1, :, :] if raw.shape[-3] == 3 and data.flips(order) else raw

@@ -1,4 +1,4 @@
-"""Summing records, on threads or on Ray."""
+"""Sums records for their mean, on threads or on Ray."""
 
 import pickle
 from collections.abc import Callable, Generator
@@ -22,13 +22,13 @@ from caffedb._util.wording import located
 from caffedb.datum import datum_to_array, kind_of, parse_datum
 from caffedb.errors import DataError
 
+NewSums = Callable[[], Sums]
+
 _TASK_BYTES = 4 << 20
 _TASKS_FOR_EACH_CORE = 4
 _MOST_THREADS = 8  # Memory bandwidth, not arithmetic, is the limit beyond this.
-_SMALL_BYTES = 64 << 10
-"""Smaller images are copied into blocks. Larger ones are worth their own calls of NumPy."""
-_HUGE_BYTES = 4 << 20
-"""Larger images all go into one total, since a total for each task would take too much."""
+_SMALL_BYTES = 64 << 10  # Smaller images are summed in blocks, to save calls of NumPy.
+_HUGE_BYTES = 4 << 20  # Larger images share one total, since one for each task would not fit.
 _HUGE_AT_ONCE = 32
 _BYTES_THAT_REPAY_NUMBA = 4 << 30
 _BYTES_IN_FLIGHT = 160 << 20
@@ -47,8 +47,8 @@ def sum_records(
         raise DataError(f"{data.name}: the database has no records, so it has no mean")
     keep_freed_memory()
     data = data.fully_checked()
-    empty = partial(Sums, image=image, moments=moments)
-    steps = _sum_here(empty, data) if ray is None else _merged(_sums_on_ray(empty, data, ray))
+    blank = partial(Sums, image=image, moments=moments)
+    steps = _sum_here(blank, data) if ray is None else _sum_on_ray(blank, data, ray)
     with closing(steps):
         for total in steps:
             if progress:
@@ -56,7 +56,7 @@ def sum_records(
     return total
 
 
-def _merged(pieces: Generator[Sums, None, None]) -> Generator[Sums, None, None]:
+def _running_totals(pieces: Generator[Sums, None, None]) -> Generator[Sums, None, None]:
     with closing(pieces):
         total = deepcopy(next(pieces))  # What arrives from Ray is read-only.
         yield total
@@ -65,11 +65,13 @@ def _merged(pieces: Generator[Sums, None, None]) -> Generator[Sums, None, None]:
             yield total
 
 
-def _sum_here(empty: Callable[[], Sums], data: Dataset) -> Generator[Sums, None, None]:
-    """The sums so far. How work is divided must not depend on the machine, or rounding would."""
+def _sum_here(blank: NewSums, data: Dataset) -> Generator[Sums, None, None]:
+    """Yield the sums so far. Tasks do not depend on the machine, or else rounding would."""
     image_bytes = data.records.image_bytes or read_one(data, 0)[0].nbytes
     if image_bytes > _HUGE_BYTES:
-        return _sum_in_place(empty(), data, _threads(image_bytes) if data.records.is_encoded else 0)
+        decoders = _threads(image_bytes) if data.records.is_encoded else 0
+        total, positions = blank(), as_indices(range(len(data)))
+        return (_add(total, part, decoders) for part in fetch_each(data, positions, _HUGE_AT_ONCE))
     # Bytes need no wider copy, so fewer and larger tasks fit in the same memory.
     are_bytes = all(kind and not kind.is_float for kind in data.records.kinds)
     size = 4 * _TASK_BYTES if are_bytes else _TASK_BYTES
@@ -77,26 +79,18 @@ def _sum_here(empty: Callable[[], Sums], data: Dataset) -> Generator[Sums, None,
     if _repays_numba(data):  # The kernel reads the records where they lie, however many.
         size *= 16
     # Records are found here: left to the threads, each would walk the same pages.
-    found = (fetch(data, positions) for positions in data.records.chunks(size))
-    return _merged(ordered_map(lambda chunk: _add(empty(), chunk), found, threads, threads + 1))
+    chunks = (fetch(data, positions) for positions in data.records.chunks(size))
+    sums = ordered_map(lambda chunk: _add(blank(), chunk), chunks, threads, threads + 1)
+    return _running_totals(sums)
 
 
 def _threads(task_memory: int) -> int:
-    """Beside a task for each thread, one result waits and one is in use."""
+    """Return how many tasks fit in memory, beside a result that waits and one that is in use."""
     return max(1, min(usable_cores(), _MOST_THREADS, _BYTES_IN_FLIGHT // task_memory - 2))
 
 
-def _sum_in_place(total: Sums, data: Dataset, decoders: int) -> Generator[Sums, None, None]:
-    for records in fetch_each(data, as_indices(range(len(data))), _HUGE_AT_ONCE):
-        yield _add(total, records, decoders)
-
-
 def _add(sums: Sums, records: Fetched, decoders: int = 0) -> Sums:
-    data, before = records.data, sums.count
-
-    def name(number: int) -> str:
-        return data.records.place(records.positions.item(number - before))
-
+    data, name = records.data, partial(records.place, -sums.count)
     if data.records.image_bytes and data.records.image_bytes < _SMALL_BYTES:
         images = images_of(records)
         if isinstance(images, list):
@@ -109,15 +103,15 @@ def _add(sums: Sums, records: Fetched, decoders: int = 0) -> Sums:
         total, squares = kernels().add_up(run)
         sums.add_totals(len(rows), total, squares, name)
     else:
-        with closing(ordered_map(partial(_image, records), rows, decoders, decoders)) as each:
-            sums.add_each(each, name)
+        with closing(ordered_map(partial(_image, records), rows, decoders, decoders)) as decoded:
+            sums.add_each(decoded, name)
     records.check(rows)
     return sums
 
 
 def _repays_numba(data: Dataset) -> bool:
-    each = data.records.image_bytes or 0
-    return _SMALL_BYTES <= each <= _HUGE_BYTES and len(data) * each >= _BYTES_THAT_REPAY_NUMBA
+    size = data.records.image_bytes or 0
+    return _SMALL_BYTES <= size <= _HUGE_BYTES and len(data) * size >= _BYTES_THAT_REPAY_NUMBA
 
 
 def _image(records: Fetched, row: int) -> Array:
@@ -125,25 +119,23 @@ def _image(records: Fetched, row: int) -> Array:
     return image
 
 
-def _sums_on_ray(
-    empty: Callable[[], Sums], data: Dataset, address: str
-) -> Generator[Sums, None, None]:
+def _sum_on_ray(blank: NewSums, data: Dataset, address: str) -> Generator[Sums, None, None]:
     with connected(address) as ray:
         tasks = _TASKS_FOR_EACH_CORE * int(ray.cluster_resources().get("CPU", 1))
         ranges = even_ranges(len(data), min(max(tasks, 1), len(data)))
         reopen = partial(pickle.loads, pickle.dumps(data))
-        yield from cluster_map(ray, partial(_sum_range, empty), reopen, ranges)
+        yield from _running_totals(cluster_map(ray, partial(_sum_range, blank), reopen, ranges))
 
 
-def _sum_range(empty: Callable[[], Sums], data: Dataset, span: range) -> Sums:
-    sums, step = empty(), data.records.records_in(_TASK_BYTES)
+def _sum_range(blank: NewSums, data: Dataset, span: range) -> Sums:
+    sums, step = blank(), data.records.records_in(_TASK_BYTES)
     for records in fetch_each(data, as_indices(span), step):
         _add(sums, records)
     return sums
 
 
 def sum_values(values: list[bytes], name: Callable[[int], str]) -> Sums:
-    """Summing what is stored, not what went in, gives just what `compute_mean` would."""
+    """Sum serialised records, which gives a build exactly the mean that `compute_mean` would."""
 
     def decode(row: int) -> Array:
         with located(name(row)):

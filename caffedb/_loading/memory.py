@@ -1,17 +1,23 @@
-"""Memory for batches. The system clears each page that it hands out, which is slow."""
+"""Allocates and reuses the memory of batches, since the system is slow to clear new pages."""
 
 import math
+import os
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from threading import Lock
+from typing import Any, cast
 
 import numpy as np
 
 from caffedb._format.arrays import Array, Shape
+from caffedb._util.wording import option, shape_text
+from caffedb.errors import DataError
 
 Allocator = Callable[[Shape, np.dtype[Any]], Array]
+Images = Array | list[Array]
+"""An NCHW array, or a CHW array for each record where they may differ."""
 
 _LEAST_RECYCLED = 1 << 20
 _MOST_SHAPES = 2  # The images', and their targets'.
@@ -28,7 +34,7 @@ def empty(
 
 @cache
 def keep_freed_memory() -> None:
-    """Without this, a loop over small batches spends over half its time in page faults.
+    """Make glibc keep freed memory, or small batches spend half their time in page faults.
 
     glibc gives freed memory back to the system once there is twice as much as the largest block
     that was ever freed, up to 32 MB. This block is never touched, so it costs nothing.
@@ -67,3 +73,83 @@ class Recycler:
 def _give_back(owner: "weakref.ref[deque[Array]]", memory: Array) -> None:
     if (free := owner()) is not None:
         free.append(memory)
+
+
+class Canvas:
+    """Holds the images of some batches. Threads may fill different rows at the same time.
+
+    With an allocator, the first images of a batch to arrive decide the shape of one array for all.
+    Images that do not fit it get arrays of their own, as all do without an allocator.
+    """
+
+    def __init__(
+        self, count: int, batch_size: int, allocate: Allocator | None, channels_last: bool = False
+    ) -> None:
+        self._count, self._batch_size = count, batch_size
+        self.allocate, self._channels_last = allocate, channels_last
+        self._batches: dict[int, Array] = {}
+        """The array of each batch, by its first row."""
+        self._misfits: dict[int, Array] = {}
+        self._locks: dict[int, Lock] = {}
+        """A lock for each process, since a fork may copy one while it is held."""
+
+    def _batch_of(self, row: int) -> range:
+        first = row - row % self._batch_size
+        return range(first, min(first + self._batch_size, self._count))
+
+    def place(self, rows: range, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        """Return the array for the images of these rows, which have this shape each."""
+        first = rows.start - rows.start % self._batch_size
+        if self.allocate and first not in self._batches:
+            # Threads that arrive together would otherwise each take the memory of a batch.
+            with self._locks.setdefault(os.getpid(), Lock()):
+                if first not in self._batches:
+                    size = len(self._batch_of(first)), *shape
+                    self._batches[first] = empty(size, dtype, self._channels_last, self.allocate)
+        whole = self._batches.get(first)
+        if whole is not None and whole.shape[1:] == shape and whole.dtype == dtype:
+            return whole[rows.start - first : rows.stop - first]
+        part = empty((len(rows), *shape), dtype, self._channels_last)
+        self._misfits.update(enumerate(part, rows.start))
+        return part
+
+    def adopt(self, rows: range, images: Array) -> None:
+        """Take an array that nothing else uses, without a copy if it is a whole batch."""
+        if rows == self._batch_of(rows.start):
+            self._batches[rows.start] = images
+        else:
+            self.place(rows, images.shape[1:], images.dtype)[...] = images
+
+    def at(self, row: int) -> Array:
+        """Return the place of an image that has been put there."""
+        first = self._batch_of(row).start
+        return self._misfits[row] if row in self._misfits else self._batches[first][row - first]
+
+    def take(self, rows: Sequence[int]) -> Images:
+        """Return the images in these rows of one batch, and let go of them."""
+        batch, misfits = self._batch_of(rows[0]), self._misfits
+        whole: Any = self._batches.pop(batch.start, None)
+        if len(rows) == len(batch) and not (misfits and any(row in misfits for row in rows)):
+            return cast(Array, whole)
+        return [misfits.pop(row) if row in misfits else whole[row - batch.start] for row in rows]
+
+    def take_stacked(self, rows: Sequence[int], place: Callable[[int], str]) -> Array:
+        images = self.take(rows)
+        if not isinstance(images, list):
+            return images
+        first = images[0]
+        for row, image in zip(rows, images, strict=True):
+            if image.shape != first.shape:
+                remedy = (
+                    f"crop them with Transform(crop_size=...), or build with {option('height')} "
+                    f"and {option('width')}"
+                    if len(image) == len(first)
+                    else 'use Transform(channel_order="rgb"), or Reader(decode="color")'
+                )
+                raise DataError(
+                    f"records of different shapes cannot be batched: {place(rows[0])} is "
+                    f"{shape_text(first.shape)}, and {place(row)} is "
+                    f"{shape_text(image.shape)}; {remedy}"
+                )
+        dtype = np.result_type(*{image.dtype for image in images})  # Bytes among floats are floats.
+        return np.stack(images, out=empty((len(rows), *first.shape), dtype, self._channels_last))

@@ -1,4 +1,4 @@
-"""Which record comes when, and with which random numbers."""
+"""Decides which record comes when, and with which random numbers."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 
 
 def permutation(count: int, seed: int, epoch: int = 0) -> Indices:
-    """A shuffle of `range(count)` that depends on its arguments alone."""
+    """Return a shuffle of `range(count)` that depends on its arguments alone."""
     words = np.array([seed, epoch], "<u8").view("<u4")
     # NumPy promises never to change RandomState's stream; Generator's may differ by release.
     return np.random.RandomState(words).permutation(count).astype(np.int64, copy=False)
@@ -21,7 +21,7 @@ def permutation(count: int, seed: int, epoch: int = 0) -> Indices:
 
 @dataclass
 class Schedule:
-    """One rank's share of an epoch. The epoch is a row of slots, dealt to the ranks in turn.
+    """Describes one rank's share of an epoch, which is a row of slots dealt to the ranks in turn.
 
     Loader states have the names of these fields.
     """
@@ -36,7 +36,7 @@ class Schedule:
     drop_last: bool
 
     def __post_init__(self) -> None:
-        """Leaves plain Python values, fit for JSON."""
+        """Validate the fields, and make them plain Python values that JSON can hold."""
         check_choice("even", self.even, ("split", "pad", "drop", None))
         self.world_size = check_whole("world_size", self.world_size, least=1)
         self.batch_size = check_whole("batch_size", self.batch_size, least=1)
@@ -62,14 +62,14 @@ class Schedule:
             count += (first - count) % self.world_size
         elif self.even == "drop" or (self.even == "split" and self.drop_last):
             count -= (count - first) % self.world_size
-        own = range(first + self.rank, count, self.world_size)
-        return own[: len(own) - len(own) % self.batch_size] if self.drop_last else own
+        share = range(first + self.rank, count, self.world_size)
+        return share[: len(share) - len(share) % self.batch_size] if self.drop_last else share
 
     def steps(self, count: int, first: int = 0) -> int:
         return -(-len(self.slots(count, first)) // self.batch_size) + self._splits(count)
 
     def _splits(self, count: int) -> bool:
-        """Whether this rank's last batch is halved, because another has one more record to go."""
+        """Return whether this rank halves its last batch, because another has one more record."""
         share, extra = divmod(count, self.world_size)
         is_short = self.even == "split" and 0 < extra <= self.rank and not self.drop_last
         return is_short and share % self.batch_size == 0
@@ -79,13 +79,14 @@ class Schedule:
 
         Steps are counted so that the last ends the epoch.
         """
-        own, taken = self.slots(count, first), step - self.steps(count) + self.steps(count, first)
-        cut = len(own) - self.batch_size // 2 if self._splits(count) else len(own)
-        parts = own[:cut][taken * self.batch_size :], own[cut:]
-        return list(filter(None, parts)) if step < self.steps(count) else []
+        if (steps_left := self.steps(count) - step) <= 0:
+            return []
+        share, taken = self.slots(count, first), self.steps(count, first) - steps_left
+        cut = len(share) - self.batch_size // 2 if self._splits(count) else len(share)
+        return [part for part in (share[:cut][taken * self.batch_size :], share[cut:]) if part]
 
-    def dealt_again(self, count: int, step: int, first: int, new: "Schedule") -> tuple[int, int]:
-        """The same point of the epoch as the `new` schedule's step and first slot."""
+    def translate(self, count: int, step: int, first: int, new: "Schedule") -> tuple[int, int]:
+        """Return the same point of the epoch as the `new` schedule's step and first slot."""
         if (self.world_size, self.batch_size) == (new.world_size, new.batch_size):
             return step, first
         if not (remaining := self.remaining(count, step, first)):
@@ -94,26 +95,26 @@ class Schedule:
         return new.steps(count) - new.steps(count, first), first
 
     def positions(self, count: int, slots: range) -> Indices:
-        """The record in each slot. Padding starts the order again."""
+        """Return the position of the record in each slot. Padding starts the order again."""
         wrapped = as_indices(slots)
         if slots and slots[-1] >= count:
             wrapped %= count
         return permutation(count, self.seed, self.epoch)[wrapped] if self.shuffle else wrapped
 
-    def draws(self, slots: range, each: int) -> Array:
-        """Uniform numbers that depend on the seed, the epoch and the slot alone."""
-        if not each:
+    def draws(self, slots: range, per_slot: int) -> Array:
+        """Return uniform numbers that depend on the seed, the epoch and the slot alone."""
+        if not per_slot:
             return np.empty((len(slots), 0))
         stream = _mix(
             _mix(np.array([self.seed], np.uint64) + _GOLDEN_GAMMA) ^ np.uint64(self.epoch)
         )
-        counters = as_indices(slots)[:, None] * each + np.arange(1, each + 1)
+        counters = as_indices(slots)[:, None] * per_slot + np.arange(1, per_slot + 1)
         bits = _mix(stream + counters.astype(np.uint64) * _GOLDEN_GAMMA)
         return (bits >> np.uint64(11)) / 2.0**53
 
 
 def _mix(words: Array) -> Array:
-    """SplitMix64's output function, which lets any slot's numbers be made without the others."""
+    """Apply SplitMix64's output function, which needs no other slot's numbers."""
     words = (words ^ words >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     words = (words ^ words >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     mixed: Array = words ^ words >> np.uint64(31)

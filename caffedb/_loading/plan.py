@@ -1,4 +1,4 @@
-"""Which part of each image a transform takes: Caffe's windows, and torchvision's boxes.
+"""Plans which part of each image a transform takes, as Caffe and torchvision choose it.
 
 Nothing here touches a pixel. A size is a height and a width, and each array has a row for each
 image.
@@ -14,18 +14,18 @@ from caffedb._image.move import Plan
 from caffedb._util.wording import shape_text
 
 _WINDOW_DRAWS = 3
-"""Uniform numbers for each image: the crop's top, its left, and whether to mirror."""
+"""The uniform numbers that each image needs: the crop's top, its left, and whether to mirror."""
 _ATTEMPTS = 10
-"""A random box has an area and an aspect for each."""
-_WIDEST = 4 / 3
+"""How often a random box is tried. Each attempt draws an area and an aspect ratio."""
+_MAX_ASPECT_RATIO = 4 / 3
 
 
 @dataclass(frozen=True)
 class Geometry:
-    """The settings that move pixels: resize, then padding, then the crop, then the mirror."""
+    """Holds the settings that move pixels, in their order: resize, padding, crop and mirror."""
 
     is_random: bool = False
-    """Whether the crop is. Otherwise it is the centre."""
+    """Whether the crop is at a random place, and not at the centre."""
     resize: int | Shape | None = None
     """The short side, or the exact size."""
     padding: int = 0
@@ -44,7 +44,7 @@ class Geometry:
 
     @cached_property
     def size(self) -> Shape | None:
-        """Of all results, if it does not depend on the images."""
+        """The size of every result, or None if it depends on the images."""
         if self.crop or not isinstance(self.resize, tuple):
             return self.crop
         return tuple(side + 2 * self.padding for side in self.resize)
@@ -54,8 +54,8 @@ class Geometry:
         """How many random numbers each image needs."""
         return _WINDOW_DRAWS + (2 * _ATTEMPTS if self.area else 0)
 
-    def misfit(self, shape: Shape) -> str:
-        """Why the crop does not fit a CHW image."""
+    def describe_misfit(self, shape: Shape) -> str:
+        """Return the message for a CHW image that is too small for the crop."""
         assert self.crop
         crop = self.crop[0] if self.crop[0] == self.crop[1] else shape_text(self.crop)
         size = _resized(np.array([shape[1:]]), self.resize)[0] + 2 * self.padding
@@ -75,11 +75,11 @@ def plan(geometry: Geometry, frames: Indices, draws: Array) -> tuple[Plan, Array
     if geometry.area:
         taken, is_central = _random_sizes(whole, geometry.area, draws[:, _WINDOW_DRAWS:])
         room = whole - taken
-        corners = np.where(is_central[:, None], room // 2, _anywhere(room, draws))
+        corners = np.where(is_central[:, None], room // 2, _random_corners(room, draws))
     else:
         taken, room = sizes, whole - sizes
         if geometry.is_random:
-            corners = _anywhere(room, draws)
+            corners = _random_corners(room, draws)
         else:  # torchvision rounds where Caffe cuts off.
             corners = np.rint(room / 2) if geometry.resize else room // 2
     boxes = np.concatenate([corners - padding if padding else corners, taken], axis=1)
@@ -90,13 +90,13 @@ def plan(geometry: Geometry, frames: Indices, draws: Array) -> tuple[Plan, Array
     return planned, (room[:, 0] | room[:, 1]) >= 0
 
 
-def _anywhere(room: Indices, draws: Array) -> Indices:
+def _random_corners(room: Indices, draws: Array) -> Indices:
     corners: Indices = (draws[:, :2] * (room + 1)).astype(np.int64)
     return corners
 
 
 def _resized(frames: Indices, resize: int | Shape | None) -> Indices:
-    """As torchvision's Resize has it."""
+    """Return the sizes that torchvision's Resize would give."""
     if isinstance(resize, int):
         resized: Indices = resize * frames // frames.min(axis=1, keepdims=True)
         return resized
@@ -106,14 +106,14 @@ def _resized(frames: Indices, resize: int | Shape | None) -> Indices:
 def _random_sizes(
     frames: Indices, area: tuple[float, float], draws: Array
 ) -> tuple[Indices, Array]:
-    """With the distribution of torchvision's RandomResizedCrop, and where no attempt fitted."""
+    """Return box sizes as RandomResizedCrop draws them, and for which images no attempt fitted."""
     heights, widths = frames[:, :1], frames[:, 1:]
     pixels = heights * widths * (area[0] + draws[:, 0::2] * (area[1] - area[0]))
-    ratios = _WIDEST ** (2 * draws[:, 1::2] - 1)
+    ratios = _MAX_ASPECT_RATIO ** (2 * draws[:, 1::2] - 1)
     tall, wide = np.rint(np.sqrt(pixels / ratios)), np.rint(np.sqrt(pixels * ratios))
     fits = (tall * wide > 0) & (tall <= heights) & (wide <= widths)
     first = np.arange(len(frames)), fits.argmax(axis=1)
     has_failed = ~fits[first]
-    largest = np.minimum(frames, np.rint(frames[:, ::-1] * _WIDEST))
+    largest = np.minimum(frames, np.rint(frames[:, ::-1] * _MAX_ASPECT_RATIO))
     sizes = np.where(has_failed[:, None], largest, np.array([tall[first], wide[first]]).T)
     return sizes.astype(np.int64), has_failed

@@ -1,48 +1,29 @@
-"""A Data layer's transform_param as the settings of a Transform."""
+"""Reads a Data layer's transform_param."""
 
 from pathlib import Path
-from typing import Any
 
 from caffedb._format.arrays import NPY_MAGIC, Array
 from caffedb._format.net import DataLayer, no_data_layer, read_nets
 from caffedb._util.checks import check_choice
 from caffedb._util.files import map_file
-from caffedb._util.wording import located, placed, quoted, shape_text, some_of, warn
+from caffedb._util.wording import quoted, shape_text, some_of, warn
 from caffedb.blob import as_mean, load_mean
-from caffedb.errors import DataError, NotFoundError, UsageError
+from caffedb.errors import DataError, UsageError
 from caffedb.proto.blob_pb2 import BlobProto
 
 
-def transform_settings(path: Path, phase: str, name: str | None) -> dict[str, Any]:
-    layer = _chosen_layer(path, phase, name)
-    settings = layer.transform
-    try:
-        with located(layer.place):
-            mean = mean_of(layer)
-    except NotFoundError as error:
-        raise placed(layer.place, error) from None
-    if settings.force_color and settings.force_gray:
-        raise DataError(f"{layer.place}: Caffe refuses force_color with force_gray; keep one")
-    forks, misplaced = some_of(layer.fork_settings, 20), some_of(layer.ignored_settings)
-    unfollowed = {
-        "mirror, since it mirrors nothing in testing": settings.mirror and not layer.is_training,
-        f"{forks}, which only a fork of Caffe has": forks,
-        f"{misplaced} in data_param, and nor does Caffe": misplaced,
-    }
-    for setting in filter(unfollowed.get, unfollowed):
-        warn(f"{layer.place}: the Transform does not follow {setting}")
-    return {
-        "train": layer.is_training,
-        "mean": mean,
-        "scale": settings.scale if settings.HasField("scale") else None,
-        "crop_size": settings.crop_size or None,
-        "mirror": settings.mirror,
-        "forced_channels": 1 if settings.force_gray else 3 if settings.force_color else None,
-    }
+def warn_of_unfollowed(layer: DataLayer) -> None:
+    start = f"{layer.place}: the Transform does not follow"
+    if layer.transform.mirror and not layer.is_training:
+        warn(f"{start} mirror, since it mirrors nothing in testing")
+    if layer.fork_settings:
+        warn(f"{start} {some_of(layer.fork_settings, 20)}, which only a fork of Caffe has")
+    if layer.ignored_settings:
+        warn(f"{start} {some_of(layer.ignored_settings)} in data_param, and nor does Caffe")
 
 
 def mean_of(layer: DataLayer) -> Array | None:
-    """CHW, or C x 1 x 1 for mean_value. Errors do not name the layer."""
+    """Return a layer's mean as CHW, or C x 1 x 1 for mean_value. Errors do not name the layer."""
     settings = layer.transform
     if settings.HasField("mean_file") and settings.mean_value:
         raise DataError("it has both mean_file and mean_value, which Caffe refuses; keep one")
@@ -63,7 +44,7 @@ def mean_of(layer: DataLayer) -> Array | None:
     return mean
 
 
-def _chosen_layer(path: Path, phase: str, name: str | None) -> DataLayer:
+def find_layer(path: Path, phase: str, name: str | None) -> DataLayer:
     check_choice("phase", str(phase).lower(), ("train", "test"))
     nets = read_nets(path)
     if not any(net.data_layers for net in nets):

@@ -1,37 +1,43 @@
-"""From the pixels of some records to their batch, which a kernel then writes.
+"""Renders fetched records into batches, on threads that work ahead of the loop.
 
 Python that runs for each image holds the GIL, and so caps every core. So a whole batch is planned
 at once, an image by itself is only decoded, and one call of a kernel does the rest for a run of
 images.
 """
 
-import os
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
-from threading import Lock
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from caffedb._dataset.dataset import Dataset
 from caffedb._dataset.targets import exif_turn
-from caffedb._format.arrays import Array, Indices, Shape
+from caffedb._format.arrays import Array, Indices
 from caffedb._image.move import Run, reductions_for
-from caffedb._loading.augment import jointly_augmented
-from caffedb._loading.fetch import Fetched, fetch
-from caffedb._loading.memory import Allocator, empty
+from caffedb._loading.fetch import Fetched, fetch, fetch_each
+from caffedb._loading.memory import Allocator, Canvas, Images, Recycler, keep_freed_memory
+from caffedb._loading.order import Schedule
 from caffedb._loading.plan import plan
-from caffedb._loading.recipe import AS_STORED, Recipe
+from caffedb._loading.recipe import AS_STORED, Recipe, call_joint_augment
 from caffedb._schema.boxes import clipped, moved
 from caffedb._util.pickling import public
-from caffedb._util.wording import option, placed, shape_text
+from caffedb._util.threads import ordered_map, ranges_of
+from caffedb._util.wording import placed
 from caffedb.datum import Boxes
 from caffedb.errors import DataError
 
-Images = Array | list[Array]
-"""NCHW, or a CHW array for each record where they may differ."""
-
 _NO_DRAWS = np.empty((0, 0))
+_MOST_PLANNED = 8192
+_AHEAD_BYTES = 128 << 20
+_TASK_BYTES = 8 << 20  # With this much to fill, handing a task to a thread costs little.
+_LARGE_BATCH_BYTES = 2 << 20  # On smaller ones, threads lose more than they gain.
+_MOST_COPYING_THREADS = 8  # Without decoding, memory bandwidth is the limit beyond this.
+_SMALL_BYTES, _SMALL_FILE_BYTES = 128 << 10, 4 << 10
+_MOST_THREADS_FOR_SMALL_FILES = 4  # More would only queue for the GIL.
 
 
 @public
@@ -46,7 +52,7 @@ class Batch(NamedTuple):
 
 
 class Rendering:
-    """One or more batches on their way. Threads may fill different rows at the same time."""
+    """Renders one or more batches. Threads may fill different rows at the same time."""
 
     def __init__(
         self,
@@ -75,7 +81,7 @@ class Rendering:
         return len(self._records)
 
     def _plan_from_headers(self) -> None:
-        """A JPEG that is to shrink a lot is decoded at a reduced scale, so the plan comes first."""
+        """Plan before decoding, so that a JPEG that shrinks a lot is decoded at a reduced scale."""
         frames, can_reduce = self._records.sizes()
         self._plan, fits = plan(self._recipe.geometry, frames, self._draws)
         self._reductions = [1] * len(frames)
@@ -92,8 +98,8 @@ class Rendering:
         records.check(rows)
         if recipe.transforms:
             order, mixes = recipe.channel_order, recipe.takes_any_size
-            for own, run in records.runs(rows, order, self._reductions, mixes_sizes=mixes):
-                self._transform(own, run)
+            for run_rows, run in records.runs(rows, order, self._reductions, mixes_sizes=mixes):
+                self._transform(run_rows, run)
                 del run  # Before the next images are decoded.
         else:
             _copy(records, rows, self._images, recipe)
@@ -102,22 +108,22 @@ class Rendering:
             self._fill_labels(rows)
 
     def _transform(self, rows: range, run: Run) -> None:
-        recipe, own = self._recipe, slice(rows.start, rows.stop)
-        place = partial(_place, self._records, rows)
+        recipe, cut = self._recipe, slice(rows.start, rows.stop)
+        place = partial(self._records.place, rows.start)
         shape = run.channels, *run.sizes[0].tolist()
         channels = recipe.channels_for(shape, run.values.dtype, place)
-        planned, reductions = self._plan[own], self._reductions[own]
-        if run.sizes.tobytes() != self._expected[own].tobytes():
+        planned, reductions = self._plan[cut], self._reductions[cut]
+        if run.sizes.tobytes() != self._expected[cut].tobytes():
             # Only decoding tells the size of a TIFF or of a turned photo, and neither is reduced.
-            planned = recipe.plan_that_fits(run.sizes, run.channels, self._draws[own], place)
-            self._plan[own] = planned
+            planned = recipe.checked_plan(run.sizes, run.channels, self._draws[cut], place)
+            self._plan[cut] = planned
         elif max(reductions) > 1:
             planned.boxes = planned.boxes / np.array(reductions)[:, None]
         out = self._images.place(rows, (channels, *planned.sizes[0].tolist()), recipe.dtype)
         joint = None if recipe.joint_augment is None else partial(self._with_target, rows)
         if joint:
             self._fill_labels(rows)
-        recipe.apply(run, planned, self._draws[own], out, place, joint)
+        recipe.apply(run, planned, self._draws[cut], out, place, joint)
 
     def _with_target(self, rows: range, number: int, image: Array) -> Array:
         row, function, kind = rows[number], self._recipe.joint_augment, self._records.data.kind
@@ -125,7 +131,7 @@ class Rendering:
             return image
         target = self._boxes[row] if self._targets is None else self._labels.at(row)
         place = partial(self._records.place, row)
-        image, target = jointly_augmented(function, image, target, kind, self._draws[row], place)
+        image, target = call_joint_augment(function, image, target, kind, self._draws[row], place)
         if self._targets is None:
             self._boxes[row] = target
         else:
@@ -153,24 +159,24 @@ class Rendering:
             return
         motion = self._recipe.motion(targets.data.schema)
         block = targets.block(rows) if targets.are_small and not kind.is_picture else None
-        each = ((range(row, row + 1), target[None]) for row, target in targets.images(rows))
-        for own, stored in each if block is None else [(rows, block)]:
+        singles = ((range(row, row + 1), target[None]) for row, target in targets.images(rows))
+        for part, stored in singles if block is None else [(rows, block)]:
             try:
-                result = kind.moved(stored, self._plan[own.start : own.stop], motion)
+                result = kind.moved(stored, self._plan[part.start : part.stop], motion)
             except DataError as error:
-                raise placed(targets.place(own.start), error) from None
-            self._labels.place(own, result.shape[1:], result.dtype)[...] = result
+                raise placed(targets.place(part.start), error) from None
+            self._labels.place(part, result.shape[1:], result.dtype)[...] = result
 
-    def kept(self, rows: range) -> Sequence[int]:
+    def _kept(self, rows: range) -> Sequence[int]:
         """Return those of the rows that are not left out."""
         return [row for row in rows if row not in self.faults] if self.faults else rows
 
     def positions(self, rows: range) -> Indices:
-        return self._records.positions[self.kept(rows)]
+        return self._records.positions[self._kept(rows)]
 
     def batch(self, rows: range) -> Batch:
         """Return the batch that has these rows, once all of them are filled."""
-        records, targets, kept = self._records, self._targets, self.kept(rows)
+        records, targets, kept = self._records, self._targets, self._kept(rows)
         if not kept:
             raise DataError(
                 "skip_bad would leave a batch empty, as it has no good record: "
@@ -187,7 +193,7 @@ class Rendering:
             labels = records.labels[slice(rows.start, rows.stop) if kept is rows else kept].copy()
         return Batch(images, labels)
 
-    def each(self) -> tuple[Images, Sequence[Any]]:
+    def unstacked(self) -> tuple[Images, Sequence[Any]]:
         """Return the images and labels for a caller that takes them one by one, in any shapes."""
         rows = range(len(self._records))
         images = self._images.take(rows)
@@ -196,115 +202,30 @@ class Rendering:
         if self._targets is None:
             return images, self._records.labels.tolist()
         served = self._targets.data.kind.served
-        return images, [served(own[None])[0] for own in self._labels.take(rows)]
+        return images, [served(target[None])[0] for target in self._labels.take(rows)]
 
 
-def _copy(records: Fetched, rows: range, canvas: "Canvas", recipe: Recipe = AS_STORED) -> None:
-    """Plain reads change no pixel, so they need no kernel."""
+def _copy(records: Fetched, rows: range, canvas: Canvas, recipe: Recipe = AS_STORED) -> None:
+    """Copy images to the canvas as they are, which needs no kernel."""
     # Large records are copied one by one if that can be into memory that was used before.
     goes_together = recipe is AS_STORED and (records.are_small or canvas.allocate is None)
     if goes_together and (block := records.block(rows)) is not None:
         canvas.adopt(rows, block)
         return
     for row, image in records.images(rows, recipe.channel_order):
-        own = range(row, row + 1)
-        channels = recipe.channels_for(image.shape, image.dtype, partial(_place, records, own))
-        canvas.place(own, (channels, *image.shape[1:]), image.dtype)[0] = image
+        channels = recipe.channels_for(image.shape, image.dtype, partial(records.place, row))
+        canvas.place(range(row, row + 1), (channels, *image.shape[1:]), image.dtype)[0] = image
 
 
-def _place(records: Fetched, rows: range, number: int) -> str:
-    return records.place(rows[number])
-
-
-class Canvas:
-    """Where the images of some batches are put. Threads may fill different rows at the same time.
-
-    With an allocator, the first images of a batch to arrive decide the shape of one array for all.
-    Images that do not fit it get arrays of their own, as all do without an allocator.
-    """
-
-    def __init__(
-        self, count: int, batch_size: int, allocate: Allocator | None, channels_last: bool = False
-    ) -> None:
-        self._count, self._batch_size = count, batch_size
-        self.allocate, self._channels_last = allocate, channels_last
-        self._batches: dict[int, Array] = {}
-        """Each is found by its first row."""
-        self._misfits: dict[int, Array] = {}
-        self._locks: dict[int, Lock] = {}
-        """There is one for each process, since a fork may copy one while it is held."""
-
-    def _batch_of(self, row: int) -> range:
-        first = row - row % self._batch_size
-        return range(first, min(first + self._batch_size, self._count))
-
-    def place(self, rows: range, shape: Shape, dtype: np.dtype[Any]) -> Array:
-        """Return the array for the images of these rows, which have this shape each."""
-        first = rows.start - rows.start % self._batch_size
-        if self.allocate and first not in self._batches:
-            # Threads that arrive together would otherwise each take the memory of a batch.
-            with self._locks.setdefault(os.getpid(), Lock()):
-                if first not in self._batches:
-                    size = len(self._batch_of(first)), *shape
-                    self._batches[first] = empty(size, dtype, self._channels_last, self.allocate)
-        whole = self._batches.get(first)
-        if whole is not None and whole.shape[1:] == shape and whole.dtype == dtype:
-            return whole[rows.start - first : rows.stop - first]
-        part = empty((len(rows), *shape), dtype, self._channels_last)
-        self._misfits.update(enumerate(part, rows.start))
-        return part
-
-    def adopt(self, rows: range, images: Array) -> None:
-        """Take an array that nothing else uses, without a copy if it is a whole batch."""
-        if rows == self._batch_of(rows.start):
-            self._batches[rows.start] = images
-        else:
-            self.place(rows, images.shape[1:], images.dtype)[...] = images
-
-    def at(self, row: int) -> Array:
-        """Return the place of an image that has been put there."""
-        first = self._batch_of(row).start
-        return self._misfits[row] if row in self._misfits else self._batches[first][row - first]
-
-    def take(self, rows: Sequence[int]) -> Images:
-        """Return the images in these rows of one batch, and let go of them."""
-        batch, misfits = self._batch_of(rows[0]), self._misfits
-        whole: Any = self._batches.pop(batch.start, None)
-        if len(rows) == len(batch) and not (misfits and any(row in misfits for row in rows)):
-            return cast(Array, whole)
-        return [misfits.pop(row) if row in misfits else whole[row - batch.start] for row in rows]
-
-    def take_stacked(self, rows: Sequence[int], place: Callable[[int], str]) -> Array:
-        images = self.take(rows)
-        if not isinstance(images, list):
-            return images
-        first = images[0]
-        for row, image in zip(rows, images, strict=True):
-            if image.shape != first.shape:
-                remedy = (
-                    f"crop them with Transform(crop_size=...), or build with {option('height')} "
-                    f"and {option('width')}"
-                    if len(image) == len(first)
-                    else 'use Transform(channel_order="rgb"), or Reader(decode="color")'
-                )
-                raise DataError(
-                    f"records of different shapes cannot be batched: {place(rows[0])} is "
-                    f"{shape_text(first.shape)}, and {place(row)} is "
-                    f"{shape_text(image.shape)}; {remedy}"
-                )
-        dtype = np.result_type(*{image.dtype for image in images})  # Bytes among floats are floats.
-        return np.stack(images, out=empty((len(rows), *first.shape), dtype, self._channels_last))
-
-
-def rendered(
+def render_records(
     data: Dataset,
     positions: Indices,
     allocate: Allocator | None = None,
     recipe: Recipe = AS_STORED,
     draws: Array = _NO_DRAWS,
 ) -> Rendering:
-    """Render some records on this thread. A `batch` needs an allocator, and `each` needs none."""
-    data = recipe.reading(data)
+    """Render some records on this thread. Only `batch` needs an allocator."""
+    data = recipe.with_decoding(data)
     served = data.served_targets(recipe.channel_order)
     targets = fetch(served, positions) if served else None
     rendering = Rendering(fetch(data, positions), targets, recipe, draws, allocate, len(positions))
@@ -323,7 +244,7 @@ def images_of(records: Fetched) -> Images:
 
 
 def check_is_upright(data: Dataset, positions: Indices) -> None:
-    """A decode to colour or gray turns an image by its EXIF rotation, but not its target."""
+    """Raise if decoding would turn an image by its EXIF rotation, but not its target."""
     may_turn = data.decode != "native" and data.kind.follows_image
     for position in positions.tolist() if may_turn else ():
         if exif_turn(data, position) != 1:
@@ -331,3 +252,105 @@ def check_is_upright(data: Dataset, positions: Indices) -> None:
                 f'{data.records.place(position)}: decode="{data.decode}" would turn this image by '
                 "its EXIF rotation, but not its target; turn both with `caffedb copy --encode raw`"
             )
+
+
+Task = tuple[Rendering, range, range]
+"""A rendering, the rows of one of its batches, and those of them that are to be filled."""
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """Divides one pass over the records among threads."""
+
+    data: Dataset
+    recipe: Recipe
+    schedule: Schedule
+
+    def default_threads(self, cores: int) -> int:
+        halves = [half.records for half in self.data.halves]
+        recipe, image_bytes = self.recipe, self._image_bytes
+        if recipe.calls_functions or image_bytes is None:
+            return cores
+        if any(half.is_encoded for half in halves) or recipe.geometry.scales:
+            stored_bytes = max(half.stored_bytes for half in halves)
+            are_small = image_bytes <= _SMALL_BYTES and stored_bytes <= _SMALL_FILE_BYTES
+            return min(cores, _MOST_THREADS_FOR_SMALL_FILES) if are_small else cores
+        is_large = recipe.transforms and self.schedule.batch_size * image_bytes > _LARGE_BATCH_BYTES
+        return min(cores, _MOST_COPYING_THREADS) if is_large else 0
+
+    def render(
+        self, parts: Sequence[range], threads: int, skip_bad: bool
+    ) -> Generator[tuple[Rendering, range], None, None]:
+        """Yield the batches of these ranges of slots in order, each as its rows in a rendering."""
+        keep_freed_memory()
+        size = self.schedule.batch_size
+        rows_in_a_task, ahead = self._task_sizes(threads)
+
+        tasks = (
+            (rendering, batch, rows)
+            for rendering in self._plan_renderings(parts, skip_bad)
+            for batch in ranges_of(range(len(rendering)), size)
+            for rows in ranges_of(batch, rows_in_a_task)
+        )
+        with closing(ordered_map(_fill, tasks, threads, ahead)) as finished:
+            for rendering, batch, rows in finished:
+                if rows.stop == batch.stop:
+                    yield rendering, batch
+
+    def _plan_renderings(self, parts: Sequence[range], skip_bad: bool) -> Iterator[Rendering]:
+        """Yield renderings of several batches each, which spreads NumPy's cost for each call."""
+        data, recipe, schedule = self.data, self.recipe, self.schedule
+        served, allocate = data.served_targets(recipe.channel_order), Recycler().empty
+        most = min(_MOST_PLANNED, *(half.records.found_at_once for half in data.halves))
+        size = schedule.batch_size
+        count = size * max(1, most // size)
+        for slots in parts:
+            positions = schedule.positions(len(data), slots)
+            targets = fetch_each(served, positions, count) if served else iter(())
+            groups = zip(ranges_of(slots, count), fetch_each(data, positions, count), strict=True)
+            for group, records in groups:
+                draws = schedule.draws(group, recipe.geometry.draws if recipe.transforms else 0)
+                yield Rendering(
+                    records, next(targets, None), recipe, draws, allocate, size, skip_bad
+                )
+
+    def _task_sizes(self, threads: int) -> tuple[int, int]:
+        """Return how many rows make a task, and how many tasks may be ahead of the loop."""
+        size, image_bytes = self.schedule.batch_size, self._image_bytes
+        if not threads:
+            return size, 0
+        batches = _AHEAD_BYTES // (size * image_bytes) if image_bytes else 1
+        batches = max(1, min(batches, 2 * threads))
+        # Threads share a batch, so that their number does not multiply the memory.
+        by_bytes = size * (image_bytes or _SMALL_BYTES) // _TASK_BYTES
+        pieces = min(size, max(-(-2 * threads // batches), by_bytes))
+        rows = -(-size // pieces)
+        return rows, max(batches * -(-size // rows), threads)
+
+    @property
+    def _image_bytes(self) -> int | None:
+        """About what an image takes in its batch, with its target, if that is known."""
+        records, geometry = self.data.records, self.recipe.geometry
+        value_bytes = self.recipe.dtype.itemsize if self.recipe.transforms else 1
+        value_bytes += self._target_bytes
+        channels = max(kind.shape[0] if kind else 3 for kind in records.kinds or [None])
+        if size := geometry.size:
+            return value_bytes * (3 if self.recipe.channel_order else channels) * size[0] * size[1]
+        is_known = records.image_bytes and not (geometry.resize or geometry.padding)
+        return value_bytes * records.record_bytes if is_known else None
+
+    @property
+    def _target_bytes(self) -> int:
+        """The target's bytes for each value of its image. A picture at 4x outweighs its image."""
+        if not (self.data and self.data.targets):
+            return 0
+        image, target = (half.part.form() for half in self.data.halves)
+        if not (image and target):
+            return 0
+        return math.prod(target.shape) * (4 if target.is_float else 1) // math.prod(image.shape)
+
+
+def _fill(task: Task) -> Task:
+    rendering, _, rows = task
+    rendering.fill(rows)
+    return task

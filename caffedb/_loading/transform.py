@@ -1,4 +1,4 @@
-"""Caffe's transform_param, and the usual recipe for photos."""
+"""Defines `Transform`, which has Caffe's transform_param and the usual recipe for photos."""
 
 import os
 import sys
@@ -14,35 +14,25 @@ from numpy.typing import ArrayLike, DTypeLike
 from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array, Shape, as_numbers
 from caffedb._image.move import Run
-from caffedb._loading.augment import Augment, JointAugment, check_functions
 from caffedb._loading.memory import empty
 from caffedb._loading.plan import Geometry
-from caffedb._loading.prototxt import transform_settings
-from caffedb._loading.recipe import AS_STORED, Recipe
-from caffedb._loading.suitability import IMAGENET_MEAN, check_call
+from caffedb._loading.prototxt import find_layer, mean_of, warn_of_unfollowed
+from caffedb._loading.recipe import AS_STORED, Augment, JointAugment, Recipe, validate_functions
+from caffedb._loading.validation import IMAGENET_MEAN, validate_call
 from caffedb._schema.target import FlipPairs
 from caffedb._util.checks import CHANNEL_ORDERS, check_choice, check_whole
 from caffedb._util.files import StrPath
 from caffedb._util.pickling import PickledByArguments, public
-from caffedb._util.wording import shape_text
+from caffedb._util.wording import placed, shape_text
 from caffedb.blob import as_mean, load_mean
-from caffedb.errors import DataError, UsageError
+from caffedb.errors import DataError, NotFoundError, UsageError
 
 _DTYPES = ("float32", "float16", "uint8")
 _LONGEST_SIDE = 1 << 20
-_DEFAULTS = {
-    "resize": None,
-    "crop_area": None,
-    "channel_order": None,
-    "padding": 0,
-    "augment": None,
-    "dtype": "float32",
-    "channels_last": False,
-    "interpolation": "bilinear",
-    "flip_pairs": None,
-    "joint_augment": None,
-}
-"""Of the settings that a Transform's description leaves out unless they are used."""
+_IMAGENET_STD = np.multiply((0.229, 0.224, 0.225), 255)
+_OPTIONAL = """resize crop_area channel_order padding augment dtype channels_last interpolation
+    flip_pairs joint_augment"""
+"""The settings that a Transform's description leaves out while they have their defaults."""
 
 
 @public
@@ -53,7 +43,9 @@ class Transform(PickledByArguments):
         is mirrored.
     mean: a mean file, an image of the uncropped size, or one value for each channel or for all. A
         file is in the channel order that the database stores, and is converted with the images.
-        Numbers and arrays are in the order that the images are given in.
+        Numbers and arrays are in the order that the images are given in. A mean is refused if it
+        fits the records only with red and blue exchanged, or is for pixels from 0 to 1 where they
+        go to 255, or the reverse.
     scale, std: the result is `(x - mean) * scale` or `(x - mean) / std`. Give at most one of them,
         as a number or as a number for each channel.
     crop_size: the side of the square that is cut out, or a height and a width.
@@ -85,7 +77,7 @@ class Transform(PickledByArguments):
     channels_last: the shape stays NCHW, but the memory is NHWC, so that `transpose(0, 2, 3, 1)` is
         contiguous.
     interpolation: "bilinear" or "bicubic", for `resize` and `crop_area`. Both are antialiased, and
-        give Pillow's pixels.
+        on average within half a level of Pillow's pixels.
 
     With only Caffe's settings, the result is bit for bit what its Data layer gives. `resize` and
     `crop_area` cannot be used with a mean image.
@@ -96,10 +88,9 @@ class Transform(PickledByArguments):
     Boxes are clipped to the result, and those left with no area are dropped.
     """
 
-    _pickled = " ".join(["train mirror crop_size mean mean_is_stored scale std", *_DEFAULTS])
-    _pickled += " forced_channels"
-    _mean_is_stored = False
-    """Whether the mean is in the channel order of the database, as a file is."""
+    _pickled = f"""train mirror crop_size mean mean_is_stored scale std {_OPTIONAL}
+        forced_channels from_net"""
+    _mean_is_stored = _from_net = False
     _forced_channels: int | None = None
     _resize: int | Shape | None = None
     _crop_area: tuple[float, float] | None = None
@@ -136,7 +127,7 @@ class Transform(PickledByArguments):
         self._train, self._mirror = bool(train), bool(train and mirror)
         self._channel_order, self._channels_last = channel_order, bool(channels_last)
         self._augment, self._joint_augment = (augment, joint_augment) if train else (None, None)
-        check_functions(self._augment, self._joint_augment)
+        validate_functions(self._augment, self._joint_augment)
         self._flip_pairs = None if flip_pairs is None else _checked_pairs(flip_pairs)
         self._interpolation = interpolation
 
@@ -204,10 +195,7 @@ class Transform(PickledByArguments):
         The result is RGB. Unless it is uint8, it is normalised by torchvision's mean and std.
         """
         crop: Any = _checked_crop(crop_size, least=1)
-        settings: dict[str, Any] = {}
-        if _checked_dtype(dtype) != "uint8":
-            settings["mean"] = IMAGENET_MEAN
-            settings["std"] = np.multiply((0.229, 0.224, 0.225), 255)
+        is_normalised = _checked_dtype(dtype) != "uint8"
         return cls(
             train=train,
             crop_size=crop,
@@ -221,7 +209,8 @@ class Transform(PickledByArguments):
             interpolation=interpolation,
             flip_pairs=flip_pairs,
             joint_augment=joint_augment,
-            **settings,
+            mean=IMAGENET_MEAN if is_normalised else None,
+            std=_IMAGENET_STD if is_normalised else None,
         )
 
     @classmethod
@@ -234,14 +223,32 @@ class Transform(PickledByArguments):
         phase: "train" or "test".
         layer: the name of the Data layer, if that phase has several.
 
+        Colours stay in their stored order, as in Caffe, even in `caffedb.torch`. A Reader's
+        `channel_order` converts them, and the mean with them.
+
         `force_gray` and `force_color` decide how records are decoded, and an image that then has
         other channels is refused. It warns of each setting that it does not follow: a mirror in
         testing, and the settings of a fork of Caffe.
         """
-        settings = transform_settings(Path(path), phase, layer)
-        forced_channels = settings.pop("forced_channels")
-        transform = cls(**settings)
-        transform._mean_is_stored, transform._forced_channels = True, forced_channels
+        data_layer = find_layer(Path(path), phase, layer)
+        settings = data_layer.transform
+        try:
+            if settings.force_color and settings.force_gray:
+                raise DataError("Caffe refuses force_color with force_gray; keep one")
+            mean = mean_of(data_layer)
+        except (DataError, NotFoundError) as error:
+            raise placed(data_layer.place, error) from None
+        warn_of_unfollowed(data_layer)
+        transform = cls(
+            train=data_layer.is_training,
+            mean=mean,
+            scale=settings.scale if settings.HasField("scale") else None,
+            crop_size=settings.crop_size or None,
+            mirror=settings.mirror,
+        )
+        transform._mean_is_stored = transform._from_net = True
+        if settings.force_gray or settings.force_color:
+            transform._forced_channels = 1 if settings.force_gray else 3
         return transform
 
     def __call__(self, images: Any, rng: "np.random.Generator | int | None" = None) -> Any:
@@ -257,53 +264,43 @@ class Transform(PickledByArguments):
         if array.ndim not in (3, 4):
             raise DataError(f"a Transform takes NCHW or CHW, not {shape_text(array.shape)}")
         batch = array if array.ndim == 4 else array[None]
-        check_call(recipe := self._recipe, batch)
-        draws = drawn(recipe, len(batch), torch if is_tensor and rng is None else None, rng)
-        result = _transformed(batch, recipe, draws)
+        validate_call(recipe := self._recipe, batch)
+        draws = draw_numbers(recipe, len(batch), torch if is_tensor and rng is None else None, rng)
+        result = _transform_batch(batch, recipe, draws)
         result = result if array.ndim == 4 else result[0]
         return torch.from_numpy(result) if is_tensor else result
 
     def __repr__(self) -> str:
-        settings = {
-            "train": self._train,
-            "crop_size": self._crop_size or None,
-            "mirror": self._mirror,
-        }
-        listed = " ".join(f"{name}={value}" for name, value in (settings | _added(self)).items())
-        return f"<caffedb.Transform {listed}>"
-
-    @cached_property
-    def _recipe(self) -> Recipe:
-        return self._with_mean(self._mean)
+        added = "".join(f" {name}={value}" for name, value in _optional_settings(self).items())
+        return f"<caffedb.Transform {_summary(self)}{added}>"
 
     @cached_property
     def _flipped_recipe(self) -> Recipe:
-        return self._with_mean(np.ascontiguousarray(self._mean[::-1]))
+        return replace(self._recipe, mean=np.ascontiguousarray(self._mean[::-1]))
 
-    def _with_mean(self, mean: Array) -> Recipe:
-        crop = (
-            (self._crop_size, self._crop_size)
-            if isinstance(self._crop_size, int)
-            else self._crop_size
-        )
+    @cached_property
+    def _recipe(self) -> Recipe:
+        crop = self._crop_size
+        size = (crop, crop) if isinstance(crop, int) else crop
         geometry = Geometry(
-            is_random=self._train and bool(self._crop_size),
+            is_random=self._train and bool(crop),
             resize=self._resize,
             padding=self._padding,
-            crop=crop if self._crop_size else None,
+            crop=size if crop else None,
             area=self._crop_area,
             mirror=self._mirror,
         )
         return Recipe(
             channel_order=self._channel_order,
             forced_channels=self._forced_channels,
+            from_net=self._from_net,
             geometry=geometry,
             interpolation=self._interpolation,
             flip_pairs=self._flip_pairs,
             joint_augment=self._joint_augment,
             augment=self._augment,
-            mean=mean,
-            mean_is_stored=self._mean_is_stored and len(mean) == 3,
+            mean=self._mean,
+            mean_is_stored=self._mean_is_stored and len(self._mean) == 3,
             scale=AS_STORED.scale if self._scale is None else self._scale,
             std=AS_STORED.std if self._std is None else self._std,
             dtype=np.dtype(self._dtype),
@@ -313,7 +310,7 @@ class Transform(PickledByArguments):
 
 
 def recipe_of(transform: Any, data: Dataset, order: str | None = None) -> Recipe | None:
-    """None unless this is a Transform that is called as they all are.
+    """Return a Transform's recipe for these records, or None for any other kind of callable.
 
     `order` is the channel order of a later step, where this one has none.
     """
@@ -324,22 +321,22 @@ def recipe_of(transform: Any, data: Dataset, order: str | None = None) -> Recipe
 
 
 def settings_of(transform: Any) -> Recipe:
-    """Of any Transform, also one with a `__call__` of its own."""
+    """Return any Transform's recipe as it was set, even if a subclass overrides `__call__`."""
     recipe: Recipe = transform._recipe
     return recipe
 
 
 def description_of(transform: Transform) -> tuple[object, ...]:
-    """Loader states hold its digest, so it never changes for the same settings."""
-    crop, arrays = transform._crop_size or None, (transform._mean, transform._scale, transform._std)
-    text = f"train={transform._train} crop_size={crop} mirror={transform._mirror}"
+    """Describe the settings. Loader states hold the digest of this, so it must never change."""
+    arrays = transform._mean, transform._scale, transform._std
     values = (None if array is None else (array.shape, array.tobytes()) for array in arrays)
-    added = {name: callable(value) or value for name, value in _added(transform).items()}
-    return f"<caffedb.Transform {text}>", *values, *added.items()
+    optional = _optional_settings(transform)
+    added = [(name, callable(value) or value) for name, value in optional.items()]
+    return f"<caffedb.Transform {_summary(transform)}>", *values, *added
 
 
-def drawn(recipe: Recipe, count: int, torch: Any, rng: Any = None) -> Array:
-    """The random numbers for some images, from PyTorch if that is given, or else from `rng`."""
+def draw_numbers(recipe: Recipe, count: int, torch: Any, rng: Any = None) -> Array:
+    """Draw the random numbers for some images, from PyTorch if it is given, or else from `rng`."""
     shape = count, recipe.geometry.draws
     if not recipe.is_random:
         return np.zeros(shape)
@@ -348,60 +345,65 @@ def drawn(recipe: Recipe, count: int, torch: Any, rng: Any = None) -> Array:
     return np.asarray(torch.rand(*shape, dtype=torch.float64, device="cpu"))
 
 
-def _added(transform: Transform) -> dict[str, object]:
-    settings = {name: getattr(transform, f"_{name}") for name in _DEFAULTS}
-    return {name: value for name, value in settings.items() if value != _DEFAULTS[name]}
+def _summary(transform: Transform) -> str:
+    crop = transform._crop_size or None
+    return f"train={transform._train} crop_size={crop} mirror={transform._mirror}"
 
 
-def _transformed(images: Array, recipe: Recipe, draws: Array) -> Array:
+def _optional_settings(transform: Transform) -> dict[str, object]:
+    values = {name: getattr(transform, f"_{name}") for name in _OPTIONAL.split()}
+    return {name: v for name, v in values.items() if v != getattr(Transform, f"_{name}")}
+
+
+def _transform_batch(images: Array, recipe: Recipe, draws: Array) -> Array:
     """Return the result for a caller's NCHW images, which are in the right channel order."""
     if not images.size:
         shape = (1, *np.maximum(images.shape[1:], 1))
         recipe, draws = replace(recipe, augment=None), np.zeros((1, draws.shape[1]))
-        return _transformed(np.zeros(shape, images.dtype), recipe, draws)[:0]
+        return _transform_batch(np.zeros(shape, images.dtype), recipe, draws)[:0]
     images = np.require(images, np.uint8 if images.dtype == np.uint8 else np.float32, ["C", "A"])
     run, place = Run.of_block(images), "image {}".format
     channels = recipe.channels_for(images.shape[1:], images.dtype, place)
-    planned = recipe.plan_that_fits(run.sizes, run.channels, draws, place)
+    planned = recipe.checked_plan(run.sizes, run.channels, draws, place)
     shape = len(images), channels, *planned.sizes[0].tolist()
     out = empty(shape, recipe.dtype, recipe.channels_last)
     recipe.apply(run, planned, draws, out, place)
     return out
 
 
-def _side_or_size(name: str, given: Any, least: int) -> int | Shape:
-    if not isinstance(given, tuple | list) and not getattr(given, "ndim", 0):
-        return check_whole(name, given, least=least)
-    if len(given) != 2:
-        raise UsageError(f"{name} must be a whole number, or a height and a width, not {given!r}")
-    return tuple(check_whole(f"each side of {name}", side, least=1) for side in given)
+def _side_or_size(name: str, value: Any, least: int) -> int | Shape:
+    if not isinstance(value, tuple | list) and not getattr(value, "ndim", 0):
+        return check_whole(name, value, least=least)
+    if len(value) != 2:
+        raise UsageError(f"{name} must be a whole number, or a height and a width, not {value!r}")
+    return tuple(check_whole(f"each side of {name}", side, least=1) for side in value)
 
 
-def _checked_crop(given: Any, least: int) -> int | Shape:
-    """A square is its side, so that both ways of giving it are the same setting."""
-    crop = _side_or_size("crop_size", given, least)
+def _checked_crop(value: Any, least: int) -> int | Shape:
+    """Return the crop's size. A square becomes its side, so that both forms are one setting."""
+    crop = _side_or_size("crop_size", value, least)
     return crop[0] if isinstance(crop, tuple) and crop[0] == crop[1] else crop
 
 
-def _checked_dtype(given: Any) -> str:
-    """PyTorch's types print as "torch.uint8"."""
-    name = getattr(given, "__name__", None) or str(given).removeprefix("torch.")
+def _checked_dtype(value: Any) -> str:
+    """Return the name of a NumPy or PyTorch type, if a Transform can give it."""
+    name = getattr(value, "__name__", None) or str(value).removeprefix("torch.")
     check_choice("dtype", name, _DTYPES)
     return name
 
 
-def _checked_pairs(given: Any) -> FlipPairs:
+def _checked_pairs(value: Any) -> FlipPairs:
     pairs = [
         tuple(pair) if np.iterable(pair) and not isinstance(pair, str) else ()
-        for pair in (given if np.iterable(given) else [given])
+        for pair in (value if np.iterable(value) else [value])
     ]
     if any(len(pair) != 2 for pair in pairs):
         raise UsageError(
-            f"flip_pairs must be pairs of keypoints, such as [(0, 1), (3, 4)], not {given!r}"
+            f"flip_pairs must be pairs of keypoints, such as [(0, 1), (3, 4)], not {value!r}"
         )
-    each = "each number in flip_pairs"
+    name = "each number in flip_pairs"
     return tuple(
-        tuple(str(point) if isinstance(point, str) else check_whole(each, point) for point in pair)
+        tuple(str(point) if isinstance(point, str) else check_whole(name, point) for point in pair)
         for pair in pairs
     )
 
@@ -414,10 +416,10 @@ def _per_channel(name: str, values: ArrayLike) -> Array:
     return array.reshape(-1, 1, 1)
 
 
-def _checked_area(given: ArrayLike, has_crop: bool) -> tuple[float, float]:
-    area = as_numbers(given, "crop_area")
+def _checked_area(value: ArrayLike, has_crop: bool) -> tuple[float, float]:
+    area = as_numbers(value, "crop_area")
     if area.shape != (2,) or not 0 < area[0] <= area[1] <= 1:
-        raise UsageError(f"crop_area must be two shares, such as (0.08, 1.0), not {given!r}")
+        raise UsageError(f"crop_area must be two shares, such as (0.08, 1.0), not {value!r}")
     if not has_crop:
         raise UsageError("crop_area needs crop_size, the size to which its box is scaled")
     return float(area[0]), float(area[1])

@@ -1,4 +1,4 @@
-"""The mean image of a database, and the mean and spread of its channels."""
+"""Computes the mean image of a database, and the mean and spread of its channels."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -44,12 +44,12 @@ def channel_stats(
 ) -> ChannelStats:
     """Return the mean and the standard deviation of each channel.
 
-    database: the records. Their heights and widths may differ.
+    database: the records. Their heights and widths may differ. The channels are in the order in
+        which they are read, so for a transform to RGB, pass a Reader with that `channel_order`.
     ray, progress: the same as in `compute_mean`.
     """
-    return stats_of(
-        sum_records(dataset_of(database), image=False, moments=True, ray=ray, progress=progress)
-    )
+    sums = sum_records(dataset_of(database), image=False, moments=True, ray=ray, progress=progress)
+    return stats_of(sums)
 
 
 def summarise(
@@ -61,14 +61,13 @@ def summarise(
     ray: str | None = None,
     progress: Progress | None,
 ) -> Sums:
-    """One pass for the moments, if they are wanted, and for the mean file, if one is named."""
+    """Sum the records once, for their moments if they are wanted, and write any mean file."""
     data = dataset_of(database)
     if mean_out is not None:
         check_spares_inputs(mean_out, data.files)
         check_file_target(mean_out, overwrite=overwrite)
-    sums = sum_records(
-        data, image=bool(mean_out) or not moments, moments=moments, ray=ray, progress=progress
-    )
+    image = bool(mean_out) or not moments
+    sums = sum_records(data, image=image, moments=moments, ray=ray, progress=progress)
     if mean_out is not None:
         save_mean(mean_out, sums.mean(), overwrite=overwrite)
     return sums

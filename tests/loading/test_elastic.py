@@ -76,13 +76,21 @@ def test_batches_that_are_not_elastic_follow_a_state_of_their_own_shape(db):
     assert items(third) == items(make(db, 5))[29:]
 
 
-def test_a_loop_that_keeps_the_old_count_of_steps_is_warned(db):
+def test_a_loop_that_keeps_the_old_count_of_steps_is_refused(db):
     first, second = make(db, 1), make(db, 10)
     list(islice(first, 4))
     second.load_state_dict(first.state_dict())
     list(islice(second, len(second) - 4))
-    with pytest.warns(caffedb.DataWarning, match="epoch 0 was resumed.*left 3 steps before"):
+    with pytest.raises(caffedb.UsageError, match=r"epoch 0 was resumed.*left 3 steps before"):
         second.set_epoch(1)
+
+
+def test_a_resumed_epoch_may_be_left_early_like_any_other(db):
+    first, second = make(db, 1), make(db, 10)
+    list(islice(first, 4))
+    second.load_state_dict(first.state_dict())
+    list(islice(second, 3))
+    assert items(second) == items(make(db, 10, epoch=1))
 
 
 def test_a_finished_epoch_stays_finished(db):

@@ -150,6 +150,53 @@ def test_imagenets_mean_in_the_other_order_is_refused(db, mean):
         assert_same(images, less(RGB, mean)[:, ::step])
 
 
+@pytest.fixture(params=[6, 600])
+def warm(request):
+    """RGB images that differ a lot, and are on average a little redder than blue, as photos are."""
+    rng = np.random.RandomState(0)
+    colours = rng.normal([140, 100, 125], 25, (request.param, 3)).clip(0, 255)
+    images = np.tile(colours.astype("u1")[:, :, None, None], (4, 4))
+    write("db", images[:, ::-1], channel_order="bgr")
+    return images
+
+
+def test_a_mean_of_the_stored_order_is_refused_for_the_other(warm, load):
+    as_rgb = Reader("db", channel_order="rgb")
+    for measure in (caffedb.compute_mean, lambda db: caffedb.channel_stats(db).mean.round(1)):
+        with pytest.raises(caffedb.DataError, match=r'red and blue exchanged.*channel_order="rgb"'):
+            load("db", Transform(train=False, mean=measure("db"), channel_order="rgb"))
+        with pytest.raises(caffedb.DataError, match="red and blue exchanged"):
+            Reader("db").batches(9, transform=Transform(train=False, mean=measure(as_rgb)))
+        images = load("db", Transform(train=False, mean=measure(as_rgb), channel_order="rgb"))
+        np.testing.assert_allclose(images[:6], (warm - warm.mean(axis=0))[:6], atol=0.06)
+
+
+def test_a_mean_file_of_converted_images_is_refused(warm, load):
+    as_rgb = Reader("db", channel_order="rgb")
+    caffedb.save_mean("rgb.npy", caffedb.compute_mean(as_rgb))
+    with pytest.raises(caffedb.DataError, match="exchanged; a file must be in the stored order"):
+        load(as_rgb, Transform(train=False, mean="rgb.npy"))
+    images = load(as_rgb, Transform(train=False, mean=caffedb.load_mean("rgb.npy")))
+    np.testing.assert_allclose(images[:6], (warm - warm.mean(axis=0))[:6], atol=1e-3)
+
+
+def test_a_models_mean_need_not_be_that_of_the_images(load):
+    sea = np.tile(np.uint8([104, 116, 124])[:, None, None], (2, 1, 4, 4))
+    db = write("db", sea, channel_order="rgb")
+    for mean in (255 * MEAN, [140, 90, 60]):
+        assert_same(load(db, Transform(train=False, mean=mean)), less(sea, mean))
+
+
+def test_imagenets_mean_for_rgb_asks_for_an_unknown_order(load):
+    write_images("unknown", RGB[:, ::-1], range(9))
+    with pytest.raises(caffedb.DataError, match="stored_order"):
+        load("unknown", Transform(train=False, mean=255 * MEAN))
+    stated = Transform(train=False, mean=255 * MEAN, channel_order="rgb")
+    assert_same(load(Reader("unknown", stored_order="bgr"), stated), less(RGB, 255 * MEAN))
+    caffes = [104, 117, 123]
+    assert_same(load("unknown", Transform(train=False, mean=caffes)), less(RGB[:, ::-1], caffes))
+
+
 def test_imagenets_fractions_in_the_other_order_are_refused():
     fractions = write("db", RGB / np.float32(255), channel_order="bgr")
     with pytest.raises(caffedb.UsageError, match="ImageNet's for RGB"):
@@ -203,6 +250,17 @@ def forcing(what):
         data_param {{ source: "db" backend: LMDB batch_size: 2 }}
         transform_param {{ {what} }} }}""")
     return pickle.loads(pickle.dumps(Transform.from_prototxt("net.prototxt")))
+
+
+@pytest.mark.parametrize("mean", ["", "mean_value: [1, 2, 3]", 'mean_file: "mean.binaryproto"'])
+def test_a_nets_transform_gives_pytorch_the_colours_that_caffe_gives(db, load, mean):
+    caffedb.save_mean("mean.binaryproto", np.tile(np.float32([1, 2, 3])[:, None, None], (6, 6)))
+    expected = less(RGB[:, ::-1], [1, 2, 3] if mean else 0)
+    assert_same(load(db, forcing(mean)), expected)
+    assert_same(load(Reader("db", channel_order="rgb"), forcing(mean)), expected[:, ::-1])
+    hidden = forcing(mean)
+    with pytest.raises(caffedb.UsageError, match='channel_order="bgr"'):
+        caffedb.torch.Dataset(db, lambda image: hidden(image))[0]
 
 
 def test_a_net_that_forces_its_channels_gets_them(db):
@@ -378,6 +436,33 @@ def test_pytorch_pads_only_with_a_shuffle_or_for_an_elastic_resume(db, torch):
         assert caffedb.torch.batches(db, 4, rank="auto", **options).state_dict()["even"] == even
 
 
+@pytest.mark.parametrize("peeks", [1, 3])
+def test_one_rank_may_peek_alone(db, peeks):
+    first, second = (db.batches(2, shuffle=True, rank=rank, world_size=2) for rank in (0, 1))
+    for epoch in range(2):
+        for _ in range(peeks):
+            next(iter(first))
+        assert [labels(first), labels(second)] == [order(epoch)[::2], order(epoch)[1::2]]
+    for _ in first:
+        next(iter(first))
+    assert labels(first) == order(3)[::2]
+
+
+def test_a_peek_does_not_use_up_a_loaded_state(db):
+    stopped, resumed = (db.batches(1, shuffle=True, world_size=3) for _ in range(2))
+    next(iter(stopped))
+    resumed.load_state_dict(stopped.state_dict())
+    next(iter(resumed))
+    resumed.set_epoch(0)
+    assert labels(resumed) == order(0)[3::3]
+
+
+def test_a_rank_that_only_peeks_moves_on(db):
+    batches = db.batches(2, shuffle=True, world_size=2)
+    seen = [labels(islice(batches, 1)) for _ in range(6)]
+    assert seen == [order(epoch)[:4:2] for epoch in (0, 0, 0, 0, 1, 2)]
+
+
 def test_the_state_of_an_uneven_run_resumes_as_it_was(db):
     stopped = db.batches(4, rank=1, world_size=2, even=None, epoch=0)
     assert sizes(islice(stopped, 1)) == [4]
@@ -423,7 +508,7 @@ def test_two_real_ranks(db, torch, monkeypatch):
     for rank, seen in enumerate(two_ranks(IN_A_GROUP)):
         shares = [[*order(epoch), order(epoch)[0]][rank::2] for epoch in (0, 1)]
         assert seen["shuffled"] == [[own[:4], own[4:]] for own in shares]
-        assert seen["after a look"] == seen["shuffled"][1]
+        assert seen["after a look"] == seen["shuffled"][0]
         assert seen["scored"] == seen["given"] == [[[0, 2, 4, 6], [8]], [[1, 3], [5, 7]]][rank]
         assert seen["resumed"] == seen["scored"][1:]
         assert seen["whole"] == [[0, 1, 2, 3], [4, 5, 6, 7], [8]]
