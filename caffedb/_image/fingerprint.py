@@ -158,11 +158,8 @@ def similar(
                 if is_itself:
                     cosines *= rows[:, None] != columns
                 if (is_close := cosines.max(axis=1) >= _LEAST_WITH_GRAIN).any():
-                    yield (
-                        rows[is_close],
-                        columns,
-                        _similarities(ours[is_close], theirs, cosines[is_close]),
-                    )
+                    scores = _similarities(ours[is_close], theirs, cosines[is_close])
+                    yield rows[is_close], columns, scores
         neighbours = queries = columns = rows = asked[:0]  # They would stay through the next sort.
 
 

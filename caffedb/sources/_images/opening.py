@@ -35,9 +35,8 @@ from caffedb._util.wording import located, option
 from caffedb.errors import DataError, NotFoundError, UsageError
 from caffedb.sources._base import Source
 from caffedb.sources._images.boxes import open_boxes
-from caffedb.sources._images.exported import open_exported, refuse_exported_folder
 from caffedb.sources._images.masks import open_masks
-from caffedb.sources._images.pictures import open_pictures
+from caffedb.sources._images.pictures import open_exported, open_pictures, refuse_exported_folder
 from caffedb.sources._images.roots import open_root
 from caffedb.sources._images.source import ImageFilesSource
 from caffedb.sources._images.targets import TargetFolder, Targets, find_files, open_vectors
@@ -229,13 +228,12 @@ def open_list(
 
 
 def _check_needs_no_list(root: Container, options: LabelOptions) -> None:
-    for_tables = {
-        option("path_column"): options.path_column,
-        option("label_column"): options.label_columns,
-        option("tags"): options.tags,
-        option("one_hot", True): options.one_hot,
-    }
-    for name, value in for_tables.items():
+    for name, value in (
+        (option("path_column"), options.path_column),
+        (option("label_column"), options.label_columns),
+        (option("tags"), options.tags),
+        (option("one_hot", True), options.one_hot),
+    ):
         if value and not isinstance(root, Parquet):
             raise UsageError(f"{name} needs {option('list')}")
     if not options.has_masks:

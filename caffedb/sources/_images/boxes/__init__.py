@@ -76,7 +76,10 @@ def open_boxes(
             f"{option('box_format', format)} needs {option('boxes')} to name its one file"
         )
     else:
-        listing = _all_images(root) if listing is None else listing
+        if listing is None and isinstance(root, Parquet | ImageLmdb):
+            listing = Listing.of(root, root.paths)
+        elif listing is None:
+            listing = all_images(root)
         if not listing:
             return listing, None
         annotations, chosen = matching.match_image_files(
@@ -96,12 +99,6 @@ def open_boxes(
     if annotations.format in ("yolo", "objects"):
         drawn_on = drawn_on or "upright"
     return listing, BoxReader(chosen, label_of, resizer, annotations.format, drawn_on, as_ssd)
-
-
-def _all_images(root: Container) -> Listing:
-    if isinstance(root, Parquet | ImageLmdb):
-        return Listing.of(root, root.paths)
-    return all_images(root)
 
 
 def _check_corners(
@@ -142,7 +139,10 @@ def _fit_only_as_corners(listing: Listing, chosen: Sequence[Annotation]) -> bool
     votes, positions = 0, (at for at, annotation in enumerate(chosen) if annotation.boxes)
     for position in islice(positions, _SAMPLED):
         with suppress(DataError):  # It is reported in its turn.
-            size = chosen[position].size or _upright_size(listing.read(position))
+            size: Sequence[float] | None = chosen[position].size
+            if not size:
+                header = read_header(listing.read(position))
+                size = rotated_size((header.height, header.width), header.orientation)
             votes += sum(_vote_for_corners(box, size) for box in chosen[position].boxes)
     return votes > 0
 
@@ -160,11 +160,6 @@ def _vote_for_corners(box: Box, size: Sequence[float]) -> int:
             return as_corners - as_size
     height, width = size[0] + 1, size[1] + 1
     return (third <= width and fourth <= height) - (right <= width and bottom <= height)
-
-
-def _upright_size(file: bytes) -> Shape:
-    header = read_header(file)
-    return rotated_size((header.height, header.width), header.orientation)
 
 
 class BoxReader:

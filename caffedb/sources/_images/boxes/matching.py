@@ -303,5 +303,5 @@ def _read_for_classes(path: str, format: str, dialect: Dialect) -> Annotations:
         return _read_files(root, files[:1], all_files, format, dialect)
     if (is_parquet(path) or os.path.isdir(path)) and isinstance(rows := open_root(path), Parquet):
         return _read_parquet(rows, dialect)
-    readers = {"coco": formats.read_coco_categories, "cvat": formats.read_cvat}
+    readers = formats.DATASET_READERS | {"coco": formats.read_coco_categories}
     return readers.get(format, formats.read_rows)(read_file(path), path, dialect)
