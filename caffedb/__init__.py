@@ -4,7 +4,7 @@ import re
 from typing import TYPE_CHECKING
 
 from caffedb._upgrade import keep_old_paths_loadable
-from caffedb._util.lazy import lazy_names
+from caffedb._util.imports import lazy_names
 from caffedb._version import __version__ as __version__
 from caffedb.errors import (
     DataError,

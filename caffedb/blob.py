@@ -22,9 +22,9 @@ from caffedb._format.arrays import (
     value_warning,
     view_npy,
 )
-from caffedb._format.signatures import Kind, refuse_other_kind
+from caffedb._format.signatures import Kind, OtherKindError, map_file, refuse_other_kind
 from caffedb._format.spans import Buffer
-from caffedb._util.files import OtherKindError, StrPath, map_file
+from caffedb._util.files import StrPath
 from caffedb._util.staging import check_file_target, staged
 from caffedb._util.wording import located, shape_text, warn
 from caffedb.errors import DataError

@@ -21,11 +21,11 @@ from caffedb._format.arrays import (
     value_warning,
 )
 from caffedb._format.encode import RecordKind
-from caffedb._format.foreign import has_fork_label, other_format, wrapped_messages
+from caffedb._format.signatures import has_fork_label, other_format, wrapped_messages
 from caffedb._image.codec import decode_record
 from caffedb._image.header import read_header, shape_from_start
 from caffedb._util.checks import DECODE_MODES, check_choice
-from caffedb._util.pickling import public
+from caffedb._util.persistence import public
 from caffedb._util.wording import shape_text, warn
 from caffedb.errors import DataError
 from caffedb.proto.annotated_datum_pb2 import AnnotatedDatum

@@ -19,8 +19,8 @@ from caffedb._image import codec, pillow, tiff
 from caffedb._image.header import read_header
 from caffedb._image.tiff import Tag
 from caffedb._util.checks import check_whole
-from caffedb._util.extras import require
 from caffedb._util.files import StrPath, reading
+from caffedb._util.imports import require
 from caffedb._util.wording import located, shape_text, warn
 from caffedb.blob import in_shape_of
 from caffedb.errors import DataError, UsageError

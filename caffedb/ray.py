@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 
 from caffedb._dataset.dataset import Dataset
+from caffedb._dataset.opening import dataset_of
 from caffedb._loading.fetch import read_one
 from caffedb._loading.render import render_records
 from caffedb._util.checks import check_class_names
 from caffedb._util.cluster import cannot_see
-from caffedb._util.extras import require
 from caffedb._util.files import StrPath
+from caffedb._util.imports import require
 from caffedb._util.threads import even_ranges
 from caffedb.builder import Report, build
 from caffedb.errors import NotFoundError
-from caffedb.reader import Database, dataset_of
+from caffedb.reader import Database
 from caffedb.sources._ray import ray_blocks
 
 _ray_data: Any = require("ray.data")

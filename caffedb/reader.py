@@ -2,27 +2,23 @@
 
 import io
 import operator
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
 from itertools import chain, repeat
-from pathlib import Path
 from typing import Any, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from caffedb._dataset.dataset import Dataset, schema_of
-from caffedb._dataset.opening import DatasetHolder, Openable
-from caffedb._dataset.pairs import paired, with_own_targets
+from caffedb._dataset.opening import DatasetHolder, dataset_of, paths_of
 from caffedb._dataset.targets import (
     as_targets,
     boxes_as_label,
     repeats_labels,
     stored_boxes,
-    with_target_kind,
 )
 from caffedb._format.arrays import Array, Indices
 from caffedb._loading.batches import Batches
@@ -31,14 +27,12 @@ from caffedb._loading.fetch import read_one
 from caffedb._loading.order import Schedule
 from caffedb._loading.render import Batch, check_is_upright, render_records
 from caffedb._loading.transform import Transform
-from caffedb._schema import KINDS
-from caffedb._store.directory import is_database
-from caffedb._store.records import Records, reopen
+from caffedb._store.records import reopen
 from caffedb._store.scan import all_labels
 from caffedb._util.checks import CHANNEL_ORDERS, DECODE_MODES, check_choice, check_key
 from caffedb._util.files import StrPath
 from caffedb._util.findings import texts_of
-from caffedb._util.pickling import Arguments, PickledByArguments, public
+from caffedb._util.persistence import Arguments, PickledByArguments, public
 from caffedb._util.wording import option, shape_text, some_of, warn
 from caffedb.datum import Boxes
 from caffedb.errors import DataError, UsageError
@@ -177,7 +171,7 @@ class Reader(DatasetHolder, PickledByArguments):
 
         These are the names of the classes, of a mask's values, of a vector's columns or of points.
         """
-        names = self._data.holder.schema.names
+        names = self._data.target_half.schema.names
         return None if names is None else list(names)
 
     @property
@@ -264,7 +258,7 @@ class Reader(DatasetHolder, PickledByArguments):
         index: the record's position.
         """
         position = _position(self._data, index)
-        self._data.records.expect_one(position)
+        self._data.records.prefetch_one(position)
         return self._data.records.datum(position)
 
     def boxes(self, index: int) -> Boxes:
@@ -393,96 +387,6 @@ def reader_of(data: Dataset) -> Reader:
     reader = object.__new__(Reader)
     reader._open = data
     return reader
-
-
-def dataset_of(
-    database: Openable, targets: Openable | None = None, *, stored_order: str | None = None
-) -> Dataset:
-    """Return a Reader's dataset, or open a path's, with the targets and the order stated."""
-    return with_stored_order([_open_pair(database, targets, stored_order)], stored_order)[0]
-
-
-def whole_dataset_of(
-    database: Openable,
-    targets: Openable | None = None,
-    *,
-    no_targets: bool = False,
-    required: bool = False,
-    stored_order: str | None = None,
-    target_kind: str | None = None,
-    makes_pictures: bool = False,
-) -> Dataset:
-    """Open a dataset for a tool, which follows images to the targets that were built with them.
-
-    If the tool `makes_pictures` of the targets, `stored_order` applies to those too.
-    """
-    check_choice("target_kind", target_kind, (None, *KINDS))
-    if no_targets and targets is not None:
-        raise UsageError(
-            f"{option('no_targets', True)} leaves out what {option('targets')} names; give one of "
-            "them"
-        )
-    data = _open_pair(database, targets, stored_order)
-    data = replace(data, targets=None) if no_targets else with_own_targets(data, required=required)
-    if makes_pictures and data.targets is not None and data.kind.is_picture:
-        data, pictures = with_stored_order(data.halves, stored_order)
-        data = replace(data, targets=pictures)
-    else:
-        [data] = with_stored_order([data], stored_order)
-    return with_target_kind(data, KINDS[target_kind]) if target_kind else data
-
-
-def _open_pair(database: Openable, targets: Openable | None, stored_order: str | None) -> Dataset:
-    check_choice("stored_order", stored_order, CHANNEL_ORDERS)
-    data = _open_half(database, stored_order)
-    if targets is None:
-        return data
-    data = paired(data, _open_half(targets, None))
-    if not isinstance(database, DatasetHolder) and data.records.is_replaced:
-        raise DataError(f"{data.name} was replaced while it was being opened; try again")
-    return data
-
-
-def with_stored_order(databases: Sequence[Dataset], order: str | None) -> list[Dataset]:
-    """Apply a stated order where none is known, or failing that, where it was only inferred."""
-    check_choice("stored_order", order, CHANNEL_ORDERS)
-    for overrules in (False, True):
-        stated = [data.with_stored_order(order, overrules=overrules) for data in databases]
-        coloured = [data for data in stated if order and data.stored_order]
-        if not coloured or order in (data.stored_order for data in coloured):
-            return stated
-    raise UsageError(
-        f"{coloured[0].name} records that it is {coloured[0].stored_order}, not {order}; leave out "
-        f"{option('stored_order')}, or to convert it, give "
-        f"{option('channel_order')} to a copy. Only if `caffedb show` "
-        'has its colours wrong, correct "channel_order" in its caffedb.json'
-    )
-
-
-def _open_half(database: Openable, stored_order: str | None) -> Dataset:
-    if isinstance(database, DatasetHolder):
-        return database._data
-    data = Dataset.of(Records.open(paths_of(database)), stored_order)
-    for shard in data.records.shards:
-        if shard.is_miscounted:
-            warn(f"{shard.path}: {shard.outdated}; going on without its checksums")
-        if shard.foreign_keys_warning:
-            warn(shard.foreign_keys_warning)
-    return replace(data, gives_boxes=data.kind.is_annotation)
-
-
-def mean_file_in(database: Openable) -> Path | None:
-    """Return the path if an argument names a mean file, or None if it names a database."""
-    if isinstance(database, str | os.PathLike) and not is_database(Path(database)):
-        return Path(database)
-    return None
-
-
-def paths_of(database: StrPath | Iterable[StrPath]) -> list[Path]:
-    paths = [database] if isinstance(database, str | os.PathLike) else list(database)
-    if not paths:
-        raise UsageError("expected the path of a database, but the list is empty")
-    return [Path(path) for path in paths]
 
 
 def positions_in(data: Dataset, indices: ArrayLike) -> Indices:

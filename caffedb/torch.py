@@ -12,6 +12,7 @@ from PIL import Image
 
 from caffedb import _upgrade
 from caffedb._dataset.dataset import Dataset as Data
+from caffedb._dataset.opening import dataset_of
 from caffedb._format.arrays import Array
 from caffedb._loading.batches import Batches
 from caffedb._loading.memory import keep_freed_memory
@@ -28,11 +29,11 @@ from caffedb._loading.transform import Transform, draw_numbers, settings_of
 from caffedb._loading.validation import Colours, dataset_colours, validate_order
 from caffedb._schema import Target
 from caffedb._store.scan import all_labels
-from caffedb._util.extras import require
-from caffedb._util.pickling import PickledByArguments
+from caffedb._util.imports import require
+from caffedb._util.persistence import PickledByArguments
 from caffedb._util.wording import warn
 from caffedb.errors import UsageError
-from caffedb.reader import Database, dataset_of, positions_in, reader_of
+from caffedb.reader import Database, positions_in, reader_of
 
 if TYPE_CHECKING:
     import torch

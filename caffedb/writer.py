@@ -17,7 +17,13 @@ from caffedb._format.encode import NOT_ENCODED, annotated_value, encode_block, e
 from caffedb._image.codec import check_encoded, decode_record
 from caffedb._image.header import shape_from_start
 from caffedb._schema import BOXES, Schema
-from caffedb._schema.boxes import LARGEST_FRACTION, NO_CLASS, SSD_LABEL, annotation, fault_of
+from caffedb._schema.boxes import (
+    LARGEST_FRACTION,
+    NO_CLASS,
+    SSD_LABEL,
+    annotation,
+    describe_invalid,
+)
 from caffedb._store.directory import check_database_target
 from caffedb._store.keys import KEY_DIGITS, MAX_KEY_BYTES, numbered_keys
 from caffedb._store.sink import Sink
@@ -266,7 +272,7 @@ class Writer:
             raise TypeError(f"boxes must be a caffedb.Boxes, not {type(boxes).__name__}")
         if as_label(label) not in (0, SSD_LABEL):
             raise UsageError("a record with boxes has no label of its own; leave that out")
-        if fault := fault_of(boxes):
+        if fault := describe_invalid(boxes):
             raise DataError(fault)
         if len(boxes) and boxes.corners.max() > LARGEST_FRACTION:
             raise DataError("the corners must be fractions; divide them by the width and height")

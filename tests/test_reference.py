@@ -10,7 +10,7 @@ import pytest
 
 import caffedb
 
-from support import ROOT
+from support import ROOT, long_run
 
 PAGE = "docs/reference.md"
 
@@ -64,6 +64,7 @@ def test_what_python_finds_is_on_the_page():
                 assert re.search(rf"`({name}\.)?{member}`", entries[f"caffedb.{name}"]), member
 
 
+@long_run
 def test_a_stale_page_fails_until_it_is_written_again(edit, tmp_path):
     edit("writer.py", "overwrite: bool = False", "overwrite: bool = True")
     before = (tmp_path / PAGE).read_bytes()
@@ -76,6 +77,7 @@ def test_a_stale_page_fails_until_it_is_written_again(edit, tmp_path):
     assert write_reference(tmp_path, "--check").returncode == 0
 
 
+@long_run
 @pytest.mark.parametrize(
     ("file", "old", "new", "complaint"),
     [

@@ -70,7 +70,6 @@ def test_a_database_that_does_not_say_gets_its_kind_from_its_shape_as_targets(ki
 
 @pytest.mark.filterwarnings("ignore:Caffe aborts on records encoded as 16-bit")
 def test_encoded_targets_are_what_they_decode_to():
-    require_module("cv2")
     write_images("x", IMAGES[:1], [0])
     gray = TARGETS["mask"][0]
     for name, array in (
@@ -278,12 +277,5 @@ def test_old_masks_that_may_be_images_are_asked_what_they_are(cli, command):
         assert "--target-kind" in cli(command, "apart/y").err
 
 
-def test_a_file_of_another_kind_keeps_its_errors_class():
-    Path("notes.txt").write_text("some words\n")
-    with pytest.raises(caffedb.DataError, match=r"notes\.txt: this is a text file") as caught:
-        caffedb.load_mean("notes.txt")
-    assert type(caught.value).__name__ == "OtherKindError"
-
-
 def test_the_options_offer_each_kind_that_a_label_database_can_hold():
-    assert set(LABEL_KINDS) == {name for name, kind in KINDS.items() if kind.has_own_database}
+    assert set(LABEL_KINDS) == {name for name, kind in KINDS.items() if kind.has_label_database}

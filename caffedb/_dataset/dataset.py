@@ -12,8 +12,8 @@ from caffedb._format.encode import RecordKind
 from caffedb._image import codec
 from caffedb._schema import BOXES, Schema, Target
 from caffedb._schema.label import Label
-from caffedb._schema.mask import spread
 from caffedb._schema.merging import Profile, join, unknown_order
+from caffedb._schema.target import sample_order
 from caffedb._store.directory import input_files
 from caffedb._store.pairing import other_half
 from caffedb._store.records import Records
@@ -117,7 +117,7 @@ class Dataset:
     @cached_property
     def stored_order(self) -> str | None:
         """The order of the stored colours, or None without any. It raises if that is unknown."""
-        return self.part.channel_order()
+        return self.profile.channel_order()
 
     @property
     def served_order(self) -> str | None:
@@ -161,23 +161,23 @@ class Dataset:
     # Targets.
 
     @property
-    def holder(self) -> "Dataset":
+    def target_half(self) -> "Dataset":
         """The half that holds the targets: the label database, or else the images."""
         return self.halves[-1]
 
     @property
     def kind(self) -> Target:
-        return self.holder.schema.target
+        return self.target_half.schema.target
 
     @cached_property
-    def part(self) -> Profile:
+    def profile(self) -> Profile:
         """The profile of all the stored records, also of those outside its selection."""
         return _profile_of(self.records.filled_shards, self.schema)
 
     @property
     def shows_classes(self) -> bool:
         """Whether its targets have classes of their own: boxes, a mask's values, or tags."""
-        return self.kind.shows_classes(self.holder.schema.names)
+        return self.kind.shows_classes(self.target_half.schema.names)
 
 
 def check_decodes(record: bytes) -> None:
@@ -241,7 +241,7 @@ def _profile_of(shards: Sequence[Shard], schema: Schema) -> Profile:
         used: set[int] = set()
         for shard in shards:
             if isinstance(kind, Label):  # These need no pixel to be read.
-                used.update(*(labels.tolist() for labels, _ in shard.outlines()))
+                used.update(*(labels.tolist() for labels, _ in shard.scan_ends()))
                 continue
             for position in range(shard.file.count):
                 with located(shard.place(position)):
@@ -255,7 +255,7 @@ def _profile_of(shards: Sequence[Shard], schema: Schema) -> Profile:
         return (schema.channel_order or "bgr") if are_encoded else None
 
     def sample() -> Iterator[bytes]:
-        return (shard.file.value(at) for shard in shards for at in spread(shard.file.count))
+        return (shard.file.value(at) for shard in shards for at in sample_order(shard.file.count))
 
     has_files = any(shard.starts_encoded for shard in shards)
     return Profile(name, schema, shards[0].form, numbers, channel_order, has_files, sample)

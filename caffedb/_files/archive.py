@@ -13,9 +13,16 @@ from typing import NoReturn
 from caffedb._files.container import Container, Folder, IndexedContainer, check_size
 from caffedb._files.members import ArchiveFile, CompressedTar, Member, Tar, Zip, is_visible
 from caffedb._files.streams import CHUNK_BYTES, ScratchFile, decompress
-from caffedb._format.signatures import HEAD_BYTES, Kind, identify, refuse_other_kind
+from caffedb._format.signatures import (
+    HEAD_BYTES,
+    Kind,
+    identify,
+    map_file,
+    refuse_other_kind,
+    refuse_placeholder,
+)
 from caffedb._image.header import format_of, unknown_format
-from caffedb._util.files import StrPath, map_file, reading, refuse_impostor
+from caffedb._util.files import StrPath, reading
 from caffedb._util.wording import located, quoted, some_of
 from caffedb.errors import DataError, NotFoundError
 
@@ -36,7 +43,7 @@ _MOST_DATASET_MEMBERS = 10_000
 class Archive(IndexedContainer):
     """An archive keeps the fields of its members in one array, since there may be millions."""
 
-    why_no_classes: str | None = None
+    class_folder_error: str | None = None
     """The message to give if its folders would be taken for classes."""
 
     def __init__(self, name: str, parts: Sequence[ArchiveFile], members: Iterable[Member]) -> None:
@@ -65,21 +72,21 @@ class Archive(IndexedContainer):
         return map(self.member, range(len(self.paths)))
 
     def size(self, path: str) -> int:
-        return self.member(self.existing(path)).size
+        return self.member(self.position_of(path)).size
 
     def chunks(self, path: str, size: int = CHUNK_BYTES) -> Iterator[bytes]:
-        member = self.member(self.existing(path))
+        member = self.member(self.position_of(path))
         return self.parts[member.file].chunks(member, size)
 
     def read(self, path: str) -> bytes:
-        member = self.member(self.existing(path))
+        member = self.member(self.position_of(path))
         check_size(member.size)
         # A small archive can claim a huge file, so its start has to earn it the memory.
         if member.size > _LARGE_BYTES and not format_of(head := self.head(path)):
             raise unknown_format(head)
         return b"".join(self.parts[member.file].chunks(member, member.size + 1))
 
-    def unwrapped(self, name: str, folder: str, matters: Callable[[str], object]) -> "Archive":
+    def subtree(self, name: str, folder: str, matters: Callable[[str], object]) -> "Archive":
         """Return the archive's `folder`, less outer folders beside which no file `matters`."""
         if folder and not self.has_folder(folder):
             tops = [quoted(f"{top}/" if is_folder else top) for top, is_folder in self.entries()]
@@ -103,7 +110,7 @@ class Archive(IndexedContainer):
 def read_head(path: StrPath) -> bytes:
     """Return the first bytes of a file. Raise if they show that it holds no data."""
     with reading(path), open(path, "rb") as file, located(path):
-        refuse_impostor(head := file.read(HEAD_BYTES))
+        refuse_placeholder(head := file.read(HEAD_BYTES))
     return head
 
 
@@ -170,7 +177,7 @@ def open_files(path: StrPath) -> Container:
     if os.path.isdir(name):
         return Folder(name)
     archive, folder = open_enclosing_archive(name, "a folder or an archive")
-    return archive.unwrapped(name, folder, re.compile(r"(?i)(?!readme|licen[cs]e)").match)
+    return archive.subtree(name, folder, re.compile(r"(?i)(?!readme|licen[cs]e)").match)
 
 
 def read_file(path: StrPath) -> bytes:
@@ -208,14 +215,3 @@ def _limit_members(file: ArchiveFile) -> Iterator[Member]:
                 "unpack it and give the folder"
             )
         yield member
-
-
-# These old names stay until their callers move.
-head_of = read_head
-archive_file = open_archive_file
-open_archive = open_zip
-file_around = split_archive_path
-archive_around = open_enclosing_archive
-from caffedb._files.container import file_at  # noqa
-
-alone = file_at

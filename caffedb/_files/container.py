@@ -16,10 +16,11 @@ from typing import BinaryIO
 
 from caffedb._files.streams import CHUNK_BYTES, as_stream, spool
 from caffedb._format.arrays import MAX_RECORD_BYTES
+from caffedb._format.signatures import map_file
 from caffedb._image.header import IMAGE_SUFFIX, starts_an_image
 from caffedb._store.directory import holds_database
-from caffedb._util.digest import digest_of
-from caffedb._util.files import file_version, is_hidden, map_file, visible_entries
+from caffedb._util.files import file_version, is_hidden, visible_entries
+from caffedb._util.persistence import digest_of
 from caffedb._util.wording import located, printable
 from caffedb.errors import DataError
 
@@ -58,7 +59,7 @@ class Container(ABC):
         return self
 
     @abstractmethod
-    def witnesses(self, paths: Iterable[str]) -> dict[str, object]:
+    def required_files(self, paths: Iterable[str]) -> dict[str, object]:
         """Return the files that a worker must see to read `paths`, with any versions."""
 
     @abstractmethod
@@ -154,7 +155,7 @@ class IndexedContainer(Container):
         index = bisect_left(self._sorted, path)
         return self._numbers[index] if self._sorted[index : index + 1] == [path] else None
 
-    def existing(self, path: str) -> int:
+    def position_of(self, path: str) -> int:
         if (number := self.find(path)) is None:
             raise DataError("the file is missing")
         return number
@@ -162,7 +163,7 @@ class IndexedContainer(Container):
     def version(self, path: str) -> object:
         return self._version
 
-    def witnesses(self, paths: Iterable[str]) -> dict[str, object]:
+    def required_files(self, paths: Iterable[str]) -> dict[str, object]:
         return dict(zip(self.files, self._versions, strict=True))
 
     def has_file(self, path: str) -> bool:
@@ -252,7 +253,7 @@ class Folder(Container):
     def for_workers(self) -> "Folder":
         return Folder(os.path.abspath(self.name))
 
-    def witnesses(self, paths: Iterable[str]) -> dict[str, object]:
+    def required_files(self, paths: Iterable[str]) -> dict[str, object]:
         file = next(filter(os.path.isfile, map(self.location, paths)), self.name)
         return {file: None}
 

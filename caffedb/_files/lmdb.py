@@ -22,7 +22,7 @@ class ImageLmdb(IndexedContainer):
         super().__init__(name, [str(self._values.path)], paths)
 
     def read(self, path: str) -> bytes:
-        check_size(self._values.size(number := self.existing(path)))
+        check_size(self._values.size(number := self.position_of(path)))
         return self._values.value(number)
 
     def images_with_stem(self, stem: str) -> list[str]:

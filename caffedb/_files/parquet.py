@@ -15,10 +15,10 @@ from typing import Any
 
 from caffedb._files.container import Folder, IndexedContainer, check_size, row_names
 from caffedb._files.streams import ScratchFile
-from caffedb._format.signatures import Kind, refuse_other_kind
+from caffedb._format.signatures import Kind, map_file, refuse_other_kind
 from caffedb._schema.classes import Names
-from caffedb._util.extras import require
-from caffedb._util.files import file_version, map_file, reading
+from caffedb._util.files import file_version, reading
+from caffedb._util.imports import require
 from caffedb._util.wording import located, option, printable, quoted, some_of
 from caffedb.errors import DataError
 
@@ -75,7 +75,9 @@ class Parquet(IndexedContainer):
         return container
 
     def read(self, path: str) -> bytes:
-        item = self._images.get(number := self.existing(path), is_in_order=self._is_read_in_order)
+        item = self._images.get(
+            number := self.position_of(path), is_in_order=self._is_read_in_order
+        )
         if isinstance(item, DataError):
             raise DataError(str(item))
         if item is not None:
@@ -93,11 +95,11 @@ class Parquet(IndexedContainer):
         folder, file = self._external_file(number)
         return super().version(path), folder.version(file) if folder.has_file(file) else None
 
-    def witnesses(self, paths: Iterable[str]) -> dict[str, object]:
-        files = super().witnesses(paths)
+    def required_files(self, paths: Iterable[str]) -> dict[str, object]:
+        files = super().required_files(paths)
         if self.paths:
             folder, path = self._external_file(0)
-            files |= folder.witnesses([path])
+            files |= folder.required_files([path])
         return files
 
     def place(self, path: str) -> str:

@@ -120,10 +120,3 @@ def spool(chunks: Iterable[bytes]) -> bytes | mmap.mmap:
         scratch.append(chunk)
     with mapping("the unpacked file", scratch.size):
         return b"" if scratch._file is None else map_descriptor(scratch._file.fileno())
-
-
-# These old names stay until their callers move.
-decompressed = decompress
-first_bytes = read_chunks
-Scratch = ScratchFile
-spooled = spool

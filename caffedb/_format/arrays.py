@@ -37,7 +37,7 @@ class Rows(Protocol):
     def __getitem__(self, rows: slice | Indices, /) -> Array: ...
 
 
-def stand_in(rows: Rows) -> Array:
+def broadcast_zeros(rows: Rows) -> Array:
     """Return zeros of the same shape and type that take no memory, for checks of the shape."""
     return np.broadcast_to(np.zeros((), rows.dtype), rows.shape)
 
@@ -201,7 +201,7 @@ def value_warning(values: Array) -> str | None:
     return None
 
 
-def pieces_of(rows: Rows, count: int) -> Iterator[Array]:
+def row_chunks(rows: Rows, count: int) -> Iterator[Array]:
     """Yield the first `count` rows, about a million values at a time."""
     step = max(1, (1 << 20) // max(1, math.prod(rows.shape[1:])))
     return (rows[first : min(first + step, count)] for first in range(0, count, step))
@@ -211,7 +211,7 @@ def wide_bytes_warning(images: Rows, count: int) -> str | None:
     """Return a warning for integer pixels that would fit in bytes, but are stored as floats."""
     if images.dtype.kind not in "iu" or images.dtype.itemsize == 1 or 0 in images.shape:
         return None
-    if not all(piece.min() >= 0 and piece.max() <= 255 for piece in pieces_of(images, count)):
+    if not all(piece.min() >= 0 and piece.max() <= 255 for piece in row_chunks(images, count)):
         return None
     return (
         f"the pixels are {images.dtype.name}, so they are stored as floats, which take five times "

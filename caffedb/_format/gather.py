@@ -64,7 +64,7 @@ class Matched:
         return floats["value"] if (floats["tag"] == FLOAT_TAG).all() else None
 
 
-def outline(value: memoryview) -> tuple[Shape | None, memoryview, int] | None:
+def parse_ends(value: memoryview) -> tuple[Shape | None, memoryview, int] | None:
     """Parse a uint8 or encoded record from its two ends, or return None if it is unusual.
 
     The result is the shape, or None for an image file; the pixels or the file; and the label.

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from google.protobuf import text_format
 
-from caffedb._format.signatures import Kind, identify, refuse_other_kind
-from caffedb._util.files import map_file
+from caffedb._format.signatures import Kind, identify, map_file, refuse_other_kind
 from caffedb._util.wording import located, printable, quoted, some_of
 from caffedb.errors import DataError, NotFoundError
 from caffedb.proto.net_pb2 import (

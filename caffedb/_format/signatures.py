@@ -1,12 +1,21 @@
-"""Recognise the files that users give by mistake, so that only damage is called damage."""
+"""Recognise files and values of the wrong kind, so that only damage is called damage."""
 
 import codecs
 import mmap
 import re
+import stat
+from collections.abc import Callable
 from enum import Enum
+from pathlib import Path
+from typing import Any
 
-from caffedb._util import files
-from caffedb._util.files import OtherKindError
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from caffedb._util.files import map_descriptor, mapping, reading
+from caffedb._util.wording import located
+from caffedb.errors import DataError
 
 Content = bytes | mmap.mmap
 
@@ -21,6 +30,9 @@ _FROM_MATLAB = (
     "load it with scipy.io.loadmat, and save its images and labels with numpy.savez for "
     "`caffedb build arrays`"
 )
+_FOR_A_WEB_PAGE = (
+    "download the file itself, or if it has annotations, give it to `caffedb build images --boxes`"
+)
 _TABLES = (
     "`caffedb build images --list` reads a table that names image files, and "
     "`caffedb build mnist` one with a column for each pixel"
@@ -30,8 +42,8 @@ _TABLES = (
 class Kind(Enum):
     """Each kind of file has a name, and advice for when another kind was wanted."""
 
-    WEB_PAGE = files.WEB_PAGE[:2]
-    LFS_POINTER = files.LFS_POINTER[:2]
+    WEB_PAGE = "a web page (HTML or XML)", _FOR_A_WEB_PAGE
+    LFS_POINTER = "a Git LFS pointer", "fetch it with `git lfs pull`"
     LMDB = "an LMDB database", "`caffedb info` describes it"
     OTHER_LMDB = "an LMDB file of a 32-bit or big-endian machine", "move it with mdb_dump, mdb_load"
     NPY = "a .npy array", _ARRAYS
@@ -60,8 +72,8 @@ class Kind(Enum):
 
 
 _SIGNATURES = {
-    Kind.WEB_PAGE: files.WEB_PAGE.signature,
-    Kind.LFS_POINTER: files.LFS_POINTER.signature,
+    Kind.WEB_PAGE: rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|\?xml|!--)",
+    Kind.LFS_POINTER: rb"version https://git-lfs",
     Kind.LMDB: rb"\0{8}(.{8}|.{16})\xde\xc0\xef\xbe",
     Kind.OTHER_LMDB: rb"\0{4}(.{8}\xde\xc0\xef\xbe|(.{8}|.{12}|.{20})\xbe\xef\xc0\xde)",
     Kind.NPY: rb"\x93NUMPY",
@@ -96,6 +108,17 @@ _MESSAGES = {
     Kind.BLOB: rb"(\x08#)?\x10#\x18#\x20",
 }
 _VARINT = rb"[\x80-\xff]{0,9}[\0-\x7f]"
+
+_LABEL = 5
+_WIRE_VARINT, _WIRE_BYTES = 0, 2
+_MSGPACK = re.compile(rb"[\x91-\x9f]?[\x81-\x8f]([\xa1-\xbf]|\xc4.)\w|[\x91-\x9f][\xc4-\xc6]", re.S)
+"""A map with named fields, or a list that starts with one or with bytes."""
+_REWRITE = "load the values with the code that wrote them, and store them with Writer"
+_VALUE_KINDS = {
+    Kind.IMAGE: "a bare image file; `caffedb build images DB NEW_DB` packs an LMDB of those",
+    Kind.PICKLE: f"a Python pickle, which caffedb never loads; {_REWRITE}",
+    Kind.NPY: f"a .npy array; {_REWRITE}",
+}
 
 
 def identify(content: Content) -> Kind | None:
@@ -139,3 +162,75 @@ def _is_cifar(content: Content) -> bool:
         len(content) % row == 0 and max(content[: 256 * row : row]) < classes
         for row, classes in ((3073, 10), (3074, 20))
     )
+
+
+def map_file(path: Path, mapper: Callable[[int], mmap.mmap] = map_descriptor) -> mmap.mmap:
+    """Map a data file for as long as it is referred to, and refuse what cannot be one."""
+    with reading(path):
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise DataError(f"{path}: expected a file, but this is a folder, pipe or device")
+        with path.open("rb") as file, located(path), mapping(path, status.st_size):
+            refuse_placeholder(file.read(256))
+            return mapper(file.fileno())
+
+
+class OtherKindError(DataError):
+    """The file may well be whole, but it is not the kind of file that is wanted."""
+
+
+def refuse_placeholder(head: bytes) -> None:
+    """Raise if a file that starts like this is what a failed download leaves behind."""
+    if not head:
+        raise DataError("the file is empty; download or copy it again")
+    for kind in (Kind.WEB_PAGE, Kind.LFS_POINTER):
+        if re.match(_SIGNATURES[kind], head):
+            name, remedy = kind.value
+            raise OtherKindError(f"this is {name}, not the data; {remedy}")
+
+
+def _fields(value: bytes) -> list[Any]:
+    """Return the fields of any protobuf message, or none if `value` is not one."""
+    try:
+        fields: Any = UnknownFieldSet(Empty.FromString(value))
+        return list(fields)
+    except DecodeError:
+        return []
+
+
+def wrapped_messages(value: bytes) -> list[bytes]:
+    """Return what field 1 holds: the Datum of SSD's AnnotatedDatum, or the tensors of Caffe2."""
+    return [f.data for f in _fields(value) if (f.field_number, f.wire_type) == (1, _WIRE_BYTES)]
+
+
+def has_fork_label(value: bytes) -> bool:
+    """Return whether the label is kept in a way that Caffe's own Datum would misread or drop."""
+    fields = _fields(value)
+    labels = [field for field in fields if field.field_number == _LABEL]
+    if not labels:
+        return any(field.field_number > 7 for field in fields)
+    if len(labels) > 1 or labels[0].wire_type != _WIRE_VARINT:
+        return True
+    return bool(2**31 <= labels[0].data < 2**64 - 2**31)
+
+
+def other_format(value: bytes) -> str | None:
+    """Describe the format of a value that is no Datum, or return None if it is unknown."""
+    tensors = wrapped_messages(value)
+    if tensors and all(_is_tensor(tensor) for tensor in tensors):
+        return "Caffe2's TensorProtos, a different format; export it with Caffe2"
+    if _MSGPACK.match(value):
+        return f"MessagePack (msgpack); {_REWRITE}"
+    kind = identify(value)
+    # A damaged Datum may look like any of Caffe's messages.
+    if kind in (None, Kind.DATUM, Kind.BLOB, Kind.CIFAR):
+        return None
+    if kind is Kind.TEXT:
+        return f"text (it starts with {value[:12]!r})"
+    return _VALUE_KINDS.get(kind, kind.value[0])
+
+
+def _is_tensor(message: bytes) -> bool:
+    # A Caffe2 tensor keeps its values in one of the packed fields from 3 on.
+    fields = _fields(message)
+    return any(field.field_number >= 3 and field.wire_type == _WIRE_BYTES for field in fields)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from caffedb._format.arrays import Array, Shape
-from caffedb._util.extras import require
+from caffedb._util.imports import require
 from caffedb._util.wording import option, shape_text
 from caffedb.errors import DataError, Error
 

@@ -10,11 +10,8 @@ from caffedb._format.encode import encoded_value, raw_value
 from caffedb._image import codec, jpeg_segments, tiff
 from caffedb._image.header import CAFFE_FORMATS, Header, format_of, read_header, shape_from_start
 from caffedb._image.mask import MOST_CLASSES
-from caffedb._image.orientation import turn_for as turn_for
-from caffedb._image.pixels import Storage as Storage
-from caffedb._image.pixels import decode_pixels, top_bits_error
-from caffedb._image.resize import Fit as Fit
-from caffedb._image.resize import Resizer
+from caffedb._image.pixels import Storage, decode_pixels, top_bits_error
+from caffedb._image.resize import Fit, Resizer
 from caffedb._options.building import PixelOptions
 from caffedb._util.wording import option, size_text
 from caffedb.errors import DataError, UsageError
@@ -32,7 +29,7 @@ class Converted:
     shape: Shape
     original_size: Shape
     """The upright height and width that the image had."""
-    turn: int
+    orientation: int
     """The EXIF orientation by which it was set upright."""
     warnings: dict[str, str]
     """The text of each kind of warning."""
@@ -50,7 +47,7 @@ def record_value(content: Array | bytes, label: int) -> bytes:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImageOptions(Resizer, PixelOptions):
+class Converter(Resizer, PixelOptions):
     """A converter makes the contents of records from images, as its options ask."""
 
     any_palette: bool = False
@@ -106,7 +103,7 @@ class ImageOptions(Resizer, PixelOptions):
             warnings["growth"] = _growth_warning(header, len(file), len(content))
         return Converted(content, shape, extent.size, header.orientation, warnings)
 
-    def of_record(
+    def convert_record(
         self,
         image: Array | bytes,
         order: str | None,
@@ -140,7 +137,7 @@ class ImageOptions(Resizer, PixelOptions):
             raise top_bits_error(header)
         return codec.to_chw(pixels)
 
-    def without_loss(self, target: Array, file: bytes | None = None) -> bytes:
+    def encode_target(self, target: Array, file: bytes | None = None) -> bytes:
         """Return a CHW target as a lossless file, which is `file` if that has just these values."""
         pixels = np.ascontiguousarray(codec.to_hwc(target))
         if file and (self.encode != "png" or format_of(file) == "PNG"):

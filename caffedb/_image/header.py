@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from caffedb._format.arrays import Shape
+from caffedb._format.signatures import refuse_placeholder
 from caffedb._image import pillow, png, tiff
 from caffedb._image.jpeg_segments import read_frame
 from caffedb._image.orientation import exif_orientation
 from caffedb._image.tiff import Tag
-from caffedb._util.files import refuse_impostor
 from caffedb.errors import DataError
 
 _SIGNATURES = {
@@ -67,7 +67,7 @@ def read_header(data: bytes) -> Header:
     """Return the header. Raise for what is not an image, and for a PNG that is cut or changed."""
     kind = format_of(data)
     if kind is None:
-        refuse_impostor(data[:256])
+        refuse_placeholder(data[:256])
         raise unknown_format(data)
     if kind == "JPEG":
         frame = read_frame(data)
@@ -98,7 +98,7 @@ def orientation_of(data: bytes) -> int:
     return 1
 
 
-def pending_turn(data: bytes) -> int:
+def pending_orientation(data: bytes) -> int:
     """Return the orientation that a native decode leaves unapplied. It sets a TIFF upright."""
     return 1 if format_of(data) == "TIFF" else orientation_of(data)
 

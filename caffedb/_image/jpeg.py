@@ -27,10 +27,8 @@ from caffedb._image.jpeg_segments import (
 )
 from caffedb._image.move import Run
 from caffedb._image.opencv import imdecode
-from caffedb._image.orientation import is_sideways as is_sideways
-from caffedb._image.orientation import reversed_axes as reversed_axes
-from caffedb._image.orientation import upright as upright
-from caffedb._util.extras import require
+from caffedb._image.orientation import upright
+from caffedb._util.imports import require
 from caffedb.errors import DataError
 
 _MOST_PIXELS = 1 << 30  # OpenCV's limit.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from caffedb._format.arrays import Array
-from caffedb._util.extras import require
+from caffedb._util.imports import require
 
 
 @cache

@@ -53,7 +53,7 @@ def upright(pixels: Array, orientation: int) -> Array:
     return np.ascontiguousarray(pixels)
 
 
-def turn_for(
+def orientation_for(
     orientation: int, size: Shape, stated: Sequence[float] | None, drawn_on: str | None
 ) -> int:
     """Return the orientation that makes an annotation fit its image, which has this upright `size`.

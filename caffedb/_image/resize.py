@@ -98,7 +98,7 @@ class Fit:
     options: Resizer
     size: Shape
     """The height and width of the upright image, before it is resized."""
-    turn: int = 1
+    orientation: int = 1
     """The EXIF orientation that sets the target upright."""
 
     @property
@@ -107,7 +107,7 @@ class Fit:
 
     @property
     def moves(self) -> bool:
-        return self.turn != 1 or self.new_size != self.size
+        return self.orientation != 1 or self.new_size != self.size
 
 
 def _stretch(pixels: Array, size: Shape, *, blends: bool) -> Array:

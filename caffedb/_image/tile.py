@@ -35,7 +35,7 @@ class Tile:
         self.legend: dict[int, tuple[str, Colour]] = {}
         """The name and the colour of each class or point that is drawn."""
 
-    def show(self, image: Array, columns: Sequence[str] = ()) -> None:
+    def draw_image(self, image: Array, columns: Sequence[str] = ()) -> None:
         """Draw a CHW image. Floats in a single row are written out, named by `columns`."""
         if not are_features(image):
             self.picture = fitted(self._displays[0].picture_of(image), self.side).convert("RGB")
@@ -44,9 +44,9 @@ class Tile:
         self.picture = Image.new("RGB", (self.side, self.side), "white")
         pen = ImageDraw.Draw(self.picture)
         pen.rectangle((0, 0, self.side - 1, self.side - 1), outline="silver")
-        self.write(pen, self.numbers(image.ravel(), columns, (self.side - 4) // LINE, 4), 0, 2)
+        self.write(pen, self.vector_lines(image.ravel(), columns, (self.side - 4) // LINE, 4), 0, 2)
 
-    def show_beside(self, image: Array) -> None:
+    def draw_beside(self, image: Array) -> None:
         """Draw a CHW target to the right of its image."""
         assert self.picture
         display = replace(self._displays[-1], stretches=len(image) != 3)
@@ -56,7 +56,7 @@ class Tile:
         self.picture.paste(left, (0, (height - left.height) // 2))
         self.picture.paste(right, (left.width + _SEAM, (height - right.height) // 2))
 
-    def dots(self, points: Array, names: Sequence[str]) -> None:
+    def draw_points(self, points: Array, names: Sequence[str]) -> None:
         """Draw K x 2 points, in the image's pixels, each in its own colour. NaN is not drawn."""
         assert self.picture
         pen, are_few = ImageDraw.Draw(self.picture), len(points) <= _FEW_POINTS
@@ -69,7 +69,7 @@ class Tile:
             if are_few:
                 self.legend[number] = _name_of(number, names), class_colour(number + 1)
 
-    def paint(self, mask: Array, names: Sequence[str]) -> None:
+    def draw_mask(self, mask: Array, names: Sequence[str]) -> None:
         """Draw a mask. Class 0 stays clear, or is black where there is no picture under it."""
         numbers, is_alone = mask.astype(np.uint8), self.picture is None
         classes, colours = np.unique(numbers).tolist(), np.zeros((256, 4), np.uint8)
@@ -84,7 +84,7 @@ class Tile:
             colour = class_colour(number) if number else (0, 0, 0)
             self.legend[number] = _name_of(number, names), colour
 
-    def outline(
+    def draw_boxes(
         self, corners: Array, labels: Sequence[int], names: Sequence[str], *, thin: Sequence[bool]
     ) -> None:
         """Draw boxes in their classes' colours. The corners are fractions.
@@ -127,11 +127,11 @@ class Tile:
             corner = left + (self.width - font(12).getlength(line)) / 2, top + number * LINE
             pen.text(corner, line, ink, font(12))
 
-    def named(self, label: int, names: Sequence[str]) -> str:
+    def label_text(self, label: int, names: Sequence[str]) -> str:
         """Return the label and as much of its name as fits."""
         return shortened(f"{label} {_name_of(label, names)}".strip(), self.side)
 
-    def numbers(
+    def vector_lines(
         self, vector: Array, columns: Sequence[str], most_lines: int, margin: int = 0
     ) -> list[str]:
         """Return lines that write out a vector's values, as far as they fit."""

@@ -12,6 +12,8 @@ from typing import Any
 import yaml
 from google.protobuf import text_format
 
+from caffedb._dataset.opening import dataset_of
+from caffedb._format.signatures import refuse_placeholder
 from caffedb._labels.table import Table, parse_table
 from caffedb._labels.text import (
     LABEL_HEADING,
@@ -25,11 +27,10 @@ from caffedb._labels.text import (
 from caffedb._schema.classes import UNUSED, Classes, Entry, numbered_classes
 from caffedb._store.directory import input_files, is_database
 from caffedb._util.checks import check_class_names
-from caffedb._util.files import StrPath, reading, refuse_impostor
+from caffedb._util.files import StrPath, reading
 from caffedb._util.wording import located, option, printable, quoted, size_text
 from caffedb.errors import DataError
 from caffedb.proto.label_map_pb2 import LabelMap
-from caffedb.reader import dataset_of
 
 _LARGEST_FILE = 100_000_000
 _MOST_TITLES = 3
@@ -121,7 +122,7 @@ def _read_content(path: Path) -> bytes:
 
 def _decode(content: bytes, encoding: str | None) -> str:
     """Decode a class file, and drop the fences that a block of Markdown brings along."""
-    refuse_impostor(content[:256])
+    refuse_placeholder(content[:256])
     if len(content) > _LARGEST_FILE:
         raise DataError(f"it has more than {size_text(_LARGEST_FILE)}; give only the classes")
     return re.sub(r"(?m)^```\w*\r?$|\x1a\Z", "", decode_text(content, encoding))
@@ -132,8 +133,8 @@ def _from_database(path: Path) -> Classes:
     kind, names = data.kind, data.schema.names
     if not names:
         raise DataError(f"{path} records no class names; give {option('classes')} a file of them")
-    in_full = partial(data.part.names_in_full, kind, names)
-    return Classes(names, has_background=kind.discarded == 0, in_full=in_full)
+    in_full = partial(data.profile.names_in_full, kind, names)
+    return Classes(names, has_background=kind.ignore_label == 0, in_full=in_full)
 
 
 # JSON, YAML and label maps.
@@ -266,8 +267,8 @@ def _from_table(table: Table) -> Classes:
     )
     if len(named) != 1 or any(map(_CODE.fullmatch, table.headings)):
         raise DataError(
-            f"{table.name}: it is unclear which of {table.shown} has the names; in a header, "
-            "call only that one `name`"
+            f"{table.name}: it is unclear which of {table.column_summary} has the names; in a "
+            "header, call only that one `name`"
         )
     numeric = [i for i in columns if i not in texts and i not in named]
     labels = columns[_label_column(table, numeric)] if numeric else range(len(table))
@@ -295,8 +296,8 @@ def _label_column(table: Table, numeric: Sequence[int]) -> int:
     )
     if len({tuple(numbers[i]) for i in chosen}) != 1:
         raise DataError(
-            f"{table.name}: it is unclear which of {table.shown} has the labels; head it `label`, "
-            "or keep only the names"
+            f"{table.name}: it is unclear which of {table.column_summary} has the labels; head it "
+            "`label`, or keep only the names"
         )
     return chosen[0]
 
@@ -359,8 +360,3 @@ def _ambiguity_error(name: str, line: Line, question: str) -> DataError:
     return DataError(
         f"{name}, line {number}: {quoted(text[:60])} leaves open whether {question}; {_AS_JSON}"
     )
-
-
-# These old names stay until their callers move.
-classes_in = parse_classes
-cvat_colours = parse_cvat_colours

@@ -106,7 +106,7 @@ def assign_classes(listing: Listing, file_classes: Sequence[str | None], classes
         labels[name] = extended.labels_of(name)[0]
     listing.set_labels(list(map(labels.__getitem__, file_classes)), classes.names)
     listing.appended_names = extended.names if causes and classes.in_full else None
-    faults = listing.outsiders if classes.in_full else listing.faults
+    faults = listing.new_class_faults if classes.in_full else listing.faults
     for position, file_class in enumerate(file_classes if causes else ()):
         if file_class in causes:
             faults[listing.relative_path(position)] = causes[file_class]
@@ -296,8 +296,7 @@ def _tags_are_labels(tags: Collection[str], classes: Classes) -> bool:
     return are_labels and (classes.states_numbers or not are_names)
 
 
-# These old names stay until their callers move.
-give_classes = assign_classes
-unknown_class = describe_unknown_class
-give_stated_classes = assign_stated_classes
-name_numbers = name_numeric_labels
+def without_labelme_ignore(classes: Classes) -> Classes:
+    """Drop the first name of labelme's labels.txt, which counts from -1."""
+    is_labelmes = classes.names[:2] == ("__ignore__", "_background_")
+    return Classes(classes.names[1:]) if is_labelmes else classes

@@ -97,8 +97,8 @@ def choose_path_column(table: Table, root: Container, options: ResolvedImagesOpt
     samples = {tuple(find_image(root, cell) for cell in _sample_cells(table, i)) for i in choices}
     if len(samples) > 1 and not (table.width == 2 and is_pair):
         raise DataError(
-            f"{table.name}: several columns could name the images ({table.shown}); choose one with "
-            f"{option('path_column')}, and build a database from each if they are pairs"
+            f"{table.name}: several columns could name the images ({table.column_summary}); choose "
+            f"one with {option('path_column')}, and build a database from each if they are pairs"
         )
     return choices[0]
 
@@ -118,7 +118,8 @@ def choose_label_columns(table: Table, path: int, options: ResolvedImagesOptions
         chosen = [table.column_index(column, "label_column") for column in options.label_columns]
         if path in chosen:
             raise DataError(
-                f"{table.name}: {option('label_column', path + 1)} is the path, among {table.shown}"
+                f"{table.name}: {option('label_column', path + 1)} is the path, among "
+                f"{table.column_summary}"
             )
         ordered = _kind_columns(table, chosen, options)
         return ordered if sorted(ordered) == sorted(chosen) else chosen
@@ -134,7 +135,7 @@ def choose_label_columns(table: Table, path: int, options: ResolvedImagesOptions
     # Parquet files have too many other columns for one without a usual heading to be the label.
     labels = headed if headed or table.is_typed else rest
     is_vector = not headed and (bool(table.headings) or labels[:1] > [path])
-    is_vector &= options.numbers.may_lack_values or all(
+    is_vector &= options.numeric_kind.may_lack_values or all(
         most_cells_pass(table, i, lambda cell: is_numeric(cell, table)) for i in labels
     )
     if labels and is_vector:
@@ -167,14 +168,16 @@ def choose_label_columns(table: Table, path: int, options: ResolvedImagesOptions
         )
     else:
         return labels
-    raise DataError(f"{table.place(0)}: the table {fault}. It has {table.shown}")
+    raise DataError(f"{table.place(0)}: the table {fault}. It has {table.column_summary}")
 
 
 def _kind_columns(table: Table, columns: list[int], options: ResolvedImagesOptions) -> list[int]:
     """Return the columns that the kind of target picks by their headings, such as x and y."""
     headings, are_given = [*map(table.heading, columns)], bool(options.label_columns)
     with located(table.name):
-        return [columns[i] for i in options.numbers.chosen_columns(headings, are_given=are_given)]
+        return [
+            columns[i] for i in options.numeric_kind.choose_columns(headings, are_given=are_given)
+        ]
 
 
 def _is_index(table: Table, column: int, path: int, options: ResolvedImagesOptions) -> bool:
@@ -212,8 +215,8 @@ def read_labels(
 
     `read_training` returns the table of the training set beside this one, or None.
     """
-    listing.columns, classes = table.shown, options.classes
-    may_be_names = len(columns) == 1 and not options.numbers.may_lack_values
+    listing.column_summary, classes = table.column_summary, options.classes
+    may_be_names = len(columns) == 1 and not options.numeric_kind.may_lack_values
     has_names = may_be_names and _has_names(table, columns[0], classes)
     if not (options.tags or options.one_hot or has_names):
         return _read_numbers(listing, table, columns, options)
@@ -241,14 +244,18 @@ def read_labels(
 def _read_numbers(
     listing: Listing, table: Table, columns: Sequence[int], options: ResolvedImagesOptions
 ) -> None:
-    kind, classes, headings = options.numbers, options.classes, tuple(map(table.heading, columns))
+    kind, classes, headings = (
+        options.numeric_kind,
+        options.classes,
+        tuple(map(table.heading, columns)),
+    )
     numbers = parse_numbers(table, columns, has_gaps=kind.may_lack_values, are_labels=True)
     width = numbers.shape[1]
     listing.set_labels(numbers, None)
     listing.source_name = headings[0] if len(columns) == 1 else ""
     if len(headings) == width and all(headings):
         with located(table.name):
-            listing.headings = kind.columns(kind.named(headings)) or ()
+            listing.headings = kind.columns(kind.names_of_columns(headings)) or ()
     if len(columns) == 1 and (stated := table.class_names.get(columns[0])):
         if width > 1:
             raise DataError(
@@ -370,9 +377,3 @@ def _decode_one_hot(table: Table, columns: Sequence[int], names: Names) -> list[
             f"vectors, with {option('labels_out')} and no {option('one_hot', True)}"
         )
     return [names[index] for index in marks.argmax(axis=1).tolist()]
-
-
-# These old names stay until their callers move.
-mostly = most_cells_pass
-path_column = choose_path_column
-choose_labels = choose_label_columns

@@ -19,7 +19,7 @@ from caffedb._labels.listing import Listing
 from caffedb._labels.table import parse_numbers, parse_table
 from caffedb._labels.text import decode_lines
 from caffedb._schema import Schema
-from caffedb._store.sidecar import fields_of, schema_in
+from caffedb._store.sidecar import schema_from_json, schema_to_json
 from caffedb._util.wording import located
 from caffedb.errors import DataError
 
@@ -45,7 +45,7 @@ class TargetMetadata:
         return self.schema.target.export_name
 
     def as_json(self) -> bytes:
-        fields = fields_of(self.schema)
+        fields = schema_to_json(self.schema)
         fields = {_KIND_KEY: fields.pop("target_kind"), **fields}
         fields |= {"dtype": self.dtype, "images_have_classes": self.images_have_classes}
         fields |= {"is_encoded": True} if self.is_encoded else {}
@@ -66,8 +66,8 @@ def read_target_metadata(root: Container) -> TargetMetadata | None:
         raise DataError(f"{root.name}: its files have different targets; build each by itself")
     try:
         fields = json.loads(texts.pop())
-        schema = schema_in(fields | {"target_kind": fields[_KIND_KEY]})
-        if not schema.target.has_own_database:
+        schema = schema_from_json(fields | {"target_kind": fields[_KIND_KEY]})
+        if not schema.target.has_label_database:
             raise KeyError(fields[_KIND_KEY])
         flags = bool(fields["images_have_classes"]), bool(fields.get("is_encoded"))
         return TargetMetadata(schema, np.dtype(fields["dtype"]).name, *flags)
@@ -81,7 +81,7 @@ def list_target_files(root: Container, images: list[str], field: str) -> Listing
     """Return the file of each image's mask or other picture."""
     if isinstance(root, Parquet):
         column = Parquet(root.name, root.files, field)
-        return Listing.of(column, (column.paths[root.existing(path)] for path in images))
+        return Listing.of(column, (column.paths[root.position_of(path)] for path in images))
     is_folder, files = root.has_file(DESCRIPTION_NAME), []
     for stem, _ in map(posixpath.splitext, images):
         stem = f"{field}s/{posixpath.basename(stem)}" if is_folder else f"{stem}.{field}"
@@ -127,10 +127,3 @@ def _vector_finder(
     is_as_written = table.delimiter == "," and not has_gaps
     rows = texts if is_as_written else parse_numbers(table, columns, has_gaps=has_gaps)
     return dict(zip(table.column(0), rows, strict=False)).__getitem__
-
-
-# These old names stay until their callers move.
-Exported = TargetMetadata
-exported_in = read_target_metadata
-files_of = list_target_files
-vectors_of = read_target_vectors

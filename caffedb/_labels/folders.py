@@ -44,10 +44,10 @@ def read_folders(
     loose = list(filter(IMAGE_SUFFIX.search, files))
     wrapper = posixpath.basename(root.top.rstrip("/"))
     is_one_class = not folders and wrapper and classes and classes.labels_of(wrapper)
-    has_classes = not (options.no_labels or (options.has_masks and loose) or is_one_class)
+    has_classes = not (options.no_labels or (options.has_target_files and loose) or is_one_class)
     files = [path for path in _walk(root, keeps) if "/" in path or not (has_classes and folders)]
     if has_classes and not (classes and _are_listed(files, classes)):
-        _check_are_classes(root, folders, files, has_masks=options.has_masks)
+        _check_are_classes(root, folders, files, has_target_files=options.has_target_files)
     if has_classes and folders and loose:
         finding = f"{root.name} has images outside any class subfolder ({_some_paths(loose)})"
         if not options.skip_bad:
@@ -57,7 +57,7 @@ def read_folders(
         warn(f"{finding}, which are left out")
     paths = _select_images(root, files)
     # A database says which classes there are, and not which files are images.
-    if not (options.has_masks or (classes and not classes.in_full)):
+    if not (options.has_target_files or (classes and not classes.in_full)):
         _check_has_no_masks(root, paths)
     listing = Listing.of(root, paths)
     if is_one_class and classes and not options.no_labels:
@@ -193,7 +193,7 @@ def _are_like_classes(folders: Sequence[str]) -> bool:
 
 
 def _check_are_classes(
-    root: Container, folders: Sequence[str], files: Sequence[str], *, has_masks: bool
+    root: Container, folders: Sequence[str], files: Sequence[str], *, has_target_files: bool
 ) -> None:
     """Raise with a command that suits the layout, unless the folders above `files` are classes."""
     images = [path for path in files if "/" in path and IMAGE_SUFFIX.search(path)]
@@ -218,7 +218,7 @@ def _check_are_classes(
     raise DataError(
         f"{root.name}: its folders {some_of([*map(printable, folders)], 3)} would be the classes, "
         f"but {layout}; build one part at a time, as in "
-        f"{_advice(root, images, files, has_masks)}, or list the classes in a file, nested "
+        f"{_advice(root, images, files, has_target_files)}, or list the classes in a file, nested "
         f"ones by their paths, and give that as {option('classes')}"
     )
 
@@ -236,7 +236,9 @@ def _check_has_no_masks(root: Container, paths: Sequence[str]) -> None:
         )
 
 
-def _advice(root: Container, images: Sequence[str], files: Sequence[str], has_masks: bool) -> str:
+def _advice(
+    root: Container, images: Sequence[str], files: Sequence[str], has_target_files: bool
+) -> str:
     """Return how to build one part, with options only where the files clearly show them."""
     folders = set(map(posixpath.dirname, images))
     not_images = {folder for folder in folders if _is_named(_SUPPORTING_FOLDER, folder)}
@@ -249,7 +251,7 @@ def _advice(root: Container, images: Sequence[str], files: Sequence[str], has_ma
         if not (is_alone or splits_in(name) or _is_named(_IMAGE_FOLDER, name)):
             break
         part += f"/{name}"
-    if has_masks:
+    if has_target_files:
         return f"{_example(root.location(part))} and the options for its masks"
     inside = next(path for path in images if path.startswith(f"{part}/"))[len(part) :]
     options = _options_for(root, part, inside, files)
@@ -287,7 +289,3 @@ def _options_for(root: Container, part: str, inside: str, files: Sequence[str]) 
             return [option("masks", root.location(folder)), option("labels_out", "MASKS_DB")]
     tables = filter(root.has_file, (f"{part}/metadata.jsonl", f"{part}/metadata.csv"))
     return [option("list", root.location(table)) for table in tables][:1]
-
-
-# These old names stay until their callers move.
-Keeps = PathFilter

@@ -14,7 +14,7 @@ from caffedb._format.arrays import Array
 from caffedb._labels.table import Column
 from caffedb._schema import VECTOR, Target
 from caffedb._schema.classes import Classes, Names
-from caffedb._util.digest import digest_of
+from caffedb._util.persistence import digest_of
 from caffedb._util.wording import counted, option
 from caffedb.errors import DataError, UsageError
 
@@ -34,7 +34,7 @@ class ResolvedImagesOptions:
     one_hot: bool = False
     kind: Target | None = None
     """The kind of the targets, if the user has stated it."""
-    has_masks: bool = False
+    has_target_files: bool = False
     """Whether masks or other pictures are files that are found by the names of the images."""
     has_boxes: bool = False
     encoding: str | None = None
@@ -55,19 +55,19 @@ class ResolvedImagesOptions:
             raise UsageError(
                 f"{chosen[0]} and {chosen[1]} both say what the labels are; choose one"
             )
-        if self.has_boxes and (self.tags or self.one_hot or self.has_masks):
+        if self.has_boxes and (self.tags or self.one_hot or self.has_target_files):
             raise UsageError("a record with boxes has no other labels and no mask; make two builds")
-        if self.tags and self.has_masks:
+        if self.tags and self.has_target_files:
             raise UsageError(f"{option('labels_out')} takes either tags or masks; make two builds")
 
     @property
-    def numbers(self) -> Target:
+    def numeric_kind(self) -> Target:
         """The kind of target that several numbers in a row make."""
         return self.kind if self.kind and not self.kind.is_picture else VECTOR
 
     @property
     def needs_labels(self) -> bool:
-        return not (self.no_labels or self.has_masks or self.has_boxes)
+        return not (self.no_labels or self.has_target_files or self.has_boxes)
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Listing:
         """The headings of the columns that the labels come from."""
         self.source_name = ""
         """The heading of the one column that has all of an image's numbers."""
-        self.columns = ""
+        self.column_summary = ""
         """A list of all the table's columns, for messages."""
         self.is_sorted_by_class = False
         self.tags: Tags | None = None
@@ -110,7 +110,7 @@ class Listing:
         """Further files that were read, which no output may replace."""
         self.faults: dict[str, str] = {}
         """The cause for each path that is refused, or skipped on request."""
-        self.outsiders: dict[str, str] = {}
+        self.new_class_faults: dict[str, str] = {}
         """The cause for each path that is refused unless an append adds its class."""
         self.appended_names: Names | None = None
         """`class_names`, followed by the classes that an append would add."""
@@ -158,11 +158,11 @@ class Listing:
 
     def read(self, position: int) -> bytes:
         path = self.relative_path(position)
-        if fault := self.faults.get(path) or self.outsiders.get(path):
+        if fault := self.faults.get(path) or self.new_class_faults.get(path):
             raise DataError(fault)
         return self.root.read(path)
 
-    def in_root(self, root: Container) -> "Listing":
+    def with_root(self, root: Container) -> "Listing":
         """Return the same listing, read through another container of its files."""
         listing = copy(self)
         listing.root = root
@@ -190,7 +190,3 @@ class Listing:
 
     def _entry(self, position: int) -> bytes:
         return bytes(self._text[self._ends[position] : self._ends[position + 1]])
-
-
-# These old names stay until their callers move.
-LabelOptions = ResolvedImagesOptions

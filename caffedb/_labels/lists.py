@@ -65,8 +65,8 @@ def read_list(table: Table, root: Container, options: ResolvedImagesOptions) -> 
         listing.annotations = _list_targets(table, columns, root, _ANNOTATION_SUFFIX, "annotation")
     elif columns and options.has_boxes:
         raise UsageError(
-            f"{table.name} has labels ({table.shown}), for which a record with boxes has no place; "
-            f"give {option('no_labels', True)} to let it only choose the images"
+            f"{table.name} has labels ({table.column_summary}), for which a record with boxes has "
+            f"no place; give {option('no_labels', True)} to let it only choose the images"
         )
     elif columns or options.one_hot or options.tags:
         read_labels(listing, table, columns, options, read_training)
@@ -78,8 +78,8 @@ def read_list(table: Table, root: Container, options: ResolvedImagesOptions) -> 
         paths = training.texts(0) if training and training.width == 1 else []
         if table.width > 1 or not label_by_paths(listing, options.classes, paths):
             raise DataError(
-                f"{table.place(0)}: there is no label beside the path in {table.shown}; give every "
-                f"line one, name their column with {option('label_column')}, or use "
+                f"{table.place(0)}: there is no label beside the path in {table.column_summary}; "
+                f"give every line one, name their column with {option('label_column')}, or use "
                 f"{option('no_labels', True)}"
             )
     return listing
@@ -136,7 +136,7 @@ def _list_targets(
     if len(columns) > 1:
         raise DataError(
             f"{table.place(0)}: an image file stands among the labels, but a {noun} must be the "
-            f"only one; choose among {table.shown} with {option('label_column')}"
+            f"only one; choose among {table.column_summary} with {option('label_column')}"
         )
     for row, cell in enumerate(table.texts(columns[0])):
         if not suffix.search(cell):
@@ -161,7 +161,3 @@ def _missing_files_error(listing: Listing, rows: Sequence[int]) -> NotFoundError
         )
     finding = f"cannot find {len(rows):,} of {counted(len(listing), 'file')}"
     return NotFoundError("\n  ".join([f"{listing.list_file}: {finding}; {remedy}", *lines]))
-
-
-# These old names stay until their callers move.
-list_table = parse_list

@@ -211,7 +211,3 @@ def _parts(folder: str) -> list[str]:
 def _stem(path: str) -> str:
     """Return the stem that all the files that a name may stand for have in common."""
     return unicodedata.normalize("NFC", _EXTENSIONS.sub("", posixpath.basename(path)[:300]))
-
-
-# These old names stay until their callers move.
-file_in = find_image

@@ -127,7 +127,3 @@ def describe_missing_shards(name: str, files: Iterable[str]) -> str | None:
                 f"{printable(some_of(names))}{more}; fetch the rest"
             )
     return None
-
-
-# These old names stay until their callers move.
-missing_from = describe_missing_shards

@@ -101,11 +101,13 @@ class Table:
         if number < 1:
             raise UsageError(f"{name} counts from 1, so it cannot be {column}")
         if number > self.width:
-            raise DataError(f"{self.name}: {name} {quoted(text)} is not among {self.shown}")
+            raise DataError(
+                f"{self.name}: {name} {quoted(text)} is not among {self.column_summary}"
+            )
         return number - 1
 
     @property
-    def shown(self) -> str:
+    def column_summary(self) -> str:
         """A list of the columns for a message, each with its first cell if that is text."""
         columns = []
         for i in range(self.width):
@@ -390,15 +392,3 @@ def _parse_tokens(
             "stand between thousands or before decimals; write 1200 or 1.2"
         )
     return point
-
-
-# These old names stay until their callers move.
-from caffedb._labels.text import Row as Row  # noqa
-from caffedb._labels.text import IsFile as IsFile  # noqa
-from caffedb._labels.text import Dialect  # noqa
-
-Form = Dialect
-table_in = parse_table
-from caffedb._labels.text import infer_dialect  # noqa
-
-find_form = infer_dialect

@@ -15,10 +15,11 @@ from typing import Any, BinaryIO
 
 import webencodings
 
+from caffedb._format.signatures import refuse_placeholder
 from caffedb._image.header import IMAGE_ENDING
 from caffedb._labels.splits import WORD
 from caffedb._util.checks import Progress
-from caffedb._util.files import reading, refuse_impostor
+from caffedb._util.files import reading
 from caffedb._util.wording import counted, is_number, located, option, quoted
 from caffedb.errors import DataError, UsageError
 
@@ -89,7 +90,7 @@ def decode_lines(file: BinaryIO | bytes, name: str, encoding: str | None = None)
     stream = io.BufferedReader(io.BytesIO(file) if isinstance(file, bytes) else file)  # type: ignore[type-var]
     with located(name):
         if head := stream.peek(256)[:256]:
-            refuse_impostor(head)
+            refuse_placeholder(head)
         codec = webencodings.decode(head, _default_encoding(encoding), "ignore")[1].codec_info
         try:
             with io.TextIOWrapper(stream, codec.name, "surrogateescape") as text:
@@ -434,8 +435,3 @@ def _with_width_and_headings(dialect: Dialect, rows: Sequence[list[str]]) -> Dia
     width = joined_width if len(headings) == joined_width else min(width, joined_width)
     headings = headings if len(headings) == width else []
     return replace(dialect, joins_labels=True, headings=headings, width=width)
-
-
-# These old names stay until their callers move.
-lines_in = decode_lines
-decoded = decode_text

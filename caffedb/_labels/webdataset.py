@@ -67,9 +67,9 @@ def read_webdataset(root: Archive, *, no_labels: bool) -> Listing | None:
         paths = [path for path in paths if not _TARGET_FILE.search(path)]
     label_files = _labels_by_image(paths)
     if not any(label_files.values()):  # LaTeX's classes end in .cls too.
-        if root.why_no_classes and not no_labels and any(entry[1] for entry in root.entries()):
+        if root.class_folder_error and not no_labels and any(entry[1] for entry in root.entries()):
             raise DataError(
-                f"{root.name}: {root.why_no_classes}, or give {option('list')} or "
+                f"{root.name}: {root.class_folder_error}, or give {option('list')} or "
                 f"{option('no_labels', True)}"
             )
         return None

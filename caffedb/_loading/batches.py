@@ -18,8 +18,7 @@ from caffedb._loading.render import Batch, Epoch, Rendering
 from caffedb._loading.transform import Transform, description_of, recipe_of, settings_of
 from caffedb._loading.validation import validate_recipe
 from caffedb._util.checks import MAX_SEED, check_whole
-from caffedb._util.digest import digest_of
-from caffedb._util.pickling import Arguments, PickledByArguments, public
+from caffedb._util.persistence import Arguments, PickledByArguments, digest_of, public
 from caffedb._util.threads import cores_for_a_rank
 from caffedb._util.wording import counted, warn
 from caffedb.errors import DataError, UsageError

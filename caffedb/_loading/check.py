@@ -24,7 +24,7 @@ _NOT_FINITE = "can be read, but has NaN or infinite values, which spoil training
 
 
 @dataclass
-class Checked:
+class CheckResult:
     """Collects what a check of all records finds."""
 
     findings: list[Finding] = field(default_factory=list)
@@ -47,9 +47,9 @@ class Checked:
             self.findings.append(warning(text))
 
 
-def check_records(data: Dataset, progress: Progress | None = None) -> Checked:
+def check_records(data: Dataset, progress: Progress | None = None) -> CheckResult:
     """Check that each record in the files is as it was written, decodes and is finite."""
-    checked, total, done = Checked(), len(data.records.whole()), 0
+    checked, total, done = CheckResult(), len(data.records.whole()), 0
     for records in data.records.each_shard():
         checked.findings += _check_files(records)
         try:
@@ -85,7 +85,7 @@ def _check_files(records: Records) -> Iterator[Finding]:
         yield Finding(f"{shard.file.path}: LMDB's structure: {fault}", gist=DAMAGED)
 
 
-def _check_chunk(data: Dataset, positions: Indices, checked: Checked) -> None:
+def _check_chunk(data: Dataset, positions: Indices, checked: CheckResult) -> None:
     faults = replace(data.records, checks_blocks=True).damage(positions)
     checked.add_damage(*faults.values())
     fetched = fetch(data, positions)
@@ -106,7 +106,7 @@ def _check_chunk(data: Dataset, positions: Indices, checked: Checked) -> None:
             checked.shapes[image.shape] = None
 
 
-def _check_record(data: Dataset, position: int, checked: Checked) -> tuple[Array, int]:
+def _check_record(data: Dataset, position: int, checked: CheckResult) -> tuple[Array, int]:
     datum, place = data.records.datum(position), data.records.place(position)
     kind = format_of(datum.data) if datum.encoded else None
     with located(place):
@@ -119,7 +119,7 @@ def _check_record(data: Dataset, position: int, checked: Checked) -> tuple[Array
     return image, label
 
 
-def _is_finite(images: Array, data: Dataset, checked: Checked) -> bool:
+def _is_finite(images: Array, data: Dataset, checked: CheckResult) -> bool:
     if images.dtype == np.uint8 or np.isfinite(images).all():
         return True
     is_marked = data.kind.may_lack_values and not np.isinf(images).any()

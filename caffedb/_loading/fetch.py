@@ -9,7 +9,7 @@ import numpy as np
 from caffedb._dataset.dataset import Dataset
 from caffedb._dataset.targets import boxes_as_label
 from caffedb._format.arrays import Array, Indices, Shape
-from caffedb._format.gather import match_files, outline
+from caffedb._format.gather import match_files, parse_ends
 from caffedb._format.spans import LARGE_BYTES, Buffer, Spans
 from caffedb._image import jpeg, png
 from caffedb._image.codec import decode_record, red_for_blue, to_chw
@@ -57,7 +57,7 @@ class Fetched:
         if len(self) >= 2 * _FEWEST_FOR_FAST_PATH and (encoded := match_files(self._spans)):
             self._shapes, (self._files, self.labels) = [None] * len(self), encoded
         else:
-            outlines = [outline(value) or _file_in(value) for value in self._spans.views()]
+            outlines = [parse_ends(value) or _file_in(value) for value in self._spans.views()]
             self._shapes, _, self.labels[:] = zip(*outlines, strict=True)
             self._files = Spans.apart([b"" if shape else file for shape, file, _ in outlines])
         self._frames = jpeg.frames_of(self._files)
@@ -212,21 +212,21 @@ def _join_runs(
 
 def fetch_each(data: Dataset, positions: Indices, count: int) -> Iterator[Fetched]:
     """Yield the records at these positions, `count` at a time. The disk works a step ahead."""
-    data.records.expect(positions[:count])
+    data.records.prefetch(positions[:count])
     for first in range(0, len(positions), count):
-        data.records.expect(positions[first + count : first + 2 * count])
+        data.records.prefetch(positions[first + count : first + 2 * count])
         yield Fetched(data, positions[first : first + count])
 
 
 def fetch(data: Dataset, positions: Indices) -> Fetched:
-    data.records.expect(positions)
+    data.records.prefetch(positions)
     return Fetched(data, positions)
 
 
 def read_one(data: Dataset, position: int) -> tuple[Array, int]:
     """Return a writable copy of a record's image, and its label."""
     records = data.records
-    records.expect_one(position)
+    records.prefetch_one(position)
     records.check_one(position)
     value = records.value(position)
     try:
@@ -241,7 +241,7 @@ def read_one(data: Dataset, position: int) -> tuple[Array, int]:
 
 
 def _file_in(value: memoryview) -> tuple[None, Buffer, int]:
-    """Return what `outline` would, for a record that needs the compiled message, such as SSD's."""
+    """Return what `parse_ends` would, for a record that needs the compiled message, such as SSD's."""
     with suppress(DataError):  # It is reported in the record's turn.
         if (datum := parse_datum(bytes(value))).encoded:
             return None, datum.data, datum.label
@@ -250,7 +250,7 @@ def _file_in(value: memoryview) -> tuple[None, Buffer, int]:
 
 def _parse(value: memoryview, data: Dataset, order: str | None) -> tuple[Array, int]:
     """Return any record's CHW image, perhaps where it lies in the file, and its label."""
-    if fields := outline(value):
+    if fields := parse_ends(value):
         shape, payload, label = fields
         if shape:
             return _in_order(np.ndarray(shape, np.uint8, payload), data, order), label

@@ -14,7 +14,7 @@ from caffedb._format.sums import Sums
 from caffedb._image.move import kernels
 from caffedb._loading.fetch import Fetched, fetch, fetch_each, read_one
 from caffedb._loading.memory import keep_freed_memory
-from caffedb._loading.render import images_of
+from caffedb._loading.render import read_images
 from caffedb._util.checks import Progress
 from caffedb._util.cluster import cluster_map, connected
 from caffedb._util.threads import even_ranges, ordered_map, usable_cores
@@ -92,7 +92,7 @@ def _threads(task_memory: int) -> int:
 def _add(sums: Sums, records: Fetched, decoders: int = 0) -> Sums:
     data, name = records.data, partial(records.place, -sums.count)
     if data.records.image_bytes and data.records.image_bytes < _SMALL_BYTES:
-        images = images_of(records)
+        images = read_images(records)
         if isinstance(images, list):
             sums.add_each(images, name)
         else:

@@ -213,13 +213,13 @@ def call_joint_augment(
     """Return what the function makes of an HWC image and its CHW target or boxes."""
     # Another stream than that of `augment`, so that a turn does not always come with one colour.
     rng = _generator(draws[2::-1])
-    result = _call("joint_augment", place, function, image, kind.lent(target), rng)
+    result = _call("joint_augment", place, function, image, kind.to_user(target), rng)
     try:
         if not isinstance(result, tuple | list) or len(result) != 2:
             returned = "None" if result is None else f"the type {type(result).__name__}"
             raise UsageError(f"{returned}; end it with `return image, target`")
         _check_image(result[0], image)
-        return result[0], kind.taken_back(result[1], target, image.shape[:2])
+        return result[0], kind.from_user(result[1], target, image.shape[:2])
     except UsageError as error:
         raise UsageError(f"{place()}: joint_augment returned {error}") from None
 

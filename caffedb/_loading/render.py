@@ -24,7 +24,7 @@ from caffedb._loading.order import Schedule
 from caffedb._loading.plan import plan
 from caffedb._loading.recipe import AS_STORED, Recipe, call_joint_augment
 from caffedb._schema.boxes import clipped, moved
-from caffedb._util.pickling import public
+from caffedb._util.persistence import public
 from caffedb._util.threads import ordered_map, ranges_of
 from caffedb._util.wording import placed
 from caffedb.datum import Boxes
@@ -233,7 +233,7 @@ def render_records(
     return rendering
 
 
-def images_of(records: Fetched) -> Images:
+def read_images(records: Fetched) -> Images:
     """Return the images as they are stored, without their targets."""
     rows, canvas = range(len(records)), Canvas(len(records), len(records), None)
     records.find_files()
@@ -301,7 +301,7 @@ class Epoch:
         """Yield renderings of several batches each, which spreads NumPy's cost for each call."""
         data, recipe, schedule = self.data, self.recipe, self.schedule
         served, allocate = data.served_targets(recipe.channel_order), Recycler().empty
-        most = min(_MOST_PLANNED, *(half.records.found_at_once for half in data.halves))
+        most = min(_MOST_PLANNED, *(half.records.lookup_size for half in data.halves))
         size = schedule.batch_size
         count = size * max(1, most // size)
         for slots in parts:
@@ -344,7 +344,7 @@ class Epoch:
         """The target's bytes for each value of its image. A picture at 4x outweighs its image."""
         if not (self.data and self.data.targets):
             return 0
-        image, target = (half.part.form() for half in self.data.halves)
+        image, target = (half.profile.form() for half in self.data.halves)
         if not (image and target):
             return 0
         return math.prod(target.shape) * (4 if target.is_float else 1) // math.prod(image.shape)

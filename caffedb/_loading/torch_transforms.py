@@ -18,7 +18,7 @@ from caffedb._loading.validation import validate_recipe, validate_targets
 from caffedb._schema import Target
 from caffedb._schema.boxes import clipped
 from caffedb._schema.image import is_a_table
-from caffedb._util.extras import require
+from caffedb._util.imports import require
 from caffedb._util.wording import shape_text
 from caffedb.datum import Boxes
 from caffedb.errors import DataError, Error, UsageError
@@ -67,9 +67,9 @@ def prepare_transform(transform: object, data: Dataset, *, pil: bool, is_unasked
     # Three channels in an unknown order, for a function of the user's, may be no colours at all.
     libraries = {type(step).__module__.partition(".")[0] for step in _walk(transform)}
     data.check_order(order or ("rgb" if pil or libraries & _LIBRARIES_OF_RGB else None))
-    doubt = data.targets and data.targets.schema.doubt
+    doubt = data.targets and data.targets.schema.ambiguity
     if doubt and any(map(_MOVES.search, _torchvision_names(transform))):
-        raise DataError(f"{data.holder.name}: {doubt}")
+        raise DataError(f"{data.target_half.name}: {doubt}")
     recipes = [replace(recipe, channel_order=order) for recipe in recipes_in(transform)]
     if starts_with_ours:
         validate_recipe(recipes[0], data, is_unasked=is_unasked)

@@ -12,20 +12,22 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from caffedb._dataset.dataset import Dataset
-from caffedb._format.arrays import Array, Shape, as_numbers
+from caffedb._format.arrays import NPY_MAGIC, Array, Shape, as_numbers
+from caffedb._format.net import DataLayer, no_data_layer, read_nets
+from caffedb._format.signatures import map_file
 from caffedb._image.move import Run
 from caffedb._loading.memory import empty
 from caffedb._loading.plan import Geometry
-from caffedb._loading.prototxt import find_layer, mean_of, warn_of_unfollowed
 from caffedb._loading.recipe import AS_STORED, Augment, JointAugment, Recipe, validate_functions
 from caffedb._loading.validation import IMAGENET_MEAN, validate_call
 from caffedb._schema.target import FlipPairs
 from caffedb._util.checks import CHANNEL_ORDERS, check_choice, check_whole
 from caffedb._util.files import StrPath
-from caffedb._util.pickling import PickledByArguments, public
-from caffedb._util.wording import placed, shape_text
+from caffedb._util.persistence import PickledByArguments, public
+from caffedb._util.wording import placed, quoted, shape_text, some_of, warn
 from caffedb.blob import as_mean, load_mean
 from caffedb.errors import DataError, NotFoundError, UsageError
+from caffedb.proto.blob_pb2 import BlobProto
 
 _DTYPES = ("float32", "float16", "uint8")
 _LONGEST_SIDE = 1 << 20
@@ -84,7 +86,8 @@ class Transform(PickledByArguments):
 
     If a Reader has targets, they get the same crop, padding, scaling and mirror as their images,
     and are not normalised. A mask is scaled by the nearest pixel. A picture is scaled as its image
-    is, and may have a whole multiple of its size. A keypoint that is cropped away becomes NaN.
+    is, unless it is a depth map with holes, which is scaled as a mask is. It may have a whole
+    multiple of its image's size. A keypoint that is cropped away becomes NaN.
     Boxes are clipped to the result, and those left with no area are dropped.
     """
 
@@ -230,15 +233,15 @@ class Transform(PickledByArguments):
         other channels is refused. It warns of each setting that it does not follow: a mirror in
         testing, and the settings of a fork of Caffe.
         """
-        data_layer = find_layer(Path(path), phase, layer)
+        data_layer = _find_layer(Path(path), phase, layer)
         settings = data_layer.transform
         try:
             if settings.force_color and settings.force_gray:
                 raise DataError("Caffe refuses force_color with force_gray; keep one")
-            mean = mean_of(data_layer)
+            mean = load_layer_mean(data_layer)
         except (DataError, NotFoundError) as error:
             raise placed(data_layer.place, error) from None
-        warn_of_unfollowed(data_layer)
+        _warn_of_unfollowed(data_layer)
         transform = cls(
             train=data_layer.is_training,
             mean=mean,
@@ -423,3 +426,62 @@ def _checked_area(value: ArrayLike, has_crop: bool) -> tuple[float, float]:
     if not has_crop:
         raise UsageError("crop_area needs crop_size, the size to which its box is scaled")
     return float(area[0]), float(area[1])
+
+
+def _warn_of_unfollowed(layer: DataLayer) -> None:
+    start = f"{layer.place}: the Transform does not follow"
+    if layer.transform.mirror and not layer.is_training:
+        warn(f"{start} mirror, since it mirrors nothing in testing")
+    if layer.fork_settings:
+        warn(f"{start} {some_of(layer.fork_settings, 20)}, which only a fork of Caffe has")
+    if layer.ignored_settings:
+        warn(f"{start} {some_of(layer.ignored_settings)} in data_param, and nor does Caffe")
+
+
+def load_layer_mean(layer: DataLayer) -> Array | None:
+    """Return a layer's mean as CHW, or C x 1 x 1 for mean_value. Errors do not name the layer."""
+    settings = layer.transform
+    if settings.HasField("mean_file") and settings.mean_value:
+        raise DataError("it has both mean_file and mean_value, which Caffe refuses; keep one")
+    if not settings.HasField("mean_file"):
+        return as_mean(list(settings.mean_value)) if settings.mean_value else None
+    file = layer.find("mean_file", settings.mean_file)
+    content = map_file(file)
+    if content[: len(NPY_MAGIC)] == NPY_MAGIC:
+        raise DataError(f"Caffe cannot read the .npy file {file}; save the mean as .binaryproto")
+    mean, blob = load_mean(file), BlobProto.FromString(content[:])
+    is_legacy = any(map(blob.HasField, ("num", "channels", "height", "width")))
+    axes = [blob.num, blob.channels, blob.height, blob.width] if is_legacy else blob.shape.dim
+    if (*axes, 1, 1, 1)[:4] != (1, *mean.shape):  # Caffe adds missing axes at the end.
+        raise DataError(
+            f"its mean_file {file} is {shape_text(tuple(axes))}, but Caffe needs four axes, "
+            f"1x{shape_text(mean.shape)}; load it with caffedb.load_mean and save it with save_mean"
+        )
+    return mean
+
+
+def _find_layer(path: Path, phase: str, name: str | None) -> DataLayer:
+    check_choice("phase", str(phase).lower(), ("train", "test"))
+    nets = read_nets(path)
+    if not any(net.data_layers for net in nets):
+        raise no_data_layer(path, nets)
+    nets = [net for net in nets if net.phase == phase.upper()]
+    for warning in filter(None, (net.level_warning for net in nets)):
+        warn(warning)
+    layers = [layer for net in nets for layer in net.data_layers]
+    usual = [layer for net in nets if not net.lifts_an_exclusion for layer in net.data_layers]
+    chosen = _named(usual, name) or _named(layers, name)
+    names = list(dict.fromkeys(quoted(layer.message.name) for layer in layers))
+    if not layers:
+        raise DataError(f"{path} has no Data layer in the {phase.lower()} phase; try the other")
+    if len({layer.message.name for layer in chosen}) != 1:
+        raise UsageError(
+            f"{path}: choose a Data layer of that phase with layer=, from {some_of(names, 20)}"
+        )
+    if len({str(layer.transform) for layer in chosen}) > 1:
+        raise DataError(f"{chosen[0].place}: layers of this name differ in settings; rename them")
+    return chosen[0]
+
+
+def _named(layers: list[DataLayer], name: str | None) -> list[DataLayer]:
+    return [layer for layer in layers if name in (None, layer.message.name)]

@@ -30,7 +30,7 @@ def infer_kind(form: RecordKind | None) -> Target:
 
     This is the only place where a shape decides a kind. None stands for a damaged record.
     """
-    kinds = (kind for kind in KINDS.values() if kind.has_own_database)
+    kinds = (kind for kind in KINDS.values() if kind.has_label_database)
     return next((kind for kind in kinds if form and kind.is_stored_as(form)), IMAGE)
 
 
@@ -58,8 +58,10 @@ class Schema:
     channel_order: str | None = None
     is_labelled: bool = True
     """False if each label is 0 only because a Datum needs one."""
-    kind_is_sure: bool | None = None
-    """True if the kind was stated, and False if the name of its source speaks for another."""
+    kind_is_stated: bool = False
+    """Whether the user stated the kind, so that it was not inferred."""
+    has_points_name: bool = False
+    """Whether the targets came from a column or an array that is named like keypoints."""
 
     @property
     def target(self) -> Target:
@@ -73,19 +75,25 @@ class Schema:
     @property
     def names_of_labels(self) -> Names | None:
         """The class names of the label field of each Datum, whatever the kind."""
-        if self.target.has_own_database:
+        if self.target.has_label_database:
             return self.label_names
         return self.names if self.is_labelled else None
 
     @property
-    def doubt(self) -> str | None:
+    def ambiguity(self) -> str | None:
         """A message if the targets may be points, so that their images must not move."""
-        return self.target.doubt(self)
+        return self.target.ambiguity(self)
 
     @property
     def description(self) -> tuple[object, ...]:
         """The schema as plain values, for a digest."""
-        return tuple((vars(self) | {"kind": self.kind and self.kind.name}).values())
+        kind, names = self.kind and self.kind.name, (self.names, self.label_names)
+        return kind, *names, self.channel_order, self.is_labelled, self.stored_certainty
+
+    @property
+    def stored_certainty(self) -> bool | None:
+        """The two flags about the kind, as the one value that sidecars and digests have."""
+        return self.kind_is_stated if self.kind_is_stated or self.has_points_name else None
 
     def as_kind(self, kind: Target, form: RecordKind | None) -> "Schema":
         """Return the schema for another kind, or raise if records of this form cannot be it."""
@@ -97,9 +105,9 @@ class Schema:
         if form and not kind.is_stored_as(form):
             values = "floats" if form.is_float else "bytes"
             raise DataError(f"its records of {shape_text(form.shape)} {values} {refusal}")
-        if not kind.has_own_database:
+        if not kind.has_label_database:
             return replace(self, kind=kind, names=self.names_of_labels, label_names=None)
         if self.kind is None and kind.holds_classes:
             return replace(self, kind=kind, is_labelled=True)
-        names = kind.named(self.target.columns(self.names))
+        names = kind.names_of_columns(self.target.columns(self.names))
         return Schema(kind, names, self.names_of_labels, self.channel_order)

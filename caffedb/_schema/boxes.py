@@ -10,9 +10,9 @@ import numpy as np
 from google.protobuf import text_format
 
 from caffedb._format.arrays import Shape
-from caffedb._image.convert import ImageOptions
-from caffedb._image.jpeg import is_sideways, reversed_axes
 from caffedb._image.move import Plan
+from caffedb._image.orientation import is_sideways, reversed_axes
+from caffedb._image.resize import Resizer
 from caffedb._schema.classes import UNUSED, Classes, Names, placeholder
 from caffedb._schema.target import Histogram, Moves, Target
 from caffedb._util.wording import counted, quoted, some_of
@@ -36,7 +36,7 @@ SSD_LABEL = -1
 
 class _Boxes(Target):
     name, plural = "boxes", "images with boxes"
-    items, discarded = "boxes", 0
+    items, ignore_label = "boxes", 0
     is_annotation, export_name = True, "objects"
 
     def shows_classes(self, names: Names | None) -> bool:
@@ -57,7 +57,7 @@ class _Boxes(Target):
         ]
         return some_of(shown, 8) or "no boxes"
 
-    def brief(self, record: bytes, names: Names) -> str:
+    def caption(self, record: bytes, names: Names) -> str:
         shown = []
         for label, count in self.count([record]).most_common():
             name = names[label] if 0 <= label < len(names) else label
@@ -84,7 +84,7 @@ class _Boxes(Target):
         groups = {}
         for group in AnnotatedDatum.FromString(record).annotation_group:
             old, label = group.group_label, moves.get(group.group_label, group.group_label)
-            if label == self.discarded != old:
+            if label == self.ignore_label != old:
                 continue
             if first_old.setdefault(label, old) == old:  # Groups of one old class stay apart.
                 groups[label] = message.annotation_group.add(group_label=label).annotation
@@ -95,7 +95,7 @@ class _Boxes(Target):
                 groups[label].append(box)
         return message.SerializeToString()
 
-    def listed(self, classes: Classes) -> Classes:
+    def number_classes(self, classes: Classes) -> Classes:
         """Put the background first, unless the classes have it."""
         if classes.has_background or NO_CLASS.fullmatch(classes.names[0]):
             return classes
@@ -114,14 +114,14 @@ class _Boxes(Target):
         """Accept label 0 only where it has the name of a class, as in some databases."""
         return bool(number) or (names[0] != placeholder(0) and not NO_CLASS.fullmatch(names[0]))
 
-    def lent(self, target: Boxes) -> Boxes:
+    def to_user(self, target: Boxes) -> Boxes:
         return target  # They were parsed for this call, so they need no copy.
 
-    def taken_back(self, result: Any, target: Boxes, size: Shape) -> Boxes:
+    def from_user(self, result: Any, target: Boxes, size: Shape) -> Boxes:
         if not isinstance(result, Boxes):
             kind = type(result).__name__
             raise UsageError(f"the type {kind} for boxes; return caffedb.Boxes(corners, labels)")
-        if fault := fault_of(result):
+        if fault := describe_invalid(result):
             raise UsageError(f"boxes in which {fault}; give xmin, ymin, xmax and ymax")
         corners = result.corners
         if len(result) and (corners >= 0).all() and (corners > LARGEST_FRACTION).any(axis=1).all():
@@ -129,7 +129,9 @@ class _Boxes(Target):
         return clipped(result)
 
     def draw(self, tile: "Tile", target: Boxes, names: Names) -> None:
-        tile.outline(target.corners, target.labels.tolist(), names, thin=target.difficult.tolist())
+        tile.draw_boxes(
+            target.corners, target.labels.tolist(), names, thin=target.difficult.tolist()
+        )
         tile.caption = ["1 box" if len(target) == 1 else f"{len(target):,} boxes"]
 
 
@@ -174,7 +176,7 @@ def exported(boxes: Boxes, size: Shape) -> list[dict[str, Any]]:
     ]
 
 
-def fault_of(boxes: Boxes) -> str | None:
+def describe_invalid(boxes: Boxes) -> str | None:
     """Describe the first box whose corners are reversed or not finite, if there is one."""
     corners = boxes.corners
     is_right = np.isfinite(corners).all(axis=1) & (corners[:, :2] <= corners[:, 2:]).all(axis=1)
@@ -212,7 +214,7 @@ def turned(boxes: Boxes, orientation: int) -> Boxes:
     return Boxes(corners, boxes.labels, boxes.difficult)
 
 
-def fitted(boxes: Boxes, orientation: int, upright: Shape, options: ImageOptions) -> Boxes:
+def fitted(boxes: Boxes, orientation: int, upright: Shape, options: Resizer) -> Boxes:
     """Move boxes with an image that is set upright, which gives it this size, and is resized."""
     boxes = turned(boxes, orientation) if orientation != 1 else boxes
     if not (window := options.window_of(upright)):

@@ -26,7 +26,7 @@ _WIDEST_TABLE = 4
 
 class Picture(Target):
     name, plural = "image", "images that are targets"
-    has_own_database = follows_image = is_picture = True
+    has_label_database = follows_image = is_picture = True
     holds_classes = False
     padding = 0
     """What it holds where its image is padded."""
@@ -36,7 +36,7 @@ class Picture(Target):
         """The remedy for a picture that does not fit its image."""
         return "give it the image's size, or a whole multiple of that such as 2x"
 
-    def arranged(self, labels: Array) -> Array:
+    def arrange(self, labels: Array) -> Array:
         return labels if labels.dtype in (np.uint8, np.bool_) else as_floats(labels)
 
     def is_stored_as(self, form: RecordKind) -> bool:
@@ -46,9 +46,9 @@ class Picture(Target):
         return f"image of {shape_text(form_of(record).shape)}"
 
     def draw(self, tile: "Tile", target: Array, names: Names) -> None:
-        tile.show_beside(target.reshape(-1, *target.shape[-2:]))
+        tile.draw_beside(target.reshape(-1, *target.shape[-2:]))
 
-    def multiple(self, size: Shape, image: Shape) -> int | None:
+    def scale_factor(self, size: Shape, image: Shape) -> int | None:
         """Return how many times as high and as wide as its image a target is, if that is whole."""
         multiple = size[0] // image[0]
         return multiple if size == (multiple * image[0], multiple * image[1]) else None
@@ -58,11 +58,11 @@ class Picture(Target):
         if target.dtype != np.uint8:
             return len(target) > 1 or not _has_holes(target)
         # Bytes that are neither gray nor colour may be several masks, unless someone has said.
-        return len(target) in (1, 3) or bool(schema.kind_is_sure)
+        return len(target) in (1, 3) or schema.kind_is_stated
 
     def fitted(self, target: Array, fit: Fit, schema: "Schema") -> Array:
-        pixels = upright(to_hwc(target), fit.turn)
-        if not (multiple := self.multiple(size := pixels.shape[:2], fit.size)):
+        pixels = upright(to_hwc(target), fit.orientation)
+        if not (multiple := self.scale_factor(size := pixels.shape[:2], fit.size)):
             raise DataError(
                 f"it is {shape_text(size)}, but the image is {shape_text(fit.size)}; "
                 f"{self.size_advice}"
@@ -75,7 +75,7 @@ class Picture(Target):
         if plan.only_mirrors:
             _check_for_a_mirror(size, frame, motion.schema)
             return targets[..., ::-1] if plan.mirrors[0] else targets
-        if not (multiple := self.multiple(size, frame)):
+        if not (multiple := self.scale_factor(size, frame)):
             remedy = _numbers_advice() if is_a_table(size, frame) else self.size_advice
             raise DataError(
                 f"{_sizes(size, frame)}, so they cannot be cropped or scaled alike; {remedy}"
@@ -85,10 +85,10 @@ class Picture(Target):
         interpolation = motion.interpolation if self.blends(target, motion.schema) else "nearest"
         return moved(target, plan, interpolation, self.padding)[None]
 
-    def lent(self, target: Array) -> Array:
+    def to_user(self, target: Array) -> Array:
         return to_hwc(target).copy()
 
-    def taken_back(self, result: Any, target: Array, size: Shape) -> Array:
+    def from_user(self, result: Any, target: Array, size: Shape) -> Array:
         check_result(result, to_hwc(target))
         return to_chw(result)
 
@@ -123,7 +123,7 @@ def _check_for_a_mirror(size: Shape, frame: Shape, schema: "Schema") -> None:
             f"{_numbers_advice()}"
         )
     is_unlike = size != frame and (min(size) <= _WIDEST_TABLE or not _has_proportions(size, frame))
-    if is_unlike and not schema.kind_is_sure:
+    if is_unlike and not schema.kind_is_stated:
         raise DataError(
             f"{_sizes(size, frame)}, so it may be no picture of it. If it is one, say so with "
             f"`caffedb copy --target-kind {schema.target.name}`; {_numbers_advice()}"

@@ -16,9 +16,9 @@ import numpy as np
 
 from caffedb._format.arrays import Array, Shape, as_floats
 from caffedb._format.encode import RecordKind
-from caffedb._image.convert import Fit
-from caffedb._image.jpeg import is_sideways, reversed_axes
 from caffedb._image.move import Plan
+from caffedb._image.orientation import is_sideways, reversed_axes
+from caffedb._image.resize import Fit
 from caffedb._schema.classes import Names
 from caffedb._schema.target import FlipPairs, Histogram, Motion
 from caffedb._schema.vector import POINTS_NAME, Vector, coordinates_among, numbers_of
@@ -47,7 +47,7 @@ class _Keypoints(Vector):
     def columns(self, names: Names | None) -> Names | None:
         return names and tuple(f"{name}_{axis}" for name in names for axis in "xy")
 
-    def named(self, columns: Names | None) -> Names | None:
+    def names_of_columns(self, columns: Names | None) -> Names | None:
         if not (columns and (pairs := coordinates_among(columns))):
             return None
         if [at for _, *places in pairs for at in places] != [*range(len(columns))]:
@@ -58,7 +58,7 @@ class _Keypoints(Vector):
             )
         return tuple(name for name, _, _ in pairs)
 
-    def chosen_columns(self, headings: Sequence[str], *, are_given: bool) -> list[int]:
+    def choose_columns(self, headings: Sequence[str], *, are_given: bool) -> list[int]:
         pairs = coordinates_among(tuple(headings))
         paired = [at for _, *places in pairs for at in places]
         for heading in (text for at, text in enumerate(headings) if at not in paired):
@@ -86,7 +86,7 @@ class _Keypoints(Vector):
             )
         return []
 
-    def arranged(self, labels: Array) -> Array:
+    def arrange(self, labels: Array) -> Array:
         sides = [side for side in labels.shape[1:] if side != 1]
         if not sides or sides[-1] % 2 or sides[1:] not in ([], [2]):
             raise DataError(
@@ -97,7 +97,7 @@ class _Keypoints(Vector):
         whole = np.where(np.isnan(points).any(axis=2, keepdims=True), np.nan, points)
         return whole.reshape(len(labels), math.prod(sides))
 
-    def check_set(self, sample: Iterable[Array]) -> None:
+    def check_sample(self, sample: Iterable[Array]) -> None:
         rows = [target.ravel() for target in sample]
         numbers = np.concatenate([np.empty(0), *rows])
         known = numbers[~np.isnan(numbers)]
@@ -115,7 +115,7 @@ class _Keypoints(Vector):
                 f"but keypoints are pairs of x and y; leave those out, and {_AS_MISSING}"
             )
 
-    def fault_in(self, targets: Array, size: Shape) -> tuple[int, str] | None:
+    def first_invalid(self, targets: Array, size: Shape) -> tuple[int, str] | None:
         points, sides = self.served(targets), np.array(size[::-1])
         # A point may lie beyond its image, as a chin does, but not by half of that.
         is_far = (np.abs(points - sides / 2) > sides).any(axis=2)
@@ -167,7 +167,7 @@ class _Keypoints(Vector):
             return some_of(shown, 8)
         return f"{some_of(shown, 8)}; {missing} missing" if shown else f"{missing} missing"
 
-    def brief(self, record: bytes, names: Names) -> str:
+    def caption(self, record: bytes, names: Names) -> str:
         known, total = len(self.count([record])), len(numbers_of(record)) // 2
         return (f"{known} of " if known < total else "") + counted(total, "point")
 
@@ -177,8 +177,10 @@ class _Keypoints(Vector):
         if not fit.moves:
             return target
         points = self.served(target[None]).astype(np.float64)
-        points = points[..., ::-1] if is_sideways(fit.turn) else points
-        points = np.where(reversed_axes(fit.turn), np.subtract(fit.size[::-1], 1) - points, points)
+        points = points[..., ::-1] if is_sideways(fit.orientation) else points
+        points = np.where(
+            reversed_axes(fit.orientation), np.subtract(fit.size[::-1], 1) - points, points
+        )
         window = fit.options.window_of(fit.size) or (0, 0, *fit.size)
         plan = (np.array([row]) for row in (fit.size, window, fit.new_size))
         points = _in_boxes(points, *plan)
@@ -205,7 +207,7 @@ class _Keypoints(Vector):
         points = np.where(plan.mirrors[:, None, None], mirrored, points)
         return points.astype(np.float32).reshape(targets.shape)
 
-    def taken_back(self, result: Any, target: Array, size: Shape) -> Array:
+    def from_user(self, result: Any, target: Array, size: Shape) -> Array:
         """Accept any floats, as arithmetic makes float64. A point that left the image is lost."""
         before = self.served(target[None])[0]
         if isinstance(result, np.ndarray) and result.dtype.kind == "f":
@@ -215,7 +217,7 @@ class _Keypoints(Vector):
                     "albumentations does with remove_invisible=False"
                 )
             result = result.astype(np.float32)
-        points = super().taken_back(result, target, size).reshape(-1, 2)
+        points = super().from_user(result, target, size).reshape(-1, 2)
         if np.isnan(points).any(axis=1).sum() < np.isnan(before).any(axis=1).sum():
             raise UsageError(
                 "a place for a point that was missing; keep its NaN, by giving another library "
@@ -226,10 +228,10 @@ class _Keypoints(Vector):
         return np.where(is_kept[:, None], points, np.float32("nan")).reshape(target.shape)
 
     def draw(self, tile: "Tile", target: Array, names: Names) -> None:
-        tile.dots(target.reshape(-1, 2), names)
+        tile.draw_points(target.reshape(-1, 2), names)
 
     def draw_alone(self, tile: "Tile", record: Array, names: Names) -> None:
-        tile.show(record.reshape(-1, 1, 1), self.columns(names) or ())
+        tile.draw_image(record.reshape(-1, 1, 1), self.columns(names) or ())
 
 
 def _in_boxes(points: Array, frames: Array, boxes: Array, sizes: Array) -> Array:

@@ -26,7 +26,7 @@ class Label(Target):
         return self.relabel(record, moves[label]) if label in moves else record
 
     def draw(self, tile: "Tile", target: int, names: Names) -> None:
-        tile.caption = [tile.named(int(target), names)]
+        tile.caption = [tile.label_text(int(target), names)]
 
 
 class _RepeatedLabel(Label):

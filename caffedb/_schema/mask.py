@@ -1,9 +1,8 @@
 """A mask has a class number for each pixel, and is stored as 1 x H x W bytes."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +13,7 @@ from caffedb._image.codec import encode
 from caffedb._image.mask import IGNORED, Mask, picture_advice
 from caffedb._schema.classes import Names
 from caffedb._schema.image import Picture
-from caffedb._schema.target import Histogram, Moves
+from caffedb._schema.target import SAMPLE_SIZE, Histogram, Moves
 from caffedb._util.wording import option, shape_text, some_of
 from caffedb.datum import datum_to_array, parse_datum
 from caffedb.errors import DataError
@@ -23,20 +22,18 @@ if TYPE_CHECKING:
     from caffedb._image.tile import Tile
     from caffedb._schema import Schema
 
-SAMPLED = 16
-
 
 class _Mask(Picture):
     name, plural = "mask", "masks"
     items = "pixels"
-    padding = discarded = IGNORED
+    padding = ignore_label = IGNORED
     holds_classes, export_name = True, "mask"
 
     @property
     def size_advice(self) -> str:
         return f"give both one size, or {picture_advice()}"
 
-    def arranged(self, labels: Array) -> Array:
+    def arrange(self, labels: Array) -> Array:
         return labels
 
     def is_stored_as(self, form: RecordKind) -> bool:
@@ -61,7 +58,7 @@ class _Mask(Picture):
         shown = [names[number] if number < len(names) else number for number in numbers]
         return f"mask of {some_of(shown, 8) or 'ignored pixels'}"
 
-    def brief(self, record: bytes, names: Names) -> str:
+    def caption(self, record: bytes, names: Names) -> str:
         return self.summary(record, names).removeprefix("mask of ")
 
     def unnamed(self, numbers: Iterable[int], names: Names) -> list[int]:
@@ -108,14 +105,14 @@ class _Mask(Picture):
         datum.data = encode(pixels[0], ".png") if datum.encoded else pixels.tobytes()
         return datum.SerializeToString()
 
-    def multiple(self, size: Shape, image: Shape) -> int | None:
+    def scale_factor(self, size: Shape, image: Shape) -> int | None:
         return 1 if size == image else None
 
     def blends(self, target: Array, schema: "Schema") -> bool:
         return False
 
     def draw(self, tile: "Tile", target: Array, names: Names) -> None:
-        tile.paint(target.reshape(target.shape[-2:]), _with_ignored(names, "ignored"))
+        tile.draw_mask(target.reshape(target.shape[-2:]), _with_ignored(names, "ignored"))
 
     def draw_alone(self, tile: "Tile", record: Array, names: Names) -> None:
         self.draw(tile, record, names)
@@ -127,7 +124,7 @@ class _Mask(Picture):
             with suppress(DataError):  # A record's fault is reported when it is read.
                 values = Mask(_without_padding(self._pixels(record)[0])).values - {0}
                 seen, filled = seen | values, filled + bool(values)
-            if len(seen) > 1 or filled == SAMPLED:
+            if len(seen) > 1 or filled == SAMPLE_SIZE:
                 break
         return seen
 
@@ -139,17 +136,6 @@ class _Mask(Picture):
                 "`caffedb ls` shows which, and `caffedb copy --without` leaves it out"
             )
         return pixels
-
-
-def spread(count: int) -> Iterator[int]:
-    """Yield every position, in an order whose start is a sample from all over the set."""
-    step = count // SAMPLED + 1
-    return (position for first in range(step) for position in range(first, count, step))
-
-
-def sampled(count: int) -> Iterator[int]:
-    """Yield the few positions that are read to learn how a set of targets is meant."""
-    return islice(spread(count), SAMPLED)
 
 
 def _without_padding(mask: Array) -> Array:

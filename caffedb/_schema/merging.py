@@ -5,7 +5,7 @@ are the same. Only an append can then renumber records, so the others refuse whe
 """
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from caffedb._format.encode import RecordKind
@@ -49,7 +49,7 @@ def merge(old: Profile, new: Profile) -> tuple[Schema, list[Renumbering]]:
         if kind:
             first, second = first.as_kind(kind, None), second.as_kind(kind, None)
         target, order = first.target, _common_order(old, new)
-        if target.is_picture or not target.has_own_database:
+        if target.is_picture or not target.has_label_database:
             _check_same_type(old, new)
         is_guess = new.made_masks_binary and not second.names
         target.check_alike(old.sample(), new.sample(), is_guess=is_guess)
@@ -59,8 +59,8 @@ def merge(old: Profile, new: Profile) -> tuple[Schema, list[Renumbering]]:
             return Schema(kind, None, None, order, is_labelled=False), []
         names, of_targets = _merge_names(target, old, first.names, second.names)
         labels, of_labels = _merge_names(REPEATED_LABEL, old, first.label_names, second.label_names)
-    is_sure = second.kind_is_sure if first.kind_is_sure is None else first.kind_is_sure
-    schema = Schema(kind, names, labels, order, kind_is_sure=is_sure)
+    deciding = second if first.stored_certainty is None else first
+    schema = replace(deciding, kind=kind, names=names, label_names=labels, channel_order=order)
     return schema, list(filter(None, (of_targets, of_labels)))
 
 
@@ -90,7 +90,7 @@ def unknown_order(name: str, alternative: str = "") -> DataError:
     )
 
 
-def doubt_of_kind(profile: Profile) -> str | None:
+def ambiguity_of_names(profile: Profile) -> str | None:
     """Return a message if the class names may be those of the labels or of the pixels."""
     names = profile.schema.names
     if profile.schema.kind or not names or not (kind := infer_kind(profile.form())).holds_classes:
@@ -107,8 +107,8 @@ def doubt_of_kind(profile: Profile) -> str | None:
 def _common_kind(old: Profile, new: Profile) -> Target | None:
     kind = old.schema.kind or new.schema.kind
     if kind is CLASS or (kind is None and old.schema.names != new.schema.names):
-        for doubt in filter(None, map(doubt_of_kind, (old, new))):
-            raise DataError(doubt)
+        for ambiguity in filter(None, map(ambiguity_of_names, (old, new))):
+            raise DataError(ambiguity)
     if kind is None:
         return None
     first, second = (side.schema.kind or _presumed_kind(side, kind) for side in (old, new))
@@ -118,7 +118,7 @@ def _common_kind(old: Profile, new: Profile) -> Target | None:
             "check the paths and the options, keep them in two databases, or if they are of one "
             "kind, state it with `caffedb copy --target-kind`"
         )
-    old_form, new_form = (old.form(), new.form()) if kind.has_own_database else (None, None)
+    old_form, new_form = (old.form(), new.form()) if kind.has_label_database else (None, None)
     if old_form and new_form and old_form.shape[0] != new_form.shape[0]:
         raise DataError(
             f"the first has targets of {shape_text(old_form.shape)}, and the second of "
@@ -133,7 +133,7 @@ def _presumed_kind(side: Profile, stated: Target) -> Target:
     if stated is CLASS or (form := side.form()) is None:
         return stated
     has_classes = side.schema.names and any(side.numbers(CLASS))
-    return infer_kind(form) if stated.has_own_database and not has_classes else CLASS
+    return infer_kind(form) if stated.has_label_database and not has_classes else CLASS
 
 
 def _common_order(old: Profile, new: Profile) -> str | None:

@@ -33,7 +33,7 @@ class Renumbering:
         names = [self.old_names.get(number, UNUSED) for number in left]
         if named := [quoted(name) for name in names if name != UNUSED]:
             remedy = f"merge it into another class with {option('rename', {'OLD': 'NEW'})}"
-            if self.kind.discarded is None:
+            if self.kind.ignore_label is None:
                 remedy += ", or take only the wanted ones with `caffedb copy --label`"
             raise DataError(
                 f"it has {self.kind.items} of {some_of(named, 10)}, which {option('classes')} "
@@ -55,7 +55,7 @@ def plan_renaming(
     kind: Target, old: Names | None, classes: Classes | None, rename: Renames
 ) -> tuple[Names | None, Renumbering]:
     """Return the new names, and the renumbering to them. `rename` applies before `classes`."""
-    order, remedy = classes and kind.listed(classes), Renumbering.remedy
+    order, remedy = classes and kind.number_classes(classes), Renumbering.remedy
     if not (old and kind.has_names(old)):
         if order is None:
             return old, Renumbering(kind, _moves_by_number(kind, rename))
@@ -67,11 +67,11 @@ def plan_renaming(
     changed = _new_names(kind, old, rename)
     by_old_number = dict(enumerate(old)) | dict(sorted(changed.items()))
     if order is None:
-        names, numbers = _merge_namesakes(by_old_number, changed, kind.discarded)
+        names, numbers = _merge_namesakes(by_old_number, changed, kind.ignore_label)
     else:
         names, numbers = order.names, _numbers_in_order(kind, by_old_number, order)
-    if kind.discarded is not None:
-        numbers |= {number: kind.discarded for number, name in changed.items() if name == UNUSED}
+    if kind.ignore_label is not None:
+        numbers |= {number: kind.ignore_label for number, name in changed.items() if name == UNUSED}
     kind.check_range(range(len(names)))
     # A mask's 255 stays, whatever it is called, unless it is asked to change.
     moves = {
@@ -112,7 +112,7 @@ def _new_names(kind: Target, old: Names, rename: Renames) -> dict[int, str]:
         if same := known.labels_of(name):
             # It may be spelt in another way, as a synset is.
             names[number] = old[same[0]] if kind.is_a_class(same[0], old) else UNUSED
-        elif kind.discarded is not None and name == str(kind.discarded):
+        elif kind.ignore_label is not None and name == str(kind.ignore_label):
             names[number] = UNUSED
         elif name.isdecimal() and not any(map(str.isdecimal, old)):
             raise DataError(
@@ -151,10 +151,10 @@ def _numbers_in_order(kind: Target, names: Mapping[int, str], order: Classes) ->
             numbers[number] = number  # Names may repeat, and then only places tell them apart.
         elif labels:
             numbers[number] = order.only_label_of(name)
-            if numbers[number] == kind.discarded:
+            if numbers[number] == kind.ignore_label:
                 raise DataError(
-                    f"{option('classes')} gives {quoted(name)} the number {kind.discarded}, which "
-                    f"stands for no class among {kind.plural}; give it another, or drop it with "
-                    f"{option('rename', {name: kind.discarded})}"
+                    f"{option('classes')} gives {quoted(name)} the number {kind.ignore_label}, "
+                    f"which stands for no class among {kind.plural}; give it another, or drop it "
+                    f"with {option('rename', {name: kind.ignore_label})}"
                 )
     return numbers

@@ -1,16 +1,17 @@
 """`Target` declares all that the rest of the package asks of a kind of target."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from caffedb._format.arrays import Array, Shape
 from caffedb._format.encode import RecordKind
-from caffedb._image.convert import Fit
 from caffedb._image.move import Plan
+from caffedb._image.resize import Fit
 from caffedb._schema.classes import UNUSED, Classes, Names, placeholder
 from caffedb._util.wording import option, quoted, shape_text
 from caffedb.errors import DataError, UsageError
@@ -52,11 +53,11 @@ class Target:
     plural: str
     items = "records"
     """What the names belong to, in messages: records, pixels, boxes, columns or points."""
-    discarded: int | None = None
+    ignore_label: int | None = None
     """The number that stands for no class. A class that is merged into it is gone."""
     holds_classes = True
     """Whether its values are class numbers, and not quantities."""
-    has_own_database = False
+    has_label_database = False
     """Whether a record's data is the target. Otherwise the target is stored beside its image."""
     is_annotation = False
     """Whether it follows the Datum, in SSD's record."""
@@ -83,11 +84,11 @@ class Target:
         """Return the heading of each stored number, or None if `names` are not about those."""
         return None
 
-    def named(self, columns: Names | None) -> Names | None:
+    def names_of_columns(self, columns: Names | None) -> Names | None:
         """Return the names that these headings stand for. This is the reverse of `columns`."""
         return None
 
-    def chosen_columns(self, headings: Sequence[str], *, are_given: bool) -> list[int]:
+    def choose_columns(self, headings: Sequence[str], *, are_given: bool) -> list[int]:
         """Return the places of a table's columns that hold the target, in the stored order.
 
         The list is empty if the headings do not tell. `are_given` is whether the user chose these
@@ -95,14 +96,14 @@ class Target:
         """
         return []
 
-    def arranged(self, labels: Array) -> Array:
+    def arrange(self, labels: Array) -> Array:
         """Give a user's labels, one for each image, the shape and the type of this kind."""
         return labels
 
-    def check_set(self, sample: Iterable[Array]) -> None:
+    def check_sample(self, sample: Iterable[Array]) -> None:
         """Raise if CHW targets from all over a set show that they were meant in another way."""
 
-    def fault_in(self, targets: Array, size: Shape) -> tuple[int, str] | None:
+    def first_invalid(self, targets: Array, size: Shape) -> tuple[int, str] | None:
         """Return the row of the first NCHW target that fits no image of this size, and why."""
         return None
 
@@ -111,7 +112,7 @@ class Target:
     def is_stored_as(self, form: RecordKind) -> bool:
         return True
 
-    def misfit(self, form: RecordKind, names: Names) -> str | None:
+    def mismatch(self, form: RecordKind, names: Names) -> str | None:
         """Return why a record of this form does not belong among targets with these names."""
         return None if self.is_stored_as(form) else f"it holds {self.plural}"
 
@@ -136,7 +137,7 @@ class Target:
         """Describe a record's target in full, for a line of `ls`."""
         return self.name
 
-    def brief(self, record: bytes, names: Names) -> str:
+    def caption(self, record: bytes, names: Names) -> str:
         """Describe it in the few words that fit under a tile of `browse`, which draws the rest."""
         return self.summary(record, names)
 
@@ -171,7 +172,7 @@ class Target:
         numbers = {number: classes.only_label_of(name) for number, name in named.items()}
         return classes.names, {number: now for number, now in numbers.items() if number != now}
 
-    def listed(self, classes: Classes) -> Classes:
+    def number_classes(self, classes: Classes) -> Classes:
         """Return a class file's classes with the numbers that they get in this kind."""
         return classes
 
@@ -200,34 +201,35 @@ class Target:
 
     # Moving and drawing.
 
-    def doubt(self, schema: "Schema") -> str | None:
+    def ambiguity(self, schema: "Schema") -> str | None:
         """Return a message if such targets may be points, which would have to move."""
-        return may_be_points("their name", self) if schema.kind_is_sure is False else None
+        may_move = schema.has_points_name and not schema.kind_is_stated
+        return may_be_points("their name", self) if may_move else None
 
-    def multiple(self, size: Shape, image: Shape) -> int | None:
+    def scale_factor(self, size: Shape, image: Shape) -> int | None:
         """Return how many times its image's size a target is, or None if it cannot be so."""
         return 1
 
     def fitted(self, target: Array, fit: Fit, schema: "Schema") -> Array:
         """Return a CHW target after the turn and the resize that a build gives its image."""
-        if fit.moves and (doubt := self.doubt(schema)):
-            raise UsageError(doubt)
+        if fit.moves and (ambiguity := self.ambiguity(schema)):
+            raise UsageError(ambiguity)
         return target
 
     def check_motion(self, motion: Motion) -> None:
         """Raise unless the targets can follow a transform that moves pixels."""
-        if doubt := self.doubt(motion.schema):
-            raise DataError(doubt)
+        if ambiguity := self.ambiguity(motion.schema):
+            raise DataError(ambiguity)
 
     def moved(self, targets: Array, plan: Plan, motion: Motion) -> Array:
         """Return NCHW targets after the plan of their images. Pictures come one at a time."""
         return targets
 
-    def lent(self, target: Any) -> Any:
+    def to_user(self, target: Any) -> Any:
         """Return a copy of a CHW target in the form in which `joint_augment` gets it."""
         return self.served(target[None])[0].copy()
 
-    def taken_back(self, result: Any, target: Any, size: Shape) -> Any:
+    def from_user(self, result: Any, target: Any, size: Shape) -> Any:
         """Check what `joint_augment` made of a target, and return it in the stored form.
 
         `size` is that of the image that was returned with it.
@@ -241,7 +243,7 @@ class Target:
 
     def draw_alone(self, tile: "Tile", record: Array, names: Names) -> None:
         """Fill the tile of a CHW record of this kind that is shown without its image."""
-        tile.show(record)
+        tile.draw_image(record)
 
 
 def may_be_points(evidence: str, kind: Target) -> str:
@@ -267,3 +269,17 @@ def check_result(result: object, original: Array, what: str = "a target") -> Non
             f"{shape_text(result.shape)} for {what} of {shape_text(original.shape)}; keep its size "
             "and its axes, and leave cropping to the Transform"
         )
+
+
+SAMPLE_SIZE = 16
+
+
+def sample_order(count: int) -> Iterator[int]:
+    """Yield every position, in an order whose start is a sample from all over the set."""
+    step = count // SAMPLE_SIZE + 1
+    return (position for first in range(step) for position in range(first, count, step))
+
+
+def sample_positions(count: int) -> Iterator[int]:
+    """Yield the few positions that are read to learn how a set of targets is meant."""
+    return islice(sample_order(count), SAMPLE_SIZE)

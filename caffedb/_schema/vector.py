@@ -29,17 +29,17 @@ POINTS_NAME = re.compile(r"(?i)key_?points?|landmarks?|joints")
 class Vector(Target):
     name, plural = "vector", "vectors"
     items = "columns"
-    has_own_database, holds_classes = True, False
+    has_label_database, holds_classes = True, False
     width = 1
     """How many numbers have one name."""
 
     def columns(self, names: Names | None) -> Names | None:
         return names
 
-    def named(self, columns: Names | None) -> Names | None:
+    def names_of_columns(self, columns: Names | None) -> Names | None:
         return columns
 
-    def arranged(self, labels: Array) -> Array:
+    def arrange(self, labels: Array) -> Array:
         count = math.prod(labels.shape[1:])
         if not self.is_stored_as(RecordKind((count, 1, 1), is_float=True)):
             raise DataError(f"an image has {counted(count, 'number')}, which are no {self.plural}")
@@ -48,10 +48,10 @@ class Vector(Target):
     def is_stored_as(self, form: RecordKind) -> bool:
         return form.shape[1:] == (1, 1)
 
-    def misfit(self, form: RecordKind, names: Names) -> str | None:
+    def mismatch(self, form: RecordKind, names: Names) -> str | None:
         if self.is_stored_as(form) and names and len(names) != self._count_in(form):
             return f"it names {counted(len(names), self.items[:-1])}"
-        return super().misfit(form, names)
+        return super().mismatch(form, names)
 
     def _count_in(self, form: RecordKind) -> int:
         return math.prod(form.shape) // self.width
@@ -76,7 +76,7 @@ class Vector(Target):
         pairs = zip(names, numbers_of(record), strict=False)
         return some_of([f"{name}={number:g}" for name, number in pairs], 8) or self.name
 
-    def brief(self, record: bytes, names: Names) -> str:
+    def caption(self, record: bytes, names: Names) -> str:
         """Show the numbers, or for tags only the names of those that the record has."""
         numbers = numbers_of(record)
         if len(names) == len(numbers) > 1 and {*numbers} <= {-1, 0, 1}:
@@ -119,18 +119,18 @@ class Vector(Target):
             )
 
     def draw(self, tile: "Tile", target: Array, names: Names) -> None:
-        tile.caption += tile.numbers(np.ravel(target), names, most_lines=3)
+        tile.caption += tile.vector_lines(np.ravel(target), names, most_lines=3)
 
     def draw_alone(self, tile: "Tile", record: Array, names: Names) -> None:
-        tile.show(record, names)
+        tile.draw_image(record, names)
 
-    def doubt(self, schema: "Schema") -> str | None:
+    def ambiguity(self, schema: "Schema") -> str | None:
         if self.has_coordinates:
             return None
         names = schema.names or ()
-        pairs = [] if schema.kind_is_sure else coordinates_among(names)
+        pairs = [] if schema.kind_is_stated else coordinates_among(names)
         if not pairs:
-            return super().doubt(schema)
+            return super().ambiguity(schema)
         return may_be_points(" and ".join(quoted(names[at]) for at in pairs[0][1:]), self)
 
     def check_motion(self, motion: Motion) -> None:
@@ -148,11 +148,6 @@ class Vector(Target):
                 "is not moved with its image; keep each kind of target in a database of its own"
             )
         return targets
-
-
-def sureness(stated: Target | None, source: str | None) -> bool | None:
-    """`Schema.kind_is_sure`, for numbers from a column or an array of this name."""
-    return True if stated else False if POINTS_NAME.search(source or "") else None
 
 
 @lru_cache(8)  # A build asks for each record, and tags may be thousands.

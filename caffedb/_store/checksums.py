@@ -11,10 +11,11 @@ import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from caffedb._format.arrays import Array, Indices
+from caffedb._format.signatures import map_file
 from caffedb._format.spans import LARGE_BYTES, Buffer
 from caffedb._store.directory import MANIFEST_NAME
 from caffedb._store.lmdb.mapping import map_detached
-from caffedb._util.files import map_file, reading
+from caffedb._util.files import reading
 from caffedb._util.staging import flush
 from caffedb.errors import DataError
 

@@ -17,8 +17,8 @@ from caffedb._store.directory import LEVELDB_FILE
 from caffedb._store.keys import MAX_KEY_BYTES
 from caffedb._store.lmdb.reader import LmdbFile
 from caffedb._store.lmdb.writer import DATA_NAME, LmdbWriter
-from caffedb._util.extras import require
 from caffedb._util.files import reading, scratch_space
+from caffedb._util.imports import require
 from caffedb.errors import DataError
 
 _IMPORT_BYTES = 8 << 20
@@ -83,7 +83,7 @@ def import_leveldb(directory: Path) -> LmdbFile:
             closing(LmdbWriter(scratch)) as writer,
             plyvel.DB(os.fsencode(scratch / "copy"), paranoid_checks=True) as db,
         ):
-            _pour(db.iterator(verify_checksums=True, fill_cache=False), writer, directory)
+            _transfer(db.iterator(verify_checksums=True, fill_cache=False), writer, directory)
         file = LmdbFile(scratch / DATA_NAME)
     except plyvel.Error as error:
         cause = re.sub(r"\S*/copy/", "", str(error))
@@ -127,7 +127,7 @@ def _is_whole_log(log: BinaryIO) -> bool:
     return (offset == len(block) or is_padded) and kind not in (_FIRST, _MIDDLE)
 
 
-def _pour(items: Iterator[tuple[bytes, bytes]], writer: LmdbWriter, directory: Path) -> None:
+def _transfer(items: Iterator[tuple[bytes, bytes]], writer: LmdbWriter, directory: Path) -> None:
     keys, values, size = [], [], 0
     for key, value in items:
         if not 1 <= len(key) <= MAX_KEY_BYTES:

@@ -5,25 +5,24 @@ from pathlib import Path
 
 from caffedb._schema import Schema, infer_kind
 from caffedb._store.directory import SIDECAR_NAME, holds_database, shard_name, shards_in
-from caffedb._store.lineage import origin_of
 from caffedb._store.lmdb.writer import DATA_NAME
 from caffedb._store.records import Records
-from caffedb._store.sidecar import Sidecar, sidecars_in
-from caffedb._util.digest import digest_of
+from caffedb._store.sidecar import Sidecar, origin_of, sidecars_in
+from caffedb._util.persistence import digest_of
 from caffedb._util.staging import real_path, staging_directory
 from caffedb._util.wording import option, quoted
 from caffedb.errors import NotFoundError
 
 
-def misalignment(images: Records, targets: Records) -> str | None:
+def pair_mismatch(images: Records, targets: Records) -> str | None:
     """Say why the records of the two do not belong together, or return None if they do."""
-    if not (difference := first_difference(images, targets)):
-        return estrangement(images, targets) or other_framing(images, targets)
+    if not (difference := key_mismatch(images, targets)):
+        return lineage_mismatch(images, targets) or geometry_mismatch(images, targets)
     remedy = (
         f"build them together with {option('labels_out')}, or take the matching targets with "
         "`caffedb copy --only`"
     )
-    if is_left_ahead(targets, images):
+    if has_interrupted_append(targets, images):
         remedy = (
             "an append was stopped before its last step, so run it again with "
             f"{option('resume', True)}"
@@ -33,7 +32,9 @@ def misalignment(images: Records, targets: Records) -> str | None:
     return f"{images.name} and its targets {targets.name} are not aligned: {difference}; {remedy}"
 
 
-def other_framing(images: Records, targets: Records, stated: Schema | None = None) -> str | None:
+def geometry_mismatch(
+    images: Records, targets: Records, stated: Schema | None = None
+) -> str | None:
     """Say why the targets no longer line up with the images' pixels, or return None if they do.
 
     `stated` takes the place of the schema that the targets record.
@@ -43,22 +44,24 @@ def other_framing(images: Records, targets: Records, stated: Schema | None = Non
     if not (first.origins and second.origins and (is_reframed or first.scaling != second.scaling)):
         return None
     schema = stated or (targets.shards[0].sidecar or Sidecar()).schema
-    kind = schema.target if schema.target.has_own_database else infer_kind(targets.shards[0].form())
-    if not (kind.has_coordinates or schema.doubt or (kind.is_picture and is_reframed)):
+    kind = (
+        schema.target if schema.target.has_label_database else infer_kind(targets.shards[0].form())
+    )
+    if not (kind.has_coordinates or schema.ambiguity or (kind.is_picture and is_reframed)):
         return None
     message = (
         f"one of {images.name} and {targets.name} was {'' if kind.is_picture else 'resized, '}"
         "cropped, padded or set upright without the other, or in another way, so they do not line "
         f"up; go back to the pair, and give it one command with {option('labels_out')}"
     )
-    if schema.doubt:
+    if schema.ambiguity:
         message += (
             f". If they are no points, copy them alone with {option('target_kind', kind.name)}"
         )
     return message
 
 
-def estrangement(images: Records, targets: Records, *, may_grow: bool = False) -> str | None:
+def lineage_mismatch(images: Records, targets: Records, *, may_grow: bool = False) -> str | None:
     """Say why a key may stand for different records in the two, or return None if it cannot.
 
     Keys with file names settle the order, but two pairs may have the same ones. Where the two
@@ -148,13 +151,13 @@ def path_between(database: Path, other: Path) -> str:
         return real_path(other).as_posix()
 
 
-def waiting_append(database: Path) -> Sidecar | None:
+def pending_append(database: Path) -> Sidecar | None:
     """Return the sidecar of an append to this database that is finished but not yet published."""
     sidecars = sidecars_in(staging_directory(database) / "new")
     return next((sidecar for sidecar in sidecars if sidecar.append), None)
 
 
-def is_left_ahead(targets: Records, images: Records, job: str | None = None) -> bool:
+def has_interrupted_append(targets: Records, images: Records, job: str | None = None) -> bool:
     """Return whether the targets have more records only because an append was killed.
 
     Its work may have been removed since. Only the same `job`, if one is named, then counts.
@@ -162,11 +165,11 @@ def is_left_ahead(targets: Records, images: Records, job: str | None = None) -> 
     append = (targets.shards[0].sidecar or Sidecar()).append
     if not (append and len(targets) > len(images) and append.onto == images.digest()):
         return False
-    waiting = waiting_append(images.paths[0])
+    waiting = pending_append(images.paths[0])
     return job in (None, append.job) or bool(waiting and waiting.append == append)
 
 
-def first_difference(images: Records, targets: Records) -> str | None:
+def key_mismatch(images: Records, targets: Records) -> str | None:
     """Describe the first place where the keys of the two differ, or return None."""
     shared, difference = min(len(images), len(targets)), None
     for positions in images.subset(slice(shared)).pieces():

@@ -16,10 +16,10 @@ from caffedb._format.encode import RecordKind
 from caffedb._format.gather import Matched, match
 from caffedb._format.spans import LARGE_BYTES, Spans, group_rows
 from caffedb._store.keys import name_in_key
-from caffedb._store.lineage import Lineage, in_a_row
 from caffedb._store.lmdb.mapping import AccessPattern, cache_bytes, release
 from caffedb._store.shard import Shard, ShardSet, open_shards
-from caffedb._util.digest import digest_of
+from caffedb._store.sidecar import Lineage, concatenate_lineages
+from caffedb._util.persistence import digest_of
 from caffedb._util.threads import ranges_of
 from caffedb._util.wording import some_of
 from caffedb.errors import DataError
@@ -86,7 +86,7 @@ class Records:
 
     @property
     def lineage(self) -> Lineage:
-        return in_a_row([database.lineage for database in self.databases])
+        return concatenate_lineages([database.lineage for database in self.databases])
 
     @property
     def name(self) -> str:
@@ -123,7 +123,7 @@ class Records:
         return digest_of((contents, self.selection_digest, decode, flips))
 
     @property
-    def quick_digest(self) -> str:
+    def head_digest(self) -> str:
         """A digest that names the files' content without building their index, as `digest` may."""
         return digest_of([shard.block_checksums or _first_records(shard) for shard in self.shards])
 
@@ -144,7 +144,7 @@ class Records:
 
     def has_any_encoded(self) -> bool:
         """Read the ends of all records, where `is_encoded` goes by each shard's first."""
-        return any(None in unusual for shard in self.shards for _, unusual in shard.outlines())
+        return any(None in unusual for shard in self.shards for _, unusual in shard.scan_ends())
 
     @property
     def image_bytes(self) -> int | None:
@@ -318,7 +318,7 @@ class Records:
         return Spans(self._buffers, starts, sizes, owners)
 
     @property
-    def found_at_once(self) -> int:
+    def lookup_size(self) -> int:
         """The number of records over which to spread the cost of finding them."""
         if self.is_encoded:  # Their headers and their boxes take more calls.
             return (16 << 20) // max(self.stored_bytes, 1)
@@ -331,7 +331,7 @@ class Records:
 
     # Advice to the system, before records are touched.
 
-    def expect(self, positions: Indices) -> None:
+    def prefetch(self, positions: Indices) -> None:
         """Have just these records read from the disk, unless read-ahead serves them as well."""
         count = len(positions)
         if not (self._needs_prefetch and count and self._access.may_be_cold(count)):
@@ -344,7 +344,7 @@ class Records:
         for number, _, within in self.by_shard(positions):
             self.shards[number].file.prefetch(within)
 
-    def expect_one(self, position: int) -> None:
+    def prefetch_one(self, position: int) -> None:
         may_be_cold = self._needs_prefetch and self._access.may_be_cold(1)
         if may_be_cold and not self._access.is_sequential(int(self.selection[position]), 1):
             shard, within = self.locate(position)

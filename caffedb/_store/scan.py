@@ -6,7 +6,7 @@ import numpy as np
 
 from caffedb._format.arrays import Indices, Shape
 from caffedb._format.encode import RecordKind
-from caffedb._format.gather import outline
+from caffedb._format.gather import parse_ends
 from caffedb._format.spans import LARGE_BYTES
 from caffedb._image.codec import decode_record
 from caffedb._image.header import format_of, shape_from_start
@@ -103,7 +103,7 @@ class Contents:
 def _describe_encoded(records: Records, position: int) -> tuple[str | None, Shape]:
     """Return the format and the shape, decoding only a file that has no JPEG or PNG header."""
     shard, within = records.locate(position)
-    parsed = outline(shard.file.view(within))
+    parsed = parse_ends(shard.file.view(within))
     file = parsed[1] if parsed else shard.datum(within).data
     start = bytes(file[:_FIRST_LOOK_BYTES])
     while (shape := shape_from_start(start)) is None and len(start) < len(file):

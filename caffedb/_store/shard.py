@@ -14,7 +14,7 @@ from xxhash import xxh3_64
 
 from caffedb._format.arrays import Indices, as_indices
 from caffedb._format.encode import RecordKind
-from caffedb._format.gather import match, outline
+from caffedb._format.gather import match, parse_ends
 from caffedb._format.spans import LARGE_BYTES
 from caffedb._store.checksums import (
     BLOCK_RECORDS,
@@ -36,12 +36,11 @@ from caffedb._store.directory import (
 )
 from caffedb._store.keys import number_widths, repeats_a_number, running_width, unpadded_warning
 from caffedb._store.leveldb import import_leveldb
-from caffedb._store.lineage import Lineage
 from caffedb._store.lmdb.reader import LmdbFile, structure_faults
 from caffedb._store.lmdb.writer import DATA_NAME
-from caffedb._store.sidecar import Sidecar, read_sidecar
-from caffedb._util.digest import digest_of
+from caffedb._store.sidecar import Lineage, Sidecar, read_sidecar
 from caffedb._util.files import file_version, reading, version_in, visible_entries
+from caffedb._util.persistence import digest_of
 from caffedb._util.staging import is_being_replaced, staging_directory
 from caffedb._util.threads import ranges_of
 from caffedb._util.wording import names_flags, placed, quoted, some_of
@@ -122,7 +121,7 @@ class Shard:
 
         An unusual record is read whole. If it is to be `checked`, its checksum must then match.
         """
-        if parsed := outline(self.file.view(position)):
+        if parsed := parse_ends(self.file.view(position)):
             self.file.check_unchanged()
             shape, _, label = parsed
             return label, RecordKind(shape, is_float=False) if shape else None
@@ -156,10 +155,10 @@ class Shard:
         """The ways its colour records are stored (True is encoded). The first may settle it."""
         if self.starts_encoded or (self.kind and self.kind.shape[0] == 3):
             return {self.starts_encoded}
-        kinds = (kind for _, unusual in self.outlines() for kind in unusual)
+        kinds = (kind for _, unusual in self.scan_ends() for kind in unusual)
         return {kind is None for kind in kinds if kind is None or kind.shape[0] == 3}
 
-    def outlines(self) -> Iterator[tuple[Indices, list[RecordKind | None]]]:
+    def scan_ends(self) -> Iterator[tuple[Indices, list[RecordKind | None]]]:
         """Yield the labels of the valid records, with the kinds of those unlike the first."""
         for positions in self.pieces():
             self.file.prefetch_ends(positions)

@@ -1,7 +1,8 @@
 """Read and write caffedb.json, which has the checksums and what records cannot say themselves."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,65 @@ from caffedb import _upgrade
 from caffedb._schema import KINDS, Schema
 from caffedb._store.checksums import BLOCK_RECORDS
 from caffedb._store.directory import SIDECAR_NAME, shards_in
-from caffedb._store.lineage import Lineage
 from caffedb._util.checks import CHANNEL_ORDERS, MAX_SHARDS
 from caffedb._util.files import reading
+from caffedb._util.persistence import digest_of
 from caffedb._util.staging import replace_durably
 from caffedb.errors import DataError, Error
 
 FORMAT_VERSION = 1
 _NO_LABELS = ("(no label)",)
 _MAX_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """Every copy inherits this history, which stays equal in two halves that are treated alike."""
+
+    origins: tuple[str, ...] = ()
+    """The name of each pair that records came from, in order. "" stands for other records."""
+    numbering: str = ""
+    """A digest of the steps that gave records other numbers since they were built."""
+    framing: str = ""
+    """A digest of the crops, paddings and turns that moved their pixels since they were built."""
+    scaling: str = ""
+    """A digest of the resizes since then, which keypoints do not show by a size of their own."""
+    other_half: str = field(default="", compare=False)
+    """The relative path of the database that was written with this one. No copy inherits it."""
+
+    def renumbered(self, *step: object) -> "Lineage":
+        return replace(self, numbering=digest_of((self.numbering, step)))
+
+    def reframed(self, *step: object) -> "Lineage":
+        return replace(self, framing=digest_of((self.framing, step)))
+
+    def rescaled(self, *step: object) -> "Lineage":
+        return replace(self, scaling=digest_of((self.scaling, step)))
+
+
+def origin_of(checksums: Sequence[tuple[str, ...] | None]) -> str:
+    """Name a new pair by the checksums of each shard of its images."""
+    return digest_of(list(checksums))
+
+
+def concatenate_lineages(parts: Sequence[Lineage]) -> Lineage:
+    """Return the lineage of these databases' records, one database after another."""
+    origins = dict.fromkeys(origin for part in parts for origin in part.origins or [""])
+    numbering = _joined(_trimmed([part.numbering for part in parts]) or [""])
+    framing = _joined([part.framing for part in parts])
+    scaling = _joined([part.scaling for part in parts])
+    return Lineage(tuple(_trimmed(list(origins))), numbering, framing, scaling)
+
+
+def _joined(digests: list[str]) -> str:
+    return digests[0] if len(set(digests)) == 1 else digest_of(digests)
+
+
+def _trimmed(digests: list[str]) -> list[str]:
+    """Drop the empty digests at the end, since those records change no number before them."""
+    while digests and not digests[-1]:
+        digests.pop()
+    return digests
 
 
 @dataclass(frozen=True)
@@ -55,7 +106,7 @@ class Sidecar:
 
 
 def write_sidecar(directory: Path, sidecar: Sidecar) -> None:
-    path, schema = directory / SIDECAR_NAME, fields_of(sidecar.schema)
+    path, schema = directory / SIDECAR_NAME, schema_to_json(sidecar.schema)
     fields = {
         "format_version": FORMAT_VERSION,
         "count": sidecar.count,
@@ -120,7 +171,7 @@ def _parse_sidecar(fields: dict[str, Any]) -> Sidecar:
     pair, append = dict(fields.get("pair", {})), fields.get("append")
     return Sidecar(
         count=count,
-        schema=schema_in(fields),
+        schema=schema_from_json(fields),
         checksums=checksums,
         build=str(fields.get("build", "")) or None,
         shard=shard,
@@ -142,18 +193,18 @@ def _parse_append(fields: dict[str, Any]) -> Append:
     return Append(job, files, onto, inputs, tuple(map(_parse_append, fields.get("earlier", ()))))
 
 
-def fields_of(schema: Schema) -> dict[str, object]:
+def schema_to_json(schema: Schema) -> dict[str, object]:
     return {
         "target_kind": schema.kind and schema.kind.name,
         "class_names": schema.class_names,
         "column_names": None if schema.target.holds_classes else schema.names,
         "label_names": schema.label_names if schema.is_labelled else _NO_LABELS,
         "channel_order": schema.channel_order,
-        "kind_is_sure": schema.kind_is_sure,
+        "kind_is_sure": schema.stored_certainty,
     }
 
 
-def schema_in(fields: dict[str, Any]) -> Schema:
+def schema_from_json(fields: dict[str, Any]) -> Schema:
     """Parse a schema. Raise `ValueError` or `KeyError` at a field that is wrong or missing."""
     fields = _upgrade.schema(fields)
     if fields["channel_order"] not in CHANNEL_ORDERS:
@@ -164,12 +215,14 @@ def schema_in(fields: dict[str, Any]) -> Schema:
         _tuple_of(str, fields, f"{what}_names") for what in ("class", "column", "label")
     )
     kind, order = KINDS.get(name or ""), fields["channel_order"]
-    if not (kind and kind.has_own_database):
+    if not (kind and kind.has_label_database):
         return Schema(kind, classes, None, order, is_labelled=labels != _NO_LABELS)
     if not isinstance(is_sure := fields.get("kind_is_sure"), bool | None):
         raise ValueError("kind_is_sure must be true, false or null")
     names = classes if kind.holds_classes else columns
-    return Schema(kind, names, labels, order, kind_is_sure=is_sure)
+    return Schema(
+        kind, names, labels, order, kind_is_stated=is_sure is True, has_points_name=is_sure is False
+    )
 
 
 def _tuple_of(kind: type, fields: dict[str, Any], name: str) -> tuple[Any, ...] | None:

@@ -8,11 +8,17 @@ import numpy as np
 
 from caffedb import sources
 from caffedb._dataset.dataset import Dataset
+from caffedb._dataset.opening import whole_dataset_of
 from caffedb._format.arrays import Indices
 from caffedb._labels.class_file import read_classes
-from caffedb._labels.table import Table, table_in
-from caffedb._labels.text import check_decoded, read_lines
-from caffedb._labels.words import LABEL_HEADING, folded, label_columns
+from caffedb._labels.table import Table, parse_table
+from caffedb._labels.text import (
+    LABEL_HEADING,
+    check_decoded,
+    find_label_columns,
+    fold_heading,
+    read_lines,
+)
 from caffedb._options.building import CopyOptions
 from caffedb._options.common import SelectOptions
 from caffedb._schema.classes import Classes
@@ -29,7 +35,7 @@ from caffedb._tools.select import (
 )
 from caffedb._util.wording import counted, located, option, quoted
 from caffedb.errors import DataError
-from caffedb.reader import Database, reader_of, whole_dataset_of
+from caffedb.reader import Database, reader_of
 from caffedb.sources._base import Source
 
 _NO_LABEL = 1 << 32
@@ -101,7 +107,7 @@ def _select(
 def _read_labels(data: Dataset, file: Path, classes: Classes, encoding: str | None) -> Indices:
     """Return each record's label, with those that the rows of `file` change."""
     index = KeyIndex(data)
-    table = table_in(read_lines(file, encoding), str(file), index.has, headings=["new"])
+    table = parse_table(read_lines(file, encoding), str(file), index.has, headings=["new"])
     if not table:
         raise DataError(f"{file}: there are no records in it to relabel")
     labels, rows = all_labels(data.records), dict[int, int]()
@@ -138,7 +144,10 @@ def _names_and_labels(table: Table, index: KeyIndex) -> tuple[list[str], list[st
     if not table.headings and (table.width <= 2 or table.delimiter == " "):
         # A class such as "grade 2" looks like two columns.
         return columns[0], [" ".join(cells[1:]).strip() for cells in zip(*columns, strict=True)]
-    words, labels = list(map(folded, table.headings)), label_columns(table.headings, _NEW_LABEL)
+    words, labels = (
+        list(map(fold_heading, table.headings)),
+        find_label_columns(table.headings, _NEW_LABEL),
+    )
     others = [number for number in range(len(words)) if number not in labels]
     headed = [number for number in others if KEY_HEADING.fullmatch(words[number])]
     names = [number for number in headed or others if any(map(index.has, columns[number]))]
@@ -147,7 +156,7 @@ def _names_and_labels(table: Table, index: KeyIndex) -> tuple[list[str], list[st
         labels = [number for number in others if words[number] and number not in names]
     if len(names) != 1 or len(labels) != 1:
         raise DataError(
-            f"{table.name}: cannot tell the records and their new labels among {table.shown}; "
-            "give it a header that calls them key and new_label"
+            f"{table.name}: cannot tell the records and their new labels among "
+            f"{table.column_summary}; give it a header that calls them key and new_label"
         )
     return columns[names[0]], columns[labels[0]]

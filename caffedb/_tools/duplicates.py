@@ -6,17 +6,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from caffedb._dataset.dataset import Dataset
+from caffedb._dataset.opening import dataset_of, with_stored_order
 from caffedb._format.arrays import Array, Indices
 from caffedb._image.fingerprint import similar
-from caffedb._loading.digests import Digests, check_comparable, check_near, digests_of
 from caffedb._options import with_options
 from caffedb._options.tools import DuplicatesOptions
 from caffedb._schema.classes import composed
 from caffedb._store.scan import scan
+from caffedb._tools.digests import Digests, check_comparable, check_near, compute_digests
 from caffedb._tools.ls import names_at
 from caffedb._util.checks import Progress, check_key
 from caffedb._util.wording import escaped, option, warn
-from caffedb.reader import Database, dataset_of, with_stored_order
+from caffedb.reader import Database
 
 _ROWS_AT_ONCE = 4096
 _MOST_SIMILAR = 0.999
@@ -96,11 +97,11 @@ def match_records(
 
     def digest(dataset: Dataset, offset: int) -> Digests:
         report = progress and (lambda done, _: progress(offset + done, total))
-        return digests_of(dataset, report, near=near)
+        return compute_digests(dataset, report, near=near)
 
     ours = digest(data, 0)
     theirs = None if other is None else digest(other, len(data))
-    exact = Duplicates(data, data if other is None else other, ours, ours.twins(theirs))
+    exact = Duplicates(data, data if other is None else other, ours, ours.first_duplicates(theirs))
     if near:
         check_near((data, ours), (exact.other, theirs or ours))
         return _add_near_matches(exact, theirs)
@@ -126,7 +127,7 @@ def _add_near_matches(exact: Duplicates, theirs: Digests | None) -> Duplicates:
             similarities[rows[is_first]] = values[best][is_first].clip(max=_MOST_SIMILAR)
 
     if theirs is not None:
-        search(unmatched, theirs.fingerprints, np.flatnonzero(theirs.twins() < 0))
+        search(unmatched, theirs.fingerprints, np.flatnonzero(theirs.first_duplicates() < 0))
     else:
         search(unmatched, prints, unmatched)
         # In a crowd of copies each meets only some others, so the first few may not have met.
@@ -138,8 +139,8 @@ def _add_near_matches(exact: Duplicates, theirs: Digests | None) -> Duplicates:
 
 def duplicate_pairs(data: Dataset, *, near: bool) -> Iterator[tuple[Indices, Indices]]:
     """Yield the positions of enough pairs of copies to connect each copy with all its others."""
-    digests = digests_of(data, near=near)
-    twins = digests.twins()
+    digests = compute_digests(data, near=near)
+    twins = digests.first_duplicates()
     yield np.flatnonzero(twins >= 0), twins[twins >= 0]
     if near:
         check_near((data, digests))

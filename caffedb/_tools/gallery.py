@@ -52,7 +52,7 @@ class Gallery:
     def has_labels(self, labels: Indices) -> bool:
         """Judge from some labels whether they mean anything, since a Datum without one has 0."""
         schema, kind = self.data.schema, self.data.kind
-        is_bare = (kind.has_own_database or not schema.is_labelled) and not labels.any()
+        is_bare = (kind.has_label_database or not schema.is_labelled) and not labels.any()
         return not schema.target.is_annotation and bool(schema.names_of_labels or not is_bare)
 
     def item(self, position: int, *, has_label: bool) -> Item:
@@ -72,7 +72,7 @@ class Gallery:
     def check_orders(self) -> None:
         """Raise if the first record has colours whose order is unknown."""
         for number, half in enumerate(self.data.halves):
-            if form := half.part.form():
+            if form := half.profile.form():
                 self._display(number, form.shape[0])
 
     def _display(self, half: int, channels: int) -> Display:
@@ -81,7 +81,7 @@ class Gallery:
 
     @cached_property
     def _holds_pictures(self) -> list[bool]:
-        return [infer_kind(half.part.form()).is_picture for half in self.data.halves]
+        return [infer_kind(half.profile.form()).is_picture for half in self.data.halves]
 
     def names(self, positions: Indices) -> list[str]:
         """Return each record's file name, or else its key."""

@@ -5,18 +5,19 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import accumulate
 
+from caffedb._dataset.opening import mean_file_in, whole_dataset_of
 from caffedb._dataset.targets import box_counts, total_counts
 from caffedb._format.arrays import Shape
 from caffedb._options import with_options
 from caffedb._options.tools import InfoOptions
 from caffedb._schema.classes import Names
-from caffedb._schema.merging import doubt_of_kind
+from caffedb._schema.merging import ambiguity_of_names
 from caffedb._store.scan import Contents
-from caffedb._util.pickling import public
+from caffedb._util.persistence import public
 from caffedb._util.wording import warn
 from caffedb.blob import read_mean
 from caffedb.errors import UsageError
-from caffedb.reader import Database, mean_file_in, whole_dataset_of
+from caffedb.reader import Database
 
 
 @public
@@ -94,11 +95,11 @@ def info(path: Database, options: InfoOptions) -> DatabaseInfo | MeanInfo:
     contents = Contents(data.records, progress)
     if warning := data.records.unpadded_keys_warning:
         warn(warning)
-    if data.targets is None and (doubt := doubt_of_kind(data.part)):
+    if data.targets is None and (doubt := ambiguity_of_names(data.profile)):
         warn(doubt)
     boxes = box_counts(data) if contents.annotated else None
     counts: Counter[int] | None = boxes if data.kind.is_annotation else contents.labels
-    if data.kind.has_own_database:
+    if data.kind.has_label_database:
         counts = total_counts(data, progress) if data.shows_classes else None
     return DatabaseInfo(
         count=len(data),
@@ -112,7 +113,7 @@ def info(path: Database, options: InfoOptions) -> DatabaseInfo | MeanInfo:
         channel_order=data.channel_order,
         box_counts=boxes,
         target_kind=data.kind.name,
-        target_names=_listed(data.holder.schema.names),
+        target_names=_listed(data.target_half.schema.names),
         target_counts=counts,
         label_names=_listed(data.schema.names_of_labels),
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from caffedb._dataset.dataset import Dataset
+from caffedb._dataset.opening import whole_dataset_of
 from caffedb._format.arrays import Indices
 from caffedb._options.common import SelectOptions
 from caffedb._store.scan import labels_and_shapes
@@ -10,7 +11,7 @@ from caffedb._tools.select import select_positions
 from caffedb._util.checks import check_key
 from caffedb._util.wording import escaped, placed, shape_text
 from caffedb.errors import DataError
-from caffedb.reader import Database, whole_dataset_of
+from caffedb.reader import Database
 
 _BYTES_AT_ONCE = 1 << 20
 
@@ -53,10 +54,10 @@ def names_at(data: Dataset, positions: Indices, labels: list[int]) -> list[str]:
 
 def target_summaries(data: Dataset, positions: Indices, *, briefly: bool = False) -> list[str]:
     """Return a summary of each target, or none if the targets say no more than the labels."""
-    holder, kind, has_names = data.holder, data.kind, data.schema.names_of_labels
-    if not (data.shows_classes or kind.is_picture or (kind.has_own_database and not has_names)):
+    holder, kind, has_names = data.target_half, data.kind, data.schema.names_of_labels
+    if not (data.shows_classes or kind.is_picture or (kind.has_label_database and not has_names)):
         return []
-    targets, summary = [], kind.brief if briefly else kind.summary
+    targets, summary = [], kind.caption if briefly else kind.summary
     for position, record in zip(positions.tolist(), holder.records.values(positions), strict=True):
         try:
             targets.append(summary(record, holder.schema.names or ()))

@@ -10,19 +10,18 @@ from pathlib import Path
 import numpy as np
 
 from caffedb._dataset.dataset import Dataset
-from caffedb._dataset.pairs import other_half_of
-from caffedb._dataset.targets import counts_in_each, has_target_classes
+from caffedb._dataset.opening import dataset_of
+from caffedb._dataset.targets import counts_in_each, has_target_classes, other_half_of
 from caffedb._format.arrays import Array, Indices, as_indices
 from caffedb._labels.table import Table
-from caffedb._labels.text import check_decoded, read_lines
-from caffedb._labels.words import PATH_HEADING, folded
-from caffedb._loading.digests import check_comparable, digests_of
+from caffedb._labels.text import PATH_HEADING, check_decoded, fold_heading, read_lines
 from caffedb._options.common import SelectOptions
 from caffedb._schema.boxes import SSD_LABEL
 from caffedb._schema.classes import Classes
 from caffedb._store.directory import input_files, is_database
-from caffedb._store.pairing import estrangement, misalignment
+from caffedb._store.pairing import lineage_mismatch, pair_mismatch
 from caffedb._store.scan import all_labels, scan
+from caffedb._tools.digests import check_comparable, compute_digests
 from caffedb._util.files import StrPath
 from caffedb._util.wording import (
     counted,
@@ -35,7 +34,6 @@ from caffedb._util.wording import (
     warn,
 )
 from caffedb.errors import DataError, NotFoundError
-from caffedb.reader import dataset_of
 
 KEY_HEADING = re.compile(rf"keys?|{PATH_HEADING.pattern}")
 _LINE_OF_LS = re.compile(r"\d+\t(?P<key>[^\t]+)\t(?P<label>-?\d+)\t[^\t]*\t\d+x\d+x\d+")
@@ -86,19 +84,21 @@ def classes_of_labels(data: Dataset, fallback: Classes | None) -> Classes:
     """Return the classes of the labels. `fallback` serves unless it names the targets' classes."""
     kind, names = data.schema.target, data.schema.names_of_labels or ()
     if fallback and not (kind.has_names(names) or _targets_have_classes(data)):
-        return kind.listed(fallback)
+        return kind.number_classes(fallback)
     return Classes(names)
 
 
 def _targets_have_classes(data: Dataset) -> bool:
     """Tell whether a label database has classes of its own: a mask's values, or columns."""
-    return data.kind.has_own_database and has_target_classes(data)
+    return data.kind.has_label_database and has_target_classes(data)
 
 
 def _has_any_label(data: Dataset, labels: Sequence[str | int], fallback: Classes | None) -> Array:
     """Test each record. An image with boxes, a mask or tags has each class that it shows."""
     holder, classes = replace(data, targets=None), classes_of_labels(data, fallback)
-    of_targets = Classes(names) if (names := data.holder.schema.names) else fallback or Classes(())
+    of_targets = (
+        Classes(names) if (names := data.target_half.schema.names) else fallback or Classes(())
+    )
     if by_targets := _refer_to_targets(data, labels, classes, of_targets):
         holder, classes = data, of_targets
     with located(data.name):
@@ -176,7 +176,9 @@ class KeyIndex:
 def likeliest_key_columns(table: Table, candidates: list[int]) -> list[int]:
     """Narrow the columns that name records to those headed `key`, or else as files."""
     for heading in ("key", KEY_HEADING):
-        if headed := [n for n in candidates if re.fullmatch(heading, folded(table.headings[n]))]:
+        if headed := [
+            n for n in candidates if re.fullmatch(heading, fold_heading(table.headings[n]))
+        ]:
             return headed
     return candidates
 
@@ -215,11 +217,11 @@ def _find_database(data: Dataset, other: Dataset, keyword: str) -> list[int]:
         data, other = _images_of(data), _images_of(other)
     theirs = list(_keys_and_names(other))
     has_numbers = any(_ONLY_A_PLACE.fullmatch(name) for _, name in theirs)
-    are_images = not any(side.schema.target.has_own_database for side in (data, other))
-    may_be_targets = not data.schema.kind and data.part.form() != other.part.form()
+    are_images = not any(side.schema.target.has_label_database for side in (data, other))
+    may_be_targets = not data.schema.kind and data.profile.form() != other.profile.form()
     if are_images and (keyword == "without" or (has_numbers and not may_be_targets)):
         return _find_by_pixels(data, other, keyword)
-    if has_numbers and (fault := estrangement(other.records, data.records, may_grow=True)):
+    if has_numbers and (fault := lineage_mismatch(other.records, data.records, may_grow=True)):
         raise DataError(fault)
     index = KeyIndex(data)
     # Whole keys, while all still fit, tell apart two records that were made of one file.
@@ -235,17 +237,17 @@ def _find_database(data: Dataset, other: Dataset, keyword: str) -> list[int]:
 def _images_of(data: Dataset) -> Dataset:
     """Return the images that were built with a label database, or else the dataset itself."""
     with suppress(NotFoundError):
-        images = other_half_of(data) if data.schema.target.has_own_database else None
-        if images and not misalignment(images.records, data.records):
+        images = other_half_of(data) if data.schema.target.has_label_database else None
+        if images and not pair_mismatch(images.records, data.records):
             return images
     return data
 
 
 def _find_by_pixels(data: Dataset, other: Dataset, keyword: str) -> list[int]:
     check_comparable(data, other)
-    ours, theirs = digests_of(data), digests_of(other)
-    positions: list[int] = np.flatnonzero(ours.twins(theirs) >= 0).tolist()
-    missing = np.flatnonzero(theirs.twins(ours) < 0)
+    ours, theirs = compute_digests(data), compute_digests(other)
+    positions: list[int] = np.flatnonzero(ours.first_duplicates(theirs) >= 0).tolist()
+    missing = np.flatnonzero(theirs.first_duplicates(ours) < 0)
     if len(missing) and keyword == "only":
         raise DataError(
             f"{option('only')} finds no image in {data.name} like "
@@ -272,7 +274,7 @@ def _find_list(data: Dataset, path: Path, keyword: str, encoding: str | None) ->
             continue
         with located(f"{path}, line {number}"):
             positions = index.find(name)
-        is_header = not matches and KEY_HEADING.fullmatch(folded(name))
+        is_header = not matches and KEY_HEADING.fullmatch(fold_heading(name))
         if not positions and (is_header or name.startswith("# ") or not name.strip(',;"')):
             continue
         matches[name] = positions
@@ -284,7 +286,7 @@ def _find_list(data: Dataset, path: Path, keyword: str, encoding: str | None) ->
             digests |= dict.fromkeys(positions, int(of_duplicates["digest"], 16))
     with located(path):
         _check_found(data, missing, len(matches), keyword, "write one on each line, or remove them")
-        if not data.schema.target.has_own_database:  # Such lines are about its images.
+        if not data.schema.target.has_label_database:  # Such lines are about its images.
             _check_lines(data, labels, digests)
     return [position for positions in matches.values() for position in positions]
 
@@ -309,7 +311,7 @@ def _check_lines(data: Dataset, labels: dict[int, int], digests: dict[int, int])
         )
     for flips in (False, True):  # `duplicates` may have been told a channel order.
         if digests:
-            seen = digests_of(data.subset(as_indices(list(digests))), flips=flips).words[:, 0]
+            seen = compute_digests(data.subset(as_indices(list(digests))), flips=flips).words[:, 0]
             pairs = zip(digests.items(), seen.tolist(), strict=True)
             digests = {position: stated for (position, stated), now in pairs if stated != now}
     if digests:

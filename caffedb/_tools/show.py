@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image, ImageDraw, PngImagePlugin
 
 from caffedb._dataset.dataset import Dataset
+from caffedb._dataset.opening import mean_file_in, whole_dataset_of
 from caffedb._format.arrays import CHANNEL_COUNTS, Array, Shape, as_numbers
 from caffedb._image.display import Display
 from caffedb._image.tile import LINE, Tile, drawable, fitted, font, number_text, shortened
@@ -20,7 +21,7 @@ from caffedb._loading.order import permutation
 from caffedb._options import with_options
 from caffedb._options.tools import GridOptions, ShowOptions
 from caffedb._schema import Target, kind_of_label
-from caffedb._schema.merging import doubt_of_kind
+from caffedb._schema.merging import ambiguity_of_names
 from caffedb._store.scan import labels_and_shapes
 from caffedb._tools.gallery import Gallery, Item
 from caffedb._tools.select import files_of, select_records
@@ -30,7 +31,7 @@ from caffedb._util.wording import counted, option, printable, shape_text, warn
 from caffedb.blob import load_mean
 from caffedb.datum import Boxes
 from caffedb.errors import DataError, UsageError
-from caffedb.reader import Reader, mean_file_in, whole_dataset_of
+from caffedb.reader import Reader
 
 PICTURE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".bmp": "BMP"}
 
@@ -131,7 +132,7 @@ def check_has_order(name: object, image: Array, order: str | None, keyword: str)
 def _draw_records(data: Dataset, options: GridOptions) -> Image.Image:
     if not data:
         raise DataError(f"{data.name}: the database has no records to show")
-    if data.targets is None and (doubt := doubt_of_kind(data.part)):
+    if data.targets is None and (doubt := ambiguity_of_names(data.profile)):
         warn(doubt)
     gallery, positions = Gallery(data), np.arange(min(len(data), options.limit), dtype=np.int64)
     labels, shapes = labels_and_shapes(data.records, positions)

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from caffedb._dataset.dataset import Dataset
-from caffedb._dataset.pairs import check_can_be_written
-from caffedb._dataset.targets import counts_in_each
+from caffedb._dataset.opening import whole_dataset_of
+from caffedb._dataset.targets import check_can_be_written, counts_in_each
 from caffedb._format.arrays import Array, Indices
 from caffedb._loading.order import permutation
 from caffedb._options import with_options
@@ -27,8 +27,8 @@ from caffedb._util.wording import counted, option, quoted, shape_text, some_of, 
 from caffedb.builder._job import plan_job
 from caffedb.builder._run import Report, run
 from caffedb.errors import DataError, UsageError
-from caffedb.reader import Database, whole_dataset_of
-from caffedb.sources._database.source import DatabaseSource
+from caffedb.reader import Database
+from caffedb.sources._database_source import DatabaseSource
 
 _EXTENSION = re.compile(r"\.[A-Za-z]{3,4}\Z")
 _MOST_EXCHANGED = 1000
@@ -65,7 +65,7 @@ def write_split(
         stored_order=options.stored_order,
     )
     check_can_be_written(data)
-    if not options.labels_out and (error := DatabaseSource(data).unfit):
+    if not options.labels_out and (error := DatabaseSource(data).needs_labels_out):
         raise error  # Before the images are compared.
     in_val, shares = _choose_validation(data, options)
     jobs = [
@@ -131,7 +131,7 @@ def _memberships(data: Dataset) -> tuple[_Memberships, Names]:
     labels = all_labels(data.records)
     if (labels != labels[0]).any() or not data.shows_classes:
         return _Memberships(np.arange(len(data)), labels), data.schema.names_of_labels or ()
-    discarded = data.kind.discarded
+    discarded = data.kind.ignore_label
     pairs = (
         (position, number)
         for position, counts in enumerate(counts_in_each(data))
@@ -139,7 +139,7 @@ def _memberships(data: Dataset) -> tuple[_Memberships, Names]:
         if number != discarded
     )
     flat = np.fromiter(chain.from_iterable(pairs), np.int64)
-    return _Memberships(flat[::2], flat[1::2]), data.holder.schema.names or ()
+    return _Memberships(flat[::2], flat[1::2]), data.target_half.schema.names or ()
 
 
 # Finding the groups, which are numbered from 0. None stands for each record being alone.
@@ -214,7 +214,7 @@ def _pattern_advice() -> str:
 def _join_copies(data: Dataset, stated: Indices | None, near: bool) -> Indices | None:
     """Merge the groups that hold copies of one image."""
     holds_images = (
-        not data.schema.target.has_own_database and infer_kind(data.part.form()).is_picture
+        not data.schema.target.has_label_database and infer_kind(data.profile.form()).is_picture
     )
     if not (holds_images or near):
         return stated

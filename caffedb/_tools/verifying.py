@@ -9,28 +9,27 @@ from pathlib import Path
 import numpy as np
 
 from caffedb._dataset.dataset import Dataset
-from caffedb._dataset.pairs import differing_classes
-from caffedb._dataset.targets import as_targets, total_counts
+from caffedb._dataset.opening import dataset_of, mean_file_in, paths_of
+from caffedb._dataset.targets import as_targets, differing_classes, total_counts
 from caffedb._format.arrays import as_indices
-from caffedb._format.foreign import has_fork_label, other_format
 from caffedb._format.net import is_prototxt
-from caffedb._loading.check import Checked, check_records
-from caffedb._schema.boxes import fault_of
-from caffedb._store.pairing import misalignment, other_halves, waiting_append
+from caffedb._format.signatures import OtherKindError, has_fork_label, other_format
+from caffedb._loading.check import CheckResult, check_records
+from caffedb._schema.boxes import describe_invalid
+from caffedb._store.pairing import other_halves, pair_mismatch, pending_append
 from caffedb._store.records import Records
 from caffedb._store.scan import SCAN_BYTES, Contents
 from caffedb._tools.nets import check_nets
 from caffedb._tools.nets.feeds import missing_points_text, order_warning, unreadable_by_caffe
 from caffedb._util.checks import Progress
-from caffedb._util.files import OtherKindError
 from caffedb._util.findings import DAMAGED, Finding, texts_of, warning
-from caffedb._util.pickling import public
+from caffedb._util.persistence import public
 from caffedb._util.staging import staging_directory
 from caffedb._util.wording import counted, option, shape_text, some_of
 from caffedb.blob import read_mean
 from caffedb.datum import parse_annotations
 from caffedb.errors import DataError, MissingExtraError, NotFoundError, UsageError
-from caffedb.reader import Database, Reader, dataset_of, mean_file_in, paths_of, reader_of
+from caffedb.reader import Database, Reader, reader_of
 
 _OTHER_KIND = "is not a database or a mean file that Caffe can read"
 _MIXED = "can be read, but its targets are not all of one kind"
@@ -97,7 +96,7 @@ def _verify_database(
     if targets is None and images is not None:
         if images.targets is not None:
             targets = reader_of(images.targets)
-        elif not images.kind.has_own_database:
+        elif not images.kind.has_label_database:
             # The label database that a build recorded goes with all records, not with a subset.
             try:
                 targets = other_halves(images.records) or None
@@ -112,7 +111,7 @@ def _verify_database(
     findings += of_labels
     has_errors = any(finding.is_error for finding in findings)
     if images is not None and labels is not None and not has_errors:
-        fault = misalignment(images.records, labels.records) or differing_classes(images, labels)
+        fault = pair_mismatch(images.records, labels.records) or differing_classes(images, labels)
         if fault:
             verdict = _verdict(count, [*findings, Finding(fault)], name, "")
             return replace(verdict, summary=f"{name} and {targets_name} are not aligned")
@@ -220,7 +219,7 @@ def _check_database(
         return data, [Finding(str(error), gist=_MIXED), *findings]
 
 
-def _training_warnings(records: Records, checked: Checked) -> Iterator[str]:
+def _training_warnings(records: Records, checked: CheckResult) -> Iterator[str]:
     if len(checked.shapes) > 1:
         listed = some_of([shape_text(shape) for shape in checked.shapes], 3)
         needs = "Caffe needs a crop and no mean file"
@@ -243,10 +242,10 @@ def _check_targets(data: Dataset, labels: Collection[int]) -> list[Finding]:
         )
         findings.append(Finding(f"{data.name}: {text}; {_APART}", gist=_MIXED))
     for form in sorted(contents.raw_kinds, key=lambda form: form.shape):
-        if misfit := kind.misfit(form, names):
+        if mismatch := kind.mismatch(form, names):
             shown = f"records of {shape_text(form.shape)} {'floats' if form.is_float else 'bytes'}"
             findings.append(
-                Finding(f"{data.name}: {misfit}, but also has {shown}; {_APART}", gist=_MIXED)
+                Finding(f"{data.name}: {mismatch}, but also has {shown}; {_APART}", gist=_MIXED)
             )
     if any(finding.is_error for finding in findings) or not (names and kind.holds_classes):
         return findings
@@ -266,7 +265,7 @@ def _check_boxes(records: Records) -> Iterator[Finding]:
         for position, value in zip(positions.tolist(), records.values(positions), strict=True):
             try:
                 boxes, boxless = parse_annotations(value)
-                if boxes and (fault := fault_of(boxes)):
+                if boxes and (fault := describe_invalid(boxes)):
                     raise DataError(fault)
             except DataError as error:
                 yield Finding(f"{records.place(position)}: {error}", gist=_WRONG_BOXES)
@@ -289,7 +288,7 @@ def _check_stopped_jobs(paths: Iterable[Path]) -> Iterator[Finding]:
         if path.is_file():
             finding += ", so it may include records that its database does not have yet"
             remedy += ", and `caffedb mean --overwrite` makes it anew"
-        elif waiting_append(path):
+        elif pending_append(path):
             finding = (
                 "an append to it was stopped before its last step, so its mean and its label "
                 "database may already include the new records"

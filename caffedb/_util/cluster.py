@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from caffedb._util.extras import require
+from caffedb._util.imports import require
 from caffedb._util.wording import names_flags, naming_flags, warn
 from caffedb.errors import DataWarning, Error, NotFoundError
 

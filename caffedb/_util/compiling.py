@@ -9,7 +9,7 @@ from typing import Any
 
 import numba
 
-from caffedb._util.digest import digest_of
+from caffedb._util.persistence import digest_of
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 """There is no fastmath, which may fuse or reorder operations and so lose Caffe's exact bits."""

@@ -3,17 +3,14 @@
 import errno
 import mmap
 import os
-import re
-import stat
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
-from caffedb._util.wording import located, size_text
-from caffedb.errors import DataError, Error, NotFoundError, StorageError
+from caffedb._util.wording import size_text
+from caffedb.errors import Error, NotFoundError, StorageError
 
 StrPath = str | os.PathLike[str]
 _SHARING_VIOLATION = 32
@@ -81,17 +78,6 @@ def map_descriptor(descriptor: int) -> mmap.mmap:
     return mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
 
 
-def map_file(path: Path, mapper: Callable[[int], mmap.mmap] = map_descriptor) -> mmap.mmap:
-    """Map a data file for reading. It is unmapped when the last reference to it goes."""
-    with reading(path):
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise DataError(f"{path}: expected a file, but this is a folder, pipe or device")
-        with path.open("rb") as file, located(path), mapping(path, status.st_size):
-            refuse_impostor(file.read(256))
-            return mapper(file.fileno())
-
-
 @contextmanager
 def mapping(what: StrPath, size: int) -> Iterator[None]:
     """Say why the system would not map `size` bytes. Its own words blame the memory."""
@@ -135,31 +121,3 @@ def visible_entries(folder: StrPath) -> list[tuple[str, bool]]:
     """Return the sorted names in a folder that are not hidden, and whether each is a folder."""
     with reading(folder), os.scandir(folder) as scan:
         return sorted((entry.name, entry.is_dir()) for entry in scan if not is_hidden(entry.name))
-
-
-class OtherKindError(DataError):
-    """The file may well be whole, but it is not the kind of file that is wanted."""
-
-
-class Impostor(NamedTuple):
-    name: str
-    remedy: str
-    signature: bytes
-
-
-WEB_PAGE = Impostor(
-    "a web page (HTML or XML)",
-    "download the file itself, or if it has annotations, give it to `caffedb build images --boxes`",
-    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|\?xml|!--)",
-)
-LFS_POINTER = Impostor(
-    "a Git LFS pointer", "fetch it with `git lfs pull`", rb"version https://git-lfs"
-)
-
-
-def refuse_impostor(head: bytes) -> None:
-    if not head:
-        raise DataError("the file is empty; download or copy it again")
-    for name, remedy, signature in (WEB_PAGE, LFS_POINTER):
-        if re.match(signature, head):
-            raise OtherKindError(f"this is {name}, not the data; {remedy}")

@@ -49,7 +49,7 @@ def is_being_replaced(target: Path) -> bool:
     return any(os.path.exists(staging_directory(target) / name) for name in ("old", "replaced"))
 
 
-def is_waiting(target: Path) -> bool:
+def is_unpublished(target: Path) -> bool:
     """Return whether a job has finished its work for `target`, and has not published it."""
     return all(os.path.exists(staging_directory(target) / name) for name in ("finished", "new"))
 
@@ -143,7 +143,7 @@ class Stage:
         Finished work that could not be published stays too.
         """
         holds_the_only_copy = self._old.exists() and not self.place.exists()
-        if keep or holds_the_only_copy or is_waiting(self.place):
+        if keep or holds_the_only_copy or is_unpublished(self.place):
             os.close(self._lock)
             return
         with suppress(OSError):
@@ -181,7 +181,7 @@ def publish(stages: Sequence[Stage], last_check: Callable[[], None] = lambda: No
                 _replace_in_steps(stages)
         except OSError:
             for stage in stages:
-                if is_waiting(stage.target):
+                if is_unpublished(stage.target):
                     warn(
                         f"the finished {stage.target} is kept as {stage.new}; move or copy it "
                         "from there before the next build to that place"

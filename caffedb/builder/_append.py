@@ -12,9 +12,10 @@ from typing import Any
 
 from caffedb import _upgrade
 from caffedb._dataset.dataset import Dataset
-from caffedb._dataset.pairs import paired
-from caffedb._dataset.targets import as_targets
+from caffedb._dataset.opening import dataset_of
+from caffedb._dataset.targets import as_targets, paired
 from caffedb._format.arrays import NPY_MAGIC, Shape, view_npy
+from caffedb._format.signatures import map_file
 from caffedb._options.building import BuildOptions
 from caffedb._schema import CLASS, Schema
 from caffedb._schema.classes import Classes, warn_of_new_classes
@@ -22,12 +23,11 @@ from caffedb._schema.label import REPEATED_LABEL
 from caffedb._schema.merging import Profile, merge, unknown_order
 from caffedb._schema.renumbering import Renumbering
 from caffedb._store.directory import USUAL_MEAN, holds_database, holds_leveldb, shards_in
-from caffedb._store.lineage import Lineage, in_a_row
-from caffedb._store.pairing import is_left_ahead, other_half, recorded_half, waiting_append
+from caffedb._store.pairing import has_interrupted_append, other_half, pending_append, recorded_half
 from caffedb._store.scan import Contents
-from caffedb._store.sidecar import Append, sidecars_in
-from caffedb._util.digest import digest_of
-from caffedb._util.files import StrPath, map_file
+from caffedb._store.sidecar import Append, Lineage, concatenate_lineages, sidecars_in
+from caffedb._util.files import StrPath
+from caffedb._util.persistence import digest_of
 from caffedb._util.staging import (
     Stage,
     check_spares_inputs,
@@ -52,9 +52,8 @@ from caffedb.builder._run import Report, run
 from caffedb.builder._sequence import RecordSequence
 from caffedb.datum import form_of, parse_datum
 from caffedb.errors import DataError, ExistsError, NotFoundError, UsageError
-from caffedb.reader import dataset_of
 from caffedb.sources._base import Block, Positions, Source
-from caffedb.sources._database.source import DatabaseSource
+from caffedb.sources._database_source import DatabaseSource
 
 
 def append_to(source: Source, path: StrPath, options: BuildOptions) -> Report:
@@ -147,7 +146,7 @@ class _Appended(Source):
 
     def lineage(self, seed: int | None, *, is_appended: bool = False) -> Lineage:
         new = self._new.source.lineage(self._new.seed, is_appended=True)
-        return in_a_row([self._halves[0].records.lineage, new])
+        return concatenate_lineages([self._halves[0].records.lineage, new])
 
     def reopener(self) -> Callable[[], Source]:
         sent = copy(self)
@@ -172,7 +171,7 @@ class _Appended(Source):
                     with located(self._new.place(number)):
                         records[row] = renumbering.apply(records[row])
         skipped = {len(self._old) + number: file for number, file in block.skipped.items()}
-        return replace(block, skipped=skipped, shapes={}, unfit=None)
+        return replace(block, skipped=skipped, shapes={}, needs_labels_out=None)
 
     def _check_shapes(self, records: Iterable[tuple[int, bytes]], half: int) -> None:
         """Refuse a new shape. Where the old sizes vary, only the channels have to match."""
@@ -203,10 +202,10 @@ def _merge_halves(old: Dataset, new: RecordSequence) -> list[tuple[Schema, list[
     """Return each half's new schema, and the renumberings that make the new records fit it."""
     blocks = map(new.block, ranges_of(range(len(new)), 1))
     first = next((block for block in blocks if block.values), Block([]))
-    sides = [] if old.targets is None else [old.targets.part, _profile_of(new, 1, first)]
+    sides = [] if old.targets is None else [old.targets.profile, _profile_of(new, 1, first)]
     # The targets come first, since a fault of theirs explains any of the images.
     halves = [merge(*map(_without_label_names, sides))] if sides else []
-    images, of_labels = merge(old.part, _profile_of(new, 0, first))
+    images, of_labels = merge(old.profile, _profile_of(new, 0, first))
     if images.names_of_labels and not new.source.schema.names:
         _check_numbers(old, new.source)
     if any(side.schema.label_names for side in sides):  # The images decide both halves' labels.
@@ -288,7 +287,7 @@ def _open_pair(job: Job, job_id: str, files: ExitStack) -> Dataset:
     """Open the old records, with their targets if the job has some, until `files` is closed."""
     images = _open(job.out.path, files)
     targets = None if job.out.labels is None else _open(job.out.labels, files)
-    if targets is None and (waiting := waiting_append(job.out.path)) and waiting.pair.other_half:
+    if targets is None and (waiting := pending_append(job.out.path)) and waiting.pair.other_half:
         raise DataError(
             f"an append to {job.out.path} and to "
             f"{os.path.normpath(job.out.path / waiting.pair.other_half)} was stopped before its "
@@ -308,7 +307,7 @@ def _open_pair(job: Job, job_id: str, files: ExitStack) -> Dataset:
             )
     if targets is None:
         return images
-    if not is_left_ahead(targets.records, images.records, job_id):
+    if not has_interrupted_append(targets.records, images.records, job_id):
         return paired(images, targets)
     if not job.resume:
         extra = counted(len(targets) - len(images), "label")

@@ -9,11 +9,10 @@ from pathlib import Path
 from caffedb._format.arrays import Array
 from caffedb._schema.boxes import label_map
 from caffedb._store.directory import check_database_target, is_database_file
-from caffedb._store.lineage import origin_of
 from caffedb._store.pairing import path_between
-from caffedb._store.sidecar import Sidecar, read_sidecar, write_sidecar
-from caffedb._util.digest import digest_of
+from caffedb._store.sidecar import Sidecar, origin_of, read_sidecar, write_sidecar
 from caffedb._util.files import reading, writing
+from caffedb._util.persistence import digest_of
 from caffedb._util.staging import Stage, check_file_target, check_spares_inputs
 from caffedb._util.wording import option, warn
 from caffedb.blob import mean_file_parts, save_mean
@@ -93,7 +92,15 @@ class Outputs:
             for number, (folder, draft) in enumerate(zip(folders, drafts, strict=True)):
                 shard = (number, out.shards) if out.shards else None
                 sealed = Sidecar(
-                    draft.count, schema, draft.checksums, build, shard, siblings, lineage, append
+                    draft.count,
+                    schema,
+                    draft.checksums,
+                    build,
+                    shard,
+                    siblings,
+                    lineage,
+                    append,
+                    end_checksums=draft.end_checksums,
                 )
                 with writing(path):
                     write_sidecar(folder, sealed)
@@ -108,9 +115,9 @@ class Outputs:
         if job.out.mean and mean is not None:
             contents[job.out.mean] = b"".join(mean_file_parts(job.out.mean, mean))
             if job.out.inner_mean and not self.published[0]:
-                save_mean(self.stages[0].new / job.out.inner_mean, mean, overwrite=True)
+                save_mean(self.stages[0].new / job.out.inner_mean, mean[None], overwrite=True)
             elif job.out.inner_mean and not _holds(job.out.mean, contents[job.out.mean]):
-                save_mean(job.out.mean, mean, overwrite=job.out.overwrite)
+                save_mean(job.out.mean, mean[None], overwrite=job.out.overwrite)
         for stage in self.files:
             if not _holds(stage.target, contents[stage.target]):
                 # `check` has let pass a mean that might have been this job's.

@@ -15,8 +15,8 @@ from caffedb._store.records import Records
 from caffedb._store.scan import SCAN_BYTES
 from caffedb._store.sidecar import sidecars_in
 from caffedb._store.sink import rewind
-from caffedb._util.digest import digest_of
 from caffedb._util.files import writing
+from caffedb._util.persistence import digest_of
 from caffedb._util.staging import remove, replace_durably
 from caffedb._util.wording import counted, option, warn
 from caffedb._version import __version__

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from caffedb._format.arrays import Array
 from caffedb._util.checks import Progress
-from caffedb._util.pickling import public
+from caffedb._util.persistence import public
 from caffedb._util.signals import uninterrupted
-from caffedb._util.staging import check_apart, check_not_in_use, is_waiting, publish
+from caffedb._util.staging import check_apart, check_not_in_use, is_unpublished, publish
 from caffedb._util.wording import warn
 from caffedb.builder._job import Job, Summary
 from caffedb.builder._outputs import Outputs, staged_outputs
@@ -41,7 +41,7 @@ def run(
     check_apart(databases + [path for job in jobs for path in job.out.files])
     listen = _listener(sum(len(job.records) for job in jobs), progress)
     with ExitStack() as stack:
-        was_cut = any(map(is_waiting, databases))
+        was_cut = any(map(is_unpublished, databases))
         staged = [stack.enter_context(staged_outputs(job, was_cut=was_cut)) for job in jobs]
         summaries = [_write(outputs, listen) for outputs in staged]
         reports = list(map(_complete, staged, summaries))

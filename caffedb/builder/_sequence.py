@@ -12,8 +12,7 @@ from caffedb._store.keys import named_key, numbered_keys
 from caffedb._util.threads import ranges_of
 from caffedb._util.wording import located
 from caffedb.errors import DataError
-from caffedb.sources._base import Block, Positions, Source
-from caffedb.sources._targets import label_record
+from caffedb.sources._base import Block, Positions, Source, label_record
 
 
 @dataclass(frozen=True)
@@ -57,8 +56,8 @@ class RecordSequence:
         positions = self._positions(numbers)
         first, digits = self.first_key or (0, self.key_digits)
         block = self.source.records(list(positions) if self.first_key else positions)
-        if block.unfit and not self.has_targets:
-            raise block.unfit
+        if block.needs_labels_out and not self.has_targets:
+            raise block.needs_labels_out
         kept: range | list[int] = range(first + numbers.start, first + numbers.stop)
         if block.skipped:  # As in Caffe, a skipped record leaves a gap in the numbers.
             places = dict(zip(positions, numbers, strict=True))

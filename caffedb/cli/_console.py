@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from caffedb._util.checks import Progress
-from caffedb._util.extras import load_failure
+from caffedb._util.imports import load_failure
 from caffedb._util.signals import Terminated, unwinding_on_termination
 from caffedb._util.wording import naming_flags, printable
 from caffedb.errors import DataWarning, Error, UsageError

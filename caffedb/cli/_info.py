@@ -75,7 +75,7 @@ def info_text(info: DatabaseInfo | MeanInfo) -> str:
             sizes = f"{fewest:,} to {sizes}"
         summary = f"{len(labels):,} distinct, from {min(labels)} to {max(labels)}; {sizes} each"
         lines += [_table({"labels": summary}), *_histogram(labels, info.label_names)]
-    if kind.has_own_database:
+    if kind.has_label_database:
         lines.append(_table({"targets": kind.plural}))
     if info.box_counts is not None and not kind.is_annotation:
         lines += _target_lines(BOXES, info.box_counts, info.class_names)
@@ -88,7 +88,7 @@ def _has_labels(info: DatabaseInfo, kind: Target) -> bool:
     """Tell real labels from the one number that fills a Datum's label beside other targets."""
     if kind.is_annotation:
         return set(info.label_counts) != {SSD_LABEL}
-    return not kind.has_own_database or any(info.label_counts) or bool(info.label_names)
+    return not kind.has_label_database or any(info.label_counts) or bool(info.label_names)
 
 
 def _target_lines(kind: Target, counts: Counter[int], names: Sequence[str] | None) -> list[str]:

@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from caffedb._util.lazy import lazy_names
+from caffedb._util.imports import lazy_names
 
 if TYPE_CHECKING:
     from caffedb.sources._arrays import arrays
     from caffedb.sources._cifar import cifar
-    from caffedb.sources._database.opening import database
+    from caffedb.sources._database import database
     from caffedb.sources._dataset import dataset
-    from caffedb.sources._images.for_caffe import caffe_list as caffe_list
+    from caffedb.sources._images.opening import caffe_list as caffe_list
     from caffedb.sources._images.opening import images
     from caffedb.sources._mnist import mnist, read_idx
 else:
@@ -18,10 +18,9 @@ else:
         {
             "_arrays": "arrays",
             "_cifar": "cifar",
-            "_database.opening": "database",
+            "_database": "database",
             "_dataset": "dataset",
-            "_images.opening": "images",
-            "_images.for_caffe": "caffe_list",
+            "_images.opening": "images caffe_list",
             "_mnist": "mnist read_idx",
         },
     )

@@ -29,13 +29,19 @@ from caffedb._image.mask import IGNORED, Mask
 from caffedb._schema import MASK, VECTOR, Schema, Target, infer_kind
 from caffedb._schema.classes import Names
 from caffedb._schema.label import Label
-from caffedb._schema.mask import SAMPLED
-from caffedb._schema.vector import sureness
+from caffedb._schema.target import SAMPLE_SIZE
+from caffedb._schema.vector import POINTS_NAME
 from caffedb._util.wording import located, option, shape_text
 from caffedb.datum import form_of_array
 from caffedb.errors import DataError
-from caffedb.sources._base import Block, Positions, Source, cannot_be_sent
-from caffedb.sources._targets import label_record, schema_of_labels
+from caffedb.sources._base import (
+    Block,
+    Positions,
+    Source,
+    cannot_be_sent,
+    label_record,
+    schema_of_labels,
+)
 
 ReadRows = Callable[[slice | Indices], Array]
 """A function that returns some rows as NCHW. It gets a slice only when they are read in order."""
@@ -68,7 +74,7 @@ class ArraySource(Source):
         if self.target_arrays is None or self.targets is None:
             return Block(values, warnings=warnings)
         targets, kind = self.target_arrays(rows), self.targets.target
-        if fault := kind.fault_in(targets, images.shape[2:]):
+        if fault := kind.first_invalid(targets, images.shape[2:]):
             raise DataError(f"{self.place(positions[fault[0]])}: {fault[1]}")
         with located(self.name):
             if warning := _check_target_values(targets, kind):
@@ -123,7 +129,7 @@ class ItemSource(Source):
                     image = narrow_targets(image, MASK, is_binary=self.made_masks_binary)
                 image_warning = check_pixels(image)
                 number, label_error = self.class_label(label, place)
-                if self.targets and (label_error or self.unfit):
+                if self.targets and (label_error or self.needs_labels_out):
                     target = self._checked_target(image, label, self.targets.target)
                     target_warning = _check_target_values(target, self.targets.target)
                     [target_record] = encode_block(target, [number])
@@ -133,7 +139,7 @@ class ItemSource(Source):
             shapes.setdefault(image.shape, place)
             values += encode_block(image[None], [number])
             targets.append(target_record)
-        block = Block(values, shapes=shapes, warnings=warnings, unfit=first_error)
+        block = Block(values, shapes=shapes, warnings=warnings, needs_labels_out=first_error)
         if not any(targets):
             return block
         # Among numbers with a fraction, some may happen to be whole.
@@ -142,13 +148,13 @@ class ItemSource(Source):
 
     def _checked_target(self, image: Array, label: Any, kind: Target) -> Array:
         target = self.target_of(image, label)
-        if kind.misfit(form := _form_of_targets(target), ()):
+        if kind.mismatch(form := _form_of_targets(target), ()):
             raise DataError(
                 f"its target is of the kind {infer_kind(form).name}, but that of item 0 is of the "
                 f"kind {kind.name}; give all the same type and the same number of axes"
             )
         target = narrow_targets(target, kind, is_binary=self.made_masks_binary)
-        if fault := kind.fault_in(target, image.shape[1:]):
+        if fault := kind.first_invalid(target, image.shape[1:]):
             raise DataError(fault[1])
         return target
 
@@ -176,7 +182,7 @@ def infer_schemas(
         return plain.as_kind(stated_kind, form_of_array(images)), schema_of_labels(plain)
     form = _form_of_targets(targets)
     kind = Schema().as_kind(stated_kind or infer_kind(form), form).target
-    mismatch = kind.misfit(form, plain.names or ())
+    mismatch = kind.mismatch(form, plain.names or ())
     if kind.has_coordinates and mismatch:
         raise DataError(f"{mismatch} in class_names, but has {form.shape[0] // 2}; give one each")
     names = plain.names if kind.holds_classes or not (kind.is_picture or mismatch) else None
@@ -185,13 +191,20 @@ def infer_schemas(
     hint = labels_key if form.shape[2] <= 3 else None
     return (
         Schema(channel_order=plain.channel_order, is_labelled=False),
-        Schema(kind, names, None, order, kind_is_sure=sureness(stated_kind, hint)),
+        Schema(
+            kind,
+            names,
+            None,
+            order,
+            kind_is_stated=bool(stated_kind),
+            has_points_name=bool(POINTS_NAME.search(hint or "")),
+        ),
     )
 
 
 def arrange_targets(labels: Array, size: Shape, layout: str | None, kind: Target | None) -> Array:
     """Return N numbers, vectors or pictures as NCHW. `size` and `layout` are their images'."""
-    labels = kind.arranged(labels) if kind else labels
+    labels = kind.arrange(labels) if kind else labels
     shape = labels.shape[1:]
     if len(shape) > 3:
         raise DataError(f"a label of {shape_text(shape)} is no vector, mask or image")
@@ -265,7 +278,7 @@ def are_binary(blocks: Iterable[Array], names: Names | None) -> bool:
                     + blur_advice()
                 )
             with_classes += 1
-            if with_classes == SAMPLED:
+            if with_classes == SAMPLE_SIZE:
                 return False
         first += len(block)
     return has_objects and not with_classes

@@ -14,9 +14,9 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike
 
-from caffedb._files.archive import Archive, open_archive
-from caffedb._files.base import File
-from caffedb._files.streams import first_bytes, spooled
+from caffedb._files.archive import Archive, open_zip
+from caffedb._files.container import File
+from caffedb._files.streams import read_chunks, spool
 from caffedb._format.arrays import (
     NPY_MAGIC,
     Array,
@@ -26,22 +26,22 @@ from caffedb._format.arrays import (
     as_labels,
     as_nchw,
     as_numbers,
+    broadcast_zeros,
     check_plain_numbers,
     is_plainly_hwc,
-    pieces_of,
     read_npy_header,
-    stand_in,
+    row_chunks,
     view_npy,
     wide_bytes_warning,
 )
-from caffedb._format.signatures import Kind, refuse_other_kind
+from caffedb._format.signatures import Kind, map_file, refuse_other_kind
 from caffedb._options import with_options
 from caffedb._options.building import ArraysOptions
 from caffedb._schema import CLASS, KINDS, MASK, Schema, Target
 from caffedb._schema.classes import Names
-from caffedb._schema.mask import sampled
+from caffedb._schema.target import sample_positions
 from caffedb._util.checks import check_class_names, check_whole
-from caffedb._util.files import StrPath, map_file
+from caffedb._util.files import StrPath
 from caffedb._util.wording import counted, located, option, quoted, shape_text, some_of, warn
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._array_source import (
@@ -98,7 +98,7 @@ class _Npz:
 def _unpack_npy(stream: BinaryIO) -> Array:
     shape, is_fortran, dtype = read_npy_header(stream)
     size = math.prod(shape) * dtype.itemsize
-    content = spooled(first_bytes(stream, size + 1))  # One more reaches the checksum.
+    content = spool(read_chunks(stream, size + 1))  # One more reaches the checksum.
     if len(content) != size:
         raise DataError(f"its header promises another size, {shape_text(shape)}; save it again")
     return np.ndarray(shape, dtype, content, order="F" if is_fortran else "C")
@@ -127,7 +127,7 @@ class _Input:
 
     def empty(self) -> Array:
         """Return an array of no rows, which shows their shape and type."""
-        return self._convert(stand_in(self.rows)[:0])
+        return self._convert(broadcast_zeros(self.rows)[:0])
 
     def _convert(self, rows: Array) -> Array:
         with located(self.place):
@@ -196,7 +196,7 @@ def _make_source(
     pixels: _Input, labels: _Input | None, names: Names | None, options: ArraysOptions
 ) -> ArraySource:
     kind = KINDS.get(options.target_kind or "")
-    are_targets = kind and kind.has_own_database
+    are_targets = kind and kind.has_label_database
     if not (labels or options.no_labels or are_targets or pixels.export):
         raise DataError(
             f"{pixels.place}: the images have no labels; give them with {option('labels')}, or "
@@ -216,8 +216,8 @@ def _make_source(
         no_targets = targets.empty()
         with located(labels.place):
             schema, target_schema = infer_schemas(plain, no_images, no_targets, kind, labels.key)
-            sample = (arrange(labels.rows[row : row + 1])[0] for row in sampled(count))
-            target_schema.target.check_set(sample)
+            sample = (arrange(labels.rows[row : row + 1])[0] for row in sample_positions(count))
+            target_schema.target.check_sample(sample)
         targets = replace(targets, kind=target_schema.target)
         if options.binary_masks:
             targets = _detect_binary(targets, count, names)
@@ -242,7 +242,7 @@ def _make_source(
         block_size=block_size_for(max(row_bytes)),
         schema=schema,
         targets=target_schema,
-        unfit=label_error,
+        needs_labels_out=label_error,
         made_masks_binary=(targets or pixels).is_binary,
         inputs=tuple(dict.fromkeys(file for array in inputs for file in array.files)),
         incomplete=incomplete,
@@ -253,7 +253,7 @@ def _detect_binary(array: _Input, count: int, names: Names | None) -> _Input:
     if array.kind is not MASK:
         return array
     with located(array.place):
-        blocks = map(array.arrange, pieces_of(array.rows, count))
+        blocks = map(array.arrange, row_chunks(array.rows, count))
         return replace(array, is_binary=are_binary(blocks, names))
 
 
@@ -287,7 +287,7 @@ def _class_labels(labels: _Input | None, count: int) -> tuple[Indices, DataError
         return zeros, None
     # Vectors and masks are refused by their shape, so they need not be read.
     is_one_each = math.prod(labels.rows.shape[1:]) == 1
-    numbers = (labels.rows if is_one_each else stand_in(labels.rows))[:count]
+    numbers = (labels.rows if is_one_each else broadcast_zeros(labels.rows))[:count]
     is_blob = numbers.shape[1:] == (1, 1, 1)  # Caffe's HDF5 files have their labels so.
     try:
         return as_labels(numbers[:, 0, 0] if is_blob else numbers, count), None
@@ -336,7 +336,7 @@ def _arranger(images: Rows, shape: Shape | None, layout: str | None) -> Callable
             "last"
         )
     if shape is None:
-        as_nchw(stand_in(images), layout)  # This refuses an ambiguous layout.
+        as_nchw(broadcast_zeros(images), layout)  # This refuses an ambiguous layout.
         if len(row) == 2:
             return lambda rows: rows[:, None]
         return partial(as_nchw, layout=layout)
@@ -419,7 +419,7 @@ def _open_file(value: Any, on_failure: ExitStack) -> _Npz | Hdf5 | None:
     """Open a .npz or HDF5 file, and return None for anything else."""
     if not (isinstance(value, str | os.PathLike) and os.path.isfile(value)):
         return None
-    archive = open_archive(path := Path(value))
+    archive = open_zip(path := Path(value))
     if archive and any(name.endswith(".npy") for name in archive.paths):
         return _Npz(path, archive)
     # Whoever mends the file must be able to open it, even while the error is still held.

@@ -9,18 +9,21 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from caffedb._format.arrays import Shape
 from caffedb._options.building import BuildOptions
-from caffedb._schema import CLASS, Schema, Target
+from caffedb._schema import CLASS, VECTOR, Schema, Target
 from caffedb._schema.classes import Names
 from caffedb._store.keys import KEY_DIGITS
-from caffedb._store.lineage import Lineage
-from caffedb._util.digest import digest_of
+from caffedb._store.sidecar import Lineage
 from caffedb._util.files import file_version
-from caffedb._util.pickling import public
+from caffedb._util.persistence import digest_of, public
 from caffedb._util.threads import ranges_of
 from caffedb._util.wording import option
+from caffedb.datum import parse_datum
 from caffedb.errors import DataError, Error, UsageError
+from caffedb.proto.datum_pb2 import Datum
 
 Positions = range | list[int]
 """Positions in a source. A range has a step of 1."""
@@ -57,7 +60,7 @@ class Block:
     """Where each shape first occurs, if the source's shapes can vary."""
     warnings: Mapping[str, str] = field(default_factory=dict)
     """Warnings by their kind. A build gives each kind once."""
-    unfit: Error | None = None
+    needs_labels_out: Error | None = None
     """The error of a build without `labels_out`, where only these records show the need for it."""
 
     @property
@@ -80,11 +83,11 @@ class Source:
     schema: Schema
     targets: Schema | None = None
     """The schema of the label database that it can fill, if it can fill one."""
-    lacks_targets: str = ""
+    why_no_targets: str = ""
     """Why it can fill none, and the remedy."""
-    unfit: Error | None = None
+    needs_labels_out: Error | None = None
     """The error of a build without `labels_out`, if a Datum's label cannot hold the targets."""
-    refusal: Error | None = None
+    needs_append: Error | None = None
     """The error of any build but an append, which alone may add its classes."""
     fingerprint: str | None = None
     """A digest that changes when the source or its options do, or None if it cannot tell."""
@@ -117,16 +120,16 @@ class Source:
         """Raise if the source cannot be built with these options."""
         if not self.count:
             raise DataError(f"{self.name} has no images, so there is nothing to build")
-        if self.refusal:
-            raise copy(self.refusal)
+        if self.needs_append:
+            raise copy(self.needs_append)
         if self.incomplete and not (options.limit and options.limit <= self.count):
             raise DataError(
                 f"{self.incomplete}, or take what is there with {option('limit', self.count)}"
             )
-        if self.unfit and options.labels_out is None:
-            raise copy(self.unfit)  # Its traceback would keep the source's files mapped.
+        if self.needs_labels_out and options.labels_out is None:
+            raise copy(self.needs_labels_out)  # Its traceback would keep the source's files mapped.
         if options.labels_out is not None and not self.targets:
-            why = self.lacks_targets or (
+            why = self.why_no_targets or (
                 f"a copy takes a label database as {option('targets')}; give that, or leave this "
                 "out"
             )
@@ -187,3 +190,18 @@ def block_size_for(record_bytes: int) -> int:
 
 def fingerprint_of(files: Iterable[Path], *options: object) -> str:
     return digest_of(([(os.path.realpath(file), file_version(file)) for file in files], options))
+
+
+def schema_of_labels(images: Schema, heading: str | None = None) -> Schema:
+    """Return the schema of a label database that holds each image's label as a float."""
+    return Schema(VECTOR, (heading,) if heading and not images.names else None, images.names)
+
+
+def label_record(image: bytes) -> bytes:
+    """Return the record of a label database that holds the label of an image's record."""
+    label = parse_datum(image).label
+    if np.float32(label).item() != label:
+        raise DataError(
+            f"float32, which the label database stores, cannot hold the label {label}; scale it"
+        )
+    return Datum(channels=1, height=1, width=1, label=label, float_data=[label]).SerializeToString()

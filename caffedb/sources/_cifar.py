@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from caffedb._files.base import File
+from caffedb._files.container import File
 from caffedb._format.arrays import Array, Indices
 from caffedb._format.pickles import PickledArray, as_text, is_pickle, load_dict
-from caffedb._format.signatures import Kind, refuse_other_kind
+from caffedb._format.signatures import Kind, refuse_other_kind, refuse_placeholder
 from caffedb._format.spans import group_rows
-from caffedb._labels.text import check_decoded, lines_in
+from caffedb._labels.text import check_decoded, decode_lines
 from caffedb._options import with_options
 from caffedb._options.building import CifarOptions
-from caffedb._util.files import StrPath, refuse_impostor
+from caffedb._util.files import StrPath
 from caffedb._util.wording import located, option
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._array_source import ArraySource
@@ -146,7 +146,7 @@ def _class_names(files: dict[str, File], classes: int) -> tuple[str, ...] | None
     """Read the class names. Other sets in this format may have another number of classes."""
     text_name, pickle_name, key = _NAME_FILES[classes]
     if text := files.get(text_name):
-        lines = lines_in(text.mapped()[: 1 << 20], str(text.path))
+        lines = decode_lines(text.mapped()[: 1 << 20], str(text.path))
         names = tuple(line.strip() for _, line in lines if not line.startswith("# "))
         with located(text.path):
             check_decoded("".join(names))
@@ -168,7 +168,7 @@ def _class_names(files: dict[str, File], classes: int) -> tuple[str, ...] | None
 def _read_batch(file: File, coarse: bool) -> _Batch:
     buffer = file.mapped()
     with located(file.path):
-        refuse_impostor(buffer[:256])
+        refuse_placeholder(buffer[:256])
         if is_pickle(buffer):
             return _pickled_batch(load_dict(buffer), coarse)
         key = _BATCH_NAMES.get(file.path.name)

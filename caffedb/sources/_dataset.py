@@ -8,24 +8,26 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from caffedb._dataset.opening import dataset_of
 from caffedb._format.arrays import Array, as_chw, as_numbers, wide_bytes_warning
-from caffedb._image.convert import Fit, ImageOptions, turn_for
-from caffedb._image.picture import (
+from caffedb._image.orientation import orientation_for
+from caffedb._image.pil_images import (
     has_white_as_zero,
     is_gray,
+    load_image,
     orientation_of,
-    picture_in,
     pixels_of,
-    turned_like,
+    rotate_label,
 )
-from caffedb._labels.words import label_columns
+from caffedb._image.resize import Fit, Resizer
+from caffedb._labels.text import find_label_columns
 from caffedb._options.building import DRAWN_ON
 from caffedb._schema import CLASS, KINDS, MASK, Schema
-from caffedb._schema.mask import sampled
+from caffedb._schema.target import sample_positions
 from caffedb._util.checks import CHANNEL_ORDERS, LAYOUTS, check_choice, check_class_names
 from caffedb._util.wording import located, warn
 from caffedb.errors import DataError, UsageError
-from caffedb.reader import Reader, Record, dataset_of
+from caffedb.reader import Reader, Record
 from caffedb.sources._array_source import ItemSource, are_binary, blur_advice, infer_schemas
 from caffedb.sources._base import Block, Positions, Source, block_size_for, cannot_be_sent
 
@@ -94,7 +96,9 @@ def dataset(
         served = data.channel_order or (data.served_order if data.records.is_encoded else None)
         layout, channel_order, binary_masks = "chw", channel_order or served, False
         is_labelled = data.schema.is_labelled
-        kind = kind or (data.kind if data.targets and data.holder.schema.kind_is_sure else None)
+        kind = kind or (
+            data.kind if data.targets and data.target_half.schema.kind_is_stated else None
+        )
     names = check_class_names(_names_in(items, keys[1]) if class_names is None else class_names)
     plain = Schema(CLASS if is_labelled else None, names, None, channel_order, is_labelled)
     source = _Dataset(
@@ -114,13 +118,13 @@ def dataset(
     order = "rgb" if isinstance(label, Image.Image) else None  # A PIL target is stored as it is.
     with located(place):
         pixels, label = source.unpack(first)
-        _, source.unfit = source.class_label(label, place)
-        target = source.target_of(pixels, label) if source.unfit else None
+        _, source.needs_labels_out = source.class_label(label, place)
+        target = source.target_of(pixels, label) if source.needs_labels_out else None
         source.schema, source.targets = infer_schemas(
             plain, pixels, target, kind, str(keys[1]), order
         )
     with located(name):
-        source.targets.target.check_set(source.sample_targets())
+        source.targets.target.check_sample(source.sample_targets())
     if warning := wide_bytes_warning(pixels, len(pixels)):
         warn(f"{place}: {warning}")
     source.block_size = min(64, block_size_for(pixels.nbytes))
@@ -158,13 +162,15 @@ class _Dataset(ItemSource):
     def _rotate_label(self, label: Any, image: Image.Image, pixels: Array) -> Any:
         """Make a mask or keypoints follow the EXIF rotation of their image."""
         if not (self.kind and self.kind.has_coordinates):
-            return turned_like(image, label, self.drawn_on)
+            return rotate_label(image, label, self.drawn_on)
         size = pixels.shape[1:]
-        fit = Fit(ImageOptions(), size, turn_for(orientation_of(image), size, None, self.drawn_on))
+        fit = Fit(
+            Resizer(), size, orientation_for(orientation_of(image), size, None, self.drawn_on)
+        )
         return self.kind.fitted(self.target_of(pixels, label)[0], fit, Schema(self.kind))
 
     def sample_targets(self) -> Iterator[Array]:
-        for position in sampled(len(self)):
+        for position in sample_positions(len(self)):
             with suppress(DataError):  # The build reports it when it gets there.
                 yield self.target_of(*self.unpack(self.items[position]))[0]
 
@@ -200,7 +206,7 @@ def _find_keys(item: Any, images_key: str | None, labels_key: str | None) -> _Ke
         usual = (
             [key for key in _LABEL_KEYS if key in item]
             or [key for key in _MASK_KEYS if key in item]
-            or [names[column] for column in label_columns(names)]
+            or [names[column] for column in find_label_columns(names)]
         )
         return (
             _only_key(item, "images_key", [images_key] if images_key else _IMAGE_KEYS),
@@ -239,7 +245,7 @@ def _open_value(value: Any, role: str) -> Any:
     if value is None:
         raise DataError(f"its {role} is null; filter such items out")
     if isinstance(value, Mapping) and ("bytes" in value or "path" in value):
-        value = picture_in(value.get("bytes"), value.get("path"), role)
+        value = load_image(value.get("bytes"), value.get("path"), role)
     if getattr(value, "format", None) == "TIFF" and value.is_animated:
         raise DataError(
             f"its {role} is a TIFF of several pages, and a record holds one; have the dataset give "

@@ -21,11 +21,11 @@ from typing import Any
 
 import numpy as np
 
-from caffedb._files.archive import head_of
-from caffedb._files.streams import Scratch
+from caffedb._files.archive import read_head
+from caffedb._files.streams import ScratchFile
 from caffedb._format.arrays import Array, Indices, Shape, check_plain_numbers
 from caffedb._format.signatures import Kind, identify
-from caffedb._util.extras import require
+from caffedb._util.imports import require
 from caffedb._util.wording import located, printable, quoted, shape_text, size_text
 from caffedb.errors import DataError, Error
 
@@ -40,7 +40,7 @@ _ROWS_COMPARED = 1000
 
 def is_hdf5(path: Path) -> bool:
     # The signature may follow a user block. A tar or an array may hold it there by chance.
-    if (kind := identify(head_of(path))) in (Kind.HDF5, Kind.TAR, Kind.NPY):
+    if (kind := identify(read_head(path))) in (Kind.HDF5, Kind.TAR, Kind.NPY):
         return kind is Kind.HDF5
     return bool(find_spec("h5py") and require("h5py").is_hdf5(path))
 
@@ -141,8 +141,8 @@ class DatasetRows:
         # Rows that are stored apart can be read where they are.
         self._is_direct = chunk == (1, *self.shape[1:]) and not dataset.is_virtual
         self._tile = _tile(self.shape, chunk, self.dtype.itemsize) if self.shape else ()
-        self._lock, self._scratch = threading.Lock(), Scratch()
-        self._bands: dict[int, tuple[Scratch, int]] = {}
+        self._lock, self._scratch = threading.Lock(), ScratchFile()
+        self._bands: dict[int, tuple[ScratchFile, int]] = {}
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -165,12 +165,12 @@ class DatasetRows:
                     _read_into(rows[start:stop], scratch, offset + row * self._row_bytes)
         return rows
 
-    def _band(self, band: int, *, is_in_order: bool) -> tuple[Scratch, int]:
+    def _band(self, band: int, *, is_in_order: bool) -> tuple[ScratchFile, int]:
         """Unpack a band once, and return its file and offset. A shuffle keeps every band."""
         with self._lock:
             if band not in self._bands:
                 if is_in_order:  # Other threads may still be in the band before.
-                    self._bands, self._scratch = dict([*self._bands.items()][-1:]), Scratch()
+                    self._bands, self._scratch = dict([*self._bands.items()][-1:]), ScratchFile()
                 offset, first = self._scratch.size, band * self._tile[0]
                 for rows in self._whole_rows(first, min(first + self._tile[0], len(self))):
                     self._scratch.append(rows.tobytes())
@@ -182,7 +182,7 @@ class DatasetRows:
         if self._tile[1:] == self.shape[1:]:
             yield self._dataset[first:stop]
             return
-        scratch, tiles = Scratch(), []
+        scratch, tiles = ScratchFile(), []
         for region in self._regions():
             tiles.append((scratch.size, region))
             scratch.append(self._dataset[(slice(first, stop), *region)].tobytes())
@@ -262,7 +262,7 @@ def _tile(shape: Shape, chunk: Shape, item_bytes: int) -> Shape:
     return tuple(tile)
 
 
-def _read_into(array: Array, scratch: Scratch, offset: int) -> None:
+def _read_into(array: Array, scratch: ScratchFile, offset: int) -> None:
     array[...] = np.ndarray(array.shape, array.dtype, scratch.read(offset, array.nbytes))
 
 

@@ -10,19 +10,23 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from caffedb._files.archive import alone
-from caffedb._files.base import File
-from caffedb._files.folder import Folder
-from caffedb._files.streams import GZIP_MAGIC, decompressed, first_bytes, spooled
+from caffedb._files.container import File, Folder, file_at
+from caffedb._files.streams import GZIP_MAGIC, decompress, read_chunks, spool
 from caffedb._format.arrays import Array, Indices, Shape, as_labels, check_record_shape
-from caffedb._format.signatures import HEAD_BYTES, Kind, identify, refuse_other_kind
+from caffedb._format.signatures import (
+    HEAD_BYTES,
+    Kind,
+    identify,
+    refuse_other_kind,
+    refuse_placeholder,
+)
 from caffedb._labels.pixel_table import read_label_table, read_pixel_table
-from caffedb._labels.text import Line, lines_in
-from caffedb._labels.words import splits_in
+from caffedb._labels.splits import splits_in
+from caffedb._labels.text import Line, decode_lines
 from caffedb._options import with_options
 from caffedb._options.building import MnistOptions
 from caffedb._util.checks import check_whole
-from caffedb._util.files import StrPath, refuse_impostor
+from caffedb._util.files import StrPath
 from caffedb._util.wording import located, option, shape_text
 from caffedb.errors import DataError, NotFoundError
 from caffedb.sources._array_source import ArraySource
@@ -53,7 +57,7 @@ def mnist(src: StrPath, options: MnistOptions) -> Source:
         read_pixel_table(lines, str(file.path)) if lines else (_idx_images(file), None)
     )
     if options.labels is not None:
-        numbers = _read_labels(labels_file := alone(Path(options.labels)))
+        numbers = _read_labels(labels_file := file_at(Path(options.labels)))
     elif not lines:
         numbers = _read_labels(labels_file := _find_labels(file))
     if numbers is None:
@@ -143,7 +147,7 @@ def _swapped_error(expected: str, array: Array) -> DataError:
 
 def _open_stream(file: File) -> BinaryIO:
     is_gzipped = file.container.head(file.name).startswith(GZIP_MAGIC)
-    return decompressed(file.stream()) if is_gzipped else file.stream()
+    return decompress(file.stream()) if is_gzipped else file.stream()
 
 
 def _text_lines(file: File) -> Iterator[Line] | None:
@@ -155,7 +159,7 @@ def _text_lines(file: File) -> Iterator[Line] | None:
     # Without its zero bytes, text in any form of Unicode looks alike. DOS ends it with Ctrl-Z.
     kind = identify(head) or identify(head.translate(None, b"\0\xfe\xff\x1a"))
     is_text = kind in (Kind.TABLE, Kind.TEXT) and not head.startswith(b"\0\0")
-    return lines_in(_open_stream(file), str(file.path)) if is_text else None
+    return decode_lines(_open_stream(file), str(file.path)) if is_text else None
 
 
 def read_idx(path: StrPath, *, limit: int | None = None) -> Array:
@@ -165,7 +169,7 @@ def read_idx(path: StrPath, *, limit: int | None = None) -> Array:
     limit: read only the first `limit` items. A gzipped file is unpacked no further than those.
     """
     limit = None if limit is None else check_whole("limit", limit)
-    view = _idx_view(alone(Path(path)), limit)
+    view = _idx_view(file_at(Path(path)), limit)
     return view.astype(view.dtype.newbyteorder("="))
 
 
@@ -173,15 +177,15 @@ def _idx_view(file: File, limit: int | None = None) -> Array:
     """Return a read-only, big-endian view of an IDX file's values."""
     content: Any = file.mapped()
     with located(file.path):
-        refuse_impostor(content[:HEAD_BYTES])
+        refuse_placeholder(content[:HEAD_BYTES])
         is_gzipped = content[:2] == GZIP_MAGIC
-        stream = decompressed(content) if is_gzipped else content
+        stream = decompress(content) if is_gzipped else content
         whole, dtype = _idx_header(stream)
         shape = whole if limit is None or not whole else (min(limit, whole[0]), *whole[1:])
         size = math.prod(shape if is_gzipped else whole) * dtype.itemsize
         offset = 0 if is_gzipped else content.tell()
         if is_gzipped:  # Asking for a byte too many reaches gzip's checksum, and finds any surplus.
-            content = spooled(first_bytes(stream, size + 1 if shape == whole else size))
+            content = spool(read_chunks(stream, size + 1 if shape == whole else size))
         if (actual := len(content) - offset) != size:
             raise DataError(
                 f"its header promises {shape_text(whole)} values, but the file "

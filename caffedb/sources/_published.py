@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from caffedb._files.archive import alone, open_dataset
-from caffedb._files.base import File
+from caffedb._files.archive import open_dataset
+from caffedb._files.container import File, file_at
 from caffedb._util.wording import option, quoted, some_of
 from caffedb.errors import DataError, NotFoundError, UsageError
 
@@ -26,7 +26,7 @@ class Part:
 def files_in(src: Path) -> list[File]:
     """Return the files of a folder or an archive, or else the file itself."""
     if (container := open_dataset(src)) is None:
-        return [alone(src)]
+        return [file_at(src)]
     return list(container.below(_ARCHIVE_DEPTH if container.files else _FOLDER_DEPTH))
 
 

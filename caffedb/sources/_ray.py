@@ -17,7 +17,7 @@ from caffedb._store.keys import (
     running_width,
 )
 from caffedb._util.checks import CHANNEL_ORDERS, LAYOUTS, check_choice, check_key
-from caffedb._util.extras import require
+from caffedb._util.imports import require
 from caffedb.errors import DataError
 from caffedb.sources._array_source import ItemSource
 from caffedb.sources._base import Block, Positions, Source, schema_of_images

@@ -34,7 +34,7 @@ TERMINATING = """
 import os, signal, sys
 import caffedb._store.leveldb
 from caffedb.cli import main
-caffedb._store.leveldb._pour = lambda *_: signal.raise_signal(signal.SIGTERM)
+caffedb._store.leveldb._transfer = lambda *_: signal.raise_signal(signal.SIGTERM)
 main(["info", "db"])
 """
 

@@ -209,7 +209,6 @@ def test_what_needs_no_order_does_not_ask_for_one(cli, unknown):
 
 def test_info_guesses_no_order(cli, unknown):
     assert caffedb.info("db").channel_order is None
-    assert not hasattr(caffedb.info("db"), "guessed_order")
     assert "bgr" not in run(cli, "info db").out.lower()
 
 

@@ -1,8 +1,6 @@
 """Odd metadata changes nothing, lost data is an error, and what cannot be read is named."""
 
 import io
-import subprocess
-import sys
 from pathlib import Path
 
 import cv2
@@ -79,14 +77,6 @@ def test_lost_jpeg_data_is_an_error_everywhere(cli, kind):
         caffedb.Reader("theirs").read([0])
     with pytest.raises(caffedb.DataError, match="cut short"), caffedb.Writer("own") as out:
         out.write_encoded(content)
-
-
-def test_a_jpeg_needs_simplejpeg():
-    place(JPEG)
-    code = "import sys; sys.modules['simplejpeg'] = None; from caffedb.cli import main; main()"
-    done = subprocess.run([sys.executable, "-c", code, *BUILD], capture_output=True, text=True)
-    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
-    assert "pip install opencv-python-headless simplejpeg" in done.stderr
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

@@ -80,3 +80,11 @@ def test_the_pixels_are_not_read():
     middle = images[5, 0, 60].tobytes()
     overwrite(middle, bytes(len(middle)))
     assert np.array_equal(caffedb.Reader("db").labels, [77] * 12)
+
+
+def test_a_copy_has_them_too(cli):
+    with caffedb.Writer("old") as out:
+        out.write_batch(images := pixels(12, *LARGE), [77] * 12)
+    cli("copy", "old", "db")
+    overwrite(datum_bytes(images[7], 77), datum_bytes(images[7], 5))
+    assert_refused(cli, "00000007")

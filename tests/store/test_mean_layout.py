@@ -23,3 +23,13 @@ def test_a_mean_of_many_channels_is_saved_and_loaded_without_a_warning(shape):
     blob = BlobProto.FromString(Path("mean").read_bytes())
     assert (blob.channels, blob.height, blob.width) == shape[-3:]
     assert caffedb.load_mean("mean").ravel().tolist() == mean.ravel().tolist()
+
+
+def test_a_computed_mean_is_known_to_be_chw(cli):
+    with caffedb.Writer("db", layout="chw") as out:
+        out.write(image := pixels(17, 10, 3))
+    cli("mean", "db", "first.binaryproto")
+    cli("copy", "db", "new", "--mean-out", "second.binaryproto")
+    cli("export", "second.binaryproto", "third.npy")
+    for name in ("first.binaryproto", "third.npy"):
+        assert caffedb.load_mean(name).tolist() == image.tolist()

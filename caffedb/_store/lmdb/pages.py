@@ -15,10 +15,9 @@ from functools import cached_property
 import numpy as np
 
 from caffedb._format.arrays import Array, Indices
-from caffedb._format.signatures import Kind, refuse_other_kind
+from caffedb._format.signatures import Kind, OtherKindError, refuse_other_kind
 from caffedb._format.spans import Spans, at_every_byte
 from caffedb._store.lmdb.mapping import prefetch
-from caffedb._util.files import OtherKindError
 from caffedb.errors import DataError
 
 LMDB_MAGIC = struct.pack("<I", 0xBEEFC0DE)

@@ -13,11 +13,12 @@ import numpy as np
 from lmdb import verify
 
 from caffedb._format.arrays import Indices
+from caffedb._format.signatures import OtherKindError, map_file
 from caffedb._format.spans import LARGE_BYTES, Spans
 from caffedb._store.checksums import HEAD_BYTES, TAIL_BYTES
 from caffedb._store.lmdb.mapping import map_detached, prefetch
 from caffedb._store.lmdb.pages import Tree, damaged
-from caffedb._util.files import OtherKindError, map_file, reading
+from caffedb._util.files import reading
 from caffedb._util.wording import located, quoted, some_of
 from caffedb.datum import parse_datum
 from caffedb.errors import DataError

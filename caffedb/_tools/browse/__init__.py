@@ -6,13 +6,14 @@ import sys
 import threading
 import webbrowser
 
+from caffedb._dataset.opening import whole_dataset_of
 from caffedb._options import with_options
 from caffedb._options.tools import BrowseOptions
 from caffedb._tools.browse.api import Api
 from caffedb._tools.browse.columns import read_columns
 from caffedb._tools.browse.server import Server
 from caffedb.errors import DataError
-from caffedb.reader import Database, Reader, whole_dataset_of
+from caffedb.reader import Database, Reader
 
 
 class Browser:

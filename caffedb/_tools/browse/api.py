@@ -87,7 +87,7 @@ class Api:
             "size": (112 if self._columns else 96) if is_small else 160,
             "hasPictureBeside": data.targets is not None and kind is IMAGE,
             "hasLabels": self._has_labels,
-            "hasTargets": kind.has_own_database or kind.is_annotation,
+            "hasTargets": kind.has_label_database or kind.is_annotation,
             "hasOverlays": kind.is_annotation or (data.targets is not None and kind.follows_image),
             "classes": [[n, printable(name)] for n, name in enumerate(names) if name != UNUSED],
             "columns": [
@@ -120,9 +120,9 @@ class Api:
         except Pending as pending:
             return summary | {"pending": pending.state}
         counted = Counter({number: len(members) for number, members in classes.items()})
-        histogram = data.kind.histogram(counted, data.holder.schema.names or ())
+        histogram = data.kind.histogram(counted, data.target_half.schema.names or ())
         if classes and histogram:
-            summary["shows"] = _bars(counted, histogram.names, data.kind.discarded)
+            summary["shows"] = _bars(counted, histogram.names, data.kind.ignore_label)
             # A class 0 of a mask stays clear, and tags are not drawn.
             drawn = filter(None, classes) if data.kind.holds_classes else ()
             summary["shows"]["colours"] = {number: _css(class_colour(number)) for number in drawn}

@@ -17,10 +17,14 @@ import numpy as np
 
 from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array, Indices, as_indices
-from caffedb._labels.cell_numbers import is_numeric, numbers_in
-from caffedb._labels.table import Table, table_in
-from caffedb._labels.text import check_decoded, read_lines
-from caffedb._labels.words import MISSING_VALUE, folded, is_usual_heading
+from caffedb._labels.table import Table, is_numeric, parse_numbers, parse_table
+from caffedb._labels.text import (
+    MISSING_VALUE,
+    check_decoded,
+    fold_heading,
+    is_usual_heading,
+    read_lines,
+)
 from caffedb._schema.classes import Classes, Names
 from caffedb._tools.select import KEY_HEADING, KeyIndex, likeliest_key_columns
 from caffedb._util.wording import counted, escaped, is_number, located, printable, quoted, some_of
@@ -87,7 +91,7 @@ def read_columns(source: Any, data: Dataset, encoding: str | None) -> list[Colum
     """Read the columns of a dict, of a data frame or of the table at a path."""
     matcher = _RowMatcher(data)
     if isinstance(source, str | os.PathLike):
-        table = table_in(
+        table = parse_table(
             read_lines(Path(source), encoding), str(source), matcher.index.has, _HEADINGS
         )
         if not (table and table.headings):
@@ -100,7 +104,7 @@ def read_columns(source: Any, data: Dataset, encoding: str | None) -> list[Colum
     key_column, rows = matcher.match(table)
     columns: dict[str, Column] = {}
     for number, heading in enumerate(table.headings):
-        is_index = number == 0 and _NO_HEADING.fullmatch(folded(heading))
+        is_index = number == 0 and _NO_HEADING.fullmatch(fold_heading(heading))
         if number == key_column or is_index or not heading:
             continue
         names = data.schema.names_of_labels or ()
@@ -113,7 +117,7 @@ def read_columns(source: Any, data: Dataset, encoding: str | None) -> list[Colum
         columns[column.name] = replace(column, values=values)
     if not columns:
         raise DataError(
-            f"{table.name}: there are no values among {table.shown}; add a headed column"
+            f"{table.name}: there are no values among {table.column_summary}; add a headed column"
         )
     return list(columns.values())
 
@@ -188,7 +192,7 @@ def _parsed_column(table: Table, number: int, class_names: Names) -> Column:
     sample = [cells[row] for row in rows[:: len(rows) // _SAMPLED_ROWS + 1]]
     are_names = names.issuperset(filter(None, cells))
     if not are_names and 2 * sum(is_numeric(cell, table) for cell in sample) > len(sample):
-        numbers = numbers_in(table, [number], rows)
+        numbers = parse_numbers(table, [number], rows)
         if numbers.shape[1] == 1:
             values = np.array([float(c) if _INFINITY.fullmatch(c) else np.nan for c in cells])
             values[rows] = numbers[:, 0]
@@ -213,7 +217,7 @@ class _RowMatcher:
 
     def match(self, table: Table) -> tuple[int | None, Indices]:
         """Return the column that identifies the records, if any, and each record's row or -1."""
-        words, count = list(map(folded, table.headings)), len(self._data)
+        words, count = list(map(fold_heading, table.headings)), len(self._data)
         headed = [n for n, word in enumerate(words) if KEY_HEADING.fullmatch(word)]
         placing = [n for n, word in enumerate(words) if _POSITION_HEADING.fullmatch(word)]
         naming = [n for n in range(table.width) if self._has_names(table, n, n in headed)]
@@ -234,8 +238,8 @@ class _RowMatcher:
         if len(table) != count and not placing:
             raise DataError(
                 f"{table.name}: it has {counted(len(table), 'row')} for "
-                f"{counted(count, 'record')}, and none of {table.shown} names them; add a column "
-                "`key` or `position`"
+                f"{counted(count, 'record')}, and none of {table.column_summary} names them; add a "
+                "column `key` or `position`"
             )
         if placing := placing or self._sorted_index(table, words):
             return placing[0], self._rows_by(table, placing[0], self._find_position, count)
@@ -269,7 +273,7 @@ class _RowMatcher:
         if text.startswith(("b'", 'b"')):
             with suppress(ValueError, SyntaxError, AttributeError):
                 text = escaped(ast.literal_eval(text))
-        if text.isdecimal() and folded(heading) == "key" and not self.index.has(text):
+        if text.isdecimal() and fold_heading(heading) == "key" and not self.index.has(text):
             text = text.zfill(len(self._whole.records.key(0)))
         return self.index.find(text) or self.index.find_by_end(text)
 

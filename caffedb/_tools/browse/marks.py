@@ -18,8 +18,8 @@ from caffedb._schema.classes import Classes
 from caffedb._store.directory import holds_database
 from caffedb._store.pairing import database_folder, other_half, recorded_half
 from caffedb._store.records import Records
-from caffedb._util.digest import digest_of
 from caffedb._util.files import reading, writing
+from caffedb._util.persistence import digest_of
 from caffedb._util.staging import staged
 from caffedb._util.wording import command, escaped, unescaped
 from caffedb.errors import DataError, UsageError
@@ -47,9 +47,9 @@ class MarkStore:
         self._opened = [Records.open([self._targets])] if self._targets else []
         halves = [records, *self._opened]
         # A label database has the marks of its images.
-        if self._targets and not targets and schema.target.has_own_database:
+        if self._targets and not targets and schema.target.has_label_database:
             self.path, self._targets, halves = self._targets, self.path, halves[::-1]
-        self._images, digest = halves[0], digest_of([half.quick_digest for half in halves])
+        self._images, digest = halves[0], digest_of([half.head_digest for half in halves])
         self.folder = Path(click.get_app_dir("caffedb"), "marks", digest).absolute()
         self._version: object = None
         self._marks: dict[bytes, Mark] = {}

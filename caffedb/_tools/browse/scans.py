@@ -123,12 +123,12 @@ class Scans:
 
     def _classes(self, progress: Progress) -> dict[int, Array]:
         """Return the records that show each class in their boxes, their mask or their tags."""
-        data, records = self._data, self._data.holder.records
+        data, records = self._data, self._data.target_half.records
         if not (data.shows_classes and has_target_classes(data)) or data.kind.has_coordinates:
             return {}
         members: dict[int, array[int]] = defaultdict(lambda: array("I"))
         for positions in _in_steps(records, progress):
-            records.expect(positions)
+            records.prefetch(positions)
             damaged = records.damage(positions)
             for row, record in enumerate(records.spans(positions)):
                 with suppress(DataError):  # Its tile says why.

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from caffedb._dataset.dataset import Dataset
-from caffedb._dataset.pairs import check_can_be_written, only_repeat_labels
+from caffedb._dataset.opening import mean_file_in, whole_dataset_of
+from caffedb._dataset.targets import check_can_be_written, only_repeat_labels
 from caffedb._image.display import Display
 from caffedb._options import with_options
 from caffedb._options.tools import ExportOptions
@@ -15,8 +16,8 @@ from caffedb._tools.export.files import write_npz, write_parquet, write_tar
 from caffedb._tools.export.folder import write_by_class, write_folder
 from caffedb._tools.select import files_of, select_records
 from caffedb._tools.show import PICTURE_FORMATS, check_has_order, save_picture
-from caffedb._util.extras import require
 from caffedb._util.files import StrPath
+from caffedb._util.imports import require
 from caffedb._util.staging import (
     check_file_target,
     check_folder_target,
@@ -27,7 +28,7 @@ from caffedb._util.staging import (
 from caffedb._util.wording import option, warn
 from caffedb.blob import load_mean, save_mean
 from caffedb.errors import DataError, UsageError
-from caffedb.reader import Database, mean_file_in, whole_dataset_of
+from caffedb.reader import Database
 
 _Write = Callable[[Export, Path], list[str]]
 """A function that makes the output, and returns the arguments with which a build reads it."""
@@ -113,7 +114,7 @@ def _export_mean(path: Path, out: Path, order: str | None, overwrite: bool) -> N
         check_has_order(path, mean, order, "stored_order")
         save_picture(Display(order).picture_of(mean), out)
     else:
-        save_mean(out, mean, overwrite=overwrite)
+        save_mean(out, mean if path.suffix == ".npy" else mean[None], overwrite=overwrite)
 
 
 def _format_of(out: Path, by_class: bool) -> _Write:
@@ -156,7 +157,7 @@ def _check_folder(out: Path, data: Dataset) -> None:
 def _give_warnings(data: Dataset) -> None:
     if warning := data.records.unpadded_keys_warning:
         warn(warning)
-    if (kind := data.schema.target).has_own_database:
+    if (kind := data.schema.target).has_label_database:
         warn(
             f"{data.name} holds {kind.plural}, which are exported as images with labels; nothing "
             "there says what they are, or what their names stand for, unless it is given as "

@@ -14,15 +14,14 @@ import numpy as np
 from PIL import Image
 
 from caffedb._dataset.dataset import Dataset
-from caffedb._dataset.pairs import only_repeat_labels
-from caffedb._dataset.targets import box_counts, boxes_as_label
+from caffedb._dataset.targets import box_counts, boxes_as_label, only_repeat_labels
 from caffedb._format.arrays import Array, Indices
 from caffedb._image import tiff
 from caffedb._image.codec import check_whole_file, decode_record, encode, red_for_blue
 from caffedb._image.header import format_of, orientation_of, read_header
-from caffedb._labels.exported import Exported
+from caffedb._labels.exported import TargetMetadata
 from caffedb._loading.fetch import fetch, read_one
-from caffedb._loading.render import images_of
+from caffedb._loading.render import read_images
 from caffedb._schema.boxes import exported
 from caffedb._schema.classes import UNUSED, Names, placeholder, with_placeholders
 from caffedb._store.scan import SCAN_BYTES, Contents
@@ -232,7 +231,7 @@ class Targets:
             listed = some_of(list(map(shape_text, shapes)), 3)
             raise DataError(f"{data.name} has vectors of {listed}; give all one length")
         self.width = math.prod(shapes[0])
-        self.exported = Exported(
+        self.exported = TargetMetadata(
             replace(data.schema, channel_order=data.channel_order),
             "float32" if "float32" in job.contents.storage else "uint8",
             bool(pair.class_names),
@@ -242,7 +241,7 @@ class Targets:
     def vectors(self) -> Iterator[Array]:
         data = self.job.data
         for positions in data.records.chunks(SCAN_BYTES):
-            block = np.asarray(images_of(fetch(data, positions)), self.exported.dtype)
+            block = np.asarray(read_images(fetch(data, positions)), self.exported.dtype)
             yield from block.reshape(len(positions), -1)
 
 

@@ -14,7 +14,7 @@ from caffedb._format.arrays import Array, Shape
 from caffedb._labels.exported import PARQUET_KEY
 from caffedb._labels.webdataset import CLASSES_MEMBER, TARGETS_MEMBER
 from caffedb._loading.fetch import fetch, read_one
-from caffedb._loading.render import images_of
+from caffedb._loading.render import read_images
 from caffedb._store.scan import SCAN_BYTES, all_labels
 from caffedb._tools.export.content import (
     Export,
@@ -27,7 +27,7 @@ from caffedb._tools.export.content import (
     refuse_colour_floats,
     targets_of,
 )
-from caffedb._util.extras import require
+from caffedb._util.imports import require
 from caffedb._util.wording import escaped, quoted, shape_text, some_of, warn
 from caffedb.errors import DataError
 
@@ -73,7 +73,7 @@ def write_npz(job: Export, file: Path) -> list[str]:
 def _blocks(job: Export, shape: Shape) -> Iterator[Array]:
     data = job.data
     for positions in data.records.chunks(SCAN_BYTES):
-        images = images_of(fetch(data, positions))
+        images = read_images(fetch(data, positions))
         # Only decoding tells the shapes that a Reader's `decode` gives.
         for position, image in zip(positions.tolist(), images, strict=True):
             if image.shape != shape:

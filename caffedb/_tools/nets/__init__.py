@@ -277,7 +277,7 @@ def _compare_schemas(training: Profile, test: Profile) -> Iterator[Finding]:
 
 def _check_leak(training: Profile, test: Profile) -> Iterator[Finding]:
     with suppress(MissingExtraError):  # That is among the warnings already.
-        shared = np.flatnonzero(test.digests.twins(training.digests) >= 0)
+        shared = np.flatnonzero(test.digests.first_duplicates(training.digests) >= 0)
         if len(shared):
             yield warning(
                 f"{len(shared):,} of the {len(test.records):,} records of {test.name} are also in "

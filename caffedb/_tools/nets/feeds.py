@@ -13,17 +13,17 @@ from caffedb._format.arrays import Array, Indices, Shape
 from caffedb._format.net import DataLayer, Net
 from caffedb._image.codec import warning_for_caffe
 from caffedb._image.header import Header, format_of, orientation_of, read_header
-from caffedb._image.jpeg import is_sideways
+from caffedb._image.orientation import is_sideways
 from caffedb._labels.class_file import read_label_map
-from caffedb._loading.digests import Digests, digests_of
 from caffedb._loading.fetch import fetch
-from caffedb._loading.prototxt import mean_of
-from caffedb._loading.render import images_of
+from caffedb._loading.render import read_images
+from caffedb._loading.transform import load_layer_mean
 from caffedb._schema import BOXES, infer_kind
 from caffedb._schema.classes import UNUSED, Classes
 from caffedb._store.directory import holds_leveldb, holds_lmdb, shards_in
 from caffedb._store.records import Records
 from caffedb._store.scan import SCAN_BYTES, Contents, all_labels, labels_and_shapes
+from caffedb._tools.digests import Digests, compute_digests
 from caffedb._util.findings import Finding, not_checked, warning
 from caffedb._util.wording import counted, quoted, shape_text, some_of
 from caffedb.datum import parse_datum
@@ -44,7 +44,7 @@ class Profile:
         self.contents = Contents(self.records)
         self.backend = "LMDB" if holds_lmdb(source) else "LEVELDB"
         self.shapes: list[Shape] = list(self.contents.shapes)
-        self.has_pictures = infer_kind(dataset.part.form()).is_picture
+        self.has_pictures = infer_kind(dataset.profile.form()).is_picture
 
     @cached_property
     def upright_sizes(self) -> list[Shape]:
@@ -84,7 +84,7 @@ class Profile:
 
     @cached_property
     def digests(self) -> Digests:
-        return digests_of(self.dataset)
+        return compute_digests(self.dataset)
 
     @cached_property
     def channel_moments(self) -> tuple[Array, Array] | None:
@@ -171,7 +171,7 @@ def _is_sideways_jpeg(datum: Datum) -> bool:
 
 def _images(dataset: Dataset) -> Iterator[Array]:
     for positions in dataset.records.chunks(SCAN_BYTES):
-        yield from images_of(fetch(dataset, positions))
+        yield from read_images(fetch(dataset, positions))
 
 
 def unreadable_by_caffe(records: Records) -> Iterator[str]:
@@ -241,7 +241,7 @@ def check_layer(layer: DataLayer, feed: Feed | None) -> Iterator[Finding]:
     """Check a layer's settings, and its database too if that could be opened."""
     mean = None
     try:
-        mean = mean_of(layer)
+        mean = load_layer_mean(layer)
     except (DataError, NotFoundError) as error:
         yield Finding(str(error))
     if not layer.is_seen_by_caffe:

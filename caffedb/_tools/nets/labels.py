@@ -7,7 +7,7 @@ import numpy as np
 
 from caffedb._format.arrays import Array
 from caffedb._format.net import type_of
-from caffedb._store.pairing import estrangement, first_difference
+from caffedb._store.pairing import key_mismatch, lineage_mismatch
 from caffedb._tools.nets.feeds import Feed, missing_points_text
 from caffedb._tools.nets.shapes import Blob, Graph, concat_axis
 from caffedb._util.findings import Finding, not_checked, warning
@@ -72,13 +72,13 @@ def _alignment_faults(first: Feed, second: Feed) -> Iterator[str]:
     sizes = first.batch_size, second.batch_size
     if sizes[0] != sizes[1] and len(records[0]) * sizes[1] == len(records[1]) * sizes[0]:
         return  # They keep in step, as the frames of clips do with a label for each clip.
-    if fault := first_difference(*records):
+    if fault := key_mismatch(*records):
         yield (
             f"it is not aligned with layer {first.name}, so Caffe would pair records that do not "
             f"belong together: {fault}; build both with `build --labels-out`, or use `copy --only`"
         )
         return
-    if fault := estrangement(*records):
+    if fault := lineage_mismatch(*records):
         yield fault
     if sizes[0] != sizes[1]:
         yield f"its batch_size is {sizes[1]}, but that of layer {first.name} is {sizes[0]}; use one"
@@ -103,7 +103,7 @@ def _unshared_transform(images: Feed, targets: Feed) -> str | None:
             f"{'crop' if is_cropped else 'mirror'}; use neither, and give the pair its size in a "
             "build or a copy"
         )
-    return targets.data.schema.doubt
+    return targets.data.schema.ambiguity
 
 
 def check_losses(graph: Graph, *, in_step: bool) -> Iterator[Finding]:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from caffedb._files.folder import Folder
+from caffedb._files.container import Folder
 from caffedb._format.arrays import NPY_MAGIC, Array, Shape
-from caffedb._image.convert import ImageOptions
+from caffedb._image.convert import Converter
 from caffedb._image.header import read_header
 from caffedb._image.mask import (
     IGNORED,
@@ -23,16 +23,16 @@ from caffedb._image.mask import (
     from_npy,
     picture_advice,
 )
-from caffedb._labels.class_file import cvat_colours
-from caffedb._labels.layouts import training_paths
-from caffedb._labels.listing import LabelOptions, Listing
-from caffedb._labels.table import find_form
-from caffedb._labels.text import check_decoded, read_lines
+from caffedb._labels.class_file import parse_cvat_colours
+from caffedb._labels.classes import without_labelme_ignore
+from caffedb._labels.listing import Listing, ResolvedImagesOptions
+from caffedb._labels.splits import training_paths
+from caffedb._labels.text import check_decoded, infer_dialect, read_lines
 from caffedb._options.building import TargetOptions
 from caffedb._schema import MASK, Schema
 from caffedb._schema.classes import UNUSED, Classes, Names
-from caffedb._schema.mask import SAMPLED, spread
-from caffedb._util.digest import digest_of
+from caffedb._schema.target import SAMPLE_SIZE, sample_order
+from caffedb._util.persistence import digest_of
 from caffedb._util.wording import is_number, located, option, placed, quoted, shape_text, some_of
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._images.targets import (
@@ -60,8 +60,8 @@ def open_masks(
     files: Listing,
     folder: TargetFolder | None,
     options: TargetOptions,
-    labels: LabelOptions,
-    converter: ImageOptions,
+    labels: ResolvedImagesOptions,
+    converter: Converter,
 ) -> Targets:
     if options.binary_masks and options.mask_colors is not None:
         raise UsageError(
@@ -89,7 +89,7 @@ def open_masks(
 
 
 def _classes_of_masks(
-    images: Listing, labels: LabelOptions, colours: Mapping[Colour, str]
+    images: Listing, labels: ResolvedImagesOptions, colours: Mapping[Colour, str]
 ) -> Classes | None:
     """Return the stated classes, unless they are only those of the images."""
     if (classes := labels.classes) is None:
@@ -128,7 +128,7 @@ def _number_colours(
 @dataclass(frozen=True)
 class _MaskReader:
     options: TargetOptions
-    converter: ImageOptions
+    converter: Converter
     names: Names | None
     colours: Mapping[Colour, int]
     convention: str = ""
@@ -230,7 +230,7 @@ def _infer_convention(images: Listing, files: Listing, reader: _MaskReader, skip
         if ones and has_palette:  # White is one colour among others.
             return "classes"
         sampled += mask.values != {0}
-        if sampled == SAMPLED:
+        if sampled == SAMPLE_SIZE:
             break
     if inverted and not (ones or whites):
         raise DataError(
@@ -251,7 +251,7 @@ def _training_masks(folder: TargetFolder, reader: _MaskReader) -> dict[str, Mask
     ending = folder.target_suffix.removesuffix(".png") + ".png"
     for training in map(Folder, islice(filter(os.path.isdir, paths), 1)):
         names = (file.name for file in training.below(2) if file.name.endswith(ending))
-        for name in islice(names, SAMPLED):
+        for name in islice(names, SAMPLE_SIZE):
             with suppress(DataError), located(training.place(name)):  # It is that set's fault.
                 masks[training.place(name)] = reader.read(training.read(name), lambda: (0, 0))
     return masks
@@ -264,7 +264,7 @@ def _readable_masks(
         header = read_header(images.read(at))
         return header.height, header.width
 
-    for at in spread(len(files)):
+    for at in sample_order(len(files)):
         if images.relative_path(at) in images.faults:
             continue
         place = f"{images.place(at)}: its mask {files.path(at)}"
@@ -294,19 +294,13 @@ def _binary_advice() -> str:
     )
 
 
-def without_labelme_ignore(classes: Classes) -> Classes:
-    """Drop the first name of labelme's labels.txt, which counts from -1."""
-    is_labelmes = classes.names[:2] == ("__ignore__", "_background_")
-    return Classes(classes.names[1:]) if is_labelmes else classes
-
-
 # Tables of colours.
 
 
 def _read_colours(path: Path, encoding: str | None) -> dict[Colour, str]:
     """Return the name of each colour in a table, in the order of the rows."""
     lines = {n: text for n, text in read_lines(path, encoding) if not _COMMENT.match(text)}
-    form = find_form(iter(lines.items()), str(path))[0]
+    form = infer_dialect(iter(lines.items()), str(path))[0]
     names, channels = dict[Colour, str](), "rgb"
     for number, cells in form.split(iter(lines.items())):
         with located(f"{path}, line {number}"):
@@ -316,7 +310,7 @@ def _read_colours(path: Path, encoding: str | None) -> dict[Colour, str]:
                 channels = letters if sorted(letters) == sorted("rgb") else channels
                 if letters == channels or not names:  # A header, or a title.
                     continue
-            cvat = cvat_colours([lines[number]])
+            cvat = parse_cvat_colours([lines[number]])
             name, levels = cvat[0] if cvat else _name_and_colour(cells, form.delimiter, len(names))
             if max(levels) > 255:
                 raise DataError(f"{some_of(levels)} is no colour; each part must be from 0 to 255")

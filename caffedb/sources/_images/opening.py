@@ -1,33 +1,38 @@
-"""Turn the options of `images` into a listing of files, with their labels, targets or boxes."""
+"""Open the source of `images`, or of the lists that convert_imageset and convert_annoset take."""
 
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from caffedb._files.archive import Archive
-from caffedb._files.base import Container
-from caffedb._files.folder import Folder
+from caffedb._files.container import Container, Folder
 from caffedb._files.lmdb import ImageLmdb
 from caffedb._files.parquet import Parquet
-from caffedb._image.convert import ImageOptions
+from caffedb._format.arrays import Array
+from caffedb._image.convert import Converter
+from caffedb._image.opencv import opencv
+from caffedb._image.resize import Extent
 from caffedb._labels.class_file import class_files, read_classes
-from caffedb._labels.classes import give_stated_classes, name_numbers
-from caffedb._labels.columns import choose_labels
-from caffedb._labels.folders import Keeps, read_folders
-from caffedb._labels.labels import read_labels
-from caffedb._labels.layouts import by_training_set, training_paths
-from caffedb._labels.listing import LabelOptions, Listing
-from caffedb._labels.lists import list_table, read_list
-from caffedb._labels.matching import file_in
-from caffedb._labels.parquet import parquet_table
-from caffedb._labels.table import Column, Table
+from caffedb._labels.classes import assign_stated_classes, name_numeric_labels
+from caffedb._labels.columns import choose_label_columns, read_labels
+from caffedb._labels.folders import PathFilter, read_folders
+from caffedb._labels.listing import Listing, ResolvedImagesOptions
+from caffedb._labels.lists import parse_list, read_list
+from caffedb._labels.matching import find_image
+from caffedb._labels.splits import training_paths, training_set_note
+from caffedb._labels.table import Column, Table, parquet_table
 from caffedb._labels.text import read_lines
 from caffedb._labels.webdataset import read_webdataset
 from caffedb._options import with_options
-from caffedb._options.building import ImagesOptions
+from caffedb._options.building import BoxOptions, ImagesOptions
 from caffedb._schema import IMAGE, KINDS, MASK, Target
+from caffedb._schema.classes import Classes
 from caffedb._store.directory import holds_database
 from caffedb._util.checks import Progress, check_whole
 from caffedb._util.files import StrPath
@@ -59,7 +64,7 @@ def images(root: StrPath, options: ImagesOptions) -> Source:
     like row-7/tom.jpg. Where two shards hold one name, each path starts with its shard's name.
     Boxes are scaled from a stated size that has the image's proportions, and refused for others.
     """
-    converter = options.converted_to(ImageOptions)
+    converter = options.converted_to(Converter)
     labels = _label_options(options)
     list_file = None if options.list is None else Path(options.list)
     inputs: list[StrPath] = [*class_files(options.classes), *filter(None, [list_file])]
@@ -69,12 +74,12 @@ def images(root: StrPath, options: ImagesOptions) -> Source:
 
     listing, folder = None, None
     if list_file:
-        files, table = open_list(root, list_file, labels, options.progress)
+        files, table = _open_list(root, list_file, labels, options.progress)
         listing = read_list(table, files, labels)
     else:
         files = open_root(root, path_column=labels.path_column)
         _check_needs_no_list(files, labels)
-    if labels.has_masks:
+    if labels.has_target_files:
         folder = _open_target_folder(files, options, labels.kind or MASK)
     if listing is None and not labels.has_boxes:
         listing = _list_root(files, labels, folder.may_hold_image if folder else lambda _: True)
@@ -87,7 +92,7 @@ def images(root: StrPath, options: ImagesOptions) -> Source:
     return ImageFilesSource(listing, converter, inputs, targets, boxes, options.skip_bad)
 
 
-def _label_options(options: ImagesOptions) -> LabelOptions:
+def _label_options(options: ImagesOptions) -> ResolvedImagesOptions:
     targets, masks = options.targets, options.masks
     if None not in (targets, masks) or (options.target_suffix and options.mask_suffix):
         raise UsageError(f"{option('labels_out')} takes either targets or masks; make two builds")
@@ -97,7 +102,7 @@ def _label_options(options: ImagesOptions) -> LabelOptions:
     if isinstance(columns, str) or not isinstance(columns, Iterable):
         columns = [columns]
     path_column = options.path_column
-    return LabelOptions(
+    return ResolvedImagesOptions(
         path_column=None if path_column is None else _check_column("path_column", path_column),
         label_columns=tuple(_check_column("label_column", column) for column in columns),
         classes=read_classes(options.classes, options.list_encoding),
@@ -105,7 +110,7 @@ def _label_options(options: ImagesOptions) -> LabelOptions:
         tags=options.tags,
         one_hot=options.one_hot,
         kind=KINDS.get(options.target_kind or "", IMAGE if are_pictures else None),
-        has_masks=targets is not None or masks is not None or any(suffixes),
+        has_target_files=targets is not None or masks is not None or any(suffixes),
         has_boxes=options.boxes is not None,
         encoding=options.list_encoding,
         skip_bad=options.skip_bad,
@@ -120,8 +125,8 @@ def _open_targets(
     listing: Listing,
     folder: TargetFolder | None,
     options: ImagesOptions,
-    labels: LabelOptions,
-    converter: ImageOptions,
+    labels: ResolvedImagesOptions,
+    converter: Converter,
     has_boxes: bool,
 ) -> Targets | None:
     """Return what a label database would get, or None if a Datum can hold each label."""
@@ -144,7 +149,7 @@ def _open_targets(
         chooses_labels = labels.label_columns or labels.tags or labels.one_hot
         if listing and not (chooses_labels or options.no_targets):
             targets = open_exported(listing, labels, converter)
-    targets = targets or open_vectors(listing, kind and labels.numbers, converter, drawn_on)
+    targets = targets or open_vectors(listing, kind and labels.numeric_kind, converter, drawn_on)
     if listing and kind and kind.follows_image and not (targets and targets.schema.kind is kind):
         where = "a file for each image" if kind.is_picture else "two numbers for each point"
         raise UsageError(
@@ -178,8 +183,8 @@ def _open_target_files(
     images: Listing,
     folder: TargetFolder | None,
     options: ImagesOptions,
-    labels: LabelOptions,
-    converter: ImageOptions,
+    labels: ResolvedImagesOptions,
+    converter: Converter,
 ) -> Targets | None:
     """Return the masks or pictures, if the options or the list name any."""
     kind = labels.kind or MASK
@@ -188,8 +193,8 @@ def _open_target_files(
         noun = kind.export_name
         raise UsageError(
             f"with {option(noun + 's')}, a list may give each image one label, and no {noun}; "
-            f"choose it among {images.columns or 'the columns'} with {option('label_column')}, or "
-            f"give {option('no_labels', True)}"
+            f"choose it among {images.column_summary or 'the columns'} with "
+            f"{option('label_column')}, or give {option('no_labels', True)}"
         )
     has_files = images and (folder or images.masks)
     if has_files and not kind.is_picture:
@@ -211,8 +216,8 @@ def _open_target_files(
     return open_pictures(images, find_files(images, folder, kind), converter, options.drawn_on)
 
 
-def open_list(
-    path: StrPath, file: Path, options: LabelOptions, progress: Progress | None = None
+def _open_list(
+    path: StrPath, file: Path, options: ResolvedImagesOptions, progress: Progress | None = None
 ) -> tuple[Container, Table]:
     """Return the container that a list's paths start from, and the list as a table."""
     lines = read_lines(file, options.encoding, progress)
@@ -220,14 +225,14 @@ def open_list(
     # The paths may lead out of a folder that itself holds nothing but a stray archive.
     leads_to_files = False
     with suppress(DataError):  # It is raised when the whole list is read.
-        table = list_table(iter(first), str(file), folder, options)
+        table = parse_list(iter(first), str(file), folder, options)
         cells = (cell for i in range(table.width) for cell in table.column(i)[:10])
-        leads_to_files = any(isinstance(cell, str) and file_in(folder, cell) for cell in cells)
+        leads_to_files = any(isinstance(cell, str) and find_image(folder, cell) for cell in cells)
     root = folder if leads_to_files and os.path.isdir(path) else open_root(path).out_of_order()
-    return root, list_table(chain(first, lines), str(file), root, options)
+    return root, parse_list(chain(first, lines), str(file), root, options)
 
 
-def _check_needs_no_list(root: Container, options: LabelOptions) -> None:
+def _check_needs_no_list(root: Container, options: ResolvedImagesOptions) -> None:
     for name, value in (
         (option("path_column"), options.path_column),
         (option("label_column"), options.label_columns),
@@ -236,11 +241,11 @@ def _check_needs_no_list(root: Container, options: LabelOptions) -> None:
     ):
         if value and not isinstance(root, Parquet):
             raise UsageError(f"{name} needs {option('list')}")
-    if not options.has_masks:
+    if not options.has_target_files:
         refuse_exported_folder(root)
 
 
-def _list_root(root: Container, options: LabelOptions, keeps: Keeps) -> Listing:
+def _list_root(root: Container, options: ResolvedImagesOptions, keeps: PathFilter) -> Listing:
     """List the images with the root's own labels, or else with those of its class folders."""
     if isinstance(root, Parquet):
         return _list_parquet(root, options)
@@ -257,30 +262,85 @@ def _list_root(root: Container, options: LabelOptions, keeps: Keeps) -> Listing:
     if listing is None:
         return read_folders(root, options, keeps, lambda: _training_root(root, options))
     if options.classes and listing.class_names:
-        give_stated_classes(listing, listing.class_names, options.classes)
+        assign_stated_classes(listing, listing.class_names, options.classes)
     elif options.classes and listing.labels is not None:
-        name_numbers(listing, options.classes, [f"{label:.0f}" for label in listing.labels[:, 0]])
+        name_numeric_labels(
+            listing, options.classes, [f"{label:.0f}" for label in listing.labels[:, 0]]
+        )
     return listing
 
 
-def _list_parquet(root: Parquet, options: LabelOptions) -> Listing:
+def _list_parquet(root: Parquet, options: ResolvedImagesOptions) -> Listing:
     def training() -> Table | None:
         training_root = _training_root(root, options)
         return parquet_table(training_root) if isinstance(training_root, Parquet) else None
 
     listing, table = Listing.of(root, root.paths), parquet_table(root)
     if listing and not options.no_labels:
-        columns = choose_labels(table, table.headings.index(root.tables[0].image_column), options)
+        columns = choose_label_columns(
+            table, table.headings.index(root.tables[0].image_column), options
+        )
         if columns or options.one_hot:
             read_labels(listing, table, columns, options, training)
     return listing
 
 
-def _training_root(root: Container, options: LabelOptions) -> Container | None:
+def _training_root(root: Container, options: ResolvedImagesOptions) -> Container | None:
     for path in training_paths(root.name):
         is_of_another_form = os.path.isfile(path) and os.path.isdir(root.name)
         if is_of_another_form or holds_database(Path(path)):
             continue
-        with suppress(NotFoundError), located(f"{root.name} {by_training_set()}"):
+        with suppress(NotFoundError), located(f"{root.name} {training_set_note()}"):
             return open_root(path, path_column=options.path_column)
     return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _BoundedConverter(Converter):
+    """The short side is enlarged to `min_dim`, and then the long one is shrunk to `max_dim`."""
+
+    min_dim: int = 0
+    max_dim: int = 0
+
+    def resize(self, pixels: Array, extent: Extent, **keywords: Any) -> Array:
+        if not (self.min_dim or self.max_dim):
+            return super().resize(pixels, extent, **keywords)
+        short, long = map(np.float32, sorted(extent.size))
+        scale = max(np.float32(self.min_dim) / short, np.float32(1))
+        if self.max_dim and int(scale * long) > self.max_dim:
+            scale = np.float32(self.max_dim) / long
+        if not short * scale > 0.5 or short * long * scale * scale > self.max_pixels:
+            raise DataError("--min_dim and --max_dim leave it no pixels, or far too many")
+        factor = float(scale)
+        return pixels if scale == 1 else opencv().resize(pixels, None, fx=factor, fy=factor)
+
+
+def caffe_list(
+    root: str,
+    list_file: str,
+    *,
+    is_for_ssd: bool = False,
+    box_format: str | None = None,
+    label_map: Classes | None = None,
+    **options: Any,
+) -> Source:
+    """Return a list's source. Each line has a label, or with `box_format` an annotation's path."""
+    labels, converter = ResolvedImagesOptions(classes=label_map), _BoundedConverter(**options)
+    folder, table = _open_list(root, Path(list_file), ResolvedImagesOptions())
+    listing = read_list(table, folder, ResolvedImagesOptions())
+    if listing and (listing.annotations is None) != (box_format is None):
+        finding = "has a label, and not the path of an annotation; leave out"
+        if box_format is None:
+            finding = "names an annotation, which is no label; for boxes, use convert_annoset with"
+        raise DataError(f"{list_file}, line {listing.line(0)} {finding} --anno_type=detection")
+    reader = "labelme" if box_format == "coco" else box_format  # That reader knows SSD's JSON too.
+    _, boxes = open_boxes(
+        folder, listing, BoxOptions(box_format=reader), labels, converter, "stored", as_ssd=True
+    )
+    if listing.masks:
+        raise DataError(
+            f"{listing.place(0)}: its label is an image; for masks, use `caffedb build images`"
+        )
+    inputs = list_file, folder.name, *folder.files
+    targets = open_vectors(listing, None, converter, None)
+    return ImageFilesSource(listing, converter, inputs, targets, boxes, is_for_ssd=is_for_ssd)

@@ -6,44 +6,44 @@ from functools import partial
 
 import numpy as np
 
-from caffedb._files.base import Container
+from caffedb._files.container import Container
 from caffedb._format.arrays import NPY_MAGIC, Array, Shape, npy_array, value_warning
 from caffedb._image import codec
-from caffedb._image.convert import ImageOptions
-from caffedb._image.header import pending_turn
+from caffedb._image.convert import Converter
+from caffedb._image.header import pending_orientation
 from caffedb._image.mask import from_image
-from caffedb._image.orientation import turn_for
+from caffedb._image.orientation import orientation_for
 from caffedb._image.resize import Fit
 from caffedb._labels.exported import (
     CLASSES_NAME,
     DESCRIPTION_NAME,
     EXACT_CLASSES_NAME,
     LIST_NAME,
-    Exported,
-    exported_in,
-    files_of,
-    vectors_of,
+    TargetMetadata,
+    list_target_files,
+    read_target_metadata,
+    read_target_vectors,
 )
-from caffedb._labels.listing import LabelOptions, Listing
+from caffedb._labels.listing import Listing, ResolvedImagesOptions
 from caffedb._schema import IMAGE, Schema
-from caffedb._schema.mask import sampled
-from caffedb._util.digest import digest_of
+from caffedb._schema.target import sample_positions
+from caffedb._util.persistence import digest_of
 from caffedb._util.wording import located, option, shape_text
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._images.targets import Targets, VectorReader, fit_of, labels_out_error
 
 
 def open_pictures(
-    images: Listing, files: Listing, converter: ImageOptions, drawn_on: str | None
+    images: Listing, files: Listing, converter: Converter, drawn_on: str | None
 ) -> Targets:
     """Return targets that all have one form, which a sample from all over the set decides."""
     forms = {}
-    for at in sampled(len(files)):
+    for at in sample_positions(len(files)):
         with suppress(DataError):  # It is reported in its turn.
             forms[_Form.of(files.read(at), converter)] = files.path(at)
     form = max(forms, key=lambda form: form.is_colour, default=_Form())
     order = (converter.channel_order or "bgr") if form.is_colour else None
-    schema = Schema(IMAGE, channel_order=order, kind_is_sure=True)
+    schema = Schema(IMAGE, channel_order=order, kind_is_stated=True)
     reader = _PictureReader(converter, schema, drawn_on, form, forms.get(form, ""))
     digest = digest_of((drawn_on, vars(form)))
     return Targets(schema, reader.make, labels_out_error(images, files, IMAGE), files, digest)
@@ -57,7 +57,7 @@ class _Form:
     is_deep: bool = False
 
     @classmethod
-    def of(cls, data: bytes, converter: ImageOptions) -> "_Form":
+    def of(cls, data: bytes, converter: Converter) -> "_Form":
         if data.startswith(NPY_MAGIC):
             return cls(is_array=True, is_deep=_load_array(data).dtype != np.uint8)
         converter.checked_header(data)
@@ -72,7 +72,7 @@ class _Form:
 
 @dataclass(frozen=True)
 class _PictureReader:
-    converter: ImageOptions
+    converter: Converter
     schema: Schema
     drawn_on: str | None
     form: _Form
@@ -96,7 +96,7 @@ class _PictureReader:
             target = target.astype(np.float32)
         target = IMAGE.fitted(target, fit, self.schema)
         if encodes:
-            return self.converter.without_loss(target, None if is_array or fit.moves else data)
+            return self.converter.encode_target(target, None if is_array or fit.moves else data)
         return target[::-1] if self.schema.channel_order == "rgb" else target
 
 
@@ -111,7 +111,7 @@ def _as_chw(array: Array, size: Shape) -> Array:
         return array[None]
     readings = [array, array.transpose(2, 0, 1)] if array.ndim == 3 else []
     sizes = size, size[::-1]
-    fitting = [chw for chw in readings if any(IMAGE.multiple(chw.shape[1:], s) for s in sizes)]
+    fitting = [chw for chw in readings if any(IMAGE.scale_factor(chw.shape[1:], s) for s in sizes)]
     if len(fitting) != 1:
         raise DataError(
             f"it is {shape_text(array.shape)}, but the image is {shape_text(size)}; save it as HW, "
@@ -125,17 +125,19 @@ def _as_chw(array: Array, size: Shape) -> Array:
 
 def refuse_exported_folder(root: Container) -> None:
     """Ask for an exported folder's list, without which `images` and `masks` pass for classes."""
-    if root.has_file(DESCRIPTION_NAME) and exported_in(root):
+    if root.has_file(DESCRIPTION_NAME) and read_target_metadata(root):
         options = option("list", root.location(LIST_NAME))
         if names := [name for name in (EXACT_CLASSES_NAME, CLASSES_NAME) if root.has_file(name)]:
             options += f" {option('classes', root.location(names[0]))}"
         raise UsageError(f"{root.name} is an exported pair; build it with {options}")
 
 
-def open_exported(images: Listing, labels: LabelOptions, converter: ImageOptions) -> Targets | None:
+def open_exported(
+    images: Listing, labels: ResolvedImagesOptions, converter: Converter
+) -> Targets | None:
     """Return the targets that `export` has described in the root, or None if there are none."""
     root = images.root
-    if not (exported := exported_in(root)):
+    if not (exported := read_target_metadata(root)):
         return None
     if labels.classes and not exported.images_have_classes:
         raise UsageError(
@@ -152,25 +154,34 @@ def open_exported(images: Listing, labels: LabelOptions, converter: ImageOptions
             f"{root.name} has {schema.target.plural}; leave out {option('target_kind')}"
         )
     if kind.is_picture:
-        files = files_of(root, images.relative_paths(), exported.field)
+        files = list_target_files(root, images.relative_paths(), exported.field)
         return Targets(schema, partial(_make_picture, exported, converter), error, files)
-    rows = vectors_of(images, exported, labels.encoding)
+    rows = read_target_vectors(images, exported, labels.encoding)
     are_checked = kind is schema.target
     with located(root.name):
         if labels.kind:
-            schema = replace(schema.as_kind(kind, None), kind_is_sure=True)
+            schema = replace(schema.as_kind(kind, None), kind_is_stated=True)
         if not are_checked:
-            rows = kind.arranged(rows)
-            kind.check_set(rows[at] for at in sampled(len(rows)))
+            rows = kind.arrange(rows)
+            kind.check_sample(rows[at] for at in sample_positions(len(rows)))
     make = VectorReader(rows, schema, converter, "stored", are_checked).make
     return Targets(schema, make, error, digest=digest_of(rows.tobytes()))
 
 
 def _make_picture(
-    exported: Exported, converter: ImageOptions, _: int, data: bytes, image_file: bytes, size: Shape
+    exported: TargetMetadata,
+    converter: Converter,
+    _: int,
+    data: bytes,
+    image_file: bytes,
+    size: Shape,
 ) -> Array | bytes:
     """Return a mask or a picture with the values that it had. It lies over the stored image."""
-    schema, kind, orientation = exported.schema, exported.schema.target, pending_turn(image_file)
+    schema, kind, orientation = (
+        exported.schema,
+        exported.schema.target,
+        pending_orientation(image_file),
+    )
     if data.startswith(NPY_MAGIC):
         target = np.atleast_3d(npy_array(data)).astype(exported.dtype)
     elif kind.holds_classes:
@@ -182,8 +193,8 @@ def _make_picture(
         target = codec.to_chw(codec.decode(data, "native"))
     encodes = converter.encode and exported.is_encoded and len(target) in (1, 3)
     target = target if encodes or target.dtype == np.uint8 else target.astype(np.float32)
-    fit = Fit(converter, size, turn_for(orientation, size, target.shape[1:], "stored"))
+    fit = Fit(converter, size, orientation_for(orientation, size, target.shape[1:], "stored"))
     target = kind.fitted(target, fit, schema) if fit.moves else target
     if encodes:
-        return converter.without_loss(target, None if fit.moves else data)
+        return converter.encode_target(target, None if fit.moves else data)
     return codec.red_for_blue(target) if schema.channel_order == "rgb" else target

@@ -13,23 +13,22 @@ from braceexpand import braceexpand
 from caffedb._files.archive import (
     TAR_SUFFIX,
     Archive,
-    archive_around,
-    archive_file,
     archive_of,
-    head_of,
+    open_archive_file,
+    open_enclosing_archive,
+    read_head,
     refuse_as_no_archive,
 )
-from caffedb._files.base import Container
-from caffedb._files.folder import Folder
+from caffedb._files.container import Container, Folder
 from caffedb._files.lmdb import ImageLmdb
 from caffedb._files.members import Member, Tar, is_visible
 from caffedb._files.parquet import Parquet, is_parquet
-from caffedb._files.streams import Scratch
+from caffedb._files.streams import ScratchFile
 from caffedb._format.signatures import Kind, identify
 from caffedb._image.header import IMAGE_SUFFIX
 from caffedb._labels import webdataset
-from caffedb._labels.parquet import open_parquet
-from caffedb._labels.splits import check_one_split, missing_from
+from caffedb._labels.splits import check_one_split, describe_missing_shards
+from caffedb._labels.table import open_parquet
 from caffedb._store.directory import holds_lmdb
 from caffedb._util.files import StrPath
 from caffedb._util.wording import counted, printable, quoted, some_of, warn
@@ -48,7 +47,7 @@ def open_root(path: StrPath, *, path_column: str | int | None = None) -> Contain
     if os.path.isdir(name):
         return _open_folder(name, path_column)
     if os.path.isfile(name):
-        kind = identify(head_of(name))
+        kind = identify(read_head(name))
         if kind is Kind.LMDB:
             return ImageLmdb(name)
         if kind is Kind.PARQUET or is_parquet(name):
@@ -103,7 +102,7 @@ def _expand(pattern: str) -> _Groups:
 def _missing_shards(name: str, files: Sequence[str]) -> str | None:
     """Describe the shards that a set lacks, unless braces have named just these files."""
     is_named = not (os.path.exists(name) or re.search(r"[*?\[]", name))
-    return None if is_named else missing_from(name, files)
+    return None if is_named else describe_missing_shards(name, files)
 
 
 def _open_tables(name: str, groups: _Groups, column: str | int | None) -> Parquet:
@@ -120,10 +119,10 @@ def _with_padded_numbers(file: str) -> tuple[str, str]:
 
 
 def _open_tars(name: str, groups: _Groups) -> Archive:
-    paths, scratch = list(dict.fromkeys(chain.from_iterable(groups))), Scratch()
+    paths, scratch = list(dict.fromkeys(chain.from_iterable(groups))), ScratchFile()
     tars = []
     for path in paths:
-        if not isinstance(file := archive_file(path, scratch), Tar):
+        if not isinstance(file := open_archive_file(path, scratch), Tar):
             refuse_as_no_archive(path, "a tar")
         tars.append((TAR_SUFFIX.sub("", os.path.basename(path)), archive_of(file)))
     root = _join_tars(name, tars, groups, "")
@@ -132,19 +131,21 @@ def _open_tars(name: str, groups: _Groups) -> Archive:
 
 
 def _open_archive(name: str) -> Archive:
-    archive, folder = archive_around(name, "a folder or an archive of images")
+    archive, folder = open_enclosing_archive(name, "a folder or an archive of images")
     inner = _archives_in(archive)
     if inner and not any(map(webdataset.is_image, archive.paths)):
         root = _join_tars(name, [_inner_tar(archive, path) for path in inner], [inner], folder)
-        root.incomplete = root.incomplete or (None if folder else missing_from(name, inner))
+        root.incomplete = root.incomplete or (
+            None if folder else describe_missing_shards(name, inner)
+        )
         return root
     if ignored := [quoted(path) for path in inner if path.startswith(folder)]:
         count = counted(len(ignored), "archive")
         warn(f"{name}: ignored {count} beside its images ({some_of(ignored)})")
-    root = archive.unwrapped(name, folder, IMAGE_SUFFIX.search)
+    root = archive.subtree(name, folder, IMAGE_SUFFIX.search)
     unclear = [entry for entry, is_folder in root.entries() if is_folder and not entry.isascii()]
     if unclear and root.parts[0].has_legacy_folders:
-        root.why_no_classes = (
+        root.class_folder_error = (
             f"the zip does not say how the name of the class {quoted(unclear[0])} is encoded; "
             "unpack it with its code page, as `unzip -O cp936` does for Chinese"
         )
@@ -158,7 +159,7 @@ def _archives_in(archive: Archive) -> list[str]:
 def _inner_tar(outer: Archive, path: str) -> tuple[str, Archive]:
     if not (isinstance(file := outer.parts[0], Tar) and path.lower().endswith(".tar")):
         raise _too_deep(outer.name, path)
-    members = file.members(within=outer.member(outer.existing(path)))
+    members = file.members(within=outer.member(outer.position_of(path)))
     return TAR_SUFFIX.sub("", path), Archive(f"{outer.name}: {quoted(path)}", [file], members)
 
 
@@ -190,9 +191,9 @@ def _join_tars(
                 yield member._replace(path=start + member.path, file=number)
 
     archive = Archive(name, [tar.parts[0] for _, tar in tars], members())
-    root = archive.unwrapped(name, folder, IMAGE_SUFFIX.search)
+    root = archive.subtree(name, folder, IMAGE_SUFFIX.search)
     if are_shards:
-        root.why_no_classes = (
+        root.class_folder_error = (
             "its tars are numbered as shards are, but no image has a .cls file with its label; "
             "unpack them if their folders are the classes"
         )

@@ -12,15 +12,15 @@ import numpy as np
 
 from caffedb._format.arrays import Shape
 from caffedb._format.encode import annotated_value
-from caffedb._image.convert import ImageOptions, record_value
+from caffedb._image.convert import Converter, record_value
 from caffedb._labels.listing import Listing
-from caffedb._labels.words import LABEL_HEADING, folded
+from caffedb._labels.text import LABEL_HEADING, fold_heading
 from caffedb._schema import BOXES, Schema, Target
 from caffedb._schema.boxes import SSD_LABEL
 from caffedb._schema.label import Label
-from caffedb._util.digest import digest_of
-from caffedb._util.extras import require
 from caffedb._util.files import StrPath, file_version
+from caffedb._util.imports import require
+from caffedb._util.persistence import digest_of
 from caffedb._util.wording import option, placed, quoted
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._base import (
@@ -31,17 +31,17 @@ from caffedb.sources._base import (
     Source,
     block_size_for,
     schema_of_images,
+    schema_of_labels,
 )
 from caffedb.sources._images.boxes import BoxReader
 from caffedb.sources._images.targets import Targets, are_int32, skip_advice
-from caffedb.sources._targets import schema_of_labels
 
 
 class ImageFilesSource(Source):
     def __init__(
         self,
         listing: Listing,
-        converter: ImageOptions,
+        converter: Converter,
         inputs: Iterable[StrPath],
         targets: Targets | None = None,
         boxes: BoxReader | None = None,
@@ -59,17 +59,17 @@ class ImageFilesSource(Source):
         size = 3 * (converter.height or 0) * (converter.width or 0)
         digests = [part and part.digest() for part in (listing, targets and targets.files)]
         described = targets and (targets.digest, targets.schema.description), boxes and boxes.digest
-        schema, lacks_targets = self._schema(), self._lacks_targets()
-        outsiders = None if skip_bad else listing.outsiders
+        schema, why_no_targets = self._schema(), self._lacks_targets()
+        outsiders = None if skip_bad else listing.new_class_faults
         super().__init__(
             name=listing.list_file or listing.root.name,
             count=len(listing),
             block_size=min(16, max(2, block_size_for(size or BLOCK_BYTES))),
             schema=schema,
-            targets=None if lacks_targets else self._schema_of_targets(schema),
-            lacks_targets=lacks_targets,
-            unfit=targets.without_labels_out if targets else None,
-            refusal=listing.refusal(outsiders) if outsiders else None,
+            targets=None if why_no_targets else self._schema_of_targets(schema),
+            why_no_targets=why_no_targets,
+            needs_labels_out=targets.without_labels_out if targets else None,
+            needs_append=listing.refusal(outsiders) if outsiders else None,
             fingerprint=digest_of((digests, described, vars(converter))),
             inputs=tuple(map(Path, inputs)),
             # A list says for itself which images are meant, and any that is missing is reported.
@@ -106,14 +106,14 @@ class ImageFilesSource(Source):
             return replace(self._targets.schema, label_names=images.names)
         # A heading such as "label" says that these are classes, and names no quantity.
         headings = self._listing.headings
-        quantities = (text for text in headings if not LABEL_HEADING.fullmatch(folded(text)))
+        quantities = (text for text in headings if not LABEL_HEADING.fullmatch(fold_heading(text)))
         return schema_of_labels(images, next(quantities, None))
 
     def for_append(self) -> Source:
         if not self._listing.appended_names:
             return self
         listing = copy(self._listing)
-        listing.class_names, listing.outsiders = listing.appended_names, {}
+        listing.class_names, listing.new_class_faults = listing.appended_names, {}
         return ImageFilesSource(
             listing, self._converter, self.inputs, self._targets, self._boxes, self.skips_bad
         )
@@ -132,14 +132,16 @@ class ImageFilesSource(Source):
 
     def reopener(self) -> Callable[[], Source]:
         sent = copy(self)
-        listings = [listing.in_root(listing.root.for_workers()) for listing in self._listings]
+        listings = [listing.with_root(listing.root.for_workers()) for listing in self._listings]
         sent._listing = listings[0]
         if self._targets and len(listings) > 1:
             sent._targets = replace(self._targets, files=listings[1])
         # Without a file to look for, skip_bad would let a blind worker skip its whole shard.
         witnesses: dict[str, object] = {}
         for listing in listings:
-            witnesses |= listing.root.witnesses(map(listing.relative_path, range(len(listing))))
+            witnesses |= listing.root.required_files(
+                map(listing.relative_path, range(len(listing)))
+            )
         return partial(_check_visible, sent, witnesses)
 
     def inputs_near(self, output: Path) -> list[Path]:
@@ -164,7 +166,7 @@ class ImageFilesSource(Source):
 
     def out_of_order(self) -> Source:
         source = copy(self)
-        source._listing = self._listing.in_root(self._listing.root.out_of_order())
+        source._listing = self._listing.with_root(self._listing.root.out_of_order())
         return source
 
     def records(self, positions: Positions) -> Block:

@@ -8,16 +8,16 @@ from functools import cache
 
 import numpy as np
 
-from caffedb._files.base import Container
+from caffedb._files.container import Container
 from caffedb._format.arrays import Array, Shape
 from caffedb._image.header import IMAGE_SUFFIX, TARGET_SUFFIX, orientation_of
-from caffedb._image.orientation import rotated_size, turn_for
+from caffedb._image.orientation import orientation_for, rotated_size
 from caffedb._image.resize import Fit, Resizer
 from caffedb._labels.listing import Listing, Tags
 from caffedb._labels.matching import find_all
 from caffedb._schema import VECTOR, Schema, Target
-from caffedb._schema.mask import sampled
-from caffedb._schema.vector import sureness
+from caffedb._schema.target import sample_positions
+from caffedb._schema.vector import POINTS_NAME
 from caffedb._util.wording import located, option, printable, quoted, some_of
 from caffedb.errors import DataError, Error, NotFoundError, UsageError
 
@@ -148,7 +148,7 @@ def fit_of(
 ) -> Fit:
     """Return how a target's file follows its image. One with an EXIF rotation is upright."""
     orientation = orientation_of(image_file) if orientation_of(target_file) == 1 else 1
-    return Fit(resizer, size, turn_for(orientation, size, target_size, drawn_on))
+    return Fit(resizer, size, orientation_for(orientation, size, target_size, drawn_on))
 
 
 def labels_out_error(images: Listing, files: Listing, kind: Target) -> Error:
@@ -181,11 +181,11 @@ class VectorReader:
         row = rows.vector(position) if isinstance(rows, Tags) else rows[position]
         target = row[:, None, None]
         if kind.follows_image:
-            orientation = turn_for(orientation_of(image_file), size, None, self.drawn_on)
-        elif self.schema.doubt:
+            orientation = orientation_for(orientation_of(image_file), size, None, self.drawn_on)
+        elif self.schema.ambiguity:
             orientation = orientation_of(image_file)
         drawn = rotated_size(size, orientation)
-        if not self.are_checked and (fault := kind.fault_in(target[None], drawn)):
+        if not self.are_checked and (fault := kind.first_invalid(target[None], drawn)):
             raise DataError(fault[1])
         return kind.fitted(target, Fit(self.resizer, size, orientation), self.schema)
 
@@ -199,7 +199,7 @@ def open_vectors(
             f"{option('tags')} makes vectors, which a Datum cannot hold; add "
             f"{option('labels_out', 'DB')}"
         )
-        schema = Schema(VECTOR, tags.names, kind_is_sure=True)
+        schema = Schema(VECTOR, tags.names, kind_is_stated=True)
         return Targets(schema, VectorReader(tags, schema, resizer, None).make, error)
     labels, kind = listing.labels, stated or VECTOR
     if labels is None or (labels.shape[1] == 1 and are_int32(labels).all()):
@@ -222,16 +222,21 @@ def open_vectors(
     else:
         fault = (
             f"{listing.place(0)}: several labels, {remedy}, and {option('label_column')} chooses "
-            f"among {listing.columns}"
+            f"among {listing.column_summary}"
         )
         if listing.headings and np.count_nonzero(labels) == len(listing):
             fault += f"; {option('one_hot', True)} takes each row's 1 as its class"
     has_one_class = len(listing.class_names or ()) == 1
     names = listing.headings or (listing.class_names if has_one_class else None)
-    schema = Schema(kind, kind.named(names), kind_is_sure=sureness(stated, listing.source_name))
+    schema = Schema(
+        kind,
+        kind.names_of_columns(names),
+        kind_is_stated=bool(stated),
+        has_points_name=bool(POINTS_NAME.search(listing.source_name or "")),
+    )
     with located(listing.list_file or listing.root.name):
-        rows = kind.arranged(narrow)
-        kind.check_set(rows[at] for at in sampled(len(rows)))
+        rows = kind.arrange(narrow)
+        kind.check_sample(rows[at] for at in sample_positions(len(rows)))
     make = VectorReader(rows, schema, resizer, drawn_on).make
     return Targets(schema, make, DataError(fault), digest=str(drawn_on))
 

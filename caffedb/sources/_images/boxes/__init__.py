@@ -13,19 +13,19 @@ from pathlib import Path
 import numpy as np
 from xxhash import xxh3_64
 
-from caffedb._files.base import Container
+from caffedb._files.container import Container
 from caffedb._files.lmdb import ImageLmdb
 from caffedb._files.parquet import Parquet
 from caffedb._format.arrays import Array, Shape
-from caffedb._image.convert import ImageOptions
 from caffedb._image.header import orientation_of, read_header
-from caffedb._image.orientation import rotated_size, turn_for
+from caffedb._image.orientation import orientation_for, rotated_size
+from caffedb._image.resize import Resizer
 from caffedb._labels.folders import all_images
-from caffedb._labels.listing import LabelOptions, Listing
+from caffedb._labels.listing import Listing, ResolvedImagesOptions
 from caffedb._options.building import BoxOptions
 from caffedb._schema.boxes import annotation as encoded_boxes
 from caffedb._schema.boxes import fitted
-from caffedb._util.digest import digest_of
+from caffedb._util.persistence import digest_of
 from caffedb._util.wording import option
 from caffedb.datum import Boxes
 from caffedb.errors import DataError, UsageError
@@ -43,8 +43,8 @@ def open_boxes(
     root: Container,
     listing: Listing | None,
     options: BoxOptions,
-    labels: LabelOptions,
-    resizer: ImageOptions,
+    labels: ResolvedImagesOptions,
+    resizer: Resizer,
     drawn_on: str | None,
     *,
     as_ssd: bool = False,
@@ -169,7 +169,7 @@ class BoxReader:
         self,
         chosen: Sequence[Annotation],
         label_of: Mapping[Category, int],
-        resizer: ImageOptions,
+        resizer: Resizer,
         format: str,
         drawn_on: str | None,
         as_ssd: bool,
@@ -197,7 +197,7 @@ class BoxReader:
             stated = None  # It is that of the file's header, whichever way the boxes were drawn.
         # A size that contradicts the option is refused below.
         clue = stated if self._as_ssd or not self._drawn_on else None
-        orientation = turn_for(orientation_of(file), upright, clue, self._drawn_on)
+        orientation = orientation_for(orientation_of(file), upright, clue, self._drawn_on)
         size = rotated_size(upright, orientation)
         if stated and stated != size:
             finding = (

@@ -14,10 +14,15 @@ from xml.etree import ElementTree
 import numpy as np
 
 from caffedb._image.header import IMAGE_SUFFIX
-from caffedb._labels.cell_numbers import is_numeric, numbers_in
-from caffedb._labels.table import Table, table_in
-from caffedb._labels.text import decoded, lines_in
-from caffedb._labels.words import CORNERS, PATH_HEADING, folded, label_columns
+from caffedb._labels.table import Table, is_numeric, parse_numbers, parse_table
+from caffedb._labels.text import (
+    CORNERS,
+    PATH_HEADING,
+    decode_lines,
+    decode_text,
+    find_label_columns,
+    fold_heading,
+)
 from caffedb._schema.boxes import LARGEST_FRACTION, NO_CLASS
 from caffedb._schema.classes import LARGEST_NAMED, Names
 from caffedb._util.wording import located, option, placed, quoted
@@ -228,7 +233,7 @@ def are_fractions(corners: Sequence[float]) -> bool:
 def _numbered_lines(
     content: bytes, file: str, dialect: Dialect
 ) -> Iterator[tuple[str, int, list[float]]]:
-    for number, text in lines_in(content, file, dialect.encoding):
+    for number, text in decode_lines(content, file, dialect.encoding):
         if text.lstrip().startswith("#"):
             continue
         with located(place := f"{file}, line {number}"):
@@ -313,7 +318,7 @@ def read_coco_categories(content: bytes, file: str, dialect: Dialect) -> Annotat
     """Parse only the categories, since the rest of COCO's training set takes half a minute."""
     if len(starts := list(re.finditer(rb'"categories"\s*:\s*', content))) == 1:
         with suppress(ValueError, RecursionError):  # Reading it all says what is wrong.
-            rest = decoded(content[starts[0].end() :], dialect.encoding)
+            rest = decode_text(content[starts[0].end() :], dialect.encoding)
             root = {"categories": json.JSONDecoder().raw_decode(rest)[0]}
             return Annotations(file, "coco", {}, tuple(_categories(root, content, file).values()))
     return read_coco(content, file, dialect)
@@ -367,8 +372,8 @@ def read_cvat(content: bytes, file: str, dialect: Dialect) -> Annotations:
 def read_rows(content: bytes, file: str, dialect: Dialect) -> Annotations:
     """Parse a table that has a row for each box, or `objects` in a row for each image."""
     expected = [heading for headings in _CORNER_HEADINGS for heading in headings]
-    table = table_in(lines_in(content, file, dialect.encoding), file, headings=expected)
-    headings = list(map(folded, table.headings))
+    table = parse_table(decode_lines(content, file, dialect.encoding), file, headings=expected)
+    headings = list(map(fold_heading, table.headings))
     paths = [i for i, heading in enumerate(headings) if PATH_HEADING.fullmatch(heading)]
     if not paths:
         raise unknown_format(f"{file} has no header with a column of images")
@@ -378,10 +383,12 @@ def read_rows(content: bytes, file: str, dialect: Dialect) -> Annotations:
     if "objects" in headings:
         return read_objects(table, names, (), dialect)
     headings[path] = ""  # It may be `name`, as the class's may.
-    classes = label_columns(headings, *_CLASS_HEADINGS)
+    classes = find_label_columns(headings, *_CLASS_HEADINGS)
     corners = next((c for c in _CORNER_HEADINGS if all(headings.count(h) == 1 for h in c)), ())
     if len(classes) != 1 or not corners or {"x3", "rotation"} & set(headings):
-        raise unknown_format(f"{file}: {table.shown} are not headed as one class and two corners")
+        raise unknown_format(
+            f"{file}: {table.column_summary} are not headed as one class and two corners"
+        )
     return _read_box_rows(table, names, classes[0], list(map(headings.index, corners)))
 
 
@@ -399,7 +406,7 @@ def _read_box_rows(
                 rows.append(row)
             elif any(texts) or _text(table.column(class_column)[row]):
                 raise DataError(f"its corners {texts!r:.80} are not four numbers")
-    for row, values in zip(rows, numbers_in(table, columns, rows).tolist(), strict=True):
+    for row, values in zip(rows, parse_numbers(table, columns, rows).tolist(), strict=True):
         annotation, name = by_name[names[row]], _text(table.column(class_column)[row])
         annotation.size = annotation.size or sizes[row]
         with annotation.reading(table.place(row)) as place:
@@ -412,8 +419,8 @@ def read_objects(
     table: Table, names: Sequence[str], categories: Names, dialect: Dialect
 ) -> Annotations:
     """Parse Hugging Face's column `objects`, in which each has a `bbox` and a category."""
-    if "objects" not in map(folded, table.headings):
-        raise unknown_format(f"{table.name} has no column 'objects' among {table.shown}")
+    if "objects" not in map(fold_heading, table.headings):
+        raise unknown_format(f"{table.name} has no column 'objects' among {table.column_summary}")
     by_name = defaultdict[str, Annotation](Annotation)
     for row, (cell, size) in enumerate(zip(_column(table, "objects"), _sizes(table), strict=True)):
         annotation = by_name[names[row]]
@@ -431,7 +438,7 @@ def read_objects(
 
 def _column(table: Table, *headings: str) -> Sequence[Any]:
     """Return the cells under the first of these headings that the table has, or else Nones."""
-    columns = {folded(heading): i for i, heading in enumerate(table.headings)}
+    columns = {fold_heading(heading): i for i, heading in enumerate(table.headings)}
     return next((table.column(columns[h]) for h in headings if h in columns), [None] * len(table))
 
 
@@ -464,7 +471,7 @@ DATASET_FORMATS = {".json": "coco", ".xml": "cvat", ".csv": "csv", ".tsv": "csv"
 def _xml(content: bytes, file: str, dialect: Dialect) -> ElementTree.Element:
     try:
         is_declared = not dialect.encoding and b" encoding=" in content[:60]
-        text = content if is_declared else decoded(content, dialect.encoding)
+        text = content if is_declared else decode_text(content, dialect.encoding)
         # ElementTree fetches no external entity, and expat limits the growth of the others.
         return ElementTree.fromstring(text.lstrip())
     except (ElementTree.ParseError, ValueError, LookupError) as error:
@@ -475,7 +482,7 @@ def _xml(content: bytes, file: str, dialect: Dialect) -> ElementTree.Element:
 def _json(content: bytes, file: str, dialect: Dialect) -> dict[str, Any]:
     """Parse a JSON object. Any other JSON value gives an empty one."""
     with located(file):
-        text = decoded(content, dialect.encoding)
+        text = decode_text(content, dialect.encoding)
     try:
         root = json.loads(text, object_hook=_without_outline)
     except (ValueError, RecursionError) as error:

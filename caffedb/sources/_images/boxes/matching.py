@@ -10,18 +10,17 @@ from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
-from caffedb._files.archive import archive_around, file_around, open_files, read_file
-from caffedb._files.base import Container
+from caffedb._files.archive import open_enclosing_archive, open_files, read_file, split_archive_path
+from caffedb._files.container import Container
 from caffedb._files.lmdb import ImageLmdb
 from caffedb._files.parquet import Parquet, is_parquet
 from caffedb._image.header import IMAGE_SUFFIX
-from caffedb._labels.class_file import classes_in
+from caffedb._labels.class_file import parse_classes
 from caffedb._labels.classes import training_classes
-from caffedb._labels.layouts import training_paths
 from caffedb._labels.listing import Listing
 from caffedb._labels.matching import find_all
-from caffedb._labels.parquet import parquet_table
-from caffedb._labels.words import splits_in
+from caffedb._labels.splits import splits_in, training_paths
+from caffedb._labels.table import parquet_table
 from caffedb._schema.boxes import BACKGROUND
 from caffedb._schema.classes import Classes, Names
 from caffedb._util.wording import counted, located, option, printable, quoted, some_of, warn
@@ -64,7 +63,7 @@ def read_dataset_file(
 
 
 def _on_disk(path: str) -> str:
-    return str((file_around(Path(path)) or [Path(path)])[0])
+    return str((split_archive_path(Path(path)) or [Path(path)])[0])
 
 
 def _read_parquet(root: Parquet, dialect: Dialect) -> Annotations:
@@ -105,7 +104,7 @@ def match_dataset_file(
     if listing is None:
         present = sorted(filter(None, paths), key=lambda path: path.split("/"))
         if isinstance(root, Parquet | ImageLmdb):
-            present.sort(key=root.existing)
+            present.sort(key=root.position_of)
         missing = [name.lstrip("/") for name, path in zip(names, paths, strict=True) if not path]
         listing = Listing.of(root, present + missing)
         unknown = Annotation(
@@ -229,7 +228,7 @@ def _read_files(
     names: set[Names] = set()
     for file, content in contents.items():
         try:
-            names.add(classes_in(content, file, dialect.encoding).names)
+            names.add(parse_classes(content, file, dialect.encoding).names)
         except DataError as error:
             if not has_classes:
                 raise DataError(f"{error}; or name the classes with {option('classes')}") from None
@@ -263,7 +262,7 @@ def _class_files(root: Container, files: Sequence[str]) -> dict[str, bytes]:
     """Return each file's nearest class file, which may lie above `labels` or a split's folder."""
     contents, whole, start = {}, root, ""
     if _on_disk(root.name) != str(Path(root.name)):  # It is a folder within an archive.
-        whole, inner = archive_around(root.name, "an archive")
+        whole, inner = open_enclosing_archive(root.name, "an archive")
         start = inner + root.top
     for folder in sorted(set(map(posixpath.dirname, files))):
         for _ in range(3):

@@ -3,7 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from caffedb._labels.classes import check_cells, sorted_names, unknown_class
+from caffedb._labels.classes import (
+    check_cells,
+    describe_unknown_class,
+    sorted_names,
+    without_labelme_ignore,
+)
 from caffedb._labels.listing import Listing
 from caffedb._labels.text import check_decoded
 from caffedb._schema.boxes import BACKGROUND, BOXES, NO_CLASS
@@ -11,7 +16,6 @@ from caffedb._schema.classes import LARGEST_NAMED, UNUSED, Classes, Names, with_
 from caffedb._util.wording import located, quoted
 from caffedb.errors import DataError
 from caffedb.sources._images.boxes.formats import Annotation, Annotations
-from caffedb.sources._images.masks import without_labelme_ignore
 
 Category = str | int
 
@@ -52,7 +56,7 @@ def label_boxes(
         except DataError as error:
             causes[category] = listing.faults, str(error)
         if name in unknown and category in labels:
-            causes[category] = listing.outsiders, unknown_class(str(name), classes)
+            causes[category] = listing.new_class_faults, describe_unknown_class(str(name), classes)
     for path, annotation in zip(listing.relative_paths(), chosen, strict=True):
         if annotation.fault:
             listing.faults[path] = annotation.fault
@@ -60,7 +64,7 @@ def label_boxes(
             refused, cause = causes[box.category]
             refused.setdefault(path, f"{box.place}: {cause}")
     listing.class_names = (BACKGROUND, *classes.names[1:])
-    listing.appended_names = (BACKGROUND, *extended.names[1:]) if listing.outsiders else None
+    listing.appended_names = (BACKGROUND, *extended.names[1:]) if listing.new_class_faults else None
     return labels
 
 
@@ -97,7 +101,7 @@ def _settle_classes(
     stated = without_labelme_ignore(stated)
     # SSD's numbers are the labels, so a file that gives numbers needs no background before it.
     keeps_numbers = unnamed and (stated.states_numbers or stated.names[0].lower() == "bg")
-    return annotations, stated if keeps_numbers else BOXES.listed(stated)
+    return annotations, stated if keeps_numbers else BOXES.number_classes(stated)
 
 
 def _check_count_from_zero(names: Names, places: dict[Category, str], origin: str) -> None:
@@ -118,7 +122,7 @@ def _check_count_from_zero(names: Names, places: dict[Category, str], origin: st
 def _label(category: Category, classes: Classes, annotations: Annotations) -> int:
     if isinstance(category, str):
         if not (classes.labels_of(category) or NO_CLASS.fullmatch(category)):
-            raise DataError(unknown_class(category, classes))
+            raise DataError(describe_unknown_class(category, classes))
         label = classes.only_label_of(category) if classes.labels_of(category) else 0
     else:
         label, count = category, len(annotations.categories) or len(classes.names) - 1

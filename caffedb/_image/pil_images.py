@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from caffedb._format.arrays import Array, Shape
-from caffedb._image.orientation import ORIENTATION_TAG, rotated_size, turn_for, upright
+from caffedb._image.orientation import ORIENTATION_TAG, orientation_for, rotated_size, upright
 from caffedb.errors import DataError
 
 _GRAY_MODES = ("1", "L", "LA", "La")
@@ -43,7 +43,7 @@ def _is_deep(image: Any) -> bool:
     return bool(image.mode[0] in "IF")
 
 
-def turned_like(image: Image.Image, label: Any, drawn_on: str | None) -> Any:
+def rotate_label(image: Image.Image, label: Any, drawn_on: str | None) -> Any:
     """Rotate a mask by its own EXIF orientation, or else by its image's if it was drawn so.
 
     An array counts as a mask if it has the image's size or a multiple of it, either way up.
@@ -57,9 +57,9 @@ def turned_like(image: Image.Image, label: Any, drawn_on: str | None) -> Any:
     size = rotated_size(image.size[::-1], orientation)
     mask = np.asarray(label)
     if is_pil or _lies_over(mask.shape[:2], size):
-        return upright(mask, turn_for(orientation, size, mask.shape[:2], drawn_on))
+        return upright(mask, orientation_for(orientation, size, mask.shape[:2], drawn_on))
     if _lies_over(mask.shape[1:], size):
-        return np.stack([turned_like(image, plane, drawn_on) for plane in mask])
+        return np.stack([rotate_label(image, plane, drawn_on) for plane in mask])
     return label
 
 
@@ -73,7 +73,7 @@ def orientation_of(image: Image.Image) -> int:
     return int(orientation) if orientation and orientation in range(1, 9) else 1
 
 
-def picture_in(content: bytes | None, path: str | None, role: str) -> Image.Image:
+def load_image(content: bytes | None, path: str | None, role: str) -> Image.Image:
     """Return the loaded image of a Hugging Face item that holds a file's bytes or its path."""
     if content is None and not path:
         raise DataError(f"its {role} has neither bytes nor a path; filter such items out")

@@ -11,8 +11,8 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 from caffedb._dataset.dataset import Dataset
 from caffedb._format.arrays import Array, Indices, Shape
 from caffedb._image.fingerprint import FINGERPRINT, Spectra, fingerprints_of, spectra_of
-from caffedb._image.header import pending_turn
-from caffedb._image.jpeg import upright
+from caffedb._image.header import pending_orientation
+from caffedb._image.orientation import upright
 from caffedb._loading.fetch import fetch, read_one
 from caffedb._util.checks import Progress
 from caffedb._util.threads import ordered_map, usable_cores
@@ -32,7 +32,7 @@ class Digests:
     fingerprints: Array
     """Each record's fingerprint. The array is empty unless near copies are sought."""
 
-    def twins(self, other: "Digests | None" = None) -> Indices:
+    def first_duplicates(self, other: "Digests | None" = None) -> Indices:
         """Return where each record's picture first occurs earlier, or in `other`, or else -1."""
         ours, theirs = self.words, (other or self).words
         if not len(theirs):
@@ -53,7 +53,7 @@ class Digests:
         return twins
 
 
-def digests_of(
+def compute_digests(
     data: Dataset, progress: Progress | None = None, *, flips: bool = False, near: bool = False
 ) -> Digests:
     """Digest the upright pictures. A known channel order is made BGR, or with `flips` RGB."""
@@ -129,7 +129,7 @@ def _read_upright(data: Dataset, position: int) -> Array:
         return image
     if len(image) == 4 and (image[3] == 255).all():
         image = image[:3]
-    if (turn := pending_turn(datum.data)) != 1:
+    if (turn := pending_orientation(datum.data)) != 1:
         return upright(image.transpose(1, 2, 0), turn).transpose(2, 0, 1)
     return image
 

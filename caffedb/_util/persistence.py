@@ -1,12 +1,22 @@
-"""Make pickles that name only public classes and their arguments, since people keep them."""
+"""Make digests and pickles that stay valid when code is moved, since people keep them."""
 
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
+
+from xxhash import xxh3_64
 
 from caffedb import _upgrade
 
 _Class = TypeVar("_Class", bound=type)
 Arguments = dict[str, Any]
+
+
+def digest_of(description: object) -> str:
+    """Return a digest of numbers, strings, bytes and ranges, or of containers of them.
+
+    Never pass an object of ours: renaming it would change the digest.
+    """
+    return xxh3_64(ascii(description).encode()).hexdigest()
 
 
 def public(cls: _Class) -> _Class:

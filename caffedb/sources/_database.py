@@ -9,16 +9,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from caffedb._dataset.dataset import Dataset
-from caffedb._dataset.pairs import check_can_be_written, differing_labels
+from caffedb._dataset.opening import whole_dataset_of
 from caffedb._dataset.targets import (
+    check_can_be_written,
     check_kind_is_known,
+    differing_labels,
     has_target_classes,
     holds_only_labels,
     is_black_and_white,
     repeats_labels,
 )
 from caffedb._format.arrays import Indices, as_labels
-from caffedb._image.convert import ImageOptions
+from caffedb._image.convert import Converter
 from caffedb._labels.class_file import class_files, read_classes
 from caffedb._options import with_options
 from caffedb._options.building import CopyOptions
@@ -30,9 +32,9 @@ from caffedb._store.scan import SCAN_BYTES, all_labels
 from caffedb._util.wording import located, option, some_of, warn
 from caffedb.datum import form_of
 from caffedb.errors import DataError, UsageError
-from caffedb.reader import Database, whole_dataset_of
+from caffedb.reader import Database
 from caffedb.sources._base import Source
-from caffedb.sources._database.source import (
+from caffedb.sources._database_source import (
     ENCODINGS,
     DatabaseSource,
     Edits,
@@ -57,7 +59,7 @@ def database(path: Database, options: CopyOptions) -> Source:
     in the old one, without its running number.
     """
     encode = options.encode or (None if options.quality is None else "keep")
-    pixels = options.converted_to(ImageOptions, encode=None if encode == "raw" else encode)
+    pixels = options.converted_to(Converter, encode=None if encode == "raw" else encode)
     data = whole_dataset_of(
         path,
         options.targets,
@@ -73,7 +75,7 @@ def database(path: Database, options: CopyOptions) -> Source:
     if conversion := _image_conversion(data, pixels, options.encode, options.drawn_on == "upright"):
         schema = replace(edits[0].schema, channel_order=conversion.order)
         edits[0] = replace(edits[0], schema=schema, conversion=conversion)
-        if edits[1:] and ((schema := edits[1].schema).target.follows_image or schema.doubt):
+        if edits[1:] and ((schema := edits[1].schema).target.follows_image or schema.ambiguity):
             follows = TargetConversion(pixels, schema, conversion.is_drawn_upright)
             edits[1] = replace(edits[1], target_conversion=follows)
     inputs = class_files(options.classes)
@@ -93,7 +95,7 @@ def _class_edits(
             data = replace(data, schema=replace(data.schema, names=None, is_labelled=True))
         kind = REPEATED_LABEL if repeats_labels(data) else CLASS
         edits = [Edits(data.schema, _new_labels(data, relabel), kind)]
-    of_labels, of_targets = (set(half.schema.names or ()) for half in (data, data.holder))
+    of_labels, of_targets = (set(half.schema.names or ()) for half in (data, data.target_half))
     names_labels = bool(rename) and set(rename) <= of_labels - of_targets
     renames = bool(data and (classes or rename))
     renames_targets = renames and has_target_classes(data) and not names_labels
@@ -102,16 +104,16 @@ def _class_edits(
     if data.targets is not None:
         edits.append(_follow_labels(data, data.targets, edits[0]))
     if renames_targets:
-        edits[-1] = _rename_targets(data.holder, edits[-1], classes, rename)
+        edits[-1] = _rename_targets(data.target_half, edits[-1], classes, rename)
         if data.targets is not None and not data.schema.is_labelled:
             edits[0] = replace(edits[0], schema=replace(data.schema, names=None))
     names = edits[-1].schema.names or ()
     is_stated = len(names) > 255 or "255" in map(str, rename)
-    if (pads or renames_targets) and not is_stated and is_black_and_white(data.holder):
+    if (pads or renames_targets) and not is_stated and is_black_and_white(data.target_half):
         raise DataError(
-            f"the masks of {data.holder.name} hold only 0 and 255, and 255 means ignore; make it a "
-            f"class with {option('rename', {255: names[1] if names[1:] else 1})}, or keep that "
-            f"meaning with {option('rename', {255: 255})}"
+            f"the masks of {data.target_half.name} hold only 0 and 255, and 255 means ignore; make "
+            f"it a class with {option('rename', {255: names[1] if names[1:] else 1})}, or keep "
+            f"that meaning with {option('rename', {255: 255})}"
         )
     return edits
 
@@ -120,7 +122,7 @@ def _new_labels(data: Dataset, relabel: ArrayLike) -> Indices:
     with located(f"{option('relabel')} for {data.name}"):
         labels, names = as_labels(relabel, len(data)), data.schema.names_of_labels
         unnamed = set(labels[labels >= len(names)].tolist()) if names else set()
-        if unnamed and (new := unnamed - set(data.part.numbers(CLASS))):
+        if unnamed and (new := unnamed - set(data.profile.numbers(CLASS))):
             raise DataError(
                 f"the label {min(new)} has no name; first add one with `caffedb copy --classes`"
             )
@@ -149,7 +151,7 @@ def _rename_targets(data: Dataset, edits: Edits, classes: Classes | None, rename
     kind = data.kind
     with located(data.name):
         names, renumbering = plan_renaming(kind, data.schema.names, classes, rename)
-        if form := data.part.form():
+        if form := data.profile.form():
             placed = range(form.shape[0]) if renumbering.placed is None else renumbering.placed
             kind.check_renamed(form, names or (), {n: renumbering.moves.get(n, n) for n in placed})
     return replace(edits, schema=replace(edits.schema, names=names), renumbering=renumbering)
@@ -164,10 +166,10 @@ def _rename_labels(data: Dataset, edits: Edits, classes: Classes | None, rename:
     used = [] if labels is None else np.unique(labels).tolist()
     if data.kind.is_picture and used == [0] and not schema.names_of_labels:
         raise DataError(
-            f"{data.holder.name} holds images, whose values are no classes, and {data.name} has no "
-            f"labels for {option('classes')} or {option('rename')} to change; only masks of one "
-            "byte for each pixel have classes, so export the pair to a folder and build it with "
-            f"{option('masks')}"
+            f"{data.target_half.name} holds images, whose values are no classes, and {data.name} "
+            f"has no labels for {option('classes')} or {option('rename')} to change; only masks of "
+            "one byte for each pixel have classes, so export the pair to a folder and build it "
+            f"with {option('masks')}"
         )
     kind = REPEATED_LABEL if holds_only_labels(data) else CLASS
     with located(data.name):
@@ -179,7 +181,7 @@ def _rename_labels(data: Dataset, edits: Edits, classes: Classes | None, rename:
         warn(f"{data.name} has no label {absent} for {option('rename')} to change")
     if holds_only_labels(data):
         schema = replace(schema, kind=VECTOR, names=None, label_names=names)
-    elif schema.target.has_own_database:
+    elif schema.target.has_label_database:
         schema = replace(schema, label_names=names)
     else:
         new_kind = CLASS if any(used) else schema.kind
@@ -188,10 +190,10 @@ def _rename_labels(data: Dataset, edits: Edits, classes: Classes | None, rename:
 
 
 def _image_conversion(
-    data: Dataset, options: ImageOptions, encode: str | None, is_drawn_upright: bool
+    data: Dataset, options: Converter, encode: str | None, is_drawn_upright: bool
 ) -> ImageConversion | None:
     """Return the conversion that the options ask for, or None if they change no image."""
-    kind, plain = data.schema.target, ImageOptions(max_pixels=options.max_pixels)
+    kind, plain = data.schema.target, Converter(max_pixels=options.max_pixels)
     is_rebuilt = bool(encode or is_drawn_upright or replace(options, channel_order=None) != plain)
     if not (data and (is_rebuilt or options.channel_order)):
         return None
@@ -212,9 +214,9 @@ def _image_conversion(
     )
 
 
-def _check_applies(data: Dataset, options: ImageOptions, encode: str | None) -> None:
+def _check_applies(data: Dataset, options: Converter, encode: str | None) -> None:
     kind = data.schema.target
-    if kind.has_own_database and not kind.is_picture:
+    if kind.has_label_database and not kind.is_picture:
         raise UsageError(
             f"{data.name} holds {kind.plural}, which have no size, colours or encoding to change; "
             f"give it as {option('targets')} beside its images"

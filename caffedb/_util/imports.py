@@ -1,6 +1,7 @@
-"""Import optional packages, and explain how to get those that are missing."""
+"""Import optional packages, and our own modules, only when a job needs them."""
 
 import re
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
 
@@ -52,3 +53,19 @@ def load_failure(error: BaseException) -> str:
     if re.search(r"(?i)failed to map|cannot map|allocate memory|out of memory", cause):
         return f"{cause}; the process has run out of memory or address space, so raise `ulimit -v`"
     return cause
+
+
+def lazy_names(package: dict[str, Any], homes: Mapping[str, str]) -> Callable[[str], object]:
+    """Return a package's `__getattr__`, given its globals and the names in each of its modules.
+
+    A module without names stands for itself.
+    """
+    home_of = {name: home for home, names in homes.items() for name in names.split() or [home]}
+
+    def find(name: str) -> object:
+        if name not in home_of:
+            raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}")
+        module = import_module(f"{package['__name__']}.{home_of[name]}")
+        return package.setdefault(name, getattr(module, name) if homes[home_of[name]] else module)
+
+    return find

@@ -12,16 +12,18 @@ from caffedb._dataset.targets import exif_turn
 from caffedb._format.arrays import Indices, Shape, as_indices, check_record_shape
 from caffedb._format.encode import annotated_value, encoded_value, raw_value
 from caffedb._image.codec import decode, to_chw
-from caffedb._image.convert import Converted, Fit, ImageOptions, Storage
-from caffedb._image.header import format_of, pending_turn
-from caffedb._image.jpeg import is_sideways
+from caffedb._image.convert import Converted, Converter
+from caffedb._image.header import format_of, pending_orientation
+from caffedb._image.orientation import is_sideways, rotated_size
+from caffedb._image.pixels import Storage
+from caffedb._image.resize import Fit
 from caffedb._schema import CLASS, Schema, Target, boxes
 from caffedb._schema.label import Label
 from caffedb._schema.renumbering import Renumbering
-from caffedb._store.lineage import Lineage
 from caffedb._store.pairing import key_digest
 from caffedb._store.scan import scan
-from caffedb._util.digest import digest_of
+from caffedb._store.sidecar import Lineage
+from caffedb._util.persistence import digest_of
 from caffedb._util.wording import option, placed, shape_text
 from caffedb.datum import datum_to_array, form_of, is_annotated, kind_of, parse_boxes, parse_datum
 from caffedb.errors import DataError, UsageError
@@ -35,7 +37,7 @@ ENCODINGS = {"jpg": "JPEG", "png": "PNG", "raw": None}
 class ImageConversion:
     """An image conversion gives records another size, other channels or another encoding."""
 
-    options: ImageOptions
+    options: Converter
     encode: str | None
     schema: Schema
     """The records' schema. If its kind is a picture, each is a target, which is never rotated."""
@@ -76,8 +78,8 @@ class ImageConversion:
                 f"{option('channel_order')} and image files need 1 or 3; give only a size"
             )
 
-        turn = pending_turn(datum.data) if old and self.sets_upright else 1
-        size = stored[::-1] if is_sideways(turn) else stored
+        turn = pending_orientation(datum.data) if old and self.sets_upright else 1
+        size = rotated_size(stored, turn)
         has_colour = channels == 3 or (old and channels == 4)
         if not (
             (turn, options.size_for(size), new) != (1, size, old)
@@ -103,7 +105,7 @@ class ImageConversion:
         storage = Storage(self.channels, self.order, new, np.uint8 if makes_bytes else None)
         as_target = partial(self.kind.fitted, schema=self.schema) if self.kind.is_picture else None
         content = datum.data if datum.encoded else datum_to_array(datum)
-        converted = options.of_record(content, self.old_order, storage, turn, as_target)
+        converted = options.convert_record(content, self.old_order, storage, turn, as_target)
         value = converted.value(datum.label)
         if is_annotated(record):
             annotation = self._annotation(record, 1 if self.is_drawn_upright else turn, size)
@@ -123,7 +125,7 @@ class ImageConversion:
 class TargetConversion:
     """A target conversion moves targets with their images, and stores them as they were."""
 
-    options: ImageOptions
+    options: Converter
     schema: Schema
     is_drawn_upright: bool
 
@@ -132,11 +134,13 @@ class TargetConversion:
         return vars(self.options), self.schema.description, self.is_drawn_upright
 
     def apply(self, record: bytes, image: Converted) -> bytes:
-        if not (self.options.resizes or image.turn != 1):
+        if not (self.options.resizes or image.orientation != 1):
             return record
-        fit = Fit(self.options, image.original_size, 1 if self.is_drawn_upright else image.turn)
-        if fit.moves and self.schema.doubt:
-            raise UsageError(self.schema.doubt)
+        fit = Fit(
+            self.options, image.original_size, 1 if self.is_drawn_upright else image.orientation
+        )
+        if fit.moves and self.schema.ambiguity:
+            raise UsageError(self.schema.ambiguity)
         self._check_size(form_of(record).shape[1:], fit, image)
         if not fit.moves:
             return record
@@ -146,14 +150,14 @@ class TargetConversion:
             return raw_value(target, datum.label)
         self.options.checked_header(datum.data)
         target = self.schema.target.fitted(to_chw(decode(datum.data, "native")), fit, self.schema)
-        return encoded_value(self.options.without_loss(target), datum.label)
+        return encoded_value(self.options.encode_target(target), datum.label)
 
     def _check_size(self, size: Shape, fit: Fit, image: Converted) -> None:
-        kind, expected = self.schema.target, fit.size[::-1] if is_sideways(fit.turn) else fit.size
-        if kind.multiple(size, expected):
+        kind, expected = self.schema.target, rotated_size(fit.size, fit.orientation)
+        if kind.scale_factor(size, expected):
             return
         remedy = f"copy each half by itself, the images with {option('no_targets', True)}"
-        if is_sideways(image.turn) and kind.multiple(size, expected[::-1]):
+        if is_sideways(image.orientation) and kind.scale_factor(size, expected[::-1]):
             drawn_on = "stored" if self.is_drawn_upright else "upright"
             remedy = f"the image has an EXIF rotation, so give {option('drawn_on', drawn_on)}"
         raise DataError(
@@ -218,7 +222,7 @@ class DatabaseSource(Source):
         self._edits = edits = edits or [Edits(half.schema) for half in data.halves]
         self._keeps_keys = len(records.paths) == 1 and records.keys_ascend
         conversion = edits[0].conversion
-        options = conversion.options if conversion else ImageOptions()
+        options = conversion.options if conversion else Converter()
         # Small records that grow must not fill the memory.
         grown = 3 * (options.height or 0) * (options.width or 0)
         size = max(grown, sum(half.records.record_bytes for half in data.halves))
@@ -237,7 +241,7 @@ class DatabaseSource(Source):
             sizes_vary_on_purpose=bool(options.short_side or (conversion and has_boxes)),
         )
         if data.targets:
-            self.unfit = UsageError(
+            self.needs_labels_out = UsageError(
                 f"{data.name} has its targets in {data.targets.name}; say where they go with "
                 f"{option('labels_out')}, or leave them behind with {option('no_targets', True)}"
             )
@@ -251,7 +255,7 @@ class DatabaseSource(Source):
     def numbers(self, kind: Target, half: int) -> Collection[int]:
         edits, is_label = self._edits[half], isinstance(kind, Label)
         labels = edits.labels if is_label else None
-        old = self._data.halves[half].part.numbers(kind) if labels is None else labels.tolist()
+        old = self._data.halves[half].profile.numbers(kind) if labels is None else labels.tolist()
         applies = edits.renumbering and isinstance(edits.renumbering.kind, Label) == is_label
         moves = edits.renumbering.moves if edits.renumbering and applies else {}
         return {moves.get(number, number) for number in old}
@@ -277,7 +281,7 @@ class DatabaseSource(Source):
         chosen = as_indices(positions)
         keeps_keys = self._keeps_keys and isinstance(positions, range)
         for half in self._data.halves:
-            half.records.expect(chosen)
+            half.records.prefetch(chosen)
             if not self.skips_bad:
                 half.records.check(chosen)
         try:

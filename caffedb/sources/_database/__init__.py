@@ -1,1 +1,0 @@
-"""An existing database as a source."""
