@@ -241,7 +241,7 @@ def read_one(data: Dataset, position: int) -> tuple[Array, int]:
 
 
 def _file_in(value: memoryview) -> tuple[None, Buffer, int]:
-    """Return what `parse_ends` would, for a record that needs the compiled message, such as SSD's."""
+    """Return what `parse_ends` would, for a record that needs the compiled message."""
     with suppress(DataError):  # It is reported in the record's turn.
         if (datum := parse_datum(bytes(value))).encoded:
             return None, datum.data, datum.label
