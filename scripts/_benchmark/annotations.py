@@ -65,7 +65,8 @@ def coco_command(count: int) -> str:
     """It finds all the images and reads all their boxes, but builds only the first record."""
     (folder, names), rng = _blank_images(count), np.random.default_rng(0)
     images = [
-        {"id": n, "file_name": own, "width": WIDTH, "height": HEIGHT} for n, own in enumerate(names)
+        {"id": n, "file_name": name, "width": WIDTH, "height": HEIGHT}
+        for n, name in enumerate(names)
     ]
     categories = [{"id": n, "name": f"class {n}"} for n in range(_CLASSES)]
     with open(f"{folder}.json", "w") as file:

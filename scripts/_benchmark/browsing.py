@@ -33,8 +33,8 @@ def run(rounds: int) -> None:
         "\n| View | Seconds | Own memory so far, MB | With the mapped file, MB |\n|---|--:|--:|--:|"
     )
     for title, results in rows:
-        seconds, own, whole = map(statistics.median, zip(*results, strict=True))
-        print(f"| {title} | {seconds:.1f} | {own:.0f} | {whole:.0f} |", flush=True)
+        seconds, private, whole = map(statistics.median, zip(*results, strict=True))
+        print(f"| {title} | {seconds:.1f} | {private:.0f} | {whole:.0f} |", flush=True)
     shutil.rmtree("million")
 
 
@@ -51,15 +51,15 @@ def _write(path: str) -> None:
 
 def _visit() -> list[tuple[float, float, float]]:
     """It asks as the page does, over as many connections as a browser has."""
-    start, results, own = time.perf_counter(), [], 0.0
+    start, results, private = time.perf_counter(), [], 0.0
     command = [CAFFEDB, "browse", "million", "--no-open"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
         assert server.stdout
         address = server.stdout.readline().decode().strip()
 
         def get(name: str) -> bytes:
-            nonlocal own
-            own = max(own, _megabytes(server.pid, "RssAnon"))
+            nonlocal private
+            private = max(private, _megabytes(server.pid, "RssAnon"))
             with build_opener(ProxyHandler({})).open(address + name) as response:
                 return bytes(response.read())
 
@@ -75,7 +75,7 @@ def _visit() -> list[tuple[float, float, float]]:
                         pool.map(get, (f"picture?side=96&position={t['position']}" for t in tiles))
                     )
                     now = time.perf_counter()
-                    results.append((now - start, own, _megabytes(server.pid, "VmHWM")))
+                    results.append((now - start, private, _megabytes(server.pid, "VmHWM")))
                     start = now
         finally:
             server.kill()

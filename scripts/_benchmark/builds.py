@@ -73,10 +73,10 @@ def _contest(
     agree: Callable[[Any, Any], bool] = operator.eq,
 ) -> None:
     program = inputs.caffe_tool(tool)
-    own, theirs = ([f"{folder}/{name}" for name in names] for folder in ("ours", "theirs"))
+    outputs, theirs = ([f"{folder}/{name}" for name in names] for folder in ("ours", "theirs"))
     peer = making("theirs", partial(call, program, *arguments), theirs) if program else None
-    runner = making("ours", partial(call, CAFFEDB, *ours), own)
-    contests.hold(job, runner, tool, peer, limit=plain_write(own), agree=agree)
+    runner = making("ours", partial(call, CAFFEDB, *ours), outputs)
+    contests.hold(job, runner, tool, peer, limit=plain_write(outputs), agree=agree)
 
 
 def run(contests: Contests) -> None:

@@ -28,7 +28,7 @@ def hashes(folder):
     return np.packbits([imagehash.phash(PIL.Image.open(f)).hash for f in files]).view("u8")
 ours, *other = map(hashes, sys.argv[1:])
 known = (other[0] if other else ours[:n] for n in range(len(ours)))
-print(sum((np.bitwise_count(own ^ theirs) <= 4).any() for own, theirs in zip(ours, known)))
+print(sum((np.bitwise_count(hashed ^ theirs) <= 4).any() for hashed, theirs in zip(ours, known)))
 """
 
 
@@ -44,10 +44,10 @@ def _as_caffe_resizes(picture: Image.Image, side: int) -> Image.Image:
 
 CHANGES: dict[str, Callable[[Image.Image], Image.Image]] = {
     "JPEG quality 50": _recompressed,
-    "Half the size": lambda own: own.resize(
-        (own.width // 2, own.height // 2), Image.Resampling.BILINEAR
+    "Half the size": lambda image: image.resize(
+        (image.width // 2, image.height // 2), Image.Resampling.BILINEAR
     ),
-    "Stretched": lambda own: own.resize((own.width * 3 // 2, own.height * 3 // 4)),
+    "Stretched": lambda image: image.resize((image.width * 3 // 2, image.height * 3 // 4)),
     "64x64, as Caffe resizes": partial(_as_caffe_resizes, side=64),
     "32x32, as Caffe resizes": partial(_as_caffe_resizes, side=32),
     "Mirrored": ImageOps.mirror,
@@ -108,7 +108,9 @@ def recall() -> None:
 
 
 def _photo_sets() -> list[Path]:
-    return [Path(own) for own in os.environ.get("CAFFEDB_PHOTO_SETS", "").split(os.pathsep) if own]
+    return [
+        Path(path) for path in os.environ.get("CAFFEDB_PHOTO_SETS", "").split(os.pathsep) if path
+    ]
 
 
 def _pictures_in(path: Path) -> list[Image.Image]:

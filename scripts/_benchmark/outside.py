@@ -46,7 +46,7 @@ def pair_outline(batches: Any) -> Any:
     count, kinds, classes = 0, set(), set()
     for batch in batches:
         count += len(batch[0])
-        kinds.add(str([(own.shape[1:], own.dtype) for own in batch]))
+        kinds.add(str([(array.shape[1:], array.dtype) for array in batch]))
         classes.update(batch[1].unique().tolist())
     return [count, sorted(kinds), sorted(classes)]
 

@@ -146,13 +146,13 @@ def _beside_torchvision(
     """Both run in the peer's Python, which has torchvision and timm."""
     vision, root = os.environ.get(_VISION), _as_files(ours[1])[0]
     with (
-        _started(vision, *ours) as own,
+        _started(vision, *ours) as runner,
         _started(vision, "torchvision_recipe", root, peers.CORES, True, augments) as peer,
     ):
-        if own is None:
+        if runner is None:
             print(f"| {job} | ImageFolder | absent | | | |")
         else:
-            contests.hold(job, own, "ImageFolder", peer)
+            contests.hold(job, runner, "ImageFolder", peer)
 
 
 def _with_masks(contests: Contests, job: str) -> None:
@@ -161,13 +161,13 @@ def _with_masks(contests: Contests, job: str) -> None:
     flags = "--masks masks --no-labels --encode keep --labels-out"
     call(CAFFEDB, "build", "images", "jpegs", "scenes", "--list", listed, *flags.split(), "parts")
     with (
-        peers.started(vision, "caffedb_with_masks", "scenes", "parts", report="pairs") as own,
+        peers.started(vision, "caffedb_with_masks", "scenes", "parts", report="pairs") as runner,
         peers.started(vision, "files_with_masks", pairs, peers.CORES, report="pairs") as peer,
     ):
-        if own is None:
+        if runner is None:
             print(f"| {job} | files in a DataLoader | absent | | | |")
         else:
-            contests.hold(job, own, "files in a DataLoader", peer)
+            contests.hold(job, runner, "files in a DataLoader", peer)
 
 
 def _against_full_size(contests: Contests, job: str, path: str) -> None:

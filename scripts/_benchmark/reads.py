@@ -25,8 +25,8 @@ def reading(epoch: Callable[[], Iterable[Any]], as_batch: Callable[[Any], Any] =
 
 def run(contests: Contests) -> None:
     digits, labels = inputs.digits()
-    for name, (images, own) in (("Fashion", (digits, labels)), ("CIFAR", inputs.cifar(50000))):
-        caffedb.build(caffedb.sources.arrays(images, own), name, mean_out=f"{name}.mean")
+    for name, (images, classes) in (("Fashion", (digits, labels)), ("CIFAR", inputs.cifar(50000))):
+        caffedb.build(caffedb.sources.arrays(images, classes), name, mean_out=f"{name}.mean")
         copy = timed(partial(np.copyto, np.empty_like(images), images))
         for shuffle in (False, True):
             _batches(contests, name, shuffle, copy)
@@ -71,11 +71,11 @@ def _against_plain(contests: Contests, images: Any, labels: Any) -> None:
         "any int32 labels": (rng.integers(-(2**31), 2**31, len(labels)), None),
     }
     plain = reading(partial(caffedb.Reader("Fashion").batches, 256, shuffle=True))
-    for name, (own, shards) in cases.items():
+    for name, (classes, shards) in cases.items():
         if contests.wants(job := f"Fashion, {name}: batches shuffled"):
-            caffedb.build(caffedb.sources.arrays(images, own), name, shards=shards)
+            caffedb.build(caffedb.sources.arrays(images, classes), name, shards=shards)
             ours = reading(partial(caffedb.Reader(name).batches, 256, shuffle=True))
-            expected = outside.digest([(images, own)])
+            expected = outside.digest([(images, classes)])
             contests.hold(job, ours, "caffedb, plain", replace(plain, digest=expected.copy))
 
 

@@ -110,7 +110,7 @@ def run(contests: Contests) -> None:
     rounds = [_round(sides, jobs, contests, number) for number in range(2 * contests.rounds)]
     print(_HEADING)
     for row in rounds[0]:
-        _print_row(row, [own[row] for own in rounds])
+        _print_row(row, [result[row] for result in rounds])
     for folder in _FOLDERS:
         shutil.rmtree(folder)
 
@@ -155,8 +155,10 @@ def _in_turn(turns: Sequence[Turn], seconds: float, number: int) -> Pairs:
 
 
 def _print_row(row: str, rounds: list[list[tuple[float, float]]]) -> None:
-    logs = [statistics.median(math.log(ours / theirs) for ours, theirs in own) for own in rounds]
-    ours, theirs = ([pair[side] for own in rounds for pair in own] for side in (0, 1))
+    logs = [
+        statistics.median(math.log(ours / theirs) for ours, theirs in pairs) for pairs in rounds
+    ]
+    ours, theirs = ([pair[side] for pairs in rounds for pair in pairs] for side in (0, 1))
     ratio, error = math.exp(statistics.fmean(logs)), statistics.stdev(logs) / math.sqrt(len(logs))
     cells = [row, spread(theirs), spread(ours), f"{ratio:.3f}", f"{2 * error * ratio:.3f}"]
     print("|", " | ".join(cells), "|", flush=True)

@@ -24,7 +24,7 @@ recipe = caffedb.Transform.imagenet(train=True)
 next(iter(caffedb.Reader(sys.argv[1]).batches(64, transform=recipe, workers=0)))
 seconds, status = time.perf_counter() - start, open("/proc/self/status").read()
 kibibytes = re.findall("Rss(?:Anon|File):[^0-9]*([0-9]+)", status)
-print(json.dumps([seconds, *(int(own) * 1024 / 1e6 for own in kibibytes)]))
+print(json.dumps([seconds, *(int(size) * 1024 / 1e6 for size in kibibytes)]))
 """
 
 
@@ -41,7 +41,9 @@ def run(rounds: int) -> None:
             db.batches(BATCH, shuffle=True, transform=recipe, workers=workers)
             for workers in (0, *counts, None)
         ]
-        times = [[timed(partial(deque, own, 0))() for own in loaders] for _ in range(rounds + 1)]
+        times = [
+            [timed(partial(deque, loader, 0))() for loader in loaders] for _ in range(rounds + 1)
+        ]
         alone, *others = map(statistics.median, zip(*times[1:], strict=True))
         gains = (f"{alone / seconds:.2f} |" for seconds in others)
         print(f"| {job} | {len(db) / alone:,.0f} |", *gains, flush=True)
@@ -64,6 +66,6 @@ def start_up(rounds: int) -> None:
             command = [sys.executable, "-c", _FIRST_BATCH, database("small photos")]
             figures[way].append(json.loads(subprocess.check_output(command, env=environment)))
     print("\n| First batch | Seconds | Own memory, MB | Mapped files, MB |\n|---|--:|--:|--:|")
-    for way, own in figures.items():
-        seconds, memory, files = map(statistics.median, zip(*own, strict=True))
+    for way, runs in figures.items():
+        seconds, memory, files = map(statistics.median, zip(*runs, strict=True))
         print(f"| {way} | {seconds:.2f} | {memory:.0f} | {files:.0f} |", flush=True)
