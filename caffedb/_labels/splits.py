@@ -1,9 +1,10 @@
-"""Tells from files' names which split they are of, and whether all its shards are there."""
+"""Tell from files' names which split they belong to, and whether all its shards are there."""
 
 import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from fnmatch import fnmatch
 from itertools import islice
 from pathlib import PurePath
 
@@ -21,11 +22,12 @@ _QUALIFIER = re.compile(r"(?i)(?<=\0)([-_ ]?(set|data)|[0-9])(?![a-z0-9])")
 _NAMING_PARTS = 3
 
 _SHARD_WITH_TOTAL = re.compile(r"(?P<split>.*)-[0-9]{5}-of-(?P<count>[0-9]{5})(?![0-9])")
-_NUMBERED = (
-    re.compile(r"(.*?)([0-9]{1,9})(-of-([0-9]{1,9}))(?![0-9]).*"),
-    re.compile(r"(|.*[-_.])([0-9]{3,9})()()(?:\.[A-Za-z][A-Za-z0-9]*)+"),
+_NUMBER_OF_TOTAL = re.compile(
+    r"(?P<start>.*?)(?P<number>[0-9]{1,9})-of-(?P<total>[0-9]{1,9})(?![0-9]).*"
 )
-_CHOOSES_NUMBERS = re.compile(r"[0-9][*?]|[\[{]")  # As the pattern train-01*.tar does.
+_RUNNING_NUMBER = re.compile(
+    r"(?P<start>|.*[-_.])(?P<number>[0-9]{3,9})(?:\.[A-Za-z][A-Za-z0-9]*)+"
+)
 _MOST_NAMED = 5
 
 
@@ -105,25 +107,33 @@ def describe_missing_shards(name: str, files: Iterable[str]) -> str | None:
     Without a total in their names, only a gap shows that, or a split that starts after 0 or 1.
     Other shards may start anywhere, as they do when the last few are set aside for validation.
     """
-    series: dict[tuple[str, ...], dict[int, str]] = defaultdict(dict)
+    series: dict[tuple[str, ...], dict[int, re.Match[str]]] = defaultdict(dict)
     for folder, file in map(os.path.split, files):
-        if match := _NUMBERED[0].fullmatch(file) or _NUMBERED[1].fullmatch(file):
-            series[folder, match[1], match[3], match[4]][int(match[2])] = match[2]
-    for (_, start, end, total), digits in series.items():
-        first, last = min(digits), max(digits)
+        if match := _NUMBER_OF_TOTAL.fullmatch(file) or _RUNNING_NUMBER.fullmatch(file):
+            total = match.groupdict().get("total", "")
+            series[folder, match["start"], total][int(match["number"])] = match
+    for (_, start, total), shards in series.items():
+        first, last = min(shards), max(shards)
         if total:
             first = int(first > 0 and last == int(total))  # Some writers count from 1.
-        elif not digits[first].startswith("0"):  # They may be years or dates.
+        elif not shards[first]["number"].startswith("0"):  # They may be years or dates.
             continue
-        elif first > 1 and splits_in(start) and not _CHOOSES_NUMBERS.search(os.path.basename(name)):
+        elif first > 1 and splits_in(start) and _would_take_shard_0(name, shards[first]):
             first = 0
         expected = range(first, first + int(total) if total else last + 1)
-        if len(digits) < len(expected):
-            absent = (number for number in expected if number not in digits)
-            names = [f"{start}{n:0{len(digits[last])}}{end}" for n in islice(absent, _MOST_NAMED)]
-            more = " and others" if len(expected) - len(digits) > _MOST_NAMED else ""
+        if len(shards) < len(expected):
+            absent = (number for number in expected if number not in shards)
+            width, end = len(shards[last]["number"]), f"-of-{total}" if total else ""
+            names = [f"{start}{n:0{width}}{end}" for n in islice(absent, _MOST_NAMED)]
+            more = " and others" if len(expected) - len(shards) > _MOST_NAMED else ""
             return (
-                f"{name} has only {len(digits):,} of {len(expected):,} numbered files, and lacks "
+                f"{name} has only {len(shards):,} of {len(expected):,} numbered files, and lacks "
                 f"{printable(some_of(names))}{more}; fetch the rest"
             )
     return None
+
+
+def _would_take_shard_0(name: str, shard: re.Match[str]) -> bool:
+    """Tell whether `name` would give this series' shard 0. The pattern train-01*.tar would not."""
+    file = shard["start"] + "0" * len(shard["number"]) + shard.string[shard.end("number") :]
+    return os.path.exists(name) or fnmatch(file, os.path.basename(name))
