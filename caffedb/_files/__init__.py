@@ -1,1 +1,1 @@
-"""Lists and reads the files in folders, archives, Parquet files and LMDBs."""
+"""List and read the files in folders, archives, Parquet files and LMDBs."""

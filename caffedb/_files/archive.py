@@ -1,4 +1,4 @@
-"""Presents a zip or tar file, or several tars, as the folder that unpacking them would give."""
+"""Present a zip or tar file, or several tars, as the folder that unpacking them would give."""
 
 import os
 import re

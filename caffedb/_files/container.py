@@ -1,4 +1,4 @@
-"""Defines the interface to wherever files are kept, and implements it for a folder."""
+"""Define the interface to wherever files are kept, and implement it for a folder."""
 
 import mmap
 import os

@@ -1,4 +1,4 @@
-"""Reads an LMDB whose values are image files, as LSUN's and BasicSR's are."""
+"""Read an LMDB whose values are image files, as LSUN's and BasicSR's are."""
 
 from pathlib import Path
 

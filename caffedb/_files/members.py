@@ -1,4 +1,4 @@
-"""Lists and reads the members of zip and tar files, with checks that zipfile and tarfile lack."""
+"""List and read the members of zip and tar files, with checks that zipfile and tarfile lack."""
 
 import os
 import re

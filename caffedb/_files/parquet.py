@@ -1,4 +1,4 @@
-"""Reads Parquet files that hold each image as bytes and a path, as Hugging Face's do."""
+"""Read Parquet files that hold each image as bytes and a path, as Hugging Face's do."""
 
 import json
 import os
@@ -75,9 +75,8 @@ class Parquet(IndexedContainer):
         return container
 
     def read(self, path: str) -> bytes:
-        item = self._images.get(
-            number := self.position_of(path), is_in_order=self._is_read_in_order
-        )
+        number = self.position_of(path)
+        item = self._images.get(number, is_in_order=self._is_read_in_order)
         if isinstance(item, DataError):
             raise DataError(str(item))
         if item is not None:
@@ -111,6 +110,8 @@ class Parquet(IndexedContainer):
 
 
 class ParquetFile:
+    """This reader knows one file's columns and row groups, and opens it for each read."""
+
     image_column = ""
 
     def __init__(self, name: str) -> None:

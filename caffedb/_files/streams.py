@@ -1,4 +1,4 @@
-"""Handles bytes that may be too many for memory, with streams, decompression and scratch files."""
+"""Handle bytes that may be too many for memory, with streams, decompression and scratch files."""
 
 import importlib
 import io

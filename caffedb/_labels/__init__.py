@@ -1,1 +1,1 @@
-"""Reads what files say about images: their labels, their classes and their splits."""
+"""Read what files say about images: their labels, their classes and their splits."""

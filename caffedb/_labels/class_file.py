@@ -1,4 +1,4 @@
-"""Reads class files: JSON, YAML, a label map, a table, or one name on each line."""
+"""Read class files: JSON, YAML, a label map, a table, or one name on each line."""
 
 import json
 import os
@@ -228,13 +228,13 @@ def _from_label_map(text: str) -> Classes:
 
 def _is_table(lines: Sequence[Line], name: str, is_csv: bool) -> bool:
     """Tell whether lines are a table. Names such as `tench, Tinca tinca` hold commas too."""
-    form, _ = infer_dialect(iter(lines), name, _starts_with_hash)
-    if form.delimiter == " " or form.width < 2:
+    dialect, _ = infer_dialect(iter(lines), name, _starts_with_hash)
+    if dialect.delimiter == " " or dialect.width < 2:
         return False
-    rows = [cells for _, cells in form.split(iter(lines)) if len(cells) > 1]
+    rows = [cells for _, cells in dialect.split(iter(lines)) if len(cells) > 1]
     has_header = any(_is_heading(cell) for row in rows[:_MOST_TITLES] for cell in row)
     keyed = sum(any(_INTEGER.fullmatch(c) or _CODE.fullmatch(c) for c in row) for row in rows)
-    return is_csv or form.delimiter == "\t" or has_header or 2 * keyed > len(lines)
+    return is_csv or dialect.delimiter == "\t" or has_header or 2 * keyed > len(lines)
 
 
 def _starts_with_hash(cell: str) -> bool:

@@ -1,4 +1,4 @@
-"""Numbers classes and tags: by the `classes` option, by the training set, or in sorted order."""
+"""Number classes and tags: by the `classes` option, by the training set, or in sorted order."""
 
 import ast
 import json

@@ -1,4 +1,4 @@
-"""Chooses a table's columns of images and of labels, and reads the labels in them."""
+"""Choose a table's columns of images and of labels, and read the labels in them."""
 
 import re
 from collections import Counter
@@ -244,15 +244,12 @@ def read_labels(
 def _read_numbers(
     listing: Listing, table: Table, columns: Sequence[int], options: ResolvedImagesOptions
 ) -> None:
-    kind, classes, headings = (
-        options.numeric_kind,
-        options.classes,
-        tuple(map(table.heading, columns)),
-    )
+    kind, classes = options.numeric_kind, options.classes
+    headings = tuple(map(table.heading, columns))
     numbers = parse_numbers(table, columns, has_gaps=kind.may_lack_values, are_labels=True)
     width = numbers.shape[1]
     listing.set_labels(numbers, None)
-    listing.source_name = headings[0] if len(columns) == 1 else ""
+    listing.vector_heading = headings[0] if len(columns) == 1 else ""
     if len(headings) == width and all(headings):
         with located(table.name):
             listing.headings = kind.columns(kind.names_of_columns(headings)) or ()

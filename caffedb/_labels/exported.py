@@ -1,4 +1,4 @@
-"""Reads the targets that `export` puts beside the images of a folder, a tar or a Parquet file."""
+"""Read the targets that `export` puts beside the images of a folder, a tar or a Parquet file."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""Labels images by their folders, and refuses layouts whose folders are no classes."""
+"""Label images by their folders, and refuse layouts whose folders are no classes."""
 
 import os
 import posixpath
@@ -197,14 +197,14 @@ def _check_are_classes(
 ) -> None:
     """Raise with a command that suits the layout, unless the folders above `files` are classes."""
     images = [path for path in files if "/" in path and IMAGE_SUFFIX.search(path)]
+    if not images:
+        return
     below = defaultdict(set)  # The subfolders that hold each folder's images, with "" for itself.
     for folder in set(map(posixpath.dirname, images)):
         top, _, rest = folder.partition("/")
         below[top].add(rest.partition("/")[0])
     counts = Counter(name for names in [folders, *below.values()] for name in names if name)
     holders = [top for top, names in below.items() if "" not in names]
-    if not below:
-        return
     if not (_are_like_classes(folders) and _are_like_classes(list(below))):
         layout = "they are named as the parts of a dataset are"
     elif (

@@ -1,4 +1,4 @@
-"""Holds the image files of a build with their labels, and the options for labelling them."""
+"""Hold the image files of a build with their labels, and the options for labelling them."""
 
 from array import array
 from collections.abc import Iterable, Sequence
@@ -94,7 +94,7 @@ class Listing:
         self.class_names: Names | None = None
         self.headings: Names = ()
         """The headings of the columns that the labels come from."""
-        self.source_name = ""
+        self.vector_heading = ""
         """The heading of the one column that has all of an image's numbers."""
         self.column_summary = ""
         """A list of all the table's columns, for messages."""

@@ -1,4 +1,4 @@
-"""Reads a list or a table that names the images and gives their labels, masks or annotations."""
+"""Read a list or a table that names the images and gives their labels, masks or annotations."""
 
 import os
 import re

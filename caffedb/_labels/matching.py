@@ -1,4 +1,4 @@
-"""Finds an image, its mask and its boxes by one rule: as written, or by the end of a path."""
+"""Find an image, its mask and its boxes by one rule: as written, or by the end of a path."""
 
 import os
 import posixpath

@@ -1,4 +1,4 @@
-"""Reads text tables that have one square, gray image on each line, as Kaggle's MNIST does."""
+"""Read text tables that have one square, gray image on each line, as Kaggle's MNIST does."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""Reads every table, from delimited text, JSON Lines or Parquet, and the numbers in its cells."""
+"""Read every table, from delimited text, JSON Lines or Parquet, and the numbers in its cells."""
 
 import json
 import math

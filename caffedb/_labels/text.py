@@ -1,4 +1,4 @@
-"""Decodes text files, and splits their lines into rows by the delimiter and header they show."""
+"""Decode text files, and split their lines into rows by the delimiter and header they show."""
 
 import codecs
 import csv
@@ -29,13 +29,13 @@ Line = tuple[int, str]
 _LONGEST_LINE = 1 << 20
 _LINES_PER_REPORT = 256
 _UNDECODED = re.compile("[\ud800-\udfff]")
+_SAVE_AS_UTF_8 = "save the file as UTF-8"
 _MARKDOWN_FENCE = re.compile(r"```\w*")
 
 PATH_HEADING = re.compile(r"(image|img|file)?(path|file|filename|fname|name|id)?s?(?<=..)")
 LABEL_HEADING = re.compile(r"(label|class|target)(s|es|name|id|idx|index|label)?")
 MASK_HEADING = re.compile(r".*(mask|seg|label|target|annotation|groundtruth).*|gt")
 INDEX_HEADING = re.compile(r"|unnamed\d*|index|idx|id|no|nr|row|number")
-CORNERS = ("xmin", "ymin", "xmax", "ymax")
 # These come from pandas, R, databases and spreadsheets, whose failed formulas count too.
 MISSING_VALUE = re.compile(r"(?i:nan|#?n/a|null)|NA|<NA>|\\N|#NV|#[A-Z/0]+[!?]")
 _OTHER_HEADING = re.compile(
@@ -96,7 +96,7 @@ def decode_lines(file: BinaryIO | bytes, name: str, encoding: str | None = None)
             with io.TextIOWrapper(stream, codec.name, "surrogateescape") as text:
                 yield from _number_lines(iter(partial(text.readline, _LONGEST_LINE + 1), ""))
         except UnicodeError as error:
-            raise DataError(f"the text is cut or damaged ({error}); {_encoding_advice()}") from None
+            raise DataError(f"the text is cut or damaged ({error}); {_SAVE_AS_UTF_8}") from None
 
 
 def _number_lines(lines: Iterator[str]) -> Iterator[Line]:
@@ -132,6 +132,12 @@ def check_decoded(text: str) -> None:
         )
 
 
+def check_utf_8(text: str) -> None:
+    """Raise if a text was not UTF-8, in a job that has no option for another encoding."""
+    if _UNDECODED.search(text):
+        raise DataError(f"{quoted(text[:100])} is not UTF-8; {_SAVE_AS_UTF_8}")
+
+
 def _default_encoding(encoding: str | None) -> webencodings.Encoding:
     """Return the encoding of a file that has no byte-order mark."""
     name = encoding or "utf-8"
@@ -143,7 +149,7 @@ def _default_encoding(encoding: str | None) -> webencodings.Encoding:
 
 
 def _encoding_advice() -> str:
-    return f"save the file as UTF-8, or name its encoding with {option('list_encoding')}"
+    return f"{_SAVE_AS_UTF_8}, or name its encoding with {option('list_encoding')}"
 
 
 # Headings.
@@ -193,8 +199,8 @@ class Dialect:
     def rows(self, lines: Iterator[Line]) -> Iterator[Row]:
         """Yield the rows of data, padded to the table's width, without comments and headers."""
         for number, cells in self.split(lines):
-            is_comment = cells[0].startswith(COMMENT_MARKS) and self._is_comment(number, cells)
-            if is_comment or cells == self.header:
+            is_marked = cells[0].startswith(COMMENT_MARKS)
+            if (is_marked and self._skips_as_comment(number, cells)) or cells == self.header:
                 continue
             if len(cells) > self.width:
                 raise DataError(
@@ -204,7 +210,8 @@ class Dialect:
             cells += [""] * (self.width - len(cells))
             yield number, cells
 
-    def _is_comment(self, number: int, cells: Sequence[str]) -> bool:
+    def _skips_as_comment(self, number: int, cells: Sequence[str]) -> bool:
+        """Tell whether a row is a comment, or raise if it could as well be data."""
         if not (is_comment := _is_comment(cells, self.is_file)) or _COMMENT.match(f"{cells[0]} "):
             return is_comment
         has_ids = self.width > 2 and self.delimiter != " "

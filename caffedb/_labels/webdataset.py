@@ -1,4 +1,4 @@
-"""Reads labels by WebDataset's convention, in which the label of `x.jpg` is in `x.cls`."""
+"""Read labels by WebDataset's convention, in which the label of `x.jpg` is in `x.cls`."""
 
 import json
 import re
@@ -15,8 +15,9 @@ from caffedb._util.wording import located, option, quoted, some_of
 from caffedb.errors import DataError
 
 CLASSES_MEMBER, TARGETS_MEMBER = METADATA_MEMBERS
-CLASS_NAMES, TARGETS = f"{METADATA_FOLDER}{CLASSES_MEMBER}/", f"{METADATA_FOLDER}{TARGETS_MEMBER}/"
-"""The hidden folders in which an archive keeps those two members of each shard."""
+# An archive keeps those two members of each shard in these hidden folders.
+_CLASS_NAMES = f"{METADATA_FOLDER}{CLASSES_MEMBER}/"
+TARGETS = f"{METADATA_FOLDER}{TARGETS_MEMBER}/"
 _TARGET_FILE = re.compile(r"\.(mask|target)\.\w+\Z")
 _MOST_CLASS_NAMES_BYTES = 64 << 20
 _MOST_LABEL_BYTES = 64
@@ -116,7 +117,7 @@ def _read_label(label: str | None, root: Archive) -> int:
 def _read_class_names(root: Archive) -> tuple[str, ...] | None:
     """Return the class names that the shards record, which must all be the same."""
     distinct = set()
-    for path in root.starting_with(CLASS_NAMES):
+    for path in root.starting_with(_CLASS_NAMES):
         if root.size(path) > _MOST_CLASS_NAMES_BYTES:
             raise DataError("its class names are above the limit of 64 MiB")
         content = b"".join(root.chunks(path))

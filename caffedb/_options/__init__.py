@@ -1,4 +1,4 @@
-"""Options that are declared once, for Python and for the command line.
+"""Declare each option once, for Python and for the command line.
 
 An option is a field of a frozen dataclass. Its declaration gives the keyword, the flag, the
 default, the check of its value and the help. In a help, a single word in backticks is another
@@ -26,7 +26,7 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True)
 class Option:
-    """What a field's declaration says, beyond its name, its type and its default."""
+    """An option holds what a field declares beyond its name, its type and its default."""
 
     help: str
     takes: str | None
@@ -100,7 +100,7 @@ def _declare(default: object, option: Option) -> Any:
 
 @dataclass(frozen=True)
 class Options:
-    """A group of options, whose numbers and choices are checked when it is made."""
+    """A group of options checks its numbers and choices when it is made."""
 
     title: ClassVar[str] = "Options"
     """The heading of the group in `--help`."""

@@ -1,4 +1,4 @@
-"""The options that several jobs take."""
+"""Declare the options that several jobs take."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The options of the jobs that work on existing databases, and of `download`."""
+"""Declare the options of the jobs that work on existing databases, and of `download`."""
 
 from __future__ import annotations
 

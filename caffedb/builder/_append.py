@@ -202,15 +202,16 @@ def _merge_halves(old: Dataset, new: RecordSequence) -> list[tuple[Schema, list[
     """Return each half's new schema, and the renumberings that make the new records fit it."""
     blocks = map(new.block, ranges_of(range(len(new)), 1))
     first = next((block for block in blocks if block.values), Block([]))
-    sides = [] if old.targets is None else [old.targets.profile, _profile_of(new, 1, first)]
+    profiles = [] if old.targets is None else [old.targets.profile, _profile_of(new, 1, first)]
     # The targets come first, since a fault of theirs explains any of the images.
-    halves = [merge(*map(_without_label_names, sides))] if sides else []
+    halves = [merge(*map(_without_label_names, profiles))] if profiles else []
     images, of_labels = merge(old.profile, _profile_of(new, 0, first))
     if images.names_of_labels and not new.source.schema.names:
         _check_numbers(old, new.source)
-    if any(side.schema.label_names for side in sides):  # The images decide both halves' labels.
+    # The images decide both halves' labels.
+    if any(profile.schema.label_names for profile in profiles):
         targets, steps = halves[0]
-        if sides[1].schema.label_names:
+        if profiles[1].schema.label_names:
             steps += [Renumbering(REPEATED_LABEL, step.moves) for step in of_labels if step.moves]
         halves = [(replace(targets, label_names=images.names), steps)]
     halves.insert(0, (images, of_labels))

@@ -65,6 +65,8 @@ class Destination:
 
 @dataclass(frozen=True)
 class Job:
+    """A job is a sequence of records, their destination, and the way to run the build."""
+
     records: RecordSequence
     out: Destination
     workers: int | None
@@ -145,7 +147,7 @@ def _check_outputs(source: Source, options: BuildOptions) -> None:
 
 @dataclass
 class Summary:
-    """A summary says what a block, a shard or a job has met. Each is merged into the next."""
+    """A summary describes the records of a block, a shard or a job. Each joins the next larger."""
 
     done: int = 0
     """How many positions are done, skipped ones included."""
@@ -186,7 +188,7 @@ class ShardTask:
 
     number: int
     directories: list[Path]
-    """The shard's folder in each of the job's databases, the order of the other lists too."""
+    """The shard's folder in each of the job's databases. The other lists have the same order."""
     journal: Path
     published: list[bool]
     summary: Summary = field(default_factory=Summary)

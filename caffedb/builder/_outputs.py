@@ -1,4 +1,4 @@
-"""`Outputs` checks the places of a job's outputs, and stages them until they are published."""
+"""Check the places of a job's outputs, and stage them until they are published."""
 
 import re
 from collections.abc import Iterator
@@ -31,6 +31,8 @@ from caffedb.errors import ExistsError, NotFoundError, UsageError
 
 @dataclass(frozen=True)
 class Outputs:
+    """The outputs of a job wait in stages, one for each database and for each other file."""
+
     job: Job
     stages: list[Stage]
     published: list[bool]
@@ -85,10 +87,8 @@ class Outputs:
                     lineage = replace(lineage, origins=(*lineage.origins, origin_of(checksums)))
             if self.published[half]:
                 continue
-            schema, siblings = (
-                job.records.schemas[half],
-                digest_of(checksums) if out.shards else None,
-            )
+            schema = job.records.schemas[half]
+            siblings = digest_of(checksums) if out.shards else None
             for number, (folder, draft) in enumerate(zip(folders, drafts, strict=True)):
                 shard = (number, out.shards) if out.shards else None
                 sealed = Sidecar(

@@ -27,6 +27,8 @@ from caffedb.sources._base import Skipped
 
 @dataclass(frozen=True)
 class Journal:
+    """A journal is the last checkpoint of one shard."""
+
     settings: dict[str, Any]
     summary: Summary
     """The summary without its sums, which are made again from the records."""

@@ -1,4 +1,4 @@
-"""`run` takes jobs from start to finish. Several are published together or not at all."""
+"""Take jobs from start to finish. Several are published together or not at all."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing

@@ -1,4 +1,4 @@
-"""A `RecordSequence` puts a source's records in the order of a build, and gives them keys."""
+"""Put a source's records in the order of a build, and give them keys."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
@@ -11,13 +11,12 @@ from caffedb._schema import Schema
 from caffedb._store.keys import named_key, numbered_keys
 from caffedb._util.threads import ranges_of
 from caffedb._util.wording import located
-from caffedb.errors import DataError
-from caffedb.sources._base import Block, Positions, Source, label_record
+from caffedb.sources._base import Block, Positions, Source, differs_on_worker, label_record
 
 
 @dataclass(frozen=True)
 class RecordSequence:
-    """Its records have numbers from 0, whereas a position is a record's place in the source."""
+    """A sequence numbers its records from 0. A position is a record's place in the source."""
 
     source: Source
     seed: int | None = None
@@ -55,6 +54,7 @@ class RecordSequence:
         """Make these records, with their keys and targets. Its `skipped` goes by number."""
         positions = self._positions(numbers)
         first, digits = self.first_key or (0, self.key_digits)
+        # A database keeps its keys only for a range, so a list makes it give names for new ones.
         block = self.source.records(list(positions) if self.first_key else positions)
         if block.needs_labels_out and not self.has_targets:
             raise block.needs_labels_out
@@ -94,8 +94,5 @@ class RecordSequence:
 
 def _reopen(reopen: Callable[[], Source], fingerprint: str | None, *rest: Any) -> RecordSequence:
     if (source := reopen()).fingerprint != fingerprint:
-        raise DataError(
-            f"{source.name} is not the same on a Ray worker as where the build began; "
-            "it has changed, or is not on a shared file system"
-        )
+        raise differs_on_worker(source.name)
     return RecordSequence(source, *rest)

@@ -1,4 +1,4 @@
-"""These functions write a job's shards, in this process or as Ray tasks.
+"""Write a job's shards, in this process or as Ray tasks.
 
 A job without `shards` has one. Ray's workers read and write the shared disk themselves.
 """

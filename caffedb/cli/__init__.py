@@ -1,4 +1,4 @@
-"""The command line. Each command imports what it needs only when it runs."""
+"""Run the command line. Each command imports what it needs only when it runs."""
 
 import gc
 import os

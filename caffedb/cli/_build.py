@@ -1,4 +1,4 @@
-"""The commands that make databases."""
+"""Define the commands that make databases."""
 
 import os
 from pathlib import Path
@@ -24,7 +24,7 @@ _NO_LABEL_DATABASE = ("labels_out", "labelmap_out")
 
 
 class _BuildGroup(click.Group):
-    """The group of builds, which says what is missing from `caffedb build photos db`."""
+    """This group of commands says what is missing from `caffedb build photos db`."""
 
     command_class = Command
 

@@ -1,4 +1,4 @@
-"""The commands for Caffe's four tools and SSD's converter, which parse flags as gflags does."""
+"""Define the commands for Caffe's tools and SSD's converter, which parse flags as gflags does."""
 
 import os
 import re
@@ -54,7 +54,7 @@ def caffe() -> None:
 
 
 class _Tool(click.Command):
-    """A command that takes gflags' spellings, which click cannot parse."""
+    """This command takes gflags' spellings, which click cannot parse."""
 
     def __init__(self, run: Callable[..., None], arguments: str, flags: dict[str, Any]) -> None:
         listed = "".join(f"\n  --{name}={str(value).lower()}" for name, value in flags.items())
@@ -193,7 +193,7 @@ def _convert(tool: str, *arguments: str, **flags: Any) -> None:
 
 
 class _FlagParser:
-    """It sets flags in order, so that the last value of each holds, wherever that comes from."""
+    """This parser sets flags in order, so the last value of each holds, wherever it is from."""
 
     def __init__(self, defaults: dict[str, Any], tool: str) -> None:
         self._defaults, self._tool = defaults, tool

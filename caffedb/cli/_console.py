@@ -1,4 +1,4 @@
-"""Progress, warnings, errors and exit statuses."""
+"""Print results, progress, warnings and errors, and choose the exit status."""
 
 import errno
 import io
@@ -17,7 +17,7 @@ from caffedb._util.signals import Terminated, unwinding_on_termination
 from caffedb._util.wording import naming_flags, printable
 from caffedb.errors import DataWarning, Error, UsageError
 
-FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
+FAILED, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
 _READER_HAS_GONE = (errno.EPIPE, errno.EINVAL) if sys.platform == "win32" else (errno.EPIPE,)
 
 
@@ -93,13 +93,13 @@ def run_reporting(command: click.Command, arguments: Sequence[str] | None) -> in
             return error.exit_code
         except (click.Abort, KeyboardInterrupt):
             say("Interrupted.", err=True)
-            return INTERRUPTED
+            return _INTERRUPTED
         except Terminated as stop:
             say("Terminated.", err=True)
             return 128 + stop.number
         except (Error, OSError) as error:
             say(f"Error: {error}", err=True)
-            return WRONG_USAGE if isinstance(error, UsageError) else FAILED
+            return _WRONG_USAGE if isinstance(error, UsageError) else FAILED
         except ImportError as error:
             say(f"Error: a library cannot be loaded: {load_failure(error)}", err=True)
             return FAILED

@@ -1,4 +1,4 @@
-"""How `caffedb info` prints."""
+"""Format the result of `caffedb info` as text or as JSON."""
 
 import json
 from collections import Counter

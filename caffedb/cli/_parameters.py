@@ -1,4 +1,4 @@
-"""Making click's options from the declared ones, and showing them in groups."""
+"""Make click's options from the declared ones, and show them in groups."""
 
 import re
 from collections import Counter
@@ -20,7 +20,7 @@ _TYPES = {"int": click.INT, "float": click.FLOAT, "path": PATH, "text": click.ST
 
 
 class TitledOption(click.Option):
-    """An option that `--help` shows under the title of its group."""
+    """`--help` shows this option under the title of its group."""
 
     def __init__(self, *arguments: Any, title: str, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
@@ -72,7 +72,7 @@ def _click_option(
 
 
 class Command(click.Command):
-    """A command that refuses a second path or text for one option, where click drops the first."""
+    """This command refuses a second path or text for an option, where click drops the first."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         counts = Counter(self.make_parser(ctx).parse_args(list(args))[2])

@@ -1,4 +1,4 @@
-"""The commands that work on an existing database, and `download`."""
+"""Define the commands that work on an existing database, and `download`."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The sources that `caffedb.build` makes a database from."""
+"""These functions return the sources that `caffedb.build` makes a database from."""
 
 from typing import TYPE_CHECKING
 

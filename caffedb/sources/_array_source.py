@@ -49,7 +49,7 @@ ReadRows = Callable[[slice | Indices], Array]
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class ArraySource(Source):
-    """A source whose images have one shape, and are read many at a time."""
+    """This source's images have one shape, and are read many at a time."""
 
     images: ReadRows
     labels: Indices
@@ -92,7 +92,7 @@ class ArraySource(Source):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class ItemSource(Source):
-    """A source whose images come one by one, each with its label, and may differ in shape."""
+    """This source's images come one by one, each with its label, and may differ in shape."""
 
     layout: str | None
     kind: Target | None = None

@@ -1,4 +1,4 @@
-"""The source of a user's arrays, in memory or in a .npy, .npz or HDF5 file."""
+"""Make a source of a user's arrays, in memory or in a .npy, .npz or HDF5 file."""
 
 import math
 import os
@@ -62,7 +62,7 @@ _TARGET_WORDS = r"masks?|depths?|(key)?points?|landmarks?"
 
 
 class _Npz:
-    """A .npz file. Each array that is asked for is unpacked to a scratch file, and mapped."""
+    """This reader of a .npz file unpacks each array on request to a scratch file, and maps it."""
 
     def __init__(self, path: Path, archive: Archive) -> None:
         self.path, self._archive = path, archive
@@ -106,7 +106,7 @@ def _unpack_npy(stream: BinaryIO) -> Array:
 
 @dataclass(frozen=True)
 class _Input:
-    """The images or the labels that a user gave."""
+    """An input holds the images or the labels that a user gave."""
 
     rows: Rows
     place: str

@@ -83,12 +83,8 @@ class Source:
     schema: Schema
     targets: Schema | None = None
     """The schema of the label database that it can fill, if it can fill one."""
-    why_no_targets: str = ""
-    """Why it can fill none, and the remedy."""
     needs_labels_out: Error | None = None
     """The error of a build without `labels_out`, if a Datum's label cannot hold the targets."""
-    needs_append: Error | None = None
-    """The error of any build but an append, which alone may add its classes."""
     fingerprint: str | None = None
     """A digest that changes when the source or its options do, or None if it cannot tell."""
     inputs: tuple[Path, ...] = ()
@@ -120,8 +116,6 @@ class Source:
         """Raise if the source cannot be built with these options."""
         if not self.count:
             raise DataError(f"{self.name} has no images, so there is nothing to build")
-        if self.needs_append:
-            raise copy(self.needs_append)
         if self.incomplete and not (options.limit and options.limit <= self.count):
             raise DataError(
                 f"{self.incomplete}, or take what is there with {option('limit', self.count)}"
@@ -129,11 +123,13 @@ class Source:
         if self.needs_labels_out and options.labels_out is None:
             raise copy(self.needs_labels_out)  # Its traceback would keep the source's files mapped.
         if options.labels_out is not None and not self.targets:
-            why = self.why_no_targets or (
-                f"a copy takes a label database as {option('targets')}; give that, or leave this "
-                "out"
+            raise UsageError(
+                f"{self.name} has no targets for {option('labels_out')}: {self.why_no_targets()}"
             )
-            raise UsageError(f"{self.name} has no targets for {option('labels_out')}: {why}")
+
+    def why_no_targets(self) -> str:
+        """Return why it can fill no label database, and the remedy."""
+        return "its labels are stored beside their images, so leave that out"
 
     def place(self, position: int) -> str:
         return f"{self.name}, item {position}"
@@ -181,6 +177,13 @@ def cannot_be_sent(source: Source) -> Error:
     return UsageError(
         f"{source.name} lives in this process, so it cannot be sent to Ray workers; "
         "save it to files on a shared disk, or use caffedb.ray.write"
+    )
+
+
+def differs_on_worker(name: str) -> Error:
+    return DataError(
+        f"{name} is not the same on a Ray worker as where the build began; "
+        "it has changed, or is not on a shared file system"
     )
 
 

@@ -1,4 +1,4 @@
-"""The source of CIFAR-10 and CIFAR-100, in their binary and python versions."""
+"""Make a source of CIFAR-10 or CIFAR-100, in the binary or the python version."""
 
 import mmap
 import re
@@ -15,7 +15,7 @@ from caffedb._format.arrays import Array, Indices
 from caffedb._format.pickles import PickledArray, as_text, is_pickle, load_dict
 from caffedb._format.signatures import Kind, refuse_other_kind, refuse_placeholder
 from caffedb._format.spans import group_rows
-from caffedb._labels.text import check_decoded, decode_lines
+from caffedb._labels.text import check_utf_8, decode_lines
 from caffedb._options import with_options
 from caffedb._options.building import CifarOptions
 from caffedb._util.files import StrPath
@@ -138,8 +138,8 @@ def _files_beside(batch: File) -> dict[str, File]:
     """Return all files of a batch's dataset, by name."""
     folder = batch.name.removesuffix(batch.path.name)
     names = *_BATCH_NAMES, *(name for names in _NAME_FILES.values() for name in names[:2])
-    there = (name for name in names if batch.container.has_file(folder + name))
-    return {name: File(batch.container, folder + name) for name in there}
+    present = (name for name in names if batch.container.has_file(folder + name))
+    return {name: File(batch.container, folder + name) for name in present}
 
 
 def _class_names(files: dict[str, File], classes: int) -> tuple[str, ...] | None:
@@ -149,7 +149,7 @@ def _class_names(files: dict[str, File], classes: int) -> tuple[str, ...] | None
         lines = decode_lines(text.mapped()[: 1 << 20], str(text.path))
         names = tuple(line.strip() for _, line in lines if not line.startswith("# "))
         with located(text.path):
-            check_decoded("".join(names))
+            check_utf_8("".join(names))
         if not 0 < len(names) <= classes:
             raise DataError(
                 f"{text.path} has {len(names)} lines, but CIFAR has {classes} classes; write one "

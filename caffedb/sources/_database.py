@@ -1,4 +1,4 @@
-"""`database` turns its options into the edits of a database's classes and images."""
+"""Make a source of a database, and turn its options into edits of its classes and images."""
 
 from collections.abc import Mapping
 from contextlib import suppress

@@ -203,6 +203,8 @@ class Edits:
 
 
 class DatabaseSource(Source):
+    """This source gives a dataset's records. One that no edit changes is not decoded."""
+
     def __init__(
         self,
         data: Dataset,
@@ -249,6 +251,9 @@ class DatabaseSource(Source):
     def place(self, position: int) -> str:
         return self._data.records.place(position)
 
+    def why_no_targets(self) -> str:
+        return f"a copy takes a label database as {option('targets')}; give that, or leave this out"
+
     def databases(self) -> list[Path]:
         return self._data.files
 
@@ -279,6 +284,7 @@ class DatabaseSource(Source):
 
     def records(self, positions: Positions) -> Block:
         chosen = as_indices(positions)
+        # A shuffle or an append, which numbers the records again, asks with a list.
         keeps_keys = self._keeps_keys and isinstance(positions, range)
         for half in self._data.halves:
             half.records.prefetch(chosen)

@@ -1,4 +1,4 @@
-"""The source of anything indexable that gives images and labels."""
+"""Make a source of anything indexable that gives images and labels."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -164,9 +164,8 @@ class _Dataset(ItemSource):
         if not (self.kind and self.kind.has_coordinates):
             return rotate_label(image, label, self.drawn_on)
         size = pixels.shape[1:]
-        fit = Fit(
-            Resizer(), size, orientation_for(orientation_of(image), size, None, self.drawn_on)
-        )
+        orientation = orientation_for(orientation_of(image), size, None, self.drawn_on)
+        fit = Fit(Resizer(), size, orientation)
         return self.kind.fitted(self.target_of(pixels, label)[0], fit, Schema(self.kind))
 
     def sample_targets(self) -> Iterator[Array]:

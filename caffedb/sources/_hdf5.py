@@ -46,7 +46,7 @@ def is_hdf5(path: Path) -> bool:
 
 
 class Hdf5:
-    """An open HDF5 file, with the shape of each dataset."""
+    """This reader keeps an HDF5 file open, and knows the shape of each dataset."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -123,7 +123,7 @@ def _follow(group: Any, name: str) -> Any:
 
 
 class DatasetRows:
-    """A dataset that gives any of its rows, in bounded memory."""
+    """This reader gives any rows of an HDF5 dataset, in bounded memory."""
 
     def __init__(self, dataset: Any, place: str) -> None:
         with _reading(place):
@@ -345,9 +345,8 @@ def _virtual_parts(dataset: Any, file: Path, depth: int) -> Iterator[tuple[list[
         path = file if name == "." else _find_part(name.replace("%%", "%"), file)
         with _reading(f"its part {quoted(key)} in {path}"), _open(path) as opened:
             part = opened.get(key)
-            is_there = isinstance(part, require("h5py").Dataset) and _covers(
-                part, selection, target
-            )
+            is_dataset = isinstance(part, require("h5py").Dataset)
+            is_there = is_dataset and _covers(part, selection, target)
             if not is_there or _first_gap(part) is not None:
                 raise DataError("it is missing, too small or partly written; put a whole one back")
             storage = _storage(part, depth + 1)
@@ -366,7 +365,7 @@ def _find_part(name: str, file: Path) -> Path:
             return place
     raise DataError(
         f"it is a virtual dataset, and its part {quoted(name)} is missing; "
-        f"put that file back, or set HDF5_VDS_PREFIX to its folder"
+        "put that file back, or set HDF5_VDS_PREFIX to its folder"
     )
 
 

@@ -1,4 +1,4 @@
-"""The source of MNIST and the sets in its format: Fashion-MNIST, KMNIST, QMNIST and EMNIST."""
+"""Make a source of MNIST or a set in its format: Fashion-MNIST, KMNIST, QMNIST or EMNIST."""
 
 import math
 import re

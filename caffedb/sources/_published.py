@@ -14,7 +14,7 @@ _FOLDER_DEPTH, _ARCHIVE_DEPTH = 3, 100
 
 @dataclass(frozen=True)
 class Part:
-    """A file of images, with the dataset and the split that its name gives."""
+    """A part is a file of images, with the dataset and the split that its name gives."""
 
     file: File
     folder: Path

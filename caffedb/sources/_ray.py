@@ -1,4 +1,4 @@
-"""The source of a Ray Data dataset, whose blocks stay in the cluster."""
+"""Make a source of a Ray Data dataset, whose blocks stay in the cluster."""
 
 from bisect import bisect_right
 from collections.abc import Callable
@@ -25,7 +25,7 @@ from caffedb.sources._base import Block, Positions, Source, schema_of_images
 
 @dataclass(frozen=True)
 class _Summary:
-    """What a worker reports of one block."""
+    """A summary is what a worker reports of one block."""
 
     count: int
     columns: list[str]
@@ -74,9 +74,9 @@ def ray_blocks(
 
 def _summarise(table: Any) -> _Summary:
     keys = list(map(_as_key, table["key"].to_pylist())) if "key" in table.column_names else []
-    fit = all(1 <= len(key) <= MAX_KEY_BYTES for key in keys)
+    are_valid = all(1 <= len(key) <= MAX_KEY_BYTES for key in keys)
     ascend = all(low < high for low, high in pairwise(keys))
-    key_range = (keys[0], keys[-1]) if keys and fit and ascend else None
+    key_range = (keys[0], keys[-1]) if keys and are_valid and ascend else None
     least_key, repeats = min(keys, default=b""), repeats_a_number(sorted(set(keys)))
     return _Summary(
         table.num_rows, table.column_names, key_range, least_key, number_widths(keys), repeats

@@ -127,6 +127,8 @@ def _number_colours(
 
 @dataclass(frozen=True)
 class _MaskReader:
+    """This reader turns each mask's file into class numbers, by one rule for the whole set."""
+
     options: TargetOptions
     converter: Converter
     names: Names | None
@@ -300,9 +302,10 @@ def _binary_advice() -> str:
 def _read_colours(path: Path, encoding: str | None) -> dict[Colour, str]:
     """Return the name of each colour in a table, in the order of the rows."""
     lines = {n: text for n, text in read_lines(path, encoding) if not _COMMENT.match(text)}
-    form = infer_dialect(iter(lines.items()), str(path))[0]
+    dialect = infer_dialect(iter(lines.items()), str(path))[0]
     names, channels = dict[Colour, str](), "rgb"
-    for number, cells in form.split(iter(lines.items())):
+    levels: Colour
+    for number, cells in dialect.split(iter(lines.items())):
         with located(f"{path}, line {number}"):
             check_decoded(text := " ".join(cells))
             if not _PART_OF_A_COLOUR.search(text):
@@ -310,8 +313,10 @@ def _read_colours(path: Path, encoding: str | None) -> dict[Colour, str]:
                 channels = letters if sorted(letters) == sorted("rgb") else channels
                 if letters == channels or not names:  # A header, or a title.
                     continue
-            cvat = parse_cvat_colours([lines[number]])
-            name, levels = cvat[0] if cvat else _name_and_colour(cells, form.delimiter, len(names))
+            if cvat := parse_cvat_colours([lines[number]]):
+                name, levels = cvat[0]
+            else:
+                name, levels = _name_and_colour(cells, dialect.delimiter, len(names))
             if max(levels) > 255:
                 raise DataError(f"{some_of(levels)} is no colour; each part must be from 0 to 255")
             if (colour := tuple(levels[channels.index(c)] for c in "rgb")) in names:

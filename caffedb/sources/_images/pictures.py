@@ -51,6 +51,8 @@ def open_pictures(
 
 @dataclass(frozen=True)
 class _Form:
+    """A form says how a picture is stored, which must be alike for the whole set."""
+
     is_array: bool = False
     is_colour: bool = False
     """Whether it is an image file in colour. An array's channels are not taken for colours."""
@@ -177,11 +179,8 @@ def _make_picture(
     size: Shape,
 ) -> Array | bytes:
     """Return a mask or a picture with the values that it had. It lies over the stored image."""
-    schema, kind, orientation = (
-        exported.schema,
-        exported.schema.target,
-        pending_orientation(image_file),
-    )
+    schema, kind = exported.schema, exported.schema.target
+    orientation = pending_orientation(image_file)
     if data.startswith(NPY_MAGIC):
         target = np.atleast_3d(npy_array(data)).astype(exported.dtype)
     elif kind.holds_classes:

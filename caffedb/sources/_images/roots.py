@@ -135,9 +135,8 @@ def _open_archive(name: str) -> Archive:
     inner = _archives_in(archive)
     if inner and not any(map(webdataset.is_image, archive.paths)):
         root = _join_tars(name, [_inner_tar(archive, path) for path in inner], [inner], folder)
-        root.incomplete = root.incomplete or (
-            None if folder else describe_missing_shards(name, inner)
-        )
+        if not (root.incomplete or folder):
+            root.incomplete = describe_missing_shards(name, inner)
         return root
     if ignored := [quoted(path) for path in inner if path.startswith(folder)]:
         count = counted(len(ignored), "archive")

@@ -15,6 +15,7 @@ from caffedb._format.encode import annotated_value
 from caffedb._image.convert import Converter, record_value
 from caffedb._labels.listing import Listing
 from caffedb._labels.text import LABEL_HEADING, fold_heading
+from caffedb._options.building import BuildOptions
 from caffedb._schema import BOXES, Schema, Target
 from caffedb._schema.boxes import SSD_LABEL
 from caffedb._schema.label import Label
@@ -30,6 +31,7 @@ from caffedb.sources._base import (
     Skipped,
     Source,
     block_size_for,
+    differs_on_worker,
     schema_of_images,
     schema_of_labels,
 )
@@ -38,6 +40,8 @@ from caffedb.sources._images.targets import Targets, are_int32, skip_advice
 
 
 class ImageFilesSource(Source):
+    """This source converts the files of a listing, with their labels, targets or boxes."""
+
     def __init__(
         self,
         listing: Listing,
@@ -59,17 +63,14 @@ class ImageFilesSource(Source):
         size = 3 * (converter.height or 0) * (converter.width or 0)
         digests = [part and part.digest() for part in (listing, targets and targets.files)]
         described = targets and (targets.digest, targets.schema.description), boxes and boxes.digest
-        schema, why_no_targets = self._schema(), self._lacks_targets()
-        outsiders = None if skip_bad else listing.new_class_faults
+        schema = self._schema()
         super().__init__(
             name=listing.list_file or listing.root.name,
             count=len(listing),
             block_size=min(16, max(2, block_size_for(size or BLOCK_BYTES))),
             schema=schema,
-            targets=None if why_no_targets else self._schema_of_targets(schema),
-            why_no_targets=why_no_targets,
+            targets=None if self.why_no_targets() else self._schema_of_targets(schema),
             needs_labels_out=targets.without_labels_out if targets else None,
-            needs_append=listing.refusal(outsiders) if outsiders else None,
             fingerprint=digest_of((digests, described, vars(converter))),
             inputs=tuple(map(Path, inputs)),
             # A list says for itself which images are meant, and any that is missing is reported.
@@ -91,7 +92,13 @@ class ImageFilesSource(Source):
         # Lists of masks for Caffe give each the label 0.
         return schema_of_images(names, order, has_classes=bool(names or self._labels.any()))
 
-    def _lacks_targets(self) -> str:
+    def check_build(self, options: BuildOptions) -> None:
+        # Only an append may add classes, and `for_append` has then cleared these faults.
+        if self._listing.new_class_faults and not self.skips_bad:
+            raise self._listing.refusal(self._listing.new_class_faults)
+        super().check_build(options)
+
+    def why_no_targets(self) -> str:
         if self._boxes or self._is_for_ssd:
             return f"boxes are stored beside their image, so leave out {option('labels_out')}"
         if (heading := self._listing.unused_masks) and not self._targets:
@@ -137,12 +144,11 @@ class ImageFilesSource(Source):
         if self._targets and len(listings) > 1:
             sent._targets = replace(self._targets, files=listings[1])
         # Without a file to look for, skip_bad would let a blind worker skip its whole shard.
-        witnesses: dict[str, object] = {}
+        required: dict[str, object] = {}
         for listing in listings:
-            witnesses |= listing.root.required_files(
-                map(listing.relative_path, range(len(listing)))
-            )
-        return partial(_check_visible, sent, witnesses)
+            paths = map(listing.relative_path, range(len(listing)))
+            required |= listing.root.required_files(paths)
+        return partial(_check_visible, sent, required)
 
     def inputs_near(self, output: Path) -> list[Path]:
         name = os.fsencode(output.name)
@@ -226,12 +232,9 @@ class ImageFilesSource(Source):
         return 0 if self._labels is None else int(self._labels[position])
 
 
-def _check_visible(source: Source, witnesses: dict[str, object]) -> Source:
+def _check_visible(source: Source, required: dict[str, object]) -> Source:
     """Return the source on a Ray worker, if that sees the same files."""
-    for path, version in witnesses.items():
+    for path, version in required.items():
         if version not in (file_version(path), None):
-            raise DataError(
-                f"{path} is not the same on a Ray worker as where the build began; "
-                "it has changed, or is not on a shared file system"
-            )
+            raise differs_on_worker(path)
     return source

@@ -28,8 +28,9 @@ class Targets:
 
     schema: Schema
     make: Callable[[int, bytes, bytes, Shape], Array | bytes]
-    """It takes a position, the target's file if any, the image's file and the image's upright size,
-    and returns a CHW target or its file. It must pickle. `skip_bad` skips its `DataError`."""
+    """A function that takes a position, the target's file if any, and the image's file and upright
+    size. It returns a CHW target or its file, and must pickle. `skip_bad` skips its
+    `DataError`."""
     without_labels_out: Error
     """The error of a build that has no label database."""
     files: Listing | None = None
@@ -232,7 +233,7 @@ def open_vectors(
         kind,
         kind.names_of_columns(names),
         kind_is_stated=bool(stated),
-        has_points_name=bool(POINTS_NAME.search(listing.source_name or "")),
+        has_points_name=bool(POINTS_NAME.search(listing.vector_heading or "")),
     )
     with located(listing.list_file or listing.root.name):
         rows = kind.arrange(narrow)

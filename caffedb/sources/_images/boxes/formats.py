@@ -16,7 +16,6 @@ import numpy as np
 from caffedb._image.header import IMAGE_SUFFIX
 from caffedb._labels.table import Table, is_numeric, parse_numbers, parse_table
 from caffedb._labels.text import (
-    CORNERS,
     PATH_HEADING,
     decode_lines,
     decode_text,
@@ -28,9 +27,10 @@ from caffedb._schema.classes import LARGEST_NAMED, Names
 from caffedb._util.wording import located, option, placed, quoted
 from caffedb.errors import DataError
 
+_VOC_CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _CVAT_CORNERS = ("xtl", "ytl", "xbr", "ybr")
 _CORNER_HEADINGS = (
-    CORNERS,
+    _VOC_CORNERS,
     ("x0", "y0", "x1", "y1"),
     ("x1", "y1", "x2", "y2"),
     _CVAT_CORNERS,
@@ -121,7 +121,7 @@ def known_formats() -> str:
 # A file for each image.
 
 
-def read_voc(content: bytes, file: str, dialect: Dialect) -> Annotation:
+def _read_voc(content: bytes, file: str, dialect: Dialect) -> Annotation:
     """Parse Pascal VOC's XML. An object's parts, such as a person's hands, are left out."""
     root = _xml(content, file, dialect)
     objects = root.findall("object")
@@ -133,14 +133,14 @@ def read_voc(content: bytes, file: str, dialect: Dialect) -> Annotation:
         with annotation.reading(f"{file}, object {number} ({quoted(name)})") as place:
             if len(boxes := element.findall("bndbox")) != 1:
                 raise DataError(f"it needs one <bndbox>, and has {len(boxes)}")
-            corners = [_number(boxes[0].findtext(corner), corner) for corner in CORNERS]
+            corners = [_number(boxes[0].findtext(corner), corner) for corner in _VOC_CORNERS]
             if not dialect.ignores_rotation:
                 corners = _rotated(corners, element.findtext("attributes/*[name='rotation']/value"))
             annotation.add(Box(place, name, corners, _is_set(element.findtext("difficult"))))
     return annotation
 
 
-def read_yolo(content: bytes, file: str, dialect: Dialect) -> Annotation:
+def _read_yolo(content: bytes, file: str, dialect: Dialect) -> Annotation:
     """Parse YOLO's lines, which have a box or a polygon. Keypoints or a confidence may follow."""
     annotation = Annotation()
     for place, category, values in _numbered_lines(content, file, dialect):
@@ -213,7 +213,7 @@ def _is_like_a_pose(values: Sequence[float]) -> bool:
     return False
 
 
-def read_ssd(content: bytes, file: str, dialect: Dialect) -> Annotation:
+def _read_ssd(content: bytes, file: str, dialect: Dialect) -> Annotation:
     annotation = Annotation()
     for place, label, corners in _numbered_lines(content, file, dialect):
         with located(place):
@@ -243,7 +243,7 @@ def _numbered_lines(
         yield place, int(category), values
 
 
-def read_json(content: bytes, file: str, dialect: Dialect) -> Annotation:
+def _read_json(content: bytes, file: str, dialect: Dialect) -> Annotation:
     root = _json(content, file, dialect)
     if "shapes" in root:
         return _read_labelme(root, file)
@@ -288,7 +288,7 @@ def _read_ssd_json(root: Mapping[str, Any], file: str) -> Annotation:
 # One file for a whole dataset.
 
 
-def read_coco(content: bytes, file: str, dialect: Dialect) -> Annotations:
+def _read_coco(content: bytes, file: str, dialect: Dialect) -> Annotations:
     root = _json(content, file, dialect)
     if not ("images" in root and "categories" in root):
         raise unknown_format(f'{file} has no list of "images" and of "categories", as COCO\'s has')
@@ -321,7 +321,7 @@ def read_coco_categories(content: bytes, file: str, dialect: Dialect) -> Annotat
             rest = decode_text(content[starts[0].end() :], dialect.encoding)
             root = {"categories": json.JSONDecoder().raw_decode(rest)[0]}
             return Annotations(file, "coco", {}, tuple(_categories(root, content, file).values()))
-    return read_coco(content, file, dialect)
+    return _read_coco(content, file, dialect)
 
 
 def _categories(root: Mapping[str, Any], content: bytes, file: str) -> dict[int | str, str]:
@@ -341,7 +341,7 @@ def _categories(root: Mapping[str, Any], content: bytes, file: str) -> dict[int 
     return {key: names[key] for key in ids}
 
 
-def read_cvat(content: bytes, file: str, dialect: Dialect) -> Annotations:
+def _read_cvat(content: bytes, file: str, dialect: Dialect) -> Annotations:
     root = _xml(content, file, dialect)
     if root.find("image[@name]") is None or root.find("track") is not None:
         raise unknown_format(
@@ -457,12 +457,6 @@ def _as_rows(cell: Any) -> list[dict[str, Any]]:
     elif isinstance(cell, list) and all(isinstance(entry, dict) for entry in cell):
         return cell
     raise DataError("its objects are null, or are not lists of one length")
-
-
-IMAGE_READERS = {"voc": read_voc, "labelme": read_json, "yolo": read_yolo, "ssd": read_ssd}
-EXTENSIONS = {"voc": ".xml", "labelme": ".json", "yolo": ".txt", "ssd": ".txt"}
-DATASET_READERS = {"coco": read_coco, "cvat": read_cvat, "csv": read_rows}
-DATASET_FORMATS = {".json": "coco", ".xml": "cvat", ".csv": "csv", ".tsv": "csv", ".jsonl": "csv"}
 
 
 # What the readers share.
@@ -587,3 +581,11 @@ def _text(cell: object) -> str:
 def _is_set(flag: object) -> bool:
     """Return whether a flag is on. Tools write "1", "true" and "Unspecified" there."""
     return bool(flag) and _text(flag).lower() in ("1", "1.0", "true", "yes")
+
+
+# The reader of each format, and the extensions that show a format.
+
+IMAGE_READERS = {"voc": _read_voc, "labelme": _read_json, "yolo": _read_yolo, "ssd": _read_ssd}
+EXTENSIONS = {"voc": ".xml", "labelme": ".json", "yolo": ".txt", "ssd": ".txt"}
+DATASET_READERS = {"coco": _read_coco, "cvat": _read_cvat, "csv": read_rows}
+DATASET_FORMATS = {".json": "coco", ".xml": "cvat", ".csv": "csv", ".tsv": "csv", ".jsonl": "csv"}

@@ -71,36 +71,37 @@ def _read_parquet(root: Parquet, dialect: Dialect) -> Annotations:
     for file in root.tables:
         if file.object_names != names:
             raise DataError(f"{file.name} has other class names; give the files of one dataset")
-    table = formats.read_objects(parquet_table(root), root.paths, names, dialect)
-    return replace(table, inputs=root.files)
+    annotations = formats.read_objects(parquet_table(root), root.paths, names, dialect)
+    return replace(annotations, inputs=root.files)
 
 
 def match_dataset_file(
-    table: Annotations, root: Container, listing: Listing | None
+    annotations: Annotations, root: Container, listing: Listing | None
 ) -> tuple[Listing, list[Annotation]]:
     """Return the images and their annotations. Without a listing, the file chooses the images."""
-    names = list(table.by_name)
-    paths = find_all(root, names, lambda _: table.name)
+    names = list(annotations.by_name)
+    paths = find_all(root, names, lambda _: annotations.name)
     if names and not any(paths):
         raise NotFoundError(
-            f"{table.name}: {root.name} has none of its images, such as {quoted(names[0])}; give "
-            "the folder that holds them under those names"
+            f"{annotations.name}: {root.name} has none of its images, such as {quoted(names[0])}; "
+            "give the folder that holds them under those names"
         )
     # A val.json may well choose among the images of `train`, but hardly the other way round.
-    apart = set(Path(_absolute(root, "")).parts[-2:]) - set(Path(table.name).absolute().parts)
+    apart = set(Path(_absolute(root, "")).parts[-2:]) - set(Path(annotations.name).absolute().parts)
     splits = {split for folder in apart for split in splits_in(folder)}
-    if [*splits_in(Path(table.name).name)] == ["train"] and splits in ({"val"}, {"test"}):
+    if [*splits_in(Path(annotations.name).name)] == ["train"] and splits in ({"val"}, {"test"}):
         raise DataError(
-            f"{table.name} is named for another split than {root.name}, whose images may only be "
-            "namesakes; give the file of that split, or rename this one"
+            f"{annotations.name} is named for another split than {root.name}, whose images may "
+            "only be namesakes; give the file of that split, or rename this one"
         )
     owners, absolute = dict[str, str](), cache(partial(_absolute, root))
     for name, path in zip(names, paths, strict=True):
         if path and (twin := owners.setdefault(absolute(path), name)) != name:
             raise DataError(
-                f"{table.name}: {quoted(twin)} and {quoted(name)} are one image; spell them alike"
+                f"{annotations.name}: {quoted(twin)} and {quoted(name)} are one image; spell them "
+                "alike"
             )
-    unknown = Annotation(fault=f"{table.name} does not mention it, so its boxes are unknown")
+    unknown = Annotation(fault=f"{annotations.name} does not mention it, so its boxes are unknown")
     if listing is None:
         present = sorted(filter(None, paths), key=lambda path: path.split("/"))
         if isinstance(root, Parquet | ImageLmdb):
@@ -108,10 +109,10 @@ def match_dataset_file(
         missing = [name.lstrip("/") for name, path in zip(names, paths, strict=True) if not path]
         listing = Listing.of(root, present + missing)
         unknown = Annotation(
-            fault=f"{table.name} has it, but it is missing; {option('list')} chooses images"
+            fault=f"{annotations.name} has it, but it is missing; {option('list')} chooses images"
         )
     listed = (owners.get(absolute(path)) for path in listing.relative_paths())
-    return listing, [unknown if name is None else table.by_name[name] for name in listed]
+    return listing, [unknown if name is None else annotations.by_name[name] for name in listed]
 
 
 def _absolute(root: Container, path: str) -> str:
