@@ -1,4 +1,4 @@
-"""Dividing a database into a training and a validation set."""
+"""Divide a database into a training set and a validation set."""
 
 import re
 from collections import Counter
@@ -47,8 +47,8 @@ def split(
 
     Both sets keep their keys and their order, and equal images stay in one set. All the outputs
     appear together. With groups or folds, each class has its share as nearly as the groups allow,
-    and a class that one set lacks gets a warning. Without folds, a group that holds all of a class
-    goes to training, unless every group does.
+    and a class that one set lacks gets a warning. With groups and no folds, training keeps some of
+    each class, unless that would leave no group for validation.
     """
     return write_split(database, train, val, options)[0]
 
@@ -98,7 +98,7 @@ def _choose_validation(
     if groups is None and folds is None:
         if not 0 < round(fraction * count) < count:
             raise DataError(
-                f"{data.name}: a {option('val_fraction')} of {fraction} of its {count:,} records "
+                f"{data.name}: {option('val_fraction', fraction)} of its {count:,} records "
                 "would leave one of the sets empty"
             )
         return _stratified_sample(all_labels(data.records), fraction, options.seed), None
@@ -120,7 +120,7 @@ def _choose_validation(
 
 @dataclass(frozen=True)
 class _Memberships:
-    """Pairs of a record and its class. One with boxes or a mask may have several, or none."""
+    """Memberships pair records with classes. A record with boxes or a mask may have any number."""
 
     records: Indices
     classes: Indices
@@ -131,12 +131,12 @@ def _memberships(data: Dataset) -> tuple[_Memberships, Names]:
     labels = all_labels(data.records)
     if (labels != labels[0]).any() or not data.shows_classes:
         return _Memberships(np.arange(len(data)), labels), data.schema.names_of_labels or ()
-    discarded = data.kind.ignore_label
+    ignored = data.kind.ignore_label
     pairs = (
         (position, number)
         for position, counts in enumerate(counts_in_each(data))
         for number in counts
-        if number != discarded
+        if number != ignored
     )
     flat = np.fromiter(chain.from_iterable(pairs), np.int64)
     return _Memberships(flat[::2], flat[1::2]), data.target_half.schema.names or ()
@@ -279,7 +279,7 @@ def _assign_groups(
 
     It makes chi-squared small: the sum, over the parts and the classes, of the squared difference
     between the count and the wanted count, divided by the latter. All records are one more class.
-    If it `protects_training`, part 0 gets a group that holds all of a class only as a last resort.
+    If it `protects_training`, part 0 gets all of a class only as a last resort.
     """
     _, classes = np.unique(members.classes, return_inverse=True)
     width = int(classes.max(initial=-1)) + 2
@@ -289,16 +289,36 @@ def _assign_groups(
     weights = counts / np.sqrt(np.bincount(columns, counts)[columns])
     sizes = np.bincount(groups)
     penalties = np.zeros((len(sizes), len(shares)))
-    if protects_training:
-        is_whole_class = np.bincount(columns)[columns] == 1
-        # No sum of squares reaches this.
-        penalties[:, 0] = np.bincount(owners, counts * is_whole_class) * counts.sum() / shares.min()
-    parts = _deal(owners, columns, weights, sizes, shares, penalties, seed)
-    if len(parts) > _MOST_EXCHANGED:
-        return parts[groups]
-    table = np.zeros((len(parts), width))
-    table[owners, columns] = weights
-    products = table @ table.T
+
+    def assign() -> Indices:
+        parts = _deal(owners, columns, weights, sizes, shares, penalties, seed)
+        if len(parts) > _MOST_EXCHANGED:
+            return parts
+        table = np.zeros((len(parts), width))
+        table[owners, columns] = weights
+        return _improve(parts, table @ table.T, shares, penalties, seed)
+
+    if not protects_training:
+        return assign()[groups]
+    penalty = counts.sum() / shares.min()  # No sum of squares reaches this.
+    is_whole_class = np.bincount(columns)[columns] == 1
+    penalties[:, 0] = 2 * penalty * np.bincount(owners, counts * is_whole_class)
+    while True:
+        parts = assign()
+        is_untrained = np.bincount(columns, parts[owners] != 0)[columns] == 0
+        entries = np.flatnonzero(is_untrained & (penalties[owners, 0] == 0))
+        if not len(entries):
+            return parts[groups]
+        # The next try keeps the smallest group of each such class for training.
+        entries = entries[np.argsort(sizes[owners[entries]], kind="stable")]
+        firsts = np.unique(columns[entries], return_index=True)[1]
+        penalties[owners[entries[firsts]], 0] = penalty
+
+
+def _improve(
+    parts: Indices, products: Array, shares: Array, penalties: Array, seed: int
+) -> Indices:
+    """Return the best parts that exchanges of groups reach."""
 
     def cost(parts: Indices) -> float:
         squares = (products * (parts[:, None] == parts) / shares[parts]).sum()
@@ -307,9 +327,7 @@ def _assign_groups(
     # A few groups can get stuck far from the best, but are quick to try from other starts.
     tries = range(min(_MOST_STARTS, _MOST_EXCHANGED // len(parts)) - 1)
     starts = [parts, *(parts[permutation(len(parts), seed ^ number)] for number in tries)]
-    return min((_exchange(products, start, shares, penalties) for start in starts), key=cost)[
-        groups
-    ]
+    return min((_exchange(products, start, shares, penalties) for start in starts), key=cost)
 
 
 def _deal(
