@@ -1,4 +1,4 @@
-"""What the tile of a record shows, in a picture and on the page of `browse` alike."""
+"""Decide what the tile of a record shows, for `show` and for `browse` alike."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,15 +16,21 @@ from caffedb._loading.fetch import read_one
 from caffedb._schema import CLASS, Target, infer_kind
 from caffedb._schema.classes import Names
 from caffedb._store.keys import name_in_key, number_widths, repeats_a_number, running_width
-from caffedb._util.wording import printable, warn
+from caffedb._util.wording import option, printable, warn
 from caffedb.errors import DataError
 
 _SAMPLED_KEYS = 1024
 
 
+def missing_order_error(name: object, keyword: str) -> DataError:
+    return DataError(
+        f"{name} does not record its channel order; say rgb or bgr with {option(keyword)}"
+    )
+
+
 @dataclass(frozen=True)
 class Item:
-    """An image with all that is drawn on its tile."""
+    """An item is an image with all that is drawn on its tile."""
 
     image: Array
     targets: Sequence[tuple[Target, Any, Names]]
@@ -45,9 +51,11 @@ class Item:
 
 @dataclass(frozen=True)
 class Gallery:
-    """The items of a dataset. Only those that are shown are read, so a huge one appears at once."""
+    """A gallery reads a dataset's items one at a time, so that a huge one appears at once."""
 
     data: Dataset
+    order_keyword: str = "stored_order"
+    """The option with which the caller can state a channel order."""
 
     def has_labels(self, labels: Indices) -> bool:
         """Judge from some labels whether they mean anything, since a Datum without one has 0."""
@@ -76,8 +84,12 @@ class Gallery:
                 self._display(number, form.shape[0])
 
     def _display(self, half: int, channels: int) -> Display:
-        is_in_colour = channels in (3, 4) and self._holds_pictures[half]
-        return Display(self.data.halves[half].served_order if is_in_colour else None)
+        if channels not in (3, 4) or not self._holds_pictures[half]:
+            return Display()
+        data = self.data.halves[half]
+        if not data.schema.channel_order and data.has_colour and not data.has_files:
+            raise missing_order_error(data.name, self.order_keyword)
+        return Display(data.served_order)
 
     @cached_property
     def _holds_pictures(self) -> list[bool]:

@@ -1,4 +1,4 @@
-"""Drawing records or arrays as a labelled grid, and saving pictures."""
+"""Draw records or arrays as a labelled grid, and save pictures."""
 
 import math
 import os
@@ -23,7 +23,7 @@ from caffedb._options.tools import GridOptions, ShowOptions
 from caffedb._schema import Target, kind_of_label
 from caffedb._schema.merging import ambiguity_of_names
 from caffedb._store.scan import labels_and_shapes
-from caffedb._tools.gallery import Gallery, Item
+from caffedb._tools.gallery import Gallery, Item, missing_order_error
 from caffedb._tools.select import files_of, select_records
 from caffedb._util.checks import CHANNEL_ORDERS, check_choice
 from caffedb._util.staging import check_file_target, check_spares_inputs, staged
@@ -65,8 +65,12 @@ def grid(database: Any, options: GridOptions) -> Image.Image:
         return _draw_arrays(database, options)
     if file := mean_file_in(database):
         return _draw_one(file, load_mean(file), options, "channel_order")
-    data = whole_dataset_of(database, stored_order=order, makes_pictures=True)
-    return _draw_records(data, options)
+    try:
+        data = whole_dataset_of(database, stored_order=order, makes_pictures=True)
+    except UsageError as error:  # It names the option as all the other tools do.
+        message = str(error).replace(option("stored_order"), option("channel_order"))
+        raise UsageError(message) from None
+    return _draw_records(data, options, "channel_order")
 
 
 def save_grid(path: Path, output: Path, options: ShowOptions) -> None:
@@ -82,7 +86,7 @@ def save_grid(path: Path, output: Path, options: ShowOptions) -> None:
         options = replace(options, channel_order=options.stored_order)
         picture = _draw_one(path, load_mean(path), options, "stored_order")
     else:
-        picture = _draw_records(_records_to_show(path, options), options)
+        picture = _draw_records(_records_to_show(path, options), options, "stored_order")
     save_picture(picture, output, is_signed=True)
 
 
@@ -124,17 +128,16 @@ def _is_signed(path: Path) -> bool:
 def check_has_order(name: object, image: Array, order: str | None, keyword: str) -> None:
     """Raise if a CHW image is in colour and the option `keyword` has not said in which order."""
     if order is None and len(image) == 3 and image.shape[1:] != (1, 1):
-        raise DataError(
-            f"{name} does not record its channel order; say rgb or bgr with {option(keyword)}"
-        )
+        raise missing_order_error(name, keyword)
 
 
-def _draw_records(data: Dataset, options: GridOptions) -> Image.Image:
+def _draw_records(data: Dataset, options: GridOptions, keyword: str) -> Image.Image:
     if not data:
         raise DataError(f"{data.name}: the database has no records to show")
-    if data.targets is None and (doubt := ambiguity_of_names(data.profile)):
-        warn(doubt)
-    gallery, positions = Gallery(data), np.arange(min(len(data), options.limit), dtype=np.int64)
+    if data.targets is None and (ambiguity := ambiguity_of_names(data.profile)):
+        warn(ambiguity)
+    gallery = Gallery(data, keyword)
+    positions = np.arange(min(len(data), options.limit), dtype=np.int64)
     labels, shapes = labels_and_shapes(data.records, positions)
     side, has_label = _side_for(shapes, options.tile, data.kind), gallery.has_labels(labels)
     texts = _caption_texts(options.captions, len(data), len(positions))

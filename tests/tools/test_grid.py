@@ -158,3 +158,14 @@ def test_a_tag_hides_no_other_box():
     is_drawn = alone.any(axis=2)
     assert not is_drawn[:63].any(), "It is too narrow for a tag of its own."
     assert_same(both[is_drawn], alone[is_drawn])
+
+
+def test_a_message_about_the_order_names_the_option_that_the_caller_has(cli):
+    write("unknown", flat([[9, 9, 77]], 3))
+    with pytest.raises(caffedb.DataError, match=r"^unknown does not .* with channel_order=$"):
+        caffedb.grid("unknown")
+    cli.refuses("show", "unknown", saying=["with --stored-order"])
+    assert count_of(caffedb.grid("unknown", channel_order="bgr"), (77, 9, 9)) == SIDE**2
+    write("known", flat([[9, 9, 77]], 3), channel_order="rgb")
+    with pytest.raises(caffedb.UsageError, match="not bgr; leave out channel_order=,"):
+        caffedb.grid("known", channel_order="bgr")
