@@ -1,11 +1,11 @@
-"""Exporting to a folder of image files, either with a list or with a subfolder for each class."""
+"""Export to a folder of image files, with a list or with a subfolder for each class."""
 
 import csv
 import json
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Generator, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 
 from caffedb._image.header import IMAGE_SUFFIX
@@ -30,8 +30,8 @@ from caffedb._tools.export.content import (
 from caffedb._util.wording import option, printable, quoted, some_of, warn
 from caffedb.errors import DataError
 
-_Placed = tuple[str, ImageFile]
-"""A file with its path in the folder."""
+_Placed = Generator[tuple[str, ImageFile], None, None]
+"""Files with their paths in the folder."""
 
 _BOXES_NAME = "annotations.json"
 # ImageFolder skips a file with any other extension, without a word.
@@ -55,7 +55,7 @@ def write_folder(job: Export, folder: Path) -> list[str]:
     """Write images/ and its list, with any targets or boxes beside them."""
     files = ImageFiles(job)
     (folder / "images").mkdir(parents=True)
-    placed: Iterator[_Placed] = ((f"images/{file.name}", file) for file in files)
+    placed: _Placed = ((f"images/{file.name}", file) for file in files)
     if targets := targets_of(job):
         (folder / DESCRIPTION_NAME).write_bytes(targets.exported.as_json())
         placed = _write_targets(placed, targets, folder)
@@ -68,7 +68,7 @@ def write_folder(job: Export, folder: Path) -> list[str]:
     return arguments
 
 
-def _write_targets(placed: Iterator[_Placed], targets: Targets, folder: Path) -> Iterator[_Placed]:
+def _write_targets(placed: _Placed, targets: Targets, folder: Path) -> _Placed:
     """Write the target of each image that passes through, as a file or as a row of a table."""
     if targets.files:
         (subfolder := folder / f"{targets.exported.field}s").mkdir()
@@ -86,7 +86,7 @@ def _write_targets(placed: Iterator[_Placed], targets: Targets, folder: Path) ->
             yield path, file
 
 
-def _write_coco(placed: Iterator[_Placed], job: Export, out: Path) -> Iterator[_Placed]:
+def _write_coco(placed: _Placed, job: Export, out: Path) -> _Placed:
     """Note the boxes of each image that passes through, and then write COCO's file."""
     names = enumerate(category_names(job), 1)
     categories = [json.dumps({"id": label, "name": name}) for label, name in names]
@@ -109,11 +109,12 @@ def _write_coco(placed: Iterator[_Placed], job: Export, out: Path) -> Iterator[_
 
 
 def _write_listed(
-    job: Export, files: ImageFiles, placed: Iterator[_Placed], folder: Path, separator: str
+    job: Export, files: ImageFiles, placed: _Placed, folder: Path, separator: str
 ) -> list[str]:
     """Put each file at its path in `folder`, whose subfolders are there, and list them all."""
     labels, names = job.contents.labels, job.class_names or ()
-    with (folder / LIST_NAME).open("w", encoding="utf-8", newline="\n") as listing:
+    # After an error, `placed` must let go of its own file before the folder is removed.
+    with closing(placed), (folder / LIST_NAME).open("w", encoding="utf-8", newline="\n") as listing:
         if _labels_look_like_names(labels, Classes(names)):
             listing.write(f"path{separator}class_index\n")
         for path, file in placed:
@@ -170,7 +171,7 @@ def write_by_class(job: Export, folder: Path) -> list[str]:
 
 
 class _UniquePaths:
-    """Return the folder of each label that has records. ImageFolder refuses an empty one."""
+    """This hands out paths that differ even where a file system ignores case and Unicode forms."""
 
     def __init__(self, *paths: str) -> None:
         self._folded = set(paths)
