@@ -42,7 +42,7 @@ _OLD_TYPE_NUMBERS = {"4": "convolution", "5": "data", "14": "innerproduct", "21"
 
 @dataclass(frozen=True, eq=False)
 class DataLayer:
-    """A Data layer, or SSD's AnnotatedData layer, as it is in one state of a net."""
+    """This is a Data layer, or SSD's AnnotatedData layer, as it is in one state of a net."""
 
     file: Path
     message: LayerParameter
@@ -75,7 +75,7 @@ class DataLayer:
 
 @dataclass(frozen=True, eq=False)
 class Net:
-    """A net with the layers that are active in one state: a phase, a level and some stages."""
+    """A net has the layers that are active in one state: a phase, a level and some stages."""
 
     file: Path
     message: NetParameter

@@ -42,7 +42,7 @@ class Span:
     size: int
 
 
-class PickledType:
+class _PickledType:
     """This takes the place of a NumPy dtype."""
 
     def __init__(self, code: Any, *_: Any) -> None:
@@ -89,7 +89,7 @@ class PickledArray:
 
 _SUBSTITUTES = {
     ("numpy", "ndarray"): None,
-    ("numpy", "dtype"): PickledType,
+    ("numpy", "dtype"): _PickledType,
     ("numpy.core.multiarray", "_reconstruct"): lambda *_: PickledArray(),
     ("numpy.core.multiarray", "scalar"): lambda dtype, data: PickledArray(data, dtype),
     ("numpy.core.numeric", "_frombuffer"): PickledArray,

@@ -14,7 +14,7 @@ from caffedb._image.header import (
 )
 from caffedb._image.opencv import imdecode, in_mode, opencv
 from caffedb._image.orientation import upright
-from caffedb._util.wording import shape_text, warn
+from caffedb._util.wording import option, shape_text, warn
 from caffedb.errors import DataError
 
 _OPTIONAL_CODECS = {"WebP": ".webp", "GIF": ".gif", "JPEG 2000": ".jp2", "AVIF": ".avif"}
@@ -90,7 +90,7 @@ def decode_record(data: bytes, mode: str, *, as_photo: bool = False) -> Array:
         pixels = pixels.astype(np.float32)
     elif pixels.dtype != np.uint8:
         header = read_header(data)
-        pixels = to_eight_bits(pixels, header, bits_of(header), 'decode="native"')
+        pixels = to_eight_bits(pixels, header, bits_of(header), option("decode", "native"))
     return to_chw(pixels)
 
 

@@ -1,4 +1,4 @@
-"""Turning any record's values into a picture that people can look at, and classes into colours."""
+"""Turn any record's values into a picture that people can look at, and classes into colours."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -21,7 +21,7 @@ _TO_OKLAB = [[0.2105, 0.7936, -0.0041], [1.978, -2.4286, 0.4506], [0.0259, 0.782
 
 @dataclass(frozen=True)
 class Display:
-    """The rule by which an image's values become the colours on a screen."""
+    """A display is the rule by which an image's values become the colours on a screen."""
 
     order: str | None = None
     """The channel order of a colour image."""

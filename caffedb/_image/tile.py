@@ -1,4 +1,4 @@
-"""One square of a grid: a picture, what is drawn over it, and its caption."""
+"""Draw one square of a grid: a picture, what lies over it, and its caption."""
 
 import unicodedata
 from bisect import bisect_right
@@ -23,7 +23,7 @@ font = cache(ImageFont.load_default)
 
 
 class Tile:
-    """A tile that is being drawn. Its first display is the image's, and its last a target's."""
+    """A tile is drawn in steps. Its first display is the image's, and its last a target's."""
 
     def __init__(self, side: int, displays: Sequence[Display]) -> None:
         self.side, self._displays = side, displays

@@ -1,1 +1,1 @@
-"""The jobs on whole databases that the command line offers."""
+"""Do the jobs on whole databases that the command line offers."""

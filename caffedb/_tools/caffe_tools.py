@@ -21,9 +21,8 @@ _LABEL_TYPES = {"xml": "voc", "json": "coco", "txt": "ssd"}
 
 
 def convert_mnist_data(images: str, labels: str, db: str, *, backend: str) -> list[Job]:
-    return [
-        plan_job(sources.mnist(images, labels=labels), _new_path(db), BuildOptions(backend=backend))
-    ]
+    source = sources.mnist(images, labels=labels)
+    return [plan_job(source, _new_path(db), BuildOptions(backend=backend))]
 
 
 def convert_cifar_data(in_dir: str, out_dir: str, backend: str) -> list[Job]:

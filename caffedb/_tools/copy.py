@@ -1,4 +1,4 @@
-"""The source of `caffedb copy`: selected records, some of which a table gives new labels."""
+"""Make the source of `caffedb copy`: selected records, with any new labels from a table."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -144,10 +144,8 @@ def _names_and_labels(table: Table, index: KeyIndex) -> tuple[list[str], list[st
     if not table.headings and (table.width <= 2 or table.delimiter == " "):
         # A class such as "grade 2" looks like two columns.
         return columns[0], [" ".join(cells[1:]).strip() for cells in zip(*columns, strict=True)]
-    words, labels = (
-        list(map(fold_heading, table.headings)),
-        find_label_columns(table.headings, _NEW_LABEL),
-    )
+    words = list(map(fold_heading, table.headings))
+    labels = find_label_columns(table.headings, _NEW_LABEL)
     others = [number for number in range(len(words)) if number not in labels]
     headed = [number for number in others if KEY_HEADING.fullmatch(words[number])]
     names = [number for number in headed or others if any(map(index.has, columns[number]))]

@@ -1,4 +1,4 @@
-"""Computes a digest and a fingerprint of each record's picture, however that is stored."""
+"""Compute a digest and a fingerprint of each record's picture, however that is stored."""
 
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -129,8 +129,8 @@ def _read_upright(data: Dataset, position: int) -> Array:
         return image
     if len(image) == 4 and (image[3] == 255).all():
         image = image[:3]
-    if (turn := pending_orientation(datum.data)) != 1:
-        return upright(image.transpose(1, 2, 0), turn).transpose(2, 0, 1)
+    if (orientation := pending_orientation(datum.data)) != 1:
+        return upright(image.transpose(1, 2, 0), orientation).transpose(2, 0, 1)
     return image
 
 

@@ -1,4 +1,4 @@
-"""Fetching the public datasets."""
+"""Download the public datasets."""
 
 import time
 from dataclasses import dataclass
@@ -111,7 +111,9 @@ def _fetch(urls: list[str], md5: str, new: Path, target: Path, progress: Progres
                 return
             faults[url] = f"its MD5 is {actual}, not the published {md5}"
     lines = "".join(f"\n  {url}: {fault}" for url, fault in faults.items())
-    raise Error(f"{target}: cannot download it; try again, or name a {option('mirror')}{lines}")
+    raise Error(
+        f"{target}: cannot download it; try again, or name a server with {option('mirror')}{lines}"
+    )
 
 
 def _cause(error: Exception) -> str:
@@ -125,7 +127,7 @@ def _cause(error: Exception) -> str:
 
 
 class _ProgressBar:
-    """The progress bar that pooch expects. It also ends a reply that has no end."""
+    """This stands in for the progress bar that pooch expects, and stops an endless reply."""
 
     def __init__(self, progress: Progress | None) -> None:
         self._progress, self._done, self.total = progress, 0, 0

@@ -1,4 +1,4 @@
-"""Finding records with the same picture, within a database or between two."""
+"""Find records with the same picture, within a database or between two."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -42,7 +42,7 @@ def duplicates(database: Database, options: DuplicatesOptions) -> Indices:
 
 @dataclass(frozen=True)
 class Duplicates:
-    """The result of a search for the records of `data` among those of `other`."""
+    """This is the result of a search for the records of `data` among those of `other`."""
 
     data: Dataset
     other: Dataset

@@ -1,4 +1,4 @@
-"""What a database or a mean file holds."""
+"""Describe what a database or a mean file holds."""
 
 from bisect import bisect_right
 from collections import Counter
@@ -23,7 +23,7 @@ from caffedb.reader import Database
 @public
 @dataclass(frozen=True)
 class DatabaseInfo:
-    """What `caffedb.info` finds in a database."""
+    """This is what `caffedb.info` finds in a database."""
 
     count: int
     """The number of records."""
@@ -69,7 +69,7 @@ class DatabaseInfo:
 @public
 @dataclass(frozen=True)
 class MeanInfo:
-    """What `caffedb.info` finds in a mean file."""
+    """This is what `caffedb.info` finds in a mean file."""
 
     shape: Shape
     """The shape of the mean image, (C, H, W)."""
@@ -95,8 +95,8 @@ def info(path: Database, options: InfoOptions) -> DatabaseInfo | MeanInfo:
     contents = Contents(data.records, progress)
     if warning := data.records.unpadded_keys_warning:
         warn(warning)
-    if data.targets is None and (doubt := ambiguity_of_names(data.profile)):
-        warn(doubt)
+    if data.targets is None and (ambiguity := ambiguity_of_names(data.profile)):
+        warn(ambiguity)
     boxes = box_counts(data) if contents.annotated else None
     counts: Counter[int] | None = boxes if data.kind.is_annotation else contents.labels
     if data.kind.has_label_database:

@@ -1,4 +1,4 @@
-"""The lines that `caffedb ls` prints, one for each record."""
+"""Make the lines that `caffedb ls` prints, one for each record."""
 
 from collections.abc import Iterator
 

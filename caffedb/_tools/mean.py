@@ -1,4 +1,4 @@
-"""Computes the mean image of a database, and the mean and spread of its channels."""
+"""Compute the mean image of a database, and the mean and spread of its channels."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from caffedb.reader import Database
 
 @public
 class ChannelStats(NamedTuple):
-    """What `caffedb.channel_stats` returns. It is a named tuple of two float64 arrays."""
+    """This named tuple of two float64 arrays is what `caffedb.channel_stats` returns."""
 
     mean: Array
     """Each channel's mean over all pixels."""

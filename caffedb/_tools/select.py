@@ -1,4 +1,4 @@
-"""Selecting records by their labels, by a list of keys or file names, or by another database."""
+"""Select records by their labels, by a list of keys or file names, or by another database."""
 
 import re
 import unicodedata
@@ -96,11 +96,10 @@ def _targets_have_classes(data: Dataset) -> bool:
 def _has_any_label(data: Dataset, labels: Sequence[str | int], fallback: Classes | None) -> Array:
     """Test each record. An image with boxes, a mask or tags has each class that it shows."""
     holder, classes = replace(data, targets=None), classes_of_labels(data, fallback)
-    of_targets = (
-        Classes(names) if (names := data.target_half.schema.names) else fallback or Classes(())
-    )
-    if by_targets := _refer_to_targets(data, labels, classes, of_targets):
-        holder, classes = data, of_targets
+    names = data.target_half.schema.names
+    target_classes = Classes(names) if names else fallback or Classes(())
+    if by_targets := _refer_to_targets(data, labels, classes, target_classes):
+        holder, classes = data, target_classes
     with located(data.name):
         numbers = {label: classes.label_of(label) for label in labels}
     chosen = {*numbers.values()}
@@ -118,21 +117,21 @@ def _has_any_label(data: Dataset, labels: Sequence[str | int], fallback: Classes
 
 
 def _refer_to_targets(
-    data: Dataset, labels: Sequence[str | int], of_labels: Classes, of_targets: Classes
+    data: Dataset, labels: Sequence[str | int], label_classes: Classes, target_classes: Classes
 ) -> bool:
-    """Tell whether these mean the targets' classes, which come second to the records' labels."""
-    names = [name for name in labels if isinstance(name, str) and not of_labels.labels_of(name)]
-    if any(map(of_targets.labels_of, names)):
+    """Tell whether the labels mean the targets' classes, which come second to the records' own."""
+    names = [name for name in labels if isinstance(name, str) and not label_classes.labels_of(name)]
+    if any(map(target_classes.labels_of, names)):
         return _targets_have_classes(data)
-    if of_labels.names or not (data.kind.is_picture and data.shows_classes):
+    if label_classes.names or not (data.kind.is_picture and data.shows_classes):
         return False
     if data.targets is None:
-        return bool(of_targets.names)
+        return bool(target_classes.names)
     return not all_labels(data.records).any() and [*map(str, labels)] != ["0"]
 
 
 class KeyIndex:
-    """An index of records by key and by file name. It keeps only hashes, to spare the memory."""
+    """An index finds records by key and by file name. It keeps only hashes, to spare memory."""
 
     def __init__(self, data: Dataset) -> None:
         self._records = data.records
@@ -176,9 +175,8 @@ class KeyIndex:
 def likeliest_key_columns(table: Table, candidates: list[int]) -> list[int]:
     """Narrow the columns that name records to those headed `key`, or else as files."""
     for heading in ("key", KEY_HEADING):
-        if headed := [
-            n for n in candidates if re.fullmatch(heading, fold_heading(table.headings[n]))
-        ]:
+        headed = [n for n in candidates if re.fullmatch(heading, fold_heading(table.headings[n]))]
+        if headed:
             return headed
     return candidates
 
@@ -268,8 +266,8 @@ def _find_list(data: Dataset, path: Path, keyword: str, encoding: str | None) ->
     labels, digests = dict[int, int](), dict[int, int]()
     for number, line in read_lines(path, encoding):
         text = line.strip()
-        of_ls, of_duplicates = _LINE_OF_LS.fullmatch(text), _LINE_OF_DUPLICATES.fullmatch(text)
-        name = row["key"] if (row := of_ls or of_duplicates) else text
+        ls_row, duplicates_row = _LINE_OF_LS.fullmatch(text), _LINE_OF_DUPLICATES.fullmatch(text)
+        name = row["key"] if (row := ls_row or duplicates_row) else text
         if name in matches:
             continue
         with located(f"{path}, line {number}"):
@@ -280,10 +278,10 @@ def _find_list(data: Dataset, path: Path, keyword: str, encoding: str | None) ->
         matches[name] = positions
         if not positions:
             missing.append(f"{quoted(name)} on line {number}")
-        elif of_ls and name.isdigit():  # Such a key stands for another record after a shuffle.
-            labels |= dict.fromkeys(positions, int(of_ls["label"]))
-        elif of_duplicates:
-            digests |= dict.fromkeys(positions, int(of_duplicates["digest"], 16))
+        elif ls_row and name.isdigit():  # Such a key stands for another record after a shuffle.
+            labels |= dict.fromkeys(positions, int(ls_row["label"]))
+        elif duplicates_row:
+            digests |= dict.fromkeys(positions, int(duplicates_row["digest"], 16))
     with located(path):
         _check_found(data, missing, len(matches), keyword, "write one on each line, or remove them")
         if not data.schema.target.has_label_database:  # Such lines are about its images.

@@ -107,8 +107,8 @@ def _verify_database(
         return _verdict(count, findings, name, valid)
 
     targets_name = _name_of(targets)
-    labels, of_labels = _check_database(targets, progress, are_targets=True)
-    findings += of_labels
+    labels, label_findings = _check_database(targets, progress, are_targets=True)
+    findings += label_findings
     has_errors = any(finding.is_error for finding in findings)
     if images is not None and labels is not None and not has_errors:
         fault = pair_mismatch(images.records, labels.records) or differing_classes(images, labels)
@@ -169,9 +169,8 @@ def _verify_mean(file: Path) -> Verdict:
         read_mean(file, "a database or a mean file")
     except DataError as error:
         return _verdict(0, _failure_to_open(error), str(file), "")
-    return _verdict(
-        1, list(_check_stopped_jobs([file])), str(file), f"{file} is valid: a mean image"
-    )
+    findings = list(_check_stopped_jobs([file]))
+    return _verdict(1, findings, str(file), f"{file} is valid: a mean image")
 
 
 def _failure_to_open(error: DataError) -> list[Finding]:
@@ -260,7 +259,7 @@ def _check_targets(data: Dataset, labels: Collection[int]) -> list[Finding]:
 
 
 def _check_boxes(records: Records) -> Iterator[Finding]:
-    without_a_box, of_no_class = list[int](), list[int]()
+    without_a_box, without_a_class = list[int](), list[int]()
     for positions in records.chunks(SCAN_BYTES):
         for position, value in zip(positions.tolist(), records.values(positions), strict=True):
             try:
@@ -271,10 +270,10 @@ def _check_boxes(records: Records) -> Iterator[Finding]:
                 yield Finding(f"{records.place(position)}: {error}", gist=_WRONG_BOXES)
                 continue
             without_a_box += [position] * boxless
-            of_no_class += [position] * (np.count_nonzero(boxes.labels < 1) if boxes else 0)
+            without_a_class += [position] * (np.count_nonzero(boxes.labels < 1) if boxes else 0)
     for text, places in (
         ("there are annotations without a box, which are left out", without_a_box),
-        ("there are boxes whose class is below 1, on which SSD aborts", of_no_class),
+        ("there are boxes whose class is below 1, on which SSD aborts", without_a_class),
     ):
         if places:
             yield warning(f"{text} ({len(places):,}, the first in {records.place(places[0])})")

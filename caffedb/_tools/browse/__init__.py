@@ -1,4 +1,4 @@
-"""Looking through a database in a web browser, and marking what is wrong in it."""
+"""Look through a database in a web browser, and mark what is wrong in it."""
 
 import copy
 import os
@@ -17,7 +17,7 @@ from caffedb.reader import Database, Reader
 
 
 class Browser:
-    """The server that `caffedb.browse` has started. A notebook shows its page.
+    """This is the server that `caffedb.browse` has started. A notebook shows its page.
 
     It runs until it is closed or Python ends. A `with` block closes it.
     """

@@ -1,4 +1,4 @@
-"""What the page can ask for. Each answer is JSON, or a file with its type."""
+"""Answer the page's requests, each with JSON or with a file and its type."""
 
 import io
 import threading
@@ -41,7 +41,7 @@ _DRAWN_AT_ONCE = 4
 
 
 class Api:
-    """The endpoints of the page. Each takes the parameters of a request."""
+    """These methods are the endpoints of the page. Each takes the parameters of a request."""
 
     def __init__(self, data: Dataset, columns: Sequence[Column]) -> None:
         self._data, self._columns, self._gallery = data, columns, Gallery(data)
@@ -119,10 +119,10 @@ class Api:
             classes = self._scans.classes.result()
         except Pending as pending:
             return summary | {"pending": pending.state}
-        counted = Counter({number: len(members) for number, members in classes.items()})
-        histogram = data.kind.histogram(counted, data.target_half.schema.names or ())
+        class_counts = Counter({number: len(members) for number, members in classes.items()})
+        histogram = data.kind.histogram(class_counts, data.target_half.schema.names or ())
         if classes and histogram:
-            summary["shows"] = _bars(counted, histogram.names, data.kind.ignore_label)
+            summary["shows"] = _bars(class_counts, histogram.names, data.kind.ignore_label)
             # A class 0 of a mask stays clear, and tags are not drawn.
             drawn = filter(None, classes) if data.kind.holds_classes else ()
             summary["shows"]["colours"] = {number: _css(class_colour(number)) for number in drawn}
@@ -278,10 +278,10 @@ def _first_records(data: Dataset) -> tuple[Indices, int]:
     return first.labels[first.labels != DAMAGED], max(next(iter(first.shapes))[1:])
 
 
-def _bars(counts: Counter[int], names: Sequence[str], discarded: int | None = None) -> Json:
+def _bars(counts: Counter[int], names: Sequence[str], ignored: int | None = None) -> Json:
     """Return the bars of a histogram, in which a class without records has one too."""
     named = {n: printable(name) for n, name in enumerate(names) if name not in ("", UNUSED)}
-    counts = Counter({number: 0 for number in named if number != discarded} | counts)
+    counts = Counter({number: 0 for number in named if number != ignored} | counts)
     bars = [[n, named.get(n, ""), count] for n, count in sorted(counts.most_common(_MOST_BARS))]
     return {"bars": bars, "count": len(counts)}
 

@@ -1,4 +1,4 @@
-"""A user's own values for each record, from Python or from a table."""
+"""Read a user's own values for each record, from Python or from a table."""
 
 import ast
 import math
@@ -205,7 +205,7 @@ def _parsed_column(table: Table, number: int, class_names: Names) -> Column:
 
 
 class _RowMatcher:
-    """The rules that tell which record each row of a table is about."""
+    """A matcher finds the record that each row of a table is about."""
 
     def __init__(self, data: Dataset) -> None:
         self._data, self._whole = data, replace(data, records=data.records.whole())
@@ -222,18 +222,18 @@ class _RowMatcher:
         placing = [n for n, word in enumerate(words) if _POSITION_HEADING.fullmatch(word)]
         naming = [n for n in range(table.width) if self._has_names(table, n, n in headed)]
         # Another column of names may be a value, such as each record's nearest neighbour.
-        sure = [n for n in naming if n in headed or n == 0 or is_usual_heading(table.headings[n])]
-        if named := sure or (naming if len(table) != count and not placing else []):
+        keyed = [n for n in naming if n in headed or n == 0 or is_usual_heading(table.headings[n])]
+        if named := keyed or (naming if len(table) != count and not placing else []):
             column = likeliest_key_columns(table, named)[0]
             find = partial(self._find, table.headings[column])
             rows = self._rows_by(table, column, find, len(self._whole))
             return column, rows[as_indices(self._data.records.selection)]
-        if not placing and (unsure := headed or naming):
+        if not placing and (candidates := headed or naming):
             fault = "is no key or file name" if headed else "may name its row's record"
             raise DataError(
-                f"{table.name}: {quoted(table.texts(unsure[0])[0])} in the column "
-                f"{quoted(table.headings[unsure[0]])} {fault}; head the column of those `key`, or "
-                "add a column `position`, as `caffedb ls` shows them"
+                f"{table.name}: {quoted(table.texts(candidates[0])[0])} in the column "
+                f"{quoted(table.headings[candidates[0]])} {fault}; head the column of those `key`, "
+                "or add a column `position`, as `caffedb ls` shows them"
             )
         if len(table) != count and not placing:
             raise DataError(

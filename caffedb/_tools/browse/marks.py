@@ -1,4 +1,4 @@
-"""Records that are marked to be dropped or relabelled, and the files that `copy` takes for them."""
+"""Keep the marks that drop or relabel records, and write them as files for `copy`."""
 
 import json
 import re
@@ -33,8 +33,8 @@ _AFTER_EXTENSION = re.compile(r'(\.\w+)([ ,;|"])')
 _PLAIN_NAME = re.compile(r"\w([\w ,./-]*\w)?")
 
 
-class MarkStore:
-    """The marks of one database or pair, by their keys.
+class _MarkStore:
+    """A store keeps the marks of one database or pair, by their keys.
 
     They are kept among the user's settings, since reading a database writes nothing in it or beside
     it. They go by its content, so that one which is built anew in its place does not get them.
@@ -123,8 +123,9 @@ class MarkStore:
             words += ["--targets", targets, "--labels-out", _free_name(database_folder(targets))]
         elif recorded_half(self.path):
             words.append("--no-targets")
-        for option, name in {"--without": _WITHOUT, "--relabel": _RELABEL}.items():
-            words += [option, self.folder / name] if (self.folder / name).exists() else []
+        for flag, name in (("--without", _WITHOUT), ("--relabel", _RELABEL)):
+            if (self.folder / name).exists():
+                words += [flag, self.folder / name]
         if skips_bad:
             words.append("--skip-bad")
         return command("caffedb", "copy", *words)
@@ -163,7 +164,7 @@ def _free_name(path: Path) -> Path:
 
 
 class MarkEditor:
-    """The marks of a dataset, which may be any selection from several databases, with undo."""
+    """An editor sets and undoes the marks of a dataset, which may span several databases."""
 
     def __init__(self, data: Dataset) -> None:
         self._records: Records = data.records
@@ -171,7 +172,7 @@ class MarkEditor:
         if len(targets) != len(data.records.paths):
             targets = [None] * len(data.records.paths)
         self.stores = [
-            MarkStore(records, path)
+            _MarkStore(records, path)
             for records, path in zip(data.records.each_database(), targets, strict=True)
         ]
         self._ends = list(accumulate(len(store.records) for store in self.stores))

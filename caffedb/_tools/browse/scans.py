@@ -1,4 +1,4 @@
-"""The passes over all records, which run on threads while the page is in use."""
+"""Scan all records on threads while the page is in use."""
 
 import threading
 import time
@@ -40,7 +40,7 @@ class _Stopped(Exception):
 
 
 class Task(Generic[_Result]):
-    """A job on a thread, which starts when its result is first asked for."""
+    """A task is a job on a thread, which starts when its result is first asked for."""
 
     def __init__(self, title: str, job: Callable[[Progress], _Result], pause: Progress) -> None:
         self._title, self._job, self._pause, self._share = title, job, pause, 0.0
@@ -72,7 +72,7 @@ class Task(Generic[_Result]):
 
 @dataclass(frozen=True)
 class LabelsAndShapes:
-    """The label of each record, and how many records have each shape."""
+    """This holds the label of each record, and how many records have each shape."""
 
     labels: Indices
     shapes: Counter[Shape] = field(default_factory=Counter)
@@ -80,7 +80,7 @@ class LabelsAndShapes:
 
 @dataclass(frozen=True)
 class Pairs:
-    """Records with their twins. Those whose labels disagree come first, and then the most alike."""
+    """Pairs are records with their twins: first those whose labels disagree, then by likeness."""
 
     positions: Indices
     """The positions as N x 2, with the earlier record first."""
@@ -89,7 +89,7 @@ class Pairs:
 
 
 class Scans:
-    """The background tasks of one dataset. They pause while the page waits for tiles."""
+    """These are the background tasks of one dataset. They pause while the page waits for tiles."""
 
     def __init__(self, data: Dataset) -> None:
         self._data, self._needed_at, self._released_at = data, 0.0, 0

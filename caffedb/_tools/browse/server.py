@@ -1,4 +1,4 @@
-"""Serving the page's files and its answers over HTTP, to this machine and one token only."""
+"""Serve the page's files and its answers over HTTP, to this machine and one token only."""
 
 import json
 import re
@@ -32,7 +32,7 @@ _HEADERS = {
 
 
 class Server(ThreadingTCPServer):
-    """An HTTP server that runs on a thread from the moment when it is made."""
+    """This HTTP server runs on a thread from the moment when it is made."""
 
     daemon_threads = True
     allow_reuse_address = sys.platform != "win32"  # There it would share a port that is in use.

@@ -1,4 +1,4 @@
-"""Which records the grid shows, and in which order, for the parameters in the page's address."""
+"""Choose and order the grid's records by the parameters in the page's address."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class View:
 
 
 class Views:
-    """The filtered and sorted views of a dataset, of which the latest are cached.
+    """This makes the filtered and sorted views of a dataset, and caches the latest.
 
     The parameters are `mode`, `near`, `label`, `shows`, `search`, `shuffle`, `sort` and `down`,
     and for a column `min:NAME`, `max:NAME`, `is:NAME` and `wrong:NAME`.
@@ -39,12 +39,13 @@ class Views:
     ) -> None:
         self._gallery, self._scans, self._marks = gallery, scans, marks
         self._columns, self._count = {column.name: column for column in columns}, len(gallery.data)
-        self._cached, self._named = lru_cache(2)(self._view), lru_cache(1)(self._search)
+        self._cached_view = lru_cache(2)(self._view)
+        self._cached_search = lru_cache(1)(self._search)
 
     def of(self, query: Query) -> View:
         """Return the view, or raise `Pending` if it needs a scan that is still running."""
         marked = self._marks.positions().tobytes() if query.get("mode") == "marked" else None
-        return self._cached(frozenset(query.items()), marked)
+        return self._cached_view(frozenset(query.items()), marked)
 
     def _view(self, parameters: frozenset[tuple[str, str]], marked: bytes | None) -> View:
         if not (query := dict(parameters)):
@@ -53,7 +54,8 @@ class Views:
         for name, value in query.items():
             passes &= self._passing(name, value)
         if query.get("mode") == "duplicates":
-            self._scans.contents.result(), self._scans.classes.result()
+            self._scans.contents.result()  # The search for pairs needs these two to be done.
+            self._scans.classes.result()
             pairs = self._scans.pairs["near" in query].result()
             kept = passes[pairs.positions].any(axis=1)
             pairs = Pairs(pairs.positions[kept], pairs.similarities[kept], pairs.disagree[kept])
@@ -77,7 +79,7 @@ class Views:
                 passes[classes.get(number, [])] = True
             return passes
         if test == "search":
-            return self._named(value.strip())
+            return self._cached_search(value.strip())
         if test == "wrong":
             names = self._gallery.data.schema.names_of_labels or ()
             return self._column(heading).differs_from(self._scans.contents.result().labels, names)

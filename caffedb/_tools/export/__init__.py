@@ -1,4 +1,4 @@
-"""Exporting a database or a mean file. The output's name chooses the format."""
+"""Export a database or a mean file. The output's name chooses the format."""
 
 import os
 from collections.abc import Callable
@@ -92,7 +92,7 @@ def export_files(
     if not data:
         raise DataError(f"{data.name}: the database has no records to export")
     job = Export(data, contents, out, options.progress or (lambda *_: None), has_boxes)
-    _give_warnings(data)
+    _warn_of_losses(data)
     with staged(out) as new:
         arguments = write(job, new)
         if is_folder:
@@ -113,7 +113,7 @@ def _export_mean(path: Path, out: Path, order: str | None, overwrite: bool) -> N
     if out.suffix.lower() in PICTURE_FORMATS:
         check_has_order(path, mean, order, "stored_order")
         save_picture(Display(order).picture_of(mean), out)
-    else:
+    else:  # A blob is CHW whatever its shape, but a user's array may be HWC, which is refused.
         save_mean(out, mean if path.suffix == ".npy" else mean[None], overwrite=overwrite)
 
 
@@ -154,7 +154,7 @@ def _check_folder(out: Path, data: Dataset) -> None:
     check_folder_target(out)
 
 
-def _give_warnings(data: Dataset) -> None:
+def _warn_of_losses(data: Dataset) -> None:
     if warning := data.records.unpadded_keys_warning:
         warn(warning)
     if (kind := data.schema.target).has_label_database:

@@ -1,4 +1,4 @@
-"""What an export holds in any format: image files, targets and boxes."""
+"""Make the image files, targets and boxes that an export holds in any format."""
 
 import io
 import math
@@ -37,7 +37,7 @@ _CHUNK_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class Export:
-    """What the writer of any format is given."""
+    """An export is the job that the writer of any format is given."""
 
     data: Dataset
     contents: Contents
@@ -80,7 +80,7 @@ class ImageFile:
 
 
 class ImageFiles:
-    """The records as files in their true colours: encoded as they are, or else PNG or float TIFF.
+    """These are the records as files in true colours: as they are encoded, or as PNG or TIFF.
 
     `suffixes` are those that an encoded record may keep, if not all are. Targets with other
     channels than an image file has become .npy files.
@@ -131,10 +131,9 @@ class ImageFiles:
         data = self._job.data
         # Small images take their time in Python, where threads only wait for one another.
         threads = 0 if data.records.has_small_records else usable_cores()
-        with closing(
-            ordered_map(self._files, data.records.chunks(_CHUNK_BYTES), threads)
-        ) as chunks:
-            for files in chunks:
+        chunks = data.records.chunks(_CHUNK_BYTES)
+        with closing(ordered_map(self._files, chunks, threads)) as results:
+            for files in results:
                 yield from files
                 self._job.progress(files[-1].position + 1, len(data))
 
@@ -217,7 +216,7 @@ def _encode_losslessly(bgr: Array) -> tuple[bytes, str]:
 
 
 class Targets:
-    """The targets of a pair. Either `files` or `vectors` gives one for each record."""
+    """These are the targets of a pair. Either `files` or `vectors` gives one for each record."""
 
     def __init__(self, pair: Export) -> None:
         data = pair.data.served_targets()

@@ -1,4 +1,4 @@
-"""Exporting to one file: NumPy's .npz, a WebDataset's .tar, or Hugging Face's .parquet."""
+"""Export to one file: NumPy's .npz, a WebDataset's .tar, or Hugging Face's .parquet."""
 
 import json
 import tarfile
@@ -46,9 +46,8 @@ def write_npz(job: Export, file: Path) -> list[str]:
     first = read_one(data, 0)[0]
     dtype = np.dtype(np.float32 if "float32" in job.contents.storage else first.dtype)
     header = {"descr": dtype.str, "fortran_order": False, "shape": (len(data), *first.shape)}
-    arrays: dict[str, Array] = {
-        "keys": np.array(data.records.keys(np.arange(len(data), dtype=np.int64))),
-    }
+    keys = data.records.keys(np.arange(len(data), dtype=np.int64))
+    arrays: dict[str, Array] = {"keys": np.array(keys)}
     if data.schema.is_labelled:
         arrays["labels"] = all_labels(data.records)
     if job.class_names:
@@ -160,11 +159,7 @@ def write_parquet(job: Export, path: Path) -> list[str]:
             cells = ({name: _image_cell(file)} for file in targets.files)
         else:
             dtype, width = targets.exported.dtype, targets.width
-            features[name] = {
-                "feature": _value_feature(dtype),
-                "length": width,
-                "_type": "Sequence",
-            }
+            features[name] = _vector_feature(dtype, width)
             kind = arrow.list_(arrow.type_for_alias(dtype), width)
             cells = ({name: vector} for vector in targets.vectors())
         fields.append((name, kind))
@@ -180,6 +175,10 @@ def write_parquet(job: Export, path: Path) -> list[str]:
 
 def _value_feature(dtype: str) -> dict[str, Any]:
     return {"dtype": dtype, "_type": "Value"}
+
+
+def _vector_feature(dtype: str, length: int) -> dict[str, Any]:
+    return {"feature": _value_feature(dtype), "length": length, "_type": "Sequence"}
 
 
 def _class_feature(job: Export, names: Sequence[str]) -> dict[str, Any]:
@@ -209,7 +208,7 @@ def _box_features(job: Export) -> dict[str, Any]:
     objects = {
         "id": _value_feature("int64"),
         "area": _value_feature("float64"),
-        "bbox": {"feature": _value_feature("float64"), "length": 4, "_type": "Sequence"},
+        "bbox": _vector_feature("float64", 4),
         "category": _class_feature(job, category_names(job)),
         "difficult": _value_feature("bool"),
     }

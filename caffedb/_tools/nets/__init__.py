@@ -25,10 +25,10 @@ from caffedb._format.net import (
 from caffedb._schema.classes import Names
 from caffedb._store.directory import holds_leveldb, holds_lmdb
 from caffedb._tools.nets.feeds import (
+    Facts,
     Feed,
-    Profile,
     check_layer,
-    open_profile,
+    open_facts,
     require_matching_type,
 )
 from caffedb._tools.nets.labels import check_losses, check_pairs, gives_masks
@@ -54,7 +54,7 @@ _LIST_SETTINGS = {
     "windowdata": "window_data_param",
 }
 
-_Opener = Callable[[Path], tuple[Profile | None, list[Finding]]]
+_Opener = Callable[[Path], tuple[Facts | None, list[Finding]]]
 
 
 def check_nets(path: Path, verify: Callable[[Path], list[Finding]]) -> tuple[int, list[Finding]]:
@@ -67,11 +67,11 @@ def check_nets(path: Path, verify: Callable[[Path], list[Finding]]) -> tuple[int
     if not findings and not any(net.data_layers or _other_inputs(net) for net in nets):
         raise no_data_layer(path, nets)
     findings += _check_wiring(nets)
-    open_once = cache(lambda source: open_profile(source, verify(source)))
+    open_once = cache(lambda source: open_facts(source, verify(source)))
     graphs = []
     for net in nets:
-        graph, of_net = _check_net(net, open_once)
-        findings += of_net
+        graph, net_findings = _check_net(net, open_once)
+        findings += net_findings
         if graph.feeds:
             graphs.append(graph)
     findings += _compare_phases(graphs)
@@ -84,18 +84,18 @@ def _check_net(net: Net, open_once: _Opener) -> tuple[Graph, list[Finding]]:
     for layer in net.data_layers:
         feed = None
         try:
-            data, of_source = open_once(layer.find("source", layer.message.data_param.source))
+            data, source_findings = open_once(layer.find("source", layer.message.data_param.source))
             if data is not None:
                 require_matching_type(layer, data)
                 feeds.append(feed := Feed(net, layer, data))
         except (DataError, NotFoundError) as error:
-            of_source = [Finding(str(error))]
-        for finding in (*of_source, *check_layer(layer, feed)):
+            source_findings = [Finding(str(error))]
+        for finding in (*source_findings, *check_layer(layer, feed)):
             findings.append(finding.at(layer.place, net.phase))
     graph = infer_graph(net, feeds)
-    of_pairs = list(check_pairs(graph))
-    in_step = not any(finding.is_error for finding in of_pairs)
-    findings += [*of_pairs, *check_losses(graph, in_step=in_step)]
+    pair_findings = list(check_pairs(graph))
+    in_step = not any(finding.is_error for finding in pair_findings)
+    findings += [*pair_findings, *check_losses(graph, in_step=in_step)]
     for feed in feeds:
         findings += map(feed.locate, check_reshaping(graph, feed))
     return graph, findings
@@ -246,7 +246,7 @@ def _compare_databases(training: Graph, test: Graph) -> Iterator[Finding]:
             yield from map(feed.locate, _check_leak(matches[0].data, feed.data))
 
 
-def _compare_schemas(training: Profile, test: Profile) -> Iterator[Finding]:
+def _compare_schemas(training: Facts, test: Facts) -> Iterator[Finding]:
     def compare(
         what: str, names: Names | None, trained: Names | None, remedy: str
     ) -> Iterator[Finding]:
@@ -275,7 +275,7 @@ def _compare_schemas(training: Profile, test: Profile) -> Iterator[Finding]:
     yield from compare("class names", schema.label_names, trained.label_names, renumber)
 
 
-def _check_leak(training: Profile, test: Profile) -> Iterator[Finding]:
+def _check_leak(training: Facts, test: Facts) -> Iterator[Finding]:
     with suppress(MissingExtraError):  # That is among the warnings already.
         shared = np.flatnonzero(test.digests.first_duplicates(training.digests) >= 0)
         if len(shared):

@@ -35,8 +35,8 @@ _FAR, _NOTICEABLE = 0.5, 0.1  # In standard deviations of the data.
 _DETECTION_SETTINGS = ("multibox_loss_param", "detection_output_param", "detection_evaluate_param")
 
 
-class Profile:
-    """The facts about a valid database that the checks need. Each is worked out once."""
+class Facts:
+    """These are the facts about a valid database that the checks need, each worked out once."""
 
     def __init__(self, source: Path, dataset: Dataset) -> None:
         self.dataset, self.records, self.schema = dataset, dataset.records, dataset.schema
@@ -117,11 +117,11 @@ class Profile:
 
 @dataclass(frozen=True, eq=False)
 class Feed:
-    """A Data layer in one state of a net, with the database that it reads."""
+    """A feed is a Data layer in one state of a net, with the database that it reads."""
 
     net: Net
     layer: DataLayer
-    data: Profile
+    data: Facts
 
     @property
     def name(self) -> str:
@@ -206,7 +206,7 @@ def missing_points_text(name: str) -> str:
     )
 
 
-def open_profile(source: Path, verified: list[Finding]) -> tuple[Profile | None, list[Finding]]:
+def open_facts(source: Path, verified: list[Finding]) -> tuple[Facts | None, list[Finding]]:
     """Open a layer's source if it is valid and has records. `verified` is what `verify` found."""
     if errors := [Finding(finding.text) for finding in verified if finding.is_error]:
         return None, errors
@@ -215,7 +215,7 @@ def open_profile(source: Path, verified: list[Finding]) -> tuple[Profile | None,
         return None, [Finding(f"the source {source} {what}; `caffedb copy` makes a plain database")]
     records = Records.open([source])
     try:
-        data = Profile(source, Dataset.of(records)) if records else None
+        data = Facts(source, Dataset.of(records)) if records else None
     except MissingExtraError as error:
         raise DataError(f"the shapes in {source} cannot be checked. {error}") from None
     # Whether Caffe can read deep files depends on the layer, so _check_decoding judges that.
@@ -224,7 +224,7 @@ def open_profile(source: Path, verified: list[Finding]) -> tuple[Profile | None,
     return data, [*findings, *map(Finding, unreadable_by_caffe(records))]
 
 
-def require_matching_type(layer: DataLayer, data: Profile) -> None:
+def require_matching_type(layer: DataLayer, data: Facts) -> None:
     """Raise unless the layer is of the type that reads such records."""
     if data.contents.annotated and not layer.is_annotated:
         raise DataError(
@@ -274,7 +274,7 @@ def check_layer(layer: DataLayer, feed: Feed | None) -> Iterator[Finding]:
         yield from _check_box_classes(feed)
 
 
-def _check_backend(layer: DataLayer, data: Profile) -> Iterator[Finding]:
+def _check_backend(layer: DataLayer, data: Facts) -> Iterator[Finding]:
     settings = layer.message.data_param
     backend = settings.DB.Name(settings.backend)
     if backend == data.backend:
@@ -285,7 +285,7 @@ def _check_backend(layer: DataLayer, data: Profile) -> Iterator[Finding]:
     yield Finding(f"{cause}, and {data.name} is in {data.backend}; write backend: {data.backend}")
 
 
-def _check_decoding(layer: DataLayer, data: Profile) -> Iterator[Finding]:
+def _check_decoding(layer: DataLayer, data: Facts) -> Iterator[Finding]:
     forced = [name for name in ("force_color", "force_gray") if getattr(layer.transform, name)]
     if forced and not data.records.is_encoded:
         yield warning(f"Caffe ignores {forced[0]}, as the records of {data.name} are not encoded")
@@ -395,7 +395,7 @@ def _check_box_classes(feed: Feed) -> Iterator[Finding]:
                 )
 
 
-def _check_label_map(classes: Classes, file: str, data: Profile) -> Iterator[Finding]:
+def _check_label_map(classes: Classes, file: str, data: Facts) -> Iterator[Finding]:
     remedy = "write its own with `build images --labelmap-out`"
     named = {label for label, name in enumerate(classes.names) if name != UNUSED}
     if missing := [label for label in data.box_classes if label not in named]:

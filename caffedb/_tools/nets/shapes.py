@@ -25,7 +25,7 @@ _MAX_SHAPES_TRIED = 16
 
 @dataclass(frozen=True)
 class Blob:
-    """What is known of a blob: its shape, and where its numbers come from."""
+    """A blob has a shape, as far as that is known, and the Data layers that it stems from."""
 
     shape: Shape = (0, 0, 0, 0)
     """Its lengths, from the batch axis on."""
@@ -43,7 +43,7 @@ class Blob:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """A net in one state, with its data and its blobs."""
+    """A graph is a net in one state, with its data and its blobs."""
 
     net: Net
     feeds: list[Feed]
@@ -152,7 +152,7 @@ def _per_axis(listed: Sequence[int], default: int, height: int = 0, width: int =
 
 @dataclass(frozen=True)
 class _FanIn:
-    """The number of channels or of numbers that a layer's weights are made for, or 0."""
+    """A fan-in is how many channels or numbers a layer's weights take, or 0 if that is unknown."""
 
     count: int
     unit: str
@@ -172,7 +172,7 @@ class _FanIn:
 
 
 def _fan_ins(graph: Graph) -> dict[str, _FanIn]:
-    """Return them by the layer's name, which is how Caffe finds a test net's weights."""
+    """Return each layer's fan-in by its name, which is how Caffe finds a test net's weights."""
     fan_ins = {}
     for layer, (blob, *_) in graph.layers:
         kind = type_of(layer)
