@@ -125,14 +125,14 @@ def keep_old_paths_loadable() -> None:
     """Register an empty module for each one that is gone, so that old pickles load."""
     for name, homes in _MOVED.items():
         module = sys.modules[f"caffedb.{name}"] = ModuleType(f"caffedb.{name}")
-        vars(module)["__getattr__"] = partial(moved, homes)
+        vars(module)["__getattr__"] = partial(_find_moved, homes)
 
 
-def moved(homes: Mapping[str, str], name: str) -> object:
+def _find_moved(homes: Mapping[str, str], name: str) -> object:
     if name not in homes:
         raise AttributeError(name)
     module, _, new_name = f"caffedb.{homes[name]}".rpartition(".")
     return getattr(import_module(module), new_name)
 
 
-in_torch = partial(moved, {"_TensorBatches": "torch.TensorBatches"})
+in_torch = partial(_find_moved, {"_TensorBatches": "torch.TensorBatches"})

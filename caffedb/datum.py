@@ -73,7 +73,7 @@ class Boxes:
         )
 
     def __len__(self) -> int:
-        """The number of boxes."""
+        """Return the number of boxes."""
         return len(self.labels)
 
 

@@ -1,4 +1,4 @@
-"""Reads and writes Caffe databases as Ray Data datasets, on a shared file system."""
+"""Read and write Caffe databases as Ray Data datasets, on a shared file system."""
 
 import pickle
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""Reads a database's records, one by one or in batches."""
+"""Read a database's records, one by one or in batches."""
 
 import io
 import operator
@@ -14,12 +14,7 @@ from numpy.typing import ArrayLike
 
 from caffedb._dataset.dataset import Dataset, schema_of
 from caffedb._dataset.opening import DatasetHolder, dataset_of, paths_of
-from caffedb._dataset.targets import (
-    as_targets,
-    boxes_as_label,
-    repeats_labels,
-    stored_boxes,
-)
+from caffedb._dataset.targets import as_targets, boxes_as_label, repeats_labels, stored_boxes
 from caffedb._format.arrays import Array, Indices
 from caffedb._loading.batches import Batches
 from caffedb._loading.check import check_records
@@ -45,7 +40,7 @@ _CURSOR_BYTES = 512 << 10
 
 @public
 class Record(NamedTuple):
-    """One record of a database. It is a named tuple."""
+    """A Record is a named tuple of a key, an image and a label."""
 
     key: bytes
     """The key under which the record is stored."""
@@ -58,7 +53,7 @@ class Record(NamedTuple):
 
 @public
 class Reader(DatasetHolder, PickledByArguments):
-    """Reads the records of a database in key order. It writes nothing and holds no lock.
+    """A Reader gives a database's records in key order. It writes nothing and holds no lock.
 
     path: the folder of a database, or a list of several, which are read one after the other. They
         must hold the same kind of target, and no number may have two names.
@@ -187,7 +182,7 @@ class Reader(DatasetHolder, PickledByArguments):
         return labels
 
     def __len__(self) -> int:
-        """The number of records."""
+        """Return the number of records."""
         return len(self._data)
 
     def __iter__(self) -> Iterator[Record]:

@@ -1,4 +1,4 @@
-"""Reads Caffe databases for PyTorch."""
+"""Read Caffe databases for PyTorch."""
 
 import sys
 import traceback
@@ -48,7 +48,7 @@ _FABRIC_MODULES = ("lightning.fabric", "lightning_fabric")
 
 
 class Dataset(PickledByArguments, torch.utils.data.Dataset[tuple[Any, Any]]):
-    """A map-style dataset of (image, label), for a DataLoader with any number and kind of workers.
+    """A Dataset gives (image, label) by position, to a DataLoader with any workers.
 
     database: the records. Pass a Reader to choose its options, a selection or targets.
     transform: a function that is called with each image as a CHW tensor, uint8 or float32 as
@@ -140,7 +140,7 @@ class Dataset(PickledByArguments, torch.utils.data.Dataset[tuple[Any, Any]]):
         return name not in ("targets", "classes", "class_to_idx") and super()._is_cache(name)
 
     def __len__(self) -> int:
-        """The number of records."""
+        """Return the number of records."""
         return len(self._data)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
@@ -193,7 +193,7 @@ def _as_pil(rgb: Array) -> Image.Image:
 
 
 class TensorBatches(PickledByArguments):
-    """The batches that `caffedb.torch.batches` returns. Each loop over them is one epoch."""
+    """`caffedb.torch.batches` returns these. Each loop over them is one epoch."""
 
     _pickled = "batches pin_memory follows_group order_is_unasked"
     _derived = ("_place",)
@@ -209,7 +209,7 @@ class TensorBatches(PickledByArguments):
         self._follows_group, self._order_is_unasked = follows_group, is_unasked
 
     def __len__(self) -> int:
-        """This rank's number of batches in the whole epoch."""
+        """Return this rank's number of batches in the whole epoch."""
         return len(self._for_this_rank())
 
     def __iter__(self) -> Generator[tuple[Any, ...], None, None]:

@@ -1,4 +1,4 @@
-"""A `Dataset` holds records with their schema and their targets, as a Reader serves them."""
+"""Define `Dataset`, and work out the schema of stored records."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -27,6 +27,8 @@ _CIFAR = RecordKind((3, 32, 32), is_float=False)
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """A dataset holds records with their schema and their targets, as a Reader serves them."""
+
     records: Records
     schema: Schema
     decode: str = "native"
@@ -152,7 +154,7 @@ class Dataset:
         self.served_targets(order)
 
     def with_stored_order(self, order: str | None, *, overrules: bool = False) -> "Dataset":
-        """Say what order its own records have, by the rule of `schema_of`."""
+        """Return the dataset with this stored order, wherever `schema_of` would apply it."""
         if order is None or (self.schema.channel_order and not overrules):
             return self
         settled = schema_of(self.records, order, overrules=overrules).channel_order

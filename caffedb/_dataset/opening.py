@@ -1,4 +1,4 @@
-"""Opens the dataset that an argument names, whether that is a path, several paths or a Reader."""
+"""Open the dataset that an argument names, whether that is a path, several paths or a Reader."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -6,11 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from caffedb._dataset.dataset import Dataset
-from caffedb._dataset.targets import (
-    paired,
-    with_recorded_targets,
-    with_target_kind,
-)
+from caffedb._dataset.targets import paired, with_recorded_targets, with_target_kind
 from caffedb._schema import KINDS
 from caffedb._store.directory import is_database
 from caffedb._store.records import Records
@@ -21,7 +17,7 @@ from caffedb.errors import DataError, UsageError
 
 
 class DatasetHolder:
-    """Holds an open dataset. It is the part of `Reader` that the layers below it know."""
+    """This base of `Reader` holds its open dataset, which is all that the lower layers know."""
 
     _open: Dataset | None
 
@@ -63,11 +59,10 @@ def whole_dataset_of(
             "them"
         )
     data = _open_pair(database, targets, stored_order)
-    data = (
-        replace(data, targets=None)
-        if no_targets
-        else with_recorded_targets(data, required=required)
-    )
+    if no_targets:
+        data = replace(data, targets=None)
+    else:
+        data = with_recorded_targets(data, required=required)
     if makes_pictures and data.targets is not None and data.kind.is_picture:
         data, pictures = with_stored_order(data.halves, stored_order)
         data = replace(data, targets=pictures)

@@ -208,7 +208,7 @@ def other_half_of(data: Dataset) -> Dataset | None:
         return None
     half = Dataset.of(Records.open(paths))
     if len(half) != len(data.records.whole()):
-        return half  # `misalignment` says how they differ.
+        return half  # `pair_mismatch` says how they differ.
     return replace(half, records=replace(half.records, selection=data.records.selection))
 
 

@@ -1,1 +1,1 @@
-"""Turns records into batches: it orders, decodes and transforms them."""
+"""Turn records into batches: order, decode and transform them."""

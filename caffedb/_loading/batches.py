@@ -1,4 +1,4 @@
-"""Keeps a training loop's place in its epochs, and saves and restores that place."""
+"""Keep a training loop's place in its epochs, and save and restore that place."""
 
 import sys
 import traceback
@@ -31,7 +31,7 @@ _MOST_PEEKS = 3
 
 @public
 class BatchWithPositions(NamedTuple):
-    """What `positions=True` makes of a `Batch`. It is a named tuple."""
+    """With `positions=True`, this named tuple takes the place of a `Batch`."""
 
     images: Array
     """As in `Batch`."""
@@ -43,7 +43,7 @@ class BatchWithPositions(NamedTuple):
 
 @public
 class Batches(PickledByArguments):
-    """The batches that `Reader.batches` returns. Each loop over them is one epoch."""
+    """`Reader.batches` returns these. Each loop over them is one epoch."""
 
     _pickled = """database options transform workers positions skip_bad elastic adopts_epoch
         adopts_seed seed_is_drawn epoch_is_set has_begun has_ended step first_slot next_step
@@ -111,7 +111,7 @@ class Batches(PickledByArguments):
         self._schedule = Schedule(**options)
 
     def __len__(self) -> int:
-        """This rank's number of batches in the whole epoch, also after `load_state_dict`."""
+        """Return this rank's number of batches in the whole epoch, also after `load_state_dict`."""
         return self._schedule.steps(len(self._data))
 
     def __iter__(self) -> Generator[Any, None, None]:

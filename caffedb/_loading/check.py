@@ -1,4 +1,4 @@
-"""Checks a database for damage, from its pages down to its pixels."""
+"""Check a database for damage, from its pages down to its pixels."""
 
 from array import array
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ _NOT_FINITE = "can be read, but has NaN or infinite values, which spoil training
 
 @dataclass
 class CheckResult:
-    """Collects what a check of all records finds."""
+    """A result collects what a check of all records finds."""
 
     findings: list[Finding] = field(default_factory=list)
     labels: "array[int]" = field(default_factory=lambda: array("q"))
@@ -108,9 +108,9 @@ def _check_chunk(data: Dataset, positions: Indices, checked: CheckResult) -> Non
 
 def _check_record(data: Dataset, position: int, checked: CheckResult) -> tuple[Array, int]:
     datum, place = data.records.datum(position), data.records.place(position)
-    kind = format_of(datum.data) if datum.encoded else None
+    has_header = datum.encoded and format_of(datum.data)
     with located(place):
-        if kind and (text := warning_for_caffe(read_header(datum.data))):
+        if has_header and (text := warning_for_caffe(read_header(datum.data))):
             checked.add_warning(text)
     image, label = read_one(data, position)
     if not _is_finite(image, data, checked) and checked.not_finite < _MOST_ERRORS:

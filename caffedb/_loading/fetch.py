@@ -1,4 +1,4 @@
-"""Gets the pixels of stored records. Every read goes through here, and then to render.py."""
+"""Get the pixels of stored records. Every read goes through here, and then to render.py."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -25,7 +25,7 @@ _LONGEST_SIDE = 1 << 24  # A damaged header may say anything.
 
 
 class Fetched:
-    """Holds the records of one or more batches, which are found but not yet copied or decoded.
+    """These records, of one or more batches, are found but not yet copied or decoded.
 
     Where a method takes an `order`, the images are gray or in that channel order, with 8 bits and
     no alpha if they are decoded. Without one, they are as the dataset serves them.

@@ -1,4 +1,4 @@
-"""Sums records for their mean, on threads or on Ray."""
+"""Sum records for their mean, on threads or on Ray."""
 
 import pickle
 from collections.abc import Callable, Generator
@@ -47,8 +47,8 @@ def sum_records(
         raise DataError(f"{data.name}: the database has no records, so it has no mean")
     keep_freed_memory()
     data = data.fully_checked()
-    blank = partial(Sums, image=image, moments=moments)
-    steps = _sum_here(blank, data) if ray is None else _sum_on_ray(blank, data, ray)
+    new_sums = partial(Sums, image=image, moments=moments)
+    steps = _sum_here(new_sums, data) if ray is None else _sum_on_ray(new_sums, data, ray)
     with closing(steps):
         for total in steps:
             if progress:
@@ -65,12 +65,12 @@ def _running_totals(pieces: Generator[Sums, None, None]) -> Generator[Sums, None
             yield total
 
 
-def _sum_here(blank: NewSums, data: Dataset) -> Generator[Sums, None, None]:
+def _sum_here(new_sums: NewSums, data: Dataset) -> Generator[Sums, None, None]:
     """Yield the sums so far. Tasks do not depend on the machine, or else rounding would."""
     image_bytes = data.records.image_bytes or read_one(data, 0)[0].nbytes
     if image_bytes > _HUGE_BYTES:
         decoders = _threads(image_bytes) if data.records.is_encoded else 0
-        total, positions = blank(), as_indices(range(len(data)))
+        total, positions = new_sums(), as_indices(range(len(data)))
         return (_add(total, part, decoders) for part in fetch_each(data, positions, _HUGE_AT_ONCE))
     # Bytes need no wider copy, so fewer and larger tasks fit in the same memory.
     are_bytes = all(kind and not kind.is_float for kind in data.records.kinds)
@@ -80,7 +80,7 @@ def _sum_here(blank: NewSums, data: Dataset) -> Generator[Sums, None, None]:
         size *= 16
     # Records are found here: left to the threads, each would walk the same pages.
     chunks = (fetch(data, positions) for positions in data.records.chunks(size))
-    sums = ordered_map(lambda chunk: _add(blank(), chunk), chunks, threads, threads + 1)
+    sums = ordered_map(lambda chunk: _add(new_sums(), chunk), chunks, threads, threads + 1)
     return _running_totals(sums)
 
 
@@ -119,16 +119,16 @@ def _image(records: Fetched, row: int) -> Array:
     return image
 
 
-def _sum_on_ray(blank: NewSums, data: Dataset, address: str) -> Generator[Sums, None, None]:
+def _sum_on_ray(new_sums: NewSums, data: Dataset, address: str) -> Generator[Sums, None, None]:
     with connected(address) as ray:
         tasks = _TASKS_FOR_EACH_CORE * int(ray.cluster_resources().get("CPU", 1))
         ranges = even_ranges(len(data), min(max(tasks, 1), len(data)))
         reopen = partial(pickle.loads, pickle.dumps(data))
-        yield from _running_totals(cluster_map(ray, partial(_sum_range, blank), reopen, ranges))
+        yield from _running_totals(cluster_map(ray, partial(_sum_range, new_sums), reopen, ranges))
 
 
-def _sum_range(blank: NewSums, data: Dataset, span: range) -> Sums:
-    sums, step = blank(), data.records.records_in(_TASK_BYTES)
+def _sum_range(new_sums: NewSums, data: Dataset, span: range) -> Sums:
+    sums, step = new_sums(), data.records.records_in(_TASK_BYTES)
     for records in fetch_each(data, as_indices(span), step):
         _add(sums, records)
     return sums

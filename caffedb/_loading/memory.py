@@ -1,4 +1,4 @@
-"""Allocates and reuses the memory of batches, since the system is slow to clear new pages."""
+"""Allocate and reuse the memory of batches, since the system is slow to clear new pages."""
 
 import math
 import os
@@ -43,7 +43,7 @@ def keep_freed_memory() -> None:
 
 
 class Recycler:
-    """Gives out a batch's memory again once no array or tensor refers to any part of it.
+    """A recycler gives out a batch's memory again once no array or tensor refers to it.
 
     A shorter batch, such as an epoch's last, takes the start of a longer one's memory.
     """
@@ -76,7 +76,7 @@ def _give_back(owner: "weakref.ref[deque[Array]]", memory: Array) -> None:
 
 
 class Canvas:
-    """Holds the images of some batches. Threads may fill different rows at the same time.
+    """A canvas holds the images of some batches. Threads may fill different rows at once.
 
     With an allocator, the first images of a batch to arrive decide the shape of one array for all.
     Images that do not fit it get arrays of their own, as all do without an allocator.

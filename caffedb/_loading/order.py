@@ -1,4 +1,4 @@
-"""Decides which record comes when, and with which random numbers."""
+"""Decide which record comes when, and with which random numbers."""
 
 from dataclasses import dataclass
 
@@ -21,7 +21,7 @@ def permutation(count: int, seed: int, epoch: int = 0) -> Indices:
 
 @dataclass
 class Schedule:
-    """Describes one rank's share of an epoch, which is a row of slots dealt to the ranks in turn.
+    """A schedule is one rank's share of an epoch, whose slots are dealt to the ranks in turn.
 
     Loader states have the names of these fields.
     """

@@ -1,4 +1,4 @@
-"""Plans which part of each image a transform takes, as Caffe and torchvision choose it.
+"""Plan which part of each image a transform takes, as Caffe and torchvision choose it.
 
 Nothing here touches a pixel. A size is a height and a width, and each array has a row for each
 image.
@@ -22,7 +22,7 @@ _MAX_ASPECT_RATIO = 4 / 3
 
 @dataclass(frozen=True)
 class Geometry:
-    """Holds the settings that move pixels, in their order: resize, padding, crop and mirror."""
+    """These settings move pixels, in this order: resize, padding, crop and mirror."""
 
     is_random: bool = False
     """Whether the crop is at a random place, and not at the centre."""

@@ -1,4 +1,4 @@
-"""Applies a transform's steps to images, calls users' functions, and checks what those return."""
+"""Apply a transform's steps to images, call users' functions, and check what those return."""
 
 import inspect
 from collections.abc import Callable
@@ -32,7 +32,7 @@ WithTarget = Callable[[int, Array], Array]
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """Lists what happens to each image, in order. The defaults leave an image as it is stored."""
+    """A recipe lists what happens to each image, in order. The defaults change nothing."""
 
     channel_order: str | None = None
     forced_channels: int | None = None
@@ -101,7 +101,9 @@ class Recipe:
                 if self.augment is not None:
                     # What the first function returned may be a view, or something that it keeps.
                     image = image.copy() if joint else image
-                    image = call_augment(self.augment, image, draws[number], partial(place, number))
+                    image = _call_augment(
+                        self.augment, image, draws[number], partial(place, number)
+                    )
                 pixels[number] = image.transpose(2, 0, 1)
             if mean is not None:  # It has to go the way that the images have gone.
                 means = np.empty(out.shape, np.float32)
@@ -187,7 +189,7 @@ def _accepts(function: Any, *arguments: str) -> bool:
     return True
 
 
-def call_augment(function: Augment, image: Array, draws: Array, place: Callable[[], str]) -> Array:
+def _call_augment(function: Augment, image: Array, draws: Array, place: Callable[[], str]) -> Array:
     """Return what the function makes of an HWC image, which it may change or keep."""
     result = _call("augment", place, function, image, _generator(draws))
     try:

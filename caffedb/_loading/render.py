@@ -1,4 +1,4 @@
-"""Renders fetched records into batches, on threads that work ahead of the loop.
+"""Render fetched records into batches, on threads that work ahead of the loop.
 
 Python that runs for each image holds the GIL, and so caps every core. So a whole batch is planned
 at once, an image by itself is only decoded, and one call of a kernel does the rest for a run of
@@ -30,6 +30,9 @@ from caffedb._util.wording import placed
 from caffedb.datum import Boxes
 from caffedb.errors import DataError
 
+_Task = tuple["Rendering", range, range]
+"""A rendering, the rows of one of its batches, and those of them that are to be filled."""
+
 _NO_DRAWS = np.empty((0, 0))
 _MOST_PLANNED = 8192
 _AHEAD_BYTES = 128 << 20
@@ -42,7 +45,7 @@ _MOST_THREADS_FOR_SMALL_FILES = 4  # More would only queue for the GIL.
 
 @public
 class Batch(NamedTuple):
-    """The images and labels of several records. It is a named tuple."""
+    """A Batch is a named tuple of the images and the labels of several records."""
 
     images: Array
     """The NCHW images. They are uint8 or float32 as stored, or of a transform's `dtype`."""
@@ -52,7 +55,7 @@ class Batch(NamedTuple):
 
 
 class Rendering:
-    """Renders one or more batches. Threads may fill different rows at the same time."""
+    """A rendering makes one or more batches. Threads may fill different rows at once."""
 
     def __init__(
         self,
@@ -254,13 +257,9 @@ def check_is_upright(data: Dataset, positions: Indices) -> None:
             )
 
 
-Task = tuple[Rendering, range, range]
-"""A rendering, the rows of one of its batches, and those of them that are to be filled."""
-
-
 @dataclass(frozen=True)
 class Epoch:
-    """Divides one pass over the records among threads."""
+    """An epoch is one pass over the records, which it divides among threads."""
 
     data: Dataset
     recipe: Recipe
@@ -350,7 +349,7 @@ class Epoch:
         return math.prod(target.shape) * (4 if target.is_float else 1) // math.prod(image.shape)
 
 
-def _fill(task: Task) -> Task:
+def _fill(task: _Task) -> _Task:
     rendering, _, rows = task
     rendering.fill(rows)
     return task

@@ -1,4 +1,4 @@
-"""Runs a PyTorch Dataset's transform: a first step that we render, and any library's after it."""
+"""Run a PyTorch Dataset's transform: a first step that we render, and any library's after it."""
 
 import re
 import sys
@@ -67,9 +67,9 @@ def prepare_transform(transform: object, data: Dataset, *, pil: bool, is_unasked
     # Three channels in an unknown order, for a function of the user's, may be no colours at all.
     libraries = {type(step).__module__.partition(".")[0] for step in _walk(transform)}
     data.check_order(order or ("rgb" if pil or libraries & _LIBRARIES_OF_RGB else None))
-    doubt = data.targets and data.targets.schema.ambiguity
-    if doubt and any(map(_MOVES.search, _torchvision_names(transform))):
-        raise DataError(f"{data.target_half.name}: {doubt}")
+    ambiguity = data.targets and data.targets.schema.ambiguity
+    if ambiguity and any(map(_MOVES.search, _torchvision_names(transform))):
+        raise DataError(f"{data.target_half.name}: {ambiguity}")
     recipes = [replace(recipe, channel_order=order) for recipe in recipes_in(transform)]
     if starts_with_ours:
         validate_recipe(recipes[0], data, is_unasked=is_unasked)

@@ -1,4 +1,4 @@
-"""Defines `Transform`, which has Caffe's transform_param and the usual recipe for photos."""
+"""Define `Transform`, which has Caffe's transform_param and the usual recipe for photos."""
 
 import os
 import sys
@@ -39,7 +39,7 @@ _OPTIONAL = """resize crop_area channel_order padding augment dtype channels_las
 
 @public
 class Transform(PickledByArguments):
-    """Crops, mirrors and normalises images, and gives them as float32 unless you choose a `dtype`.
+    """A Transform crops, mirrors and normalises images, and by default gives them as float32.
 
     train: whether the crop and the mirror are random. Otherwise the crop is the centre, and nothing
         is mirrored.

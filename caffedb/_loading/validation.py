@@ -1,4 +1,4 @@
-"""Refuses a transform whose mean is for other pixels, or which would leave targets behind."""
+"""Refuse a transform whose mean is for other pixels, or which would leave targets behind."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -26,7 +26,7 @@ _have_right_units: WeakSet[Recipe] = WeakSet()
 
 
 class Colours(NamedTuple):
-    """Describes the channel order of the images that reach a Transform."""
+    """These fields describe the channel order of the images that reach a Transform."""
 
     order: str | None = None
     flips: bool = False

@@ -1,4 +1,4 @@
-"""Classes map names to the numbers that they stand for."""
+"""Look up, number and extend class names."""
 
 import re
 import unicodedata
@@ -23,6 +23,8 @@ UNUSED = "(unused)"
 
 @dataclass(frozen=True)
 class Classes:
+    """Classes map names to the numbers that they stand for."""
+
     names: Names
     aliases: Sequence[tuple[str, int]] = ()
     """Other names for labels, such as ImageNet's n01443537, or the whole line `0 cat`."""

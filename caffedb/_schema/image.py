@@ -136,8 +136,8 @@ def _sizes(size: Shape, frame: Shape) -> str:
 
 def _numbers_advice() -> str:
     return (
-        f"if it is points, say so with {option('target_kind', 'keypoints')}, and store other "
-        "numbers as one vector, with reshape(len(labels), -1)"
+        f"if it is points, say so with {option('target_kind', 'keypoints')} in a build or a "
+        "copy, and store other numbers as one vector, with reshape(len(labels), -1)"
     )
 
 

@@ -1,4 +1,4 @@
-"""A renumbering changes the numbers in stored records, after a merge or a rename."""
+"""Plan and apply the new numbers that a merge or a rename gives to stored records."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +13,8 @@ Renames = Mapping[str | int, str | int]
 
 @dataclass(frozen=True)
 class Renumbering:
+    """A renumbering changes the numbers in stored records, and refuses those without a place."""
+
     kind: Target
     """The kind whose numbers change."""
     moves: Moves = field(default_factory=dict)

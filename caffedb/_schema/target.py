@@ -24,6 +24,8 @@ Moves = Mapping[int, int]
 """The new number of each old one that changes."""
 FlipPairs = tuple[tuple[int | str, ...], ...]
 
+SAMPLE_SIZE = 16
+
 
 @dataclass(frozen=True)
 class Motion:
@@ -138,7 +140,7 @@ class Target:
         return self.name
 
     def caption(self, record: bytes, names: Names) -> str:
-        """Describe it in the few words that fit under a tile of `browse`, which draws the rest."""
+        """Describe a record's target in the few words that fit under a tile of `browse`."""
         return self.summary(record, names)
 
     def unnamed(self, numbers: Iterable[int], names: Names) -> list[int]:
@@ -269,9 +271,6 @@ def check_result(result: object, original: Array, what: str = "a target") -> Non
             f"{shape_text(result.shape)} for {what} of {shape_text(original.shape)}; keep its size "
             "and its axes, and leave cropping to the Transform"
         )
-
-
-SAMPLE_SIZE = 16
 
 
 def sample_order(count: int) -> Iterator[int]:

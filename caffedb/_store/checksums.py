@@ -98,7 +98,7 @@ class Checksums:
 
 
 class Manifest:
-    """This holds each record's checksum, and which have matched so far. Threads may share it."""
+    """A manifest has each record's checksum, and which have matched. Threads may share it."""
 
     def __init__(self, path: Path) -> None:
         self._content: bytes | mmap.mmap

@@ -12,7 +12,7 @@ _KEYS_AT_ONCE = 1 << 14
 
 
 class RawValues:
-    """This gives an LMDB's keys and values by position. It pickles as its path."""
+    """RawValues gives an LMDB's keys and values by position. It pickles as its path."""
 
     def __init__(self, path: Path) -> None:
         self._file = LmdbFile(path / DATA_NAME if path.is_dir() else path)

@@ -31,6 +31,8 @@ _LONG_RUN_BYTES = 2 << 20  # Beside this, what read-ahead takes in excess is lit
 
 @dataclass(frozen=True, eq=False)
 class Records:
+    """Records are a selection from the shards of one or more databases, in any order."""
+
     paths: tuple[Path, ...]
     """The databases' absolute paths, for opening them again in another process."""
     databases: tuple[ShardSet, ...]
@@ -145,6 +147,11 @@ class Records:
     def has_any_encoded(self) -> bool:
         """Read the ends of all records, where `is_encoded` goes by each shard's first."""
         return any(None in unusual for shard in self.shards for _, unusual in shard.scan_ends())
+
+    @cached_property
+    def record_bytes(self) -> int:
+        """The approximate size of a record once it is read."""
+        return max((shard.record_bytes for shard in self.shards if shard.file.count), default=1)
 
     @property
     def image_bytes(self) -> int | None:
@@ -412,10 +419,6 @@ class Records:
     @cached_property
     def _firsts(self) -> list[int]:
         return list(accumulate((shard.file.count for shard in self.shards[:-1]), initial=0))
-
-    @cached_property
-    def record_bytes(self) -> int:
-        return max((shard.record_bytes for shard in self.shards if shard.file.count), default=1)
 
 
 def reopen(

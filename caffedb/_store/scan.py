@@ -72,7 +72,7 @@ def _count_annotated(records: Records, positions: Indices) -> int:
 
 
 class Contents:
-    """This counts the records by shape, by way of being stored and by label."""
+    """Contents counts the records by shape, by way of being stored and by label."""
 
     def __init__(self, records: Records, progress: Progress | None = None) -> None:
         self.shapes: Counter[Shape] = Counter()

@@ -316,7 +316,7 @@ class Shard:
 
 @dataclass(frozen=True, eq=False)
 class ShardSet:
-    """This holds the shards of one database, and what its keys tell."""
+    """A shard set holds the shards of one database, and what its keys tell."""
 
     path: Path
     shards: Sequence[Shard]

@@ -16,7 +16,7 @@ from caffedb._util.persistence import digest_of
 from caffedb._util.staging import replace_durably
 from caffedb.errors import DataError, Error
 
-FORMAT_VERSION = 1
+_FORMAT_VERSION = 1
 _NO_LABELS = ("(no label)",)
 _MAX_BYTES = 64 << 20
 
@@ -89,6 +89,8 @@ class Append:
 
 @dataclass(frozen=True)
 class Sidecar:
+    """A sidecar is the content of one shard's caffedb.json."""
+
     count: int = 0
     schema: Schema = field(default_factory=Schema)
     checksums: tuple[str, ...] | None = ()
@@ -108,7 +110,7 @@ class Sidecar:
 def write_sidecar(directory: Path, sidecar: Sidecar) -> None:
     path, schema = directory / SIDECAR_NAME, schema_to_json(sidecar.schema)
     fields = {
-        "format_version": FORMAT_VERSION,
+        "format_version": _FORMAT_VERSION,
         "count": sidecar.count,
         "class_names": schema.pop("class_names"),
         "channel_order": schema.pop("channel_order"),
@@ -149,7 +151,7 @@ def read_sidecar(directory: Path) -> Sidecar | None:
     try:
         fields = json.loads(content)
         version = fields["format_version"]
-        sidecar = _parse_sidecar(_upgrade.sidecar(fields)) if version == FORMAT_VERSION else None
+        sidecar = _parse_sidecar(_upgrade.sidecar(fields)) if version == _FORMAT_VERSION else None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise DataError(

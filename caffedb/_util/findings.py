@@ -1,4 +1,4 @@
-"""A finding is an error or a warning that `verify` reports."""
+"""Collect and word the errors and warnings that `verify` reports."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +8,8 @@ DAMAGED = "is damaged"
 
 @dataclass(frozen=True)
 class Finding:
+    """A finding is one error or warning, with the place that it concerns."""
+
     text: str
     is_error: bool = True
     gist: str = ""

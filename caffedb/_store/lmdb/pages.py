@@ -36,7 +36,7 @@ def damaged(cause: str) -> DataError:
 
 @dataclass(frozen=True)
 class Tree:
-    """This is the main tree of the newest transaction."""
+    """A tree is the main B-tree of a file's newest transaction."""
 
     buffer: mmap.mmap
     header_size: int

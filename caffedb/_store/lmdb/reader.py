@@ -29,7 +29,7 @@ _INDEXED_FOR_A_DESCENT = 256  # About as many records are indexed in the time of
 
 
 class LmdbFile:
-    """This is a read-only view of an LMDB file. It holds no lock, and survives threads and fork.
+    """An LmdbFile only reads its file. It holds no lock, and survives threads and fork.
 
     The index (20 bytes a record) grows as far as positions are asked for, so reading from the start
     of a huge file begins at once.
