@@ -63,7 +63,7 @@ class Dataset(PickledByArguments, torch.utils.data.Dataset[tuple[Any, Any]]):
     `caffedb.Transform` moves a mask, a picture or keypoints with their image. Any other transform
     is called with the image and such a target and must return both, as those of torchvision's v2
     do. To those, a mask is a `Mask` and keypoints are `KeyPoints`. A picture is scaled as its image
-    is, and its values are left alone.
+    is, or as a mask if it has holes, and its values are left alone.
 
     In a database of boxes, the label is a dict as torchvision's detectors take it: "boxes"
     (K x 4 float32, in pixels), "labels" and "difficult". The boxes are clipped to the image, and

@@ -47,8 +47,8 @@ class Batches(PickledByArguments):
 
     _pickled = """database options transform workers positions skip_bad elastic adopts_epoch
         adopts_seed seed_is_drawn epoch_is_set has_begun has_ended step first_slot next_step
-        next_first_slot peeks stale_steps"""
-    _derived = ("_schedule",)
+        next_first_slot peeks stale_steps used_epoch"""
+    _derived = ("_schedule", "_open_loop")
     _positions = _skip_bad = _elastic = False
     _ranks_on_host = 1
 
@@ -61,6 +61,8 @@ class Batches(PickledByArguments):
     _step = _first_slot = 0
     _has_begun = _has_ended = False
     _peeks = 0  # This many loops in a row have had only one batch.
+    _open_loop: object = None  # It stands for the loop that began last, until that is closed.
+    _used_epoch = 0  # The highest epoch of the loops that have run inside this one.
     _stale_steps: tuple[int, ...] = ()  # A loop stops here if it ignores an elastic resume.
 
     # Where the next loop starts, if it stays in this epoch.
@@ -120,11 +122,17 @@ class Batches(PickledByArguments):
         Each loop takes the next epoch, even if the one before it was left early. It starts at the
         first batch, unless you have just called `load_state_dict`. Among several ranks, a peek at
         one batch uses nothing up, so that one rank may peek alone, up to three times in a row.
+        Taking an epoch's last batch is no peek.
         """
-        # All this waits for the first batch, because frameworks make iterators that they never use.
-        self._undo_peek(self._schedule.world_size)
+        return self._loop(self._open_loop)
+
+    def _loop(self, earlier_loop: object) -> Generator[Any, None, None]:
+        """Yield an epoch. Nothing happens before the first batch, as some iterators go unused."""
+        # An open loop that began after this one was made runs beside it, as in zip(train, train).
+        if self._open_loop in (None, earlier_loop):
+            self._undo_peek(self._schedule.world_size)
         if self._has_begun:
-            self._start_epoch(self._schedule.epoch + 1)
+            self._start_epoch(max(self._schedule.epoch, self._used_epoch) + 1)
         start, first = self._step, self._first_slot = self._next_step, self._next_first_slot
         self._next_step = self._next_first_slot = 0
         self._has_begun, self._peeks, earlier_peeks = True, 0, self._peeks
@@ -133,19 +141,20 @@ class Batches(PickledByArguments):
         if threads is None:
             threads = epoch.default_threads(cores_for_a_rank(self._ranks_on_host))
         parts = schedule.remaining(len(self._data), start, first)
+        self._open_loop = this_loop = object()
         try:
             with closing(epoch.render(parts, threads, self._skip_bad)) as rendered:
                 for step, batch in enumerate(starmap(self._batch, rendered), start + 1):
                     if self._has_begun and self._schedule.epoch != schedule.epoch:
-                        # Another loop has run inside this one.
-                        self._schedule = replace(self._schedule, epoch=schedule.epoch)
-                        self._first_slot = first
+                        self._return_to(schedule.epoch, first)
                     self._step = step
                     self._peeks = earlier_peeks + 1 if step == start + 1 else 0
                     yield batch
         finally:  # `zip` and `islice` leave a loop after its last batch, without asking for more.
             is_unnamed = self._adopts_epoch and not self._epoch_is_set
             self._has_ended = is_unnamed and self._step == len(self)
+            if self._open_loop is this_loop:
+                self._open_loop = None
 
     def set_epoch(self, epoch: int) -> None:
         """Give the next loop the order and the random choices of this epoch.
@@ -229,11 +238,23 @@ class Batches(PickledByArguments):
         if self._seed_is_drawn:
             self._schedule, self._seed_is_drawn = replace(self._schedule, seed=0), False
 
+    def _has_peeked(self, world_size: int) -> bool:
+        """Return whether the latest loop took one batch, which other ranks may not have done."""
+        if not (world_size > 1 and self._has_begun and 0 < self._peeks <= _MOST_PEEKS):
+            return False
+        # All ranks must give one answer, so they go by the last, which has the fewest batches.
+        last_rank = replace(self._schedule, rank=self._schedule.world_size - 1)
+        return self._step < last_rank.steps(len(self._data))
+
     def _undo_peek(self, world_size: int) -> None:
-        """Step back if the latest loop took one batch, which the other ranks may not have done."""
-        is_peek = self._has_begun and 0 < self._peeks <= _MOST_PEEKS and self._step < len(self)
-        if is_peek and world_size > 1:
+        if self._has_peeked(world_size):
             self._go_to(self._step - 1, self._first_slot)
+
+    def _return_to(self, epoch: int, first_slot: int) -> None:
+        """Go back to a loop inside which another has run. Only a peek leaves its epoch unused."""
+        if not self._has_peeked(self._schedule.world_size):
+            self._used_epoch = max(self._used_epoch, self._schedule.epoch)
+        self._schedule, self._first_slot = replace(self._schedule, epoch=epoch), first_slot
 
     def _start_epoch(self, epoch: int) -> None:
         if self._step in self._stale_steps and (left := len(self) - self._step) > 0:
@@ -275,6 +296,7 @@ class Batches(PickledByArguments):
         self._step = self._next_step = step
         self._first_slot = self._next_first_slot = first_slot
         self._has_begun = self._has_ended = False
+        self._used_epoch = 0
 
     def _settings(self) -> dict[str, Any]:
         return {

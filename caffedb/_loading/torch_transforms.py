@@ -17,7 +17,7 @@ from caffedb._loading.transform import Transform, recipe_of, settings_of
 from caffedb._loading.validation import validate_recipe, validate_targets
 from caffedb._schema import Target
 from caffedb._schema.boxes import clipped
-from caffedb._schema.image import is_a_table
+from caffedb._schema.image import has_holes, is_a_table
 from caffedb._util.imports import require
 from caffedb._util.wording import shape_text
 from caffedb.datum import Boxes
@@ -165,6 +165,7 @@ def apply_steps(steps: Sequence[Any], kind: Target, image: Any, target: Any) -> 
         for step in steps:
             image = step(image)
         return image, target
+    blends = kind.is_picture and not kind.holds_classes and not has_holes(target.numpy())
     if wrappers := sys.modules.get("torchvision.tv_tensors"):
         target = _wrap_target(wrappers, kind, target, _size(image))
     for step in steps:
@@ -176,7 +177,7 @@ def apply_steps(steps: Sequence[Any], kind: Target, image: Any, target: Any) -> 
         if has_boxes and type(step).__name__ == "SanitizeBoundingBoxes":
             image, target = _sanitize_boxes(step, image, target)
         elif wrappers and kind.is_picture and type(target) is wrappers.Mask:
-            image, target = _apply_with_picture(wrappers, kind, step, image, target)
+            image, target = _apply_with_picture(wrappers, step, image, target, blends)
         else:
             image, target = step(image, target)
     is_whole = isinstance(target, dict) and target.keys() >= {"boxes", "difficult"}
@@ -201,8 +202,8 @@ def _wrap_target(wrappers: Any, kind: Target, target: Any, size: Shape) -> Any:
     return wrappers.KeyPoints(target, canvas_size=size)
 
 
-def _apply_with_picture(wrappers: Any, kind: Target, step: Any, image: Any, target: Any) -> Item:
-    """Call a step with a picture as a Mask, which keeps its values, or as an Image to scale it."""
+def _apply_with_picture(wrappers: Any, step: Any, image: Any, target: Any, blends: bool) -> Item:
+    """Call a step with a picture as a Mask, which keeps its values, or as an Image to blend it."""
     names = _torchvision_names(step)
     in_pixels = [name for name in names if _MOVES.search(name) and not _AT_ANY_SIZE.search(name)]
     if in_pixels and _size(image) != _size(target):
@@ -210,7 +211,7 @@ def _apply_with_picture(wrappers: Any, kind: Target, step: Any, image: Any, targ
             f"{in_pixels[0]} cannot move a target of {shape_text(_size(target))} with an image of "
             f"{shape_text(_size(image))}; leave that to a caffedb.Transform or its joint_augment"
         )
-    if kind.holds_classes or not any(map(_SCALES.search, names)):
+    if not (blends and any(map(_SCALES.search, names))):
         return cast(Item, step(image, target))
     if recolouring := [name for name in names if not _MOVES.search(name)]:
         raise UsageError(f"{recolouring[0]} would change the target too; make it a step of its own")

@@ -17,7 +17,7 @@ from caffedb._util.wording import located
 from caffedb.errors import DataError, UsageError
 
 IMAGENET_MEAN = np.multiply((0.485, 0.456, 0.406), 255)
-_SAMPLED, _MOST_SAMPLED = 16, 256
+_SAMPLED, _ENOUGH_TO_ACCEPT, _MOST_SAMPLED = 16, 256, 4096
 _FAR_ABOVE_ONE = 16
 _CHANNELS_AND_TINT = np.array([[1, 0, 0, 1], [0, 1, 0, 0], [0, 0, 1, -1]])
 """A matrix that adds the first channel less the last, which varies far less than either does."""
@@ -131,9 +131,11 @@ def _validate_mean(recipe: Recipe, data: Dataset) -> None:
     """Raise if a colour mean is for the other channel order. Only its values can tell that."""
     asked = None if recipe.mean_is_stored else recipe.channel_order or data.asked_order
     data, means = replace(data, asked_order=asked), recipe.mean.mean(axis=(1, 2), dtype=np.float64)
-    if (imagenet := _imagenet_order(means)) == "rgb":
+    imagenet = _imagenet_order(means)
+    if imagenet == "rgb" and recipe.mean.size == 3 and not recipe.mean_is_stored:
         data.flips("rgb")  # This raises if the order is unknown. Caffe's BGR mean needs none.
-    if (imagenet and imagenet == Colours.of(data, None).order) or not _is_reversed(means, data):
+    is_published = imagenet and Colours.of(data, None).order in (None, imagenet)
+    if is_published or not _is_reversed(means, data):
         return
     remedy = "reverse it and any std with [::-1]"
     if recipe.mean_is_stored:
@@ -144,26 +146,31 @@ def _validate_mean(recipe: Recipe, data: Dataset) -> None:
 
 
 def _is_reversed(means: Array, data: Dataset) -> bool:
-    """Return whether a sample of the records rules out these channel means, but not the reverse."""
-    colours, areas = list[Array](), list[int]()
+    """Return whether these channel means are the records' own, with red and blue exchanged.
 
-    def fits(candidate: Array) -> bool:
+    A right mean may be that of other photos. So the reverse must fit these very records closely,
+    and the mean must not even fit a larger set that they could have been drawn from.
+    """
+    colours, areas, rounding = list[Array](), list[int](), np.abs(means).max() / 100
+
+    def fits(candidate: Array, population: float) -> bool:
         weights = np.divide(areas, np.mean(areas))[:, None]
         gaps = weights * (colours - candidate) @ _CHANNELS_AND_TINT
-        standard_error = gaps.std(axis=0) * np.sqrt(1 / len(gaps) - 1 / len(data))
-        tolerance = 4 * standard_error + np.abs(means).max() / 100
-        return bool((np.abs(gaps.mean(axis=0)) <= tolerance).all())
+        standard_error = gaps.std(axis=0) * np.sqrt(1 / len(gaps) - 1 / population)
+        return bool((np.abs(gaps.mean(axis=0)) <= 4 * standard_error + rounding).all())
 
-    if abs(means[0] - means[2]) <= np.abs(means).max() / 100:
+    if abs(means[0] - means[2]) <= rounding:
         return False
     sample = np.random.default_rng(0).choice(len(data), min(len(data), _MOST_SAMPLED), False)
     with np.errstate(all="ignore"):
-        for image in _read(data, sample.tolist()):
+        for count, image in enumerate(_read(data, sample.tolist()), 1):
             colours.append(np.resize(image.mean(axis=(1, 2)), 3))  # Gray is repeated, alpha cut.
             areas.append(image[0].size)
-            if len(areas) % _SAMPLED == 0 and not fits(means[::-1]):
+            if count % _SAMPLED == 0 and not fits(means[::-1], len(data)):
                 return False
-        return bool(areas) and fits(means[::-1]) and not fits(means)
+            if count == _ENOUGH_TO_ACCEPT and fits(means, np.inf):
+                return False
+        return bool(areas) and fits(means[::-1], len(data)) and not fits(means, np.inf)
 
 
 def _validate_units(recipe: Recipe, sample: Iterable[Array]) -> bool:

@@ -56,7 +56,7 @@ class Picture(Target):
     def blends(self, target: Array, schema: "Schema") -> bool:
         """Return whether scaling may mix its values. If not, it takes the nearest pixel."""
         if target.dtype != np.uint8:
-            return len(target) > 1 or not _has_holes(target)
+            return not has_holes(target)
         # Bytes that are neither gray nor colour may be several masks, unless someone has said.
         return len(target) in (1, 3) or schema.kind_is_stated
 
@@ -67,7 +67,8 @@ class Picture(Target):
                 f"it is {shape_text(size)}, but the image is {shape_text(fit.size)}; "
                 f"{self.size_advice}"
             )
-        extent, blends = Extent(fit.size, multiple=multiple), self.blends(target, schema)
+        extent = Extent(fit.size, multiple=multiple)
+        blends = not fit.moves or self.blends(target, schema)  # Looking for holes takes time.
         return to_chw(fit.options.resize(pixels, extent, blends=blends, fill=self.padding))
 
     def moved(self, targets: Array, plan: Plan, motion: Motion) -> Array:
@@ -82,7 +83,8 @@ class Picture(Target):
             )
         if multiple > 1:
             plan = replace(plan, boxes=plan.boxes * multiple, sizes=plan.sizes * multiple)
-        interpolation = motion.interpolation if self.blends(target, motion.schema) else "nearest"
+        blends = not plan.scales or self.blends(target, motion.schema)
+        interpolation = motion.interpolation if blends else "nearest"
         return moved(target, plan, interpolation, self.padding)[None]
 
     def to_user(self, target: Array) -> Array:
@@ -93,11 +95,16 @@ class Picture(Target):
         return to_chw(result)
 
 
-def _has_holes(values: Array) -> bool:
-    """Return whether some are not finite, or are 0 where no others run down to 0, as in depth maps.
+def has_holes(values: Array) -> bool:
+    """Return whether a deep CHW or HW picture marks missing values, which scaling must not blend.
 
-    Those of a photo or a heat map do: they come within 1% of the range, or reach 0 in even steps.
+    A hole is NaN or infinite. In a single channel it may also be 0, unless the other values run
+    down to 0 as those of a photo or a heat map do: to within 1% of the range, or in even steps.
     """
+    if values.dtype == np.uint8:
+        return False
+    if values.ndim == 3 and len(values) > 1:
+        return not np.isfinite(values).all()
     low, high = float(values.min()), float(values.max())
     if low != 0 or not 0 < high < np.inf:
         return not np.isfinite(low + high)

@@ -184,6 +184,7 @@ class Shard:
                     raise self.file.written_to()
                 if self.manifest:
                     self.manifest.forget()
+                    self._intact_ends.clear()
                 self._status = new
             self._next_stat = now + self._pause
         self.file.check_unchanged()

@@ -7,9 +7,10 @@ import pytest
 from PIL import Image
 from promises.slips import run
 
+import caffedb
 from caffedb import Reader, Transform
 
-from support import assert_same, photo, pixels, save_image
+from support import assert_same, photo, pixels, require_module, save_image
 
 BUILD = "build images images x --targets targets --labels-out y"
 ROUTES = ["--short-side 8", "--height 8 --width 11", "--short-side 8 --encode png", "copy", "load"]
@@ -58,3 +59,27 @@ def test_a_deep_gray_photo_with_black_in_it_is_scaled_as_its_image_is(cli, route
     expected = Image.fromarray(gray.astype("f4")).resize((11, 8), Image.Resampling.BILINEAR)
     np.testing.assert_allclose(target, np.asarray(expected), atol=0.5)
     np.testing.assert_allclose(target, image, atol=0.5)
+
+
+def build_with(cli, target):
+    save_image("images/a.png", photo(24, 33))
+    Path("targets").mkdir()
+    np.save("targets/a.npy", target)
+    run(cli, BUILD)
+    return Reader("x", targets="y")
+
+
+def test_the_holes_of_a_flow_field_do_not_spread(cli):
+    flow = pixels(24, 33, 2).astype("f4")
+    flow[::2, ::4] = np.nan
+    shrink = Transform(train=False, resize=(8, 11))
+    [(_, [target])] = build_with(cli, flow).batches(1, transform=shrink)
+    assert_same(target, flow[1::3, 1::3].transpose(2, 0, 1))
+
+
+def test_torchvision_invents_no_depths(cli):
+    require_module("torch")
+    v2 = pytest.importorskip("torchvision.transforms.v2")
+    depth = np.where(pixels(24, 33) > 99, 4000, 0).astype("f4")
+    _, target = caffedb.torch.Dataset(build_with(cli, depth), v2.Resize((48, 66)))[0]
+    assert_same(target.numpy(), depth.repeat(2, 0).repeat(2, 1))

@@ -1,6 +1,8 @@
 """The label, key and shape of a large record are checked, though its pixels are not read."""
 
 import json
+import os
+import time
 from pathlib import Path
 
 import numpy as np
@@ -88,3 +90,28 @@ def test_a_copy_has_them_too(cli):
     cli("copy", "old", "db")
     overwrite(datum_bytes(images[7], 77), datum_bytes(images[7], 5))
     assert_refused(cli, "00000007")
+
+
+def test_the_ends_are_checked_again_when_the_file_is_written_over():
+    write(images := pixels(12, *LARGE))
+    os.utime(file := Path("db/data.mdb"), (1, 1))
+    db = caffedb.Reader("db")
+    assert db[:].labels.tolist() == [77] * 12
+    offset = file.read_bytes().index(datum_bytes(images[3], 77))
+    with file.open("r+b") as stream:
+        stream.seek(offset)
+        stream.write(datum_bytes(images[3], 5))
+    time.sleep(0.01)  # A Reader looks at the file's time at most once in a millisecond.
+    with pytest.raises(caffedb.DataError, match=r"00000003.*checksum"):
+        _ = db[:].labels
+
+
+@pytest.mark.parametrize("commands", [["db new --shards 2"], ["db new", "db new --append"]])
+def test_shards_and_appends_have_the_checksums_of_their_own_records(cli, commands):
+    write(pixels(6, *LARGE))
+    for command in commands:
+        cli("copy", *command.split())
+    for folder in sorted(Path("new").glob("part-*")) or [Path("new")]:
+        ends = b"".join(key + value[:64] + value[-32:] for key, value in lmdb_items(folder))
+        recorded = json.loads((folder / "caffedb.json").read_text())["end_checksums"]
+        assert recorded == [xxhash.xxh3_64_hexdigest(ends)]
