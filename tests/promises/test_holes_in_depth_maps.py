@@ -1,6 +1,8 @@
 """Scaling invents no depth between a hole and a surface, and still blends a deep gray photo."""
 
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -83,3 +85,22 @@ def test_torchvision_invents_no_depths(cli):
     depth = np.where(pixels(24, 33) > 99, 4000, 0).astype("f4")
     _, target = caffedb.torch.Dataset(build_with(cli, depth), v2.Resize((48, 66)))[0]
     assert_same(target.numpy(), depth.repeat(2, 0).repeat(2, 1))
+
+
+@pytest.mark.parametrize(("lowest", "expected"), [(0, "Mask"), (500, "Image")])
+def test_a_step_that_scales_gets_holes_as_a_mask(cli, monkeypatch, lowest, expected):
+    tensor, seen = require_module("torch").Tensor, []
+    members = {"__new__": lambda cls, data: data.as_subclass(cls)}
+    wrappers = {name: type(name, (tensor,), members) for name in ("Image", "Mask")}
+    monkeypatch.setitem(sys.modules, "torchvision.tv_tensors", SimpleNamespace(**wrappers))
+
+    class Resize:
+        __module__ = "torchvision.transforms.v2"
+
+        def __call__(self, image, target):
+            seen.append(type(target).__name__)
+            return image, target
+
+    depth = np.where(pixels(24, 33) > 99, 4000, lowest).astype("f4")
+    caffedb.torch.Dataset(build_with(cli, depth), Resize())[0]
+    assert seen == [expected]
