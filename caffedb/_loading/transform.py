@@ -230,12 +230,17 @@ class Transform(PickledByArguments):
         `channel_order` converts them, and the mean with them.
 
         `force_gray` and `force_color` decide how records are decoded, and an image that then has
-        other channels is refused. It warns of each setting that it does not follow: a mirror in
-        testing, and the settings of a fork of Caffe.
+        other channels is refused. So is a setting that only a fork of Caffe has. A mirror in
+        testing is left out, with a warning.
         """
         data_layer = _find_layer(Path(path), phase, layer)
         settings = data_layer.transform
         try:
+            if unknown := some_of(data_layer.fork_settings, 20):
+                raise DataError(
+                    f"a Transform cannot follow {unknown}, which only a fork of Caffe has; correct "
+                    "or remove that in a copy of the net, or give Transform the settings yourself"
+                )
             if settings.force_color and settings.force_gray:
                 raise DataError("Caffe refuses force_color with force_gray; keep one")
             mean = load_layer_mean(data_layer)
@@ -432,8 +437,6 @@ def _warn_of_unfollowed(layer: DataLayer) -> None:
     start = f"{layer.place}: the Transform does not follow"
     if layer.transform.mirror and not layer.is_training:
         warn(f"{start} mirror, since it mirrors nothing in testing")
-    if layer.fork_settings:
-        warn(f"{start} {some_of(layer.fork_settings, 20)}, which only a fork of Caffe has")
     if layer.ignored_settings:
         warn(f"{start} {some_of(layer.ignored_settings)} in data_param, and nor does Caffe")
 

@@ -159,7 +159,7 @@ def test_python_asks_for_the_order_too(unknown, route):
 def test_grid_and_duplicates_ask_for_the_order():
     write("db", FLAT)
     write("known", FLAT[:1, ::-1], channel_order="bgr")
-    refused_in_python(lambda: caffedb.grid("db"), "stored.order")
+    refused_in_python(lambda: caffedb.grid("db"), "channel_order=")
     refused_in_python(lambda: caffedb.duplicates("db", "known"), "stored.order")
     assert is_orange(caffedb.grid(Reader("db", stored_order="rgb")))
     assert caffedb.duplicates("db", "known", stored_order="rgb").tolist() == [0] * 6

@@ -145,11 +145,11 @@ layer { name: "odd" type: "Focal#Loss" bottom: "data" focal_param < alpha: .25f 
 
 def test_forks_parse_and_what_is_not_followed_is_said():
     assert verdict(FORK).ok
-    with pytest.warns(caffedb.DataWarning) as caught:
+    with pytest.raises(caffedb.DataError, match="max_rotation, distort, modes, which only a fork"):
+        caffedb.Transform.from_prototxt("net.prototxt", "test")
+    Path("net.prototxt").write_text(re.sub("max_rotation.*", "", FORK))
+    with pytest.warns(caffedb.DataWarning, match="does not follow mirror"):
         transform = caffedb.Transform.from_prototxt("net.prototxt", "test")
-    mirror, forks = (str(warning.message) for warning in caught)
-    assert "mirror" in mirror
-    assert "max_rotation, distort, modes, which only a fork" in forks
     assert_same(transform(pixels(1, 2, 2)), pixels(1, 2, 2) * np.float32(0.5))
     assert verdict(GOOD["old"] + '\nlayers { name: "x" type: A_FORKS_OWN bottom: "ip" }').ok
     assert "not one of Caffe's" in verdict(data(backend="ROCKSDB")).errors[0]
