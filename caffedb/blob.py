@@ -96,21 +96,31 @@ def save_mean(path: StrPath, mean: ArrayLike, *, overwrite: bool = False) -> Non
     path: the file. It is a BlobProto as `compute_image_mean` writes it, or a NumPy array if the
         name ends in .npy.
     mean: a CHW or HW image, or one value for each channel. A shape that looks like HWC, such as
-        32x32x3, is refused unless it is given as 1 x C x H x W.
+        32x32x3, is refused.
     overwrite: replace a file that is already there.
     """
-    target = Path(path)
-    with located(target):
+    with located(path):
         values = as_numbers(mean, "a mean")
-        if values.ndim == 3 and is_plainly_hwc(values.shape):
-            raise DataError(
-                f"a mean of {shape_text(values.shape)} looks like HWC, and a mean file is CHW; "
-                "give mean.transpose(2, 0, 1), or mean[None] if it is CHW already"
-            )
-        parts = mean_file_parts(target, as_mean(values, copy=False))
-    check_file_target(target, overwrite=overwrite)
-    with staged(target) as new, new.open("wb") as file:
+        check_not_hwc(values)
+        chw = as_mean(values, copy=False)
+    write_mean(Path(path), chw, overwrite=overwrite)
+
+
+def write_mean(path: Path, mean: Array, *, overwrite: bool) -> None:
+    """Write a mean that is known to be CHW, whatever its shape looks like."""
+    with located(path):
+        parts = mean_file_parts(path, mean)
+    check_file_target(path, overwrite=overwrite)
+    with staged(path) as new, new.open("wb") as file:
         file.writelines(parts)
+
+
+def check_not_hwc(mean: Array) -> None:
+    if mean.ndim >= 3 and is_plainly_hwc(mean.shape[-3:]):
+        raise DataError(
+            f"a mean of {shape_text(mean.shape)} looks like HWC, and a mean file is CHW; move its "
+            "channels first with numpy.moveaxis(mean, -1, -3), or write it with `caffedb mean`"
+        )
 
 
 def load_mean(path: StrPath) -> Array:
@@ -119,6 +129,15 @@ def load_mean(path: StrPath) -> Array:
     path: a BlobProto or a .npy file. The content decides which it is, not the name.
     """
     return read_mean(Path(path), "a mean file (BlobProto or .npy)")
+
+
+def load_chw_mean(path: Path) -> Array:
+    """Read a mean file to draw or convert it. Only a blob says where its channels are."""
+    mean = load_mean(path)
+    if path.suffix.lower() == ".npy":
+        with located(path):
+            check_not_hwc(mean)
+    return mean
 
 
 def read_mean(path: Path, wanted: str) -> Array:

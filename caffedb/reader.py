@@ -28,7 +28,7 @@ from caffedb._util.checks import CHANNEL_ORDERS, DECODE_MODES, check_choice, che
 from caffedb._util.files import StrPath
 from caffedb._util.findings import texts_of
 from caffedb._util.persistence import Arguments, PickledByArguments, public
-from caffedb._util.wording import option, shape_text, some_of, warn
+from caffedb._util.wording import shape_text, some_of, warn
 from caffedb.datum import Boxes
 from caffedb.errors import DataError, UsageError
 from caffedb.proto.datum_pb2 import Datum
@@ -99,7 +99,8 @@ class Reader(DatasetHolder, PickledByArguments):
         has_boxes = data.kind.is_annotation
         if boxes and data and not has_boxes:
             raise DataError(
-                f"{data.name} has no boxes; leave out boxes=True, or build with {option('boxes')}"
+                f"{data.name} has no boxes; leave out boxes=True, or use `caffedb build images "
+                "--boxes`"
             )
         for half in data.halves if verify else ():
             findings = check_records(half).findings

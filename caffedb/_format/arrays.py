@@ -126,9 +126,10 @@ def layout_of(shape: Shape, stated: str | None, *, expects_chw: bool = False) ->
         return "chw"
     elif is_plainly_hwc(shape):
         return "hwc"
+    where = " when you make the Writer or the source" if expects_chw else ""
     raise DataError(
-        f"images of {shape_text(shape)} could be CHW or HWC; "
-        f"say which with {option('layout', 'chw')} or {option('layout', 'hwc')}"
+        f"images of {shape_text(shape)} could be CHW or HWC; say which with "
+        f"{option('layout', 'chw')} or {option('layout', 'hwc')}{where}"
     )
 
 

@@ -128,7 +128,10 @@ class Sums:
             remedy = f"read encoded records with {option('decode', 'color')}"
         elif shape != expected and self._wants_image:
             need = "shape"
-            remedy = f"build with {option('height')} and {option('width')}, or use channel means"
+            remedy = (
+                "resize them with `caffedb copy --height H --width W`, or get only the channel "
+                "means, from channel_stats or from `caffedb mean` without OUT"
+            )
         else:
             return
         raise DataError(

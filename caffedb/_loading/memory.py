@@ -12,7 +12,7 @@ from typing import Any, cast
 import numpy as np
 
 from caffedb._format.arrays import Array, Shape
-from caffedb._util.wording import option, shape_text
+from caffedb._util.wording import shape_text
 from caffedb.errors import DataError
 
 Allocator = Callable[[Shape, np.dtype[Any]], Array]
@@ -141,8 +141,8 @@ class Canvas:
         for row, image in zip(rows, images, strict=True):
             if image.shape != first.shape:
                 remedy = (
-                    f"crop them with Transform(crop_size=...), or build with {option('height')} "
-                    f"and {option('width')}"
+                    "crop them with Transform(crop_size=...), or resize them with `caffedb copy "
+                    "--height H --width W`"
                     if len(image) == len(first)
                     else 'use Transform(channel_order="rgb"), or Reader(decode="color")'
                 )

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from caffedb._schema import Schema
 
 _WIDEST_TABLE = 4
+_SAMPLED_PIXELS = 4096
 
 
 class Picture(Target):
@@ -99,7 +100,7 @@ def has_holes(values: Array) -> bool:
     """Return whether a deep CHW or HW picture marks missing values, which scaling must not blend.
 
     A hole is NaN or infinite. In a single channel it may also be 0, unless the other values run
-    down to 0 as those of a photo or a heat map do: to within 1% of the range, or in even steps.
+    down to 0 as those of a photo or a heat map do: to 1% of their median, or in even steps.
     """
     if values.dtype == np.uint8:
         return False
@@ -108,9 +109,12 @@ def has_holes(values: Array) -> bool:
     low, high = float(values.min()), float(values.max())
     if low != 0 or not 0 < high < np.inf:
         return not np.isfinite(low + high)
-    least = float(values[values > 0].min())
-    near = values[(values > least) & (values <= 2 * least)]
-    return least >= high / 100 and not (near.size and near.min() == 2 * least)
+    positive = values[values > 0]
+    least = float(positive.min())
+    # The largest value would not do as the scale, since the sky may be at any distance.
+    median = float(np.median(positive[:: len(positive) // _SAMPLED_PIXELS + 1]))
+    near = positive[(positive > least) & (positive <= 2 * least)]
+    return least >= median / 100 and not (near.size and near.min() == 2 * least)
 
 
 def is_a_table(size: Shape, frame: Shape) -> bool:

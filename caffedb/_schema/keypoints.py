@@ -124,7 +124,10 @@ class _Keypoints(Vector):
         is_marker = (points == -1).all(axis=2) | (is_zero & (is_zero.sum(axis=1) > 1)[:, None])
         for row, number in np.argwhere(is_far | is_marker)[:1].tolist():
             x, y = points[row, number]
-            cause = "far outside its image" if is_far[row, number] else "as some mark a missing one"
+            cause = "far outside its image"
+            if not is_far[row, number]:
+                also = "as another point is, " if is_zero[row, number] else ""
+                cause = f"{also}which is how some tools mark a missing point"
             return row, (
                 f"its point {number} is at x {x:g} and y {y:g}, {cause}; give the points in the "
                 f"image's pixels, and {_AS_MISSING}"

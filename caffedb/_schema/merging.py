@@ -13,7 +13,7 @@ from caffedb._schema import CLASS, Schema, Target, infer_kind
 from caffedb._schema.classes import UNUSED, Names, plain_spelling, with_placeholders
 from caffedb._schema.label import REPEATED_LABEL
 from caffedb._schema.renumbering import Renumbering
-from caffedb._util.wording import located, option, quoted, shape_text, some_of
+from caffedb._util.wording import located, names_flags, option, quoted, shape_text, some_of
 from caffedb.errors import DataError
 
 
@@ -83,10 +83,10 @@ def join(old: Profile, new: Profile) -> Schema:
 
 
 def unknown_order(name: str, alternative: str = "") -> DataError:
+    how = "--stored-order where it is the input" if names_flags() else "Reader(path, stored_order=)"
     return DataError(
-        f"{name} does not record its channel order; say rgb or bgr with "
-        f"{alternative}{option('stored_order')} where it is the input, or else record it first in "
-        "a copy with that option. `caffedb show` lets you judge it"
+        f"{name} does not record its channel order; say rgb or bgr with {alternative}{how}, or "
+        "else record it first in a copy with that option. `caffedb show` lets you judge it"
     )
 
 

@@ -12,7 +12,7 @@ from caffedb._loading.mean import sum_records
 from caffedb._util.checks import Progress
 from caffedb._util.persistence import public
 from caffedb._util.staging import check_file_target, check_spares_inputs
-from caffedb.blob import save_mean
+from caffedb.blob import write_mean
 from caffedb.reader import Database
 
 
@@ -70,7 +70,7 @@ def summarise(
     image = bool(mean_out) or not moments
     sums = sum_records(data, image=image, moments=moments, ray=ray, progress=progress)
     if mean_out is not None:
-        save_mean(mean_out, sums.mean()[None], overwrite=overwrite)
+        write_mean(mean_out, sums.mean(), overwrite=overwrite)
     return sums
 
 

@@ -28,7 +28,7 @@ from caffedb._tools.select import files_of, select_records
 from caffedb._util.checks import CHANNEL_ORDERS, check_choice
 from caffedb._util.staging import check_file_target, check_spares_inputs, staged
 from caffedb._util.wording import counted, option, printable, shape_text, warn
-from caffedb.blob import load_mean
+from caffedb.blob import load_chw_mean
 from caffedb.datum import Boxes
 from caffedb.errors import DataError, UsageError
 from caffedb.reader import Reader
@@ -64,7 +64,7 @@ def grid(database: Any, options: GridOptions) -> Image.Image:
     ):
         return _draw_arrays(database, options)
     if file := mean_file_in(database):
-        return _draw_one(file, load_mean(file), options, "channel_order")
+        return _draw_one(file, load_chw_mean(file), options, "channel_order")
     try:
         data = whole_dataset_of(database, stored_order=order, makes_pictures=True)
     except UsageError as error:  # It names the option as all the other tools do.
@@ -84,7 +84,7 @@ def save_grid(path: Path, output: Path, options: ShowOptions) -> None:
         if options.targets or options.shuffle or options.start or options.is_selection:
             raise UsageError(f"{path} is a mean image, which has no records to choose among")
         options = replace(options, channel_order=options.stored_order)
-        picture = _draw_one(path, load_mean(path), options, "stored_order")
+        picture = _draw_one(path, load_chw_mean(path), options, "stored_order")
     else:
         picture = _draw_records(_records_to_show(path, options), options, "stored_order")
     save_picture(picture, output, is_signed=True)

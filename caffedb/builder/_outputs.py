@@ -15,7 +15,7 @@ from caffedb._util.files import reading, writing
 from caffedb._util.persistence import digest_of
 from caffedb._util.staging import Stage, check_file_target, check_spares_inputs
 from caffedb._util.wording import option, warn
-from caffedb.blob import mean_file_parts, save_mean
+from caffedb.blob import mean_file_parts, write_mean
 from caffedb.builder._job import Job, ShardTask, Summary
 from caffedb.builder._resume import (
     build_id,
@@ -115,9 +115,9 @@ class Outputs:
         if job.out.mean and mean is not None:
             contents[job.out.mean] = b"".join(mean_file_parts(job.out.mean, mean))
             if job.out.inner_mean and not self.published[0]:
-                save_mean(self.stages[0].new / job.out.inner_mean, mean[None], overwrite=True)
+                write_mean(self.stages[0].new / job.out.inner_mean, mean, overwrite=True)
             elif job.out.inner_mean and not _holds(job.out.mean, contents[job.out.mean]):
-                save_mean(job.out.mean, mean[None], overwrite=job.out.overwrite)
+                write_mean(job.out.mean, mean, overwrite=job.out.overwrite)
         for stage in self.files:
             if not _holds(stage.target, contents[stage.target]):
                 # `check` has let pass a mean that might have been this job's.

@@ -14,7 +14,7 @@ from caffedb._util.checks import BACKENDS, check_choice
 from caffedb._util.files import decoded_name, reading
 from caffedb.cli._build import say_built
 from caffedb.cli._console import progress_bar, say
-from caffedb.errors import UsageError
+from caffedb.errors import DataError, NotFoundError, UsageError
 
 _HELP = re.compile(r"-h|--?help(short|full|package|xml|on=.*|match=.*)?")
 _IMAGE_FLAGS: dict[str, Any] = {
@@ -79,7 +79,13 @@ class _Tool(click.Command):
         names = self._arguments.split()
         if not len(names) - self._arguments.count("[") <= len(positional) <= len(names):
             raise UsageError(f"{self.name} takes {self._arguments}, but got {positional}")
-        self._run(*positional, **flags)
+        try:
+            self._run(*positional, **flags)
+        except (DataError, NotFoundError) as error:
+            # Caffe's flags have underscores. One with a hyphen is advice for our own command.
+            if not re.search(r"(?<= )--[a-z]+-[a-z]", re.sub("`.*?`", "", str(error))):
+                raise
+            raise type(error)(f"{error}, which `caffedb build images --list` takes") from None
 
 
 def _tool(arguments: str, **flags: bool | int | str) -> Callable[[Callable[..., None]], None]:

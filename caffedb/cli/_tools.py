@@ -50,8 +50,11 @@ def mean(db: Path, out: Path | None, decode: str, **options: Any) -> None:
     with progress_bar() as progress:
         reader = caffedb.Reader(db, decode=decode)
         sums = summarise(reader, out, moments=True, progress=progress, **options)
-    for channel, (average, spread) in enumerate(zip(*stats_of(sums), strict=True)):
+    stats = stats_of(sums)
+    for channel, (average, spread) in enumerate(zip(*stats, strict=True)):
         say(f"channel {channel}: mean {average:.6g}, std {spread:.6g}")
+    if len(stats.mean) == 3 and reader.channel_order:
+        say(f"The channels are in {reader.channel_order.upper()} order.", err=True)
     if out:
         say(f"Wrote the mean image to {out}")
 

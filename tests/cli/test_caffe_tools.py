@@ -8,10 +8,13 @@ import pytest
 import caffedb
 
 from support import (
+    LISTED,
     ROOT,
     assert_holds,
+    lmdb_items,
     needs,
     photo,
+    require_module,
     save_image,
     write_cifar10,
     write_listed,
@@ -91,3 +94,13 @@ def test_a_script_in_caffes_style_runs_with_our_tools_folder(here):
         b"%d.png" % i for i in range(6)
     ]
     assert caffedb.load_mean("mean.binaryproto").shape == (1, 28, 28)
+
+
+def test_advice_that_caffes_tool_cannot_follow_names_the_command_that_can(cli):
+    require_module("cv2")
+    write_listed()
+    Path("root/2.png").write_bytes(Path("root/2.png").read_bytes()[:60])
+    advice = "--skip-bad, which `caffedb build images --list` takes"
+    cli.refuses("caffe", "convert_imageset", "root/", "list.txt", "db", saying=[advice])
+    cli(*LISTED, "db", "--skip-bad")
+    assert len(lmdb_items("db")) == 5

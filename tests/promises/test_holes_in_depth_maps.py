@@ -42,6 +42,24 @@ def test_a_depth_map_with_holes_keeps_its_values(cli, route, hole, dtype):
     np.testing.assert_array_equal(a_third(cli, route)[1], depth[1::3, 1::3])
 
 
+def test_a_far_sky_does_not_hide_the_holes(cli):
+    depth = 600 + 13 * pixels(24, 33).astype("u2")
+    depth[:6], depth[8::2, ::4] = 65535, 0
+    save_image("images/a.png", photo(24, 33))
+    save_image("targets/a.png", depth)
+    np.testing.assert_array_equal(a_third(cli, "--short-side 8")[1], depth[1::3, 1::3])
+
+
+def test_a_heat_map_whose_tails_end_in_zeros_is_blended(cli):
+    y, x = np.mgrid[-12:12, -16:17]
+    heat = np.where(np.maximum(abs(x), abs(y)) <= 9, np.exp(-(x * x + y * y) / 18), 0).astype("f4")
+    save_image("images/a.png", photo(24, 33))
+    Path("targets").mkdir()
+    np.save("targets/a.npy", heat)
+    expected = Image.fromarray(heat).resize((11, 8), Image.Resampling.BILINEAR)
+    np.testing.assert_allclose(a_third(cli, "--short-side 8")[1], np.asarray(expected), atol=1e-5)
+
+
 def test_an_enlarged_depth_map_repeats_its_values(cli):
     depth = np.where(pixels(6, 8) > 99, 4000, 0).astype("u2")
     save_image("images/a.png", photo(6, 8))

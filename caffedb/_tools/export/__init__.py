@@ -26,7 +26,7 @@ from caffedb._util.staging import (
     staged,
 )
 from caffedb._util.wording import option, warn
-from caffedb.blob import load_mean, save_mean
+from caffedb.blob import load_chw_mean, write_mean
 from caffedb.errors import DataError, UsageError
 from caffedb.reader import Database
 
@@ -109,12 +109,12 @@ def _export_mean(path: Path, out: Path, order: str | None, overwrite: bool) -> N
             f"{out}: a mean is exported to .npy, .binaryproto or a picture such as .png"
         )
     check_file_target(out, overwrite=overwrite)
-    mean = load_mean(path)
+    mean = load_chw_mean(path)
     if out.suffix.lower() in PICTURE_FORMATS:
         check_has_order(path, mean, order, "stored_order")
         save_picture(Display(order).picture_of(mean), out)
-    else:  # A blob is CHW whatever its shape, but a user's array may be HWC, which is refused.
-        save_mean(out, mean if path.suffix == ".npy" else mean[None], overwrite=overwrite)
+    else:
+        write_mean(out, mean, overwrite=overwrite)
 
 
 def _format_of(out: Path, by_class: bool) -> _Write:
