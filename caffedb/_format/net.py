@@ -56,7 +56,6 @@ class DataLayer:
 
     @property
     def is_annotated(self) -> bool:
-        """Whether it is SSD's AnnotatedData."""
         return type_of(self.message) == "annotateddata"
 
     @property

@@ -183,10 +183,8 @@ def refuse_placeholder(head: bytes) -> None:
     """Raise if a file that starts like this is what a failed download leaves behind."""
     if not head:
         raise DataError("the file is empty; download or copy it again")
-    for kind in (Kind.WEB_PAGE, Kind.LFS_POINTER):
-        if re.match(_SIGNATURES[kind], head):
-            name, remedy = kind.value
-            raise OtherKindError(f"this is {name}, not the data; {remedy}")
+    if any(re.match(_SIGNATURES[kind], head) for kind in (Kind.WEB_PAGE, Kind.LFS_POINTER)):
+        refuse_other_kind(head, "the data")
 
 
 def _fields(value: bytes) -> list[Any]:

@@ -54,7 +54,6 @@ class Spans:
         return (bytes(self.buffers[i][at]) for i, at in zip(owners, slices, strict=True))
 
     def views(self) -> Iterator[memoryview]:
-        """Yield a view of each value."""
         slices = map(slice, self.starts.tolist(), (self.starts + self.sizes).tolist())
         if self.owners is None:
             return map(memoryview(self.buffers[0]).__getitem__, slices)

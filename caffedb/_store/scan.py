@@ -64,13 +64,6 @@ def labels_and_shapes(records: Records, positions: Indices) -> tuple[Indices, li
     ]
 
 
-def _count_annotated(records: Records, positions: Indices) -> int:
-    """Return how many of these valid records are SSD's."""
-    values = records.spans(positions)
-    unusual = positions[~np.isin(values.take(values.starts, "u1"), DATUM_STARTS)]
-    return sum(is_annotated(records.value(position)) for position in unusual.tolist())
-
-
 class Contents:
     """Contents counts the records by shape, by way of being stored and by label."""
 
@@ -88,7 +81,9 @@ class Contents:
     def _add(self, records: Records, positions: Indices) -> None:
         labels, kinds = scan(records, positions)
         self.labels.update(labels.tolist())
-        self.annotated += _count_annotated(records, positions)
+        values = records.spans(positions)
+        unusual = positions[~np.isin(values.take(values.starts, "u1"), DATUM_STARTS)]
+        self.annotated += sum(is_annotated(records.value(at)) for at in unusual.tolist())
         for kind, count in Counter(filter(None, kinds)).items():
             self.raw_kinds.add(kind)
             self.shapes[kind.shape] += count

@@ -108,18 +108,15 @@ def _run(
     """Run one task. Our errors are returned, so that they arrive without Ray's wrapping."""
     try:
         with naming_flags(for_command_line):
-            return function(_reopen_quietly(reopen), item)
+            try:
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore", DataWarning)  # The driver has given them.
+                    shared = reopen()
+            except NotFoundError as error:
+                return cannot_see("the input", error)
+            return function(shared, item)
     except Error as error:
         return error
-
-
-def _reopen_quietly(reopen: Callable[[], _Shared]) -> _Shared:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DataWarning)  # The driver has given them already.
-        try:
-            return reopen()
-        except NotFoundError as error:
-            raise cannot_see("the input", error) from None
 
 
 def cannot_see(what: str, cause: object) -> NotFoundError:

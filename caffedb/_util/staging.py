@@ -90,10 +90,20 @@ class Stage:
         while True:
             self.directory.mkdir(parents=True, exist_ok=True)
             lock = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-            if not _try_lock(lock, self.target):
+            try:
+                if sys.platform == "win32":
+                    msvcrt.locking(lock, msvcrt.LK_NBLCK, 1)
+                else:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
                 os.close(lock)
                 raise ExistsError(
                     f"{self.target}: another job is writing it; wait for that job, or stop it"
+                ) from None
+            except OSError:
+                warn(
+                    f"{self.target}: this file system has no locks, so make sure that no other "
+                    "job writes it"
                 )
             # The last holder may have removed the file between our opening and locking it.
             with suppress(FileNotFoundError):
@@ -363,19 +373,6 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
-
-
-def _try_lock(descriptor: int, target: Path) -> bool:
-    try:
-        if sys.platform == "win32":
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        else:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        return False
-    except OSError:
-        warn(f"{target}: this file system has no locks, so make sure that no other job writes it")
-    return True
 
 
 def _exchange(first: Path, second: Path) -> bool:

@@ -95,11 +95,12 @@ class Tree:
         ends = (self.header_size + _META.size + page for page in (0, self.page_size))
         return [slice(end - 8, end) for end in ends]
 
-    def leaves(self) -> Indices:
-        """Return the numbers of all leaf pages, in key order. Only branch pages are read."""
+    def leaves(self, *, outer: bool = False) -> Indices:
+        """Return all leaves in key order, or only the `outer` two. Only branch pages are read."""
         pages = np.array([self.root] if self.entries else [], np.int64)
         for _ in range(self.depth - 1):
-            pages = self._children(self._nodes(pages, _BRANCH))
+            nodes = self._nodes(pages, _BRANCH)
+            pages = self._children(nodes[[0, -1]] if outer else nodes)
             if len(pages) > self.entries:
                 raise damaged("it has more pages than records")
         return pages
@@ -128,13 +129,6 @@ class Tree:
         headers = at_every_byte(self.buffer, "<i8")[nodes]
         named: Indices = nodes[headers & (1 << 48) - 1 == _SUB_DATABASE]
         return named
-
-    def outer_leaves(self) -> Indices:
-        """Return the first leaf and the last."""
-        pages = np.array([self.root] if self.entries else [], np.int64)
-        for _ in range(self.depth - 1):
-            pages = self._children(self._nodes(pages, _BRANCH)[[0, -1]])
-        return pages
 
     def keys(self, nodes: Indices) -> list[bytes]:
         sizes = at_every_byte(self.buffer, "<u2")[nodes + 6].astype(np.int64)

@@ -50,7 +50,7 @@ class LmdbFile:
             self._bookkeeping = dict(self._find_bookkeeping())
             outer = np.empty(0, np.int64)
             with suppress(DataError):  # Damage is reported when its records are read.
-                outer = tree.records(tree.outer_leaves())[0]
+                outer = tree.records(tree.leaves(outer=True))[0]
             self._refuse_sub_databases(outer)
             self._refuse_text_recognition()
         self.count = tree.entries - len(self._bookkeeping)
@@ -118,7 +118,6 @@ class LmdbFile:
         return self.key(self.count - 1)
 
     def view(self, position: int) -> memoryview:
-        """Return a view of the value in the file."""
         self.index_to(position + 1)
         self.check_unchanged()
         start = self._starts.item(position)

@@ -32,7 +32,7 @@ class LmdbWriter:
         self._flush: Task[None] | None = None
         self._in_transaction = Lock()
         self._has_durable_records = self._data.exists()
-        with self._translating():
+        with self._after_commit():
             self._environment = self._open()
 
     def put(self, keys: list[bytes], values: list[bytes], size: int, *, append: bool) -> None:
@@ -43,7 +43,10 @@ class LmdbWriter:
         """
         with self._after_commit():
             if not self._has_durable_records:
-                self._flush_alongside()
+                # Keep the disk busy, so that little is left for `sync`.
+                if self._flush is None or self._flush.is_done:
+                    self._await_flush()
+                    self._flush = self._flusher.submit(partial(flush, self._data))
             elif not self._environment.flags()["sync"]:
                 self._environment.close()
                 self._environment = self._open()
@@ -119,12 +122,6 @@ class LmdbWriter:
             lock=False,  # The staging directory is ours alone.
         )
 
-    def _flush_alongside(self) -> None:
-        """Keep the disk busy, so that little is left for `sync`."""
-        if self._flush is None or self._flush.is_done:
-            self._await_flush()
-            self._flush = self._flusher.submit(partial(flush, self._data))
-
     def _await_flush(self) -> None:
         if self._flush:
             self._flush.result()  # The system may report a failed write only once.
@@ -153,14 +150,10 @@ class LmdbWriter:
 
     @contextmanager
     def _after_commit(self) -> Iterator[None]:
-        with self._translating():
+        """Wait for the commit under way, and turn LMDB's errors into the system's."""
+        try:
             if self._commit:
                 self._commit.result()  # A failure stays, so that nothing is stored after the gap.
-            yield
-
-    @contextmanager
-    def _translating(self) -> Iterator[None]:
-        try:
             yield
         except lmdb.Error as error:
             # LMDB reports any short write as an I/O error. Writing once more gives the real cause.
