@@ -82,7 +82,12 @@ def verify(
             f"{option('targets')} pairs two databases, and one of these is a mean file"
         )
     if file := mean_file_in(database):
-        return _verify_mean(file)
+        try:
+            read_mean(file, "a database or a mean file")
+        except DataError as error:
+            return _verdict(0, _failure_to_open(error), str(file), "")
+        findings = list(_check_stopped_jobs([file]))
+        return _verdict(1, findings, str(file), f"{file} is valid: a mean image")
     return _verify_database(database, targets, progress)
 
 
@@ -162,15 +167,6 @@ def _verify_net(path: Path, progress: Progress | None) -> Verdict:
         valid += f" (not checked: {listed}the rest of the net)"
     findings = [replace(finding, gist="is not ready to train") for finding in findings]
     return _verdict(count, findings, str(path), valid)
-
-
-def _verify_mean(file: Path) -> Verdict:
-    try:
-        read_mean(file, "a database or a mean file")
-    except DataError as error:
-        return _verdict(0, _failure_to_open(error), str(file), "")
-    findings = list(_check_stopped_jobs([file]))
-    return _verdict(1, findings, str(file), f"{file} is valid: a mean image")
 
 
 def _failure_to_open(error: DataError) -> list[Finding]:

@@ -51,8 +51,11 @@ class Api:
         self._drawing = threading.Semaphore(_DRAWN_AT_ONCE)
         self._item = partial(self._gallery.item, has_label=False)
         self._last_item = lru_cache(1)(self._item)
-        labels, self._first_side = _first_records(data)
-        self._has_labels = self._gallery.has_labels(labels)
+        first = scan_labels(data.records.subset(slice(_SAMPLED_RECORDS)))
+        if not first.shapes:
+            labels_and_shapes(data.records, as_indices([0]))  # It raises why none can be read.
+        self._first_side = max(next(iter(first.shapes))[1:])
+        self._has_labels = self._gallery.has_labels(first.labels[first.labels != DAMAGED])
         self._gallery.check_orders()
         self.routes: dict[tuple[str, str], Callable[[Query], Answer]] = {
             ("GET", "database"): self.database,
@@ -268,14 +271,6 @@ class Api:
     def download(self, query: Query) -> Answer:
         store = self._marks.stores[int(query["number"])]
         return store.files(store.read())[query["name"]].encode(), "text/plain"
-
-
-def _first_records(data: Dataset) -> tuple[Indices, int]:
-    """Return the first records' labels and one's longer side. Raise if none can be read."""
-    first = scan_labels(data.records.subset(slice(_SAMPLED_RECORDS)))
-    if not first.shapes:
-        labels_and_shapes(data.records, as_indices([0]))
-    return first.labels[first.labels != DAMAGED], max(next(iter(first.shapes))[1:])
 
 
 def _bars(counts: Counter[int], names: Sequence[str], ignored: int | None = None) -> Json:

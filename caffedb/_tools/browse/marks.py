@@ -130,10 +130,6 @@ class _MarkStore:
             words.append("--skip-bad")
         return command("caffedb", "copy", *words)
 
-    def positions(self) -> Indices:
-        """Return the positions of the marked records in their database."""
-        return as_indices([at for at in map(self.records.find, self.read()) if at is not None])
-
 
 def _parse_marks(path: Path) -> list[tuple[bytes, Mark, str]]:
     with suppress(ValueError, LookupError, TypeError, AttributeError):
@@ -186,11 +182,11 @@ class MarkEditor:
 
     def positions(self) -> Indices:
         """Return the positions of the marked records in the dataset."""
-        marked = [
-            store.positions() + (end - len(store.records))
-            for store, end in zip(self.stores, self._ends, strict=True)
-        ]
-        return np.flatnonzero(np.isin(as_indices(self._records.selection), np.concatenate(marked)))
+        marked = []
+        for store, end in zip(self.stores, self._ends, strict=True):
+            start, positions = end - len(store.records), map(store.records.find, store.read())
+            marked += [start + position for position in positions if position is not None]
+        return np.flatnonzero(np.isin(as_indices(self._records.selection), as_indices(marked)))
 
     def set(self, positions: Indices, marks: Sequence[Mark]) -> None:
         changes: dict[int, dict[bytes, Mark]] = {}

@@ -72,8 +72,6 @@ class Task(Generic[_Result]):
 
 @dataclass(frozen=True)
 class LabelsAndShapes:
-    """This holds the label of each record, and how many records have each shape."""
-
     labels: Indices
     shapes: Counter[Shape] = field(default_factory=Counter)
 

@@ -82,7 +82,10 @@ def export_files(
     check_spares_inputs(out, [*data.files, *inputs])
     is_folder = write not in _FILE_FORMATS.values()
     if is_folder:
-        _check_folder(out, data)
+        folders = map(real_path, data.records.paths)
+        if out.name.startswith("part-") and real_path(out).parent in folders:
+            raise UsageError(f"{out} would pass for a shard of {data.name}; choose another name")
+        check_folder_target(out)
     else:
         check_file_target(out, overwrite=options.overwrite)
     contents = Contents(data.records)
@@ -92,7 +95,14 @@ def export_files(
     if not data:
         raise DataError(f"{data.name}: the database has no records to export")
     job = Export(data, contents, out, options.progress or (lambda *_: None), has_boxes)
-    _warn_of_losses(data)
+    if warning := data.records.unpadded_keys_warning:
+        warn(warning)
+    if (kind := data.schema.target).has_label_database:
+        warn(
+            f"{data.name} holds {kind.plural}, which are exported as images with labels; nothing "
+            "there says what they are, or what their names stand for, unless it is given as "
+            f"{option('targets')} beside its images"
+        )
     with staged(out) as new:
         arguments = write(job, new)
         if is_folder:
@@ -145,21 +155,4 @@ def _check_format_holds(data: Dataset, write: _Write, *, has_boxes: bool) -> Non
             f"{names.get(write, 'a folder by class')} holds no {what}, which {data.name} has; "
             f"export to a {formats} file or a plain folder, or leave them out with "
             f"{option('no_targets', True)}"
-        )
-
-
-def _check_folder(out: Path, data: Dataset) -> None:
-    if out.name.startswith("part-") and real_path(out).parent in map(real_path, data.records.paths):
-        raise UsageError(f"{out} would pass for a shard of {data.name}; choose another name")
-    check_folder_target(out)
-
-
-def _warn_of_losses(data: Dataset) -> None:
-    if warning := data.records.unpadded_keys_warning:
-        warn(warning)
-    if (kind := data.schema.target).has_label_database:
-        warn(
-            f"{data.name} holds {kind.plural}, which are exported as images with labels; nothing "
-            "there says what they are, or what their names stand for, unless it is given as "
-            f"{option('targets')} beside its images"
         )

@@ -44,7 +44,7 @@ class Export:
     out: Path
     """Where the output will stand, once it is whole."""
     progress: Progress
-    has_boxes: bool = False
+    has_boxes: bool
     """Whether each image's boxes go with it."""
 
     @property
@@ -138,13 +138,12 @@ class ImageFiles:
                 self._job.progress(files[-1].position + 1, len(data))
 
     def _files(self, positions: Indices) -> list[ImageFile]:
-        return list(map(self._file, positions.tolist(), self._job.data.records.names(positions)))
-
-    def _file(self, position: int, name: bytes) -> ImageFile:
-        records = self._job.data.records
-        datum = records.datum(position)
-        content, suffix = self._content(position, datum.data if datum.encoded else None)
-        return ImageFile(position, records.key(position), name, datum.label, content, suffix)
+        records, files = self._job.data.records, []
+        for position, name in zip(positions.tolist(), records.names(positions), strict=True):
+            datum, key = records.datum(position), records.key(position)
+            content, suffix = self._content(position, datum.data if datum.encoded else None)
+            files.append(ImageFile(position, key, name, datum.label, content, suffix))
+        return files
 
     def _content(self, position: int, file: bytes | None) -> tuple[bytes, str]:
         """Return the bytes and the extension for a record, which holds `file` if it is encoded."""
@@ -162,7 +161,13 @@ class ImageFiles:
             elif is_allowed and self._is_served_as_it_is(position, file):
                 self._needed_flags.update(self._flags_for(file))
                 return file, suffix
-        return _encode_losslessly(self._as_bgr(data, position))
+        bgr = self._as_bgr(data, position)
+        if bgr.dtype != np.uint8:
+            return encode(np.dstack(list(bgr)), ".tif"), "tif"
+        pixels = bgr[0] if len(bgr) == 1 else np.dstack(list(red_for_blue(bgr)))
+        stream = io.BytesIO()
+        Image.fromarray(pixels).save(stream, "PNG", compress_level=1)
+        return stream.getvalue(), "png"
 
     def _flags_for(self, file: bytes) -> Iterator[str]:
         """Yield the flags with which a build accepts this file, and gets Caffe's pixels."""
@@ -204,15 +209,6 @@ def refuse_colour_floats(job: Export) -> None:
 def as_npy(array: Array) -> bytes:
     np.save(stream := io.BytesIO(), array)
     return stream.getvalue()
-
-
-def _encode_losslessly(bgr: Array) -> tuple[bytes, str]:
-    if bgr.dtype != np.uint8:
-        return encode(np.dstack(list(bgr)), ".tif"), "tif"
-    pixels = bgr[0] if len(bgr) == 1 else np.dstack(list(red_for_blue(bgr)))
-    stream = io.BytesIO()
-    Image.fromarray(pixels).save(stream, "PNG", compress_level=1)
-    return stream.getvalue(), "png"
 
 
 class Targets:

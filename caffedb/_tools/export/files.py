@@ -57,19 +57,14 @@ def write_npz(job: Export, file: Path) -> list[str]:
     with zipfile.ZipFile(file, "w") as archive:
         with archive.open("images.npy", "w", force_zip64=True) as member:
             np.lib.format.write_array_header_1_0(member, header)
-            for images in _blocks(job, first.shape):
-                if not np.can_cast(images.dtype, dtype):
-                    raise DataError(
-                        f"{data.name} mixes 8-bit and deeper images; export to a folder"
-                    )
-                member.write(images.astype(dtype, copy=False).tobytes())
+            member.writelines(_blocks(job, first.shape, dtype))
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array)
     return ["arrays", job.argument(), "DB", "--layout", "chw"]
 
 
-def _blocks(job: Export, shape: Shape) -> Iterator[Array]:
+def _blocks(job: Export, shape: Shape, dtype: np.dtype[Any]) -> Iterator[bytes]:
     data = job.data
     for positions in data.records.chunks(SCAN_BYTES):
         images = read_images(fetch(data, positions))
@@ -77,7 +72,10 @@ def _blocks(job: Export, shape: Shape) -> Iterator[Array]:
         for position, image in zip(positions.tolist(), images, strict=True):
             if image.shape != shape:
                 raise _mixed_shapes(data.records.place(position), [shape, image.shape])
-        yield np.asarray(images)
+        block = np.asarray(images)
+        if not np.can_cast(block.dtype, dtype):
+            raise DataError(f"{data.name} mixes 8-bit and deeper images; export to a folder")
+        yield block.astype(dtype, copy=False).tobytes()
         job.progress(positions.item(-1) + 1, len(data))
 
 

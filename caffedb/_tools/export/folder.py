@@ -157,39 +157,34 @@ def write_by_class(job: Export, folder: Path) -> list[str]:
             f"{job.data.name} has float records, whose values ImageFolder would not keep; export "
             f"to a .npz file, or without {option('by_class', True)}"
         )
-    files, folders, paths = ImageFiles(job, _EXTENSIONS), _class_folders(job), _UniquePaths()
+    files, folders, taken = ImageFiles(job, _EXTENSIONS), _class_folders(job), set[str]()
     _warn_of_changes(job, folders)
     for name in folders.values():
         (folder / name).mkdir(parents=True)
 
     def path_of(file: ImageFile) -> str:
         stem, extension = _original_name(file)
-        return paths.claim(f"{folders[file.label]}/{stem}", file.position, f".{extension}")
+        return _claim_path(taken, f"{folders[file.label]}/{stem}", file.position, f".{extension}")
 
     # These paths may hold spaces and commas, but no tab.
     return _write_listed(job, files, ((path_of(file), file) for file in files), folder, "\t")
 
 
-class _UniquePaths:
-    """This hands out paths that differ even where a file system ignores case and Unicode forms."""
-
-    def __init__(self, *paths: str) -> None:
-        self._folded = set(paths)
-
-    def claim(self, stem: str, number: int, extension: str = "") -> str:
-        while (folded := unicodedata.normalize("NFC", stem + extension).casefold()) in self._folded:
-            stem += f"_{number}"
-        self._folded.add(folded)
-        return stem + extension
+def _claim_path(taken: set[str], stem: str, number: int, extension: str = "") -> str:
+    """Take a path that is new even where a file system ignores case and Unicode forms."""
+    while (folded := unicodedata.normalize("NFC", stem + extension).casefold()) in taken:
+        stem += f"_{number}"
+    taken.add(folded)
+    return stem + extension
 
 
 def _class_folders(job: Export) -> dict[int, str]:
     """Return the folder of each label with records, as ImageFolder refuses an empty one."""
     names, labels = dict(enumerate(job.class_names or ())), sorted(job.contents.labels)
     digits = len(str(labels[-1]))  # Padded numbers sort as numbers do.
-    paths = _UniquePaths(LIST_NAME, CLASSES_NAME, EXACT_CLASSES_NAME)
+    taken = {LIST_NAME, CLASSES_NAME, EXACT_CLASSES_NAME}
     return {
-        label: paths.claim(_safe_name(names.get(label, "")) or f"{label:0{digits}d}", label)
+        label: _claim_path(taken, _safe_name(names.get(label, "")) or f"{label:0{digits}d}", label)
         for label in labels
     }
 

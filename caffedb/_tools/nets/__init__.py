@@ -14,23 +14,9 @@ from pathlib import Path
 
 import numpy as np
 
-from caffedb._format.net import (
-    Net,
-    all_layers,
-    find_named_file,
-    no_data_layer,
-    read_nets,
-    type_of,
-)
-from caffedb._schema.classes import Names
-from caffedb._store.directory import holds_leveldb, holds_lmdb
-from caffedb._tools.nets.feeds import (
-    Facts,
-    Feed,
-    check_layer,
-    open_facts,
-    require_matching_type,
-)
+from caffedb._format.net import Net, all_layers, find_named_file, no_data_layer, read_nets, type_of
+from caffedb._store.directory import holds_plain_database
+from caffedb._tools.nets.feeds import Facts, Feed, check_layer, open_facts, require_matching_type
 from caffedb._tools.nets.labels import check_losses, check_pairs, gives_masks
 from caffedb._tools.nets.shapes import Graph, check_reshaping, check_shared_weights, infer_graph
 from caffedb._util.findings import Finding, not_checked, warning
@@ -136,7 +122,7 @@ def _check_other_inputs(net: Net) -> Iterator[Finding]:
     for layer in _other_inputs(net):
         text = f"its type is {quoted(layer.type)}, so what it reads was not checked"
         source = layer.data_param.source
-        if source and (holds_lmdb(Path(source)) or holds_leveldb(Path(source))):
+        if source and holds_plain_database(Path(source)):
             text += f"; `{command('caffedb', 'verify', source)}` checks that database by itself"
         finding = not_checked(f"the {quoted(layer.type)} layer {quoted(layer.name)}", text)
         if settings := _LIST_SETTINGS.get(type_of(layer)):
@@ -247,16 +233,6 @@ def _compare_databases(training: Graph, test: Graph) -> Iterator[Finding]:
 
 
 def _compare_schemas(training: Facts, test: Facts) -> Iterator[Finding]:
-    def compare(
-        what: str, names: Names | None, trained: Names | None, remedy: str
-    ) -> Iterator[Finding]:
-        if names and trained and names != trained:
-            yield Finding(
-                f"the {what} of {test.name} differ from those of the training set "
-                f"{training.name}; {remedy}",
-                is_error=any(map(str.__ne__, names, trained)),  # One may only have more names.
-            )
-
     schema, trained = test.schema, training.schema
     have_colour = test.dataset.has_colour and training.dataset.has_colour
     order, trained_order = schema.channel_order, trained.channel_order
@@ -266,13 +242,19 @@ def _compare_schemas(training: Facts, test: Facts) -> Iterator[Finding]:
             f"{trained_order.upper()}; build both in one channel order"
         )
     renumber = f"renumber it with `caffedb copy --classes {training.name}`"
+    comparisons = [("class names", schema.label_names, trained.label_names, renumber)]
     if schema.is_labelled and trained.is_labelled:
+        what, remedy = "columns", "build both with the same `build images --label-column` options"
         if schema.target.holds_classes:
-            yield from compare("class names", schema.names, trained.names, renumber)
-        else:
-            remedy = "build both with the same `build images --label-column` options"
-            yield from compare("columns", schema.names, trained.names, remedy)
-    yield from compare("class names", schema.label_names, trained.label_names, renumber)
+            what, remedy = "class names", renumber
+        comparisons.insert(0, (what, schema.names, trained.names, remedy))
+    for what, names, trained_names, remedy in comparisons:
+        if names and trained_names and names != trained_names:
+            yield Finding(
+                f"the {what} of {test.name} differ from those of the training set "
+                f"{training.name}; {remedy}",
+                is_error=any(map(str.__ne__, names, trained_names)),  # One may only have more.
+            )
 
 
 def _check_leak(training: Facts, test: Facts) -> Iterator[Finding]:

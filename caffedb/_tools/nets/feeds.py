@@ -20,7 +20,7 @@ from caffedb._loading.render import read_images
 from caffedb._loading.transform import load_layer_mean
 from caffedb._schema import BOXES, infer_kind
 from caffedb._schema.classes import UNUSED, Classes
-from caffedb._store.directory import holds_leveldb, holds_lmdb, shards_in
+from caffedb._store.directory import holds_lmdb, holds_plain_database, shards_in
 from caffedb._store.records import Records
 from caffedb._store.scan import SCAN_BYTES, Contents, all_labels, labels_and_shapes
 from caffedb._tools.digests import Digests, compute_digests
@@ -28,7 +28,6 @@ from caffedb._util.findings import Finding, not_checked, warning
 from caffedb._util.wording import counted, quoted, shape_text, some_of
 from caffedb.datum import parse_datum
 from caffedb.errors import DataError, MissingExtraError, NotFoundError
-from caffedb.proto.datum_pb2 import Datum
 
 _SAMPLED_RECORDS = 1000
 _FAR, _NOTICEABLE = 0.5, 0.1  # In standard deviations of the data.
@@ -54,7 +53,9 @@ class Facts:
             shapes = labels_and_shapes(self.records, positions)[1]
             for value, shape in zip(self.records.values(positions), shapes, strict=True):
                 if (datum := parse_datum(value)).encoded:
-                    sizes[shape[:0:-1] if _is_sideways_jpeg(datum) else shape[1:]] = None
+                    is_jpeg = format_of(datum.data) == "JPEG"
+                    is_turned = is_jpeg and is_sideways(orientation_of(datum.data))
+                    sizes[shape[:0:-1] if is_turned else shape[1:]] = None
         return list(sizes)
 
     @cached_property
@@ -165,10 +166,6 @@ class Feed:
         return remedy
 
 
-def _is_sideways_jpeg(datum: Datum) -> bool:
-    return format_of(datum.data) == "JPEG" and is_sideways(orientation_of(datum.data))
-
-
 def _images(dataset: Dataset) -> Iterator[Array]:
     for positions in dataset.records.chunks(SCAN_BYTES):
         yield from read_images(fetch(dataset, positions))
@@ -210,7 +207,7 @@ def open_facts(source: Path, verified: list[Finding]) -> tuple[Facts | None, lis
     """Open a layer's source if it is valid and has records. `verified` is what `verify` found."""
     if errors := [Finding(finding.text) for finding in verified if finding.is_error]:
         return None, errors
-    if not (holds_lmdb(source) or holds_leveldb(source)):
+    if not holds_plain_database(source):
         what = "has shards, which Caffe cannot read as one" if shards_in(source) else "is no folder"
         return None, [Finding(f"the source {source} {what}; `caffedb copy` makes a plain database")]
     records = Records.open([source])
@@ -344,11 +341,10 @@ def _check_mean(feed: Feed, mean: Array) -> Iterator[Finding]:
                 f"of {counted(shape[0], 'channel')}; give one, or one for each channel"
             )
             return
-    if shapes == data.shapes and mean.any() and data.channel_moments:
-        yield from _compare_means(mean.mean(axis=(1, 2), dtype=float), *data.channel_moments)
-
-
-def _compare_means(stated: Array, actual: Array, std: Array) -> Iterator[Finding]:
+    if not (shapes == data.shapes and mean.any() and data.channel_moments):
+        return
+    stated = mean.mean(axis=(1, 2), dtype=float)
+    actual, std = data.channel_moments
     unit = max(std.mean(), np.abs(actual).max() / 10, 1e-6)  # Flat images have no spread.
     gap, reversed_gap = (np.abs(mean - actual).max() / unit for mean in (stated, stated[::-1]))
     its, theirs = (" ".join(f"{value:.4g}" for value in mean) for mean in (stated, actual))

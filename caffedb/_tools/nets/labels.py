@@ -24,9 +24,11 @@ _JOIN_RECORDS = {
 
 def check_pairs(graph: Graph) -> Iterator[Finding]:
     """Check that Data layers whose records meet stay in step, as Caffe reads each by itself."""
+    in_use = (bottoms for layer, bottoms in graph.layers if type_of(layer) != "silence")
+    used_tops = {top for bottoms in in_use for blob in bottoms for top in blob.tops}
     for (first, second), is_certain in _find_pairs(graph).items():
         # Layers that each have labels in use may be meant to meet at random.
-        if _uses_labels(graph, first) and _uses_labels(graph, second):
+        if (first, 1) in used_tops and (second, 1) in used_tops:
             is_certain = False
         proviso = "" if is_certain else "if its records belong with those of the other layer: "
         for fault in _alignment_faults(first, second):
@@ -54,11 +56,6 @@ def _find_pairs(graph: Graph) -> dict[tuple[Feed, Feed], bool]:
                 if first is not second:
                     pairs[first, second] = pairs.get((first, second)) or kind in _JOIN_RECORDS
     return pairs
-
-
-def _uses_labels(graph: Graph, feed: Feed) -> bool:
-    used = (bottoms for layer, bottoms in graph.layers if type_of(layer) != "silence")
-    return any((feed, 1) in blob.tops for bottoms in used for blob in bottoms)
 
 
 def gives_masks(graph: Graph, feed: Feed) -> bool:

@@ -25,10 +25,8 @@ _MAX_SHAPES_TRIED = 16
 
 @dataclass(frozen=True)
 class Blob:
-    """A blob has a shape, as far as that is known, and the Data layers that it stems from."""
-
     shape: Shape = (0, 0, 0, 0)
-    """Its lengths, from the batch axis on."""
+    """Its lengths from the batch axis on, as far as they are known."""
     feeds: tuple[Feed, ...] = ()
     """The Data layers whose records it stems from, in their order in the batch."""
     tops: tuple[tuple[Feed, int], ...] = ()
