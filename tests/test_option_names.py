@@ -13,7 +13,7 @@ import caffedb
 from caffedb import sources
 from caffedb.cli import caffedb as root
 
-from support import ROOT, photo, require_module, save_image, write_mnist
+from support import ROOT, photo, require_module, save_image, words_of, write_mnist
 
 
 def test_python_gets_the_keyword_before_and_after_a_command_gets_the_flag(cli, here):
@@ -142,3 +142,51 @@ def test_no_option_is_spelt_at_import_when_the_caller_is_not_yet_known():
     for path in ROOT.glob("caffedb/**/*.py"):
         called = calls(ast.parse(path.read_text("utf-8")))
         assert not [name for name in called if name == "option" or name.endswith("_advice")], path
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("a-mask.png", "--mask-suffix=-mask"), ("a_mask.png", "--mask-suffix _mask")],
+)
+def test_a_value_in_advice_is_not_taken_for_a_flag(cli, name, advice):
+    require_module("cv2")
+    save_image("root/x/a.png", photo())
+    save_image(f"root/x/{name}", photo()[..., 0] // 128)
+    cli.refuses("build", "images", "root", "db", saying=[f"give {advice} and"])
+    cli("build", "images", "root", "db", *advice.split(), "--labels-out", "masks")
+
+
+def test_a_value_in_advice_is_quoted_for_the_shell(cli, here):
+    write_mnist(here / "in")
+    cli("build", "mnist", "in", "my db", "--mean-out", "my db/mean.binaryproto")
+    error = cli.refuses("build", "mnist", "in", "my db", "--append", saying=["--mean-out"]).err
+    advice = re.search("again with (.*), or move", error)[1]
+    cli("build", "mnist", "in", "my db", "--append", *words_of(advice))
+
+
+def test_numpys_scalars_mean_what_pythons_do():
+    require_module("cv2")
+    save_image("root/a/0.png", photo())
+    source = sources.images("root", height=np.int64(8), width=np.uint8(8), gray=np.True_)
+    caffedb.build(source, "db", seed=np.int64(3), shards=np.int64(1))
+    same = sources.images("root", height=8, width=8, gray=True)
+    assert caffedb.build(same, "db", seed=3, shards=1, resume=True).was_finished
+
+
+def test_none_is_no_value_for_an_option_that_has_a_default(here):
+    write_mnist(here / "in")
+    with pytest.raises(caffedb.UsageError, match="backend must be one of"):
+        caffedb.build(sources.mnist("in"), "db", backend=None)
+
+
+def test_another_seed_is_another_build(cli, here):
+    write_mnist(here / "in")
+    build = "build", "mnist", "in", "db", "--shuffle", "--resume"
+    cli(*build)
+    cli.refuses(*build, "--seed", 1, saying=["already exists"])
+
+
+def test_the_help_names_other_options_as_flags(cli):
+    words = " ".join(cli("build", "images", "--help").out.split())
+    assert "Resize to this height. It needs --width." in words
+    assert "Resize to this height. It needs `width`." in sources.images.__doc__

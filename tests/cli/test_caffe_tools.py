@@ -104,3 +104,9 @@ def test_advice_that_caffes_tool_cannot_follow_names_the_command_that_can(cli):
     cli.refuses("caffe", "convert_imageset", "root/", "list.txt", "db", saying=[advice])
     cli(*LISTED, "db", "--skip-bad")
     assert len(lmdb_items("db")) == 5
+
+
+def test_an_error_without_such_advice_names_no_other_command(cli):
+    write_listed()
+    outcome = cli.refuses("caffe", "convert_imageset", "root/", "no.txt", "db", saying=["no.txt"])
+    assert "build images" not in outcome.err
