@@ -63,7 +63,7 @@ class Outputs:
             check_spares_inputs(path, job.source.inputs_near(path))
             is_ours = self.may_be_done if path == job.out.mean else _holds(path, self._label_map)
             check_file_target(path, overwrite=job.out.overwrite or is_ours)
-        if job.out.label_map:
+        if job.out.label_map and job.out.label_map.is_file():
             _check_is_a_label_map(job.out.label_map)
 
     @property
@@ -87,21 +87,11 @@ class Outputs:
                     lineage = replace(lineage, origins=(*lineage.origins, origin_of(checksums)))
             if self.published[half]:
                 continue
-            schema = job.records.schemas[half]
-            siblings = digest_of(checksums) if out.shards else None
+            schema, siblings = job.records.schemas[half], digest_of(checksums)
             for number, (folder, draft) in enumerate(zip(folders, drafts, strict=True)):
-                shard = (number, out.shards) if out.shards else None
-                sealed = Sidecar(
-                    draft.count,
-                    schema,
-                    draft.checksums,
-                    build,
-                    shard,
-                    siblings,
-                    lineage,
-                    append,
-                    end_checksums=draft.end_checksums,
-                )
+                sealed = replace(draft, schema=schema, build=build, pair=lineage, append=append)
+                if out.shards:
+                    sealed = replace(sealed, shard=(number, out.shards), siblings=siblings)
                 with writing(path):
                     write_sidecar(folder, sealed)
 
@@ -144,11 +134,10 @@ def _holds(path: Path, content: bytes) -> bool:
 
 def _check_is_a_label_map(path: Path) -> None:
     """Refuse to replace another kind of file, since an append replaces the label map unasked."""
-    if path.is_file():
-        with reading(path), path.open("rb") as file:
-            start = file.read(4096)
-        if start and not re.search(rb"\bitem\s*:?\s*\{", start):
-            raise ExistsError(f"{path} exists and is no label map; name another")
+    with reading(path), path.open("rb") as file:
+        start = file.read(4096)
+    if start and not re.search(rb"\bitem\s*:?\s*\{", start):
+        raise ExistsError(f"{path} exists and is no label map; name another")
 
 
 def _finished_sidecar(shard: Path) -> Sidecar:

@@ -5,7 +5,6 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from caffedb._dataset.dataset import Dataset
 from caffedb._format.sums import Sums
@@ -29,7 +28,6 @@ from caffedb.sources._base import Skipped
 class Journal:
     """A journal is the last checkpoint of one shard."""
 
-    settings: dict[str, Any]
     summary: Summary
     """The summary without its sums, which are made again from the records."""
     checksums: list[str]
@@ -37,7 +35,7 @@ class Journal:
     is_finished: bool
 
 
-def settings_of(job: Job) -> dict[str, object]:
+def _settings_of(job: Job) -> dict[str, object]:
     """Return all that decides a job's records, under the names that an error would use."""
     return {
         "the source or its options": job.source.fingerprint,
@@ -54,7 +52,7 @@ def settings_of(job: Job) -> dict[str, object]:
 def build_id(job: Job, files_version: int) -> str:
     """Return what a sidecar records, so that a later run can tell that this very job made it."""
     schemas = [schema.description for schema in job.records.schemas]
-    return digest_of((__version__, settings_of(job), schemas, files_version))
+    return digest_of((__version__, _settings_of(job), schemas, files_version))
 
 
 def journal_path(staging: Path, shard: int) -> Path:
@@ -65,11 +63,13 @@ def journal_paths(staging: Path) -> list[Path]:
     return sorted(staging.glob("journal-*.json"))
 
 
-def write_journal(path: Path, journal: Journal) -> None:
+def write_journal(path: Path, job: Job, journal: Journal) -> None:
     summary = vars(journal.summary) | {"sums": None, "shapes": list(journal.summary.shapes.items())}
-    fields = vars(journal) | {"summary": summary, "release": __version__}
+    identity = {"settings": _settings_of(job), "release": __version__}
+    fields = vars(journal) | identity | {"summary": summary}
     draft = path.with_suffix(f".{os.urandom(4).hex()}")  # Two runs of one task may overlap.
-    replace_durably(path, json.dumps(fields), draft=draft)
+    with writing(job.out.path):
+        replace_durably(path, json.dumps(fields), draft=draft)
 
 
 def read_journal(path: Path, job: Job) -> Journal | None:
@@ -79,9 +79,9 @@ def read_journal(path: Path, job: Job) -> Journal | None:
         summary = Summary(**fields["summary"])
         summary.skipped = [Skipped(*entry) for entry in fields["summary"]["skipped"]]
         summary.shapes = {tuple(shape): place for shape, place in fields["summary"]["shapes"]}
-        journal = Journal(fields["settings"], summary, fields["checksums"], fields["is_finished"])
-        settings = settings_of(job)
-        changed = [name for name in settings if journal.settings.get(name) != settings[name]]
+        journal = Journal(summary, fields["checksums"], fields["is_finished"])
+        settings = _settings_of(job)
+        changed = [name for name in settings if fields["settings"].get(name) != settings[name]]
     except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
         return None
     if changed:

@@ -21,14 +21,7 @@ from caffedb._util.staging import flush
 from caffedb._util.threads import ordered_map, ranges_of
 from caffedb.builder._job import Job, ShardTask, Summary
 from caffedb.builder._outputs import Outputs
-from caffedb.builder._resume import (
-    Journal,
-    discard,
-    read_journal,
-    resume_task,
-    settings_of,
-    write_journal,
-)
+from caffedb.builder._resume import Journal, discard, read_journal, resume_task, write_journal
 from caffedb.errors import DataError, Error
 from caffedb.sources._base import Block
 
@@ -51,8 +44,7 @@ def write_here(outputs: Outputs, listen: Listener) -> Generator[Summary, None, N
             journal = _write_shard(job, task, listen)
             # A short build that is about to be published has nothing worth recording.
             if len(job.spans) > 1 or task.journal.exists():
-                with writing(job.out.path):
-                    write_journal(task.journal, journal)
+                write_journal(task.journal, job, journal)
         yield task.summary
 
 
@@ -61,8 +53,7 @@ def _write_shard(
 ) -> Journal:
     """Fill and flush the directories. Writing the journal that says so is left to the caller."""
     summary, checkpoints = task.summary, checkpoints and job.can_resume
-    remaining, size = job.spans[task.number][summary.done :], job.source.block_size
-    spans = ranges_of(remaining, size)
+    spans = ranges_of(job.spans[task.number][summary.done :], job.source.block_size)
     with ExitStack() as stack:
         sinks = []
         for number, target in enumerate(job.out.databases):
@@ -72,8 +63,7 @@ def _write_shard(
 
         def checkpoint() -> None:
             checksums = [sink.make_durable() for sink in sinks]
-            with writing(job.out.path):
-                write_journal(task.journal, Journal(settings_of(job), summary, checksums, False))
+            write_journal(task.journal, job, Journal(summary, checksums, is_finished=False))
 
         blocks = ordered_map(partial(_make_block, job), spans, job.threads)
         stack.enter_context(closing(blocks))
@@ -98,7 +88,7 @@ def _write_shard(
         checksums = [
             sink.finish(schema) for sink, schema in zip(sinks, job.records.schemas, strict=True)
         ]
-    return Journal(settings_of(job), summary, checksums, True)
+    return Journal(summary, checksums, is_finished=True)
 
 
 def _make_block(job: Job, numbers: range) -> tuple[Block, Summary]:
@@ -171,7 +161,7 @@ def _run_task(permit: Path, job: Job, task: ShardTask) -> Summary:
         with writing(job.out.path):
             for attempt, directory in zip(attempts, directories, strict=True):
                 _move_into_place(attempt, directory)
-            write_journal(task.journal, journal)
+        write_journal(task.journal, job, journal)
     finally:
         for attempt in attempts:
             shutil.rmtree(attempt, ignore_errors=True)
