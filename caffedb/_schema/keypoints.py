@@ -20,7 +20,7 @@ from caffedb._image.move import Plan
 from caffedb._image.orientation import is_sideways, reversed_axes
 from caffedb._image.resize import Fit
 from caffedb._schema.classes import Names
-from caffedb._schema.target import FlipPairs, Histogram, Motion
+from caffedb._schema.target import Histogram, Motion
 from caffedb._schema.vector import POINTS_NAME, Vector, coordinates_among, numbers_of
 from caffedb._util.wording import counted, option, quoted, shape_text, some_of
 from caffedb.errors import DataError, UsageError
@@ -195,11 +195,11 @@ class _Keypoints(Vector):
                 "a mirror makes a left eye a right one, so it needs flip_pairs for keypoints: the "
                 "pairs that change places, by number or by name, as in [(0, 1)], or [] if none do"
             )
-        _partners(motion.flip_pairs or (), motion.schema.names or ())
+        _partners(motion)
 
     def moved(self, targets: Array, plan: Plan, motion: Motion) -> Array:
         points = _in_boxes(self.served(targets), plan.frames, plan.boxes, plan.sizes)
-        partners = _partners(motion.flip_pairs or (), motion.schema.names or ())
+        partners = _partners(motion)
         if max(partners, default=0) >= (known := points.shape[1]):
             raise UsageError(
                 f"flip_pairs has the number {max(partners)}, but there are "
@@ -250,11 +250,11 @@ def _in_boxes(points: Array, frames: Array, boxes: Array, sizes: Array) -> Array
     return np.where(is_kept, (from_edge - corners) * sizes[:, None, ::-1] / sides - 0.5, np.nan)
 
 
-def _partners(pairs: FlipPairs, names: Names) -> dict[int, int]:
+def _partners(motion: Motion) -> dict[int, int]:
     """Map each point that a mirror exchanges to the point that takes its place."""
     partners: dict[int, int] = {}
-    for pair in pairs:
-        left, right = (_number_of(point, names) for point in pair)
+    for pair in motion.flip_pairs or ():
+        left, right = (_number_of(point, motion.schema.names or ()) for point in pair)
         if partners.setdefault(left, right) != right or partners.setdefault(right, left) != left:
             raise UsageError(f"flip_pairs has {pair} and another pair with such a point; drop one")
     return partners

@@ -2,14 +2,13 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
 
 from caffedb._schema import BOXES, KINDS, Target
 from caffedb._schema.boxes import SSD_LABEL
+from caffedb._schema.target import Histogram
 from caffedb._tools.info import DatabaseInfo, MeanInfo
 from caffedb._util.wording import counted, printable, shape_text, size_text, some_of
 
-_MOST_LABELS = 20
 _BAR_WIDTH = 30
 
 
@@ -74,13 +73,13 @@ def info_text(info: DatabaseInfo | MeanInfo) -> str:
         if fewest < most:
             sizes = f"{fewest:,} to {sizes}"
         summary = f"{len(labels):,} distinct, from {min(labels)} to {max(labels)}; {sizes} each"
-        lines += [_table({"labels": summary}), *_histogram(labels, info.label_names)]
+        lines += _histogram(Histogram("labels", summary, labels, info.label_names or ()))
     if kind.has_label_database:
         lines.append(_table({"targets": kind.plural}))
     if info.box_counts is not None and not kind.is_annotation:
-        lines += _target_lines(BOXES, info.box_counts, info.class_names)
+        lines += _histogram(BOXES.histogram(info.box_counts, info.class_names or ()))
     if info.target_counts is not None:
-        lines += _target_lines(kind, info.target_counts, info.target_names)
+        lines += _histogram(kind.histogram(info.target_counts, info.target_names or ()))
     return "\n".join(lines)
 
 
@@ -89,13 +88,6 @@ def _has_labels(info: DatabaseInfo, kind: Target) -> bool:
     if kind.is_annotation:
         return set(info.label_counts) != {SSD_LABEL}
     return not kind.has_label_database or any(info.label_counts) or bool(info.label_names)
-
-
-def _target_lines(kind: Target, counts: Counter[int], names: Sequence[str] | None) -> list[str]:
-    if not (chart := kind.histogram(counts, names or ())):
-        return []
-    bars = _histogram(chart.counts, chart.names, chart.most_lines) if chart.counts else []
-    return [_table({chart.title: chart.summary}), *bars]
 
 
 def _table(rows: dict[str, str]) -> str:
@@ -108,15 +100,17 @@ def _counts_text(counts: Counter[str]) -> str:
     return some_of([f"{name} ({count:,})" for name, count in counts.most_common()])
 
 
-def _histogram(
-    counts: Counter[int], class_names: Sequence[str] | None, most_lines: int = _MOST_LABELS
-) -> list[str]:
-    names = dict(enumerate(class_names or ()))
-    shown = sorted(counts)[:most_lines]
+def _histogram(chart: Histogram | None) -> list[str]:
+    if chart is None:
+        return []
+    lines = [_table({chart.title: chart.summary})]
+    counts, names = chart.counts, dict(enumerate(chart.names))
+    if not counts:
+        return lines
+    shown = sorted(counts)[: chart.most_lines]
     digits = max(len(str(label)) for label in shown)
     titles = [f"{label:>{digits}} {printable(names.get(label, ''))[:30]}" for label in shown]
     most, width = max(counts.values()), max(map(len, titles))
-    lines = []
     for label, title in zip(shown, titles, strict=True):
         count = counts[label]
         bar = "#" * max(1, round(_BAR_WIDTH * count / most)) if count else ""
