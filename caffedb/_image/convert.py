@@ -93,9 +93,10 @@ class Converter(Resizer, PixelOptions):
             raise DataError("some of its values are NaN or infinite; replace them with numbers")
         resized = self.resize(pixels, extent)
         is_resized, shape = resized is not pixels, codec.to_chw(resized).shape
-        if not is_resized and self._may_keep(header) and (kept := _kept_file(file, header, pixels)):
-            return Converted(kept, shape, extent.size, header.orientation, warnings)
         format = _FORMATS.get(self.encode or "")
+        may_keep = self.encode == "keep" or (header.format == format and self.quality is None)
+        if may_keep and not is_resized and (kept := _kept_file(file, header, pixels)):
+            return Converted(kept, shape, extent.size, header.orientation, warnings)
         if self.encode == "keep":  # It loses nothing that a resize has not lost already.
             format = "JPEG" if is_resized and header.format == "JPEG" else "PNG"
         content = self._store(resized, format, raw.order)
@@ -162,10 +163,6 @@ class Converter(Resizer, PixelOptions):
                 f"store only the first with {option('first_frame', True)}"
             )
         return header
-
-    def _may_keep(self, header: Header) -> bool:
-        is_in_format = header.format == _FORMATS.get(self.encode or "") and self.quality is None
-        return is_in_format or self.encode == "keep"
 
     def _store(self, pixels: Array, format: str | None, order: str | None) -> Array | bytes:
         if format == "JPEG":

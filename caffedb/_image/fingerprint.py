@@ -171,7 +171,11 @@ def _sort_by_key(
     middles = np.median(_projected(sample, directions), axis=0)
 
     def by_key(fingerprints: Array, positions: Indices) -> tuple[Array, Indices]:
-        keys = _keys(fingerprints, positions, directions, middles)
+        keys = np.empty(len(positions), np.uint64)
+        for first in range(0, len(positions), _KEYED_AT_ONCE):
+            rows = slice(first, first + _KEYED_AT_ONCE)
+            bits = _projected(fingerprints[positions[rows]], directions) > middles
+            keys[rows] = np.packbits(bits).view(">u8")
         order = np.argsort(keys, kind="stable")
         keys.sort()
         return keys, positions[order]
@@ -194,15 +198,6 @@ def _projected(prints: Array, directions: Array) -> Array:
     even, odd = _directions(prints)
     result: Array = even @ directions[:_FIRST_ODD] + np.abs(odd @ directions[_FIRST_ODD:])
     return result
-
-
-def _keys(prints: Array, positions: Indices, directions: Array, middles: Array) -> Array:
-    keys = np.empty(len(positions), np.uint64)
-    for first in range(0, len(positions), _KEYED_AT_ONCE):
-        rows = slice(first, first + _KEYED_AT_ONCE)
-        bits = _projected(prints[positions[rows]], directions) > middles
-        keys[rows] = np.packbits(bits).view(">u8")
-    return keys
 
 
 def _cosines_between(ours: Array, theirs: Array) -> Array:

@@ -43,27 +43,22 @@ def decode(data: bytes, mode: str) -> Array:
 
 
 def frame_of(data: bytes | memoryview) -> Frame | None:
-    """Return the file's frame, or None if it is no JPEG."""
-    return read_frame(data) if data[:3] == _SIGNATURE else None
+    """Return the file's frame, or None if it is no JPEG or a damaged one."""
+    try:
+        return read_frame(data) if data[:3] == _SIGNATURE else None
+    except DataError:  # It is reported when the file is decoded.
+        return None
 
 
 def frames_of(files: Spans) -> list[Frame | None]:
-    """Return each file's frame. It is None for what is no JPEG, or a damaged one."""
-    frames = [first := _frame_or_none(files.view(0).data)] * len(files)
+    frames = [first := frame_of(files.view(0).data)] * len(files)
     unlike = np.arange(1, len(files))
     if first and files.sizes.min() >= first.head_bytes:  # Files from one tool often start alike.
         heads = files.take(files.starts, f"S{first.head_bytes}")
         unlike = np.flatnonzero(heads != heads[0])
     for row, file in zip(unlike.tolist(), files[unlike].views(), strict=True):
-        frames[row] = _frame_or_none(file)
+        frames[row] = frame_of(file)
     return frames
-
-
-def _frame_or_none(file: memoryview) -> Frame | None:
-    try:
-        return frame_of(file)
-    except DataError:  # It is reported in its turn.
-        return None
 
 
 def decode_reduced(

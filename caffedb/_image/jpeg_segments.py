@@ -51,8 +51,7 @@ def read_frame(data: bytes | memoryview) -> Frame:
         while True:
             code, length = _marker_and_length(data, end)
             if code not in _PLAIN_MARKERS:
-                match = _MARKER.search(data, end)
-                end = match.start() if match else size
+                end = _next_marker(data, end)
                 code, length = _marker_and_length(data, end)
             start, end = end + 4, end + 2 + (length if length > 2 else 2)
             if code in _TABLE_MARKERS:
@@ -125,7 +124,7 @@ def _segments(data: bytes) -> Iterator[tuple[int, bytes, int]]:
         yield marker, data[start + 2 : end], end
 
 
-def _next_marker(data: bytes, start: int) -> int:
+def _next_marker(data: bytes | memoryview, start: int) -> int:
     match = _MARKER.search(data, start)
     return match.start() if match else len(data)
 

@@ -37,15 +37,12 @@ def imdecode(data: bytes, mode: str) -> Array | None:
     return pixels
 
 
-def in_mode(native: Array, mode: str) -> Array:
+def in_mode(pixels: Array, mode: str) -> Array:
     """Return gray, BGR or BGRA pixels with the channels that `mode` asks for."""
-    if mode == "color" and native.shape[2:] == (4,) and native.dtype == np.uint8:
-        bgr: Array = opencv().cvtColor(native, opencv().COLOR_BGRA2BGR)  # NumPy's copy is slow.
-        return bgr
-    if mode == "color":
-        return np.dstack([native] * 3) if native.ndim == 2 else native[..., :3]
-    if mode == "gray" and native.ndim == 3:
-        cv2 = opencv()
-        gray: Array = cv2.cvtColor(native[..., :3], cv2.COLOR_BGR2GRAY)
-        return gray
-    return native
+    if mode == "color" and pixels.shape[2:] == (4,) and pixels.dtype == np.uint8:
+        pixels = opencv().cvtColor(pixels, opencv().COLOR_BGRA2BGR)  # NumPy's copy is slow.
+    elif mode == "color":
+        pixels = np.dstack([pixels] * 3) if pixels.ndim == 2 else pixels[..., :3]
+    elif mode == "gray" and pixels.ndim == 3:
+        pixels = opencv().cvtColor(pixels[..., :3], opencv().COLOR_BGR2GRAY)
+    return pixels

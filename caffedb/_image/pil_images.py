@@ -10,8 +10,6 @@ from caffedb._format.arrays import Array, Shape
 from caffedb._image.orientation import ORIENTATION_TAG, orientation_for, rotated_size, upright
 from caffedb.errors import DataError
 
-_GRAY_MODES = ("1", "L", "LA", "La")
-
 
 def pixels_of(image: Image.Image, *, gray: bool, channel_order: str | None) -> Array:
     """Return the upright pixels, as HW or CHW."""
@@ -30,7 +28,7 @@ def pixels_of(image: Image.Image, *, gray: bool, channel_order: str | None) -> A
 
 
 def is_gray(image: Any) -> bool:
-    return image.mode in _GRAY_MODES or _is_deep(image)
+    return image.mode in ("1", "L", "LA", "La") or _is_deep(image)
 
 
 def has_white_as_zero(image: Image.Image) -> bool:

@@ -70,7 +70,9 @@ def decode_pixels(
         pixels, warnings = _reduce_depth(pixels, header, storage, options.bits)
     if header and opacity is not None:
         background = codec.white_of(pixels, header) if options.alpha == "white" else 0
-        pixels = _blend(pixels, opacity, background)
+        opacity = opacity if pixels.ndim == 2 else opacity[..., None]
+        mixed = pixels * opacity + background * (1 - opacity)
+        pixels = (mixed if pixels.dtype.kind == "f" else np.rint(mixed)).astype(pixels.dtype)
     if storage.dtype is np.float32 or (pixels.dtype != np.uint8 and not storage.format):
         pixels = pixels.astype(np.float32, copy=False)
     return pixels, extent or Extent(pixels.shape[:2]), warnings
@@ -110,12 +112,6 @@ def _decode_with_opacity(
             f"{option('alpha', 'drop')}"
         )
     return pixels, alpha / np.float32(opaque)
-
-
-def _blend(pixels: Array, opacity: Array, background: int) -> Array:
-    opacity = opacity if pixels.ndim == 2 else opacity[..., None]
-    mixed: Array = pixels * opacity + background * (1 - opacity)
-    return (mixed if pixels.dtype.kind == "f" else np.rint(mixed)).astype(pixels.dtype)
 
 
 def _reduce_depth(

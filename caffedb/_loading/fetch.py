@@ -149,8 +149,11 @@ class Fetched:
                     reduction = reductions[row] if reductions else 1
                     image = to_chw(jpeg.decode_reduced(file, frame, data.decode, reduction)[0])
                     image = _in_order(image, data, order)
+                elif self._matched and (pixels := self._matched.image(row)) is not None:
+                    image = _in_order(pixels, data, order)
                 else:
-                    image = self._image(row, order)
+                    value = data.records.value(self.positions.item(row))
+                    image, self.labels[row] = _parse(value, data, order)
             except DataError as error:
                 self._report(row, placed(self.place(row), error))
             else:
@@ -170,13 +173,6 @@ class Fetched:
         if self.faults is None:
             raise fault from None
         self.faults[row] = fault.with_traceback(None)
-
-    def _image(self, row: int, order: str | None) -> Array:
-        if self._matched and (pixels := self._matched.image(row)) is not None:
-            return _in_order(pixels, self.data, order)
-        value = self.data.records.value(self.positions.item(row))
-        image, self.labels[row] = _parse(value, self.data, order)
-        return image
 
     def place(self, row: int, offset: int = 0) -> str:
         return self.data.records.place(self.positions.item(row + offset))

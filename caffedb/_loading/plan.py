@@ -72,27 +72,22 @@ def plan(geometry: Geometry, frames: Indices, draws: Array) -> tuple[Plan, Array
     resized = _resized(frames, geometry.resize)
     whole = resized + 2 * padding if padding else resized
     sizes = whole if geometry.crop is None else np.full_like(whole, geometry.crop)
+    taken, is_central = sizes, None
     if geometry.area:
         taken, is_central = _random_sizes(whole, geometry.area, draws[:, _WINDOW_DRAWS:])
-        room = whole - taken
-        corners = np.where(is_central[:, None], room // 2, _random_corners(room, draws))
-    else:
-        taken, room = sizes, whole - sizes
-        if geometry.is_random:
-            corners = _random_corners(room, draws)
-        else:  # torchvision rounds where Caffe cuts off.
-            corners = np.rint(room / 2) if geometry.resize else room // 2
+    room = whole - taken
+    if geometry.is_random:
+        corners = (draws[:, :2] * (room + 1)).astype(np.int64)
+    else:  # torchvision rounds where Caffe cuts off.
+        corners = np.rint(room / 2) if geometry.resize else room // 2
+    if is_central is not None:
+        corners = np.where(is_central[:, None], room // 2, corners)
     boxes = np.concatenate([corners - padding if padding else corners, taken], axis=1)
     if geometry.resize:
         boxes = boxes * np.tile(frames / resized, 2)
     mirrors = draws[:, 2] >= 0.5 if geometry.mirror else np.zeros(len(frames), bool)
     planned = Plan(frames, boxes, sizes, mirrors, geometry.scales, bool(geometry.area), padding > 0)
     return planned, (room[:, 0] | room[:, 1]) >= 0
-
-
-def _random_corners(room: Indices, draws: Array) -> Indices:
-    corners: Indices = (draws[:, :2] * (room + 1)).astype(np.int64)
-    return corners
 
 
 def _resized(frames: Indices, resize: int | Shape | None) -> Indices:

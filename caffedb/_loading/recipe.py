@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from caffedb._dataset.dataset import Dataset
-from caffedb._format.arrays import Array, Indices, Shape
+from caffedb._format.arrays import Array, Shape
 from caffedb._image.move import Plan, Run, kernels
 from caffedb._loading.memory import empty
 from caffedb._loading.plan import Geometry, plan
@@ -101,9 +101,8 @@ class Recipe:
                 if self.augment is not None:
                     # What the first function returned may be a view, or something that it keeps.
                     image = image.copy() if joint else image
-                    image = _call_augment(
-                        self.augment, image, draws[number], partial(place, number)
-                    )
+                    name = partial(place, number)
+                    image = _call_augment(self.augment, image, draws[number], name)
                 pixels[number] = image.transpose(2, 0, 1)
             if mean is not None:  # It has to go the way that the images have gone.
                 means = np.empty(out.shape, np.float32)
@@ -155,10 +154,10 @@ class Recipe:
                 )
         return None
 
-    def checked_plan(self, frames: Indices, channels: int, draws: Array, place: Place) -> Plan:
-        planned, fits = plan(self.geometry, frames, draws)
+    def checked_plan(self, run: Run, draws: Array, place: Place) -> Plan:
+        planned, fits = plan(self.geometry, run.sizes, draws)
         if not fits[number := int(fits.argmin())]:
-            cause = self.geometry.describe_misfit((channels, *frames[number].tolist()))
+            cause = self.geometry.describe_misfit((run.channels, *run.sizes[number].tolist()))
             raise DataError(f"{place(number)}: {cause}")
         return planned
 

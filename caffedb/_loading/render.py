@@ -118,7 +118,7 @@ class Rendering:
         planned, reductions = self._plan[cut], self._reductions[cut]
         if run.sizes.tobytes() != self._expected[cut].tobytes():
             # Only decoding tells the size of a TIFF or of a turned photo, and neither is reduced.
-            planned = recipe.checked_plan(run.sizes, run.channels, self._draws[cut], place)
+            planned = recipe.checked_plan(run, self._draws[cut], place)
             self._plan[cut] = planned
         elif max(reductions) > 1:
             planned.boxes = planned.boxes / np.array(reductions)[:, None]
@@ -171,7 +171,6 @@ class Rendering:
             self._labels.place(part, result.shape[1:], result.dtype)[...] = result
 
     def _kept(self, rows: range) -> Sequence[int]:
-        """Return those of the rows that are not left out."""
         return [row for row in rows if row not in self.faults] if self.faults else rows
 
     def positions(self, rows: range) -> Indices:

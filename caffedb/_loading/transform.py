@@ -29,7 +29,6 @@ from caffedb.blob import as_mean, load_mean
 from caffedb.errors import DataError, NotFoundError, UsageError
 from caffedb.proto.blob_pb2 import BlobProto
 
-_DTYPES = ("float32", "float16", "uint8")
 _LONGEST_SIDE = 1 << 20
 _IMAGENET_STD = np.multiply((0.229, 0.224, 0.225), 255)
 _OPTIONAL = """resize crop_area channel_order padding augment dtype channels_last interpolation
@@ -246,7 +245,11 @@ class Transform(PickledByArguments):
             mean = load_layer_mean(data_layer)
         except (DataError, NotFoundError) as error:
             raise placed(data_layer.place, error) from None
-        _warn_of_unfollowed(data_layer)
+        start = f"{data_layer.place}: the Transform does not follow"
+        if settings.mirror and not data_layer.is_training:
+            warn(f"{start} mirror, since it mirrors nothing in testing")
+        if ignored := some_of(data_layer.ignored_settings):
+            warn(f"{start} {ignored} in data_param, and nor does Caffe")
         transform = cls(
             train=data_layer.is_training,
             mean=mean,
@@ -372,7 +375,7 @@ def _transform_batch(images: Array, recipe: Recipe, draws: Array) -> Array:
     images = np.require(images, np.uint8 if images.dtype == np.uint8 else np.float32, ["C", "A"])
     run, place = Run.of_block(images), "image {}".format
     channels = recipe.channels_for(images.shape[1:], images.dtype, place)
-    planned = recipe.checked_plan(run.sizes, run.channels, draws, place)
+    planned = recipe.checked_plan(run, draws, place)
     shape = len(images), channels, *planned.sizes[0].tolist()
     out = empty(shape, recipe.dtype, recipe.channels_last)
     recipe.apply(run, planned, draws, out, place)
@@ -396,7 +399,7 @@ def _checked_crop(value: Any, least: int) -> int | Shape:
 def _checked_dtype(value: Any) -> str:
     """Return the name of a NumPy or PyTorch type, if a Transform can give it."""
     name = getattr(value, "__name__", None) or str(value).removeprefix("torch.")
-    check_choice("dtype", name, _DTYPES)
+    check_choice("dtype", name, ("float32", "float16", "uint8"))
     return name
 
 
@@ -431,14 +434,6 @@ def _checked_area(value: ArrayLike, has_crop: bool) -> tuple[float, float]:
     if not has_crop:
         raise UsageError("crop_area needs crop_size, the size to which its box is scaled")
     return float(area[0]), float(area[1])
-
-
-def _warn_of_unfollowed(layer: DataLayer) -> None:
-    start = f"{layer.place}: the Transform does not follow"
-    if layer.transform.mirror and not layer.is_training:
-        warn(f"{start} mirror, since it mirrors nothing in testing")
-    if layer.ignored_settings:
-        warn(f"{start} {some_of(layer.ignored_settings)} in data_param, and nor does Caffe")
 
 
 def load_layer_mean(layer: DataLayer) -> Array | None:
