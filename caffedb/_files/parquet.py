@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate, chain, islice, repeat
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,6 @@ _MOST_ROWS_TO_PASS = 4096
 
 
 def is_parquet(path: str) -> bool:
-    """Tell whether a path has the extension of a Parquet file."""
     return path.lower().endswith((".parquet", ".parq", ".pq"))
 
 
@@ -277,8 +276,9 @@ class _ImageReader:
 
     def __init__(self, tables: Sequence[ParquetFile]) -> None:
         self._tables, self._scratch = tables, ScratchFile()
-        self._groups = [(t, group) for t in tables for group in range(len(t.group_sizes))]
-        self._starts = list(accumulate((t.group_sizes[g] for t, g in self._groups), initial=0))
+        self._groups = [partial(t.images, i) for t in tables for i in range(len(t.group_sizes))]
+        """A function for each row group that yields its images."""
+        self._starts = list(accumulate((size for t in tables for size in t.group_sizes), initial=0))
         self._stream: Iterator[_Item] | None = None
         self._next = self._waiting_bytes = 0
         self._waiting = OrderedDict[int, _Item]()
@@ -297,13 +297,9 @@ class _ImageReader:
             if is_in_order and group not in self._unpacked and number >= self._next:
                 return self._stream_to(group, number)
             if group not in self._unpacked:
-                self._unpacked[group] = list(map(self._spill, self._items(group)))
+                self._unpacked[group] = list(map(self._spill, self._groups[group]()))
         span = self._unpacked[group][number - self._starts[group]]
         return self._scratch.read(span.start, len(span)) if isinstance(span, range) else span
-
-    def _items(self, group: int) -> Iterator[_Item]:
-        table, within = self._groups[group]
-        return table.images(within)
 
     def _spill(self, item: _Item) -> range | DataError | None:
         if not isinstance(item, bytes):
@@ -314,7 +310,7 @@ class _ImageReader:
     def _stream_to(self, group: int, number: int) -> _Item:
         stream, self._stream = self._stream, None  # One that has raised cannot go on.
         if stream is None or self._starts[group] - self._next > _MOST_ROWS_TO_PASS:
-            stream = chain.from_iterable(map(self._items, range(group, len(self._groups))))
+            stream = chain.from_iterable(images() for images in self._groups[group:])
             self._next = self._starts[group]
         for row, item in enumerate(islice(stream, number - self._next), self._next):
             self._waiting[row] = item

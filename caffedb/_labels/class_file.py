@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -69,25 +69,23 @@ def parse_classes(content: bytes, name: str, encoding: str | None = None) -> Cla
     with located(name):
         text = _decode(content, encoding)
         start = "\n".join(line.strip() for line in text.splitlines() if line[:1] != "#").strip()
-        if parse := _parser_for(extension, start):
-            return parse(text)
+        if extension in (".yaml", ".yml") or _STARTS_PYTHON.match(start):
+            return _from_yaml(text)
+        if extension == ".json" or _STARTS_JSON.match(start):
+            return _from_json(text)
+        if extension in (".prototxt", ".pbtxt") or re.match(r"item\s*(:\s*)?\{", start):
+            return _from_label_map(text)
+        if _LOOKS_LIKE_YAML.search(start):
+            return _from_yaml(text)
     lines = [line for line in decode_lines(text.encode(), name) if line[1][:2] != "# "]
     if any(_CVAT_LINE.fullmatch(line) for _, line in lines):
-        return _from_cvat(lines, name)
+        if odd := [line for line in lines if not parse_cvat_colours([line[1]])]:
+            raise _ambiguity_error(name, odd[0], "this is CVAT's form, cat:128,0,0::")
+        return Classes(tuple(entry[0] for entry in parse_cvat_colours(line for _, line in lines)))
     is_csv = extension in (".csv", ".tsv")
     if _is_table(lines, name, is_csv):
         return _from_table(parse_table(iter(lines), name, _starts_with_hash))
     return _from_lines(lines, name, is_csv)
-
-
-def _parser_for(extension: str, start: str) -> Callable[[str], Classes] | None:
-    if extension in (".yaml", ".yml") or _STARTS_PYTHON.match(start):
-        return _from_yaml
-    if extension == ".json" or _STARTS_JSON.match(start):
-        return _from_json
-    if extension in (".prototxt", ".pbtxt") or re.match(r"item\s*(:\s*)?\{", start):
-        return _from_label_map
-    return _from_yaml if _LOOKS_LIKE_YAML.search(start) else None
 
 
 def class_files(classes: StrPath | Sequence[str] | None) -> list[Path]:
@@ -107,12 +105,6 @@ def parse_cvat_colours(lines: Iterable[str]) -> list[tuple[str, tuple[int, int, 
     matches = [_CVAT_LINE.fullmatch(line.strip()) for line in lines if line[:2] != "# "]
     colours = [(m[1], (int(m[2]), int(m[3]), int(m[4]))) for m in matches if m]
     return colours if all(matches) else []
-
-
-def _from_cvat(lines: Sequence[Line], name: str) -> Classes:
-    if odd := [line for line in lines if not parse_cvat_colours([line[1]])]:
-        raise _ambiguity_error(name, odd[0], "this is CVAT's form, cat:128,0,0::")
-    return Classes(tuple(entry[0] for entry in parse_cvat_colours(text for _, text in lines)))
 
 
 def _read_content(path: Path) -> bytes:

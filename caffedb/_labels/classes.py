@@ -113,7 +113,6 @@ def assign_classes(listing: Listing, file_classes: Sequence[str | None], classes
 
 
 def describe_unknown_class(name: str, classes: Classes) -> str:
-    """Return the message for a name that is not among the classes."""
     check_decoded(name)
     known = printable(some_of(classes.names))
     return (
@@ -240,12 +239,15 @@ def tag_names(table: Table, places: Places) -> Names:
 
 def assign_tags(listing: Listing, tags: Tags, places: Places, classes: Classes) -> None:
     """Store the tags in the listing, in the columns of `classes`. An unknown tag raises."""
-    are_numbers, columns = _tags_are_labels(tags.names, classes), []
+    are_numbers = all(tag.isdecimal() and int(tag[:10]) < len(classes.names) for tag in tags.names)
+    are_names = all(map(classes.labels_of, tags.names)) or all(map(str.isdecimal, classes.names))
+    are_labels = are_numbers and (classes.states_numbers or not are_names)
+    columns = []
     for tag, place in places.items():
         with located(place):
-            if not (are_numbers or classes.labels_of(tag)):
+            if not (are_labels or classes.labels_of(tag)):
                 raise DataError(describe_unknown_class(tag, classes))
-            columns.append(int(tag) if are_numbers else classes.only_label_of(tag))
+            columns.append(int(tag) if are_labels else classes.only_label_of(tag))
     renumbered = array("i", map(columns.__getitem__, tags.columns))
     listing.tags = Tags(classes.names, renumbered, tags.ends)
     first_rows: dict[str, int] = {}
@@ -287,13 +289,6 @@ def _parse_printed_list(inside: str) -> Sequence[str | None]:
             items = _QUOTED.findall(inside)
             return [(json.loads if item[0] == '"' else ast.literal_eval)(item) for item in items]
     return [None]
-
-
-def _tags_are_labels(tags: Collection[str], classes: Classes) -> bool:
-    """Tell whether the tags are labels of the classes, rather than their names."""
-    are_labels = all(tag.isdecimal() and int(tag[:10]) < len(classes.names) for tag in tags)
-    are_names = all(map(classes.labels_of, tags)) or all(map(str.isdecimal, classes.names))
-    return are_labels and (classes.states_numbers or not are_names)
 
 
 def without_labelme_ignore(classes: Classes) -> Classes:

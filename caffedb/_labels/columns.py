@@ -46,8 +46,6 @@ _PANDAS_INDEX = re.compile(r"|unnamed\d*")
 _CAPTION_HEADING = re.compile(r"(text|caption|prompt|description|sentence)s?")
 _LEAST_CAPTION_WORDS = 4
 _SAMPLED_CELLS = 24
-
-
 _ONE_HOT_VALUES = {"0": False, "1": True, "false": False, "true": True}
 
 
@@ -175,9 +173,8 @@ def _kind_columns(table: Table, columns: list[int], options: ResolvedImagesOptio
     """Return the columns that the kind of target picks by their headings, such as x and y."""
     headings, are_given = [*map(table.heading, columns)], bool(options.label_columns)
     with located(table.name):
-        return [
-            columns[i] for i in options.numeric_kind.choose_columns(headings, are_given=are_given)
-        ]
+        chosen = options.numeric_kind.choose_columns(headings, are_given=are_given)
+    return [columns[i] for i in chosen]
 
 
 def _is_index(table: Table, column: int, path: int, options: ResolvedImagesOptions) -> bool:

@@ -120,7 +120,6 @@ class Listing:
 
     @classmethod
     def of(cls, root: Container, paths: Iterable[str]) -> "Listing":
-        """Return a listing of these paths, without labels."""
         listing = cls(root)
         for path in paths:
             listing.append(path, path)

@@ -141,7 +141,9 @@ def _in_subfolders(root: Container, names: Sequence[str], lookup: Probe) -> Prob
 
     def key(path: str, depth: int) -> tuple[str, ...]:
         folder, file = _folder_and_file(path)
-        return (*_parts(folder)[::-1][:depth], _stem(file))
+        # All the files that a name may stand for have this stem in common.
+        stem = unicodedata.normalize("NFC", _EXTENSIONS.sub("", file[:300]))
+        return (*_parts(folder)[::-1][:depth], stem)
 
     depths, folders_of = {len(key(name, _DEEPEST)) - 1 for name in names}, defaultdict(set)
     # The root of absolute paths may be that of the whole file system.
@@ -206,8 +208,3 @@ def _folder_and_file(name: str) -> tuple[str, str]:
 def _parts(folder: str) -> list[str]:
     parts = folder.replace("\\", "/").split("/")
     return [part for part in parts if part not in ("", ".", "..") and part[1:] != ":"]
-
-
-def _stem(path: str) -> str:
-    """Return the stem that all the files that a name may stand for have in common."""
-    return unicodedata.normalize("NFC", _EXTENSIONS.sub("", posixpath.basename(path)[:300]))

@@ -28,7 +28,7 @@ from caffedb._labels.text import (
 )
 from caffedb._schema.classes import Names
 from caffedb._schema.vector import coordinates_among
-from caffedb._util.wording import counted, is_number, option, placed, printable, quoted, some_of
+from caffedb._util.wording import counted, is_number, option, printable, quoted, some_of
 from caffedb.errors import DataError, UsageError
 
 Column = str | int
@@ -165,7 +165,7 @@ def _parse_json_lines(lines: Iterator[Line], name: str) -> Table:
                 raise DataError(f"the objects have more than {_MOST_JSON_KEYS:,} different keys")
         except DataError as error:
             remedy = 'write one object on each line, such as {"file_name": "a.jpg", "label": 0}'
-            raise placed(f"{name}, line {number}", DataError(f"{error}; {remedy}")) from None
+            raise DataError(f"{printable(name)}, line {number}: {error}; {remedy}") from None
         numbers.append(number)
     keys = list(columns)
     column = cache(lambda number: list(map(columns[keys[number]].get, range(len(numbers)))))

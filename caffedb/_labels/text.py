@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import webencodings
 
@@ -247,8 +247,8 @@ class Dialect:
         if '"' in text and cells[-1].endswith("\n"):
             # A quoted line break. Only a strict reader keeps a stray quote from swallowing rows.
             texts = (f"{line}\n" for _, line in chain([(0, text)], later))
-            options: Any = {"delimiter": self.delimiter, "skipinitialspace": True, "strict": True}
-            cells = next(csv.reader(texts, **options))
+            reader = csv.reader(texts, delimiter=self.delimiter, skipinitialspace=True, strict=True)
+            cells = next(reader)
         elif self.is_file and len(cells) > self.width and (end := IMAGE_NAME.search(text)):
             # A script that joins a path and a label does not quote a path that holds a comma.
             count = text.count(self.delimiter, 0, end.end()) + 1

@@ -53,12 +53,11 @@ def _labels_by_image(paths: Sequence[str]) -> dict[str, Sequence[str]]:
     by_key = defaultdict(list)
     for label in sorted(labels.difference(namesakes.values())):
         by_key[_key(label)].append(label)
-
-    def labels_of(image: str) -> Sequence[str]:
-        exact = [label for label in (namesakes[image], _key(image) + _CLS) if label in labels]
-        return exact[:1] or by_key.get(_key(image), ())
-
-    return {image: labels_of(image) for image in namesakes}
+    label_files: dict[str, Sequence[str]] = {}
+    for image, namesake in namesakes.items():
+        exact = [label for label in (namesake, _key(image) + _CLS) if label in labels]
+        label_files[image] = exact[:1] or by_key.get(_key(image), ())
+    return label_files
 
 
 def read_webdataset(root: Archive, *, no_labels: bool) -> Listing | None:
