@@ -79,7 +79,6 @@ class _Npz:
             return _unpack_npy(stream)
 
     def texts(self, key: str) -> list[str] | None:
-        """Return the strings of an array, or None if there is no such array of strings."""
         if key not in self.types or self.types[key].kind != "U":
             return None
         if not 0 < math.prod(self.shapes[key]) * self.types[key].itemsize <= _MAX_TEXT_BYTES:
@@ -416,7 +415,6 @@ def _stem(key: str, words: str) -> str:
 
 
 def _open_file(value: Any, on_failure: ExitStack) -> _Npz | Hdf5 | None:
-    """Open a .npz or HDF5 file, and return None for anything else."""
     if not (isinstance(value, str | os.PathLike) and os.path.isfile(value)):
         return None
     archive = open_zip(path := Path(value))

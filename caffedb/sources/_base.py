@@ -13,8 +13,7 @@ import numpy as np
 
 from caffedb._format.arrays import Shape
 from caffedb._options.building import BuildOptions
-from caffedb._schema import CLASS, VECTOR, Schema, Target
-from caffedb._schema.classes import Names
+from caffedb._schema import VECTOR, Schema, Target
 from caffedb._store.keys import KEY_DIGITS
 from caffedb._store.sidecar import Lineage
 from caffedb._util.files import file_version
@@ -166,11 +165,6 @@ class Source:
     def lineage(self, seed: int | None, *, is_appended: bool = False) -> Lineage:
         """Return the lineage of its records once stored. `seed` is that of any shuffle."""
         return Lineage()
-
-
-def schema_of_images(names: Names | None, order: str | None, *, has_classes: bool = True) -> Schema:
-    """Return the schema of images. Without classes they may be targets, so it has no kind."""
-    return Schema(CLASS if has_classes else None, names, None, order)
 
 
 def cannot_be_sent(source: Source) -> Error:

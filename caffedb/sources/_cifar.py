@@ -18,11 +18,12 @@ from caffedb._format.spans import group_rows
 from caffedb._labels.text import check_utf_8, decode_lines
 from caffedb._options import with_options
 from caffedb._options.building import CifarOptions
+from caffedb._schema import CLASS, Schema
 from caffedb._util.files import StrPath
 from caffedb._util.wording import located, option
 from caffedb.errors import DataError, UsageError
 from caffedb.sources._array_source import ArraySource
-from caffedb.sources._base import Source, block_size_for, fingerprint_of, schema_of_images
+from caffedb.sources._base import Source, block_size_for, fingerprint_of
 from caffedb.sources._published import Part, files_in, files_of_split
 
 _SHAPE = (3, 32, 32)
@@ -88,7 +89,7 @@ def cifar(src: StrPath, options: CifarOptions) -> Source:
         reopen=partial(cifar, src.absolute(), **vars(options)),
         name=str(src),
         block_size=block_size_for(_PIXELS),
-        schema=schema_of_images(names, "rgb"),
+        schema=Schema(CLASS, names, channel_order="rgb"),
         fingerprint=fingerprint_of(inputs, [file.path.name for file in files], coarse),
         inputs=inputs,
         incomplete=incomplete,
@@ -135,7 +136,6 @@ def _find_batches(src: Path, split: str | None) -> tuple[list[File], str | None]
 
 
 def _files_beside(batch: File) -> dict[str, File]:
-    """Return all files of a batch's dataset, by name."""
     folder = batch.name.removesuffix(batch.path.name)
     names = *_BATCH_NAMES, *(name for names in _NAME_FILES.values() for name in names[:2])
     present = (name for name in names if batch.container.has_file(folder + name))

@@ -192,7 +192,6 @@ def _rename_labels(data: Dataset, edits: Edits, classes: Classes | None, rename:
 def _image_conversion(
     data: Dataset, options: Converter, encode: str | None, is_drawn_upright: bool
 ) -> ImageConversion | None:
-    """Return the conversion that the options ask for, or None if they change no image."""
     kind, plain = data.schema.target, Converter(max_pixels=options.max_pixels)
     is_rebuilt = bool(encode or is_drawn_upright or replace(options, channel_order=None) != plain)
     if not (data and (is_rebuilt or options.channel_order)):

@@ -199,7 +199,6 @@ def _image_and_label(item: Any, keys: _Keys) -> tuple[Any, Any]:
 
 
 def _find_keys(item: Any, images_key: str | None, labels_key: str | None) -> _Keys:
-    """Return the keys or the indices of the image and the label in an item."""
     if isinstance(item, Mapping):
         names = [key for key in item if isinstance(key, str)]
         usual = (

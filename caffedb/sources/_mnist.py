@@ -25,12 +25,13 @@ from caffedb._labels.splits import splits_in
 from caffedb._labels.text import Line, decode_lines
 from caffedb._options import with_options
 from caffedb._options.building import MnistOptions
+from caffedb._schema import CLASS, Schema
 from caffedb._util.checks import check_whole
 from caffedb._util.files import StrPath
 from caffedb._util.wording import located, option, shape_text
 from caffedb.errors import DataError, NotFoundError
 from caffedb.sources._array_source import ArraySource
-from caffedb.sources._base import Source, block_size_for, fingerprint_of, schema_of_images
+from caffedb.sources._base import Source, block_size_for, fingerprint_of
 from caffedb.sources._published import Part, files_in, files_of_split
 
 _IDX_ENDING = r"(?:[-._]idx\d(?:[-._][a-z]+)?)?"
@@ -87,7 +88,7 @@ def mnist(src: StrPath, options: MnistOptions) -> Source:
         ),
         name=str(file.path),
         block_size=block_size_for(math.prod(shape)),
-        schema=schema_of_images(None, None),
+        schema=Schema(CLASS),
         fingerprint=fingerprint_of(inputs, transpose, *member),
         inputs=inputs,
     )

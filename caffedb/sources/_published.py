@@ -24,7 +24,6 @@ class Part:
 
 
 def files_in(src: Path) -> list[File]:
-    """Return the files of a folder or an archive, or else the file itself."""
     if (container := open_dataset(src)) is None:
         return [file_at(src)]
     return list(container.below(_ARCHIVE_DEPTH if container.files else _FOLDER_DEPTH))

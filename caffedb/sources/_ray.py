@@ -9,6 +9,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from caffedb._format.arrays import Array, as_chw
+from caffedb._schema import CLASS, Schema
 from caffedb._store.keys import (
     MAX_KEY_BYTES,
     name_in_key,
@@ -20,7 +21,7 @@ from caffedb._util.checks import CHANNEL_ORDERS, LAYOUTS, check_choice, check_ke
 from caffedb._util.imports import require
 from caffedb.errors import DataError
 from caffedb.sources._array_source import ItemSource
-from caffedb.sources._base import Block, Positions, Source, schema_of_images
+from caffedb.sources._base import Block, Positions, Source
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def ray_blocks(
         name="the Ray dataset",
         count=firsts[-1],
         block_size=64,
-        schema=schema_of_images(class_names, channel_order),
+        schema=Schema(CLASS, class_names, channel_order=channel_order),
     )
     return source, len(blocks)
 

@@ -109,7 +109,6 @@ def _classes_of_masks(
 def _number_colours(
     colours: Mapping[Colour, str], classes: Classes | None
 ) -> tuple[Names | None, dict[Colour, int]]:
-    """Return the names of the masks' numbers, and the number of each colour."""
     if classes is None:
         names = tuple(colours.values())
         if twice := next((name for name in names if names.count(name) > 1), None):

@@ -186,7 +186,6 @@ def _open_target_files(
     labels: ResolvedImagesOptions,
     converter: Converter,
 ) -> Targets | None:
-    """Return the masks or pictures, if the options or the list name any."""
     kind = labels.kind or MASK
     has_vectors = images.labels is not None and images.labels.shape[1] > 1
     if folder and (images.masks or images.annotations or has_vectors):

@@ -16,7 +16,7 @@ from caffedb._image.convert import Converter, record_value
 from caffedb._labels.listing import Listing
 from caffedb._labels.text import LABEL_HEADING, fold_heading
 from caffedb._options.building import BuildOptions
-from caffedb._schema import BOXES, Schema, Target
+from caffedb._schema import BOXES, CLASS, Schema, Target
 from caffedb._schema.boxes import SSD_LABEL
 from caffedb._schema.label import Label
 from caffedb._util.files import StrPath, file_version
@@ -32,7 +32,6 @@ from caffedb.sources._base import (
     Source,
     block_size_for,
     differs_on_worker,
-    schema_of_images,
     schema_of_labels,
 )
 from caffedb.sources._images.boxes import BoxReader
@@ -89,8 +88,8 @@ class ImageFilesSource(Source):
             return Schema(BOXES, names, None, order)
         if self._labels is None:
             return Schema(None, None, None, order, is_labelled=False)
-        # Lists of masks for Caffe give each the label 0.
-        return schema_of_images(names, order, has_classes=bool(names or self._labels.any()))
+        # Images without classes may be targets. Lists of masks for Caffe give each the label 0.
+        return Schema(CLASS if names or self._labels.any() else None, names, None, order)
 
     def check_build(self, options: BuildOptions) -> None:
         # Only an append may add classes, and `for_append` has then cleared these faults.

@@ -24,8 +24,6 @@ from caffedb.errors import DataError, Error, NotFoundError, UsageError
 
 @dataclass(frozen=True)
 class Targets:
-    """Targets make the record of the label database for each image."""
-
     schema: Schema
     make: Callable[[int, bytes, bytes, Shape], Array | bytes]
     """A function that takes a position, the target's file if any, and the image's file and upright

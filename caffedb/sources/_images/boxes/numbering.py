@@ -22,10 +22,7 @@ Category = str | int
 
 def class_names(annotations: Annotations) -> Names:
     """Return the names of the labels from 1, by all the annotations. Bare numbers have none."""
-    return _names_in(annotations, _first_places(annotations))
-
-
-def _names_in(annotations: Annotations, places: dict[Category, str]) -> Names:
+    places = _first_places(annotations)
     words = {category: place for category, place in places.items() if isinstance(category, str)}
     for name in (*words, *annotations.categories):
         with located(words.get(name, annotations.name)):
@@ -96,7 +93,7 @@ def _settle_classes(
         annotations = replace(annotations, categories=names)
     unnamed = [] if annotations.categories else numbers
     if stated is None:
-        names = (BACKGROUND, *_names_in(annotations, places))
+        names = (BACKGROUND, *class_names(annotations))
         return annotations, Classes(with_placeholders(names, unnamed))
     stated = without_labelme_ignore(stated)
     # SSD's numbers are the labels, so a file that gives numbers needs no background before it.
