@@ -21,7 +21,7 @@ BOX_FORMATS = ("voc", "coco", "yolo", "yolo-pose", "yolo-polygon", "ssd", "csv",
 DRAWN_ON = ("upright", "stored")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class BuildOptions(Options):
     title: ClassVar[str] = "Options of every build"
 
@@ -74,7 +74,7 @@ class BuildOptions(Options):
     progress: Progress | None = common.progress()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class _PublishedOptions(Options):
     split: str | None = choice(
         'Take the "train" or the "test" set. A folder or an archive gives "train" by default.',
@@ -82,7 +82,7 @@ class _PublishedOptions(Options):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class MnistOptions(_PublishedOptions):
     labels: StrPath | None = path("The file of labels, if it cannot be found by its name.", "FILE")
     transpose: bool | None = flag(
@@ -92,12 +92,12 @@ class MnistOptions(_PublishedOptions):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class CifarOptions(_PublishedOptions):
     coarse: bool = flag("Label CIFAR-100 by its 20 superclasses.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ArraysOptions(Options):
     labels: StrPath | ArrayLike | None = path(
         "The labels, if they are not in the .npz or HDF5 file of the images. Each is an integer, "
@@ -141,7 +141,7 @@ class ArraysOptions(Options):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class SizeOptions(Options):
     title: ClassVar[str] = "Size"
 
@@ -158,7 +158,7 @@ class SizeOptions(Options):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class _StorageOptions(Options):
     """Builds and copies share these options."""
 
@@ -192,7 +192,7 @@ class _StorageOptions(Options):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class PixelOptions(_StorageOptions):
     encode: str | None = choice(
         'Store image files instead of pixels, as "jpg" or "png". "keep" stores each file as '
@@ -205,7 +205,7 @@ class PixelOptions(_StorageOptions):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class TargetOptions(Options):
     title: ClassVar[str] = "Masks and other pictures"
 
@@ -249,7 +249,7 @@ class TargetOptions(Options):
     no_targets: bool = flag("Take only the images of a pair that caffedb exported.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class BoxOptions(Options):
     title: ClassVar[str] = "Boxes"
 
@@ -273,7 +273,7 @@ class BoxOptions(Options):
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ImagesOptions(TargetOptions, BoxOptions, SizeOptions, PixelOptions):
     title: ClassVar[str] = "Labels"
 
@@ -313,7 +313,7 @@ class ImagesOptions(TargetOptions, BoxOptions, SizeOptions, PixelOptions):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class _CopyStorageOptions(_StorageOptions):
     encode: str | None = choice(
         'Store the images as "jpg" or "png" files, or as "raw" pixels. By default each '
@@ -322,7 +322,7 @@ class _CopyStorageOptions(_StorageOptions):
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class CopyOptions(SizeOptions, _CopyStorageOptions):
     title: ClassVar[str] = "Classes and targets"
 

@@ -28,7 +28,7 @@ stored_order = partial(
 list_encoding = partial(text, "The encoding of the text files, if it is not Unicode.", "NAME")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class SelectOptions(Options):
     title: ClassVar[str] = "Selection"
 

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from caffedb.reader import Database
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class _InputOptions(Options):
     title: ClassVar[str] = Options.title
 
@@ -39,13 +39,13 @@ class _InputOptions(Options):
     stored_order: str | None = common.stored_order()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class InfoOptions(Options):
     targets: Database | None = common.targets()
     progress: Progress | None = common.progress()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class MeanOptions(Options):
     decode: str = choice(
         'How encoded records are decoded. "native" keeps each file\'s channels.',
@@ -56,7 +56,7 @@ class MeanOptions(Options):
     overwrite: bool = common.overwrite()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class SplitOptions(_InputOptions):
     val_fraction: float | None = fraction(
         "The share of each label's records that goes to the validation set, between 0 and 1. By "
@@ -114,7 +114,7 @@ class SplitOptions(_InputOptions):
             )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class DuplicatesOptions(Options):
     other: Database | None = python_only(
         "Where to look for them, such as a test set. By default it is among the earlier records."
@@ -127,7 +127,7 @@ class DuplicatesOptions(Options):
     progress: Progress | None = common.progress()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ExportOptions(_InputOptions, SelectOptions):
     by_class: bool = flag("Make a subfolder for each class, which torchvision's ImageFolder reads.")
     stored_order: str | None = common.stored_order(alias="--channel-order")
@@ -144,7 +144,7 @@ class ExportOptions(_InputOptions, SelectOptions):
             )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class GridOptions(Options):
     limit: int = number("How many images to draw, at most 4096.", 40, least=1, most=4096)
     tile: int | None = number(
@@ -161,7 +161,7 @@ class GridOptions(Options):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ShowOptions(GridOptions, _InputOptions, SelectOptions):
     shuffle: bool = flag("Draw a random choice of the records.")
     seed: int = common.seed()
@@ -170,7 +170,7 @@ class ShowOptions(GridOptions, _InputOptions, SelectOptions):
     overwrite: bool = common.overwrite()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class BrowseOptions(_InputOptions):
     columns: Mapping[str, Any] | StrPath | None = path(
         "A table of your own values for each record, such as a loss, to sort and filter by.", "FILE"
@@ -183,7 +183,7 @@ class BrowseOptions(_InputOptions):
     list_encoding: str | None = common.list_encoding()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class DownloadOptions(Options):
     mirror: str | Sequence[str] = text(
         "The URL of a folder that holds the files. You may give several, which are tried in turn. "
