@@ -98,9 +98,12 @@ def _declare(default: object, option: Option) -> Any:
     return field(default=default, metadata={"option": option})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Options:
-    """A group of options checks its numbers and choices when it is made."""
+    """A group of options checks its numbers and choices when it is made.
+
+    Groups do without `eq` and `repr`, because generating those would delay every command.
+    """
 
     title: ClassVar[str] = "Options"
     """The heading of the group in `--help`."""
