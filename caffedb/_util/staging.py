@@ -51,7 +51,11 @@ def is_being_replaced(target: Path) -> bool:
 
 def is_unpublished(target: Path) -> bool:
     """Return whether a job has finished its work for `target`, and has not published it."""
-    return all(os.path.exists(staging_directory(target) / name) for name in ("finished", "new"))
+    return _holds_finished_work(staging_directory(target))
+
+
+def _holds_finished_work(directory: Path) -> bool:
+    return all(os.path.exists(directory / name) for name in ("finished", "new"))
 
 
 class Stage:
@@ -153,7 +157,7 @@ class Stage:
         Finished work that could not be published stays too.
         """
         holds_the_only_copy = self._old.exists() and not self.place.exists()
-        if keep or holds_the_only_copy or is_unpublished(self.place):
+        if keep or holds_the_only_copy or _holds_finished_work(self.directory):
             os.close(self._lock)
             return
         with suppress(OSError):

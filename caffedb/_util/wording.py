@@ -15,7 +15,7 @@ _Error = TypeVar("_Error", bound=Error)
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _ORDINARY = re.compile(r"[\w./-]*", re.ASCII)
 _ESCAPE = re.compile(rb"\\x([0-9a-f]{2})|\\\\")
-_PLAIN_ON_WINDOWS = re.compile(r"[\w.:/\\+-]+")
+_PLAIN_ON_WINDOWS = re.compile(r"[\w.:/\\+=-]+")
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 
 _names_flags = False

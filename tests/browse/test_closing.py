@@ -6,12 +6,12 @@ import pytest
 
 import caffedb
 
-from support import pixels
+from support import needs_proc, pixels
 
 MAPS = Path("/proc/self/maps")
 
 
-@pytest.mark.skipif(not MAPS.exists(), reason="only Linux lists the mapped files")
+@needs_proc
 @pytest.mark.usefixtures("settings")
 @pytest.mark.parametrize("half", ["images", "masks"])
 def test_no_file_stays_mapped(here, half):

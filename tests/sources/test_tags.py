@@ -9,7 +9,9 @@ from archive_files import image, write_files
 
 import caffedb
 
-from support import lmdb_items, require_module
+from support import WINDOWS, lmdb_items, require_module
+
+BY_COMMAS = '--tags ","' if WINDOWS else "--tags ,"  # PowerShell reads a bare comma itself.
 
 BUILD = ("build", "images", "root", "db", "--list", "list")
 PAIR = (*BUILD, "--labels-out", "tags")
@@ -283,10 +285,10 @@ def test_tags_in_parquet(cli, features, cells):
 
 def test_lists_of_classes_in_parquet_without_the_option(cli):
     build = (*write_table({"labels": LISTED}, labels=[[1, 0], [], [2]]), "--labels-out", "tags")
-    cli.refuses(*build, saying=["row 0", "--tags ,"])
+    cli.refuses(*build, saying=["row 0", BY_COMMAS])
     write_table({"labels": LISTED}, labels=[[1, 0], [0, 1], [2, 7]])
     cli.refuses(*build, "--tags", ",", saying=["row 2", "label 7"])
-    cli.refuses(*build, saying=["--tags ,"])
+    cli.refuses(*build, saying=[BY_COMMAS])
     cli(*write_table({"labels": LISTED}, labels=[[2], [0], [2]]))
     assert caffedb.Reader("db").class_names == ["fog", "road", "sun"]
 
@@ -332,7 +334,7 @@ GOOD_JSON = '{"file_name": "a.png", "label": 1}\n'
         (GOOD_JSON + '{"file_name": "b.png", "label": NaN}', (), ["line 2"]),
         (GOOD_JSON, ("--label-column", "kind"), ["'kind'", "file_name"]),
         ('[\n  {"file_name": "a.png", "label": 1}\n]', (), ["line 1", "on each line"]),
-        (json_lines(label=[["x", "y"], ["x"], []]), (), ["line 1", "--tags ,"]),
+        (json_lines(label=[["x", "y"], ["x"], []]), (), ["line 1", BY_COMMAS]),
         (json_lines(objects=[{"bbox": [1]}] * 3), (), ["line 1", "--label-column"]),
         ("a.png,x\na.png,x\nb.png,x\nb.png,y\n", TAGS, ["line 4: root/b.png: it comes again"]),
         (f"image,tags\n{NEVER_ALONE}", (), ["--tags", "--label-column"]),

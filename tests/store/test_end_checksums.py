@@ -45,10 +45,14 @@ def test_a_damaged_label_is_refused_and_the_others_are_given(cli, count, positio
     assert caffedb.Reader("db")[:position].labels.tolist() == [77] * position
 
 
-def test_a_damaged_shape_or_key_is_refused(cli):
+def test_a_damaged_shape_is_refused(cli):
     write(images := pixels(12, *LARGE))
     overwrite(datum_bytes(images[3], 77), datum_bytes(images[3].reshape(1, 130, 128), 77))
     assert_refused(cli, "00000003")
+
+
+def test_a_damaged_key_is_refused(cli):
+    write(pixels(12, *LARGE))
     overwrite(b"00000001", b"0000000!")
     assert_refused(cli, "0000000!")
 
