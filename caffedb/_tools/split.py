@@ -47,8 +47,8 @@ def split(
 
     Both sets keep their keys and their order, and equal images stay in one set. All the outputs
     appear together. With groups or folds, each class has its share as nearly as the groups allow,
-    and a class that one set lacks gets a warning. With groups and no folds, training keeps some of
-    each class, unless that would leave no group for validation.
+    and a class that one set lacks gets a warning. Without folds, training keeps some of each class,
+    unless it has too few records for that, or no group would be left for validation.
     """
     return write_split(database, train, val, options)[0]
 
@@ -256,14 +256,13 @@ def _stratified_sample(labels: Indices, fraction: float, seed: int) -> Array:
     """Return a mask of this fraction of each label's records."""
     grouped = _shuffle_within_labels(labels, seed)
     _, starts, counts = np.unique(labels[grouped], return_index=True, return_counts=True)
-    quotas = np.floor(counts * fraction).astype(np.int64)
-    # What rounding down left over goes to the largest remainders; ties are settled by chance,
-    # and a label is the last to get it if that would leave it nothing to train on.
-    remainders = counts * fraction - quotas
-    priority = np.lexsort((permutation(len(counts), seed), -remainders, quotas + 1 == counts))
-    quotas[priority[: round(fraction * len(labels)) - quotas.sum()]] += 1
+    places = np.arange(len(labels)) - np.repeat(starts, counts)
+    sizes, lots = np.repeat(counts, counts), np.repeat(permutation(len(counts), seed), counts)
+    # The label that is furthest below its share gives the next record, and chance settles a tie.
+    # A label's last record goes after all others, since that leaves it nothing to train on.
+    priority = np.lexsort((lots, places - sizes * fraction, places + 1 == sizes))
     chosen = np.zeros(len(labels), bool)
-    chosen[grouped] = np.arange(len(labels)) < np.repeat(starts + quotas, counts)
+    chosen[grouped[priority[: round(fraction * len(labels))]]] = True
     return chosen
 
 
