@@ -119,19 +119,16 @@ class _Keypoints(Vector):
         points, sides = self.served(targets), np.array(size[::-1])
         # A point may lie beyond its image, as a chin does, but not by half of that.
         is_far = (np.abs(points - sides / 2) > sides).any(axis=2)
-        # COCO and YOLO put missing points at (0, 0), but one point may really be in that corner.
+        # COCO and YOLO put missing points at (0, 0), but one of several may be in that corner.
         is_zero = (points == 0).all(axis=2)
-        is_marker = (points == -1).all(axis=2) | (is_zero & (is_zero.sum(axis=1) > 1)[:, None])
+        is_suspect = (is_zero.sum(axis=1) > 1) | is_zero.all(axis=1)
+        is_marker = (points == -1).all(axis=2) | (is_zero & is_suspect[:, None])
         for row, number in np.argwhere(is_far | is_marker)[:1].tolist():
             x, y = points[row, number]
-            cause = "far outside its image"
+            cause = "far outside its image; give the points in the image's pixels"
             if not is_far[row, number]:
-                also = "as another point is, " if is_zero[row, number] else ""
-                cause = f"{also}which is how some tools mark a missing point"
-            return row, (
-                f"its point {number} is at x {x:g} and y {y:g}, {cause}; give the points in the "
-                f"image's pixels, and {_AS_MISSING}"
-            )
+                cause = "which is how some tools mark a missing point; if it is real, add 0.01 to x"
+            return row, f"its point {number} is at x {x:g} and y {y:g}, {cause}, and {_AS_MISSING}"
         return None
 
     # Storing and counting.

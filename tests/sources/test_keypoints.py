@@ -130,6 +130,7 @@ def test_columns_are_chosen_and_named(cli):
         ("a.png 5 5 3 37\n", "", ["point 1", "y 37"]),
         ("a.png 5 5 -1 -1\n", "", ["point 1", "missing point as NaN"]),
         ("a.png 5 5 0 0 7 7\nb.png 5 5 0 0 0 0\n", "", ["line 2", "point 1", "mark a missing"]),
+        ("a.png 5 5\nb.png 0 0\n", "", ["line 2", "mark a missing", "add 0.01 to x"]),
         ("a.png 0.21 0.3 0.7 0.94\n", "", ["fractions", "--target-kind vector"]),
         ("a.png" + " 5 6 2 9 9 1" * 4, "", ["COCO's visibility"]),
         (NAMED.replace("nose_y", "nsoe_y"), "", ["'nose_x' has no column for its other"]),
@@ -166,6 +167,12 @@ def test_points_are_held_against_the_side_of_the_image_that_they_were_placed_on(
     for side, point in (("stored", [2, 7]), ("upright", [7, 5])):
         run(cli, f"{BUILD} --drawn-on {side} --overwrite --resume")
         assert_has([[point]])
+
+
+def test_an_only_point_may_be_beside_the_corner(cli):
+    write("a.png 0.01 0\nb.png 0 9\n")
+    run(cli, BUILD)
+    assert_has([[[0.01, 0]], [[0, 9]]])
 
 
 def test_a_point_may_lie_a_little_beyond_its_image(cli):
