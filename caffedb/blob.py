@@ -32,6 +32,7 @@ from caffedb.proto.blob_pb2 import BlobProto
 
 __all__ = ["array_to_blob", "blob_to_array", "load_mean", "save_mean"]
 
+_MEAN_FILE = "a mean file (BlobProto or .npy)"
 _LEGACY_DIMENSIONS = ("num", "channels", "height", "width")
 # The tag of a field that may come first, or the zeros that a lost write leaves.
 _BLOB_START = re.compile(rb"[\x08\x10\x2a\x3a]|\0{16}")
@@ -99,6 +100,8 @@ def save_mean(path: StrPath, mean: ArrayLike, *, overwrite: bool = False) -> Non
         32x32x3, is refused.
     overwrite: replace a file that is already there.
     """
+    if getattr(mean, "_fields", None) == ("mean", "std"):  # NumPy would make an image of two rows.
+        raise TypeError("channel_stats gives both a mean and a std; save its .mean")
     with located(path):
         values = as_numbers(mean, "a mean")
         check_not_hwc(values)
@@ -128,12 +131,12 @@ def load_mean(path: StrPath) -> Array:
 
     path: a BlobProto or a .npy file. The content decides which it is, not the name.
     """
-    return read_mean(Path(path), "a mean file (BlobProto or .npy)")
+    return read_mean(Path(path), _MEAN_FILE)
 
 
-def load_chw_mean(path: Path) -> Array:
-    """Read a mean file to draw or convert it. Only a blob says where its channels are."""
-    mean = load_mean(path)
+def load_chw_mean(path: Path, wanted: str = _MEAN_FILE) -> Array:
+    """Read a mean file to describe, draw or convert it. Only a blob says where its channels are."""
+    mean = read_mean(path, wanted)
     if path.suffix.lower() == ".npy":
         with located(path):
             check_not_hwc(mean)

@@ -15,7 +15,7 @@ from caffedb._schema.merging import ambiguity_of_names
 from caffedb._store.scan import Contents
 from caffedb._util.persistence import public
 from caffedb._util.wording import warn
-from caffedb.blob import read_mean
+from caffedb.blob import load_chw_mean
 from caffedb.errors import UsageError
 from caffedb.reader import Database
 
@@ -87,7 +87,7 @@ def info(path: Database, options: InfoOptions) -> DatabaseInfo | MeanInfo:
     """
     targets, progress = options.targets, options.progress
     if file := mean_file_in(path):
-        mean = read_mean(file, "a database or a mean file")
+        mean = load_chw_mean(file, "a database or a mean file")
         if targets is not None:
             raise UsageError(f"{file} is a mean image, which has no targets")
         return MeanInfo(mean.shape, mean.mean(axis=(1, 2), dtype=float).tolist())

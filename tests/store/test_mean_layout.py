@@ -22,9 +22,10 @@ def test_an_hwc_mean_is_refused_until_the_advice_is_followed(shape):
 
 
 @pytest.mark.parametrize(
-    "words", ["show mean.npy", "export mean.npy m.png", "export mean.npy m.binaryproto"]
+    "words",
+    ["info mean.npy", "show mean.npy", "export mean.npy m.png", "export mean.npy m.binaryproto"],
 )
-def test_an_hwc_file_is_neither_drawn_nor_converted(cli, words):
+def test_an_hwc_file_is_not_described_drawn_or_converted(cli, words):
     np.save("mean.npy", pixels(32, 32, 3))
     cli.refuses(*words.split(), saying=["mean.npy: a mean of 32x32x3 looks like HWC"])
 
@@ -55,3 +56,12 @@ def test_the_command_says_the_order_of_the_channels_if_it_is_known(cli, order, s
     with caffedb.Writer("db", channel_order=order) as out:
         out.write(pixels(3, 8, 8))
     assert cli("mean", "db").err == said
+
+
+def test_statistics_are_not_saved_as_an_image_of_two_rows():
+    with caffedb.Writer("db") as out:
+        out.write(np.uint8([10, 20, 30]).repeat(64).reshape(3, 8, 8))
+    with pytest.raises(TypeError, match=r"save its \.mean"):
+        caffedb.save_mean("mean", stats := caffedb.channel_stats("db"))
+    caffedb.save_mean("mean", stats.mean)
+    assert caffedb.load_mean("mean").tolist() == [[[10]], [[20]], [[30]]]
