@@ -64,14 +64,18 @@ def check_record_shape(shape: Shape, *, is_float: bool = False) -> None:
         )
 
 
-def as_numbers(values: ArrayLike, what: str) -> Array:
+def as_numbers(values: ArrayLike, what: str, remedy: str = "") -> Array:
     try:
         array = np.asarray(values)
     except (ValueError, TypeError, RuntimeError) as error:
         raise DataError(f"{what} must be an array of numbers of one shape ({error})") from None
     if array.dtype.kind not in "biuf":
-        raise DataError(f"{what} must hold real numbers, not {array.dtype.name}")
+        raise DataError(f"{what} must hold real numbers, not {array.dtype.name}{remedy}")
     return array
+
+
+def as_label_numbers(labels: ArrayLike) -> Array:
+    return as_numbers(labels, "a label", "; give each class an int32, counting from 0")
 
 
 def as_chw(image: ArrayLike, layout: str | None = "chw", *, expects_chw: bool = False) -> Array:
@@ -229,7 +233,7 @@ def _refuse_changed(values: Array, changed: Array) -> None:
 
 
 def as_labels(labels: ArrayLike, count: int) -> Indices:
-    array = as_numbers(labels, "a label (an int32)")
+    array = as_label_numbers(labels)
     if array.shape not in ((count,), (count, 1)):
         raise DataError(
             f"{count:,} images need {count:,} labels, one number each, but the labels are "
@@ -249,7 +253,7 @@ def as_label(label: Any) -> int:
     try:
         number = operator.index(label)
     except TypeError:
-        array = as_numbers(label, "a label (an int32)")
+        array = as_label_numbers(label)
         if array.size != 1:
             raise DataError(_not_int32(f"of {array.size} numbers")) from None
         return int(as_labels(array.reshape(1), 1)[0])

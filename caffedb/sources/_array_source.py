@@ -17,7 +17,7 @@ from caffedb._format.arrays import (
     as_floats,
     as_indices,
     as_label,
-    as_numbers,
+    as_label_numbers,
     check_pixels,
     check_record_shape,
     is_plainly_hwc,
@@ -104,7 +104,7 @@ class ItemSource(Source):
 
     def target_of(self, image: Array, label: Any) -> Array:
         """Return a label as a target of 1 x C x H x W."""
-        labels = as_numbers(label, "a label")[None]
+        labels = as_label_numbers(label)[None]
         return arrange_targets(labels, image.shape[1:], self.layout, self.kind)
 
     def class_label(self, label: Any, place: str) -> tuple[int, DataError | None]:

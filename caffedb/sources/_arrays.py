@@ -23,6 +23,7 @@ from caffedb._format.arrays import (
     Indices,
     Rows,
     Shape,
+    as_label_numbers,
     as_labels,
     as_nchw,
     as_numbers,
@@ -448,7 +449,7 @@ def _single_array(value: Any, key: str | None, role: str, place: str) -> _Input:
         )
     if not isinstance(value, str | os.PathLike):
         with located(place):
-            rows = as_numbers(value, "the images" if role == "images" else "a label (an int32)")
+            rows = as_numbers(value, "the images") if role == "images" else as_label_numbers(value)
         # An open HDF5 dataset is read whole, but only its storage tells what was written.
         is_dataset = (h5py := sys.modules.get("h5py")) and isinstance(value, h5py.Dataset)
         return _Input(rows, place, dataset=DatasetRows(value, place) if is_dataset else None)

@@ -92,3 +92,13 @@ def test_a_shape_with_its_channels_last_is_refused(cli):
     assert_holds("db", IMAGES, LABELS)
     cli(*build, "meant", "--shape", "5x7x3", "--layout", "chw")
     assert_holds("meant", HWC, LABELS)
+
+
+def test_names_in_place_of_labels_are_refused_with_the_remedy():
+    images, names = pixels(2, 3, 8, 8), ["cat", "dog"]
+    with pytest.raises(caffedb.DataError, match="give each class an int32"):
+        caffedb.sources.arrays(images, names)
+    with pytest.raises(caffedb.DataError, match="give each class an int32"):
+        caffedb.sources.dataset(list(zip(images, names, strict=True)))
+    with pytest.raises(caffedb.DataError, match="give each class"), caffedb.Writer("db") as out:
+        out.write_batch(images, names)
