@@ -65,3 +65,8 @@ def test_statistics_are_not_saved_as_an_image_of_two_rows():
         caffedb.save_mean("mean", stats := caffedb.channel_stats("db"))
     caffedb.save_mean("mean", stats.mean)
     assert caffedb.load_mean("mean").tolist() == [[[10]], [[20]], [[30]]]
+
+
+def test_info_names_both_kinds_of_file_that_it_takes(cli):
+    Path("other").write_bytes(bytes(range(255, 0, -1)))
+    cli.refuses("info", "other", saying=["not a database or a mean file"])
