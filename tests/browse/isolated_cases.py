@@ -161,6 +161,17 @@ def test_the_address_holds_the_view(page, visit):
     expect(page.get_by_role("alert")).to_contain_text("from 0 to 2,999")
 
 
+def test_a_change_just_after_going_back_keeps_the_earlier_view(page, visit):
+    visit(write_pets())
+    page.goto(page.url + "label=2")
+    expect_first(page, [2, 5])
+    # The grid writes its place into the address on a timer, which may fire at this very moment.
+    page.evaluate("""() => addEventListener(
+        "popstate", () => document.getElementById("size").dispatchEvent(new Event("input")))""")
+    page.go_back()
+    expect_first(page, [0, 1])
+
+
 def test_scrolling_through_more_than_a_browser_can_lay_out(page, visit):
     with caffedb.Writer("db") as out:
         out.write_batch(np.zeros((300_000, 1, 2, 2), "u1"))

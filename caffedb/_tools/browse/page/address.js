@@ -47,7 +47,8 @@ export function follow(listener) {
   listener();
 }
 
-addEventListener("hashchange", () => {
+// "hashchange" comes later, and a timer could meanwhile write the old view over the new address.
+addEventListener("popstate", () => {
   parameters = new URLSearchParams(location.hash.slice(1));
   announce();
 });
